@@ -1,0 +1,62 @@
+//! Interfaces and their queueing disciplines.
+
+use std::fmt;
+
+use crate::snapshot::Counters;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Link {
+    pub index: u32,
+    pub name: String,
+    /// Such as `veth` or `bridge`; none for a physical card or loopback.
+    pub kind: Option<String>,
+    pub mtu: u32,
+    pub up: bool,
+    pub carrier: bool,
+    /// By the names of `ip -s link`: `rx_dropped` and so on.
+    pub counters: Counters,
+}
+
+/// A qdisc's or a class's number, `major:minor` in hexadecimal as tc writes it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Handle {
+    pub major: u16,
+    pub minor: u16,
+}
+
+impl Handle {
+    pub const ROOT: Self = Self { major: 0xffff, minor: 0xffff };
+    pub const INGRESS: Self = Self { major: 0xffff, minor: 0xfff1 };
+}
+
+impl fmt::Display for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.minor {
+            0 => write!(f, "{:x}:", self.major),
+            minor => write!(f, "{:x}:{minor:x}", self.major),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Qdisc {
+    pub link_index: u32,
+    pub dev: String,
+    pub kind: String,
+    /// 0 for the kernel's defaults.
+    pub handle: Handle,
+    pub parent: Handle,
+    pub sent_packets: u64,
+    /// A parent's drops include those of its children.
+    pub drops: u64,
+    pub backlog_bytes: u32,
+    /// As the kernel sent them; their layout depends on `kind`.
+    pub options: Vec<u8>,
+}
+
+impl Qdisc {
+    /// Whether it stands at the top of its device's outbound or inbound tree.
+    pub fn is_top(&self) -> bool {
+        matches!(self.parent, Handle::ROOT | Handle::INGRESS)
+    }
+}

@@ -1,0 +1,21 @@
+//! The pure parts of netdoc. Nothing here reads a file, a socket or a clock.
+//!
+//! Evidence becomes a [`snapshot::Snapshot`], one or two of those a [`window::Window`], and
+//! [`rules`] turn a window into [`finding::Finding`]s.
+
+pub mod catalogue;
+pub mod device;
+pub mod drops;
+pub mod finding;
+pub mod impairment;
+mod known;
+pub mod ports;
+pub mod read;
+pub mod rules;
+pub mod snapshot;
+pub mod socket;
+pub mod text;
+pub mod units;
+pub mod window;
+
+pub use known::{Known, Missing};

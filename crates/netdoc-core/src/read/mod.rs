@@ -1,0 +1,17 @@
+//! Readers of the kernel's text files. They go by names, since columns move between versions.
+
+mod counters;
+
+pub use counters::{conntrack_stat, snmp, snmp6, softnet_stat};
+
+use crate::{Known, Missing};
+
+/// Numbered lines with something on them, without a byte order mark or outer blanks.
+fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let text = text.trim_start_matches('\u{feff}');
+    (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty())
+}
+
+fn malformed<T>(line_number: usize, problem: impl std::fmt::Display) -> Known<T> {
+    Err(Missing::new(format!("line {line_number} {problem}")))
+}

@@ -1,0 +1,238 @@
+//! One socket, and what can be told from it alone.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use serde::Serialize;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    Tcp,
+    Udp,
+}
+
+/// The discriminants are the kernel's.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum State {
+    Established = 1,
+    SynSent,
+    SynRecv,
+    FinWait1,
+    FinWait2,
+    TimeWait,
+    /// An unconnected UDP socket, or a TCP socket that is bound and nothing more.
+    Close,
+    CloseWait,
+    LastAck,
+    Listen,
+    Closing,
+}
+
+impl State {
+    pub const ALL: [Self; 11] = [
+        Self::Established,
+        Self::SynSent,
+        Self::SynRecv,
+        Self::FinWait1,
+        Self::FinWait2,
+        Self::TimeWait,
+        Self::Close,
+        Self::CloseWait,
+        Self::LastAck,
+        Self::Listen,
+        Self::Closing,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Established => "established",
+            Self::SynSent => "syn-sent",
+            Self::SynRecv => "syn-recv",
+            Self::FinWait1 => "fin-wait-1",
+            Self::FinWait2 => "fin-wait-2",
+            Self::TimeWait => "time-wait",
+            Self::Close => "unconnected",
+            Self::CloseWait => "close-wait",
+            Self::LastAck => "last-ack",
+            Self::Listen => "listen",
+            Self::Closing => "closing",
+        }
+    }
+}
+
+/// The kernel reports one timer of a socket, the first of these that is pending.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Timer {
+    /// Normal whenever data is in flight.
+    Retransmit,
+    /// The peer's window is closed, or a local queue refuses the data.
+    Persist,
+    Keepalive,
+    TimeWait,
+    DelayedAck,
+    Other,
+}
+
+impl Timer {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Retransmit => "retransmit",
+            Self::Persist => "persist",
+            Self::Keepalive => "keepalive",
+            Self::TimeWait => "time-wait",
+            Self::DelayedAck => "delayed-ack",
+            Self::Other => "other",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Keepalive {
+    On,
+    Off,
+    Unknown,
+}
+
+impl Keepalive {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::On => "on",
+            Self::Off => "off",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+/// The process that holds a socket. Of several that share it, the one with the lowest pid.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Owner {
+    pub pid: u32,
+    pub name: Arc<str>,
+}
+
+impl std::fmt::Display for Owner {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}[{}]", self.name, self.pid)
+    }
+}
+
+/// From `tcp_info`. An `Option` is a field that older kernels lack.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct TcpInfo {
+    /// Doublings of the retransmission or persist timeout.
+    pub backoff: u8,
+    pub timestamps: bool,
+    pub send_mss: u32,
+    pub path_mtu: u32,
+    pub unacked_segments: u32,
+    /// Segments past a hole that the peer has confirmed.
+    pub sacked_segments: u32,
+    pub congestion_window: u32,
+    pub since_data_sent: Duration,
+    pub since_data_received: Duration,
+    pub since_ack_received: Duration,
+    pub rtt: Duration,
+    pub retransmits: u32,
+    pub bytes_acked: Option<u64>,
+    pub bytes_received: Option<u64>,
+    pub segments_in: Option<u32>,
+    pub data_segments_in: Option<u32>,
+    pub data_segments_out: Option<u32>,
+    pub unsent_bytes: Option<u32>,
+    /// Over the connection's life: time with data to send, and the part of it that the peer's
+    /// window held back.
+    pub busy: Option<Duration>,
+    pub window_limited: Option<Duration>,
+    pub peer_window: Option<u32>,
+}
+
+/// Buffer use in bytes, the kernel's overhead included.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Memory {
+    pub receive_used: u32,
+    pub receive_limit: u32,
+    pub send_used: u32,
+    pub send_limit: u32,
+    /// Real loss for UDP and listeners; on a TCP connection it includes harmless duplicates.
+    pub drops: Option<u32>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Socket {
+    pub protocol: Protocol,
+    pub state: State,
+    /// IPv4 peers of a dual-stack socket have plain IPv4 addresses here.
+    pub local: SocketAddr,
+    pub peer: SocketAddr,
+    /// Unique for the socket's life, its TIME_WAIT included.
+    pub cookie: u64,
+    /// 0 if no file holds it: not yet accepted, or already closed.
+    pub inode: u32,
+    /// Unread bytes; for a listener, connections that wait for `accept`.
+    pub recv_q: u32,
+    /// Unsent and unacknowledged bytes; for a listener, its backlog.
+    pub send_q: u32,
+    /// The pending timer and the time until it fires.
+    pub timer: Option<(Timer, Duration)>,
+    /// Timeouts or probes in a row that got no answer.
+    pub unanswered: u8,
+    pub info: Option<TcpInfo>,
+    pub memory: Option<Memory>,
+    pub owner: Option<Owner>,
+}
+
+impl Socket {
+    /// A socket of which nothing but its place is known.
+    pub fn new(protocol: Protocol, state: State, local: SocketAddr, peer: SocketAddr) -> Self {
+        Self {
+            protocol,
+            state,
+            local,
+            peer,
+            cookie: 0,
+            inode: 0,
+            recv_q: 0,
+            send_q: 0,
+            timer: None,
+            unanswered: 0,
+            info: None,
+            memory: None,
+            owner: None,
+        }
+    }
+
+    pub fn connected_peer(&self) -> Option<SocketAddr> {
+        (self.peer.port() != 0).then_some(self.peer)
+    }
+
+    pub fn timer_kind(&self) -> Option<Timer> {
+        self.timer.map(|(kind, _)| kind)
+    }
+
+    /// The kernel exports no `SO_KEEPALIVE`, only the timer, which a more urgent one hides.
+    pub fn keepalive(&self) -> Keepalive {
+        let open = self.protocol == Protocol::Tcp
+            && matches!(self.state, State::Established | State::CloseWait);
+        match self.timer_kind() {
+            Some(Timer::Keepalive) if open => Keepalive::On,
+            None | Some(Timer::DelayedAck) if open => Keepalive::Off,
+            _ => Keepalive::Unknown,
+        }
+    }
+
+    /// The details of a connection that completed its handshake; before that they mean nothing.
+    pub fn connection_info(&self) -> Option<&TcpInfo> {
+        let early =
+            matches!(self.state, State::Listen | State::SynSent | State::SynRecv | State::Close);
+        self.info.as_ref().filter(|_| !early)
+    }
+
+    /// Time since data last moved either way. Keepalive probes do not count.
+    pub fn idle(&self) -> Option<Duration> {
+        self.connection_info().map(|info| info.since_data_sent.min(info.since_data_received))
+    }
+
+    pub fn rtt(&self) -> Option<Duration> {
+        self.connection_info().map(|info| info.rtt).filter(|rtt| !rtt.is_zero())
+    }
+}

@@ -1,0 +1,26 @@
+//! Values as people type them, and as people like to read them.
+//!
+//! Every flag goes through these parsers, so a spelling means the same everywhere. A value with two
+//! readings is refused, with both named.
+
+mod number;
+mod ports;
+mod quantity;
+pub mod show;
+
+pub use ports::{PortRange, PortSet};
+pub use quantity::{Percent, bits_per_second, count, duration, duration_with_unit, per_second};
+
+/// Why a typed value was refused. The caller names the value and its flag.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{reason}. Example: {example}")]
+pub struct ValueError {
+    reason: String,
+    example: &'static str,
+}
+
+impl ValueError {
+    pub fn new(reason: impl Into<String>, example: &'static str) -> Self {
+        Self { reason: reason.into(), example }
+    }
+}

@@ -1,0 +1,119 @@
+//! Ports, ranges of them and lists of ranges.
+
+use std::{fmt, str::FromStr};
+
+use super::ValueError;
+
+const DASHES: [char; 4] = ['-', '\u{2013}', '\u{2014}', '\u{2212}'];
+
+/// A range that includes both ends, as `ip_local_port_range` does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct PortRange {
+    low: u16,
+    high: u16,
+}
+
+impl PortRange {
+    pub fn low(self) -> u16 {
+        self.low
+    }
+
+    pub fn high(self) -> u16 {
+        self.high
+    }
+
+    pub fn size(self) -> u32 {
+        u32::from(self.high - self.low) + 1
+    }
+
+    pub fn contains(self, port: u16) -> bool {
+        (self.low..=self.high).contains(&port)
+    }
+
+    fn between(low: &str, high: &str) -> Result<Self, String> {
+        let (low, high) = (port(low)?, port(high)?);
+        if low > high {
+            return Err(format!("it starts at {low}, above its end {high}"));
+        }
+        Ok(Self { low, high })
+    }
+}
+
+impl FromStr for PortRange {
+    type Err = ValueError;
+
+    fn from_str(text: &str) -> Result<Self, ValueError> {
+        let text = text.trim();
+        text.split_once(DASHES)
+            .or_else(|| text.split_once(char::is_whitespace))
+            .ok_or_else(|| "a range needs a first and a last port".to_owned())
+            .and_then(|(low, high)| Self::between(low, high))
+            .map_err(|reason| ValueError::new(reason, "10000-60000"))
+    }
+}
+
+impl fmt::Display for PortRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.low, self.high)
+    }
+}
+
+/// Ports and ranges, separated by commas: `53,8000-8010`.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct PortSet {
+    /// Sorted, and apart from each other.
+    ranges: Vec<PortRange>,
+}
+
+impl PortSet {
+    pub fn ranges(&self) -> &[PortRange] {
+        &self.ranges
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = u16> + '_ {
+        self.ranges.iter().flat_map(|range| range.low..=range.high)
+    }
+
+    pub fn contains(&self, port: u16) -> bool {
+        self.ranges.iter().any(|range| range.contains(port))
+    }
+
+    pub fn count_within(&self, range: PortRange) -> u32 {
+        self.ports().map(|port| u32::from(range.contains(port))).sum()
+    }
+}
+
+impl FromStr for PortSet {
+    type Err = ValueError;
+
+    fn from_str(text: &str) -> Result<Self, ValueError> {
+        let mut items = text
+            .split(',')
+            .map(|item| {
+                let (low, high) = item.split_once(DASHES).unwrap_or((item, item));
+                PortRange::between(low, high)
+            })
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(|reason| ValueError::new(reason, "53 or 53,8000-8010"))?;
+        items.sort_by_key(|range| range.low);
+        let mut ranges: Vec<PortRange> = Vec::new();
+        for item in items {
+            match ranges.last_mut() {
+                Some(last) if item.low <= last.high => last.high = last.high.max(item.high),
+                _ => ranges.push(item),
+            }
+        }
+        Ok(Self { ranges })
+    }
+}
+
+fn port(text: &str) -> Result<u16, String> {
+    match text.trim() {
+        "" => Err("a port is missing".into()),
+        text => super::count(text)
+            .ok()
+            .and_then(|port| u16::try_from(port).ok())
+            .filter(|&port| port != 0)
+            .ok_or_else(|| format!("'{text}' is not a port from 1 to 65535")),
+    }
+}

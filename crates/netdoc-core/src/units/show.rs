@@ -1,0 +1,83 @@
+//! Numbers for people. JSON never passes through here.
+
+use std::time::Duration;
+
+/// `50,001`
+pub fn count(value: impl Into<u64>) -> String {
+    group(&value.into().to_string())
+}
+
+/// `1 socket`, `2,000 sockets`
+pub fn plural(value: impl Into<u64>, noun: &str) -> String {
+    let value = value.into();
+    format!("{} {noun}{}", count(value), if value == 1 { "" } else { "s" })
+}
+
+/// About three significant digits, but never fewer than the whole part: `0.25`, `12.5`, `1,250`.
+pub fn number(value: f64) -> String {
+    let decimals = match value {
+        ..0.01 => 4,
+        ..10.0 => 2,
+        ..100.0 => 1,
+        _ => return group(&format!("{value:.0}")),
+    };
+    format!("{value:.decimals$}").trim_end_matches('0').trim_end_matches('.').to_owned()
+}
+
+/// `12.5%` for 0.125
+pub fn share(fraction: f64) -> String {
+    format!("{}%", number(fraction * 100.0))
+}
+
+/// `500us`, `2ms`, `1.5s`, `2h11m`: all of them valid input too.
+pub fn duration(value: Duration) -> String {
+    let seconds = value.as_secs_f64();
+    let two_units = |large: u64, large_name: char, small: u64, small_name: char| {
+        let rounded = (value.as_secs() + small / 2) / small * small;
+        match (rounded / large, rounded % large / small) {
+            (whole, 0) => format!("{whole}{large_name}"),
+            (whole, rest) => format!("{whole}{large_name}{rest}{small_name}"),
+        }
+    };
+    match seconds {
+        0.0 => "0s".to_owned(),
+        ..0.000_999_5 => format!("{}us", number(seconds * 1e6)),
+        ..0.999_5 => format!("{}ms", number(seconds * 1e3)),
+        ..=120.0 => format!("{}s", number(seconds)),
+        ..3600.0 => two_units(60, 'm', 1, 's'),
+        ..172_800.0 => two_units(3600, 'h', 60, 'm'),
+        _ => two_units(86_400, 'd', 3600, 'h'),
+    }
+}
+
+/// `512 B`, `2.5 MiB`
+pub fn bytes(value: impl Into<u64>) -> String {
+    let mut value = value.into() as f64;
+    for unit in ["B", "KiB", "MiB", "GiB"] {
+        if value < 1024.0 {
+            return format!("{} {unit}", number(value));
+        }
+        value /= 1024.0;
+    }
+    format!("{} TiB", number(value))
+}
+
+/// `a, b and c`
+pub fn list<T: AsRef<str>>(items: &[T]) -> String {
+    let items: Vec<&str> = items.iter().map(AsRef::as_ref).collect();
+    match items.split_last() {
+        Some((last, rest)) if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),
+        _ => items.concat(),
+    }
+}
+
+fn group(digits: &str) -> String {
+    let mut grouped = String::with_capacity(digits.len() * 4 / 3);
+    for (index, digit) in digits.chars().enumerate() {
+        if index > 0 && (digits.len() - index).is_multiple_of(3) {
+            grouped.push(',');
+        }
+        grouped.push(digit);
+    }
+    grouped
+}
