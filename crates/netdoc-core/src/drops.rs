@@ -76,9 +76,13 @@ pub fn rows(window: &Window) -> Vec<CounterRow> {
         row.meaning = Some(format!("The {} queueing discipline dropped packets", qdisc.kind));
         rows.push(row);
     }
-    rows.sort_by_key(|row| match row.is_trouble() {
-        true => (0, !row.is_rising(), row.class, Reverse((row.delta, row.total))),
-        false => (1, false, None, Reverse((None, 0))),
+    rows.sort_by_key(|row| {
+        let rank = row.is_trouble().then_some((
+            !row.is_rising(),
+            row.class,
+            Reverse((row.delta, row.total)),
+        ));
+        (rank.is_none(), rank)
     });
     rows
 }

@@ -1,1 +1,14 @@
+//! Reads the kernel, and holds the few system calls that need `unsafe`.
 
+pub mod collect;
+pub mod daemon;
+pub mod datagram;
+mod error;
+pub mod netlink;
+pub mod processes;
+pub mod procfs;
+pub mod rtnetlink;
+pub mod sock_diag;
+
+pub use error::{Context, Error, Result};
+pub use nix::errno::Errno;

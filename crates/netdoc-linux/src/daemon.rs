@@ -1,0 +1,62 @@
+//! Continues part of this process in the background, with the sockets that it has set up.
+#![allow(unsafe_code)]
+
+use std::ffi::CStr;
+use std::fs::{self, File};
+use std::os::fd::RawFd;
+use std::panic::{self, AssertUnwindSafe};
+
+use nix::libc;
+use nix::sys::{prctl, wait};
+use nix::unistd::{self, ForkResult};
+
+use crate::{Context, Errno, Error, Result};
+
+/// Runs `work` in a process of its own session that holds no descriptor but `keep`.
+///
+/// The caller's copy of `work`, and of what it owns, is dropped.
+pub fn detach(name: &CStr, keep: &[RawFd], work: impl FnOnce()) -> Result<()> {
+    const ACTION: &str = "start a background process";
+    if fs::read_dir("/proc/self/task").doing(ACTION)?.count() != 1 {
+        return Err(Error::new(ACTION, Errno::EDEADLK));
+    }
+    // SAFETY: this is the only thread, so the child inherits no lock that is held.
+    if let ForkResult::Parent { child } = unsafe { unistd::fork() }.doing(ACTION)? {
+        return match wait::waitpid(child, None) {
+            // ECHILD: whoever started us ignores SIGCHLD, so there is no status to collect.
+            Ok(wait::WaitStatus::Exited(_, 0)) | Err(Errno::ECHILD) => Ok(()),
+            _ => Err(Error::new(ACTION, Errno::EAGAIN)),
+        };
+    }
+    // The second fork leaves the caller no child to reap.
+    // SAFETY: as above.
+    let succeeded = match unistd::setsid().and_then(|_| unsafe { unistd::fork() }) {
+        Ok(ForkResult::Child) => {
+            let_go(name, keep).is_ok() && panic::catch_unwind(AssertUnwindSafe(work)).is_ok()
+        }
+        forked => forked.is_ok(),
+    };
+    // SAFETY: `_exit` has no preconditions. It skips the destructors of what the caller owns.
+    unsafe { libc::_exit(i32::from(!succeeded)) }
+}
+
+/// An inherited pipe would keep `$(netdoc …)` waiting, and a working directory would pin a mount.
+fn let_go(name: &CStr, keep: &[RawFd]) -> std::io::Result<()> {
+    prctl::set_name(name)?;
+    unistd::chdir("/")?;
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    unistd::dup2_stdin(&null)?;
+    unistd::dup2_stdout(&null)?;
+    unistd::dup2_stderr(&null)?;
+    drop(null);
+    let open: Vec<RawFd> = fs::read_dir("/proc/self/fd")?
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .collect();
+    for descriptor in
+        open.into_iter().filter(|descriptor| *descriptor > 2 && !keep.contains(descriptor))
+    {
+        // SAFETY: their owners are in the caller's frames, to which this process never returns.
+        unsafe { libc::close(descriptor) };
+    }
+    Ok(())
+}

@@ -1,0 +1,63 @@
+//! A failed system call, with its errno kept so that callers can name the missing right.
+
+use std::io;
+
+use netdoc_core::Missing;
+use nix::errno::Errno;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("cannot {action}: {}", self.cause())]
+pub struct Error {
+    action: String,
+    pub errno: Errno,
+    /// The kernel's own words, where netlink gave them.
+    pub detail: Option<String>,
+}
+
+impl Error {
+    pub fn new(action: impl Into<String>, errno: Errno) -> Self {
+        Self { action: action.into(), errno, detail: None }
+    }
+
+    pub fn is_permission(&self) -> bool {
+        matches!(self.errno, Errno::EPERM | Errno::EACCES)
+    }
+
+    pub fn cause(&self) -> String {
+        self.detail.clone().unwrap_or_else(|| self.errno.desc().to_lowercase())
+    }
+}
+
+impl From<Error> for Missing {
+    fn from(error: Error) -> Self {
+        Self::new(error.to_string())
+    }
+}
+
+/// Names what was being done, as the words after "cannot".
+pub trait Context<T> {
+    fn doing(self, action: impl Into<String>) -> Result<T>;
+}
+
+impl<T> Context<T> for io::Result<T> {
+    fn doing(self, action: impl Into<String>) -> Result<T> {
+        self.map_err(|error| match error.raw_os_error() {
+            Some(code) => Error::new(action, Errno::from_raw(code)),
+            None => Error { detail: Some(error.to_string()), ..Error::new(action, Errno::EIO) },
+        })
+    }
+}
+
+impl<T> Context<T> for nix::Result<T> {
+    fn doing(self, action: impl Into<String>) -> Result<T> {
+        self.map_err(|errno| Error::new(action, errno))
+    }
+}
+
+impl<T> Context<T> for Result<T> {
+    fn doing(self, action: impl Into<String>) -> Result<T> {
+        self.map_err(|error| Error { action: action.into(), ..error })
+    }
+}

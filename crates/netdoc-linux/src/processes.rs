@@ -1,0 +1,111 @@
+//! Which process holds which socket.
+//!
+//! The kernel keeps no way back from a socket to its process, so every descriptor under /proc is
+//! read once into a sorted table of eight bytes a socket.
+
+use std::ffi::CStr;
+use std::fs;
+use std::num::NonZero;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+use netdoc_core::socket::Owner;
+use nix::dir::Dir;
+use nix::fcntl::{self, OFlag};
+use nix::sys::stat::Mode;
+
+use crate::{Context, Errno, Result, procfs};
+
+/// More would compete with the workload that is being diagnosed.
+const MOST_THREADS: usize = 4;
+
+#[derive(Debug, Default)]
+pub struct Owners {
+    /// (inode, pid), sorted.
+    sockets: Vec<(u32, u32)>,
+    /// Sorted by pid.
+    processes: Vec<Owner>,
+    hidden: usize,
+}
+
+impl Owners {
+    /// Looks at every process, since a namespace's sockets may belong to one outside it.
+    pub fn scan() -> Result<Self> {
+        let entries = fs::read_dir("/proc").doing("list the processes in /proc")?;
+        let pids: Vec<u32> =
+            entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+        let next = AtomicUsize::new(0);
+        let scan_share = || {
+            let mut share = Self::default();
+            while let Some(&pid) = pids.get(next.fetch_add(1, Ordering::Relaxed)) {
+                share.add(pid);
+            }
+            share
+        };
+        let threads = thread::available_parallelism().map_or(1, NonZero::get).min(MOST_THREADS);
+        let mut all = thread::scope(|scope| {
+            let helpers: Vec<_> = (1..threads)
+                .filter_map(|_| thread::Builder::new().spawn_scoped(scope, scan_share).ok())
+                .collect();
+            let mut all = scan_share();
+            for helper in helpers {
+                let share = helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+                all.sockets.extend(share.sockets);
+                all.processes.extend(share.processes);
+                all.hidden += share.hidden;
+            }
+            all
+        });
+        all.sockets.sort_unstable();
+        all.processes.sort_unstable();
+        Ok(all)
+    }
+
+    /// A process that ends meanwhile is simply left out.
+    fn add(&mut self, pid: u32) {
+        let flags = OFlag::O_RDONLY | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
+        let opened = Dir::open(format!("/proc/{pid}/fd").as_str(), flags, Mode::empty())
+            .and_then(|listing| Ok((fcntl::openat(&listing, ".", flags, Mode::empty())?, listing)));
+        let (directory, mut listing) = match opened {
+            Ok(opened) => opened,
+            Err(errno) => return self.hidden += usize::from(errno == Errno::EACCES),
+        };
+        let before = self.sockets.len();
+        for entry in listing.iter().map_while(std::result::Result::ok) {
+            match socket_inode(&directory, entry.file_name()) {
+                Ok(inode) => self.sockets.extend(inode.map(|inode| (inode, pid))),
+                // Listing needs only the same user; reading the links needs the right to trace.
+                Err(Errno::EACCES) => return self.hidden += 1,
+                Err(_) => {}
+            }
+        }
+        if self.sockets.len() > before
+            && let Ok(name) = procfs::read(&format!("/proc/{pid}/comm"))
+        {
+            self.processes
+                .push(Owner { pid, name: name.strip_suffix('\n').unwrap_or(&name).into() });
+        }
+    }
+
+    pub fn of(&self, inode: u32) -> Option<&Owner> {
+        let first = self.sockets.partition_point(|&(other, _)| other < inode);
+        let &(_, pid) = self.sockets.get(first).filter(|&&(found, _)| found == inode)?;
+        self.processes
+            .binary_search_by_key(&pid, |owner| owner.pid)
+            .ok()
+            .map(|index| &self.processes[index])
+    }
+
+    /// How many processes kept their descriptors from us.
+    pub fn hidden(&self) -> usize {
+        self.hidden
+    }
+}
+
+fn socket_inode(directory: &impl std::os::fd::AsFd, descriptor: &CStr) -> nix::Result<Option<u32>> {
+    let target = fcntl::readlinkat(directory, descriptor)?;
+    let digits =
+        target.as_bytes().strip_prefix(b"socket:[").and_then(|rest| rest.strip_suffix(b"]"));
+    Ok(digits.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok()))
+}

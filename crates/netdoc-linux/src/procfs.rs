@@ -1,0 +1,38 @@
+//! Files under /proc, for the network namespace of the calling thread.
+
+use std::collections::BTreeMap;
+use std::fs;
+
+use netdoc_core::{Known, Missing};
+
+use crate::{Context, Result};
+
+pub fn read(path: &str) -> Result<String> {
+    let bytes = fs::read(path).doing(format!("read {path}"))?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// Reads `/proc/net/NAME` with one of the core's readers.
+pub fn net<T>(name: &str, reader: fn(&str) -> Known<T>) -> Known<T> {
+    let path = format!("/proc/net/{name}");
+    reader(&read(&path)?)
+        .map_err(|problem| Missing::new(format!("cannot make sense of {path}: {problem}")))
+}
+
+/// A value, with tabs turned into blanks. As in sysctl(8), a `/` in a key stands for a dot.
+pub fn sysctl(key: &str) -> Result<String> {
+    let swap = |c: char| match c {
+        '.' => '/',
+        '/' => '.',
+        other => other,
+    };
+    let value = read(&format!("/proc/sys/{}", key.chars().map(swap).collect::<String>()))?;
+    Ok(value.split_whitespace().collect::<Vec<_>>().join(" "))
+}
+
+/// Those of the keys that exist here: a namespace hides some, and old kernels lack some.
+pub fn sysctls<K: AsRef<str>>(keys: impl IntoIterator<Item = K>) -> BTreeMap<String, String> {
+    keys.into_iter()
+        .filter_map(|key| Some((key.as_ref().to_owned(), sysctl(key.as_ref()).ok()?)))
+        .collect()
+}

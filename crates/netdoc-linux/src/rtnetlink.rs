@@ -1,0 +1,170 @@
+//! Interfaces, qdiscs and routes.
+//!
+//! Only the attributes that are needed get decoded. Parsing a whole link message would fail on a
+//! name that is not UTF-8, or on any attribute that a newer kernel has changed.
+
+use netdoc_core::device::{Handle, Link, Qdisc};
+use netdoc_core::snapshot::Counters;
+use netlink_packet_core::Parseable;
+use netlink_packet_route::AddressFamily;
+use netlink_packet_route::link::{LinkFlags, LinkHeader, LinkMessage};
+use netlink_packet_route::route::{RouteAttribute, RouteHeader, RouteMessage, RouteType};
+use netlink_packet_route::tc::{TcHandle, TcHeader, TcMessage};
+use nix::libc;
+
+use crate::netlink::{Connection, Field, NETLINK_ROUTE, Request, attribute, attributes, text};
+use crate::{Context, Result};
+
+const LINK_HEADER_BYTES: usize = 16;
+const TC_HEADER_BYTES: usize = 20;
+const TCA_STATS_BASIC: u16 = 1;
+const TCA_STATS_QUEUE: u16 = 3;
+const TCA_STATS_PKT64: u16 = 8;
+
+/// Positions in `rtnl_link_stats64`.
+const LINK_COUNTERS: [(usize, &str); 13] = [
+    (0, "rx_packets"),
+    (1, "tx_packets"),
+    (4, "rx_errors"),
+    (5, "tx_errors"),
+    (6, "rx_dropped"),
+    (7, "tx_dropped"),
+    (10, "rx_length_errors"),
+    (11, "rx_over_errors"),
+    (12, "rx_crc_errors"),
+    (13, "rx_frame_errors"),
+    (14, "rx_fifo_errors"),
+    (15, "rx_missed_errors"),
+    (17, "tx_carrier_errors"),
+];
+
+fn dump<T>(
+    what: &str,
+    request: Request,
+    mut decode: impl FnMut(&[u8]) -> Option<T>,
+) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    Connection::open(NETLINK_ROUTE)
+        .and_then(|connection| connection.dump(request, |payload| items.extend(decode(payload))))
+        .doing(format!("list the {what}"))?;
+    Ok(items)
+}
+
+/// Sorted by index.
+pub fn links() -> Result<Vec<Link>> {
+    let mut links = dump(
+        "interfaces",
+        Request::typed(libc::RTM_GETLINK, &LinkMessage::default()),
+        decode_link,
+    )?;
+    links.sort_by_key(|link| link.index);
+    Ok(links)
+}
+
+fn decode_link(payload: &[u8]) -> Option<Link> {
+    let header = LinkHeader::parse(payload).ok()?;
+    let mut link = Link {
+        index: header.index,
+        up: header.flags.contains(LinkFlags::Up),
+        carrier: header.flags.contains(LinkFlags::LowerUp),
+        ..Link::default()
+    };
+    for (kind, value) in attributes(payload.get(LINK_HEADER_BYTES..)?) {
+        match kind {
+            libc::IFLA_IFNAME => link.name = text(value),
+            libc::IFLA_MTU => link.mtu = u32::at(value, 0)?,
+            libc::IFLA_LINKINFO => link.kind = attribute(value, libc::IFLA_INFO_KIND).map(text),
+            libc::IFLA_STATS64 => link.counters = link_counters(value),
+            _ => {}
+        }
+    }
+    Some(link)
+}
+
+fn link_counters(stats: &[u8]) -> Counters {
+    LINK_COUNTERS
+        .iter()
+        .filter_map(|&(index, name)| Some((name.to_owned(), u64::at(stats, index * 8)?)))
+        .collect()
+}
+
+pub fn link_name(links: &[Link], index: u32) -> String {
+    let position = links.binary_search_by_key(&index, |link| link.index);
+    position.map_or_else(|_| format!("if{index}"), |position| links[position].name.clone())
+}
+
+pub fn qdiscs(links: &[Link]) -> Result<Vec<Qdisc>> {
+    dump("qdiscs", Request::typed(libc::RTM_GETQDISC, &TcMessage::default()), |payload| {
+        decode_qdisc(payload, links)
+    })
+}
+
+fn decode_qdisc(payload: &[u8], links: &[Link]) -> Option<Qdisc> {
+    let header = TcHeader::parse(payload).ok()?;
+    let handle = |handle: TcHandle| Handle { major: handle.major, minor: handle.minor };
+    let body = payload.get(TC_HEADER_BYTES..)?;
+    let stats = attribute(body, libc::TCA_STATS2).unwrap_or_default();
+    let stat =
+        |kind, offset| attribute(stats, kind).and_then(|value| u32::at(value, offset)).unwrap_or(0);
+    let link_index = header.index.cast_unsigned();
+    Some(Qdisc {
+        link_index,
+        dev: link_name(links, link_index),
+        kind: text(attribute(body, libc::TCA_KIND)?),
+        handle: handle(header.handle),
+        parent: handle(header.parent),
+        sent_packets: attribute(stats, TCA_STATS_PKT64)
+            .and_then(|value| u64::at(value, 0))
+            .unwrap_or_else(|| stat(TCA_STATS_BASIC, 8).into()),
+        backlog_bytes: stat(TCA_STATS_QUEUE, 4),
+        drops: stat(TCA_STATS_QUEUE, 8).into(),
+        options: attribute(body, libc::TCA_OPTIONS).unwrap_or_default().to_vec(),
+    })
+}
+
+/// A usable default route of the main table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct DefaultRoute {
+    pub ipv6: bool,
+    metric: u32,
+    pub link_index: u32,
+}
+
+/// IPv4 first, then by metric.
+pub fn default_routes() -> Result<Vec<DefaultRoute>> {
+    let mut routes = dump(
+        "routes",
+        Request::typed(libc::RTM_GETROUTE, &RouteMessage::default()),
+        decode_default_route,
+    )?;
+    routes.sort();
+    Ok(routes)
+}
+
+fn decode_default_route(payload: &[u8]) -> Option<DefaultRoute> {
+    // The header alone rules out nearly all of a large table.
+    let header = RouteHeader::parse(payload).ok()?;
+    let is_default = header.destination_prefix_length == 0
+        && header.table == RouteHeader::RT_TABLE_MAIN
+        && header.kind == RouteType::Unicast
+        && matches!(header.address_family, AddressFamily::Inet | AddressFamily::Inet6);
+    if !is_default {
+        return None;
+    }
+    let (mut metric, mut link_index) = (0, None);
+    for attribute in RouteMessage::parse(payload).ok()?.attributes {
+        match attribute {
+            RouteAttribute::Priority(priority) => metric = priority,
+            RouteAttribute::Oif(index) => link_index = Some(index),
+            RouteAttribute::MultiPath(hops) => {
+                link_index = hops.first().map(|hop| hop.interface_index)
+            }
+            _ => {}
+        }
+    }
+    Some(DefaultRoute {
+        ipv6: header.address_family == AddressFamily::Inet6,
+        metric,
+        link_index: link_index?,
+    })
+}

@@ -1,0 +1,107 @@
+//! `inet_diag_msg` and its attributes. Offsets are those of `linux/inet_diag.h` and `linux/tcp.h`.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use netdoc_core::socket::{Memory, Protocol, Socket, State, TcpInfo, Timer};
+use nix::libc;
+
+use crate::netlink::{Field, attributes};
+
+pub(super) const INET_DIAG_INFO: u16 = 2;
+pub(super) const INET_DIAG_SKMEMINFO: u16 = 7;
+const REPLY_BYTES: usize = 72;
+const TCPI_OPT_TIMESTAMPS: u8 = 1;
+
+pub(super) fn socket(protocol: Protocol, payload: &[u8]) -> Option<Socket> {
+    let (reply, rest) = payload.split_first_chunk::<REPLY_BYTES>()?;
+    let endpoint = |port_at: usize, address_at: usize| {
+        let address = match i32::from(reply[0]) {
+            libc::AF_INET => IpAddr::from(*reply[address_at..].first_chunk::<4>()?),
+            _ => IpAddr::from(*reply[address_at..].first_chunk::<16>()?).to_canonical(),
+        };
+        Some(SocketAddr::new(address, u16::from_be(u16::at(reply, port_at)?)))
+    };
+    let timer = match reply[2] {
+        0 => None,
+        1 => Some(Timer::Retransmit),
+        2 => Some(Timer::Keepalive),
+        3 => Some(Timer::TimeWait),
+        4 => Some(Timer::Persist),
+        5 => Some(Timer::DelayedAck),
+        _ => Some(Timer::Other),
+    };
+    let state = *State::ALL.get(usize::from(reply[1]).checked_sub(1)?)?;
+    let mut socket = Socket {
+        cookie: u64::at(reply, 44)?,
+        timer: timer.zip(milliseconds(reply, 52)),
+        unanswered: reply[3],
+        recv_q: u32::at(reply, 56)?,
+        send_q: u32::at(reply, 60)?,
+        inode: u32::at(reply, 68)?,
+        ..Socket::new(protocol, state, endpoint(4, 8)?, endpoint(6, 24)?)
+    };
+    for (kind, value) in attributes(rest) {
+        match kind {
+            INET_DIAG_INFO if protocol == Protocol::Tcp => socket.info = tcp_info(value),
+            INET_DIAG_SKMEMINFO => socket.memory = memory(protocol, value),
+            _ => {}
+        }
+    }
+    Some(socket)
+}
+
+fn milliseconds(bytes: &[u8], offset: usize) -> Option<Duration> {
+    u32::at(bytes, offset).map(|value| Duration::from_millis(value.into()))
+}
+
+fn tcp_info(info: &[u8]) -> Option<TcpInfo> {
+    Some(TcpInfo {
+        backoff: u8::at(info, 4)?,
+        timestamps: u8::at(info, 5)? & TCPI_OPT_TIMESTAMPS != 0,
+        send_mss: u32::at(info, 16)?,
+        unacked_segments: u32::at(info, 24)?,
+        sacked_segments: u32::at(info, 28)?,
+        since_data_sent: milliseconds(info, 44)?,
+        since_data_received: milliseconds(info, 52)?,
+        since_ack_received: milliseconds(info, 56)?,
+        path_mtu: u32::at(info, 60)?,
+        rtt: Duration::from_micros(u32::at(info, 68)?.into()),
+        congestion_window: u32::at(info, 80)?,
+        retransmits: u32::at(info, 100)?,
+        bytes_acked: u64::at(info, 120),
+        bytes_received: u64::at(info, 128),
+        segments_in: u32::at(info, 140),
+        unsent_bytes: u32::at(info, 144),
+        data_segments_in: u32::at(info, 152),
+        data_segments_out: u32::at(info, 156),
+        busy: u64::at(info, 168).map(Duration::from_micros),
+        window_limited: u64::at(info, 176).map(Duration::from_micros),
+        peer_window: u32::at(info, 228),
+    })
+}
+
+fn memory(protocol: Protocol, values: &[u8]) -> Option<Memory> {
+    Some(Memory {
+        receive_used: u32::at(values, 0)?,
+        receive_limit: u32::at(values, 4)?,
+        send_used: u32::at(values, if protocol == Protocol::Tcp { 20 } else { 8 })?,
+        send_limit: u32::at(values, 12)?,
+        drops: u32::at(values, 32),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fields_past_an_old_kernels_tcp_info_are_unknown() {
+        let info = tcp_info(&[1; 104]).unwrap();
+        assert_eq!(
+            (info.retransmits, info.bytes_acked, info.peer_window),
+            (0x0101_0101, None, None)
+        );
+        assert_eq!(tcp_info(&[0; 100]), None);
+    }
+}

@@ -1,0 +1,93 @@
+//! Sockets from the kernel's `sock_diag`, visited one at a time and never all held.
+
+mod decode;
+mod query;
+
+use std::ops::ControlFlow;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::thread;
+
+use netdoc_core::socket::{Protocol, Socket};
+use nix::libc;
+
+pub use query::Query;
+
+use crate::netlink::{self, Connection, DUMP_PART_BYTES, NETLINK_SOCK_DIAG};
+use crate::{Context, Errno, Error, Result};
+
+/// Enough sockets for each hand-over between the threads to cost nothing.
+const BATCH_BYTES: usize = 8 * DUMP_PART_BYTES;
+const BATCHES_IN_FLIGHT: usize = 4;
+
+/// Visits the sockets that match, IPv4 first. Under churn the kernel may repeat or skip some.
+///
+/// The kernel does its work inside our reads, so those run on a second thread, beside the visitor.
+pub fn visit(query: &Query, mut visitor: impl FnMut(Socket) -> ControlFlow<()>) -> Result<()> {
+    let action = match query.protocol {
+        Protocol::Tcp => "list the TCP sockets",
+        Protocol::Udp => "list the UDP sockets",
+    };
+    let connection = Connection::open(NETLINK_SOCK_DIAG).doing(action)?;
+    let (full_sender, full) = mpsc::sync_channel(BATCHES_IN_FLIGHT);
+    let (empty_sender, empty) = mpsc::channel();
+    thread::scope(|scope| {
+        let reader = thread::Builder::new()
+            .spawn_scoped(scope, move || read_families(&connection, query, &full_sender, &empty))
+            .doing("start a thread")?;
+        'batches: for (batch, length) in full {
+            let replies = netlink::messages(&batch[..length])
+                .filter(|message| message.kind == query::SOCK_DIAG_BY_FAMILY);
+            for socket in replies.filter_map(|reply| decode::socket(query.protocol, reply.payload))
+            {
+                if visitor(socket).is_break() {
+                    break 'batches;
+                }
+            }
+            empty_sender.send(batch).ok();
+        }
+        reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).doing(action)
+    })
+}
+
+type Batch = (Vec<u8>, usize);
+
+fn read_families(
+    connection: &Connection,
+    query: &Query,
+    full: &SyncSender<Batch>,
+    empty: &Receiver<Vec<u8>>,
+) -> Result<()> {
+    for family in [libc::AF_INET, libc::AF_INET6] {
+        connection.send(&query.request(family).into_bytes())?;
+        let mut outcome = None;
+        while outcome.is_none() {
+            let mut batch = empty.try_recv().unwrap_or_else(|_| vec![0; BATCH_BYTES]);
+            let mut length = 0;
+            while outcome.is_none() && length + DUMP_PART_BYTES <= BATCH_BYTES {
+                let received = connection.receive(&mut batch[length..length + DUMP_PART_BYTES])?;
+                outcome = netlink::messages(&batch[length..length + received])
+                    .last()
+                    .and_then(|last| last.outcome());
+                length += received;
+            }
+            if full.send((batch, length)).is_err() {
+                return Ok(());
+            }
+        }
+        match outcome {
+            Some(Err(error)) if error.errno == Errno::ENOENT && family == libc::AF_INET => {
+                return Err(missing_module(error, query.protocol));
+            }
+            // IPv4 answered, so this is a kernel without IPv6.
+            Some(Err(error)) if error.errno != Errno::ENOENT => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn missing_module(mut error: Error, protocol: Protocol) -> Error {
+    let module = if protocol == Protocol::Tcp { "tcp_diag" } else { "udp_diag" };
+    error.detail = Some(format!("this kernel lacks the {module} module; try `modprobe {module}`"));
+    error
+}
