@@ -1,1 +1,17 @@
+//! The code that sends traffic.
+//!
+//! Each probe is a state machine that is told the time and what arrived, and a thin loop that owns
+//! the sockets. Loss, lateness and wrap-around are tested on the former, without sleeping.
 
+mod clock;
+mod error;
+mod failure;
+pub mod ping;
+mod target;
+pub mod udp;
+mod wait;
+
+pub use error::Error;
+pub use failure::{Cause, Failure};
+pub use target::{Family, Target};
+pub use wait::block_on;

@@ -1,0 +1,229 @@
+//! The schedule and the fate of each probe. No socket and no clock: it is told the time.
+//!
+//! Probes are numbered from 1 across all targets, which take turns. Only the latest are remembered,
+//! so memory does not grow however long it runs.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::stats::{Stats, Summary};
+use super::{Config, Event, Outcome};
+use crate::Failure;
+use crate::clock::Arrival;
+
+/// As many as the sequence number on the wire can tell apart.
+const REMEMBERED: usize = 1 << 16;
+/// After a longer stall (a suspended process) the missed probes are not sent in one burst.
+const LONGEST_CATCH_UP: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    Pending,
+    Answered,
+    TimedOut,
+    Failed,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Probe {
+    sent: Duration,
+    sent_at: Timestamp,
+    fate: Fate,
+}
+
+pub(super) struct Tracker {
+    config: Config,
+    stats: Vec<Stats>,
+    probes: VecDeque<Probe>,
+    /// The number of the first of `probes`.
+    oldest: u64,
+    /// No probe before this number is pending.
+    unexpired: u64,
+    /// Probes that timed out and may yet be answered.
+    awaited: u64,
+    /// How far stalls have pushed the schedule back.
+    slip: Duration,
+    largest_rtt: Duration,
+    /// When to give up on the probes in flight, once a signal has come.
+    interrupted: Option<Duration>,
+    events: Vec<Event>,
+}
+
+impl Tracker {
+    pub(super) fn new(targets: usize, config: Config) -> Self {
+        Self {
+            config,
+            stats: vec![Stats::default(); targets],
+            probes: VecDeque::new(),
+            oldest: 1,
+            unexpired: 1,
+            awaited: 0,
+            slip: Duration::ZERO,
+            largest_rtt: Duration::ZERO,
+            interrupted: None,
+            events: Vec::new(),
+        }
+    }
+
+    pub(super) fn next_number(&self) -> u64 {
+        self.oldest + self.probes.len() as u64
+    }
+
+    #[expect(clippy::cast_possible_truncation, reason = "less than the number of targets")]
+    pub(super) fn target_of(&self, number: u64) -> usize {
+        ((number - 1) % self.stats.len() as u64) as usize
+    }
+
+    fn seq_of(&self, number: u64) -> u64 {
+        (number - 1) / self.stats.len() as u64 + 1
+    }
+
+    fn probe(&mut self, number: u64) -> Option<&mut Probe> {
+        self.probes.get_mut(usize::try_from(number.checked_sub(self.oldest)?).ok()?)
+    }
+
+    /// Each time is worked out from the start, so delays do not add up. Targets share the interval.
+    fn next_send(&self) -> Option<Duration> {
+        let number = self.next_number();
+        let rounds = (number - 1) as f64 / self.stats.len() as f64;
+        let time = self.config.interval.mul_f64(rounds) + self.slip;
+        let more = self.interrupted.is_none()
+            && self.config.count.is_none_or(|count| self.seq_of(number) <= count)
+            && self.config.deadline.is_none_or(|deadline| time < deadline);
+        more.then_some(time)
+    }
+
+    /// The target of the next probe, if its time has come.
+    pub(super) fn due(&mut self, now: Duration) -> Option<usize> {
+        let behind = now.checked_sub(self.next_send()?)?;
+        if behind > LONGEST_CATCH_UP || self.config.interval.is_zero() {
+            self.slip += behind;
+        }
+        self.next_send().map(|_| self.target_of(self.next_number()))
+    }
+
+    pub(super) fn sent(&mut self, sent_at: Timestamp, now: Duration) {
+        if self.probes.len() == REMEMBERED {
+            self.time_out(self.oldest);
+            self.awaited -= u64::from(
+                self.probes.pop_front().is_some_and(|probe| probe.fate == Fate::TimedOut),
+            );
+            self.oldest += 1;
+            self.unexpired = self.unexpired.max(self.oldest);
+        }
+        let target = self.target_of(self.next_number());
+        self.stats[target].sent += 1;
+        self.probes.push_back(Probe { sent: now, sent_at, fate: Fate::Pending });
+    }
+
+    /// The probe that a packet refers to, by the 16 bits in its header and, if it has them, all 64.
+    pub(super) fn find(&self, sequence: u16, whole: Option<u64>) -> Option<u64> {
+        let latest = self.next_number() - 1;
+        let number =
+            latest.checked_sub(latest.wrapping_sub(sequence.into()) % REMEMBERED as u64)?;
+        (number >= self.oldest && whole.is_none_or(|whole| whole == number)).then_some(number)
+    }
+
+    pub(super) fn replied(&mut self, number: u64, arrival: Arrival, ttl: Option<u8>) {
+        let Some(rtt) = self.probe(number).map(|probe| arrival.since(probe.sent)) else { return };
+        if rtt > self.config.timeout {
+            self.time_out(number);
+        }
+        let Some(before) =
+            self.probe(number).map(|probe| std::mem::replace(&mut probe.fate, Fate::Answered))
+        else {
+            return;
+        };
+        let target = self.target_of(number);
+        let stats = &mut self.stats[target];
+        let outcome = match before {
+            Fate::Answered => {
+                stats.duplicates += 1;
+                return self.emit(number, Outcome::Duplicate { rtt });
+            }
+            Fate::Pending => Outcome::Reply { rtt, ttl },
+            Fate::TimedOut | Fate::Failed => {
+                stats.late += 1;
+                Outcome::Late { rtt }
+            }
+        };
+        stats.record(rtt);
+        self.awaited -= u64::from(before == Fate::TimedOut);
+        self.largest_rtt = self.largest_rtt.max(rtt);
+        self.emit(number, outcome);
+    }
+
+    pub(super) fn failed(&mut self, number: u64, failure: Failure) {
+        let Some(probe) =
+            self.probe(number).filter(|probe| matches!(probe.fate, Fate::Pending | Fate::TimedOut))
+        else {
+            return;
+        };
+        if std::mem::replace(&mut probe.fate, Fate::Failed) == Fate::Pending {
+            self.emit(number, Outcome::Failed(failure.clone()));
+        } else {
+            self.awaited -= 1;
+        }
+        let target = self.target_of(number);
+        self.stats[target].last_failure = Some(Box::new(failure));
+    }
+
+    fn time_out(&mut self, number: u64) {
+        if let Some(probe) = self.probe(number).filter(|probe| probe.fate == Fate::Pending) {
+            probe.fate = Fate::TimedOut;
+            self.awaited += 1;
+            self.emit(number, Outcome::Timeout);
+        }
+    }
+
+    fn emit(&mut self, number: u64, outcome: Outcome) {
+        let (target, seq) = (self.target_of(number), self.seq_of(number));
+        if let Some(sent_at) = self.probe(number).map(|probe| probe.sent_at) {
+            self.events.push(Event { target, seq, sent_at, outcome });
+        }
+    }
+
+    /// When the oldest pending probe times out.
+    fn next_timeout(&mut self) -> Option<Duration> {
+        while self.probe(self.unexpired)?.fate != Fate::Pending {
+            self.unexpired += 1;
+        }
+        let timeout = self.probe(self.unexpired)?.sent + self.config.timeout;
+        Some(self.interrupted.map_or(timeout, |end| end.min(timeout)))
+    }
+
+    pub(super) fn expire(&mut self, now: Duration) {
+        while self.next_timeout().is_some_and(|timeout| timeout <= now) {
+            self.time_out(self.unexpired);
+        }
+    }
+
+    /// Replies that are on their way get a moment, so that Ctrl-C does not show up as loss.
+    pub(super) fn interrupt(&mut self, now: Duration) {
+        let grace = if self.interrupted.is_some() { Duration::ZERO } else { self.largest_rtt * 2 };
+        self.interrupted = Some(now + grace.min(self.config.timeout));
+    }
+
+    /// When there is next something to do; none when the run is over.
+    pub(super) fn next_wake(&mut self, now: Duration) -> Option<Duration> {
+        let scheduled = self.next_timeout().into_iter().chain(self.next_send()).min();
+        scheduled.or_else(|| {
+            let stragglers = self.probes.back()?.sent + self.largest_rtt * 2;
+            let end = self.interrupted.map_or(stragglers, |end| end.min(stragglers));
+            (self.awaited > 0 && now < end).then_some(end)
+        })
+    }
+
+    pub(super) fn take_events(&mut self) -> impl Iterator<Item = Event> + '_ {
+        self.events.drain(..)
+    }
+
+    pub(super) fn summaries(&self) -> Vec<Summary> {
+        self.stats.iter().map(Stats::summary).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests;
