@@ -1,0 +1,146 @@
+use std::io;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use netdoc_core::catalogue::Class;
+use netdoc_core::drops::{self, CounterRow};
+use netdoc_core::finding::Diagnosis;
+use netdoc_core::units::{self, show};
+use netdoc_core::window::Window;
+use netdoc_core::{Missing, rules};
+use netdoc_linux::collect;
+use serde::Serialize;
+
+use super::Outcome;
+use crate::render::time::seconds;
+use crate::render::{Cell, Column, Output, Report, Tone};
+
+/// Show what this host drops, how fast, and what each counter means
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  netdoc drops                  Sample for a second
+  netdoc drops --interval 10s   Catch what happens only now and then
+  netdoc drops --all --json     Every counter, for a script")]
+pub(crate) struct Args {
+    /// How long to sample; 0 gives the totals at once
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = units::duration)]
+    interval: Duration,
+    /// List every counter, not only trouble
+    #[arg(short, long)]
+    all: bool,
+}
+
+#[derive(Serialize)]
+struct Drops {
+    interval_s: Option<f64>,
+    checked: Vec<&'static str>,
+    unread: Vec<Unread>,
+    counters: Vec<CounterRow>,
+    #[serde(flatten)]
+    diagnosis: Diagnosis,
+    #[serde(skip)]
+    all: bool,
+}
+
+#[derive(Serialize)]
+struct Unread {
+    source: &'static str,
+    reason: String,
+}
+
+pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
+    let mut window = collect::window(args.interval);
+    window.now.impairments = netdoc_netem::list().map_err(|error| Missing::new(error.to_string()));
+    out.report(&Drops::new(&window, rules::diagnose(&window), args.all)?)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Drops {
+    fn new(window: &Window, diagnosis: Diagnosis, all: bool) -> anyhow::Result<Self> {
+        let now = &window.now;
+        let devices =
+            [("interface", now.links.as_ref().err()), ("qdisc", now.qdiscs.as_ref().err())];
+        let (mut checked, mut unread) = (Vec::new(), Vec::new());
+        for (source, missing) in
+            now.sources.iter().map(|(source, read)| (*source, read.as_ref().err())).chain(devices)
+        {
+            match missing {
+                Some(missing) => unread.push(Unread { source, reason: missing.to_string() }),
+                None => checked.push(source),
+            }
+        }
+        if let (true, Some(first)) = (now.counters.is_empty(), unread.first()) {
+            anyhow::bail!("{}. Is /proc mounted?", first.reason);
+        }
+        let mut counters = drops::rows(window);
+        counters.retain(|row| all || row.is_trouble());
+        Ok(Self {
+            interval_s: window.interval().map(seconds),
+            checked,
+            unread,
+            counters,
+            diagnosis,
+            all,
+        })
+    }
+
+    fn headline(&self) -> (Tone, String) {
+        let rising = self.counters.iter().filter(|row| row.is_trouble() && row.is_rising()).count();
+        match self.interval_s.map(|seconds| show::duration(Duration::from_secs_f64(seconds))) {
+            None => (Tone::Strong, "Totals since boot, or since the namespace was made.".into()),
+            Some(interval) if rising == 0 => (
+                Tone::Good,
+                format!("No trouble counter rose in {interval}; these totals are from before."),
+            ),
+            Some(interval) => (
+                Tone::Strong,
+                format!("{} rose in {interval}.", show::plural(rising as u64, "trouble counter")),
+            ),
+        }
+    }
+}
+
+impl Report for Drops {
+    const COMMAND: &'static str = "drops";
+
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        out.findings(&self.diagnosis.findings)?;
+        let routine = |row: &CounterRow| row.class == Some(Class::Routine) && !row.is_rising();
+        if !self.all && self.counters.iter().all(routine) {
+            out.line(&[
+                (Tone::Good, "No drops"),
+                (Tone::Plain, &format!(" in {}.", self.checked.join(", "))),
+            ])?;
+        } else {
+            let (tone, headline) = self.headline();
+            out.prose(tone, &headline)?;
+            out.blank()?;
+            let columns = [
+                Column::text("COUNTER"),
+                Column::number("TOTAL"),
+                Column::number("NOW/S"),
+                Column::prose("MEANING"),
+            ];
+            out.table(columns, self.counters.iter().map(cells))?;
+        }
+        for Unread { source, reason } in &self.unread {
+            out.prose(Tone::Faint, &format!("Not checked: {source} ({reason})."))?;
+        }
+        Ok(())
+    }
+}
+
+fn cells(row: &CounterRow) -> [Cell; 4] {
+    let tone = match row.class {
+        Some(Class::Lost) if row.is_rising() => Tone::Bad,
+        Some(Class::Path | Class::Warning) if row.is_rising() => Tone::Warn,
+        _ => Tone::Plain,
+    };
+    [
+        Cell::new(&row.name).tone(tone),
+        Cell::new(show::count(row.total)),
+        Cell::maybe(row.per_s.map(show::number)).tone(tone),
+        Cell::maybe(row.meaning.as_ref()),
+    ]
+}

@@ -1,0 +1,55 @@
+//! Arguments with limits of their own, on top of the one parser.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use netdoc_core::units::{self, ValueError};
+use netdoc_probe::Family;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct FamilyArgs {
+    /// Use IPv4 only
+    #[arg(short = '4', conflicts_with = "ipv6")]
+    ipv4: bool,
+    /// Use IPv6 only
+    #[arg(short = '6')]
+    ipv6: bool,
+}
+
+impl FamilyArgs {
+    pub(crate) fn family(&self) -> Family {
+        match (self.ipv4, self.ipv6) {
+            (true, _) => Family::V4,
+            (_, true) => Family::V6,
+            _ => Family::Any,
+        }
+    }
+}
+
+pub(crate) fn positive_duration(text: &str) -> Result<Duration, ValueError> {
+    Some(units::duration(text)?)
+        .filter(|duration| !duration.is_zero())
+        .ok_or_else(|| ValueError::new("it must be more than 0", "2s"))
+}
+
+pub(crate) fn positive_count(text: &str) -> Result<u64, ValueError> {
+    Some(units::count(text)?)
+        .filter(|&count| count > 0)
+        .ok_or_else(|| ValueError::new("it must be at least 1", "10"))
+}
+
+pub(crate) fn count_between<T>(
+    low: T,
+    high: T,
+    example: &'static str,
+) -> impl Fn(&str) -> Result<T, ValueError> + Clone
+where
+    T: TryFrom<u64> + PartialOrd + Display + Copy,
+{
+    move |text| {
+        let count = units::count(text).ok().and_then(|count| T::try_from(count).ok());
+        count.filter(|count| (low..=high).contains(count)).ok_or_else(|| {
+            ValueError::new(format!("it must be a whole number from {low} to {high}"), example)
+        })
+    }
+}

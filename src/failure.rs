@@ -1,0 +1,89 @@
+//! How netdoc ends when it could not run: exit 2, a sentence, and with `--json` an object.
+
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+use clap::ColorChoice;
+use netdoc_core::text::printable;
+use serde_json::json;
+
+use crate::render::{Format, Output, SCHEMA};
+
+const COULD_NOT_RUN: u8 = 2;
+
+/// Arguments that clap accepts one by one, but that make no sense together.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Usage(pub(crate) String);
+
+pub(crate) fn of_arguments(error: &clap::Error) -> ExitCode {
+    use clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand;
+    if !error.use_stderr() {
+        error.print().ok();
+        return ExitCode::SUCCESS;
+    }
+    // The flags could not be parsed, so look for the format by hand.
+    let words: Vec<_> = std::env::args_os().take_while(|word| word != "--").collect();
+    let json = words.iter().any(|word| word == "--json" || word == "--format=json")
+        || words.windows(2).any(|pair| pair[0] == "--format" && pair[1] == "json");
+    let text = error.to_string();
+    if error.kind() == DisplayHelpOnMissingArgumentOrSubcommand {
+        error.print().ok();
+    } else {
+        text.lines().for_each(|line| drop(writeln!(io::stderr(), "{}", printable(line))));
+    }
+    if json {
+        let first_paragraph =
+            text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
+        let message = first_paragraph.split_whitespace().collect::<Vec<_>>().join(" ");
+        print_json(&mut Output::stdout(Format::Json, ColorChoice::Never), "usage", &message);
+    }
+    ExitCode::from(COULD_NOT_RUN)
+}
+
+pub(crate) fn of_command(error: &anyhow::Error, out: &mut Output) -> ExitCode {
+    let output_error = match error.downcast_ref() {
+        Some(netdoc_probe::Error::Output(error)) => Some(error),
+        _ => error.downcast_ref::<io::Error>(),
+    };
+    let (kind, message) = match output_error {
+        Some(error) if error.kind() == ErrorKind::BrokenPipe => return ExitCode::SUCCESS,
+        Some(error) => ("output", format!("cannot write the output: {error}")),
+        None => (kind(error), error.to_string()),
+    };
+    out.flush().ok();
+    writeln!(io::stderr(), "error: {}", printable(&message)).ok();
+    if out.is_json() {
+        print_json(out, kind, &message);
+    }
+    ExitCode::from(COULD_NOT_RUN)
+}
+
+fn kind(error: &anyhow::Error) -> &'static str {
+    use {netdoc_netem::Error as Netem, netdoc_probe::Error as Probe};
+    let of_system =
+        |error: &netdoc_linux::Error| if error.is_permission() { "permission" } else { "system" };
+    match (error.downcast_ref(), error.downcast_ref(), error.downcast_ref()) {
+        (Some(Probe::Usage(_)), ..) => "usage",
+        (Some(Probe::Resolve { .. }), ..) => "resolve",
+        (Some(Probe::PingNotAllowed { .. }), ..) | (_, Some(Netem::NotPermitted), _) => {
+            "permission"
+        }
+        (_, Some(Netem::NoDevice { .. } | Netem::NothingThere { .. }), _) => "not-found",
+        (_, Some(Netem::AlreadyImpaired(_) | Netem::Busy(_)), _) => "conflict",
+        (
+            _,
+            Some(Netem::KernelEngine(_) | Netem::UserspaceEngine(_) | Netem::NoEngine { .. }),
+            _,
+        ) => "unsupported",
+        (Some(Probe::System(error)), ..) | (.., Some(error)) => of_system(error),
+        _ if error.is::<Usage>() => "usage",
+        _ => "system",
+    }
+}
+
+fn print_json(out: &mut Output, kind: &str, message: &str) {
+    out.json_line(&json!({"schema": SCHEMA, "error": {"kind": kind, "message": message}}))
+        .and_then(|()| out.flush())
+        .ok();
+}

@@ -1,0 +1,86 @@
+//! The envelopes of JSON output.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use super::Output;
+
+pub(crate) const SCHEMA: u32 = 1;
+
+#[derive(Serialize)]
+struct Envelope<'a, T> {
+    schema: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    command: Option<&'a str>,
+    #[serde(flatten)]
+    body: &'a T,
+}
+
+/// JSON leaves DEL, the C1 controls and bidi marks raw, and a terminal would obey them.
+struct Inert;
+
+impl serde_json::ser::Formatter for Inert {
+    #[inline]
+    fn write_string_fragment<W: ?Sized + Write>(
+        &mut self,
+        writer: &mut W,
+        fragment: &str,
+    ) -> io::Result<()> {
+        if fragment.bytes().all(|byte| byte < 0x7f) {
+            return writer.write_all(fragment.as_bytes());
+        }
+        fragment.chars().try_for_each(|c| {
+            if netdoc_core::text::steers(c) {
+                write!(writer, "\\u{:04x}", u32::from(c))
+            } else {
+                write!(writer, "{c}")
+            }
+        })
+    }
+}
+
+fn write_json(writer: impl Write, value: &impl Serialize) -> io::Result<()> {
+    Ok(value.serialize(&mut serde_json::Serializer::with_formatter(writer, Inert))?)
+}
+
+impl Output {
+    pub(crate) fn json_line(&mut self, value: &impl Serialize) -> io::Result<()> {
+        write_json(&mut self.writer, value)?;
+        self.blank()
+    }
+
+    pub(super) fn json_report(&mut self, command: &str, body: &impl Serialize) -> io::Result<()> {
+        self.json_line(&Envelope { schema: SCHEMA, command: Some(command), body })
+    }
+
+    pub(super) fn json_record(&mut self, body: &impl Serialize) -> io::Result<()> {
+        self.json_line(&Envelope { schema: SCHEMA, command: None, body })
+    }
+}
+
+/// A report whose first field is a list too long to hold. Nothing is written before the first item,
+/// so a failure to start leaves room for a clean error object.
+pub(crate) struct JsonList {
+    opening: Option<String>,
+}
+
+impl JsonList {
+    pub(crate) fn new(command: &'static str, field: &'static str) -> Self {
+        Self { opening: Some(format!(r#"{{"schema":{SCHEMA},"command":"{command}","{field}":["#)) }
+    }
+
+    pub(crate) fn push(&mut self, out: &mut Output, item: &impl Serialize) -> io::Result<()> {
+        out.verbatim(self.opening.take().as_deref().unwrap_or(",\n").as_bytes())?;
+        write_json(&mut out.writer, item)
+    }
+
+    /// `rest` is a struct with the report's other fields, at least one.
+    pub(crate) fn finish(self, out: &mut Output, rest: &impl Serialize) -> io::Result<()> {
+        let mut fields = Vec::new();
+        write_json(&mut fields, rest)?;
+        out.verbatim(
+            &[self.opening.unwrap_or_default().as_bytes(), b"],", &fields[1..], b"\n"].concat(),
+        )
+    }
+}

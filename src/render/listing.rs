@@ -1,0 +1,97 @@
+//! Long tables, streamed. The first rows settle the layout; no value is ever cut.
+
+use std::io;
+
+use unicode_width::UnicodeWidthStr;
+
+use super::table::{Cell, Column, GAP};
+use super::{Output, Tone};
+
+const ROWS_FOR_LAYOUT: usize = 2000;
+
+pub(crate) struct Listing<const N: usize> {
+    columns: [Column; N],
+    waiting: Vec<[Cell; N]>,
+    /// Each column's width on the main line, once settled; none for one that is not on it.
+    widths: Option<[Option<usize>; N]>,
+}
+
+impl<const N: usize> Listing<N> {
+    pub(crate) fn new(columns: [Column; N]) -> Self {
+        Self { columns, waiting: Vec::new(), widths: None }
+    }
+
+    pub(crate) fn push(&mut self, out: &mut Output, row: [Cell; N]) -> io::Result<()> {
+        if let Some(widths) = &self.widths {
+            return self.write(out, widths, &row);
+        }
+        self.waiting.push(row);
+        if self.waiting.len() == ROWS_FOR_LAYOUT { self.finish(out) } else { Ok(()) }
+    }
+
+    pub(crate) fn finish(&mut self, out: &mut Output) -> io::Result<()> {
+        if self.waiting.is_empty() {
+            return Ok(());
+        }
+        let widths = self.lay_out(out.width);
+        let titles = std::array::from_fn(|index| {
+            Cell::maybe(widths[index].map(|_| self.columns[index].title)).tone(Tone::Strong)
+        });
+        self.write(out, &widths, &titles)?;
+        std::mem::take(&mut self.waiting)
+            .iter()
+            .try_for_each(|row| self.write(out, &widths, row))?;
+        self.widths = Some(widths);
+        Ok(())
+    }
+
+    fn lay_out(&self, room: Option<usize>) -> [Option<usize>; N] {
+        let more_to_come = self.waiting.len() == ROWS_FOR_LAYOUT;
+        let mut widths: [Option<usize>; N] = std::array::from_fn(|index| {
+            let column = self.columns[index];
+            let widest = self.waiting.iter().map(|row| row[index].text.width()).max().unwrap_or(0);
+            (widest > 0 || column.fold_rank == 0 || more_to_come)
+                .then(|| widest.max(column.title.len()))
+        });
+        let total = |widths: &[Option<usize>]| {
+            widths.iter().flatten().map(|width| width + GAP).sum::<usize>() - GAP
+        };
+        while room.is_some_and(|room| total(&widths) > room) {
+            let foldable = (0..N)
+                .filter(|&index| widths[index].is_some() && self.columns[index].fold_rank > 0);
+            let Some(index) = foldable.max_by_key(|&index| self.columns[index].fold_rank) else {
+                break;
+            };
+            widths[index] = None;
+        }
+        widths
+    }
+
+    fn write(
+        &self,
+        out: &mut Output,
+        widths: &[Option<usize>; N],
+        row: &[Cell; N],
+    ) -> io::Result<()> {
+        let (mut owed, mut folded) = (0, Vec::new());
+        for ((column, width), cell) in self.columns.iter().zip(widths).zip(row) {
+            let Some(width) = width else {
+                if !column.folds_away && !cell.text.is_empty() {
+                    folded.push(format!("{} {}", column.title.to_lowercase(), cell.text));
+                }
+                continue;
+            };
+            let padding = width.saturating_sub(cell.shown().width());
+            let (before, after) = if column.right { (padding, 0) } else { (0, padding) };
+            out.verbatim(" ".repeat(owed + before).as_bytes())?;
+            out.paint(cell.tone, cell.shown())?;
+            owed = after + GAP;
+        }
+        out.blank()?;
+        if folded.is_empty() {
+            Ok(())
+        } else {
+            out.hanging((Tone::Plain, "    "), Tone::Faint, &folded.join(", "))
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! The one way out, for tables and JSON alike. It knows no subcommand.
+//!
+//! All text passes through [`printable`] here, so no caller has to remember to.
+
+mod findings;
+mod json;
+mod listing;
+mod table;
+pub(crate) mod time;
+
+use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
+
+use anstyle::{AnsiColor, Style};
+use clap::{ColorChoice, ValueEnum};
+use netdoc_core::text::printable;
+use serde::Serialize;
+use unicode_width::UnicodeWidthStr;
+
+pub(crate) use json::{JsonList, SCHEMA};
+pub(crate) use listing::Listing;
+pub(crate) use table::{Cell, Column};
+
+/// For prose where there is no terminal to ask.
+const DEFAULT_WIDTH: usize = 80;
+/// Longer lines of prose are hard to read, however wide the terminal.
+const WIDEST_PROSE: usize = 110;
+const NARROWEST: usize = 40;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Format {
+    Table,
+    Json,
+}
+
+/// Only the basic colours, which every theme keeps readable on its own background.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Tone {
+    #[default]
+    Plain,
+    Strong,
+    Faint,
+    Good,
+    Warn,
+    Bad,
+}
+
+impl Tone {
+    fn style(self) -> Style {
+        match self {
+            Self::Plain => Style::new(),
+            Self::Strong => Style::new().bold(),
+            Self::Faint => Style::new().dimmed(),
+            Self::Good => AnsiColor::Green.on_default(),
+            Self::Warn => AnsiColor::Yellow.on_default().bold(),
+            Self::Bad => AnsiColor::Red.on_default().bold(),
+        }
+    }
+}
+
+/// A command's whole result: serialised for scripts, viewed for people.
+pub(crate) trait Report: Serialize {
+    const COMMAND: &'static str;
+    fn view(&self, out: &mut Output) -> io::Result<()>;
+}
+
+/// One record of a stream.
+pub(crate) trait Record: Serialize {
+    fn view(&self, out: &mut Output) -> io::Result<()>;
+}
+
+pub(crate) struct Output {
+    writer: BufWriter<StdoutLock<'static>>,
+    format: Format,
+    colored: bool,
+    /// None in a pipe, unless `COLUMNS` says otherwise.
+    width: Option<usize>,
+}
+
+impl Output {
+    pub(crate) fn stdout(format: Format, color: ColorChoice) -> Self {
+        let stdout = io::stdout();
+        let colored = match color {
+            ColorChoice::Auto => {
+                anstream::AutoStream::choice(&stdout) != anstream::ColorChoice::Never
+            }
+            choice => choice == ColorChoice::Always,
+        };
+        let width = std::env::var("COLUMNS")
+            .ok()
+            .and_then(|columns| columns.parse().ok())
+            .or_else(|| terminal_size::terminal_size_of(&stdout).map(|(width, _)| width.0))
+            .map(|width: u16| usize::from(width).max(NARROWEST))
+            .or_else(|| stdout.is_terminal().then_some(DEFAULT_WIDTH));
+        Self { writer: BufWriter::with_capacity(1 << 16, stdout.lock()), format, colored, width }
+    }
+
+    pub(crate) fn is_json(&self) -> bool {
+        self.format == Format::Json
+    }
+
+    pub(crate) fn report<R: Report>(&mut self, report: &R) -> io::Result<()> {
+        if self.is_json() { self.json_report(R::COMMAND, report) } else { report.view(self) }
+    }
+
+    pub(crate) fn record(&mut self, record: &impl Record) -> io::Result<()> {
+        if self.is_json() { self.json_record(record) } else { record.view(self) }?;
+        self.flush()
+    }
+
+    pub(crate) fn flush(&mut self) -> io::Result<()> {
+        self.writer.flush()
+    }
+
+    /// Text that netdoc made whole, such as a completion script.
+    pub(crate) fn verbatim(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.writer.write_all(bytes)
+    }
+
+    pub(crate) fn blank(&mut self) -> io::Result<()> {
+        self.writer.write_all(b"\n")
+    }
+
+    fn paint(&mut self, tone: Tone, text: &str) -> io::Result<()> {
+        let style = if self.colored { tone.style() } else { Style::new() };
+        write!(self.writer, "{style}{}{style:#}", printable(text))
+    }
+
+    /// One line that is never wrapped, as a log wants it.
+    pub(crate) fn line(&mut self, parts: &[(Tone, &str)]) -> io::Result<()> {
+        parts.iter().try_for_each(|&(tone, text)| self.paint(tone, text))?;
+        self.blank()
+    }
+
+    pub(crate) fn prose(&mut self, tone: Tone, text: &str) -> io::Result<()> {
+        self.hanging((Tone::Plain, ""), tone, text)
+    }
+
+    /// Wrapped text whose later lines start under the first, after the label.
+    pub(crate) fn hanging(
+        &mut self,
+        label: (Tone, &str),
+        tone: Tone,
+        text: &str,
+    ) -> io::Result<()> {
+        let indent = " ".repeat(label.1.width());
+        let room =
+            self.width.unwrap_or(DEFAULT_WIDTH).min(WIDEST_PROSE).saturating_sub(indent.len());
+        for (index, line) in wrap(&printable(text), room).iter().enumerate() {
+            self.line(&[if index == 0 { label } else { (Tone::Plain, &indent) }, (tone, line)])?;
+        }
+        Ok(())
+    }
+}
+
+/// Never breaks a command in backticks, so that it can be copied.
+fn wrap(text: &str, room: usize) -> Vec<String> {
+    let mut quoted = false;
+    let words = text.split(|c| {
+        quoted ^= c == '`';
+        c == ' ' && !quoted
+    });
+    let mut lines: Vec<String> = Vec::new();
+    for word in words {
+        match lines.last_mut() {
+            Some(line) if line.width() + 1 + word.width() <= room => line.extend([" ", word]),
+            _ => lines.push(word.to_owned()),
+        }
+    }
+    lines
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn commands_stay_whole_when_prose_wraps() {
+        assert_eq!(
+            super::wrap("then run `ip route add` and wait", 14),
+            ["then run", "`ip route add`", "and wait"]
+        );
+    }
+}

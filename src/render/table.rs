@@ -1,0 +1,121 @@
+//! Short tables, whose prose wraps to fit.
+
+use std::io;
+
+use comfy_table::{
+    Attribute, CellAlignment, Color, ColumnConstraint, ContentArrangement, Table, presets,
+};
+use netdoc_core::text::printable;
+
+use super::{DEFAULT_WIDTH, Output, Tone};
+
+pub(super) const GAP: usize = 2;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Column {
+    pub(super) title: &'static str,
+    pub(super) right: bool,
+    wraps: bool,
+    /// In a listing that is too wide, the highest rank leaves the line first; 0 never does.
+    pub(super) fold_rank: u8,
+    /// Whether it then goes on a second line, or is left to `--json`.
+    pub(super) folds_away: bool,
+}
+
+impl Column {
+    pub(crate) const fn text(title: &'static str) -> Self {
+        Self { title, right: false, wraps: false, fold_rank: 0, folds_away: false }
+    }
+
+    pub(crate) const fn number(title: &'static str) -> Self {
+        Self { right: true, ..Self::text(title) }
+    }
+
+    pub(crate) const fn prose(title: &'static str) -> Self {
+        Self { wraps: true, ..Self::text(title) }
+    }
+
+    pub(crate) const fn folds(self, fold_rank: u8) -> Self {
+        Self { fold_rank, ..self }
+    }
+
+    pub(crate) const fn if_room(self, fold_rank: u8) -> Self {
+        Self { fold_rank, folds_away: true, ..self }
+    }
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Cell {
+    /// Empty where there is nothing to say; shown as a dash.
+    pub(super) text: String,
+    pub(super) tone: Tone,
+}
+
+impl Cell {
+    pub(crate) fn new(text: impl AsRef<str>) -> Self {
+        Self { text: printable(text.as_ref()).into_owned(), tone: Tone::Plain }
+    }
+
+    pub(crate) fn maybe(text: Option<impl AsRef<str>>) -> Self {
+        text.map(Self::new).unwrap_or_default()
+    }
+
+    pub(crate) fn tone(self, tone: Tone) -> Self {
+        Self { tone, ..self }
+    }
+
+    pub(super) fn shown(&self) -> &str {
+        if self.text.is_empty() { "-" } else { &self.text }
+    }
+
+    fn styled(&self) -> comfy_table::Cell {
+        let cell = comfy_table::Cell::new(self.shown());
+        match self.tone {
+            Tone::Plain => cell,
+            Tone::Strong => cell.add_attribute(Attribute::Bold),
+            Tone::Faint => cell.add_attribute(Attribute::Dim),
+            Tone::Good => cell.fg(Color::DarkGreen),
+            Tone::Warn => cell.fg(Color::DarkYellow).add_attribute(Attribute::Bold),
+            Tone::Bad => cell.fg(Color::DarkRed).add_attribute(Attribute::Bold),
+        }
+    }
+}
+
+impl Output {
+    /// Has no heading if no column has a title.
+    pub(crate) fn table<const N: usize>(
+        &mut self,
+        columns: [Column; N],
+        rows: impl IntoIterator<Item = [Cell; N]>,
+    ) -> io::Result<()> {
+        let mut table = Table::new();
+        table
+            .load_style(presets::NOTHING)
+            .force_no_tty()
+            .set_content_arrangement(ContentArrangement::Dynamic)
+            .set_width(u16::try_from(self.width.unwrap_or(DEFAULT_WIDTH)).unwrap_or(u16::MAX))
+            .style_text_only();
+        if self.colored {
+            table.enforce_styling();
+        }
+        if columns.iter().any(|column| !column.title.is_empty()) {
+            table.set_header(
+                columns.map(|column| Cell::new(column.title).tone(Tone::Strong).styled()),
+            );
+        }
+        table.add_rows(rows.into_iter().map(|row| row.map(|cell| cell.styled())));
+        for (index, (laid_out, column)) in table.column_iter_mut().zip(columns).enumerate() {
+            laid_out.set_padding((0, if index + 1 == N { 0 } else { 2 }));
+            laid_out.set_cell_alignment(if column.right {
+                CellAlignment::Right
+            } else {
+                CellAlignment::Left
+            });
+            if !column.wraps {
+                laid_out.set_constraint(ColumnConstraint::ContentWidth);
+            }
+        }
+        self.verbatim(table.trim_fmt().as_bytes())?;
+        self.blank()
+    }
+}
