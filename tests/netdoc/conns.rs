@@ -1,0 +1,151 @@
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, TcpStream};
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use socket2::{SockRef, TcpKeepalive};
+
+use crate::lab::traffic::connection;
+use crate::lab::{Host, Run, lab, wait_until};
+
+pub(crate) fn sockets(host: &Host, arguments: &str) -> Vec<Value> {
+    host.json(arguments)["sockets"].as_array().unwrap().clone()
+}
+
+pub(crate) fn row_of(host: &Host, arguments: &str, stream: &TcpStream) -> Value {
+    let (local, peer) = (json!(stream.local_addr().unwrap()), json!(stream.peer_addr().unwrap()));
+    sockets(host, arguments)
+        .into_iter()
+        .find(|row| row["local"] == local && row["peer"] == peer)
+        .unwrap()
+}
+
+pub(crate) fn keep_alive(stream: &TcpStream, idle_s: u64) {
+    SockRef::from(stream)
+        .set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(idle_s)))
+        .unwrap();
+}
+
+#[test]
+fn the_listing_agrees_with_ss() {
+    lab(|lab| {
+        let mut held = Vec::new();
+        for address in lab.server.addresses() {
+            let (mut unread, server, listener) = connection(lab, (address, 80));
+            unread.write_all(&[0; 777]).unwrap();
+            let (half_closed, closer, _) = connection(lab, (address, 81));
+            let (client, first_to_close, _) = connection(lab, (address, 82));
+            drop((closer, first_to_close, client));
+            held.push((unread, server, half_closed, lab.client.connect((address, 80)), listener));
+        }
+        let from_ss = |host: &Host| -> BTreeSet<String> {
+            let row = |line: &str| {
+                line.to_lowercase()
+                    .replace("estab ", "established ")
+                    .split_whitespace()
+                    .collect::<Vec<_>>()
+                    .join(" ")
+            };
+            host.tool("ss -Htan")
+                .lines()
+                .map(|line| row(line).replace("0.0.0.0:*", "null").replace("[::]:*", "null"))
+                .collect()
+        };
+        wait_until("the closes", || {
+            from_ss(&lab.server)
+                .iter()
+                .filter(|row| {
+                    row.starts_with("time-wait")
+                        || row.starts_with("fin-wait-2")
+                        || row.contains(" 777 ")
+                })
+                .count()
+                == 6
+        });
+        wait_until("the acks", || {
+            from_ss(&lab.client).iter().all(|row| row.split(' ').nth(2) == Some("0"))
+        });
+        for host in [&lab.client, &lab.server] {
+            let row = |row: &Value| {
+                let queues = if row["state"] == "listen" {
+                    ["accept_queue", "backlog"]
+                } else {
+                    ["recv_q_bytes", "send_q_bytes"]
+                };
+                ["state", queues[0], queues[1], "local", "peer"]
+                    .map(|field| row[field].to_string().replace('"', ""))
+                    .join(" ")
+            };
+            let ours: BTreeSet<String> = sockets(host, "conns").iter().map(row).collect();
+            assert!(ours.len() >= 6);
+            assert_eq!(ours, from_ss(host));
+        }
+    });
+}
+
+#[test]
+fn keepalive_is_on_off_or_unknown() {
+    lab(|lab| {
+        let (on, off, _listener) = connection(lab, (lab.server.v6, 80));
+        keep_alive(&on, 600);
+        let row = row_of(&lab.client, "keepalive", &on);
+        assert_eq!(
+            (&row["keepalive"], &row["timer"], &row["pid"]),
+            (&"on".into(), &"keepalive".into(), &1.into())
+        );
+        assert!(
+            (500.0..=600.0).contains(&row["timer_s"].as_f64().unwrap())
+                && row["idle_s"].as_f64().unwrap() < 100.0
+        );
+        assert_eq!(row_of(&lab.server, "keepalive", &off)["keepalive"], "off");
+
+        // Data in flight hides the keepalive timer.
+        lab.router.ip("link set to-server down");
+        (&on).write_all(b"anyone there?").unwrap();
+        let row = row_of(&lab.client, "keepalive", &on);
+        assert_eq!((&row["keepalive"], &row["send_q_bytes"]), (&"unknown".into(), &13.into()));
+    });
+}
+
+#[test]
+fn a_dual_stack_socket_shows_plain_ipv4_addresses() {
+    lab(|lab| {
+        let listener = lab.server.listen((Ipv6Addr::UNSPECIFIED, 80), 5);
+        let client = lab.client.connect((lab.server.v4, 80));
+        let _server = listener.accept().unwrap();
+        let rows = sockets(&lab.server, "conns");
+        assert!(rows.iter().any(|row| row["local"] == "10.0.2.2:80"
+            && row["peer"] == json!(client.local_addr().unwrap())));
+        let listening = rows.iter().find(|row| row["state"] == "listen").unwrap();
+        assert_eq!((&listening["backlog"], &listening["recv_q_bytes"]), (&5.into(), &Value::Null));
+    });
+}
+
+#[test]
+fn a_process_name_stays_text() {
+    lab(|lab| {
+        let at = SocketAddr::new(IpAddr::from([0; 4]), 53);
+        let holder = lab.server.holder("a\x1b[2J\n\u{9b}b", vec![lab.server.udp(at)], None);
+        let run = lab.server.netdoc("conns -u -p --json");
+        let row = &run.json()["sockets"][0];
+        assert_eq!(
+            (&row["process"], &row["pid"]),
+            (&"a\x1b[2J\n\u{9b}b".into(), &holder.id().into())
+        );
+        let table = lab.server.netdoc("conns -u -p").says(r"a\u{1b}[2J\n\u{9b}b");
+        assert!(!(table.stdout + &run.stdout).contains(['\x1b', '\u{9b}']));
+    });
+}
+
+#[test]
+fn a_narrow_terminal_loses_no_column() {
+    lab(|lab| {
+        let (client, _server, _listener) = connection(lab, (lab.server.v6, 8080));
+        keep_alive(&client, 7200);
+        let mut command = lab.client.command(env!("CARGO_BIN_EXE_netdoc"), "conns -p");
+        command.env("COLUMNS", "80");
+        let run = Run::of(command).says("[fd00:2::2]:8080").says("on (2h)").says("[1]");
+        assert!(run.stdout.lines().all(|line| line.len() <= 80), "{}", run.stdout);
+    });
+}

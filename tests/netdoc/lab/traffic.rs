@@ -1,0 +1,100 @@
+//! Sockets and loads inside the lab. A background load ends with its test, or after a minute.
+
+use std::io::{Read, Write};
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use socket2::{Domain, Socket, Type};
+
+use super::{Host, Lab};
+
+/// Repeats a step on a thread until it is dropped.
+pub(crate) struct Load {
+    stop: Arc<AtomicBool>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.stop.store(true, Ordering::Relaxed);
+        self.thread.take().map(JoinHandle::join);
+    }
+}
+
+impl Host {
+    /// The step must not block for long.
+    pub(crate) fn every(&self, pause_ms: u64, mut step: impl FnMut() + Send + 'static) -> Load {
+        let stop = Arc::new(AtomicBool::new(false));
+        let (told_to_stop, start) = (stop.clone(), Instant::now());
+        let repeat = move || {
+            while !told_to_stop.load(Ordering::Relaxed) && start.elapsed() < Duration::from_mins(1)
+            {
+                step();
+                thread::sleep(Duration::from_millis(pause_ms));
+            }
+        };
+        Load { stop, thread: Some(self.enter(|| thread::spawn(repeat))) }
+    }
+
+    pub(crate) fn tcp_socket(&self, like: IpAddr) -> Socket {
+        self.enter(|| {
+            Socket::new(Domain::for_address((like, 0).into()), Type::STREAM, None).unwrap()
+        })
+    }
+
+    pub(crate) fn listen(&self, at: impl Into<SocketAddr>, backlog: i32) -> TcpListener {
+        let at = at.into();
+        let socket = self.tcp_socket(at.ip());
+        socket.bind(&at.into()).and_then(|()| socket.listen(backlog)).unwrap();
+        socket.into()
+    }
+
+    pub(crate) fn connect(&self, to: impl Into<SocketAddr>) -> TcpStream {
+        let to = to.into();
+        self.enter(|| TcpStream::connect_timeout(&to, Duration::from_secs(20)).unwrap())
+    }
+
+    pub(crate) fn udp(&self, at: impl Into<SocketAddr>) -> UdpSocket {
+        let at = at.into();
+        self.enter(|| UdpSocket::bind(at).unwrap())
+    }
+
+    pub(crate) fn udp_echo(&self, at: impl Into<SocketAddr>) -> Load {
+        let socket = self.udp(at);
+        socket.set_read_timeout(Some(Duration::from_millis(50))).unwrap();
+        let mut buffer = vec![0; 1 << 16];
+        self.every(0, move || {
+            if let Ok((length, from)) = socket.recv_from(&mut buffer) {
+                socket.send_to(&buffer[..length], from).ok();
+            }
+        })
+    }
+
+    /// Writes as fast as the connection takes it.
+    pub(crate) fn pour(&self, mut stream: TcpStream) -> Load {
+        stream.set_write_timeout(Some(Duration::from_millis(50))).unwrap();
+        let chunk = vec![0; 1 << 16];
+        self.every(0, move || drop(stream.write(&chunk)))
+    }
+
+    /// Reads up to `bytes` at a time, with a pause between.
+    pub(crate) fn sip(&self, mut stream: TcpStream, bytes: usize, pause_ms: u64) -> Load {
+        stream.set_read_timeout(Some(Duration::from_millis(50))).unwrap();
+        let mut buffer = vec![0; bytes];
+        self.every(pause_ms, move || drop(stream.read(&mut buffer)))
+    }
+}
+
+/// The client's and the server's end of a connection, with the listener still open.
+pub(crate) fn connection(
+    lab: &Lab,
+    to: impl Into<SocketAddr>,
+) -> (TcpStream, TcpStream, TcpListener) {
+    let to = to.into();
+    let listener = lab.server.listen(to, 16);
+    let client = lab.client.connect(to);
+    (client, listener.accept().unwrap().0, listener)
+}

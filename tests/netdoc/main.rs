@@ -1,0 +1,15 @@
+//! The binary against the real kernel, in namespaces that each test makes for itself.
+//!
+//! Tests that need other programs are ignored by name; `.ci/run` installs those and runs them.
+#![allow(clippy::unwrap_used, clippy::float_cmp)]
+#![allow(clippy::zombie_processes, reason = "the sandbox ends and reaps them")]
+
+mod cli;
+mod conns;
+mod drops;
+mod lab;
+mod netem;
+mod ping;
+mod portcalc;
+mod stock_kernel;
+mod udp;

@@ -1,0 +1,191 @@
+//! The `pub(crate)` scenarios run on either engine; `stock_kernel` runs them on the kernel's.
+
+use std::io::Write;
+use std::net::{IpAddr, TcpStream};
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::{Value, json};
+
+use crate::conns::row_of;
+use crate::lab::traffic::connection;
+use crate::lab::{Host, Lab, lab, wait_until};
+
+fn summary(host: &Host, arguments: &str) -> Value {
+    host.netdoc(&format!("ping --json -q -i 2ms {arguments}")).records("summary").remove(0)
+}
+
+/// The least of many, which a busy machine cannot push up.
+fn rtt_ms(host: &Host, to: IpAddr) -> f64 {
+    // Address resolution is delayed too, and every probe would wait for it.
+    summary(host, &format!("-c 1 -W 20 {to}"));
+    summary(host, &format!("-c 20 -W 20 {to}"))["rtt_min_ms"].as_f64().unwrap()
+}
+
+pub(crate) fn add_change_and_delete(lab: &Lab, engine: &str) {
+    let before = lab.client.tool("tc qdisc show");
+    let added = lab.client.netdoc(&format!("netem add --delay 40ms --engine {engine}")).expect(0);
+    added
+        .says("eth0 now get 40ms delay")
+        .says(&format!("Engine: {engine}"))
+        .says("netdoc netem del --dev eth0");
+    for address in lab.server.addresses() {
+        assert!((40.0..80.0).contains(&rtt_ms(&lab.client, address)));
+    }
+    lab.client.netdoc("netem add --delay 1ms").expect(2).says("netdoc netem change");
+
+    let changed = &lab.client.json("netem change --loss 100%")["impairments"][0];
+    assert_eq!(
+        [&changed["delay_ms"], &changed["loss_pct"], &changed["engine"]],
+        [&json!(40.0), &json!(100.0), &json!(engine)]
+    );
+    assert_eq!(summary(&lab.client, "-c 5 -W 200ms 10.0.2.2")["received"], 0);
+    let shown = &lab.client.unprivileged("netem show --json").json()["impairments"][0];
+    assert!(shown["dropped_packets"].as_u64() >= Some(5) && shown["managed"] == true, "{shown}");
+
+    lab.client.json("netem change --delay 0 --loss 30%");
+    let loss = summary(&lab.client, "-c 500 10.0.2.2")["loss_pct"].as_f64().unwrap();
+    assert!((19.0..41.0).contains(&loss), "{loss}% is five standard deviations from 30%");
+
+    assert_eq!(lab.client.json("netem del")["impairments"], json!([]));
+    assert_eq!(lab.client.tool("tc qdisc show"), before);
+    assert!(rtt_ms(&lab.client, lab.server.v4) < 40.0);
+    lab.client.netdoc("netem del").expect(0).says("no impairment on eth0");
+    lab.client.netdoc("netem change --delay 1ms").expect(2).says("netdoc netem add");
+}
+
+pub(crate) fn iputils_sees_2ms_arrive_and_leave(lab: &Lab, engine: &str) {
+    let least_ms = |address: IpAddr| -> f64 {
+        let output = lab.client.tool(&format!("ping -q -c 50 -i 0.01 {address}"));
+        output.split_once(" = ").unwrap().1.split('/').next().unwrap().parse().unwrap()
+    };
+    lab.client.netdoc("netem add --delay 2ms").expect(0).says(&format!("Engine: {engine}"));
+    let during = lab.server.addresses().map(least_ms);
+    lab.client.netdoc("netem del").expect(0);
+    let after = lab.server.addresses().map(least_ms);
+    assert!(
+        during.iter().all(|rtt| (2.0..4.0).contains(rtt)) && after.iter().all(|rtt| *rtt < 2.0),
+        "{during:?} {after:?}"
+    );
+}
+
+/// A stalled sender keeps a few segments in flight, however large its window is.
+pub(crate) fn delay_does_not_stall_tcp(lab: &Lab, engine: &str) {
+    lab.client.json(&format!("netem add --delay 100ms --engine {engine}"));
+    for address in lab.server.addresses() {
+        let (client, server, _listener) = connection(lab, (address, 5201));
+        let port = client.local_addr().unwrap().port();
+        let _loads = (lab.server.sip(server, 1 << 20, 0), lab.client.pour(client));
+        wait_until("200 segments in flight", || {
+            let details = lab.client.tool(&format!("ss -Hti sport = {port}"));
+            details
+                .split_whitespace()
+                .find_map(|word| word.strip_prefix("unacked:")?.parse::<u32>().ok())
+                > Some(200)
+        });
+    }
+}
+
+#[test]
+fn the_userspace_engine_adds_changes_and_deletes() {
+    lab(|lab| add_change_and_delete(lab, "userspace"));
+}
+
+#[test]
+fn the_userspace_engine_does_not_stall_tcp() {
+    lab(|lab| delay_does_not_stall_tcp(lab, "userspace"));
+}
+
+#[test]
+#[ignore = "needs iputils ping"]
+fn iputils_sees_the_userspace_engine() {
+    lab(|lab| {
+        // A configured qdisc makes `auto` choose this engine on kernels that have netem, too.
+        lab.client.tool("tc qdisc add dev eth0 root pfifo");
+        iputils_sees_2ms_arrive_and_leave(lab, "userspace");
+        assert!(lab.client.tool("tc qdisc show dev eth0").contains("pfifo"));
+    });
+}
+
+#[test]
+fn forwarded_and_fragmented_packets_are_delayed_too() {
+    lab(|lab| {
+        lab.router.json("netem add --dev to-server --delay 30ms --engine userspace");
+        lab.client.json("netem add --delay 30ms --engine userspace");
+        for address in lab.server.addresses() {
+            let rtt =
+                summary(&lab.client, &format!("-c 100 -W 20 -s 4000 {address}"))["rtt_min_ms"]
+                    .as_f64()
+                    .unwrap();
+            assert!((60.0..120.0).contains(&rtt), "{rtt}");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs nftables"]
+fn translated_flows_survive_and_the_ruleset_is_left_as_it_was() {
+    lab(|lab| {
+        lab.client.tool("nft add table ip nat ; add chain ip nat out { type nat hook output priority -100 ; } ; add rule ip nat out ip daddr 10.96.0.1 dnat to 10.0.2.2");
+        let before = lab.client.tool("nft list ruleset");
+        lab.client.json("netem add --delay 30ms --engine userspace");
+        let _listener = lab.server.listen((lab.server.v4, 80), 5);
+        let mut stream = lab
+            .client
+            .enter(|| {
+                TcpStream::connect_timeout(&([10, 96, 0, 1], 80).into(), Duration::from_secs(10))
+            })
+            .unwrap();
+        stream.write_all(b"hello").unwrap();
+        assert!(row_of(&lab.client, "conns", &stream)["rtt_ms"].as_f64() >= Some(30.0));
+        lab.client.json("netem del");
+        assert_eq!(lab.client.tool("nft list ruleset"), before);
+    });
+}
+
+#[test]
+fn traffic_flows_when_the_helper_is_killed() {
+    lab(|lab| {
+        let helper = lab.client.json("netem add --loss 100% --engine userspace")["impairments"][0]
+            ["helper_pid"]
+            .as_i64()
+            .unwrap();
+        kill(Pid::from_raw(helper.try_into().unwrap()), Signal::SIGKILL).unwrap();
+        wait_until("the helper to go", || {
+            lab.client.netdoc("netem show").stdout.contains("No impairment")
+        });
+        wait_until("traffic", || summary(&lab.client, "-c 1 10.0.2.2")["received"] == 1);
+        lab.client.json("netem add --delay 1ms --engine userspace");
+    });
+}
+
+#[test]
+fn the_helper_ends_with_its_interface() {
+    lab(|lab| {
+        lab.client.json("netem add --delay 1ms --engine userspace");
+        lab.client.ip("link del eth0");
+        wait_until("the helper to go", || {
+            lab.client.netdoc("netem show").stdout.contains("No impairment")
+        });
+    });
+}
+
+#[test]
+fn what_cannot_be_done_is_explained() {
+    lab(|lab| {
+        lab.client.unprivileged("netem add --delay 2ms").expect(2).says("CAP_NET_ADMIN");
+        lab.client
+            .netdoc("netem add --delay 2ms --dev eht0")
+            .expect(2)
+            .says("no interface 'eht0'")
+            .says("lo, eth0");
+        lab.router.netdoc("netem add --delay 2ms").expect(2).says("no default route").says("--dev");
+        lab.client.tool("tc qdisc add dev eth0 root tbf rate 1gbit burst 100k limit 1m");
+        lab.client
+            .netdoc("netem add --delay 2ms --engine kernel")
+            .expect(2)
+            .says("tbf qdisc that someone configured");
+        assert_eq!(lab.client.json("netem show")["impairments"], json!([]));
+    });
+}
