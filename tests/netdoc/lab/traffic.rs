@@ -27,8 +27,8 @@ impl Drop for Load {
 impl Host {
     /// The step must not block for long.
     pub(crate) fn every(&self, pause_ms: u64, mut step: impl FnMut() + Send + 'static) -> Load {
-        let stop = Arc::new(AtomicBool::new(false));
-        let (told_to_stop, start) = (stop.clone(), Instant::now());
+        let ended = Arc::new(AtomicBool::new(false));
+        let (told_to_stop, start) = (ended.clone(), Instant::now());
         let repeat = move || {
             while !told_to_stop.load(Ordering::Relaxed) && start.elapsed() < Duration::from_mins(1)
             {
@@ -36,7 +36,7 @@ impl Host {
                 thread::sleep(Duration::from_millis(pause_ms));
             }
         };
-        Load { stop, thread: Some(self.enter(|| thread::spawn(repeat))) }
+        Load { stop: ended, thread: Some(self.enter(|| thread::spawn(repeat))) }
     }
 
     pub(crate) fn tcp_socket(&self, like: IpAddr) -> Socket {
