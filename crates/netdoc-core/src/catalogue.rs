@@ -41,6 +41,27 @@ pub fn find(name: &str) -> Option<&'static Entry> {
     ENTRIES.iter().find(|entry| entry.name == name)
 }
 
+/// By a name as people have it: in any case, with or without its section or device.
+pub fn search(typed: &str) -> Vec<&'static Entry> {
+    const SECTIONS: [&str; 11] =
+        ["TcpExtTCP", "TcpExt", "Tcp", "IpExt", "Ip6", "Ip", "Udp6", "Udp", "Icmp6", "Icmp", ""];
+    let typed = if typed.ends_with("_allowance_exceeded") { "allowance_exceeded" } else { typed };
+    let spellings = [
+        typed.replace([':', '.', ' '], ""),
+        typed.rsplit(':').next().unwrap_or(typed).trim().to_owned(),
+    ];
+    let named = |spelling: &String| -> Vec<&'static Entry> {
+        let is_it = |entry: &&Entry| {
+            SECTIONS
+                .iter()
+                .filter_map(|section| entry.name.strip_prefix(section))
+                .any(|bare| bare.eq_ignore_ascii_case(spelling))
+        };
+        ENTRIES.iter().filter(is_it).collect()
+    };
+    spellings.iter().map(named).find(|entries| !entries.is_empty()).unwrap_or_default()
+}
+
 use Class::{Lost, Path, Routine, Traffic, Warning};
 
 #[rustfmt::skip]
@@ -172,6 +193,9 @@ pub static ENTRIES: &[Entry] = &[
     row("SoftnetDropped", Lost, "A CPU's packet backlog was full (whole host)"),
     row("SoftnetTimeSqueeze", Routine, "Packet work ran out of its time slice; not a drop (whole host)"),
 
+    row("ArpTableFulls", Lost, "No room in the IPv4 neighbour table (whole host)"),
+    row("NdiscTableFulls", Lost, "No room in the IPv6 neighbour table (whole host)"),
+
     row("ConntrackDrop", Lost, "The connection tracking table was full, or two inserts raced"),
     row("ConntrackInsertFailed", Lost, "A flow could not be tracked, mostly because two inserts raced"),
     row("ConntrackEarlyDrop", Warning, "The connection tracking table was full, so a young entry was evicted"),
@@ -190,6 +214,8 @@ pub static ENTRIES: &[Entry] = &[
     row("tx_dropped", Lost, "The device dropped outgoing packets; qdisc drops are apart"),
     row("tx_errors", Lost, "The device failed to send"),
     row("tx_carrier_errors", Lost, "Sending failed for lack of carrier").part_of("tx_errors"),
+    row("ring_full", Lost, "The driver had no buffer for a packet: its ring was full"),
+    row("allowance_exceeded", Lost, "The cloud provider queued or dropped packets over this machine's allowance"),
     row("qdisc_drops", Lost, "A queueing discipline dropped packets"),
 ];
 

@@ -15,6 +15,37 @@ pub struct Link {
     pub carrier: bool,
     /// By the names of `ip -s link`: `rx_dropped` and so on.
     pub counters: Counters,
+    /// Those of the driver's own statistics (`ethtool -S`) that [`driver_stat`] knows.
+    pub driver_counters: Counters,
+    /// The receive ring's size and its largest possible size.
+    pub rx_ring: Option<(u32, u32)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DriverStat {
+    /// The card had nowhere to put a packet.
+    RingFull,
+    /// A cloud provider's limit held packets back or dropped them.
+    AllowanceExceeded,
+}
+
+/// Drivers name their statistics freely; these are the names that the common ones use.
+pub fn driver_stat(name: &str) -> Option<DriverStat> {
+    const RING_FULL: [&str; 8] = [
+        "rx_out_of_buffer",       // mlx5
+        "rx_no_buffer_count",     // igb, e1000e
+        "rx_no_dma_resources",    // ixgbe
+        "rx_missed_errors",       // Intel
+        "rx_total_ring_discards", // bnxt_en
+        "rx_fw_discards",         // bnx2
+        "rx_nodesc_drop_cnt",     // sfc
+        "pkts rx OOB",            // vmxnet3
+    ];
+    if name.ends_with("_allowance_exceeded") {
+        Some(DriverStat::AllowanceExceeded)
+    } else {
+        RING_FULL.contains(&name).then_some(DriverStat::RingFull)
+    }
 }
 
 /// A qdisc's or a class's number, `major:minor` in hexadecimal as tc writes it.
@@ -50,6 +81,8 @@ pub struct Qdisc {
     /// A parent's drops include those of its children.
     pub drops: u64,
     pub backlog_bytes: u32,
+    /// The rate that a tbf shapes to.
+    pub rate_bytes_per_s: Option<u64>,
     /// As the kernel sent them; their layout depends on `kind`.
     pub options: Vec<u8>,
 }

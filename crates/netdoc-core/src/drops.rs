@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use serde::Serialize;
 
 use crate::catalogue::{self, Class};
+use crate::device::{DriverStat, Handle, driver_stat};
 use crate::window::{Reading, Window};
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -61,6 +62,17 @@ pub fn rows(window: &Window) -> Vec<CounterRow> {
             Some(CounterRow::new(Some(&link.name), name, window.link_counter(link, name)?))
         };
         rows.extend(link.counters.keys().filter_map(row));
+        for name in link.driver_counters.keys().filter(|name| !link.counters.contains_key(*name)) {
+            let kind = if driver_stat(name) == Some(DriverStat::RingFull) {
+                "ring_full"
+            } else {
+                "allowance_exceeded"
+            };
+            let row = window
+                .driver_counter(link, name)
+                .map(|reading| CounterRow::new(Some(&link.name), kind, reading));
+            rows.extend(row.map(|row| CounterRow { name: format!("{}:{name}", link.name), ..row }));
+        }
     }
     for qdisc in
         now.qdiscs.iter().flatten().filter(|qdisc| qdisc.is_top() && qdisc.kind != "noqueue")
@@ -70,7 +82,7 @@ pub fn rows(window: &Window) -> Vec<CounterRow> {
             "qdisc_drops",
             window.qdisc_counter(qdisc, |q| q.drops),
         );
-        if qdisc.parent == crate::device::Handle::INGRESS {
+        if qdisc.parent == Handle::INGRESS {
             row.name = format!("{}:ingress_drops", qdisc.dev);
         }
         row.meaning = Some(format!("The {} queueing discipline dropped packets", qdisc.kind));

@@ -4,6 +4,9 @@ use std::net::SocketAddr;
 
 use serde::Serialize;
 
+use crate::census::Service;
+use crate::socket::{Owner, Socket};
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
@@ -32,6 +35,11 @@ pub struct Finding {
     pub evidence: Vec<String>,
     pub subjects: Vec<Subject>,
     pub fix: Vec<String>,
+    /// The ids of the findings that were folded into this one, as its side effects.
+    pub side_effects: Vec<&'static str>,
+    /// How many events a second it stands for, to tell whether it can explain another finding.
+    #[serde(skip)]
+    pub(crate) per_s: f64,
 }
 
 /// Who or what a finding is about.
@@ -45,6 +53,29 @@ pub struct Subject {
 }
 
 impl Subject {
+    pub(crate) fn process(owner: Option<&Owner>) -> Self {
+        Self {
+            pid: owner.map(|owner| owner.pid),
+            process: owner.map(|owner| owner.name.to_string()),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn socket(socket: &Socket) -> Self {
+        Self {
+            local: Some(socket.local),
+            peer: socket.connected_peer(),
+            ..Self::process(socket.owner.as_ref())
+        }
+    }
+
+    pub(crate) fn service(service: Service, owner: Option<&Owner>) -> Self {
+        match service {
+            Service::Inbound(local) => Self { local: Some(local), ..Self::process(owner) },
+            Service::Outbound(peer) => Self { peer: Some(peer), ..Self::process(owner) },
+        }
+    }
+
     pub(crate) fn interface(name: &str) -> Self {
         Self { interface: Some(name.to_owned()), ..Self::default() }
     }
@@ -62,6 +93,8 @@ pub struct Diagnosis {
     /// Worst first.
     pub findings: Vec<Finding>,
     pub skipped: Vec<Skipped>,
+    /// How many checks ran.
+    pub checks: usize,
 }
 
 impl Finding {
@@ -75,6 +108,8 @@ impl Finding {
             evidence: Vec::new(),
             subjects: Vec::new(),
             fix: Vec::new(),
+            side_effects: Vec::new(),
+            per_s: 0.0,
         }
     }
 
@@ -83,11 +118,27 @@ impl Finding {
         self
     }
 
-    pub(crate) fn subject(mut self, subject: Subject) -> Self {
-        if !self.subjects.contains(&subject) {
-            self.subjects.push(subject);
+    pub(crate) fn evidence_lines(mut self, lines: impl IntoIterator<Item = String>) -> Self {
+        self.evidence.extend(lines);
+        self
+    }
+
+    pub(crate) fn subject(self, subject: Subject) -> Self {
+        self.subjects([subject])
+    }
+
+    pub(crate) fn subjects(mut self, subjects: impl IntoIterator<Item = Subject>) -> Self {
+        const MOST: usize = 10;
+        for subject in subjects {
+            if self.subjects.len() < MOST && !self.subjects.contains(&subject) {
+                self.subjects.push(subject);
+            }
         }
         self
+    }
+
+    pub(crate) fn fix_if(self, applies: bool, line: impl Into<String>) -> Self {
+        if applies { self.fix(line) } else { self }
     }
 
     pub(crate) fn fix(mut self, line: impl Into<String>) -> Self {

@@ -4,11 +4,14 @@
 //! [`rules`] turn a window into [`finding::Finding`]s.
 
 pub mod catalogue;
+pub mod census;
 pub mod device;
 pub mod drops;
 pub mod finding;
+pub mod host;
 pub mod impairment;
 mod known;
+pub mod lifetimes;
 pub mod ports;
 pub mod read;
 pub mod rules;

@@ -2,15 +2,21 @@
 
 use std::time::Duration;
 
+use crate::census::{Census, Closed, Closures, Service};
 use crate::device::{Link, Qdisc};
-use crate::snapshot::Snapshot;
+use crate::host::Stray;
+use crate::snapshot::{Counters, Snapshot, not_read};
+use crate::socket::Owner;
 use crate::units::show;
 use crate::{Known, Missing};
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub struct Window {
     pub earlier: Option<Snapshot>,
     pub now: Snapshot,
+    /// What was seen to happen between the two.
+    pub closures: Known<Closures>,
+    pub strays: Known<Vec<Stray>>,
 }
 
 /// A counter's total, and its rise if two samples give one.
@@ -31,6 +37,29 @@ impl Reading {
         self.delta.is_some_and(|delta| delta > 0)
     }
 
+    pub(crate) fn rise(self) -> u64 {
+        self.delta.unwrap_or(0)
+    }
+
+    #[must_use]
+    pub(crate) fn plus(self, other: Self) -> Self {
+        self.combined(other, u64::saturating_add)
+    }
+
+    /// Without the events that a nested counter explains.
+    #[must_use]
+    pub(crate) fn minus(self, other: Self) -> Self {
+        self.combined(other, u64::saturating_sub)
+    }
+
+    fn combined(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
+        Self {
+            total: operation(self.total, other.total),
+            delta: self.delta.map(|delta| operation(delta, other.rise())),
+            ..self
+        }
+    }
+
     /// `ListenOverflows +412/s`, or the total if it is not rising.
     pub fn describe(self, name: &str) -> String {
         match self.per_s() {
@@ -44,6 +73,45 @@ impl Reading {
 }
 
 impl Window {
+    pub fn new(earlier: Option<Snapshot>, now: Snapshot) -> Self {
+        Self {
+            earlier,
+            now,
+            closures: not_read("closed connections"),
+            strays: not_read("stray datagrams"),
+        }
+    }
+
+    /// True now, or unknown if there is only the one capture.
+    pub(crate) fn ongoing(&self) -> Option<bool> {
+        self.interval().map(|_| true)
+    }
+
+    pub(crate) fn earlier_tcp(&self) -> Option<&Census> {
+        self.earlier.as_ref()?.tcp.as_ref().ok()
+    }
+
+    pub(crate) fn closed(&self, service: Service) -> Option<Closed> {
+        Some(self.closures.as_ref().ok()?.0.get(&service).copied().unwrap_or_default())
+    }
+
+    /// A process that has live connections with the service, or listens for it.
+    pub(crate) fn owner_of(&self, service: Service) -> Option<&Owner> {
+        let census = self.now.tcp.as_ref().ok()?;
+        census.services.owner(service).or_else(|| census.user_of(service))
+    }
+
+    /// The sum of those that this kernel has; missing only if it has none of them.
+    pub(crate) fn sum(&self, names: &[&str]) -> Known<Reading> {
+        let present = names.iter().filter_map(|name| self.counter(name).ok());
+        present.reduce(Reading::plus).map_or_else(|| self.counter(names[0]), Ok)
+    }
+
+    /// For a counter that only refines a verdict, so that its absence changes little.
+    pub(crate) fn or_zero(&self, name: &str) -> Reading {
+        self.counter(name).unwrap_or_default()
+    }
+
     pub fn interval(&self) -> Option<Duration> {
         let earlier = self.earlier.as_ref()?;
         self.now.taken_at.checked_sub(earlier.taken_at).filter(|interval| !interval.is_zero())
@@ -59,12 +127,25 @@ impl Window {
     }
 
     pub fn link_counter(&self, link: &Link, name: &str) -> Option<Reading> {
-        let total = *link.counters.get(name)?;
+        self.of_link(link, name, |link| &link.counters)
+    }
+
+    pub fn driver_counter(&self, link: &Link, name: &str) -> Option<Reading> {
+        self.of_link(link, name, |link| &link.driver_counters)
+    }
+
+    fn of_link(
+        &self,
+        link: &Link,
+        name: &str,
+        counters: fn(&Link) -> &Counters,
+    ) -> Option<Reading> {
+        let total = *counters(link).get(name)?;
         Some(self.reading(total, |earlier| {
             let links = earlier.links.as_ref().ok()?;
             // The collector sorts by index, which matters with thousands of containers.
             let position = links.binary_search_by_key(&link.index, |old| old.index).ok()?;
-            links[position].counters.get(name).copied()
+            counters(&links[position]).get(name).copied()
         }))
     }
 
@@ -101,7 +182,7 @@ mod tests {
             counters: [("UdpNoPorts".to_owned(), value)].into(),
             ..Snapshot::default()
         };
-        Window { earlier: Some(at(10, before)), now: at(12, after) }
+        Window::new(Some(at(10, before)), at(12, after))
     }
 
     #[test]

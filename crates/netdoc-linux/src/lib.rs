@@ -4,10 +4,13 @@ pub mod collect;
 pub mod daemon;
 pub mod datagram;
 mod error;
+pub mod ethtool;
+mod neighbours;
 pub mod netlink;
 pub mod processes;
 pub mod procfs;
 pub mod rtnetlink;
+pub mod signals;
 pub mod sock_diag;
 
 pub use error::{Context, Error, Result};

@@ -10,6 +10,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
+use netdoc_core::host::Process;
+use netdoc_core::read;
 use netdoc_core::socket::Owner;
 use nix::dir::Dir;
 use nix::fcntl::{self, OFlag};
@@ -24,12 +26,22 @@ const MOST_THREADS: usize = 4;
 pub struct Owners {
     /// (inode, pid), sorted.
     sockets: Vec<(u32, u32)>,
-    /// Sorted by pid.
-    processes: Vec<Owner>,
+    /// Sorted by pid, each with its number of open files.
+    processes: Vec<(Owner, u64)>,
     hidden: usize,
 }
 
 impl Owners {
+    /// Looks at one process, and fails if it cannot be seen.
+    pub fn scan_one(pid: u32) -> Result<Self> {
+        let action = format!("read the open files of process {pid}");
+        fs::metadata(format!("/proc/{pid}")).map_err(|_| Errno::ESRCH).doing(&action)?;
+        let mut one = Self::default();
+        one.add(pid);
+        one.sockets.sort_unstable();
+        if one.hidden > 0 { Err(Errno::EACCES).doing(action) } else { Ok(one) }
+    }
+
     /// Looks at every process, since a namespace's sockets may belong to one outside it.
     pub fn scan() -> Result<Self> {
         let entries = fs::read_dir("/proc").doing("list the processes in /proc")?;
@@ -71,8 +83,10 @@ impl Owners {
             Ok(opened) => opened,
             Err(errno) => return self.hidden += usize::from(errno == Errno::EACCES),
         };
-        let before = self.sockets.len();
-        for entry in listing.iter().map_while(std::result::Result::ok) {
+        let (before, mut open_files) = (self.sockets.len(), 0);
+        let entries = listing.iter().map_while(std::result::Result::ok);
+        for entry in entries.filter(|entry| !entry.file_name().to_bytes().starts_with(b".")) {
+            open_files += 1;
             match socket_inode(&directory, entry.file_name()) {
                 Ok(inode) => self.sockets.extend(inode.map(|inode| (inode, pid))),
                 // Listing needs only the same user; reading the links needs the right to trace.
@@ -83,18 +97,33 @@ impl Owners {
         if self.sockets.len() > before
             && let Ok(name) = procfs::read(&format!("/proc/{pid}/comm"))
         {
-            self.processes
-                .push(Owner { pid, name: name.strip_suffix('\n').unwrap_or(&name).into() });
+            self.processes.push((
+                Owner { pid, name: name.strip_suffix('\n').unwrap_or(&name).into() },
+                open_files,
+            ));
         }
     }
 
-    pub fn of(&self, inode: u32) -> Option<&Owner> {
-        let first = self.sockets.partition_point(|&(other, _)| other < inode);
-        let &(_, pid) = self.sockets.get(first).filter(|&&(found, _)| found == inode)?;
+    fn process(&self, pid: u32) -> Option<&(Owner, u64)> {
         self.processes
-            .binary_search_by_key(&pid, |owner| owner.pid)
+            .binary_search_by_key(&pid, |(owner, _)| owner.pid)
             .ok()
             .map(|index| &self.processes[index])
+    }
+
+    /// Lowest pid first.
+    pub fn holders(&self, inode: u32) -> impl Iterator<Item = &Owner> {
+        let first = self.sockets.partition_point(|&(other, _)| other < inode);
+        let holding = self.sockets[first..].iter().take_while(move |&&(found, _)| found == inode);
+        holding.filter_map(|&(_, pid)| self.process(pid)).map(|(owner, _)| owner)
+    }
+
+    pub(crate) fn describe(&self, pid: u32) -> Option<Process> {
+        let (owner, open_files) = self.process(pid)?.clone();
+        let file_limits = procfs::read(&format!("/proc/{pid}/limits"))
+            .ok()
+            .and_then(|text| read::file_limits(&text));
+        Some(Process { owner, open_files, file_limits })
     }
 
     /// How many processes kept their descriptors from us.

@@ -4,11 +4,14 @@
 //! name that is not UTF-8, or on any attribute that a newer kernel has changed.
 
 use netdoc_core::device::{Handle, Link, Qdisc};
+use netdoc_core::host::DefaultRoute;
 use netdoc_core::snapshot::Counters;
 use netlink_packet_core::Parseable;
 use netlink_packet_route::AddressFamily;
 use netlink_packet_route::link::{LinkFlags, LinkHeader, LinkMessage};
-use netlink_packet_route::route::{RouteAttribute, RouteHeader, RouteMessage, RouteType};
+use netlink_packet_route::route::{
+    RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteType,
+};
 use netlink_packet_route::tc::{TcHandle, TcHeader, TcMessage};
 use nix::libc;
 
@@ -38,7 +41,7 @@ const LINK_COUNTERS: [(usize, &str); 13] = [
     (17, "tx_carrier_errors"),
 ];
 
-fn dump<T>(
+pub(crate) fn dump<T>(
     what: &str,
     request: Request,
     mut decode: impl FnMut(&[u8]) -> Option<T>,
@@ -107,10 +110,13 @@ fn decode_qdisc(payload: &[u8], links: &[Link]) -> Option<Qdisc> {
     let stat =
         |kind, offset| attribute(stats, kind).and_then(|value| u32::at(value, offset)).unwrap_or(0);
     let link_index = header.index.cast_unsigned();
+    let kind = text(attribute(body, libc::TCA_KIND)?);
+    let options = attribute(body, libc::TCA_OPTIONS).unwrap_or_default();
     Some(Qdisc {
         link_index,
         dev: link_name(links, link_index),
-        kind: text(attribute(body, libc::TCA_KIND)?),
+        rate_bytes_per_s: (kind == "tbf").then(|| tbf_rate(options)).flatten(),
+        kind,
         handle: handle(header.handle),
         parent: handle(header.parent),
         sent_packets: attribute(stats, TCA_STATS_PKT64)
@@ -118,16 +124,15 @@ fn decode_qdisc(payload: &[u8], links: &[Link]) -> Option<Qdisc> {
             .unwrap_or_else(|| stat(TCA_STATS_BASIC, 8).into()),
         backlog_bytes: stat(TCA_STATS_QUEUE, 4),
         drops: stat(TCA_STATS_QUEUE, 8).into(),
-        options: attribute(body, libc::TCA_OPTIONS).unwrap_or_default().to_vec(),
+        options: options.to_vec(),
     })
 }
 
-/// A usable default route of the main table.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct DefaultRoute {
-    pub ipv6: bool,
-    metric: u32,
-    pub link_index: u32,
+fn tbf_rate(options: &[u8]) -> Option<u64> {
+    const PARAMETERS: u16 = 1;
+    const RATE64: u16 = 4;
+    let wide = attribute(options, RATE64).and_then(|rate| u64::at(rate, 0));
+    wide.or_else(|| u32::at(attribute(options, PARAMETERS)?, 8).map(u64::from))
 }
 
 /// IPv4 first, then by metric.
@@ -151,10 +156,12 @@ fn decode_default_route(payload: &[u8]) -> Option<DefaultRoute> {
     if !is_default {
         return None;
     }
-    let (mut metric, mut link_index) = (0, None);
+    let (mut metric, mut link_index, mut gateway) = (0, None, None);
     for attribute in RouteMessage::parse(payload).ok()?.attributes {
         match attribute {
             RouteAttribute::Priority(priority) => metric = priority,
+            RouteAttribute::Gateway(RouteAddress::Inet(address)) => gateway = Some(address.into()),
+            RouteAttribute::Gateway(RouteAddress::Inet6(address)) => gateway = Some(address.into()),
             RouteAttribute::Oif(index) => link_index = Some(index),
             RouteAttribute::MultiPath(hops) => {
                 link_index = hops.first().map(|hop| hop.interface_index)
@@ -166,5 +173,6 @@ fn decode_default_route(payload: &[u8]) -> Option<DefaultRoute> {
         ipv6: header.address_family == AddressFamily::Inet6,
         metric,
         link_index: link_index?,
+        gateway,
     })
 }

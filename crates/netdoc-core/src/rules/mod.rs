@@ -1,32 +1,78 @@
 //! The checks. Each is a pure function of a window that passes, fires, or is skipped with a reason.
 
+mod connects;
+mod devices;
+mod flow;
+mod fold;
+mod host_limits;
+mod ip;
+mod judge;
+mod listeners;
+mod loss;
 mod netem;
+mod ports;
+mod processes;
+mod registry;
+mod stalls;
+mod udp;
 
 use std::cmp::Reverse;
 
-use crate::Known;
+pub use registry::{RULES, Rule, Topic};
+
 use crate::finding::{Diagnosis, Finding, Skipped};
+use crate::units::show;
 use crate::window::Window;
 
-struct Rule {
-    id: &'static str,
-    check: fn(&Window) -> Known<Vec<Finding>>,
-}
+/// Of one rule. More would bury the other findings.
+const MOST_FINDINGS: usize = 5;
 
-static RULES: &[Rule] = &[Rule { id: "netem-active", check: netem::active }];
-
-pub fn diagnose(window: &Window) -> Diagnosis {
+/// Runs the rules, and keeps what belongs to the topic, or everything.
+///
+/// Rules outside the topic run too, since one of them may hold the cause of a finding inside it.
+pub fn diagnose(window: &Window, topic: Option<Topic>) -> Diagnosis {
+    let wanted = |id: &str| {
+        topic.is_none_or(|topic| {
+            RULES.iter().any(|rule| rule.id == id && rule.topics.contains(&topic))
+        })
+    };
     let mut diagnosis = Diagnosis::default();
     for rule in RULES {
-        match (rule.check)(window) {
-            Ok(findings) => diagnosis
-                .findings
-                .extend(findings.into_iter().map(|found| Finding { id: rule.id, ..found })),
-            Err(missing) => {
-                diagnosis.skipped.push(Skipped { id: rule.id, reason: missing.to_string() })
+        let gap = match (rule.check)(window) {
+            Ok(findings) => {
+                diagnosis
+                    .findings
+                    .extend(findings.into_iter().map(|found| Finding { id: rule.id, ..found }));
+                diagnosis.checks += usize::from(wanted(rule.id));
+                rule.blind_spot.and_then(|blind_spot| blind_spot(window))
             }
+            Err(missing) => Some(missing.to_string()),
+        };
+        diagnosis
+            .skipped
+            .extend(gap.filter(|_| wanted(rule.id)).map(|reason| Skipped { id: rule.id, reason }));
+    }
+    let mut findings = fold::side_effects(window, diagnosis.findings);
+    findings
+        .retain(|finding| wanted(finding.id) || finding.side_effects.iter().any(|id| wanted(id)));
+    findings.sort_by_key(|finding| (Reverse(finding.severity), finding.active == Some(false)));
+    diagnosis.findings = without_repeats(findings);
+    diagnosis
+}
+
+fn without_repeats(findings: Vec<Finding>) -> Vec<Finding> {
+    let ids: Vec<&str> = findings.iter().map(|finding| finding.id).collect();
+    let mut kept: Vec<Finding> = Vec::new();
+    for finding in findings {
+        let place = kept.iter().filter(|other| other.id == finding.id).count() + 1;
+        if place < MOST_FINDINGS {
+            kept.push(finding);
+        } else if place == MOST_FINDINGS {
+            let more = ids.iter().filter(|id| **id == finding.id).count() - MOST_FINDINGS;
+            kept.push(finding.evidence((more > 0).then(|| {
+                format!("{} like this not shown", show::plural(more as u64, "more finding"))
+            })));
         }
     }
-    diagnosis.findings.sort_by_key(|finding| Reverse(finding.severity));
-    diagnosis
+    kept
 }

@@ -11,7 +11,6 @@ use crate::netlink::{Field, attributes};
 pub(super) const INET_DIAG_INFO: u16 = 2;
 pub(super) const INET_DIAG_SKMEMINFO: u16 = 7;
 const REPLY_BYTES: usize = 72;
-const TCPI_OPT_TIMESTAMPS: u8 = 1;
 
 pub(super) fn socket(protocol: Protocol, payload: &[u8]) -> Option<Socket> {
     let (reply, rest) = payload.split_first_chunk::<REPLY_BYTES>()?;
@@ -58,7 +57,7 @@ fn milliseconds(bytes: &[u8], offset: usize) -> Option<Duration> {
 fn tcp_info(info: &[u8]) -> Option<TcpInfo> {
     Some(TcpInfo {
         backoff: u8::at(info, 4)?,
-        timestamps: u8::at(info, 5)? & TCPI_OPT_TIMESTAMPS != 0,
+
         send_mss: u32::at(info, 16)?,
         unacked_segments: u32::at(info, 24)?,
         sacked_segments: u32::at(info, 28)?,
@@ -67,13 +66,13 @@ fn tcp_info(info: &[u8]) -> Option<TcpInfo> {
         since_ack_received: milliseconds(info, 56)?,
         path_mtu: u32::at(info, 60)?,
         rtt: Duration::from_micros(u32::at(info, 68)?.into()),
-        congestion_window: u32::at(info, 80)?,
+
         retransmits: u32::at(info, 100)?,
         bytes_acked: u64::at(info, 120),
         bytes_received: u64::at(info, 128),
         segments_in: u32::at(info, 140),
         unsent_bytes: u32::at(info, 144),
-        data_segments_in: u32::at(info, 152),
+
         data_segments_out: u32::at(info, 156),
         busy: u64::at(info, 168).map(Duration::from_micros),
         window_limited: u64::at(info, 176).map(Duration::from_micros),

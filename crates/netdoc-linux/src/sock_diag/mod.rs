@@ -1,6 +1,8 @@
 //! Sockets from the kernel's `sock_diag`, visited one at a time and never all held.
 
+mod bytecode;
 mod decode;
+mod obituaries;
 mod query;
 
 use std::ops::ControlFlow;
@@ -10,6 +12,7 @@ use std::thread;
 use netdoc_core::socket::{Protocol, Socket};
 use nix::libc;
 
+pub(crate) use obituaries::Obituaries;
 pub use query::Query;
 
 use crate::netlink::{self, Connection, DUMP_PART_BYTES, NETLINK_SOCK_DIAG};
@@ -39,7 +42,8 @@ pub fn visit(query: &Query, mut visitor: impl FnMut(Socket) -> ControlFlow<()>) 
                 .filter(|message| message.kind == query::SOCK_DIAG_BY_FAMILY);
             for socket in replies.filter_map(|reply| decode::socket(query.protocol, reply.payload))
             {
-                if visitor(socket).is_break() {
+                // The kernel's filter only saves work; this one decides.
+                if query.filter.matches(&socket) && visitor(socket).is_break() {
                     break 'batches;
                 }
             }

@@ -69,8 +69,8 @@ fn a_growing_queue_makes_replies_late_but_loses_none() {
 
 #[test]
 fn a_duplicate_is_not_a_second_reply() {
-    let (_, summary) = simulate(config(3, 100), |_| vec![1, 2]);
-    assert_eq!((summary.received, summary.duplicates), (3, 3));
+    let (_, summary) = simulate(config(3, 100), |n| if n == 2 { vec![1, 2, 3] } else { vec![1] });
+    assert_eq!((summary.received, summary.duplicates), (3, 2));
 }
 
 #[test]

@@ -1,8 +1,16 @@
 //! One socket, and what can be told from it alone.
 
+mod arrange;
+mod filter;
+mod symptoms;
+
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use serde::Serialize;
+
+pub use arrange::{GroupBy, Grouper, Ranking, SocketGroup, SortKey};
+pub use filter::{Filter, Network};
+pub use symptoms::Bottleneck;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -121,13 +129,13 @@ impl std::fmt::Display for Owner {
 pub struct TcpInfo {
     /// Doublings of the retransmission or persist timeout.
     pub backoff: u8,
-    pub timestamps: bool,
+
     pub send_mss: u32,
     pub path_mtu: u32,
     pub unacked_segments: u32,
     /// Segments past a hole that the peer has confirmed.
     pub sacked_segments: u32,
-    pub congestion_window: u32,
+
     pub since_data_sent: Duration,
     pub since_data_received: Duration,
     pub since_ack_received: Duration,
@@ -136,7 +144,7 @@ pub struct TcpInfo {
     pub bytes_acked: Option<u64>,
     pub bytes_received: Option<u64>,
     pub segments_in: Option<u32>,
-    pub data_segments_in: Option<u32>,
+
     pub data_segments_out: Option<u32>,
     pub unsent_bytes: Option<u32>,
     /// Over the connection's life: time with data to send, and the part of it that the peer's

@@ -1,0 +1,178 @@
+//! What the rules share: weighing a count against its traffic, and the words for a culprit.
+
+use std::collections::BTreeMap;
+
+use crate::census::{Census, Service};
+use crate::finding::{Finding, Severity};
+use crate::socket::{Owner, Socket};
+use crate::units::show;
+use crate::window::{Reading, Window};
+
+/// A handful since boot is the dust of any host.
+const FEWEST_WORTH_RECALLING: u64 = 10;
+/// From one capture, a share that no healthy host reaches.
+const LARGE_SHARE: f64 = 0.02;
+/// Users notice this much loss, and a few events cannot prove it.
+const CRITICAL_SHARE: f64 = 0.1;
+const FEWEST_FOR_CRITICAL: u64 = 20;
+
+/// How much of an event a healthy host may have.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Tolerance {
+    /// Between the two samples: this many, this fast and this share of the traffic is too much.
+    pub(super) events: u64,
+    pub(super) per_s: f64,
+    pub(super) share: f64,
+    /// Since boot.
+    pub(super) past_share: f64,
+    pub(super) worst: Severity,
+}
+
+impl Tolerance {
+    /// For what this host itself threw away: every one counts.
+    pub(super) const NONE: Self =
+        Self { events: 1, per_s: 0.0, share: 0.0, past_share: 1e-4, worst: Severity::Critical };
+    /// For what health checks, scans and restarts cause now and then.
+    pub(super) const OCCASIONAL: Self =
+        Self { events: 2, per_s: 1.0, share: 0.0, past_share: 0.05, worst: Severity::Warning };
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Verdict {
+    pub(super) severity: Severity,
+    pub(super) active: Option<bool>,
+    /// Of the traffic now if it is active, else of all since boot.
+    pub(super) share: f64,
+    per_s: f64,
+}
+
+impl Verdict {
+    /// Takes the title for what goes on now, and the one for what has happened.
+    pub(super) fn finding(self, present: impl Into<String>, past: impl Into<String>) -> Finding {
+        let title = if self.active == Some(true) { present.into() } else { past.into() };
+        Finding { per_s: self.per_s, ..Finding::new(self.severity, self.active, title) }
+    }
+
+    /// The events that the verdict is about.
+    pub(super) fn count(self, reading: Reading) -> u64 {
+        if self.active == Some(true) { reading.rise() } else { reading.total }
+    }
+
+    pub(super) fn share_of(self, traffic: &str) -> String {
+        format!("that is {} of {traffic}", show::share(self.share))
+    }
+}
+
+/// `traffic` is what the events are a part of. None if there are too few to speak of.
+pub(super) fn judge(events: Reading, traffic: Reading, tolerance: Tolerance) -> Option<Verdict> {
+    let share = |part: u64, whole: u64| part as f64 / whole.max(part).max(1) as f64;
+    let (now, ever) = (share(events.rise(), traffic.rise()), share(events.total, traffic.total));
+    let per_s = events.per_s().unwrap_or(0.0);
+    let verdict = |severity: Severity, active, share| {
+        Some(Verdict { severity: severity.min(tolerance.worst), active, share, per_s })
+    };
+    if events.rise() >= tolerance.events && per_s >= tolerance.per_s && now >= tolerance.share {
+        let critical = now >= CRITICAL_SHARE && events.rise() >= FEWEST_FOR_CRITICAL;
+        return verdict(
+            if critical { Severity::Critical } else { Severity::Warning },
+            Some(true),
+            now,
+        );
+    }
+    if events.total < FEWEST_WORTH_RECALLING || ever < tolerance.past_share {
+        return None;
+    }
+    match events.delta {
+        Some(_) => verdict(Severity::Info, Some(false), ever),
+        None if ever >= LARGE_SHARE.max(tolerance.past_share) => {
+            verdict(Severity::Warning, None, ever)
+        }
+        None => verdict(Severity::Info, None, ever),
+    }
+}
+
+/// A line of evidence for each of these counters that is not zero.
+pub(super) fn counter_lines(window: &Window, names: &[&str]) -> Vec<String> {
+    let line = |name: &&str| {
+        window
+            .counter(name)
+            .ok()
+            .filter(|reading| reading.total > 0)
+            .map(|reading| reading.describe(name))
+    };
+    names.iter().filter_map(line).collect()
+}
+
+/// `nginx[812]`, or what can be said without the name.
+pub(super) fn who(owner: Option<&Owner>) -> String {
+    owner.map_or_else(|| "a process".to_owned(), ToString::to_string)
+}
+
+type Culprit<'a> = (Option<&'a Owner>, Service);
+
+/// Sockets, each with what a rule found out about it, by process and service.
+pub(super) fn by_culprit<'a, T>(
+    census: &Census,
+    found: impl IntoIterator<Item = (&'a Socket, T)>,
+) -> BTreeMap<Culprit<'a>, Vec<(&'a Socket, T)>> {
+    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (socket, detail) in found {
+        groups
+            .entry((socket.owner.as_ref(), census.services.of(socket)))
+            .or_default()
+            .push((socket, detail));
+    }
+    groups
+}
+
+/// The socket's own drop counter, given where the earlier sample keeps that socket.
+pub(super) fn socket_drops(window: &Window, socket: &Socket, before: Option<&Socket>) -> Reading {
+    let drops =
+        |socket: &Socket| socket.memory.and_then(|memory| memory.drops).map_or(0, u64::from);
+    // A socket that was not kept had dropped nothing, or did not exist.
+    window.reading(drops(socket), |_| Some(before.map_or(0, drops)))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::snapshot::Snapshot;
+
+    fn verdict(
+        events: (Option<u64>, u64),
+        traffic: u64,
+        tolerance: Tolerance,
+    ) -> Option<(Severity, Option<bool>)> {
+        let now = Snapshot { taken_at: Duration::from_secs(1), ..Snapshot::default() };
+        let window = Window::new(Some(Snapshot::default()), now);
+        let traffic = window.reading(traffic, |_| Some(traffic / 2));
+        judge(window.reading(events.1, |_| events.0), traffic, tolerance)
+            .map(|verdict| (verdict.severity, verdict.active))
+    }
+
+    #[test]
+    fn now_is_at_least_a_warning_and_the_past_is_info() {
+        assert_eq!(
+            verdict((Some(5), 6), 1_000_000, Tolerance::NONE),
+            Some((Severity::Warning, Some(true)))
+        );
+        assert_eq!(
+            verdict((Some(0), 400), 1000, Tolerance::NONE),
+            Some((Severity::Critical, Some(true)))
+        );
+        assert_eq!(
+            verdict((Some(400), 400), 1000, Tolerance::NONE),
+            Some((Severity::Info, Some(false)))
+        );
+    }
+
+    #[test]
+    fn counts_are_weighed_against_their_traffic() {
+        assert_eq!(verdict((Some(400), 400), 1_000_000_000, Tolerance::NONE), None);
+        assert_eq!(verdict((None, 400), 1000, Tolerance::NONE), Some((Severity::Warning, None)));
+        assert_eq!(verdict((None, 400), 1_000_000, Tolerance::NONE), Some((Severity::Info, None)));
+        assert_eq!(verdict((Some(0), 1), 2, Tolerance::OCCASIONAL), None);
+    }
+}

@@ -1,0 +1,118 @@
+//! What one look at a connection says about who holds it back.
+
+use std::time::Duration;
+
+use super::{Keepalive, Protocol, Socket, State, Timer};
+
+/// More than the session tickets and goodbyes that idle pools leave unread.
+const UNREAD_BYTES: u32 = 16 * 1024;
+/// A single timeout is ordinary loss. Two in a row take at least 600 ms of silence.
+const TIMEOUTS_FOR_A_STALL: u8 = 2;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Bottleneck {
+    LocalApp,
+    Peer,
+    Network,
+}
+
+impl Bottleneck {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::LocalApp => "local-app",
+            Self::Peer => "peer",
+            Self::Network => "network",
+        }
+    }
+}
+
+impl Socket {
+    /// None for a connection in which nothing waits.
+    pub fn bottleneck(&self) -> Option<Bottleneck> {
+        if self.protocol == Protocol::Udp {
+            return self.is_receive_buffer_filling().then_some(Bottleneck::LocalApp);
+        }
+        let info = self.connection_info()?;
+        if self.has_unread_backlog() || self.is_unaccepted() && self.recv_q > 1 {
+            Some(Bottleneck::LocalApp)
+        } else if self.is_unanswered() {
+            Some(Bottleneck::Network)
+        } else if self.is_window_limited() {
+            Some(Bottleneck::Peer)
+        } else if info.unsent_bytes? >= info.send_mss.max(1) {
+            // Less than a segment may just be waiting for Nagle's algorithm.
+            Some(Bottleneck::Network)
+        } else {
+            // All that the application wrote is in flight, and its buffer has no room for more.
+            let full = self.memory.is_some_and(|memory| memory.send_used >= memory.send_limit);
+            (full && self.send_q > 0).then_some(Bottleneck::LocalApp)
+        }
+    }
+
+    /// Waiting in its listener's queue.
+    pub(crate) fn is_unaccepted(&self) -> bool {
+        self.inode == 0 && matches!(self.state, State::Established | State::CloseWait)
+    }
+
+    pub(crate) fn is_receive_buffer_filling(&self) -> bool {
+        self.memory.is_some_and(|memory| {
+            memory.receive_used > 0 && memory.receive_used >= memory.receive_limit / 2
+        })
+    }
+
+    pub(crate) fn has_unread_backlog(&self) -> bool {
+        self.inode != 0
+            && (self.recv_q >= UNREAD_BYTES || self.recv_q > 1 && self.is_receive_buffer_filling())
+    }
+
+    /// Data waits because the peer's window has no room for another segment.
+    pub(crate) fn is_window_limited(&self) -> bool {
+        let Some(info) =
+            self.connection_info().filter(|_| self.send_q > 1 && !self.is_unanswered())
+        else {
+            return false;
+        };
+        match (info.peer_window, info.unsent_bytes) {
+            (Some(window), Some(unsent)) => {
+                let in_flight = self.send_q.saturating_sub(unsent);
+                unsent > 0 && window.saturating_sub(in_flight) < unsent.min(info.send_mss)
+            }
+            _ => self.timer_kind() == Some(Timer::Persist),
+        }
+    }
+
+    /// The last data, or window probe, that we sent has timed out.
+    pub(crate) fn is_unanswered(&self) -> bool {
+        let closed_window = self.info.as_ref().is_some_and(|info| info.peer_window == Some(0));
+        self.connection_info().is_some()
+            && self.send_q > 1
+            && match self.timer_kind() {
+                // Data past a window that shrank times out too, though the peer answers.
+                Some(Timer::Retransmit) => self.unanswered > 0 && !closed_window,
+                // One probe may simply be on its way.
+                Some(Timer::Persist) => self.unanswered > 1,
+                _ => false,
+            }
+    }
+
+    pub(crate) fn is_stalled(&self) -> bool {
+        self.unanswered >= TIMEOUTS_FOR_A_STALL && self.is_unanswered()
+    }
+
+    /// The kernel exports no creation time, but both clocks of data start at the handshake.
+    pub(crate) fn least_age(&self) -> Option<Duration> {
+        self.connection_info().map(|info| info.since_data_sent.max(info.since_data_received))
+    }
+
+    /// The silence after which the next keepalive probe goes out. For an idle connection this is
+    /// its `TCP_KEEPIDLE`; a busy one re-arms the timer only when it fires, so its own may be longer.
+    pub fn keepalive_after(&self) -> Option<Duration> {
+        let (_, left) = self.timer.filter(|_| self.keepalive() == Keepalive::On)?;
+        let silent =
+            self.info.as_ref().map(|info| info.since_data_received.min(info.since_ack_received));
+        // Whole seconds, as it was set; the two readings are each a tick off.
+        Some(Duration::from_secs(
+            (left + silent.unwrap_or_default() + Duration::from_millis(500)).as_secs(),
+        ))
+    }
+}

@@ -1,0 +1,109 @@
+//! The parts of a snapshot that do not depend on the number of sockets.
+
+use std::time::Duration;
+
+use netdoc_core::device::{Link, driver_stat};
+use netdoc_core::snapshot::{Counters, Snapshot};
+use netdoc_core::{Known, Missing, read};
+
+use crate::ethtool::Ethtool;
+use crate::{Result, neighbours, procfs, rtnetlink};
+
+type Reader = fn(&str) -> Known<Counters>;
+
+const COUNTER_FILES: [(&str, &str, Reader); 5] = [
+    ("snmp", "snmp", read::snmp),
+    ("snmp6", "snmp6", read::snmp6),
+    ("netstat", "netstat", read::snmp),
+    ("softnet", "softnet_stat", read::softnet_stat),
+    ("conntrack", "stat/nf_conntrack", read::conntrack_stat),
+];
+
+const SYSCTLS: &[&str] = &[
+    "fs.nr_open",
+    "kernel.osrelease",
+    "net.core.netdev_max_backlog",
+    "net.core.rmem_max",
+    "net.core.somaxconn",
+    "net.ipv4.conf.all.rp_filter",
+    "net.ipv4.ip_local_port_range",
+    "net.ipv4.ip_local_reserved_ports",
+    "net.ipv4.ipfrag_high_thresh",
+    "net.ipv4.tcp_keepalive_intvl",
+    "net.ipv4.tcp_keepalive_probes",
+    "net.ipv4.tcp_keepalive_time",
+    "net.ipv4.tcp_max_orphans",
+    "net.ipv4.tcp_max_syn_backlog",
+    "net.ipv4.tcp_max_tw_buckets",
+    "net.ipv4.tcp_mem",
+    "net.ipv4.tcp_mtu_probing",
+    "net.ipv4.tcp_rmem",
+    "net.ipv4.tcp_syncookies",
+    "net.ipv4.tcp_timestamps",
+    "net.ipv4.tcp_tw_recycle",
+    "net.ipv4.tcp_tw_reuse",
+    "net.ipv4.tcp_tw_reuse_delay",
+    "net.netfilter.nf_conntrack_count",
+    "net.netfilter.nf_conntrack_max",
+];
+
+/// A snapshot with nothing but the sysctls.
+pub fn settings() -> Snapshot {
+    Snapshot { sysctls: procfs::sysctls(SYSCTLS), ..Snapshot::default() }
+}
+
+pub(super) fn snapshot(taken_at: Duration) -> Snapshot {
+    let mut snapshot = Snapshot { taken_at, ..settings() };
+    for (source, file, reader) in COUNTER_FILES {
+        let outcome = procfs::net(file, reader).map(|counters| snapshot.counters.extend(counters));
+        snapshot.sources.push((source, outcome));
+    }
+    // A level that cannot be read is simply absent, and the rule that needs it says so.
+    snapshot.levels.extend(
+        ["sockstat", "sockstat6"]
+            .iter()
+            .flat_map(|file| procfs::net(file, read::sockstat))
+            .flatten(),
+    );
+    snapshot.levels.insert("Ip6.addresses".into(), global_ipv6_addresses());
+    neighbours::add_tables(&mut snapshot).ok();
+
+    let mut links = rtnetlink::links();
+    if let Ok(links) = &mut links {
+        snapshot.driver_statistics = add_driver_statistics(links).map_err(Missing::from);
+    }
+    let known_links = links.as_deref().unwrap_or_default();
+    snapshot.qdiscs = rtnetlink::qdiscs(known_links).map_err(Missing::from);
+    snapshot.unresolved_neighbours = neighbours::unresolved(known_links).map_err(Missing::from);
+    if snapshot.counters.get("TcpExtIPReversePathFilter") > Some(&0) {
+        let keys = known_links
+            .iter()
+            .map(|link| format!("net.ipv4.conf.{}.rp_filter", link.name.replace('.', "/")));
+        snapshot.sysctls.extend(procfs::sysctls(keys));
+    }
+    // Finding the default routes means reading them all, which on a router is a million.
+    let no_route = ["IpOutNoRoutes", "Ip6OutNoRoutes"]
+        .iter()
+        .any(|name| snapshot.counters.get(*name) > Some(&0));
+    if no_route || snapshot.unresolved_neighbours.as_ref().is_ok_and(|silent| !silent.is_empty()) {
+        snapshot.default_routes = rtnetlink::default_routes().map_err(Missing::from);
+    }
+    snapshot.links = links.map_err(Missing::from);
+    snapshot
+}
+
+fn global_ipv6_addresses() -> u64 {
+    let table = procfs::read("/proc/net/if_inet6").unwrap_or_default();
+    table.lines().filter(|row| row.split_whitespace().nth(3) == Some("00")).count() as u64
+}
+
+/// Only of real cards: virtual links have no ring, and there may be thousands of them.
+fn add_driver_statistics(links: &mut [Link]) -> Result<()> {
+    let ethtool = Ethtool::open()?;
+    for link in links.iter_mut().filter(|link| link.kind.is_none() && link.up) {
+        link.driver_counters = ethtool.statistics(&link.name)?;
+        link.driver_counters.retain(|name, _| driver_stat(name).is_some());
+        link.rx_ring = ethtool.rx_ring(&link.name);
+    }
+    Ok(())
+}
