@@ -32,24 +32,67 @@ never\t''"
 complete -c netdoc -n "__fish_netdoc_needs_command" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_needs_command" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_needs_command" -s V -l version -d 'Print version'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "doctor" -d 'Run every check, and name the cause, the culprit and the fix'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "drops" -d 'Show what this host drops, how fast, and what each counter means'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "conns" -d 'List sockets with their queues, timers and idle time'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "keepalive" -d 'Show which connections have keepalive, and whose they are'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "conns" -d 'List sockets with their queues and timers, and who holds each back'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "keepalive" -d 'Long or short connections? Is keepalive on, and soon enough?'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "portcalc" -d 'Work out how many new connections a second the local ports allow'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "ping" -d 'Ping with a timestamp on every line, lost probes included'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "udp" -d 'Find out whether UDP gets through to a port, without root'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "netem" -d 'Add delay or loss to an interface, on any kernel'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "explain" -d 'Say what a finding or a counter means'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "completions" -d 'Print a shell\'s completion script'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l interval -d 'How long to sample; 0 gives the totals at once' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s c -l count -d 'Stop watching after this many rounds' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
+warning\t''
+critical\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l idle-timeout -d 'When a balancer, NAT or firewall forgets an idle connection' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l format -d 'How to print the result' -r -f -a "table\t''
+json\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l watch -d 'Keep sampling and print what changes, until Ctrl-C'
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l interval -d 'How long to sample; 0 gives the totals at once' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s c -l count -d 'Stop watching after this many rounds' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
+warning\t''
+critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l format -d 'How to print the result' -r -f -a "table\t''
 json\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l watch -d 'Keep sampling and print what changes, until Ctrl-C'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s a -l all -d 'List every counter, not only trouble'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l state -d 'Only these states, such as established,close-wait' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l port -d 'Only these ports, at either end, such as 80,8000-8010' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l peer -d 'Only peers in these networks' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l pid -d 'Only the sockets of this process' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l sort -d 'Sort; amounts go largest first' -r -f -a "queues\t''
+recv-q\t''
+send-q\t''
+idle\t''
+rtt\t''
+retransmits\t''
+local\t''
+peer\t''
+state\t''
+process\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l top -d 'Only the first N; by the fullest queues, unless --sort or --group-by says otherwise' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l group-by -d 'Count sockets in groups; port is the service\'s, whichever end that is' -r -f -a "state\t''
+peer\t''
+port\t''
+process\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
+warning\t''
+critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l format -d 'How to print the result' -r -f -a "table\t''
 json\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -57,17 +100,34 @@ always\t''
 never\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s u -l udp -d 'List UDP sockets in place of TCP'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s p -l processes -d 'Name the process that holds each socket'
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s 4 -d 'Use IPv4 only'
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s 6 -d 'Use IPv6 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l idle-timeout -d 'When a balancer, NAT or firewall forgets an idle connection' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l interval -d 'How long to watch connections open and close; 0 goes by TIME_WAIT alone' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
+warning\t''
+critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l format -d 'How to print the result' -r -f -a "table\t''
 json\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s a -l all -d 'List every connection, however many; JSON always does'
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l range -d 'The local port range, both ends included' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l tw -d 'How long a closed connection keeps its port' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l range -d 'The local port range, both ends included; with it nothing is read from the host' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l tw -d 'How long a closed connection keeps its port [default: 60s, as in Linux]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l reserved -d 'Ports that are never handed out, such as 8080,30000-32767' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l clients -d 'Client machines' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l source-ips -d 'Source addresses on each client' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l destinations -d 'Different addresses or ports that they connect to' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l hold -d 'How long each connection stays open' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l rate -d 'The new connections a second that you want, over all clients' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
+warning\t''
+critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l format -d 'How to print the result' -r -f -a "table\t''
 json\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -158,6 +218,13 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_sub
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "show" -d 'List the impairments in force, those of other tools too'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "del" -d 'Remove netdoc\'s impairments from an interface'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l format -d 'How to print the result' -r -f -a "table\t''
+json\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l format -d 'How to print the result' -r -f -a "table\t''
 json\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -165,15 +232,17 @@ always\t''
 never\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from drops conns keepalive portcalc ping udp netem completions help" -f -a "drops" -d 'Show what this host drops, how fast, and what each counter means'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from drops conns keepalive portcalc ping udp netem completions help" -f -a "conns" -d 'List sockets with their queues, timers and idle time'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from drops conns keepalive portcalc ping udp netem completions help" -f -a "keepalive" -d 'Show which connections have keepalive, and whose they are'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from drops conns keepalive portcalc ping udp netem completions help" -f -a "portcalc" -d 'Work out how many new connections a second the local ports allow'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from drops conns keepalive portcalc ping udp netem completions help" -f -a "ping" -d 'Ping with a timestamp on every line, lost probes included'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from drops conns keepalive portcalc ping udp netem completions help" -f -a "udp" -d 'Find out whether UDP gets through to a port, without root'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from drops conns keepalive portcalc ping udp netem completions help" -f -a "netem" -d 'Add delay or loss to an interface, on any kernel'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from drops conns keepalive portcalc ping udp netem completions help" -f -a "completions" -d 'Print a shell\'s completion script'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from drops conns keepalive portcalc ping udp netem completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "doctor" -d 'Run every check, and name the cause, the culprit and the fix'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "drops" -d 'Show what this host drops, how fast, and what each counter means'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "conns" -d 'List sockets with their queues and timers, and who holds each back'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "keepalive" -d 'Long or short connections? Is keepalive on, and soon enough?'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "portcalc" -d 'Work out how many new connections a second the local ports allow'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "ping" -d 'Ping with a timestamp on every line, lost probes included'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "udp" -d 'Find out whether UDP gets through to a port, without root'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "netem" -d 'Add delay or loss to an interface, on any kernel'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "explain" -d 'Say what a finding or a counter means'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "completions" -d 'Print a shell\'s completion script'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "add" -d 'Impair the packets that leave an interface'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "change" -d 'Alter the values named and keep the rest; 0 clears one'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "show" -d 'List the impairments in force, those of other tools too'

@@ -13,12 +13,13 @@ use crate::render::Format;
     max_term_width = 100,
     after_help = "\
 Examples:
+  netdoc doctor                What is wrong, whose is it, and what fixes it?
   netdoc drops                 Is this host dropping anything?
   netdoc ping 10.0.0.2         When did the link drop?
   netdoc udp 10.0.0.2 53       Does UDP get through?
   netdoc conns -p --json       Every socket and its process, for a script
 
-Exit status: 0 ran, 1 a probe failed, 2 could not run."
+Exit status: 0 ran, 1 a probe failed or --fail-on was reached, 2 could not run."
 )]
 pub(crate) struct Cli {
     #[command(subcommand)]

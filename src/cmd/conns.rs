@@ -1,21 +1,35 @@
-use std::process::ExitCode;
+use std::io;
+use std::ops::ControlFlow;
 
 use netdoc_core::finding::Diagnosis;
-use netdoc_core::socket::Protocol;
-use netdoc_core::units::show;
+use netdoc_core::rules::{self, Topic};
+use netdoc_core::snapshot::Snapshot;
+use netdoc_core::socket::{
+    Filter, GroupBy, Grouper, Network, Protocol, Ranking, Socket, SocketGroup, SortKey, State,
+};
+use netdoc_core::units::{PortSet, show};
+use netdoc_core::window::Window;
+use netdoc_linux::collect::{self, Survey};
 use netdoc_linux::processes::Owners;
 use netdoc_linux::sock_diag::Query;
+use serde::Serialize;
 
 use super::Outcome;
-use super::shared::socket_row::{self, SocketList};
-use crate::render::{Output, Tone};
+use super::shared::judging::FailOn;
+use super::shared::socket_row::{SocketList, until_failure};
+use super::shared::values::{FamilyArgs, count_between, one_of};
+use crate::render::{Cell, Column, Listing, Output, Report, Tone};
 
-/// List sockets with their queues, timers and idle time
+/// List sockets with their queues and timers, and who holds each back
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
-  netdoc conns -p          TCP sockets and their processes
-  netdoc conns -u --json   UDP sockets, for a script")]
+  netdoc conns -p --top 10               The fullest queues, and whose they are
+  netdoc conns --port 5432 --peer 10.0.0.0/24
+  netdoc conns --state close-wait --group-by process
+  netdoc conns -u --json                 UDP sockets, for a script
+
+For a listener, RECV-Q shows its accept queue and its backlog, as 3/511.")]
 pub(crate) struct Args {
     /// List UDP sockets in place of TCP
     #[arg(short, long)]
@@ -23,22 +37,193 @@ pub(crate) struct Args {
     /// Name the process that holds each socket
     #[arg(short, long)]
     processes: bool,
+    /// Only these states, such as established,close-wait
+    #[arg(long, value_delimiter = ',')]
+    state: Vec<State>,
+    /// Only these ports, at either end, such as 80,8000-8010
+    #[arg(long, value_name = "PORTS")]
+    port: Option<PortSet>,
+    /// Only peers in these networks
+    #[arg(long, value_name = "CIDR", value_delimiter = ',')]
+    peer: Vec<Network>,
+    /// Only the sockets of this process
+    #[arg(long, value_parser = count_between(1_u32, 1 << 22, "812"))]
+    pid: Option<u32>,
+    #[command(flatten)]
+    family: FamilyArgs,
+    /// Sort; amounts go largest first
+    #[arg(long, value_name = "KEY", conflicts_with = "group_by", value_parser = one_of(&[
+        ("queues", SortKey::Queues), ("recv-q", SortKey::RecvQ), ("send-q", SortKey::SendQ),
+        ("idle", SortKey::Idle), ("rtt", SortKey::Rtt), ("retransmits", SortKey::Retransmits),
+        ("local", SortKey::Local), ("peer", SortKey::Peer), ("state", SortKey::State), ("process", SortKey::Process),
+    ]))]
+    sort: Option<SortKey>,
+    /// Only the first N; by the fullest queues, unless --sort or --group-by says otherwise
+    #[arg(long, value_name = "N", value_parser = count_between(1_usize, 1_000_000_000, "10"))]
+    top: Option<usize>,
+    /// Count sockets in groups; port is the service's, whichever end that is
+    #[arg(long, value_name = "KEY", value_parser = one_of(&[
+        ("state", GroupBy::State), ("peer", GroupBy::Peer), ("port", GroupBy::Port), ("process", GroupBy::Process),
+    ]))]
+    group_by: Option<GroupBy>,
+    #[command(flatten)]
+    fail_on: FailOn,
+}
+
+/// Sockets that were listed, and what the rules make of them.
+#[derive(Serialize)]
+struct Totals {
+    count: u64,
+    #[serde(flatten)]
+    diagnosis: Diagnosis,
+}
+
+#[derive(Serialize)]
+struct Groups {
+    groups: Vec<SocketGroup>,
+    #[serde(flatten)]
+    totals: Totals,
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    let owners = args.processes.then(Owners::scan).transpose()?;
-    let (mut list, mut count) = (SocketList::new("conns"), 0_u64);
-    socket_row::visit(
-        &Query::all(if args.udp { Protocol::Udp } else { Protocol::Tcp }),
-        owners.as_ref(),
-        |socket| {
-            count += 1;
-            list.push(out, &socket)
-        },
-    )?;
-    list.finish(out, &Diagnosis::default())?;
-    if !out.is_json() {
-        out.prose(Tone::Faint, &show::plural(count, "socket"))?;
+    let wants_owners = args.processes
+        || args.group_by == Some(GroupBy::Process)
+        || args.sort == Some(SortKey::Process);
+    let owners =
+        args.pid.map(Owners::scan_one).or_else(|| wants_owners.then(Owners::scan)).transpose()?;
+    let host = collect::settings();
+    let mut survey = Survey::new(&host, owners.as_ref(), None);
+    survey.only_pid = args.pid;
+
+    let totals = if let Some(by) = args.group_by {
+        let services = if args.udp { survey.no_services() } else { survey.services()? };
+        let mut grouper = Grouper::new(by, services);
+        let totals = args.survey(host, survey, to_the_end(|socket| grouper.add(socket)))?;
+        let groups = grouper.finish().into_iter().take(args.top.unwrap_or(usize::MAX)).collect();
+        let report = Groups { groups, totals };
+        out.report(&report)?;
+        report.totals
+    } else {
+        let mut list = SocketList::new("conns");
+        let totals = if args.sort.is_some() || args.top.is_some() {
+            let mut ranking = Ranking::new(args.sort.unwrap_or(SortKey::Queues), args.top);
+            let totals = args.survey(host, survey, to_the_end(|socket| ranking.add(socket)))?;
+            ranking.finish().iter().try_for_each(|socket| list.push(out, socket))?;
+            totals
+        } else {
+            let mut written = Ok(());
+            let totals = args.survey(
+                host,
+                survey,
+                until_failure(&mut written, |socket| list.push(out, &socket)),
+            );
+            written?;
+            totals?
+        };
+        list.finish(out, &totals)?;
+        if !out.is_json() {
+            totals.view(out)?;
+        }
+        totals
+    };
+    if let (Some(owners), false) = (owners.filter(|owners| owners.hidden() > 0), out.is_json()) {
+        out.prose(
+            Tone::Faint,
+            &format!(
+                "The sockets of {} other processes show no name; root sees more.",
+                owners.hidden()
+            ),
+        )?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(args.fail_on.status(&totals.diagnosis.findings))
+}
+
+fn to_the_end(mut each: impl FnMut(Socket)) -> impl FnMut(Socket) -> ControlFlow<()> {
+    move |socket| {
+        each(socket);
+        ControlFlow::Continue(())
+    }
+}
+
+impl Args {
+    fn survey(
+        &self,
+        mut host: Snapshot,
+        mut survey: Survey<'_>,
+        mut each: impl FnMut(Socket) -> ControlFlow<()>,
+    ) -> anyhow::Result<Totals> {
+        let filter = Filter {
+            states: self.state.clone(),
+            ports: self.port.clone(),
+            peers: self.peer.clone(),
+            ipv6: self.family.ipv6(),
+        };
+        let mut count = 0;
+        let counted = |socket| {
+            count += 1;
+            each(socket)
+        };
+        if self.udp {
+            host.udp = Ok(survey.udp(&Query { protocol: Protocol::Udp, filter }, counted)?);
+        } else {
+            host.tcp = Ok(survey.tcp(&Query { protocol: Protocol::Tcp, filter }, counted)?);
+        }
+        let topic = Some(if self.udp { Topic::UdpConns } else { Topic::Conns });
+        let mut window = Window::new(None, host);
+        let mut diagnosis = rules::diagnose(&window, topic);
+        // Finding the owners costs as much as the listing, so it waits until there is a culprit to name.
+        if !diagnosis.findings.is_empty() && !survey.has_owners() {
+            let owners = Owners::scan()?;
+            window.now.attach_owners(|inode| owners.holders(inode).next().cloned());
+            diagnosis = rules::diagnose(&window, topic);
+        }
+        Ok(Totals { count, diagnosis })
+    }
+}
+
+impl Totals {
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        if !self.diagnosis.findings.is_empty() {
+            out.blank()?;
+        }
+        out.findings(&self.diagnosis.findings)?;
+        out.prose(Tone::Faint, &format!("{} in all", show::plural(self.count, "socket")))?;
+        out.skipped(&self.diagnosis.skipped)
+    }
+}
+
+impl Report for Groups {
+    const COMMAND: &'static str = "conns";
+
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        let columns = [
+            Column::text("GROUP"),
+            Column::number("SOCKETS"),
+            Column::number("ESTAB").folds(1),
+            Column::number("TIME-WAIT").folds(3),
+            Column::number("CLOSE-WAIT").folds(3),
+            Column::number("RECV-Q").folds(2),
+            Column::number("SEND-Q").folds(2),
+        ];
+        let row = |group: &SocketGroup| {
+            let count = |count: u64| Cell::maybe((count > 0).then(|| show::count(count)));
+            let bytes = |bytes: u64| Cell::maybe((bytes > 0).then(|| show::bytes(bytes)));
+            let pid = group.pid.map(|pid| format!("[{pid}]")).unwrap_or_default();
+            let name = Cell::maybe(group.key.as_ref().map(|key| format!("{key}{pid}")));
+            let SocketGroup {
+                established, time_wait, close_wait, recv_q_bytes, send_q_bytes, ..
+            } = *group;
+            [
+                name,
+                count(group.count),
+                count(established),
+                count(time_wait),
+                count(close_wait),
+                bytes(recv_q_bytes),
+                bytes(send_q_bytes),
+            ]
+        };
+        Listing::print(out, columns, self.groups.iter().map(row))?;
+        self.totals.view(out)
+    }
 }

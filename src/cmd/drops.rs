@@ -1,17 +1,16 @@
 use std::io;
-use std::process::ExitCode;
 use std::time::Duration;
 
 use netdoc_core::catalogue::Class;
 use netdoc_core::drops::{self, CounterRow};
 use netdoc_core::finding::Diagnosis;
-use netdoc_core::units::{self, show};
+use netdoc_core::rules::Topic;
+use netdoc_core::units::show;
 use netdoc_core::window::Window;
-use netdoc_core::{Missing, rules};
-use netdoc_linux::collect;
 use serde::Serialize;
 
 use super::Outcome;
+use super::shared::sampling::{Sampled, SamplingArgs};
 use crate::render::time::seconds;
 use crate::render::{Cell, Column, Output, Report, Tone};
 
@@ -21,11 +20,11 @@ use crate::render::{Cell, Column, Output, Report, Tone};
 Examples:
   netdoc drops                  Sample for a second
   netdoc drops --interval 10s   Catch what happens only now and then
+  netdoc drops --watch          A line for each second in which something rises
   netdoc drops --all --json     Every counter, for a script")]
 pub(crate) struct Args {
-    /// How long to sample; 0 gives the totals at once
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = units::duration)]
-    interval: Duration,
+    #[command(flatten)]
+    sampling: SamplingArgs,
     /// List every counter, not only trouble
     #[arg(short, long)]
     all: bool,
@@ -50,14 +49,28 @@ struct Unread {
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    let mut window = collect::window(args.interval);
-    window.now.impairments = netdoc_netem::list().map_err(|error| Missing::new(error.to_string()));
-    out.report(&Drops::new(&window, rules::diagnose(&window), args.all)?)?;
-    Ok(ExitCode::SUCCESS)
+    args.sampling.run(out, Some(Topic::Drops), None, |window, diagnosis| {
+        Drops::new(window, diagnosis, args.all)
+    })
+}
+
+impl Sampled for Drops {
+    fn diagnosis(&self) -> &Diagnosis {
+        &self.diagnosis
+    }
+
+    fn news(&self) -> Option<String> {
+        let rising =
+            self.counters.iter().filter(|row| row.is_rising() && (self.all || row.is_trouble()));
+        let rates: Vec<String> = rising
+            .filter_map(|row| Some(format!("{} +{}/s", row.name, show::number(row.per_s?))))
+            .collect();
+        (!rates.is_empty()).then(|| rates.join(", "))
+    }
 }
 
 impl Drops {
-    fn new(window: &Window, diagnosis: Diagnosis, all: bool) -> anyhow::Result<Self> {
+    fn new(window: &Window, diagnosis: Diagnosis, all: bool) -> Self {
         let now = &window.now;
         let devices =
             [("interface", now.links.as_ref().err()), ("qdisc", now.qdiscs.as_ref().err())];
@@ -70,19 +83,16 @@ impl Drops {
                 None => checked.push(source),
             }
         }
-        if let (true, Some(first)) = (now.counters.is_empty(), unread.first()) {
-            anyhow::bail!("{}. Is /proc mounted?", first.reason);
-        }
         let mut counters = drops::rows(window);
         counters.retain(|row| all || row.is_trouble());
-        Ok(Self {
+        Self {
             interval_s: window.interval().map(seconds),
             checked,
             unread,
             counters,
             diagnosis,
             all,
-        })
+        }
     }
 
     fn headline(&self) -> (Tone, String) {
@@ -108,8 +118,10 @@ impl Report for Drops {
         out.findings(&self.diagnosis.findings)?;
         let routine = |row: &CounterRow| row.class == Some(Class::Routine) && !row.is_rising();
         if !self.all && self.counters.iter().all(routine) {
+            let opening =
+                if self.diagnosis.findings.is_empty() { "No drops" } else { "Nothing is counted" };
             out.line(&[
-                (Tone::Good, "No drops"),
+                (Tone::Good, opening),
                 (Tone::Plain, &format!(" in {}.", self.checked.join(", "))),
             ])?;
         } else {

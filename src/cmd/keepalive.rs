@@ -1,38 +1,165 @@
-use std::process::ExitCode;
+use std::io;
+use std::time::Duration;
 
 use netdoc_core::finding::Diagnosis;
-use netdoc_core::socket::{Protocol, State};
-use netdoc_linux::processes::Owners;
-use netdoc_linux::sock_diag::Query;
+use netdoc_core::lifetimes::{self, Lifetimes};
+use netdoc_core::rules::{self, Topic};
+use netdoc_core::socket::{Keepalive, State};
+use netdoc_core::units::{self, show};
+use netdoc_linux::collect::{Plan, Sampler};
+use serde::Serialize;
 
 use super::Outcome;
-use super::shared::socket_row::{self, SocketList};
-use crate::render::{Output, Tone};
+use super::shared::judging::FailOn;
+use super::shared::socket_row::{SocketList, until_failure};
+use super::shared::values::positive_duration;
+use crate::render::time::seconds;
+use crate::render::{Cell, Column, Listing, Output, Tone};
 
-/// Show which connections have keepalive, and whose they are
+/// More would push the groups, which are the answer, off the screen.
+const SOCKETS_SHOWN: usize = 10;
+
+/// Long or short connections? Is keepalive on, and soon enough?
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
-  netdoc keepalive
-  netdoc keepalive --json")]
-pub(crate) struct Args {}
+  netdoc keepalive                      For each process and service
+  netdoc keepalive --idle-timeout 15m   Which would a balancer forget?
+  netdoc keepalive --all                Every established connection too")]
+pub(crate) struct Args {
+    /// When a balancer, NAT or firewall forgets an idle connection
+    #[arg(long, value_name = "TIME", value_parser = positive_duration)]
+    idle_timeout: Option<Duration>,
+    /// How long to watch connections open and close; 0 goes by TIME_WAIT alone
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = units::duration)]
+    interval: Duration,
+    /// List every connection, however many; JSON always does
+    #[arg(short, long)]
+    all: bool,
+    #[command(flatten)]
+    fail_on: FailOn,
+}
 
-pub(super) fn run(_: &Args, out: &mut Output) -> Outcome {
-    let query = Query { states: vec![State::Established], ..Query::all(Protocol::Tcp) };
-    let (mut list, mut counts) = (SocketList::new("keepalive"), [0_u64; 3]);
-    socket_row::visit(&query, Some(&Owners::scan()?), |socket| {
-        counts[socket.keepalive() as usize] += 1;
-        list.push(out, &socket)
-    })?;
-    list.finish(out, &Diagnosis::default())?;
+#[derive(Serialize)]
+struct Answer {
+    groups: Vec<Lifetimes>,
+    idle_timeout_s: Option<f64>,
+    /// What the kernel does not tell.
+    caveats: Vec<String>,
+    #[serde(flatten)]
+    diagnosis: Diagnosis,
+}
+
+pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
+    let streams = args.all || out.is_json();
+    let (mut list, mut few, mut written) = (SocketList::new("keepalive"), Vec::new(), Ok(()));
+    let (mut established, mut hidden) = (0, 0_u64);
+    let each = until_failure(&mut written, |socket| {
+        if socket.state != State::Established {
+            return Ok(());
+        }
+        established += 1;
+        hidden += u64::from(socket.keepalive() == Keepalive::Unknown);
+        if streams {
+            return list.push(out, &socket);
+        }
+        few.extend((established <= SOCKETS_SHOWN).then_some(socket));
+        Ok(())
+    });
+    let window = Sampler::new(Plan {
+        interval: args.interval,
+        idle_timeout: args.idle_timeout,
+        track_lifetimes: true,
+    })
+    .window(None, each);
+    written?;
+    let groups = lifetimes::groups(&window)?;
+    let answer = Answer {
+        caveats: caveats(&groups, hidden),
+        groups,
+        idle_timeout_s: args.idle_timeout.map(seconds),
+        diagnosis: rules::diagnose(&window, Some(Topic::Keepalive)),
+    };
+    let listed = streams || established <= SOCKETS_SHOWN;
+    few.iter().filter(|_| listed).try_for_each(|socket| list.push(out, socket))?;
+    list.finish(out, &answer)?;
     if !out.is_json() {
-        let [on, off, unknown] = counts;
-        out.prose(
-            Tone::Faint,
-            &format!(
-                "Keepalive is on for {on}, off for {off} and hidden by another timer for {unknown}."
-            ),
-        )?;
+        if listed && established > 0 {
+            out.blank()?;
+        }
+        answer.view(out)?;
+        if !listed {
+            out.prose(
+                Tone::Faint,
+                &format!(
+                    "--all lists each of the {} connections.",
+                    show::count(established as u64)
+                ),
+            )?;
+        }
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(args.fail_on.status(&answer.diagnosis.findings))
+}
+
+fn caveats(groups: &[Lifetimes], hidden: u64) -> Vec<String> {
+    let any = |test: fn(&Lifetimes) -> bool| groups.iter().any(test);
+    let caveats = [
+        (hidden > 0).then(|| format!("Data in flight hides whether keepalive is on for {}.", show::plural(hidden, "connection"))),
+        any(|group| group.keepalive_on > 0).then(|| {
+            "A busy connection's keepalive may start later than shown. The time to notice a dead peer assumes the host's probe count and spacing.".into()
+        }),
+        any(|group| group.pid.is_none() && group.established == 0).then(|| "The kernel does not say whose a closed connection was.".into()),
+        any(|group| group.pid.is_none() && group.established > 0).then(|| "A connection with no process is another user's (run as root), or not yet accepted.".into()),
+    ];
+    caveats.into_iter().flatten().collect()
+}
+
+impl Answer {
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        if self.groups.is_empty() {
+            return out.prose(Tone::Plain, "No TCP connection is open, or was closed lately.");
+        }
+        let columns = [
+            Column::text("PROCESS"),
+            Column::text("SERVICE"),
+            Column::text("LIFETIME"),
+            Column::number("OPEN").folds(1),
+            Column::number("NEW/S").folds(3),
+            Column::text("KEEPALIVE").folds(1),
+            Column::text("IN TIME").folds(2),
+            Column::text("DEAD PEER SEEN").folds(4),
+        ];
+        Listing::print(out, columns, self.groups.iter().map(cells))?;
+        out.blank()?;
+        out.findings(&self.diagnosis.findings)?;
+        self.caveats.iter().try_for_each(|caveat| out.prose(Tone::Faint, caveat))?;
+        out.skipped(&self.diagnosis.skipped)
+    }
+}
+
+fn cells(group: &Lifetimes) -> [Cell; 8] {
+    let time = |seconds: f64| show::duration(Duration::from_secs_f64(seconds));
+    let after =
+        group.keepalive_after_s.map(|after| format!(" ({})", time(after))).unwrap_or_default();
+    let noticed = group.dead_peer_unnoticed_s.map(|seconds| format!("in {}", time(seconds)));
+    [
+        Cell::maybe(
+            group.process.as_ref().zip(group.pid).map(|(name, pid)| format!("{name}[{pid}]")),
+        ),
+        Cell::new(format!(
+            "{} {}",
+            if group.direction == "inbound" { "on" } else { "to" },
+            group.service
+        )),
+        Cell::new(group.lifetime.unwrap_or("unknown")),
+        Cell::new(show::count(group.established)),
+        Cell::maybe(group.opens_per_s.filter(|&rate| rate > 0.0).map(show::number)),
+        Cell::maybe((group.established > 0).then(|| format!("{}{after}", group.keepalive))),
+        match group.beats_idle_timeout {
+            Some(true) => Cell::new("yes").tone(Tone::Good),
+            Some(false) => Cell::new("no").tone(Tone::Bad),
+            None => Cell::default(),
+        },
+        Cell::maybe(noticed.or((group.keepalive_off > 0).then(|| "never".into()))),
+    ]
 }

@@ -2,7 +2,9 @@
 
 mod completions;
 mod conns;
+mod doctor;
 mod drops;
+mod explain;
 mod keepalive;
 mod netem;
 mod ping;
@@ -18,6 +20,7 @@ type Outcome = anyhow::Result<ExitCode>;
 
 #[derive(Debug, clap::Subcommand)]
 pub(crate) enum Command {
+    Doctor(doctor::Args),
     Drops(drops::Args),
     Conns(conns::Args),
     Keepalive(keepalive::Args),
@@ -25,12 +28,15 @@ pub(crate) enum Command {
     Ping(ping::Args),
     Udp(udp::Args),
     Netem(netem::Args),
+    Explain(explain::Args),
     Completions(completions::Args),
 }
 
 impl Command {
     pub(crate) fn run(self, out: &mut Output) -> Outcome {
         match self {
+            Self::Doctor(args) => doctor::run(&args, out),
+            Self::Explain(args) => explain::run(&args, out),
             Self::Drops(args) => drops::run(&args, out),
             Self::Conns(args) => conns::run(&args, out),
             Self::Keepalive(args) => keepalive::run(&args, out),

@@ -2,7 +2,6 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use netdoc_core::units::{self, show};
 use netdoc_probe::Target;
 use netdoc_probe::ping::{self, Config, Event, Ping, Summary};
@@ -73,10 +72,6 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
         out.record(&SummaryRecord::new(target, summary))?;
     }
     Ok(succeeded(summaries.iter().all(|summary| summary.received > 0)))
-}
-
-fn readable(at: Timestamp) -> String {
-    format!("{}  ", time::LOCAL.to_datetime(at).strftime("%Y-%m-%d %H:%M:%S%.3f"))
 }
 
 #[derive(Serialize)]
@@ -162,7 +157,7 @@ impl Record for ProbeRecord<'_> {
         };
         let probe = format!("{}  seq {:<3} ", self.target, self.seq);
         out.line(&[
-            (Tone::Faint, &readable(self.event.sent_at)),
+            (Tone::Faint, &time::line_start(self.event.sent_at)),
             (Tone::Plain, &probe),
             (tone, &text),
         ])

@@ -2,24 +2,33 @@
 
 use std::io;
 
-use netdoc_core::finding::{Finding, Severity};
+use netdoc_core::finding::{Finding, Severity, Skipped};
 
 use super::{Output, Tone};
 
+impl Tone {
+    pub(crate) fn of(severity: Severity) -> Self {
+        match severity {
+            Severity::Critical => Self::Bad,
+            Severity::Warning => Self::Warn,
+            Severity::Info => Self::Strong,
+        }
+    }
+}
+
 impl Output {
     /// Each finding is followed by an empty line.
-    pub(crate) fn findings(&mut self, findings: &[Finding]) -> io::Result<()> {
+    pub(crate) fn findings<'a>(
+        &mut self,
+        findings: impl IntoIterator<Item = &'a Finding>,
+    ) -> io::Result<()> {
         for finding in findings {
-            let tone = match finding.severity {
-                Severity::Critical => Tone::Bad,
-                Severity::Warning => Tone::Warn,
-                Severity::Info => Tone::Strong,
-            };
             let label = format!("{:<9}", finding.severity.name().to_uppercase());
+            let when = if finding.active == Some(false) { ", not now" } else { "" };
             self.hanging(
-                (tone, &label),
+                (Tone::of(finding.severity), &label),
                 Tone::Strong,
-                &format!("{} [{}]", finding.title, finding.id),
+                &format!("{} [{}{when}]", finding.title, finding.id),
             )?;
             for line in &finding.evidence {
                 self.hanging((Tone::Plain, "       - "), Tone::Plain, line)?;
@@ -30,5 +39,23 @@ impl Output {
             self.blank()?;
         }
         Ok(())
+    }
+
+    /// Checks with the same reason share a line.
+    pub(crate) fn skipped(&mut self, skipped: &[Skipped]) -> io::Result<()> {
+        let mut reasons: Vec<(&str, Vec<&str>)> = Vec::new();
+        for Skipped { id, reason } in skipped {
+            match reasons.iter_mut().find(|(known, _)| known == reason) {
+                Some((_, ids)) => ids.push(id),
+                None => reasons.push((reason, vec![id])),
+            }
+        }
+        reasons.iter().try_for_each(|(reason, ids)| {
+            self.hanging(
+                (Tone::Faint, "skipped  "),
+                Tone::Faint,
+                &format!("{}: {reason}", ids.join(", ")),
+            )
+        })
     }
 }

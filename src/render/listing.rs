@@ -21,6 +21,16 @@ impl<const N: usize> Listing<N> {
         Self { columns, waiting: Vec::new(), widths: None }
     }
 
+    pub(crate) fn print(
+        out: &mut Output,
+        columns: [Column; N],
+        rows: impl IntoIterator<Item = [Cell; N]>,
+    ) -> io::Result<()> {
+        let mut listing = Self::new(columns);
+        rows.into_iter().try_for_each(|row| listing.push(out, row))?;
+        listing.finish(out)
+    }
+
     pub(crate) fn push(&mut self, out: &mut Output, row: [Cell; N]) -> io::Result<()> {
         if let Some(widths) = &self.widths {
             return self.write(out, widths, &row);
@@ -84,7 +94,7 @@ impl<const N: usize> Listing<N> {
             let padding = width.saturating_sub(cell.shown().width());
             let (before, after) = if column.right { (padding, 0) } else { (0, padding) };
             out.verbatim(" ".repeat(owed + before).as_bytes())?;
-            out.paint(cell.tone, cell.shown())?;
+            out.paint(if cell.text.is_empty() { Tone::Plain } else { cell.tone }, cell.shown())?;
             owed = after + GAP;
         }
         out.blank()?;

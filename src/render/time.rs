@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
-pub(crate) static LOCAL: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
+static LOCAL: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
 
 /// RFC 3339 with the local offset, to the microsecond.
 pub(crate) fn rfc3339(time: Timestamp) -> String {
@@ -20,4 +20,9 @@ pub(crate) fn milliseconds(duration: Duration) -> f64 {
 
 pub(crate) fn seconds(duration: Duration) -> f64 {
     duration.as_nanos() as f64 / 1e9
+}
+
+/// Local time, to begin a line of a log.
+pub(crate) fn line_start(time: Timestamp) -> String {
+    format!("{}  ", LOCAL.to_datetime(time).strftime("%Y-%m-%d %H:%M:%S%.3f"))
 }

@@ -149,3 +149,87 @@ fn a_narrow_terminal_loses_no_column() {
         assert!(run.stdout.lines().all(|line| line.len() <= 80), "{}", run.stdout);
     });
 }
+
+#[test]
+fn filters_agree_with_ss() {
+    lab(|lab| {
+        let dual_stack = lab.server.listen((Ipv6Addr::UNSPECIFIED, 443), 5);
+        let mut held = vec![(
+            lab.client.connect((lab.server.v4, 443)),
+            dual_stack.accept().unwrap().0,
+            dual_stack,
+        )];
+        for address in lab.server.addresses() {
+            held.extend([80, 8005, 9000].map(|port| connection(lab, (address, port))));
+        }
+        let _from_the_router = lab.router.connect((lab.server.v4, 80));
+        let client_port = held[1].0.local_addr().unwrap().port();
+        for (ours, theirs, count) in [
+            ("--state listen", "state listening".into(), 7),
+            ("--port 80,8000-8010", "( sport = 80 or sport >= 8000 and sport <= 8010 )".into(), 9),
+            (
+                &format!("--port {client_port} --peer 10.0.1.2 --state estab") as &str,
+                format!("dport = {client_port} and dst 10.0.1.2"),
+                1,
+            ),
+            ("--peer 10.0.1.0/24", "dst 10.0.1.0/24".into(), 4),
+            (
+                "--peer 10.0.2.1,fd00::/16 --port 80,443",
+                "( dst 10.0.2.1 or dst fd00::/16 ) and ( sport = 80 or sport = 443 )".into(),
+                2,
+            ),
+        ] {
+            let by_ss = lab.server.tool(&format!("ss -Htan {theirs}")).lines().count();
+            assert_eq!(sockets(&lab.server, &format!("conns {ours}")).len(), by_ss, "{ours}");
+            assert!(by_ss >= count, "{theirs}");
+        }
+    });
+}
+
+#[test]
+fn sockets_are_sorted_grouped_and_picked_by_process() {
+    lab(|lab| {
+        let mut held = Vec::new();
+        for (port, bytes) in [(80, 10), (81, 3000), (82, 200)] {
+            let (mut client, server, listener) = connection(lab, (lab.server.v4, port));
+            client.write_all(&vec![0; bytes]).unwrap();
+            wait_until("the data", || server.peek(&mut [0; 4000]).unwrap() == bytes);
+            held.push((
+                client,
+                lab.server.holder(&format!("app{port}"), vec![server], None),
+                listener,
+            ));
+        }
+        let queues = |arguments| {
+            json!(
+                sockets(&lab.server, arguments)
+                    .iter()
+                    .map(|row| &row["recv_q_bytes"])
+                    .collect::<Vec<_>>()
+            )
+        };
+        assert_eq!(queues("conns --top 2"), json!([3000, 200]));
+        assert_eq!(queues("conns --sort local --state established"), json!([10, 3000, 200]));
+        assert_eq!(queues(&format!("conns --pid {}", held[2].1.id())), json!([200]));
+        lab.server.netdoc("conns --pid 999999").expect(2).says("process 999999");
+
+        let groups = |host: &Host, by: &str| {
+            let report = host.json(&format!("conns --group-by {by}"));
+            json!(
+                report["groups"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .map(|group| [&group["key"], &group["count"]])
+                    .collect::<Vec<_>>()
+            )
+        };
+        assert_eq!(groups(&lab.server, "state"), json!([["established", 3], ["listen", 3]]));
+        assert_eq!(groups(&lab.client, "port"), json!([["80", 1], ["81", 1], ["82", 1]]));
+        assert_eq!(groups(&lab.client, "peer"), json!([["10.0.2.2", 3]]));
+        assert_eq!(
+            groups(&lab.server, "process --state established --top 1"),
+            json!([["app80", 1]])
+        );
+    });
+}

@@ -7,6 +7,8 @@
 mod cli;
 mod conns;
 mod drops;
+mod explain;
+mod faults;
 mod lab;
 mod netem;
 mod ping;

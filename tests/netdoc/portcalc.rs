@@ -24,3 +24,29 @@ fn without_flags_it_takes_the_hosts_settings() {
         );
     });
 }
+
+#[test]
+fn every_factor_counts() {
+    let run = |flags: &str| {
+        offline(&[&["portcalc", "--json"], &flags.split(' ').collect::<Vec<_>>()[..]].concat())
+    };
+    assert_eq!(run("--range 1-60000 --tw 2m").json()["per_destination_per_s"], 500.0);
+    let report = run("--range 1001-2100 --reserved 80,2001-2100 --hold 40s --clients 2 --source-ips 3 --destinations 5 --rate 600").json();
+    let fields = [
+        "ports",
+        "per_destination_per_s",
+        "total_per_s",
+        "fits",
+        "ports_needed",
+        "exhausted_after_s",
+    ]
+    .map(|field| &report[field]);
+    assert_eq!(
+        serde_json::json!(fields),
+        serde_json::json!([1000, 10.0, 300.0, false, 2000, 50.0])
+    );
+    run("--range 10000-60000 --clients 12 --rate 20k --fail-on warning")
+        .expect(1)
+        .says("Reuse connections");
+    assert!(run("--range 10000-60000 --clients 12 --rate 10k --fail-on info").expect(0).json()["exhausted_after_s"].is_null());
+}

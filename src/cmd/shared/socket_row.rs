@@ -4,10 +4,9 @@ use std::io;
 use std::net::SocketAddr;
 use std::ops::ControlFlow;
 
-use netdoc_core::socket::{Keepalive, Protocol, Socket, State, Timer};
+use netdoc_core::socket::{Bottleneck, Keepalive, Protocol, Socket, State, Timer};
 use netdoc_core::units::show;
-use netdoc_linux::processes::Owners;
-use netdoc_linux::sock_diag::{self, Query};
+
 use serde::Serialize;
 
 use crate::render::time::{milliseconds, seconds};
@@ -31,6 +30,7 @@ struct Row<'a> {
     idle_s: Option<f64>,
     rtt_ms: Option<f64>,
     retransmits: Option<u32>,
+    bottleneck: Option<&'static str>,
     pid: Option<u32>,
     process: Option<&'a str>,
 }
@@ -57,13 +57,14 @@ impl<'a> Row<'a> {
             idle_s: socket.idle().map(seconds),
             rtt_ms: socket.rtt().map(milliseconds),
             retransmits: retransmits(socket),
+            bottleneck: socket.bottleneck().map(Bottleneck::name),
             pid: socket.owner.as_ref().map(|owner| owner.pid),
             process: socket.owner.as_ref().map(|owner| &*owner.name),
         }
     }
 }
 
-const COLUMNS: [Column; 11] = [
+const COLUMNS: [Column; 12] = [
     Column::text("STATE"),
     Column::text("LOCAL"),
     Column::text("PEER").folds(1),
@@ -74,10 +75,11 @@ const COLUMNS: [Column; 11] = [
     Column::text("TIMER").folds(6),
     Column::number("RTT").if_room(8),
     Column::number("RESENT").if_room(9),
+    Column::text("BOTTLENECK").folds(3),
     Column::text("PROCESS").folds(3),
 ];
 
-fn cells(socket: &Socket) -> [Cell; 11] {
+fn cells(socket: &Socket) -> [Cell; 12] {
     let listening = socket.state == State::Listen;
     let queue = |text: String, waiting: bool| {
         Cell::new(text).tone(if waiting { Tone::Strong } else { Tone::Plain })
@@ -114,6 +116,7 @@ fn cells(socket: &Socket) -> [Cell; 11] {
         Cell::maybe(timer.map(|(kind, left)| format!("{} {}", kind.name(), show::duration(left)))),
         Cell::maybe(socket.rtt().map(show::duration)),
         Cell::maybe(retransmits(socket).filter(|&count| count > 0).map(show::count)),
+        Cell::maybe(socket.bottleneck().map(Bottleneck::name)).tone(Tone::Warn),
         Cell::maybe(socket.owner.as_ref().map(ToString::to_string)),
     ]
 }
@@ -121,7 +124,7 @@ fn cells(socket: &Socket) -> [Cell; 11] {
 /// The `sockets` of a report, written as they come.
 pub(crate) struct SocketList {
     json: JsonList,
-    table: Listing<11>,
+    table: Listing<12>,
 }
 
 impl SocketList {
@@ -143,17 +146,13 @@ impl SocketList {
     }
 }
 
-/// Visits sockets with their owners, and stops at the first failure to write.
-pub(crate) fn visit(
-    query: &Query,
-    owners: Option<&Owners>,
-    mut visitor: impl FnMut(Socket) -> io::Result<()>,
-) -> anyhow::Result<()> {
-    let mut written = Ok(());
-    sock_diag::visit(query, |mut socket| {
-        socket.owner = owners.and_then(|owners| owners.of(socket.inode)).cloned();
-        written = visitor(socket);
+/// Lets a visit of sockets stop at the first failure to write, and keeps that failure.
+pub(crate) fn until_failure<'a>(
+    written: &'a mut io::Result<()>,
+    mut write: impl FnMut(Socket) -> io::Result<()> + 'a,
+) -> impl FnMut(Socket) -> ControlFlow<()> + 'a {
+    move |socket| {
+        *written = write(socket);
         if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-    })?;
-    Ok(written?)
+    }
 }

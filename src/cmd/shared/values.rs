@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use netdoc_core::units::{self, ValueError};
 use netdoc_probe::Family;
 
@@ -17,6 +18,10 @@ pub(crate) struct FamilyArgs {
 }
 
 impl FamilyArgs {
+    pub(crate) fn ipv6(&self) -> Option<bool> {
+        (self.ipv4 || self.ipv6).then_some(self.ipv6)
+    }
+
     pub(crate) fn family(&self) -> Family {
         match (self.ipv4, self.ipv6) {
             (true, _) => Family::V4,
@@ -52,4 +57,17 @@ where
             ValueError::new(format!("it must be a whole number from {low} to {high}"), example)
         })
     }
+}
+
+/// A word from a fixed list, for a type that clap does not know.
+pub(crate) fn one_of<T: Copy + Send + Sync + 'static>(
+    choices: &'static [(&'static str, T)],
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(choices.iter().map(|(name, _)| name)).try_map(|typed: String| {
+        choices
+            .iter()
+            .find(|(name, _)| *name == typed)
+            .map(|&(_, value)| value)
+            .ok_or("it is not one of the choices")
+    })
 }

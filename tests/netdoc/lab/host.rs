@@ -27,11 +27,20 @@ impl Host {
             unshare(CloneFlags::CLONE_NEWNET)
                 .map(|()| File::open("/proc/thread-self/ns/net").unwrap())
         };
-        let host = Self {
-            namespace: thread::spawn(create).join().unwrap().unwrap(),
-            v4: [10, 0, net, number].into(),
-            v6: [0xfd00, net.into(), 0, 0, 0, 0, 0, number.into()].into(),
-        };
+        Self::set_up(thread::spawn(create).join().unwrap().unwrap(), net, number)
+    }
+
+    /// The namespace that the test runs in, as a client. Only for an emulated machine.
+    pub(crate) fn this_one() -> Self {
+        Self::set_up(File::open("/proc/thread-self/ns/net").unwrap(), 1, 2)
+    }
+
+    fn set_up(namespace: File, net: u8, number: u8) -> Self {
+        let (v4, v6) = (
+            [10, 0, net, number].into(),
+            [0xfd00, net.into(), 0, 0, 0, 0, 0, number.into()].into(),
+        );
+        let host = Self { namespace, v4, v6 };
         host.sysctl("net.ipv6.conf.default.accept_dad", "0");
         host.sysctl("net.ipv6.conf.default.router_solicitations", "0");
         // A new namespace may inherit these from the machine.

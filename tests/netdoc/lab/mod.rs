@@ -30,8 +30,11 @@ pub(crate) fn lab(test: impl FnOnce(&Lab)) {
 
 impl Lab {
     pub(crate) fn build() -> Self {
-        let lab =
-            Self { client: Host::new(1, 2), router: Host::new(1, 1), server: Host::new(2, 2) };
+        Self::around(Host::new(1, 2))
+    }
+
+    pub(crate) fn around(client: Host) -> Self {
+        let lab = Self { client, router: Host::new(1, 1), server: Host::new(2, 2) };
         lab.router.sysctl("net.ipv4.ip_forward", "1");
         lab.router.sysctl("net.ipv6.conf.all.forwarding", "1");
         for (host, net, port) in [(&lab.client, 1, "to-client"), (&lab.server, 2, "to-server")] {

@@ -73,6 +73,17 @@ impl Host {
         })
     }
 
+    /// Sends a few datagrams every 20 ms, and takes in any answers.
+    pub(crate) fn spray(&self, to: impl Into<SocketAddr>, bytes: usize, at_a_time: usize) -> Load {
+        let to = to.into();
+        let socket = self.udp((if to.is_ipv4() { self.v4 } else { self.v6 }, 0));
+        socket.set_nonblocking(true).unwrap();
+        self.every(20, move || {
+            while socket.recv(&mut [0]).is_ok() {}
+            (0..at_a_time).for_each(|_| drop(socket.send_to(&vec![0; bytes], to)));
+        })
+    }
+
     /// Writes as fast as the connection takes it.
     pub(crate) fn pour(&self, mut stream: TcpStream) -> Load {
         stream.set_write_timeout(Some(Duration::from_millis(50))).unwrap();

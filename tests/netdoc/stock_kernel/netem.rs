@@ -1,5 +1,3 @@
-//! What needs a kernel with netem. `.ci/run` runs these under `.ci/stock-kernel`.
-
 use serde_json::{Value, json};
 
 use crate::lab::{Host, lab};

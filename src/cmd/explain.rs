@@ -1,0 +1,168 @@
+use std::io;
+use std::process::ExitCode;
+
+use netdoc_core::catalogue::{self, Class, Entry};
+use netdoc_core::rules::{RULES, Rule};
+use netdoc_core::units::show;
+use serde::Serialize;
+
+use super::Outcome;
+use crate::failure::Usage;
+use crate::render::{Cell, Column, Output, Report, Tone};
+
+/// Say what a finding or a counter means
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  netdoc explain accept-queue-overflow
+  netdoc explain ListenDrops
+  netdoc explain                 List the findings")]
+pub(crate) struct Args {
+    /// A finding's id, or a counter's name with or without its section
+    #[arg(value_name = "ID|COUNTER")]
+    name: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Explain {
+    rules: Vec<RuleText>,
+    counters: Vec<CounterText>,
+}
+
+#[derive(Serialize)]
+struct RuleText {
+    id: &'static str,
+    cause: &'static str,
+    fires_when: &'static str,
+    remedy: &'static str,
+    commands: Vec<&'static str>,
+}
+
+#[derive(Serialize)]
+struct CounterText {
+    name: &'static str,
+    meaning: &'static str,
+    class: Class,
+    part_of: Option<&'static str>,
+    includes: Vec<&'static str>,
+}
+
+pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
+    let name = args.name.as_deref().map(str::trim);
+    let rules = RULES.iter().filter(|rule| {
+        name.is_none_or(|name| rule.id.eq_ignore_ascii_case(&name.replace('_', "-")))
+    });
+    let counters = name.map(catalogue::search).unwrap_or_default();
+    let report = Explain {
+        rules: rules.map(RuleText::from).collect(),
+        counters: counters.into_iter().map(CounterText::from).collect(),
+    };
+    if let (Some(name), true) = (name, report.rules.is_empty() && report.counters.is_empty()) {
+        return Err(Usage(format!(
+            "'{name}' is not a finding or a counter that netdoc knows. {}",
+            suggestion(name)
+        ))
+        .into());
+    }
+    out.report(&report)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn suggestion(typed: &str) -> String {
+    let typed = typed.to_lowercase();
+    let names =
+        RULES.iter().map(|rule| rule.id).chain(catalogue::ENTRIES.iter().map(|entry| entry.name));
+    let is_near = |name: &&str| {
+        name.to_lowercase().contains(&typed)
+            || strsim::normalized_damerau_levenshtein(&name.to_lowercase(), &typed) > 0.7
+    };
+    let near: Vec<&str> = names.filter(is_near).take(4).collect();
+    if near.is_empty() {
+        "`netdoc explain` lists the findings".into()
+    } else {
+        format!("Did you mean {}?", near.join(" or "))
+    }
+}
+
+impl From<&Rule> for RuleText {
+    fn from(rule: &Rule) -> Self {
+        let commands = std::iter::once("doctor")
+            .chain(rule.topics.iter().map(|topic| topic.command()))
+            .collect();
+        Self {
+            id: rule.id,
+            cause: rule.cause,
+            fires_when: rule.fires_when,
+            remedy: rule.remedy,
+            commands,
+        }
+    }
+}
+
+impl From<&Entry> for CounterText {
+    fn from(entry: &Entry) -> Self {
+        let includes = catalogue::ENTRIES
+            .iter()
+            .filter(|part| part.part_of == Some(entry.name))
+            .map(|part| part.name)
+            .collect();
+        Self {
+            name: entry.name,
+            meaning: entry.meaning,
+            class: entry.class,
+            part_of: entry.part_of,
+            includes,
+        }
+    }
+}
+
+impl Report for Explain {
+    const COMMAND: &'static str = "explain";
+
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        if self.rules.len() > 1 {
+            let rows = self.rules.iter().map(|rule| [rule.id, rule.cause].map(Cell::new));
+            return out.table([Column::text("FINDING"), Column::prose("CAUSE")], rows);
+        }
+        let mut section = |name: &str, lines: &[(&str, &str)]| {
+            out.prose(Tone::Strong, name)?;
+            let mut lines = lines.iter().filter(|(_, text)| !text.is_empty());
+            lines.try_for_each(|(label, text)| {
+                out.hanging((Tone::Faint, &format!("  {label:<12}")), Tone::Plain, text)
+            })
+        };
+        for rule in &self.rules {
+            let shown_by = show::list(&rule.commands);
+            section(
+                rule.id,
+                &[
+                    ("Cause", rule.cause),
+                    ("Fires when", rule.fires_when),
+                    ("Remedy", rule.remedy),
+                    ("Shown by", &shown_by),
+                ],
+            )?;
+        }
+        for counter in &self.counters {
+            let weight = match counter.class {
+                Class::Lost => "Something was lost on this host",
+                Class::Path => "Loss or trouble on the path or at the peer",
+                Class::Warning => "Worth a look, though nothing need be lost",
+                Class::Routine => "Healthy hosts collect some; only a steady rise matters",
+                Class::Traffic => "No trouble in itself",
+            };
+            let (whole, parts) =
+                (counter.part_of.unwrap_or_default(), show::list(&counter.includes));
+            section(
+                counter.name,
+                &[
+                    ("Counts", counter.meaning),
+                    ("Weight", weight),
+                    ("Also in", whole),
+                    ("Includes", &parts),
+                ],
+            )?;
+        }
+        Ok(())
+    }
+}

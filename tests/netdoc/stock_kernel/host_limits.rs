@@ -1,0 +1,117 @@
+use std::fs;
+use std::io::Write;
+use std::net::{IpAddr, SocketAddr};
+
+use crate::faults::diagnosed;
+
+use crate::lab::{Host, Lab, wait_until};
+
+/// A lab whose client is the emulated machine itself, with one host-wide limit lowered.
+fn with_limit(key: &str, value: &str, test: impl FnOnce(&Lab)) {
+    let emulated = fs::read_to_string("/proc/cmdline")
+        .unwrap()
+        .split_whitespace()
+        .any(|word| word == "stock-kernel");
+    assert!(emulated, "this changes the whole host, so it runs only under .ci/stock-kernel");
+    let lab = Lab::around(Host::this_one());
+    if key.contains("conntrack") {
+        lab.client.firewall("output", "ct state new counter");
+    }
+    let before = fs::read_to_string(format!("/proc/sys/{}", key.replace('.', "/"))).unwrap();
+    lab.client.sysctl(key, value);
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| test(&lab)));
+    lab.client.sysctl(key, &before);
+    // Connections that outlived their peers would be the next test's fault.
+    lab.client.tool("ss -Kta");
+    lab.client.tool("nft flush ruleset");
+    lab.client.ip("link del eth0");
+    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+}
+
+#[test]
+#[ignore = "needs the stock kernel"]
+fn conntrack_full() {
+    with_limit("net.netfilter.nf_conntrack_max", "50", |lab| {
+        let (socket, server, mut port) = (lab.client.udp((lab.client.v4, 0)), lab.server.v4, 1000);
+        let _load = lab.client.every(5, move || {
+            port += 1;
+            socket.send_to(b"x", (server, port)).ok();
+        });
+        wait_until("a full table", || {
+            fs::read_to_string("/proc/sys/net/netfilter/nf_conntrack_count").unwrap().trim() == "50"
+        });
+        diagnosed(&lab.client, "conntrack-full")
+            .has("evidence", "nf_conntrack_max of 50")
+            .has("fix", "nf_conntrack_max=65536");
+    });
+}
+
+#[test]
+#[ignore = "needs the stock kernel"]
+fn tcp_memory() {
+    with_limit("net.ipv4.tcp_mem", "100 200 100000", |lab| {
+        let mut held = Vec::new();
+
+        // Memory is the whole host's, so the router's own connections can use it up.
+        let listener = lab.router.listen(([127, 0, 0, 1], 80), 128);
+        for _ in 0..30 {
+            let mut stream = lab.router.connect(([127, 0, 0, 1], 80));
+            stream.set_nonblocking(true).unwrap();
+            socket2::SockRef::from(&stream).set_linger(Some(std::time::Duration::ZERO)).unwrap();
+            while stream.write(&[0; 16_000]).is_ok() {}
+            held.push((stream, listener.accept().unwrap()));
+        }
+
+        diagnosed(&lab.client, "tcp-memory")
+            .has("evidence", "pressure mark of 200")
+            .has("fix", "net.ipv4.tcp_mem=");
+    });
+}
+
+#[test]
+#[ignore = "needs the stock kernel"]
+fn too_many_orphans() {
+    with_limit("net.ipv4.tcp_max_orphans", "10", |lab| {
+        let at = SocketAddr::from((lab.server.v4, 80));
+        let (listener, mut unread) = (lab.server.listen(at, 128), Vec::new());
+        socket2::SockRef::from(&listener).set_recv_buffer_size(1).unwrap();
+        let _load = lab.client.every(100, move || {
+            std::net::TcpStream::connect(at).unwrap().write_all(&[0; 8000]).unwrap();
+            unread.push(listener.accept());
+        });
+        wait_until("a killed orphan", || lab.client.counter("TcpExtTCPAbortOnMemory") > 0);
+        diagnosed(&lab.client, "too-many-orphans")
+            .blames("peer", at)
+            .has("evidence", "tcp_max_orphans of 10");
+    });
+}
+
+#[test]
+#[ignore = "needs the stock kernel"]
+fn neighbour_table_full() {
+    with_limit("net.ipv4.neigh.default.gc_thresh3", "20", |lab| {
+        let socket = lab.client.udp((lab.client.v4, 0));
+        let _load = lab.client.every(100, move || {
+            (10..90)
+                .for_each(|host| drop(socket.send_to(b"x", (IpAddr::from([10, 0, 1, host]), 9))))
+        });
+        diagnosed(&lab.client, "neighbour-table-full")
+            .has("evidence", "gc_thresh3 of 20")
+            .has("fix", "gc_thresh3=8192");
+    });
+}
+
+#[test]
+#[ignore = "needs the stock kernel"]
+fn softnet_backlog() {
+    with_limit("net.core.netdev_max_backlog", "0", |lab| {
+        // The router cuts each datagram up, and queues all the pieces before any is taken.
+        lab.router.ip("route add 10.0.1.2/32 dev to-client mtu lock 600");
+        lab.server.ip("route add 10.0.1.2/32 via 10.0.2.1 mtu lock 1500");
+        let _load = lab.server.spray((lab.client.v4, 7), 1400, 1);
+        wait_until("fragments", || lab.client.counter("IpReasmReqds") > 5);
+        diagnosed(&lab.client, "softnet-backlog")
+            .blames("interface", "eth0")
+            .has("evidence", "netdev_max_backlog is 0");
+    });
+}
