@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::Output;
+use super::{Fields, Output};
 
 pub(crate) const SCHEMA: u32 = 1;
 
@@ -40,7 +40,7 @@ impl serde_json::ser::Formatter for Inert {
     }
 }
 
-fn write_json(writer: impl Write, value: &impl Serialize) -> io::Result<()> {
+pub(super) fn write_json(writer: impl Write, value: &impl Serialize) -> io::Result<()> {
     Ok(value.serialize(&mut serde_json::Serializer::with_formatter(writer, Inert))?)
 }
 
@@ -63,16 +63,28 @@ impl Output {
 /// so a failure to start leaves room for a clean error object.
 pub(crate) struct JsonList {
     opening: Option<String>,
+    item: Vec<u8>,
 }
 
 impl JsonList {
     pub(crate) fn new(command: &'static str, field: &'static str) -> Self {
-        Self { opening: Some(format!(r#"{{"schema":{SCHEMA},"command":"{command}","{field}":["#)) }
+        Self {
+            item: Vec::new(),
+            opening: Some(format!(r#"{{"schema":{SCHEMA},"command":"{command}","{field}":["#)),
+        }
     }
 
-    pub(crate) fn push(&mut self, out: &mut Output, item: &impl Serialize) -> io::Result<()> {
+    /// `describe` writes at least one field.
+    pub(crate) fn push(
+        &mut self,
+        out: &mut Output,
+        describe: impl FnOnce(&mut Fields<'_>),
+    ) -> io::Result<()> {
+        self.item.clear();
+        describe(&mut Fields { bytes: &mut self.item });
+        self.item.push(b'}');
         out.verbatim(self.opening.take().as_deref().unwrap_or(",\n").as_bytes())?;
-        write_json(&mut out.writer, item)
+        out.verbatim(&self.item)
     }
 
     /// `rest` is a struct with the report's other fields, at least one.

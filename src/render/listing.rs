@@ -91,10 +91,13 @@ impl<const N: usize> Listing<N> {
                 }
                 continue;
             };
-            let padding = width.saturating_sub(cell.shown().width());
+            let padding = width.saturating_sub(cell.width());
             let (before, after) = if column.right { (padding, 0) } else { (0, padding) };
-            out.verbatim(" ".repeat(owed + before).as_bytes())?;
-            out.paint(if cell.text.is_empty() { Tone::Plain } else { cell.tone }, cell.shown())?;
+            (0..owed + before).try_for_each(|_| out.verbatim(b" "))?;
+            out.paint_printable(
+                if cell.text.is_empty() { Tone::Plain } else { cell.tone },
+                cell.shown(),
+            )?;
             owed = after + GAP;
         }
         out.blank()?;

@@ -2,6 +2,7 @@
 //!
 //! All text passes through [`printable`] here, so no caller has to remember to.
 
+mod fields;
 mod findings;
 mod json;
 mod listing;
@@ -16,6 +17,7 @@ use netdoc_core::text::printable;
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
+pub(crate) use fields::Fields;
 pub(crate) use json::{JsonList, SCHEMA};
 pub(crate) use listing::Listing;
 pub(crate) use table::{Cell, Column};
@@ -121,8 +123,15 @@ impl Output {
     }
 
     fn paint(&mut self, tone: Tone, text: &str) -> io::Result<()> {
-        let style = if self.colored { tone.style() } else { Style::new() };
-        write!(self.writer, "{style}{}{style:#}", printable(text))
+        self.paint_printable(tone, &printable(text))
+    }
+
+    fn paint_printable(&mut self, tone: Tone, text: &str) -> io::Result<()> {
+        if !self.colored {
+            return self.verbatim(text.as_bytes());
+        }
+        let style = tone.style();
+        write!(self.writer, "{style}{text}{style:#}")
     }
 
     /// One line that is never wrapped, as a log wants it.

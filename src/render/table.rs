@@ -1,11 +1,13 @@
 //! Short tables, whose prose wraps to fit.
 
+use std::borrow::Cow;
 use std::io;
 
 use comfy_table::{
     Attribute, CellAlignment, Color, ColumnConstraint, ContentArrangement, Table, presets,
 };
 use netdoc_core::text::printable;
+use unicode_width::UnicodeWidthStr;
 
 use super::{DEFAULT_WIDTH, Output, Tone};
 
@@ -52,12 +54,18 @@ pub(crate) struct Cell {
 }
 
 impl Cell {
-    pub(crate) fn new(text: impl AsRef<str>) -> Self {
-        Self { text: printable(text.as_ref()).into_owned(), tone: Tone::Plain }
+    pub(crate) fn new(text: impl Into<String>) -> Self {
+        let text = text.into();
+        let text = if let Cow::Owned(escaped) = printable(&text) { escaped } else { text };
+        Self { text, tone: Tone::Plain }
     }
 
-    pub(crate) fn maybe(text: Option<impl AsRef<str>>) -> Self {
+    pub(crate) fn maybe(text: Option<impl Into<String>>) -> Self {
         text.map(Self::new).unwrap_or_default()
+    }
+
+    pub(super) fn width(&self) -> usize {
+        if self.text.is_ascii() { self.shown().len() } else { self.text.width() }
     }
 
     pub(crate) fn tone(self, tone: Tone) -> Self {

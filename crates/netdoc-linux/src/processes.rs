@@ -6,7 +6,7 @@
 use std::ffi::CStr;
 use std::fs;
 use std::num::NonZero;
-use std::os::unix::ffi::OsStrExt;
+use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
@@ -132,9 +132,20 @@ impl Owners {
     }
 }
 
-fn socket_inode(directory: &impl std::os::fd::AsFd, descriptor: &CStr) -> nix::Result<Option<u32>> {
-    let target = fcntl::readlinkat(directory, descriptor)?;
-    let digits =
-        target.as_bytes().strip_prefix(b"socket:[").and_then(|rest| rest.strip_suffix(b"]"));
+/// Reads the link, since `stat` would follow it and could hang on a dead network mount.
+#[allow(unsafe_code, reason = "nix's readlinkat allocates twice, which shows at a million calls")]
+fn socket_inode(directory: &impl AsRawFd, descriptor: &CStr) -> nix::Result<Option<u32>> {
+    let mut target = [0_u8; 24];
+    // SAFETY: the name ends in a NUL, and the kernel writes at most the length given.
+    let length = unsafe {
+        nix::libc::readlinkat(
+            directory.as_raw_fd(),
+            descriptor.as_ptr(),
+            target.as_mut_ptr().cast(),
+            target.len(),
+        )
+    };
+    let target = &target[..Errno::result(length)?.cast_unsigned()];
+    let digits = target.strip_prefix(b"socket:[").and_then(|rest| rest.strip_suffix(b"]"));
     Ok(digits.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok()))
 }

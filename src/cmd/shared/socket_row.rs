@@ -1,7 +1,7 @@
 //! One socket, as `conns` and `keepalive` print it.
 
 use std::io;
-use std::net::SocketAddr;
+
 use std::ops::ControlFlow;
 
 use netdoc_core::socket::{Bottleneck, Keepalive, Protocol, Socket, State, Timer};
@@ -9,59 +9,34 @@ use netdoc_core::units::show;
 
 use serde::Serialize;
 
-use crate::render::time::{milliseconds, seconds};
-use crate::render::{Cell, Column, JsonList, Listing, Output, Tone};
-
-#[derive(Serialize)]
-struct Row<'a> {
-    proto: Protocol,
-    state: &'static str,
-    local: SocketAddr,
-    peer: Option<SocketAddr>,
-    recv_q_bytes: Option<u32>,
-    send_q_bytes: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    accept_queue: Option<u32>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    backlog: Option<u32>,
-    timer: Option<&'static str>,
-    timer_s: Option<f64>,
-    keepalive: &'static str,
-    idle_s: Option<f64>,
-    rtt_ms: Option<f64>,
-    retransmits: Option<u32>,
-    bottleneck: Option<&'static str>,
-    pid: Option<u32>,
-    process: Option<&'a str>,
-}
+use crate::render::{Cell, Column, Fields, JsonList, Listing, Output, Tone};
 
 fn retransmits(socket: &Socket) -> Option<u32> {
     socket.info.as_ref().filter(|_| socket.state != State::Listen).map(|info| info.retransmits)
 }
 
-impl<'a> Row<'a> {
-    fn new(socket: &'a Socket) -> Self {
-        let listening = socket.state == State::Listen;
-        Self {
-            proto: socket.protocol,
-            state: socket.state.name(),
-            local: socket.local,
-            peer: socket.connected_peer(),
-            recv_q_bytes: (!listening).then_some(socket.recv_q),
-            send_q_bytes: (!listening).then_some(socket.send_q),
-            accept_queue: listening.then_some(socket.recv_q),
-            backlog: listening.then_some(socket.send_q),
-            timer: socket.timer_kind().map(Timer::name),
-            timer_s: socket.timer.map(|(_, left)| seconds(left)),
-            keepalive: socket.keepalive().name(),
-            idle_s: socket.idle().map(seconds),
-            rtt_ms: socket.rtt().map(milliseconds),
-            retransmits: retransmits(socket),
-            bottleneck: socket.bottleneck().map(Bottleneck::name),
-            pid: socket.owner.as_ref().map(|owner| owner.pid),
-            process: socket.owner.as_ref().map(|owner| &*owner.name),
-        }
+fn json(socket: &Socket, fields: &mut Fields<'_>) {
+    let (listening, owner) = (socket.state == State::Listen, socket.owner.as_ref());
+    fields
+        .word("proto", Some(if socket.protocol == Protocol::Tcp { "tcp" } else { "udp" }))
+        .word("state", Some(socket.state.name()))
+        .endpoint("local", Some(socket.local))
+        .endpoint("peer", socket.connected_peer())
+        .count("recv_q_bytes", (!listening).then_some(socket.recv_q))
+        .count("send_q_bytes", (!listening).then_some(socket.send_q));
+    if listening {
+        fields.count("accept_queue", Some(socket.recv_q)).count("backlog", Some(socket.send_q));
     }
+    fields
+        .word("timer", socket.timer_kind().map(Timer::name))
+        .seconds("timer_s", socket.timer.map(|(_, left)| left))
+        .word("keepalive", Some(socket.keepalive().name()))
+        .seconds("idle_s", socket.idle())
+        .milliseconds("rtt_ms", socket.rtt())
+        .count("retransmits", retransmits(socket))
+        .word("bottleneck", socket.bottleneck().map(Bottleneck::name))
+        .count("pid", owner.map(|owner| owner.pid))
+        .text("process", owner.map(|owner| &*owner.name));
 }
 
 const COLUMNS: [Column; 12] = [
@@ -134,7 +109,7 @@ impl SocketList {
 
     pub(crate) fn push(&mut self, out: &mut Output, socket: &Socket) -> io::Result<()> {
         if out.is_json() {
-            self.json.push(out, &Row::new(socket))
+            self.json.push(out, |fields| json(socket, fields))
         } else {
             self.table.push(out, cells(socket))
         }

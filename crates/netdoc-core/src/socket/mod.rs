@@ -6,14 +6,11 @@ mod symptoms;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use serde::Serialize;
-
 pub use arrange::{GroupBy, Grouper, Ranking, SocketGroup, SortKey};
 pub use filter::{Filter, Network};
 pub use symptoms::Bottleneck;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Protocol {
     Tcp,
     Udp,

@@ -92,6 +92,11 @@ pub(super) fn snapshot(taken_at: Duration) -> Snapshot {
     snapshot
 }
 
+pub(super) fn has_many_sockets() -> bool {
+    procfs::net("sockstat", read::sockstat)
+        .is_ok_and(|levels| levels.get("TCP.alloc") > Some(&200_000))
+}
+
 fn global_ipv6_addresses() -> u64 {
     let table = procfs::read("/proc/net/if_inet6").unwrap_or_default();
     table.lines().filter(|row| row.split_whitespace().nth(3) == Some("00")).count() as u64

@@ -6,6 +6,7 @@ mod strays;
 
 use std::ops::ControlFlow;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::thread;
 use std::time::{Duration, Instant};
 
 use netdoc_core::census::{Closures, Services};
@@ -54,13 +55,18 @@ impl Sampler {
         each: impl FnMut(Socket) -> ControlFlow<()>,
     ) -> Window {
         if self.plan.interval.is_zero() {
-            return Window::new(None, self.snapshot(true, each));
+            return Window::new(None, self.snapshot(Some(Owners::scan()), each));
         }
+        // Owners are best read last, when they are freshest. On a huge host that takes seconds, so
+        // there it starts at once.
+        let early_scan = host::has_many_sockets()
+            .then(|| thread::Builder::new().spawn(Owners::scan).ok())
+            .flatten();
         let obituaries = Obituaries::subscribe().map_err(Missing::from);
         let earlier = self
             .earlier
             .take()
-            .unwrap_or_else(|| self.snapshot(false, |_| ControlFlow::Continue(())));
+            .unwrap_or_else(|| self.snapshot(None, |_| ControlFlow::Continue(())));
         let services =
             earlier.tcp.as_ref().map(|census| census.services.clone()).unwrap_or_default();
         let mut watch = Watch {
@@ -70,7 +76,8 @@ impl Sampler {
             strays: StrayWatch::open(&earlier),
         };
         watch.until(self.start + earlier.taken_at + self.plan.interval, interrupts);
-        let now = self.snapshot(true, each);
+        let owners = early_scan.and_then(|scan| scan.join().ok()).unwrap_or_else(Owners::scan);
+        let now = self.snapshot(Some(owners), each);
         watch.drain();
         let closures = watch.obituaries.map(|_| watch.closures);
         Window {
@@ -88,11 +95,11 @@ impl Sampler {
 
     fn snapshot(
         &mut self,
-        with_owners: bool,
+        owners: Option<crate::Result<Owners>>,
         mut each: impl FnMut(Socket) -> ControlFlow<()>,
     ) -> Snapshot {
-        // First, since it takes a while: counters and sockets should be of the same moment.
-        let owners = with_owners.then(Owners::scan).transpose();
+        let track = self.plan.track_lifetimes && owners.is_none();
+        let owners = owners.transpose();
         let mut snapshot = host::snapshot(self.start.elapsed());
         let mut survey = Survey::new(
             &snapshot,
@@ -100,7 +107,7 @@ impl Sampler {
             self.plan.idle_timeout,
         );
         survey.earlier_cookies = std::mem::take(&mut self.earlier_cookies);
-        let track = self.plan.track_lifetimes && !with_owners;
+
         let note = |socket: Socket| {
             self.earlier_cookies.extend(track.then_some(socket.cookie));
             each(socket)
@@ -140,7 +147,7 @@ impl Watch {
                 return;
             }
             self.drain();
-            std::thread::sleep(BREATH.min(left));
+            thread::sleep(BREATH.min(left));
         }
     }
 
