@@ -127,7 +127,7 @@ impl Answer {
             Column::number("NEW/S").folds(3),
             Column::text("KEEPALIVE").folds(1),
             Column::text("IN TIME").folds(2),
-            Column::text("DEAD PEER SEEN").folds(4),
+            Column::text("DEAD PEER").folds(4),
         ];
         Listing::print(out, columns, self.groups.iter().map(cells))?;
         out.blank()?;
@@ -141,7 +141,7 @@ fn cells(group: &Lifetimes) -> [Cell; 8] {
     let time = |seconds: f64| show::duration(Duration::from_secs_f64(seconds));
     let after =
         group.keepalive_after_s.map(|after| format!(" ({})", time(after))).unwrap_or_default();
-    let noticed = group.dead_peer_unnoticed_s.map(|seconds| format!("in {}", time(seconds)));
+    let noticed = group.dead_peer_unnoticed_s.map(|seconds| format!("seen in {}", time(seconds)));
     [
         Cell::maybe(
             group.process.as_ref().zip(group.pid).map(|(name, pid)| format!("{name}[{pid}]")),
@@ -160,6 +160,6 @@ fn cells(group: &Lifetimes) -> [Cell; 8] {
             Some(false) => Cell::new("no").tone(Tone::Bad),
             None => Cell::default(),
         },
-        Cell::maybe(noticed.or((group.keepalive_off > 0).then(|| "never".into()))),
+        Cell::maybe(noticed.or((group.keepalive_off > 0).then(|| "unseen".into()))),
     ]
 }

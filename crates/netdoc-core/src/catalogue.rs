@@ -168,7 +168,7 @@ pub static ENTRIES: &[Entry] = &[
     row("TcpExtTCPFastRetrans", Path, "Data resent after the peer reported a gap").part_of("TcpRetransSegs"),
     row("TcpExtTCPSlowStartRetrans", Path, "Data resent after a timeout").part_of("TcpRetransSegs"),
     row("TcpExtTCPTimeouts", Path, "Retransmission timer fired, handshakes included"),
-    row("TcpExtTCPLostRetransmit", Path, "A resent segment was lost too: heavy loss or a policer"),
+    row("TcpExtTCPLostRetransmit", Path, "A resent segment or SYN was lost too"),
     row("TcpExtTCPRetransFail", Lost, "A resend failed on this host: a qdisc drop or no memory"),
     row("TcpExtTCPLossProbes", Traffic, "Probes sent when an ACK was a little late"),
     row("TcpExtTCPDSACKRecv", Traffic, "The peer already had what we resent"),

@@ -18,7 +18,9 @@ pub type Counters = BTreeMap<String, u64>;
 pub struct Snapshot {
     /// When the counters were read, on a monotonic clock.
     pub taken_at: Duration,
-    pub counters: Counters,
+    /// Read from the running kernel a moment ago.
+pub live: bool,
+pub counters: Counters,
     /// Each source of `counters`, by the name of what it covers, and whether it could be read.
     pub sources: Vec<(&'static str, Known<()>)>,
     /// Values that go up and down, such as `TCP.orphan` from sockstat.
@@ -40,7 +42,7 @@ pub struct Snapshot {
 impl Default for Snapshot {
     fn default() -> Self {
         Self {
-            taken_at: Duration::ZERO,
+            taken_at: Duration::ZERO, live: false,
             counters: Counters::new(),
             sources: Vec::new(),
             links: not_read("interfaces"),

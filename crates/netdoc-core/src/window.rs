@@ -82,12 +82,17 @@ impl Window {
         }
     }
 
-    /// True now, or unknown if there is only the one capture.
-    pub(crate) fn ongoing(&self) -> Option<bool> {
-        self.interval().map(|_| true)
-    }
+    /// Whether a state that the last snapshot shows, such as a stall, holds now.
+pub(crate) fn ongoing(&self) -> Option<bool> {
+    (self.now.live || self.interval().is_some()).then_some(true)
+}
 
-    pub(crate) fn earlier_tcp(&self) -> Option<&Census> {
+/// For a state that may be over in a moment, such as a full queue: it takes two samples to tell.
+pub(crate) fn lasting(&self) -> Option<bool> {
+    self.interval().map(|_| true)
+}
+
+pub(crate) fn earlier_tcp(&self) -> Option<&Census> {
         self.earlier.as_ref()?.tcp.as_ref().ok()
     }
 

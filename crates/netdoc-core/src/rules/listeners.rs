@@ -140,7 +140,7 @@ fn full_accept_queue(window: &Window, listener: &Watched<'_>, overflowing: bool)
     let wait = listener.now.longest_wait;
     let severity =
         if overflowing || stopped.is_some() { Severity::Critical } else { Severity::Warning };
-    let finding = Finding::new(severity, window.ongoing(), title)
+    let finding = Finding::new(severity, window.lasting(), title)
         .evidence(format!("accept queue {} of {}", socket.recv_q, socket.send_q))
         .evidence_lines(counter_lines(window, &[OVERFLOWS]))
         .evidence(stopped.map(|time| format!("it accepted nothing in {}", show::duration(time))))
@@ -204,7 +204,7 @@ pub(super) fn syn_queue(window: &Window) -> Known<Vec<Finding>> {
             who(socket.owner.as_ref()),
             socket.local
         );
-        let finding = Finding::new(if dropping { Severity::Critical } else { Severity::Warning }, window.ongoing(), title)
+        let finding = Finding::new(if dropping { Severity::Critical } else { Severity::Warning }, window.lasting(), title)
             .evidence(match capped {
                 Some(limit) => format!("{half_open} half-open, and with cookies off only 3/4 of tcp_max_syn_backlog ({limit}) is open to new peers"),
                 None => format!("{half_open} half-open against a backlog of {}", socket.send_q),

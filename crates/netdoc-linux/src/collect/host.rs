@@ -49,7 +49,7 @@ const SYSCTLS: &[&str] = &[
 
 /// A snapshot with nothing but the sysctls.
 pub fn settings() -> Snapshot {
-    Snapshot { sysctls: procfs::sysctls(SYSCTLS), ..Snapshot::default() }
+    Snapshot { live: true, sysctls: procfs::sysctls(SYSCTLS), ..Snapshot::default() }
 }
 
 pub(super) fn snapshot(taken_at: Duration) -> Snapshot {
