@@ -19,8 +19,8 @@ pub struct Snapshot {
     /// When the counters were read, on a monotonic clock.
     pub taken_at: Duration,
     /// Read from the running kernel a moment ago.
-pub live: bool,
-pub counters: Counters,
+    pub live: bool,
+    pub counters: Counters,
     /// Each source of `counters`, by the name of what it covers, and whether it could be read.
     pub sources: Vec<(&'static str, Known<()>)>,
     /// Values that go up and down, such as `TCP.orphan` from sockstat.
@@ -42,7 +42,8 @@ pub counters: Counters,
 impl Default for Snapshot {
     fn default() -> Self {
         Self {
-            taken_at: Duration::ZERO, live: false,
+            taken_at: Duration::ZERO,
+            live: false,
             counters: Counters::new(),
             sources: Vec::new(),
             links: not_read("interfaces"),

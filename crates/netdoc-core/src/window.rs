@@ -83,16 +83,16 @@ impl Window {
     }
 
     /// Whether a state that the last snapshot shows, such as a stall, holds now.
-pub(crate) fn ongoing(&self) -> Option<bool> {
-    (self.now.live || self.interval().is_some()).then_some(true)
-}
+    pub(crate) fn ongoing(&self) -> Option<bool> {
+        (self.now.live || self.interval().is_some()).then_some(true)
+    }
 
-/// For a state that may be over in a moment, such as a full queue: it takes two samples to tell.
-pub(crate) fn lasting(&self) -> Option<bool> {
-    self.interval().map(|_| true)
-}
+    /// For a state that may be over in a moment, such as a full queue: it takes two samples to tell.
+    pub(crate) fn lasting(&self) -> Option<bool> {
+        self.interval().map(|_| true)
+    }
 
-pub(crate) fn earlier_tcp(&self) -> Option<&Census> {
+    pub(crate) fn earlier_tcp(&self) -> Option<&Census> {
         self.earlier.as_ref()?.tcp.as_ref().ok()
     }
 

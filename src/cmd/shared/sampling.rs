@@ -70,7 +70,8 @@ impl SamplingArgs {
             if let (true, Some((_, Err(missing)))) =
                 (window.counter("TcpInSegs").is_err(), window.now.sources.first())
             {
-                anyhow::bail!("{missing}. Is /proc mounted?");
+                let mounted = std::path::Path::new("/proc/net/snmp").exists();
+                anyhow::bail!("{missing}{}", if mounted { "" } else { ". Is /proc mounted?" });
             }
             window.now.impairments =
                 netdoc_netem::list().map_err(|error| Missing::new(error.to_string()));
