@@ -823,12 +823,16 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__ping)
-            opts="-c -i -W -w -s -t -q -4 -6 -h --count --interval --timeout --deadline --size --ttl --quiet --json --format --color --help"
+            opts="-c -i -W -w -s -t -M -f -I -4 -6 -q -D -n -O -h --file --count --interval --timeout --deadline --size --ttl --mtu-discovery --flood --tcp --interface --max-loss --quiet --changes --timestamp --json --format --color --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
+                --file)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --count)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
@@ -875,6 +879,34 @@ _netdoc() {
                     ;;
                 -t)
                     COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --mtu-discovery)
+                    COMPREPLY=($(compgen -W "do want dont probe" -- "${cur}"))
+                    return 0
+                    ;;
+                -M)
+                    COMPREPLY=($(compgen -W "do want dont probe" -- "${cur}"))
+                    return 0
+                    ;;
+                --tcp)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --interface)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -I)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --max-loss)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --timestamp)
+                    COMPREPLY=($(compgen -W "local utc unix" -- "${cur}"))
                     return 0
                     ;;
                 --format)

@@ -37,7 +37,7 @@ complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "drops" -d 'Show what 
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "conns" -d 'List sockets with their queues and timers, and who holds each back'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "keepalive" -d 'Long or short connections? Is keepalive on, and soon enough?'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "portcalc" -d 'Work out how many new connections a second the local ports allow'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "ping" -d 'Ping with a timestamp on every line, lost probes included'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "ping" -d 'Ping with a time and a cause for every probe, and each outage with its start and end'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "udp" -d 'Find out whether UDP gets through to a port, without root'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "netem" -d 'Add delay or loss to an interface, on any kernel'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "explain" -d 'Say what a finding or a counter means'
@@ -135,20 +135,36 @@ always\t''
 never\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s c -l count -d 'Stop after this many probes' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s i -l interval -d 'Time between probes' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l file -d 'Read targets from a file, or from stdin with -; # starts a comment' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s c -l count -d 'Stop after this many probes to each target' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s i -l interval -d 'Time between probes to each target [default: 1s]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s W -l timeout -d 'How long each probe waits; a reply after that is late, but not lost' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s w -l deadline -d 'Stop sending after this long' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s s -l size -d 'Bytes of payload' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s t -l ttl -d 'The IP time to live' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s M -l mtu-discovery -d 'Fragmentation: do and probe forbid it, and probe ignores what routers said before' -r -f -a "do\t''
+want\t''
+dont\t''
+probe\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l tcp -d 'Time a TCP handshake with this port, in place of ICMP' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s I -l interface -d 'Send through this interface, or from this address' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l max-loss -d 'Exit 1 if a target loses more than this share' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l timestamp -d 'How the table shows times' -r -f -a "local\t''
+utc\t''
+unix\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l format -d 'How to print the result' -r -f -a "table\t''
 json\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s q -l quiet -d 'Print only the summary'
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s f -l flood -d 'Send as fast as replies come, and at least 100 a second; the table shows only changes'
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s 6 -d 'Use IPv6 only'
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s q -l quiet -d 'Print only the summary'
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l changes -d 'Print only outages, shifts in latency and the summary'
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s D -d 'The same as --timestamp unix'
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s n -d 'Always so: addresses are not looked up'
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s O -d 'Always so: lost probes get a line'
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s W -l timeout -d 'How long to wait; an absent host on the local network takes 3 s to show' -r
@@ -237,7 +253,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "conns" -d 'List sockets with their queues and timers, and who holds each back'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "keepalive" -d 'Long or short connections? Is keepalive on, and soon enough?'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "portcalc" -d 'Work out how many new connections a second the local ports allow'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "ping" -d 'Ping with a timestamp on every line, lost probes included'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "ping" -d 'Ping with a time and a cause for every probe, and each outage with its start and end'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "udp" -d 'Find out whether UDP gets through to a port, without root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "netem" -d 'Add delay or loss to an interface, on any kernel'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "explain" -d 'Say what a finding or a counter means'

@@ -52,7 +52,7 @@ struct PortResult {
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    let target = Target::resolve(&args.host, args.family.family())?;
+    let target = Target::resolve(&args.host, args.family.family(), &netdoc_probe::Source::Any)?;
     let to = target.at_port(args.port);
     let answer = netdoc_probe::block_on(udp::probe(to, args.timeout))??;
     let verdict = answer.state(to);

@@ -6,6 +6,8 @@ mod fields;
 mod findings;
 mod json;
 mod listing;
+mod live;
+mod plot;
 mod table;
 pub(crate) mod time;
 
@@ -20,6 +22,8 @@ use unicode_width::UnicodeWidthStr;
 pub(crate) use fields::Fields;
 pub(crate) use json::{JsonList, SCHEMA};
 pub(crate) use listing::Listing;
+pub(crate) use live::{Progress, remark};
+pub(crate) use plot::sparkline;
 pub(crate) use table::{Cell, Column};
 
 /// For prose where there is no terminal to ask.
@@ -76,6 +80,8 @@ pub(crate) struct Output {
     colored: bool,
     /// None in a pipe, unless `COLUMNS` says otherwise.
     width: Option<usize>,
+    /// How many lines the next redraw erases.
+    live_lines: usize,
 }
 
 impl Output {
@@ -93,7 +99,13 @@ impl Output {
             .or_else(|| terminal_size::terminal_size_of(&stdout).map(|(width, _)| width.0))
             .map(|width: u16| usize::from(width).max(NARROWEST))
             .or_else(|| stdout.is_terminal().then_some(DEFAULT_WIDTH));
-        Self { writer: BufWriter::with_capacity(1 << 16, stdout.lock()), format, colored, width }
+        Self {
+            writer: BufWriter::with_capacity(1 << 16, stdout.lock()),
+            format,
+            colored,
+            width,
+            live_lines: 0,
+        }
     }
 
     pub(crate) fn is_json(&self) -> bool {
@@ -105,8 +117,13 @@ impl Output {
     }
 
     pub(crate) fn record(&mut self, record: &impl Record) -> io::Result<()> {
-        if self.is_json() { self.json_record(record) } else { record.view(self) }?;
+        self.record_unflushed(record)?;
         self.flush()
+    }
+
+    /// For records that come in bursts. The caller flushes before it waits.
+    pub(crate) fn record_unflushed(&mut self, record: &impl Record) -> io::Result<()> {
+        if self.is_json() { self.json_record(record) } else { record.view(self) }
     }
 
     pub(crate) fn flush(&mut self) -> io::Result<()> {

@@ -24,5 +24,23 @@ pub(crate) fn seconds(duration: Duration) -> f64 {
 
 /// Local time, to begin a line of a log.
 pub(crate) fn line_start(time: Timestamp) -> String {
-    format!("{}  ", LOCAL.to_datetime(time).strftime("%Y-%m-%d %H:%M:%S%.3f"))
+    Style::Local.show(time) + "  "
+}
+
+/// How people read a time. JSON always has RFC 3339.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Style {
+    Local,
+    Utc,
+    Unix,
+}
+
+impl Style {
+    pub(crate) fn show(self, time: Timestamp) -> String {
+        match self {
+            Self::Local => LOCAL.to_datetime(time).strftime("%Y-%m-%d %H:%M:%S%.3f").to_string(),
+            Self::Utc => format!("{time:.3}"),
+            Self::Unix => format!("{}.{:06}", time.as_second(), time.subsec_microsecond()),
+        }
+    }
 }

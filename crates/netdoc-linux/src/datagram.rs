@@ -51,6 +51,16 @@ pub fn ask_for_details(socket: &impl AsFd, ipv6: bool) -> io::Result<()> {
     Ok(())
 }
 
+/// Has each datagram say which local address it was sent to.
+pub fn ask_for_destinations(socket: &impl AsFd, ipv6: bool) -> io::Result<()> {
+    socket::setsockopt(socket, sockopt::ReceiveTimestampns, &true)?;
+    if ipv6 {
+        Ok(socket::setsockopt(socket, sockopt::Ipv6RecvPacketInfo, &true)?)
+    } else {
+        Ok(socket::setsockopt(socket, sockopt::Ipv4PacketInfo, &true)?)
+    }
+}
+
 /// Asks for larger buffers: past the sysctls' caps with the right to, else up to them.
 pub fn enlarge_buffers(socket: &impl AsFd, bytes: usize) {
     if socket::setsockopt(socket, sockopt::RcvBufForce, &bytes).is_err() {
@@ -61,18 +71,57 @@ pub fn enlarge_buffers(socket: &impl AsFd, bytes: usize) {
     }
 }
 
-/// The next datagram or queued error; `WouldBlock` when there is neither.
-pub fn receive(socket: &impl AsFd, buffer: &mut [u8]) -> io::Result<Received> {
-    // A queued error makes one plain read fail, unless a send has met it first.
-    match receive_from(socket, buffer, MsgFlags::empty()) {
-        Ok(received) => Ok(received),
-        Err(first) => match receive_from(socket, buffer, MsgFlags::MSG_ERRQUEUE) {
-            Err(Errno::EAGAIN) if first != Errno::EAGAIN => {
-                Ok(receive_from(socket, buffer, MsgFlags::empty())?)
-            }
-            second => Ok(second?),
-        },
+/// The next datagram or queued error, if there is one.
+pub fn receive(socket: &impl AsFd, buffer: &mut [u8]) -> io::Result<Option<Received>> {
+    // Each ICMP error makes one plain read fail, though it may have left the queue already.
+    loop {
+        let plain = match receive_from(socket, buffer, MsgFlags::empty()) {
+            Ok(received) => return Ok(Some(received)),
+            Err(errno) => errno,
+        };
+        match receive_from(socket, buffer, MsgFlags::MSG_ERRQUEUE) {
+            Err(Errno::EAGAIN) if plain == Errno::EAGAIN => return Ok(None),
+            Err(Errno::EAGAIN) if may_be_from_icmp(plain) => {}
+            Err(Errno::EAGAIN) => return Err(plain.into()),
+            queued => return Ok(Some(queued?)),
+        }
     }
+}
+
+/// The ICMP error of an earlier datagram fails the next send, whatever its target, so this tries again.
+pub fn send(socket: &impl AsFd, bytes: &[u8], to: SocketAddr) -> nix::Result<()> {
+    let (socket, to) = (socket.as_fd().as_raw_fd(), SockaddrStorage::from(to));
+    let mut tries = 0;
+    loop {
+        tries += 1;
+        match socket::sendto(socket, bytes, &to, MsgFlags::MSG_DONTWAIT) {
+            Err(errno) if may_be_from_icmp(errno) && tries < 4 => {}
+            result => return result.map(drop),
+        }
+    }
+}
+
+fn may_be_from_icmp(errno: Errno) -> bool {
+    use Errno as E;
+    matches!(
+        errno,
+        E::ENETUNREACH
+            | E::EHOSTUNREACH
+            | E::ENOPROTOOPT
+            | E::ECONNREFUSED
+            | E::EMSGSIZE
+            | E::EOPNOTSUPP
+            | E::EHOSTDOWN
+            | E::ENONET
+            | E::EACCES
+            | E::EPROTO
+            | E::EREMOTEIO
+    )
+}
+
+/// The ICMP error that ended a TCP connect, if it was one and not a reset.
+pub fn queued_error(socket: &impl AsFd) -> Option<QueuedError> {
+    receive_from(socket, &mut [0; 64], MsgFlags::MSG_ERRQUEUE).ok()?.error
 }
 
 fn receive_from(socket: &impl AsFd, buffer: &mut [u8], queue: MsgFlags) -> nix::Result<Received> {
@@ -135,7 +184,7 @@ fn queued(error: &libc::sock_extended_err, reporter: Option<IpAddr>) -> QueuedEr
     }
 }
 
-fn endpoint(address: &SockaddrStorage) -> Option<SocketAddr> {
+pub(crate) fn endpoint(address: &SockaddrStorage) -> Option<SocketAddr> {
     let v4 = address.as_sockaddr_in().map(|address| SocketAddrV4::from(*address).into());
     v4.or_else(|| address.as_sockaddr_in6().map(|address| SocketAddrV6::from(*address).into()))
 }

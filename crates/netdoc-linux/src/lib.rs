@@ -5,13 +5,15 @@ pub mod daemon;
 pub mod datagram;
 mod error;
 pub mod ethtool;
-mod neighbours;
+pub mod neighbours;
 pub mod netlink;
 pub mod processes;
 pub mod procfs;
+pub mod routes;
 pub mod rtnetlink;
 pub mod signals;
 pub mod sock_diag;
+pub mod sockopts;
 
 pub use error::{Context, Error, Result};
 pub use nix::errno::Errno;

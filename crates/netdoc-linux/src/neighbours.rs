@@ -20,11 +20,12 @@ use crate::rtnetlink::{dump, link_name};
 /// Ages come in hundredths of a second (`USER_HZ`).
 const TICK: Duration = Duration::from_millis(10);
 const NDTA_NAME: u16 = 1;
+const NDTA_THRESH2: u16 = 3;
 const NDTA_THRESH3: u16 = 4;
 const NDTA_CONFIG: u16 = 5;
 const NDTA_STATS: u16 = 7;
 
-pub(crate) fn unresolved(links: &[Link]) -> Result<Vec<Neighbour>> {
+pub fn unresolved(links: &[Link]) -> Result<Vec<Neighbour>> {
     dump(
         "neighbours",
         Request::typed(libc::RTM_GETNEIGH, &NeighbourMessage::default()),
@@ -83,4 +84,11 @@ pub(crate) fn add_tables(snapshot: &mut Snapshot) -> Result<()> {
         },
     )
     .map(drop)
+}
+
+/// The lower `gc_thresh2` of the two families: past it, the kernel starts to evict entries.
+pub fn soft_limit() -> Option<u32> {
+    let request = Request::typed(libc::RTM_GETNEIGHTBL, &NeighbourTableMessage::default());
+    let threshold = |payload: &[u8]| u32::at(attribute(payload.get(4..)?, NDTA_THRESH2)?, 0);
+    dump("neighbour tables", request, threshold).ok()?.into_iter().min()
 }

@@ -64,6 +64,27 @@ pub fn links() -> Result<Vec<Link>> {
     Ok(links)
 }
 
+/// The kernel's notices of interfaces that change.
+pub struct LinkChanges {
+    connection: Connection,
+    buffer: Vec<u8>,
+}
+
+impl LinkChanges {
+    pub fn subscribe() -> Result<Self> {
+        let connection = Connection::listening(NETLINK_ROUTE, libc::RTMGRP_LINK.cast_unsigned())?;
+        Ok(Self { connection, buffer: vec![0; 256] })
+    }
+
+    /// Whether any came since the last call. One that overflowed or did not fit counts too.
+    pub fn any(&mut self) -> bool {
+        (0..10_000)
+            .take_while(|_| !matches!(self.connection.receive_waiting(&mut self.buffer), Ok(None)))
+            .count()
+            > 0
+    }
+}
+
 fn decode_link(payload: &[u8]) -> Option<Link> {
     let header = LinkHeader::parse(payload).ok()?;
     let mut link = Link {

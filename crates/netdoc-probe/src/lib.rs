@@ -4,14 +4,19 @@
 //! the sockets. Loss, lateness and wrap-around are tested on the former, without sleeping.
 
 mod clock;
+mod echo;
+mod egress;
 mod error;
 mod failure;
 pub mod ping;
+mod source;
 mod target;
 pub mod udp;
 mod wait;
 
+pub use echo::Sending;
 pub use error::Error;
 pub use failure::{Cause, Failure};
+pub use source::Source;
 pub use target::{Family, Target};
 pub use wait::block_on;

@@ -1,9 +1,15 @@
 //! Where a probe goes.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 
-use crate::Error;
+use ipnet::IpNet;
+
+use crate::{Error, Source};
+
+/// A /16 of IPv4.
+const MOST_TARGETS: usize = 1 << 16;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Family {
@@ -19,7 +25,7 @@ impl Family {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Target {
     /// As typed, unless that was just the address.
     name: Option<Box<str>>,
@@ -29,7 +35,8 @@ pub struct Target {
 
 impl Target {
     /// Takes the first address that the system's resolver gives, as other programs do.
-    pub fn resolve(typed: &str, family: Family) -> Result<Self, Error> {
+    pub fn resolve(typed: &str, family: Family, source: &Source) -> Result<Self, Error> {
+        let family = source.narrow(family);
         let name = typed.strip_prefix('[').and_then(|name| name.strip_suffix(']')).unwrap_or(typed);
         let unresolved = |reason: String| Error::Resolve { name: name.to_owned(), reason };
         let found = (name, 0).to_socket_addrs().map_err(|error| {
@@ -51,13 +58,50 @@ impl Target {
                     if family == Family::V6 { "IPv6" } else { "IPv4" }
                 ))
             })?;
-        if matches!(address, SocketAddr::V6(v6) if v6.ip().is_unicast_link_local() && v6.scope_id() == 0)
+        let name = (name != address.ip().to_string()).then(|| name.into());
+        Self { name, address }.scoped(source)
+    }
+
+    fn scoped(mut self, source: &Source) -> Result<Self, Error> {
+        if let SocketAddr::V6(v6) = &mut self.address
+            && v6.ip().is_unicast_link_local()
+            && v6.scope_id() == 0
         {
-            return Err(Error::Usage(format!(
-                "{name} is link-local, so it needs an interface, as in {name}%eth0"
-            )));
+            let address = *v6.ip();
+            v6.set_scope_id(source.link_index().ok_or_else(|| {
+                Error::Usage(format!(
+                    "{address} is link-local, so it needs an interface, as in {address}%eth0"
+                ))
+            })?);
         }
-        Ok(Self { name: (name != address.ip().to_string()).then(|| name.into()), address })
+        Ok(self)
+    }
+
+    /// Names, addresses and networks, in the order given and each once.
+    pub fn expand<'a>(
+        typed: impl IntoIterator<Item = &'a str>,
+        family: Family,
+        source: &Source,
+    ) -> Result<Vec<Self>, Error> {
+        let (mut targets, mut parts) = (Vec::new(), 0);
+        for typed in typed {
+            parts += 1;
+            if typed.contains('/') {
+                for address in hosts_of(typed, source.narrow(family))? {
+                    targets.push(Self::from(address).scoped(source)?);
+                }
+            } else {
+                targets.push(Self::resolve(typed, family, source)?);
+            }
+            if targets.len() > MOST_TARGETS {
+                return Err(too_many("these are"));
+            }
+        }
+        if parts > 1 {
+            let mut seen = HashSet::new();
+            targets.retain(|target| seen.insert(target.clone()));
+        }
+        Ok(targets)
     }
 
     pub fn ip(&self) -> IpAddr {
@@ -77,6 +121,29 @@ impl Target {
             _ => self.to_string(),
         }
     }
+}
+
+/// Without the addresses that name the network itself, or all its hosts or routers.
+fn hosts_of(typed: &str, family: Family) -> Result<impl Iterator<Item = IpAddr>, Error> {
+    let network: IpNet = typed.parse().map_err(|_| {
+        Error::Usage(format!(
+            "'{typed}' is not a name, an address or a network. Example: 10.0.0.0/24"
+        ))
+    })?;
+    if !family.allows(network.addr()) {
+        return Err(Error::Usage(format!("{typed} is of the other address family")));
+    }
+    let host_bits = network.max_prefix_len() - network.prefix_len();
+    if u32::from(host_bits) > MOST_TARGETS.ilog2() {
+        return Err(too_many(&format!("{typed} holds")));
+    }
+    Ok(network.hosts().skip(usize::from(network.addr().is_ipv6() && host_bits > 1)))
+}
+
+fn too_many(subject: &str) -> Error {
+    Error::Usage(format!(
+        "{subject} more than the limit of 65,536 targets. Take at most a /16, or a /112 of IPv6, at a time"
+    ))
 }
 
 impl From<IpAddr> for Target {

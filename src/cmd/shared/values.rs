@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use netdoc_core::units::{self, ValueError};
-use netdoc_probe::Family;
+use netdoc_probe::{Family, Source};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct FamilyArgs {
@@ -28,6 +28,26 @@ impl FamilyArgs {
             (_, true) => Family::V6,
             _ => Family::Any,
         }
+    }
+}
+
+/// How a probe leaves this host.
+#[derive(Debug, clap::Args)]
+pub(crate) struct SourceArgs {
+    /// Send through this interface, or from this address
+    #[arg(short = 'I', long, value_name = "IF|ADDRESS")]
+    interface: Option<String>,
+    #[command(flatten)]
+    family: FamilyArgs,
+}
+
+impl SourceArgs {
+    pub(crate) fn source(&self) -> Result<Source, netdoc_probe::Error> {
+        self.interface.as_deref().map_or(Ok(Source::Any), Source::find)
+    }
+
+    pub(crate) fn family(&self) -> Family {
+        self.family.family()
     }
 }
 

@@ -115,3 +115,23 @@ fn softnet_backlog() {
             .has("evidence", "netdev_max_backlog is 0");
     });
 }
+
+#[test]
+#[ignore = "needs the stock kernel"]
+fn a_sweep_keeps_unresolved_neighbours_below_the_threshold() {
+    with_limit("net.ipv4.neigh.default.gc_thresh2", "128", |lab| {
+        let mut ping = lab.client.start("ping --json -c 1 -i 0 10.0.1.0/24");
+        let mut most = 0;
+        wait_until("every address to be tried", || {
+            most = most.max(lab.client.tool("ip -4 neigh show nud incomplete").lines().count());
+            lab.client.counter("IcmpOutEchos") >= 254
+        });
+        ping.await_line("summary");
+        assert_eq!(
+            ping.stop(nix::sys::signal::Signal::SIGINT).says("64 at a time").records("probe").len(),
+            254
+        );
+        assert!((32..=64).contains(&most), "{most}");
+        lab.client.ip("neigh flush all");
+    });
+}

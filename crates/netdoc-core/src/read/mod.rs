@@ -1,9 +1,11 @@
 //! Readers of the kernel's text files. They go by names, since columns move between versions.
 
 mod counters;
+mod encoding;
 mod levels;
 
 pub use counters::{conntrack_stat, snmp, snmp6, softnet_stat};
+pub use encoding::decode;
 pub use levels::{file_limits, sockstat};
 
 use crate::{Known, Missing};

@@ -59,7 +59,7 @@ impl StrayWatch {
         let mut buffer = [0; LONGEST_HEADERS as usize];
         for socket in &self.sockets {
             for _ in 0..READS_IN_A_ROW {
-                let Ok(received) = datagram::receive(socket, &mut buffer) else { break };
+                let Ok(Some(received)) = datagram::receive(socket, &mut buffer) else { break };
                 let Some((from, local)) = endpoints(&received, &buffer) else { continue };
                 if self.seen.len() < MOST_PORTS || self.seen.contains_key(&local) {
                     let stray =

@@ -1,21 +1,19 @@
 //! Echo probes on a fixed schedule, with a record for every one.
 
-mod icmp;
-mod stats;
+mod history;
+mod run;
+mod sweep;
+mod tcp;
 mod tracker;
 
-use std::io;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-pub use stats::{Rtts, Summary};
+pub use history::{Change, History, Outage, Rtts, Shift, Slice, Summary};
+pub use run::run;
 
-use crate::clock::Clock;
-use crate::wait::{self, Interrupts};
-use crate::{Error, Failure, Target};
-use icmp::Echo;
-use tracker::Tracker;
+use crate::{Failure, Sending};
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -27,7 +25,11 @@ pub struct Config {
     /// When to stop sending.
     pub deadline: Option<Duration>,
     pub payload_bytes: usize,
-    pub ttl: Option<u8>,
+    /// Send again as soon as a reply comes, and otherwise after the interval.
+    pub flood: bool,
+    /// Connect to this port in place of ICMP.
+    pub tcp_port: Option<u16>,
+    pub sending: Sending,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -38,6 +40,8 @@ pub enum Outcome {
     },
     Timeout,
     Failed(Failure),
+    /// The error of a probe that was reported as lost.
+    FailedLate(Failure),
     /// A reply to a probe that was reported as lost.
     Late {
         rtt: Duration,
@@ -53,57 +57,25 @@ pub struct Event {
     pub target: usize,
     /// From 1 for each target; it does not wrap.
     pub seq: u64,
+    /// Since the run began, on the monotonic clock.
+    pub sent: Duration,
     pub sent_at: Timestamp,
     pub outcome: Outcome,
 }
 
-/// Probes that may be sent in a row before replies and signals get a turn.
-const BURST: usize = 32;
-
-pub struct Ping<'a> {
-    targets: &'a [Target],
-    echo: Echo,
-    tracker: Tracker,
-    interrupts: Interrupts,
-}
-
-impl<'a> Ping<'a> {
-    pub fn open(targets: &'a [Target], config: &Config) -> Result<Self, Error> {
-        Ok(Self {
-            targets,
-            echo: Echo::open(targets, config)?,
-            tracker: Tracker::new(targets.len(), config.clone()),
-            interrupts: Interrupts::catch()?,
-        })
-    }
-
-    /// Runs until the count or the deadline is reached, or a signal comes.
-    pub async fn run(
-        mut self,
-        mut report: impl FnMut(&Event) -> io::Result<()>,
-    ) -> Result<Vec<Summary>, Error> {
-        let clock = Clock::start();
-        loop {
-            for _ in 0..BURST {
-                let Some(target) = self.tracker.due(clock.now()) else { break };
-                let number = self.tracker.next_number();
-                self.echo.prepare(&self.targets[target], number);
-                self.tracker.sent(Timestamp::now(), clock.now());
-                if let Err(failure) = self.echo.send(&self.targets[target]) {
-                    self.tracker.failed(number, failure);
-                }
-            }
-            self.echo.drain(clock, self.targets, &mut self.tracker)?;
-            self.tracker.expire(clock.now());
-            self.tracker.take_events().try_for_each(|event| report(&event))?;
-            let Some(wake) = self.tracker.next_wake(clock.now()) else { break };
-            tokio::select! {
-                biased;
-                () = self.interrupts.next() => self.tracker.interrupt(clock.now()),
-                () = self.echo.readable() => {}
-                () = wait::until(clock.instant(wake)) => {}
-            }
-        }
-        Ok(self.tracker.summaries())
-    }
+/// What a run tells its caller as it goes.
+#[derive(Debug, Clone, Copy)]
+pub enum Notice<'a> {
+    Event(&'a Event),
+    Change {
+        target: usize,
+        change: &'a Change,
+    },
+    /// So many targets are on the local network that they are resolved a part at a time.
+    Throttled {
+        addresses: usize,
+        at_once: usize,
+    },
+    /// Nothing more for the moment. It comes at least four times a second.
+    Pause,
 }

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::stats::{Stats, Summary};
 use super::{Config, Event, Outcome};
 use crate::Failure;
 use crate::clock::Arrival;
@@ -35,7 +34,7 @@ struct Probe {
 
 pub(super) struct Tracker {
     config: Config,
-    stats: Vec<Stats>,
+    targets: usize,
     probes: VecDeque<Probe>,
     /// The number of the first of `probes`.
     oldest: u64,
@@ -45,6 +44,10 @@ pub(super) struct Tracker {
     awaited: u64,
     /// How far stalls have pushed the schedule back.
     slip: Duration,
+    /// Nothing is sent before this.
+    held_until: Duration,
+    was_held: bool,
+    latest_reply: Duration,
     largest_rtt: Duration,
     /// When to give up on the probes in flight, once a signal has come.
     interrupted: Option<Duration>,
@@ -55,12 +58,15 @@ impl Tracker {
     pub(super) fn new(targets: usize, config: Config) -> Self {
         Self {
             config,
-            stats: vec![Stats::default(); targets],
+            targets,
             probes: VecDeque::new(),
             oldest: 1,
             unexpired: 1,
             awaited: 0,
             slip: Duration::ZERO,
+            held_until: Duration::ZERO,
+            was_held: false,
+            latest_reply: Duration::ZERO,
             largest_rtt: Duration::ZERO,
             interrupted: None,
             events: Vec::new(),
@@ -73,22 +79,46 @@ impl Tracker {
 
     #[expect(clippy::cast_possible_truncation, reason = "less than the number of targets")]
     pub(super) fn target_of(&self, number: u64) -> usize {
-        ((number - 1) % self.stats.len() as u64) as usize
+        ((number - 1) % self.targets as u64) as usize
     }
 
     fn seq_of(&self, number: u64) -> u64 {
-        (number - 1) / self.stats.len() as u64 + 1
+        (number - 1) / self.targets as u64 + 1
     }
 
     fn probe(&mut self, number: u64) -> Option<&mut Probe> {
         self.probes.get_mut(usize::try_from(number.checked_sub(self.oldest)?).ok()?)
     }
 
+    /// Whether a flood may go on at once.
+    pub(super) fn awaits_latest(&self) -> bool {
+        self.probes.back().is_some_and(|probe| probe.fate == Fate::Pending)
+    }
+
     /// Each time is worked out from the start, so delays do not add up. Targets share the interval.
+    fn scheduled(&self) -> Duration {
+        let rounds = (self.next_number() - 1) as f64 / self.targets as f64;
+        self.config.interval.mul_f64(rounds) + self.slip
+    }
+
     fn next_send(&self) -> Option<Duration> {
         let number = self.next_number();
-        let rounds = (number - 1) as f64 / self.stats.len() as f64;
-        let time = self.config.interval.mul_f64(rounds) + self.slip;
+
+        let time = match (self.config.flood, self.probes.back()) {
+            (true, Some(latest)) if latest.fate == Fate::Answered => {
+                self.latest_reply.max(latest.sent)
+            }
+            (true, Some(latest)) => latest.sent + self.config.interval,
+            _ => self.scheduled(),
+        };
+        // A probe is not forgotten before its timeout, however fast they go.
+        let oldest = self
+            .probes
+            .front()
+            .filter(|oldest| self.probes.len() == REMEMBERED && oldest.fate == Fate::Pending);
+        let time = time.max(oldest.map_or(self.held_until, |oldest| {
+            self.held_until.max(oldest.sent + self.config.timeout)
+        }));
         let more = self.interrupted.is_none()
             && self.config.count.is_none_or(|count| self.seq_of(number) <= count)
             && self.config.deadline.is_none_or(|deadline| time < deadline);
@@ -98,10 +128,19 @@ impl Tracker {
     /// The target of the next probe, if its time has come.
     pub(super) fn due(&mut self, now: Duration) -> Option<usize> {
         let behind = now.checked_sub(self.next_send()?)?;
-        if behind > LONGEST_CATCH_UP || self.config.interval.is_zero() {
-            self.slip += behind;
+        if behind > LONGEST_CATCH_UP
+            || self.config.interval.is_zero()
+            || std::mem::take(&mut self.was_held)
+        {
+            self.slip += now.saturating_sub(self.scheduled());
         }
         self.next_send().map(|_| self.target_of(self.next_number()))
+    }
+
+    /// Holds the next probe back until then, or until a reply comes. The schedule does not catch up afterwards.
+    pub(super) fn hold(&mut self, until: Duration) {
+        self.held_until = until;
+        self.was_held = true;
     }
 
     pub(super) fn sent(&mut self, sent_at: Timestamp, now: Duration) {
@@ -113,8 +152,7 @@ impl Tracker {
             self.oldest += 1;
             self.unexpired = self.unexpired.max(self.oldest);
         }
-        let target = self.target_of(self.next_number());
-        self.stats[target].sent += 1;
+
         self.probes.push_back(Probe { sent: now, sent_at, fate: Fate::Pending });
     }
 
@@ -136,23 +174,22 @@ impl Tracker {
         else {
             return;
         };
-        let target = self.target_of(number);
-        let stats = &mut self.stats[target];
         let outcome = match before {
-            Fate::Answered => {
-                stats.duplicates += 1;
-                return self.emit(number, Outcome::Duplicate { rtt });
-            }
+            Fate::Answered => return self.emit(number, Outcome::Duplicate { rtt }),
             Fate::Pending => Outcome::Reply { rtt, ttl },
-            Fate::TimedOut | Fate::Failed => {
-                stats.late += 1;
-                Outcome::Late { rtt }
-            }
+            Fate::TimedOut | Fate::Failed => Outcome::Late { rtt },
         };
-        stats.record(rtt);
+        (self.latest_reply, self.held_until) = (arrival.read, Duration::ZERO);
         self.awaited -= u64::from(before == Fate::TimedOut);
         self.largest_rtt = self.largest_rtt.max(rtt);
         self.emit(number, outcome);
+    }
+
+    /// For a probe whose round trip the kernel has measured.
+    pub(super) fn replied_after(&mut self, number: u64, rtt: Duration) {
+        if let Some(read) = self.probe(number).map(|probe| probe.sent + rtt) {
+            self.replied(number, Arrival { read, waited: Duration::ZERO }, None);
+        }
     }
 
     pub(super) fn failed(&mut self, number: u64, failure: Failure) {
@@ -162,12 +199,11 @@ impl Tracker {
             return;
         };
         if std::mem::replace(&mut probe.fate, Fate::Failed) == Fate::Pending {
-            self.emit(number, Outcome::Failed(failure.clone()));
+            self.emit(number, Outcome::Failed(failure));
         } else {
             self.awaited -= 1;
+            self.emit(number, Outcome::FailedLate(failure));
         }
-        let target = self.target_of(number);
-        self.stats[target].last_failure = Some(Box::new(failure));
     }
 
     fn time_out(&mut self, number: u64) {
@@ -180,8 +216,8 @@ impl Tracker {
 
     fn emit(&mut self, number: u64, outcome: Outcome) {
         let (target, seq) = (self.target_of(number), self.seq_of(number));
-        if let Some(sent_at) = self.probe(number).map(|probe| probe.sent_at) {
-            self.events.push(Event { target, seq, sent_at, outcome });
+        if let Some(&mut Probe { sent, sent_at, .. }) = self.probe(number) {
+            self.events.push(Event { target, seq, sent, sent_at, outcome });
         }
     }
 
@@ -218,10 +254,6 @@ impl Tracker {
 
     pub(super) fn take_events(&mut self) -> impl Iterator<Item = Event> + '_ {
         self.events.drain(..)
-    }
-
-    pub(super) fn summaries(&self) -> Vec<Summary> {
-        self.stats.iter().map(Stats::summary).collect()
     }
 }
 

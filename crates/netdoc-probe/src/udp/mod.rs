@@ -1,6 +1,5 @@
 //! Whether UDP gets through to a port, from replies and the socket's error queue.
 
-use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -68,9 +67,9 @@ pub async fn probe(to: SocketAddr, timeout: Duration) -> Result<Answer, Error> {
     let (mut probes, mut sent) = (0, Duration::ZERO);
     loop {
         match datagram::receive(&socket, &mut buffer) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+            Ok(None) => {}
             received => {
-                let received = received.doing("read from the UDP socket")?;
+                let received = received.doing("read from the UDP socket")?.unwrap_or_default();
                 let rtt = clock.arrival(received.stamped).since(sent);
                 let from = received.address.filter(|from| from.ip() == to.ip());
                 match (from, received.error.map(|error| Failure::of_queued(&error))) {

@@ -1,4 +1,5 @@
 use super::*;
+use crate::ping::{History, Summary};
 
 fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -11,7 +12,9 @@ fn config(count: u64, interval_ms: u64) -> Config {
         timeout: ms(1000),
         deadline: None,
         payload_bytes: 56,
-        ttl: None,
+        flood: false,
+        tcp_port: None,
+        sending: crate::Sending::default(),
     }
 }
 
@@ -38,7 +41,11 @@ fn simulate(config: Config, path: impl Fn(u64) -> Vec<u64>) -> (Vec<Event>, Summ
         let Some(wake) = tracker.next_wake(now) else { break };
         now = replies.first().map_or(wake, |&(time, _)| time.min(wake));
     }
-    (events, tracker.summaries().remove(0))
+    let mut history = History::new(true);
+    for event in &events {
+        history.record(event, now, &mut Vec::new());
+    }
+    (events, history.finish(&mut Vec::new()))
 }
 
 fn verdicts(events: &[Event]) -> usize {
@@ -101,4 +108,31 @@ fn statistics_follow_iputils() {
     let rtts = summary.rtts.unwrap();
     assert_eq!((rtts.min, rtts.average, rtts.max, rtts.median), (ms(10), ms(25), ms(40), ms(20)));
     assert_eq!((rtts.deviation.as_micros(), rtts.jitter), (11_180, Some(ms(10))));
+}
+
+#[test]
+fn a_flood_follows_the_replies_and_does_not_wait_for_a_lost_one() {
+    let (events, _) =
+        simulate(
+            Config { flood: true, ..config(4, 10) },
+            |n| if n == 2 { vec![] } else { vec![2] },
+        );
+    let mut sent: Vec<Duration> = events.iter().map(|event| event.sent).collect();
+    sent.sort_unstable();
+    assert_eq!(sent, [0, 2, 12, 14].map(ms));
+}
+
+#[test]
+fn more_probes_in_flight_than_it_can_remember_wait_and_are_not_lost() {
+    let (_, summary) = simulate(config(100_000, 0), |_| vec![500]);
+    assert_eq!((summary.received, summary.late), (100_000, 0));
+}
+
+#[test]
+fn after_a_hold_the_probes_keep_their_spacing() {
+    let mut tracker = Tracker::new(1, config(3, 10));
+    tracker.hold(ms(500));
+    assert_eq!((tracker.due(ms(499)), tracker.due(ms(500))), (None, Some(0)));
+    tracker.sent(Timestamp::UNIX_EPOCH, ms(500));
+    assert_eq!(tracker.next_wake(ms(500)), Some(ms(510)));
 }

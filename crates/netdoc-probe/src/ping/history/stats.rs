@@ -1,10 +1,8 @@
-//! One target's figures, in constant memory.
+//! One target's round trips, in constant memory.
 
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
-
-use crate::Failure;
 
 /// A sweep has thousands of targets with a few replies each; a histogram for each would be a waste.
 const EXACT_SAMPLES: usize = 1024;
@@ -22,34 +20,9 @@ pub struct Rtts {
     pub jitter: Option<Duration>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
-pub struct Summary {
-    pub sent: u64,
-    /// Late replies too.
-    pub received: u64,
-    pub late: u64,
-    pub duplicates: u64,
-    pub rtts: Option<Rtts>,
-    pub last_failure: Option<Failure>,
-}
-
-impl Summary {
-    pub fn lost(&self) -> u64 {
-        self.sent - self.received
-    }
-
-    pub fn loss_pct(&self) -> Option<f64> {
-        (self.sent > 0).then(|| self.lost() as f64 * 100.0 / self.sent as f64)
-    }
-}
-
 #[derive(Debug, Clone, Default)]
 pub(super) struct Stats {
-    pub(super) sent: u64,
-    pub(super) late: u64,
-    pub(super) duplicates: u64,
-    pub(super) last_failure: Option<Box<Failure>>,
-    received: u64,
+    pub(super) received: u64,
     /// In nanoseconds, like all below.
     min: u64,
     max: u64,
@@ -69,13 +42,19 @@ impl Stats {
             (self.min, self.previous) = (rtt, rtt);
         }
         self.received += 1;
+        let first = self.min;
         (self.min, self.max) = (self.min.min(rtt), self.max.max(rtt));
         self.steps += rtt.abs_diff(std::mem::replace(&mut self.previous, rtt)) as f64;
         let offset = rtt as f64 - self.mean;
         self.mean += offset / self.received as f64;
         self.squared_deviations += offset * (rtt as f64 - self.mean);
 
-        if self.samples.len() == EXACT_SAMPLES {
+        if self.received == 1 {
+            // A sweep's one reply is its minimum, and needs no allocation.
+            return;
+        } else if self.received == 2 {
+            self.samples.push(first);
+        } else if self.samples.len() == EXACT_SAMPLES {
             self.histogram = Histogram::new(3).ok().map(Box::new);
         }
         self.samples.push(rtt);
@@ -93,14 +72,15 @@ impl Stats {
         } else {
             let mut sorted = self.samples.clone();
             sorted.sort_unstable();
-            sorted[(sorted.len() * usize::from(percent)).div_ceil(100) - 1]
+            let rank = (sorted.len() * usize::from(percent)).div_ceil(100);
+            sorted.get(rank.saturating_sub(1)).copied().unwrap_or(self.min)
         };
         Duration::from_nanos(value.clamp(self.min, self.max))
     }
 
-    pub(super) fn summary(&self) -> Summary {
+    pub(super) fn rtts(&self) -> Option<Rtts> {
         let nanoseconds = |value: f64| Duration::from_secs_f64(value.max(0.0) / 1e9);
-        let rtts = (self.received > 0).then(|| Rtts {
+        (self.received > 0).then(|| Rtts {
             min: Duration::from_nanos(self.min),
             average: nanoseconds(self.mean),
             max: Duration::from_nanos(self.max),
@@ -109,14 +89,6 @@ impl Stats {
             p99: self.percentile(99),
             jitter: (self.received > 1)
                 .then(|| nanoseconds(self.steps / (self.received - 1) as f64)),
-        });
-        Summary {
-            sent: self.sent,
-            received: self.received,
-            late: self.late,
-            duplicates: self.duplicates,
-            rtts,
-            last_failure: self.last_failure.as_deref().cloned(),
-        }
+        })
     }
 }

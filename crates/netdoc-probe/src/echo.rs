@@ -1,27 +1,67 @@
 //! Echo requests and replies on the wire.
 
-use std::io::{self, ErrorKind};
-use std::net::IpAddr;
+use std::io::ErrorKind;
+use std::net::{IpAddr, SocketAddr};
+use std::time::SystemTime;
 
-use netdoc_linux::datagram::{self, Received};
-use netdoc_linux::{Context, Errno};
+use netdoc_linux::Context;
+use netdoc_linux::datagram::{self, QueuedError, Received};
+use netdoc_linux::sockopts::{self, MtuDiscovery};
 use pnet::packet::icmp::echo_reply::EchoReplyPacket;
 use pnet::packet::icmp::echo_request::MutableEchoRequestPacket;
 use pnet::packet::icmp::{IcmpType, IcmpTypes};
 use pnet::packet::icmpv6::Icmpv6Types;
 use pnet::packet::ipv4::Ipv4Packet;
 use pnet::packet::{Packet, util};
-use socket2::{Domain, Protocol, SockRef, Socket, Type};
+use socket2::{Domain, Protocol, Socket, Type};
 use tokio::net::UdpSocket;
 
-use super::Config;
-use super::tracker::Tracker;
-use crate::clock::Clock;
-use crate::{Error, Failure, Target, wait};
+use crate::{Error, Failure, Source, Target, wait};
 
-const HEADER_BYTES: usize = 8;
+pub(crate) const HEADER_BYTES: usize = 8;
 /// Room for the replies of a fast sweep, and for probes that wait for address resolution.
 const BUFFER_BYTES: usize = 4 << 20;
+
+/// How probes leave this host.
+#[derive(Debug, Clone, Default)]
+pub struct Sending {
+    pub source: Source,
+    pub ttl: Option<u8>,
+    pub mtu_discovery: Option<MtuDiscovery>,
+}
+
+impl Sending {
+    pub(crate) fn apply(&self, socket: &Socket, ipv6: bool) -> netdoc_linux::Result<()> {
+        datagram::ask_for_details(socket, ipv6).doing("configure the socket")?;
+        if let Some(ttl) = self.ttl.map(u32::from) {
+            if ipv6 { socket.set_unicast_hops_v6(ttl) } else { socket.set_ttl_v4(ttl) }
+                .doing("set the TTL")?;
+        }
+        if let Some(mode) = self.mtu_discovery {
+            sockopts::set_mtu_discovery(socket, ipv6, mode).doing("set MTU discovery")?;
+        }
+        self.source.bind(socket, ipv6, 0)
+    }
+}
+
+/// A reply to one of our requests, or an error that quotes one.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Answer {
+    pub(crate) sequence: u16,
+    /// The probe's whole number, if the payload had room for it.
+    pub(crate) number: Option<u64>,
+    /// Who replied, or where the failed request was going.
+    address: Option<IpAddr>,
+    pub(crate) stamped: Option<SystemTime>,
+    pub(crate) ttl: Option<u8>,
+    pub(crate) error: Option<QueuedError>,
+}
+
+impl Answer {
+    pub(crate) fn is_about(&self, probed: IpAddr) -> bool {
+        self.address == Some(probed) || probed.is_multicast() || probed.is_unspecified()
+    }
+}
 
 struct Channel {
     socket: UdpSocket,
@@ -30,7 +70,7 @@ struct Channel {
     raw: bool,
 }
 
-pub(super) struct Echo {
+pub(crate) struct Echo {
     /// IPv4, IPv6; open only if a target needs it.
     channels: [Option<Channel>; 2],
     /// A ping socket overwrites this with its own and filters for us.
@@ -40,27 +80,30 @@ pub(super) struct Echo {
 }
 
 impl Echo {
-    pub(super) fn open(targets: &[Target], config: &Config) -> Result<Self, Error> {
+    pub(crate) fn open(targets: &[Target], sending: &Sending) -> Result<Self, Error> {
         let channel = |ipv6| {
             let needed = targets.iter().any(|target| target.ip().is_ipv6() == ipv6);
-            needed.then(|| Channel::open(ipv6, config)).transpose()
+            needed.then(|| Channel::open(ipv6, sending)).transpose()
         };
         Ok(Self {
             channels: [channel(false)?, channel(true)?],
             identifier: fastrand::u16(..),
-            request: (0..=u8::MAX).cycle().take(HEADER_BYTES + config.payload_bytes).collect(),
+            request: Vec::new(),
             buffer: vec![0; 1 << 16],
         })
     }
 
     /// Builds the request apart from sending it, so that this time is not in the round trip.
-    pub(super) fn prepare(&mut self, target: &Target, number: u64) {
+    pub(crate) fn prepare(&mut self, to: SocketAddr, number: u64, payload_bytes: usize) {
+        if self.request.len() != HEADER_BYTES + payload_bytes {
+            self.request = (0..=u8::MAX).cycle().take(HEADER_BYTES + payload_bytes).collect();
+        }
         // The header has only 16 bits for the number, so the payload repeats it whole.
         if let Some(room) = self.request[HEADER_BYTES..].first_chunk_mut() {
             *room = number.to_be_bytes();
         }
         let Some(mut packet) = MutableEchoRequestPacket::new(&mut self.request) else { return };
-        packet.set_icmp_type(request_type(target.ip().is_ipv6()));
+        packet.set_icmp_type(request_type(to.is_ipv6()));
         packet.set_icmp_code(pnet::packet::icmp::IcmpCode(0));
         packet.set_identifier(self.identifier);
         #[expect(clippy::cast_possible_truncation, reason = "the wire's sequence number wraps")]
@@ -69,17 +112,13 @@ impl Echo {
         packet.set_checksum(util::checksum(packet.packet(), 1));
     }
 
-    pub(super) fn send(&self, target: &Target) -> Result<(), Failure> {
-        let Some(channel) = &self.channels[usize::from(target.ip().is_ipv6())] else {
-            return Ok(());
-        };
-        let send =
-            || SockRef::from(&channel.socket).send_to(&self.request, &target.at_port(0).into());
-        // An error queued for an earlier probe fails the next send once, whatever its target.
-        send().or_else(|_| send()).map(drop).map_err(|error| Failure::of_send(errno_of(&error)))
+    pub(crate) fn send(&self, to: SocketAddr) -> Result<(), Failure> {
+        let Some(channel) = &self.channels[usize::from(to.is_ipv6())] else { return Ok(()) };
+        datagram::send(&channel.socket, &self.request, to).map_err(Failure::of_send)
     }
 
-    pub(super) async fn readable(&self) {
+    /// After this, call `receive` until it has nothing.
+    pub(crate) async fn readable(&self) {
         let [v4, v6] = self
             .channels
             .each_ref()
@@ -87,47 +126,18 @@ impl Echo {
         tokio::select! { () = v4 => {}, () = v6 => {} }
     }
 
-    pub(super) fn drain(
-        &mut self,
-        clock: Clock,
-        targets: &[Target],
-        tracker: &mut Tracker,
-    ) -> Result<(), Error> {
+    pub(crate) fn receive(&mut self) -> Result<Option<Answer>, Error> {
         for channel in self.channels.iter().flatten() {
-            loop {
-                let received = match datagram::receive(&channel.socket, &mut self.buffer) {
-                    Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                    result => result.doing("read from the ICMP socket")?,
-                };
-                let arrival = clock.arrival(received.stamped);
-                let Some(number) =
-                    channel.probe_number(&received, &self.buffer, self.identifier, tracker)
-                else {
-                    continue;
-                };
-                let probed = targets[tracker.target_of(number)].ip();
-                let address = received.address.map(|address| address.ip());
-                if address != Some(probed) && !answered_by_others(probed) {
-                    continue;
-                }
-                match received.error {
-                    Some(error) => Failure::of_queued(&error)
-                        .into_iter()
-                        .for_each(|failure| tracker.failed(number, failure)),
-                    None => tracker.replied(number, arrival, received.ttl),
+            while let Some(received) = datagram::receive(&channel.socket, &mut self.buffer)
+                .doing("read from the ICMP socket")?
+            {
+                if let Some(answer) = channel.decode(&received, &self.buffer, self.identifier) {
+                    return Ok(Some(answer));
                 }
             }
         }
-        Ok(())
+        Ok(None)
     }
-}
-
-fn answered_by_others(probed: IpAddr) -> bool {
-    probed.is_multicast() || probed.is_unspecified()
-}
-
-fn errno_of(error: &io::Error) -> Errno {
-    Errno::from_raw(error.raw_os_error().unwrap_or_default())
 }
 
 fn request_type(ipv6: bool) -> IcmpType {
@@ -135,7 +145,7 @@ fn request_type(ipv6: bool) -> IcmpType {
 }
 
 impl Channel {
-    fn open(ipv6: bool, config: &Config) -> Result<Self, Error> {
+    fn open(ipv6: bool, sending: &Sending) -> Result<Self, Error> {
         let (domain, protocol) =
             if ipv6 { (Domain::IPV6, Protocol::ICMPV6) } else { (Domain::IPV4, Protocol::ICMPV4) };
         let (socket, raw) = match Socket::new(domain, Type::DGRAM, Some(protocol)) {
@@ -154,23 +164,12 @@ impl Channel {
                 ),
             },
         };
-        datagram::ask_for_details(&socket, ipv6).doing("configure the ICMP socket")?;
+        sending.apply(&socket, ipv6)?;
         datagram::enlarge_buffers(&socket, BUFFER_BYTES);
-        if let Some(ttl) = config.ttl.map(u32::from) {
-            if ipv6 { socket.set_unicast_hops_v6(ttl) } else { socket.set_ttl_v4(ttl) }
-                .doing("set the TTL")?;
-        }
         Ok(Self { socket: wait::watch(socket)?, ipv6, raw })
     }
 
-    /// Which of our probes a reply answers, or an error quotes.
-    fn probe_number(
-        &self,
-        received: &Received,
-        buffer: &[u8],
-        identifier: u16,
-        tracker: &Tracker,
-    ) -> Option<u64> {
+    fn decode(&self, received: &Received, buffer: &[u8], identifier: u16) -> Option<Answer> {
         let mut bytes = buffer.get(..received.length)?;
         if self.raw && !self.ipv6 && received.error.is_none() {
             bytes = bytes.get(usize::from(Ipv4Packet::new(bytes)?.get_header_length()) * 4..)?;
@@ -185,7 +184,13 @@ impl Channel {
         if self.raw && packet.get_identifier() != identifier {
             return None;
         }
-        let whole = packet.payload().first_chunk().map(|bytes| u64::from_be_bytes(*bytes));
-        tracker.find(packet.get_sequence_number(), whole)
+        Some(Answer {
+            sequence: packet.get_sequence_number(),
+            number: packet.payload().first_chunk().map(|bytes| u64::from_be_bytes(*bytes)),
+            address: received.address.map(|address| address.ip()),
+            stamped: received.stamped,
+            ttl: received.ttl,
+            error: received.error,
+        })
     }
 }

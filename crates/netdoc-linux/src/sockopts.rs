@@ -1,0 +1,69 @@
+//! Socket options that nix and socket2 lack.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
+
+use nix::libc;
+
+use crate::Errno;
+use crate::netlink::Field;
+
+/// What happens to a datagram that is larger than the path allows. The names are those of `ping -M`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum MtuDiscovery {
+    /// Anyone may fragment it.
+    Dont = 0,
+    /// Only this host may.
+    Want = 1,
+    /// Nobody may, and what routers have said before is heeded.
+    Do = 2,
+    /// Nobody may, and only the interface's MTU stops it here.
+    Probe = 3,
+}
+
+pub fn set_mtu_discovery(socket: &impl AsFd, ipv6: bool, mode: MtuDiscovery) -> io::Result<()> {
+    let (level, name) = if ipv6 {
+        (libc::IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER)
+    } else {
+        (libc::IPPROTO_IP, libc::IP_MTU_DISCOVER)
+    };
+    let value = mode as libc::c_int;
+    // SAFETY: the pointer and the length describe `value`, which outlives the call.
+    let status = unsafe {
+        libc::setsockopt(socket.as_fd().as_raw_fd(), level, name, (&raw const value).cast(), 4)
+    };
+    Ok(Errno::result(status).map(drop)?)
+}
+
+/// The kernel's account of a TCP handshake that has just ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Handshake {
+    /// None if the kernel cannot tell which of several SYNs was answered.
+    pub rtt: Option<Duration>,
+    pub retransmits: u32,
+}
+
+pub fn handshake(socket: &impl AsFd) -> io::Result<Handshake> {
+    // Offsets in `struct tcp_info`.
+    const RTT: usize = 68;
+    const TOTAL_RETRANS: usize = 100;
+    let mut length: libc::socklen_t = 104;
+    let mut info = [0_u8; 104];
+    // SAFETY: the kernel writes at most `length` bytes, which is the size of `info`.
+    Errno::result(unsafe {
+        libc::getsockopt(
+            socket.as_fd().as_raw_fd(),
+            libc::IPPROTO_TCP,
+            libc::TCP_INFO,
+            info.as_mut_ptr().cast(),
+            &raw mut length,
+        )
+    })?;
+    let micros = u32::at(&info, RTT).filter(|&micros| micros > 0);
+    Ok(Handshake {
+        rtt: micros.map(|micros| Duration::from_micros(micros.into())),
+        retransmits: u32::at(&info, TOTAL_RETRANS).unwrap_or(0),
+    })
+}

@@ -1,0 +1,190 @@
+//! What this host knows about a failure that the socket does not tell.
+//!
+//! A link without carrier and a neighbour that does not answer both look like silence, and a link
+//! that is switched off looks like a missing route.
+
+use std::collections::{HashMap, HashSet};
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use netdoc_core::device::Link;
+use netdoc_linux::neighbours;
+use netdoc_linux::routes::{self, Route, Subnet};
+use netdoc_linux::rtnetlink::{self, LinkChanges};
+
+use crate::{Cause, Failure, Source};
+
+/// How stale a route or the list of silent neighbours may be. It bounds the cost of a flood of failures.
+const FRESH: Duration = Duration::from_millis(100);
+/// Routes are remembered for this many targets; a larger sweep asks each time.
+const MOST_ROUTES: usize = 1024;
+
+struct Downtime {
+    link: Link,
+    from: Duration,
+    until: Option<Duration>,
+}
+
+pub(crate) struct Egress {
+    source: Source,
+    changes: Option<LinkChanges>,
+    /// When the links were last read without a notice.
+    polled: Option<Duration>,
+    links: Vec<Link>,
+    subnets: Vec<Subnet>,
+    /// The latest for each interface that has been down.
+    downtimes: HashMap<u32, Downtime>,
+    /// The last route that each target had, and when it was last looked for.
+    routes: HashMap<SocketAddr, (Option<Route>, Duration)>,
+    unresolved: (HashSet<IpAddr>, Option<Duration>),
+}
+
+impl Egress {
+    /// Where netlink is forbidden it explains nothing, and the probe goes on without it.
+    pub(crate) fn watch(source: &Source, targets: impl IntoIterator<Item = SocketAddr>) -> Self {
+        let route = |to| (to, (source.route(to), Duration::ZERO));
+        let mut egress = Self {
+            source: source.clone(),
+            changes: LinkChanges::subscribe().ok(),
+            polled: None, links: Vec::new(),
+            subnets: Vec::new(),
+            downtimes: HashMap::new(),
+            routes: targets.into_iter().take(MOST_ROUTES / 16).map(route).collect(),
+            unresolved: (HashSet::new(), None),
+        };
+        egress.read_links(Duration::ZERO);
+        egress
+    }
+
+    pub(crate) fn is_on_link(&self, address: IpAddr) -> bool {
+        self.subnets.iter().any(|subnet| subnet.resolves && subnet.address.contains(&address))
+    }
+
+    /// Call it before sending, so that a change is dated before the probes that it hits.
+    pub(crate) fn refresh(&mut self, now: Duration) {
+        if self.changes.as_mut().is_some_and(LinkChanges::any) {
+            self.read_links(now);
+        }
+    }
+
+    fn read_links(&mut self, now: Duration) {
+        let Ok(links) = rtnetlink::links() else { return };
+        self.downtimes.retain(|index, _| links.iter().any(|link| link.index == *index));
+        for link in &links {
+            let ongoing = self.downtimes.get_mut(&link.index).filter(|down| down.until.is_none());
+            match (link.up && link.carrier, ongoing) {
+                (true, Some(down)) => down.until = Some(now),
+                (false, Some(down)) => down.link = link.clone(),
+                (false, None) => {
+                    self.downtimes.insert(
+                        link.index,
+                        Downtime { link: link.clone(), from: now, until: None },
+                    );
+                }
+                (true, None) => {}
+            }
+        }
+        self.links = links;
+        self.subnets = routes::subnets().unwrap_or_default();
+    }
+
+    /// The route now, or else the last one known.
+    fn route(&mut self, to: SocketAddr, now: Duration) -> Option<Route> {
+        let known = self.routes.get(&to).copied();
+        if let Some((route, _)) = known.filter(|(_, at)| now.saturating_sub(*at) < FRESH) {
+            return route;
+        }
+        let route = self.source.route(to).or(known.and_then(|(route, _)| route));
+        if known.is_some() || self.routes.len() < MOST_ROUTES {
+            self.routes.insert(to, (route, now));
+        }
+        route
+    }
+
+    /// The MTU of the interface toward an address, and a smaller one that the kernel has for the route.
+    pub(crate) fn mtus(&mut self, to: SocketAddr, now: Duration) -> Option<(&Link, Option<u32>)> {
+        let route = self.route(to, now)?;
+        let link = self.links.iter().find(|link| link.index == route.link_index)?;
+        Some((link, route.mtu.filter(|&mtu| mtu < link.mtu)))
+    }
+
+    /// A better account of a probe's failure, or of its timeout if there was none.
+    pub(crate) fn explain(
+        &mut self,
+        to: SocketAddr,
+        failure: Option<&Failure>,
+        (sent, now): (Duration, Duration),
+    ) -> Option<Failure> {
+        let ours = |address| self.subnets.iter().any(|subnet| subnet.address.addr() == address);
+        if failure.and_then(|failure| failure.reported_by).is_some_and(|address| !ours(address)) {
+            return None;
+        }
+        let cause = failure.map(|failure| failure.cause);
+        // The notice of a lost carrier can take a second, while sends fail at once.
+        if cause == Some(Cause::Other) && self.polled.is_none_or(|at| now.saturating_sub(at) >= FRESH) {
+            self.polled = Some(now);
+            self.read_links(sent);
+        }
+        match cause {
+            None => self.link_down(to, sent, now).or_else(|| self.silent_neighbour(to, now)),
+            Some(Cause::NoRoute | Cause::LinkDown | Cause::Unreachable | Cause::Other) => {
+                self.link_down(to, sent, now)
+            }
+            Some(Cause::TooBig) => self.mtus(to, now).map(|(link, of_route)| {
+                let reason = match of_route {
+                    Some(mtu) => format!("too big for the path's MTU of {mtu}"),
+                    None => format!("too big for {}'s MTU of {}", link.name, link.mtu),
+                };
+                Failure::local(Cause::TooBig, reason)
+            }),
+            Some(_) => None,
+        }
+    }
+
+    fn link_down(&mut self, to: SocketAddr, sent: Duration, now: Duration) -> Option<Failure> {
+        // The notice of a change may be read just after a probe that it hit.
+        let covers = |down: &Downtime| {
+            down.from <= sent + FRESH / 10 && down.until.is_none_or(|until| sent < until)
+        };
+        if !self.downtimes.values().any(covers) {
+            return None;
+        }
+        let index = self.route(to, now).map(|route| route.link_index);
+        let index = index.or(self.source.link_index()).or_else(|| self.only_way_out(to.ip()))?;
+        let link = &self.downtimes.get(&index).filter(|down| covers(down))?.link;
+        let state = if link.up { "has no carrier" } else { "is down" };
+        Some(Failure::local(Cause::LinkDown, format!("{} {state}", link.name)))
+    }
+
+    /// With no route ever seen: the interface whose network holds the address, or the only one with an address.
+    fn only_way_out(&self, to: IpAddr) -> Option<u32> {
+        let outward: Vec<&Subnet> =
+            self.subnets.iter().filter(|subnet| subnet.dev != "lo").collect();
+        let only =
+            outward.first().filter(|first| outward.iter().all(|other| other.dev == first.dev));
+        let subnet = outward.iter().find(|subnet| subnet.address.contains(&to)).or(only)?;
+        self.links.iter().find(|link| link.name == subnet.dev).map(|link| link.index)
+    }
+
+    fn silent_neighbour(&mut self, to: SocketAddr, now: Duration) -> Option<Failure> {
+        if self.unresolved.1.is_none_or(|at| now.saturating_sub(at) >= FRESH) {
+            let silent = neighbours::unresolved(&self.links).unwrap_or_default();
+            self.unresolved =
+                (silent.iter().map(|neighbour| neighbour.address).collect(), Some(now));
+        }
+        if self.unresolved.0.is_empty() {
+            return None;
+        }
+        let protocol = if to.is_ipv4() { "ARP" } else { "neighbour discovery" };
+        let reason = if self.unresolved.0.contains(&to.ip()) {
+            format!("it does not answer {protocol}")
+        } else {
+            let gateway = self
+                .route(to, now)?
+                .gateway
+                .filter(|gateway| self.unresolved.0.contains(gateway))?;
+            format!("the gateway {gateway} does not answer {protocol}")
+        };
+        Some(Failure::local(Cause::Unreachable, reason))
+    }
+}

@@ -1,0 +1,68 @@
+//! Runs of lost probes.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Latest, Sample};
+use crate::Cause;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Outage {
+    /// When the first lost probe was sent.
+    pub start: Timestamp,
+    /// When the next answered one was sent; none if the run ended first.
+    pub end: Option<Timestamp>,
+    /// Without an end, up to the last probe.
+    pub duration: Duration,
+    pub lost: u64,
+    /// The first that is more than a timeout: routers send few errors, and one fault brings on others.
+    pub cause: Cause,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Outages {
+    /// With its start on the monotonic clock.
+    open: Option<(Outage, Duration)>,
+    pub(super) all: Latest<Outage>,
+}
+
+impl Outages {
+    /// Returns the outage that this probe ends.
+    pub(super) fn add(&mut self, sample: Sample) -> Option<Outage> {
+        if let Some((outage, began)) = &mut self.open {
+            outage.duration = sample.sent.saturating_sub(*began);
+        }
+        match (sample.rtt, &mut self.open) {
+            (Ok(_), None) => {}
+            (Ok(_), Some((outage, _))) => {
+                outage.end = Some(sample.sent_at);
+                return self.finish();
+            }
+            (Err(cause), None) => {
+                let outage = Outage {
+                    start: sample.sent_at,
+                    end: None,
+                    duration: Duration::ZERO,
+                    lost: 1,
+                    cause,
+                };
+                self.open = Some((outage, sample.sent));
+            }
+            (Err(cause), Some((outage, _))) => {
+                outage.lost += 1;
+                if matches!(outage.cause, Cause::Timeout | Cause::Other) && cause != Cause::Timeout
+                {
+                    outage.cause = cause;
+                }
+            }
+        }
+        None
+    }
+
+    /// One lost probe is loss, but no outage.
+    pub(super) fn finish(&mut self) -> Option<Outage> {
+        let (outage, _) = self.open.take().filter(|(outage, _)| outage.lost >= 2)?;
+        Some(self.all.keep(outage))
+    }
+}

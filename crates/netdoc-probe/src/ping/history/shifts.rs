@@ -1,0 +1,127 @@
+//! Lasting changes of latency, told from spikes and from jitter.
+//!
+//! A level is the median of its first replies. Replies far from it on one side start a departure,
+//! which becomes the new level once it has lasted and no longer climbs or falls.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::{Latest, Sample};
+
+/// The level is known from the first number of replies, and fixed at the second.
+const LEVEL_REPLIES: (usize, usize) = (5, 40);
+/// Fewer replies than this, or a shorter time, is a spike.
+const LASTING: (usize, Duration) = (10, Duration::from_millis(500));
+/// A busy CPU moves a round trip by less, and nobody is paged for it.
+const LEAST_STEP: Duration = Duration::from_millis(1);
+const LEAST_STEP_SHARE: f64 = 0.3;
+/// In median deviations of the level, so that a jittery path needs a larger step.
+const LEAST_STEP_SPREADS: u32 = 3;
+/// A departure survives one reply in this many at the old level.
+const STRAY_IN: u64 = 5;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Shift {
+    /// When the first probe at the new level was sent.
+    pub at: Timestamp,
+    pub from: Duration,
+    pub to: Duration,
+}
+
+#[derive(Debug)]
+struct Departure {
+    first: Sample,
+    upward: bool,
+    replies: u64,
+    strays: u64,
+    strays_in_a_row: u8,
+    latest: VecDeque<Duration>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Shifts {
+    replies: Vec<Duration>,
+    level: Duration,
+    spread: Duration,
+    departure: Option<Departure>,
+    pub(super) all: Latest<Shift>,
+}
+
+impl Shifts {
+    pub(super) fn add(&mut self, sample: Sample) -> Option<Shift> {
+        let rtt = sample.rtt.ok()?;
+        let side =
+            (self.replies.len() >= LEVEL_REPLIES.0 && self.is_far(rtt)).then_some(rtt > self.level);
+        if let Some(departure) = &mut self.departure
+            && side != Some(departure.upward)
+        {
+            departure.strays += 1;
+            departure.strays_in_a_row += 1;
+            if departure.strays_in_a_row < 3
+                && departure.strays * (STRAY_IN - 1) <= departure.replies
+            {
+                return None;
+            }
+            // Those replies were the old level's jitter after all.
+            for rtt in self.departure.take()?.latest {
+                self.learn(rtt);
+            }
+        }
+        let Some(upward) = side else {
+            self.learn(rtt);
+            return None;
+        };
+        let departure = self.departure.get_or_insert_with(|| Departure {
+            first: sample,
+            upward,
+            replies: 0,
+            strays: 0,
+            strays_in_a_row: 0,
+            latest: VecDeque::new(),
+        });
+        (departure.replies, departure.strays_in_a_row) = (departure.replies + 1, 0);
+        if departure.latest.len() == LASTING.0 {
+            departure.latest.pop_front();
+        }
+        departure.latest.push_back(rtt);
+        let lasted = departure.latest.len() == LASTING.0
+            && sample.sent.saturating_sub(departure.first.sent) >= LASTING.1;
+        if !lasted || is_moving(departure.latest.make_contiguous()) {
+            return None;
+        }
+        let (departure, from) = (self.departure.take()?, self.level);
+        self.replies.clear();
+        departure.latest.into_iter().for_each(|rtt| self.learn(rtt));
+        Some(self.all.keep(Shift { at: departure.first.sent_at, from, to: self.level }))
+    }
+
+    fn is_far(&self, rtt: Duration) -> bool {
+        let share = rtt.min(self.level).mul_f64(LEAST_STEP_SHARE);
+        rtt.abs_diff(self.level) > LEAST_STEP.max(share).max(self.spread * LEAST_STEP_SPREADS)
+    }
+
+    fn learn(&mut self, rtt: Duration) {
+        if self.replies.len() < LEVEL_REPLIES.1 {
+            self.replies.push(rtt);
+            self.level = median(self.replies.iter().copied());
+            self.spread = median(self.replies.iter().map(|rtt| rtt.abs_diff(self.level)));
+        }
+    }
+}
+
+/// Whether the later half lies clear of the earlier one, as while a queue fills.
+fn is_moving(replies: &[Duration]) -> bool {
+    let (earlier, later) = replies.split_at(replies.len() / 2);
+    let apart =
+        earlier.iter().max() < later.iter().min() || earlier.iter().min() > later.iter().max();
+    let (from, to) = (median(earlier.iter().copied()), median(later.iter().copied()));
+    apart && from.abs_diff(to) > from / 100
+}
+
+fn median(values: impl Iterator<Item = Duration>) -> Duration {
+    let mut values: Vec<Duration> = values.collect();
+    values.sort_unstable();
+    values.get(values.len() / 2).copied().unwrap_or_default()
+}

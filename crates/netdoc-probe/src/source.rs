@@ -1,0 +1,73 @@
+//! Where a probe leaves from: `-I`, an interface or an address.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use netdoc_linux::routes::{self, Route};
+use netdoc_linux::{Context, rtnetlink};
+use socket2::Socket;
+
+use crate::{Error, Family};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Source {
+    /// The routing table chooses.
+    #[default]
+    Any,
+    Address(IpAddr),
+    Interface {
+        name: String,
+        index: u32,
+    },
+}
+
+impl Source {
+    pub fn find(typed: &str) -> Result<Self, Error> {
+        if let Ok(address) = typed.parse::<IpAddr>() {
+            return Ok(Self::Address(address.to_canonical()));
+        }
+        let links = rtnetlink::links()?;
+        if let Some(link) = links.iter().find(|link| link.name == typed) {
+            return Ok(Self::Interface { name: link.name.clone(), index: link.index });
+        }
+        let names: Vec<&str> = links.iter().take(12).map(|link| link.name.as_str()).collect();
+        Err(Error::Usage(format!(
+            "'{typed}' is neither an address nor an interface. The interfaces include {}",
+            names.join(", ")
+        )))
+    }
+
+    /// A source address settles the family, unless a flag has.
+    pub fn narrow(&self, family: Family) -> Family {
+        match (self, family) {
+            (Self::Address(IpAddr::V4(_)), Family::Any) => Family::V4,
+            (Self::Address(IpAddr::V6(_)), Family::Any) => Family::V6,
+            _ => family,
+        }
+    }
+
+    pub(crate) fn link_index(&self) -> Option<u32> {
+        if let Self::Interface { index, .. } = self { Some(*index) } else { None }
+    }
+
+    fn address(&self) -> Option<IpAddr> {
+        if let Self::Address(address) = self { Some(*address) } else { None }
+    }
+
+    pub(crate) fn route(&self, to: SocketAddr) -> Option<Route> {
+        routes::toward(to, self.address(), self.link_index()).ok()
+    }
+
+    /// Port 0 leaves the port to the kernel.
+    pub(crate) fn bind(&self, socket: &Socket, ipv6: bool, port: u16) -> netdoc_linux::Result<()> {
+        if let Self::Interface { name, .. } = self {
+            socket.bind_device(Some(name.as_bytes())).doing(format!("use interface {name}"))?;
+        }
+        let any = if ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
+        let local = SocketAddr::new(self.address().unwrap_or(any), port);
+        match (self.address(), port) {
+            (None, 0) => Ok(()),
+            (Some(address), 0) => socket.bind(&local.into()).doing(format!("send from {address}")),
+            _ => socket.bind(&local.into()).doing(format!("bind {local}")),
+        }
+    }
+}

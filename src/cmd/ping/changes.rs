@@ -1,0 +1,104 @@
+//! The records of outages and shifts.
+
+use std::io;
+
+use jiff::Timestamp;
+use netdoc_core::units::show;
+use netdoc_probe::Target;
+use netdoc_probe::ping::Change;
+use serde::Serialize;
+
+use super::probes::Layout;
+use crate::render::time::{milliseconds, rfc3339, seconds};
+use crate::render::{Output, Record, Tone};
+
+#[derive(Serialize)]
+pub(super) struct ChangeRecord {
+    #[serde(flatten)]
+    fields: Option<Fields>,
+    target: String,
+    #[serde(skip)]
+    change: Change,
+    #[serde(skip)]
+    layout: Layout,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+enum Fields {
+    Outage { start: String, end: Option<String>, duration_s: f64, lost: u64, cause: &'static str },
+    Shift { at: String, from_ms: f64, to_ms: f64 },
+}
+
+impl ChangeRecord {
+    pub(super) fn new(target: &Target, change: Change, layout: Layout) -> Self {
+        let fields = match &change {
+            Change::Outage(outage) => Some(Fields::Outage {
+                start: rfc3339(outage.start),
+                end: outage.end.map(rfc3339),
+                duration_s: seconds(outage.duration),
+                lost: outage.lost,
+                cause: outage.cause.name(),
+            }),
+            Change::Shift(shift) => Some(Fields::Shift {
+                at: rfc3339(shift.at),
+                from_ms: milliseconds(shift.from),
+                to_ms: milliseconds(shift.to),
+            }),
+            Change::Silent { .. } | Change::FalseAlarm { .. } => None,
+        };
+        Self { fields, target: target.to_string(), change, layout }
+    }
+
+    /// Early word of an outage is for people only: it may yet be taken back.
+    pub(super) fn is_final(&self) -> bool {
+        self.fields.is_some()
+    }
+
+    fn words(&self) -> (Timestamp, (Tone, &'static str), String) {
+        match &self.change {
+            Change::Silent { since, cause } => {
+                (*since, (Tone::Bad, "down    "), cause.name().into())
+            }
+            Change::FalseAlarm { since } => {
+                (*since, (Tone::Good, "up      "), "the replies were late, not lost".into())
+            }
+            Change::Outage(outage) => {
+                let start = self.layout.times.show(outage.start);
+                let until = outage.end.map_or("to the end".into(), |end| {
+                    let end = self.layout.times.show(end);
+                    // The date is on the line already, unless midnight has passed.
+                    let date =
+                        end.find([' ', 'T']).filter(|&date| start.get(..date) == end.get(..date));
+                    format!("to {}", &end[date.map_or(0, |date| date + 1)..])
+                });
+                let (length, lost) = (show::duration(outage.duration), show::count(outage.lost));
+                (
+                    outage.start,
+                    (Tone::Bad, "outage  "),
+                    format!("{length} {until}, {lost} lost: {}", outage.cause.name()),
+                )
+            }
+            Change::Shift(shift) => {
+                let [from, to] = [shift.from, shift.to].map(milliseconds).map(show::number);
+                (shift.at, (Tone::Warn, "shift   "), format!("from {from} to {to} ms"))
+            }
+        }
+    }
+
+    pub(super) fn view_in_summary(&self, out: &mut Output) -> io::Result<()> {
+        let (time, _, text) = self.words();
+        out.hanging(
+            (Tone::Faint, &format!("  {}  ", self.layout.times.show(time))),
+            Tone::Plain,
+            &text,
+        )
+    }
+}
+
+impl Record for ChangeRecord {
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        let (time, label, text) = self.words();
+        self.layout.line(out, (time, &self.target), [label, (Tone::Plain, &text)])
+    }
+}

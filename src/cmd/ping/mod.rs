@@ -1,0 +1,220 @@
+mod changes;
+mod live;
+mod probes;
+mod summary;
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use netdoc_core::units::{self, Percent, show};
+use netdoc_linux::sockopts::MtuDiscovery;
+use netdoc_probe::ping::{self, Config, Notice, Summary};
+use netdoc_probe::{Sending, Source, Target};
+
+use super::shared::input;
+use super::shared::values::{SourceArgs, count_between, one_of, positive_count, positive_duration};
+use super::{Outcome, succeeded};
+use crate::failure::Usage;
+use crate::render::time::Style;
+use crate::render::{Output, remark};
+use changes::ChangeRecord;
+use live::Board;
+use probes::{Layout, ProbeRecord};
+
+/// Room for the most targets, each with a long name and a comment.
+const LARGEST_FILE_BYTES: u64 = 16 << 20;
+const INTERVAL: Duration = Duration::from_secs(1);
+/// How long a flood waits for a reply before it sends again, as in iputils.
+const FLOOD_INTERVAL: Duration = Duration::from_millis(10);
+
+/// Ping with a time and a cause for every probe, and each outage with its start and end
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  netdoc ping 10.0.0.2                  Until Ctrl-C, then a summary
+  netdoc ping --changes gateway db      Only outages and shifts in latency: a log for a week
+  netdoc ping -c 1 10.0.0.0/24          Who answers?
+  netdoc ping --tcp 443 api             Where ICMP is blocked
+  netdoc ping --json db >> ping.jsonl   A record for each probe
+
+Exits 1 if a target never answered, or lost more than --max-loss.")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
+pub(crate) struct Args {
+    /// Names, addresses or networks such as 10.0.0.0/24; at most 65,536 in all
+    #[arg(value_name = "TARGET", required_unless_present = "file")]
+    targets: Vec<String>,
+    /// Read targets from a file, or from stdin with -; # starts a comment
+    #[arg(long)]
+    file: Option<PathBuf>,
+    /// Stop after this many probes to each target
+    #[arg(short, long, value_parser = positive_count)]
+    count: Option<u64>,
+    /// Time between probes to each target [default: 1s]
+    #[arg(short, long, value_name = "TIME", value_parser = units::duration)]
+    interval: Option<Duration>,
+    /// How long each probe waits; a reply after that is late, but not lost
+    #[arg(short = 'W', long, value_name = "TIME", default_value = "1s", value_parser = positive_duration)]
+    timeout: Duration,
+    /// Stop sending after this long
+    #[arg(short = 'w', long, value_name = "TIME", value_parser = positive_duration)]
+    deadline: Option<Duration>,
+    /// Bytes of payload
+    #[arg(short, long, value_name = "BYTES", default_value = "56", value_parser = count_between(0_usize, 65_507, "1472"))]
+    size: usize,
+    /// The IP time to live
+    #[arg(short, long, value_parser = count_between(1_u8, 255, "64"))]
+    ttl: Option<u8>,
+    /// Fragmentation: do and probe forbid it, and probe ignores what routers said before
+    #[arg(short = 'M', long, value_name = "MODE", value_parser = one_of(&[
+        ("do", MtuDiscovery::Do), ("want", MtuDiscovery::Want), ("dont", MtuDiscovery::Dont), ("probe", MtuDiscovery::Probe),
+    ]))]
+    mtu_discovery: Option<MtuDiscovery>,
+    /// Send as fast as replies come, and at least 100 a second; the table shows only changes
+    #[arg(short, long)]
+    flood: bool,
+    /// Time a TCP handshake with this port, in place of ICMP
+    #[arg(long, value_name = "PORT", conflicts_with_all = ["size", "mtu_discovery"], value_parser = count_between(1_u16, 65_535, "443"))]
+    tcp: Option<u16>,
+    #[command(flatten)]
+    source: SourceArgs,
+    /// Exit 1 if a target loses more than this share
+    #[arg(long, value_name = "PCT")]
+    max_loss: Option<Percent>,
+    /// Print only the summary
+    #[arg(short, long, help_heading = "Output")]
+    quiet: bool,
+    /// Print only outages, shifts in latency and the summary
+    #[arg(long, conflicts_with = "quiet", help_heading = "Output")]
+    changes: bool,
+    /// How the table shows times
+    #[arg(long, value_name = "STYLE", default_value = "local", help_heading = "Output")]
+    timestamp: Style,
+    /// The same as --timestamp unix
+    #[arg(short = 'D', conflicts_with = "timestamp", help_heading = "Output")]
+    unix_time: bool,
+    /// Always so: addresses are not looked up
+    #[arg(short = 'n', help_heading = "Output")]
+    numeric: bool,
+    /// Always so: lost probes get a line
+    #[arg(short = 'O', help_heading = "Output")]
+    outstanding: bool,
+}
+
+pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
+    let source = args.source.source()?;
+    let targets = args.targets(&source)?;
+    let config = Config {
+        count: args.count,
+        interval: args.interval.unwrap_or(if args.flood { FLOOD_INTERVAL } else { INTERVAL }),
+        timeout: args.timeout,
+        deadline: args.deadline,
+        payload_bytes: args.size,
+        flood: args.flood && args.interval.is_none(),
+        tcp_port: args.tcp,
+        sending: Sending { source, ttl: args.ttl, mtu_discovery: args.mtu_discovery },
+    };
+    // Of a network, the first and the last addresses are the shortest and the longest.
+    let sample = targets.iter().take(300).chain(targets.last());
+    let layout = Layout {
+        times: if args.unix_time { Style::Unix } else { args.timestamp },
+        target_width: sample.map(|target| target.to_string().len()).max().unwrap_or(0),
+        timeout: args.timeout,
+    };
+    let is_live =
+        (targets.len() > 1 || args.flood) && !args.quiet && !args.changes && out.screen().is_some();
+    let mut stream = Stream {
+        targets: &targets,
+        layout,
+        shows_changes: !args.quiet,
+        shows_probes: !(args.quiet || args.changes || is_live) && (out.is_json() || !args.flood),
+        board: is_live.then(|| Board::new(&targets)),
+    };
+    let summaries =
+        netdoc_probe::block_on(ping::run(&targets, &config, |notice| stream.show(out, notice)))?;
+    out.redraw(&[])?;
+    let summaries = summaries?;
+    summary::print(out, &targets, &summaries, layout)?;
+    Ok(succeeded(summaries.iter().all(|summary| args.is_met_by(summary))))
+}
+
+impl Args {
+    fn targets(&self, source: &Source) -> anyhow::Result<Vec<Target>> {
+        let listed = self
+            .file
+            .as_deref()
+            .map(|path| input::read_text(path, LARGEST_FILE_BYTES))
+            .transpose()?;
+        let listed =
+            listed.iter().flat_map(|text| text.lines()).filter_map(|line| line.split('#').next());
+        let words = self
+            .targets
+            .iter()
+            .map(String::as_str)
+            .chain(listed)
+            .flat_map(|words| words.split(|c: char| c.is_whitespace() || c == ','))
+            .filter(|word| !word.is_empty());
+        let targets = Target::expand(words, self.source.family(), source)?;
+        if targets.is_empty() {
+            return Err(Usage(
+                "there is no target: give names, addresses or networks, one on each line".into(),
+            )
+            .into());
+        }
+        Ok(targets)
+    }
+
+    fn is_met_by(&self, summary: &Summary) -> bool {
+        // With a margin for rounding, so that a loss of just the limit passes.
+        let within =
+            |most: Percent| summary.lost() as f64 <= most.fraction() * summary.sent as f64 + 1e-9;
+        summary.received > 0 && self.max_loss.is_none_or(within)
+    }
+}
+
+struct Stream<'a> {
+    targets: &'a [Target],
+    layout: Layout,
+    shows_probes: bool,
+    shows_changes: bool,
+    board: Option<Board<'a>>,
+}
+
+impl Stream<'_> {
+    fn show(&mut self, out: &mut Output, notice: Notice<'_>) -> io::Result<()> {
+        match notice {
+            Notice::Event(event) => {
+                self.board.iter_mut().for_each(|board| board.record(event));
+                let record = self
+                    .shows_probes
+                    .then(|| ProbeRecord::new(&self.targets[event.target], event, self.layout));
+                record.flatten().map_or(Ok(()), |record| out.record_unflushed(&record))
+            }
+            Notice::Change { target, change } if self.shows_changes => {
+                let record = ChangeRecord::new(&self.targets[target], change.clone(), self.layout);
+                // Probe lines and the live table show a silence as it begins.
+                if !record.is_final()
+                    && (out.is_json() || self.shows_probes || self.board.is_some())
+                {
+                    return Ok(());
+                }
+                self.board.iter_mut().try_for_each(|board| board.erase(out))?;
+                out.record_unflushed(&record)
+            }
+            Notice::Change { .. } => Ok(()),
+            Notice::Throttled { addresses, at_once } => {
+                remark(&format!(
+                    "{} targets are on the local network. To spare the neighbour table they go {at_once} at a time, and absent ones take 3 s.",
+                    show::count(addresses as u64)
+                ));
+                Ok(())
+            }
+            Notice::Pause => {
+                self.board
+                    .iter_mut()
+                    .try_for_each(|board| board.draw(out, self.layout.target_width))?;
+                out.flush()
+            }
+        }
+    }
+}

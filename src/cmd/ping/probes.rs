@@ -1,0 +1,132 @@
+//! The record of one probe.
+
+use std::io;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use netdoc_core::units::show;
+use netdoc_probe::Target;
+use netdoc_probe::ping::{self, Event};
+use serde::Serialize;
+
+use crate::render::time::{self, Style, milliseconds};
+use crate::render::{Output, Record, Tone};
+
+/// What the lines of one run have in common.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Layout {
+    pub(super) times: Style,
+    pub(super) target_width: usize,
+    pub(super) timeout: Duration,
+}
+
+impl Layout {
+    pub(super) fn line(
+        self,
+        out: &mut Output,
+        (time, target): (jiff::Timestamp, &str),
+        parts: [(Tone, &str); 2],
+    ) -> io::Result<()> {
+        let target = format!("  {target:<0$}  ", self.target_width);
+        out.line(&[
+            (Tone::Faint, &self.times.show(time)),
+            (Tone::Plain, &target),
+            parts[0],
+            parts[1],
+        ])
+    }
+}
+
+#[derive(Serialize)]
+pub(super) struct ProbeRecord<'a> {
+    #[serde(rename = "type")]
+    kind: &'static str,
+    target: String,
+    seq: u64,
+    sent_at: String,
+    rtt_ms: Option<f64>,
+    #[serde(flatten)]
+    verdict: Option<Verdict<'a>>,
+    #[serde(skip)]
+    event: &'a Event,
+    #[serde(skip)]
+    layout: Layout,
+}
+
+#[derive(Serialize, Default)]
+struct Verdict<'a> {
+    status: &'static str,
+    ttl: Option<u8>,
+    error: Option<&'static str>,
+    reason: Option<&'a str>,
+    reported_by: Option<IpAddr>,
+}
+
+impl<'a> ProbeRecord<'a> {
+    /// None for the error of a probe that has had its record.
+    pub(super) fn new(target: &Target, event: &'a Event, layout: Layout) -> Option<Self> {
+        let (kind, rtt, verdict) = match &event.outcome {
+            ping::Outcome::Reply { rtt, ttl } => (
+                "probe",
+                Some(*rtt),
+                Some(Verdict { status: "reply", ttl: *ttl, ..Verdict::default() }),
+            ),
+            ping::Outcome::Timeout => (
+                "probe",
+                None,
+                Some(Verdict { status: "timeout", error: Some("timeout"), ..Verdict::default() }),
+            ),
+            ping::Outcome::Failed(failure) => {
+                let (error, reason) = (Some(failure.cause.name()), Some(&*failure.reason));
+                (
+                    "probe",
+                    None,
+                    Some(Verdict {
+                        status: "error",
+                        ttl: None,
+                        error,
+                        reason,
+                        reported_by: failure.reported_by,
+                    }),
+                )
+            }
+            ping::Outcome::FailedLate(_) => return None,
+            ping::Outcome::Late { rtt } => ("late", Some(*rtt), None),
+            ping::Outcome::Duplicate { rtt } => ("duplicate", Some(*rtt), None),
+        };
+        let (target, sent_at) = (target.to_string(), time::rfc3339(event.sent_at));
+        Some(Self {
+            kind,
+            target,
+            seq: event.seq,
+            sent_at,
+            rtt_ms: rtt.map(milliseconds),
+            verdict,
+            event,
+            layout,
+        })
+    }
+}
+
+impl Record for ProbeRecord<'_> {
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        let rtt = format!("{:.3} ms", self.rtt_ms.unwrap_or_default());
+        let (tone, text) = match &self.event.outcome {
+            ping::Outcome::Reply { .. } => (Tone::Plain, rtt),
+            ping::Outcome::Timeout => {
+                (Tone::Bad, format!("timeout: no reply in {}", show::duration(self.layout.timeout)))
+            }
+            ping::Outcome::Failed(failure) | ping::Outcome::FailedLate(failure) => {
+                (Tone::Bad, failure.to_string())
+            }
+            ping::Outcome::Late { .. } => (Tone::Warn, format!("{rtt}, late")),
+            ping::Outcome::Duplicate { .. } => (Tone::Warn, format!("{rtt}, duplicate")),
+        };
+        let seq = format!("seq {:<3} ", self.seq);
+        self.layout.line(
+            out,
+            (self.event.sent_at, &self.target),
+            [(Tone::Plain, &seq), (tone, &text)],
+        )
+    }
+}

@@ -1,0 +1,100 @@
+use nix::sys::signal::Signal;
+use serde_json::Value;
+
+use crate::lab::{Lab, lab};
+
+/// Pings through a fault, and returns the one outage.
+fn outage(lab: &Lab, target: &str, cause: &str, (start, end): (impl Fn(), impl Fn())) -> Value {
+    let mut ping = lab.client.start(&format!("ping --json -i 20ms -W 300ms -w 60 {target}"));
+    ping.await_line(r#""status":"reply""#);
+    start();
+    // A router sends only a few errors, and the rest of the outage is timeouts.
+    ping.await_line(&format!(r#""error":"{cause}""#));
+    (0..2).for_each(|_| ping.await_line(r#""rtt_ms":null"#));
+    end();
+    ping.await_line(r#""type":"outage""#);
+    let run = ping.stop(Signal::SIGINT).expect(0);
+    let (mut outage, summary) = (run.records("outage").remove(0), run.records("summary").remove(0));
+    assert_eq!(outage["cause"], cause);
+    assert_eq!(summary["sent"], run.records("probe").len());
+    outage.as_object_mut().unwrap().remove("schema");
+    assert_eq!(summary["outages"][0], outage);
+
+    let time = |field: &str| outage[field].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+    let length = time("end").duration_since(time("start")).as_secs_f64();
+    assert!((length - outage["duration_s"].as_f64().unwrap()).abs() < 0.05, "{outage}");
+    outage
+}
+
+#[test]
+fn an_outage_has_its_start_end_and_cause() {
+    lab(|lab| {
+        let (client, router) = (&lab.client, &lab.router);
+        let ignore = |value| move || lab.server.sysctl("net.ipv4.icmp_echo_ignore_all", value);
+        assert!(
+            outage(lab, "10.0.2.2", "timeout", (ignore("1"), ignore("0")))["lost"].as_u64()
+                >= Some(3)
+        );
+        let route =
+            (|| client.ip("-6 route del default"), || client.ip("route add default via fd00:1::1"));
+        outage(lab, "fd00:2::2", "no-route", route);
+        let filter = (
+            || router.ip("route add prohibit 10.0.2.2"),
+            || router.ip("route del prohibit 10.0.2.2"),
+        );
+        outage(lab, "10.0.2.2", "prohibited", filter);
+    });
+}
+
+#[test]
+fn a_link_that_is_off_or_has_no_carrier_is_link_down() {
+    lab(|lab| {
+        let (client, router) = (&lab.client, &lab.router);
+        let cable =
+            (|| router.ip("link set to-client down"), || router.ip("link set to-client up"));
+        outage(lab, "10.0.2.2", "link-down", cable);
+        let off = (
+            || client.ip("link set eth0 down"),
+            || client.ip("link set eth0 up\nroute add default via 10.0.1.1"),
+        );
+        outage(lab, "10.0.2.2", "link-down", off);
+
+        client.ip("link set eth0 down");
+        client
+            .netdoc("ping -c 2 -i 10ms 10.0.2.2")
+            .expect(1)
+            .says("eth0 is down")
+            .says("to the end, 2 lost: link-down");
+    });
+}
+
+#[test]
+fn a_queueing_link_makes_replies_late_and_loses_none() {
+    lab(|lab| {
+        lab.client.netdoc("ping -c 1 -W 20 10.0.2.2").expect(0);
+        lab.router.tool("tc qdisc add dev to-server root tbf rate 64kbit burst 1600 limit 100000");
+        let run =
+            lab.client.netdoc("ping --json -c 12 -i 10ms -W 300ms -s 1000 10.0.2.2").expect(0);
+        let summary = &run.records("summary")[0];
+        assert_eq!([&summary["lost"], &summary["outage_count"]], [0, 0], "{}", run.stdout);
+        assert!(summary["late"].as_u64() > Some(5) && summary["late"] == run.records("late").len());
+    });
+}
+
+#[test]
+fn changes_prints_a_shift_and_no_probe() {
+    lab(|lab| {
+        let echoes = || lab.server.counter("IcmpInEchos");
+        let mut ping = lab.client.start("ping --json --changes -i 20ms -w 60 10.0.2.2");
+        crate::lab::wait_until("a level", || echoes() > 20);
+        lab.router.netdoc("netem add --dev to-server --delay 100ms").expect(0);
+        ping.await_line(r#""type":"shift""#);
+        let run = ping.stop(Signal::SIGINT).expect(0);
+        let shift = &run.records("shift")[0];
+        assert!(
+            shift["from_ms"].as_f64() < Some(50.0) && shift["to_ms"].as_f64() >= Some(100.0),
+            "{shift}"
+        );
+        assert_eq!(run.records("probe").len(), 0);
+    });
+}
