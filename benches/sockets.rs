@@ -4,25 +4,25 @@
 //! `cargo bench --bench sockets` takes both sizes; `-- 100000` takes one.
 #![allow(clippy::unwrap_used)]
 
+mod support;
+
 use std::env;
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
+use std::process::Command;
 
 use netdoc_linux::netlink::{
     self, Attributes, Connection, DUMP_PART_BYTES, NETLINK_SOCK_DIAG, Request,
 };
-use nix::sys::resource::{UsageWho, getrusage};
+use support::NETDOC;
 
-const NETDOC: &str = env!("CARGO_BIN_EXE_netdoc");
 const ROUNDS: usize = 3;
 /// Beyond this `ss -p` takes minutes.
 const MOST_FOR_SS_WITH_PROCESSES: usize = 100_000;
 
 fn main() {
-    let arguments: Vec<String> = env::args().skip(1).filter(|word| word != "--bench").collect();
+    let arguments = support::arguments();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["bare-dump"] => println!("{}", bare_dump()),
-        ["measure", ref command @ ..] => measure(command),
+
         ["compare", sockets] => compare(sockets.parse().unwrap()),
         [] => ["100000", "1000000"].into_iter().for_each(among),
         ref sizes => sizes.iter().copied().for_each(among),
@@ -72,36 +72,6 @@ fn bare_dump() -> usize {
     replies
 }
 
-/// A process of its own, since the kernel keeps one peak of memory for all of a parent's children.
-fn measure(command: &[&str]) {
-    let start = Instant::now();
-    assert!(
-        Command::new(command[0])
-            .args(&command[1..])
-            .stdout(Stdio::null())
-            .status()
-            .unwrap()
-            .success()
-    );
-    println!(
-        "{} {}",
-        start.elapsed().as_micros(),
-        getrusage(UsageWho::RUSAGE_CHILDREN).unwrap().max_rss()
-    );
-}
-
-fn time_and_peak_kib(command: &[&str]) -> (Duration, u64) {
-    let output = Command::new(env::current_exe().unwrap())
-        .arg("measure")
-        .args(command)
-        .stderr(Stdio::inherit())
-        .output()
-        .unwrap();
-    let output = String::from_utf8(output.stdout).unwrap();
-    let (micros, kib) = output.trim().split_once(' ').unwrap();
-    (Duration::from_micros(micros.parse().unwrap()), kib.parse().unwrap())
-}
-
 fn compare(sockets: usize) {
     let this = env::current_exe().unwrap();
     assert!(bare_dump() >= sockets);
@@ -117,21 +87,11 @@ fn compare(sockets: usize) {
     commands.extend(
         (sockets <= MOST_FOR_SS_WITH_PROCESSES).then(|| ("ss -tanop", vec!["ss", "-tanop"])),
     );
-    // In turns, so that a drift of the machine touches all alike.
-    let mut runs = vec![Vec::new(); commands.len()];
-    for _ in 0..ROUNDS {
-        runs.iter_mut()
-            .zip(&commands)
-            .for_each(|(runs, (_, command))| runs.push(time_and_peak_kib(command)));
-    }
-    for runs in &mut runs {
-        runs.sort_unstable();
-    }
+    let (names, commands): (Vec<_>, Vec<_>) = commands.into_iter().unzip();
+    let figures = support::race(&commands, ROUNDS);
     println!("\n| {sockets} sockets | Median | Bare dumps | Peak memory |\n|---|---|---|---|");
-    for ((name, _), own) in commands.iter().zip(&runs) {
-        let (median, peak_kib) =
-            (own[ROUNDS / 2].0, own.iter().map(|(_, kib)| *kib).max().unwrap());
-        let ratio = median.div_duration_f64(runs[0][ROUNDS / 2].0);
+    for (name, &(median, peak_kib)) in names.iter().zip(&figures) {
+        let ratio = median.div_duration_f64(figures[0].0);
         println!(
             "| `{name}` | {:.2} s | {ratio:.2} | {:.0} MB |",
             median.as_secs_f64(),

@@ -22,6 +22,9 @@ _netdoc() {
             netdoc,conns)
                 cmd="netdoc__subcmd__conns"
                 ;;
+            netdoc,dns)
+                cmd="netdoc__subcmd__dns"
+                ;;
             netdoc,doctor)
                 cmd="netdoc__subcmd__doctor"
                 ;;
@@ -36,6 +39,9 @@ _netdoc() {
                 ;;
             netdoc,keepalive)
                 cmd="netdoc__subcmd__keepalive"
+                ;;
+            netdoc,mtu)
+                cmd="netdoc__subcmd__mtu"
                 ;;
             netdoc,netem)
                 cmd="netdoc__subcmd__netem"
@@ -55,6 +61,9 @@ _netdoc() {
             netdoc__subcmd__help,conns)
                 cmd="netdoc__subcmd__help__subcmd__conns"
                 ;;
+            netdoc__subcmd__help,dns)
+                cmd="netdoc__subcmd__help__subcmd__dns"
+                ;;
             netdoc__subcmd__help,doctor)
                 cmd="netdoc__subcmd__help__subcmd__doctor"
                 ;;
@@ -69,6 +78,9 @@ _netdoc() {
                 ;;
             netdoc__subcmd__help,keepalive)
                 cmd="netdoc__subcmd__help__subcmd__keepalive"
+                ;;
+            netdoc__subcmd__help,mtu)
+                cmd="netdoc__subcmd__help__subcmd__mtu"
                 ;;
             netdoc__subcmd__help,netem)
                 cmd="netdoc__subcmd__help__subcmd__netem"
@@ -131,7 +143,7 @@ _netdoc() {
 
     case "${cmd}" in
         netdoc)
-            opts="-h -V --json --format --color --help --version doctor drops conns keepalive portcalc ping udp netem explain completions help"
+            opts="-h -V --json --format --color --help --version doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -207,6 +219,40 @@ _netdoc() {
                     ;;
                 --group-by)
                     COMPREPLY=($(compgen -W "state peer port process" -- "${cur}"))
+                    return 0
+                    ;;
+                --fail-on)
+                    COMPREPLY=($(compgen -W "info warning critical" -- "${cur}"))
+                    return 0
+                    ;;
+                --format)
+                    COMPREPLY=($(compgen -W "table json" -- "${cur}"))
+                    return 0
+                    ;;
+                --color)
+                    COMPREPLY=($(compgen -W "auto always never" -- "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        netdoc__subcmd__dns)
+            opts="-W -4 -6 -h --timeout --fail-on --json --format --color --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -W)
+                    COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 --fail-on)
@@ -331,7 +377,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__help)
-            opts="doctor drops conns keepalive portcalc ping udp netem explain completions help"
+            opts="doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -359,6 +405,20 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__help__subcmd__conns)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        netdoc__subcmd__help__subcmd__dns)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -429,6 +489,20 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__help__subcmd__keepalive)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        netdoc__subcmd__help__subcmd__mtu)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -566,6 +640,48 @@ _netdoc() {
                     return 0
                     ;;
                 --interval)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --fail-on)
+                    COMPREPLY=($(compgen -W "info warning critical" -- "${cur}"))
+                    return 0
+                    ;;
+                --format)
+                    COMPREPLY=($(compgen -W "table json" -- "${cur}"))
+                    return 0
+                    ;;
+                --color)
+                    COMPREPLY=($(compgen -W "auto always never" -- "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        netdoc__subcmd__mtu)
+            opts="-W -I -4 -6 -h --timeout --interface --fail-on --json --format --color --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -W)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --interface)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -I)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -983,7 +1099,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__udp)
-            opts="-W -4 -6 -h --timeout --json --format --color --help"
+            opts="-W -I -4 -6 -c -i -s -l -h --timeout --interface --source-port --service --payload --payload-hex --count --interval --size --listen --json --format --color --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -994,6 +1110,62 @@ _netdoc() {
                     return 0
                     ;;
                 -W)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --interface)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -I)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --source-port)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --service)
+                    COMPREPLY=($(compgen -W "dns ntp snmp stun tftp quic netdoc" -- "${cur}"))
+                    return 0
+                    ;;
+                --payload)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --payload-hex)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --count)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -c)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --interval)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -i)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --size)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -s)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --listen)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -l)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

@@ -38,7 +38,9 @@ complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "conns" -d 'List socke
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "keepalive" -d 'Long or short connections? Is keepalive on, and soon enough?'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "portcalc" -d 'Work out how many new connections a second the local ports allow'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "ping" -d 'Ping with a time and a cause for every probe, and each outage with its start and end'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "udp" -d 'Find out whether UDP gets through to a port, without root'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "udp" -d 'Find out whether UDP gets through to some ports, without root'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "mtu" -d 'Find the largest packet that really arrives, and whether larger ones vanish silently'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "dns" -d 'Find out why a name resolves for nslookup but not for programs, or slowly'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "netem" -d 'Add delay or loss to an interface, on any kernel'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "explain" -d 'Say what a finding or a counter means'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "completions" -d 'Print a shell\'s completion script'
@@ -167,7 +169,22 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s n -d 'Always so: 
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s O -d 'Always so: lost probes get a line'
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s W -l timeout -d 'How long to wait; an absent host on the local network takes 3 s to show' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s W -l timeout -d 'How long to wait; an absent host takes a router 3 s to report' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s I -l interface -d 'Send through this interface, or from this address' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l source-port -d 'Send from this port' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l service -d 'Send this service\'s request, whatever the port' -r -f -a "dns\t''
+ntp\t''
+snmp\t''
+stun\t''
+tftp\t''
+quic\t''
+netdoc\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l payload -d 'Send this text as it is' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l payload-hex -d 'Send these bytes, such as "de ad be ef"' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s c -l count -d 'Send a train of this many probes to each port that may be open' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s i -l interval -d 'Time between its probes' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s s -l size -d 'Bytes in each of netdoc\'s own probes' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s l -l listen -d 'Be the far end: log what arrives, and answer netdoc\'s probes' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l format -d 'How to print the result' -r -f -a "table\t''
 json\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -177,6 +194,33 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s 4 -d 'Use IPv4 onl
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s 6 -d 'Use IPv6 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s W -l timeout -d 'Give up when not even small pings have been answered for this long' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s I -l interface -d 'Send through this interface, or from this address' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
+warning\t''
+critical\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l format -d 'How to print the result' -r -f -a "table\t''
+json\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s 4 -d 'Use IPv4 only'
+complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s 6 -d 'Use IPv6 only'
+complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s W -l timeout -d 'How long to wait for each server [default: the resolver\'s own timeout]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
+warning\t''
+critical\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l format -d 'How to print the result' -r -f -a "table\t''
+json\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s 4 -d 'Use IPv4 only'
+complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s 6 -d 'Use IPv6 only'
+complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del help" -l dev -d 'The interface [default: that of the default route; for show, all]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del help" -l format -d 'How to print the result' -r -f -a "table\t''
 json\t''"
@@ -248,17 +292,19 @@ always\t''
 never\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "doctor" -d 'Run every check, and name the cause, the culprit and the fix'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "drops" -d 'Show what this host drops, how fast, and what each counter means'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "conns" -d 'List sockets with their queues and timers, and who holds each back'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "keepalive" -d 'Long or short connections? Is keepalive on, and soon enough?'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "portcalc" -d 'Work out how many new connections a second the local ports allow'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "ping" -d 'Ping with a time and a cause for every probe, and each outage with its start and end'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "udp" -d 'Find out whether UDP gets through to a port, without root'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "netem" -d 'Add delay or loss to an interface, on any kernel'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "explain" -d 'Say what a finding or a counter means'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "completions" -d 'Print a shell\'s completion script'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp netem explain completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "doctor" -d 'Run every check, and name the cause, the culprit and the fix'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "drops" -d 'Show what this host drops, how fast, and what each counter means'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "conns" -d 'List sockets with their queues and timers, and who holds each back'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "keepalive" -d 'Long or short connections? Is keepalive on, and soon enough?'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "portcalc" -d 'Work out how many new connections a second the local ports allow'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "ping" -d 'Ping with a time and a cause for every probe, and each outage with its start and end'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "udp" -d 'Find out whether UDP gets through to some ports, without root'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "mtu" -d 'Find the largest packet that really arrives, and whether larger ones vanish silently'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "dns" -d 'Find out why a name resolves for nslookup but not for programs, or slowly'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "netem" -d 'Add delay or loss to an interface, on any kernel'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "explain" -d 'Say what a finding or a counter means'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "completions" -d 'Print a shell\'s completion script'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "add" -d 'Impair the packets that leave an interface'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "change" -d 'Alter the values named and keep the rest; 0 clears one'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "show" -d 'List the impairments in force, those of other tools too'

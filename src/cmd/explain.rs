@@ -2,7 +2,8 @@ use std::io;
 use std::process::ExitCode;
 
 use netdoc_core::catalogue::{self, Class, Entry};
-use netdoc_core::rules::{RULES, Rule};
+use netdoc_core::finding::Description;
+use netdoc_core::rules::descriptions;
 use netdoc_core::units::show;
 use serde::Serialize;
 
@@ -31,10 +32,8 @@ struct Explain {
 
 #[derive(Serialize)]
 struct RuleText {
-    id: &'static str,
-    cause: &'static str,
-    fires_when: &'static str,
-    remedy: &'static str,
+    #[serde(flatten)]
+    text: Description,
     commands: Vec<&'static str>,
 }
 
@@ -49,12 +48,12 @@ struct CounterText {
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     let name = args.name.as_deref().map(str::trim);
-    let rules = RULES.iter().filter(|rule| {
+    let rules = descriptions().filter(|(rule, _)| {
         name.is_none_or(|name| rule.id.eq_ignore_ascii_case(&name.replace('_', "-")))
     });
     let counters = name.map(catalogue::search).unwrap_or_default();
     let report = Explain {
-        rules: rules.map(RuleText::from).collect(),
+        rules: rules.map(|(text, commands)| RuleText { text, commands }).collect(),
         counters: counters.into_iter().map(CounterText::from).collect(),
     };
     if let (Some(name), true) = (name, report.rules.is_empty() && report.counters.is_empty()) {
@@ -70,8 +69,9 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
 
 fn suggestion(typed: &str) -> String {
     let typed = typed.to_lowercase();
-    let names =
-        RULES.iter().map(|rule| rule.id).chain(catalogue::ENTRIES.iter().map(|entry| entry.name));
+    let names = descriptions()
+        .map(|(rule, _)| rule.id)
+        .chain(catalogue::ENTRIES.iter().map(|entry| entry.name));
     let is_near = |name: &&str| {
         name.to_lowercase().contains(&typed)
             || strsim::normalized_damerau_levenshtein(&name.to_lowercase(), &typed) > 0.7
@@ -81,21 +81,6 @@ fn suggestion(typed: &str) -> String {
         "`netdoc explain` lists the findings".into()
     } else {
         format!("Did you mean {}?", near.join(" or "))
-    }
-}
-
-impl From<&Rule> for RuleText {
-    fn from(rule: &Rule) -> Self {
-        let commands = std::iter::once("doctor")
-            .chain(rule.topics.iter().map(|topic| topic.command()))
-            .collect();
-        Self {
-            id: rule.id,
-            cause: rule.cause,
-            fires_when: rule.fires_when,
-            remedy: rule.remedy,
-            commands,
-        }
     }
 }
 
@@ -121,7 +106,7 @@ impl Report for Explain {
 
     fn view(&self, out: &mut Output) -> io::Result<()> {
         if self.rules.len() > 1 {
-            let rows = self.rules.iter().map(|rule| [rule.id, rule.cause].map(Cell::new));
+            let rows = self.rules.iter().map(|rule| [rule.text.id, rule.text.cause].map(Cell::new));
             return out.table([Column::text("FINDING"), Column::prose("CAUSE")], rows);
         }
         let mut section = |name: &str, lines: &[(&str, &str)]| {
@@ -131,8 +116,8 @@ impl Report for Explain {
                 out.hanging((Tone::Faint, &format!("  {label:<12}")), Tone::Plain, text)
             })
         };
-        for rule in &self.rules {
-            let shown_by = show::list(&rule.commands);
+        for RuleText { text: rule, commands } in &self.rules {
+            let shown_by = show::list(commands);
             section(
                 rule.id,
                 &[

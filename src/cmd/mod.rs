@@ -2,10 +2,12 @@
 
 mod completions;
 mod conns;
+mod dns;
 mod doctor;
 mod drops;
 mod explain;
 mod keepalive;
+mod mtu;
 mod netem;
 mod ping;
 mod portcalc;
@@ -27,6 +29,8 @@ pub(crate) enum Command {
     Portcalc(portcalc::Args),
     Ping(ping::Args),
     Udp(udp::Args),
+    Mtu(mtu::Args),
+    Dns(dns::Args),
     Netem(netem::Args),
     Explain(explain::Args),
     Completions(completions::Args),
@@ -43,6 +47,8 @@ impl Command {
             Self::Portcalc(args) => portcalc::run(&args, out),
             Self::Ping(args) => ping::run(&args, out),
             Self::Udp(args) => udp::run(&args, out),
+            Self::Mtu(args) => mtu::run(&args, out),
+            Self::Dns(args) => dns::run(&args, out),
             Self::Netem(args) => netem::run(&args, out),
             Self::Completions(args) => completions::run(&args, out),
         }

@@ -1,12 +1,12 @@
 use std::fmt::Write;
 
-use netdoc_core::rules::RULES;
+use netdoc_core::rules::descriptions;
 
 use crate::lab::offline;
 
 #[test]
 fn findings_and_counters_are_explained_by_the_names_people_have() {
-    for rule in RULES {
+    for (rule, _) in descriptions() {
         assert_eq!(
             offline(&["explain", rule.id, "--json"]).expect(0).json()["rules"][0]["id"],
             rule.id
@@ -27,13 +27,12 @@ fn findings_and_counters_are_explained_by_the_names_people_have() {
 
 #[test]
 fn the_page_of_findings_is_the_registry() {
-    let mut page = "# Findings\n\n`doctor` runs every check, and `netdoc explain ID` prints its entry. \
+    let mut page = "# Findings\n\n`netdoc explain ID` prints an entry. \
         [diagnosis.md](diagnosis.md) says how they are judged.\n\n\
-        <!-- Made from crates/netdoc-core/src/rules/registry.rs by `UPDATE_DOCS=1 cargo test explain`. -->\n\n\
-        | id | Cause | Fires when | Remedy | Also shown by |\n|---|---|---|---|---|\n"
+        <!-- Made from the descriptions in netdoc-core by `UPDATE_DOCS=1 cargo test explain`. -->\n\n\
+        | id | Cause | Fires when | Remedy | Shown by |\n|---|---|---|---|---|\n"
         .to_owned();
-    for rule in RULES {
-        let commands: Vec<&str> = rule.topics.iter().map(|topic| topic.command()).collect();
+    for (rule, commands) in descriptions() {
         let row = [rule.cause, rule.fires_when, rule.remedy, &commands.join(", ")]
             .join(" | ")
             .replace('*', r"\*");

@@ -6,10 +6,12 @@
 
 mod cli;
 mod conns;
+mod dns;
 mod drops;
 mod explain;
 mod faults;
 mod lab;
+mod mtu;
 mod netem;
 mod ping;
 mod portcalc;

@@ -42,6 +42,15 @@ pub struct Finding {
     pub(crate) per_s: f64,
 }
 
+/// A kind of finding, as `netdoc explain` and the manual give it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub struct Description {
+    pub id: &'static str,
+    pub cause: &'static str,
+    pub fires_when: &'static str,
+    pub remedy: &'static str,
+}
+
 /// Who or what a finding is about.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct Subject {

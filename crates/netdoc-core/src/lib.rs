@@ -6,12 +6,14 @@
 pub mod catalogue;
 pub mod census;
 pub mod device;
+pub mod dns;
 pub mod drops;
 pub mod finding;
 pub mod host;
 pub mod impairment;
 mod known;
 pub mod lifetimes;
+pub mod path_mtu;
 pub mod ports;
 pub mod read;
 pub mod rules;

@@ -18,7 +18,7 @@ use tokio::net::UdpSocket;
 
 use crate::{Error, Failure, Source, Target, wait};
 
-pub(crate) const HEADER_BYTES: usize = 8;
+const HEADER_BYTES: usize = 8;
 /// Room for the replies of a fast sweep, and for probes that wait for address resolution.
 const BUFFER_BYTES: usize = 4 << 20;
 
@@ -31,7 +31,7 @@ pub struct Sending {
 }
 
 impl Sending {
-    pub(crate) fn apply(&self, socket: &Socket, ipv6: bool) -> netdoc_linux::Result<()> {
+    pub(crate) fn apply(&self, socket: &Socket, ipv6: bool) -> Result<(), Error> {
         datagram::ask_for_details(socket, ipv6).doing("configure the socket")?;
         if let Some(ttl) = self.ttl.map(u32::from) {
             if ipv6 { socket.set_unicast_hops_v6(ttl) } else { socket.set_ttl_v4(ttl) }
@@ -40,7 +40,7 @@ impl Sending {
         if let Some(mode) = self.mtu_discovery {
             sockopts::set_mtu_discovery(socket, ipv6, mode).doing("set MTU discovery")?;
         }
-        self.source.bind(socket, ipv6, 0)
+        self.source.bind(socket, ipv6, 0).map_err(Error::of_bind)
     }
 }
 

@@ -46,7 +46,8 @@ impl Egress {
         let mut egress = Self {
             source: source.clone(),
             changes: LinkChanges::subscribe().ok(),
-            polled: None, links: Vec::new(),
+            polled: None,
+            links: Vec::new(),
             subnets: Vec::new(),
             downtimes: HashMap::new(),
             routes: targets.into_iter().take(MOST_ROUTES / 16).map(route).collect(),
@@ -121,7 +122,9 @@ impl Egress {
         }
         let cause = failure.map(|failure| failure.cause);
         // The notice of a lost carrier can take a second, while sends fail at once.
-        if cause == Some(Cause::Other) && self.polled.is_none_or(|at| now.saturating_sub(at) >= FRESH) {
+        if cause == Some(Cause::Other)
+            && self.polled.is_none_or(|at| now.saturating_sub(at) >= FRESH)
+        {
             self.polled = Some(now);
             self.read_links(sent);
         }

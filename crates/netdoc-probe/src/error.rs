@@ -2,11 +2,15 @@
 
 use std::io;
 
+use netdoc_linux::Errno;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
     Usage(String),
-    #[error("cannot resolve '{name}': {reason}. Check the spelling, or give an address")]
+    #[error(
+        "cannot resolve '{name}': {reason}. Check the spelling, give an address, or let `netdoc dns` find out why"
+    )]
     Resolve { name: String, reason: String },
     #[error(
         "this user may open neither a ping socket nor a raw one. Allow ping sockets with \
@@ -18,4 +22,18 @@ pub enum Error {
     /// From the caller's sink for events.
     #[error(transparent)]
     Output(#[from] io::Error),
+}
+
+impl Error {
+    /// Adds the next step to a failure to bind.
+    pub(crate) fn of_bind(mut error: netdoc_linux::Error) -> Self {
+        let advice = match error.errno {
+            Errno::EADDRINUSE => "it is in use. `netdoc conns -u -p` shows by whom",
+            Errno::EACCES => "a port below 1024 needs root. Run netdoc with sudo",
+            Errno::EADDRNOTAVAIL => "this host has no such address",
+            _ => return error.into(),
+        };
+        error.detail = Some(advice.into());
+        error.into()
+    }
 }

@@ -4,10 +4,12 @@
 //! the sockets. Loss, lateness and wrap-around are tested on the former, without sleeping.
 
 mod clock;
+pub mod dns;
 mod echo;
 mod egress;
 mod error;
 mod failure;
+pub mod mtu;
 pub mod ping;
 mod source;
 mod target;

@@ -49,7 +49,7 @@ impl Source {
         if let Self::Interface { index, .. } = self { Some(*index) } else { None }
     }
 
-    fn address(&self) -> Option<IpAddr> {
+    pub(crate) fn address(&self) -> Option<IpAddr> {
         if let Self::Address(address) = self { Some(*address) } else { None }
     }
 
@@ -57,11 +57,14 @@ impl Source {
         routes::toward(to, self.address(), self.link_index()).ok()
     }
 
+    pub(crate) fn bind_interface(&self, socket: &Socket) -> netdoc_linux::Result<()> {
+        let Self::Interface { name, .. } = self else { return Ok(()) };
+        socket.bind_device(Some(name.as_bytes())).doing(format!("use interface {name}"))
+    }
+
     /// Port 0 leaves the port to the kernel.
     pub(crate) fn bind(&self, socket: &Socket, ipv6: bool, port: u16) -> netdoc_linux::Result<()> {
-        if let Self::Interface { name, .. } = self {
-            socket.bind_device(Some(name.as_bytes())).doing(format!("use interface {name}"))?;
-        }
+        self.bind_interface(socket)?;
         let any = if ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
         let local = SocketAddr::new(self.address().unwrap_or(any), port);
         match (self.address(), port) {

@@ -39,14 +39,8 @@ impl Target {
         let family = source.narrow(family);
         let name = typed.strip_prefix('[').and_then(|name| name.strip_suffix(']')).unwrap_or(typed);
         let unresolved = |reason: String| Error::Resolve { name: name.to_owned(), reason };
-        let found = (name, 0).to_socket_addrs().map_err(|error| {
-            unresolved(
-                error
-                    .to_string()
-                    .trim_start_matches("failed to lookup address information: ")
-                    .to_lowercase(),
-            )
-        })?;
+        let found =
+            (name, 0).to_socket_addrs().map_err(|error| unresolved(resolver_words(&error)))?;
         let canonical = |address: SocketAddr| match address.ip().to_canonical() {
             IpAddr::V4(v4) => SocketAddr::from((v4, 0)),
             IpAddr::V6(_) => address,
@@ -121,6 +115,10 @@ impl Target {
             _ => self.to_string(),
         }
     }
+}
+
+pub(crate) fn resolver_words(error: &std::io::Error) -> String {
+    error.to_string().trim_start_matches("failed to lookup address information: ").to_lowercase()
 }
 
 /// Without the addresses that name the network itself, or all its hosts or routers.

@@ -1,10 +1,12 @@
 //! Waiting for a packet, a time or a signal, whichever comes first.
 
 use std::future::{Future, poll_fn};
+use std::os::fd::BorrowedFd;
 use std::task::Poll;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use netdoc_linux::{Context, Result};
+use nix::poll::{PollFd, PollFlags, ppoll};
 use socket2::Socket;
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
@@ -34,8 +36,10 @@ pub(crate) fn watch(socket: Socket) -> Result<UdpSocket> {
 pub(crate) async fn readable(socket: Option<&UdpSocket>) {
     let Some(socket) = socket else { return std::future::pending().await };
     if socket.ready(WAKES).await.is_ok() {
-        // This is how tokio is told to wait for fresh news the next time.
-        socket.try_io(WAKES, || Err::<(), _>(std::io::ErrorKind::WouldBlock.into())).ok();
+        // This is how tokio is told to wait for fresh news the next time. It takes one interest at a time.
+        for interest in [Interest::READABLE, Interest::ERROR] {
+            socket.try_io(interest, || Err::<(), _>(std::io::ErrorKind::WouldBlock.into())).ok();
+        }
     }
 }
 
@@ -46,6 +50,17 @@ pub(crate) async fn until(time: Instant) {
     } else {
         tokio::time::sleep_until(time.into()).await;
     }
+}
+
+/// The same without an event loop, for probes that do one thing at a time. It keeps time to the microsecond.
+pub(crate) fn any_of<'a>(
+    sources: impl IntoIterator<Item = BorrowedFd<'a>>,
+    longest: Option<Duration>,
+) {
+    let mut watched: Vec<PollFd<'_>> =
+        sources.into_iter().map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
+    // The caller looks at everything again, whatever ended the wait.
+    ppoll(&mut watched, longest.map(Into::into), None).ok();
 }
 
 /// SIGINT and SIGTERM, after which a stream still ends with its summary.

@@ -161,16 +161,18 @@ impl Record for SummaryRecord<'_> {
         out.blank()?;
         out.prose(tone_of(summary), &format!("{}: {}", target.with_address(), counts.join(", ")))?;
         let figures = [
-            ("min", self.rtt_min_ms), ("avg", self.rtt_avg_ms),
+            ("min", self.rtt_min_ms),
+            ("avg", self.rtt_avg_ms),
             ("p50", self.rtt_p50_ms),
-            
             ("p99", self.rtt_p99_ms),
             ("max", self.rtt_max_ms),
             ("jitter", self.jitter_ms),
         ];
         let figures: Vec<String> = figures
             .iter()
-            .filter_map(|(name, value)| value.map(|value| format!("{name} {value:.0$}", if value < 100.0 { 3 } else { 1 })))
+            .filter_map(|(name, value)| {
+                value.map(|value| format!("{name} {value:.0$}", if value < 100.0 { 3 } else { 1 }))
+            })
             .collect();
         if !figures.is_empty() {
             out.prose(Tone::Plain, &format!("rtt ms: {}", figures.join("  ")))?;

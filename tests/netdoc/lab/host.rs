@@ -116,6 +116,16 @@ impl Host {
         ));
     }
 
+    /// Debian's dnsmasq, ready to answer. It ends with the test.
+    pub(crate) fn dnsmasq(&self, arguments: &str) {
+        let fixed = "--keep-in-foreground --conf-file=/dev/null --no-resolv --no-hosts --no-daemon --log-facility=/dev/null";
+        self.command("dnsmasq", &format!("{fixed} {arguments}"))
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        super::wait_until("dnsmasq", || self.tool("ss -Htln").contains(":53 "));
+    }
+
     pub(crate) fn netdoc(&self, arguments: &str) -> Run {
         Run::of(self.command(NETDOC, arguments))
     }

@@ -13,7 +13,7 @@ pub(crate) mod traffic;
 use std::time::{Duration, Instant};
 
 pub(crate) use host::Host;
-pub(crate) use run::{Run, offline};
+pub(crate) use run::{Run, Running, offline};
 
 pub(crate) struct Lab {
     pub(crate) client: Host,

@@ -13,7 +13,7 @@ pub(super) const NETDOC: &str = env!("CARGO_BIN_EXE_netdoc");
 pub(crate) fn offline(arguments: &[&str]) -> Run {
     assert!(
         arguments.contains(&"--help")
-            || !arguments.iter().any(|word| ["netem", "ping", "udp"].contains(word))
+            || !arguments.iter().any(|word| ["netem", "ping", "udp", "mtu", "dns"].contains(word))
     );
     let mut command = Command::new(NETDOC);
     command.args(arguments).env_remove("COLUMNS").env_remove("CLICOLOR_FORCE");
@@ -100,8 +100,12 @@ impl Running {
         panic!("no '{words}' in:\n{}", self.seen);
     }
 
-    pub(crate) fn stop(mut self, signal: Signal) -> Run {
+    pub(crate) fn stop(self, signal: Signal) -> Run {
         kill(Pid::from_raw(self.child.id().cast_signed()), signal).unwrap();
+        self.finish()
+    }
+
+    pub(crate) fn finish(mut self) -> Run {
         self.stdout.read_to_string(&mut self.seen).unwrap();
         self.hang_up()
     }

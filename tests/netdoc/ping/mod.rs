@@ -45,7 +45,8 @@ fn a_lost_probe_gets_a_line_with_its_time() {
         lab.server.sysctl("net.ipv4.icmp_echo_ignore_all", "1");
         let run =
             lab.client.netdoc("ping -c 2 -i 10ms -W 50ms 10.0.2.2").expect(1).says("100% lost");
-        let lost: Vec<&str> = run.stdout.lines().filter(|line| line.contains("timeout: no reply")).collect();
+        let lost: Vec<&str> =
+            run.stdout.lines().filter(|line| line.contains("timeout: no reply")).collect();
         assert_eq!(lost.len(), 2);
         assert!(
             lost.iter().all(|line| line[..23].parse::<jiff::civil::DateTime>().is_ok()),
@@ -228,5 +229,16 @@ fn the_summary_matches_iputils_on_the_same_loss() {
         );
         assert!(theirs.contains(&line) && ours["lost"] == 8, "{line}\n{theirs}");
         lab.client.netdoc("ping -q -c 40 -i 0.01 --max-loss 19% 10.0.2.2").expect(1);
+    });
+}
+
+#[test]
+fn it_sleeps_between_replies_that_take_a_while_and_so_hears_a_signal() {
+    lab(|lab| {
+        lab.router.netdoc("netem add --dev to-server --delay 30ms").expect(0);
+        lab.router.ip("route add prohibit 10.0.7.1");
+        let mut ping = lab.client.start("ping --json -i 100ms -c 300 10.0.2.2 10.0.7.1");
+        ping.await_line(r#""seq":5"#);
+        assert!(ping.stop(Signal::SIGINT).records("summary")[0]["sent"].as_u64() < Some(300));
     });
 }

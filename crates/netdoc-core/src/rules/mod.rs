@@ -20,12 +20,25 @@ use std::cmp::Reverse;
 
 pub use registry::{RULES, Rule, Topic};
 
-use crate::finding::{Diagnosis, Finding, Skipped};
+use crate::finding::{Description, Diagnosis, Finding, Skipped};
 use crate::units::show;
 use crate::window::Window;
 
 /// Of one rule. More would bury the other findings.
 const MOST_FINDINGS: usize = 5;
+
+/// Every kind of finding, with the commands that show it.
+pub fn descriptions() -> impl Iterator<Item = (Description, Vec<&'static str>)> {
+    let of_rule = |&Rule { id, cause, fires_when, remedy, topics, .. }: &Rule| {
+        let commands = ["doctor"].into_iter().chain(topics.iter().map(|topic| topic.command()));
+        let measured_by = (id == "pmtu-blackhole").then_some("mtu");
+        (Description { id, cause, fires_when, remedy }, commands.chain(measured_by).collect())
+    };
+    RULES
+        .iter()
+        .map(of_rule)
+        .chain(crate::dns::DESCRIPTIONS.map(|description| (description, vec!["dns"])))
+}
 
 /// Runs the rules, and keeps what belongs to the topic, or everything.
 ///

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+pub(crate) use history::RoundTrips;
 pub use history::{Change, History, Outage, Rtts, Shift, Slice, Summary};
 pub use run::run;
 

@@ -1,17 +1,27 @@
-//! Whether UDP gets through to a port, from replies and the socket's error queue.
+//! Whether UDP gets through, from replies and the socket's error queue.
+
+pub mod listen;
+mod scan;
+mod schedule;
+mod service;
+mod train;
+mod wire;
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use netdoc_linux::{Context, Errno, datagram};
+use netdoc_linux::signals::Interrupts;
+use netdoc_linux::{Context, datagram};
 use socket2::{Domain, Socket, Type};
 
-use crate::clock::Clock;
-use crate::{Cause, Error, Failure, wait};
+pub use schedule::RESOLUTION_FAILS;
+pub use service::Service;
+pub use train::{Directions, Train, TrainResult};
+pub use wire::PROBE_BYTES;
 
-/// Hosts send about one ICMP error a second to each peer, so a faster retry would learn nothing.
-const RETRY: Duration = Duration::from_millis(1100);
-const PAYLOAD: &[u8] = b"netdoc\n";
+use crate::{Cause, Error, Failure, Source, Target};
+
+const BUFFER_BYTES: usize = 4 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum State {
@@ -34,21 +44,92 @@ impl State {
     }
 }
 
-#[derive(Debug, Clone, PartialEq)]
-pub enum Answer {
-    Reply { bytes: usize, from: SocketAddr, rtt: Duration },
-    Failed { failure: Failure, rtt: Option<Duration> },
-    Silence { probes: u32 },
+/// What to send.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Request {
+    /// The usual service's request, or netdoc's probe on a port that has none.
+    ByPort,
+    Service(Service),
+    Payload(Vec<u8>),
 }
 
-impl Answer {
-    pub fn state(&self, to: SocketAddr) -> State {
-        match self {
-            Self::Reply { .. } => State::Open,
-            Self::Silence { .. } => State::NoAnswer,
-            Self::Failed { failure, .. } => match failure.cause {
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub request: Request,
+    /// Of netdoc's own probe.
+    pub probe_bytes: usize,
+    pub timeout: Duration,
+    pub source: Source,
+    /// 0 for any.
+    pub source_port: u16,
+    pub train: Option<Train>,
+}
+
+impl Config {
+    fn service(&self, port: u16) -> Option<Service> {
+        match self.request {
+            Request::ByPort => Service::usual_on(port),
+            Request::Service(service) => Some(service),
+            Request::Payload(_) => None,
+        }
+    }
+
+    /// None where netdoc's own probe is all there is to send.
+    fn request(&self, port: u16, attempt: u32) -> Option<Vec<u8>> {
+        match &self.request {
+            Request::Payload(bytes) => Some(bytes.clone()),
+            _ => self.service(port)?.request(attempt),
+        }
+    }
+
+    /// Not connected, so that a reply from another port arrives too.
+    fn open(&self, to: SocketAddr) -> Result<Socket, Error> {
+        let socket =
+            Socket::new(Domain::for_address(to), Type::DGRAM, None).doing("open a UDP socket")?;
+        datagram::ask_for_details(&socket, to.is_ipv6()).doing("configure the UDP socket")?;
+        datagram::enlarge_buffers(&socket, BUFFER_BYTES);
+        self.source.bind(&socket, to.is_ipv6(), self.source_port).map_err(Error::of_bind)?;
+        Ok(socket)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Answer {
+    Reply {
+        from: SocketAddr,
+        /// The protocol that the reply is in, if it is a known one.
+        service: Option<Service>,
+        gist: String,
+        /// None if it may answer any of several probes.
+        rtt: Option<Duration>,
+    },
+    Failed {
+        failure: Failure,
+        rtt: Option<Duration>,
+    },
+    Silence {
+        probes: u32,
+        waited: Duration,
+    },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct PortReport {
+    pub to: SocketAddr,
+    /// What was asked for; none for a payload or netdoc's probe.
+    pub asked: Option<Service>,
+    pub answer: Answer,
+    pub train: Option<TrainResult>,
+}
+
+impl PortReport {
+    pub fn state(&self) -> State {
+        match &self.answer {
+            Answer::Reply { .. } => State::Open,
+            Answer::Silence { .. } => State::NoAnswer,
+            Answer::Failed { failure, .. } => match failure.cause {
                 // Only the host itself can know that a port is closed; from a router it is a filter.
-                Cause::Refused if failure.reported_by == Some(to.ip()) => State::Closed,
+                Cause::Refused if failure.reported_by == Some(self.to.ip()) => State::Closed,
                 Cause::Refused | Cause::Prohibited | Cause::LocalFirewall => State::Filtered,
                 _ => State::Unreachable,
             },
@@ -56,47 +137,33 @@ impl Answer {
     }
 }
 
-pub async fn probe(to: SocketAddr, timeout: Duration) -> Result<Answer, Error> {
-    // Not connected, so that a reply from another port arrives too.
-    let socket =
-        Socket::new(Domain::for_address(to), Type::DGRAM, None).doing("open a UDP socket")?;
-    datagram::ask_for_details(&socket, to.is_ipv6()).doing("configure the UDP socket")?;
-    let socket = wait::watch(socket)?;
-    let clock = Clock::start();
-    let mut buffer = vec![0; 1 << 16];
-    let (mut probes, mut sent) = (0, Duration::ZERO);
-    loop {
-        match datagram::receive(&socket, &mut buffer) {
-            Ok(None) => {}
-            received => {
-                let received = received.doing("read from the UDP socket")?.unwrap_or_default();
-                let rtt = clock.arrival(received.stamped).since(sent);
-                let from = received.address.filter(|from| from.ip() == to.ip());
-                match (from, received.error.map(|error| Failure::of_queued(&error))) {
-                    (Some(from), None) => {
-                        return Ok(Answer::Reply { bytes: received.length, from, rtt });
-                    }
-                    (Some(_), Some(Some(failure))) => {
-                        return Ok(Answer::Failed { failure, rtt: Some(rtt) });
-                    }
-                    _ => continue,
-                }
-            }
-        }
-        if clock.now() >= timeout {
-            return Ok(Answer::Silence { probes });
-        }
-        if clock.now() >= RETRY * probes {
-            (probes, sent) = (probes + 1, clock.now());
-            if let Err(error) = socket2::SockRef::from(&socket).send_to(PAYLOAD, &to.into()) {
-                let failure =
-                    Failure::of_send(Errno::from_raw(error.raw_os_error().unwrap_or_default()));
-                return Ok(Answer::Failed { failure, rtt: None });
-            }
-        }
-        tokio::select! {
-            () = wait::readable(Some(&socket)) => {}
-            () = wait::until(clock.instant(timeout.min(RETRY * probes))) => {}
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    /// `rate_limited` once the host is seen to send its errors only a few at a time.
+    Ports {
+        settled: usize,
+        rate_limited: bool,
+    },
+    Train {
+        port: u16,
+        sent: u32,
+    },
+}
+
+/// On SIGINT or SIGTERM it returns what it has.
+pub fn probe(
+    target: &Target,
+    ports: &[u16],
+    config: &Config,
+    mut progress: impl FnMut(Progress),
+) -> Result<Vec<PortReport>, Error> {
+    let interrupts = Interrupts::catch()?;
+    let mut reports = scan::run(target, ports, config, &interrupts, &mut progress)?;
+    let Some(train) = config.train else { return Ok(reports) };
+    for report in &mut reports {
+        if matches!(report.state(), State::Open | State::NoAnswer) && !interrupts.caught() {
+            train::run(report, train, config, &interrupts, &mut progress)?;
         }
     }
+    Ok(reports)
 }

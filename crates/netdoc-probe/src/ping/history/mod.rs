@@ -14,6 +14,7 @@ use jiff::Timestamp;
 
 pub use outages::Outage;
 pub use shifts::Shift;
+pub(crate) use stats::RoundTrips;
 pub use stats::Rtts;
 pub use timeline::Slice;
 
@@ -21,7 +22,6 @@ use super::{Event, Outcome};
 use crate::{Cause, Failure};
 use outages::Outages;
 use shifts::Shifts;
-use stats::Stats;
 use timeline::Timeline;
 
 /// How long a silent probe may yet turn out late, not lost, while no later one is answered.
@@ -85,7 +85,7 @@ pub struct History {
     sent: u64,
     late: u64,
     duplicates: u64,
-    stats: Stats,
+    stats: RoundTrips,
     last_failure: Option<Box<Failure>>,
     /// None if there will be one probe only, as in a sweep.
     course: Option<Box<Course>>,

@@ -21,7 +21,7 @@ pub struct Rtts {
 }
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Stats {
+pub(crate) struct RoundTrips {
     pub(super) received: u64,
     /// In nanoseconds, like all below.
     min: u64,
@@ -35,8 +35,8 @@ pub(super) struct Stats {
     histogram: Option<Box<Histogram<u64>>>,
 }
 
-impl Stats {
-    pub(super) fn record(&mut self, rtt: Duration) {
+impl RoundTrips {
+    pub(crate) fn record(&mut self, rtt: Duration) {
         let rtt = u64::try_from(rtt.as_nanos()).unwrap_or(u64::MAX);
         if self.received == 0 {
             (self.min, self.previous) = (rtt, rtt);
@@ -78,7 +78,7 @@ impl Stats {
         Duration::from_nanos(value.clamp(self.min, self.max))
     }
 
-    pub(super) fn rtts(&self) -> Option<Rtts> {
+    pub(crate) fn rtts(&self) -> Option<Rtts> {
         let nanoseconds = |value: f64| Duration::from_secs_f64(value.max(0.0) / 1e9);
         (self.received > 0).then(|| Rtts {
             min: Duration::from_nanos(self.min),

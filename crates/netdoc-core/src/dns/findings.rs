@@ -1,0 +1,327 @@
+//! The checks of `netdoc dns`.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::{Evidence, Query, ServerLookup};
+use crate::Known;
+use crate::finding::{Description, Diagnosis, Finding, Severity, Skipped, Subject};
+use crate::units::show;
+
+/// Time lost to the search list that a user would notice on every connection.
+const NOTICEABLE: Duration = Duration::from_millis(50);
+
+type Check = fn(&Evidence) -> Known<Vec<Finding>>;
+
+const CHECKS: [Check; 6] =
+    [not_consulted, hosts_override, server_down, slow_search_list, servers_disagree, lines_ignored];
+
+pub static DESCRIPTIONS: [Description; CHECKS.len()] = [
+    Description {
+        id: "dns-not-consulted",
+        cause: "Programs never ask DNS for this name, though nslookup and dig do.",
+        fires_when: "Programs do not get DNS's answer, and the hosts line of nsswitch.conf lacks dns or ends the lookup before it, as mDNS does for .local.",
+        remedy: "Put dns on that line, ahead of any [NOTFOUND=return].",
+    },
+    Description {
+        id: "hosts-override",
+        cause: "The hosts file gives programs another address than DNS has.",
+        fires_when: "Programs get the address of a line in /etc/hosts, and a server answers with others.",
+        remedy: "Remove or correct the line.",
+    },
+    Description {
+        id: "dns-server-down",
+        cause: "A configured DNS server does not work.",
+        fires_when: "It is silent, unreachable or closed, or answers only REFUSED or SERVFAIL.",
+        remedy: "Repair it or take it out of resolv.conf. A silent first server costs every lookup its timeout.",
+    },
+    Description {
+        id: "slow-search-list",
+        cause: "The resolver tries names that do not exist before the one that does.",
+        fires_when: "Two or more fail first, or one before a name that was complete as typed. It is a warning once they take 50 ms.",
+        remedy: "End the name with a dot, lower ndots, or shorten the search list.",
+    },
+    Description {
+        id: "dns-servers-disagree",
+        cause: "One configured server knows the name and another denies it.",
+        fires_when: "One answers with addresses and another with NXDOMAIN or none. The resolver takes a denial as final.",
+        remedy: "List only servers that give the same answers, or route by domain with a local forwarder.",
+    },
+    Description {
+        id: "resolv-conf-ignored",
+        cause: "A line of resolv.conf has no effect on programs, though nslookup and dig may accept it.",
+        fires_when: "glibc skips it: a carriage return, a leading blank, a port, a fourth server.",
+        remedy: "Correct the line.",
+    },
+];
+
+pub fn judge(evidence: &Evidence) -> Diagnosis {
+    let mut diagnosis = Diagnosis::default();
+    for (check, &Description { id, .. }) in CHECKS.iter().zip(&DESCRIPTIONS) {
+        match check(evidence) {
+            Ok(findings) => {
+                diagnosis.checks += 1;
+                diagnosis
+                    .findings
+                    .extend(findings.into_iter().map(|finding| Finding { id, ..finding }));
+            }
+            Err(missing) => diagnosis.skipped.push(Skipped { id, reason: missing.to_string() }),
+        }
+    }
+    diagnosis.findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+    diagnosis
+}
+
+/// How the two ways of asking compare, in a sentence.
+pub fn explain(evidence: &Evidence) -> &'static str {
+    let is_served = evidence.servers.iter().any(ServerLookup::works);
+    match (evidence.system.addresses.is_ok(), evidence.dns_answer().is_some()) {
+        (true, true) if evidence.agrees() => "Programs get what DNS says.",
+        (true, _) if evidence.comes_from_hosts() => "Programs get this name from /etc/hosts.",
+        (true, true) => {
+            "Programs get other addresses than DNS gave: a cache such as nscd, another source in nsswitch.conf, or a name whose addresses rotate."
+        }
+        (true, false) => {
+            "Programs get this name from a cache or from another source in nsswitch.conf, not from these servers."
+        }
+        (false, true) => "DNS has this name, but programs do not get it.",
+        (false, false) if is_served => "Neither programs nor DNS know this name.",
+        (false, false) => {
+            "Programs cannot resolve this name, and no server could say whether it exists."
+        }
+    }
+}
+
+impl Evidence {
+    fn dns_answer(&self) -> Option<(&ServerLookup, &Query)> {
+        self.servers.iter().find_map(|server| Some((server, server.hit()?)))
+    }
+
+    fn system_addresses(&self) -> &[IpAddr] {
+        self.system.addresses.as_deref().unwrap_or_default()
+    }
+
+    fn agrees(&self) -> bool {
+        let in_dns = |address| {
+            self.servers
+                .iter()
+                .filter_map(ServerLookup::hit)
+                .any(|query| query.addresses().contains(address))
+        };
+        self.system.addresses.is_ok() && self.system_addresses().iter().all(in_dns)
+    }
+
+    fn comes_from_hosts(&self) -> bool {
+        let entries = self.hosts.as_deref().unwrap_or_default();
+        entries.iter().any(|entry| self.system_addresses().contains(&entry.address))
+    }
+
+    fn severity(&self) -> Severity {
+        if self.system.addresses.is_ok() { Severity::Warning } else { Severity::Critical }
+    }
+
+    fn dns_says(&self) -> Option<String> {
+        let (server, query) = self.dns_answer()?;
+        Some(format!(
+            "{} answers {} for {}",
+            server.server.ip(),
+            list(query.addresses()),
+            query.name
+        ))
+    }
+}
+
+fn list(addresses: &[IpAddr]) -> String {
+    show::list(&addresses.iter().take(4).map(ToString::to_string).collect::<Vec<_>>())
+}
+
+fn about(server: &ServerLookup) -> Subject {
+    Subject { peer: Some(server.server), ..Subject::default() }
+}
+
+fn not_consulted(evidence: &Evidence) -> Known<Vec<Finding>> {
+    let (order, name) = (evidence.name_service.as_ref().map_err(Clone::clone)?, &evidence.name);
+    let misses_the_answer = evidence.dns_answer().is_some() && !evidence.agrees();
+    let (title, fix) = match order.gate(name) {
+        _ if evidence.comes_from_hosts() && order.asks_dns() => return Ok(Vec::new()),
+        None if !order.asks_dns() && (misses_the_answer || evidence.system.addresses.is_err()) => (
+            "programs never ask DNS: nsswitch.conf does not list it".to_owned(),
+            format!("in /etc/nsswitch.conf, make the line `hosts: {} dns`", order.line),
+        ),
+        Some(gate) if misses_the_answer => (
+            if gate.starts_with("mdns") {
+                format!("programs ask only mDNS for {name}, and never DNS")
+            } else {
+                format!("the lookup ends at '{gate}', before DNS is asked")
+            },
+            format!(
+                "in /etc/nsswitch.conf, remove the action in brackets after {gate}, or put dns before it"
+            ),
+        ),
+        _ => return Ok(Vec::new()),
+    };
+    let finding = Finding::new(evidence.severity(), Some(true), title)
+        .evidence(format!("nsswitch.conf has hosts: {}", order.line))
+        .evidence(evidence.dns_says());
+    Ok(vec![finding.fix(fix)])
+}
+
+fn hosts_override(evidence: &Evidence) -> Known<Vec<Finding>> {
+    let entries = evidence.hosts.as_ref().map_err(Clone::clone)?;
+    let Some((_, query)) = evidence.dns_answer() else { return Ok(Vec::new()) };
+    let overriding: Vec<_> = entries
+        .iter()
+        .filter(|entry| {
+            evidence.system_addresses().contains(&entry.address)
+                && !query.addresses().contains(&entry.address)
+        })
+        // Every host has these lines, and some servers answer for the name with one family only.
+        .filter(|entry| {
+            !(entry.address.is_loopback() && query.addresses().iter().all(IpAddr::is_loopback))
+        })
+        .collect();
+    let Some(first) = overriding.first() else { return Ok(Vec::new()) };
+    let title =
+        format!("/etc/hosts sends {} to {}, and DNS does not", evidence.name, first.address);
+    let finding = Finding::new(Severity::Warning, Some(true), title)
+        .evidence_lines(
+            overriding
+                .iter()
+                .take(4)
+                .map(|entry| format!("line {} of /etc/hosts has {}", entry.line, entry.address)),
+        )
+        .evidence(evidence.dns_says())
+        .fix(format!("remove the name from line {} of /etc/hosts, unless it is meant", first.line));
+    Ok(vec![finding])
+}
+
+#[expect(clippy::unnecessary_wraps, reason = "every check has one type")]
+fn server_down(evidence: &Evidence) -> Known<Vec<Finding>> {
+    let first_working = evidence.servers.iter().position(ServerLookup::works);
+    let finding = |(place, server): (usize, &ServerLookup)| {
+        let query = server.decisive(&evidence.name).filter(|_| !server.works())?;
+        let address = server.server.ip();
+        let is_asked =
+            evidence.resolv_conf.rotate || first_working.is_none_or(|working| place < working);
+        let title = match &query.response {
+            Ok(response) => format!("DNS server {address} answers {}", response.rcode),
+            Err(_) => format!("DNS server {address} does not answer"),
+        };
+        let effect = match first_working {
+            None => "no configured server works".to_owned(),
+            Some(_) if is_asked => format!(
+                "it is asked before one that works; programs waited {}",
+                show::duration(evidence.system.took)
+            ),
+            Some(_) => {
+                "it is only a spare now, so nothing would take over from the first".to_owned()
+            }
+        };
+        let fix = match (first_working, query.outcome()) {
+            (None, "SERVFAIL") => {
+                "try another name: if that works, the fault is in this name's zone or its DNSSEC"
+                    .to_owned()
+            }
+            (None, _) if evidence.resolv_conf.servers.is_empty() => {
+                "/etc/resolv.conf names no usable server: add a `nameserver` line".to_owned()
+            }
+            (None, _) => format!(
+                "check the way with `netdoc udp {address} 53`, or name another server in /etc/resolv.conf"
+            ),
+            (Some(working), _) if is_asked => format!(
+                "in /etc/resolv.conf, remove it or put {} first",
+                evidence.servers[working].server.ip()
+            ),
+            (Some(_), _) => "repair it, or replace it in /etc/resolv.conf".to_owned(),
+        };
+        let severity =
+            if first_working.is_none() { evidence.severity() } else { Severity::Warning };
+        Some(
+            Finding::new(severity, Some(true), title)
+                .evidence(format!(
+                    "{}: {} after {}",
+                    query.name,
+                    query.outcome(),
+                    show::duration(query.took)
+                ))
+                .evidence(effect)
+                .subject(about(server))
+                .fix(fix),
+        )
+    };
+    Ok(evidence.servers.iter().enumerate().filter_map(finding).collect())
+}
+
+#[expect(clippy::unnecessary_wraps, reason = "every check has one type")]
+fn slow_search_list(evidence: &Evidence) -> Known<Vec<Finding>> {
+    let Some((server, hit)) = evidence.dns_answer().filter(|_| !evidence.comes_from_hosts()) else {
+        return Ok(Vec::new());
+    };
+    let misses = &server.queries[..server.queries.len() - 1];
+    let wasted: Duration = misses.iter().map(|query| query.took).sum();
+    let was_complete = hit.name == evidence.name && evidence.name.contains('.');
+    if misses.len() < if was_complete { 1 } else { 2 } && wasted < NOTICEABLE {
+        return Ok(Vec::new());
+    }
+    let title = format!(
+        "each lookup first spends {} on {}",
+        show::duration(wasted),
+        show::plural(misses.len() as u64, "wrong name")
+    );
+    let conf = &evidence.resolv_conf;
+    let dots = evidence.name.matches('.').count();
+    let severity = if wasted < NOTICEABLE { Severity::Info } else { evidence.severity() };
+    let finding = Finding::new(severity, Some(true), title)
+        .evidence_lines(misses.iter().take(8).map(|query| format!("{}: {} after {}", query.name, query.outcome(), show::duration(query.took))))
+        .evidence(format!("ndots is {}, and {} has {}", conf.ndots, evidence.name, show::plural(dots as u64, "dot")))
+        .subject(about(server))
+        .fix(format!("use the full name with a dot at its end: {}.", hit.name))
+        .fix(if was_complete {
+            format!("or set `options ndots:{dots}` in /etc/resolv.conf; in Kubernetes, in the pod's dnsConfig")
+        } else {
+            "or move its domain to the front of the search line in /etc/resolv.conf".to_owned()
+        });
+    Ok(vec![finding])
+}
+
+#[expect(clippy::unnecessary_wraps, reason = "every check has one type")]
+fn servers_disagree(evidence: &Evidence) -> Known<Vec<Finding>> {
+    let Some((knows, hit)) = evidence.dns_answer() else { return Ok(Vec::new()) };
+    let denies = |server: &&ServerLookup| {
+        server.hit().is_none()
+            && server.queries.iter().any(|query| query.name == hit.name && query.is_served())
+    };
+    let finding = evidence.servers.iter().find(denies).map(|denies| {
+        let title = format!(
+            "{} denies {}, which {} knows",
+            denies.server.ip(),
+            hit.name,
+            knows.server.ip()
+        );
+        let has_router = evidence.name_service.as_ref().is_ok_and(|order| order.has("resolve"));
+        Finding::new(evidence.severity(), Some(true), title)
+            .evidence(evidence.dns_says())
+            .evidence(
+                "the resolver goes on to the next server after a failure, but not after a denial"
+                    .to_owned(),
+            )
+            .subject(about(denies))
+            .fix(format!(
+                "remove {} from /etc/resolv.conf, or have it forward this zone",
+                denies.server.ip()
+            ))
+            .fix_if(has_router, "or give each interface its domains with `resolvectl domain`")
+    });
+    Ok(finding.into_iter().collect())
+}
+
+#[expect(clippy::unnecessary_wraps, reason = "every check has one type")]
+fn lines_ignored(evidence: &Evidence) -> Known<Vec<Finding>> {
+    let ignored = &evidence.resolv_conf.ignored;
+    let severity =
+        if evidence.system.addresses.is_ok() { Severity::Info } else { Severity::Warning };
+    let finding = Finding::new(severity, Some(true), "programs ignore part of /etc/resolv.conf")
+        .evidence_lines(ignored.iter().take(8).cloned())
+        .fix("correct or remove those lines, and save the file as plain ASCII with Unix line ends");
+    Ok((!ignored.is_empty()).then_some(finding).into_iter().collect())
+}

@@ -1,0 +1,151 @@
+//! One name's questions to one server: over UDP, and over TCP where the answer does not fit.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket};
+use std::time::{Duration, Instant};
+
+use hickory_proto::op::{Message, MessageType, OpCode, Query};
+use hickory_proto::rr::{Name, RecordType};
+use netdoc_core::dns::Response;
+
+pub(super) struct Asking {
+    pub(super) kinds: &'static [RecordType],
+    pub(super) timeout: Duration,
+    pub(super) tcp_only: bool,
+}
+
+pub(super) fn name(text: &str) -> Option<Name> {
+    let labels = || text.strip_suffix('.').unwrap_or(text).split('.');
+    let is_plain = |label: &str| {
+        !label.is_empty()
+            && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    };
+    labels().all(is_plain).then(|| Name::from_labels(labels().map(str::as_bytes)).ok())?
+}
+
+pub(crate) fn question(name: Name, kind: RecordType) -> Message {
+    let mut message = Message::new(fastrand::u16(..), MessageType::Query, OpCode::Query);
+    message.metadata.recursion_desired = true;
+    message.add_query(Query::query(name, kind));
+    message
+}
+
+pub(crate) fn rcode(message: &Message) -> String {
+    const NAMES: [&str; 6] = ["NOERROR", "FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED"];
+    let code = u16::from(message.metadata.response_code);
+    NAMES.get(usize::from(code)).map_or_else(|| format!("RCODE{code}"), |name| (*name).to_owned())
+}
+
+/// A server that refuses may leave the question out.
+fn answers(reply: &Message, question: &Message) -> bool {
+    reply.metadata.message_type == MessageType::Response
+        && reply.metadata.id == question.metadata.id
+        && (reply.queries.is_empty() || reply.queries == question.queries)
+}
+
+impl Asking {
+    pub(super) fn ask(&self, server: SocketAddr, name: &Name) -> Result<Response, String> {
+        let questions: Vec<Message> =
+            self.kinds.iter().map(|&kind| question(name.clone(), kind)).collect();
+        let mut replies = vec![None; questions.len()];
+        let mut failure = if self.tcp_only {
+            None
+        } else {
+            self.over_udp(server, &questions, &mut replies).err().map(|error| words(&error))
+        };
+        for (question, reply) in questions.iter().zip(&mut replies) {
+            if self.tcp_only || reply.as_ref().is_some_and(|reply| reply.metadata.truncation) {
+                *reply = self
+                    .over_tcp(server, question)
+                    .inspect_err(|error| failure = Some(format!("over TCP, {}", words(error))))
+                    .ok();
+            }
+        }
+        let replies: Vec<Message> = replies.into_iter().flatten().collect();
+        let addresses: Vec<IpAddr> = replies
+            .iter()
+            .flat_map(|reply| &reply.answers)
+            .filter_map(|record| record.data.ip_addr())
+            .collect();
+        match (replies.first(), failure) {
+            (Some(_), _) if !addresses.is_empty() => {
+                Ok(Response { rcode: "NOERROR".into(), addresses })
+            }
+            (Some(first), None) => Ok(Response { rcode: rcode(first), addresses }),
+            (_, failure) => Err(failure.unwrap_or_default()),
+        }
+    }
+
+    fn over_udp(
+        &self,
+        server: SocketAddr,
+        questions: &[Message],
+        replies: &mut [Option<Message>],
+    ) -> io::Result<()> {
+        let any: IpAddr = if server.is_ipv6() {
+            Ipv6Addr::UNSPECIFIED.into()
+        } else {
+            Ipv4Addr::UNSPECIFIED.into()
+        };
+        let socket = UdpSocket::bind((any, 0))?;
+        // Without this, the kernel keeps "host unreachable" to itself.
+        netdoc_linux::datagram::ask_for_details(&socket, server.is_ipv6())?;
+        socket.connect(server)?;
+        let (began, mut buffer) = (Instant::now(), vec![0; 1 << 16]);
+        // Twice, so that one lost packet does not condemn the server.
+        for end in [self.timeout / 2, self.timeout] {
+            for (question, _) in
+                questions.iter().zip(&*replies).filter(|(_, reply)| reply.is_none())
+            {
+                socket.send(&question.to_vec().map_err(|_| ErrorKind::InvalidInput)?)?;
+            }
+            while let Some(left) = end.checked_sub(began.elapsed()).filter(|left| !left.is_zero()) {
+                socket.set_read_timeout(Some(left))?;
+                let length = match socket.recv(&mut buffer) {
+                    Err(error)
+                        if matches!(
+                            error.kind(),
+                            ErrorKind::WouldBlock | ErrorKind::Interrupted
+                        ) =>
+                    {
+                        continue;
+                    }
+                    received => received?,
+                };
+                let Ok(reply) = Message::from_vec(&buffer[..length]) else { continue };
+                if let Some(index) = questions.iter().position(|question| answers(&reply, question))
+                {
+                    replies[index] = Some(reply);
+                }
+                if replies.iter().all(Option::is_some) {
+                    return Ok(());
+                }
+            }
+        }
+        Err(ErrorKind::TimedOut.into())
+    }
+
+    fn over_tcp(&self, server: SocketAddr, question: &Message) -> io::Result<Message> {
+        let mut stream = TcpStream::connect_timeout(&server, self.timeout)?;
+        stream.set_read_timeout(Some(self.timeout))?;
+        let bytes = question.to_vec().map_err(|_| ErrorKind::InvalidInput)?;
+        let mut length = u16::try_from(bytes.len()).unwrap_or(0).to_be_bytes();
+        stream.write_all(&[&length[..], &bytes].concat())?;
+        stream.read_exact(&mut length)?;
+        let mut reply = vec![0; u16::from_be_bytes(length).into()];
+        stream.read_exact(&mut reply)?;
+        Ok(Message::from_vec(&reply)
+            .ok()
+            .filter(|reply| answers(reply, question))
+            .ok_or(ErrorKind::InvalidData)?)
+    }
+}
+
+fn words(error: &io::Error) -> String {
+    match error.kind() {
+        ErrorKind::TimedOut | ErrorKind::WouldBlock => "no answer".into(),
+        ErrorKind::ConnectionRefused => "port 53 is closed".into(),
+        ErrorKind::PermissionDenied => "a firewall refuses it".into(),
+        kind => kind.to_string(),
+    }
+}

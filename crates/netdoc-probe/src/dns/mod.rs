@@ -1,0 +1,144 @@
+//! Resolves a name as programs do, and asks each configured server directly.
+
+mod exchange;
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use hickory_proto::rr::{Name, RecordType};
+use netdoc_core::Known;
+use netdoc_core::dns::{
+    self, Evidence, NameService, Query, ResolvConf, ServerLookup, SystemLookup,
+};
+use netdoc_linux::{Errno, procfs};
+
+pub(crate) use exchange::{question, rcode};
+
+use crate::{Error, Family};
+
+/// Longer search lists are cut here.
+const MOST_CANDIDATES: usize = 40;
+
+/// Without a timeout it waits as long as the system's resolver does.
+pub fn look_up(name: &str, family: Family, timeout: Option<Duration>) -> Result<Evidence, Error> {
+    if name.parse::<IpAddr>().is_ok() {
+        return Err(Error::Usage(format!(
+            "{name} is an address already. Give a name, such as db.example.com"
+        )));
+    }
+    if name.trim_matches('.').is_empty() || exchange::name(name).is_none() {
+        return Err(Error::Usage(format!(
+            "'{name}' is not a host name. Give the name alone, such as db.example.com, and an international one in its xn-- form"
+        )));
+    }
+    let mut resolv_conf = ResolvConf::read(
+        &file("/etc/resolv.conf").map_err(|missing| Error::Usage(missing.to_string()))?,
+        &procfs::sysctl("kernel.hostname").unwrap_or_default(),
+    );
+    if let Ok(domains) = env::var("LOCALDOMAIN") {
+        resolv_conf.set_search(&domains);
+    }
+    resolv_conf.set_options(&env::var("RES_OPTIONS").unwrap_or_default());
+    let asking = exchange::Asking {
+        kinds: match family {
+            Family::Any => &[RecordType::A, RecordType::AAAA],
+            Family::V4 => &[RecordType::A],
+            Family::V6 => &[RecordType::AAAA],
+        },
+        timeout: timeout.unwrap_or(resolv_conf.timeout),
+        tcp_only: resolv_conf.tcp_only,
+    };
+    let candidates: Vec<(String, Name)> = resolv_conf
+        .candidates(name)
+        .into_iter()
+        .take(MOST_CANDIDATES)
+        .filter_map(|candidate| exchange::name(&candidate).map(|name| (candidate, name)))
+        .collect();
+    let (system, servers) = thread::scope(|scope| {
+        let (asking, candidates) = (&asking, &candidates);
+        let walks: Vec<_> = addresses(&resolv_conf)
+            .map(|server| scope.spawn(move || walk(server, candidates, asking)))
+            .collect();
+        (ask_system(name, family), walks.into_iter().filter_map(|walk| walk.join().ok()).collect())
+    });
+    Ok(Evidence {
+        name: name.to_owned(),
+        system,
+        name_service: file("/etc/nsswitch.conf").map(|text| NameService::read(&text)),
+        hosts: file("/etc/hosts").map(|text| dns::hosts_entries(&text, name)),
+        resolv_conf,
+        servers,
+    })
+}
+
+/// To the resolver, a missing file is an empty one.
+fn file(path: &str) -> Known<String> {
+    match procfs::read(path) {
+        Err(error) if error.errno == Errno::ENOENT => Ok(String::new()),
+        read => Ok(read?),
+    }
+}
+
+fn addresses(conf: &ResolvConf) -> impl Iterator<Item = SocketAddr> + '_ {
+    let default = conf.servers.is_empty().then_some((Ipv4Addr::LOCALHOST, 53).into());
+    let configured = conf.servers.iter().map(|(address, scope)| {
+        let mut server = SocketAddr::new(*address, 53);
+        if let (SocketAddr::V6(v6), Some(scope)) = (&mut server, scope) {
+            v6.set_scope_id(
+                scope
+                    .parse()
+                    .or_else(|_| nix::net::if_::if_nametoindex(scope.as_str()))
+                    .unwrap_or(0),
+            );
+        }
+        server
+    });
+    configured.chain(default)
+}
+
+fn ask_system(name: &str, family: Family) -> SystemLookup {
+    let began = Instant::now();
+    let found = (name, 0).to_socket_addrs().map_err(|error| crate::target::resolver_words(&error));
+    let addresses = found.and_then(|found| {
+        let mut addresses: Vec<IpAddr> =
+            found.map(|address| address.ip()).filter(|address| family.allows(*address)).collect();
+        addresses.dedup();
+        if addresses.is_empty() { Err("no address of that family".into()) } else { Ok(addresses) }
+    });
+    SystemLookup { addresses, took: began.elapsed() }
+}
+
+/// Goes down the search list. After a silence the rest go at once, so that a dead server costs two timeouts at most.
+fn walk(
+    server: SocketAddr,
+    candidates: &[(String, Name)],
+    asking: &exchange::Asking,
+) -> ServerLookup {
+    let ask = |(text, name): &(String, Name)| {
+        let began = Instant::now();
+        let response = asking.ask(server, name);
+        Query { name: text.clone(), response, took: began.elapsed() }
+    };
+    let mut queries: Vec<Query> = Vec::new();
+    for (index, candidate) in candidates.iter().enumerate() {
+        match queries.last() {
+            Some(last) if !last.addresses().is_empty() => break,
+            Some(last) if last.took >= asking.timeout => {
+                thread::scope(|scope| {
+                    let rest: Vec<_> = candidates[index..]
+                        .iter()
+                        .map(|candidate| scope.spawn(move || ask(candidate)))
+                        .collect();
+                    queries.extend(rest.into_iter().filter_map(|query| query.join().ok()));
+                });
+                break;
+            }
+            _ => queries.push(ask(candidate)),
+        }
+    }
+    if let Some(hit) = queries.iter().position(|query| !query.addresses().is_empty()) {
+        queries.truncate(hit + 1);
+    }
+    ServerLookup { server, queries }
+}

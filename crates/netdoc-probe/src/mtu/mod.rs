@@ -1,0 +1,189 @@
+//! The largest packet that really arrives, by echo requests that may not be fragmented.
+
+mod search;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use netdoc_linux::sockopts::MtuDiscovery;
+
+pub use search::{Limit, Report};
+
+use crate::clock::Clock;
+use crate::echo::Echo;
+use crate::egress::Egress;
+use crate::{Cause, Error, Failure, Sending, Source, Target, wait};
+use search::Search;
+
+/// Any link carries this.
+const SMALL: u32 = 68;
+const LARGEST_IP_PACKET: u32 = 65_535;
+/// How long a large packet's reply may trail a small one's, at least.
+const LEAST_GRACE: Duration = Duration::from_millis(15);
+const LEAST_WAIT: Duration = Duration::from_millis(60);
+const MOST_TRIALS: u32 = 2000;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Measurement {
+    /// The interface toward the target, and its MTU.
+    pub interface: Option<(String, u32)>,
+    /// What the kernel has for the route, where that is below the interface's.
+    pub route_mtu: Option<u32>,
+    pub probes: usize,
+    /// The path's MTU and what sets it, or why even small packets get no reply.
+    pub outcome: Result<(u32, Limit), Failure>,
+}
+
+struct Prober {
+    to: SocketAddr,
+    echo: Echo,
+    clock: Clock,
+    search: Search,
+    /// The size and sending time of each probe, by its number.
+    sent: Vec<(u32, Duration)>,
+    largest_rtt: Option<Duration>,
+    last_reply: Duration,
+    last_failure: Option<Failure>,
+}
+
+/// Gives up once not even small packets have been answered for `timeout`.
+pub async fn measure(
+    target: &Target,
+    source: &Source,
+    timeout: Duration,
+    mut progress: impl FnMut(u32),
+) -> Result<Measurement, Error> {
+    let to = target.at_port(0);
+    let sending =
+        Sending { source: source.clone(), ttl: None, mtu_discovery: Some(MtuDiscovery::Probe) };
+    let mut egress = Egress::watch(source, [to]);
+    let mtus = egress
+        .mtus(to, Duration::ZERO)
+        .map(|(link, of_route)| ((link.name.clone(), link.mtu), of_route));
+    let (interface, route_mtu) = mtus.unzip();
+    let widest =
+        interface.as_ref().map_or(LARGEST_IP_PACKET, |(_, mtu)| LARGEST_IP_PACKET.min(*mtu));
+    let mut prober = Prober {
+        to,
+        echo: Echo::open(std::slice::from_ref(target), &sending)?,
+        clock: Clock::start(),
+        search: Search::new(SMALL, widest),
+        sent: Vec::new(),
+        largest_rtt: None,
+        last_reply: Duration::ZERO,
+        last_failure: None,
+    };
+    let (mut outcome, mut silent_trials) = (None, 0);
+    for _ in 0..MOST_TRIALS {
+        let (now, is_reachable) = (prober.clock.now(), prober.largest_rtt.is_some());
+        if now > prober.last_reply + timeout || !is_reachable && prober.last_failure.is_some() {
+            break;
+        }
+        match prober.search.next() {
+            Err(limit) if is_reachable => {
+                outcome = Some((prober.search.largest_arrived, limit));
+                break;
+            }
+            next => {
+                if is_reachable && now > Duration::from_secs(1) {
+                    progress(prober.search.largest_arrived);
+                }
+                let size = next.ok().filter(|_| is_reachable);
+                silent_trials =
+                    if prober.trial(size, silent_trials).await? { 0 } else { silent_trials + 1 };
+            }
+        }
+    }
+    let outcome = outcome.ok_or_else(|| {
+        let silence = if prober.largest_rtt.is_some() {
+            "it stopped answering"
+        } else {
+            "it does not answer even small pings"
+        };
+        let better = egress.explain(
+            to,
+            prober.last_failure.as_ref(),
+            (prober.last_reply, prober.clock.now()),
+        );
+        better.or(prober.last_failure.take()).unwrap_or(Failure::local(Cause::Timeout, silence))
+    });
+    Ok(Measurement {
+        interface,
+        route_mtu: route_mtu.flatten(),
+        probes: prober.sent.len(),
+        outcome,
+    })
+}
+
+/// The IP and ICMP headers that come before a ping's payload.
+pub fn overhead(ipv6: bool) -> u32 {
+    if ipv6 { 48 } else { 28 }
+}
+
+impl Prober {
+    fn send(&mut self, size: u32) {
+        let payload = size - overhead(self.to.is_ipv6());
+        self.echo.prepare(self.to, self.sent.len() as u64, payload as usize);
+        self.sent.push((size, self.clock.now()));
+        match self.echo.send(self.to) {
+            Err(failure) if failure.cause == Cause::TooBig => {
+                self.search.reported(size, Report { mtu: 0, by: None })
+            }
+            Err(failure) if size == SMALL => self.last_failure = Some(failure),
+            _ => {}
+        }
+    }
+
+    /// Sends one size with small packets behind it. False if nothing at all came back.
+    async fn trial(&mut self, size: Option<u32>, silent_before: u32) -> Result<bool, Error> {
+        let first = self.sent.len();
+        if let Some(size) = size {
+            self.send(size);
+        }
+        // A varying number, so that loss of every nth packet cannot keep hitting the large one.
+        let controls = fastrand::u32(1..=2);
+        (0..controls).for_each(|_| self.send(SMALL));
+        let wait = self.largest_rtt.map_or(LEAST_WAIT * 4, |rtt| LEAST_WAIT.max(rtt * 3));
+        let mut end = self.clock.now() + wait * (1 + silent_before.min(4));
+        let mut answered = 0;
+        let is_decided = loop {
+            while let Some(answer) = self.echo.receive()? {
+                let number = usize::from(answer.sequence);
+                let Some(&(probed, sent)) =
+                    self.sent.get(number).filter(|_| answer.is_about(self.to.ip()))
+                else {
+                    continue;
+                };
+                match answer.error.map(|error| (error, Failure::of_queued(&error))) {
+                    None => {
+                        let rtt = self.clock.arrival(answer.stamped).since(sent);
+                        (self.last_reply, self.largest_rtt) =
+                            (self.clock.now(), self.largest_rtt.max(Some(rtt)));
+                        self.search.arrived(probed);
+                        if probed == SMALL && number >= first {
+                            answered += 1;
+                            end = end.min(self.last_reply + LEAST_GRACE.max(rtt / 2));
+                        }
+                    }
+                    Some((error, Some(failure))) if failure.cause == Cause::TooBig => {
+                        self.search
+                            .reported(probed, Report { mtu: error.info, by: error.reporter });
+                    }
+                    Some((_, failure)) => self.last_failure = failure.or(self.last_failure.take()),
+                }
+            }
+            let is_decided = size.is_some_and(|size| self.search.is_decided(size));
+            if is_decided || self.clock.now() >= end {
+                break is_decided;
+            }
+            tokio::select! { () = self.echo.readable() => {}, () = wait::until(self.clock.instant(end)) => {} }
+        };
+        if let Some(size) = size.filter(|_| !is_decided) {
+            self.search.controls(controls, answered);
+            if answered > 0 {
+                self.search.missed(size);
+            }
+        }
+        Ok(is_decided || answered > 0)
+    }
+}

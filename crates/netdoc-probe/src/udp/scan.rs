@@ -1,0 +1,219 @@
+//! Sends what the schedule asks for, and works out which port each answer belongs to.
+
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use netdoc_core::units::show;
+use netdoc_linux::Context;
+use netdoc_linux::datagram::{self, Received};
+use netdoc_linux::signals::Interrupts;
+use socket2::Socket;
+
+use super::schedule::{Schedule, Step};
+use super::wire::{Kind, Message, preview};
+use super::{Answer, Config, PortReport, Progress, Service};
+use crate::clock::Clock;
+use crate::egress::Egress;
+use crate::{Cause, Error, Failure, Target, wait};
+
+/// Each port has a socket of its own up to this, so that a reply from another port has an owner.
+const MOST_SOCKETS: usize = 64;
+
+#[derive(Default)]
+struct Port {
+    /// When each request, and each of netdoc's probes, was sent.
+    requests: Vec<Duration>,
+    probes: Vec<Duration>,
+    answer: Option<Answer>,
+}
+
+struct Scan<'a> {
+    target: &'a Target,
+    /// Sorted.
+    numbers: &'a [u16],
+    config: &'a Config,
+    sockets: Vec<Socket>,
+    session: u64,
+    clock: Clock,
+    schedule: Schedule,
+    ports: Vec<Port>,
+}
+
+pub(super) fn run(
+    target: &Target,
+    numbers: &[u16],
+    config: &Config,
+    interrupts: &Interrupts,
+    progress: &mut impl FnMut(Progress),
+) -> Result<Vec<PortReport>, Error> {
+    let host = target.at_port(0);
+    let mut egress = Egress::watch(&config.source, [host]);
+    let sockets = if config.source_port == 0 { numbers.len().min(MOST_SOCKETS) } else { 1 };
+    let mut scan = Scan {
+        target,
+        numbers,
+        config,
+        sockets: (0..sockets).map(|_| config.open(host)).collect::<Result<_, _>>()?,
+        session: fastrand::u64(..),
+        clock: Clock::start(),
+        schedule: Schedule::new(target.ip(), numbers.len(), config.timeout),
+        ports: numbers.iter().map(|_| Port::default()).collect(),
+    };
+    let mut buffer = vec![0; 1 << 16];
+    while !interrupts.caught() {
+        match scan.schedule.step(scan.clock.now()) {
+            Step::Done => break,
+            Step::Send { port, own } => scan.send(port, own),
+            Step::Wait(until) => {
+                let longest = until.saturating_sub(scan.clock.now());
+                if longest > Duration::from_millis(100)
+                    && scan.clock.now() > Duration::from_millis(300)
+                {
+                    progress(Progress::Ports {
+                        settled: scan.schedule.settled(),
+                        rate_limited: scan.schedule.rate_limited,
+                    });
+                }
+                wait::any_of(
+                    scan.sockets.iter().map(AsFd::as_fd).chain([interrupts.as_fd()]),
+                    Some(longest),
+                );
+                for socket in 0..scan.sockets.len() {
+                    while let Some(received) = datagram::receive(&scan.sockets[socket], &mut buffer)
+                        .doing("read from the UDP socket")?
+                    {
+                        scan.take(socket, &received, &buffer[..received.length.min(buffer.len())]);
+                    }
+                }
+            }
+        }
+    }
+    let (now, heard) = (scan.clock.now(), scan.schedule.settled() > 0);
+    let report = |(port, &number): (Port, &u16)| {
+        let first_sent = port.requests.iter().chain(&port.probes).min().copied().unwrap_or(now);
+        let mut explain =
+            |failure: Option<&Failure>| egress.explain(host, failure, (first_sent, now));
+        let answer = match port.answer {
+            Some(Answer::Failed { failure, rtt }) => {
+                Answer::Failed { failure: explain(Some(&failure)).unwrap_or(failure), rtt }
+            }
+            Some(answer) => answer,
+            None => match (!heard).then(|| explain(None)).flatten() {
+                Some(failure) => Answer::Failed { failure, rtt: None },
+                None => Answer::Silence {
+                    probes: (port.requests.len() + port.probes.len())
+                        .try_into()
+                        .unwrap_or(u32::MAX),
+                    waited: now.saturating_sub(first_sent),
+                },
+            },
+        };
+        PortReport {
+            to: target.at_port(number),
+            asked: config.service(number),
+            answer,
+            train: None,
+        }
+    };
+    Ok(scan.ports.into_iter().zip(numbers).map(report).collect())
+}
+
+impl Scan<'_> {
+    fn send(&mut self, index: usize, own: bool) {
+        let (number, port) = (self.numbers[index], &mut self.ports[index]);
+        let count = |sent: &[Duration]| u32::try_from(sent.len()).unwrap_or(u32::MAX);
+        let (bytes, sent) = match (self.config.request(number, count(&port.requests)), own) {
+            (Some(request), false) => (request, &mut port.requests),
+            (None, true) => return,
+            _ => {
+                let session = self.session.wrapping_add(number.into());
+                let probe = Message::asking(Kind::Probe, session, count(&port.probes));
+                (probe.encode(self.config.probe_bytes), &mut port.probes)
+            }
+        };
+        sent.push(self.clock.now());
+        if let Err(errno) = datagram::send(
+            &self.sockets[index % self.sockets.len()],
+            &bytes,
+            self.target.at_port(number),
+        ) {
+            let failure = Failure::of_send(errno);
+            // A full queue says nothing about the port, and the next round tries again.
+            if failure.cause != Cause::Other {
+                port.answer.get_or_insert(Answer::Failed { failure, rtt: None });
+                self.schedule.settle(index, None);
+            }
+        }
+    }
+
+    fn take(&mut self, socket: usize, received: &Received, bytes: &[u8]) {
+        let Some(from) = received.address else { return };
+        let ours = Message::decode(bytes).and_then(|message| {
+            let number = u16::try_from(message.session.wrapping_sub(self.session)).ok()?;
+            Some((self.numbers.binary_search(&number).ok()?, message))
+        });
+        let by_source =
+            self.numbers.binary_search(&from.port()).ok().filter(|index| {
+                index % self.sockets.len() == socket && from.ip() == self.target.ip()
+            });
+        let Some(index) = ours
+            .map(|(index, _)| index)
+            .or(by_source)
+            .or_else(|| self.claimant(socket, received, bytes))
+        else {
+            return;
+        };
+        let port = &self.ports[index];
+        let sent = match (ours, &port.requests[..], &port.probes[..]) {
+            (Some((_, message)), _, probes) => probes.get(message.seq as usize),
+            (None, [only], _) | (None, [], [only]) => Some(only),
+            _ => None,
+        };
+        let rtt = sent.map(|&sent| self.clock.arrival(received.stamped).since(sent));
+        let (answer, reporter) = if let Some(error) = received.error {
+            let Some(failure) = Failure::of_queued(&error) else { return };
+            // The kernel has learned the MTU from it, and will fragment the next try.
+            if failure.cause == Cause::TooBig {
+                return;
+            }
+            // The time until a router gives up on a neighbour is no round trip.
+            let rtt = rtt.filter(|_| failure.cause != Cause::Unreachable);
+            (Answer::Failed { failure, rtt }, error.reporter)
+        } else {
+            let asked = self.config.service(self.numbers[index]);
+            let (service, gist) = describe(ours.map(|(_, message)| message), asked, bytes);
+            (Answer::Reply { from, service, gist, rtt }, None)
+        };
+        self.ports[index].answer.get_or_insert(answer);
+        self.schedule.settle(index, reporter);
+    }
+
+    /// Whose a reply from another port or address is. From another address, it must be in the protocol that was asked.
+    fn claimant(&self, socket: usize, received: &Received, bytes: &[u8]) -> Option<usize> {
+        let mut sharing = (socket..self.ports.len()).step_by(self.sockets.len());
+        let is_alone = sharing.len() == 1 && received.address?.ip() == self.target.ip();
+        let understands = |index: usize| {
+            self.config
+                .service(self.numbers[index])
+                .and_then(|service| service.gist(bytes))
+                .is_some()
+        };
+        sharing.find(|&index| is_alone || understands(index)).filter(|_| received.error.is_none())
+    }
+}
+
+pub(super) fn describe(
+    ours: Option<Message>,
+    asked: Option<Service>,
+    bytes: &[u8],
+) -> (Option<Service>, String) {
+    match (ours.map(|message| message.kind), asked.and_then(|service| service.gist(bytes))) {
+        (Some(Kind::Reply), _) => (Some(Service::Netdoc), "netdoc is listening there".into()),
+        (Some(_), _) => (None, "it echoes the probe".into()),
+        (None, Some(gist)) => (asked, gist),
+        (None, None) if bytes.is_empty() => (None, "an empty reply".into()),
+        (None, None) => {
+            (None, format!("{}: {}", show::plural(bytes.len() as u64, "byte"), preview(bytes)))
+        }
+    }
+}

@@ -1,0 +1,258 @@
+//! A train of probes to one port: loss, order and jitter, each way if netdoc listens there.
+
+use std::collections::HashSet;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use netdoc_linux::signals::Interrupts;
+use netdoc_linux::{Context, datagram};
+
+use super::wire::{Kind, Message, Tally};
+use super::{Answer, Config, PortReport, Progress, Service, scan};
+use crate::clock::{Arrival, Clock};
+use crate::ping::{RoundTrips, Rtts};
+use crate::{Error, wait};
+
+/// The least wait for stragglers and duplicates after the last probe.
+const LINGER: Duration = Duration::from_millis(200);
+/// The last replies may be lost, so the listener is asked what it got. At 50% loss each way, one run in 300 fails.
+const TALLY_TRIES: u32 = 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Train {
+    pub count: u32,
+    pub interval: Duration,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Directions {
+    /// Distinct probes that reached the listener.
+    pub arrived: u32,
+    pub forward_duplicates: u32,
+    pub forward_reordered: u32,
+    pub return_duplicates: u32,
+    pub return_reordered: u32,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct TrainResult {
+    pub sent: u32,
+    pub received: u32,
+    /// None if the replies carry no number, as a real service's do not.
+    pub duplicates: Option<u32>,
+    pub reordered: Option<u32>,
+    pub rtts: Option<Rtts>,
+    pub directions: Option<Directions>,
+}
+
+/// The account of a train. No socket and no clock.
+#[derive(Default)]
+struct Ledger {
+    /// When each probe was sent, and whether it has been answered.
+    probes: Vec<(Duration, bool)>,
+    received: u32,
+    duplicates: u32,
+    reordered: u32,
+    highest_seq: u32,
+    rtts: RoundTrips,
+    largest_rtt: Duration,
+    /// The listener numbers its replies by arrival.
+    ordinals: HashSet<u32>,
+    return_duplicates: u32,
+    return_reordered: u32,
+    latest: Option<Tally>,
+    is_forgotten: bool,
+    is_final: bool,
+}
+
+impl Ledger {
+    fn sent(&self) -> u32 {
+        self.probes.len().try_into().unwrap_or(u32::MAX)
+    }
+
+    fn take(&mut self, message: Message, arrival: Arrival) {
+        let is_tally = message.seq == u32::MAX;
+        if message.kind == Kind::Reply {
+            let (tally, before) = (message.tally, self.latest.unwrap_or(message.tally));
+            self.is_forgotten |= tally.epoch != before.epoch;
+            self.is_final |= is_tally;
+            if tally.arrivals >= before.arrivals {
+                self.latest = Some(tally);
+            }
+            if !is_tally && self.ordinals.len() <= 4 * self.probes.len() {
+                let is_new = self.ordinals.insert(tally.arrivals);
+                self.return_duplicates += u32::from(!is_new);
+                self.return_reordered += u32::from(is_new && tally.arrivals < before.arrivals);
+            }
+        }
+        let Some((sent, answered)) = self.probes.get_mut(message.seq as usize) else { return };
+        if std::mem::replace(answered, true) {
+            self.duplicates = self.duplicates.saturating_add(1);
+            return;
+        }
+        self.received += 1;
+        self.reordered += u32::from(message.seq < self.highest_seq);
+        self.highest_seq = self.highest_seq.max(message.seq);
+        let rtt = arrival.since(*sent);
+        self.largest_rtt = self.largest_rtt.max(rtt);
+        self.rtts.record(rtt);
+    }
+
+    fn result(&self, is_numbered: bool) -> TrainResult {
+        let is_whole = !self.is_forgotten && (self.is_final || self.received == self.sent());
+        let directions = self.latest.filter(|_| is_whole).map(|tally| Directions {
+            arrived: tally.distinct.clamp(self.received, self.sent()),
+            forward_duplicates: tally.arrivals.saturating_sub(tally.distinct),
+            forward_reordered: tally.reordered,
+            return_duplicates: self.return_duplicates,
+            return_reordered: self.return_reordered,
+        });
+        TrainResult {
+            sent: self.sent(),
+            received: self.received,
+            duplicates: is_numbered.then_some(self.duplicates),
+            reordered: is_numbered.then_some(self.reordered),
+            rtts: self.rtts.rtts(),
+            directions,
+        }
+    }
+}
+
+pub(super) fn run(
+    report: &mut PortReport,
+    train: Train,
+    config: &Config,
+    interrupts: &Interrupts,
+    progress: &mut impl FnMut(Progress),
+) -> Result<(), Error> {
+    let (to, session, clock) = (report.to, fastrand::u64(..), Clock::start());
+    let socket = config.open(to)?;
+    let (first_rtt, answers_requests) = match &report.answer {
+        Answer::Reply { rtt, service, .. } => {
+            (rtt.unwrap_or_default(), *service != Some(Service::Netdoc))
+        }
+        _ => (Duration::ZERO, false),
+    };
+    let request = |attempt| config.request(to.port(), attempt).filter(|_| answers_requests);
+    let mut is_numbered = request(0).is_none();
+    let mut ledger = Ledger { largest_rtt: first_rtt, ..Ledger::default() };
+    let mut buffer = vec![0; 1 << 16];
+    let mut listen_until = |until: Duration, ledger: &mut Ledger| -> Result<(), Error> {
+        loop {
+            while let Some(received) =
+                datagram::receive(&socket, &mut buffer).doing("read from the UDP socket")?
+            {
+                let (Some(from), None) = (received.address, received.error) else { continue };
+                let bytes = &buffer[..received.length.min(buffer.len())];
+                let ours = Message::decode(bytes).filter(|message| message.session == session);
+                if let Some(message) = ours {
+                    ledger.take(message, clock.arrival(received.stamped));
+                } else if from.ip() == to.ip() && Message::decode(bytes).is_none() {
+                    is_numbered = false;
+                    ledger.received = ledger.sent().min(ledger.received + 1);
+                } else {
+                    continue;
+                }
+                if let Answer::Silence { .. } = report.answer {
+                    let (service, gist) = scan::describe(ours, None, bytes);
+                    report.answer = Answer::Reply { from, service, gist, rtt: None };
+                }
+            }
+            match until.checked_sub(clock.now()) {
+                Some(left) if !ledger.is_final => {
+                    wait::any_of([socket.as_fd()], Some(left.min(LINGER)))
+                }
+                _ => return Ok(()),
+            }
+            if interrupts.caught() && until > clock.now() + LINGER {
+                return Ok(());
+            }
+        }
+    };
+
+    for seq in 0..train.count {
+        listen_until(train.interval.saturating_mul(seq), &mut ledger)?;
+        if interrupts.caught() {
+            break;
+        }
+        let bytes = request(seq).unwrap_or_else(|| {
+            Message::asking(Kind::Probe, session, seq).encode(config.probe_bytes)
+        });
+        ledger.probes.push((clock.now(), false));
+        // One that this host refuses is lost on the way there, like any other.
+        datagram::send(&socket, &bytes, to).ok();
+        if seq > 0
+            && seq.is_multiple_of(train.count.div_ceil(10))
+            && clock.now() > Duration::from_secs(1)
+        {
+            progress(Progress::Train { port: to.port(), sent: seq });
+        }
+    }
+    let last_sent = clock.now();
+    // Late is not lost: the wait grows with the round trip, and is longer while a reply is missing.
+    loop {
+        let is_missing = ledger.received < ledger.sent() && !interrupts.caught();
+        let least = if is_missing { config.timeout.min(LINGER * 5) } else { LINGER };
+        let end = last_sent + least.max(ledger.largest_rtt * 2);
+        if clock.now() >= end {
+            break;
+        }
+        listen_until(end.min(clock.now() + LINGER), &mut ledger)?;
+    }
+    for _ in 0..TALLY_TRIES {
+        if ledger.latest.is_some() && !ledger.is_final && ledger.received < ledger.sent() {
+            datagram::send(
+                &socket,
+                &Message::asking(Kind::AskTally, session, u32::MAX).encode(0),
+                to,
+            )
+            .ok();
+            listen_until(clock.now() + (LINGER / 4).max(ledger.largest_rtt / 4), &mut ledger)?;
+        }
+    }
+    report.train = Some(ledger.result(is_numbered));
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::listen::Sessions;
+    use super::*;
+
+    /// The probes that arrive, in their order; then the replies that arrive, by their place among those sent.
+    fn travel(count: usize, there: &[u32], back: &[usize]) -> TrainResult {
+        let (mut listener, mut ledger) = (
+            Sessions::default(),
+            Ledger { probes: vec![(Duration::ZERO, false); count], ..Ledger::default() },
+        );
+        let mut ask = |kind, seq| listener.answer(Message::asking(kind, 1, seq)).unwrap();
+        let replies: Vec<Message> = there.iter().map(|&seq| ask(Kind::Probe, seq)).collect();
+        for message in
+            back.iter().map(|&place| replies[place]).chain([ask(Kind::AskTally, u32::MAX)])
+        {
+            ledger.take(message, Arrival { read: LINGER, waited: Duration::ZERO });
+        }
+        ledger.result(true)
+    }
+
+    #[test]
+    fn loss_at_the_end_is_put_on_the_right_direction() {
+        let result = travel(10, &[0, 1, 2, 3, 4, 5, 6, 7], &[0, 1, 2, 3, 4]);
+        assert_eq!((result.sent, result.directions.unwrap().arrived, result.received), (10, 8, 5));
+    }
+
+    #[test]
+    fn duplicates_and_reordering_are_told_apart_by_direction() {
+        let counts = |result: TrainResult| {
+            let ways = result.directions.unwrap();
+            [
+                ways.forward_duplicates,
+                ways.forward_reordered,
+                ways.return_duplicates,
+                ways.return_reordered,
+            ]
+        };
+        assert_eq!(counts(travel(4, &[0, 2, 1, 1, 3], &[0, 1, 2, 3, 4])), [1, 1, 0, 0]);
+        assert_eq!(counts(travel(4, &[0, 1, 2, 3], &[0, 2, 1, 1, 3])), [0, 0, 1, 1]);
+    }
+}

@@ -1,0 +1,173 @@
+use std::io;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use netdoc_core::dns::{self, Evidence, Query};
+use netdoc_core::finding::Diagnosis;
+use netdoc_core::units::show;
+use serde::Serialize;
+
+use super::Outcome;
+use super::shared::judging::FailOn;
+use super::shared::values::{FamilyArgs, positive_duration};
+use crate::render::time::milliseconds;
+use crate::render::{Cell, Column, Output, Report, Tone};
+
+/// Find out why a name resolves for nslookup but not for programs, or slowly
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  netdoc dns db.example.com
+  netdoc dns -4 --fail-on warning db
+
+It resolves the name as programs do, and asks each server of /etc/resolv.conf directly.
+Exits 1 if programs cannot resolve it.")]
+pub(crate) struct Args {
+    /// The name, as the program has it
+    name: String,
+    /// How long to wait for each server [default: the resolver's own timeout]
+    #[arg(short = 'W', long, value_name = "TIME", value_parser = positive_duration)]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    family: FamilyArgs,
+    #[command(flatten)]
+    fail_on: FailOn,
+}
+
+#[derive(Serialize)]
+struct Dns<'a> {
+    name: &'a str,
+    system: System<'a>,
+    servers: Vec<Server<'a>>,
+    nsswitch: Option<&'a str>,
+    search: &'a [String],
+    ndots: usize,
+    explanation: &'static str,
+    #[serde(flatten)]
+    diagnosis: Diagnosis,
+}
+
+#[derive(Serialize)]
+struct System<'a> {
+    addresses: &'a [IpAddr],
+    error: Option<&'a str>,
+    took_ms: f64,
+}
+
+#[derive(Serialize)]
+struct Server<'a> {
+    #[serde(rename = "server")]
+    address: IpAddr,
+    #[serde(flatten)]
+    decisive: Asked<'a>,
+    queries: Vec<Asked<'a>>,
+}
+
+#[derive(Serialize)]
+struct Asked<'a> {
+    name: &'a str,
+    addresses: &'a [IpAddr],
+    rcode: Option<&'a str>,
+    rtt_ms: Option<f64>,
+    error: Option<&'a str>,
+    #[serde(skip)]
+    query: &'a Query,
+}
+
+pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
+    let evidence =
+        netdoc_probe::dns::look_up(args.name.trim(), args.family.family(), args.timeout)?;
+    let report = Dns::new(&evidence);
+    out.report(&report)?;
+    Ok(if evidence.system.addresses.is_ok() {
+        args.fail_on.status(&report.diagnosis.findings)
+    } else {
+        super::succeeded(false)
+    })
+}
+
+impl<'a> From<&'a Query> for Asked<'a> {
+    fn from(query: &'a Query) -> Self {
+        let response = query.response.as_ref();
+        Self {
+            name: &query.name,
+            addresses: query.addresses(),
+            rcode: response.ok().map(|response| response.rcode.as_str()),
+            rtt_ms: response.is_ok().then(|| milliseconds(query.took)),
+            error: response.err().map(String::as_str),
+            query,
+        }
+    }
+}
+
+impl<'a> Dns<'a> {
+    fn new(evidence: &'a Evidence) -> Self {
+        let servers = evidence.servers.iter().filter_map(|lookup| {
+            Some(Server {
+                address: lookup.server.ip(),
+                decisive: lookup.decisive(&evidence.name)?.into(),
+                queries: lookup.queries.iter().map(Asked::from).collect(),
+            })
+        });
+        let found = evidence.system.addresses.as_deref();
+        Self {
+            name: &evidence.name,
+            system: System {
+                addresses: found.unwrap_or_default(),
+                error: found.err().map(String::as_str),
+                took_ms: milliseconds(evidence.system.took),
+            },
+            servers: servers.collect(),
+            nsswitch: evidence.name_service.as_ref().ok().map(|order| order.line.as_str()),
+            search: &evidence.resolv_conf.search,
+            ndots: evidence.resolv_conf.ndots,
+            explanation: dns::explain(evidence),
+            diagnosis: dns::judge(evidence),
+        }
+    }
+}
+
+fn answer(addresses: &[IpAddr], otherwise: &str) -> Cell {
+    const MOST: usize = 6;
+    let mut words: Vec<String> = addresses.iter().take(MOST).map(ToString::to_string).collect();
+    words
+        .extend(addresses.len().checked_sub(MOST + 1).map(|more| format!("and {} more", more + 1)));
+    if words.is_empty() {
+        Cell::new(otherwise).tone(Tone::Bad)
+    } else {
+        Cell::new(words.join(" ")).tone(Tone::Good)
+    }
+}
+
+impl Report for Dns<'_> {
+    const COMMAND: &'static str = "dns";
+
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        let time = |ms: f64| Cell::new(format!("{} ms", show::number(ms)));
+        let system = [
+            Cell::new("programs"),
+            Cell::new(self.name),
+            time(self.system.took_ms),
+            answer(self.system.addresses, self.system.error.unwrap_or_default()),
+        ];
+        let servers = self.servers.iter().map(|Server { address, decisive, .. }| {
+            [
+                Cell::new(address.to_string()),
+                Cell::new(decisive.name),
+                time(milliseconds(decisive.query.took)),
+                answer(decisive.addresses, decisive.query.outcome()),
+            ]
+        });
+        let columns = [
+            Column::text("ASKED"),
+            Column::prose("NAME"),
+            Column::number("TIME"),
+            Column::prose("ANSWER"),
+        ];
+        out.table(columns, [system].into_iter().chain(servers))?;
+        out.blank()?;
+        out.findings(&self.diagnosis.findings)?;
+        out.prose(Tone::Plain, self.explanation)?;
+        out.skipped(&self.diagnosis.skipped)
+    }
+}

@@ -1,0 +1,177 @@
+use std::io;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use netdoc_core::finding::{Diagnosis, Skipped};
+use netdoc_core::path_mtu;
+use netdoc_probe::Target;
+use netdoc_probe::mtu::{self, Limit, Measurement};
+use serde::Serialize;
+
+use super::Outcome;
+use super::shared::judging::FailOn;
+use super::shared::values::{SourceArgs, positive_duration};
+use crate::render::{Output, Progress, Report, Tone};
+
+/// Find the largest packet that really arrives, and whether larger ones vanish silently
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  netdoc mtu 10.0.0.2
+  netdoc mtu -6 --fail-on critical db     Exit 1 on a black hole
+
+The host must answer pings. Exits 1 if it does not.")]
+pub(crate) struct Args {
+    /// A name or an address
+    host: String,
+    /// Give up when not even small pings have been answered for this long
+    #[arg(short = 'W', long, value_name = "TIME", default_value = "4s", value_parser = positive_duration)]
+    timeout: Duration,
+    #[command(flatten)]
+    source: SourceArgs,
+    #[command(flatten)]
+    fail_on: FailOn,
+}
+
+#[derive(Serialize)]
+struct Mtu {
+    target: String,
+    address: IpAddr,
+    path_mtu_bytes: Option<u32>,
+    blackhole: Option<bool>,
+    reported_by: Option<IpAddr>,
+    reported_mtu_bytes: Option<u32>,
+    interface: Option<String>,
+    interface_mtu_bytes: Option<u32>,
+    route_mtu_bytes: Option<u32>,
+    probes: usize,
+    error: Option<&'static str>,
+    reason: String,
+    #[serde(flatten)]
+    diagnosis: Diagnosis,
+}
+
+pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
+    let source = args.source.source()?;
+    let target = Target::resolve(&args.host, args.source.family(), &source)?;
+    let mut progress = Progress::default();
+    let measuring = mtu::measure(&target, &source, args.timeout, move |size| {
+        progress.show(format!("{size} bytes arrive; trying more"))
+    });
+    let report = Mtu::new(&target, netdoc_probe::block_on(measuring)??);
+    out.report(&report)?;
+    Ok(if report.error.is_none() {
+        args.fail_on.status(&report.diagnosis.findings)
+    } else {
+        super::succeeded(false)
+    })
+}
+
+impl Mtu {
+    fn new(
+        target: &Target,
+        Measurement { interface, route_mtu, probes, outcome }: Measurement,
+    ) -> Self {
+        let (interface, interface_mtu_bytes) = interface.unzip();
+        let dev = interface.as_deref().unwrap_or("the interface");
+        let mut diagnosis = Diagnosis { checks: outcome.is_ok().into(), ..Diagnosis::default() };
+        let (reason, claim) = match outcome {
+            Ok((_, Limit::Interface)) => {
+                (format!("nothing on the path is narrower than {dev}"), None)
+            }
+            Ok((_, Limit::Reported(report))) => match report.by {
+                Some(router) => {
+                    (format!("{router} reports the limit, so senders adapt to it"), Some(report))
+                }
+                None => ("this host refuses to send more".into(), None),
+            },
+            Ok((size, Limit::Blackhole { claimed })) => {
+                diagnosis.findings.push(path_mtu::blackhole(
+                    target.ip(),
+                    size,
+                    interface.as_deref(),
+                ));
+                let claim = claimed.and_then(|report| {
+                    Some(format!(", though {} reports {}", report.by?, report.mtu))
+                });
+                (
+                    format!("a black hole: larger packets vanish{}", claim.unwrap_or_default()),
+                    claimed,
+                )
+            }
+            Err(ref failure) => {
+                diagnosis
+                    .skipped
+                    .push(Skipped { id: "pmtu-blackhole", reason: failure.to_string() });
+                (failure.to_string(), None)
+            }
+        };
+        let blackhole = outcome.is_ok().then_some(!diagnosis.findings.is_empty());
+        Self {
+            target: target.to_string(),
+            address: target.ip(),
+            path_mtu_bytes: outcome.as_ref().ok().map(|(size, _)| *size),
+            blackhole,
+            reported_by: match &outcome {
+                Ok(_) => claim.and_then(|report| report.by).filter(|_| blackhole == Some(false)),
+                Err(failure) => failure.reported_by,
+            },
+            reported_mtu_bytes: claim.filter(|report| report.by.is_some()).map(|report| report.mtu),
+            interface,
+            interface_mtu_bytes,
+            route_mtu_bytes: route_mtu,
+            probes,
+            error: outcome.err().map(|failure| failure.cause.name()),
+            reason,
+            diagnosis,
+        }
+    }
+}
+
+impl Report for Mtu {
+    const COMMAND: &'static str = "mtu";
+
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        let Some(size) = self.path_mtu_bytes else {
+            return out.prose(
+                Tone::Bad,
+                &format!("The MTU to {} is unknown: {}.", self.target, self.reason),
+            );
+        };
+        let tone = if self.blackhole == Some(true) { Tone::Bad } else { Tone::Good };
+        out.prose(tone, &format!("The MTU to {} is {size} bytes.", self.target))?;
+        let payload = size - mtu::overhead(self.address.is_ipv6());
+        let lines = [
+            ("limit", Some(self.reason.clone())),
+            (
+                "interface",
+                self.interface
+                    .as_ref()
+                    .zip(self.interface_mtu_bytes)
+                    .map(|(dev, mtu)| format!("{dev}, MTU {mtu}")),
+            ),
+            (
+                "route",
+                self.route_mtu_bytes
+                    .filter(|&mtu| mtu != size)
+                    .map(|mtu| format!("the kernel had an MTU of {mtu} for it")),
+            ),
+            (
+                "payload",
+                Some(format!(
+                    "{payload} bytes in UDP or a ping; a TCP MSS of {}",
+                    payload.saturating_sub(12)
+                )),
+            ),
+        ];
+        for (label, text) in lines {
+            text.iter().try_for_each(|text| {
+                out.hanging((Tone::Faint, &format!("  {label:<11}")), Tone::Plain, text)
+            })?;
+        }
+        if !self.diagnosis.findings.is_empty() {
+            out.blank()?;
+        }
+        out.findings(&self.diagnosis.findings)
+    }
+}

@@ -1,0 +1,162 @@
+mod listen;
+mod report;
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use netdoc_core::units::{self, PortSet, ValueError, show};
+use netdoc_probe::Target;
+use netdoc_probe::udp::{self, Config, PROBE_BYTES, Request, Service, State, Train};
+
+use super::shared::values::{SourceArgs, count_between, one_of, positive_duration};
+use super::{Outcome, succeeded};
+use crate::failure::Usage;
+use crate::render::{Output, Progress};
+
+const LARGEST_PAYLOAD: usize = 65_507;
+
+/// Find out whether UDP gets through to some ports, without root
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  netdoc udp 10.0.0.2 53,123,161         Real DNS, NTP and SNMP requests
+  netdoc udp --listen 4789               At the far end, then:
+  netdoc udp 10.0.0.2:4789 -c 500        Loss in each direction, reordering and jitter
+  netdoc udp db 8125 --payload 'up:1|c'
+
+Exits 0 only if every port is open. Silence is never taken for success.")]
+pub(crate) struct Args {
+    /// A name or an address, perhaps with :PORT
+    #[arg(required_unless_present = "listen")]
+    host: Option<String>,
+    /// Ports and ranges, such as 53,8000-8010
+    ports: Vec<PortSet>,
+    /// How long to wait; an absent host takes a router 3 s to report
+    #[arg(short = 'W', short_alias = 'w', long, value_name = "TIME", default_value = "4s", value_parser = positive_duration)]
+    timeout: Duration,
+    #[command(flatten)]
+    source: SourceArgs,
+    /// Send from this port
+    #[arg(long, value_name = "PORT", value_parser = count_between(1_u16, 65_535, "4500"))]
+    source_port: Option<u16>,
+    /// Send this service's request, whatever the port
+    #[arg(long, group = "request", value_parser = one_of(&Service::BY_NAME))]
+    service: Option<Service>,
+    /// Send this text as it is
+    #[arg(long, value_name = "TEXT", group = "request")]
+    payload: Option<String>,
+    /// Send these bytes, such as "de ad be ef"
+    #[arg(long, value_name = "HEX", group = "request", value_parser = hex)]
+    payload_hex: Option<Box<[u8]>>,
+    /// Send a train of this many probes to each port that may be open
+    #[arg(short, long, value_parser = count_between(1_u32, 1_000_000, "500"), help_heading = "Train")]
+    count: Option<u32>,
+    /// Time between its probes
+    #[arg(short, long, value_name = "TIME", default_value = "20ms", requires = "count", value_parser = units::duration, help_heading = "Train")]
+    interval: Duration,
+    /// Bytes in each of netdoc's own probes
+    #[arg(short, long, value_name = "BYTES", conflicts_with_all = ["payload", "payload_hex"], help_heading = "Train",
+        value_parser = count_between(PROBE_BYTES, LARGEST_PAYLOAD, "1400"))]
+    size: Option<usize>,
+    /// Be the far end: log what arrives, and answer netdoc's probes
+    #[arg(short, long, value_name = "[ADDRESS:]PORT", value_parser = local_end,
+        conflicts_with_all = ["host", "request", "count", "size", "source_port", "timeout"])]
+    listen: Option<(Option<IpAddr>, u16)>,
+}
+
+pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
+    let source = args.source.source()?;
+    if let Some((address, port)) = args.listen {
+        return listen::run(
+            &udp::listen::Listener::bind(address, port, args.source.family(), &source)?,
+            out,
+        );
+    }
+    let (host, ports) = args.host_and_ports()?;
+    let target = Target::resolve(host, args.source.family(), &source)?;
+    let payload = args.payload.as_deref().map(str::as_bytes).or(args.payload_hex.as_deref());
+    if payload.is_some_and(|payload| payload.len() > LARGEST_PAYLOAD) {
+        return Err(Usage(format!("a UDP payload has at most {LARGEST_PAYLOAD} bytes")).into());
+    }
+    let config = Config {
+        request: payload
+            .map(|bytes| Request::Payload(bytes.to_vec()))
+            .or(args.service.map(Request::Service))
+            .unwrap_or(Request::ByPort),
+        probe_bytes: args.size.unwrap_or(PROBE_BYTES),
+        timeout: args.timeout,
+        source,
+        source_port: args.source_port.unwrap_or(0),
+        train: args.count.map(|count| Train { count, interval: args.interval }),
+    };
+    let (mut progress, total) = (Progress::default(), ports.len());
+    let reports = udp::probe(&target, &ports, &config, move |news| match news {
+        udp::Progress::Ports { .. } if total == 1 => {}
+        udp::Progress::Ports { settled, rate_limited } => {
+            let why = if rate_limited {
+                "; the host limits its ICMP errors, to about one a second"
+            } else {
+                ""
+            };
+            progress
+                .show(format!("{settled} of {} known{why}", show::plural(total as u64, "port")));
+        }
+        udp::Progress::Train { port, sent } => {
+            progress.show(format!("port {port}: {} sent", show::plural(sent, "probe")))
+        }
+    })?;
+    out.report(&report::Udp::new(&target, &reports))?;
+    Ok(succeeded(reports.iter().all(|report| report.state() == State::Open)))
+}
+
+impl Args {
+    fn host_and_ports(&self) -> Result<(&str, Vec<u16>), Usage> {
+        let typed = self.host.as_deref().unwrap_or_default();
+        let attached =
+            typed.rsplit_once(':').filter(|(host, _)| !host.contains(':') || host.ends_with(']'));
+        let (host, more) = match attached {
+            Some((host, ports)) => {
+                let invalid = |error| Usage(format!("invalid ports in '{typed}': {error}"));
+                (host, Some(ports.parse::<PortSet>().map_err(invalid)?))
+            }
+            None => (typed, None),
+        };
+        let mut ports: Vec<u16> = self.ports.iter().chain(&more).flat_map(PortSet::ports).collect();
+        ports.sort_unstable();
+        ports.dedup();
+        if ports.is_empty() {
+            return Err(Usage(format!(
+                "a port is missing after '{typed}'. Example: netdoc udp 10.0.0.2 53, or [fd00::2]:53"
+            )));
+        }
+        Ok((host, ports))
+    }
+}
+
+fn local_end(text: &str) -> Result<(Option<IpAddr>, u16), ValueError> {
+    let both = text.parse::<SocketAddr>().map(|end| (Some(end.ip()), end.port())).ok();
+    both.or_else(|| Some((None, text.trim_start_matches(['*', ':']).parse().ok()?)))
+        .filter(|(_, port)| *port != 0)
+        .ok_or_else(|| {
+            ValueError::new(
+                "it is not a port from 1 to 65535, alone or after an address",
+                "4789, 10.0.0.2:4789 or [::1]:4789",
+            )
+        })
+}
+
+/// As dumps and source code spell it: blanks, colons, commas, `0x` and `\x` are skipped.
+fn hex(text: &str) -> Result<Box<[u8]>, ValueError> {
+    let wrong = |reason| ValueError::new(reason, "deadbeef or \"de ad be ef\"");
+    let bare = text.to_lowercase().replace("0x", " ").replace("\\x", " ");
+    let mut bytes = Vec::new();
+    for group in bare.split(|c: char| c.is_whitespace() || c == ':' || c == ',') {
+        let digits: Option<Vec<u32>> = group.chars().map(|c| c.to_digit(16)).collect();
+        let digits = digits.ok_or_else(|| wrong("it has more than hexadecimal digits"))?;
+        let (pairs, []) = digits.as_chunks() else {
+            return Err(wrong("each byte needs two digits"));
+        };
+        bytes.extend(pairs.iter().map(|[high, low]| (high << 4 | low).to_le_bytes()[0]));
+    }
+    Ok(bytes.into())
+}

@@ -1,0 +1,157 @@
+use std::fs;
+
+use nix::mount::{MsFlags, mount};
+use serde_json::{Value, json};
+
+use crate::lab::{Lab, lab};
+
+const ZONE: &str = "--local=/#/ --host-record=db.corp.test,10.9.0.1,fd00:9::1";
+
+/// Covers a file of /etc, in the sandbox's own mount namespace.
+fn etc(name: &str, text: &str) {
+    let (ours, theirs) = (format!("/run/{name}"), format!("/etc/{name}"));
+    let is_covered = fs::exists(&ours).unwrap();
+    fs::write(&ours, text).unwrap();
+    if !is_covered {
+        mount(Some(ours.as_str()), theirs.as_str(), None::<&str>, MsFlags::MS_BIND, None::<&str>)
+            .unwrap();
+    }
+}
+
+fn with_server(test: impl FnOnce(&Lab)) {
+    lab(|lab| {
+        lab.server.dnsmasq(ZONE);
+        etc("resolv.conf", "nameserver 10.0.2.2\nsearch .\n");
+        etc("nsswitch.conf", "hosts: files dns\n");
+        etc("hosts", "127.0.0.1 localhost\n");
+        test(lab);
+    });
+}
+
+#[track_caller]
+fn diagnosed(lab: &Lab, name: &str, resolves: bool, ids: &[&str]) -> Value {
+    let report =
+        lab.client.unprivileged(&format!("dns --json {name}")).expect((!resolves).into()).json();
+    let found: Vec<&str> = report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|finding| finding["id"].as_str().unwrap())
+        .collect();
+    assert_eq!(found, ids, "{report}");
+    report
+}
+
+#[test]
+#[ignore = "needs dnsmasq"]
+fn a_healthy_name_and_a_missing_one_raise_nothing() {
+    with_server(|lab| {
+        etc("resolv.conf", "nameserver 10.0.2.2\nnameserver fd00:2::2\nsearch corp.test\n");
+        let report = diagnosed(lab, "db", true, &[]);
+        for server in report["servers"].as_array().unwrap() {
+            assert_eq!(
+                [&server["addresses"], &server["rcode"]],
+                [&json!(["10.9.0.1", "fd00:9::1"]), &json!("NOERROR")]
+            );
+        }
+        assert_eq!(report["system"]["addresses"].as_array().unwrap().len(), 2);
+        let missing = diagnosed(lab, "web.corp.test", false, &[]);
+        assert!(
+            missing["servers"][0]["rcode"] == "NXDOMAIN" && missing["system"]["error"].is_string()
+        );
+        lab.client.netdoc("dns https://db/").expect(2).says("is not a host name");
+    });
+}
+
+#[test]
+#[ignore = "needs dnsmasq"]
+fn nsswitch_and_the_hosts_file_come_between_programs_and_dns() {
+    with_server(|lab| {
+        for order in ["files", "files [NOTFOUND=return] dns"] {
+            etc("nsswitch.conf", &format!("hosts: {order}\n"));
+            diagnosed(lab, "db.corp.test", false, &["dns-not-consulted"]);
+        }
+        etc("nsswitch.conf", "hosts: files dns\n");
+        etc("hosts", "# old\r\n10.8.0.1\tother DB.corp.test # moved\r\n10.8.0.2 only.here\n");
+        let report = diagnosed(lab, "db.corp.test", true, &["hosts-override"]);
+        assert_eq!(report["findings"][0]["evidence"][0], "line 2 of /etc/hosts has 10.8.0.1");
+        diagnosed(lab, "only.here", true, &[]);
+        etc("nsswitch.conf", "hosts: dns files\n");
+        diagnosed(lab, "db.corp.test", true, &[]);
+    });
+}
+
+#[test]
+#[ignore = "needs dnsmasq and nftables"]
+fn a_dead_first_server_costs_its_timeout() {
+    with_server(|lab| {
+        lab.router.firewall("input", "udp dport 53 drop");
+        etc("resolv.conf", "nameserver 10.0.1.1\nnameserver 10.0.2.2\noptions timeout:1\n");
+        let report = diagnosed(lab, "db.corp.test.", true, &["dns-server-down"]);
+        assert_eq!(report["findings"][0]["subjects"][0]["peer"], "10.0.1.1:53");
+        assert!(
+            report["system"]["took_ms"].as_f64() > Some(900.0)
+                && report["servers"][0]["rtt_ms"].is_null()
+        );
+    });
+}
+
+#[test]
+#[ignore = "needs dnsmasq"]
+fn the_search_list_and_a_server_that_denies_the_name_are_named() {
+    with_server(|lab| {
+        etc(
+            "resolv.conf",
+            "nameserver 10.0.2.2\nsearch a.svc.test svc.test test\noptions ndots:5\n",
+        );
+        let report = diagnosed(lab, "db.corp.test", true, &["slow-search-list"]);
+        assert_eq!(report["servers"][0]["queries"].as_array().unwrap().len(), 4);
+        diagnosed(lab, "db.corp.test.", true, &[]);
+
+        lab.router.dnsmasq("--local=/#/");
+        etc("resolv.conf", "nameserver 10.0.1.1\nnameserver 10.0.2.2\n");
+        diagnosed(lab, "db.corp.test", false, &["dns-servers-disagree"]);
+    });
+}
+
+#[test]
+#[ignore = "needs dnsmasq"]
+fn resolv_conf_is_read_as_glibc_reads_it() {
+    with_server(|lab| {
+        for (text, works) in [
+            ("nameserver 10.0.2.2\r\n", false),
+            (" nameserver 10.0.2.2\n", false),
+            ("\u{feff}nameserver 10.0.2.2\n", false),
+            ("nameserver\u{a0}10.0.2.2\n", false),
+            ("nameserver 10.0.2.2:53\n", false),
+            ("; note\nnameserver\t10.0.2.2 # ours\r\n", true),
+            ("nameserver 10.0.2.2\noptions use-vc", true),
+        ] {
+            etc("resolv.conf", text);
+            diagnosed(
+                lab,
+                "db.corp.test.",
+                works,
+                if works { &[] } else { &["dns-server-down", "resolv-conf-ignored"] },
+            );
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs dnsmasq"]
+fn an_answer_too_long_for_udp_is_fetched_over_tcp() {
+    with_server(|lab| {
+        let records: Vec<String> =
+            (1..=60).map(|host| format!("--host-record=many.test,10.9.1.{host}")).collect();
+        lab.router.dnsmasq(&format!("--local=/#/ {}", records.join(" ")));
+        etc("resolv.conf", "nameserver 10.0.1.1\n");
+        assert_eq!(
+            diagnosed(lab, "many.test", true, &[])["servers"][0]["addresses"]
+                .as_array()
+                .unwrap()
+                .len(),
+            60
+        );
+    });
+}
