@@ -29,11 +29,24 @@ pub fn set_mtu_discovery(socket: &impl AsFd, ipv6: bool, mode: MtuDiscovery) -> 
     } else {
         (libc::IPPROTO_IP, libc::IP_MTU_DISCOVER)
     };
-    let value = mode as libc::c_int;
-    // SAFETY: the pointer and the length describe `value`, which outlives the call.
-    let status = unsafe {
-        libc::setsockopt(socket.as_fd().as_raw_fd(), level, name, (&raw const value).cast(), 4)
-    };
+    set(socket, level, name, &[mode as u32])
+}
+
+/// Spares a raw ICMP socket all but echo replies. Errors still reach its error queue.
+pub fn pass_only_echo_replies(socket: &impl AsFd, ipv6: bool) -> io::Result<()> {
+    const FILTER: libc::c_int = 1;
+    // A set bit blocks its type. The reply is type 0, and 129 in IPv6.
+    if ipv6 {
+        set(socket, libc::IPPROTO_ICMPV6, FILTER, &[!0, !0, !0, !0, !2, !0, !0, !0])
+    } else {
+        set(socket, libc::SOL_RAW, FILTER, &[!1])
+    }
+}
+
+fn set(socket: &impl AsFd, level: libc::c_int, name: libc::c_int, words: &[u32]) -> io::Result<()> {
+    let length = size_of_val(words).try_into().map_err(|_| Errno::EINVAL)?;
+    // SAFETY: the pointer and the length describe `words`, which outlives the call.
+    let status = unsafe { libc::setsockopt(socket.as_fd().as_raw_fd(), level, name, words.as_ptr().cast(), length) };
     Ok(Errno::result(status).map(drop)?)
 }
 

@@ -164,7 +164,10 @@ impl Channel {
                 ),
             },
         };
-        sending.apply(&socket, ipv6)?;
+        if raw {
+sockopts::pass_only_echo_replies(&socket, ipv6).doing("configure the ICMP socket")?;
+}
+sending.apply(&socket, ipv6)?;
         datagram::enlarge_buffers(&socket, BUFFER_BYTES);
         Ok(Self { socket: wait::watch(socket)?, ipv6, raw })
     }
