@@ -140,7 +140,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -s h -l help -d 
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l file -d 'Read targets from a file, or from stdin with -; # starts a comment' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s c -l count -d 'Stop after this many probes to each target' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s i -l interval -d 'Time between probes to each target [default: 1s]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s W -l timeout -d 'How long each probe waits; a reply after that is late, but not lost' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s W -l timeout -d 'How long each probe waits; a reply after that is late, but not lost [default: 1s]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s w -l deadline -d 'Stop sending after this long' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s s -l size -d 'Bytes of payload' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s t -l ttl -d 'The IP time to live' -r

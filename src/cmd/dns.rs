@@ -11,7 +11,7 @@ use super::Outcome;
 use super::shared::judging::FailOn;
 use super::shared::values::{FamilyArgs, positive_duration};
 use crate::render::time::milliseconds;
-use crate::render::{Cell, Column, Output, Report, Tone};
+use crate::render::{Cell, Column, Output, Report, Tone, remark};
 
 /// Find out why a name resolves for nslookup but not for programs, or slowly
 #[derive(Debug, clap::Args)]
@@ -76,7 +76,9 @@ struct Asked<'a> {
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     let evidence =
-        netdoc_probe::dns::look_up(args.name.trim(), args.family.family(), args.timeout)?;
+        netdoc_probe::dns::look_up(args.name.trim(), args.family.family(), args.timeout, || {
+            remark("waiting for the system's resolver, for up to 30 s")
+        })?;
     let report = Dns::new(&evidence);
     out.report(&report)?;
     Ok(if evidence.system.addresses.is_ok() {
@@ -93,7 +95,7 @@ impl<'a> From<&'a Query> for Asked<'a> {
             name: &query.name,
             addresses: query.addresses(),
             rcode: response.ok().map(|response| response.rcode.as_str()),
-            rtt_ms: response.is_ok().then(|| milliseconds(query.took)),
+            rtt_ms: query.rtt.map(milliseconds),
             error: response.err().map(String::as_str),
             query,
         }
@@ -154,7 +156,7 @@ impl Report for Dns<'_> {
             [
                 Cell::new(address.to_string()),
                 Cell::new(decisive.name),
-                time(milliseconds(decisive.query.took)),
+                time(decisive.rtt_ms.unwrap_or(milliseconds(decisive.query.took))),
                 answer(decisive.addresses, decisive.query.outcome()),
             ]
         });

@@ -80,10 +80,18 @@ impl Mtu {
                 (format!("nothing on the path is narrower than {dev}"), None)
             }
             Ok((_, Limit::Reported(report))) => match report.by {
+                Some(router) if report.mtu.is_none() => (
+                    format!(
+                        "a filter on {router} rejects larger packets, and senders cannot adapt to that"
+                    ),
+                    Some(report),
+                ),
                 Some(router) => {
                     (format!("{router} reports the limit, so senders adapt to it"), Some(report))
                 }
-                None => ("this host refuses to send more".into(), None),
+                None => {
+                    ("this host's firewall or a tunnel on it refuses larger packets".into(), None)
+                }
             },
             Ok((size, Limit::Blackhole { claimed })) => {
                 diagnosis.findings.push(path_mtu::blackhole(
@@ -92,7 +100,7 @@ impl Mtu {
                     interface.as_deref(),
                 ));
                 let claim = claimed.and_then(|report| {
-                    Some(format!(", though {} reports {}", report.by?, report.mtu))
+                    Some(format!(", though {} reports {}", report.by?, report.mtu?))
                 });
                 (
                     format!("a black hole: larger packets vanish{}", claim.unwrap_or_default()),
@@ -116,7 +124,7 @@ impl Mtu {
                 Ok(_) => claim.and_then(|report| report.by).filter(|_| blackhole == Some(false)),
                 Err(failure) => failure.reported_by,
             },
-            reported_mtu_bytes: claim.filter(|report| report.by.is_some()).map(|report| report.mtu),
+            reported_mtu_bytes: claim.and_then(|report| report.mtu),
             interface,
             interface_mtu_bytes,
             route_mtu_bytes: route_mtu,

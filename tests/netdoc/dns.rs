@@ -139,7 +139,7 @@ fn resolv_conf_is_read_as_glibc_reads_it() {
 }
 
 #[test]
-#[ignore = "needs dnsmasq"]
+#[ignore = "needs dnsmasq and nftables"]
 fn an_answer_too_long_for_udp_is_fetched_over_tcp() {
     with_server(|lab| {
         let records: Vec<String> =
@@ -153,5 +153,37 @@ fn an_answer_too_long_for_udp_is_fetched_over_tcp() {
                 .len(),
             60
         );
+        lab.router.firewall("input", "tcp dport 53 reject with tcp reset");
+        diagnosed(lab, "many.test.", false, &["dns-query-dropped"]);
+    });
+}
+
+#[test]
+#[ignore = "needs dnsmasq and nftables"]
+fn a_dropped_aaaa_question_is_named() {
+    with_server(|lab| {
+        etc("resolv.conf", "nameserver 10.0.2.2\noptions timeout:1\n");
+        // The question's type, after the headers and this name.
+        lab.server.firewall("input", "udp dport 53 @th,272,16 28 drop");
+        let report = diagnosed(lab, "db.corp.test.", true, &["dns-query-dropped"]);
+        assert!(report["findings"][0]["title"].as_str().unwrap().contains("not the AAAA question"));
+        diagnosed(lab, "-4 db.corp.test.", true, &[]);
+    });
+}
+
+#[test]
+#[ignore = "needs dnsmasq"]
+fn a_refused_search_domain_and_a_slow_server_are_named() {
+    with_server(|lab| {
+        lab.router.dnsmasq("--local=/test/ --host-record=db.corp.test,10.9.0.1");
+        etc("resolv.conf", "nameserver 10.0.1.1\nsearch other.example corp.test\n");
+        diagnosed(lab, "db", false, &["search-list-broken"]);
+        diagnosed(lab, "localhost", true, &[]);
+        lab.client.netdoc("dns -6 db.corp.test.").expect(1).says("exists, but has no address");
+
+        etc("resolv.conf", "nameserver 10.0.2.2\noptions timeout:1\n");
+        diagnosed(lab, "db.corp.test.", true, &[]);
+        lab.router.json("netem add --dev to-server --delay 1100ms");
+        lab.client.netdoc("dns db.corp.test.").says("answers only after");
     });
 }

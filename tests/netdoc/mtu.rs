@@ -56,3 +56,24 @@ fn a_host_that_does_not_answer_has_an_unknown_mtu() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs nftables"]
+fn neither_a_rate_limit_nor_a_filter_that_speaks_up_is_a_black_hole() {
+    lab(|lab| {
+        lab.router
+            .firewall("forward", "icmp type echo-request limit rate over 2 kbytes/second drop");
+        lab.client.netdoc("ping -c 3 -i 0 -W 100ms -s 800 10.0.2.2");
+        assert_eq!(measured(lab, lab.server.v4), [json!(1500), json!(false), Value::Null]);
+        lab.router.firewall(
+            "forward",
+            "meta nfproto ipv6 meta length gt 1300 reject with icmpx admin-prohibited",
+        );
+        lab.client
+            .netdoc("mtu -W 20 fd00:2::2")
+            .says("is 1300 bytes")
+            .says("a filter on fd00:1::1");
+        lab.client.firewall("output", "meta length gt 1290 drop");
+        lab.client.netdoc("mtu -W 20 fd00:2::2").says("is 1290 bytes").says("this host's firewall");
+    });
+}

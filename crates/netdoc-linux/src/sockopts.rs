@@ -46,7 +46,9 @@ pub fn pass_only_echo_replies(socket: &impl AsFd, ipv6: bool) -> io::Result<()> 
 fn set(socket: &impl AsFd, level: libc::c_int, name: libc::c_int, words: &[u32]) -> io::Result<()> {
     let length = size_of_val(words).try_into().map_err(|_| Errno::EINVAL)?;
     // SAFETY: the pointer and the length describe `words`, which outlives the call.
-    let status = unsafe { libc::setsockopt(socket.as_fd().as_raw_fd(), level, name, words.as_ptr().cast(), length) };
+    let status = unsafe {
+        libc::setsockopt(socket.as_fd().as_raw_fd(), level, name, words.as_ptr().cast(), length)
+    };
     Ok(Errno::result(status).map(drop)?)
 }
 

@@ -40,7 +40,12 @@ impl Sending {
         if let Some(mode) = self.mtu_discovery {
             sockopts::set_mtu_discovery(socket, ipv6, mode).doing("set MTU discovery")?;
         }
-        self.source.bind(socket, ipv6, 0).map_err(Error::of_bind)
+        // Binding early would make a TCP socket take its port from the pool that all destinations share.
+        match self.source {
+            Source::Address(_) => self.source.bind(socket, ipv6, 0),
+            _ => self.source.bind_interface(socket),
+        }
+        .map_err(Error::of_bind)
     }
 }
 
@@ -165,9 +170,9 @@ impl Channel {
             },
         };
         if raw {
-sockopts::pass_only_echo_replies(&socket, ipv6).doing("configure the ICMP socket")?;
-}
-sending.apply(&socket, ipv6)?;
+            sockopts::pass_only_echo_replies(&socket, ipv6).doing("configure the ICMP socket")?;
+        }
+        sending.apply(&socket, ipv6)?;
         datagram::enlarge_buffers(&socket, BUFFER_BYTES);
         Ok(Self { socket: wait::watch(socket)?, ipv6, raw })
     }

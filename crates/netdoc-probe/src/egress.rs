@@ -61,6 +61,10 @@ impl Egress {
         self.subnets.iter().any(|subnet| subnet.resolves && subnet.address.contains(&address))
     }
 
+    pub(crate) fn is_ours(&self, address: IpAddr) -> bool {
+        address.is_loopback() || self.subnets.iter().any(|subnet| subnet.address.addr() == address)
+    }
+
     /// Call it before sending, so that a change is dated before the probes that it hits.
     pub(crate) fn refresh(&mut self, now: Duration) {
         if self.changes.as_mut().is_some_and(LinkChanges::any) {
@@ -116,8 +120,8 @@ impl Egress {
         failure: Option<&Failure>,
         (sent, now): (Duration, Duration),
     ) -> Option<Failure> {
-        let ours = |address| self.subnets.iter().any(|subnet| subnet.address.addr() == address);
-        if failure.and_then(|failure| failure.reported_by).is_some_and(|address| !ours(address)) {
+        let reporter = failure.and_then(|failure| failure.reported_by);
+        if reporter.is_some_and(|address| !self.is_ours(address)) {
             return None;
         }
         let cause = failure.map(|failure| failure.cause);
@@ -130,9 +134,17 @@ impl Egress {
         }
         match cause {
             None => self.link_down(to, sent, now).or_else(|| self.silent_neighbour(to, now)),
-            Some(Cause::NoRoute | Cause::LinkDown | Cause::Unreachable | Cause::Other) => {
-                self.link_down(to, sent, now)
+            Some(Cause::Unreachable) => {
+                let better =
+                    self.link_down(to, sent, now).or_else(|| self.silent_neighbour(to, now))?;
+                Some(Failure { reported_by: reporter, ..better })
             }
+            Some(Cause::Refused | Cause::Prohibited)
+                if reporter.is_some() && !self.is_ours(to.ip()) =>
+            {
+                Some(Failure::local(Cause::LocalFirewall, "this host's firewall rejected it"))
+            }
+            Some(Cause::NoRoute | Cause::LinkDown | Cause::Other) => self.link_down(to, sent, now),
             Some(Cause::TooBig) => self.mtus(to, now).map(|(link, of_route)| {
                 let reason = match of_route {
                     Some(mtu) => format!("too big for the path's MTU of {mtu}"),

@@ -47,11 +47,13 @@ pub struct Failure {
     pub reason: Cow<'static, str>,
     /// Who sent the ICMP message; none if this host refused to send.
     pub reported_by: Option<IpAddr>,
+    /// Whether this host is the one that knows, though it may have told itself by ICMP.
+    pub(crate) is_local: bool,
 }
 
 impl Failure {
     pub(crate) fn local(cause: Cause, reason: impl Into<Cow<'static, str>>) -> Self {
-        Self { cause, reason: reason.into(), reported_by: None }
+        Self { cause, reason: reason.into(), reported_by: None, is_local: true }
     }
 
     pub(crate) fn of_send(errno: Errno) -> Self {
@@ -113,13 +115,13 @@ impl Failure {
             }
             _ => (Cause::Other, format!("ICMP type {kind}, code {code}").into()),
         };
-        Some(Self { cause, reason, reported_by: error.reporter })
+        Some(Self { cause, reason, reported_by: error.reporter, is_local: false })
     }
 }
 
 impl std::fmt::Display for Failure {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self.reported_by {
+        match self.reported_by.filter(|_| !self.is_local) {
             Some(reporter) => write!(f, "{}, says {reporter}", self.reason),
             None => f.write_str(&self.reason),
         }

@@ -68,7 +68,6 @@ impl Source {
         let any = if ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
         let local = SocketAddr::new(self.address().unwrap_or(any), port);
         match (self.address(), port) {
-            (None, 0) => Ok(()),
             (Some(address), 0) => socket.bind(&local.into()).doing(format!("send from {address}")),
             _ => socket.bind(&local.into()).doing(format!("bind {local}")),
         }

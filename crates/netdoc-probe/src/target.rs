@@ -71,13 +71,13 @@ impl Target {
         Ok(self)
     }
 
-    /// Names, addresses and networks, in the order given and each once.
+    /// Names, addresses and networks, in the order given and each once; and the names that do not resolve.
     pub fn expand<'a>(
         typed: impl IntoIterator<Item = &'a str>,
         family: Family,
         source: &Source,
-    ) -> Result<Vec<Self>, Error> {
-        let (mut targets, mut parts) = (Vec::new(), 0);
+    ) -> Result<(Vec<Self>, Vec<Error>), Error> {
+        let (mut targets, mut unresolved, mut parts) = (Vec::new(), Vec::new(), 0);
         for typed in typed {
             parts += 1;
             if typed.contains('/') {
@@ -85,7 +85,10 @@ impl Target {
                     targets.push(Self::from(address).scoped(source)?);
                 }
             } else {
-                targets.push(Self::resolve(typed, family, source)?);
+                match Self::resolve(typed, family, source) {
+                    Err(error @ Error::Resolve { .. }) => unresolved.push(error),
+                    target => targets.push(target?),
+                }
             }
             if targets.len() > MOST_TARGETS {
                 return Err(too_many("these are"));
@@ -95,7 +98,7 @@ impl Target {
             let mut seen = HashSet::new();
             targets.retain(|target| seen.insert(target.clone()));
         }
-        Ok(targets)
+        Ok((targets, unresolved))
     }
 
     pub fn ip(&self) -> IpAddr {

@@ -25,6 +25,9 @@ use probes::{Layout, ProbeRecord};
 /// Room for the most targets, each with a long name and a comment.
 const LARGEST_FILE_BYTES: u64 = 16 << 20;
 const INTERVAL: Duration = Duration::from_secs(1);
+const TIMEOUT: Duration = Duration::from_secs(1);
+/// Long enough for a satellite, and for a router to give up on an absent host.
+const BLIND_WAIT: Duration = Duration::from_millis(3300);
 /// How long a flood waits for a reply before it sends again, as in iputils.
 const FLOOD_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -38,7 +41,7 @@ Examples:
   netdoc ping --tcp 443 api             Where ICMP is blocked
   netdoc ping --json db >> ping.jsonl   A record for each probe
 
-Exits 1 if a target never answered, or lost more than --max-loss.")]
+Exits 1 if a target never answered, has no address, or lost more than --max-loss.")]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub(crate) struct Args {
     /// Names, addresses or networks such as 10.0.0.0/24; at most 65,536 in all
@@ -53,9 +56,9 @@ pub(crate) struct Args {
     /// Time between probes to each target [default: 1s]
     #[arg(short, long, value_name = "TIME", value_parser = units::duration)]
     interval: Option<Duration>,
-    /// How long each probe waits; a reply after that is late, but not lost
-    #[arg(short = 'W', long, value_name = "TIME", default_value = "1s", value_parser = positive_duration)]
-    timeout: Duration,
+    /// How long each probe waits; a reply after that is late, but not lost [default: 1s]
+    #[arg(short = 'W', long, value_name = "TIME", value_parser = positive_duration)]
+    timeout: Option<Duration>,
     /// Stop sending after this long
     #[arg(short = 'w', long, value_name = "TIME", value_parser = positive_duration)]
     deadline: Option<Duration>,
@@ -103,11 +106,15 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     let source = args.source.source()?;
-    let targets = args.targets(&source)?;
+    let (targets, unresolved) = args.targets(&source)?;
+    for error in &unresolved {
+        remark(&format!("left out: {error}"));
+    }
     let config = Config {
         count: args.count,
         interval: args.interval.unwrap_or(if args.flood { FLOOD_INTERVAL } else { INTERVAL }),
-        timeout: args.timeout,
+        timeout: args.timeout.unwrap_or(TIMEOUT),
+        blind_wait: args.timeout.unwrap_or(BLIND_WAIT),
         deadline: args.deadline,
         payload_bytes: args.size,
         flood: args.flood && args.interval.is_none(),
@@ -119,7 +126,7 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     let layout = Layout {
         times: if args.unix_time { Style::Unix } else { args.timestamp },
         target_width: sample.map(|target| target.to_string().len()).max().unwrap_or(0),
-        timeout: args.timeout,
+        timeout: config.timeout,
     };
     let is_live =
         (targets.len() > 1 || args.flood) && !args.quiet && !args.changes && out.screen().is_some();
@@ -135,11 +142,12 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     out.redraw(&[])?;
     let summaries = summaries?;
     summary::print(out, &targets, &summaries, layout)?;
-    Ok(succeeded(summaries.iter().all(|summary| args.is_met_by(summary))))
+    Ok(succeeded(unresolved.is_empty() && summaries.iter().all(|summary| args.is_met_by(summary))))
 }
 
 impl Args {
-    fn targets(&self, source: &Source) -> anyhow::Result<Vec<Target>> {
+    /// One stale name does not stop the rest.
+    fn targets(&self, source: &Source) -> anyhow::Result<(Vec<Target>, Vec<netdoc_probe::Error>)> {
         let listed = self
             .file
             .as_deref()
@@ -154,14 +162,17 @@ impl Args {
             .chain(listed)
             .flat_map(|words| words.split(|c: char| c.is_whitespace() || c == ','))
             .filter(|word| !word.is_empty());
-        let targets = Target::expand(words, self.source.family(), source)?;
+        let (targets, mut unresolved) = Target::expand(words, self.source.family(), source)?;
+        if let Some(error) = unresolved.pop_if(|_| targets.is_empty()) {
+            return Err(error.into());
+        }
         if targets.is_empty() {
             return Err(Usage(
                 "there is no target: give names, addresses or networks, one on each line".into(),
             )
             .into());
         }
-        Ok(targets)
+        Ok((targets, unresolved))
     }
 
     fn is_met_by(&self, summary: &Summary) -> bool {

@@ -51,6 +51,7 @@ struct TrainFields {
     return_reordered: Option<u32>,
     rtt_p99_ms: Option<f64>,
     jitter_ms: Option<f64>,
+    train_error: Option<String>,
 }
 
 impl From<&TrainResult> for TrainFields {
@@ -72,6 +73,7 @@ impl From<&TrainResult> for TrainFields {
             forward_reordered: one_way(|ways| ways.forward_reordered),
             return_reordered: one_way(|ways| ways.return_reordered),
             rtt_p99_ms: train.rtts.as_ref().map(|rtts| milliseconds(rtts.p99)),
+            train_error: train.failure.as_ref().map(ToString::to_string),
             jitter_ms: train.rtts.as_ref().and_then(|rtts| rtts.jitter).map(milliseconds),
         }
     }
@@ -188,7 +190,12 @@ impl<'a> PortResult<'a> {
             ],
             rows,
         )?;
-        if train.forward_loss_pct.is_none()
+        if let Some(error) = &train.train_error {
+            out.prose(
+                Tone::Warn,
+                &format!("Not all of this is loss on the path. During the train: {error}."),
+            )?;
+        } else if train.forward_loss_pct.is_none()
             && train.received < train.sent
             && train.received > Some(0)
         {

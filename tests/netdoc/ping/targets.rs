@@ -64,3 +64,14 @@ fn too_many_targets_and_bad_lists_are_refused() {
         assert_eq!(lab.client.counter("IcmpOutEchos"), 0);
     });
 }
+
+#[test]
+fn a_name_that_does_not_resolve_is_left_out_and_fails_the_run() {
+    lab(|lab| {
+        lab.client
+            .netdoc("ping -4 -c 1 -W 20 ::1 10.0.2.2")
+            .expect(1)
+            .says("left out: cannot resolve '::1'")
+            .says("1 received");
+    });
+}

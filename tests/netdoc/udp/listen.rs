@@ -79,3 +79,14 @@ fn against_a_plain_echo_the_direction_is_unknown() {
         assert!(result["received"] == 20 && result["forward_loss_pct"].is_null(), "{result}");
     });
 }
+
+#[test]
+fn a_port_that_closes_during_a_train_is_not_put_down_to_loss() {
+    lab(|lab| {
+        let mut listener = listener(lab, "4789");
+        let train = lab.client.start("udp -c 300 -i 10ms 10.0.2.2 4789");
+        listener.await_line(r#""seq":5"#);
+        listener.stop(Signal::SIGINT);
+        train.finish().says("During the train: port unreachable");
+    });
+}

@@ -139,3 +139,23 @@ fn real_dns_and_tftp_servers_answer_their_requests() {
         assert_eq!(probe(lab, "-c 10 10.0.2.2 53")["received"], 10);
     });
 }
+
+#[test]
+fn its_own_sockets_are_not_open_ports() {
+    lab(|lab| {
+        lab.client.sysctl("net.ipv4.ip_local_port_range", "40000 40099");
+        assert_eq!(states(&lab.client.netdoc("udp --json 127.0.0.1 40000-40099")), ["closed"; 100]);
+        assert_eq!(probe(lab, "--source-port 5555 10.0.1.2 5555")["state"], "closed");
+    });
+}
+
+#[test]
+fn a_dead_gateway_is_named_and_not_this_host() {
+    lab(|lab| {
+        lab.client.ip("route replace default via 10.0.1.77");
+        assert_eq!(
+            probe(lab, "10.0.2.2 53")["reason"],
+            "the gateway 10.0.1.77 does not answer ARP"
+        );
+    });
+}

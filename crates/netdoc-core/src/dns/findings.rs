@@ -1,9 +1,10 @@
 //! The checks of `netdoc dns`.
+#![expect(clippy::unnecessary_wraps, reason = "every check has one type")]
 
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::{Evidence, Query, ServerLookup};
+use super::{Evidence, Gap, ServerLookup};
 use crate::Known;
 use crate::finding::{Description, Diagnosis, Finding, Severity, Skipped, Subject};
 use crate::units::show;
@@ -13,8 +14,16 @@ const NOTICEABLE: Duration = Duration::from_millis(50);
 
 type Check = fn(&Evidence) -> Known<Vec<Finding>>;
 
-const CHECKS: [Check; 6] =
-    [not_consulted, hosts_override, server_down, slow_search_list, servers_disagree, lines_ignored];
+const CHECKS: [Check; 8] = [
+    not_consulted,
+    hosts_override,
+    server_down,
+    slow_search_list,
+    servers_disagree,
+    lines_ignored,
+    query_dropped,
+    search_list_broken,
+];
 
 pub static DESCRIPTIONS: [Description; CHECKS.len()] = [
     Description {
@@ -32,7 +41,7 @@ pub static DESCRIPTIONS: [Description; CHECKS.len()] = [
     Description {
         id: "dns-server-down",
         cause: "A configured DNS server does not work.",
-        fires_when: "It is silent, unreachable or closed, or answers only REFUSED or SERVFAIL.",
+        fires_when: "It is silent, unreachable or closed, answers only REFUSED or SERVFAIL, or answers after the resolver's timeout.",
         remedy: "Repair it or take it out of resolv.conf. A silent first server costs every lookup its timeout.",
     },
     Description {
@@ -53,6 +62,18 @@ pub static DESCRIPTIONS: [Description; CHECKS.len()] = [
         fires_when: "glibc skips it: a carriage return, a leading blank, a port, a fourth server.",
         remedy: "Correct the line.",
     },
+    Description {
+        id: "dns-query-dropped",
+        cause: "A server answers, but one kind of question never gets through.",
+        fires_when: "It answers only one of A and AAAA, or an answer too long for UDP cannot be fetched over TCP.",
+        remedy: "Let both kinds, and TCP port 53, through the firewall.",
+    },
+    Description {
+        id: "search-list-broken",
+        cause: "A failure for one domain of the search list ends the lookup before the name that exists.",
+        fires_when: "Programs fail, a later name on the list has an address, and an earlier one is refused or unanswered.",
+        remedy: "Take that domain off the search line, or put it last.",
+    },
 ];
 
 pub fn judge(evidence: &Evidence) -> Diagnosis {
@@ -70,69 +91,6 @@ pub fn judge(evidence: &Evidence) -> Diagnosis {
     }
     diagnosis.findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
     diagnosis
-}
-
-/// How the two ways of asking compare, in a sentence.
-pub fn explain(evidence: &Evidence) -> &'static str {
-    let is_served = evidence.servers.iter().any(ServerLookup::works);
-    match (evidence.system.addresses.is_ok(), evidence.dns_answer().is_some()) {
-        (true, true) if evidence.agrees() => "Programs get what DNS says.",
-        (true, _) if evidence.comes_from_hosts() => "Programs get this name from /etc/hosts.",
-        (true, true) => {
-            "Programs get other addresses than DNS gave: a cache such as nscd, another source in nsswitch.conf, or a name whose addresses rotate."
-        }
-        (true, false) => {
-            "Programs get this name from a cache or from another source in nsswitch.conf, not from these servers."
-        }
-        (false, true) => "DNS has this name, but programs do not get it.",
-        (false, false) if is_served => "Neither programs nor DNS know this name.",
-        (false, false) => {
-            "Programs cannot resolve this name, and no server could say whether it exists."
-        }
-    }
-}
-
-impl Evidence {
-    fn dns_answer(&self) -> Option<(&ServerLookup, &Query)> {
-        self.servers.iter().find_map(|server| Some((server, server.hit()?)))
-    }
-
-    fn system_addresses(&self) -> &[IpAddr] {
-        self.system.addresses.as_deref().unwrap_or_default()
-    }
-
-    fn agrees(&self) -> bool {
-        let in_dns = |address| {
-            self.servers
-                .iter()
-                .filter_map(ServerLookup::hit)
-                .any(|query| query.addresses().contains(address))
-        };
-        self.system.addresses.is_ok() && self.system_addresses().iter().all(in_dns)
-    }
-
-    fn comes_from_hosts(&self) -> bool {
-        let entries = self.hosts.as_deref().unwrap_or_default();
-        entries.iter().any(|entry| self.system_addresses().contains(&entry.address))
-    }
-
-    fn severity(&self) -> Severity {
-        if self.system.addresses.is_ok() { Severity::Warning } else { Severity::Critical }
-    }
-
-    fn dns_says(&self) -> Option<String> {
-        let (server, query) = self.dns_answer()?;
-        Some(format!(
-            "{} answers {} for {}",
-            server.server.ip(),
-            list(query.addresses()),
-            query.name
-        ))
-    }
-}
-
-fn list(addresses: &[IpAddr]) -> String {
-    show::list(&addresses.iter().take(4).map(ToString::to_string).collect::<Vec<_>>())
 }
 
 fn about(server: &ServerLookup) -> Subject {
@@ -195,11 +153,14 @@ fn hosts_override(evidence: &Evidence) -> Known<Vec<Finding>> {
     Ok(vec![finding])
 }
 
-#[expect(clippy::unnecessary_wraps, reason = "every check has one type")]
 fn server_down(evidence: &Evidence) -> Known<Vec<Finding>> {
     let first_working = evidence.servers.iter().position(ServerLookup::works);
     let finding = |(place, server): (usize, &ServerLookup)| {
-        let query = server.decisive(&evidence.name).filter(|_| !server.works())?;
+        let query = server.decisive(&evidence.name)?;
+        // A server need not serve a name that the hosts file has.
+        if server.works() || query.response.is_ok() && evidence.comes_from_hosts() {
+            return too_slow(evidence, server, query.rtt?);
+        }
         let address = server.server.ip();
         let is_asked =
             evidence.resolv_conf.rotate || first_working.is_none_or(|working| place < working);
@@ -252,12 +213,14 @@ fn server_down(evidence: &Evidence) -> Known<Vec<Finding>> {
     Ok(evidence.servers.iter().enumerate().filter_map(finding).collect())
 }
 
-#[expect(clippy::unnecessary_wraps, reason = "every check has one type")]
 fn slow_search_list(evidence: &Evidence) -> Known<Vec<Finding>> {
     let Some((server, hit)) = evidence.dns_answer().filter(|_| !evidence.comes_from_hosts()) else {
         return Ok(Vec::new());
     };
     let misses = &server.queries[..server.queries.len() - 1];
+    if evidence.system.addresses.is_err() && misses.iter().any(|query| !query.is_served()) {
+        return Ok(Vec::new());
+    }
     let wasted: Duration = misses.iter().map(|query| query.took).sum();
     let was_complete = hit.name == evidence.name && evidence.name.contains('.');
     if misses.len() < if was_complete { 1 } else { 2 } && wasted < NOTICEABLE {
@@ -284,7 +247,6 @@ fn slow_search_list(evidence: &Evidence) -> Known<Vec<Finding>> {
     Ok(vec![finding])
 }
 
-#[expect(clippy::unnecessary_wraps, reason = "every check has one type")]
 fn servers_disagree(evidence: &Evidence) -> Known<Vec<Finding>> {
     let Some((knows, hit)) = evidence.dns_answer() else { return Ok(Vec::new()) };
     let denies = |server: &&ServerLookup| {
@@ -315,7 +277,6 @@ fn servers_disagree(evidence: &Evidence) -> Known<Vec<Finding>> {
     Ok(finding.into_iter().collect())
 }
 
-#[expect(clippy::unnecessary_wraps, reason = "every check has one type")]
 fn lines_ignored(evidence: &Evidence) -> Known<Vec<Finding>> {
     let ignored = &evidence.resolv_conf.ignored;
     let severity =
@@ -324,4 +285,61 @@ fn lines_ignored(evidence: &Evidence) -> Known<Vec<Finding>> {
         .evidence_lines(ignored.iter().take(8).cloned())
         .fix("correct or remove those lines, and save the file as plain ASCII with Unix line ends");
     Ok((!ignored.is_empty()).then_some(finding).into_iter().collect())
+}
+
+fn too_slow(evidence: &Evidence, server: &ServerLookup, rtt: Duration) -> Option<Finding> {
+    let timeout = evidence.resolv_conf.timeout;
+    let title =
+        format!("DNS server {} answers only after {}", server.server.ip(), show::duration(rtt));
+    let finding = Finding::new(evidence.severity(), Some(true), title)
+        .evidence(format!("the resolver's timeout is {}", show::duration(timeout)))
+        .subject(about(server))
+        .fix(format!("`netdoc ping {}` tells a slow path from a slow server", server.server.ip()));
+    (rtt >= timeout).then_some(finding)
+}
+
+fn query_dropped(evidence: &Evidence) -> Known<Vec<Finding>> {
+    let finding = |server: &ServerLookup| {
+        let (gap, query) = server.queries.iter().find_map(|query| Some((query.gap?, query)))?;
+        let address = server.server.ip();
+        let (title, fix) = match gap {
+            Gap::Unanswered(kind) => (
+                format!("{address} answers, but not the {kind} question for {}", query.name),
+                "find the firewall or forwarder that drops it. If only pairs of questions fail, `options single-request-reopen` helps".into(),
+            ),
+            Gap::NoTcp => (
+                format!("the answer for {} needs TCP, which does not get through to {address}", query.name),
+                format!("allow TCP port 53; `netdoc ping --tcp 53 {address}` shows whether it is"),
+            ),
+        };
+        let waited = format!("programs waited {}", show::duration(evidence.system.took));
+        Some(
+            Finding::new(evidence.severity(), Some(true), title)
+                .evidence(waited)
+                .subject(about(server))
+                .fix(fix),
+        )
+    };
+    Ok(evidence.servers.iter().filter_map(finding).collect())
+}
+
+fn search_list_broken(evidence: &Evidence) -> Known<Vec<Finding>> {
+    let finding = evidence.dns_answer().filter(|_| evidence.system.addresses.is_err()).and_then(
+        |(server, hit)| {
+            let failed = server.queries.iter().find(|query| !query.is_served())?;
+            let title = format!("the search ends at {}, before {} is tried", failed.name, hit.name);
+            let finding = Finding::new(Severity::Critical, Some(true), title)
+                .evidence(format!(
+                    "{}: {} from {}",
+                    failed.name,
+                    failed.outcome(),
+                    server.server.ip()
+                ))
+                .evidence(evidence.dns_says())
+                .subject(about(server))
+                .fix("in /etc/resolv.conf, take its domain off the search line or put it last");
+            Some(finding.fix(format!("or use the full name with a dot at its end: {}.", hit.name)))
+        },
+    );
+    Ok(finding.into_iter().collect())
 }

@@ -1,5 +1,6 @@
 //! Why a name resolves for programs otherwise than the DNS servers say.
 
+mod comparison;
 mod findings;
 mod name_service;
 mod resolv_conf;
@@ -7,7 +8,8 @@ mod resolv_conf;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-pub use findings::{DESCRIPTIONS, explain, judge};
+pub use comparison::explain;
+pub use findings::{DESCRIPTIONS, judge};
 pub use name_service::{HostsEntry, NameService, hosts_entries};
 pub use resolv_conf::ResolvConf;
 
@@ -27,12 +29,24 @@ pub struct Response {
     pub addresses: Vec<IpAddr>,
 }
 
+/// What a server that does answer failed at.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Gap {
+    /// `A` or `AAAA`, while the other was answered.
+    Unanswered(&'static str),
+    /// The answer did not fit in UDP, and TCP failed.
+    NoTcp,
+}
+
 /// One name's A and AAAA questions to one server.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Query {
     pub name: String,
     /// Or why there was none.
     pub response: Result<Response, String>,
+    pub gap: Option<Gap>,
+    /// Until the first reply.
+    pub rtt: Option<Duration>,
     pub took: Duration,
 }
 
@@ -79,7 +93,7 @@ impl ServerLookup {
     }
 
     fn works(&self) -> bool {
-        self.queries.iter().any(Query::is_served)
+        self.queries.iter().any(|query| query.is_served() || query.gap.is_some())
     }
 }
 
@@ -103,7 +117,13 @@ mod tests {
         let address = IpAddr::from([10, 9, 0, 2]);
         let titles = |addresses| {
             let response = Ok(Response { rcode: "NOERROR".into(), addresses: vec![address] });
-            let query = Query { name: "db.local".into(), response, took: Duration::ZERO };
+            let query = Query {
+                name: "db.local".into(),
+                response,
+                gap: None,
+                rtt: None,
+                took: Duration::ZERO,
+            };
             let evidence = Evidence {
                 name: query.name.clone(),
                 system: SystemLookup { addresses, took: Duration::ZERO },

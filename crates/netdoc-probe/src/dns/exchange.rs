@@ -2,16 +2,22 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use hickory_proto::op::{Message, MessageType, OpCode, Query};
 use hickory_proto::rr::{Name, RecordType};
-use netdoc_core::dns::Response;
+use netdoc_core::dns::{self, Gap, Response};
+
+/// How often to look whether the system's resolver has given up.
+const GLANCE: Duration = Duration::from_millis(100);
 
 pub(super) struct Asking {
     pub(super) kinds: &'static [RecordType],
     pub(super) timeout: Duration,
     pub(super) tcp_only: bool,
+    /// While set, the wait goes on past the timeout: the system's resolver may yet get an answer too.
+    pub(super) is_patient: AtomicBool,
 }
 
 pub(super) fn name(text: &str) -> Option<Name> {
@@ -44,21 +50,32 @@ fn answers(reply: &Message, question: &Message) -> bool {
 }
 
 impl Asking {
-    pub(super) fn ask(&self, server: SocketAddr, name: &Name) -> Result<Response, String> {
+    pub(super) fn ask(&self, server: SocketAddr, text: &str, name: &Name) -> dns::Query {
+        let began = Instant::now();
         let questions: Vec<Message> =
             self.kinds.iter().map(|&kind| question(name.clone(), kind)).collect();
-        let mut replies = vec![None; questions.len()];
-        let mut failure = if self.tcp_only {
-            None
-        } else {
-            self.over_udp(server, &questions, &mut replies).err().map(|error| words(&error))
-        };
+        let (mut replies, mut rtt, mut gap) = (vec![None; questions.len()], None, None);
+        let mut failure = None;
+        if !self.tcp_only {
+            failure = self
+                .over_udp(server, &questions, &mut replies, &mut rtt)
+                .err()
+                .map(|error| words(&error));
+            let missing = self.kinds.iter().zip(&replies).find(|(_, reply)| reply.is_none());
+            gap =
+                missing.filter(|_| rtt.is_some()).map(|(kind, _)| Gap::Unanswered((*kind).into()));
+        }
         for (question, reply) in questions.iter().zip(&mut replies) {
             if self.tcp_only || reply.as_ref().is_some_and(|reply| reply.metadata.truncation) {
-                *reply = self
-                    .over_tcp(server, question)
-                    .inspect_err(|error| failure = Some(format!("over TCP, {}", words(error))))
-                    .ok();
+                let fetched = self.over_tcp(server, question);
+                if let Err(error) = &fetched {
+                    (failure, gap) = (
+                        Some(format!("over TCP, {}", words(error))),
+                        reply.is_some().then_some(Gap::NoTcp),
+                    );
+                }
+                *reply = fetched.ok();
+                rtt = rtt.or(reply.is_some().then(|| began.elapsed()));
             }
         }
         let replies: Vec<Message> = replies.into_iter().flatten().collect();
@@ -67,13 +84,14 @@ impl Asking {
             .flat_map(|reply| &reply.answers)
             .filter_map(|record| record.data.ip_addr())
             .collect();
-        match (replies.first(), failure) {
+        let response = match (replies.first(), failure) {
             (Some(_), _) if !addresses.is_empty() => {
                 Ok(Response { rcode: "NOERROR".into(), addresses })
             }
             (Some(first), None) => Ok(Response { rcode: rcode(first), addresses }),
             (_, failure) => Err(failure.unwrap_or_default()),
-        }
+        };
+        dns::Query { name: text.to_owned(), response, gap, rtt, took: began.elapsed() }
     }
 
     fn over_udp(
@@ -81,6 +99,7 @@ impl Asking {
         server: SocketAddr,
         questions: &[Message],
         replies: &mut [Option<Message>],
+        rtt: &mut Option<Duration>,
     ) -> io::Result<()> {
         let any: IpAddr = if server.is_ipv6() {
             Ipv6Addr::UNSPECIFIED.into()
@@ -99,7 +118,12 @@ impl Asking {
             {
                 socket.send(&question.to_vec().map_err(|_| ErrorKind::InvalidInput)?)?;
             }
-            while let Some(left) = end.checked_sub(began.elapsed()).filter(|left| !left.is_zero()) {
+            let overtime = || {
+                (end == self.timeout && self.is_patient.load(Ordering::Relaxed)).then_some(GLANCE)
+            };
+            while let Some(left) =
+                end.checked_sub(began.elapsed()).filter(|left| !left.is_zero()).or_else(overtime)
+            {
                 socket.set_read_timeout(Some(left))?;
                 let length = match socket.recv(&mut buffer) {
                     Err(error)
@@ -116,6 +140,7 @@ impl Asking {
                 if let Some(index) = questions.iter().position(|question| answers(&reply, question))
                 {
                     replies[index] = Some(reply);
+                    rtt.get_or_insert(began.elapsed());
                 }
                 if replies.iter().all(Option::is_some) {
                     return Ok(());

@@ -2,26 +2,37 @@
 
 mod exchange;
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::atomic::Ordering;
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+use dns_lookup::AddrInfoHints;
 use hickory_proto::rr::{Name, RecordType};
 use netdoc_core::Known;
 use netdoc_core::dns::{
     self, Evidence, NameService, Query, ResolvConf, ServerLookup, SystemLookup,
 };
 use netdoc_linux::{Errno, procfs};
+use nix::libc;
 
 pub(crate) use exchange::{question, rcode};
 
 use crate::{Error, Family};
 
+const NOTICEABLE_WAIT: Duration = Duration::from_secs(2);
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// Longer search lists are cut here.
 const MOST_CANDIDATES: usize = 40;
 
 /// Without a timeout it waits as long as the system's resolver does.
-pub fn look_up(name: &str, family: Family, timeout: Option<Duration>) -> Result<Evidence, Error> {
+pub fn look_up(
+    name: &str,
+    family: Family,
+    timeout: Option<Duration>,
+    still_waiting: impl FnOnce(),
+) -> Result<Evidence, Error> {
     if name.parse::<IpAddr>().is_ok() {
         return Err(Error::Usage(format!(
             "{name} is an address already. Give a name, such as db.example.com"
@@ -48,6 +59,7 @@ pub fn look_up(name: &str, family: Family, timeout: Option<Duration>) -> Result<
         },
         timeout: timeout.unwrap_or(resolv_conf.timeout),
         tcp_only: resolv_conf.tcp_only,
+        is_patient: timeout.is_none().into(),
     };
     let candidates: Vec<(String, Name)> = resolv_conf
         .candidates(name)
@@ -60,7 +72,9 @@ pub fn look_up(name: &str, family: Family, timeout: Option<Duration>) -> Result<
         let walks: Vec<_> = addresses(&resolv_conf)
             .map(|server| scope.spawn(move || walk(server, candidates, asking)))
             .collect();
-        (ask_system(name, family), walks.into_iter().filter_map(|walk| walk.join().ok()).collect())
+        let system = ask_system(name, family, still_waiting);
+        asking.is_patient.store(false, Ordering::Relaxed);
+        (system, walks.into_iter().filter_map(|walk| walk.join().ok()).collect())
     });
     Ok(Evidence {
         name: name.to_owned(),
@@ -97,16 +111,32 @@ fn addresses(conf: &ResolvConf) -> impl Iterator<Item = SocketAddr> + '_ {
     configured.chain(default)
 }
 
-fn ask_system(name: &str, family: Family) -> SystemLookup {
-    let began = Instant::now();
-    let found = (name, 0).to_socket_addrs().map_err(|error| crate::target::resolver_words(&error));
-    let addresses = found.and_then(|found| {
-        let mut addresses: Vec<IpAddr> =
-            found.map(|address| address.ip()).filter(|address| family.allows(*address)).collect();
-        addresses.dedup();
-        if addresses.is_empty() { Err("no address of that family".into()) } else { Ok(addresses) }
+/// On a thread that is left behind if need be: with TCP blocked, glibc waits for minutes.
+fn ask_system(name: &str, family: Family, still_waiting: impl FnOnce()) -> SystemLookup {
+    let (began, name, (sender, receiver)) = (Instant::now(), name.to_owned(), mpsc::channel());
+    thread::spawn(move || sender.send(getaddrinfo(&name, family)).ok());
+    let found = receiver.recv_timeout(NOTICEABLE_WAIT).or_else(|_| {
+        still_waiting();
+        receiver.recv_timeout(LONGEST_WAIT.saturating_sub(began.elapsed()))
     });
-    SystemLookup { addresses, took: began.elapsed() }
+    SystemLookup {
+        addresses: found.unwrap_or_else(|_| Err("still no answer".into())),
+        took: began.elapsed(),
+    }
+}
+
+fn getaddrinfo(name: &str, family: Family) -> Result<Vec<IpAddr>, String> {
+    let address = match family {
+        Family::Any => libc::AF_UNSPEC,
+        Family::V4 => libc::AF_INET,
+        Family::V6 => libc::AF_INET6,
+    };
+    let hints = AddrInfoHints { address, socktype: libc::SOCK_STREAM, ..AddrInfoHints::default() };
+    let found = dns_lookup::getaddrinfo(Some(name), None, Some(hints))
+        .map_err(|error| crate::target::resolver_words(&error.into()))?;
+    let mut addresses: Vec<IpAddr> = found.flatten().map(|info| info.sockaddr.ip()).collect();
+    addresses.dedup();
+    Ok(addresses)
 }
 
 /// Goes down the search list. After a silence the rest go at once, so that a dead server costs two timeouts at most.
@@ -115,11 +145,7 @@ fn walk(
     candidates: &[(String, Name)],
     asking: &exchange::Asking,
 ) -> ServerLookup {
-    let ask = |(text, name): &(String, Name)| {
-        let began = Instant::now();
-        let response = asking.ask(server, name);
-        Query { name: text.clone(), response, took: began.elapsed() }
-    };
+    let ask = |(text, name): &(String, Name)| asking.ask(server, text, name);
     let mut queries: Vec<Query> = Vec::new();
     for (index, candidate) in candidates.iter().enumerate() {
         match queries.last() {

@@ -21,6 +21,8 @@ const LARGEST_IP_PACKET: u32 = 65_535;
 /// How long a large packet's reply may trail a small one's, at least.
 const LEAST_GRACE: Duration = Duration::from_millis(15);
 const LEAST_WAIT: Duration = Duration::from_millis(60);
+/// Long enough for a rate limit on ICMP to let a full-size packet through again.
+const REST: Duration = Duration::from_millis(1200);
 const MOST_TRIALS: u32 = 2000;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -73,13 +75,25 @@ pub async fn measure(
         last_reply: Duration::ZERO,
         last_failure: None,
     };
-    let (mut outcome, mut silent_trials) = (None, 0);
+    let (mut outcome, mut silent_trials, mut is_policed) = (None, 0, false);
     for _ in 0..MOST_TRIALS {
         let (now, is_reachable) = (prober.clock.now(), prober.largest_rtt.is_some());
         if now > prober.last_reply + timeout || !is_reachable && prober.last_failure.is_some() {
             break;
         }
         match prober.search.next() {
+            // A limit on bytes a second drops large packets first, too. Unlike a black hole, it lifts after a rest.
+            Err(limit @ Limit::Blackhole { .. }) if !is_policed => {
+                let edge = prober.search.largest_arrived;
+                prober.rest().await;
+                prober.trial(Some(edge + 1), 0).await?;
+                is_policed = prober.search.largest_arrived > edge;
+                if !is_policed {
+                    outcome = Some((edge, limit));
+                    break;
+                }
+                prober.search.forget_misses();
+            }
             Err(limit) if is_reachable => {
                 outcome = Some((prober.search.largest_arrived, limit));
                 break;
@@ -87,6 +101,9 @@ pub async fn measure(
             next => {
                 if is_reachable && now > Duration::from_secs(1) {
                     progress(prober.search.largest_arrived);
+                }
+                if is_policed {
+                    prober.rest().await;
                 }
                 let size = next.ok().filter(|_| is_reachable);
                 silent_trials =
@@ -121,13 +138,21 @@ pub fn overhead(ipv6: bool) -> u32 {
 }
 
 impl Prober {
+    async fn rest(&mut self) {
+        tokio::time::sleep(REST).await;
+        self.last_reply += REST;
+    }
+
     fn send(&mut self, size: u32) {
         let payload = size - overhead(self.to.is_ipv6());
         self.echo.prepare(self.to, self.sent.len() as u64, payload as usize);
         self.sent.push((size, self.clock.now()));
         match self.echo.send(self.to) {
-            Err(failure) if failure.cause == Cause::TooBig => {
-                self.search.reported(size, Report { mtu: 0, by: None })
+            Err(failure)
+                if size > SMALL
+                    && matches!(failure.cause, Cause::TooBig | Cause::LocalFirewall) =>
+            {
+                self.search.reported(size, Report { mtu: None, by: None })
             }
             Err(failure) if size == SMALL => self.last_failure = Some(failure),
             _ => {}
@@ -167,7 +192,13 @@ impl Prober {
                     }
                     Some((error, Some(failure))) if failure.cause == Cause::TooBig => {
                         self.search
-                            .reported(probed, Report { mtu: error.info, by: error.reporter });
+                            .reported(probed, Report { mtu: Some(error.info), by: error.reporter });
+                    }
+                    Some((error, Some(failure)))
+                        if probed > SMALL
+                            && matches!(failure.cause, Cause::Prohibited | Cause::Refused) =>
+                    {
+                        self.search.reported(probed, Report { mtu: None, by: error.reporter });
                     }
                     Some((_, failure)) => self.last_failure = failure.or(self.last_failure.take()),
                 }

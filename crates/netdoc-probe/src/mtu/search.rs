@@ -13,10 +13,11 @@ const MISSES_TO_CONFIRM: (u32, u32) = (8, 60);
 /// The chance that stray loss alone explains them.
 const RISK: f64 = 1e-6;
 
-/// A "too big" message.
+/// A refusal of one size: a "too big" message, or a filter's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Report {
-    pub mtu: u32,
+    /// None from a filter.
+    pub mtu: Option<u32>,
     /// None if this host refused to send.
     pub by: Option<IpAddr>,
 }
@@ -62,6 +63,10 @@ impl Search {
         *self.misses.entry(size).or_default() += 1;
     }
 
+    pub(super) fn forget_misses(&mut self) {
+        self.misses.clear();
+    }
+
     pub(super) fn reported(&mut self, size: u32, report: Report) {
         self.reports.insert(size, report);
     }
@@ -100,8 +105,10 @@ impl Search {
         };
         match report {
             Some((size, report)) if size == above => Err(Limit::Reported(report)),
-            Some((_, report)) if (above..ceiling).contains(&report.mtu) => Ok(report.mtu),
-            Some((_, report)) if report.mtu == self.largest_arrived && ceiling > above => Ok(above),
+            Some((_, Report { mtu: Some(mtu), .. })) if (above..ceiling).contains(&mtu) => Ok(mtu),
+            Some((_, report)) if report.mtu == Some(self.largest_arrived) && ceiling > above => {
+                Ok(above)
+            }
             _ if ceiling > above => Ok(above.midpoint(ceiling - 1)),
             _ if self
                 .misses
@@ -111,7 +118,10 @@ impl Search {
                 Ok(above)
             }
             // Its later messages were lost or rate-limited.
-            Some((_, report)) if report.mtu == self.largest_arrived => Err(Limit::Reported(report)),
+            Some((_, report)) if report.mtu == Some(self.largest_arrived) => {
+                Err(Limit::Reported(report))
+            }
+            Some((_, report @ Report { mtu: None, by: Some(_) })) => Err(Limit::Reported(report)),
             _ => Err(Limit::Blackhole { claimed: report.map(|(_, report)| report) }),
         }
     }
@@ -133,7 +143,7 @@ mod tests {
             search.controls(1, control_passes.into());
             match size {
                 _ if passes && size > reported => {
-                    search.reported(size, Report { mtu: reported, by: None })
+                    search.reported(size, Report { mtu: Some(reported), by: None })
                 }
                 _ if passes && size <= silent => search.arrived(size),
                 _ if control_passes => search.missed(size),

@@ -246,7 +246,12 @@ impl Tracker {
     pub(super) fn next_wake(&mut self, now: Duration) -> Option<Duration> {
         let scheduled = self.next_timeout().into_iter().chain(self.next_send()).min();
         scheduled.or_else(|| {
-            let stragglers = self.probes.back()?.sent + self.largest_rtt * 2;
+            let last_sent = self.probes.back()?.sent;
+            let stragglers = match self.largest_rtt {
+                Duration::ZERO => (last_sent + self.config.blind_wait)
+                    .min(self.config.deadline.unwrap_or(Duration::MAX)),
+                rtt => last_sent + rtt * 2,
+            };
             let end = self.interrupted.map_or(stragglers, |end| end.min(stragglers));
             (self.awaited > 0 && now < end).then_some(end)
         })

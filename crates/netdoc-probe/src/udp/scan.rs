@@ -59,6 +59,9 @@ pub(super) fn run(
         schedule: Schedule::new(target.ip(), numbers.len(), config.timeout),
         ports: numbers.iter().map(|_| Port::default()).collect(),
     };
+    if egress.is_ours(target.ip()) || target.ip().is_unspecified() {
+        scan.settle_own_ports();
+    }
     let mut buffer = vec![0; 1 << 16];
     while !interrupts.caught() {
         match scan.schedule.step(scan.clock.now()) {
@@ -119,6 +122,22 @@ pub(super) fn run(
 }
 
 impl Scan<'_> {
+    /// A probe to one of our own sockets would come back like an echo. That we could bind the port shows it closed.
+    fn settle_own_ports(&mut self) {
+        for local in self.sockets.iter().filter_map(|socket| socket.local_addr().ok()?.as_socket())
+        {
+            let is_reached = local.ip().is_unspecified() || local.ip() == self.target.ip();
+            if let (true, Ok(index)) = (is_reached, self.numbers.binary_search(&local.port())) {
+                let failure = Failure {
+                    reported_by: Some(self.target.ip()),
+                    ..Failure::local(Cause::Refused, "nothing has this port: netdoc could bind it")
+                };
+                self.ports[index].answer = Some(Answer::Failed { failure, rtt: None });
+                self.schedule.settle(index, None);
+            }
+        }
+    }
+
     fn send(&mut self, index: usize, own: bool) {
         let (number, port) = (self.numbers[index], &mut self.ports[index]);
         let count = |sent: &[Duration]| u32::try_from(sent.len()).unwrap_or(u32::MAX);

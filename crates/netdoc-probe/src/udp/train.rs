@@ -11,7 +11,7 @@ use super::wire::{Kind, Message, Tally};
 use super::{Answer, Config, PortReport, Progress, Service, scan};
 use crate::clock::{Arrival, Clock};
 use crate::ping::{RoundTrips, Rtts};
-use crate::{Error, wait};
+use crate::{Error, Failure, wait};
 
 /// The least wait for stragglers and duplicates after the last probe.
 const LINGER: Duration = Duration::from_millis(200);
@@ -43,6 +43,8 @@ pub struct TrainResult {
     pub reordered: Option<u32>,
     pub rtts: Option<Rtts>,
     pub directions: Option<Directions>,
+    /// The first, if the port closed or the way was barred during the train.
+    pub failure: Option<Failure>,
 }
 
 /// The account of a train. No socket and no clock.
@@ -61,6 +63,7 @@ struct Ledger {
     return_duplicates: u32,
     return_reordered: u32,
     latest: Option<Tally>,
+    failure: Option<Failure>,
     is_forgotten: bool,
     is_final: bool,
 }
@@ -114,6 +117,7 @@ impl Ledger {
             reordered: is_numbered.then_some(self.reordered),
             rtts: self.rtts.rtts(),
             directions,
+            failure: self.failure.clone(),
         }
     }
 }
@@ -142,6 +146,8 @@ pub(super) fn run(
             while let Some(received) =
                 datagram::receive(&socket, &mut buffer).doing("read from the UDP socket")?
             {
+                ledger.failure =
+                    ledger.failure.take().or_else(|| Failure::of_queued(&received.error?));
                 let (Some(from), None) = (received.address, received.error) else { continue };
                 let bytes = &buffer[..received.length.min(buffer.len())];
                 let ours = Message::decode(bytes).filter(|message| message.session == session);
@@ -180,7 +186,9 @@ pub(super) fn run(
         });
         ledger.probes.push((clock.now(), false));
         // One that this host refuses is lost on the way there, like any other.
-        datagram::send(&socket, &bytes, to).ok();
+        if let Err(errno) = datagram::send(&socket, &bytes, to) {
+            ledger.failure.get_or_insert(Failure::of_send(errno));
+        }
         if seq > 0
             && seq.is_multiple_of(train.count.div_ceil(10))
             && clock.now() > Duration::from_secs(1)

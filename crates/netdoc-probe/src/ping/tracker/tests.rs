@@ -10,6 +10,7 @@ fn config(count: u64, interval_ms: u64) -> Config {
         count: Some(count),
         interval: ms(interval_ms),
         timeout: ms(1000),
+        blind_wait: ms(3300),
         deadline: None,
         payload_bytes: 56,
         flood: false,
@@ -135,4 +136,10 @@ fn after_a_hold_the_probes_keep_their_spacing() {
     assert_eq!((tracker.due(ms(499)), tracker.due(ms(500))), (None, Some(0)));
     tracker.sent(Timestamp::UNIX_EPOCH, ms(500));
     assert_eq!(tracker.next_wake(ms(500)), Some(ms(510)));
+}
+
+#[test]
+fn a_path_slower_than_the_timeout_from_the_first_probe_loses_nothing() {
+    let (_, summary) = simulate(config(3, 100), |_| vec![2500]);
+    assert_eq!((summary.received, summary.late), (3, 3));
 }
