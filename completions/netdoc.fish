@@ -41,7 +41,7 @@ complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "ping" -d 'Ping with a
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "udp" -d 'Find out whether UDP gets through to some ports, without root'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "mtu" -d 'Find the largest packet that really arrives, and whether larger ones vanish silently'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "dns" -d 'Find out why a name resolves for nslookup but not for programs, or slowly'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "netem" -d 'Add delay or loss to an interface, on any kernel'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "netem" -d 'Add delay, loss and more to an interface, on any kernel, and take it away again'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "explain" -d 'Say what a finding or a counter means'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "completions" -d 'Print a shell\'s completion script'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
@@ -221,62 +221,141 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s 4 -d 'Use IPv4 onl
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s 6 -d 'Use IPv6 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del help" -l dev -d 'The interface [default: that of the default route; for show, all]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del help" -l format -d 'How to print the result' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l format -d 'How to print the result' -r -f -a "table\t''
 json\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del help" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del help" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del help" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del help" -f -a "add" -d 'Impair the packets that leave an interface'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del help" -f -a "change" -d 'Alter the values named and keep the rest; 0 clears one'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del help" -f -a "show" -d 'List the impairments in force, those of other tools too'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del help" -f -a "del" -d 'Remove netdoc\'s impairments from an interface'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -f -a "add" -d 'Impair the packets of an interface, or some of them'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -f -a "change" -d 'Alter the values named and keep the rest; 0 clears one'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -f -a "show" -d 'List the impairments in force, those of other tools too'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -f -a "del" -d 'Remove an impairment, or all of netdoc\'s from an interface'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -f -a "run" -d 'Hold an impairment while a command runs, and exit with its status'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l delay -d 'Hold each packet this long, such as 2ms' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l jitter -d 'Vary the delay by this much either way; packets then overtake each other, unless there is a rate' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l distribution -d 'The jitter\'s shape; with normal, it is the standard deviation [default: uniform]' -r -f -a "uniform\t''
+normal\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l loss -d 'Drop this share of the packets at random, such as 1%' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l burst -d 'Lose them in bursts of this many on average; their share stays that of --loss' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l duplicate -d 'Send this share twice' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l corrupt -d 'Flip a bit in this share' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l reorder -d 'Let this share skip the delay' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l rate -d 'Limit the bandwidth, such as 10mbit or 1MB/s' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l limit -d 'How many packets may wait [default: enough that delay alone loses none]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l peer -d 'Only packets to or from these addresses or networks' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l port -d 'Only TCP and UDP with one of these ports at either end, such as 443,8000-8010' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l proto -d 'Only this protocol' -r -f -a "tcp\t''
+udp\t''
+icmp\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l direction -d 'both applies each value each way [default: egress]' -r -f -a "egress\t''
+ingress\t''
+both\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l for -d 'Remove it after this long, though the terminal has closed' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l engine -d 'auto takes the kernel\'s netem where it can, else a helper process' -r -f -a "auto\t''
 kernel\t''
 userspace\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l dev -d 'The interface [default: that of the default route; for show, all]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l format -d 'How to print the result' -r -f -a "table\t''
 json\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l force -d 'Go ahead though it could cut off your SSH connection'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l delay -d 'Hold each packet this long, such as 2ms' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l jitter -d 'Vary the delay by this much either way; packets then overtake each other, unless there is a rate' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l distribution -d 'The jitter\'s shape; with normal, it is the standard deviation [default: uniform]' -r -f -a "uniform\t''
+normal\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l loss -d 'Drop this share of the packets at random, such as 1%' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l dev -d 'The interface [default: that of the default route; for show, all]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l burst -d 'Lose them in bursts of this many on average; their share stays that of --loss' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l duplicate -d 'Send this share twice' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l corrupt -d 'Flip a bit in this share' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l reorder -d 'Let this share skip the delay' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l rate -d 'Limit the bandwidth, such as 10mbit or 1MB/s' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l limit -d 'How many packets may wait [default: enough that delay alone loses none]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l peer -d 'Only packets to or from these addresses or networks' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l port -d 'Only TCP and UDP with one of these ports at either end, such as 443,8000-8010' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l proto -d 'Only this protocol' -r -f -a "tcp\t''
+udp\t''
+icmp\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l direction -d 'both applies each value each way [default: egress]' -r -f -a "egress\t''
+ingress\t''
+both\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l for -d 'Remove it after this long, though the terminal has closed' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l format -d 'How to print the result' -r -f -a "table\t''
 json\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l force -d 'Go ahead though it could cut off your SSH connection'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l dev -d 'The interface [default: that of the default route; for show, all]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l format -d 'How to print the result' -r -f -a "table\t''
 json\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l dev -d 'The interface [default: that of the default route; for show, all]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l format -d 'How to print the result' -r -f -a "table\t''
 json\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l force -d 'Remove a netem that another tool made, too'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "add" -d 'Impair the packets that leave an interface'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l delay -d 'Hold each packet this long, such as 2ms' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l jitter -d 'Vary the delay by this much either way; packets then overtake each other, unless there is a rate' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l distribution -d 'The jitter\'s shape; with normal, it is the standard deviation [default: uniform]' -r -f -a "uniform\t''
+normal\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l loss -d 'Drop this share of the packets at random, such as 1%' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l burst -d 'Lose them in bursts of this many on average; their share stays that of --loss' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l duplicate -d 'Send this share twice' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l corrupt -d 'Flip a bit in this share' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l reorder -d 'Let this share skip the delay' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l rate -d 'Limit the bandwidth, such as 10mbit or 1MB/s' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l limit -d 'How many packets may wait [default: enough that delay alone loses none]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l peer -d 'Only packets to or from these addresses or networks' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l port -d 'Only TCP and UDP with one of these ports at either end, such as 443,8000-8010' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l proto -d 'Only this protocol' -r -f -a "tcp\t''
+udp\t''
+icmp\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l direction -d 'both applies each value each way [default: egress]' -r -f -a "egress\t''
+ingress\t''
+both\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l for -d 'Remove it after this long, though the terminal has closed' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l engine -d 'auto takes the kernel\'s netem where it can, else a helper process' -r -f -a "auto\t''
+kernel\t''
+userspace\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l format -d 'How to print the result' -r -f -a "table\t''
+json\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l force -d 'Go ahead though it could cut off your SSH connection'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "add" -d 'Impair the packets of an interface, or some of them'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "change" -d 'Alter the values named and keep the rest; 0 clears one'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "show" -d 'List the impairments in force, those of other tools too'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "del" -d 'Remove netdoc\'s impairments from an interface'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "del" -d 'Remove an impairment, or all of netdoc\'s from an interface'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "run" -d 'Hold an impairment while a command runs, and exit with its status'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l format -d 'How to print the result' -r -f -a "table\t''
 json\t''"
@@ -301,11 +380,12 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "udp" -d 'Find out whether UDP gets through to some ports, without root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "mtu" -d 'Find the largest packet that really arrives, and whether larger ones vanish silently'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "dns" -d 'Find out why a name resolves for nslookup but not for programs, or slowly'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "netem" -d 'Add delay or loss to an interface, on any kernel'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "netem" -d 'Add delay, loss and more to an interface, on any kernel, and take it away again'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "explain" -d 'Say what a finding or a counter means'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "completions" -d 'Print a shell\'s completion script'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "add" -d 'Impair the packets that leave an interface'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "add" -d 'Impair the packets of an interface, or some of them'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "change" -d 'Alter the values named and keep the rest; 0 clears one'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "show" -d 'List the impairments in force, those of other tools too'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "del" -d 'Remove netdoc\'s impairments from an interface'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "del" -d 'Remove an impairment, or all of netdoc\'s from an interface'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "run" -d 'Hold an impairment while a command runs, and exit with its status'

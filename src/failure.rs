@@ -64,16 +64,32 @@ fn kind(error: &anyhow::Error) -> &'static str {
     let of_system =
         |error: &netdoc_linux::Error| if error.is_permission() { "permission" } else { "system" };
     match (error.downcast_ref(), error.downcast_ref(), error.downcast_ref()) {
-        (Some(Probe::Usage(_)), ..) => "usage",
+        (Some(Probe::Usage(_)), ..) | (_, Some(Netem::Usage(_)), _) => "usage",
         (Some(Probe::Resolve { .. }), ..) => "resolve",
         (Some(Probe::PingNotAllowed { .. }), ..) | (_, Some(Netem::NotPermitted), _) => {
             "permission"
         }
-        (_, Some(Netem::NoDevice { .. } | Netem::NothingThere { .. }), _) => "not-found",
-        (_, Some(Netem::AlreadyImpaired(_) | Netem::Busy(_)), _) => "conflict",
+        (_, Some(Netem::NoDevice { .. } | Netem::NothingThere { .. } | Netem::NoSuchId(_)), _) => {
+            "not-found"
+        }
         (
             _,
-            Some(Netem::KernelEngine(_) | Netem::UserspaceEngine(_) | Netem::NoEngine { .. }),
+            Some(
+                Netem::AlreadyImpaired(_)
+                | Netem::Busy(_)
+                | Netem::NotOurs(_)
+                | Netem::WouldLockOut { .. },
+            ),
+            _,
+        ) => "conflict",
+        (
+            _,
+            Some(
+                Netem::KernelEngine(_)
+                | Netem::UserspaceEngine(_)
+                | Netem::NoEngine { .. }
+                | Netem::CannotDuplicateInbound(_),
+            ),
             _,
         ) => "unsupported",
         (Some(Probe::System(error)), ..) | (.., Some(error)) => of_system(error),

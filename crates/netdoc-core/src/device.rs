@@ -13,6 +13,8 @@ pub struct Link {
     pub mtu: u32,
     pub up: bool,
     pub carrier: bool,
+    /// Whether its packets have an Ethernet header, as loopback's do too.
+    pub ethernet: bool,
     /// By the names of `ip -s link`: `rx_dropped` and so on.
     pub counters: Counters,
     /// Those of the driver's own statistics (`ethtool -S`) that [`driver_stat`] knows.

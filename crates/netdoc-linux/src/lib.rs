@@ -1,5 +1,6 @@
 //! Reads the kernel, and holds the few system calls that need `unsafe`.
 
+pub mod child;
 pub mod collect;
 pub mod daemon;
 pub mod datagram;
@@ -14,6 +15,7 @@ pub mod rtnetlink;
 pub mod signals;
 pub mod sock_diag;
 pub mod sockopts;
+pub mod tap;
 
 pub use error::{Context, Error, Result};
 pub use nix::errno::Errno;

@@ -36,3 +36,27 @@ pub fn sysctls<K: AsRef<str>>(keys: impl IntoIterator<Item = K>) -> BTreeMap<Str
         .filter_map(|key| Some((key.as_ref().to_owned(), sysctl(key.as_ref()).ok()?)))
         .collect()
 }
+
+/// The values that an environment variable has in this process and its ancestors, where they can be read.
+/// sudo and su hide variables from their child, but keep their own.
+pub fn inherited_values(variable: &str) -> Vec<String> {
+    let parent = |pid: &u32| {
+        let status = read(&format!("/proc/{pid}/status")).ok()?;
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
+            .filter(|&pid| pid > 0)
+    };
+    let value = |pid| {
+        let environment = read(&format!("/proc/{pid}/environ")).ok()?;
+        environment
+            .split('\0')
+            .find_map(|entry| Some(entry.strip_prefix(variable)?.strip_prefix('=')?.to_owned()))
+    };
+    let ancestors =
+        std::iter::successors(Some(std::os::unix::process::parent_id()), parent).take(64);
+    let mut values: Vec<String> =
+        std::env::var(variable).into_iter().chain(ancestors.filter_map(value)).collect();
+    values.dedup();
+    values
+}

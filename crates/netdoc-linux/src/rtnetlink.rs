@@ -3,12 +3,14 @@
 //! Only the attributes that are needed get decoded. Parsing a whole link message would fail on a
 //! name that is not UTF-8, or on any attribute that a newer kernel has changed.
 
+use std::os::fd::{AsFd, BorrowedFd};
+
 use netdoc_core::device::{Handle, Link, Qdisc};
 use netdoc_core::host::DefaultRoute;
 use netdoc_core::snapshot::Counters;
 use netlink_packet_core::Parseable;
 use netlink_packet_route::AddressFamily;
-use netlink_packet_route::link::{LinkFlags, LinkHeader, LinkMessage};
+use netlink_packet_route::link::{LinkFlags, LinkHeader, LinkLayerType, LinkMessage};
 use netlink_packet_route::route::{
     RouteAddress, RouteAttribute, RouteHeader, RouteMessage, RouteType,
 };
@@ -85,12 +87,19 @@ impl LinkChanges {
     }
 }
 
+impl AsFd for LinkChanges {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.connection.as_fd()
+    }
+}
+
 fn decode_link(payload: &[u8]) -> Option<Link> {
     let header = LinkHeader::parse(payload).ok()?;
     let mut link = Link {
         index: header.index,
         up: header.flags.contains(LinkFlags::Up),
         carrier: header.flags.contains(LinkFlags::LowerUp),
+        ethernet: matches!(header.link_layer_type, LinkLayerType::Ether | LinkLayerType::Loopback),
         ..Link::default()
     };
     for (kind, value) in attributes(payload.get(LINK_HEADER_BYTES..)?) {

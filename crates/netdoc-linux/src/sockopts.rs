@@ -64,21 +64,35 @@ pub fn handshake(socket: &impl AsFd) -> io::Result<Handshake> {
     // Offsets in `struct tcp_info`.
     const RTT: usize = 68;
     const TOTAL_RETRANS: usize = 100;
-    let mut length: libc::socklen_t = 104;
-    let mut info = [0_u8; 104];
-    // SAFETY: the kernel writes at most `length` bytes, which is the size of `info`.
-    Errno::result(unsafe {
-        libc::getsockopt(
-            socket.as_fd().as_raw_fd(),
-            libc::IPPROTO_TCP,
-            libc::TCP_INFO,
-            info.as_mut_ptr().cast(),
-            &raw mut length,
-        )
-    })?;
+    let info: [u8; 104] = get(socket, libc::IPPROTO_TCP, libc::TCP_INFO)?;
     let micros = u32::at(&info, RTT).filter(|&micros| micros > 0);
     Ok(Handshake {
         rtt: micros.map(|micros| Duration::from_micros(micros.into())),
         retransmits: u32::at(&info, TOTAL_RETRANS).unwrap_or(0),
     })
+}
+
+/// A number for the socket's network namespace that is never used again, from Linux 5.14.
+pub fn namespace_cookie(socket: &impl AsFd) -> io::Result<u64> {
+    const SO_NETNS_COOKIE: libc::c_int = 71;
+    get(socket, libc::SOL_SOCKET, SO_NETNS_COOKIE).map(u64::from_ne_bytes)
+}
+
+fn get<const N: usize>(
+    socket: &impl AsFd,
+    level: libc::c_int,
+    name: libc::c_int,
+) -> io::Result<[u8; N]> {
+    let (mut bytes, mut length) = ([0; N], N.try_into().map_err(|_| Errno::EINVAL)?);
+    // SAFETY: the kernel writes at most `length` bytes, which is the size of `bytes`.
+    Errno::result(unsafe {
+        libc::getsockopt(
+            socket.as_fd().as_raw_fd(),
+            level,
+            name,
+            bytes.as_mut_ptr().cast(),
+            &raw mut length,
+        )
+    })?;
+    Ok(bytes)
 }

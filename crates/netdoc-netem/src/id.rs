@@ -2,14 +2,16 @@
 
 use std::fmt;
 
-use netdoc_core::device::Handle;
-use netdoc_core::impairment::Impairment;
+use netdoc_core::device::{Handle, Link};
 
 use crate::{Error, Result};
 
 const MOST: u16 = 64;
 /// "nd". tc numbers its own qdiscs from 8001 up, and people choose small numbers.
 const BASE: u16 = 0x6e64;
+
+/// Of the prio qdisc under which aimed impairments share a device.
+pub(crate) const SHARED_ROOT: Handle = Handle { major: BASE, minor: 0 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Id(u16);
@@ -23,9 +25,11 @@ impl Id {
         Self::all().find(|id| id.to_string() == text)
     }
 
-    pub(crate) fn first_free(taken: &[Impairment]) -> Result<Self> {
+    /// After all that are in use where there is room, since the lower id wins where aims overlap.
+    pub(crate) fn next_free(taken: &[Self]) -> Result<Self> {
         Self::all()
-            .find(|id| taken.iter().all(|impairment| impairment.id != id.to_string()))
+            .find(|id| taken.iter().all(|other| other.0 < id.0))
+            .or_else(|| Self::all().find(|id| !taken.contains(id)))
             .ok_or_else(|| {
                 Error::Busy(format!(
                     "there are {MOST} impairments already. Remove one with `netdoc netem del`"
@@ -37,9 +41,30 @@ impl Id {
         Handle { major: BASE + self.0, minor: 0 }
     }
 
-    /// The queue for most packets, and the one for packets of address-translated flows.
-    pub(crate) fn queue_numbers(self) -> [u16; 2] {
-        [BASE + self.0, BASE + MOST + self.0]
+    pub(crate) fn rank(self) -> u16 {
+        self.0
+    }
+
+    /// The queues for outbound packets, for those of address-translated flows, and for inbound ones.
+    pub(crate) fn queue_numbers(self) -> [u16; 3] {
+        [0, 1, 2].map(|kind| BASE + kind * MOST + self.0)
+    }
+
+    /// Of its tc filters: each family needs its own.
+    pub(crate) fn filter_priority(self, ipv6: bool) -> u16 {
+        BASE + 2 * self.0 + u16::from(ipv6)
+    }
+
+    /// The device that inbound packets of an interface are led through, since netem works only outbound.
+    pub(crate) fn ifb_name(self, link_index: u32) -> String {
+        format!("{self}-if{link_index}")
+    }
+
+    /// The impairment and the interface that such a device serves.
+    pub(crate) fn of_ifb(link: &Link) -> Option<(Self, u32)> {
+        let (id, index) =
+            link.name.split_once("-if").filter(|_| link.kind.as_deref() == Some("ifb"))?;
+        Self::parse(id).zip(index.parse().ok())
     }
 }
 

@@ -4,38 +4,51 @@
 //! no lock file to go stale.
 
 use std::io::ErrorKind;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener};
+use std::os::unix::net::UnixListener;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use netdoc_linux::Context;
+use nix::sys::socket::{getsockopt, sockopt};
 
-use crate::{Error, Result};
+use crate::{Error, Result, control, lease};
 
 const NAME: &str = "netdoc-netem-lock";
-const PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const RETRY: Duration = Duration::from_millis(10);
 
 pub(crate) struct Lock {
-    _held: UnixListener,
+    _held: Option<UnixListener>,
 }
 
 impl Lock {
     pub(crate) fn take() -> Result<Self> {
         let start = Instant::now();
         loop {
-            match SocketAddr::from_abstract_name(NAME)
-                .and_then(|name| UnixListener::bind_addr(&name))
-            {
-                Err(error) if error.kind() == ErrorKind::AddrInUse => {}
-                result => return Ok(Self { _held: result.doing("take the netem lock")? }),
+            if let Some(lock) = Self::try_take()? {
+                return Ok(lock);
             }
             if start.elapsed() > PATIENCE {
                 return Err(Error::Busy(format!(
                     "another process holds @{NAME}. `ss -xlp` shows which"
                 )));
             }
-            thread::sleep(Duration::from_millis(10));
+            thread::sleep(RETRY);
+        }
+    }
+
+    pub(crate) fn try_take() -> Result<Option<Self>> {
+        match lease::listen(NAME) {
+            Err(error) if error.kind() == ErrorKind::AddrInUse => {
+                // Anyone can take the name, and a stranger must not keep root from undoing an impairment.
+                let holder = lease::call(NAME)
+                    .ok()
+                    .and_then(|socket| getsockopt(&socket, sockopt::PeerCredentials).ok());
+                Ok(holder
+                    .filter(|holder| !control::trusted(holder.uid()))
+                    .map(|_| Self { _held: None }))
+            }
+            result => Ok(Some(Self { _held: Some(result.doing("take the netem lock")?) })),
         }
     }
 }

@@ -181,6 +181,10 @@ impl Channel {
         let mut bytes = buffer.get(..received.length)?;
         if self.raw && !self.ipv6 && received.error.is_none() {
             bytes = bytes.get(usize::from(Ipv4Packet::new(bytes)?.get_header_length()) * 4..)?;
+            // A raw IPv4 socket gets its copy before the kernel has checked it.
+            if EchoReplyPacket::new(bytes)?.get_checksum() != util::checksum(bytes, 1) {
+                return None;
+            }
         }
         let expected = match (received.error, self.ipv6) {
             (Some(_), ipv6) => request_type(ipv6),

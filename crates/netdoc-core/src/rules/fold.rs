@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use crate::finding::{Finding, Severity, Subject};
+use crate::impairment::Aim;
 use crate::window::Window;
 
 /// Whether this cause (first) accounts for this effect (second). It must be specific enough that
@@ -173,6 +174,7 @@ fn impairment_loses_packets(window: &Window, cause: &Finding, effect: &Finding) 
         .iter()
         .flatten()
         .filter(|impairment| on_that_device(&impairment.dev))
+        .filter(|impairment| impairment.aim.as_ref().is_none_or(|aim| is_aimed_at(aim, effect)))
         .any(|impairment| {
             // Light loss resends data; it does not silence a peer.
             let heavy = impairment.effects.loss.fraction() >= 0.2 || impairment.effects.loss_model;
@@ -182,4 +184,13 @@ fn impairment_loses_packets(window: &Window, cause: &Finding, effect: &Finding) 
 
 fn buffer_is_not_to_blame(window: &Window, cause: &Finding, effect: &Finding) -> bool {
     same_local(window, cause, effect) && super::loss::small_receive_buffers(window).is_empty()
+}
+
+fn is_aimed_at(aim: &Aim, effect: &Finding) -> bool {
+    let covers = |subject: &Subject| {
+        let ports = [subject.local, subject.peer]
+            .map(|end| end.map(|end| end.port()).filter(|&port| port != 0));
+        aim.may_cover_tcp(subject.peer.map(|peer| peer.ip()), ports)
+    };
+    effect.subjects.iter().all(covers)
 }

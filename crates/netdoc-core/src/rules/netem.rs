@@ -7,18 +7,24 @@ use crate::window::Window;
 
 pub(super) fn active(window: &Window) -> Known<Vec<Finding>> {
     let findings = window.now.impairments.as_ref()?.iter().map(|impairment| {
-        let title = format!("{} adds {} on purpose", impairment.dev, impairment.effects.describe());
+        let purpose = if impairment.overdue { ", which is overdue" } else { " on purpose" };
+        let title = format!("{} adds {}{purpose}", impairment.dev, impairment.effects.describe());
         let overflowed = impairment.dropped_packets > 0
-            && !impairment.managed
             && impairment.effects.loss.is_zero()
             && !impairment.effects.loss_model;
         let maker = if impairment.managed { "netdoc" } else { "another tool" };
         Finding::new(Severity::Warning, window.ongoing(), title)
             .evidence(format!(
-                "{}, made by {maker}, on the {} engine",
+                "{}, made by {maker}, on the {} engine, for {}",
                 impairment.id,
-                impairment.engine.name()
+                impairment.engine.name(),
+                impairment.traffic()
             ))
+            .evidence(
+                impairment
+                    .unattended
+                    .then(|| "its watchdog is dead, so it will not end by itself".to_owned()),
+            )
             .evidence(format!(
                 "{} sent, {} dropped",
                 show::plural(impairment.sent_packets, "packet"),

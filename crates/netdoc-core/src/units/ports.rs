@@ -2,6 +2,8 @@
 
 use std::{fmt, str::FromStr};
 
+use serde::{Deserialize, Serialize};
+
 use super::ValueError;
 
 const DASHES: [char; 4] = ['-', '\u{2013}', '\u{2014}', '\u{2212}'];
@@ -59,7 +61,8 @@ impl fmt::Display for PortRange {
 }
 
 /// Ports and ranges, separated by commas: `53,8000-8010`.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct PortSet {
     /// Sorted, and apart from each other.
     ranges: Vec<PortRange>,
@@ -104,6 +107,29 @@ impl FromStr for PortSet {
             }
         }
         Ok(Self { ranges })
+    }
+}
+
+impl fmt::Display for PortSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let item = |range: &PortRange| {
+            if range.size() == 1 { range.low.to_string() } else { range.to_string() }
+        };
+        f.write_str(&self.ranges.iter().map(item).collect::<Vec<_>>().join(","))
+    }
+}
+
+impl From<PortSet> for String {
+    fn from(ports: PortSet) -> Self {
+        ports.to_string()
+    }
+}
+
+impl TryFrom<String> for PortSet {
+    type Error = ValueError;
+
+    fn try_from(text: String) -> Result<Self, ValueError> {
+        text.parse()
     }
 }
 

@@ -62,6 +62,14 @@ pub fn bytes(value: impl Into<u64>) -> String {
     format!("{} TiB", number(value))
 }
 
+/// `10 Mbit/s`
+pub fn bandwidth(bytes_per_s: u64) -> String {
+    let bits = bytes_per_s as f64 * 8.0;
+    let units = [(1e9, "G"), (1e6, "M"), (1e3, "k")];
+    let (size, prefix) = units.into_iter().find(|(size, _)| bits >= *size).unwrap_or((1.0, ""));
+    format!("{} {prefix}bit/s", number(bits / size))
+}
+
 /// `a, b and c`
 pub fn list<T: AsRef<str>>(items: &[T]) -> String {
     let items: Vec<&str> = items.iter().map(AsRef::as_ref).collect();

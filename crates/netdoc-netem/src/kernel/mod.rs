@@ -1,92 +1,227 @@
-//! The kernel engine: a netem qdisc at the root of the device.
+//! The kernel engine: netem qdiscs.
 
-mod options;
+mod plan;
+mod state;
+mod watchdog;
 
 use netdoc_core::device::{Handle, Link, Qdisc};
-use netdoc_core::impairment::{Effects, Engine, Impairment};
+use netdoc_core::impairment::{Aim, Direction, Effects, Engine, Impairment};
 use netdoc_core::text::shell_word;
-use netdoc_linux::netlink::{Connection, NETLINK_ROUTE, Request};
-use netdoc_linux::{Context, Errno, rtnetlink};
-use netlink_packet_core::{DefaultNla, NLM_F_CREATE, NLM_F_EXCL};
-use netlink_packet_route::tc::{TcAttribute, TcHandle, TcMessage};
-use nix::libc;
+use netdoc_linux::Errno;
 
+use crate::control::{self, Command, Role};
 use crate::error::Obstacle;
-use crate::{Error, Id, Result, queue_limit};
+use crate::spec::Spec;
+use crate::tc::{Change, Step, options};
+use crate::{Commands, Entry, Error, Id, Ours, Result};
+use plan::Scene;
+use state::Record;
 
-pub(crate) fn list(links: &[Link]) -> Result<Vec<Impairment>> {
-    Ok(rtnetlink::qdiscs(links)?
-        .iter()
-        .filter(|qdisc| qdisc.kind == "netem")
-        .map(describe)
-        .collect())
+pub(crate) fn list() -> Result<Vec<Entry>> {
+    let scene = Scene::read()?;
+    let foreign =
+        scene.qdiscs.iter().filter(|qdisc| qdisc.kind == "netem" && plan::owner(qdisc).is_none());
+    let ours = Id::all().filter_map(|id| describe_ours(&scene, id));
+    Ok(ours.chain(foreign.map(|qdisc| Entry { impairment: describe(qdisc), ours: None })).collect())
 }
 
 fn describe(qdisc: &Qdisc) -> Impairment {
-    let ours = Id::all().find(|id| id.handle() == qdisc.handle && qdisc.parent == Handle::ROOT);
     let (effects, limit_packets) = options::decode(&qdisc.options);
-    let dev = shell_word(&qdisc.dev);
+    let id = format!("{}/{:x}", qdisc.dev, qdisc.handle.major);
     Impairment {
-        id: ours
-            .map_or_else(|| format!("{}/{:x}", qdisc.dev, qdisc.handle.major), |id| id.to_string()),
+        undo: format!("netdoc netem del --force {}", shell_word(&id)),
+        id,
         dev: qdisc.dev.clone(),
         engine: Engine::Kernel,
         effects,
+        direction: Direction::Egress,
+        aim: (qdisc.parent == Handle::ROOT).then(Aim::default),
         limit_packets,
-        managed: ours.is_some(),
+        expires_at: None,
+        overdue: false,
+        unattended: false,
+        managed: false,
         sent_packets: qdisc.sent_packets,
         dropped_packets: qdisc.drops,
         helper_pid: None,
-        undo: match (ours, qdisc.parent) {
-            (Some(_), _) => format!("netdoc netem del --dev {dev}"),
-            (None, Handle::ROOT) => format!("tc qdisc del dev {dev} root"),
-            (None, parent) => format!("tc qdisc del dev {dev} parent {parent}"),
-        },
     }
 }
 
-pub(crate) fn add(link: &Link, id: Id, effects: &Effects) -> Result<()> {
-    // The kernel brings its defaults back when ours is deleted, but nothing that was configured.
-    let configured = |qdisc: &Qdisc| {
-        qdisc.link_index == link.index && qdisc.handle.major != 0 && qdisc.parent != Handle::INGRESS
+/// The figures are the kernel's, in case someone has used tc on it.
+fn describe_ours(scene: &Scene, id: Id) -> Option<Entry> {
+    let served =
+        scene.ifbs().find(|(_, owner, _)| *owner == id).map(|(ifb, _, index)| (ifb.index, index));
+    let (inbound, outbound): (Vec<_>, Vec<_>) =
+        scene.netems(id).partition(|qdisc| served.is_some_and(|(ifb, _)| ifb == qdisc.link_index));
+    let (direction, first, link_index) = match (outbound.first(), inbound.first()) {
+        (Some(qdisc), None) => (Direction::Egress, qdisc, qdisc.link_index),
+        (Some(qdisc), Some(_)) => (Direction::Both, qdisc, qdisc.link_index),
+        (None, qdisc) => (Direction::Ingress, qdisc?, served?.1),
     };
-    if let Some(qdisc) = rtnetlink::qdiscs(&[])?.into_iter().find(configured) {
-        return Err(Error::KernelEngine(Obstacle::Configured {
-            dev: link.name.clone(),
-            kind: qdisc.kind,
-        }));
+    let (link, found) = (scene.link(link_index)?, describe(first));
+    let record = Record::load(id).filter(|record| record.link_index == link_index);
+    // One that does not answer is no better than a dead one.
+    let watchdog = control::ask(Role::Watchdog, id, &Command::Status).ok().flatten();
+    let known =
+        record.as_ref().map(|record| &record.spec).or(watchdog.as_ref().map(|status| &status.spec));
+    let mut spec = known.cloned().unwrap_or_default();
+    let Effects { distribution, burst_packets, limit_packets, .. } = spec.effects;
+    let burst_packets =
+        if found.effects.burst_packets > 0.0 { found.effects.burst_packets } else { burst_packets };
+    (spec.effects, spec.direction) =
+        (Effects { distribution, burst_packets, limit_packets, ..found.effects }, direction);
+    let unattended = spec.lease.ends() && watchdog.is_none();
+    let total = |count: fn(&Qdisc) -> u64| scene.netems(id).map(count).sum();
+    let impairment = Impairment {
+        aim: known.map(|spec| spec.aim.clone()).or(found.aim.filter(|_| direction.has_egress())),
+        limit_packets: found.limit_packets,
+        overdue: unattended && spec.lease.is_over(),
+        unattended,
+        sent_packets: total(|qdisc| qdisc.sent_packets),
+        dropped_packets: total(|qdisc| qdisc.drops),
+        helper_pid: watchdog.map(|status| status.pid),
+        ..crate::describe(id, link.name.clone(), Engine::Kernel, &spec)
+    };
+    Some(Entry { impairment, ours: Some(Ours { id, link_index, spec }) })
+}
+
+/// Removes what is overdue, half made, or left by an interface that is gone, and replaces dead watchdogs.
+/// Returns what was in force of that. The caller has the lock.
+pub(crate) fn tidy() -> Result<Vec<Impairment>> {
+    let (scene, mut removed) = (Scene::read()?, Vec::new());
+    for id in Id::all() {
+        let record = Record::load(id);
+        let is_half_made = record.as_ref().is_some_and(|record| !record.complete);
+        match describe_ours(&scene, id) {
+            Some(entry) if entry.impairment.overdue || is_half_made => {
+                remove(id)?;
+                removed.push(entry.impairment);
+            }
+            Some(Entry { impairment, ours: Some(ours) }) if impairment.unattended => {
+                watchdog::entrust(id, ours.link_index, &ours.spec)?
+            }
+            None if record.is_some() || scene.ifbs().any(|(_, owner, _)| owner == id) => {
+                remove(id)?
+            }
+            _ => {}
+        }
     }
-    match send(
-        request(libc::RTM_NEWQDISC, link, id, Some(effects)).with_flags(NLM_F_CREATE | NLM_F_EXCL),
-    ) {
-        Err(error) if error.errno == Errno::ENOENT => Err(Error::KernelEngine(Obstacle::NoNetem)),
-        result => Ok(result.doing(format!("add netem to {}", link.name))?),
+    Ok(removed)
+}
+
+pub(crate) fn add(link: &Link, id: Id, spec: &Spec) -> Result<()> {
+    let scene = Scene::read()?;
+    let steps = scene.adding(link, id, spec).map_err(Error::KernelEngine)?;
+    Record::new(link.index, spec, false).save(id)?;
+    let made = watchdog::entrust(id, link.index, spec)
+        .and_then(|()| apply(&steps))
+        .and_then(|()| Record::new(link.index, spec, true).save(id));
+    if spec.direction.has_ingress() {
+        remove_spare_ifbs(&scene).ok();
     }
+    made.inspect_err(|_| drop(remove(id)))
 }
 
-pub(crate) fn change(link: &Link, id: Id, effects: &Effects) -> Result<()> {
-    Ok(send(request(libc::RTM_NEWQDISC, link, id, Some(effects)))
-        .doing(format!("change netem on {}", link.name))?)
+/// Loading the ifb module makes two devices that nobody asked for.
+fn remove_spare_ifbs(before: &Scene) -> Result<()> {
+    let is_spare = |link: &&Link| {
+        ["ifb0", "ifb1"].contains(&link.name.as_str())
+            && !link.up
+            && before.link(link.index).is_none()
+    };
+    let delete = |link: &Link| Step { dev: link.into(), change: Change::DeleteLink };
+    apply(&Scene::read()?.links.iter().filter(is_spare).map(delete).collect::<Vec<_>>())
 }
 
-/// The request names our handle, so the kernel refuses it if another qdisc has taken our place.
-pub(crate) fn delete(link: &Link, id: Id) -> Result<()> {
-    Ok(send(request(libc::RTM_DELQDISC, link, id, None))
-        .doing(format!("remove netem from {}", link.name))?)
+/// False where a change cannot be made in place, since the kernel never drops a jitter table.
+pub(crate) fn can_alter(before: &Effects, effects: &Effects) -> bool {
+    options::has_table(effects) || !options::has_table(before)
 }
 
-fn request(kind: u16, link: &Link, id: Id, effects: Option<&Effects>) -> Request {
-    let mut message = TcMessage::with_index(link.index.cast_signed());
-    message.header.parent = TcHandle::ROOT;
-    message.header.handle = TcHandle { major: id.handle().major, minor: 0 };
-    message.attributes.push(TcAttribute::Kind("netem".into()));
-    if let Some(effects) = effects {
-        let options = options::encode(effects, queue_limit(effects));
-        message.attributes.push(TcAttribute::Other(DefaultNla::new(libc::TCA_OPTIONS, options)));
+pub(crate) fn alter(Ours { id, link_index, spec: before }: &Ours, spec: &Spec) -> Result<()> {
+    let switch = |from: &Spec, to: &Spec| {
+        // An end comes before the change that relies on it, and goes only after.
+        if to.lease.ends() {
+            watchdog::entrust(*id, *link_index, to)?;
+        }
+        Record::new(*link_index, to, true).save(*id)?;
+        apply(&Scene::read()?.altering(*id, from.effects, to.effects))?;
+        watchdog::entrust(*id, *link_index, to)
+    };
+    switch(before, spec).inspect_err(|_| drop(switch(spec, before)))
+}
+
+pub(crate) fn remove(id: Id) -> Result<()> {
+    tear_down(&[id])?;
+    watchdog::dismiss(id)
+}
+
+fn tear_down(ids: &[Id]) -> Result<()> {
+    for step in Scene::read()?.removing(ids)? {
+        match step.apply() {
+            // Its interface went away just now.
+            Err(error) if error.errno == Errno::ENODEV => {}
+            result => result?,
+        }
     }
-    Request::typed(kind, &message)
+    ids.iter().copied().for_each(Record::forget);
+    Ok(())
 }
 
-fn send(request: Request) -> netdoc_linux::Result<()> {
-    Connection::open(NETLINK_ROUTE)?.change(request)
+fn foreign_deletion(scene: &Scene, impairment: &Impairment) -> Vec<Step> {
+    let is_it = |qdisc: &&Qdisc| qdisc.kind == "netem" && describe(qdisc).id == impairment.id;
+    scene.qdiscs.iter().filter(is_it).map(plan::deletion).collect()
+}
+
+pub(crate) fn remove_foreign(impairment: &Impairment) -> Result<()> {
+    apply(&foreign_deletion(&Scene::read()?, impairment))
+}
+
+fn apply(steps: &[Step]) -> Result<()> {
+    steps.iter().try_for_each(|step| {
+        step.apply().map_err(|error| match step.missing_module(&error) {
+            Some(module) => Error::KernelEngine(Obstacle::NoModule(module)),
+            // Some kernels let a netem that duplicates have no other beside it.
+            None if error.cause().contains("duplicat") => {
+                Error::KernelEngine(Obstacle::Refused(error.cause()))
+            }
+            None => error.into(),
+        })
+    })
+}
+
+fn lines(steps: &[Step]) -> Vec<String> {
+    steps.iter().map(ToString::to_string).collect()
+}
+
+/// With `replacing`, as if the impairment of this id had been removed first.
+pub(crate) fn commands_to_add(
+    link: &Link,
+    id: Id,
+    spec: &Spec,
+    replacing: bool,
+) -> Result<Commands> {
+    let mut scene = Scene::read()?;
+    let mut steps = if replacing { scene.removing(&[id])? } else { Vec::new() };
+    scene.forget_deleted(&steps);
+    let adding = scene.adding(link, id, spec).map_err(Error::KernelEngine)?;
+    let undo = lines(&plan::undoing(&adding));
+    steps.extend(adding);
+    Ok(Commands { apply: lines(&steps), undo })
+}
+
+pub(crate) fn commands_to_alter(ours: &Ours, spec: &Spec) -> Result<Commands> {
+    let (scene, before) = (Scene::read()?, ours.spec.effects);
+    Ok(Commands {
+        apply: lines(&scene.altering(ours.id, before, spec.effects)),
+        undo: lines(&scene.altering(ours.id, spec.effects, before)),
+    })
+}
+
+pub(crate) fn commands_to_remove(entries: &[Entry]) -> Result<Commands> {
+    let scene = Scene::read()?;
+    let ids: Vec<Id> = entries.iter().filter_map(|entry| Some(entry.ours.as_ref()?.id)).collect();
+    let mut steps = scene.removing(&ids)?;
+    steps.extend(entries.iter().flat_map(|entry| foreign_deletion(&scene, &entry.impairment)));
+    Ok(Commands { apply: lines(&steps), undo: Vec::new() })
 }

@@ -1,54 +1,69 @@
-//! The helper's loop. It sleeps in `ppoll`, whose timeout is finer than a millisecond.
+//! The helper's loop.
 
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::time::{Duration, Instant};
 
 use netdoc_core::device::Link;
 use netdoc_core::impairment::Effects;
-use netdoc_linux::netlink::{Connection, DUMP_PART_BYTES, NETLINK_ROUTE};
-use netdoc_linux::{Context, Errno, Result, rtnetlink};
-use nix::poll::{PollFd, PollFlags, ppoll};
+use netdoc_linux::netlink::Connection;
+use netdoc_linux::rtnetlink::{self, LinkChanges};
+use netdoc_linux::{Context, Result};
+use socket2::Socket;
 
-use super::control::{Caller, Command, Desk, Status};
+use super::inject::Injector;
 use super::line::Line;
 use super::nftables;
-use super::queue::{Queue, READ_BUFFER_BYTES, Ticket, Verdict};
+use super::queue::{Queue, Queued, READ_BUFFER_BYTES, Ticket, Verdict};
 use super::resend::Resender;
-use crate::Id;
+use crate::control::{Caller, Command, Desk, Role, Status};
+use crate::spec::Spec;
+use crate::{Id, wait};
 
-const LINK_CHANGES: u32 = nix::libc::RTMGRP_LINK as u32;
 /// Packets read, or released, before the other gets its turn.
 const TURN: usize = 64;
+const ETHERNET_HEADER_BYTES: usize = 14;
 
 enum Packet {
-    /// Still in the kernel, waiting for its verdict.
-    Held(Ticket),
-    Copied(Box<[u8]>),
+    /// Still in the kernel, waiting for its verdict, and perhaps for other bytes.
+    Held(Ticket, Option<Box<[u8]>>),
+    /// With its Ethernet source, if it is inbound.
+    Copied(Box<[u8]>, Option<[u8; 6]>),
 }
 
 pub(super) struct Helper {
     link_index: u32,
+    /// netem counts it toward the rate.
+    link_header_bytes: usize,
+    spec: Spec,
     table: Option<Connection>,
     queue: Queue,
     resender: Resender,
+    /// Or why there is none, if one was wanted.
+    injector: Option<Result<Injector>>,
     desk: Desk,
-    link_changes: Connection,
-    line: Line<Packet>,
+    link_changes: LinkChanges,
+    holder: Option<Socket>,
+    /// Outbound, inbound.
+    lines: [Line<Packet>; 2],
     start: Instant,
     sent_packets: u64,
     dropped_packets: u64,
 }
 
 impl Helper {
-    pub(super) fn set_up(link: &Link, id: Id, effects: Effects) -> Result<Self> {
+    pub(super) fn set_up(link: &Link, id: Id, spec: Spec) -> Result<Self> {
         Ok(Self {
             link_index: link.index,
+            link_header_bytes: if link.ethernet { ETHERNET_HEADER_BYTES } else { 0 },
             queue: Queue::bind(id.queue_numbers())?,
             resender: Resender::open(link)?,
-            desk: Desk::open(id).doing("open the helper's control socket")?,
-            link_changes: Connection::listening(NETLINK_ROUTE, LINK_CHANGES)?,
-            table: Some(nftables::divert(id, link.index)?),
-            line: Line::new(effects, fastrand::u64(..)),
+            injector: spec.direction.has_ingress().then(|| Injector::open(link, id)),
+            desk: Desk::open(Role::Helper, id).doing("open the helper's control socket")?,
+            link_changes: LinkChanges::subscribe()?,
+            holder: spec.lease.follow_holder().doing("reach the netdoc that runs the command")?,
+            table: Some(nftables::divert(id, link.index, &spec)?),
+            lines: [(); 2].map(|()| Line::new(spec.effects, fastrand::u64(..))),
+            spec,
             start: Instant::now(),
             sent_packets: 0,
             dropped_packets: 0,
@@ -60,6 +75,8 @@ impl Helper {
         let all = sockets
             .into_iter()
             .chain(self.table.iter().map(AsFd::as_fd))
+            .chain(self.holder.iter().map(AsFd::as_fd))
+            .chain(self.injector.iter().flatten().flat_map(Injector::descriptors))
             .chain(self.resender.descriptors());
         all.map(|socket| socket.as_raw_fd()).collect()
     }
@@ -68,47 +85,61 @@ impl Helper {
     pub(super) fn run(mut self) {
         nix::sys::prctl::set_timerslack(1).ok();
         let mut buffer = vec![0; READ_BUFFER_BYTES];
-        if let Ok(Some(caller)) = self.serve(&mut buffer) {
-            // Let the waiting packets go first: removing the table drops those that the kernel holds.
-            self.line.effects = Effects::default();
-            while self.line.next_due().is_some() && self.release(Duration::MAX).is_ok() {}
-            self.admit(&mut buffer).and_then(|()| self.release(Duration::MAX)).ok();
-            self.table = None;
-            let status = self.status();
-            drop(self.queue);
+        let Ok(caller) = self.serve(&mut buffer) else { return };
+        // Let the waiting packets go first: removing the table drops those that the kernel holds.
+        self.set_effects(Effects::default());
+        while self.next_due().is_some() && self.release(Duration::MAX).is_ok() {}
+        self.admit(&mut buffer).and_then(|()| self.release(Duration::MAX)).ok();
+        self.table = None;
+        let status = self.status();
+        drop((self.queue, self.injector));
+        if let Some(caller) = caller {
             self.desk.close_and_answer(&caller, &status);
         }
     }
 
-    /// Returns who asked it to stop; nobody if the device is gone.
+    fn set_effects(&mut self, effects: Effects) {
+        self.lines.iter_mut().for_each(|line| line.effects = effects);
+    }
+
+    fn next_due(&self) -> Option<Duration> {
+        self.lines.iter().filter_map(Line::next_due).min()
+    }
+
+    /// Returns who asked it to stop; nobody if the lease is over or the device is gone.
     fn serve(&mut self, buffer: &mut [u8]) -> Result<Option<Caller>> {
         loop {
-            let timeout =
-                self.line.next_due().map(|due| due.saturating_sub(self.start.elapsed()).into());
-            let sockets = [self.queue.as_fd(), self.desk.as_fd(), self.link_changes.as_fd()];
-            let mut polled = sockets.map(|socket| PollFd::new(socket, PollFlags::POLLIN));
-            match ppoll(&mut polled, timeout, None) {
-                Err(Errno::EINTR) => continue,
-                result => result.doing("wait for packets")?,
-            };
-            let [packets, command, link_changed] =
-                polled.map(|socket| socket.any().unwrap_or(true));
+            let time_left = self.spec.lease.time_left();
+            let until_due = self.next_due().map(|due| due.saturating_sub(self.start.elapsed()));
+            let holder = self.holder.as_ref().map(AsFd::as_fd);
+            let sources = [
+                Some(self.queue.as_fd()),
+                Some(self.desk.as_fd()),
+                Some(self.link_changes.as_fd()),
+                holder,
+            ];
+            let [packets, command, link_changed, holder_ended] =
+                wait::any_of(sources, until_due.into_iter().chain(time_left).min());
             if packets {
                 self.admit(buffer)?;
             }
             self.release(self.start.elapsed())?;
+            if holder_ended
+                || time_left == Some(Duration::ZERO)
+                || link_changed && !self.follow_link()?
+            {
+                return Ok(None);
+            }
             match command.then(|| self.desk.next()).flatten() {
                 Some((Command::Stop, caller)) => return Ok(Some(caller)),
                 Some((command, caller)) => {
-                    if let Command::Change(effects) = command {
-                        self.line.effects = effects;
+                    if let Command::Change(spec) = command {
+                        self.set_effects(spec.effects);
+                        self.spec = spec;
                     }
                     self.desk.answer(&caller, Some(&self.status()));
                 }
                 None => {}
-            }
-            if link_changed && !self.follow_link()? {
-                return Ok(None);
             }
         }
     }
@@ -116,59 +147,111 @@ impl Helper {
     fn admit(&mut self, buffer: &mut [u8]) -> Result<()> {
         for _ in 0..TURN {
             let Some(arrivals) = self.queue.read(buffer)? else { break };
-            for queued in arrivals {
-                let worth_copying = !queued.has_context && !self.line.effects.delay.is_zero();
-                let copy =
-                    queued.bytes.filter(|bytes| worth_copying && self.resender.can_send(bytes));
-                let packet =
-                    copy.map_or(Packet::Held(queued.ticket), |bytes| Packet::Copied(bytes.into()));
-                let lost = self.line.admit(packet, self.start.elapsed()).is_err();
-                self.dropped_packets += u64::from(lost);
-                if lost || copy.is_some() {
-                    self.queue.decide(queued.ticket, Verdict::Drop);
-                }
-            }
+            arrivals.for_each(|queued| self.take(&queued));
         }
         self.queue.flush()
     }
 
+    fn take(&mut self, queued: &Queued<'_>) {
+        let (line, now) = (&mut self.lines[usize::from(queued.inbound)], self.start.elapsed());
+        let (effects, size) = (line.effects, queued.length + self.link_header_bytes);
+        let can_send = |bytes: &&[u8]| {
+            if queued.inbound {
+                matches!(self.injector, Some(Ok(_)))
+                    && Injector::can_send(bytes)
+                    && !queued.has_context
+            } else {
+                !queued.translated && self.resender.can_send(bytes)
+            }
+        };
+        let (sendable, sender) =
+            (queued.bytes.filter(can_send), queued.inbound.then_some(queued.sender));
+        let damaged = queued
+            .bytes
+            .filter(|_| line.draws(effects.corrupt))
+            .map(|bytes| with_a_bit_flipped(bytes, &mut line.random));
+        let waits = !effects.longest_delay().is_zero() || effects.rate_bytes_per_s > 0;
+        // Inbound TCP neither stalls nor reads timestamps, and holding it is faster.
+        let gains =
+            |bytes: &&[u8]| damaged.is_some() || waits && !(queued.inbound && is_tcp(bytes));
+        let copy = sendable.filter(gains).filter(|_| !queued.has_context);
+        let packet = match copy {
+            Some(bytes) => Packet::Copied(damaged.unwrap_or_else(|| bytes.into()), sender),
+            None => Packet::Held(queued.ticket, damaged),
+        };
+        let is_admitted = line.admit(packet, size, now);
+        self.dropped_packets += u64::from(!is_admitted);
+        if let Some(bytes) = sendable.filter(|_| line.draws(effects.duplicate)) {
+            self.dropped_packets +=
+                u64::from(!line.admit(Packet::Copied(bytes.into(), sender), size, now));
+        }
+        if !is_admitted || copy.is_some() {
+            self.queue.decide(queued.ticket, Verdict::Drop);
+        }
+    }
+
     fn release(&mut self, now: Duration) -> Result<()> {
-        for packet in std::iter::from_fn(|| self.line.release(now)).take(TURN) {
-            let sent = match packet {
-                Packet::Held(ticket) => {
-                    self.queue.decide(ticket, Verdict::Accept);
-                    true
-                }
-                Packet::Copied(bytes) => {
-                    // Held packets that are ahead of it must stay ahead.
-                    self.queue.flush()?;
-                    self.resender.send(&bytes)
-                }
-            };
-            self.sent_packets += u64::from(sent);
-            self.dropped_packets += u64::from(!sent);
+        for line in &mut self.lines {
+            for packet in std::iter::from_fn(|| line.release(now)).take(TURN) {
+                let sent = match packet {
+                    Packet::Held(ticket, bytes) => {
+                        self.queue.decide(ticket, Verdict::Accept(bytes.as_deref()));
+                        // Several large ones would not fit in one write.
+                        bytes.map_or(Ok(()), |_| self.queue.flush())?;
+                        true
+                    }
+                    Packet::Copied(bytes, sender) => {
+                        // Held packets that are ahead of it must stay ahead.
+                        self.queue.flush()?;
+                        match (sender, &self.injector) {
+                            (Some(sender), Some(Ok(injector))) => injector.send(&bytes, sender),
+                            _ => self.resender.send(&bytes),
+                        }
+                    }
+                };
+                self.sent_packets += u64::from(sent);
+                self.dropped_packets += u64::from(!sent);
+            }
         }
         self.queue.flush()
     }
 
     /// Takes up a new MTU. False if the device no longer exists.
     fn follow_link(&mut self) -> Result<bool> {
-        while self
-            .link_changes
-            .receive_waiting(&mut [0; DUMP_PART_BYTES / 2])
-            .is_ok_and(|read| read.is_some())
-        {}
+        self.link_changes.any();
         let link = rtnetlink::links()?.into_iter().find(|link| link.index == self.link_index);
         Ok(link.map(|link| self.resender.mtu = link.mtu).is_some())
+    }
+
+    pub(super) fn no_inbound_copies(&self) -> Option<String> {
+        Some(self.injector.as_ref()?.as_ref().err()?.to_string())
     }
 
     fn status(&self) -> Status {
         Status {
             pid: std::process::id(),
             link_index: self.link_index,
-            effects: self.line.effects,
+            spec: self.spec.clone(),
             sent_packets: self.sent_packets,
             dropped_packets: self.dropped_packets + self.queue.overruns(),
+            no_inbound_copies: self.no_inbound_copies(),
         }
     }
+}
+
+fn is_tcp(packet: &[u8]) -> bool {
+    let is_v4 = packet.first().is_some_and(|first| first >> 4 == 4);
+    packet.get(if is_v4 { 9 } else { 6 }) == Some(&6)
+}
+
+/// Never in the IP header: the kernel would give it a right checksum, and deliver it to a stranger.
+fn with_a_bit_flipped(packet: &[u8], random: &mut fastrand::Rng) -> Box<[u8]> {
+    let header_bytes = packet
+        .first()
+        .map_or(0, |first| if first >> 4 == 4 { usize::from(first & 0xf) * 4 } else { 40 });
+    let mut damaged: Box<[u8]> = packet.into();
+    if header_bytes < packet.len() {
+        damaged[random.usize(header_bytes..packet.len())] ^= 1 << random.u8(..8);
+    }
+    damaged
 }

@@ -3,56 +3,68 @@
 //! An nftables rule queues the device's packets to a helper process, which lets each go when it is
 //! due. The table belongs to the helper's socket, so the kernel removes it if the helper dies.
 
-mod control;
+mod expression;
 mod helper;
+mod inject;
 mod line;
 mod nftables;
 mod queue;
 mod resend;
 
 use netdoc_core::device::Link;
-use netdoc_core::impairment::{Effects, Engine, Impairment};
-use netdoc_core::text::shell_word;
+use netdoc_core::impairment::{Engine, Impairment};
 use netdoc_linux::rtnetlink;
 
-use crate::{Error, Id, Result, queue_limit};
-use control::Command;
+use crate::control::{self, Command, Role, Status};
+use crate::spec::Spec;
+use crate::{Entry, Error, Id, Ours, Result};
 use helper::Helper;
 
-pub(crate) fn list(links: &[Link]) -> Result<Vec<Impairment>> {
-    let mut impairments = Vec::new();
+pub(crate) fn list() -> Result<Vec<Entry>> {
+    let (links, mut entries) = (rtnetlink::links()?, Vec::new());
     for id in Id::all() {
-        let Some(status) = control::ask(id, &Command::Status)? else { continue };
-        let dev = rtnetlink::link_name(links, status.link_index);
-        impairments.push(Impairment {
-            id: id.to_string(),
-            undo: format!("netdoc netem del --dev {}", shell_word(&dev)),
-            dev,
-            engine: Engine::Userspace,
-            effects: status.effects,
-            limit_packets: queue_limit(&status.effects),
-            managed: true,
-            sent_packets: status.sent_packets,
-            dropped_packets: status.dropped_packets,
-            helper_pid: Some(status.pid),
-        });
+        let Some(Status { pid, link_index, spec, sent_packets, dropped_packets, .. }) =
+            control::ask(Role::Helper, id, &Command::Status)?
+        else {
+            continue;
+        };
+        let fresh =
+            crate::describe(id, rtnetlink::link_name(&links, link_index), Engine::Userspace, &spec);
+        let impairment =
+            Impairment { sent_packets, dropped_packets, helper_pid: Some(pid), ..fresh };
+        entries.push(Entry { impairment, ours: Some(Ours { id, link_index, spec }) });
     }
-    Ok(impairments)
+    Ok(entries)
 }
 
-/// Everything is set up here, where errors reach the user, and then handed to the helper.
-pub(crate) fn add(link: &Link, id: Id, effects: &Effects) -> Result<()> {
-    let helper = Helper::set_up(link, id, *effects).map_err(|error| match error.into() {
+/// Without copies of inbound packets, duplicates cannot be made, and a delay gets a caveat.
+fn limits(spec: &Spec, no_inbound_copies: Option<String>) -> Result<Option<String>> {
+    let Some(reason) = no_inbound_copies else { return Ok(None) };
+    if !spec.effects.duplicate.is_zero() {
+        return Err(Error::CannotDuplicateInbound(reason));
+    }
+    Ok((!spec.effects.longest_delay().is_zero()).then(|| format!(
+        "Inbound packets are delayed but keep their kernel timestamps, so ping shows it only with -U. netdoc {reason}."
+    )))
+}
+
+/// Everything is set up here, where errors reach the user, and then handed to the helper. Returns any caveat.
+pub(crate) fn add(link: &Link, id: Id, spec: &Spec) -> Result<Option<String>> {
+    let helper = Helper::set_up(link, id, spec.clone()).map_err(|error| match error.into() {
         Error::System(error) => Error::UserspaceEngine(error),
         other => other,
     })?;
-    Ok(netdoc_linux::daemon::detach(c"netdoc-netem", &helper.descriptors(), move || helper.run())?)
+    let caveat = limits(spec, helper.no_inbound_copies())?;
+    netdoc_linux::daemon::detach(c"netdoc-netem", &helper.descriptors(), move || helper.run())?;
+    Ok(caveat)
 }
 
-pub(crate) fn change(id: Id, effects: &Effects) -> Result<()> {
-    control::ask(id, &Command::Change(*effects)).map(drop)
+pub(crate) fn alter(id: Id, spec: &Spec) -> Result<Option<String>> {
+    let status = control::ask(Role::Helper, id, &Command::Status)?;
+    let caveat = limits(spec, status.and_then(|status| status.no_inbound_copies))?;
+    control::ask(Role::Helper, id, &Command::Change(spec.clone())).map(|_| caveat)
 }
 
-pub(crate) fn delete(id: Id) -> Result<()> {
-    control::ask(id, &Command::Stop).map(drop)
+pub(crate) fn remove(id: Id) -> Result<()> {
+    control::ask(Role::Helper, id, &Command::Stop).map(drop)
 }

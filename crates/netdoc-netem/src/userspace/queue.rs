@@ -8,6 +8,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use netdoc_linux::netlink::{self, Attributes, Connection, Field, NETLINK_NETFILTER, Request};
 use netdoc_linux::{Context, Result, datagram, procfs};
 
+use super::nftables::TAKEN;
+
 const PACKET: u16 = 3 << 8;
 const VERDICT: u16 = 3 << 8 | 1;
 const CONFIG: u16 = 3 << 8 | 2;
@@ -15,6 +17,8 @@ const NFQA_PACKET_HDR: u16 = 1;
 const NFQA_VERDICT_HDR: u16 = 2;
 const NFQA_MARK: u16 = 3;
 const NFQA_IFINDEX_INDEV: u16 = 5;
+const NFQA_IFINDEX_PHYSINDEV: u16 = 7;
+const NFQA_HWADDR: u16 = 9;
 const NFQA_PAYLOAD: u16 = 10;
 const NFQA_CAP_LEN: u16 = 13;
 const CFG_CMD: u16 = 1;
@@ -36,26 +40,33 @@ pub(super) struct Ticket {
 
 pub(super) struct Queued<'a> {
     pub(super) ticket: Ticket,
+    pub(super) length: usize,
     /// From the IP header on; none if the kernel had to cut it.
     pub(super) bytes: Option<&'a [u8]>,
-    /// Forwarded, marked or address-translated: the kernel knows more of it than its bytes say.
+    pub(super) inbound: bool,
+    /// Its Ethernet source, if it has one.
+    pub(super) sender: [u8; 6],
+    /// Its bytes no longer match its connection, so a copy would be taken for a new one.
+    pub(super) translated: bool,
+    /// Forwarded, bridged or marked: the kernel knows more of it than its bytes say.
     pub(super) has_context: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Verdict {
-    Drop = 0,
-    Accept = 1,
+pub(super) enum Verdict<'a> {
+    Drop,
+    /// With other bytes, if any are given.
+    Accept(Option<&'a [u8]>),
 }
 
 pub(super) struct Queue {
     connection: Connection,
-    numbers: [u16; 2],
+    numbers: [u16; 3],
     unsent_verdicts: Vec<u8>,
 }
 
 impl Queue {
-    pub(super) fn bind(numbers: [u16; 2]) -> Result<Self> {
+    pub(super) fn bind(numbers: [u16; 3]) -> Result<Self> {
         let connection = Connection::open(NETLINK_NETFILTER)?;
         for number in numbers {
             let settings = header(number)
@@ -76,18 +87,19 @@ impl Queue {
     ) -> Result<Option<impl Iterator<Item = Queued<'a>> + use<'a>>> {
         let Some(length) = self.connection.receive_waiting(buffer)? else { return Ok(None) };
         let packets = netlink::messages(&buffer[..length]).filter(|message| message.kind == PACKET);
-        let [_, translated] = self.numbers;
-        Ok(Some(packets.filter_map(move |message| decode(message.payload, translated))))
+        let numbers = self.numbers;
+        Ok(Some(packets.filter_map(move |message| decode(message.payload, numbers))))
     }
 
     /// Takes effect at the next [`Self::flush`].
-    pub(super) fn decide(&mut self, ticket: Ticket, verdict: Verdict) {
-        let decision = [verdict as u32, ticket.id].map(u32::to_be_bytes);
-        let request = Request::new(
-            VERDICT,
-            header(ticket.queue).bytes(NFQA_VERDICT_HDR, decision.as_flattened()),
-        );
-        self.unsent_verdicts.extend(request.into_bytes());
+    pub(super) fn decide(&mut self, ticket: Ticket, verdict: Verdict<'_>) {
+        let decision =
+            [matches!(verdict, Verdict::Accept(_)).into(), ticket.id].map(u32::to_be_bytes);
+        let mut attributes = header(ticket.queue).bytes(NFQA_VERDICT_HDR, decision.as_flattened());
+        if let Verdict::Accept(Some(bytes)) = verdict {
+            attributes = attributes.bytes(NFQA_PAYLOAD, bytes);
+        }
+        self.unsent_verdicts.extend(Request::new(VERDICT, attributes).into_bytes());
     }
 
     pub(super) fn flush(&mut self) -> Result<()> {
@@ -114,20 +126,33 @@ fn header(queue: u16) -> Attributes {
     Attributes::after([[0, 0], queue.to_be_bytes()].as_flattened())
 }
 
-fn decode(payload: &[u8], translated_queue: u16) -> Option<Queued<'_>> {
+fn decode(payload: &[u8], [_, translated, inbound]: [u16; 3]) -> Option<Queued<'_>> {
     let queue = u16::from_be(u16::at(payload, 2)?);
-    let (mut id, mut bytes, mut cut, mut has_context) =
-        (None, None, false, queue == translated_queue);
+    let (mut id, mut bytes, mut whole_length, mut has_context) = (None, None, None, false);
+    let mut sender = [0; 6];
     for (kind, value) in netlink::attributes(payload.get(4..)?) {
         match kind {
             NFQA_PACKET_HDR => id = u32::at(value, 0).map(u32::from_be),
             NFQA_PAYLOAD => bytes = Some(value),
-            NFQA_CAP_LEN => cut = true,
-            NFQA_MARK | NFQA_IFINDEX_INDEV => has_context = true,
+            NFQA_CAP_LEN => whole_length = u32::at(value, 0).map(u32::from_be),
+            NFQA_MARK => has_context |= value != TAKEN.to_be_bytes(),
+            NFQA_IFINDEX_INDEV => has_context |= queue != inbound,
+            NFQA_IFINDEX_PHYSINDEV => has_context = true,
+            NFQA_HWADDR => {
+                sender = value.get(4..).and_then(<[u8]>::first_chunk).copied().unwrap_or_default()
+            }
             _ => {}
         }
     }
-    Some(Queued { ticket: Ticket { queue, id: id? }, bytes: bytes.filter(|_| !cut), has_context })
+    Some(Queued {
+        ticket: Ticket { queue, id: id? },
+        length: whole_length.map_or(bytes.map_or(0, <[u8]>::len), |length| length as usize),
+        bytes: bytes.filter(|_| whole_length.is_none()),
+        inbound: queue == inbound,
+        sender,
+        translated: queue == translated,
+        has_context,
+    })
 }
 
 impl AsFd for Queue {

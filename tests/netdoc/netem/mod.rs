@@ -1,5 +1,7 @@
 //! The `pub(crate)` scenarios run on either engine; `stock_kernel` runs them on the kernel's.
 
+pub(crate) mod scenarios;
+
 use std::io::Write;
 use std::net::{IpAddr, TcpStream};
 use std::time::Duration;
@@ -10,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::conns::row_of;
 use crate::lab::traffic::connection;
-use crate::lab::{Host, Lab, lab, wait_until};
+use crate::lab::{Host, Lab, Run, lab, wait_until};
 
 fn summary(host: &Host, arguments: &str) -> Value {
     host.netdoc(&format!("ping --json -q -i 2ms {arguments}")).records("summary").remove(0)
@@ -29,7 +31,7 @@ pub(crate) fn add_change_and_delete(lab: &Lab, engine: &str) {
     added
         .says("eth0 now get 40ms delay")
         .says(&format!("Engine: {engine}"))
-        .says("netdoc netem del --dev eth0");
+        .says("netdoc netem del nd1");
     for address in lab.server.addresses() {
         assert!((40.0..80.0).contains(&rtt_ms(&lab.client, address)));
     }
@@ -186,6 +188,87 @@ fn what_cannot_be_done_is_explained() {
             .netdoc("netem add --delay 2ms --engine kernel")
             .expect(2)
             .says("tbf qdisc that someone configured");
+        for (arguments, words) in [
+            ("add --reorder 5%", "needs a --delay"),
+            ("add --burst 5", "needs --loss"),
+            ("add --loss 90% --burst 2", "bursts of at least"),
+            ("add --delay 1ms --jitter 3s", "the most jitter is 2s"),
+            ("add --delay 1ms --proto icmp --port 1", "ICMP has no ports"),
+            ("add --rate 10mbps", "10mbit or 10MB/s"),
+            ("add --delay 1ms --for 0s", "more than 0"),
+            (
+                "add --dev lo --duplicate 1% --direction both --engine userspace",
+                "cannot do --duplicate on inbound",
+            ),
+            ("del nd7", "no impairment 'nd7'"),
+            ("change", "name what to change"),
+        ] {
+            lab.client.netdoc(&format!("netem {arguments}")).expect(2).says(words);
+        }
+        assert_eq!(lab.client.json("netem show")["impairments"], json!([]));
+    });
+}
+
+#[test]
+#[ignore = "needs nftables"]
+fn the_userspace_engine_has_every_effect() {
+    lab(|lab| scenarios::run(lab, "userspace", scenarios::EFFECTS));
+}
+
+#[test]
+#[ignore = "needs nftables"]
+fn the_userspace_engine_aims() {
+    lab(|lab| scenarios::run(lab, "userspace", scenarios::AIMS));
+}
+
+#[test]
+#[ignore = "needs nftables and procps"]
+fn the_userspace_engine_always_goes_away() {
+    lab(|lab| scenarios::run(lab, "userspace", scenarios::ENDINGS));
+}
+
+#[test]
+fn what_would_cut_off_the_ssh_connection_needs_an_end_or_force() {
+    lab(|lab| {
+        // As under sudo, only the parent has the variable.
+        let over_ssh = |arguments: &str| {
+            let mut shell = lab.client.command("sh", "-c");
+            shell.arg(format!(
+                "env -u SSH_CONNECTION {} netem {arguments}; exit $?",
+                env!("CARGO_BIN_EXE_netdoc")
+            ));
+            shell.env("SSH_CONNECTION", "10.0.2.2 50000 10.0.1.2 22");
+            Run::of(shell)
+        };
+        for severe in [
+            "--loss 100%",
+            "--delay 600ms --direction both",
+            "--rate 8kbit --port 22",
+            "--corrupt 50% --peer 10.0.2.0/24",
+        ] {
+            over_ssh(&format!("add {severe}")).expect(2).says("SSH connection from 10.0.2.2:50000");
+        }
+        for safe in
+            ["--for 1m", "--force", "--port 80", "--proto udp", "--peer 10.0.3.0/24", "--dev lo"]
+        {
+            over_ssh(&format!("add --loss 100% {safe}")).expect(0);
+            over_ssh("del nd1").expect(0);
+        }
+        over_ssh("add --delay 2ms").expect(0);
+        over_ssh("change --loss 50%").expect(2).says("could lock you out");
+    });
+}
+
+#[test]
+fn a_dry_run_needs_no_rights_and_changes_nothing() {
+    lab(|lab| {
+        let run = lab.client.unprivileged("netem add --delay 2ms --loss 1% --dry-run").expect(0);
+        let commands: Vec<&str> =
+            run.stdout.lines().filter(|line| !line.starts_with('#')).collect();
+        assert_eq!(
+            commands,
+            ["tc qdisc add dev eth0 root handle 6e65: netem limit 10000 delay 2ms loss 1%"]
+        );
         assert_eq!(lab.client.json("netem show")["impairments"], json!([]));
     });
 }

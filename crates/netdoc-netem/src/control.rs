@@ -1,4 +1,4 @@
-//! How netdoc talks to a helper: one JSON datagram each way, over an abstract socket.
+//! How netdoc talks to a helper or a watchdog: one JSON datagram each way, over an abstract socket.
 //!
 //! Abstract names have no permissions, so both sides check who the other is.
 
@@ -6,58 +6,82 @@ use std::io::{self, ErrorKind, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use netdoc_core::impairment::Effects;
 use netdoc_linux::Context;
 use nix::sys::socket::{self, ControlMessageOwned, MsgFlags, UnixAddr, UnixCredentials, sockopt};
 use nix::unistd::geteuid;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::spec::Spec;
 use crate::{Error, Id, Result};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Command {
+pub(crate) enum Command {
     Status,
-    Change(Effects),
+    Change(Spec),
     Stop,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Status {
-    pub(super) pid: u32,
-    pub(super) link_index: u32,
-    pub(super) effects: Effects,
-    pub(super) sent_packets: u64,
-    pub(super) dropped_packets: u64,
+pub(crate) struct Status {
+    pub(crate) pid: u32,
+    pub(crate) link_index: u32,
+    #[serde(flatten)]
+    pub(crate) spec: Spec,
+    pub(crate) sent_packets: u64,
+    pub(crate) dropped_packets: u64,
+    /// Why a helper can only hold inbound packets.
+    pub(crate) no_inbound_copies: Option<String>,
 }
 
-fn address(id: Id) -> io::Result<SocketAddr> {
-    SocketAddr::from_abstract_name(format!("netdoc-netem-{id}"))
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Role {
+    Helper,
+    Watchdog,
 }
 
-fn trusted(uid: u32) -> bool {
+fn address(role: Role, id: Id) -> io::Result<SocketAddr> {
+    SocketAddr::from_abstract_name(match role {
+        Role::Helper => format!("netdoc-netem-{id}"),
+        Role::Watchdog => format!("netdoc-netem-{id}-watchdog"),
+    })
+}
+
+pub(crate) fn trusted(uid: u32) -> bool {
     uid == 0 || uid == geteuid().as_raw()
 }
 
-/// None if no helper has that id.
-pub(super) fn ask(id: Id, command: &Command) -> Result<Option<Status>> {
+/// None if there is no such process.
+pub(crate) fn ask(role: Role, id: Id, command: &Command) -> Result<Option<Status>> {
     let exchange = || {
         let socket = UnixDatagram::unbound()?;
         // This also gives the socket a name of its own, to which the answer can go.
         socket::setsockopt(&socket, sockopt::PassCred, &true)?;
-        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(PATIENCE / 50))?;
         socket.set_write_timeout(Some(PATIENCE))?;
-        socket.send_to_addr(&serde_json::to_vec(command)?, &address(id)?)?;
-        receive::<Option<Status>>(&socket)
+        let (bytes, to) = (serde_json::to_vec(command)?, address(role, id)?);
+        socket.send_to_addr(&bytes, &to)?;
+        // It may end by itself with our question unread, so look now and then whether it is still there.
+        let start = Instant::now();
+        loop {
+            match receive::<Option<Status>>(&socket) {
+                Err(error)
+                    if error.kind() == ErrorKind::WouldBlock && start.elapsed() < PATIENCE =>
+                {
+                    UnixDatagram::unbound()?.connect_addr(&to)?;
+                }
+                answer => return answer,
+            }
+        }
     };
     match exchange() {
         Err(error) if error.kind() == ErrorKind::ConnectionRefused => Ok(None),
         Err(error) if error.kind() == ErrorKind::WouldBlock => Err(Error::Busy(format!(
-            "the helper of {id} does not answer. Killing the netdoc-netem process removes its impairment"
+            "the background process of {id} does not answer. Kill it (it is named netdoc-netem), and try again"
         ))),
         result => match result.doing(format!("talk to the helper of {id}"))? {
             (_, uid, _) if !trusted(uid) => Ok(None),
@@ -68,7 +92,7 @@ pub(super) fn ask(id: Id, command: &Command) -> Result<Option<Status>> {
 }
 
 fn receive<T: DeserializeOwned>(socket: &UnixDatagram) -> io::Result<(T, u32, Option<UnixAddr>)> {
-    let (mut buffer, mut control) = ([0; 4096], nix::cmsg_space!(UnixCredentials));
+    let (mut buffer, mut control) = (vec![0; 1 << 15], nix::cmsg_space!(UnixCredentials));
     let mut parts = [IoSliceMut::new(&mut buffer)];
     let message = socket::recvmsg::<UnixAddr>(
         socket.as_raw_fd(),
@@ -85,20 +109,20 @@ fn receive<T: DeserializeOwned>(socket: &UnixDatagram) -> io::Result<(T, u32, Op
 }
 
 /// The helper's end. It never waits, so a slow caller cannot hold up packets.
-pub(super) struct Desk(UnixDatagram);
+pub(crate) struct Desk(UnixDatagram);
 
-pub(super) struct Caller(UnixAddr);
+pub(crate) struct Caller(UnixAddr);
 
 impl Desk {
-    pub(super) fn open(id: Id) -> io::Result<Self> {
-        let socket = UnixDatagram::bind_addr(&address(id)?)?;
+    pub(crate) fn open(role: Role, id: Id) -> io::Result<Self> {
+        let socket = UnixDatagram::bind_addr(&address(role, id)?)?;
         socket::setsockopt(&socket, sockopt::PassCred, &true)?;
         socket.set_nonblocking(true)?;
         Ok(Self(socket))
     }
 
     /// Anyone may ask for the status; only root and the helper's user may give orders.
-    pub(super) fn next(&self) -> Option<(Command, Caller)> {
+    pub(crate) fn next(&self) -> Option<(Command, Caller)> {
         let (command, uid, sender) = receive(&self.0).ok()?;
         let caller = Caller(sender?);
         if matches!(command, Command::Status) || trusted(uid) {
@@ -108,14 +132,14 @@ impl Desk {
         None
     }
 
-    pub(super) fn answer(&self, caller: &Caller, status: Option<&Status>) {
+    pub(crate) fn answer(&self, caller: &Caller, status: Option<&Status>) {
         if let Ok(bytes) = serde_json::to_vec(&status) {
             socket::sendto(self.0.as_raw_fd(), &bytes, &caller.0, MsgFlags::MSG_DONTWAIT).ok();
         }
     }
 
     /// Frees the name before the answer goes out, so that the caller finds it gone.
-    pub(super) fn close_and_answer(self, caller: &Caller, status: &Status) {
+    pub(crate) fn close_and_answer(self, caller: &Caller, status: &Status) {
         drop(self);
         if let Ok(socket) = UnixDatagram::unbound() {
             Self(socket).answer(caller, Some(status));

@@ -1,0 +1,266 @@
+//! `add`, `change` and `del`, whichever the engine.
+
+use netdoc_core::device::Link;
+use netdoc_core::impairment::{Engine, Impairment};
+use netdoc_core::units::show;
+use netdoc_linux::rtnetlink;
+
+use crate::lease::{Holder, Lease};
+use crate::lock::Lock;
+use crate::spec::{Changes, Spec};
+use crate::{Entry, Error, Id, Ours, Result, describe, entries, guard, kernel, userspace};
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Options {
+    /// None for the kernel's where it can run.
+    pub engine: Option<Engine>,
+    pub dry_run: bool,
+    /// Past the guard on SSH, and on to other tools' netem.
+    pub force: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Which<'a> {
+    /// With the device that it must be on, if one was named.
+    Id(&'a str, Option<&'a Link>),
+    AllOn(&'a Link),
+}
+
+/// What a dry run would do, as tc and ip commands.
+#[derive(Debug, Clone, Default)]
+pub struct Commands {
+    pub apply: Vec<String>,
+    pub undo: Vec<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Done {
+    /// Made or altered; in a dry run, as it would be.
+    pub applied: Option<Impairment>,
+    pub removed: Vec<Impairment>,
+    /// Removed on the way, since they were overdue.
+    pub swept: Vec<Impairment>,
+    /// Why the kernel engine was not used, if it was tried.
+    pub fallback_reason: Option<String>,
+    pub commands: Commands,
+    pub notes: Vec<String>,
+}
+
+/// A dry run takes no lock and tidies nothing.
+fn begin(options: Options) -> Result<(Option<Lock>, Done, Vec<Entry>)> {
+    let lock = (!options.dry_run).then(Lock::take).transpose()?;
+    let swept = if options.dry_run { Vec::new() } else { kernel::tidy()? };
+    Ok((lock, Done { swept, ..Done::default() }, entries()?))
+}
+
+pub fn add(
+    link: &Link,
+    changes: &Changes,
+    options: Options,
+    holder: Option<&Holder>,
+) -> Result<Done> {
+    let (_lock, mut done, entries) = begin(options)?;
+    let spec = changes.applied_to(Spec { lease: Lease::held_by(holder), ..Spec::default() })?;
+    let id = Id::next_free(
+        &entries.iter().filter_map(|entry| Some(entry.ours.as_ref()?.id)).collect::<Vec<_>>(),
+    )?;
+    check(link, &spec, entries, options, &mut done)?;
+    if options.dry_run {
+        let engine = match kernel::commands_to_add(link, id, &spec, false) {
+            Err(Error::KernelEngine(obstacle)) if options.engine != Some(Engine::Kernel) => {
+                done.notes.push(format!(
+                    "tc cannot do this, because {obstacle}. netdoc would use its userspace engine."
+                ));
+                Engine::Userspace
+            }
+            commands => {
+                done.commands = commands?;
+                options.engine.unwrap_or(Engine::Kernel)
+            }
+        };
+        return Ok(Done { applied: Some(describe(id, link.name.clone(), engine, &spec)), ..done });
+    }
+    match options.engine {
+        Some(engine) => done.notes.extend(start(engine, link, id, &spec)?),
+        None => match kernel::add(link, id, &spec) {
+            Err(Error::KernelEngine(obstacle)) => {
+                done.notes.extend(
+                    userspace::add(link, id, &spec).map_err(|error| error.after(&obstacle))?,
+                );
+                done.fallback_reason = Some(obstacle.to_string());
+            }
+            result => result?,
+        },
+    }
+    read_back(link, id, &spec, done)
+}
+
+pub fn change(which: Which<'_>, changes: &Changes, options: Options) -> Result<Done> {
+    let (_lock, mut done, entries) = begin(options)?;
+    let (mut chosen, others) = choose(which, entries, false)?;
+    if chosen.len() > 1 {
+        let ids: Vec<&str> = chosen.iter().map(|entry| entry.impairment.id.as_str()).collect();
+        let (dev, all) = (&chosen[0].impairment.dev, show::list(&ids));
+        return Err(Error::Usage(format!(
+            "{dev} has {all}. Say which, as in `netdoc netem change {}`",
+            ids[0]
+        )));
+    }
+    let (current, ours) = match (chosen.pop(), which) {
+        (Some(Entry { impairment, ours: Some(ours) }), _) => (impairment, ours),
+        (_, Which::AllOn(link)) => return Err(Error::NothingThere { dev: link.name.clone() }),
+        (_, Which::Id(id, _)) => return Err(Error::NoSuchId(id.into())),
+    };
+    let link = rtnetlink::links()?
+        .into_iter()
+        .find(|link| link.index == ours.link_index)
+        .ok_or_else(|| Error::NoSuchId(current.id.clone()))?;
+    if current.aim.is_none() {
+        return Err(Error::Usage(format!(
+            "the record of {}'s aim is lost. Remove it with `{}`, and add it again",
+            current.id, current.undo
+        )));
+    }
+    let spec = changes.applied_to(ours.spec.clone())?;
+    check(&link, &spec, others, options, &mut done)?;
+    let in_place = (&spec.aim, spec.direction) == (&ours.spec.aim, ours.spec.direction)
+        && (current.engine == Engine::Userspace
+            || kernel::can_alter(&ours.spec.effects, &spec.effects));
+
+    match (options.dry_run, current.engine, in_place) {
+        (true, Engine::Kernel, true) => done.commands = kernel::commands_to_alter(&ours, &spec)?,
+        (true, Engine::Kernel, false) => {
+            done.commands = kernel::commands_to_add(&link, ours.id, &spec, true)?
+        }
+        (true, Engine::Userspace, _) => done.notes.push(beyond_tc(&current)),
+        (false, Engine::Kernel, true) => kernel::alter(&ours, &spec)?,
+        (false, Engine::Userspace, true) => done.notes.extend(userspace::alter(ours.id, &spec)?),
+        (false, engine, false) => {
+            stop(engine, ours.id)?;
+            let restore = |_: &Error| drop(start(engine, &link, ours.id, &ours.spec));
+            done.notes.extend(start(engine, &link, ours.id, &spec).inspect_err(restore)?);
+        }
+    }
+    if options.dry_run {
+        return Ok(Done {
+            applied: Some(describe(ours.id, link.name, current.engine, &spec)),
+            ..done
+        });
+    }
+    read_back(&link, ours.id, &spec, done)
+}
+
+pub fn delete(which: Which<'_>, options: Options) -> Result<Done> {
+    let (_lock, mut done, entries) = begin(options)?;
+    if matches!(which, Which::Id(id, _) if done.swept.iter().any(|gone| gone.id == id)) {
+        return Ok(done);
+    }
+    let (chosen, _) = choose(which, entries, options.force)?;
+    if options.dry_run {
+        done.commands = kernel::commands_to_remove(&chosen)?;
+    }
+    for Entry { impairment, ours } in chosen {
+        match (options.dry_run, ours) {
+            (true, _) => done
+                .notes
+                .extend((impairment.engine == Engine::Userspace).then(|| beyond_tc(&impairment))),
+            (false, Some(ours)) => stop(impairment.engine, ours.id)?,
+            (false, None) => kernel::remove_foreign(&impairment)?,
+        }
+        done.removed.push(impairment);
+    }
+    Ok(done)
+}
+
+/// Removes the impairment of a `netem run`, if it is still there. By then its id may be another's.
+pub fn release(holder: &Holder) -> Result<Option<Impairment>> {
+    let _lock = Lock::take()?;
+    for Entry { impairment, ours } in entries()? {
+        if let Some(Ours { id, .. }) = ours.filter(|ours| ours.spec.lease.is_held_by(holder)) {
+            return stop(impairment.engine, id).map(|()| Some(impairment));
+        }
+    }
+    Ok(None)
+}
+
+fn start(engine: Engine, link: &Link, id: Id, spec: &Spec) -> Result<Option<String>> {
+    match engine {
+        Engine::Kernel => kernel::add(link, id, spec).map(|()| None),
+        Engine::Userspace => userspace::add(link, id, spec),
+    }
+}
+
+fn stop(engine: Engine, id: Id) -> Result<()> {
+    match engine {
+        Engine::Kernel => kernel::remove(id),
+        Engine::Userspace => userspace::remove(id),
+    }
+}
+
+fn beyond_tc(impairment: &Impairment) -> String {
+    format!("{} is on the userspace engine, which tc cannot reach.", impairment.id)
+}
+
+/// Those that are meant, and the rest.
+fn choose(
+    which: Which<'_>,
+    entries: Vec<Entry>,
+    foreign_too: bool,
+) -> Result<(Vec<Entry>, Vec<Entry>)> {
+    let (chosen, others): (Vec<_>, Vec<_>) =
+        entries.into_iter().partition(|Entry { impairment, ours }| match which {
+            Which::Id(id, link) => {
+                impairment.id == id && link.is_none_or(|link| link.name == impairment.dev)
+            }
+            Which::AllOn(link) => impairment.dev == link.name && (foreign_too || ours.is_some()),
+        });
+    match (which, chosen.first()) {
+        (Which::Id(id, _), None) => Err(Error::NoSuchId(id.into())),
+        (Which::Id(id, _), Some(Entry { ours: None, .. })) if !foreign_too => {
+            Err(Error::NotOurs(id.into()))
+        }
+        _ => Ok((chosen, others)),
+    }
+}
+
+/// Aims may overlap in part, and the lower id then takes the packet. One that hides another wholly is a mistake.
+fn check(
+    link: &Link,
+    spec: &Spec,
+    others: Vec<Entry>,
+    options: Options,
+    done: &mut Done,
+) -> Result<()> {
+    let clashes = |other: &Impairment| {
+        let same_packets = spec.aim.is_all()
+            || other.aim.as_ref().is_some_and(|aim| aim.is_all() || *aim == spec.aim);
+        other.managed
+            && other.dev == link.name
+            && other.direction.overlaps(spec.direction)
+            && same_packets
+    };
+    if let Some(other) = others.into_iter().map(|entry| entry.impairment).find(clashes) {
+        return Err(Error::AlreadyImpaired(Box::new(other)));
+    }
+    match guard::spare_ssh(link, spec) {
+        Err(_) if options.force => {}
+        Err(error @ Error::WouldLockOut { .. }) if options.dry_run => {
+            done.notes.push(format!("netdoc would refuse: {error}."))
+        }
+        result => result?,
+    }
+    Ok(())
+}
+
+/// One with a very short life may be gone already.
+fn read_back(link: &Link, id: Id, spec: &Spec, done: Done) -> Result<Done> {
+    let found =
+        entries()?.into_iter().find(|entry| entry.ours.as_ref().is_some_and(|ours| ours.id == id));
+    let expired =
+        || spec.lease.is_over().then(|| describe(id, link.name.clone(), Engine::Userspace, spec));
+    let applied = found
+        .map(|entry| entry.impairment)
+        .or_else(expired)
+        .ok_or_else(|| Error::NothingThere { dev: link.name.clone() })?;
+    Ok(Done { applied: Some(applied), ..done })
+}

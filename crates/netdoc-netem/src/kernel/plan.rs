@@ -1,0 +1,247 @@
+//! The steps that make, alter or remove an impairment, worked out from what the kernel has now.
+//!
+//! | Packets | Where the netem qdisc stands |
+//! |---|---|
+//! | All outbound | At the device's root |
+//! | Aimed outbound | In a band of a prio qdisc that all aimed ones share |
+//! | Inbound | At the root of an ifb device of its own, to which an ingress filter leads them |
+//!
+//! Every object bears the impairment's id, so removal needs no record and also serves as rollback.
+
+use std::path::Path;
+
+use netdoc_core::device::{Handle, Link, Qdisc};
+use netdoc_core::impairment::Effects;
+use netdoc_linux::netlink::{Connection, Field, NETLINK_ROUTE, attribute};
+use netdoc_linux::{Context, rtnetlink};
+use nix::libc;
+
+use crate::error::Obstacle;
+use crate::id::SHARED_ROOT;
+use crate::spec::Spec;
+use crate::tc::{self, BANDS, Change, Dev, INGRESS_FILTERS, Place, Step, Then};
+use crate::{Id, Result, selector};
+
+/// The namespace's devices and qdiscs.
+pub(super) struct Scene {
+    pub(super) links: Vec<Link>,
+    pub(super) qdiscs: Vec<Qdisc>,
+}
+
+fn dev_of(qdisc: &Qdisc) -> Dev {
+    Dev { name: qdisc.dev.clone(), index: Some(qdisc.link_index) }
+}
+
+fn place_of(qdisc: &Qdisc) -> Place {
+    Place { parent: qdisc.parent, handle: qdisc.handle }
+}
+
+pub(super) fn deletion(qdisc: &Qdisc) -> Step {
+    Step { dev: dev_of(qdisc), change: Change::DeleteQdisc(place_of(qdisc)) }
+}
+
+fn is_shared_root(qdisc: &Qdisc) -> bool {
+    qdisc.handle == SHARED_ROOT && qdisc.parent == Handle::ROOT && qdisc.kind == "prio"
+}
+
+/// Whose a qdisc is, if it is one of our netems.
+pub(super) fn owner(qdisc: &Qdisc) -> Option<Id> {
+    let in_our_place = qdisc.parent == Handle::ROOT || qdisc.parent.major == SHARED_ROOT.major;
+    Id::all().find(|id| qdisc.kind == "netem" && in_our_place && id.handle() == qdisc.handle)
+}
+
+impl Scene {
+    pub(super) fn read() -> Result<Self> {
+        let links = rtnetlink::links()?;
+        Ok(Self { qdiscs: rtnetlink::qdiscs(&links)?, links })
+    }
+
+    pub(super) fn link(&self, index: u32) -> Option<&Link> {
+        self.links.iter().find(|link| link.index == index)
+    }
+
+    fn on(&self, link_index: u32) -> impl Iterator<Item = &Qdisc> {
+        self.qdiscs.iter().filter(move |qdisc| qdisc.link_index == link_index)
+    }
+
+    pub(super) fn netems(&self, id: Id) -> impl Iterator<Item = &Qdisc> {
+        self.qdiscs.iter().filter(move |qdisc| owner(qdisc) == Some(id))
+    }
+
+    /// Each ifb of ours, with whose it is and the interface that it serves.
+    pub(super) fn ifbs(&self) -> impl Iterator<Item = (&Link, Id, u32)> {
+        self.links.iter().filter_map(|link| Id::of_ifb(link).map(|(id, index)| (link, id, index)))
+    }
+
+    /// Looks ahead to after these steps.
+    pub(super) fn forget_deleted(&mut self, steps: &[Step]) {
+        for Step { dev, change } in steps {
+            match change {
+                Change::DeleteQdisc(place) => self.qdiscs.retain(|qdisc| {
+                    let is_it_or_under_it = qdisc.handle == place.handle
+                        || qdisc.parent != Handle::ROOT && qdisc.parent.major == place.handle.major;
+                    Some(qdisc.link_index) != dev.index || !is_it_or_under_it
+                }),
+                Change::DeleteLink => self.links.retain(|link| Some(link.index) != dev.index),
+                _ => {}
+            }
+        }
+    }
+
+    /// Filters come last, so that a part of the plan impairs nothing.
+    pub(super) fn adding(
+        &self,
+        link: &Link,
+        id: Id,
+        spec: &Spec,
+    ) -> std::result::Result<Vec<Step>, Obstacle> {
+        let (dev, mut steps, mut filters) = (Dev::from(link), Vec::new(), Vec::new());
+        let on = |dev: &Dev, change| Step { dev: dev.clone(), change };
+        let netem = |parent| Change::AddNetem(Place { parent, handle: id.handle() }, spec.effects);
+        let configured = |qdisc: &Qdisc| Obstacle::Configured {
+            dev: link.name.clone(),
+            kind: qdisc.kind.clone(),
+        };
+        let mut filter = |parent, then: Then| {
+            let selectors: Vec<_> = if spec.aim.is_all() {
+                vec![None]
+            } else {
+                selector::all(&spec.aim).map(Some).collect()
+            };
+            filters.extend(selectors.into_iter().map(|selector| {
+                let priority = id.filter_priority(selector.is_some_and(|selector| selector.ipv6));
+                on(&dev, Change::AddFilter { parent, priority, selector, then: then.clone() })
+            }));
+        };
+        if spec.direction.has_ingress() {
+            // Someone's filters could hide packets from ours, and ours would hide them from theirs.
+            let ingress = self.on(link.index).find(|qdisc| qdisc.parent == Handle::INGRESS);
+            if let Some(qdisc) =
+                ingress.filter(|_| self.ifbs().all(|(.., index)| index != link.index))
+            {
+                return Err(configured(qdisc));
+            }
+            let ifb = Dev { name: id.ifb_name(link.index), index: None };
+            let no_address =
+                Path::new("/proc/sys/net/ipv6").exists().then_some(Change::NoIpv6Address);
+            let changes =
+                [Some(Change::AddIfb), Some(netem(Handle::ROOT)), no_address, Some(Change::SetUp)];
+            steps.extend(changes.into_iter().flatten().map(|change| on(&ifb, change)));
+            steps.extend(ingress.is_none().then(|| on(&dev, Change::AddIngress)));
+            filter(INGRESS_FILTERS, Then::Redirect(ifb));
+        }
+        if spec.direction.has_egress() {
+            // The kernel brings its defaults back when ours is deleted, but nothing that was configured.
+            let is_shared = !spec.aim.is_all() && self.on(link.index).any(is_shared_root);
+            let in_the_way = |qdisc: &&Qdisc| {
+                !is_shared && qdisc.handle.major != 0 && qdisc.parent != Handle::INGRESS
+            };
+            if let Some(qdisc) = self.on(link.index).find(in_the_way) {
+                return Err(configured(qdisc));
+            }
+            let mut parent = Handle::ROOT;
+            if !spec.aim.is_all() {
+                let mut bands = (2..=BANDS).map(|minor| Handle { minor, ..SHARED_ROOT });
+                let is_free = |band: &Handle| {
+                    self.on(link.index)
+                        .all(|qdisc| qdisc.parent != *band || qdisc.handle.major == 0)
+                };
+                parent =
+                    bands.find(is_free).ok_or_else(|| Obstacle::Full { dev: link.name.clone() })?;
+                steps.extend((!is_shared).then(|| on(&dev, Change::AddPrio(SHARED_ROOT))));
+                filter(SHARED_ROOT, Then::Class(parent));
+            }
+            steps.push(on(&dev, netem(parent)));
+        }
+        steps.append(&mut filters);
+        Ok(steps)
+    }
+
+    pub(super) fn altering(&self, id: Id, before: Effects, effects: Effects) -> Vec<Step> {
+        let alter = |qdisc| Step {
+            dev: dev_of(qdisc),
+            change: Change::AlterNetem { place: place_of(qdisc), before, effects },
+        };
+        self.netems(id).map(alter).collect()
+    }
+
+    /// Filters go first: one that leads to a missing ifb drops what it matches.
+    pub(super) fn removing(&self, ids: &[Id]) -> Result<Vec<Step>> {
+        let is_leaving = |qdisc: &Qdisc| owner(qdisc).is_some_and(|id| ids.contains(&id));
+        let ifbs: Vec<_> = self.ifbs().filter(|(_, id, _)| ids.contains(id)).collect();
+        let mut steps = Vec::new();
+        for qdisc in &self.qdiscs {
+            let serves = |index: &u32| *index == qdisc.link_index;
+            if is_shared_root(qdisc) {
+                let others_filter = filters_removed(qdisc, ids, &mut steps)?;
+                let bands = || {
+                    self.on(qdisc.link_index).filter(|band| {
+                        band.parent.major == SHARED_ROOT.major && band.handle.major != 0
+                    })
+                };
+                if others_filter || !bands().all(is_leaving) {
+                    steps.extend(bands().filter(|band| is_leaving(band)).map(deletion));
+                } else {
+                    steps.push(deletion(qdisc));
+                }
+            } else if qdisc.kind == "ingress" && ifbs.iter().any(|(.., index)| serves(index)) {
+                if !filters_removed(qdisc, ids, &mut steps)? {
+                    steps.push(deletion(qdisc));
+                }
+            } else if qdisc.parent == Handle::ROOT
+                && is_leaving(qdisc)
+                && !ifbs.iter().any(|(ifb, ..)| serves(&ifb.index))
+            {
+                steps.push(deletion(qdisc));
+            }
+        }
+        steps.extend(
+            ifbs.into_iter().map(|(ifb, ..)| Step { dev: ifb.into(), change: Change::DeleteLink }),
+        );
+        Ok(steps)
+    }
+}
+
+/// Adds the steps that take these impairments' filters off a qdisc. True if any others stay.
+fn filters_removed(qdisc: &Qdisc, ids: &[Id], steps: &mut Vec<Step>) -> Result<bool> {
+    let (parent, mut priorities) = (qdisc.handle, std::collections::BTreeSet::new());
+    let request = tc::message(libc::RTM_GETTFILTER, (qdisc.link_index, tc::under(parent), 0), None);
+    Connection::open(NETLINK_ROUTE)?
+        .dump(request, |filter| {
+            let is_u32 =
+                filter.get(20..).and_then(|body| attribute(body, libc::TCA_KIND)) == Some(b"u32\0");
+            priorities.extend(u32::at(filter, 16).map(|info| (info >> 16, is_u32)))
+        })
+        .doing(format!("list the filters of {}", qdisc.dev))?;
+    for priority in ids.iter().flat_map(|id| [false, true].map(|ipv6| id.filter_priority(ipv6))) {
+        if priorities.remove(&(priority.into(), true)) {
+            steps.push(Step {
+                dev: dev_of(qdisc),
+                change: Change::DeleteFilters { parent, priority },
+            });
+        }
+    }
+    Ok(!priorities.is_empty())
+}
+
+/// What would undo a plan that has not been applied.
+pub(super) fn undoing(steps: &[Step]) -> Vec<Step> {
+    let mut undo: Vec<Step> = Vec::new();
+    for Step { dev, change } in steps.iter().rev() {
+        let change = match *change {
+            Change::AddNetem(place, _) if dev.index.is_some() => Change::DeleteQdisc(place),
+            Change::AddPrio(handle) => Change::DeleteQdisc(Place { parent: Handle::ROOT, handle }),
+            Change::AddIngress => Change::DeleteQdisc(tc::under(Handle::INGRESS)),
+            Change::AddFilter { parent, priority, .. } => {
+                Change::DeleteFilters { parent, priority }
+            }
+            Change::AddIfb => Change::DeleteLink,
+            _ => continue,
+        };
+        let step = Step { dev: dev.clone(), change };
+        if undo.iter().all(|earlier| earlier.to_string() != step.to_string()) {
+            undo.push(step);
+        }
+    }
+    undo
+}

@@ -1,0 +1,135 @@
+//! What the kernel does not remember of an impairment: its aim, its jitter's shape and when it is to end.
+//!
+//! A record only describes. One without a qdisc means nothing, and a qdisc without one can still be removed.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::net::UnixDatagram;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::{env, io};
+
+use netdoc_linux::{procfs, sockopts};
+use serde::{Deserialize, Serialize};
+
+use crate::error::Obstacle;
+use crate::spec::Spec;
+use crate::{Error, Id, Result, control};
+
+const VERSION: u32 = 1;
+const WRITABLE_BY_OTHERS: u32 = 0o022;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Record {
+    version: u32,
+    pub(super) link_index: u32,
+    /// False while the steps are being applied, and for good if netdoc was killed then.
+    pub(super) complete: bool,
+    #[serde(flatten)]
+    pub(super) spec: Spec,
+}
+
+/// This boot and this namespace. The inode alone would do, were it not used again.
+static NAMESPACE: LazyLock<String> = LazyLock::new(|| {
+    let boot: String =
+        procfs::sysctl("kernel.random.boot_id").unwrap_or_default().chars().take(8).collect();
+    let inode = fs::metadata("/proc/thread-self/ns/net").map_or(0, |namespace| namespace.ino());
+    let cookie =
+        UnixDatagram::unbound().and_then(|socket| sockopts::namespace_cookie(&socket)).unwrap_or(0);
+    format!("{boot}-{inode}-{cookie}")
+});
+
+/// The later ones are for a root that is only a user namespace's.
+fn directories() -> impl Iterator<Item = PathBuf> {
+    let own = env::var_os("XDG_RUNTIME_DIR").map(|directory| Path::new(&directory).join("netdoc"));
+    let temporary = format!("/tmp/netdoc-{}", nix::unistd::geteuid()).into();
+    [Some("/run/netdoc".into()), own.filter(|path| path.is_absolute()), Some(temporary)]
+        .into_iter()
+        .flatten()
+}
+
+fn is_trusted(path: &Path) -> bool {
+    let is_safe = |found: fs::Metadata| {
+        !found.is_symlink()
+            && control::trusted(found.uid())
+            && found.mode() & WRITABLE_BY_OTHERS == 0
+    };
+    fs::symlink_metadata(path).is_ok_and(is_safe)
+}
+
+fn file_name(id: Id) -> String {
+    format!("netem-{}-{id}.json", *NAMESPACE)
+}
+
+fn files(id: Id) -> impl Iterator<Item = PathBuf> {
+    directories()
+        .filter(|directory| is_trusted(directory))
+        .map(move |directory| directory.join(file_name(id)))
+}
+
+impl Record {
+    pub(super) fn new(link_index: u32, spec: &Spec, complete: bool) -> Self {
+        Self { version: VERSION, link_index, complete, spec: spec.clone() }
+    }
+
+    pub(super) fn load(id: Id) -> Option<Self> {
+        files(id)
+            .filter(|file| is_trusted(file))
+            .find_map(|file| Self::decode(&fs::read(file).ok()?))
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        serde_json::from_slice(bytes).ok().filter(|record: &Self| record.version == VERSION)
+    }
+
+    pub(super) fn save(&self, id: Id) -> Result<()> {
+        let save_in = |directory: PathBuf| -> io::Result<()> {
+            if DirBuilder::new().mode(0o700).create(&directory).is_ok() {
+                fs::set_permissions(&directory, Permissions::from_mode(0o755))?;
+            }
+            if !is_trusted(&directory) {
+                return Err(io::ErrorKind::PermissionDenied.into());
+            }
+            let file = directory.join(file_name(id));
+            let draft = file.with_extension("new");
+            let writer = fs::File::options()
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .mode(0o600)
+                .open(&draft)?;
+            // Readable whatever the umask, since `show` needs no root.
+            let written = writer
+                .set_permissions(Permissions::from_mode(0o644))
+                .and_then(|()| Ok(serde_json::to_writer(&writer, self)?));
+            written
+                .and_then(|()| fs::rename(&draft, file))
+                .inspect_err(|_| drop(fs::remove_file(&draft)))
+        };
+        directories()
+            .find_map(|directory| save_in(directory).ok())
+            .ok_or(Error::KernelEngine(Obstacle::NoStateDirectory))
+    }
+
+    pub(super) fn forget(id: Id) {
+        files(id).for_each(|file| drop(fs::remove_file(file)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_of_the_first_version_opens_whole() {
+        let stored = include_str!("../../../../tests/fixtures/netem-state-v1.json");
+        let record = Record::decode(stored.as_bytes()).unwrap();
+        assert_eq!(
+            record.spec.effects.describe(),
+            "50ms delay, 5ms normal jitter, 2% loss in bursts of 3 and a rate of 10 Mbit/s"
+        );
+        let (stored, read): (serde_json::Value, _) =
+            (stored.parse().unwrap(), serde_json::to_value(&record).unwrap());
+        assert_eq!(read, stored);
+    }
+}

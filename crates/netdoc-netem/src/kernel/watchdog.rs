@@ -1,0 +1,115 @@
+//! A process that removes an impairment when its lease is over. A qdisc cannot expire by itself.
+
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::{Duration, Instant};
+
+use netdoc_linux::rtnetlink::{self, LinkChanges};
+use netdoc_linux::signals::Interrupts;
+use netdoc_linux::{Context, daemon};
+use socket2::Socket;
+
+use crate::control::{self, Command, Desk, Role, Status};
+use crate::lock::{self, Lock};
+use crate::spec::Spec;
+use crate::{Error, Id, Result, wait};
+
+/// Has a watchdog confirm that it knows this lease, or ends it if the lease has no end.
+pub(super) fn entrust(id: Id, link_index: u32, spec: &Spec) -> Result<()> {
+    if !spec.lease.ends() {
+        return dismiss(id);
+    }
+    if control::ask(Role::Watchdog, id, &Command::Change(spec.clone()))?.is_some() {
+        return Ok(());
+    }
+    let watchdog = Watchdog {
+        id,
+        status: Status {
+            pid: 0,
+            link_index,
+            spec: spec.clone(),
+            sent_packets: 0,
+            dropped_packets: 0,
+            no_inbound_copies: None,
+        },
+        desk: Desk::open(Role::Watchdog, id).doing("open the watchdog's control socket")?,
+        link_changes: LinkChanges::subscribe()?,
+        holder: spec.lease.follow_holder().doing("reach the netdoc that runs the command")?,
+    };
+    let sockets = [watchdog.desk.as_fd(), watchdog.link_changes.as_fd()]
+        .into_iter()
+        .chain(watchdog.holder.as_ref().map(AsFd::as_fd));
+    let sockets: Vec<_> = sockets.map(|socket| socket.as_raw_fd()).collect();
+    daemon::detach(c"netdoc-netem", &sockets, move || watchdog.run())?;
+    control::ask(Role::Watchdog, id, &Command::Status)?
+        .map(drop)
+        .ok_or_else(|| Error::Busy("the watchdog did not start, so nothing was changed".into()))
+}
+
+pub(super) fn dismiss(id: Id) -> Result<()> {
+    control::ask(Role::Watchdog, id, &Command::Stop).map(drop)
+}
+
+struct Watchdog {
+    id: Id,
+    status: Status,
+    desk: Desk,
+    link_changes: LinkChanges,
+    holder: Option<Socket>,
+}
+
+impl Watchdog {
+    /// SIGTERM, as at a logout or a shutdown, ends the impairment early and does not orphan it.
+    fn run(mut self) {
+        let Ok(interrupts) = Interrupts::catch() else { return };
+        self.status.pid = std::process::id();
+        let mut due_since: Option<Instant> = None;
+        loop {
+            let longest = if due_since.is_some() {
+                Some(lock::RETRY)
+            } else {
+                self.status.spec.lease.time_left()
+            };
+            let holder = self.holder.as_ref().map(AsFd::as_fd);
+            let sources = [
+                Some(self.desk.as_fd()),
+                Some(self.link_changes.as_fd()),
+                Some(interrupts.as_fd()),
+                holder,
+            ];
+            let [_, _, _, holder_ended] = wait::any_of(sources, longest);
+            while let Some((command, caller)) = self.desk.next() {
+                match command {
+                    Command::Stop => return self.desk.close_and_answer(&caller, &self.status),
+                    Command::Change(spec) => self.status.spec = spec,
+                    Command::Status => {}
+                }
+                self.desk.answer(&caller, Some(&self.status));
+            }
+            let is_due = holder_ended
+                || interrupts.caught()
+                || self.status.spec.lease.time_left() == Some(Duration::ZERO);
+            if !is_due && !self.has_lost_its_link() {
+                due_since = None;
+                continue;
+            }
+            // It keeps answering while it waits, since whoever has the lock may be asking.
+            let lock = Lock::try_take().ok().flatten();
+            if lock.is_some()
+                || due_since.get_or_insert_with(Instant::now).elapsed() > lock::PATIENCE
+            {
+                super::tear_down(&[self.id]).ok();
+                drop(self.desk);
+                return;
+            }
+            if holder_ended {
+                std::thread::sleep(lock::RETRY);
+            }
+        }
+    }
+
+    fn has_lost_its_link(&mut self) -> bool {
+        self.link_changes.any();
+        rtnetlink::links()
+            .is_ok_and(|links| links.iter().all(|link| link.index != self.status.link_index))
+    }
+}

@@ -1,0 +1,121 @@
+//! The flags that say what to do, to which packets, and for how long.
+
+use std::time::Duration;
+
+use clap::ArgGroup;
+use netdoc_core::impairment::{Direction, Distribution, Engine, Protocol};
+use netdoc_core::socket::Network;
+use netdoc_core::units::{self, Percent, PortSet, ValueError};
+use netdoc_netem::{Changes, Options};
+
+use crate::cmd::shared::values::{count_between, one_of};
+
+const EFFECTS: &str = "Impairments";
+const AIM: &str = "Aim";
+const FASTEST_BITS_PER_S: f64 = 1e12;
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+#[command(group(ArgGroup::new("effect").multiple(true)))]
+pub(super) struct Settings {
+    /// Hold each packet this long, such as 2ms
+    #[arg(long, group = "effect", value_name = "TIME", value_parser = units::duration_with_unit, help_heading = EFFECTS)]
+    delay: Option<Duration>,
+    /// Vary the delay by this much either way; packets then overtake each other, unless there is a rate
+    #[arg(long, group = "effect", value_name = "TIME", value_parser = units::duration_with_unit, help_heading = EFFECTS)]
+    jitter: Option<Duration>,
+    /// The jitter's shape; with normal, it is the standard deviation [default: uniform]
+    #[arg(long, value_name = "SHAPE", help_heading = EFFECTS,
+        value_parser = one_of(&[("uniform", Distribution::Uniform), ("normal", Distribution::Normal)]))]
+    distribution: Option<Distribution>,
+    /// Drop this share of the packets at random, such as 1%
+    #[arg(long, group = "effect", value_name = "PERCENT", help_heading = EFFECTS)]
+    loss: Option<Percent>,
+    /// Lose them in bursts of this many on average; their share stays that of --loss
+    #[arg(long, group = "effect", value_name = "PACKETS", value_parser = count_between(0_u32, 10_000, "5"), help_heading = EFFECTS)]
+    burst: Option<u32>,
+    /// Send this share twice
+    #[arg(long, group = "effect", value_name = "PERCENT", help_heading = EFFECTS)]
+    duplicate: Option<Percent>,
+    /// Flip a bit in this share
+    #[arg(long, group = "effect", value_name = "PERCENT", help_heading = EFFECTS)]
+    corrupt: Option<Percent>,
+    /// Let this share skip the delay
+    #[arg(long, group = "effect", value_name = "PERCENT", help_heading = EFFECTS)]
+    reorder: Option<Percent>,
+    /// Limit the bandwidth, such as 10mbit or 1MB/s
+    #[arg(long, group = "effect", value_parser = bytes_per_second, help_heading = EFFECTS)]
+    rate: Option<u64>,
+    /// How many packets may wait [default: enough that delay alone loses none]
+    #[arg(long, group = "effect", value_name = "PACKETS", value_parser = count_between(0_u32, 1_000_000, "1000"), help_heading = EFFECTS)]
+    limit: Option<u32>,
+    /// Only packets to or from these addresses or networks
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', help_heading = AIM)]
+    peer: Vec<Network>,
+    /// Only TCP and UDP with one of these ports at either end, such as 443,8000-8010
+    #[arg(long, value_name = "PORTS", help_heading = AIM)]
+    port: Option<PortSet>,
+    /// Only this protocol
+    #[arg(long, help_heading = AIM,
+        value_parser = one_of(&[("tcp", Protocol::Tcp), ("udp", Protocol::Udp), ("icmp", Protocol::Icmp)]))]
+    proto: Option<Protocol>,
+    /// both applies each value each way [default: egress]
+    #[arg(long, help_heading = AIM,
+        value_parser = one_of(&[("egress", Direction::Egress), ("ingress", Direction::Ingress), ("both", Direction::Both)]))]
+    direction: Option<Direction>,
+    /// Remove it after this long, though the terminal has closed
+    #[arg(long = "for", value_name = "TIME", value_parser = units::duration_with_unit, help_heading = "Options")]
+    pub(super) lifetime: Option<Duration>,
+    /// Go ahead though it could cut off your SSH connection
+    #[arg(long, help_heading = "Options")]
+    pub(super) force: bool,
+}
+
+/// What `add` and `run` take.
+#[derive(Debug, clap::Args)]
+#[command(mut_group("effect", |group| group.required(true)))]
+pub(super) struct New {
+    #[command(flatten)]
+    pub(super) settings: Settings,
+    /// auto takes the kernel's netem where it can, else a helper process
+    #[arg(long, default_value = "auto", help_heading = "Options",
+        value_parser = one_of(&[("auto", None), ("kernel", Some(Engine::Kernel)), ("userspace", Some(Engine::Userspace))]))]
+    engine: std::option::Option<Engine>,
+}
+
+impl New {
+    pub(super) fn options(&self, dry_run: bool) -> Options {
+        Options { engine: self.engine, dry_run, force: self.settings.force }
+    }
+}
+
+impl Settings {
+    pub(super) fn changes(&self) -> Changes {
+        Changes {
+            delay: self.delay,
+            jitter: self.jitter,
+            distribution: self.distribution,
+            loss: self.loss,
+            burst_packets: self.burst.map(f64::from),
+            duplicate: self.duplicate,
+            corrupt: self.corrupt,
+            reorder: self.reorder,
+            rate_bytes_per_s: self.rate,
+            limit_packets: self.limit,
+            direction: self.direction,
+            peers: self.peer.iter().map(|network| network.0).collect(),
+            ports: self.port.clone(),
+            protocol: self.proto,
+            lifetime: self.lifetime,
+        }
+    }
+}
+
+#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "checked first")]
+fn bytes_per_second(text: &str) -> Result<u64, ValueError> {
+    let bits = units::bits_per_second(text)?;
+    if bits != 0.0 && !(8.0..=FASTEST_BITS_PER_S).contains(&bits) {
+        return Err(ValueError::new("it must be from 8bit to 1000gbit", "10mbit"));
+    }
+    Ok((bits / 8.0).round() as u64)
+}

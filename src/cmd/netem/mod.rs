@@ -1,0 +1,166 @@
+mod flags;
+mod report;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::Subcommand;
+use netdoc_netem::{self as netem, Changes, Done, Holder, Options, Which};
+
+use super::Outcome;
+use crate::failure::Usage;
+use crate::render::{Output, remark};
+use flags::{New, Settings};
+use report::Netem;
+
+/// Add delay, loss and more to an interface, on any kernel, and take it away again
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  netdoc netem add --delay 2ms
+  netdoc netem add --peer 10.0.0.5 --port 5432 --loss 5% --for 60s
+  netdoc netem run --delay 50ms --direction both -- ./load-test
+  netdoc netem show
+  netdoc netem del")]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    action: Action,
+    /// The interface [default: that of the default route; for show or an ID, any]
+    #[arg(long, global = true, value_name = "NAME")]
+    dev: Option<String>,
+    /// Print the equivalent tc commands and change nothing; needs no rights
+    #[arg(long, global = true)]
+    dry_run: bool,
+}
+
+#[derive(Debug, Subcommand)]
+enum Action {
+    /// Impair the packets of an interface, or some of them
+    #[command(after_help = "\
+Examples:
+  netdoc netem add --delay 2ms
+  netdoc netem add --dev eth1 --delay 100ms --jitter 10ms --rate 10mbit
+  netdoc netem add --peer 10.0.0.5 --port 5432 --loss 5% --burst 4 --for 60s
+
+Without an aim it covers all traffic on the interface, your SSH connection too.
+Without --for it stays until `netdoc netem del`.")]
+    Add(New),
+    /// Alter the values named and keep the rest; 0 clears one
+    #[command(
+        after_help = "Examples:\n  netdoc netem change --delay 50ms\n  netdoc netem change nd2 --loss 0 --for 5m"
+    )]
+    Change {
+        /// Which one, if the interface has several
+        id: Option<String>,
+        #[command(flatten)]
+        settings: Settings,
+    },
+    /// List the impairments in force, those of other tools too
+    #[command(after_help = "Examples:\n  netdoc netem show\n  netdoc netem show --dev eth1 --json")]
+    Show,
+    /// Remove an impairment, or all of netdoc's from an interface
+    #[command(
+        after_help = "Examples:\n  netdoc netem del\n  netdoc netem del nd2\n  netdoc netem del --dev eth1 --force"
+    )]
+    Del {
+        /// As `show` lists it
+        id: Option<String>,
+        /// Remove a netem that another tool made, too
+        #[arg(long)]
+        force: bool,
+    },
+    /// Hold an impairment while a command runs, and exit with its status
+    #[command(after_help = "\
+Examples:
+  netdoc netem run --delay 50ms -- curl http://10.0.0.5/
+  netdoc netem run --port 5432 --loss 2% -- make test
+
+The impairment covers other processes' packets too. It goes however netdoc ends.")]
+    Run {
+        #[command(flatten)]
+        new: New,
+        /// The command and its arguments
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
+}
+
+pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
+    let dry_run = args.dry_run;
+    let id = match &args.action {
+        Action::Change { id, .. } | Action::Del { id, .. } => id.as_deref(),
+        _ => None,
+    };
+    let needs_default = id.is_none() && !matches!(args.action, Action::Show);
+    let link = (args.dev.is_some() || needs_default)
+        .then(|| netem::device(args.dev.as_deref()))
+        .transpose()?;
+    let which = id.map(|id| Which::Id(id, link.as_ref())).or(link.as_ref().map(Which::AllOn));
+    let (action, done) = match (&args.action, &link, which) {
+        (Action::Run { new, command }, Some(link), _) if !dry_run => {
+            let holder = Holder::new()?;
+            let done = netem::add(link, &changes_of(new)?, new.options(false), Some(&holder))?;
+            return hold(&holder, &done, command, out);
+        }
+        (Action::Add(new) | Action::Run { new, .. }, Some(link), _) => {
+            ("add", netem::add(link, &changes_of(new)?, new.options(dry_run), None)?)
+        }
+        (Action::Change { settings, .. }, _, Some(which)) => {
+            let changes = settings.changes();
+            if changes == Changes::default() {
+                return Err(Usage(
+                    "name what to change, as in `netdoc netem change --delay 50ms`".into(),
+                )
+                .into());
+            }
+            (
+                "change",
+                netem::change(
+                    which,
+                    &changes,
+                    Options { engine: None, dry_run, force: settings.force },
+                )?,
+            )
+        }
+        (Action::Del { force, .. }, _, Some(which)) => {
+            ("del", netem::delete(which, Options { engine: None, dry_run, force: *force })?)
+        }
+        _ => ("show", Done::default()),
+    };
+    let mut in_force = netem::list()?;
+    in_force.retain(|impairment| args.dev.as_ref().is_none_or(|dev| *dev == impairment.dev));
+    let mut report = Netem::new(action, dry_run && action != "show", &done, &in_force);
+    report.searched = link.as_ref().map(|link| link.name.as_str()).filter(|_| action == "del");
+    out.report(&report)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// To `change`, 0 means no end. Here it would turn a safeguard into its opposite.
+fn changes_of(new: &New) -> Result<Changes, Usage> {
+    match new.settings.lifetime {
+        Some(lifetime) if lifetime.is_zero() => {
+            Err(Usage("--for must be more than 0. Example: --for 60s".into()))
+        }
+        _ => Ok(new.settings.changes()),
+    }
+}
+
+/// Standard output is the command's, unless JSON was asked for.
+fn hold(holder: &Holder, done: &Done, command: &[OsString], out: &mut Output) -> Outcome {
+    done.swept.iter().for_each(|gone| remark(&report::removal(gone, "Removed the overdue")));
+    if out.is_json() {
+        out.report(&Netem::new("run", false, done, &netem::list()?))?;
+        out.flush()?;
+    } else if let Some(applied) = &done.applied {
+        remark(&report::sentence(applied, "now get"));
+        remark(&format!("Engine: {}", report::engine(applied, done)));
+        done.notes.iter().for_each(|note| remark(note));
+    }
+    let release = || match netem::release(holder) {
+        Ok(gone) => gone.iter().for_each(|gone| remark(&report::removal(gone, "Removed"))),
+        Err(error) => remark(&format!("The impairment may still be in force: {error}")),
+    };
+    let status = netdoc_linux::child::run(&command[0], &command[1..], release);
+    release();
+    Ok(status?.into())
+}
