@@ -74,7 +74,7 @@ fn loss_that_was_asked_for_is_the_cause_of_its_resends() {
         lab.client.json("netem add --loss 3%");
         let _loads = (lab.client.pour(client), lab.server.sip(server, 1 << 20, 0));
         let found = diagnosed(&lab.client, "netem-active").blames("interface", "eth0");
-        found.has("side_effects", "tcp-retransmits").has("fix", "netdoc netem del --dev eth0");
+        found.has("side_effects", "tcp-retransmits").has("fix", "netdoc netem del nd1");
     });
 }
 
