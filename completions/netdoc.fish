@@ -1,6 +1,6 @@
 # Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
 function __fish_netdoc_global_optspecs
-    string join \n json format= color= h/help V/version
+    string join \n json format= color= o/output= netns= h/help V/version
 end
 
 function __fish_netdoc_needs_command
@@ -25,12 +25,15 @@ function __fish_netdoc_using_subcommand
 end
 
 complete -c netdoc -n "__fish_netdoc_needs_command" -l format -d 'How to print the result' -r -f -a "table\t''
-json\t''"
+json\t''
+prometheus\t'For doctor, drops and portcalc'"
 complete -c netdoc -n "__fish_netdoc_needs_command" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
+complete -c netdoc -n "__fish_netdoc_needs_command" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_needs_command" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_needs_command" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_needs_command" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_needs_command" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c netdoc -n "__fish_netdoc_needs_command" -s V -l version -d 'Print version'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "doctor" -d 'Run every check, and name the cause, the culprit and the fix'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "drops" -d 'Show what this host drops, how fast, and what each counter means'
@@ -42,37 +45,48 @@ complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "udp" -d 'Find out whe
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "mtu" -d 'Find the largest packet that really arrives, and whether larger ones vanish silently'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "dns" -d 'Find out why a name resolves for nslookup but not for programs, or slowly'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "netem" -d 'Add delay, loss and more to an interface, on any kernel, and take it away again'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "snapshot" -d 'Save what doctor reads, to diagnose later or elsewhere'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "explain" -d 'Say what a finding or a counter means'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "completions" -d 'Print a shell\'s completion script'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
-complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l interval -d 'How long to sample; 0 gives the totals at once' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l interval -d 'How long to sample, and 0 for the totals at once; with --since, how far apart the captures are [default: 1s]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s c -l count -d 'Stop watching after this many rounds' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l since -d 'Subtract this earlier capture, from --from or from this host' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
 warning\t''
 critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l idle-timeout -d 'When a balancer, NAT or firewall forgets an idle connection' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l format -d 'How to print the result' -r -f -a "table\t''
-json\t''"
+json\t''
+prometheus\t'For doctor, drops and portcalc'"
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l watch -d 'Keep sampling and print what changes, until Ctrl-C'
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l interval -d 'How long to sample; 0 gives the totals at once' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l interval -d 'How long to sample, and 0 for the totals at once; with --since, how far apart the captures are [default: 1s]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s c -l count -d 'Stop watching after this many rounds' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l since -d 'Subtract this earlier capture, from --from or from this host' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
 warning\t''
 critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l format -d 'How to print the result' -r -f -a "table\t''
-json\t''"
+json\t''
+prometheus\t'For doctor, drops and portcalc'"
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l watch -d 'Keep sampling and print what changes, until Ctrl-C'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s a -l all -d 'List every counter, not only trouble'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l state -d 'Only these states, such as established,close-wait' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l port -d 'Only these ports, at either end, such as 80,8000-8010' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l peer -d 'Only peers in these networks' -r
@@ -92,33 +106,41 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l group-by -d 'Cou
 peer\t''
 port\t''
 process\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
 warning\t''
 critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l format -d 'How to print the result' -r -f -a "table\t''
-json\t''"
+json\t''
+prometheus\t'For doctor, drops and portcalc'"
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s u -l udp -d 'List UDP sockets in place of TCP'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s p -l processes -d 'Name the process that holds each socket'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s 6 -d 'Use IPv6 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l idle-timeout -d 'When a balancer, NAT or firewall forgets an idle connection' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l interval -d 'How long to watch connections open and close; 0 goes by TIME_WAIT alone' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
 warning\t''
 critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l format -d 'How to print the result' -r -f -a "table\t''
-json\t''"
+json\t''
+prometheus\t'For doctor, drops and portcalc'"
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s a -l all -d 'List every connection, however many; JSON always does'
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l range -d 'The local port range, both ends included; with it nothing is read from the host' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l tw -d 'How long a closed connection keeps its port [default: 60s, as in Linux]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l reserved -d 'Ports that are never handed out, such as 8080,30000-32767' -r
@@ -127,17 +149,22 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l source-ips -d
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l destinations -d 'Different addresses or ports that they connect to' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l hold -d 'How long each connection stays open' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l rate -d 'The new connections a second that you want, over all clients' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
 warning\t''
 critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l format -d 'How to print the result' -r -f -a "table\t''
-json\t''"
+json\t''
+prometheus\t'For doctor, drops and portcalc'"
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l file -d 'Read targets from a file, or from stdin with -; # starts a comment' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l from -d 'Send nothing: find the outages and shifts in a log of iputils, BusyBox or netdoc' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s c -l count -d 'Stop after this many probes to each target' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s i -l interval -d 'Time between probes to each target [default: 1s]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s W -l timeout -d 'How long each probe waits; a reply after that is late, but not lost [default: 1s]' -r
@@ -155,10 +182,13 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l timestamp -d 'How
 utc\t''
 unix\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l format -d 'How to print the result' -r -f -a "table\t''
-json\t''"
+json\t''
+prometheus\t'For doctor, drops and portcalc'"
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s f -l flood -d 'Send as fast as replies come, and at least 100 a second; the table shows only changes'
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s 6 -d 'Use IPv6 only'
@@ -168,7 +198,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s D -d 'The same as
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s n -d 'Always so: addresses are not looked up'
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s O -d 'Always so: lost probes get a line'
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s W -l timeout -d 'How long to wait; an absent host takes a router 3 s to report' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s I -l interface -d 'Send through this interface, or from this address' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l source-port -d 'Send from this port' -r
@@ -186,50 +216,62 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s i -l interval -d '
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s s -l size -d 'Bytes in each of netdoc\'s own probes' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s l -l listen -d 'Be the far end: log what arrives, and answer netdoc\'s probes' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l format -d 'How to print the result' -r -f -a "table\t''
-json\t''"
+json\t''
+prometheus\t'For doctor, drops and portcalc'"
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s 6 -d 'Use IPv6 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s W -l timeout -d 'Give up when not even small pings have been answered for this long' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s I -l interface -d 'Send through this interface, or from this address' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
 warning\t''
 critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l format -d 'How to print the result' -r -f -a "table\t''
-json\t''"
+json\t''
+prometheus\t'For doctor, drops and portcalc'"
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s 6 -d 'Use IPv6 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s W -l timeout -d 'How long to wait for each server [default: the resolver\'s own timeout]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
 warning\t''
 critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l format -d 'How to print the result' -r -f -a "table\t''
-json\t''"
+json\t''
+prometheus\t'For doctor, drops and portcalc'"
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s 6 -d 'Use IPv6 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l format -d 'How to print the result' -r -f -a "table\t''
-json\t''"
+json\t''
+prometheus\t'For doctor, drops and portcalc'"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -f -a "add" -d 'Impair the packets of an interface, or some of them'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -f -a "change" -d 'Alter the values named and keep the rest; 0 clears one'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -f -a "show" -d 'List the impairments in force, those of other tools too'
@@ -261,14 +303,17 @@ kernel\t''
 userspace\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l format -d 'How to print the result' -r -f -a "table\t''
-json\t''"
+json\t''
+prometheus\t'For doctor, drops and portcalc'"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l force -d 'Go ahead though it could cut off your SSH connection'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l delay -d 'Hold each packet this long, such as 2ms' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l jitter -d 'Vary the delay by this much either way; packets then overtake each other, unless there is a rate' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l distribution -d 'The jitter\'s shape; with normal, it is the standard deviation [default: uniform]' -r -f -a "uniform\t''
@@ -291,33 +336,42 @@ both\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l for -d 'Remove it after this long, though the terminal has closed' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l format -d 'How to print the result' -r -f -a "table\t''
-json\t''"
+json\t''
+prometheus\t'For doctor, drops and portcalc'"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l force -d 'Go ahead though it could cut off your SSH connection'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l format -d 'How to print the result' -r -f -a "table\t''
-json\t''"
+json\t''
+prometheus\t'For doctor, drops and portcalc'"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l format -d 'How to print the result' -r -f -a "table\t''
-json\t''"
+json\t''
+prometheus\t'For doctor, drops and portcalc'"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l force -d 'Remove a netem that another tool made, too'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l delay -d 'Hold each packet this long, such as 2ms' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l jitter -d 'Vary the delay by this much either way; packets then overtake each other, unless there is a rate' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l distribution -d 'The jitter\'s shape; with normal, it is the standard deviation [default: uniform]' -r -f -a "uniform\t''
@@ -343,47 +397,68 @@ kernel\t''
 userspace\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l format -d 'How to print the result' -r -f -a "table\t''
-json\t''"
+json\t''
+prometheus\t'For doctor, drops and portcalc'"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l force -d 'Go ahead though it could cut off your SSH connection'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "add" -d 'Impair the packets of an interface, or some of them'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "change" -d 'Alter the values named and keep the rest; 0 clears one'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "show" -d 'List the impairments in force, those of other tools too'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "del" -d 'Remove an impairment, or all of netdoc\'s from an interface'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "run" -d 'Hold an impairment while a command runs, and exit with its status'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l interval -d 'The time between its two samples; 0 takes one' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l format -d 'How to print the result' -r -f -a "table\t''
+json\t''
+prometheus\t'For doctor, drops and portcalc'"
+complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l format -d 'How to print the result' -r -f -a "table\t''
-json\t''"
+json\t''
+prometheus\t'For doctor, drops and portcalc'"
 complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l format -d 'How to print the result' -r -f -a "table\t''
-json\t''"
+json\t''
+prometheus\t'For doctor, drops and portcalc'"
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "doctor" -d 'Run every check, and name the cause, the culprit and the fix'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "drops" -d 'Show what this host drops, how fast, and what each counter means'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "conns" -d 'List sockets with their queues and timers, and who holds each back'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "keepalive" -d 'Long or short connections? Is keepalive on, and soon enough?'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "portcalc" -d 'Work out how many new connections a second the local ports allow'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "ping" -d 'Ping with a time and a cause for every probe, and each outage with its start and end'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "udp" -d 'Find out whether UDP gets through to some ports, without root'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "mtu" -d 'Find the largest packet that really arrives, and whether larger ones vanish silently'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "dns" -d 'Find out why a name resolves for nslookup but not for programs, or slowly'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "netem" -d 'Add delay, loss and more to an interface, on any kernel, and take it away again'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "explain" -d 'Say what a finding or a counter means'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "completions" -d 'Print a shell\'s completion script'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem explain completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "doctor" -d 'Run every check, and name the cause, the culprit and the fix'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "drops" -d 'Show what this host drops, how fast, and what each counter means'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "conns" -d 'List sockets with their queues and timers, and who holds each back'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "keepalive" -d 'Long or short connections? Is keepalive on, and soon enough?'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "portcalc" -d 'Work out how many new connections a second the local ports allow'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "ping" -d 'Ping with a time and a cause for every probe, and each outage with its start and end'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "udp" -d 'Find out whether UDP gets through to some ports, without root'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "mtu" -d 'Find the largest packet that really arrives, and whether larger ones vanish silently'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "dns" -d 'Find out why a name resolves for nslookup but not for programs, or slowly'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "netem" -d 'Add delay, loss and more to an interface, on any kernel, and take it away again'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "snapshot" -d 'Save what doctor reads, to diagnose later or elsewhere'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "explain" -d 'Say what a finding or a counter means'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "completions" -d 'Print a shell\'s completion script'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "add" -d 'Impair the packets of an interface, or some of them'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "change" -d 'Alter the values named and keep the rest; 0 clears one'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "show" -d 'List the impairments in force, those of other tools too'

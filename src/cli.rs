@@ -34,6 +34,12 @@ pub(crate) struct Cli {
     #[arg(long, global = true, value_name = "WHEN", default_value_t = ColorChoice::Auto, help_heading = "Output",
         help = "When to use colour; auto heeds NO_COLOR")]
     pub(crate) color: ColorChoice,
+    /// Write the report to this file, all at once
+    #[arg(short, long, global = true, value_name = "FILE", help_heading = "Output")]
+    pub(crate) output: Option<std::path::PathBuf>,
+    /// Run inside this network namespace: a name from ip netns, a path, or a process's pid
+    #[arg(long, global = true, value_name = "NAME|PATH|PID")]
+    pub(crate) netns: Option<String>,
 }
 
 impl Cli {

@@ -16,6 +16,21 @@ const COULD_NOT_RUN: u8 = 2;
 #[error("{0}")]
 pub(crate) struct Usage(pub(crate) String);
 
+/// A file that could be opened, but not used.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use {source_name}: {reason}")]
+pub(crate) struct Unreadable {
+    source_name: String,
+    reason: String,
+}
+
+impl Unreadable {
+    pub(crate) fn new(path: &std::path::Path, reason: impl Into<String>) -> Self {
+        let source_name = if path == "-" { "the input".into() } else { path.display().to_string() };
+        Self { source_name, reason: reason.into() }
+    }
+}
+
 pub(crate) fn of_arguments(error: &clap::Error) -> ExitCode {
     use clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand;
     if !error.use_stderr() {
@@ -93,6 +108,7 @@ fn kind(error: &anyhow::Error) -> &'static str {
             _,
         ) => "unsupported",
         (Some(Probe::System(error)), ..) | (.., Some(error)) => of_system(error),
+        _ if error.is::<Unreadable>() => "input",
         _ if error.is::<Usage>() => "usage",
         _ => "system",
     }

@@ -7,7 +7,8 @@ mod render;
 
 use std::process::ExitCode;
 
-use render::Output;
+use netdoc_linux::netns::Namespace;
+use render::{Draft, Output};
 
 fn main() -> ExitCode {
     let cli = match cli::parse() {
@@ -15,9 +16,22 @@ fn main() -> ExitCode {
         Err(error) => return failure::of_arguments(&error),
     };
     let mut out = Output::stdout(cli.format(), cli.color);
-    let result = cli.command.run(&mut out);
-    match result.and_then(|status| Ok(out.flush().map(|()| status)?)) {
-        Ok(status) => status,
-        Err(error) => failure::of_command(&error, &mut out),
+    run(cli, &mut out).unwrap_or_else(|error| failure::of_command(&error, &mut out))
+}
+
+fn run(cli: cli::Cli, stdout: &mut Output) -> anyhow::Result<ExitCode> {
+    let format = cli.format();
+    cli.command.check_output(format, cli.output.is_some())?;
+    if let Some(namespace) = cli.netns.as_deref().map(Namespace::find) {
+        namespace.enter()?;
+        cli.command.adopt_resolver_of(&namespace);
     }
+    let Some(path) = cli.output.filter(|path| path != "-") else {
+        let status = cli.command.run(stdout)?;
+        return Ok(stdout.flush().map(|()| status)?);
+    };
+    let (draft, writer) = Draft::begin(&path)?;
+    let mut file = Output::file(format, writer);
+    let status = cli.command.run(&mut file)?;
+    Ok(file.flush().and_then(|()| draft.finish()).map(|()| status)?)
 }

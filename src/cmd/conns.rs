@@ -1,7 +1,8 @@
 use std::io;
 use std::ops::ControlFlow;
 
-use netdoc_core::finding::Diagnosis;
+use netdoc_core::capture::Capture;
+use netdoc_core::finding::{Diagnosis, Subject};
 use netdoc_core::rules::{self, Topic};
 use netdoc_core::snapshot::Snapshot;
 use netdoc_core::socket::{
@@ -15,6 +16,7 @@ use netdoc_linux::sock_diag::Query;
 use serde::Serialize;
 
 use super::Outcome;
+use super::shared::captures::{self, Provenance};
 use super::shared::judging::FailOn;
 use super::shared::socket_row::{SocketList, until_failure};
 use super::shared::values::{FamilyArgs, count_between, one_of};
@@ -66,6 +68,9 @@ pub(crate) struct Args {
         ("state", GroupBy::State), ("peer", GroupBy::Peer), ("port", GroupBy::Port), ("process", GroupBy::Process),
     ]))]
     group_by: Option<GroupBy>,
+    /// Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin
+    #[arg(long, value_name = "FILE|DIR")]
+    from: Option<std::path::PathBuf>,
     #[command(flatten)]
     fail_on: FailOn,
 }
@@ -76,6 +81,15 @@ struct Totals {
     count: u64,
     #[serde(flatten)]
     diagnosis: Diagnosis,
+    #[serde(flatten)]
+    provenance: Provenance,
+}
+
+/// Where the sockets come from.
+#[expect(clippy::large_enum_variant, reason = "there is one")]
+enum Origin<'a> {
+    Kernel(Snapshot, Survey<'a>),
+    Capture(Capture),
 }
 
 #[derive(Serialize)]
@@ -89,16 +103,37 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     let wants_owners = args.processes
         || args.group_by == Some(GroupBy::Process)
         || args.sort == Some(SortKey::Process);
-    let owners =
-        args.pid.map(Owners::scan_one).or_else(|| wants_owners.then(Owners::scan)).transpose()?;
-    let host = collect::settings();
-    let mut survey = Survey::new(&host, owners.as_ref(), None);
-    survey.only_pid = args.pid;
+    let owners = args
+        .from
+        .is_none()
+        .then(|| args.pid.map(Owners::scan_one).or_else(|| wants_owners.then(Owners::scan)))
+        .flatten()
+        .transpose()?;
+    let mut origin = if let Some(path) = &args.from {
+        Origin::Capture(captures::read(path)?)
+    } else {
+        let host = collect::settings();
+        let mut survey = Survey::new(&host, owners.as_ref(), None);
+        survey.only_pid = args.pid;
+        Origin::Kernel(host, survey)
+    };
 
     let totals = if let Some(by) = args.group_by {
-        let services = if args.udp { survey.no_services() } else { survey.services()? };
+        let services = match &mut origin {
+            Origin::Kernel(_, survey) if args.udp => survey.no_services(),
+            Origin::Kernel(_, survey) => survey.services()?,
+            Origin::Capture(capture) => capture
+                .window
+                .now
+                .tcp
+                .iter()
+                .filter(|_| !args.udp)
+                .map(|census| census.services.clone())
+                .next()
+                .unwrap_or_default(),
+        };
         let mut grouper = Grouper::new(by, services);
-        let totals = args.survey(host, survey, to_the_end(|socket| grouper.add(socket)))?;
+        let totals = args.survey(origin, to_the_end(|socket| grouper.add(socket)))?;
         let groups = grouper.finish().into_iter().take(args.top.unwrap_or(usize::MAX)).collect();
         let report = Groups { groups, totals };
         out.report(&report)?;
@@ -107,16 +142,13 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
         let mut list = SocketList::new("conns");
         let totals = if args.sort.is_some() || args.top.is_some() {
             let mut ranking = Ranking::new(args.sort.unwrap_or(SortKey::Queues), args.top);
-            let totals = args.survey(host, survey, to_the_end(|socket| ranking.add(socket)))?;
+            let totals = args.survey(origin, to_the_end(|socket| ranking.add(socket)))?;
             ranking.finish().iter().try_for_each(|socket| list.push(out, socket))?;
             totals
         } else {
             let mut written = Ok(());
-            let totals = args.survey(
-                host,
-                survey,
-                until_failure(&mut written, |socket| list.push(out, &socket)),
-            );
+            let totals =
+                args.survey(origin, until_failure(&mut written, |socket| list.push(out, &socket)));
             written?;
             totals?
         };
@@ -148,8 +180,7 @@ fn to_the_end(mut each: impl FnMut(Socket)) -> impl FnMut(Socket) -> ControlFlow
 impl Args {
     fn survey(
         &self,
-        mut host: Snapshot,
-        mut survey: Survey<'_>,
+        origin: Origin<'_>,
         mut each: impl FnMut(Socket) -> ControlFlow<()>,
     ) -> anyhow::Result<Totals> {
         let filter = Filter {
@@ -157,6 +188,10 @@ impl Args {
             ports: self.port.clone(),
             peers: self.peer.clone(),
             ipv6: self.family.ipv6(),
+        };
+        let (mut host, mut survey) = match origin {
+            Origin::Kernel(host, survey) => (host, survey),
+            Origin::Capture(capture) => return self.replay(capture, &filter, each),
         };
         let mut count = 0;
         let counted = |socket| {
@@ -168,7 +203,7 @@ impl Args {
         } else {
             host.tcp = Ok(survey.tcp(&Query { protocol: Protocol::Tcp, filter }, counted)?);
         }
-        let topic = Some(if self.udp { Topic::UdpConns } else { Topic::Conns });
+        let topic = Some(self.topic());
         let mut window = Window::new(None, host);
         let mut diagnosis = rules::diagnose(&window, topic);
         // Finding the owners costs as much as the listing, so it waits until there is a culprit to name.
@@ -177,7 +212,61 @@ impl Args {
             window.now.attach_owners(|inode| owners.holders(inode).next().cloned());
             diagnosis = rules::diagnose(&window, topic);
         }
-        Ok(Totals { count, diagnosis })
+        Ok(Totals { count, diagnosis, provenance: Provenance::default() })
+    }
+
+    fn topic(&self) -> Topic {
+        if self.udp { Topic::UdpConns } else { Topic::Conns }
+    }
+
+    fn replay(
+        &self,
+        mut capture: Capture,
+        filter: &Filter,
+        each: impl FnMut(Socket) -> ControlFlow<()>,
+    ) -> anyhow::Result<Totals> {
+        let (protocol, now) =
+            (if self.udp { Protocol::Udp } else { Protocol::Tcp }, &mut capture.window.now);
+        if let Some(missing) =
+            if self.udp { now.udp.as_ref().err() } else { now.tcp.as_ref().err() }
+        {
+            anyhow::bail!("these sockets are unknown: {missing}");
+        }
+        let listed = capture.sockets.len();
+        capture.sockets.retain(|socket| {
+            socket.protocol == protocol
+                && filter.matches(socket)
+                && self
+                    .pid
+                    .is_none_or(|pid| socket.owner.as_ref().is_some_and(|owner| owner.pid == pid))
+        });
+        if !now.from_text
+            && (self.udp || now.tcp.as_ref().is_ok_and(|census| census.connections > listed as u64))
+        {
+            capture.notes.push(
+                "A snapshot lists only its first TCP sockets. The findings cover all.".into(),
+            );
+        }
+        let mut diagnosis = rules::diagnose(&capture.window, Some(self.topic()));
+        let is_listed = |subject: &Subject| {
+            capture.sockets.iter().any(|socket| {
+                Some(socket.local) == subject.local
+                    || Some(socket.peer) == subject.peer
+                    || socket.owner.as_ref().is_some_and(|owner| Some(owner.pid) == subject.pid)
+            })
+        };
+        if capture.window.now.from_text {
+            diagnosis.findings.retain(|finding| {
+                finding.subjects.is_empty() || finding.subjects.iter().any(is_listed)
+            });
+        }
+        let totals = Totals {
+            count: capture.sockets.len() as u64,
+            diagnosis,
+            provenance: Provenance::from(&capture),
+        };
+        _ = capture.sockets.into_iter().try_for_each(each);
+        Ok(totals)
     }
 }
 
@@ -188,6 +277,7 @@ impl Totals {
         }
         out.findings(&self.diagnosis.findings)?;
         out.prose(Tone::Faint, &format!("{} in all", show::plural(self.count, "socket")))?;
+        self.provenance.view(out)?;
         out.skipped(&self.diagnosis.skipped)
     }
 }

@@ -6,10 +6,12 @@ use netdoc_core::units::show;
 use serde::Serialize;
 
 use super::Outcome;
+use super::fleet::Fleet;
+use super::shared::captures::Provenance;
 use super::shared::sampling::{Sampled, SamplingArgs};
 use super::shared::values::positive_duration;
 use crate::render::time::seconds;
-use crate::render::{Output, Report, Tone};
+use crate::render::{Metrics, Output, Report, Tone};
 
 /// Run every check, and name the cause, the culprit and the fix
 #[derive(Debug, clap::Args)]
@@ -18,11 +20,13 @@ Examples:
   netdoc doctor                            What is wrong now?
   netdoc doctor --watch                    Catch what comes and goes
   netdoc doctor --json --fail-on warning   For a health check
+  netdoc doctor --from ticket.txt          What someone pasted, or an unpacked sosreport
+  netdoc doctor --from web1.json web2.json How do these hosts differ?
 
 It changes nothing: fixes are printed, never applied.")]
 pub(crate) struct Args {
     #[command(flatten)]
-    sampling: SamplingArgs,
+    pub(super) sampling: SamplingArgs,
     /// When a balancer, NAT or firewall forgets an idle connection
     #[arg(long, value_name = "TIME", value_parser = positive_duration)]
     idle_timeout: Option<Duration>,
@@ -33,13 +37,30 @@ struct Doctor {
     interval_s: Option<f64>,
     #[serde(flatten)]
     diagnosis: Diagnosis,
+    #[serde(flatten)]
+    provenance: Provenance,
+    #[serde(skip)]
+    untimed: bool,
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    args.sampling.run(out, None, args.idle_timeout, |window, diagnosis| Doctor {
+    if args.sampling.from.len() > 1 && args.sampling.since.is_none() {
+        let fleet = Fleet::of(&args.sampling.from, args.idle_timeout)?;
+        out.report(&fleet)?;
+        return Ok(args.sampling.fail_on.status(&fleet.findings));
+    }
+    args.sampling.run(out, None, args.idle_timeout, |window, diagnosis, provenance| Doctor {
+        provenance,
+        untimed: window.untimed,
         interval_s: window.interval().map(seconds),
         diagnosis,
     })
+}
+
+impl Args {
+    pub(super) fn is_one_report(&self) -> bool {
+        !self.sampling.watch && self.sampling.from.len() <= 1
+    }
 }
 
 impl Sampled for Doctor {
@@ -54,9 +75,10 @@ impl Report for Doctor {
     fn view(&self, out: &mut Output) -> io::Result<()> {
         let Diagnosis { findings, skipped, checks } = &self.diagnosis;
         out.findings(findings)?;
-        let sampled = self.interval_s.map_or("on one sample".into(), |seconds| {
-            format!("over {}", show::duration(Duration::from_secs_f64(seconds)))
-        });
+        let sampled = self.interval_s.map_or(
+            if self.untimed { "on two samples" } else { "on one sample" }.into(),
+            |seconds| format!("over {}", show::duration(Duration::from_secs_f64(seconds))),
+        );
         let ran = format!("{} {sampled}", show::plural(*checks as u64, "check"));
         let tally = |severity: Severity| {
             let count = findings.iter().filter(|finding| finding.severity == severity).count();
@@ -71,8 +93,20 @@ impl Report for Doctor {
                 Tone::Plain,
                 &format!("{ran}: {}. More: `netdoc explain {}`", counts.join(", "), worst.id),
             )?,
+            None if *checks == 0 => {
+                out.prose(Tone::Warn, "No check could run on this, so nothing is known.")?
+            }
+            None if self.provenance.is_capture() && !skipped.is_empty() => out.prose(
+                Tone::Plain,
+                &format!("{ran} raised nothing; {} could not run.", skipped.len()),
+            )?,
             None => out.prose(Tone::Good, &format!("{ran} found nothing wrong."))?,
         }
+        self.provenance.view(out)?;
         out.skipped(skipped)
+    }
+
+    fn metrics(&self, metrics: &mut Metrics) {
+        metrics.diagnosis(&self.diagnosis);
     }
 }

@@ -10,9 +10,13 @@ use netdoc_core::window::Window;
 use serde::Serialize;
 
 use super::Outcome;
+use super::shared::captures::Provenance;
 use super::shared::sampling::{Sampled, SamplingArgs};
 use crate::render::time::seconds;
-use crate::render::{Cell, Column, Output, Report, Tone};
+use crate::render::{Cell, Column, Metrics, Output, Report, Tone};
+
+/// A host with containers has thousands of interfaces. The worst come first.
+const MOST_DEVICE_SERIES: usize = 100;
 
 /// Show what this host drops, how fast, and what each counter means
 #[derive(Debug, clap::Args)]
@@ -21,10 +25,11 @@ Examples:
   netdoc drops                  Sample for a second
   netdoc drops --interval 10s   Catch what happens only now and then
   netdoc drops --watch          A line for each second in which something rises
-  netdoc drops --all --json     Every counter, for a script")]
+  netdoc drops --all --json     Every counter, for a script
+  netdoc drops --from after.txt --since before.txt")]
 pub(crate) struct Args {
     #[command(flatten)]
-    sampling: SamplingArgs,
+    pub(super) sampling: SamplingArgs,
     /// List every counter, not only trouble
     #[arg(short, long)]
     all: bool,
@@ -33,24 +38,31 @@ pub(crate) struct Args {
 #[derive(Serialize)]
 struct Drops {
     interval_s: Option<f64>,
-    checked: Vec<&'static str>,
+    checked: Vec<String>,
     unread: Vec<Unread>,
     counters: Vec<CounterRow>,
     #[serde(flatten)]
     diagnosis: Diagnosis,
+    #[serde(flatten)]
+    provenance: Provenance,
     #[serde(skip)]
     all: bool,
+    /// Every trouble counter, also at zero, so that a rate can be taken from its first event.
+    #[serde(skip)]
+    exported: Vec<CounterRow>,
+    #[serde(skip)]
+    untimed: bool,
 }
 
 #[derive(Serialize)]
 struct Unread {
-    source: &'static str,
+    source: String,
     reason: String,
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    args.sampling.run(out, Some(Topic::Drops), None, |window, diagnosis| {
-        Drops::new(window, diagnosis, args.all)
+    args.sampling.run(out, Some(Topic::Drops), None, |window, diagnosis, provenance| {
+        Drops::new(window, diagnosis, provenance, args.all)
     })
 }
 
@@ -70,20 +82,36 @@ impl Sampled for Drops {
 }
 
 impl Drops {
-    fn new(window: &Window, diagnosis: Diagnosis, all: bool) -> Self {
+    fn new(window: &Window, diagnosis: Diagnosis, provenance: Provenance, all: bool) -> Self {
         let now = &window.now;
         let devices =
             [("interface", now.links.as_ref().err()), ("qdisc", now.qdiscs.as_ref().err())];
         let (mut checked, mut unread) = (Vec::new(), Vec::new());
-        for (source, missing) in
-            now.sources.iter().map(|(source, read)| (*source, read.as_ref().err())).chain(devices)
+        for (source, missing) in now
+            .sources
+            .iter()
+            .map(|(source, read)| (source.as_str(), read.as_ref().err()))
+            .chain(devices)
         {
             match missing {
-                Some(missing) => unread.push(Unread { source, reason: missing.to_string() }),
-                None => checked.push(source),
+                Some(missing) => {
+                    unread.push(Unread { source: source.into(), reason: missing.to_string() })
+                }
+                None => checked.push(source.into()),
             }
         }
         let mut counters = drops::rows(window);
+        for row in counters.iter_mut().filter(|row| row.host_wide && now.is_of_namespace()) {
+            row.meaning = row
+                .meaning
+                .take()
+                .map(|meaning| meaning + " (host-wide, not this namespace alone)");
+        }
+        let exported = counters
+            .iter()
+            .filter(|row| row.class.is_some_and(|class| class != Class::Traffic))
+            .cloned()
+            .collect();
         counters.retain(|row| all || row.is_trouble());
         Self {
             interval_s: window.interval().map(seconds),
@@ -91,13 +119,18 @@ impl Drops {
             unread,
             counters,
             diagnosis,
+            provenance,
+            exported,
+            untimed: window.untimed,
             all,
         }
     }
 
     fn headline(&self) -> (Tone, String) {
         let rising = self.counters.iter().filter(|row| row.is_trouble() && row.is_rising()).count();
-        match self.interval_s.map(|seconds| show::duration(Duration::from_secs_f64(seconds))) {
+        let interval =
+            self.interval_s.map(|seconds| show::duration(Duration::from_secs_f64(seconds)));
+        match interval.or(self.untimed.then(|| "the time between the captures".into())) {
             None => (Tone::Strong, "Totals since boot, or since the namespace was made.".into()),
             Some(interval) if rising == 0 => (
                 Tone::Good,
@@ -117,7 +150,9 @@ impl Report for Drops {
     fn view(&self, out: &mut Output) -> io::Result<()> {
         out.findings(&self.diagnosis.findings)?;
         let routine = |row: &CounterRow| row.class == Some(Class::Routine) && !row.is_rising();
-        if !self.all && self.counters.iter().all(routine) {
+        if !self.all && self.counters.iter().all(routine) && self.checked.is_empty() {
+            out.prose(Tone::Warn, "What was read shows no drop, but it is too little to tell.")?;
+        } else if !self.all && self.counters.iter().all(routine) {
             let opening =
                 if self.diagnosis.findings.is_empty() { "No drops" } else { "Nothing is counted" };
             out.line(&[
@@ -131,7 +166,7 @@ impl Report for Drops {
             let columns = [
                 Column::text("COUNTER"),
                 Column::number("TOTAL"),
-                Column::number("NOW/S"),
+                Column::number(if self.untimed { "RISE" } else { "NOW/S" }),
                 Column::prose("MEANING"),
             ];
             out.table(columns, self.counters.iter().map(cells))?;
@@ -139,7 +174,39 @@ impl Report for Drops {
         for Unread { source, reason } in &self.unread {
             out.prose(Tone::Faint, &format!("Not checked: {source} ({reason})."))?;
         }
-        Ok(())
+        self.provenance.view(out)
+    }
+
+    fn metrics(&self, metrics: &mut Metrics) {
+        metrics.diagnosis(&self.diagnosis);
+        let of_stack = self.exported.iter().filter(|row| row.interface.is_none());
+        metrics.add(
+            "netdoc_trouble_events_total",
+            "A trouble counter of the kernel, by its name in nstat.",
+            of_stack.map(|row| ([("name", row.name.as_str())], row.total as f64)),
+        );
+        let of_device = |row: &'_ CounterRow| {
+            Some((
+                row.interface.clone()?,
+                row.name.rsplit(':').next()?.to_owned(),
+                row.total as f64,
+            ))
+        };
+        let of_devices: Vec<_> = self
+            .exported
+            .iter()
+            .filter(|row| row.total > 0)
+            .filter_map(of_device)
+            .take(MOST_DEVICE_SERIES)
+            .collect();
+        let samples = of_devices.iter().map(|(dev, name, total)| {
+            ([("interface", dev.as_str()), ("name", name.as_str())], *total)
+        });
+        metrics.add(
+            "netdoc_interface_trouble_events_total",
+            "A trouble counter of an interface or its qdisc, once it is not zero.",
+            samples,
+        );
     }
 }
 
@@ -152,7 +219,7 @@ fn cells(row: &CounterRow) -> [Cell; 4] {
     [
         Cell::new(&row.name).tone(tone),
         Cell::new(show::count(row.total)),
-        Cell::maybe(row.per_s.map(show::number)).tone(tone),
+        Cell::maybe(row.per_s.map(show::number).or(row.delta.map(show::count))).tone(tone),
         Cell::maybe(row.meaning.as_ref()),
     ]
 }

@@ -1,15 +1,17 @@
 use std::io;
 use std::time::Duration;
 
+use netdoc_core::capture::Capture;
 use netdoc_core::finding::Diagnosis;
 use netdoc_core::lifetimes::{self, Lifetimes};
 use netdoc_core::rules::{self, Topic};
-use netdoc_core::socket::{Keepalive, State};
+use netdoc_core::socket::{Keepalive, Protocol, State};
 use netdoc_core::units::{self, show};
 use netdoc_linux::collect::{Plan, Sampler};
 use serde::Serialize;
 
 use super::Outcome;
+use super::shared::captures::{self, Provenance};
 use super::shared::judging::FailOn;
 use super::shared::socket_row::{SocketList, until_failure};
 use super::shared::values::positive_duration;
@@ -36,6 +38,9 @@ pub(crate) struct Args {
     /// List every connection, however many; JSON always does
     #[arg(short, long)]
     all: bool,
+    /// Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin
+    #[arg(long, value_name = "FILE|DIR", conflicts_with = "interval")]
+    from: Option<std::path::PathBuf>,
     #[command(flatten)]
     fail_on: FailOn,
 }
@@ -48,6 +53,8 @@ struct Answer {
     caveats: Vec<String>,
     #[serde(flatten)]
     diagnosis: Diagnosis,
+    #[serde(flatten)]
+    provenance: Provenance,
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
@@ -59,26 +66,43 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
             return Ok(());
         }
         established += 1;
-        hidden += u64::from(socket.keepalive() == Keepalive::Unknown);
+        hidden += u64::from(socket.keepalive() == Keepalive::Unknown && !socket.unseen.timer);
         if streams {
             return list.push(out, &socket);
         }
         few.extend((established <= SOCKETS_SHOWN).then_some(socket));
         Ok(())
     });
-    let window = Sampler::new(Plan {
-        interval: args.interval,
-        idle_timeout: args.idle_timeout,
-        track_lifetimes: true,
-    })
-    .window(None, each);
+    let capture = match &args.from {
+        Some(path) => {
+            let capture = captures::read_with(path, args.idle_timeout)?;
+            _ = capture
+                .sockets
+                .iter()
+                .filter(|socket| socket.protocol == Protocol::Tcp)
+                .cloned()
+                .try_for_each(each);
+            capture
+        }
+        None => Capture::live(
+            Sampler::new(Plan {
+                interval: args.interval,
+                idle_timeout: args.idle_timeout,
+                track_lifetimes: true,
+            })
+            .window(None, each),
+        ),
+    };
+    let window = &capture.window;
     written?;
-    let groups = lifetimes::groups(&window)?;
+    let groups = lifetimes::groups(window)
+        .map_err(|missing| anyhow::anyhow!("the TCP sockets are unknown: {missing}"))?;
     let answer = Answer {
-        caveats: caveats(&groups, hidden),
+        caveats: caveats(&groups, hidden, window.now.from_text),
+        provenance: Provenance::from(&capture),
         groups,
         idle_timeout_s: args.idle_timeout.map(seconds),
-        diagnosis: rules::diagnose(&window, Some(Topic::Keepalive)),
+        diagnosis: rules::diagnose(window, Some(Topic::Keepalive)),
     };
     let listed = streams || established <= SOCKETS_SHOWN;
     few.iter().filter(|_| listed).try_for_each(|socket| list.push(out, socket))?;
@@ -101,7 +125,7 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     Ok(args.fail_on.status(&answer.diagnosis.findings))
 }
 
-fn caveats(groups: &[Lifetimes], hidden: u64) -> Vec<String> {
+fn caveats(groups: &[Lifetimes], hidden: u64, from_text: bool) -> Vec<String> {
     let any = |test: fn(&Lifetimes) -> bool| groups.iter().any(test);
     let caveats = [
         (hidden > 0).then(|| format!("Data in flight hides whether keepalive is on for {}.", show::plural(hidden, "connection"))),
@@ -109,7 +133,7 @@ fn caveats(groups: &[Lifetimes], hidden: u64) -> Vec<String> {
             "A busy connection's keepalive may start later than shown. The time to notice a dead peer assumes the host's probe count and spacing.".into()
         }),
         any(|group| group.pid.is_none() && group.established == 0).then(|| "The kernel does not say whose a closed connection was.".into()),
-        any(|group| group.pid.is_none() && group.established > 0).then(|| "A connection with no process is another user's (run as root), or not yet accepted.".into()),
+        (!from_text && any(|group| group.pid.is_none() && group.established > 0)).then(|| "A connection with no process is another user's (run as root), or not yet accepted.".into()),
     ];
     caveats.into_iter().flatten().collect()
 }
@@ -133,6 +157,7 @@ impl Answer {
         out.blank()?;
         out.findings(&self.diagnosis.findings)?;
         self.caveats.iter().try_for_each(|caveat| out.prose(Tone::Faint, caveat))?;
+        self.provenance.view(out)?;
         out.skipped(&self.diagnosis.skipped)
     }
 }

@@ -6,17 +6,22 @@ mod dns;
 mod doctor;
 mod drops;
 mod explain;
+mod fleet;
 mod keepalive;
 mod mtu;
 mod netem;
 mod ping;
 mod portcalc;
 mod shared;
+mod snapshot;
 mod udp;
 
 use std::process::ExitCode;
 
-use crate::render::Output;
+use netdoc_linux::netns::Namespace;
+
+use crate::failure::Usage;
+use crate::render::{Format, Output, remark};
 
 type Outcome = anyhow::Result<ExitCode>;
 
@@ -32,14 +37,53 @@ pub(crate) enum Command {
     Mtu(mtu::Args),
     Dns(dns::Args),
     Netem(netem::Args),
+    Snapshot(snapshot::Args),
     Explain(explain::Args),
     Completions(completions::Args),
 }
 
 impl Command {
+    /// Before anything is sent or changed.
+    pub(crate) fn check_output(&self, format: Format, to_file: bool) -> Result<(), Usage> {
+        let (has_metrics, is_report) = match self {
+            Self::Doctor(args) => (args.is_one_report(), !args.sampling.watch),
+            Self::Drops(args) => (!args.sampling.watch, !args.sampling.watch),
+            Self::Portcalc(_) => (true, true),
+            Self::Ping(_) | Self::Udp(_) | Self::Netem(_) => (false, false),
+            _ => (false, true),
+        };
+        if format == Format::Prometheus && !has_metrics {
+            Err(Usage("--format prometheus is for one run of doctor, drops or portcalc, on one host. Use --json here".into()))
+        } else if to_file && !is_report {
+            Err(Usage("-o writes a finished report, and this output comes as it goes. Redirect it with > instead".into()))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Only `dns` depends on it enough to say when it cannot be had.
+    pub(crate) fn adopt_resolver_of(&self, namespace: &Namespace) {
+        if !matches!(self, Self::Dns(_) | Self::Ping(_) | Self::Udp(_) | Self::Mtu(_)) {
+            return;
+        }
+        let reason = match namespace.adopt_resolver() {
+            Ok(true) => return,
+            Ok(false) => {
+                "the namespace has none in /etc/netns. For a container's, give its pid".to_owned()
+            }
+            Err(error) => error.to_string(),
+        };
+        if matches!(self, Self::Dns(_)) {
+            remark(&format!(
+                "note: this host's resolver files are used, not the namespace's own: {reason}"
+            ));
+        }
+    }
+
     pub(crate) fn run(self, out: &mut Output) -> Outcome {
         match self {
             Self::Doctor(args) => doctor::run(&args, out),
+            Self::Snapshot(args) => snapshot::run(&args, out),
             Self::Explain(args) => explain::run(&args, out),
             Self::Drops(args) => drops::run(&args, out),
             Self::Conns(args) => conns::run(&args, out),

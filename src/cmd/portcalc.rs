@@ -10,10 +10,12 @@ use netdoc_linux::collect::{Plan, Sampler};
 use serde::Serialize;
 
 use super::Outcome;
+use super::shared::captures;
 use super::shared::judging::FailOn;
 use super::shared::values::{positive_count, positive_duration};
 use crate::render::time::seconds;
 use crate::render::{Cell, Column, Listing, Output, Report, Tone};
+use crate::render::{Metrics, remark};
 
 const DESTINATIONS_SHOWN: usize = 10;
 
@@ -49,6 +51,9 @@ pub(crate) struct Args {
     /// The new connections a second that you want, over all clients
     #[arg(long, value_parser = units::per_second)]
     rate: Option<f64>,
+    /// Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin
+    #[arg(long, value_name = "FILE|DIR", conflicts_with = "range")]
+    from: Option<std::path::PathBuf>,
     #[command(flatten)]
     fail_on: FailOn,
 }
@@ -88,7 +93,14 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
         let reserved = args.reserved.as_ref().map_or(0, |ports| ports.count_within(range));
         (Budget { reserved, ..Budget::new(range) }, None, Diagnosis::default())
     } else {
-        let window = Sampler::new(Plan::default()).window(None, |_| ControlFlow::Continue(()));
+        let window = match &args.from {
+            Some(path) => {
+                captures::read(path)
+                    .inspect(|capture| capture.notes.iter().for_each(|note| remark(note)))?
+                    .window
+            }
+            None => Sampler::new(Plan::default()).window(None, |_| ControlFlow::Continue(())),
+        };
         let pool = Pool::of(&window.now)
             .map_err(|missing| anyhow::anyhow!("{missing}. Give the range with --range"))?;
         let live = Live {
@@ -128,7 +140,7 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
         budget,
     };
     out.report(&report)?;
-    if let (Some(_), 0, false) = (&args.reserved, report.reserved_ports, out.is_json()) {
+    if let (Some(_), 0, true) = (&args.reserved, report.reserved_ports, out.is_table()) {
         out.prose(
             Tone::Warn,
             "No port of --reserved lies in the range. It takes ports, not a count.",
@@ -195,6 +207,30 @@ impl Portcalc {
 
 impl Report for Portcalc {
     const COMMAND: &'static str = "portcalc";
+
+    fn metrics(&self, metrics: &mut Metrics) {
+        metrics.add(
+            "netdoc_local_ports",
+            "The local ports that connect() may choose from.",
+            [([], self.ports.into())],
+        );
+        metrics.add(
+            "netdoc_port_ceiling_per_second",
+            "The most new connections a second toward one destination.",
+            [([], self.per_destination_per_s)],
+        );
+        if let Some(Live { destinations, .. }) = &self.live {
+            let fullest = destinations
+                .as_ref()
+                .map(|all| ([], all.first().map_or(0.0, |fullest| fullest.used_pct / 100.0)));
+            metrics.add(
+                "netdoc_fullest_destination_ports_ratio",
+                "The share of the ports in use toward the fullest destination.",
+                fullest,
+            );
+            metrics.diagnosis(&self.diagnosis);
+        }
+    }
 
     fn view(&self, out: &mut Output) -> io::Result<()> {
         let (ports, each) =

@@ -50,7 +50,7 @@ impl Output {
         self.blank()
     }
 
-    pub(super) fn json_report(&mut self, command: &str, body: &impl Serialize) -> io::Result<()> {
+    pub(crate) fn json_report(&mut self, command: &str, body: &impl Serialize) -> io::Result<()> {
         self.json_line(&Envelope { schema: SCHEMA, command: Some(command), body })
     }
 

@@ -3,15 +3,17 @@
 //! All text passes through [`printable`] here, so no caller has to remember to.
 
 mod fields;
+mod file;
 mod findings;
 mod json;
 mod listing;
 mod live;
+mod metrics;
 mod plot;
 mod table;
 pub(crate) mod time;
 
-use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 
 use anstyle::{AnsiColor, Style};
 use clap::{ColorChoice, ValueEnum};
@@ -20,9 +22,11 @@ use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
 pub(crate) use fields::Fields;
+pub(crate) use file::Draft;
 pub(crate) use json::{JsonList, SCHEMA};
 pub(crate) use listing::Listing;
 pub(crate) use live::{Progress, remark};
+pub(crate) use metrics::Metrics;
 pub(crate) use plot::sparkline;
 pub(crate) use table::{Cell, Column};
 
@@ -36,6 +40,8 @@ const NARROWEST: usize = 40;
 pub(crate) enum Format {
     Table,
     Json,
+    /// For doctor, drops and portcalc
+    Prometheus,
 }
 
 /// Only the basic colours, which every theme keeps readable on its own background.
@@ -67,6 +73,8 @@ impl Tone {
 pub(crate) trait Report: Serialize {
     const COMMAND: &'static str;
     fn view(&self, out: &mut Output) -> io::Result<()>;
+
+    fn metrics(&self, _: &mut Metrics) {}
 }
 
 /// One record of a stream.
@@ -75,7 +83,7 @@ pub(crate) trait Record: Serialize {
 }
 
 pub(crate) struct Output {
-    writer: BufWriter<StdoutLock<'static>>,
+    writer: BufWriter<Box<dyn Write>>,
     format: Format,
     colored: bool,
     /// None in a pipe, unless `COLUMNS` says otherwise.
@@ -100,7 +108,7 @@ impl Output {
             .map(|width: u16| usize::from(width).max(NARROWEST))
             .or_else(|| stdout.is_terminal().then_some(DEFAULT_WIDTH));
         Self {
-            writer: BufWriter::with_capacity(1 << 16, stdout.lock()),
+            writer: BufWriter::with_capacity(1 << 16, Box::new(stdout.lock())),
             format,
             colored,
             width,
@@ -108,12 +116,28 @@ impl Output {
         }
     }
 
+    pub(crate) fn file(format: Format, writer: Box<dyn Write>) -> Self {
+        Self { writer: BufWriter::new(writer), format, colored: false, width: None, live_lines: 0 }
+    }
+
+    pub(crate) fn is_table(&self) -> bool {
+        self.format == Format::Table
+    }
+
     pub(crate) fn is_json(&self) -> bool {
         self.format == Format::Json
     }
 
     pub(crate) fn report<R: Report>(&mut self, report: &R) -> io::Result<()> {
-        if self.is_json() { self.json_report(R::COMMAND, report) } else { report.view(self) }
+        match self.format {
+            Format::Json => self.json_report(R::COMMAND, report),
+            Format::Table => report.view(self),
+            Format::Prometheus => {
+                let mut metrics = Metrics::new(R::COMMAND);
+                report.metrics(&mut metrics);
+                self.verbatim(metrics.text.as_bytes())
+            }
+        }
     }
 
     pub(crate) fn record(&mut self, record: &impl Record) -> io::Result<()> {

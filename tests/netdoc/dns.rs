@@ -187,3 +187,20 @@ fn a_refused_search_domain_and_a_slow_server_are_named() {
         lab.client.netdoc("dns db.corp.test.").says("answers only after");
     });
 }
+
+#[test]
+#[ignore = "needs dnsmasq"]
+fn in_a_container_its_own_resolver_files_are_used() {
+    with_server(|lab| {
+        std::fs::write("/run/theirs", "10.8.0.1 db.corp.test\n").unwrap();
+        let mut container = lab.client.command("unshare", "--mount sh -c");
+        container.arg("mount --bind /run/theirs /etc/hosts && touch /run/ready && read line");
+        let container = container.stdin(std::process::Stdio::piped()).spawn().unwrap();
+        crate::lab::wait_until("the container", || fs::exists("/run/ready").unwrap());
+        let inside = lab.router.netdoc(&format!("dns --netns {} db.corp.test", container.id()));
+        assert_eq!(inside.expect(0).says("hosts-override").stderr, "");
+        lab.router
+            .netdoc(&format!("dns --netns {} db.corp.test", lab.client.path()))
+            .says("this host's resolver files are used");
+    });
+}

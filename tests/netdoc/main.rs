@@ -8,6 +8,7 @@ mod cli;
 mod conns;
 mod dns;
 mod drops;
+mod elsewhere;
 mod explain;
 mod faults;
 mod lab;

@@ -2,9 +2,12 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::snapshot::Counters;
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Link {
     pub index: u32,
     pub name: String,
@@ -51,7 +54,7 @@ pub fn driver_stat(name: &str) -> Option<DriverStat> {
 }
 
 /// A qdisc's or a class's number, `major:minor` in hexadecimal as tc writes it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Handle {
     pub major: u16,
     pub minor: u16,
@@ -71,7 +74,8 @@ impl fmt::Display for Handle {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Qdisc {
     pub link_index: u32,
     pub dev: String,

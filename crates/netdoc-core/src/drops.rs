@@ -20,6 +20,8 @@ pub struct CounterRow {
     pub meaning: Option<String>,
     /// The counter that counts each of these events too.
     pub part_of: Option<String>,
+    /// It counts for every network namespace of the host.
+    pub host_wide: bool,
 }
 
 impl CounterRow {
@@ -36,6 +38,7 @@ impl CounterRow {
             per_s: reading.per_s(),
             class: entry.map(|entry| entry.class),
             meaning: entry.map(|entry| entry.meaning.to_owned()),
+            host_wide: ["Softnet", "Arp", "Ndisc"].iter().any(|prefix| counter.starts_with(prefix)),
             part_of: entry.and_then(|entry| entry.part_of).map(full_name),
         }
     }

@@ -3,11 +3,13 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::census::Ports;
 use crate::socket::{Owner, Socket};
 
 /// A process that has sockets in this namespace.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Process {
     pub owner: Owner,
     pub open_files: u64,
@@ -15,7 +17,8 @@ pub struct Process {
     pub file_limits: Option<(u64, u64)>,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Processes {
     pub visible: Vec<Process>,
     /// How many kept their descriptors from us.
@@ -23,7 +26,7 @@ pub struct Processes {
 }
 
 /// An on-link address that is being resolved, or could not be.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Neighbour {
     pub address: IpAddr,
     pub dev: String,
@@ -33,7 +36,7 @@ pub struct Neighbour {
 }
 
 /// A usable default route of the main table.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct DefaultRoute {
     pub ipv6: bool,
     pub metric: u32,
@@ -42,7 +45,7 @@ pub struct DefaultRoute {
 }
 
 /// Datagrams that were seen arriving for a port that had no socket.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Stray {
     pub local: SocketAddr,
     /// The latest sender.
@@ -50,11 +53,14 @@ pub struct Stray {
     pub datagrams: u32,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct UdpSockets {
     pub ports: Ports,
     /// Those that have ever dropped a datagram, or are filling up.
     pub troubled: Vec<Socket>,
+    /// The listing did not show their use.
+    pub(crate) lacks_buffers: bool,
 }
 
 impl UdpSockets {

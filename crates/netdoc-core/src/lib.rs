@@ -3,6 +3,7 @@
 //! Evidence becomes a [`snapshot::Snapshot`], one or two of those a [`window::Window`], and
 //! [`rules`] turn a window into [`finding::Finding`]s.
 
+pub mod capture;
 pub mod catalogue;
 pub mod census;
 pub mod device;
@@ -13,6 +14,8 @@ pub mod host;
 pub mod impairment;
 mod known;
 pub mod lifetimes;
+mod pairs;
+pub mod paste;
 pub mod path_mtu;
 pub mod ports;
 pub mod read;

@@ -112,7 +112,9 @@ fn describe(
         established: tally.established,
         time_wait: tally.time_wait,
         opens_per_s: seen_per_s.filter(|&rate| rate > 0.0).or(minute_per_s).or(seen_per_s),
-        longest_idle_s: (tally.established > 0).then_some(tally.longest_idle.as_secs_f64()),
+        longest_idle_s: (tally.established > 0
+            && window.now.tcp_showing(|unseen| unseen.details).is_ok())
+        .then_some(tally.longest_idle.as_secs_f64()),
         keepalive: match (on, off) {
             (true, true) => "mixed",
             (true, false) => "on",

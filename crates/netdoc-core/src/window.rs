@@ -2,21 +2,26 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
+use crate::Known;
 use crate::census::{Census, Closed, Closures, Service};
 use crate::device::{Link, Qdisc};
 use crate::host::Stray;
 use crate::snapshot::{Counters, Snapshot, not_read};
 use crate::socket::Owner;
 use crate::units::show;
-use crate::{Known, Missing};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Window {
     pub earlier: Option<Snapshot>,
     pub now: Snapshot,
     /// What was seen to happen between the two.
     pub closures: Known<Closures>,
     pub strays: Known<Vec<Stray>>,
+    /// The time between the two is not known, so there are rises but no rates.
+    #[serde(default)]
+    pub untimed: bool,
 }
 
 /// A counter's total, and its rise if two samples give one.
@@ -26,11 +31,13 @@ pub struct Reading {
     /// Unknown with one sample, and if the counter is new or fell.
     pub delta: Option<u64>,
     seconds: f64,
+    /// A stand-in for traffic that the evidence does not give. No share of it can be told.
+    pub(crate) is_unknown: bool,
 }
 
 impl Reading {
     pub fn per_s(self) -> Option<f64> {
-        self.delta.map(|delta| delta as f64 / self.seconds)
+        self.delta.filter(|_| self.seconds > 0.0).map(|delta| delta as f64 / self.seconds)
     }
 
     pub fn is_rising(self) -> bool {
@@ -66,8 +73,15 @@ impl Reading {
             Some(rate) if rate > 0.0 => {
                 format!("{name} +{}/s ({} in all)", show::number(rate), show::count(self.total))
             }
-            Some(_) => format!("{name} {} in all, not rising", show::count(self.total)),
-            None => format!("{name} {} in all", show::count(self.total)),
+            None if self.is_rising() => format!(
+                "{name} +{} since the earlier capture ({} in all)",
+                show::count(self.rise()),
+                show::count(self.total)
+            ),
+            _ if self.delta.is_some() => {
+                format!("{name} {} in all, not rising", show::count(self.total))
+            }
+            _ => format!("{name} {} in all", show::count(self.total)),
         }
     }
 }
@@ -79,17 +93,18 @@ impl Window {
             now,
             closures: not_read("closed connections"),
             strays: not_read("stray datagrams"),
+            untimed: false,
         }
     }
 
     /// Whether a state that the last snapshot shows, such as a stall, holds now.
     pub(crate) fn ongoing(&self) -> Option<bool> {
-        (self.now.live || self.interval().is_some()).then_some(true)
+        (self.now.live || self.earlier_tcp().is_some()).then_some(true)
     }
 
     /// For a state that may be over in a moment, such as a full queue: it takes two samples to tell.
     pub(crate) fn lasting(&self) -> Option<bool> {
-        self.interval().map(|_| true)
+        self.earlier_tcp().and(self.interval()).map(|_| true)
     }
 
     pub(crate) fn earlier_tcp(&self) -> Option<&Census> {
@@ -117,18 +132,23 @@ impl Window {
         self.counter(name).unwrap_or_default()
     }
 
+    /// What events are weighed against. Without it they are still reported, but with no share.
+    pub(crate) fn traffic(&self, names: &[&str]) -> Reading {
+        self.sum(names).unwrap_or(Reading { is_unknown: true, ..Reading::default() })
+    }
+
+    /// Only if it is listed: for a counter that old kernels lack, and whose zero would mislead.
+    pub(crate) fn listed(&self, name: &str) -> Option<Reading> {
+        self.counter(name).ok().filter(|_| self.now.counters.contains_key(name))
+    }
+
     pub fn interval(&self) -> Option<Duration> {
         let earlier = self.earlier.as_ref()?;
         self.now.taken_at.checked_sub(earlier.taken_at).filter(|interval| !interval.is_zero())
     }
 
     pub fn counter(&self, name: &str) -> Known<Reading> {
-        let total = self
-            .now
-            .counters
-            .get(name)
-            .ok_or_else(|| Missing::new(format!("there is no {name} counter")))?;
-        Ok(self.reading(*total, |earlier| earlier.counters.get(name).copied()))
+        Ok(self.reading(self.now.count(name)?, |earlier| earlier.count(name).ok()))
     }
 
     pub fn link_counter(&self, link: &Link, name: &str) -> Option<Reading> {
@@ -168,11 +188,13 @@ impl Window {
         before: impl FnOnce(&Snapshot) -> Option<u64>,
     ) -> Reading {
         let interval = self.interval();
-        let before = self.earlier.as_ref().filter(|_| interval.is_some()).and_then(before);
+        let before =
+            self.earlier.as_ref().filter(|_| interval.is_some() || self.untimed).and_then(before);
         Reading {
             total,
             delta: before.and_then(|before| total.checked_sub(before)),
             seconds: interval.unwrap_or_default().as_secs_f64(),
+            is_unknown: false,
         }
     }
 }

@@ -8,6 +8,7 @@ mod error;
 pub mod ethtool;
 pub mod neighbours;
 pub mod netlink;
+pub mod netns;
 pub mod processes;
 pub mod procfs;
 pub mod routes;

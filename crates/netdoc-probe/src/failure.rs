@@ -24,6 +24,19 @@ pub enum Cause {
 }
 
 impl Cause {
+    pub(crate) const ALL: [Self; 10] = [
+        Self::Timeout,
+        Self::NoRoute,
+        Self::LinkDown,
+        Self::LocalFirewall,
+        Self::Unreachable,
+        Self::Prohibited,
+        Self::TtlExceeded,
+        Self::TooBig,
+        Self::Refused,
+        Self::Other,
+    ];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Timeout => "timeout",

@@ -110,14 +110,6 @@ impl Target {
         address.set_port(port);
         address
     }
-
-    /// `db (10.0.0.2)`
-    pub fn with_address(&self) -> String {
-        match &self.name {
-            Some(name) if !name.contains(':') => format!("{name} ({})", self.ip()),
-            _ => self.to_string(),
-        }
-    }
 }
 
 pub(crate) fn resolver_words(error: &std::io::Error) -> String {

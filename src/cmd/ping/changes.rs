@@ -4,7 +4,6 @@ use std::io;
 
 use jiff::Timestamp;
 use netdoc_core::units::show;
-use netdoc_probe::Target;
 use netdoc_probe::ping::Change;
 use serde::Serialize;
 
@@ -26,22 +25,33 @@ pub(super) struct ChangeRecord {
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
 enum Fields {
-    Outage { start: String, end: Option<String>, duration_s: f64, lost: u64, cause: &'static str },
-    Shift { at: String, from_ms: f64, to_ms: f64 },
+    Outage {
+        start: Option<String>,
+        end: Option<String>,
+        duration_s: Option<f64>,
+        lost: u64,
+        cause: &'static str,
+    },
+    Shift {
+        at: Option<String>,
+        from_ms: f64,
+        to_ms: f64,
+    },
 }
 
 impl ChangeRecord {
-    pub(super) fn new(target: &Target, change: Change, layout: Layout) -> Self {
+    pub(super) fn new(target: &str, change: Change, layout: Layout) -> Self {
+        let time = |time| layout.has_times.then(|| rfc3339(time));
         let fields = match &change {
             Change::Outage(outage) => Some(Fields::Outage {
-                start: rfc3339(outage.start),
-                end: outage.end.map(rfc3339),
-                duration_s: seconds(outage.duration),
+                start: time(outage.start),
+                end: outage.end.and_then(time),
+                duration_s: layout.has_times.then(|| seconds(outage.duration)),
                 lost: outage.lost,
                 cause: outage.cause.name(),
             }),
             Change::Shift(shift) => Some(Fields::Shift {
-                at: rfc3339(shift.at),
+                at: time(shift.at),
                 from_ms: milliseconds(shift.from),
                 to_ms: milliseconds(shift.to),
             }),
@@ -64,19 +74,27 @@ impl ChangeRecord {
                 (*since, (Tone::Good, "up      "), "the replies were late, not lost".into())
             }
             Change::Outage(outage) => {
-                let start = self.layout.times.show(outage.start);
+                let start = self.layout.show(outage.start);
                 let until = outage.end.map_or("to the end".into(), |end| {
-                    let end = self.layout.times.show(end);
+                    let end = self.layout.show(end);
                     // The date is on the line already, unless midnight has passed.
-                    let date =
-                        end.find([' ', 'T']).filter(|&date| start.get(..date) == end.get(..date));
+                    let date = end.find([' ', 'T']).filter(|&date| {
+                        self.layout.has_times && start.get(..date) == end.get(..date)
+                    });
                     format!("to {}", &end[date.map_or(0, |date| date + 1)..])
                 });
-                let (length, lost) = (show::duration(outage.duration), show::count(outage.lost));
+                let (length, lost) = (
+                    if self.layout.has_times {
+                        show::duration(outage.duration) + " "
+                    } else {
+                        String::new()
+                    },
+                    show::count(outage.lost),
+                );
                 (
                     outage.start,
                     (Tone::Bad, "outage  "),
-                    format!("{length} {until}, {lost} lost: {}", outage.cause.name()),
+                    format!("{length}{until}, {lost} lost: {}", outage.cause.name()),
                 )
             }
             Change::Shift(shift) => {
@@ -88,11 +106,7 @@ impl ChangeRecord {
 
     pub(super) fn view_in_summary(&self, out: &mut Output) -> io::Result<()> {
         let (time, _, text) = self.words();
-        out.hanging(
-            (Tone::Faint, &format!("  {}  ", self.layout.times.show(time))),
-            Tone::Plain,
-            &text,
-        )
+        out.hanging((Tone::Faint, &format!("  {}  ", self.layout.show(time))), Tone::Plain, &text)
     }
 }
 

@@ -1,6 +1,7 @@
 mod changes;
 mod live;
 mod probes;
+mod replay;
 mod summary;
 
 use std::io;
@@ -40,16 +41,21 @@ Examples:
   netdoc ping -c 1 10.0.0.0/24          Who answers?
   netdoc ping --tcp 443 api             Where ICMP is blocked
   netdoc ping --json db >> ping.jsonl   A record for each probe
+  netdoc ping --from ping.log           The outages in a log
 
 Exits 1 if a target never answered, has no address, or lost more than --max-loss.")]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub(crate) struct Args {
     /// Names, addresses or networks such as 10.0.0.0/24; at most 65,536 in all
-    #[arg(value_name = "TARGET", required_unless_present = "file")]
+    #[arg(value_name = "TARGET", required_unless_present_any = ["file", "from"])]
     targets: Vec<String>,
     /// Read targets from a file, or from stdin with -; # starts a comment
     #[arg(long)]
     file: Option<PathBuf>,
+    /// Send nothing: find the outages and shifts in a log of iputils, BusyBox or netdoc
+    #[arg(long, value_name = "LOG", conflicts_with_all = ["targets", "file", "count", "interval", "deadline", "flood", "tcp"])]
+    #[expect(clippy::doc_markdown, reason = "it is help text")]
+    from: Option<PathBuf>,
     /// Stop after this many probes to each target
     #[arg(short, long, value_parser = positive_count)]
     count: Option<u64>,
@@ -105,6 +111,9 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
+    if let Some(path) = &args.from {
+        return replay::run(args, path, out);
+    }
     let source = args.source.source()?;
     let (targets, unresolved) = args.targets(&source)?;
     for error in &unresolved {
@@ -124,7 +133,8 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     // Of a network, the first and the last addresses are the shortest and the longest.
     let sample = targets.iter().take(300).chain(targets.last());
     let layout = Layout {
-        times: if args.unix_time { Style::Unix } else { args.timestamp },
+        times: args.times(),
+        has_times: true,
         target_width: sample.map(|target| target.to_string().len()).max().unwrap_or(0),
         timeout: config.timeout,
     };
@@ -146,6 +156,10 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
 }
 
 impl Args {
+    fn times(&self) -> Style {
+        if self.unix_time { Style::Unix } else { self.timestamp }
+    }
+
     /// One stale name does not stop the rest.
     fn targets(&self, source: &Source) -> anyhow::Result<(Vec<Target>, Vec<netdoc_probe::Error>)> {
         let listed = self
@@ -202,7 +216,11 @@ impl Stream<'_> {
                 record.flatten().map_or(Ok(()), |record| out.record_unflushed(&record))
             }
             Notice::Change { target, change } if self.shows_changes => {
-                let record = ChangeRecord::new(&self.targets[target], change.clone(), self.layout);
+                let record = ChangeRecord::new(
+                    &self.targets[target].to_string(),
+                    change.clone(),
+                    self.layout,
+                );
                 // Probe lines and the live table show a silence as it begins.
                 if !record.is_final()
                     && (out.is_json() || self.shows_probes || self.board.is_some())

@@ -16,11 +16,17 @@ use crate::render::{Output, Record, Tone};
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Layout {
     pub(super) times: Style,
+    /// A log may have none; a time then stands for a sequence number.
+    pub(super) has_times: bool,
     pub(super) target_width: usize,
     pub(super) timeout: Duration,
 }
 
 impl Layout {
+    pub(super) fn show(self, time: jiff::Timestamp) -> String {
+        if self.has_times { self.times.show(time) } else { format!("seq {}", time.as_second()) }
+    }
+
     pub(super) fn line(
         self,
         out: &mut Output,
@@ -28,12 +34,7 @@ impl Layout {
         parts: [(Tone, &str); 2],
     ) -> io::Result<()> {
         let target = format!("  {target:<0$}  ", self.target_width);
-        out.line(&[
-            (Tone::Faint, &self.times.show(time)),
-            (Tone::Plain, &target),
-            parts[0],
-            parts[1],
-        ])
+        out.line(&[(Tone::Faint, &self.show(time)), (Tone::Plain, &target), parts[0], parts[1]])
     }
 }
 

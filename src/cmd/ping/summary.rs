@@ -27,7 +27,11 @@ pub(super) fn print(
     let all = || targets.iter().zip(summaries);
     if out.is_json() || targets.len() == 1 {
         return all().try_for_each(|(target, summary)| {
-            out.record_unflushed(&SummaryRecord::new(target, summary, layout))
+            out.record_unflushed(&SummaryRecord::new(
+                (&target.to_string(), Some(target.ip())),
+                summary,
+                layout,
+            ))
         });
     }
     let columns = [
@@ -86,11 +90,11 @@ fn tone_of(summary: &Summary) -> Tone {
 }
 
 #[derive(Serialize)]
-struct SummaryRecord<'a> {
+pub(super) struct SummaryRecord<'a> {
     #[serde(rename = "type")]
     kind: &'static str,
     target: String,
-    address: IpAddr,
+    address: Option<IpAddr>,
     sent: u64,
     received: u64,
     late: u64,
@@ -109,18 +113,22 @@ struct SummaryRecord<'a> {
     shift_count: u64,
     shifts: Vec<ChangeRecord>,
     #[serde(skip)]
-    of: (&'a Target, &'a Summary),
+    of: &'a Summary,
 }
 
 impl<'a> SummaryRecord<'a> {
-    fn new(target: &'a Target, summary: &'a Summary, layout: Layout) -> Self {
+    pub(super) fn new(
+        (target, address): (&str, Option<IpAddr>),
+        summary: &'a Summary,
+        layout: Layout,
+    ) -> Self {
         let record = |change| ChangeRecord::new(target, change, layout);
         let rtt =
             |pick: fn(&ping::Rtts) -> Duration| summary.rtts.as_ref().map(pick).map(milliseconds);
         Self {
             kind: "summary",
             target: target.to_string(),
-            address: target.ip(),
+            address,
             sent: summary.sent,
             received: summary.received,
             late: summary.late,
@@ -138,14 +146,21 @@ impl<'a> SummaryRecord<'a> {
             outages: summary.outages.iter().copied().map(Change::Outage).map(record).collect(),
             shift_count: summary.shift_count,
             shifts: summary.shifts.iter().copied().map(Change::Shift).map(record).collect(),
-            of: (target, summary),
+            of: summary,
         }
     }
 }
 
 impl Record for SummaryRecord<'_> {
     fn view(&self, out: &mut Output) -> io::Result<()> {
-        let (target, summary) = self.of;
+        let summary = self.of;
+        let address = self
+            .address
+            .filter(|_| !self.target.contains(':'))
+            .map(|address| address.to_string())
+            .filter(|address| *address != self.target);
+        let target =
+            address.map_or(self.target.clone(), |address| format!("{} ({address})", self.target));
         let mut counts = vec![
             format!("{} sent", show::count(self.sent)),
             format!("{} received", show::count(self.received)),
@@ -159,7 +174,7 @@ impl Record for SummaryRecord<'_> {
         );
         counts.extend(self.loss_pct.map(|loss| format!("{}% lost", show::number(loss))));
         out.blank()?;
-        out.prose(tone_of(summary), &format!("{}: {}", target.with_address(), counts.join(", ")))?;
+        out.prose(tone_of(summary), &format!("{target}: {}", counts.join(", ")))?;
         let figures = [
             ("min", self.rtt_min_ms),
             ("avg", self.rtt_avg_ms),

@@ -1,32 +1,99 @@
-//! Small text files that the user names.
+//! Text files that the user names, within limits. `-` is standard input.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use netdoc_core::read;
 use netdoc_core::units::show;
 use netdoc_linux::Context;
 
-use crate::failure::Usage;
+use crate::failure::Unreadable;
 
-/// `-` is standard input.
-pub(crate) fn read_text(path: &Path, most_bytes: u64) -> anyhow::Result<String> {
-    let action = format!("read {}", path.display());
-    let source: Box<dyn Read> = if path == "-" {
-        Box::new(io::stdin())
-    } else {
-        Box::new(File::open(path).doing(&action)?)
-    };
-    let mut bytes = Vec::new();
-    source.take(most_bytes + 1).read_to_end(&mut bytes).doing(&action)?;
-    if bytes.len() as u64 > most_bytes {
-        return Err(Usage(format!(
-            "{} is larger than the limit of {}",
-            path.display(),
-            show::bytes(most_bytes)
-        ))
-        .into());
+/// A socket that a thousand processes share has a line of 40 kB.
+const LONGEST_LINE_BYTES: u64 = 1 << 20;
+/// Of what must be read whole: a snapshot, or text in UTF-16.
+pub(crate) const LARGEST_WHOLE_BYTES: u64 = 64 << 20;
+
+pub(crate) struct Input<'a> {
+    path: &'a Path,
+    reader: BufReader<Box<dyn Read>>,
+}
+
+impl<'a> Input<'a> {
+    pub(crate) fn open(path: &'a Path) -> anyhow::Result<Self> {
+        let source: Box<dyn Read> = if path == "-" {
+            Box::new(io::stdin())
+        } else {
+            Box::new(File::open(path).doing(action(path))?)
+        };
+        Ok(Self { path, reader: BufReader::with_capacity(1 << 16, source) })
     }
-    Ok(read::decode(&bytes))
+
+    pub(crate) fn start(&mut self) -> anyhow::Result<&[u8]> {
+        Ok(self.reader.fill_buf().doing(action(self.path))?)
+    }
+
+    pub(crate) fn whole(self, most_bytes: u64) -> anyhow::Result<String> {
+        let mut bytes = Vec::new();
+        self.reader.take(most_bytes + 1).read_to_end(&mut bytes).doing(action(self.path))?;
+        if bytes.len() as u64 > most_bytes {
+            return Err(too_large(self.path, "it is", most_bytes));
+        }
+        Ok(read::decode(&bytes))
+    }
+
+    pub(crate) fn each_line(
+        mut self,
+        most_bytes: u64,
+        mut each: impl FnMut(&str) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        if read::is_utf16(self.start()?) {
+            return self.whole(LARGEST_WHOLE_BYTES)?.lines().try_for_each(each);
+        }
+        let (mut line, mut total) = (Vec::new(), 0_u64);
+        loop {
+            line.clear();
+            let length = match (&mut self.reader)
+                .take(LONGEST_LINE_BYTES + 1)
+                .read_until(b'\n', &mut line)
+            {
+                Ok(0) => return Ok(()),
+                Ok(length) => length as u64,
+                failed => return Ok(failed.doing(action(self.path)).map(drop)?),
+            };
+            total += length;
+            if length > LONGEST_LINE_BYTES {
+                return Err(too_large(
+                    self.path,
+                    "it is not text, or has a line",
+                    LONGEST_LINE_BYTES,
+                ));
+            } else if total > most_bytes {
+                return Err(too_large(self.path, "it is", most_bytes));
+            }
+            each(&String::from_utf8_lossy(&line))?;
+        }
+    }
+}
+
+fn action(path: &Path) -> String {
+    format!("read {}", path.display())
+}
+
+fn too_large(path: &Path, subject: &str, most_bytes: u64) -> anyhow::Error {
+    Unreadable::new(path, format!("{subject} larger than the limit of {}", show::bytes(most_bytes)))
+        .into()
+}
+
+pub(crate) fn read_text(path: &Path, most_bytes: u64) -> anyhow::Result<String> {
+    Input::open(path)?.whole(most_bytes)
+}
+
+pub(crate) fn each_line(
+    path: &Path,
+    most_bytes: u64,
+    each: impl FnMut(&str) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    Input::open(path)?.each_line(most_bytes, each)
 }

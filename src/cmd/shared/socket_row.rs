@@ -15,6 +15,10 @@ fn retransmits(socket: &Socket) -> Option<u32> {
     socket.info.as_ref().filter(|_| socket.state != State::Listen).map(|info| info.retransmits)
 }
 
+fn backlog(socket: &Socket) -> Option<u32> {
+    (!socket.unseen.backlog).then_some(socket.send_q)
+}
+
 fn json(socket: &Socket, fields: &mut Fields<'_>) {
     let (listening, owner) = (socket.state == State::Listen, socket.owner.as_ref());
     fields
@@ -25,7 +29,7 @@ fn json(socket: &Socket, fields: &mut Fields<'_>) {
         .count("recv_q_bytes", (!listening).then_some(socket.recv_q))
         .count("send_q_bytes", (!listening).then_some(socket.send_q));
     if listening {
-        fields.count("accept_queue", Some(socket.recv_q)).count("backlog", Some(socket.send_q));
+        fields.count("accept_queue", Some(socket.recv_q)).count("backlog", backlog(socket));
     }
     fields
         .word("timer", socket.timer_kind().map(Timer::name))
@@ -75,7 +79,11 @@ fn cells(socket: &Socket) -> [Cell; 12] {
         Cell::maybe(socket.connected_peer().map(|peer| peer.to_string())),
         queue(
             if listening {
-                format!("{}/{}", socket.recv_q, socket.send_q)
+                format!(
+                    "{}/{}",
+                    socket.recv_q,
+                    backlog(socket).map_or("?".into(), |backlog| backlog.to_string())
+                )
             } else {
                 socket.recv_q.to_string()
             },

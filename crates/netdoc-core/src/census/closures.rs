@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::{MOST_GROUPS, Service, Services};
 use crate::socket::Socket;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Closed {
     /// They completed their handshake.
     pub connections: u32,
@@ -19,8 +22,8 @@ pub struct Closed {
     pub data_segments_out: u64,
 }
 
-#[derive(Debug, Clone, Default)]
-pub struct Closures(pub BTreeMap<Service, Closed>);
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Closures(#[serde(with = "crate::pairs")] pub BTreeMap<Service, Closed>);
 
 impl Closures {
     /// Takes a socket as the kernel described it when it was destroyed.

@@ -11,12 +11,14 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use serde::{Deserialize, Serialize};
+
 pub use closures::{Closed, Closures};
 pub use ports::{PortUse, Ports};
 pub use services::{Listener, Service, Services};
 pub use tally::Tally;
 
-use crate::socket::{Owner, Socket, State};
+use crate::socket::{Owner, Socket, State, Unseen};
 
 /// Sockets come in hash order, so a group large enough to matter is met long before this many.
 const MOST_GROUPS: usize = 20_000;
@@ -27,7 +29,7 @@ const MOST_SOURCES: usize = 256;
 const LATELY: Duration = Duration::from_secs(5);
 
 /// The connections of one process with one service, from one address.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Group {
     pub service: Service,
     /// For outbound connections only, whose ports are counted for each source address.
@@ -44,19 +46,24 @@ pub(crate) enum Suspicion {
     Dropping,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Census {
     pub services: Services,
     /// A middlebox's timeout for idle connections, if the user named one.
     pub idle_timeout: Option<Duration>,
+    /// What the listing showed of no socket at all.
+    pub(crate) unseen: Unseen,
     pub connections: u64,
     /// Sockets that some process holds, though none was found.
     pub ownerless: u64,
+    #[serde(with = "crate::pairs")]
     groups: FxHashMap<Group, Tally>,
     suspects: [FxHashMap<u64, Socket>; 4],
     heard: FxHashMap<IpAddr, Duration>,
     pub(crate) sources: FxHashMap<IpAddr, PortUse>,
     /// Sorted. Those of an earlier sample, to tell which connections have lasted.
+    #[serde(skip)]
     earlier_cookies: Vec<u64>,
 }
 
@@ -95,7 +102,9 @@ impl Census {
     }
 
     fn note_suspicions(&mut self, socket: &Socket) {
-        let Some(info) = socket.connection_info() else { return };
+        if !socket.has_connected() {
+            return;
+        }
         // In the order of `Suspicion`.
         let suspicions = [
             socket.has_unread_backlog(),
@@ -108,7 +117,8 @@ impl Census {
                 kept.insert(socket.cookie, socket.clone());
             }
         }
-        if info.since_ack_received < LATELY
+        if let Some(info) = &socket.info
+            && info.since_ack_received < LATELY
             && !socket.is_unanswered()
             && self.heard.len() < MOST_GROUPS
         {
@@ -125,6 +135,17 @@ impl Census {
         }
         for tally in self.groups.values_mut() {
             tally.owner = owner_of(tally.example_inode);
+        }
+    }
+
+    /// For a census that was taken without it. Of a group with several settings, one connection counts as too slow.
+    pub fn set_idle_timeout(&mut self, timeout: Option<Duration>) {
+        self.idle_timeout = timeout;
+        for tally in self.groups.values_mut() {
+            let is_slow = |after| timeout.is_some_and(|timeout| after >= timeout);
+            let all_are = tally.shortest_keepalive.is_some_and(is_slow);
+            tally.keepalive_slow =
+                if all_are { tally.keepalive_on } else { is_slow(tally.longest_keepalive).into() };
         }
     }
 

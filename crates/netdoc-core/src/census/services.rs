@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::Ports;
 use crate::socket::{Owner, Socket, State};
 use crate::units::PortRange;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Service {
     /// We are the server, listening here.
     Inbound(SocketAddr),
@@ -36,7 +38,7 @@ impl fmt::Display for Service {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Listener {
     pub socket: Socket,
     pub half_open: u32,
@@ -50,11 +52,12 @@ pub struct Listener {
 impl Listener {
     /// The kernel lets one more than the backlog in.
     pub fn is_full(&self) -> bool {
-        self.socket.recv_q > self.socket.send_q
+        !self.socket.unseen.backlog && self.socket.recv_q > self.socket.send_q
     }
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Services {
     /// Sockets that share an address (`SO_REUSEPORT`) have their connections counted on the first.
     pub listeners: Vec<Listener>,
@@ -63,7 +66,9 @@ pub struct Services {
     pub(super) ephemeral: Option<PortRange>,
     listening_ports: Ports,
     /// How many ephemeral ports each process has bound.
+    #[serde(with = "crate::pairs")]
     binders: FxHashMap<Owner, u32>,
+    #[serde(skip)]
     by_address: FxHashMap<SocketAddr, usize>,
 }
 

@@ -2,10 +2,13 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::ports::TIME_WAIT;
 use crate::socket::{Keepalive, Owner, Socket, State};
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Tally {
     pub owner: Option<Owner>,
     pub(super) example_inode: u32,
@@ -31,6 +34,7 @@ pub struct Tally {
     /// On, but later than the idle timeout.
     pub keepalive_slow: u32,
     pub longest_keepalive: Duration,
+    pub(super) shortest_keepalive: Option<Duration>,
     /// Idle for [`Tally::LONG_IDLE`] with keepalive off, and not on loopback, where a peer cannot vanish.
     pub idle_unprotected: u32,
     pub longest_idle: Duration,
@@ -113,6 +117,8 @@ impl Tally {
             self.keepalive_on += 1;
             self.keepalive_slow += u32::from(idle_timeout.is_some_and(|timeout| after >= timeout));
             self.longest_keepalive = self.longest_keepalive.max(after);
+            self.shortest_keepalive =
+                Some(self.shortest_keepalive.map_or(after, |shortest| shortest.min(after)));
         } else if socket.keepalive() == Keepalive::Off {
             self.keepalive_off += 1;
             self.idle_unprotected +=

@@ -5,12 +5,12 @@ mod effects;
 
 use std::time::SystemTime;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub use aim::{Aim, Direction, Protocol};
 pub use effects::{Distribution, Effects};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Engine {
     Kernel,
@@ -27,7 +27,7 @@ impl Engine {
 }
 
 /// An impairment in force on a device.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Impairment {
     pub id: String,
     pub dev: String,

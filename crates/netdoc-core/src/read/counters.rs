@@ -16,6 +16,10 @@ const GAUGES: [&str; 8] = [
     "MPTcpExtMPCurrEstab",
 ];
 
+pub(crate) fn is_gauge(name: &str) -> bool {
+    GAUGES.contains(&name)
+}
+
 /// `snmp` and `netstat`: a line of names, then a line of values, for each section.
 pub fn snmp(text: &str) -> Known<Counters> {
     let mut counters = Counters::new();
@@ -35,7 +39,7 @@ pub fn snmp(text: &str) -> Known<Counters> {
         }
         for (name, value) in names.split_whitespace().zip(values.split_whitespace()) {
             let name = format!("{section}{name}");
-            if !GAUGES.contains(&name.as_str()) {
+            if !is_gauge(&name) {
                 counters.insert(name, decimal(number, value)?);
             }
         }

@@ -8,10 +8,25 @@ pub fn decode(bytes: &[u8]) -> String {
         )
     };
     let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, 1..=0x7f, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, 1..=0x7f, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes).into_owned(),
+        _ if !is_utf16(bytes) => String::from_utf8_lossy(bytes).into_owned(),
+        [0xfe | 0, ..] => utf16(u16::from_be_bytes),
+        _ => utf16(u16::from_le_bytes),
     };
+    normalise(&text)
+}
+
+/// By its first bytes.
+pub fn is_utf16(start: &[u8]) -> bool {
+    matches!(
+        start,
+        [0xff, 0xfe, ..]
+            | [0xfe, 0xff, ..]
+            | [1..=0x7f, 0, 1..=0x7f, 0, ..]
+            | [0, 1..=0x7f, 0, 1..=0x7f, ..]
+    )
+}
+
+pub(crate) fn normalise(text: &str) -> String {
     text.replace("\r\n", "\n")
         .chars()
         .filter_map(|c| match c {

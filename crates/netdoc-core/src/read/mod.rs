@@ -4,8 +4,10 @@ mod counters;
 mod encoding;
 mod levels;
 
+pub(crate) use counters::is_gauge;
 pub use counters::{conntrack_stat, snmp, snmp6, softnet_stat};
-pub use encoding::decode;
+pub(crate) use encoding::normalise;
+pub use encoding::{decode, is_utf16};
 pub use levels::{file_limits, sockstat};
 
 use crate::{Known, Missing};

@@ -13,10 +13,10 @@ const FEWEST_ABANDONED: u32 = 3;
 const RETRYING_SHARE: f64 = 0.1;
 
 pub(super) fn timeouts(window: &Window) -> Known<Vec<Finding>> {
-    let mut peers =
-        window.now.tcp.as_ref()?.merged(|group, _| {
-            matches!(group.service, Service::Outbound(_)).then_some(group.service)
-        });
+    let mut peers = window
+        .now
+        .tcp_showing(|unseen| unseen.timer)?
+        .merged(|group, _| matches!(group.service, Service::Outbound(_)).then_some(group.service));
     for (service, _) in
         window.closures.iter().flat_map(|closures| closures.ranked(|closed| closed.unanswered))
     {

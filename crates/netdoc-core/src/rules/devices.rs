@@ -86,6 +86,15 @@ fn driver_counters<'a>(
 }
 
 pub(super) fn interface_drops(window: &Window) -> Known<Vec<Finding>> {
+    if window
+        .now
+        .links
+        .as_ref()?
+        .iter()
+        .all(|link| link.counters.is_empty() && link.driver_counters.is_empty())
+    {
+        return Err(crate::snapshot::not_captured("cat /proc/net/dev"));
+    }
     Ok(window.now.links.as_ref()?.iter().filter_map(|link| judge_link(window, link)).collect())
 }
 

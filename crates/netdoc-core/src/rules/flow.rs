@@ -14,6 +14,8 @@ use crate::window::Window;
 const SLOW_DRAIN_S: f64 = 0.2;
 /// With one look at a socket, nothing must have moved for this long.
 const STILL: Duration = Duration::from_millis(500);
+/// With nothing but the queue to go by: about what a default buffer holds.
+const A_FULL_BUFFER: u32 = 64 << 10;
 /// The share of its time that a sender spends waiting for the window before that is the limit.
 const MOSTLY: f64 = 0.8;
 
@@ -60,7 +62,10 @@ pub(super) fn slow_reader(window: &Window) -> Known<Vec<Finding>> {
             let pace = pace(window, socket, |socket, info| {
                 info.bytes_received?.checked_sub(socket.recv_q.into())
             });
-            let still = socket.info.as_ref()?.since_data_received >= STILL;
+            let still = socket
+                .info
+                .as_ref()
+                .map_or(socket.recv_q >= A_FULL_BUFFER, |info| info.since_data_received >= STILL);
             let was_behind = window
                 .earlier_tcp()
                 .and_then(|earlier| earlier.suspect(socket.cookie))
@@ -85,9 +90,10 @@ pub(super) fn slow_reader(window: &Window) -> Known<Vec<Finding>> {
 }
 
 pub(super) fn slow_peer(window: &Window) -> Known<Vec<Finding>> {
-    let census = window.now.tcp.as_ref()?;
+    let census = window.now.tcp_showing(|unseen| unseen.timer && unseen.details)?;
     let held = census.suspects(Suspicion::HeldBack).into_iter().filter_map(|socket| {
-        let info = socket.info.as_ref()?;
+        // Without details, it is here for its persist timer.
+        let Some(info) = &socket.info else { return Some((socket, None)) };
         let pace = pace(window, socket, |_, info| info.bytes_acked);
         let waited = window.earlier_tcp().and_then(|earlier| {
             let before = earlier.suspect(socket.cookie)?.info.as_ref()?.window_limited?;

@@ -89,6 +89,11 @@ pub(super) fn conntrack(window: &Window) -> Known<Vec<Finding>> {
         window.now.sysctl("net.netfilter.nf_conntrack_max"),
     );
     // Without the module there are no such settings, and nothing is tracked.
+    if let (Err(missing), true) =
+        (&fill, window.now.from_text && window.counter("ConntrackDrop").is_err())
+    {
+        return Err(missing.clone());
+    }
     if fill.is_err() && window.counter("ConntrackDrop").is_err() {
         return Err(crate::Missing::new(
             "connection tracking is not loaded, or its files are hidden",

@@ -25,7 +25,7 @@ pub(super) fn reverse_path(window: &Window) -> Known<Vec<Finding>> {
     let discards = window.counter(DISCARDS)?;
     // A public address gets a trickle of forged sources, which is what the filter is for.
     let tolerance = Tolerance { past_share: 0.001, ..Tolerance::OCCASIONAL };
-    let Some(verdict) = judge(discards, window.counter("IpInReceives")?, tolerance) else {
+    let Some(verdict) = judge(discards, window.traffic(&["IpInReceives"]), tolerance) else {
         return Ok(Vec::new());
     };
     let key = |name: &str| format!("net.ipv4.conf.{}.rp_filter", name.replace('.', "/"));
@@ -86,11 +86,13 @@ pub(super) fn no_route(window: &Window) -> Known<Vec<Finding>> {
         if ipv6 && window.now.level("Ip6.addresses") == Ok(0) && has_default(false) == Some(true) {
             return None;
         }
+        // A capture does not say whether it is such a host.
+        let worst = if ipv6 && window.now.from_text { Severity::Info } else { Severity::Critical };
         let failed = window.counter(failures).ok()?;
         let verdict = judge(
             failed,
-            window.or_zero(sent).plus(failed),
-            Tolerance { worst: Severity::Critical, ..Tolerance::OCCASIONAL },
+            window.traffic(&[sent]).plus(failed),
+            Tolerance { worst, ..Tolerance::OCCASIONAL },
         )?;
         let down: Vec<&Link> = window
             .now
@@ -172,7 +174,7 @@ pub(super) fn reassembly(window: &Window) -> Known<Vec<Finding>> {
     let piling_up = incomplete.total >= FEWEST_WAITING
         && incomplete.is_rising()
         && incomplete.total > incomplete.rise();
-    let datagrams = window.sum(&["IpReasmOKs", "Ip6ReasmOKs"])?.plus(failures);
+    let datagrams = window.traffic(&["IpReasmOKs", "Ip6ReasmOKs"]).plus(failures);
     let (present, past) =
         ("fragments go missing, so their datagrams are lost", "fragments have gone missing");
     let finding =
@@ -208,7 +210,7 @@ pub(super) fn checksums(window: &Window) -> Known<Vec<Finding>> {
         "Icmp6InCsumErrors",
     ];
     let errors = window.sum(&ERRORS)?;
-    let Some(verdict) = judge(errors, window.sum(&RECEIVED)?, Tolerance::NONE) else {
+    let Some(verdict) = judge(errors, window.traffic(&RECEIVED), Tolerance::NONE) else {
         return Ok(Vec::new());
     };
     let had_the_packets = |link: &&Link| {

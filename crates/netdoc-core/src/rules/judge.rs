@@ -43,6 +43,7 @@ pub(super) struct Verdict {
     pub(super) active: Option<bool>,
     /// Of the traffic now if it is active, else of all since boot.
     pub(super) share: f64,
+    is_share_known: bool,
     per_s: f64,
 }
 
@@ -59,7 +60,11 @@ impl Verdict {
     }
 
     pub(super) fn share_of(self, traffic: &str) -> String {
-        format!("that is {} of {traffic}", show::share(self.share))
+        if self.is_share_known {
+            format!("that is {} of {traffic}", show::share(self.share))
+        } else {
+            format!("the capture does not say what share of {traffic} that is")
+        }
     }
 }
 
@@ -69,10 +74,22 @@ pub(super) fn judge(events: Reading, traffic: Reading, tolerance: Tolerance) -> 
     let (now, ever) = (share(events.rise(), traffic.rise()), share(events.total, traffic.total));
     let per_s = events.per_s().unwrap_or(0.0);
     let verdict = |severity: Severity, active, share| {
-        Some(Verdict { severity: severity.min(tolerance.worst), active, share, per_s })
+        Some(Verdict {
+            severity: severity.min(tolerance.worst),
+            active,
+            share,
+            is_share_known: !traffic.is_unknown,
+            per_s,
+        })
     };
-    if events.rise() >= tolerance.events && per_s >= tolerance.per_s && now >= tolerance.share {
-        let critical = now >= CRITICAL_SHARE && events.rise() >= FEWEST_FOR_CRITICAL;
+    // Over an unknown time, the share has to stand in for the rate.
+    let is_frequent =
+        events.per_s().map_or(tolerance.per_s == 0.0 || now >= tolerance.past_share, |per_s| {
+            per_s >= tolerance.per_s
+        });
+    if events.rise() >= tolerance.events && is_frequent && now >= tolerance.share {
+        let critical =
+            !traffic.is_unknown && now >= CRITICAL_SHARE && events.rise() >= FEWEST_FOR_CRITICAL;
         return verdict(
             if critical { Severity::Critical } else { Severity::Warning },
             Some(true),
@@ -84,7 +101,7 @@ pub(super) fn judge(events: Reading, traffic: Reading, tolerance: Tolerance) -> 
     }
     match events.delta {
         Some(_) => verdict(Severity::Info, Some(false), ever),
-        None if ever >= LARGE_SHARE.max(tolerance.past_share) => {
+        None if !traffic.is_unknown && ever >= LARGE_SHARE.max(tolerance.past_share) => {
             verdict(Severity::Warning, None, ever)
         }
         None => verdict(Severity::Info, None, ever),
@@ -130,7 +147,9 @@ pub(super) fn socket_drops(window: &Window, socket: &Socket, before: Option<&Soc
     let drops =
         |socket: &Socket| socket.memory.and_then(|memory| memory.drops).map_or(0, u64::from);
     // A socket that was not kept had dropped nothing, or did not exist.
-    window.reading(drops(socket), |_| Some(before.map_or(0, drops)))
+    window.reading(drops(socket), |earlier| {
+        (earlier.tcp.is_ok() || earlier.udp.is_ok()).then(|| before.map_or(0, drops))
+    })
 }
 
 #[cfg(test)]

@@ -77,15 +77,15 @@ impl Watched<'_> {
 }
 
 pub(super) fn accept_queue(window: &Window) -> Known<Vec<Finding>> {
-    let overflows = window
-        .counter(OVERFLOWS)
-        .or_else(|missing| window.now.tcp.as_ref().map(|_| Reading::default()).or(Err(missing)))?;
+    let overflows = window.counter(OVERFLOWS).or_else(|missing| {
+        window.now.tcp_showing(|unseen| unseen.backlog).map(|_| Reading::default()).or(Err(missing))
+    })?;
     let listeners = watched(window);
     let mut addresses = BTreeSet::new();
     let mut findings = Vec::new();
     for listener in &listeners {
         let stays_full = listener.now.is_full()
-            && listener.before.map_or(window.earlier.is_none(), Listener::is_full);
+            && listener.before.map_or(window.earlier_tcp().is_none(), Listener::is_full);
         // Its drop counter also counts a full half-open queue.
         let overflowing = listener.drops.is_rising()
             && overflows.is_rising()
@@ -94,7 +94,7 @@ pub(super) fn accept_queue(window: &Window) -> Known<Vec<Finding>> {
             findings.push(full_accept_queue(window, listener, overflowing));
         }
     }
-    let handshakes = window.or_zero("TcpPassiveOpens").plus(overflows);
+    let handshakes = window.traffic(&["TcpPassiveOpens"]).plus(overflows);
     if let (true, Some(verdict)) =
         (findings.is_empty(), judge(overflows, handshakes, Tolerance::NONE))
     {
@@ -122,7 +122,7 @@ pub(super) fn accept_queue(window: &Window) -> Known<Vec<Finding>> {
         }
         findings.push(finding.fix_if(
             worst.is_none(),
-            "Catch the listener while it happens: `netdoc doctor --watch`",
+            "Catch the listener while it happens: `netdoc doctor --watch` on that host",
         ));
     }
     Ok(findings)
@@ -175,7 +175,7 @@ fn at_syn_backlog(window: &Window, listener: &Listener) -> Option<u32> {
 }
 
 fn half_open_is_full(window: &Window, listener: &Listener) -> bool {
-    listener.half_open >= listener.socket.send_q.max(1)
+    !listener.socket.unseen.backlog && listener.half_open >= listener.socket.send_q.max(1)
         || at_syn_backlog(window, listener).is_some()
 }
 
@@ -184,9 +184,9 @@ pub(super) fn syn_queue(window: &Window) -> Known<Vec<Finding>> {
     // At 2 every SYN gets a cookie, full or not.
     let names: &[&str] =
         if cookies == Some(2) { &[HALF_OPEN_DROPS] } else { &[HALF_OPEN_DROPS, COOKIES] };
-    let events = window
-        .sum(names)
-        .or_else(|missing| window.now.tcp.as_ref().map(|_| Reading::default()).or(Err(missing)))?;
+    let events = window.sum(names).or_else(|missing| {
+        window.now.tcp_showing(|unseen| unseen.backlog).map(|_| Reading::default()).or(Err(missing))
+    })?;
     let advice = |finding: Finding| {
         finding.fix_if(cookies == Some(0), "Turn SYN cookies on, so that real clients still get in: `sysctl -w net.ipv4.tcp_syncookies=1`")
     };
@@ -225,7 +225,7 @@ pub(super) fn syn_queue(window: &Window) -> Known<Vec<Finding>> {
             |limit| format!("`sysctl -w net.ipv4.tcp_max_syn_backlog={}`", limit.saturating_mul(4).max(4096)),
         )));
     }
-    let handshakes = window.or_zero("TcpPassiveOpens").plus(events);
+    let handshakes = window.traffic(&["TcpPassiveOpens"]).plus(events);
     // With cookies nobody is turned away.
     let worst = if cookies == Some(0) { Severity::Critical } else { Severity::Warning };
     if let (true, Some(verdict)) =

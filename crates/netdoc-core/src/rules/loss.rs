@@ -16,8 +16,8 @@ const RESENDS: Tolerance =
 /// Segments of data that were resent because they were lost, as far as the counters tell.
 fn lost_segments(window: &Window) -> Known<Reading> {
     let needless = window
-        .counter("TcpExtTCPDSACKRecvSegs")
-        .unwrap_or_else(|_| window.or_zero("TcpExtTCPDSACKRecv"));
+        .listed("TcpExtTCPDSACKRecvSegs")
+        .unwrap_or_else(|| window.or_zero("TcpExtTCPDSACKRecv"));
     let mut lost = window
         .counter("TcpRetransSegs")?
         .minus(window.or_zero("TcpExtTCPSynRetrans"))
@@ -48,7 +48,8 @@ fn by_service(window: &Window) -> Vec<(Service, Reading, Reading)> {
             earlier.get(&service).cloned().unwrap_or_default(),
             window.closed(service).unwrap_or_default(),
         );
-        let resent = window.reading(now.resent + closed.resent, |_| Some(before.resent));
+        let resent = window
+            .reading(now.resent + closed.resent, |_| window.earlier_tcp().map(|_| before.resent));
         let sent = window.reading(now.data_segments_out + closed.data_segments_out, |_| {
             Some(before.data_segments_out)
         });
@@ -60,8 +61,8 @@ fn by_service(window: &Window) -> Vec<(Service, Reading, Reading)> {
 pub(super) fn retransmits(window: &Window) -> Known<Vec<Finding>> {
     let lost = lost_segments(window)?;
     let sent = window
-        .counter("TcpExtTCPOrigDataSent")
-        .or_else(|_| window.counter("TcpOutSegs"))?
+        .listed("TcpExtTCPOrigDataSent")
+        .map_or_else(|| window.counter("TcpOutSegs"), Ok)?
         .plus(lost);
     let mut services = by_service(window);
     services.sort_by_key(|(_, resent, _)| std::cmp::Reverse((resent.rise(), resent.total)));
@@ -143,9 +144,10 @@ pub(super) fn receive_buffer(window: &Window) -> Known<Vec<Finding>> {
     ];
     // RcvPruned counts the same packets as the first two, which old kernels lack.
     let mut names = DROPS.to_vec();
-    names.extend(window.counter(DROPS[0]).is_err().then_some("TcpExtRcvPruned"));
+    names.extend(window.listed(DROPS[0]).is_none().then_some("TcpExtRcvPruned"));
     let tolerance = Tolerance { share: 0.001, past_share: 0.001, ..Tolerance::NONE };
-    let Some(verdict) = judge(window.sum(&names)?, window.counter("TcpInSegs")?, tolerance) else {
+    let Some(verdict) = judge(window.sum(&names)?, window.traffic(&["TcpInSegs"]), tolerance)
+    else {
         return Ok(Vec::new());
     };
     let small = small_receive_buffers(window);
@@ -178,8 +180,10 @@ pub(super) fn receive_buffer(window: &Window) -> Known<Vec<Finding>> {
 pub(super) fn timestamp_rejects(window: &Window) -> Known<Vec<Finding>> {
     const HANDSHAKES: [&str; 2] = ["TcpExtPAWSPassive", "TcpExtPAWSActive"];
     const ESTABLISHED: &str = "TcpExtPAWSEstab";
-    let rejects = window.sum(&HANDSHAKES)?;
-    let opens = window.sum(&["TcpPassiveOpens", "TcpActiveOpens"])?.plus(rejects);
+    let rejects = window.sum(&HANDSHAKES).or_else(|missing| {
+        window.counter(ESTABLISHED).map(|_| Reading::default()).or(Err(missing))
+    })?;
+    let opens = window.traffic(&["TcpPassiveOpens", "TcpActiveOpens"]).plus(rejects);
     // On an open connection it is mostly a reordered ACK, so it takes a great many.
     let on_open = Tolerance {
         events: 20,
@@ -190,7 +194,9 @@ pub(super) fn timestamp_rejects(window: &Window) -> Known<Vec<Finding>> {
     };
     let verdict =
         judge(rejects, opens, Tolerance { events: 2, past_share: 0.001, ..Tolerance::NONE })
-            .or_else(|| judge(window.or_zero(ESTABLISHED), window.or_zero("TcpInSegs"), on_open));
+            .or_else(|| {
+                judge(window.or_zero(ESTABLISHED), window.traffic(&["TcpInSegs"]), on_open)
+            });
     let Some(verdict) = verdict else { return Ok(Vec::new()) };
     let recycle = window.now.sysctl::<u8>("net.ipv4.tcp_tw_recycle").ok();
     let by_recycle = window.or_zero(HANDSHAKES[0]).total > 0 || recycle == Some(1);

@@ -24,6 +24,8 @@ use crate::finding::{Description, Diagnosis, Finding, Skipped};
 use crate::units::show;
 use crate::window::Window;
 
+const HOST_WIDE: [&str; 4] =
+    ["tcp-memory", "too-many-orphans", "neighbour-table-full", "softnet-backlog"];
 /// Of one rule. More would bury the other findings.
 const MOST_FINDINGS: usize = 5;
 
@@ -68,6 +70,14 @@ pub fn diagnose(window: &Window, topic: Option<Topic>) -> Diagnosis {
     let mut findings = fold::side_effects(window, diagnosis.findings);
     findings
         .retain(|finding| wanted(finding.id) || finding.side_effects.iter().any(|id| wanted(id)));
+    for finding in findings
+        .iter_mut()
+        .filter(|finding| window.now.is_of_namespace() && HOST_WIDE.contains(&finding.id))
+    {
+        finding
+            .evidence
+            .push("these figures are the whole host's, not this namespace's alone".into());
+    }
     findings.sort_by_key(|finding| (Reverse(finding.severity), finding.active == Some(false)));
     diagnosis.findings = without_repeats(findings);
     diagnosis

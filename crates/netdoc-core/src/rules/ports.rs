@@ -168,7 +168,11 @@ pub(super) fn short_connections(window: &Window) -> Known<Vec<Finding>> {
         let short = usage.is_some_and(|(_, usage)| {
             usage.used_pct >= RUNNING_SHORT_PCT && !usage.time_wait_reusable
         });
-        let active = if now { window.ongoing() } else { Some(false) };
+        let active = if now || window.now.tcp_showing(|unseen| unseen.timer).is_err() {
+            window.ongoing()
+        } else {
+            Some(false)
+        };
         let verb = if now { "opens" } else { "has opened" };
         let title = format!(
             "{} {verb} a new connection {service} for each request",
@@ -188,7 +192,7 @@ pub(super) fn short_connections(window: &Window) -> Known<Vec<Finding>> {
 
 pub(super) fn time_wait_overflow(window: &Window) -> Known<Vec<Finding>> {
     const OVERFLOWS: &str = "TcpExtTCPTimeWaitOverflow";
-    let opens = window.sum(&["TcpActiveOpens", "TcpPassiveOpens"])?;
+    let opens = window.traffic(&["TcpActiveOpens", "TcpPassiveOpens"]);
     let tolerance = Tolerance { worst: Severity::Info, ..Tolerance::NONE };
     let Some(verdict) = judge(window.counter(OVERFLOWS)?, opens, tolerance) else {
         return Ok(Vec::new());

@@ -102,7 +102,7 @@ pub(super) fn close_wait(window: &Window) -> Known<Vec<Finding>> {
     let mut findings = Vec::new();
     for (key, tally) in census.merged(|group, tally| culprit(group.service, tally)) {
         let leaking = tally.stale_close_wait >= FEWEST_LEAKED
-            || window.earlier.is_none() && tally.close_wait >= A_HEAP
+            || window.earlier_tcp().is_none() && tally.close_wait >= A_HEAP
             || tally.stale_close_wait >= FORGOTTEN.0 && tally.longest_close_wait >= FORGOTTEN.1;
         if !leaking {
             continue;
@@ -116,7 +116,7 @@ pub(super) fn close_wait(window: &Window) -> Known<Vec<Finding>> {
         let title = format!("{} does not close connections that its peers have closed", who(owner));
         let finding = Finding::new(Severity::Warning, window.ongoing(), title)
             .evidence_lines(parts.iter().take(3).map(|(group, part)| format!("{} in CLOSE_WAIT {}", show::count(part.close_wait), group.service)))
-            .evidence(format!("the oldest has waited {}", show::duration(tally.longest_close_wait)))
+            .evidence((!census.unseen.details).then(|| format!("the oldest has waited {}", show::duration(tally.longest_close_wait))))
             .subjects(parts.iter().map(|(group, _)| Subject::service(group.service, owner)))
             .fix("The program must close a socket once a read returns 0, on its error paths too. No sysctl ends CLOSE_WAIT")
             .fix("A restart frees them for now");
@@ -127,7 +127,7 @@ pub(super) fn close_wait(window: &Window) -> Known<Vec<Finding>> {
 
 pub(super) fn abort_on_close(window: &Window) -> Known<Vec<Finding>> {
     const ABORTS: &str = "TcpExtTCPAbortOnClose";
-    let opens = window.sum(&["TcpActiveOpens", "TcpPassiveOpens"])?;
+    let opens = window.traffic(&["TcpActiveOpens", "TcpPassiveOpens"]);
     // TLS libraries often leave the peer's goodbye unread, so the past has to be glaring.
     let tolerance = Tolerance { share: 0.01, past_share: 0.2, ..Tolerance::OCCASIONAL };
     let Some(verdict) = judge(window.counter(ABORTS)?, opens, tolerance) else {
@@ -154,7 +154,10 @@ pub(super) fn abort_on_close(window: &Window) -> Known<Vec<Finding>> {
 }
 
 pub(super) fn no_keepalive(window: &Window) -> Known<Vec<Finding>> {
-    let census = window.now.tcp.as_ref()?;
+    let census = window.now.tcp_showing(|unseen| unseen.timer)?;
+    if census.idle_timeout.is_none() {
+        window.now.tcp_showing(|unseen| unseen.details)?;
+    }
     let exposed = |tally: &Tally| {
         if census.idle_timeout.is_some() {
             tally.keepalive_off + tally.keepalive_slow
@@ -196,10 +199,12 @@ pub(super) fn no_keepalive(window: &Window) -> Known<Vec<Finding>> {
             format!("too slow for {}, starting after {after}", show::count(tally.keepalive_slow))
         });
         let state = show::list(&off.into_iter().chain(slow).collect::<Vec<_>>());
+        let idle = (!census.unseen.details)
+            .then(|| format!("; idle up to {}", show::duration(tally.longest_idle)));
         format!(
-            "{} {service}: keepalive is {state}; idle up to {}",
+            "{} {service}: keepalive is {state}{}",
             who(owner.as_ref()),
-            show::duration(tally.longest_idle)
+            idle.unwrap_or_default()
         )
     };
     let wanted_s = census.idle_timeout.map_or(60, |timeout| (timeout.as_secs() / 3).max(1));

@@ -62,7 +62,7 @@ fn stall_line(sockets: &[&Socket]) -> String {
 }
 
 pub(super) fn peer_not_acking(window: &Window) -> Known<Vec<Finding>> {
-    let census = window.now.tcp.as_ref()?;
+    let census = window.now.tcp_showing(|unseen| unseen.timer)?;
     let silent = stalled(window, census)
         .into_iter()
         .filter(|socket| small_packets_pass(census, socket).is_none());
@@ -80,7 +80,7 @@ pub(super) fn peer_not_acking(window: &Window) -> Known<Vec<Finding>> {
         let severity = if sockets.len() * 2 >= established as usize { Severity::Critical } else { Severity::Warning };
         let finding = Finding::new(severity, window.ongoing(), format!("{peers} not acknowledge what {} sends {service}", who(owner)))
             .evidence(stall_line(&sockets))
-            .evidence(format!("nothing heard for up to {}", show::duration(silence)))
+            .evidence((!silence.is_zero()).then(|| format!("nothing heard for up to {}", show::duration(silence))))
             .evidence(alive.then(|| format!("other connections still hear from {peer}")))
             .subjects(sockets.iter().map(|socket| Subject::socket(socket)))
             .fix(if alive {
@@ -95,7 +95,7 @@ pub(super) fn peer_not_acking(window: &Window) -> Known<Vec<Finding>> {
 }
 
 pub(super) fn pmtu_blackhole(window: &Window) -> Known<Vec<Finding>> {
-    let census = window.now.tcp.as_ref()?;
+    let census = window.now.tcp_showing(|unseen| unseen.timer || unseen.details)?;
     let stuck = stalled(window, census)
         .into_iter()
         .filter_map(|socket| Some((socket, small_packets_pass(census, socket)?)));
@@ -118,7 +118,7 @@ pub(super) fn pmtu_blackhole(window: &Window) -> Known<Vec<Finding>> {
 pub(super) fn send_queue_stall(window: &Window) -> Known<Vec<Finding>> {
     const REFUSALS: &str = "TcpExtTCPWqueueTooBig";
     // A kernel from before the regression has no such counter.
-    window.counter("TcpExtListenDrops")?;
+    window.counter(REFUSALS).or_else(|_| window.counter("TcpExtTCPAbortFailed"))?;
     let refusals = window.or_zero(REFUSALS);
     let over_its_buffer = |socket: &&Socket| {
         socket.memory.is_some_and(|memory| memory.send_used / 2 > memory.send_limit)
@@ -132,7 +132,7 @@ pub(super) fn send_queue_stall(window: &Window) -> Known<Vec<Finding>> {
         .collect();
     let tolerance = Tolerance { past_share: 0.0, worst: Severity::Warning, ..Tolerance::NONE };
     let title = "the kernel refuses to split queued data, which can hang a connection for good";
-    let finding = match judge(refusals, window.or_zero("TcpOutSegs"), tolerance) {
+    let finding = match judge(refusals, window.traffic(&["TcpOutSegs"]), tolerance) {
         // Once the timer has backed off, the counter moves only every minute or two.
         _ if refusals.total > 0 && !stuck.is_empty() => {
             Finding::new(Severity::Critical, window.ongoing(), title)

@@ -17,7 +17,7 @@ const AMPLE_BUFFER_BYTES: u64 = 4 << 20;
 
 pub(super) fn receive_buffer(window: &Window) -> Known<Vec<Finding>> {
     let names = [OVERFLOWS, NO_MEMORY].concat();
-    let read = window.sum(&READ).unwrap_or_default();
+    let read = window.traffic(&READ);
     let Ok(dropped) = window.sum(&names) else { return overflowing_at_a_glance(window) };
     let Some(verdict) = judge(dropped, read.plus(dropped), Tolerance::NONE) else {
         return Ok(Vec::new());
@@ -71,6 +71,9 @@ pub(super) fn receive_buffer(window: &Window) -> Known<Vec<Finding>> {
 
 /// From a listing alone: sockets that have dropped datagrams and are filling up again.
 fn overflowing_at_a_glance(window: &Window) -> Known<Vec<Finding>> {
+    if window.now.udp.as_ref()?.lacks_buffers {
+        window.counter(OVERFLOWS[0])?;
+    }
     let sockets = window
         .now
         .udp
@@ -137,7 +140,8 @@ fn targets(window: &Window) -> Vec<&Stray> {
 
 pub(super) fn no_listener(window: &Window) -> Known<Vec<Finding>> {
     let strays = window.sum(&NO_PORTS)?;
-    let Some(mut verdict) = judge(strays, window.sum(&READ)?.plus(strays), Tolerance::OCCASIONAL)
+    let Some(mut verdict) =
+        judge(strays, window.traffic(&READ).plus(strays), Tolerance::OCCASIONAL)
     else {
         return Ok(Vec::new());
     };

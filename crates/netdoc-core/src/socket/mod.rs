@@ -6,18 +6,20 @@ mod symptoms;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
+use serde::{Deserialize, Serialize};
+
 pub use arrange::{GroupBy, Grouper, Ranking, SocketGroup, SortKey};
 pub use filter::{Filter, Network};
 pub use symptoms::Bottleneck;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Protocol {
     Tcp,
     Udp,
 }
 
 /// The discriminants are the kernel's.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum State {
     Established = 1,
     SynSent,
@@ -66,7 +68,7 @@ impl State {
 }
 
 /// The kernel reports one timer of a socket, the first of these that is pending.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Timer {
     /// Normal whenever data is in flight.
     Retransmit,
@@ -109,7 +111,7 @@ impl Keepalive {
 }
 
 /// The process that holds a socket. Of several that share it, the one with the lowest pid.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Owner {
     pub pid: u32,
     pub name: Arc<str>,
@@ -122,7 +124,8 @@ impl std::fmt::Display for Owner {
 }
 
 /// From `tcp_info`. An `Option` is a field that older kernels lack.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct TcpInfo {
     /// Doublings of the retransmission or persist timeout.
     pub backoff: u8,
@@ -152,7 +155,8 @@ pub struct TcpInfo {
 }
 
 /// Buffer use in bytes, the kernel's overhead included.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Memory {
     pub receive_used: u32,
     pub receive_limit: u32,
@@ -162,7 +166,7 @@ pub struct Memory {
     pub drops: Option<u32>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Socket {
     pub protocol: Protocol,
     pub state: State,
@@ -184,6 +188,17 @@ pub struct Socket {
     pub info: Option<TcpInfo>,
     pub memory: Option<Memory>,
     pub owner: Option<Owner>,
+    #[serde(skip)]
+    pub unseen: Unseen,
+}
+
+/// What a listing in text did not show, where a zero would otherwise be taken at its word.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unseen {
+    pub timer: bool,
+    pub backlog: bool,
+    /// Of a census: `tcp_info`, and the use of buffers.
+    pub(crate) details: bool,
 }
 
 impl Socket {
@@ -203,6 +218,7 @@ impl Socket {
             info: None,
             memory: None,
             owner: None,
+            unseen: Unseen::default(),
         }
     }
 
@@ -220,16 +236,18 @@ impl Socket {
             && matches!(self.state, State::Established | State::CloseWait);
         match self.timer_kind() {
             Some(Timer::Keepalive) if open => Keepalive::On,
-            None | Some(Timer::DelayedAck) if open => Keepalive::Off,
+            None | Some(Timer::DelayedAck) if open && !self.unseen.timer => Keepalive::Off,
             _ => Keepalive::Unknown,
         }
     }
 
     /// The details of a connection that completed its handshake; before that they mean nothing.
     pub fn connection_info(&self) -> Option<&TcpInfo> {
-        let early =
-            matches!(self.state, State::Listen | State::SynSent | State::SynRecv | State::Close);
-        self.info.as_ref().filter(|_| !early)
+        self.info.as_ref().filter(|_| self.has_connected())
+    }
+
+    pub(crate) fn has_connected(&self) -> bool {
+        !matches!(self.state, State::Listen | State::SynSent | State::SynRecv | State::Close)
     }
 
     /// Time since data last moved either way. Keepalive probes do not count.

@@ -32,14 +32,18 @@ impl Socket {
         if self.protocol == Protocol::Udp {
             return self.is_receive_buffer_filling().then_some(Bottleneck::LocalApp);
         }
-        let info = self.connection_info()?;
+        self.has_connected().then_some(())?;
         if self.has_unread_backlog() || self.is_unaccepted() && self.recv_q > 1 {
             Some(Bottleneck::LocalApp)
         } else if self.is_unanswered() {
             Some(Bottleneck::Network)
         } else if self.is_window_limited() {
             Some(Bottleneck::Peer)
-        } else if info.unsent_bytes? >= info.send_mss.max(1) {
+        } else if self
+            .info
+            .as_ref()
+            .and_then(|info| Some(info.unsent_bytes? >= info.send_mss.max(1)))?
+        {
             // Less than a segment may just be waiting for Nagle's algorithm.
             Some(Bottleneck::Network)
         } else {
@@ -67,13 +71,11 @@ impl Socket {
 
     /// Data waits because the peer's window has no room for another segment.
     pub(crate) fn is_window_limited(&self) -> bool {
-        let Some(info) =
-            self.connection_info().filter(|_| self.send_q > 1 && !self.is_unanswered())
-        else {
+        if !self.has_connected() || self.send_q <= 1 || self.is_unanswered() {
             return false;
-        };
-        match (info.peer_window, info.unsent_bytes) {
-            (Some(window), Some(unsent)) => {
+        }
+        match self.info.as_ref().map(|info| (info, info.peer_window, info.unsent_bytes)) {
+            Some((info, Some(window), Some(unsent))) => {
                 let in_flight = self.send_q.saturating_sub(unsent);
                 unsent > 0 && window.saturating_sub(in_flight) < unsent.min(info.send_mss)
             }
@@ -84,7 +86,7 @@ impl Socket {
     /// The last data, or window probe, that we sent has timed out.
     pub(crate) fn is_unanswered(&self) -> bool {
         let closed_window = self.info.as_ref().is_some_and(|info| info.peer_window == Some(0));
-        self.connection_info().is_some()
+        self.has_connected()
             && self.send_q > 1
             && match self.timer_kind() {
                 // Data past a window that shrank times out too, though the peer answers.

@@ -9,7 +9,8 @@ use super::ValueError;
 const DASHES: [char; 4] = ['-', '\u{2013}', '\u{2014}', '\u{2212}'];
 
 /// A range that includes both ends, as `ip_local_port_range` does.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct PortRange {
     low: u16,
     high: u16,
@@ -119,19 +120,24 @@ impl fmt::Display for PortSet {
     }
 }
 
-impl From<PortSet> for String {
-    fn from(ports: PortSet) -> Self {
-        ports.to_string()
-    }
-}
+macro_rules! stored_as_text {
+    ($($kind:ty),*) => {$(
+        impl From<$kind> for String {
+            fn from(ports: $kind) -> Self {
+                ports.to_string()
+            }
+        }
 
-impl TryFrom<String> for PortSet {
-    type Error = ValueError;
+        impl TryFrom<String> for $kind {
+            type Error = ValueError;
 
-    fn try_from(text: String) -> Result<Self, ValueError> {
-        text.parse()
-    }
+            fn try_from(text: String) -> Result<Self, ValueError> {
+                text.parse()
+            }
+        }
+    )*};
 }
+stored_as_text!(PortRange, PortSet);
 
 fn port(text: &str) -> Result<u16, String> {
     match text.trim() {

@@ -1,10 +1,12 @@
 //! The parts of a snapshot that do not depend on the number of sockets.
 
+use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use netdoc_core::device::{Link, driver_stat};
 use netdoc_core::snapshot::{Counters, Snapshot};
 use netdoc_core::{Known, Missing, read};
+use nix::time::{ClockId, clock_gettime};
 
 use crate::ethtool::Ethtool;
 use crate::{Result, neighbours, procfs, rtnetlink};
@@ -19,9 +21,12 @@ const COUNTER_FILES: [(&str, &str, Reader); 5] = [
     ("conntrack", "stat/nf_conntrack", read::conntrack_stat),
 ];
 
-const SYSCTLS: &[&str] = &[
+/// Those that the rules read, and those that name the host.
+pub const SYSCTLS: &[&str] = &[
     "fs.nr_open",
+    "kernel.hostname",
     "kernel.osrelease",
+    "kernel.random.boot_id",
     "net.core.netdev_max_backlog",
     "net.core.rmem_max",
     "net.core.somaxconn",
@@ -49,14 +54,20 @@ const SYSCTLS: &[&str] = &[
 
 /// A snapshot with nothing but the sysctls.
 pub fn settings() -> Snapshot {
-    Snapshot { live: true, sysctls: procfs::sysctls(SYSCTLS), ..Snapshot::default() }
+    Snapshot {
+        live: true,
+        sysctls: procfs::sysctls(SYSCTLS),
+        uptime: clock_gettime(ClockId::CLOCK_BOOTTIME).ok().map(Duration::from),
+        namespace: std::fs::metadata("/proc/self/ns/net").ok().map(|namespace| namespace.ino()),
+        ..Snapshot::default()
+    }
 }
 
 pub(super) fn snapshot(taken_at: Duration) -> Snapshot {
     let mut snapshot = Snapshot { taken_at, ..settings() };
     for (source, file, reader) in COUNTER_FILES {
         let outcome = procfs::net(file, reader).map(|counters| snapshot.counters.extend(counters));
-        snapshot.sources.push((source, outcome));
+        snapshot.sources.push((source.into(), outcome));
     }
     // A level that cannot be read is simply absent, and the rule that needs it says so.
     snapshot.levels.extend(

@@ -16,7 +16,7 @@ use netdoc_core::window::Window;
 use netdoc_core::{Known, Missing};
 use nix::poll::{PollFd, PollFlags, ppoll};
 
-pub use host::settings;
+pub use host::{SYSCTLS, settings};
 pub use sockets::Survey;
 
 use crate::processes::Owners;
@@ -85,6 +85,7 @@ impl Sampler {
             now,
             closures,
             strays: watch.strays.map(StrayWatch::finish),
+            untimed: false,
         }
     }
 

@@ -1,6 +1,7 @@
 //! Echo probes on a fixed schedule, with a record for every one.
 
 mod history;
+pub mod log;
 mod run;
 mod sweep;
 mod tcp;

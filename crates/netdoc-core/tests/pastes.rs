@@ -1,0 +1,220 @@
+#![allow(clippy::unwrap_used)]
+
+use std::time::Duration;
+
+use netdoc_core::capture::{Capture, Saved};
+use netdoc_core::finding::{Diagnosis, Severity};
+use netdoc_core::paste::Paste;
+use netdoc_core::socket::{Keepalive, State};
+use netdoc_core::{Known, rules};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+const TICKET: &str = include_str!("../../../examples/captures/ticket.txt");
+
+fn read(text: &str) -> Known<Capture> {
+    let mut paste = Paste::default();
+    text.lines().for_each(|line| paste.feed(line));
+    paste.finish()
+}
+
+fn diagnose(text: &str) -> Diagnosis {
+    rules::diagnose(&read(text).unwrap().window, None)
+}
+
+fn ids(text: &str) -> Vec<&'static str> {
+    diagnose(text).findings.iter().map(|finding| finding.id).collect()
+}
+
+fn is_skipped(text: &str, id: &str) -> bool {
+    diagnose(text).skipped.iter().any(|skipped| skipped.id == id)
+}
+
+#[test]
+fn every_way_to_paste_a_ticket_gives_the_same_diagnosis() {
+    assert_eq!(ids(TICKET), ["udp-receive-buffer", "accept-queue-overflow"]);
+    let each_line = |dress: fn(&str) -> String| TICKET.lines().map(dress).collect::<String>();
+    for pasted in [
+        each_line(|line| format!("> > {line}\r\n")),
+        each_line(|line| format!("{line}\r")),
+        each_line(|line| format!("{}<br/>", line.replace("  ", "&nbsp; "))),
+        each_line(|line| format!("\x1b[01;31m\x1b[K{line}\x1b[m\n\n")),
+        each_line(|line| line.replace(' ', "\u{a0}") + "\n"),
+        each_line(|line| {
+            if line.contains("overflowed") || line.contains("somaxconn =") {
+                format!("{line}   <-- look\n")
+            } else {
+                format!("{line}\n")
+            }
+        }),
+        format!(
+            "\u{feff}```text\nEvery 2.0s: netstat -s     web1: Fri Dec 25 10:00:00 2026\n{TICKET}```\n"
+        ),
+    ] {
+        assert_eq!(
+            (diagnose(&pasted), read(&pasted).unwrap().lines_not_understood),
+            (diagnose(TICKET), 0),
+            "{pasted}"
+        );
+    }
+    assert_eq!(read(&format!("Hi, see below\n{TICKET}Thanks")).unwrap().lines_not_understood, 2);
+}
+
+#[test]
+fn old_wordings_wrapped_numbers_and_nstat_get_the_kernels_names() {
+    let text = "7 segments retransmited\n9 SYNs to LISTEN sockets ignored.\nTCPBacklogDrop: 4\nUdp6:\n 3 packet receive errors\nIpExt:\n InOctets: -1\n\
+        {\"kernel\":{\"UdpNoPorts\":5,\"TcpExtListenDrops\":10}}\nTcpInErrs  6  0.0";
+    let counters = read(text).unwrap().window.now.counters;
+    let expected = [
+        ("IpExtInOctets", u32::MAX.into()),
+        ("TcpExtListenDrops", 10),
+        ("TcpExtTCPBacklogDrop", 4),
+        ("TcpInErrs", 6),
+        ("TcpRetransSegs", 7),
+        ("Udp6InErrors", 3),
+        ("UdpNoPorts", 5),
+    ];
+    assert_eq!(counters, expected.map(|(name, value)| (name.to_owned(), value)).into());
+}
+
+#[test]
+fn what_a_fragment_lacks_is_unknown_but_what_a_whole_output_omits_is_zero() {
+    let fragment = "412 times the listen queue of a socket overflowed";
+    let finding = diagnose(fragment).findings.remove(0);
+    assert_eq!((finding.severity, finding.active), (Severity::Info, None));
+    assert!(!finding.evidence.concat().contains('%'));
+    assert!(
+        is_skipped(fragment, "reverse-path-filter") && !is_skipped(TICKET, "reverse-path-filter")
+    );
+}
+
+#[test]
+fn what_a_listing_does_not_show_is_unknown() {
+    let plain = "tcp 129 0 0.0.0.0:80 0.0.0.0:* LISTEN\ntcp6 0 0 ::ffff:10.0.0.1:80 ::ffff:10.0.0.2:40000 VERBUNDEN";
+    let sockets = read(plain).unwrap().sockets;
+    assert_eq!(
+        (sockets[1].state, sockets[1].keepalive(), sockets[1].peer),
+        (State::Established, Keepalive::Unknown, "10.0.0.2:40000".parse().unwrap())
+    );
+    assert!(
+        ids(plain).is_empty()
+            && is_skipped(plain, "accept-queue-overflow")
+            && is_skipped(plain, "no-keepalive")
+    );
+
+    let timed =
+        read("ESTAB 0 0 [::1]:1 [::1]:2 timer:(keepalive,3.820ms,0)\nESTAB 0 0 [::1]:2 [::1]:1")
+            .unwrap()
+            .sockets;
+    assert_eq!(
+        (timed[0].timer.unwrap().1, timed[1].keepalive()),
+        (Duration::from_millis(3820), Keepalive::Off)
+    );
+}
+
+#[test]
+fn queues_and_timers_alone_name_a_stall() {
+    let row = |queues, timer| {
+        format!("tcp {queues} 10.0.0.1:80 10.0.0.2:40000 ESTABLISHED 812/nginx: worker {timer}")
+    };
+    assert_eq!(ids(&row("0 90000", "on (25.60/7/0)")), ["peer-not-acking"]);
+    assert_eq!(ids(&row("0 90000", "probe (5.00/0/0)")), ["slow-peer"]);
+    assert_eq!(ids(&row("900000 0", "off (0.00/0/0)")), ["slow-reader"]);
+    assert!(ids(&row("0 90000", "on (0.20/0/0)")).is_empty());
+    assert_eq!(
+        ids("NIC statistics:\n tx_timeout: 0\n pps_allowance_exceeded: 5000"),
+        ["nic-throttled"]
+    );
+}
+
+#[test]
+fn what_is_of_no_use_is_refused_with_what_it_looks_like() {
+    for (text, words) in [
+        ("", "empty"),
+        ("Tcp:\nUdp:", "only headings"),
+        (
+            "tcp:\n\t5 packets sent\n\t\t1 data packet (0 byte)\n\t3 listen queue overflow\n\t9 connections established",
+            "macOS",
+        ),
+        ("Active Connections\n  TCP 0.0.0.0:135 0.0.0.0:0 LISTENING", "Windows"),
+        ("bash: netstat: command not found", "command that failed"),
+        ("dear colleague", "starts with 'dear colleague'"),
+    ] {
+        assert!(read(text).unwrap_err().to_string().contains(words), "{text}");
+    }
+}
+
+#[test]
+fn two_blocks_are_not_subtracted_unasked_and_a_reboot_is_noticed() {
+    let at = |received, drops| {
+        format!(
+            "{received} segments received\n{drops} times the listen queue of a socket overflowed\n"
+        )
+    };
+    assert!(read(&(at(1, 1) + &at(2, 2))).unwrap().notes[0].contains("two moments or two hosts"));
+    let since = |earlier: &str, later: &str, apart| {
+        let mut capture = read(later).unwrap();
+        capture.subtract(read(earlier).unwrap(), apart);
+        let reading = capture.window.counter("TcpExtListenOverflows").unwrap();
+        (reading.delta, reading.per_s(), capture.notes.concat())
+    };
+    assert_eq!(
+        since(&at(100, 10), &at(200, 50), Some(Duration::from_secs(10))),
+        (Some(40), Some(4.0), String::new())
+    );
+    assert!(matches!(since(&at(100, 10), &at(200, 50), None), (Some(40), None, _)));
+    assert!(
+        matches!(since(&at(900, 10), &at(200, 50), None), (None, None, note) if note.contains("reboot"))
+    );
+    let named = |name| format!("kernel.hostname = {name}\n{}", at(1, 1));
+    assert!(since(&named("a"), &named("b"), None).2.contains("another host"));
+}
+
+#[test]
+fn a_snapshot_of_the_first_version_opens_whole() {
+    let stored = include_str!("../../../tests/fixtures/snapshot-v1.json");
+    let capture = Saved::open(stored).unwrap().unwrap();
+    let titles: Vec<String> = rules::diagnose(&capture.window, None)
+        .findings
+        .into_iter()
+        .map(|finding| finding.title)
+        .collect();
+    assert!(
+        titles
+            .iter()
+            .any(|title| title.starts_with("shop-api") && title.contains("stopped accepting")),
+        "{titles:?}"
+    );
+    assert_eq!(
+        serde_json::to_value(&capture.window).unwrap(),
+        stored.parse::<serde_json::Value>().unwrap()["window"]
+    );
+    assert!(Saved::open(&stored[..999]).unwrap().unwrap_err().to_string().contains("cut off"));
+    assert!(
+        Saved::open(&stored.replace(r#""version":1"#, r#""version":9"#))
+            .unwrap()
+            .unwrap_err()
+            .to_string()
+            .contains("later release")
+    );
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn any_selection_of_lines_gives_only_values_that_the_whole_has(kept in prop::collection::vec(any::<bool>(), 200)) {
+        let whole = read(TICKET).unwrap().window.now.counters;
+        let part: Vec<&str> = TICKET.lines().zip(kept).filter(|(line, kept)| *kept && !line.ends_with(':')).map(|(line, _)| line).collect();
+        for (name, value) in read(&part.join("\n")).unwrap().window.now.counters {
+            prop_assert_eq!(whole.get(&name), Some(&value), "{}", name);
+        }
+    }
+
+    #[test]
+    fn damage_ends_in_a_diagnosis_or_a_reason(place in 0..TICKET.len(), length in 0..40_usize, junk in "\\PC{0,12}") {
+        let damaged = [&TICKET[..place], &junk, &TICKET[TICKET.len().min(place + length)..]].concat();
+        let diagnosis = diagnose(&damaged);
+        prop_assert_eq!(diagnosis.checks + diagnosis.skipped.len(), rules::RULES.len());
+    }
+}

@@ -1,0 +1,141 @@
+//! `--netns`: moves this process into another network namespace.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use nix::sched::{CloneFlags, setns, unshare};
+
+use crate::{Context, Errno, Error, Result};
+
+const NAMED: [&str; 2] = ["/run/netns", "/var/run/netns"];
+const RESOLVER_FILES: [&str; 3] = ["resolv.conf", "hosts", "nsswitch.conf"];
+/// They would answer from the host's network.
+const HOST_RESOLVERS: [&str; 2] = ["/run/nscd", "/run/avahi-daemon"];
+const LARGEST_FILE_BYTES: u64 = 64 << 20;
+const NONE: Option<&str> = None;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Namespace {
+    /// As `ip netns` has it.
+    Named(String),
+    OfProcess(u32),
+    File(PathBuf),
+}
+
+impl Namespace {
+    /// A number is a name only if `ip netns` has one so.
+    pub fn find(typed: &str) -> Self {
+        let path = Path::new(typed);
+        let is_named =
+            path.parent().is_some_and(|folder| NAMED.iter().any(|named| folder == *named));
+        let pid = typed
+            .strip_prefix("/proc/")
+            .and_then(|rest| rest.strip_suffix("/ns/net"))
+            .unwrap_or(typed)
+            .parse();
+        match (pid, path.file_name().and_then(|name| name.to_str())) {
+            (_, Some(name)) if is_named => Self::Named(name.into()),
+            (Ok(pid), _) if typed.contains('/') || !Path::new(NAMED[0]).join(typed).exists() => {
+                Self::OfProcess(pid)
+            }
+            _ if typed.contains('/') => Self::File(path.into()),
+            _ => Self::Named(typed.into()),
+        }
+    }
+
+    /// Call it before starting any thread.
+    pub fn enter(&self) -> Result<()> {
+        let (path, absent) = match self {
+            Self::Named(name) => (
+                Path::new(NAMED[0]).join(name),
+                "there is none of that name. `ip netns` lists them; for a container, give its pid",
+            ),
+            Self::OfProcess(pid) => {
+                (format!("/proc/{pid}/ns/net").into(), "there is no such process")
+            }
+            Self::File(path) => (path.clone(), "there is no such file"),
+        };
+        let action = format!("enter the network namespace {}", path.display());
+        let file = nix::fcntl::open(
+            &path,
+            OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC,
+            nix::sys::stat::Mode::empty(),
+        );
+        file.and_then(|file| setns(file, CloneFlags::CLONE_NEWNET)).map_err(|errno| {
+            let mut error = Error::new(action, errno);
+            error.detail = match errno {
+                Errno::ENOENT => Some(absent.into()),
+                Errno::EINVAL => Some("that is not a network namespace".into()),
+                Errno::EPERM | Errno::EACCES => {
+                    Some("it needs CAP_SYS_ADMIN. Run netdoc with sudo".into())
+                }
+                _ => None,
+            };
+            error
+        })
+    }
+
+    /// Has names resolve, for this process alone, by the namespace's own files. False if it has none.
+    pub fn adopt_resolver(&self) -> Result<bool> {
+        const ACTION: &str = "use its resolver files";
+        let files: Vec<(&str, Vec<u8>)> = match self {
+            Self::Named(name) => {
+                let read = |file| {
+                    Some((file, fs::read(Path::new("/etc/netns").join(name).join(file)).ok()?))
+                };
+                RESOLVER_FILES.into_iter().filter_map(read).collect()
+            }
+            Self::OfProcess(pid) => RESOLVER_FILES
+                .into_iter()
+                .map(|file| Ok((file, read_in_root(*pid, file)?)))
+                .collect::<Result<_>>()?,
+            Self::File(_) => Vec::new(),
+        };
+        if files.is_empty() {
+            return Ok(false);
+        }
+        // A file of another mount namespace cannot be mounted here, so copies stand in for them.
+        unshare(CloneFlags::CLONE_NEWNS)
+            .and_then(|()| mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_SLAVE, NONE))
+            .doing(ACTION)?;
+        let cover = |folder: &str| {
+            mount(Some("tmpfs"), folder, Some("tmpfs"), MsFlags::empty(), NONE).doing(ACTION)
+        };
+        cover("/tmp")?;
+        let covered = files.iter().try_for_each(|(file, bytes)| {
+            let (copy, target) = (Path::new("/tmp").join(file), Path::new("/etc").join(file));
+            fs::write(&copy, bytes).doing(ACTION)?;
+            mount(Some(&copy), &target, NONE, MsFlags::MS_BIND, NONE)
+                .doing(format!("cover {}", target.display()))
+        });
+        umount2("/tmp", MntFlags::MNT_DETACH).doing(ACTION)?;
+        HOST_RESOLVERS
+            .into_iter()
+            .filter(|folder| Path::new(folder).exists())
+            .try_for_each(cover)?;
+        covered.map(|()| true)
+    }
+}
+
+/// A link in a container must not lead out of it. To the resolver, a missing file is an empty one.
+fn read_in_root(pid: u32, file: &str) -> Result<Vec<u8>> {
+    let action = format!("read /etc/{file} of process {pid}");
+    let root = File::open(format!("/proc/{pid}/root")).doing(&action)?;
+    let how = OpenHow::new()
+        .flags(OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC)
+        .resolve(ResolveFlag::RESOLVE_IN_ROOT);
+    let mut bytes = Vec::new();
+    match openat2(&root, format!("etc/{file}").as_str(), how) {
+        Err(Errno::ENOENT) => {}
+        opened => drop(
+            File::from(opened.doing(&action)?)
+                .take(LARGEST_FILE_BYTES)
+                .read_to_end(&mut bytes)
+                .doing(&action)?,
+        ),
+    }
+    Ok(bytes)
+}

@@ -1,0 +1,191 @@
+//! What one line of a ping log says: of iputils, of `BusyBox`, or of netdoc as a table or as JSON.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde_json::Value;
+
+use crate::ping::Outcome;
+use crate::{Cause, Failure};
+
+pub(super) enum Line {
+    /// A run begins. `BusyBox` numbers its probes from 0.
+    Start {
+        target: String,
+        first_seq: u64,
+    },
+    /// As other pings have it: the time is when the line was printed, and a lost probe has no line.
+    Heard {
+        from: String,
+        seq: u64,
+        at: Option<Timestamp>,
+        outcome: Outcome,
+    },
+    Transmitted(u64),
+    /// netdoc's own record, with the time of sending.
+    Probe {
+        target: String,
+        seq: u64,
+        sent_at: Timestamp,
+        outcome: Outcome,
+    },
+    End {
+        target: String,
+    },
+    /// Understood, but of no use.
+    Other,
+}
+
+pub(super) fn read(line: &str) -> Option<Line> {
+    if line.starts_with('{') {
+        return json(&line.parse().ok()?);
+    }
+    let (at, rest) = leading_time(line);
+    at.and_then(|sent_at| table(sent_at, rest)).or_else(|| other_ping(at, rest))
+}
+
+fn milliseconds(value: f64) -> Option<Duration> {
+    Duration::try_from_secs_f64(value / 1000.0).ok().filter(|_| value < 1e9)
+}
+
+fn json(record: &Value) -> Option<Line> {
+    let (target, rtt) =
+        (record["target"].as_str()?.to_owned(), record["rtt_ms"].as_f64().and_then(milliseconds));
+    let outcome = match (record["type"].as_str()?, record["status"].as_str()) {
+        ("probe", Some("reply")) => Outcome::Reply {
+            rtt: rtt?,
+            ttl: record["ttl"].as_u64().and_then(|ttl| ttl.try_into().ok()),
+        },
+        ("probe", Some("timeout")) => Outcome::Timeout,
+        ("probe", _) => Outcome::Failed(Failure {
+            cause: Cause::ALL
+                .into_iter()
+                .find(|cause| record["error"] == cause.name())
+                .unwrap_or(Cause::Other),
+            reason: record["reason"].as_str().unwrap_or_default().to_owned().into(),
+            reported_by: record["reported_by"].as_str().and_then(|address| address.parse().ok()),
+            is_local: false,
+        }),
+        ("late", _) => Outcome::Late { rtt: rtt? },
+        ("duplicate", _) => Outcome::Duplicate { rtt: rtt? },
+        ("summary", _) => return Some(Line::End { target }),
+        _ => return Some(Line::Other),
+    };
+    Some(Line::Probe {
+        target,
+        seq: record["seq"].as_u64()?,
+        sent_at: record["sent_at"].as_str()?.parse().ok()?,
+        outcome,
+    })
+}
+
+/// `[1595102942.853155]` from `-D`, or a date as `ts`, `date` in a loop or netdoc puts it there.
+fn leading_time(line: &str) -> (Option<Timestamp>, &str) {
+    let parse = |text: &str| {
+        let text = text.trim_matches(['[', ']', ':']);
+        let unix = || {
+            text.parse::<f64>()
+                .ok()
+                .filter(|seconds| (1e8..1e10).contains(seconds))
+                .map(Duration::from_secs_f64)
+        };
+        let local = || TimeZone::system().to_timestamp(text.parse().ok()?).ok();
+        unix()
+            .map(|since| Timestamp::UNIX_EPOCH + since)
+            .or_else(|| text.contains(':').then(|| text.parse().ok().or_else(local))?)
+    };
+    let mut ends = line.match_indices(' ').map(|(end, _)| end).take(2);
+    ends.find_map(|end| Some((Some(parse(&line[..end])?), line[end..].trim_start())))
+        .unwrap_or((None, line))
+}
+
+fn table(sent_at: Timestamp, rest: &str) -> Option<Line> {
+    let (target, rest) = rest.split_once("  ")?;
+    let Some(rest) = rest.trim_start().strip_prefix("seq ") else { return Some(Line::Other) };
+    let (seq, text) = rest.split_once(' ').map(|(seq, text)| (seq, text.trim_start()))?;
+    let outcome = match text
+        .split_once(" ms")
+        .and_then(|(rtt, kind)| Some((milliseconds(rtt.parse().ok()?)?, kind)))
+    {
+        Some((rtt, "")) => Outcome::Reply { rtt, ttl: None },
+        Some((rtt, ", late")) => Outcome::Late { rtt },
+        Some((rtt, _)) => Outcome::Duplicate { rtt },
+        None if text.starts_with("timeout") => Outcome::Timeout,
+        None => Outcome::Failed(failure(text, None)),
+    };
+    Some(Line::Probe { target: target.into(), seq: seq.parse().ok()?, sent_at, outcome })
+}
+
+fn failure(text: &str, reporter: Option<&str>) -> Failure {
+    let causes = [
+        ("prohibit", Cause::Prohibited),
+        ("filter", Cause::Prohibited),
+        ("port unreach", Cause::Refused),
+        ("refused with", Cause::Refused),
+        ("this host has no route", Cause::NoRoute),
+        ("firewall", Cause::LocalFirewall),
+        ("unreachable", Cause::Unreachable),
+        ("no route", Cause::Unreachable),
+        ("does not answer", Cause::Unreachable),
+        ("time to live", Cause::TtlExceeded),
+        ("hop limit", Cause::TtlExceeded),
+        ("ttl", Cause::TtlExceeded),
+        ("frag needed", Cause::TooBig),
+        ("too big", Cause::TooBig),
+        ("carrier", Cause::LinkDown),
+        ("is down", Cause::LinkDown),
+    ];
+    let text = text.to_lowercase();
+    let cause = causes
+        .into_iter()
+        .find(|(words, _)| text.contains(words))
+        .map_or(Cause::Other, |(_, cause)| cause);
+    Failure {
+        cause,
+        reason: text.into(),
+        reported_by: reporter.and_then(|address| address.parse().ok()),
+        is_local: false,
+    }
+}
+
+fn other_ping(at: Option<Timestamp>, line: &str) -> Option<Line> {
+    if let Some(rest) = line.strip_prefix("PING ") {
+        let target = rest.split([' ', '(']).next()?.into();
+        return Some(Line::Start { target, first_seq: (!rest.contains("): ")).into() });
+    }
+    if let Some((count, _)) = line.split_once(" packets transmitted") {
+        return Some(Line::Transmitted(count.parse().ok()?));
+    }
+    let Some((before, after)) = line.split_once("seq=") else {
+        let known = ["---", "rtt ", "round-trip", "pipe ", "PATTERN", "WARNING", "ping: ", "^C"];
+        let of_our_summary =
+            [" sent, ", "last error: ", " outage", " shift", "TARGET ", " answered", "% "];
+        let is_known = known.iter().any(|start| line.starts_with(start))
+            || of_our_summary.iter().any(|words| line.contains(words));
+        return is_known.then_some(Line::Other);
+    };
+    let (seq, rest) = after.split_once(' ').unwrap_or((after, ""));
+    let sender = before
+        .split_once("rom ")
+        .map(|(_, sender)| sender.trim_end_matches("icmp_").trim_end_matches([':', ' ']));
+    let sender = sender
+        .and_then(|sender| sender.rsplit([' ', '(']).next())
+        .map(|address| address.trim_end_matches(')'));
+    let outcome = match rest.split_once("time=") {
+        Some((_, time)) => {
+            let rtt = milliseconds(time.split([' ', 'm']).next()?.replace(',', ".").parse().ok()?)?;
+            if time.contains("DUP") {
+                Outcome::Duplicate { rtt }
+            } else {
+                Outcome::Reply { rtt, ttl: None }
+            }
+        }
+        None if before.starts_with("no answer yet") => Outcome::Timeout,
+        None if before.starts_with("From ") => Outcome::Failed(failure(rest, sender)),
+        None => return None,
+    };
+    let from =
+        sender.filter(|_| !matches!(outcome, Outcome::Failed(_))).unwrap_or("the target").into();
+    Some(Line::Heard { from, seq: seq.parse::<u16>().ok()?.into(), at, outcome })
+}

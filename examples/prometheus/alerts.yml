@@ -1,0 +1,24 @@
+groups:
+  - name: netdoc
+    rules:
+      - alert: NetdocFinding
+        expr: netdoc_finding_severity{command="doctor"} >= 2
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $labels.id }}; netdoc doctor there names the culprit"
+      - alert: NetdocPortsRunningOut
+        expr: netdoc_fullest_destination_ports_ratio > 0.8
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} is short of local ports; see netdoc portcalc there"
+      # An old file would go on saying that all is well.
+      - alert: NetdocStale
+        expr: time() - netdoc_last_run_timestamp_seconds{command="doctor"} > 600
+        labels:
+          severity: warning
+        annotations:
+          summary: "netdoc has not run on {{ $labels.instance }} for ten minutes"

@@ -1,0 +1,192 @@
+//! `doctor` with several `--from`: hosts side by side.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use netdoc_core::finding::{Diagnosis, Finding, Severity, Skipped};
+use netdoc_core::rules;
+use netdoc_linux::collect::SYSCTLS;
+use serde::Serialize;
+
+use super::shared::captures::{self, Provenance};
+use crate::render::{Cell, Column, Output, Report, Tone};
+
+/// They differ between any two hosts.
+const NOT_SETTINGS: [&str; 3] =
+    ["kernel.hostname", "kernel.random.boot_id", "net.netfilter.nf_conntrack_count"];
+
+#[derive(Serialize)]
+pub(super) struct Fleet {
+    hosts: Vec<Host>,
+    /// Each finding that some host has, worst first.
+    comparison: Vec<Spread>,
+    /// By key, the hosts that have each value.
+    differing_settings: BTreeMap<&'static str, BTreeMap<String, Vec<String>>>,
+    /// Of all the hosts.
+    pub(super) findings: Vec<Finding>,
+    /// The checks that could run on none of them.
+    skipped: Vec<Skipped>,
+}
+
+#[derive(Serialize)]
+struct Host {
+    #[serde(rename = "host")]
+    name: String,
+    source: String,
+    #[serde(flatten)]
+    diagnosis: Diagnosis,
+    #[serde(flatten)]
+    provenance: Provenance,
+}
+
+#[derive(Serialize)]
+struct Spread {
+    id: &'static str,
+    severity: Severity,
+    found_on: Vec<String>,
+    not_on: Vec<String>,
+    unknown_on: Vec<String>,
+}
+
+impl Host {
+    fn has(&self, id: &str) -> Option<bool> {
+        let has = self
+            .diagnosis
+            .findings
+            .iter()
+            .any(|finding| finding.id == id || finding.side_effects.contains(&id));
+        (has || self.diagnosis.skipped.iter().all(|skipped| skipped.id != id)).then_some(has)
+    }
+}
+
+impl Fleet {
+    pub(super) fn of(paths: &[PathBuf], idle_timeout: Option<Duration>) -> anyhow::Result<Self> {
+        let (mut hosts, mut settings) = (Vec::new(), Vec::new());
+        for path in paths {
+            let capture = captures::read_with(path, idle_timeout)?;
+            let (sysctls, source) = (&capture.window.now.sysctls, path.display().to_string());
+            let short =
+                path.file_name().map_or(source.clone(), |name| name.to_string_lossy().into_owned());
+            settings.push(SYSCTLS.iter().map(|key| sysctls.get(*key).cloned()).collect::<Vec<_>>());
+            let (diagnosis, provenance) =
+                (rules::diagnose(&capture.window, None), Provenance::from(&capture));
+            hosts.push(Host {
+                name: sysctls.get("kernel.hostname").cloned().unwrap_or(short),
+                source,
+                diagnosis,
+                provenance,
+            });
+        }
+        if hosts.iter().map(|host| &host.name).collect::<std::collections::BTreeSet<_>>().len()
+            < hosts.len()
+        {
+            for host in &mut hosts {
+                host.name.clone_from(&host.source);
+            }
+        }
+        let mut findings: Vec<Finding> =
+            hosts.iter().flat_map(|host| host.diagnosis.findings.clone()).collect();
+        findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+        let mut comparison: Vec<Spread> = Vec::new();
+        for &Finding { id, severity, .. } in &findings {
+            let on = |state| {
+                hosts
+                    .iter()
+                    .filter(|host| host.has(id) == state)
+                    .map(|host| host.name.clone())
+                    .collect()
+            };
+            if comparison.iter().all(|known| known.id != id) {
+                comparison.push(Spread {
+                    id,
+                    severity,
+                    found_on: on(Some(true)),
+                    not_on: on(Some(false)),
+                    unknown_on: on(None),
+                });
+            }
+        }
+        let by_value = |(place, key): (usize, &&'static str)| {
+            let mut values: BTreeMap<String, Vec<String>> = BTreeMap::new();
+            for (host, value) in hosts
+                .iter()
+                .zip(&settings)
+                .filter_map(|(host, settings)| Some((host, settings[place].clone()?)))
+            {
+                values.entry(value).or_default().push(host.name.clone());
+            }
+            (values.len() > 1 && !NOT_SETTINGS.contains(key)).then_some((*key, values))
+        };
+        let skipped = hosts.iter().take(1).flat_map(|first| &first.diagnosis.skipped);
+        Ok(Self {
+            skipped: skipped
+                .filter(|skipped| hosts.iter().all(|host| host.has(skipped.id).is_none()))
+                .cloned()
+                .collect(),
+            differing_settings: SYSCTLS.iter().enumerate().filter_map(by_value).collect(),
+            hosts,
+            comparison,
+            findings,
+        })
+    }
+}
+
+impl Report for Fleet {
+    const COMMAND: &'static str = "doctor";
+
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        for Host { name, diagnosis, provenance, .. } in &self.hosts {
+            out.prose(
+                Tone::Strong,
+                &format!(
+                    "== {name}: {} ran, {} skipped",
+                    netdoc_core::units::show::plural(diagnosis.checks as u64, "check"),
+                    diagnosis.skipped.len()
+                ),
+            )?;
+            provenance.view(out)?;
+            out.blank()?;
+            out.findings(&diagnosis.findings)?;
+        }
+        let names = |names: &[String]| Cell::new(names.join(" "));
+        if self.comparison.is_empty() {
+            out.prose(
+                Tone::Plain,
+                "The checks that could run found nothing on any of these hosts.",
+            )?;
+        } else {
+            let row = |spread: &Spread| {
+                [
+                    Cell::new(spread.id).tone(Tone::of(spread.severity)),
+                    names(&spread.found_on),
+                    names(&spread.not_on),
+                    names(&spread.unknown_on),
+                ]
+            };
+            out.table(
+                [
+                    Column::text("FINDING"),
+                    Column::prose("FOUND ON"),
+                    Column::prose("NOT ON"),
+                    Column::prose("UNKNOWN ON"),
+                ],
+                self.comparison.iter().map(row),
+            )?;
+        }
+        if !self.differing_settings.is_empty() {
+            let rows = self.differing_settings.iter().flat_map(|(key, values)| {
+                values
+                    .iter()
+                    .map(|(value, hosts)| [Cell::new(*key), Cell::new(value), names(hosts)])
+            });
+            out.blank()?;
+            out.table(
+                [Column::text("SETTING THAT DIFFERS"), Column::prose("VALUE"), Column::prose("ON")],
+                rows,
+            )?;
+        }
+        out.skipped(&self.skipped)
+    }
+}

@@ -1,0 +1,61 @@
+//! `ping --from`: the outages, shifts and summaries of a log.
+
+use std::io;
+use std::path::Path;
+
+use netdoc_core::paste::plain_lines;
+use netdoc_core::units::show;
+use netdoc_probe::ping::log::{Entry, Log, News};
+
+use super::Args;
+use super::changes::ChangeRecord;
+use super::probes::Layout;
+use super::summary::SummaryRecord;
+use crate::cmd::shared::input;
+use crate::cmd::{Outcome, succeeded};
+use crate::failure::Unreadable;
+use crate::render::{Output, remark};
+
+pub(super) fn run(args: &Args, path: &Path, out: &mut Output) -> Outcome {
+    let (mut log, mut not_understood, mut probes, mut all_met) = (Log::default(), 0_u64, 0, true);
+    let mut print = |log: &mut Log, out: &mut Output| {
+        log.take_entries().try_for_each(|Entry { target, has_times, news }| -> io::Result<()> {
+            let layout = Layout {
+                times: args.times(),
+                has_times,
+                target_width: 0,
+                timeout: std::time::Duration::ZERO,
+            };
+            match news {
+                News::Change(change) => {
+                    let record = ChangeRecord::new(&target, change, layout);
+                    if record.is_final() && !args.quiet { out.record(&record) } else { Ok(()) }
+                }
+                News::Summary(summary) if summary.sent == 0 => Ok(()),
+                News::Summary(summary) => {
+                    (probes, all_met) =
+                        (probes + summary.sent, all_met && args.is_met_by(&summary));
+                    out.record(&SummaryRecord::new(
+                        (&target, target.parse().ok()),
+                        &summary,
+                        layout,
+                    ))
+                }
+            }
+        })
+    };
+    input::each_line(path, u64::MAX, |raw| {
+        plain_lines(raw, |line| not_understood += u64::from(!log.feed(line)));
+        Ok(print(&mut log, out)?)
+    })?;
+    log.finish();
+    print(&mut log, out)?;
+    if probes == 0 {
+        let wanted = "it has no probe. netdoc reads the ping of iputils and of BusyBox, and its own without --changes or --quiet";
+        return Err(Unreadable::new(path, wanted).into());
+    }
+    if not_understood > 0 {
+        remark(&format!("not understood: {}", show::plural(not_understood, "line")));
+    }
+    Ok(succeeded(all_met))
+}

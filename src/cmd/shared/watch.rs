@@ -1,0 +1,172 @@
+//! `--watch`: what is new in each round, and the summary of them all.
+
+use std::io;
+
+use jiff::Timestamp;
+use netdoc_core::finding::{Finding, Severity, Subject};
+use netdoc_core::units::show;
+use serde::Serialize;
+
+use super::sampling::Sampled;
+use crate::render::{Cell, Column, Output, Record, Tone, time};
+
+/// Of a watch's summary, so that a week of it takes no more memory than a minute.
+const MOST_SIGHTINGS: usize = 100;
+
+#[derive(Serialize, Default)]
+pub(super) struct Summary {
+    #[serde(rename = "type")]
+    kind: &'static str,
+    command: &'static str,
+    pub(super) rounds: u64,
+    /// Each at its worst.
+    findings: Vec<Sighting>,
+    #[serde(skip)]
+    pub(super) worst: Option<Severity>,
+    #[serde(skip)]
+    previous: Vec<Finding>,
+}
+
+#[derive(Serialize)]
+struct Sighting {
+    #[serde(flatten)]
+    finding: Finding,
+    first_at: String,
+    last_at: String,
+    rounds: u64,
+}
+
+/// The same fault, though its figures and the connections that show it change.
+fn is_same(a: &Finding, b: &Finding) -> bool {
+    let culprit = |subject: &Subject| {
+        (
+            subject.pid,
+            subject.interface.clone(),
+            subject.peer.map(|peer| peer.ip()),
+            subject.local.filter(|_| subject.peer.is_none()),
+        )
+    };
+    a.id == b.id && a.subjects.first().map(culprit) == b.subjects.first().map(culprit)
+}
+
+impl Summary {
+    pub(super) fn new(command: &'static str) -> Self {
+        Self { kind: "summary", command, ..Self::default() }
+    }
+
+    pub(super) fn round<'a, R: Sampled>(&mut self, report: &'a R, at: Timestamp) -> Round<'a, R> {
+        let all = &report.diagnosis().findings;
+        let current: Vec<Finding> =
+            all.iter().filter(|finding| finding.active != Some(false)).cloned().collect();
+        let is_news = |finding: &&Finding| {
+            let known = self
+                .previous
+                .iter()
+                .any(|old| is_same(old, finding) && old.severity >= finding.severity);
+            self.rounds == 0 || !known && finding.active != Some(false)
+        };
+        let new = all.iter().filter(is_news).collect();
+        let mut over = std::mem::replace(&mut self.previous, current);
+        over.retain(|old| !self.previous.iter().any(|finding| is_same(old, finding)));
+        self.worst = all.iter().map(|finding| finding.severity).max().max(self.worst);
+        self.rounds += 1;
+        let stamp = time::rfc3339(at);
+        for finding in &self.previous {
+            if let Some(sighting) =
+                self.findings.iter_mut().find(|seen| is_same(&seen.finding, finding))
+            {
+                (sighting.last_at, sighting.rounds) = (stamp.clone(), sighting.rounds + 1);
+                if finding.severity > sighting.finding.severity {
+                    sighting.finding = finding.clone();
+                }
+            } else if self.findings.len() < MOST_SIGHTINGS {
+                self.findings.push(Sighting {
+                    finding: finding.clone(),
+                    first_at: stamp.clone(),
+                    last_at: stamp.clone(),
+                    rounds: 1,
+                });
+            }
+        }
+        self.findings.sort_by_key(|sighting| std::cmp::Reverse(sighting.finding.severity));
+        Round {
+            kind: "sample",
+            command: R::COMMAND,
+            at: stamp,
+            report,
+            time: at,
+            first: self.rounds == 1,
+            new,
+            over,
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub(super) struct Round<'a, R> {
+    #[serde(rename = "type")]
+    kind: &'static str,
+    command: &'static str,
+    at: String,
+    #[serde(flatten)]
+    report: &'a R,
+    #[serde(skip)]
+    time: Timestamp,
+    #[serde(skip)]
+    first: bool,
+    #[serde(skip)]
+    new: Vec<&'a Finding>,
+    #[serde(skip)]
+    over: Vec<Finding>,
+}
+
+impl<R: Sampled> Record for Round<'_, R> {
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        let stamp = time::line_start(self.time);
+        if self.first {
+            out.hanging(
+                (Tone::Faint, &stamp),
+                Tone::Plain,
+                "Watching. Only changes are printed; Ctrl-C ends it.",
+            )?;
+            out.skipped(&self.report.diagnosis().skipped)?;
+        }
+        self.report
+            .news()
+            .iter()
+            .try_for_each(|news| out.hanging((Tone::Faint, &stamp), Tone::Plain, news))?;
+        for finding in &self.over {
+            out.hanging(
+                (Tone::Faint, &stamp),
+                Tone::Good,
+                &format!("over: {} [{}]", finding.title, finding.id),
+            )?;
+        }
+        if !self.new.is_empty() && !self.first {
+            out.line(&[(Tone::Faint, &stamp), (Tone::Strong, "new:")])?;
+        }
+        out.findings(self.new.iter().copied())
+    }
+}
+
+impl Record for Summary {
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        out.blank()?;
+        let rounds = show::plural(self.rounds, "round");
+        if self.findings.is_empty() {
+            return out.prose(Tone::Good, &format!("No fault was active in {rounds}."));
+        }
+        out.prose(Tone::Strong, &format!("Active during {rounds}:"))?;
+        let row = |Sighting { finding, rounds, .. }: &Sighting| {
+            [
+                Cell::new(finding.severity.name()).tone(Tone::of(finding.severity)),
+                Cell::new(show::count(*rounds)),
+                Cell::new(&finding.title),
+            ]
+        };
+        out.table(
+            [Column::text("SEVERITY"), Column::number("ROUNDS"), Column::prose("FINDING")],
+            self.findings.iter().map(row),
+        )
+    }
+}

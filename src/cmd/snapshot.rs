@@ -1,0 +1,54 @@
+use std::io;
+use std::ops::ControlFlow;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use netdoc_core::capture::Saved;
+use netdoc_core::units;
+use netdoc_linux::collect::{Plan, Sampler};
+use serde::Serialize;
+
+use super::Outcome;
+use super::shared::sampling;
+use crate::render::{Output, Report, time};
+
+/// The rules need none of them, so more would only make the file large.
+const LISTED_SOCKETS: usize = 200;
+
+/// Save what doctor reads, to diagnose later or elsewhere
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  netdoc snapshot -o before.json
+  netdoc drops --since before.json
+  ssh web1 netdoc snapshot | netdoc doctor --from -
+
+It holds addresses, process names and the host's name, and no payload.")]
+pub(crate) struct Args {
+    /// The time between its two samples; 0 takes one
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = units::duration)]
+    interval: Duration,
+}
+
+#[derive(Serialize)]
+struct Snapshot(Saved);
+
+pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
+    let mut sockets = Vec::new();
+    let mut sampler =
+        Sampler::new(Plan { interval: args.interval, idle_timeout: None, track_lifetimes: true });
+    let window = sampling::live_window(&mut sampler, None, |socket| {
+        sockets.extend((sockets.len() < LISTED_SOCKETS).then_some(socket));
+        ControlFlow::Continue(())
+    })?;
+    out.report(&Snapshot(Saved::new(window, sockets, time::rfc3339(jiff::Timestamp::now()))))?;
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Report for Snapshot {
+    const COMMAND: &'static str = "snapshot";
+
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        out.json_report(Self::COMMAND, self)
+    }
+}

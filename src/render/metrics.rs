@@ -1,0 +1,91 @@
+//! Prometheus' text format.
+
+use std::fmt::Write;
+
+use netdoc_core::finding::{Diagnosis, Severity};
+use netdoc_core::rules;
+use netdoc_core::text::printable;
+
+/// Every series has a `command` label, so that the files of several commands can share a folder.
+pub(crate) struct Metrics {
+    command: &'static str,
+    pub(super) text: String,
+}
+
+type Sample<'a, const N: usize> = ([(&'static str, &'a str); N], f64);
+
+impl Metrics {
+    pub(super) fn new(command: &'static str) -> Self {
+        let mut metrics = Self { command, text: String::new() };
+        let now = jiff::Timestamp::now().as_second() as f64;
+        metrics.add(
+            "netdoc_last_run_timestamp_seconds",
+            "When netdoc wrote these metrics.",
+            [([], now)],
+        );
+        metrics
+    }
+
+    /// A counter if its name ends in `_total`, and else a gauge.
+    pub(crate) fn add<'a, const N: usize>(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = Sample<'a, N>>,
+    ) {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        for (index, (labels, value)) in samples.into_iter().enumerate() {
+            if index == 0 {
+                writeln!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}").ok();
+            }
+            let label = |(label, text): &(&str, &str)| {
+                format!(
+                    r#",{label}="{}""#,
+                    printable(text).replace('\\', r"\\").replace('"', r#"\""#)
+                )
+            };
+            writeln!(
+                self.text,
+                r#"{name}{{command="{}"{}}} {value}"#,
+                self.command,
+                labels.iter().map(label).collect::<Vec<_>>().concat()
+            )
+            .ok();
+        }
+    }
+
+    /// A series for each check, and none for any culprit, so their number is fixed.
+    pub(crate) fn diagnosis(&mut self, diagnosis: &Diagnosis) {
+        let ids: Vec<&str> = rules::descriptions()
+            .filter(|(_, commands)| commands.contains(&self.command))
+            .map(|(check, _)| check.id)
+            .collect();
+        let mut ids: Vec<&str> =
+            ids.into_iter().chain(diagnosis.findings.iter().map(|finding| finding.id)).collect();
+        ids.sort_unstable();
+        ids.dedup();
+        let is_skipped = |id: &str| diagnosis.skipped.iter().any(|skipped| skipped.id == id);
+        let severity = |&id: &&'static str| {
+            let worst = diagnosis
+                .findings
+                .iter()
+                .filter(|finding| finding.id == id)
+                .map(|finding| finding.severity)
+                .max();
+            let level = worst
+                .map(|worst: Severity| f64::from(worst as u8 + 1))
+                .or((!is_skipped(id)).then_some(0.0));
+            Some(([("id", id)], level?))
+        };
+        self.add(
+            "netdoc_finding_severity",
+            "0 none, 1 info, 2 warning, 3 critical. Absent if the check could not run.",
+            ids.iter().filter_map(severity),
+        );
+        self.add(
+            "netdoc_check_skipped",
+            "1 if the check lacked data or rights.",
+            ids.iter().map(|&id| ([("id", id)], f64::from(is_skipped(id)))),
+        );
+    }
+}

@@ -1,0 +1,277 @@
+//! Evidence from other machines and namespaces, and metrics for fleets.
+
+use std::fs;
+use std::io::{Read, Write};
+
+use serde_json::{Value, json};
+
+use crate::lab::traffic::Load;
+use crate::lab::{Lab, lab, wait_until};
+
+const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
+
+/// A listener that never accepts, and a UDP socket that never reads.
+fn two_faults(lab: &Lab) -> (impl Sized, [Load; 2]) {
+    let (listener, mute) =
+        (lab.server.listen((lab.server.v4, 80), 2), lab.server.udp((lab.server.v4, 8125)));
+    let (to, mut clients) = (std::net::SocketAddr::from((lab.server.v4, 80)), Vec::new());
+    let connects = lab.client.every(30, move || {
+        let socket =
+            socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM.nonblocking(), None)
+                .unwrap();
+        socket.connect(&to.into()).ok();
+        clients.extend((clients.len() < 500).then_some(socket));
+    });
+    let loads = [connects, lab.client.spray((lab.server.v4, 8125), 1400, 50)];
+    wait_until("both faults", || {
+        lab.server.counter("TcpExtListenOverflows") > 20
+            && lab.server.counter("UdpRcvbufErrors") > 20
+    });
+    ((listener, mute), loads)
+}
+
+/// Each finding's id and first culprit.
+fn culprits(report: &Value) -> Vec<String> {
+    let findings = report["findings"].as_array().unwrap().iter();
+    let mut culprits: Vec<String> = findings
+        .map(|finding| {
+            format!(
+                "{} {}",
+                finding["id"].as_str().unwrap(),
+                finding["subjects"][0]["local"].as_str().unwrap_or("-")
+            )
+        })
+        .collect();
+    culprits.sort();
+    culprits
+}
+
+const BOTH: [&str; 2] = ["accept-queue-overflow 10.0.2.2:80", "udp-receive-buffer 10.0.2.2:8125"];
+
+#[test]
+fn a_snapshot_replays_and_hosts_stand_side_by_side() {
+    lab(|lab| {
+        lab.router.netdoc("snapshot --interval 0 -o /run/quiet.json").expect(0);
+        lab.server.netdoc("snapshot --interval 0 -o /run/before.json").expect(0);
+        let _faults = two_faults(lab);
+        lab.server.netdoc("snapshot -o /run/sick.json").expect(0);
+        let (live, replayed) =
+            (lab.server.json("doctor"), lab.router.json("doctor --from /run/sick.json"));
+        assert_eq!(
+            (culprits(&replayed), &replayed["skipped"]),
+            (BOTH.map(String::from).to_vec(), &live["skipped"])
+        );
+        assert_eq!(culprits(&live), BOTH);
+
+        let fleet = lab.client.json("doctor --from /run/sick.json --from /run/quiet.json");
+        assert_eq!(
+            [&fleet["comparison"][0]["found_on"], &fleet["comparison"][0]["not_on"]],
+            [&json!(["/run/sick.json"]), &json!(["/run/quiet.json"])]
+        );
+        assert_eq!(culprits(&fleet["hosts"][1]).len(), 0);
+
+        let since = lab.server.json("drops --since /run/before.json");
+        let overflows = since["counters"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|row| row["name"] == "TcpExtListenOverflows")
+            .unwrap();
+        assert!(
+            overflows["delta"] == overflows["total"] && overflows["per_s"].as_f64() > Some(0.0)
+        );
+        lab.server.netdoc("drops --since /run/quiet.json").says("different network namespaces");
+    });
+}
+
+#[test]
+#[ignore = "needs net-tools"]
+fn the_output_of_the_installed_tools_replays_to_the_live_findings() {
+    lab(|lab| {
+        let _faults = two_faults(lab);
+        for counters in
+            ["netstat -s", "nstat -as", "nstat -aszj", "cat /proc/net/snmp /proc/net/netstat"]
+        {
+            for sockets in ["ss -tuanpoemi", "ss -tuanmO"] {
+                fs::write("/run/paste", lab.server.tool(counters) + &lab.server.tool(sockets))
+                    .unwrap();
+                let report = lab.client.json("doctor --from /run/paste");
+                assert_eq!(
+                    (culprits(&report), &report["notes"]),
+                    (BOTH.map(String::from).to_vec(), &json!([])),
+                    "{counters}; {sockets}"
+                );
+            }
+        }
+        let places = |report: Value| {
+            let mut places: Vec<String> = report["sockets"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|socket| {
+                    json!(["state", "local", "peer", "keepalive"].map(|field| &socket[field]))
+                        .to_string()
+                })
+                .collect();
+            places.sort();
+            places
+        };
+        for listing in ["netstat -tanpoee", "ss -tano -e", "cat /proc/net/tcp"] {
+            fs::write("/run/paste", lab.server.tool(listing)).unwrap();
+            let only = "--state listen,established";
+            assert_eq!(
+                places(lab.client.json(&format!("conns {only} --from /run/paste"))),
+                places(lab.server.json(&format!("conns {only}"))),
+                "{listing}"
+            );
+        }
+    });
+}
+
+#[test]
+fn a_bundle_gives_its_own_files_and_never_this_machines() {
+    lab(|lab| {
+        let root = "/run/unpacked/sosreport-web1";
+        for (file, text) in [
+            ("sos_commands/networking/ss_-peaonmi", "LISTEN 129 128 *:80 *:*"),
+            ("sos_commands/networking/ip_netns_exec_x_netstat_-s", "900 receive buffer errors"),
+            ("proc/sys/net/core/somaxconn", "128\n"),
+            ("proc/net/sockstat", "TCP: inuse 1"),
+        ] {
+            let path = std::path::Path::new(root).join(file);
+            fs::create_dir_all(path.parent().unwrap())
+                .and_then(|()| fs::write(path, text))
+                .unwrap();
+        }
+        std::os::unix::fs::symlink("/proc/self/net/snmp", format!("{root}/proc/net/snmp")).unwrap();
+        let run = lab
+            .client
+            .netdoc("doctor --json --from /run/unpacked")
+            .expect(0)
+            .says("somaxconn caps the backlog at 128");
+        assert_eq!(run.json()["read_from"], json!(["/proc/net/sockstat", "ss", "sysctl"]));
+    });
+}
+
+#[test]
+fn endless_or_useless_input_is_refused_and_spares_the_old_file() {
+    lab(|lab| {
+        fs::write("/run/old.prom", "old").unwrap();
+        for (arguments, words) in [
+            ("doctor --from /dev/zero --format prometheus -o /run/old.prom", "limit of 1 MiB"),
+            ("ping --from /dev/zero", "limit of 1 MiB"),
+            ("drops --from /dev/null", "it is empty"),
+            ("conns --format prometheus", "is for one run of doctor"),
+            ("snapshot -o /run/absent/file", "cannot write /run/absent/file"),
+        ] {
+            lab.client.netdoc(arguments).expect(2).says(words);
+        }
+        assert_eq!(
+            (fs::read_to_string("/run/old.prom").unwrap(), fs::read_dir("/run").unwrap().count()),
+            ("old".into(), 1)
+        );
+    });
+}
+
+#[test]
+fn netns_takes_a_name_a_path_or_a_pid() {
+    lab(|lab| {
+        let holder =
+            lab.server.holder("web", vec![lab.server.listen((lab.server.v4, 80), 2)], None);
+        lab.client.ip(&format!("netns attach far {}", holder.id()));
+        for namespace in ["far".to_owned(), lab.server.path(), holder.id().to_string()] {
+            assert_eq!(
+                lab.client.json(&format!("conns -p --netns {namespace}"))["sockets"][0]["process"],
+                "web"
+            );
+        }
+        lab.client.netdoc("--netns far drops --all --interval 0").says("(host-wide,");
+        lab.client.netdoc("--netns near conns").expect(2).says("none of that name");
+        lab.client.unprivileged("--netns far conns").expect(2).says("CAP_SYS_ADMIN");
+    });
+}
+
+#[test]
+fn ping_logs_of_each_kind_give_their_outages() {
+    lab(|lab| {
+        let summaries = |text: String| {
+            fs::write("/run/log", text).unwrap();
+            let records = lab.client.netdoc("ping --json --from /run/log").records("summary");
+            json!(
+                records
+                    .iter()
+                    .map(|summary| ["sent", "lost", "late", "outage_count"]
+                        .map(|field| summary[field].clone()))
+                    .collect::<Vec<_>>()
+            )
+        };
+        let busybox = (0..70_000).filter(|seq| !(65_534..65_539).contains(seq)).map(|seq| {
+            format!("64 bytes from 10.0.0.1: seq={} ttl=64 time=1.000 ms\n", seq % 65_536)
+        });
+        assert_eq!(
+            summaries(
+                "PING db (10.0.0.1): 56 data bytes\n".to_owned()
+                    + &busybox.collect::<Vec<_>>().concat()
+            ),
+            json!([[70_000, 5, 0, 1]])
+        );
+        let reply = |seq| format!("> 64 bytes from ::1: icmp_seq={seq} ttl=64 time=1 ms\r\n");
+        assert_eq!(
+            summaries([reply(41), reply(43), reply(42), reply(44)].concat()),
+            json!([[4, 0, 1, 0]])
+        );
+        assert_eq!(
+            summaries(include_str!("../fixtures/ping-v1.jsonl").repeat(2)),
+            json!([[2, 0, 0, 0], [2, 0, 0, 0]])
+        );
+        for format in ["table", "json"] {
+            let log = lab
+                .client
+                .netdoc(&format!("ping -c 3 -i 10ms -W 300ms --format {format} 10.0.1.1 10.0.1.99"))
+                .stdout;
+            assert_eq!(summaries(log), json!([[3, 0, 0, 0], [3, 3, 0, 1]]), "{format}");
+        }
+        lab.client
+            .netdoc(&format!("ping --from {EXAMPLES}/captures/ping.log"))
+            .expect(0)
+            .says("1 outage")
+            .says("1 shift");
+    });
+}
+
+#[test]
+#[ignore = "needs promtool and node_exporter"]
+fn prometheus_accepts_the_metrics_and_the_rules() {
+    lab(|lab| {
+        let _faults = two_faults(lab);
+        fs::create_dir("/run/metrics").unwrap();
+        for command in ["doctor", "drops", "portcalc"] {
+            let file = format!("/run/metrics/{command}.prom");
+            lab.server.netdoc(&format!("{command} --format prometheus -o {file}")).expect(0);
+            let mut check = lab.server.command("promtool", "check metrics");
+            check.stdin(fs::File::open(file).unwrap());
+            crate::lab::Run::of(check).expect(0);
+        }
+        lab.server.tool(&format!("promtool test rules {EXAMPLES}/prometheus/alerts-test.yml"));
+        let flags = "--web.listen-address=127.0.0.1:9100 --collector.disable-defaults --collector.textfile --collector.textfile.directory=/run/metrics";
+        lab.router
+            .command("prometheus-node-exporter", flags)
+            .stderr(std::process::Stdio::null())
+            .spawn()
+            .unwrap();
+        wait_until("node_exporter", || lab.router.tool("ss -Htln").contains(":9100"));
+        let (mut stream, mut page) = (lab.router.connect(([127, 0, 0, 1], 9100)), String::new());
+        stream
+            .write_all(b"GET /metrics HTTP/1.0\r\n\r\n")
+            .and_then(|()| stream.read_to_string(&mut page))
+            .unwrap();
+        for line in [
+            r#"netdoc_finding_severity{command="doctor",id="accept-queue-overflow"} 3"#,
+            "netdoc_local_ports{",
+            "netdoc_trouble_events_total{",
+            "node_textfile_scrape_error 0",
+        ] {
+            assert!(page.contains(line), "{line}\n{page}");
+        }
+    });
+}
