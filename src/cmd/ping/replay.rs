@@ -18,6 +18,7 @@ use crate::render::{Output, remark};
 
 pub(super) fn run(args: &Args, path: &Path, out: &mut Output) -> Outcome {
     let (mut log, mut not_understood, mut probes, mut all_met) = (Log::default(), 0_u64, 0, true);
+    let mut incomplete = None;
     let mut print = |log: &mut Log, out: &mut Output| {
         log.take_entries().try_for_each(|Entry { target, has_times, news }| -> io::Result<()> {
             let layout = Layout {
@@ -31,7 +32,12 @@ pub(super) fn run(args: &Args, path: &Path, out: &mut Output) -> Outcome {
                     let record = ChangeRecord::new(&target, change, layout);
                     if record.is_final() && !args.quiet { out.record(&record) } else { Ok(()) }
                 }
-                News::Summary(summary) if summary.sent == 0 => Ok(()),
+                News::LinesMissing { sent, received, replies_shown } => {
+    incomplete.get_or_insert(format!(
+        "ping counted {received} of {sent} probes to {target} as answered, but the log shows {replies_shown}. Lines are missing, as with -q, -f or a cut, so its gaps are not outages"));
+    Ok(())
+}
+News::Summary(summary) if summary.sent == 0 => Ok(()),
                 News::Summary(summary) => {
                     (probes, all_met) =
                         (probes + summary.sent, all_met && args.is_met_by(&summary));
@@ -50,6 +56,9 @@ pub(super) fn run(args: &Args, path: &Path, out: &mut Output) -> Outcome {
     })?;
     log.finish();
     print(&mut log, out)?;
+    if let Some(reason) = incomplete {
+        return Err(Unreadable::new(path, reason).into());
+    }
     if probes == 0 {
         let wanted = "it has no probe. netdoc reads the ping of iputils and of BusyBox, and its own without --changes or --quiet";
         return Err(Unreadable::new(path, wanted).into());

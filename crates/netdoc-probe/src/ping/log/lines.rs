@@ -22,7 +22,10 @@ pub(super) enum Line {
         at: Option<Timestamp>,
         outcome: Outcome,
     },
-    Transmitted(u64),
+    Closing {
+        sent: u64,
+        received: u64,
+    },
     /// netdoc's own record, with the time of sending.
     Probe {
         target: String,
@@ -154,8 +157,9 @@ fn other_ping(at: Option<Timestamp>, line: &str) -> Option<Line> {
         let target = rest.split([' ', '(']).next()?.into();
         return Some(Line::Start { target, first_seq: (!rest.contains("): ")).into() });
     }
-    if let Some((count, _)) = line.split_once(" packets transmitted") {
-        return Some(Line::Transmitted(count.parse().ok()?));
+    if let Some((sent, rest)) = line.split_once(" packets transmitted") {
+        let received = rest.split([',', ' ']).find_map(|word| word.parse().ok()).unwrap_or(0);
+        return Some(Line::Closing { sent: sent.parse().ok()?, received });
     }
     let Some((before, after)) = line.split_once("seq=") else {
         let known = ["---", "rtt ", "round-trip", "pipe ", "PATTERN", "WARNING", "ping: ", "^C"];

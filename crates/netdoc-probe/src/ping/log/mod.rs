@@ -29,6 +29,12 @@ pub struct Entry {
 pub enum News {
     Change(Change),
     Summary(Box<Summary>),
+    /// In place of a summary: the closing line counts replies that have no line, so gaps are not losses.
+    LinesMissing {
+        sent: u64,
+        received: u64,
+        replies_shown: u64,
+    },
 }
 
 #[derive(Default)]
@@ -43,6 +49,7 @@ struct Run {
     spacing: Option<Duration>,
     awaited: BTreeSet<u64>,
     clock: Duration,
+    replies_shown: u64,
 }
 
 #[derive(Default)]
@@ -66,13 +73,20 @@ impl Log {
                 self.current = Some(target);
                 return true;
             }
-            Line::Transmitted(count) => {
+            Line::Closing { sent, received } => {
                 let Some(target) = self.current.clone() else { return true };
                 let run = self.run(&target);
-                if run.offset <= Some(0) {
-                    run.fill_up_to(count.min(MOST_UNMENTIONED) + 1, None, &mut changes);
+                let (is_from_start, replies_shown) = (run.offset <= Some(0), run.replies_shown);
+                if is_from_start && replies_shown < received {
+                    self.runs.remove(&target);
+                    let news = News::LinesMissing { sent, received, replies_shown };
+                    self.entries.push(Entry { target, has_times: false, news });
+                } else if is_from_start {
+                    run.fill_up_to(sent.min(MOST_UNMENTIONED) + 1, None, &mut changes);
                 }
-                self.tell(&target, changes);
+                if let Some(target) = self.current.clone() {
+                    self.tell(&target, changes);
+                }
                 return self.end_current();
             }
             Line::Heard { from, seq, at, outcome } => {
@@ -232,6 +246,7 @@ impl Run {
             _ => Duration::ZERO,
         };
         self.has_times |= at.is_some();
+        self.replies_shown += u64::from(matches!(outcome, Outcome::Reply { .. }));
         let estimate = if self.has_times {
             latest_at
         } else {
