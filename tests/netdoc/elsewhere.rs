@@ -275,3 +275,28 @@ fn prometheus_accepts_the_metrics_and_the_rules() {
         }
     });
 }
+
+#[test]
+fn a_ping_log_that_lacks_lines_is_not_an_outage() {
+    lab(|lab| {
+        let log = "PING h (10.0.0.1) 56(84) bytes of data.\n5 packets transmitted, 5 received, 0% packet loss\n";
+        fs::write("/run/quiet.log", log).unwrap();
+        lab.client.netdoc("ping --from /run/quiet.log").expect(2).says("Lines are missing");
+        fs::write("/run/dead.log", log.replace("5 received, 0%", "0 received, 100%")).unwrap();
+        lab.client.netdoc("ping --from /run/dead.log").expect(1).says("100% lost");
+    });
+}
+
+#[test]
+fn the_undo_of_an_impairment_acts_in_its_namespace() {
+    lab(|lab| {
+        lab.client.netdoc("netem add --delay 1ms --for 30s").expect(0);
+        let there = format!("--netns {} netem", lab.server.path());
+        let added = lab.client.json(&format!("{there} add --delay 2ms --for 30s"));
+        let undo = added["applied"]["undo"].as_str().unwrap();
+        lab.client.netdoc(undo.strip_prefix("netdoc ").unwrap()).expect(0);
+        assert_eq!(lab.server.json("netem show")["impairments"], json!([]));
+        assert_eq!(lab.client.json("netem del")["removed"][0]["delay_ms"], 1.0);
+        lab.client.netdoc(&format!("{there} add --delay 2ms --dry-run")).says("nsenter --net=");
+    });
+}

@@ -3,7 +3,9 @@
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
+use netdoc_core::text::shell_word;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, setns, unshare};
@@ -16,6 +18,19 @@ const RESOLVER_FILES: [&str; 3] = ["resolv.conf", "hosts", "nsswitch.conf"];
 const HOST_RESOLVERS: [&str; 2] = ["/run/nscd", "/run/avahi-daemon"];
 const LARGEST_FILE_BYTES: u64 = 64 << 20;
 const NONE: Option<&str> = None;
+
+/// The file of the namespace that this process has entered.
+static ENTERED: OnceLock<String> = OnceLock::new();
+
+/// What a printed command needs in front, to act where this process does. Empty if it has not moved.
+pub fn command_prefix() -> String {
+    ENTERED.get().map(|path| format!("nsenter --net={} ", shell_word(path))).unwrap_or_default()
+}
+
+/// `netdoc` as a printed command begins, to act where this process does.
+pub fn own_command() -> String {
+    ENTERED.get().map_or("netdoc".into(), |path| format!("netdoc --netns {}", shell_word(path)))
+}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Namespace {
@@ -64,7 +79,8 @@ impl Namespace {
             OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC,
             nix::sys::stat::Mode::empty(),
         );
-        file.and_then(|file| setns(file, CloneFlags::CLONE_NEWNET)).map_err(|errno| {
+        let remember = |()| _ = ENTERED.set(path.display().to_string());
+        file.and_then(|file| setns(file, CloneFlags::CLONE_NEWNET)).map(remember).map_err(|errno| {
             let mut error = Error::new(action, errno);
             error.detail = match errno {
                 Errno::ENOENT => Some(absent.into()),

@@ -8,7 +8,7 @@ use netdoc_linux::rtnetlink;
 use crate::lease::{Holder, Lease};
 use crate::lock::Lock;
 use crate::spec::{Changes, Spec};
-use crate::{Entry, Error, Id, Ours, Result, describe, entries, guard, kernel, userspace};
+use crate::{Entry, Error, Id, Ours, Result, describe, entries, guard, kernel, misses, userspace};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Options {
@@ -239,9 +239,12 @@ fn check(
             && other.direction.overlaps(spec.direction)
             && same_packets
     };
-    if let Some(other) = others.into_iter().map(|entry| entry.impairment).find(clashes) {
-        return Err(Error::AlreadyImpaired(Box::new(other)));
+    let others: Vec<Impairment> = others.into_iter().map(|entry| entry.impairment).collect();
+    if let Some(other) = others.iter().find(|other| clashes(other)) {
+        return Err(Error::AlreadyImpaired(Box::new(other.clone())));
     }
+    done.notes.extend(misses::shared_with(link, spec, &others));
+    done.notes.extend(misses::routed_elsewhere(link, spec));
     match guard::spare_ssh(link, spec) {
         Err(_) if options.force => {}
         Err(error @ Error::WouldLockOut { .. }) if options.dry_run => {

@@ -11,9 +11,9 @@ pub enum Error {
     NoDevice { name: Option<String>, known: String },
     #[error("{0}")]
     Usage(String),
-    #[error("{} already get {}. Alter that with `netdoc netem change {}`, or remove it with `{}`", .0.traffic(), .0.effects.describe(), .0.id, .0.undo)]
+    #[error("{} already get {}. Alter that with `{} netem change {}`, or remove it with `{}`", .0.traffic(), .0.effects.describe(), netdoc_linux::netns::own_command(), .0.id, .0.undo)]
     AlreadyImpaired(Box<Impairment>),
-    #[error("another tool made {0}, and netdoc does not alter it. `netdoc netem del --force {word}` removes it", word = shell_word(.0))]
+    #[error("another tool made {0}, and netdoc does not alter it. `{netdoc} netem del --force {word}` removes it", netdoc = netdoc_linux::netns::own_command(), word = shell_word(.0))]
     NotOurs(String),
     #[error("there is no impairment '{0}'. `netdoc netem show` lists them")]
     NoSuchId(String),

@@ -11,6 +11,7 @@ mod id;
 mod kernel;
 mod lease;
 mod lock;
+mod misses;
 mod normal;
 mod selector;
 mod spec;
@@ -87,6 +88,6 @@ fn describe(id: Id, dev: String, engine: Engine, spec: &Spec) -> Impairment {
         sent_packets: 0,
         dropped_packets: 0,
         helper_pid: None,
-        undo: format!("netdoc netem del {id}"),
+        undo: format!("{} netem del {id}", netdoc_linux::netns::own_command()),
     }
 }

@@ -3,6 +3,7 @@ mod report;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::Subcommand;
 use netdoc_netem::{self as netem, Changes, Done, Holder, Options, Which};
@@ -96,7 +97,7 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
         .then(|| netem::device(args.dev.as_deref()))
         .transpose()?;
     let which = id.map(|id| Which::Id(id, link.as_ref())).or(link.as_ref().map(Which::AllOn));
-    let (action, done) = match (&args.action, &link, which) {
+    let (action, mut done) = match (&args.action, &link, which) {
         (Action::Run { new, command }, Some(link), _) if !dry_run => {
             let holder = Holder::new()?;
             let done = netem::add(link, &changes_of(new)?, new.options(false), Some(&holder))?;
@@ -127,6 +128,9 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
         }
         _ => ("show", Done::default()),
     };
+    for command in done.commands.apply.iter_mut().chain(&mut done.commands.undo) {
+        command.insert_str(0, &netdoc_linux::netns::command_prefix());
+    }
     let mut in_force = netem::list()?;
     in_force.retain(|impairment| args.dev.as_ref().is_none_or(|dev| *dev == impairment.dev));
     let mut report = Netem::new(action, dry_run && action != "show", &done, &in_force);
@@ -156,7 +160,13 @@ fn hold(holder: &Holder, done: &Done, command: &[OsString], out: &mut Output) ->
         remark(&format!("Engine: {}", report::engine(applied, done)));
         done.notes.iter().for_each(|note| remark(note));
     }
+    let was_released = AtomicBool::new(false);
     let release = || match netem::release(holder) {
+        Ok(gone) if !was_released.swap(true, Ordering::Relaxed) && gone.is_none() => {
+            remark(
+                "The impairment ended before the command did, so part of the command ran without it.",
+            );
+        }
         Ok(gone) => gone.iter().for_each(|gone| remark(&report::removal(gone, "Removed"))),
         Err(error) => remark(&format!("The impairment may still be in force: {error}")),
     };

@@ -272,3 +272,15 @@ fn a_dry_run_needs_no_rights_and_changes_nothing() {
         assert_eq!(lab.client.json("netem show")["impairments"], json!([]));
     });
 }
+
+#[test]
+fn an_impairment_that_may_miss_says_so() {
+    lab(|lab| {
+        let add = |aim: &str| lab.client.netdoc(&format!("netem add --delay 1ms --for 30s {aim}"));
+        add("--peer 127.0.0.1").expect(0).says("is through lo");
+        add("--peer 10.0.2.2").expect(0);
+        add("--peer 10.0.2.2 --proto icmp").expect(0).says("nd2 covers");
+        lab.client.netdoc("netem del").expect(0);
+        lab.client.netdoc("netem run --delay 1ms --for 100ms -- sleep 1").says("ended before");
+    });
+}

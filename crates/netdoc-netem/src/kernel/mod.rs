@@ -29,7 +29,11 @@ fn describe(qdisc: &Qdisc) -> Impairment {
     let (effects, limit_packets) = options::decode(&qdisc.options);
     let id = format!("{}/{:x}", qdisc.dev, qdisc.handle.major);
     Impairment {
-        undo: format!("netdoc netem del --force {}", shell_word(&id)),
+        undo: format!(
+            "{} netem del --force {}",
+            netdoc_linux::netns::own_command(),
+            shell_word(&id)
+        ),
         id,
         dev: qdisc.dev.clone(),
         engine: Engine::Kernel,

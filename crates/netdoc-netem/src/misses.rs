@@ -1,0 +1,45 @@
+//! Warns when an aim may miss the packets that it names.
+
+use netdoc_core::device::Link;
+use netdoc_core::impairment::{Aim, Impairment};
+use netdoc_linux::{routes, rtnetlink};
+
+use crate::spec::Spec;
+
+/// Different lists of ports are taken to be meant for different packets.
+fn may_overlap(one: &Aim, other: &Aim) -> bool {
+    let nested =
+        one.peers.iter().any(|a| other.peers.iter().any(|b| a.contains(b) || b.contains(a)));
+    (nested || one.peers.is_empty() || other.peers.is_empty())
+        && one.protocol.zip(other.protocol).is_none_or(|(a, b)| a == b)
+        && (one.ports.is_none() || other.ports.is_none() || one.ports == other.ports)
+}
+
+pub(crate) fn shared_with(link: &Link, spec: &Spec, others: &[Impairment]) -> Option<String> {
+    let other = others.iter().find(|other| {
+        other.managed
+            && other.dev == link.name
+            && other.direction.overlaps(spec.direction)
+            && other.aim.as_ref().is_some_and(|aim| may_overlap(aim, &spec.aim))
+    })?;
+    Some(format!(
+        "{} covers {}. A packet that both cover gets only the effects of the lower id.",
+        other.id,
+        other.traffic()
+    ))
+}
+
+pub(crate) fn routed_elsewhere(link: &Link, spec: &Spec) -> Option<String> {
+    let links = rtnetlink::links().ok()?;
+    let mut hosts = spec.aim.peers.iter().filter(|peer| peer.prefix_len() == peer.max_prefix_len());
+    hosts.find_map(|peer| {
+        let route = routes::toward((peer.addr(), 0).into(), None, None).ok()?;
+        let other = links.iter().find(|other| other.index == route.link_index && other.index != link.index)?;
+        Some(format!(
+            "the route to {} is through {}, so its packets may never pass {}. --dev names the interface.",
+            peer.addr(),
+            other.name,
+            link.name
+        ))
+    })
+}
