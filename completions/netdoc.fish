@@ -45,6 +45,10 @@ complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "udp" -d 'Find out whe
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "mtu" -d 'Find the largest packet that really arrives, and whether larger ones vanish silently'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "dns" -d 'Find out why a name resolves for nslookup but not for programs, or slowly'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "netem" -d 'Add delay, loss and more to an interface, on any kernel, and take it away again'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "limits" -d 'Which limit will stop this host first, on the way to so many connections?'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "cpu" -d 'Which CPUs do the network\'s work, and which threads keep switching?'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "capacity" -d 'Do a load test\'s figures add up, and what can more cores give?'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "load" -d 'Put a TCP echo load on a path, to prove what portcalc and limits predict'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "snapshot" -d 'Save what doctor reads, to diagnose later or elsewhere'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "explain" -d 'Say what a finding or a counter means'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "completions" -d 'Print a shell\'s completion script'
@@ -414,6 +418,79 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_sub
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "del" -d 'Remove an impairment, or all of netdoc\'s from an interface'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "run" -d 'Hold an impairment while a command runs, and exit with its status'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l connections -d 'How many more connections it is to hold' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l pid -d 'The process that is to hold them [default: one started from this shell]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l emit -d 'Print a file for sysctl -p that raises what falls short' -r -f -a "sysctl\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
+warning\t''
+critical\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l format -d 'How to print the result' -r -f -a "table\t''
+json\t''
+prometheus\t'For doctor, drops and portcalc'"
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l client -d 'They go out to one destination, so the local ports count too'
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l interval -d 'How long to sample, and 0 for the totals at once; with --since, how far apart the captures are [default: 1s]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -s c -l count -d 'Stop watching after this many rounds' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l since -d 'Subtract this earlier capture, from --from or from this host' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
+warning\t''
+critical\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l pid -d 'Only this process\'s threads' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l format -d 'How to print the result' -r -f -a "table\t''
+json\t''
+prometheus\t'For doctor, drops and portcalc'"
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l watch -d 'Keep sampling and print what changes, until Ctrl-C'
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l concurrency -d 'Requests in flight, or busy connections' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l throughput -d 'Requests a second' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l latency -d 'The mean time of a request, such as 10ms' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l serial -d 'The share of the work that cannot run in parallel' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l fit -d 'Fit that share to throughputs measured on several numbers of cores' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l cores -d 'Give the speedup on this many cores' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l format -d 'How to print the result' -r -f -a "table\t''
+json\t''
+prometheus\t'For doctor, drops and portcalc'"
+complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s l -l listen -d 'Be the echo server' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s c -l connections -d 'How many at once' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l for -d 'When to stop [default: 10s; for --listen, 1h]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l rate -d 'Requests a second in all; latency counts from when each was due' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l processes -d 'Use this many processes, with the file limit as it is [default: as many as it takes]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l source -d 'Spread over these addresses [default: the interface\'s, if the ports call for it]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l format -d 'How to print the result' -r -f -a "table\t''
+json\t''
+prometheus\t'For doctor, drops and portcalc'"
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l short -d 'A new connection for each request'
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l idle -d 'Hold the connections and send nothing'
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s 4 -d 'Use IPv4 only'
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s 6 -d 'Use IPv6 only'
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l interval -d 'The time between its two samples; 0 takes one' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l format -d 'How to print the result' -r -f -a "table\t''
 json\t''
@@ -445,20 +522,24 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -s o -l outpu
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "doctor" -d 'Run every check, and name the cause, the culprit and the fix'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "drops" -d 'Show what this host drops, how fast, and what each counter means'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "conns" -d 'List sockets with their queues and timers, and who holds each back'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "keepalive" -d 'Long or short connections? Is keepalive on, and soon enough?'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "portcalc" -d 'Work out how many new connections a second the local ports allow'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "ping" -d 'Ping with a time and a cause for every probe, and each outage with its start and end'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "udp" -d 'Find out whether UDP gets through to some ports, without root'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "mtu" -d 'Find the largest packet that really arrives, and whether larger ones vanish silently'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "dns" -d 'Find out why a name resolves for nslookup but not for programs, or slowly'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "netem" -d 'Add delay, loss and more to an interface, on any kernel, and take it away again'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "snapshot" -d 'Save what doctor reads, to diagnose later or elsewhere'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "explain" -d 'Say what a finding or a counter means'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "completions" -d 'Print a shell\'s completion script'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem snapshot explain completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "doctor" -d 'Run every check, and name the cause, the culprit and the fix'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "drops" -d 'Show what this host drops, how fast, and what each counter means'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "conns" -d 'List sockets with their queues and timers, and who holds each back'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "keepalive" -d 'Long or short connections? Is keepalive on, and soon enough?'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "portcalc" -d 'Work out how many new connections a second the local ports allow'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "ping" -d 'Ping with a time and a cause for every probe, and each outage with its start and end'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "udp" -d 'Find out whether UDP gets through to some ports, without root'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "mtu" -d 'Find the largest packet that really arrives, and whether larger ones vanish silently'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "dns" -d 'Find out why a name resolves for nslookup but not for programs, or slowly'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "netem" -d 'Add delay, loss and more to an interface, on any kernel, and take it away again'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "limits" -d 'Which limit will stop this host first, on the way to so many connections?'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "cpu" -d 'Which CPUs do the network\'s work, and which threads keep switching?'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "capacity" -d 'Do a load test\'s figures add up, and what can more cores give?'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "load" -d 'Put a TCP echo load on a path, to prove what portcalc and limits predict'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "snapshot" -d 'Save what doctor reads, to diagnose later or elsewhere'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "explain" -d 'Say what a finding or a counter means'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "completions" -d 'Print a shell\'s completion script'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "add" -d 'Impair the packets of an interface, or some of them'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "change" -d 'Alter the values named and keep the rest; 0 clears one'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "show" -d 'List the impairments in force, those of other tools too'

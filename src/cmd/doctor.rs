@@ -49,12 +49,16 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
         out.report(&fleet)?;
         return Ok(args.sampling.fail_on.status(&fleet.findings));
     }
-    args.sampling.run(out, None, args.idle_timeout, |window, diagnosis, provenance| Doctor {
-        provenance,
-        untimed: window.untimed,
-        interval_s: window.interval().map(seconds),
-        diagnosis,
-    })
+    args.sampling.run(
+        out,
+        (None, args.idle_timeout, netdoc_linux::collect::Threads::OfNamespace),
+        |window, diagnosis, provenance| Doctor {
+            provenance,
+            untimed: window.untimed,
+            interval_s: window.interval().map(seconds),
+            diagnosis,
+        },
+    )
 }
 
 impl Args {

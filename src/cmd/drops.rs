@@ -61,9 +61,11 @@ struct Unread {
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    args.sampling.run(out, Some(Topic::Drops), None, |window, diagnosis, provenance| {
-        Drops::new(window, diagnosis, provenance, args.all)
-    })
+    args.sampling.run(
+        out,
+        (Some(Topic::Drops), None, netdoc_linux::collect::Threads::None),
+        |window, diagnosis, provenance| Drops::new(window, diagnosis, provenance, args.all),
+    )
 }
 
 impl Sampled for Drops {

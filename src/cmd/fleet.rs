@@ -14,8 +14,8 @@ use super::shared::captures::{self, Provenance};
 use crate::render::{Cell, Column, Output, Report, Tone};
 
 /// They differ between any two hosts.
-const NOT_SETTINGS: [&str; 3] =
-    ["kernel.hostname", "kernel.random.boot_id", "net.netfilter.nf_conntrack_count"];
+const NOT_SETTINGS: [&str; 4] =
+    ["fs.file-nr", "kernel.hostname", "kernel.random.boot_id", "net.netfilter.nf_conntrack_count"];
 
 #[derive(Serialize)]
 pub(super) struct Fleet {

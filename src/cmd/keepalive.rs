@@ -89,6 +89,7 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
                 interval: args.interval,
                 idle_timeout: args.idle_timeout,
                 track_lifetimes: true,
+                ..Plan::default()
             })
             .window(None, each),
         ),

@@ -1,13 +1,17 @@
 //! A file for each subcommand, with its arguments, its work and its view.
 
+mod capacity;
 mod completions;
 mod conns;
+mod cpu;
 mod dns;
 mod doctor;
 mod drops;
 mod explain;
 mod fleet;
 mod keepalive;
+mod limits;
+mod load;
 mod mtu;
 mod netem;
 mod ping;
@@ -37,6 +41,10 @@ pub(crate) enum Command {
     Mtu(mtu::Args),
     Dns(dns::Args),
     Netem(netem::Args),
+    Limits(limits::Args),
+    Cpu(cpu::Args),
+    Capacity(capacity::Args),
+    Load(load::Args),
     Snapshot(snapshot::Args),
     Explain(explain::Args),
     Completions(completions::Args),
@@ -49,7 +57,8 @@ impl Command {
             Self::Doctor(args) => (args.is_one_report(), !args.sampling.watch),
             Self::Drops(args) => (!args.sampling.watch, !args.sampling.watch),
             Self::Portcalc(_) => (true, true),
-            Self::Ping(_) | Self::Udp(_) | Self::Netem(_) => (false, false),
+            Self::Cpu(args) => (false, !args.sampling.watch),
+            Self::Ping(_) | Self::Udp(_) | Self::Netem(_) | Self::Load(_) => (false, false),
             _ => (false, true),
         };
         if format == Format::Prometheus && !has_metrics {
@@ -63,7 +72,10 @@ impl Command {
 
     /// Only `dns` depends on it enough to say when it cannot be had.
     pub(crate) fn adopt_resolver_of(&self, namespace: &Namespace) {
-        if !matches!(self, Self::Dns(_) | Self::Ping(_) | Self::Udp(_) | Self::Mtu(_)) {
+        if !matches!(
+            self,
+            Self::Dns(_) | Self::Ping(_) | Self::Udp(_) | Self::Mtu(_) | Self::Load(_)
+        ) {
             return;
         }
         let reason = match namespace.adopt_resolver() {
@@ -83,6 +95,10 @@ impl Command {
     pub(crate) fn run(self, out: &mut Output) -> Outcome {
         match self {
             Self::Doctor(args) => doctor::run(&args, out),
+            Self::Limits(args) => limits::run(&args, out),
+            Self::Cpu(args) => cpu::run(&args, out),
+            Self::Capacity(args) => capacity::run(&args, out),
+            Self::Load(args) => load::run(&args, out),
             Self::Snapshot(args) => snapshot::run(&args, out),
             Self::Explain(args) => explain::run(&args, out),
             Self::Drops(args) => drops::run(&args, out),

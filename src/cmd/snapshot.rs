@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use netdoc_core::capture::Saved;
 use netdoc_core::units;
-use netdoc_linux::collect::{Plan, Sampler};
+use netdoc_linux::collect::{self, Plan, Sampler};
 use serde::Serialize;
 
 use super::Outcome;
@@ -35,12 +35,17 @@ struct Snapshot(Saved);
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     let mut sockets = Vec::new();
-    let mut sampler =
-        Sampler::new(Plan { interval: args.interval, idle_timeout: None, track_lifetimes: true });
-    let window = sampling::live_window(&mut sampler, None, |socket| {
+    let mut sampler = Sampler::new(Plan {
+        interval: args.interval,
+        idle_timeout: None,
+        track_lifetimes: true,
+        threads: collect::Threads::OfNamespace,
+    });
+    let mut window = sampling::live_window(&mut sampler, None, |socket| {
         sockets.extend((sockets.len() < LISTED_SOCKETS).then_some(socket));
         ControlFlow::Continue(())
     })?;
+    window.now = collect::with_room(window.now, None)?;
     out.report(&Snapshot(Saved::new(window, sockets, time::rfc3339(jiff::Timestamp::now()))))?;
     Ok(ExitCode::SUCCESS)
 }

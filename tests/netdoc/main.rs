@@ -12,6 +12,7 @@ mod elsewhere;
 mod explain;
 mod faults;
 mod lab;
+mod load_tests;
 mod mtu;
 mod netem;
 mod ping;

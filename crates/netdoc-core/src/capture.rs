@@ -60,9 +60,14 @@ impl Saved {
         let damaged = |error| {
             Missing::new(format!("it is a netdoc snapshot, but cut off or damaged ({error})"))
         };
-        // Whatever follows it, such as the end of a code fence, is left alone.
-        let value =
-            Value::deserialize(&mut serde_json::Deserializer::from_str(text)).map_err(damaged)?;
+        let mut values = serde_json::Deserializer::from_str(text).into_iter::<Value>();
+        let value = values.next().transpose().map_err(damaged)?.unwrap_or_default();
+        // Anything else after it, such as the end of a code fence, is left alone.
+        if text[values.byte_offset()..].contains(r#""window""#) {
+            return Err(Missing::new(
+                "it holds several snapshots. Give each a file and a --from of its own",
+            ));
+        }
         if value["version"] != VERSION {
             return Err(Missing::new(format!(
                 "it is a snapshot of version {}, and this netdoc reads version {VERSION}. Use a later release",

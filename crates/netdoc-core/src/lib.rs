@@ -3,9 +3,11 @@
 //! Evidence becomes a [`snapshot::Snapshot`], one or two of those a [`window::Window`], and
 //! [`rules`] turn a window into [`finding::Finding`]s.
 
+pub mod capacity;
 pub mod capture;
 pub mod catalogue;
 pub mod census;
+pub mod cpu;
 pub mod device;
 pub mod dns;
 pub mod drops;
@@ -14,6 +16,7 @@ pub mod host;
 pub mod impairment;
 mod known;
 pub mod lifetimes;
+pub mod limits;
 mod pairs;
 pub mod paste;
 pub mod path_mtu;

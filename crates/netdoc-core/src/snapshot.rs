@@ -37,6 +37,7 @@ pub struct Snapshot {
     pub sources: Vec<(String, Known<()>)>,
     /// Values that go up and down, such as `TCP.orphan` from sockstat.
     pub levels: Counters,
+    pub cpu: Known<crate::cpu::Sample>,
     pub links: Known<Vec<Link>>,
     /// Whether the links have their `driver_counters`.
     pub driver_statistics: Known<()>,
@@ -62,6 +63,7 @@ impl Default for Snapshot {
             zeros_omitted: Vec::new(),
             counters: Counters::new(),
             sources: Vec::new(),
+            cpu: not_read("the CPUs' counters"),
             links: not_read("interfaces"),
             driver_statistics: not_read("driver statistics"),
             qdiscs: not_read("qdiscs"),
@@ -90,6 +92,7 @@ impl Snapshot {
         let own = || not_captured("netdoc snapshot");
         Self {
             from_text: true,
+            cpu: Err(not_captured("cat /proc/stat /proc/softirqs /proc/interrupts")),
             links: Err(not_captured("cat /proc/net/dev")),
             driver_statistics: Err(not_captured("ethtool -S eth0")),
             tcp: Err(not_captured(ALL_OF_TCP)),
@@ -123,6 +126,7 @@ impl Snapshot {
                 timer: of(Protocol::Tcp).all(|socket| socket.unseen.timer),
                 backlog: listeners().all(|socket| socket.unseen.backlog),
                 details: of(Protocol::Tcp).all(|socket| socket.info.is_none()),
+                state: of(Protocol::Tcp).any(|socket| socket.unseen.state),
             };
             self.tcp = Ok(census);
         }
@@ -175,6 +179,8 @@ impl Snapshot {
     pub(crate) fn level(&self, name: &str) -> Known<u64> {
         self.levels.get(name).copied().ok_or_else(|| match name {
             _ if !self.from_text => Missing::new(format!("the level of {name} could not be read")),
+            _ if name.starts_with("Files") => not_captured("cat /proc/PID/limits"),
+            _ if name.starts_with("Memory") => not_captured("cat /proc/meminfo"),
             _ if name.starts_with("TCP") => not_captured("cat /proc/net/sockstat"),
             _ => not_captured("netdoc snapshot"),
         })

@@ -22,6 +22,9 @@ pub struct Window {
     /// The time between the two is not known, so there are rises but no rates.
     #[serde(default)]
     pub untimed: bool,
+    /// The threads that switched most between the two.
+    #[serde(default)]
+    pub tasks: Option<Vec<crate::cpu::Task>>,
 }
 
 /// A counter's total, and its rise if two samples give one.
@@ -94,6 +97,7 @@ impl Window {
             closures: not_read("closed connections"),
             strays: not_read("stray datagrams"),
             untimed: false,
+            tasks: None,
         }
     }
 

@@ -9,6 +9,7 @@ use netdoc_core::socket::{Keepalive, State};
 use netdoc_core::{Known, rules};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
+use serde_json::Value;
 
 const TICKET: &str = include_str!("../../../examples/captures/ticket.txt");
 
@@ -170,6 +171,20 @@ fn two_blocks_are_not_subtracted_unasked_and_a_reboot_is_noticed() {
     assert!(since(&named("a"), &named("b"), None).2.contains("another host"));
 }
 
+/// Later releases add fields.
+fn holds(read: &Value, stored: &Value) -> bool {
+    match (read, stored) {
+        (Value::Object(_), Value::Object(fields)) => {
+            fields.iter().all(|(name, value)| read.get(name).is_some_and(|read| holds(read, value)))
+        }
+        (Value::Array(read), Value::Array(stored)) => {
+            read.len() == stored.len()
+                && read.iter().zip(stored).all(|(read, stored)| holds(read, stored))
+        }
+        _ => read == stored,
+    }
+}
+
 #[test]
 fn a_snapshot_of_the_first_version_opens_whole() {
     let stored = include_str!("../../../tests/fixtures/snapshot-v1.json");
@@ -185,10 +200,10 @@ fn a_snapshot_of_the_first_version_opens_whole() {
             .any(|title| title.starts_with("shop-api") && title.contains("stopped accepting")),
         "{titles:?}"
     );
-    assert_eq!(
-        serde_json::to_value(&capture.window).unwrap(),
-        stored.parse::<serde_json::Value>().unwrap()["window"]
-    );
+    assert!(holds(
+        &serde_json::to_value(&capture.window).unwrap(),
+        &stored.parse::<Value>().unwrap()["window"]
+    ));
     assert!(Saved::open(&stored[..999]).unwrap().unwrap_err().to_string().contains("cut off"));
     assert!(
         Saved::open(&stored.replace(r#""version":1"#, r#""version":9"#))
@@ -217,4 +232,31 @@ proptest! {
         let diagnosis = diagnose(&damaged);
         prop_assert_eq!(diagnosis.checks + diagnosis.skipped.len(), rules::RULES.len());
     }
+}
+
+#[test]
+fn rows_without_a_state_are_not_called_healthy() {
+    let heading = "Recv-Q Send-Q Local Address:Port Peer Address:Port\n";
+    let rows = format!("{heading}1 0 10.0.0.1:80 10.0.0.2:40000\n");
+    assert!(is_skipped(&rows, "close-wait-leak"));
+    assert!(!is_skipped(&format!("$ ss -tn state close-wait\n{rows}"), "close-wait-leak"));
+    assert_eq!(ids(&format!("{heading}3 2 0.0.0.0:8080 0.0.0.0:*")), ["accept-queue-overflow"]);
+}
+
+#[test]
+fn a_later_whole_run_replaces_an_earlier_one() {
+    let run = |extra: &str| {
+        format!("#kernel\nIpInReceives 9 0.0\nTcpInSegs 9 0.0\n{extra}IpExtInOctets 9 0.0\n")
+    };
+    let capture = read(&(run("TcpExtListenOverflows 167 0.0\n") + &run(""))).unwrap();
+    assert_eq!(capture.window.now.counters.get("TcpExtListenOverflows"), None);
+}
+
+#[test]
+fn a_summary_of_ss_or_two_snapshots_are_refused() {
+    assert!(
+        read("Total: 204\nTCP:   322 (estab 126, closed 121, orphaned 0, timewait 120)").is_err()
+    );
+    let twice = include_str!("../../../tests/fixtures/snapshot-v1.json").repeat(2);
+    assert!(Saved::open(&twice).unwrap().unwrap_err().to_string().contains("several snapshots"));
 }

@@ -17,9 +17,7 @@ use crate::{Context, Errno, Error, Result};
 /// The caller's copy of `work`, and of what it owns, is dropped.
 pub fn detach(name: &CStr, keep: &[RawFd], work: impl FnOnce()) -> Result<()> {
     const ACTION: &str = "start a background process";
-    if fs::read_dir("/proc/self/task").doing(ACTION)?.count() != 1 {
-        return Err(Error::new(ACTION, Errno::EDEADLK));
-    }
+    be_alone(ACTION)?;
     // SAFETY: this is the only thread, so the child inherits no lock that is held.
     if let ForkResult::Parent { child } = unsafe { unistd::fork() }.doing(ACTION)? {
         return match wait::waitpid(child, None) {
@@ -38,6 +36,27 @@ pub fn detach(name: &CStr, keep: &[RawFd], work: impl FnOnce()) -> Result<()> {
     };
     // SAFETY: `_exit` has no preconditions. It skips the destructors of what the caller owns.
     unsafe { libc::_exit(i32::from(!succeeded)) }
+}
+
+fn be_alone(action: &str) -> Result<()> {
+    if fs::read_dir("/proc/self/task").doing(action)?.count() == 1 {
+        Ok(())
+    } else {
+        Err(Error::new(action, Errno::EDEADLK))
+    }
+}
+
+/// Runs `work` in a child, which the caller must reap.
+pub fn fork(work: impl FnOnce()) -> Result<unistd::Pid> {
+    const ACTION: &str = "start a worker process";
+    be_alone(ACTION)?;
+    // SAFETY: this is the only thread, so the child inherits no lock that is held.
+    if let ForkResult::Parent { child } = unsafe { unistd::fork() }.doing(ACTION)? {
+        return Ok(child);
+    }
+    let failed = panic::catch_unwind(AssertUnwindSafe(work)).is_err();
+    // SAFETY: `_exit` has no preconditions. It skips the destructors of what the caller owns.
+    unsafe { libc::_exit(failed.into()) }
 }
 
 /// An inherited pipe would keep `$(netdoc …)` waiting, and a working directory would pin a mount.

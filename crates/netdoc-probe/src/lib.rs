@@ -9,6 +9,7 @@ mod echo;
 mod egress;
 mod error;
 mod failure;
+pub mod load;
 pub mod mtu;
 pub mod ping;
 mod source;

@@ -85,17 +85,17 @@ pub(super) fn read(given: &Path) -> anyhow::Result<Capture> {
         .filter(is_inside)
         .collect();
     if files.is_empty() || !(root.join("sos_commands").is_dir() || proc.join("sys").is_dir()) {
-        let is_bundle = !files.is_empty();
-        let is_for_other_commands = |path: &PathBuf| {
-            is_bundle && ["interrupts", "softirqs", "uptime"].contains(&name_of(path).as_str())
-        };
         files.extend(
-            entries(&root)
-                .into_iter()
-                .filter(is_inside)
-                .filter(|path| !is_for_other_commands(path)),
+            entries(&root).into_iter().filter(is_inside).filter(|path| name_of(path) != "uptime"),
         );
     }
+    let of_cpus = ["stat", "softirqs", "interrupts"].map(|file| proc.join(file));
+    files.extend(
+        of_cpus
+            .into_iter()
+            .filter(|path| is_inside(path) && !files.contains(path))
+            .collect::<Vec<_>>(),
+    );
     if files.len() > MOST_FILES {
         return Err(Unreadable::new(
             given,
@@ -127,6 +127,11 @@ pub(super) fn read(given: &Path) -> anyhow::Result<Capture> {
     {
         paste.feed(&format!("{key} = {}", value.lines().next().unwrap_or_default()));
     }
+    small(proc.join("meminfo"))
+        .iter()
+        .flat_map(|text| text.lines())
+        .filter(|line| line.starts_with("MemAvailable"))
+        .for_each(|line| paste.feed(line));
     let uptime =
         small(proc.join("uptime")).and_then(|text| text.split(' ').next()?.parse::<f64>().ok());
     if let Some(uptime) = uptime

@@ -1,4 +1,4 @@
-//! Where `doctor` and `drops` get their evidence: the host once or round after round, or a capture.
+//! Where `doctor`, `drops` and `cpu` get their evidence: the host once or round after round, or a capture.
 
 use std::ops::ControlFlow;
 use std::path::PathBuf;
@@ -12,7 +12,7 @@ use netdoc_core::rules::{self, Topic};
 use netdoc_core::socket::Socket;
 use netdoc_core::units;
 use netdoc_core::window::Window;
-use netdoc_linux::collect::{Plan, Sampler};
+use netdoc_linux::collect::{Plan, Sampler, Threads};
 use netdoc_linux::signals::Interrupts;
 
 use super::captures::{self, Provenance};
@@ -75,13 +75,13 @@ impl SamplingArgs {
     pub(crate) fn run<R: Sampled>(
         &self,
         out: &mut Output,
-        topic: Option<Topic>,
-        idle_timeout: Option<Duration>,
+        (topic, idle_timeout, threads): (Option<Topic>, Option<Duration>, Threads),
         build: impl Fn(&Window, Diagnosis, Provenance) -> R,
     ) -> Outcome {
         let interval =
             if self.since.is_some() { Duration::ZERO } else { self.interval.unwrap_or(INTERVAL) };
-        let mut sampler = Sampler::new(Plan { interval, idle_timeout, track_lifetimes: false });
+        let mut sampler =
+            Sampler::new(Plan { interval, idle_timeout, track_lifetimes: false, threads });
         let go_on = |_| ControlFlow::Continue(());
         if !self.watch {
             let earlier = self.since.as_deref().map(captures::read).transpose()?;

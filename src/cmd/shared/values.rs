@@ -1,6 +1,7 @@
 //! Arguments with limits of their own, on top of the one parser.
 
 use std::fmt::Display;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -90,4 +91,16 @@ pub(crate) fn one_of<T: Copy + Send + Sync + 'static>(
             .map(|&(_, value)| value)
             .ok_or("it is not one of the choices")
     })
+}
+
+pub(crate) fn local_end(text: &str) -> Result<(Option<IpAddr>, u16), ValueError> {
+    let both = text.parse::<SocketAddr>().map(|end| (Some(end.ip()), end.port())).ok();
+    both.or_else(|| Some((None, text.trim_start_matches(['*', ':']).parse().ok()?)))
+        .filter(|(_, port)| *port != 0)
+        .ok_or_else(|| {
+            ValueError::new(
+                "it is not a port from 1 to 65535, alone or after an address",
+                "4789, 10.0.0.2:4789 or [::1]:4789",
+            )
+        })
 }

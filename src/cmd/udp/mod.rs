@@ -1,14 +1,14 @@
 mod listen;
 mod report;
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use netdoc_core::units::{self, PortSet, ValueError, show};
 use netdoc_probe::Target;
 use netdoc_probe::udp::{self, Config, PROBE_BYTES, Request, Service, State, Train};
 
-use super::shared::values::{SourceArgs, count_between, one_of, positive_duration};
+use super::shared::values::{SourceArgs, count_between, local_end, one_of, positive_duration};
 use super::{Outcome, succeeded};
 use crate::failure::Usage;
 use crate::render::{Output, Progress};
@@ -131,18 +131,6 @@ impl Args {
         }
         Ok((host, ports))
     }
-}
-
-fn local_end(text: &str) -> Result<(Option<IpAddr>, u16), ValueError> {
-    let both = text.parse::<SocketAddr>().map(|end| (Some(end.ip()), end.port())).ok();
-    both.or_else(|| Some((None, text.trim_start_matches(['*', ':']).parse().ok()?)))
-        .filter(|(_, port)| *port != 0)
-        .ok_or_else(|| {
-            ValueError::new(
-                "it is not a port from 1 to 65535, alone or after an address",
-                "4789, 10.0.0.2:4789 or [::1]:4789",
-            )
-        })
 }
 
 /// As dumps and source code spell it: blanks, colons, commas, `0x` and `\x` are skipped.

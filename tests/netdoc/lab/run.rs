@@ -13,7 +13,9 @@ pub(super) const NETDOC: &str = env!("CARGO_BIN_EXE_netdoc");
 pub(crate) fn offline(arguments: &[&str]) -> Run {
     assert!(
         arguments.contains(&"--help")
-            || !arguments.iter().any(|word| ["netem", "ping", "udp", "mtu", "dns"].contains(word))
+            || !arguments
+                .iter()
+                .any(|word| ["netem", "ping", "udp", "mtu", "dns", "load"].contains(word))
     );
     let mut command = Command::new(NETDOC);
     command.args(arguments).env_remove("COLUMNS").env_remove("CLICOLOR_FORCE");

@@ -135,3 +135,22 @@ fn a_sweep_keeps_unresolved_neighbours_below_the_threshold() {
         lab.client.ip("neigh flush all");
     });
 }
+
+#[test]
+#[ignore = "needs the stock kernel"]
+fn load_stops_where_limits_said_and_its_sysctls_lift_that() {
+    with_limit("net.netfilter.nf_conntrack_max", "200", |lab| {
+        let _server = crate::load_tests::echo_server(&lab.server);
+        let limits = lab.client.json("limits --connections 400 --emit sysctl");
+        assert_eq!(limits["first_limit"], "net.netfilter.nf_conntrack_max");
+        let load = "load 10.0.2.2:7000 --json -c 400 --idle --for 5s";
+        let done = crate::load_tests::summary(&lab.client.netdoc(load).expect(1));
+        let ratio =
+            done["connected"].as_f64().unwrap() / limits["max_connections"].as_f64().unwrap();
+        assert!((0.95..=1.05).contains(&ratio), "{done} {limits}");
+        assert!(done["findings"].to_string().contains("conntrack-full"), "{done}");
+        fs::write("/run/raise.conf", limits["sysctl"].as_str().unwrap()).unwrap();
+        lab.client.tool("sysctl -p /run/raise.conf");
+        assert!(lab.client.json("limits")["max_connections"].as_u64() >= Some(200));
+    });
+}

@@ -1,5 +1,7 @@
 //! Counters, in the kernel's names or in the words of `netstat -s`.
 
+use std::collections::BTreeSet;
+
 use super::Kinds;
 use super::sentences::SENTENCES;
 use crate::snapshot::{Counters, Snapshot};
@@ -10,6 +12,7 @@ const SECTIONS: [&str; 14] = [
     "UdpLite6", "MPTcpExt", "IcmpMsg", "UdpLite", "TcpExt", "IpExt", "Icmp6", "Icmp", "Udp6",
     "Sctp", "Ip6", "Tcp", "Udp", "Ip",
 ];
+const SOFTNET: &str = "/proc/net/softnet_stat";
 /// The kernel has about 500.
 const MOST_NAMES: usize = 10_000;
 /// Fewer are a selection, whatever their headings.
@@ -31,6 +34,8 @@ pub(super) struct CounterLines {
     has_nstat_header: bool,
     /// The first counter that came twice with different values.
     repeated: Option<String>,
+    /// What an earlier run of netstat or nstat listed, and the latest has not.
+    stale: BTreeSet<String>,
 }
 
 fn value(text: &str) -> Option<u64> {
@@ -51,7 +56,12 @@ impl CounterLines {
         (self.section, self.histogram, self.names, self.conntrack_names) = (None, None, None, None);
     }
 
-    pub(super) fn read(&mut self, line: &str, kinds: &mut Kinds) -> bool {
+    pub(super) fn read(
+        &mut self,
+        line: &str,
+        kinds: &mut Kinds,
+        cpus: &mut crate::cpu::Reader,
+    ) -> bool {
         if self.read_heading(line) {
             return true;
         }
@@ -60,11 +70,15 @@ impl CounterLines {
             .or_else(|| self.read_per_cpu(line))
             .or_else(|| self.read_named(line))
             .or_else(|| self.read_worded(line));
+        if kind == Some(SOFTNET) {
+            cpus.softnet_row(line);
+        }
         kinds.extend(kind);
         kind.is_some()
     }
 
     fn keep(&mut self, is_worded: bool, name: String, value: u64) {
+        self.stale.remove(&name);
         let counters = if is_worded { &mut self.worded } else { &mut self.named };
         if !read::is_gauge(&name)
             && counters.len() < MOST_NAMES
@@ -78,6 +92,9 @@ impl CounterLines {
         let (label, rest) = line.split_once(':').unwrap_or_default();
         match SECTIONS.into_iter().find(|section| *section == label) {
             Some(section) if rest.is_empty() => {
+                if section == "Ip" && self.headings.contains(&section) {
+                    self.stale = self.worded.keys().cloned().collect();
+                }
                 self.headings.extend((!self.headings.contains(&section)).then_some(section));
                 (self.section, self.histogram) = (Some(section), None);
             }
@@ -85,7 +102,11 @@ impl CounterLines {
             _ if line.ends_with("put histogram:") => {
                 self.histogram = Some(if line.contains("input") { "In" } else { "Out" })
             }
-            _ if line == "#kernel" => self.has_nstat_header = true,
+            _ if line == "#kernel" => {
+                if std::mem::replace(&mut self.has_nstat_header, true) {
+                    self.stale = self.named.keys().cloned().collect();
+                }
+            }
             _ if line.starts_with("entries ") => self.conntrack_names = Some(line.to_owned()),
             _ => return line.starts_with("Forwarding is "),
         }
@@ -114,7 +135,7 @@ impl CounterLines {
             Some(names) => {
                 ("/proc/net/stat/nf_conntrack", read::conntrack_stat(&format!("{names}\n{line}")))
             }
-            None => ("/proc/net/softnet_stat", read::softnet_stat(line)),
+            None => (SOFTNET, read::softnet_stat(line)),
         };
         for (name, value) in row.ok()? {
             *self.per_cpu.entry(name).or_default() += value;
@@ -164,7 +185,9 @@ impl CounterLines {
         let words: Vec<&str> = line.trim_end_matches('.').split_whitespace().take(20).collect();
         let (place, number) =
             words.iter().enumerate().find_map(|(place, word)| Some((place, value(word)?)))?;
-        let raw = words[0].strip_suffix(':').filter(|name| words.len() == 2 && is_name(name));
+        let raw = words[0]
+            .strip_suffix(':')
+            .filter(|name| words.len() == 2 && is_name(name) && *name != "TCP");
         let name = if let Some(name) = raw {
             self.full_name(name)?
         } else if self.section == Some("Sctp")
@@ -217,7 +240,19 @@ impl CounterLines {
         }
     }
 
-    pub(super) fn finish(self, snapshot: &mut Snapshot, notes: &mut Vec<String>) {
+    /// Both tools leave out zeros, so a later run that is whole also replaces what it does not list.
+    fn drop_stale(&mut self) {
+        let reaches = |name: &str| !self.stale.contains(name);
+        if ["IpInReceives", "TcpInSegs", "IpExtInOctets"].into_iter().all(reaches) {
+            for name in &self.stale {
+                self.worded.remove(name);
+                self.named.remove(name);
+            }
+        }
+    }
+
+    pub(super) fn finish(mut self, snapshot: &mut Snapshot, notes: &mut Vec<String>) {
+        self.drop_stale();
         let is_whole = |counters: &Counters| {
             counters.len() >= FEWEST_IN_A_WHOLE
                 && ["IpInReceives", "IpInDelivers", "IpOutRequests"]

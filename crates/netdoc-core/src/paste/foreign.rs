@@ -4,7 +4,6 @@
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Lookalike {
     Binary,
-    Interrupts,
     ErrorMessage,
     PingLog,
     Bsd,
@@ -32,7 +31,6 @@ pub(super) fn recognise(line: &str) -> Option<Lookalike> {
         ),
         (Lookalike::PingLog, has(&["icmp_seq=", " bytes from ", r#""type":"probe""#])),
         (Lookalike::ErrorMessage, has(&["not found", "No such file", "ermission denied"])),
-        (Lookalike::Interrupts, line.starts_with("CPU0")),
         (Lookalike::Binary, line.contains('\0')),
     ];
     signs.into_iter().find(|(_, fits)| *fits).map(|(lookalike, _)| lookalike)
@@ -50,9 +48,6 @@ impl Lookalike {
             Self::PingLog => "it looks like a log of ping. `netdoc ping --from` reads those",
             Self::ErrorMessage => {
                 "it looks like the error of a command that failed. `cat /proc/net/snmp /proc/net/netstat` needs nothing installed"
-            }
-            Self::Interrupts => {
-                "it looks like /proc/interrupts or /proc/softirqs, which no check reads"
             }
             Self::Binary => {
                 "it looks like a binary file. Unpack an archive first, and give its folder"

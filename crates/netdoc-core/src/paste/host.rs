@@ -71,6 +71,17 @@ impl HostLines {
     }
 
     fn read_levels(&mut self, line: &str) -> Option<&'static str> {
+        let files = line
+            .starts_with("Max open")
+            .then(|| read::file_limits(line))
+            .flatten()
+            .map(|(soft, _)| ("Files.limit", soft));
+        if let Some((name, level)) =
+            files.or_else(|| Some(("Memory.available", read::available_memory(line)?)))
+        {
+            self.levels.insert(name.into(), level);
+            return Some("limits or meminfo");
+        }
         let (label, rest) = line.split_once(": ")?;
         let is_sockstat = ["sockets", "TCP", "UDP", "UDPLITE", "RAW", "FRAG"]
             .contains(&label.trim_end_matches('6'));

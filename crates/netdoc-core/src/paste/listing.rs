@@ -110,7 +110,10 @@ impl Listing {
         let words = &words[usize::from(named.is_some())..];
         let shown = sockets::state(words.first()?);
         // With a protocol and no state it is netstat's, unless ss was asked for one state.
-        let state = shown.or(self.state).or(named.is_none().then_some(State::Established))?;
+        let told = shown.or(self.state);
+        let has_no_peer = words.get(3).is_some_and(|peer| peer.ends_with(":*"));
+        let likely = if has_no_peer { State::Listen } else { State::Established };
+        let state = told.or(named.is_none().then_some(likely))?;
         let protocol = named
             .or((state == State::Close).then_some(Protocol::Udp))
             .or(self.protocol)
@@ -125,6 +128,7 @@ impl Listing {
             self.run.1 |= row.socket.timer.is_some() || line.contains(" ino:");
         }
         row.socket.unseen.backlog = row.socket.send_q == 0;
+        row.socket.unseen.state = told.is_none() && !has_no_peer && protocol == Protocol::Tcp;
         Some((row, Tool::Ss))
     }
 
@@ -167,6 +171,7 @@ impl Listing {
     ) -> Vec<Socket> {
         self.end_run();
         notes.extend(self.has_names.then(|| "Some hosts or ports are names, and are shown as 0.0.0.0 or port 0. Add -n to the command.".into()));
+        notes.extend(self.sockets.iter().any(|socket| socket.unseen.state).then(|| "Some rows have no state, as when ss is asked for only one, and are shown as established. Paste the command's line too.".into()));
         notes.extend((self.repeated > 0).then(|| {
             format!(
                 "{} listed again, as by a second run or another host. Each is counted once.",

@@ -39,6 +39,7 @@ pub struct Paste {
     counters: CounterLines,
     host: HostLines,
     listing: Listing,
+    cpus: crate::cpu::Reader,
     kinds: Kinds,
     /// The hosts that prompts name.
     prompts: BTreeSet<String>,
@@ -76,7 +77,8 @@ impl Paste {
         let kinds = &mut self.kinds;
         self.listing.read(line, kinds)
             || self.host.read(line, kinds)
-            || self.counters.read(line, kinds)
+            || self.counters.read(line, kinds, &mut self.cpus)
+            || self.cpus.line(line).inspect(|kind| _ = kinds.insert(kind)).is_some()
     }
 
     fn read_context(&mut self, line: &str) -> bool {
@@ -121,6 +123,9 @@ impl Paste {
         }
         self.counters.finish(&mut now, &mut notes);
         self.host.finish(&mut now);
+        if !self.cpus.sample.cpus.is_empty() {
+            now.cpu = Ok(self.cpus.sample);
+        }
         let sockets = self.listing.finish(&mut now, &mut notes);
         if let Some(first) = self.first_not_understood {
             notes.push(format!(

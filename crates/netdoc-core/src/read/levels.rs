@@ -22,6 +22,16 @@ pub fn sockstat(text: &str) -> Known<Counters> {
     if levels.is_empty() { Err(Missing::new("it is empty")) } else { Ok(levels) }
 }
 
+/// In bytes, from its line of /proc/meminfo.
+pub fn available_memory(line: &str) -> Option<u64> {
+    line.strip_prefix("MemAvailable:")?
+        .trim_end_matches("kB")
+        .trim()
+        .parse::<u64>()
+        .ok()?
+        .checked_mul(1024)
+}
+
 /// The soft and the hard limit on open files, from `/proc/PID/limits`.
 pub fn file_limits(text: &str) -> Option<(u64, u64)> {
     let mut values =

@@ -87,7 +87,8 @@ pub(super) fn accept_queue(window: &Window) -> Known<Vec<Finding>> {
         let stays_full = listener.now.is_full()
             && listener.before.map_or(window.earlier_tcp().is_none(), Listener::is_full);
         // Its drop counter also counts a full half-open queue.
-        let overflowing = listener.drops.is_rising()
+        let is_seen_once = window.earlier_tcp().is_none();
+        let overflowing = (listener.drops.is_rising() || is_seen_once && stays_full)
             && overflows.is_rising()
             && (listener.now.is_full() || !half_open_is_full(window, listener.now));
         if (stays_full || overflowing) && addresses.insert(listener.now.socket.local) {
@@ -140,7 +141,7 @@ fn full_accept_queue(window: &Window, listener: &Watched<'_>, overflowing: bool)
     let wait = listener.now.longest_wait;
     let severity =
         if overflowing || stopped.is_some() { Severity::Critical } else { Severity::Warning };
-    let finding = Finding::new(severity, window.lasting(), title)
+    let finding = Finding::new(severity, overflowing.then_some(true).or(window.lasting()), title)
         .evidence(format!("accept queue {} of {}", socket.recv_q, socket.send_q))
         .evidence_lines(counter_lines(window, &[OVERFLOWS]))
         .evidence(stopped.map(|time| format!("it accepted nothing in {}", show::duration(time))))
@@ -163,6 +164,7 @@ fn full_accept_queue(window: &Window, listener: &Watched<'_>, overflowing: bool)
         finding
             .fix(raise)
             .fix("That absorbs bursts. If the queue stays full, it needs more workers")
+.fix_if(listener.before.is_none(), "If it has stopped accepting, no backlog helps. One look at the sockets cannot tell; `netdoc doctor` on that host can")
     }
 }
 

@@ -99,8 +99,9 @@ pub(super) fn retransmits(window: &Window) -> Known<Vec<Finding>> {
     let finding = verdict
         .finding(format!("the path loses {share} of the data sent{whereto}"), format!("{share} of the data sent has had to be resent"))
         .evidence_lines(counter_lines(window, &["TcpRetransSegs"]))
-        .evidence_lines(services.iter().map(line))
-        .subjects(services.iter().map(|&(service, ..)| Subject::service(service, window.owner_of(service))))
+        .evidence(window.counter("TcpExtTCPSynRetrans").is_err().then(|| "without TCPSynRetrans, retried connects cannot be told from lost data".to_owned()))
+.evidence_lines(services.iter().map(line))
+ .subjects(services.iter().map(|&(service, ..)| Subject::service(service, window.owner_of(service))))
         .fix(match peer {
             Some(peer) => format!("Measure the path with `netdoc ping -c 500 -i 20ms {peer}`, and run `netdoc drops` there"),
             None => "See which peers it hits: `netdoc conns --sort retransmits --top 10`".to_owned(),

@@ -1,6 +1,7 @@
 //! The checks. Each is a pure function of a window that passes, fires, or is skipped with a reason.
 
 mod connects;
+mod cpus;
 mod devices;
 mod flow;
 mod fold;
@@ -24,8 +25,13 @@ use crate::finding::{Description, Diagnosis, Finding, Skipped};
 use crate::units::show;
 use crate::window::Window;
 
-const HOST_WIDE: [&str; 4] =
-    ["tcp-memory", "too-many-orphans", "neighbour-table-full", "softnet-backlog"];
+const HOST_WIDE: [&str; 5] = [
+    "softirq-imbalance",
+    "tcp-memory",
+    "too-many-orphans",
+    "neighbour-table-full",
+    "softnet-backlog",
+];
 /// Of one rule. More would bury the other findings.
 const MOST_FINDINGS: usize = 5;
 
@@ -40,6 +46,7 @@ pub fn descriptions() -> impl Iterator<Item = (Description, Vec<&'static str>)> 
         .iter()
         .map(of_rule)
         .chain(crate::dns::DESCRIPTIONS.map(|description| (description, vec!["dns"])))
+        .chain(crate::limits::DESCRIPTIONS.map(|description| (description, vec!["limits"])))
 }
 
 /// Runs the rules, and keeps what belongs to the topic, or everything.

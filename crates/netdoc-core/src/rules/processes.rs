@@ -93,7 +93,7 @@ pub(super) fn unseen_processes(window: &Window) -> Option<String> {
 }
 
 pub(super) fn close_wait(window: &Window) -> Known<Vec<Finding>> {
-    let census = window.now.tcp.as_ref()?;
+    let census = window.now.tcp_showing(|unseen| unseen.state)?;
     let groups = census.groups();
     // Without a process, the service is the best guess at who is the same culprit.
     let culprit = |service: Service, tally: &Tally| {

@@ -1,7 +1,8 @@
 //! Every rule, with what `netdoc explain` and the manual say about it.
 
 use super::{
-    connects, devices, flow, host_limits, ip, listeners, loss, netem, ports, processes, stalls, udp,
+    connects, cpus, devices, flow, host_limits, ip, listeners, loss, netem, ports, processes,
+    stalls, udp,
 };
 use crate::Known;
 use crate::finding::Finding;
@@ -15,6 +16,7 @@ pub enum Topic {
     UdpConns,
     Keepalive,
     Ports,
+    Cpu,
 }
 
 impl Topic {
@@ -25,6 +27,7 @@ impl Topic {
             UdpConns => "conns -u",
             Keepalive => "keepalive",
             Ports => "portcalc",
+            Cpu => "cpu",
         }
     }
 }
@@ -40,7 +43,7 @@ pub struct Rule {
     pub(super) blind_spot: Option<fn(&Window) -> Option<String>>,
 }
 
-use Topic::{Conns, Drops, Keepalive, Ports, UdpConns};
+use Topic::{Conns, Cpu, Drops, Keepalive, Ports, UdpConns};
 
 pub static RULES: &[Rule] = &[
     Rule {
@@ -356,6 +359,24 @@ pub static RULES: &[Rule] = &[
         fires_when: "The drops of softnet_stat rise. Inside a namespace, one of its own interfaces must show them too. time_squeeze is no drop.",
         remedy: "Raise netdev_max_backlog, and spread packets over more CPUs.",
         check: host_limits::softnet_backlog,
+        blind_spot: None,
+    },
+    Rule {
+        id: "softirq-imbalance",
+        topics: &[Cpu],
+        cause: "One CPU does the network's work while the others have room.",
+        fires_when: "It spends 80% of its time in softirq, and the others under a third of that. From a capture it is info, if one CPU has done three quarters of much work.",
+        remedy: "Spread the card's queues over the CPUs of its NUMA node, or use RPS.",
+        check: cpus::imbalance,
+        blind_spot: None,
+    },
+    Rule {
+        id: "context-switches",
+        topics: &[Cpu],
+        cause: "A process's threads spend their time waking each other, as under lock contention.",
+        fires_when: "Two or more of them switch 10,000 times a second in all, and over three times for each packet that arrives.",
+        remedy: "Find the lock with a thread dump or perf. If the switches are forced, run fewer threads.",
+        check: cpus::switches,
         blind_spot: None,
     },
 ];

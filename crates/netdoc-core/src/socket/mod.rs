@@ -194,11 +194,15 @@ pub struct Socket {
 
 /// What a listing in text did not show, where a zero would otherwise be taken at its word.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a column of its own")]
 pub struct Unseen {
     pub timer: bool,
     pub backlog: bool,
     /// Of a census: `tcp_info`, and the use of buffers.
     pub(crate) details: bool,
+    /// ss leaves it out when asked for only one.
+    #[serde(default)]
+    pub(crate) state: bool,
 }
 
 impl Socket {

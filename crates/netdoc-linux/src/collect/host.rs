@@ -23,6 +23,9 @@ const COUNTER_FILES: [(&str, &str, Reader); 5] = [
 
 /// Those that the rules read, and those that name the host.
 pub const SYSCTLS: &[&str] = &[
+    "fs.epoll.max_user_watches",
+    "fs.file-max",
+    "fs.file-nr",
     "fs.nr_open",
     "kernel.hostname",
     "kernel.osrelease",
@@ -64,7 +67,8 @@ pub fn settings() -> Snapshot {
 }
 
 pub(super) fn snapshot(taken_at: Duration) -> Snapshot {
-    let mut snapshot = Snapshot { taken_at, ..settings() };
+    let mut snapshot =
+        Snapshot { taken_at, cpu: super::cpu::sample().map_err(Missing::from), ..settings() };
     for (source, file, reader) in COUNTER_FILES {
         let outcome = procfs::net(file, reader).map(|counters| snapshot.counters.extend(counters));
         snapshot.sources.push((source.into(), outcome));

@@ -1,6 +1,8 @@
 //! Takes snapshots of the running kernel, and watches what happens between them.
 
+mod cpu;
 mod host;
+mod room;
 mod sockets;
 mod strays;
 
@@ -16,7 +18,9 @@ use netdoc_core::window::Window;
 use netdoc_core::{Known, Missing};
 use nix::poll::{PollFd, PollFlags, ppoll};
 
+pub use cpu::Threads;
 pub use host::{SYSCTLS, settings};
+pub use room::with_room;
 pub use sockets::Survey;
 
 use crate::processes::Owners;
@@ -34,6 +38,7 @@ pub struct Plan {
     pub idle_timeout: Option<Duration>,
     /// Tell which connections last from one sample to the next, at eight bytes each.
     pub track_lifetimes: bool,
+    pub threads: Threads,
 }
 
 pub struct Sampler {
@@ -75,7 +80,11 @@ impl Sampler {
             closures: Closures::default(),
             strays: StrayWatch::open(&earlier),
         };
+        let switches = cpu::Switches::read(self.plan.threads);
         watch.until(self.start + earlier.taken_at + self.plan.interval, interrupts);
+        let tasks = switches
+            .zip(cpu::Switches::read(self.plan.threads))
+            .map(|(before, now)| now.since(&before));
         let owners = early_scan.and_then(|scan| scan.join().ok()).unwrap_or_else(Owners::scan);
         let now = self.snapshot(Some(owners), each);
         watch.drain();
@@ -86,6 +95,7 @@ impl Sampler {
             closures,
             strays: watch.strays.map(StrayWatch::finish),
             untimed: false,
+            tasks,
         }
     }
 

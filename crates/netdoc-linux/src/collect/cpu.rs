@@ -1,0 +1,124 @@
+//! The CPUs' counters, and every thread's context switches.
+
+use std::collections::HashMap;
+use std::fs;
+use std::time::Instant;
+
+use netdoc_core::cpu::{Reader, Sample, Task};
+
+use crate::{Result, procfs};
+
+/// Enough for the worst few processes.
+const MOST_TASKS: usize = 200;
+
+fn numbered(folder: &str, prefix: &str) -> Vec<u32> {
+    let number =
+        |entry: fs::DirEntry| entry.file_name().to_str()?.strip_prefix(prefix)?.parse().ok();
+    fs::read_dir(folder).into_iter().flatten().flatten().filter_map(number).collect()
+}
+
+pub(super) fn sample() -> Result<Sample> {
+    let mut reader = Reader::default();
+    for text in [
+        procfs::read("/proc/stat")?,
+        procfs::read("/proc/softirqs").unwrap_or_default(),
+        procfs::read("/proc/interrupts").unwrap_or_default(),
+    ] {
+        text.lines().for_each(|line| _ = reader.line(line));
+    }
+    procfs::read("/proc/net/softnet_stat")
+        .unwrap_or_default()
+        .lines()
+        .for_each(|line| reader.softnet_row(line));
+    for node in numbered("/sys/devices/system/node", "node") {
+        for cpu in numbered(&format!("/sys/devices/system/node/node{node}"), "cpu") {
+            reader.sample.cpus.entry(cpu).and_modify(|counts| counts.node = Some(node));
+        }
+    }
+    for irq in &mut reader.sample.irqs {
+        irq.node = procfs::read(&format!("/proc/irq/{}/node", irq.number))
+            .ok()
+            .and_then(|node| node.trim().parse().ok());
+    }
+    Ok(reader.sample)
+}
+
+/// Whose threads to follow.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Threads {
+    #[default]
+    None,
+    /// Those of this network namespace, and those whose namespace is hidden from us.
+    OfNamespace,
+    Of(u32),
+    All,
+}
+
+/// By process and thread: its name, its switches, and when they were read.
+pub(super) struct Switches(HashMap<(u32, u32), (String, [u64; 2], Instant)>);
+
+impl Switches {
+    pub(super) fn read(threads: Threads) -> Option<Self> {
+        let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/net")).ok();
+        let (mut pids, ours) = (numbered("/proc", ""), namespace("self"));
+        pids.retain(|&pid| match threads {
+            Threads::None => false,
+            Threads::Of(wanted) => pid == wanted,
+            Threads::OfNamespace => {
+                namespace(&pid.to_string()).is_none_or(|theirs| Some(theirs) == ours)
+            }
+            Threads::All => true,
+        });
+        let read = |pid: u32, tid: u32| {
+            let status = procfs::read(&format!("/proc/{pid}/task/{tid}/status")).ok()?;
+            let field =
+                |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+            let switches = [
+                field("voluntary_ctxt_switches:")?.parse().ok()?,
+                field("nonvoluntary_ctxt_switches:")?.parse().ok()?,
+            ];
+            Some(((pid, tid), (field("Name:")?.to_owned(), switches, Instant::now())))
+        };
+        let of_process = |pid: u32| {
+            numbered(&format!("/proc/{pid}/task"), "")
+                .into_iter()
+                .filter_map(move |tid| read(pid, tid))
+        };
+        (threads != Threads::None).then(|| {
+            Self(
+                pids.into_iter()
+                    .filter(|&pid| pid != std::process::id())
+                    .flat_map(of_process)
+                    .collect(),
+            )
+        })
+    }
+
+    /// Those that switched, most first.
+    pub(super) fn since(&self, earlier: &Self) -> Vec<Task> {
+        let task = |(&(pid, tid), (name, now, at)): (&(u32, u32), &(String, [u64; 2], Instant))| {
+            let (_, before, then) =
+                earlier.0.get(&(pid, tid)).filter(|(_, before, _)| before != now)?;
+            let per_s = |kind: usize| {
+                now[kind].saturating_sub(before[kind]) as f64
+                    / at.duration_since(*then).as_secs_f64()
+            };
+            let process = self.0.get(&(pid, pid)).map_or(name, |(name, ..)| name).clone();
+            Some(Task {
+                pid,
+                tid,
+                name: name.clone(),
+                process,
+                voluntary_per_s: per_s(0),
+                involuntary_per_s: per_s(1),
+            })
+        };
+        let mut tasks: Vec<Task> = self.0.iter().filter_map(task).collect();
+        tasks.sort_by(|a, b| {
+            (b.voluntary_per_s + b.involuntary_per_s)
+                .total_cmp(&(a.voluntary_per_s + a.involuntary_per_s))
+        });
+        tasks.truncate(MOST_TASKS);
+        tasks
+    }
+}

@@ -1,0 +1,165 @@
+//! A TCP echo client and server. Each worker is a process with one epoll loop and a few dozen bytes a connection:
+//! a tokio task for each would cost more than the kernel's own entry.
+
+mod client;
+mod server;
+mod workers;
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+use netdoc_core::units::PortRange;
+use netdoc_linux::{Context, Errno, procfs, routes};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Source};
+pub use server::Listener;
+use workers::Workers;
+
+pub const MOST_PROCESSES: u32 = 256;
+pub const OUT_OF_FILES: &str = "fd-limit";
+pub const OUT_OF_PORTS: &str = "port-exhaustion";
+const SPARE_FILES: u64 = 32;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Long,
+    /// A new connection for each request.
+    Short,
+    Idle,
+}
+
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub to: SocketAddr,
+    pub connections: u32,
+    pub mode: Mode,
+    /// Requests a second in all; none for as many as possible.
+    pub rate: Option<f64>,
+    pub duration: Duration,
+    /// None for as many as the limit on open files calls for.
+    pub processes: Option<u32>,
+    /// Empty for as many as the ports call for.
+    pub sources: Vec<IpAddr>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Tally {
+    /// Handshakes that were completed, or connections accepted.
+    pub connected: u64,
+    pub open: u64,
+    pub requests: u64,
+    pub errors: BTreeMap<String, u64>,
+    /// In a last report: nanoseconds, and how many took that long.
+    latencies: Vec<(u64, u64)>,
+    is_last: bool,
+    /// A server that has no file left.
+    is_full: bool,
+}
+
+impl Tally {
+    fn fail(&mut self, cause: &str, count: u64) {
+        if count > 0 {
+            *self.errors.entry(cause.to_owned()).or_default() += count;
+        }
+    }
+
+    pub fn latency_at(&self, percentile: f64) -> Option<Duration> {
+        let mut all = Histogram::<u64>::new(3).ok()?;
+        self.latencies
+            .iter()
+            .try_for_each(|&(nanoseconds, count)| all.record_n(nanoseconds, count))
+            .ok()?;
+        (!all.is_empty()).then(|| Duration::from_nanos(all.value_at_percentile(percentile)))
+    }
+}
+
+fn cause_of(error: &std::io::Error) -> &'static str {
+    match Errno::from_raw(error.raw_os_error().unwrap_or_default()) {
+        Errno::EMFILE | Errno::ENFILE => OUT_OF_FILES,
+        Errno::EADDRNOTAVAIL | Errno::EADDRINUSE => OUT_OF_PORTS,
+        Errno::ECONNREFUSED => "refused",
+        Errno::ECONNRESET | Errno::EPIPE => "reset",
+        Errno::ETIMEDOUT => "timeout",
+        Errno::ENETUNREACH | Errno::EHOSTUNREACH | Errno::EACCES => "unreachable",
+        Errno::ENOMEM | Errno::ENOBUFS | Errno::ENOSPC => "memory",
+        _ => "other",
+    }
+}
+
+/// A number of processes that was asked for is taken with the limit as it is. Otherwise the soft limit is raised.
+pub fn file_limit(processes: Option<u32>) -> Result<u64, Error> {
+    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).doing("read the limit on open files")?;
+    Ok(if processes.is_none() && setrlimit(Resource::RLIMIT_NOFILE, hard, hard).is_ok() {
+        hard
+    } else {
+        soft
+    })
+}
+
+/// Past half of the range `connect` gets slow, so more addresses are used where there are any.
+fn sources_for(config: &Config) -> Vec<IpAddr> {
+    let range = procfs::sysctl("net.ipv4.ip_local_port_range")
+        .ok()
+        .and_then(|range| range.parse::<PortRange>().ok());
+    let wanted =
+        config.connections.div_ceil(range.map_or(u32::MAX, |range| (range.size() * 2 / 5).max(1)));
+    match config.to.ip() {
+        _ if wanted == 1 || !config.sources.is_empty() => config.sources.clone(),
+        IpAddr::V4(to) if to.is_loopback() => (1..=wanted)
+            .map(|number| std::net::Ipv4Addr::from(0x7f00_0000 + number).into())
+            .collect(),
+        to => {
+            let dev = Source::Any
+                .route(config.to)
+                .and_then(|route| nix::net::if_::if_indextoname(route.link_index).ok());
+            let is_usable = |address: &IpAddr| {
+                address.is_ipv4() == to.is_ipv4()
+                    && !matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local())
+            };
+            let on_link = routes::subnets().into_iter().flatten().filter(|subnet| {
+                dev.as_ref().is_some_and(|dev| dev.as_bytes() == subnet.dev.as_bytes())
+            });
+            on_link.map(|subnet| subnet.address.addr()).filter(is_usable).collect()
+        }
+    }
+}
+
+/// A finished run. Its connections stay open until it is dropped, so that they can be looked at.
+pub struct Run {
+    pub tally: Tally,
+    pub elapsed: Duration,
+    pub processes: usize,
+    _workers: Workers,
+}
+
+pub fn run(
+    config: &Config,
+    progress: impl FnMut(Duration, &Tally) -> std::io::Result<()>,
+) -> Result<Run, Error> {
+    let each = file_limit(config.processes)?.saturating_sub(SPARE_FILES).max(1);
+    let needed = u64::from(config.connections).div_ceil(each).try_into().unwrap_or(MOST_PROCESSES);
+    let processes = config.processes.unwrap_or(needed.min(MOST_PROCESSES)).min(config.connections);
+    let (sources, mut workers) = (sources_for(config), Workers::new()?);
+    for &source in &sources {
+        let socket = socket2::Socket::new(
+            socket2::Domain::for_address(config.to),
+            socket2::Type::DGRAM,
+            None,
+        )
+        .doing("open a socket")?;
+        Source::Address(source).bind(&socket, source.is_ipv6(), 0).map_err(Error::of_bind)?;
+    }
+    for number in 0..processes {
+        let connections =
+            config.connections / processes + u32::from(number < config.connections % processes);
+        let rate =
+            config.rate.map(|rate| rate * f64::from(connections) / f64::from(config.connections));
+        let share = Config { connections, rate, sources: sources.clone(), ..config.clone() };
+        workers.start(|parent| client::work(&share, processes, parent))?;
+    }
+    workers.supervise(config.duration, progress, |_| Ok(()))
+}

@@ -1,0 +1,154 @@
+//! Worker processes. Each reports over a socket, and ends when the parent's end of it does.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
+
+use netdoc_linux::signals::Interrupts;
+use netdoc_linux::{Context, daemon};
+use nix::unistd::Pid;
+
+use super::{Run, Tally};
+use crate::{Error, wait};
+
+/// In epoll, for the socket to the parent.
+pub(super) const PARENT: u64 = u64::MAX;
+pub(super) const REPORT_EVERY: Duration = Duration::from_millis(250);
+
+struct Worker {
+    pid: Pid,
+    channel: BufReader<UnixStream>,
+    line: String,
+    latest: Tally,
+}
+
+pub(super) struct Workers {
+    all: Vec<Worker>,
+    interrupts: Interrupts,
+    start: Instant,
+}
+
+pub(super) fn report(mut parent: &UnixStream, tally: &Tally) -> io::Result<()> {
+    parent.write_all(&[serde_json::to_vec(tally)?, vec![b'\n']].concat())
+}
+
+impl Workers {
+    /// The workers inherit the blocked signals, so that Ctrl-C reaches them only through the parent.
+    pub(super) fn new() -> Result<Self, Error> {
+        Ok(Self { all: Vec::new(), interrupts: Interrupts::catch()?, start: Instant::now() })
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.all.len()
+    }
+
+    pub(super) fn are_all_full(&self) -> bool {
+        self.all.iter().all(|worker| worker.latest.is_full)
+    }
+
+    /// `work` ends when the socket has news, and returns its tally and what it holds open.
+    pub(super) fn start<T>(
+        &mut self,
+        work: impl FnOnce(&UnixStream) -> io::Result<(Tally, T)>,
+    ) -> Result<(), Error> {
+        let (ours, mut theirs) = UnixStream::pair().doing("open a local socket")?;
+        let mut ours = Some(ours);
+        let pid = daemon::fork(|| {
+            drop((ours.take(), std::mem::take(&mut self.all)));
+            if let Ok((tally, _held)) = work(&theirs) {
+                report(&theirs, &Tally { is_last: true, ..tally })
+                    .and_then(|()| theirs.read_to_end(&mut Vec::new()))
+                    .ok();
+            }
+        })?;
+        if let Some(ours) = ours {
+            ours.set_nonblocking(true).doing("configure a local socket")?;
+            self.all.push(Worker {
+                pid,
+                channel: BufReader::new(ours),
+                line: String::new(),
+                latest: Tally::default(),
+            });
+        }
+        Ok(())
+    }
+
+    fn total(&self) -> Tally {
+        self.all.iter().map(|worker| &worker.latest).fold(Tally::default(), |mut total, part| {
+            (total.connected, total.open, total.requests) = (
+                total.connected + part.connected,
+                total.open + part.open,
+                total.requests + part.requests,
+            );
+            part.errors.iter().for_each(|(cause, count)| total.fail(cause, *count));
+            total.latencies.extend(&part.latencies);
+            total
+        })
+    }
+
+    /// Until the time is up, a signal comes or all are done. `tend` may start more of them.
+    pub(super) fn supervise(
+        mut self,
+        duration: Duration,
+        mut progress: impl FnMut(Duration, &Tally) -> io::Result<()>,
+        mut tend: impl FnMut(&mut Self) -> Result<(), Error>,
+    ) -> Result<Run, Error> {
+        let (mut ended, mut next_progress) = (None, Duration::from_secs(1));
+        while self.all.iter().any(|worker| !worker.latest.is_last) {
+            let running = self
+                .all
+                .iter()
+                .filter(|worker| !worker.latest.is_last)
+                .map(|worker| worker.channel.get_ref().as_fd());
+            let longest = ended
+                .is_none()
+                .then(|| duration.min(next_progress).saturating_sub(self.start.elapsed()));
+            wait::any_of(running.chain(ended.is_none().then(|| self.interrupts.as_fd())), longest);
+            self.all.iter_mut().for_each(Worker::hear);
+            let now = self.start.elapsed();
+            if ended.is_none() && (now >= duration || self.interrupts.caught()) {
+                ended = Some(now);
+                self.all.iter().for_each(|worker| _ = worker.channel.get_ref().write_all(b"."));
+            } else if ended.is_none() {
+                tend(&mut self)?;
+                if now >= next_progress {
+                    next_progress = Duration::from_secs(now.as_secs() + 1);
+                    progress(now, &self.total())?;
+                }
+            }
+        }
+        Ok(Run {
+            tally: self.total(),
+            elapsed: ended.unwrap_or(self.start.elapsed()),
+            processes: self.all.len(),
+            _workers: self,
+        })
+    }
+}
+
+impl Worker {
+    fn hear(&mut self) {
+        while let (false, Ok(length)) =
+            (self.latest.is_last, self.channel.read_line(&mut self.line))
+        {
+            match serde_json::from_str(&std::mem::take(&mut self.line)) {
+                Ok(tally) if length > 0 => self.latest = tally,
+                _ => {
+                    self.latest.fail("worker-died", 1);
+                    self.latest.is_last = true;
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Workers {
+    /// Waits, so that their ports are free when netdoc has ended.
+    fn drop(&mut self) {
+        let pids: Vec<Pid> = self.all.drain(..).map(|worker| worker.pid).collect();
+        for pid in pids {
+            nix::sys::wait::waitpid(pid, None).ok();
+        }
+    }
+}

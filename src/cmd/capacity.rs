@@ -1,0 +1,208 @@
+use std::io;
+use std::process::ExitCode;
+
+use netdoc_core::capacity::{Little, Serial};
+use netdoc_core::units::{self, Percent, ValueError, show};
+use serde::Serialize;
+
+use super::Outcome;
+use super::shared::values::positive_count;
+use crate::failure::Usage;
+use crate::render::{Cell, Column, Output, Report, Tone};
+
+const PLOTTED_COLUMNS: u32 = 48;
+
+/// Do a load test's figures add up, and what can more cores give?
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  netdoc capacity --concurrency 100 --latency 10ms                 The throughput
+  netdoc capacity --concurrency 100 --latency 10ms --throughput 97 Can all three be true?
+  netdoc capacity --serial 5% --cores 32
+  netdoc capacity --fit 1=145551,2=249293,4=543061")]
+pub(crate) struct Args {
+    /// Requests in flight, or busy connections
+    #[arg(long, value_name = "N", value_parser = positive_count)]
+    concurrency: Option<u64>,
+    /// Requests a second
+    #[arg(long, value_name = "RATE", value_parser = units::per_second)]
+    throughput: Option<f64>,
+    /// The mean time of a request, such as 10ms
+    #[arg(long, value_name = "TIME", value_parser = latency_s)]
+    latency: Option<f64>,
+    /// The share of the work that cannot run in parallel
+    #[arg(long, value_name = "PCT", conflicts_with_all = ["concurrency", "throughput", "latency", "fit"])]
+    serial: Option<Percent>,
+    /// Fit that share to throughputs measured on several numbers of cores
+    #[arg(long, value_name = "CORES=RATE", value_delimiter = ',', value_parser = point, conflicts_with_all = ["concurrency", "throughput", "latency"])]
+    fit: Vec<(f64, f64)>,
+    /// Give the speedup on this many cores
+    #[arg(long, value_name = "N", value_parser = positive_count, conflicts_with_all = ["concurrency", "throughput", "latency"])]
+    cores: Option<u64>,
+}
+
+fn latency_s(text: &str) -> Result<f64, ValueError> {
+    Some(units::duration_with_unit(text)?.as_secs_f64())
+        .filter(|seconds| *seconds > 0.0)
+        .ok_or_else(|| ValueError::new("it must be more than 0", "10ms"))
+}
+
+fn point(text: &str) -> Result<(f64, f64), ValueError> {
+    let (cores, rate) = text.split_once('=').ok_or_else(|| {
+        ValueError::new("it needs cores, = and a rate with no commas in it", "1=145551,2=249293")
+    })?;
+    Ok((positive_count(cores)? as f64, units::per_second(rate)?))
+}
+
+#[derive(Serialize)]
+struct Flow {
+    concurrency: f64,
+    throughput_per_s: f64,
+    latency_ms: f64,
+    /// These three only if all were given.
+    consistent: Option<bool>,
+    effective_concurrency: Option<f64>,
+    reason: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Scaling {
+    serial_pct: f64,
+    cores: Option<f64>,
+    speedup: Option<f64>,
+    /// None if there is no limit.
+    max_speedup: Option<f64>,
+    points: Vec<Point>,
+}
+
+#[derive(Serialize)]
+struct Point {
+    cores: f64,
+    measured_per_s: f64,
+    fitted_per_s: f64,
+}
+
+pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
+    let cores = args.cores.map(|cores| cores as f64);
+    if args.serial.is_none() && args.fit.is_empty() {
+        let little = Little::complete(
+            args.concurrency.map(|count| count as f64),
+            args.throughput,
+            args.latency,
+        )
+        .ok_or_else(|| {
+            Usage(
+                "give two of --concurrency, --throughput and --latency, or else --serial or --fit"
+                    .into(),
+            )
+        })?;
+        let (has_all, reason) = (
+            args.concurrency.is_some() && args.throughput.and(args.latency).is_some(),
+            little.contradiction(),
+        );
+        out.report(&Flow {
+            concurrency: little.concurrency,
+            throughput_per_s: little.per_s,
+            latency_ms: little.latency_s * 1000.0,
+            consistent: has_all.then_some(reason.is_none()),
+            effective_concurrency: has_all.then(|| little.effective_concurrency()),
+            reason,
+        })?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let (serial, one_core) = args
+        .serial
+        .map(|share| (Serial(share.fraction()), 0.0))
+        .or_else(|| Serial::fit(&args.fit))
+        .ok_or_else(|| {
+            Usage(
+                "--fit needs at least two different numbers of cores. Example: --fit 1=1000,4=3200"
+                    .into(),
+            )
+        })?;
+    let cores = cores.or(args.fit.iter().map(|(cores, _)| *cores).reduce(f64::max));
+    let point = |&(cores, measured_per_s): &(f64, f64)| Point {
+        cores,
+        measured_per_s,
+        fitted_per_s: one_core * serial.speedup(cores),
+    };
+    let (speedup, points) =
+        (cores.map(|cores| serial.speedup(cores)), args.fit.iter().map(point).collect());
+    out.report(&Scaling {
+        serial_pct: serial.0 * 100.0,
+        cores,
+        speedup,
+        max_speedup: serial.max_speedup(),
+        points,
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Report for Flow {
+    const COMMAND: &'static str = "capacity";
+
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        let [concurrency, rate, latency] = [
+            self.effective_concurrency.unwrap_or(self.concurrency),
+            self.throughput_per_s,
+            self.latency_ms,
+        ]
+        .map(show::number);
+        out.prose(
+            Tone::Strong,
+            &format!("{rate} a second x {latency} ms = {concurrency} in flight"),
+        )?;
+        let given = show::number(self.concurrency);
+        match (&self.reason, self.consistent) {
+            (Some(reason), _) => out.prose(
+                Tone::Warn,
+                &format!("That is not {given}, so these cannot all be true: {reason}."),
+            ),
+            (None, Some(_)) => out.prose(
+                Tone::Good,
+                &format!("That is within a quarter of {given}, so all three can be true."),
+            ),
+            (None, None) => Ok(()),
+        }
+    }
+}
+
+impl Report for Scaling {
+    const COMMAND: &'static str = "capacity";
+
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        let limit = self.max_speedup.map_or("nothing limits the speedup".into(), |most| {
+            format!("no number of cores passes {}x", show::number(most))
+        });
+        out.prose(
+            Tone::Strong,
+            &format!("With {}% serial, {limit}.", show::number(self.serial_pct)),
+        )?;
+        if let Some((cores, speedup)) = self.cores.zip(self.speedup) {
+            out.prose(
+                Tone::Plain,
+                &format!("{} cores give {}x.", show::number(cores), show::number(speedup)),
+            )?;
+        }
+        out.blank()?;
+        if !self.points.is_empty() {
+            let row = |point: &Point| {
+                [point.cores, point.measured_per_s, point.fitted_per_s]
+                    .map(show::number)
+                    .map(Cell::new)
+            };
+            out.table(
+                ["CORES", "MEASURED/S", "FITTED/S"].map(Column::number),
+                self.points.iter().map(row),
+            )?;
+            out.blank()?;
+        }
+        let (most, serial) = (self.cores.unwrap_or(64.0).max(2.0), Serial(self.serial_pct / 100.0));
+        let cores_at =
+            |column| 1.0 + (most - 1.0) * f64::from(column) / f64::from(PLOTTED_COLUMNS - 1);
+        let curve: Vec<_> =
+            (0..PLOTTED_COLUMNS).map(|column| Some(serial.speedup(cores_at(column)))).collect();
+        out.plot(&curve, &vec![false; curve.len()], |top| format!("{}x", show::number(top)))?;
+        out.prose(Tone::Faint, &format!("The speedup from 1 to {} cores.", show::number(most)))
+    }
+}

@@ -1,0 +1,179 @@
+use std::cmp::Reverse;
+use std::io;
+
+use netdoc_core::cpu::{self, CpuRow, IrqRow, Task};
+use netdoc_core::finding::Diagnosis;
+use netdoc_core::rules::Topic;
+use netdoc_core::units::show;
+use netdoc_linux::collect::Threads;
+use netdoc_linux::procfs;
+use serde::Serialize;
+
+use super::Outcome;
+use super::shared::captures::Provenance;
+use super::shared::sampling::{Sampled, SamplingArgs};
+use super::shared::values::count_between;
+use crate::render::{Cell, Column, Listing, Output, Report, Tone, sparkline};
+
+/// Of each table. JSON has all.
+const ROWS_SHOWN: usize = 12;
+const CPUS_IN_A_LINE: usize = 64;
+
+/// Which CPUs do the network's work, and which threads keep switching?
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  netdoc cpu
+  netdoc cpu --pid 812 --interval 5s
+  netdoc cpu --from sosreport-web1/")]
+pub(crate) struct Args {
+    #[command(flatten)]
+    pub(super) sampling: SamplingArgs,
+    /// Only this process's threads
+    #[arg(long, conflicts_with = "from", value_parser = count_between(1_u32, 1 << 22, "812"))]
+    pid: Option<u32>,
+}
+
+#[derive(Serialize)]
+struct Cpu {
+    cpus: Vec<CpuRow>,
+    irqs: Vec<IrqRow>,
+    /// Unknown without two samples of a running host.
+    tasks: Option<Vec<Task>>,
+    #[serde(flatten)]
+    diagnosis: Diagnosis,
+    #[serde(flatten)]
+    provenance: Provenance,
+}
+
+pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
+    args.pid.map(|pid| procfs::read(&format!("/proc/{pid}/status"))).transpose()?;
+    let wanted = (Some(Topic::Cpu), None, args.pid.map_or(Threads::All, Threads::Of));
+    args.sampling.run(out, wanted, |window, diagnosis, provenance| Cpu {
+        cpus: cpu::cpus(window).unwrap_or_default(),
+        irqs: cpu::irqs(window).unwrap_or_default(),
+        tasks: window.tasks.clone(),
+        diagnosis,
+        provenance,
+    })
+}
+
+impl Sampled for Cpu {
+    fn diagnosis(&self) -> &Diagnosis {
+        &self.diagnosis
+    }
+
+    fn news(&self) -> Option<String> {
+        let busiest = self.cpus.iter().max_by_key(|row| row.work())?;
+        Some(format!(
+            "CPU {}: {}% softirq, {} NET_RX a second",
+            busiest.cpu,
+            show::number(busiest.softirq_pct?),
+            show::number(busiest.net_rx_per_s?)
+        ))
+    }
+}
+
+fn amount(per_s: Option<f64>, count: Option<u64>) -> Cell {
+    Cell::maybe(per_s.map(|rate| show::number(rate) + "/s").or(count.map(show::count)))
+}
+
+fn number(value: Option<u32>) -> Cell {
+    Cell::maybe(value.map(|value| value.to_string()))
+}
+
+fn rest(out: &mut Output, all: usize) -> io::Result<()> {
+    if all > ROWS_SHOWN {
+        out.prose(
+            Tone::Faint,
+            &format!("The busiest {ROWS_SHOWN} of {}; --json has more.", show::count(all as u64)),
+        )?;
+    }
+    if all > 0 { out.blank() } else { Ok(()) }
+}
+
+impl Report for Cpu {
+    const COMMAND: &'static str = "cpu";
+
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        out.findings(&self.diagnosis.findings)?;
+        let mut cpus: Vec<&CpuRow> = self.cpus.iter().collect();
+        if cpus.len() > ROWS_SHOWN {
+            let bars: Vec<char> =
+                sparkline(&cpus.iter().map(|row| Some(row.work() as f64)).collect::<Vec<_>>())
+                    .chars()
+                    .collect();
+            out.prose(Tone::Strong, "Network work by CPU:")?;
+            for (rows, bars) in cpus.chunks(CPUS_IN_A_LINE).zip(bars.chunks(CPUS_IN_A_LINE)) {
+                out.line(&[
+                    (Tone::Faint, &format!("{:>4} ", rows[0].cpu)),
+                    (Tone::Plain, &bars.iter().collect::<String>()),
+                ])?;
+            }
+            out.blank()?;
+            cpus.sort_by_key(|row| Reverse(row.work()));
+        }
+        let share = |pct: Option<f64>| Cell::maybe(pct.map(|pct| format!("{pct:.1}%")));
+        let row = |row: &&CpuRow| {
+            [
+                number(Some(row.cpu)),
+                number(row.node),
+                share(row.softirq_pct),
+                share(row.idle_pct),
+                amount(row.net_rx_per_s, row.net_rx),
+                amount(None, row.packets),
+                amount(row.squeezed_per_s, row.squeezed),
+                amount(row.dropped_per_s, row.dropped),
+            ]
+        };
+        let columns =
+            ["CPU", "NODE", "SOFTIRQ", "IDLE", "NET_RX", "PACKETS", "SQUEEZED", "DROPPED"]
+                .map(|title| Column::number(title).folds((title != "CPU").into()));
+        Listing::print(out, columns, cpus.iter().take(ROWS_SHOWN).map(row))?;
+        rest(out, cpus.len())?;
+
+        let row = |row: &IrqRow| {
+            [
+                Cell::new(&row.name),
+                number(Some(row.irq)),
+                amount(row.per_s, Some(row.count)),
+                number(row.cpu),
+                number(row.node),
+                number(row.card_node),
+            ]
+        };
+        let columns = [
+            Column::text("QUEUE"),
+            Column::number("IRQ"),
+            Column::number("INTERRUPTS"),
+            Column::number("ON CPU"),
+            Column::number("NODE").folds(1),
+            Column::number("CARD'S NODE").folds(1),
+        ];
+        Listing::print(out, columns, self.irqs.iter().take(ROWS_SHOWN).map(row))?;
+        rest(out, self.irqs.len())?;
+
+        let tasks = self.tasks.as_deref().unwrap_or_default();
+        let row = |task: &Task| {
+            [
+                Cell::new(&task.name),
+                number(Some(task.pid)),
+                number(Some(task.tid)),
+                amount(Some(task.voluntary_per_s), None),
+                amount(Some(task.involuntary_per_s), None),
+            ]
+        };
+        let columns = [
+            Column::text("THREAD"),
+            Column::number("PID"),
+            Column::number("TID"),
+            Column::number("VOLUNTARY"),
+            Column::number("FORCED"),
+        ];
+        Listing::print(out, columns, tasks.iter().take(ROWS_SHOWN).map(row))?;
+        rest(out, tasks.len())?;
+        out.prose(Tone::Faint, "CPUs and queues are the whole host's. A figure without /s is a count, and from one sample it is since boot.")?;
+        self.provenance.view(out)?;
+        out.skipped(&self.diagnosis.skipped)
+    }
+}
