@@ -250,6 +250,9 @@ fn a_later_whole_run_replaces_an_earlier_one() {
     };
     let capture = read(&(run("TcpExtListenOverflows 167 0.0\n") + &run(""))).unwrap();
     assert_eq!(capture.window.now.counters.get("TcpExtListenOverflows"), None);
+    let busy = "Ip:\n9 total packets received\nTcpExt:\n167 times the listen queue of a socket overflowed\nIpExt:\nInOctets: 9\n";
+    let capture = read(&format!("{busy}Ip:\n0 total packets received\nTcpExt:\nIpExt:")).unwrap();
+    assert_eq!(capture.window.now.counters.get("TcpExtListenOverflows"), None);
 }
 
 #[test]

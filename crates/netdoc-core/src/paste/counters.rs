@@ -95,6 +95,10 @@ impl CounterLines {
                 if section == "Ip" && self.headings.contains(&section) {
                     self.stale = self.worded.keys().cloned().collect();
                 }
+                // The heading shows that the run got this far, though an idle host has no line under it.
+                if section == "IpExt" && self.stale.remove("IpExtInOctets") {
+                    self.worded.remove("IpExtInOctets");
+                }
                 self.headings.extend((!self.headings.contains(&section)).then_some(section));
                 (self.section, self.histogram) = (Some(section), None);
             }
