@@ -52,6 +52,12 @@ fn set(socket: &impl AsFd, level: libc::c_int, name: libc::c_int, words: &[u32])
     Ok(Errno::result(status).map(drop)?)
 }
 
+/// Packets that the socket had no room for: the ninth word of `SO_MEMINFO`. Unknown before Linux 4.12.
+pub fn drops(socket: &impl AsFd) -> Option<u32> {
+    let words: [u8; 36] = get(socket, libc::SOL_SOCKET, libc::SO_MEMINFO).ok()?;
+    Some(u32::from_ne_bytes(*words.last_chunk()?))
+}
+
 /// The kernel's account of a TCP handshake that has just ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Handshake {

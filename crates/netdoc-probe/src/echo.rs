@@ -85,6 +85,16 @@ pub(crate) struct Echo {
 }
 
 impl Echo {
+    /// Packets that reached this host and found the sockets full.
+    pub(crate) fn overflowed(&self) -> u64 {
+        self.channels
+            .iter()
+            .flatten()
+            .filter_map(|channel| sockopts::drops(&channel.socket))
+            .map(u64::from)
+            .sum()
+    }
+
     pub(crate) fn open(targets: &[Target], sending: &Sending) -> Result<Self, Error> {
         let channel = |ipv6| {
             let needed = targets.iter().any(|target| target.ip().is_ipv6() == ipv6);

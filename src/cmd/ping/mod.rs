@@ -238,6 +238,12 @@ impl Stream<'_> {
                 ));
                 Ok(())
             }
+            Notice::Overflowed { packets } => {
+                remark(&format!(
+                    "note: netdoc's own socket was full and dropped {packets} of the replies, so that much of the loss is not the path's. Send more slowly, or raise net.core.rmem_max."
+                ));
+                Ok(())
+            }
             Notice::Pause => {
                 self.board
                     .iter_mut()

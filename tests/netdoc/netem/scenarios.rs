@@ -102,7 +102,15 @@ pub(crate) const EFFECTS: &[(&str, Scenario)] = &[
     }),
     ("a long delay loses nothing, where tc's queue of 1,000 would", |bench| {
         bench.add("--delay 2s");
-        assert_eq!(summary_at_once(bench.client, "-c 1500 -W 20 10.0.2.2")["lost"], 0);
+        let before = bench.client.counter("IcmpInEchoReps");
+        let run = bench.client.netdoc("ping --json -q -i 0 -c 1500 -W 20 10.0.2.2");
+        assert_eq!(bench.client.counter("IcmpInEchoReps") - before, 1500);
+        // An emulated machine may read too slowly, and ping must then own up to each reply that it dropped.
+        let lost = run.records("summary")[0]["lost"].clone();
+        assert!(
+            lost == 0 || run.stderr.contains(&format!("dropped {lost} of the replies")),
+            "{run:?}"
+        );
     }),
 ];
 

@@ -82,4 +82,8 @@ pub enum Notice<'a> {
     },
     /// Nothing more for the moment. It comes at least four times a second.
     Pause,
+    /// At the end, if ping's own socket dropped any.
+    Overflowed {
+        packets: u64,
+    },
 }

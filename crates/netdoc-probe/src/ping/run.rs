@@ -105,6 +105,11 @@ impl<F: FnMut(Notice<'_>) -> io::Result<()>> Ping<'_, F> {
                 () = wait::until(self.clock.instant(wake.min(next_review))) => {}
             }
         }
+        if let Wire::Icmp(echo) = &self.wire
+            && let packets @ 1.. = echo.overflowed()
+        {
+            (self.tell)(Notice::Overflowed { packets })?;
+        }
         let finish = |(target, history): (usize, History)| {
             let summary = history.finish(&mut self.changes);
             tell_changes(target, &mut self.changes, &mut self.tell)?;
