@@ -58,6 +58,9 @@ _netdoc() {
             netdoc,netem)
                 cmd="netdoc__subcmd__netem"
                 ;;
+            netdoc,pcap)
+                cmd="netdoc__subcmd__pcap"
+                ;;
             netdoc,ping)
                 cmd="netdoc__subcmd__ping"
                 ;;
@@ -111,6 +114,9 @@ _netdoc() {
                 ;;
             netdoc__subcmd__help,netem)
                 cmd="netdoc__subcmd__help__subcmd__netem"
+                ;;
+            netdoc__subcmd__help,pcap)
+                cmd="netdoc__subcmd__help__subcmd__pcap"
                 ;;
             netdoc__subcmd__help,ping)
                 cmd="netdoc__subcmd__help__subcmd__ping"
@@ -182,7 +188,7 @@ _netdoc() {
 
     case "${cmd}" in
         netdoc)
-            opts="-o -h -V --json --format --color --output --netns --help --version doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help"
+            opts="-o -h -V --json --format --color --output --netns --help --version doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -548,7 +554,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__drops)
-            opts="-c -a -o -h --interval --watch --count --from --since --fail-on --all --json --format --color --output --netns --help"
+            opts="-c -a -o -h --interval --watch --count --from --since --fail-on --all --trace --for --json --format --color --output --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -576,6 +582,10 @@ _netdoc() {
                     ;;
                 --fail-on)
                     COMPREPLY=($(compgen -W "info warning critical" -- "${cur}"))
+                    return 0
+                    ;;
+                --for)
+                    COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 --format)
@@ -640,7 +650,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__help)
-            opts="doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help"
+            opts="doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -908,6 +918,20 @@ _netdoc() {
         netdoc__subcmd__help__subcmd__netem__subcmd__show)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 4 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        netdoc__subcmd__help__subcmd__pcap)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
@@ -1684,6 +1708,60 @@ _netdoc() {
             case "${prev}" in
                 --dev)
                     COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --format)
+                    COMPREPLY=($(compgen -W "table json prometheus" -- "${cur}"))
+                    return 0
+                    ;;
+                --color)
+                    COMPREPLY=($(compgen -W "auto always never" -- "${cur}"))
+                    return 0
+                    ;;
+                --output)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -o)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --netns)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        netdoc__subcmd__pcap)
+            opts="-o -h --dev --for --save --port --fail-on --json --format --color --output --netns --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --dev)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --for)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --save)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --port)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --fail-on)
+                    COMPREPLY=($(compgen -W "info warning critical" -- "${cur}"))
                     return 0
                     ;;
                 --format)

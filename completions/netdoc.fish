@@ -44,6 +44,7 @@ complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "ping" -d 'Ping with a
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "udp" -d 'Find out whether UDP gets through to some ports, without root'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "mtu" -d 'Find the largest packet that really arrives, and whether larger ones vanish silently'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "dns" -d 'Find out why a name resolves for nslookup but not for programs, or slowly'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "pcap" -d 'Who is slow: the server, the client or the network? From a capture, for any protocol over TCP'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "netem" -d 'Add delay, loss and more to an interface, on any kernel, and take it away again'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "limits" -d 'Which limit will stop this host first, on the way to so many connections?'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "cpu" -d 'Which CPUs do the network\'s work, and which threads keep switching?'
@@ -79,6 +80,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l since -d 'Subtra
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
 warning\t''
 critical\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l for -d 'How long to trace' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l format -d 'How to print the result' -r -f -a "table\t''
 json\t''
 prometheus\t'For doctor, drops and portcalc'"
@@ -89,6 +91,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s o -l output -d '
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l watch -d 'Keep sampling and print what changes, until Ctrl-C'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s a -l all -d 'List every counter, not only trouble'
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l trace -d 'Count the kernel\'s own reasons for each drop, a firewall\'s too; host-wide, and needs root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l state -d 'Only these states, such as established,close-wait' -r
@@ -264,6 +267,23 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s 4 -d 'Use IPv4 onl
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s 6 -d 'Use IPv6 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l dev -d 'Capture on this interface, or on any' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l for -d 'How long to capture' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l save -d 'Keep the first 120 bytes of each packet in this new file, for Wireshark' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l port -d 'Only these ports, which are taken for the servers\'' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
+warning\t''
+critical\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l format -d 'How to print the result' -r -f -a "table\t''
+json\t''
+prometheus\t'For doctor, drops and portcalc'"
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l format -d 'How to print the result' -r -f -a "table\t''
 json\t''
@@ -522,24 +542,25 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -s o -l outpu
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "doctor" -d 'Run every check, and name the cause, the culprit and the fix'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "drops" -d 'Show what this host drops, how fast, and what each counter means'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "conns" -d 'List sockets with their queues and timers, and who holds each back'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "keepalive" -d 'Long or short connections? Is keepalive on, and soon enough?'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "portcalc" -d 'Work out how many new connections a second the local ports allow'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "ping" -d 'Ping with a time and a cause for every probe, and each outage with its start and end'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "udp" -d 'Find out whether UDP gets through to some ports, without root'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "mtu" -d 'Find the largest packet that really arrives, and whether larger ones vanish silently'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "dns" -d 'Find out why a name resolves for nslookup but not for programs, or slowly'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "netem" -d 'Add delay, loss and more to an interface, on any kernel, and take it away again'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "limits" -d 'Which limit will stop this host first, on the way to so many connections?'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "cpu" -d 'Which CPUs do the network\'s work, and which threads keep switching?'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "capacity" -d 'Do a load test\'s figures add up, and what can more cores give?'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "load" -d 'Put a TCP echo load on a path, to prove what portcalc and limits predict'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "snapshot" -d 'Save what doctor reads, to diagnose later or elsewhere'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "explain" -d 'Say what a finding or a counter means'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "completions" -d 'Print a shell\'s completion script'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns netem limits cpu capacity load snapshot explain completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "doctor" -d 'Run every check, and name the cause, the culprit and the fix'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "drops" -d 'Show what this host drops, how fast, and what each counter means'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "conns" -d 'List sockets with their queues and timers, and who holds each back'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "keepalive" -d 'Long or short connections? Is keepalive on, and soon enough?'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "portcalc" -d 'Work out how many new connections a second the local ports allow'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "ping" -d 'Ping with a time and a cause for every probe, and each outage with its start and end'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "udp" -d 'Find out whether UDP gets through to some ports, without root'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "mtu" -d 'Find the largest packet that really arrives, and whether larger ones vanish silently'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "dns" -d 'Find out why a name resolves for nslookup but not for programs, or slowly'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "pcap" -d 'Who is slow: the server, the client or the network? From a capture, for any protocol over TCP'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "netem" -d 'Add delay, loss and more to an interface, on any kernel, and take it away again'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "limits" -d 'Which limit will stop this host first, on the way to so many connections?'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "cpu" -d 'Which CPUs do the network\'s work, and which threads keep switching?'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "capacity" -d 'Do a load test\'s figures add up, and what can more cores give?'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "load" -d 'Put a TCP echo load on a path, to prove what portcalc and limits predict'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "snapshot" -d 'Save what doctor reads, to diagnose later or elsewhere'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "explain" -d 'Say what a finding or a counter means'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "completions" -d 'Print a shell\'s completion script'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "add" -d 'Impair the packets of an interface, or some of them'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "change" -d 'Alter the values named and keep the rest; 0 clears one'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "show" -d 'List the impairments in force, those of other tools too'

@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use netdoc_core::dns::{self, Evidence, Query};
 use netdoc_core::finding::Diagnosis;
-use netdoc_core::units::show;
+use netdoc_core::units::{milliseconds, show};
 use serde::Serialize;
 
 use super::Outcome;
 use super::shared::judging::FailOn;
 use super::shared::values::{FamilyArgs, positive_duration};
-use crate::render::time::milliseconds;
 use crate::render::{Cell, Column, Output, Report, Tone, remark};
 
 /// Find out why a name resolves for nslookup but not for programs, or slowly

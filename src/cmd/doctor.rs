@@ -2,7 +2,7 @@ use std::io;
 use std::time::Duration;
 
 use netdoc_core::finding::{Diagnosis, Severity};
-use netdoc_core::units::show;
+use netdoc_core::units::{seconds, show};
 use serde::Serialize;
 
 use super::Outcome;
@@ -10,7 +10,6 @@ use super::fleet::Fleet;
 use super::shared::captures::Provenance;
 use super::shared::sampling::{Sampled, SamplingArgs};
 use super::shared::values::positive_duration;
-use crate::render::time::seconds;
 use crate::render::{Metrics, Output, Report, Tone};
 
 /// Run every check, and name the cause, the culprit and the fix

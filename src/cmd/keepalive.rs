@@ -6,7 +6,7 @@ use netdoc_core::finding::Diagnosis;
 use netdoc_core::lifetimes::{self, Lifetimes};
 use netdoc_core::rules::{self, Topic};
 use netdoc_core::socket::{Keepalive, Protocol, State};
-use netdoc_core::units::{self, show};
+use netdoc_core::units::{self, seconds, show};
 use netdoc_linux::collect::{Plan, Sampler};
 use serde::Serialize;
 
@@ -15,7 +15,6 @@ use super::shared::captures::{self, Provenance};
 use super::shared::judging::FailOn;
 use super::shared::socket_row::{SocketList, until_failure};
 use super::shared::values::positive_duration;
-use crate::render::time::seconds;
 use crate::render::{Cell, Column, Listing, Output, Tone};
 
 /// More would push the groups, which are the answer, off the screen.

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use netdoc_core::finding::Finding;
-use netdoc_core::units::{self, show};
+use netdoc_core::units::{self, milliseconds, seconds, show};
 use netdoc_core::{limits, rules};
 use netdoc_linux::collect::{self, Plan, Sampler};
 use netdoc_probe::load::{self, Config, Listener, Mode, Run, Tally};
@@ -15,7 +15,6 @@ use serde::Serialize;
 use super::shared::values::{FamilyArgs, count_between, local_end, positive_duration};
 use super::{Outcome, succeeded};
 use crate::failure::Usage;
-use crate::render::time::{milliseconds, seconds};
 use crate::render::{Output, Progress, Record, Tone};
 
 /// The ceilings that this host's own state can show.

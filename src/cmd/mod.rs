@@ -14,6 +14,7 @@ mod limits;
 mod load;
 mod mtu;
 mod netem;
+mod pcap;
 mod ping;
 mod portcalc;
 mod shared;
@@ -40,6 +41,7 @@ pub(crate) enum Command {
     Udp(udp::Args),
     Mtu(mtu::Args),
     Dns(dns::Args),
+    Pcap(pcap::Args),
     Netem(netem::Args),
     Limits(limits::Args),
     Cpu(cpu::Args),
@@ -55,7 +57,7 @@ impl Command {
     pub(crate) fn check_output(&self, format: Format, to_file: bool) -> Result<(), Usage> {
         let (has_metrics, is_report) = match self {
             Self::Doctor(args) => (args.is_one_report(), !args.sampling.watch),
-            Self::Drops(args) => (!args.sampling.watch, !args.sampling.watch),
+            Self::Drops(args) => (!args.is_stream(), !args.is_stream()),
             Self::Portcalc(_) => (true, true),
             Self::Cpu(args) => (false, !args.sampling.watch),
             Self::Ping(_) | Self::Udp(_) | Self::Netem(_) | Self::Load(_) => (false, false),
@@ -109,6 +111,7 @@ impl Command {
             Self::Udp(args) => udp::run(&args, out),
             Self::Mtu(args) => mtu::run(&args, out),
             Self::Dns(args) => dns::run(&args, out),
+            Self::Pcap(args) => pcap::run(&args, out),
             Self::Netem(args) => netem::run(&args, out),
             Self::Completions(args) => completions::run(&args, out),
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use netdoc_core::finding::Diagnosis;
 use netdoc_core::ports::{Budget, Demand, Destination, Pool, TIME_WAIT};
 use netdoc_core::rules::{self, Topic};
-use netdoc_core::units::{self, PortRange, PortSet, show};
+use netdoc_core::units::{self, PortRange, PortSet, seconds, show};
 use netdoc_linux::collect::{Plan, Sampler};
 use serde::Serialize;
 
@@ -13,7 +13,6 @@ use super::Outcome;
 use super::shared::captures;
 use super::shared::judging::FailOn;
 use super::shared::values::{positive_count, positive_duration};
-use crate::render::time::seconds;
 use crate::render::{Cell, Column, Listing, Output, Report, Tone};
 use crate::render::{Metrics, remark};
 

@@ -41,6 +41,10 @@ impl Output {
         Ok(())
     }
 
+    pub(crate) fn notes(&mut self, notes: &[String]) -> io::Result<()> {
+        notes.iter().try_for_each(|note| self.hanging((Tone::Warn, "note     "), Tone::Plain, note))
+    }
+
     /// Checks with the same reason share a line.
     pub(crate) fn skipped(&mut self, skipped: &[Skipped]) -> io::Result<()> {
         let mut reasons: Vec<(&str, Vec<&str>)> = Vec::new();

@@ -1,6 +1,7 @@
 //! What is drawn and then drawn over: only ever on a terminal.
 
 use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, Instant};
 
 use netdoc_core::text::printable;
 use unicode_width::UnicodeWidthChar;
@@ -55,9 +56,30 @@ pub(crate) fn remark(text: &str) {
 #[derive(Default)]
 pub(crate) struct Progress {
     shown: String,
+    bar_drawn: Option<Instant>,
 }
 
 impl Progress {
+    /// Only on a terminal, and only for work that takes more than a moment.
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "clamped first")]
+    pub(crate) fn bar(&mut self, done: Option<f64>, text: impl FnOnce() -> String) {
+        const WIDTH: usize = 30;
+        const FRAME: Duration = Duration::from_millis(100);
+        if self.bar_drawn.get_or_insert_with(Instant::now).elapsed() >= FRAME
+            && can_redraw(&io::stderr())
+        {
+            let bar = done.map(|done| done.clamp(0.0, 1.0)).map(|done| {
+                format!(
+                    "[{:<WIDTH$}] {:>3.0}%  ",
+                    "#".repeat((done * WIDTH as f64) as usize),
+                    done * 100.0
+                )
+            });
+            self.show(bar.unwrap_or_default() + &text());
+            self.bar_drawn = Some(Instant::now());
+        }
+    }
+
     pub(crate) fn show(&mut self, text: String) {
         if text == self.shown {
             return;

@@ -1,7 +1,6 @@
-//! Times and durations as JSON carries them.
+//! Points in time, as JSON carries them and as people read them.
 
 use std::sync::LazyLock;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -11,15 +10,6 @@ static LOCAL: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
 /// RFC 3339 with the local offset, to the microsecond.
 pub(crate) fn rfc3339(time: Timestamp) -> String {
     format!("{:.6}", time.display_with_offset(LOCAL.to_offset(time)))
-}
-
-/// From whole nanoseconds, so that 2 ms is 2.0 and not 2.0000000000000004.
-pub(crate) fn milliseconds(duration: Duration) -> f64 {
-    duration.as_nanos() as f64 / 1e6
-}
-
-pub(crate) fn seconds(duration: Duration) -> f64 {
-    duration.as_nanos() as f64 / 1e9
 }
 
 /// Local time, to begin a line of a log.

@@ -37,6 +37,9 @@ pub struct Finding {
     pub fix: Vec<String>,
     /// The ids of the findings that were folded into this one, as its side effects.
     pub side_effects: Vec<&'static str>,
+    /// Of a packet capture: the packets to look at, numbered from 1 as Wireshark does.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub packets: Vec<u64>,
     /// How many events a second it stands for, to tell whether it can explain another finding.
     #[serde(skip)]
     pub(crate) per_s: f64,
@@ -118,6 +121,7 @@ impl Finding {
             subjects: Vec::new(),
             fix: Vec::new(),
             side_effects: Vec::new(),
+            packets: Vec::new(),
             per_s: 0.0,
         }
     }

@@ -10,7 +10,9 @@ pub mod census;
 pub mod cpu;
 pub mod device;
 pub mod dns;
+pub mod drop_trace;
 pub mod drops;
+pub mod durations;
 pub mod finding;
 pub mod host;
 pub mod impairment;
@@ -26,6 +28,7 @@ pub mod rules;
 pub mod snapshot;
 pub mod socket;
 pub mod text;
+pub mod traffic;
 pub mod units;
 pub mod window;
 

@@ -21,6 +21,12 @@ impl Error {
         Self { action: action.into(), errno, detail: None }
     }
 
+    /// In place of the errno's own words.
+    #[must_use]
+    pub fn because(self, detail: impl Into<String>) -> Self {
+        Self { detail: Some(detail.into()), ..self }
+    }
+
     pub fn is_permission(&self) -> bool {
         matches!(self.errno, Errno::EPERM | Errno::EACCES)
     }

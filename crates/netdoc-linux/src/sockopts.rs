@@ -84,7 +84,7 @@ pub fn namespace_cookie(socket: &impl AsFd) -> io::Result<u64> {
     get(socket, libc::SOL_SOCKET, SO_NETNS_COOKIE).map(u64::from_ne_bytes)
 }
 
-fn get<const N: usize>(
+pub(crate) fn get<const N: usize>(
     socket: &impl AsFd,
     level: libc::c_int,
     name: libc::c_int,

@@ -17,6 +17,9 @@ pub enum Error {
          `sudo sysctl -w net.ipv4.ping_group_range='{gid} {gid}'`, or run netdoc with sudo"
     )]
     PingNotAllowed { gid: u32 },
+    /// With the reason, as a clause.
+    #[error("{0}")]
+    NotACapture(String),
     #[error(transparent)]
     System(#[from] netdoc_linux::Error),
     /// From the caller's sink for events.

@@ -1,4 +1,4 @@
-//! The code that sends traffic.
+//! The code that sends traffic, or watches it.
 //!
 //! Each probe is a state machine that is told the time and what arrived, and a thin loop that owns
 //! the sockets. Loss, lateness and wrap-around are tested on the former, without sleeping.
@@ -11,6 +11,7 @@ mod error;
 mod failure;
 pub mod load;
 pub mod mtu;
+pub mod pcap;
 pub mod ping;
 mod source;
 mod target;

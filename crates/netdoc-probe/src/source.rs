@@ -20,20 +20,25 @@ pub enum Source {
     },
 }
 
+/// `otherwise` says what the name is, if it is no interface's.
+pub(crate) fn interface_index(typed: &str, otherwise: &str) -> Result<u32, Error> {
+    let links = rtnetlink::links()?;
+    links.iter().find(|link| link.name == typed).map(|link| link.index).ok_or_else(|| {
+        let names: Vec<&str> = links.iter().take(12).map(|link| link.name.as_str()).collect();
+        Error::Usage(format!(
+            "'{typed}' is {otherwise}. The interfaces include {}",
+            names.join(", ")
+        ))
+    })
+}
+
 impl Source {
     pub fn find(typed: &str) -> Result<Self, Error> {
         if let Ok(address) = typed.parse::<IpAddr>() {
             return Ok(Self::Address(address.to_canonical()));
         }
-        let links = rtnetlink::links()?;
-        if let Some(link) = links.iter().find(|link| link.name == typed) {
-            return Ok(Self::Interface { name: link.name.clone(), index: link.index });
-        }
-        let names: Vec<&str> = links.iter().take(12).map(|link| link.name.as_str()).collect();
-        Err(Error::Usage(format!(
-            "'{typed}' is neither an address nor an interface. The interfaces include {}",
-            names.join(", ")
-        )))
+        let index = interface_index(typed, "neither an address nor an interface")?;
+        Ok(Self::Interface { name: typed.into(), index })
     }
 
     /// A source address settles the family, unless a flag has.

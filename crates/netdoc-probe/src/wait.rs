@@ -52,15 +52,15 @@ pub(crate) async fn until(time: Instant) {
     }
 }
 
-/// The same without an event loop, for probes that do one thing at a time. It keeps time to the microsecond.
+/// The same without an event loop, for probes that do one thing at a time. It keeps time to the
+/// microsecond. True if one of them is ready.
 pub(crate) fn any_of<'a>(
     sources: impl IntoIterator<Item = BorrowedFd<'a>>,
     longest: Option<Duration>,
-) {
+) -> bool {
     let mut watched: Vec<PollFd<'_>> =
         sources.into_iter().map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
-    // The caller looks at everything again, whatever ended the wait.
-    ppoll(&mut watched, longest.map(Into::into), None).ok();
+    ppoll(&mut watched, longest.map(Into::into), None).is_ok_and(|ready| ready > 0)
 }
 
 /// SIGINT and SIGTERM, after which a stream still ends with its summary.

@@ -4,11 +4,11 @@ use std::io;
 use std::time::SystemTime;
 
 use netdoc_core::impairment::{Aim, Direction, Distribution, Engine, Impairment, Protocol};
-use netdoc_core::units::{Percent, PortSet, show};
+use netdoc_core::units::{Percent, PortSet, milliseconds, show};
 use netdoc_netem::Done;
 use serde::Serialize;
 
-use crate::render::time::{self, Style, milliseconds};
+use crate::render::time::{self, Style};
 use crate::render::{Cell, Column, Output, Report, Tone};
 
 #[derive(Serialize)]

@@ -3,12 +3,12 @@
 use std::io;
 
 use jiff::Timestamp;
-use netdoc_core::units::show;
+use netdoc_core::units::{milliseconds, seconds, show};
 use netdoc_probe::ping::Change;
 use serde::Serialize;
 
 use super::probes::Layout;
-use crate::render::time::{milliseconds, rfc3339, seconds};
+use crate::render::time::rfc3339;
 use crate::render::{Output, Record, Tone};
 
 #[derive(Serialize)]

@@ -4,11 +4,10 @@ use std::collections::VecDeque;
 use std::io;
 use std::time::{Duration, Instant};
 
-use netdoc_core::units::show;
+use netdoc_core::units::{milliseconds, show};
 use netdoc_probe::Target;
 use netdoc_probe::ping::{Event, Outcome};
 
-use crate::render::time::milliseconds;
 use crate::render::{Output, Tone, sparkline};
 
 const FRAME: Duration = Duration::from_millis(200);

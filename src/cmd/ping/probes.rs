@@ -4,12 +4,12 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use netdoc_core::units::show;
+use netdoc_core::units::{milliseconds, show};
 use netdoc_probe::Target;
 use netdoc_probe::ping::{self, Event};
 use serde::Serialize;
 
-use crate::render::time::{self, Style, milliseconds};
+use crate::render::time::{self, Style};
 use crate::render::{Output, Record, Tone};
 
 /// What the lines of one run have in common.

@@ -4,14 +4,14 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use netdoc_core::units::show;
+use netdoc_core::durations::Spread;
+use netdoc_core::units::{milliseconds, show};
 use netdoc_probe::Target;
-use netdoc_probe::ping::{self, Change, Slice, Summary};
+use netdoc_probe::ping::{Change, Slice, Summary};
 use serde::Serialize;
 
 use super::changes::ChangeRecord;
 use super::probes::Layout;
-use crate::render::time::milliseconds;
 use crate::render::{Cell, Column, Listing, Output, Record, Tone};
 
 /// Fewer probes make no picture.
@@ -64,7 +64,7 @@ pub(super) fn print(
 }
 
 fn row(target: &Target, summary: &Summary) -> [Cell; 10] {
-    let rtt = |pick: fn(&ping::Rtts) -> Option<Duration>| {
+    let rtt = |pick: fn(&Spread) -> Option<Duration>| {
         Cell::maybe(
             summary.rtts.as_ref().and_then(pick).map(|rtt| format!("{:.3}", milliseconds(rtt))),
         )
@@ -123,8 +123,7 @@ impl<'a> SummaryRecord<'a> {
         layout: Layout,
     ) -> Self {
         let record = |change| ChangeRecord::new(target, change, layout);
-        let rtt =
-            |pick: fn(&ping::Rtts) -> Duration| summary.rtts.as_ref().map(pick).map(milliseconds);
+        let rtt = |pick: fn(&Spread) -> Duration| summary.rtts.as_ref().map(pick).map(milliseconds);
         Self {
             kind: "summary",
             target: target.to_string(),

@@ -81,8 +81,6 @@ impl Provenance {
         if self.is_capture() {
             out.hanging((Tone::Faint, "read     "), Tone::Faint, &show::list(&self.read_from))?;
         }
-        self.notes
-            .iter()
-            .try_for_each(|note| out.hanging((Tone::Warn, "note     "), Tone::Plain, note))
+        out.notes(&self.notes)
     }
 }

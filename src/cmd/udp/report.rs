@@ -3,14 +3,13 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
-use netdoc_core::units::show;
+use netdoc_core::units::{milliseconds, show};
 use netdoc_probe::Target;
 use netdoc_probe::udp::{
     Answer, Directions, PortReport, RESOLUTION_FAILS, Service, State, TrainResult,
 };
 use serde::Serialize;
 
-use crate::render::time::milliseconds;
 use crate::render::{Cell, Column, Output, Report, Tone};
 
 #[derive(Serialize)]

@@ -48,6 +48,7 @@ impl Host {
     pub(crate) fn listen(&self, at: impl Into<SocketAddr>, backlog: i32) -> TcpListener {
         let at = at.into();
         let socket = self.tcp_socket(at.ip());
+        socket.set_reuse_address(true).unwrap();
         socket.bind(&at.into()).and_then(|()| socket.listen(backlog)).unwrap();
         socket.into()
     }

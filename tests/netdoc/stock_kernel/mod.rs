@@ -3,3 +3,9 @@
 
 mod host_limits;
 mod netem;
+
+#[test]
+#[ignore = "needs the stock kernel"]
+fn a_firewall_drop_is_traced_by_name() {
+    crate::lab::lab(|lab| assert_eq!(crate::trace::a_firewall_drop_is_named(lab), 25));
+}

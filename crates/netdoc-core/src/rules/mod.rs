@@ -39,7 +39,9 @@ const MOST_FINDINGS: usize = 5;
 pub fn descriptions() -> impl Iterator<Item = (Description, Vec<&'static str>)> {
     let of_rule = |&Rule { id, cause, fires_when, remedy, topics, .. }: &Rule| {
         let commands = ["doctor"].into_iter().chain(topics.iter().map(|topic| topic.command()));
-        let measured_by = (id == "pmtu-blackhole").then_some("mtu");
+        let measured_by = (id == "pmtu-blackhole")
+            .then_some("mtu")
+            .or(crate::traffic::SHARED_IDS.contains(&id).then_some("pcap"));
         (Description { id, cause, fires_when, remedy }, commands.chain(measured_by).collect())
     };
     RULES
@@ -47,6 +49,7 @@ pub fn descriptions() -> impl Iterator<Item = (Description, Vec<&'static str>)> 
         .map(of_rule)
         .chain(crate::dns::DESCRIPTIONS.map(|description| (description, vec!["dns"])))
         .chain(crate::limits::DESCRIPTIONS.map(|description| (description, vec!["limits"])))
+        .chain(crate::traffic::DESCRIPTIONS.map(|description| (description, vec!["pcap"])))
 }
 
 /// Runs the rules, and keeps what belongs to the topic, or everything.
@@ -90,7 +93,7 @@ pub fn diagnose(window: &Window, topic: Option<Topic>) -> Diagnosis {
     diagnosis
 }
 
-fn without_repeats(findings: Vec<Finding>) -> Vec<Finding> {
+pub(crate) fn without_repeats(findings: Vec<Finding>) -> Vec<Finding> {
     let ids: Vec<&str> = findings.iter().map(|finding| finding.id).collect();
     let mut kept: Vec<Finding> = Vec::new();
     for finding in findings {

@@ -24,3 +24,12 @@ impl ValueError {
         Self { reason: reason.into(), example }
     }
 }
+
+/// From whole nanoseconds, so that 2 ms is 2.0 and not 2.0000000000000004.
+pub fn milliseconds(duration: std::time::Duration) -> f64 {
+    duration.as_nanos() as f64 / 1e6
+}
+
+pub fn seconds(duration: std::time::Duration) -> f64 {
+    duration.as_nanos() as f64 / 1e9
+}

@@ -11,8 +11,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-pub(crate) use history::RoundTrips;
-pub use history::{Change, History, Outage, Rtts, Shift, Slice, Summary};
+pub use history::{Change, History, Outage, Shift, Slice, Summary};
 pub use run::run;
 
 use crate::{Failure, Sending};

@@ -4,13 +4,13 @@ use std::collections::HashSet;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+use netdoc_core::durations::{Durations, Spread};
 use netdoc_linux::signals::Interrupts;
 use netdoc_linux::{Context, datagram};
 
 use super::wire::{Kind, Message, Tally};
 use super::{Answer, Config, PortReport, Progress, Service, scan};
 use crate::clock::{Arrival, Clock};
-use crate::ping::{RoundTrips, Rtts};
 use crate::{Error, Failure, wait};
 
 /// The least wait for stragglers and duplicates after the last probe.
@@ -41,7 +41,7 @@ pub struct TrainResult {
     /// None if the replies carry no number, as a real service's do not.
     pub duplicates: Option<u32>,
     pub reordered: Option<u32>,
-    pub rtts: Option<Rtts>,
+    pub rtts: Option<Spread>,
     pub directions: Option<Directions>,
     /// The first, if the port closed or the way was barred during the train.
     pub failure: Option<Failure>,
@@ -56,7 +56,7 @@ struct Ledger {
     duplicates: u32,
     reordered: u32,
     highest_seq: u32,
-    rtts: RoundTrips,
+    rtts: Durations,
     largest_rtt: Duration,
     /// The listener numbers its replies by arrival.
     ordinals: HashSet<u32>,
@@ -115,7 +115,7 @@ impl Ledger {
             received: self.received,
             duplicates: is_numbered.then_some(self.duplicates),
             reordered: is_numbered.then_some(self.reordered),
-            rtts: self.rtts.rtts(),
+            rtts: self.rtts.spread(),
             directions,
             failure: self.failure.clone(),
         }
@@ -166,7 +166,7 @@ pub(super) fn run(
             }
             match until.checked_sub(clock.now()) {
                 Some(left) if !ledger.is_final => {
-                    wait::any_of([socket.as_fd()], Some(left.min(LINGER)))
+                    wait::any_of([socket.as_fd()], Some(left.min(LINGER)));
                 }
                 _ => return Ok(()),
             }

@@ -4,18 +4,16 @@
 
 mod outages;
 mod shifts;
-mod stats;
 mod timeline;
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use netdoc_core::durations::{Durations, Spread};
 
 pub use outages::Outage;
 pub use shifts::Shift;
-pub(crate) use stats::RoundTrips;
-pub use stats::Rtts;
 pub use timeline::Slice;
 
 use super::{Event, Outcome};
@@ -51,7 +49,7 @@ pub struct Summary {
     pub received: u64,
     pub late: u64,
     pub duplicates: u64,
-    pub rtts: Option<Rtts>,
+    pub rtts: Option<Spread>,
     pub last_failure: Option<Failure>,
     pub outage_count: u64,
     /// The latest, oldest first.
@@ -85,7 +83,7 @@ pub struct History {
     sent: u64,
     late: u64,
     duplicates: u64,
-    stats: RoundTrips,
+    stats: Durations,
     last_failure: Option<Box<Failure>>,
     /// None if there will be one probe only, as in a sweep.
     course: Option<Box<Course>>,
@@ -147,10 +145,10 @@ impl History {
     pub fn finish(self, changes: &mut Vec<Change>) -> Summary {
         let mut summary = Summary {
             sent: self.sent,
-            received: self.stats.received,
+            received: self.stats.count(),
             late: self.late,
             duplicates: self.duplicates,
-            rtts: self.stats.rtts(),
+            rtts: self.stats.spread(),
             last_failure: self.last_failure.map(|failure| *failure),
             ..Summary::default()
         };

@@ -1,18 +1,21 @@
+mod trace;
+
 use std::io;
 use std::time::Duration;
 
 use netdoc_core::catalogue::Class;
+use netdoc_core::drop_trace;
 use netdoc_core::drops::{self, CounterRow};
 use netdoc_core::finding::Diagnosis;
 use netdoc_core::rules::Topic;
-use netdoc_core::units::show;
+use netdoc_core::units::{seconds, show};
 use netdoc_core::window::Window;
 use serde::Serialize;
 
 use super::Outcome;
 use super::shared::captures::Provenance;
 use super::shared::sampling::{Sampled, SamplingArgs};
-use crate::render::time::seconds;
+use super::shared::values::positive_duration;
 use crate::render::{Cell, Column, Metrics, Output, Report, Tone};
 
 /// A host with containers has thousands of interfaces. The worst come first.
@@ -25,6 +28,7 @@ Examples:
   netdoc drops                  Sample for a second
   netdoc drops --interval 10s   Catch what happens only now and then
   netdoc drops --watch          A line for each second in which something rises
+  netdoc drops --trace          Why and where the kernel drops, for 5 s
   netdoc drops --all --json     Every counter, for a script
   netdoc drops --from after.txt --since before.txt")]
 pub(crate) struct Args {
@@ -33,6 +37,20 @@ pub(crate) struct Args {
     /// List every counter, not only trouble
     #[arg(short, long)]
     all: bool,
+
+    /// Count the kernel's own reasons for each drop, a firewall's too; host-wide, and needs root
+    #[arg(long, conflicts_with_all = ["all", "watch", "count", "from", "since", "interval", "fail_on"])]
+    trace: bool,
+
+    /// How long to trace
+    #[arg(long = "for", value_name = "TIME", default_value = "5s", requires = "trace", value_parser = positive_duration)]
+    duration: Duration,
+}
+
+impl Args {
+    pub(super) fn is_stream(&self) -> bool {
+        self.trace || self.sampling.watch
+    }
 }
 
 #[derive(Serialize)]
@@ -41,6 +59,8 @@ struct Drops {
     checked: Vec<String>,
     unread: Vec<Unread>,
     counters: Vec<CounterRow>,
+    /// Why `--trace` would tell more, if it would.
+    trace_hint: Option<String>,
     #[serde(flatten)]
     diagnosis: Diagnosis,
     #[serde(flatten)]
@@ -61,6 +81,9 @@ struct Unread {
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
+    if args.trace {
+        return trace::run(args.duration, out);
+    }
     args.sampling.run(
         out,
         (Some(Topic::Drops), None, netdoc_linux::collect::Threads::None),
@@ -116,6 +139,7 @@ impl Drops {
             .collect();
         counters.retain(|row| all || row.is_trouble());
         Self {
+            trace_hint: drop_trace::would_help(window, &diagnosis.findings).filter(|_| now.live),
             interval_s: window.interval().map(seconds),
             checked,
             unread,
@@ -155,8 +179,11 @@ impl Report for Drops {
         if !self.all && self.counters.iter().all(routine) && self.checked.is_empty() {
             out.prose(Tone::Warn, "What was read shows no drop, but it is too little to tell.")?;
         } else if !self.all && self.counters.iter().all(routine) {
-            let opening =
-                if self.diagnosis.findings.is_empty() { "No drops" } else { "Nothing is counted" };
+            let opening = if self.diagnosis.findings.is_empty() && self.trace_hint.is_none() {
+                "No drops"
+            } else {
+                "Nothing is counted"
+            };
             out.line(&[
                 (Tone::Good, opening),
                 (Tone::Plain, &format!(" in {}.", self.checked.join(", "))),
@@ -172,6 +199,9 @@ impl Report for Drops {
                 Column::prose("MEANING"),
             ];
             out.table(columns, self.counters.iter().map(cells))?;
+        }
+        if let Some(hint) = &self.trace_hint {
+            out.prose(Tone::Warn, &format!("{hint}. `sudo netdoc drops --trace` shows them."))?;
         }
         for Unread { source, reason } in &self.unread {
             out.prose(Tone::Faint, &format!("Not checked: {source} ({reason})."))?;

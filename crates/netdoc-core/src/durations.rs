@@ -1,4 +1,4 @@
-//! One target's round trips, in constant memory.
+//! Any number of durations, such as one target's round trips, in bounded memory.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use hdrhistogram::Histogram;
 const EXACT_SAMPLES: usize = 1024;
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Rtts {
+pub struct Spread {
     pub min: Duration,
     pub average: Duration,
     pub max: Duration,
@@ -16,13 +16,15 @@ pub struct Rtts {
     pub deviation: Duration,
     pub median: Duration,
     pub p99: Duration,
-    /// The mean difference between one reply's round trip and the next.
+    /// The mean difference between one and the next.
     pub jitter: Option<Duration>,
 }
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct RoundTrips {
-    pub(super) received: u64,
+pub struct Durations {
+    count: u64,
+    /// Percentiles to 1% in place of 0.1%, in an eighth of the memory.
+    coarse: bool,
     /// In nanoseconds, like all below.
     min: u64,
     max: u64,
@@ -35,29 +37,37 @@ pub(crate) struct RoundTrips {
     histogram: Option<Box<Histogram<u64>>>,
 }
 
-impl RoundTrips {
-    pub(crate) fn record(&mut self, rtt: Duration) {
-        let rtt = u64::try_from(rtt.as_nanos()).unwrap_or(u64::MAX);
-        if self.received == 0 {
-            (self.min, self.previous) = (rtt, rtt);
-        }
-        self.received += 1;
-        let first = self.min;
-        (self.min, self.max) = (self.min.min(rtt), self.max.max(rtt));
-        self.steps += rtt.abs_diff(std::mem::replace(&mut self.previous, rtt)) as f64;
-        let offset = rtt as f64 - self.mean;
-        self.mean += offset / self.received as f64;
-        self.squared_deviations += offset * (rtt as f64 - self.mean);
+impl Durations {
+    pub(crate) fn coarse() -> Self {
+        Self { coarse: true, ..Self::default() }
+    }
 
-        if self.received == 1 {
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    pub fn record(&mut self, value: Duration) {
+        let value = u64::try_from(value.as_nanos()).unwrap_or(u64::MAX);
+        if self.count == 0 {
+            (self.min, self.previous) = (value, value);
+        }
+        self.count += 1;
+        let first = self.min;
+        (self.min, self.max) = (self.min.min(value), self.max.max(value));
+        self.steps += value.abs_diff(std::mem::replace(&mut self.previous, value)) as f64;
+        let offset = value as f64 - self.mean;
+        self.mean += offset / self.count as f64;
+        self.squared_deviations += offset * (value as f64 - self.mean);
+
+        if self.count == 1 {
             // A sweep's one reply is its minimum, and needs no allocation.
             return;
-        } else if self.received == 2 {
+        } else if self.count == 2 {
             self.samples.push(first);
         } else if self.samples.len() == EXACT_SAMPLES {
-            self.histogram = Histogram::new(3).ok().map(Box::new);
+            self.histogram = Histogram::new(if self.coarse { 2 } else { 3 }).ok().map(Box::new);
         }
-        self.samples.push(rtt);
+        self.samples.push(value);
         if let Some(histogram) = &mut self.histogram {
             for sample in self.samples.drain(..) {
                 histogram.record(sample).ok();
@@ -78,17 +88,16 @@ impl RoundTrips {
         Duration::from_nanos(value.clamp(self.min, self.max))
     }
 
-    pub(crate) fn rtts(&self) -> Option<Rtts> {
+    pub fn spread(&self) -> Option<Spread> {
         let nanoseconds = |value: f64| Duration::from_secs_f64(value.max(0.0) / 1e9);
-        (self.received > 0).then(|| Rtts {
+        (self.count > 0).then(|| Spread {
             min: Duration::from_nanos(self.min),
             average: nanoseconds(self.mean),
             max: Duration::from_nanos(self.max),
-            deviation: nanoseconds((self.squared_deviations / self.received as f64).sqrt()),
+            deviation: nanoseconds((self.squared_deviations / self.count as f64).sqrt()),
             median: self.percentile(50),
             p99: self.percentile(99),
-            jitter: (self.received > 1)
-                .then(|| nanoseconds(self.steps / (self.received - 1) as f64)),
+            jitter: (self.count > 1).then(|| nanoseconds(self.steps / (self.count - 1) as f64)),
         })
     }
 }

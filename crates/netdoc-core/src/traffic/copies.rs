@@ -1,0 +1,36 @@
+//! Packets that a capture has twice: `any` sees each one at the bridge and at the veth, or on its way
+//! in and out of a router. They would all read as retransmissions.
+
+use std::time::Duration;
+
+use super::segment::Segment;
+
+/// A bridge or a mirror port copies within microseconds, and no sender repeats itself that soon.
+const COPIED_WITHIN: Duration = Duration::from_millis(1);
+
+/// Of one direction.
+#[derive(Debug, Default)]
+pub(super) struct Copies {
+    tap: Option<u64>,
+    /// For captures that do not say where a packet was seen.
+    latest: [u32; 4],
+    latest_at: Duration,
+}
+
+impl Copies {
+    /// Only one tap is heard. News at another means that the path has moved there.
+    pub(super) fn is_copy(&mut self, segment: &Segment, is_news: impl FnOnce() -> bool) -> bool {
+        if self.tap.is_some_and(|tap| tap != segment.tap) && !is_news() {
+            return true;
+        }
+        if segment.at.abs_diff(self.latest_at) < COPIED_WITHIN
+            && self.latest.contains(&segment.fingerprint)
+        {
+            return true;
+        }
+        self.latest.rotate_right(1);
+        (self.tap, self.latest[0], self.latest_at) =
+            (Some(segment.tap), segment.fingerprint, segment.at);
+        false
+    }
+}

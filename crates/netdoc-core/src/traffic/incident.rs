@@ -1,0 +1,87 @@
+//! Something that went wrong on one connection, with the packets that show it.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use super::segment::{Party, Segment, Side};
+
+const EXAMPLES: usize = 3;
+const PACKETS_IN_A_TRAIL: usize = 5;
+
+/// Each becomes one finding for a service. The side is the one that the finding names.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Kind {
+    NeverAnswered,
+    SynResent,
+    SynAckResent,
+    Refused,
+    /// While there was still work on the connection.
+    Reset(Side),
+    IdleReset(Side),
+    ZeroWindow(Side),
+    IgnoredDuplicateAcks(Side),
+    NotAcking(Side),
+    FinResent(Side),
+    Nagle(Side),
+    /// With who holds it back since; none if the sender has less to send.
+    Fall(Option<Party>),
+    Loss,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Incident {
+    pub(super) kind: Kind,
+    pub(super) packets: Vec<u64>,
+    pub(super) lasted: Duration,
+    pub(super) detail: Option<String>,
+}
+
+/// All of one kind, of which only the longest are kept.
+#[derive(Debug, Default)]
+pub(super) struct Incidents {
+    pub(super) count: u64,
+    pub(super) lasted: Duration,
+    /// With their clients, longest first.
+    pub(super) examples: Vec<(SocketAddr, Incident)>,
+}
+
+impl Incidents {
+    pub(super) fn add(&mut self, client: SocketAddr, incident: Incident) {
+        self.count += 1;
+        self.lasted += incident.lasted;
+        let place = self.examples.partition_point(|(_, known)| known.lasted >= incident.lasted);
+        if place < EXAMPLES {
+            self.examples.insert(place, (client, incident));
+            self.examples.truncate(EXAMPLES);
+        }
+    }
+}
+
+/// The packets of what may become an incident.
+#[derive(Debug, Default)]
+pub(super) struct Trail {
+    pub(super) count: u64,
+    pub(super) began: Duration,
+    first_packets: [u64; PACKETS_IN_A_TRAIL],
+}
+
+impl Trail {
+    pub(super) fn add(&mut self, segment: &Segment) {
+        if self.count == 0 {
+            *self = Self { began: segment.at, ..Self::default() };
+        }
+        self.first_packets
+            .iter_mut()
+            .find(|number| **number == 0)
+            .into_iter()
+            .for_each(|free| *free = segment.number);
+        self.count += 1;
+    }
+
+    /// `last` is the packet that ended it, if one did.
+    pub(super) fn incident(&self, kind: Kind, until: Duration, last: Option<u64>) -> Incident {
+        let packets =
+            self.first_packets.into_iter().filter(|number| *number > 0).chain(last).collect();
+        Incident { kind, packets, lasted: until.saturating_sub(self.began), detail: None }
+    }
+}

@@ -1,0 +1,133 @@
+//! One TCP packet of a capture, and the two ends that it passes between.
+
+use std::net::SocketAddr;
+use std::ops::{Index, IndexMut};
+use std::time::Duration;
+
+use serde::Serialize;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Segment {
+    /// Its place in the capture, from 1.
+    pub number: u64,
+    /// Since 1970.
+    pub at: Duration,
+    /// The interface and direction that it was seen at, as far as the capture tells them apart.
+    pub tap: u64,
+    /// A hash of what a forwarded copy would have in common with it.
+    pub fingerprint: u32,
+    pub source: SocketAddr,
+    pub destination: SocketAddr,
+    pub hop_limit: u8,
+    pub ip_id: Option<u16>,
+    pub seq: u32,
+    pub ack: u32,
+    pub flags: u8,
+    pub window: u16,
+    /// Of the payload as it was sent, whatever the capture kept.
+    pub length: u32,
+    pub options: Options,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Options {
+    pub mss: Option<u16>,
+    pub window_scale: Option<u8>,
+    pub timestamp: Option<u32>,
+    pub has_sack: bool,
+}
+
+impl Segment {
+    pub const FIN: u8 = 1;
+    pub const SYN: u8 = 2;
+    pub const RST: u8 = 4;
+    pub const PSH: u8 = 8;
+    pub const ACK: u8 = 16;
+
+    pub(super) fn has(&self, any_of: u8) -> bool {
+        self.flags & any_of != 0
+    }
+
+    pub(super) fn opens(&self) -> bool {
+        self.has(Self::SYN) && !self.has(Self::ACK)
+    }
+
+    /// How many sequence numbers it takes.
+    pub(super) fn span(&self) -> i64 {
+        i64::from(self.length) + i64::from(self.has(Self::SYN)) + i64::from(self.has(Self::FIN))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Side {
+    Client,
+    Server,
+}
+
+impl Side {
+    pub(super) fn other(self) -> Self {
+        if self == Self::Client { Self::Server } else { Self::Client }
+    }
+
+    pub(super) fn name(self) -> &'static str {
+        Party::from(self).name()
+    }
+}
+
+/// Whom a connection can be waiting for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Party {
+    Client,
+    Server,
+    Network,
+}
+
+impl Party {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Client => "client",
+            Self::Server => "server",
+            Self::Network => "network",
+        }
+    }
+}
+
+impl From<Side> for Party {
+    fn from(side: Side) -> Self {
+        if side == Side::Client { Self::Client } else { Self::Server }
+    }
+}
+
+/// Time, by whom it was spent waiting for.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Spent([Duration; 3]);
+
+impl Spent {
+    pub(super) fn total(self) -> Duration {
+        self.0.iter().sum()
+    }
+
+    pub(super) fn add(&mut self, other: Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(sum, more)| *sum += more);
+    }
+
+    pub(super) fn most(self) -> Option<Party> {
+        let parties = [Party::Client, Party::Server, Party::Network].into_iter();
+        parties.max_by_key(|&party| self[party]).filter(|&party| !self[party].is_zero())
+    }
+}
+
+impl<P: Into<Party>> Index<P> for Spent {
+    type Output = Duration;
+
+    fn index(&self, party: P) -> &Duration {
+        &self.0[party.into() as usize]
+    }
+}
+
+impl<P: Into<Party>> IndexMut<P> for Spent {
+    fn index_mut(&mut self, party: P) -> &mut Duration {
+        &mut self.0[party.into() as usize]
+    }
+}

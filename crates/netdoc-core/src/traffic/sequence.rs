@@ -1,0 +1,153 @@
+//! What one end has sent and had acknowledged. Sequence numbers are widened to 64 bits on arrival, so
+//! nothing else has to mind that they wrap.
+
+use std::cmp::Ordering;
+use std::ops::Range;
+use std::time::Duration;
+
+use super::segment::Segment;
+
+/// Past this, what fills the oldest counts as resent.
+const MOST_HOLES: usize = 64;
+/// Stands in for a round trip that is not known. Wireshark takes the same.
+const REORDERED_WITHIN: Duration = Duration::from_millis(3);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Sent {
+    /// No data, or a byte that only probes for life or for a window.
+    Nothing,
+    New,
+    /// It was sent once, and overtaken.
+    Late,
+    Resent,
+}
+
+/// Bytes that were skipped, and the segment that skipped them.
+#[derive(Debug, Clone)]
+struct Hole {
+    bytes: Range<i64>,
+    at: Duration,
+    timestamp: Option<u32>,
+    ip_id: Option<u16>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Sequence {
+    next: Option<i64>,
+    acked: i64,
+    holes: Vec<Hole>,
+    /// Bytes that the peer acknowledged and the capture never showed.
+    pub(super) unseen_bytes: u64,
+}
+
+impl Sequence {
+    /// The nearest position that has these low 32 bits.
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "the low bits are meant"
+    )]
+    pub(super) fn widen(&self, number: u32) -> i64 {
+        self.next.map_or(number.into(), |next| {
+            next + i64::from(number.wrapping_sub(next as u32).cast_signed())
+        })
+    }
+
+    pub(super) fn is_seen(&self) -> bool {
+        self.next.is_some()
+    }
+
+    pub(super) fn next(&self) -> i64 {
+        self.next.unwrap_or(0)
+    }
+
+    pub(super) fn acked(&self) -> i64 {
+        self.acked
+    }
+
+    pub(super) fn in_flight(&self) -> i64 {
+        self.next() - self.acked
+    }
+
+    pub(super) fn send(
+        &mut self,
+        segment: &Segment,
+        window_is_shut: bool,
+        rtt: Option<Duration>,
+    ) -> Sent {
+        let start = self.widen(segment.seq);
+        let end = start + segment.span();
+        if self.next.is_none() {
+            (self.next, self.acked) = (Some(start), start);
+        }
+        let next = self.next();
+        let is_one_byte = segment.length == 1 && segment.span() == 1;
+        if end == start || is_one_byte && (end == next || start == next && window_is_shut) {
+            return Sent::Nothing;
+        }
+        if start < next {
+            self.next = Some(next.max(end));
+            return self.fill(segment, start..end, rtt.unwrap_or(REORDERED_WITHIN));
+        }
+        if start > next {
+            if self.holes.len() >= MOST_HOLES {
+                self.holes.remove(0);
+            }
+            let (timestamp, ip_id) = (segment.options.timestamp, segment.ip_id);
+            self.holes.push(Hole { bytes: next..start, at: segment.at, timestamp, ip_id });
+        }
+        self.next = Some(end);
+        Sent::New
+    }
+
+    /// Bytes that the capture has not shown were either lost before it and resent, or overtaken.
+    /// Which it is follows from whether they left the sender after what skipped them.
+    fn fill(&mut self, segment: &Segment, bytes: Range<i64>, rtt: Duration) -> Sent {
+        let Some(place) = self.holes.iter().position(|hole| hole.bytes.contains(&bytes.start))
+        else {
+            return Sent::Resent;
+        };
+        let hole = self.holes.remove(place);
+        let rest = [hole.bytes.start..bytes.start, bytes.end..hole.bytes.end].into_iter();
+        let room = MOST_HOLES - self.holes.len();
+        let rest =
+            rest.filter(|rest| !rest.is_empty()).take(room).map(|bytes| Hole { bytes, ..hole });
+        self.holes.splice(place..place, rest);
+
+        let by_clock = segment
+            .options
+            .timestamp
+            .zip(hole.timestamp)
+            .map(|(ours, theirs)| ours.wrapping_sub(theirs).cast_signed());
+        let by_id = segment
+            .ip_id
+            .zip(hole.ip_id)
+            .map(|(ours, theirs)| i32::from(ours.wrapping_sub(theirs).cast_signed()));
+        match [by_clock, by_id]
+            .into_iter()
+            .flatten()
+            .map(|lead| lead.cmp(&0))
+            .find(|order| order.is_ne())
+        {
+            Some(Ordering::Greater) => Sent::Resent,
+            None if segment.at.saturating_sub(hole.at) >= rtt => Sent::Resent,
+            _ => Sent::Late,
+        }
+    }
+
+    /// How many more bytes this acknowledges; below 0 if it is stale.
+    pub(super) fn acknowledge(&mut self, ack: u32) -> i64 {
+        let Some(next) = self.next else { return -1 };
+        let ack = self.widen(ack);
+        let advance = ack - self.acked;
+        if advance > 0 {
+            let passed = self.holes.extract_if(.., |hole| hole.bytes.end <= ack);
+            let unseen = passed.map(|hole| hole.bytes.end - hole.bytes.start).sum::<i64>()
+                + (ack - next).max(0);
+            // One byte is a probe's, which moved nothing when it passed.
+            self.unseen_bytes += if unseen > 1 { unseen.cast_unsigned() } else { 0 };
+            (self.acked, self.next) = (ack, Some(next.max(ack)));
+        }
+        advance
+    }
+}

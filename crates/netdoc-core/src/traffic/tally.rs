@@ -1,0 +1,92 @@
+//! What the connections of one service add up to.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use super::incident::{Incident, Incidents, Kind};
+use super::segment::Spent;
+use super::timeline::Timeline;
+use crate::durations::Durations;
+
+#[derive(Debug)]
+pub(super) struct Tally {
+    pub(super) server: SocketAddr,
+    pub(super) connections: u64,
+    pub(super) met_midway: u64,
+    pub(super) one_sided: u64,
+    pub(super) behind_proxy: u64,
+    pub(super) packets: u64,
+    /// New payload, from the client and from the server.
+    pub(super) bytes: [u64; 2],
+    pub(super) unseen_bytes: u64,
+    pub(super) data_segments: u64,
+    pub(super) retransmits: u64,
+    pub(super) reordered: u64,
+    pub(super) responses: Durations,
+    pub(super) pauses: Durations,
+    /// From each request to the next, and the pauses in that.
+    pub(super) cycle_time: Duration,
+    pub(super) pause_time: Duration,
+    /// Each connection's, from the capture to the client and to the server.
+    pub(super) round_trips: [Durations; 2],
+    pub(super) spent: Spent,
+    /// The part of a side's time that may be a round trip, where that is not known.
+    pub(super) maybe_network: Spent,
+    pub(super) streamed: Duration,
+    pub(super) longest_turn_pieces: u64,
+    pub(super) pipelined_requests: u64,
+    pub(super) unanswered: u64,
+    pub(super) longest_unanswered: Duration,
+    pub(super) timeline: Timeline,
+    pub(super) incidents: BTreeMap<Kind, Incidents>,
+}
+
+impl Tally {
+    pub(super) fn new(server: SocketAddr, start: Duration) -> Self {
+        Self {
+            server,
+            connections: 0,
+            met_midway: 0,
+            one_sided: 0,
+            behind_proxy: 0,
+            packets: 0,
+            bytes: [0; 2],
+            unseen_bytes: 0,
+            data_segments: 0,
+            retransmits: 0,
+            reordered: 0,
+            responses: Durations::coarse(),
+            pauses: Durations::coarse(),
+            cycle_time: Duration::ZERO,
+            pause_time: Duration::ZERO,
+            round_trips: [Durations::coarse(), Durations::coarse()],
+            spent: Spent::default(),
+            maybe_network: Spent::default(),
+            streamed: Duration::ZERO,
+            longest_turn_pieces: 0,
+            pipelined_requests: 0,
+            unanswered: 0,
+            longest_unanswered: Duration::ZERO,
+            timeline: Timeline::new(start),
+            incidents: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn add_response(&mut self, at: Duration, time: Duration) {
+        self.responses.record(time);
+        let slice = self.timeline.at(at);
+        slice.responses += 1;
+        slice.response_time += time;
+    }
+
+    pub(super) fn add_cycle(&mut self, cycle: Duration, pause: Duration) {
+        self.pauses.record(pause);
+        self.cycle_time += cycle;
+        self.pause_time += pause;
+    }
+
+    pub(super) fn note(&mut self, client: SocketAddr, incident: Incident) {
+        self.incidents.entry(incident.kind).or_default().add(client, incident);
+    }
+}

@@ -1,0 +1,237 @@
+//! Requests and responses, told apart by whose turn it is, and whom each gap in the data waited for.
+//!
+//! ```text
+//! client  ██ request             ██
+//! server       ·· response ·· ███  ·· pause ··
+//! ```
+//!
+//! A gap at a change of turn is a round trip and then the program's own time. A gap inside a turn is
+//! the network's, unless the sender had run out of data or the receiver out of room.
+
+use std::time::Duration;
+
+use super::reach::Reach;
+use super::segment::{Party, Side, Spent};
+use super::tally::Tally;
+
+/// Writes this far apart are separate messages, and not the parts of one.
+const MESSAGES_APART: Duration = Duration::from_millis(1);
+/// A TLS alert or a QUIT, which a connection may send after any length of idleness.
+const GOODBYE_BYTES: u32 = 64;
+/// A turn that is this long and has this many segments is a transfer, and not a message.
+const STREAM: (Duration, u64) = (Duration::from_secs(1), 10);
+const UNANSWERED_AFTER: Duration = Duration::from_secs(1);
+
+/// New data from one side.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Piece {
+    pub(super) from: Side,
+    pub(super) at: Duration,
+    pub(super) length: u32,
+    /// Whom the same side's next piece will have waited for.
+    pub(super) then_waits_for: Party,
+    /// It was sent before the other side's latest data had arrived.
+    pub(super) crosses: bool,
+}
+
+#[derive(Debug, Default, Clone, Copy)]
+enum Phase {
+    /// Before the first request, as while a server greets.
+    #[default]
+    Opening,
+    Asking,
+    /// With the server's own time so far.
+    Answering(Duration),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Turns {
+    last: Option<Piece>,
+    phase: Phase,
+    /// Up to then, the network was repairing a loss.
+    repaired_at: Duration,
+    /// Then the last turn's data was still arriving.
+    delivering_at: Duration,
+    turn_began: Duration,
+    turn_pieces: u64,
+    request_began: Duration,
+    /// From the start of the last request to the start of this one, and the client's own part of it.
+    cycle: Option<(Duration, Duration)>,
+    /// The wait for the last piece, if that may turn out to be a goodbye.
+    revocable: Option<(Party, Duration)>,
+    spent: Spent,
+    requests: u64,
+    /// Pieces that did not wait for their turn.
+    overlaps: u64,
+    /// Those of them that came before the first response.
+    head_start: u64,
+}
+
+impl Turns {
+    pub(super) fn open(&mut self, at: Duration, rtt: Duration) {
+        let piece = Piece {
+            from: Side::Client,
+            at,
+            length: 0,
+            then_waits_for: Party::Client,
+            crosses: false,
+        };
+        if self.last.is_none() {
+            (self.last, self.turn_began) = (Some(piece), at);
+            self.spent[Party::Network] += rtt;
+        }
+    }
+
+    /// The capture has missed data, so the turn under way cannot be timed.
+    pub(super) fn lose_track(&mut self, tally: &mut Tally) {
+        if let Some(last) = self.last.take() {
+            self.end_turn(last.at, tally);
+        }
+        (self.phase, self.cycle, self.revocable, self.turn_pieces) =
+            (Phase::Opening, None, None, 0);
+    }
+
+    pub(super) fn repaired(&mut self, at: Duration) {
+        self.repaired_at = at;
+    }
+
+    pub(super) fn still_delivering(&mut self, at: Duration) {
+        self.delivering_at = at;
+    }
+
+    pub(super) fn window_shut_by(&mut self, receiver: Side) {
+        if let Some(last) = self.last.as_mut().filter(|last| last.from != receiver) {
+            last.then_waits_for = receiver.into();
+        }
+    }
+
+    pub(super) fn awaits_response(&self) -> bool {
+        matches!(self.phase, Phase::Asking)
+    }
+
+    pub(super) fn speaker(&self) -> Option<Side> {
+        self.last.map(|last| last.from)
+    }
+
+    /// Returns whom the gap before it waited for. `reach` is that of its sender.
+    pub(super) fn add(&mut self, piece: Piece, reach: &mut Reach, tally: &mut Tally) -> Spent {
+        let last = self.last.replace(piece).unwrap_or(Piece { length: 0, ..piece });
+        let gap = piece.at.saturating_sub(last.at);
+        let changes_turn = last.from != piece.from;
+        let (party, network) = if changes_turn {
+            if !piece.crosses {
+                reach.answered(gap);
+            }
+            let rtt = reach.estimate();
+            tally.maybe_network[piece.from] +=
+                reach.at_most().filter(|_| rtt.is_none()).unwrap_or_default();
+            let arrived =
+                (last.at.max(self.repaired_at) + rtt.unwrap_or_default()).max(self.delivering_at);
+            (piece.from.into(), arrived.saturating_sub(last.at))
+        } else {
+            (last.then_waits_for, self.repaired_at.saturating_sub(last.at))
+        };
+        let own = gap.saturating_sub(network);
+        let mut waited = Spent::default();
+        waited[Party::Network] = gap.min(network);
+        waited[party] += own;
+        self.spent.add(waited);
+
+        if changes_turn || self.turn_pieces == 0 {
+            self.end_turn(last.at, tally);
+            (self.turn_began, self.turn_pieces) = (piece.at, 0);
+        }
+        self.turn_pieces += 1;
+        let is_first_response = piece.from == Side::Server && self.awaits_response();
+        self.revocable =
+            (piece.length <= GOODBYE_BYTES && !is_first_response).then_some((party, own));
+        self.note_overlap(piece, last, waited[Side::Client]);
+        self.advance(piece, waited[piece.from], tally);
+        waited
+    }
+
+    fn note_overlap(&mut self, piece: Piece, last: Piece, pause: Duration) {
+        let is_alike = piece.length / 2 <= last.length && last.length / 2 <= piece.length;
+        let asks_again = piece.from == Side::Client
+            && self.awaits_response()
+            && is_alike
+            && pause >= MESSAGES_APART;
+        self.overlaps += u64::from(asks_again || piece.crosses);
+        self.head_start += u64::from(asks_again && self.requests == 0);
+    }
+
+    fn advance(&mut self, piece: Piece, own: Duration, tally: &mut Tally) {
+        self.phase = match (self.phase, piece.from) {
+            (Phase::Opening, Side::Server) => Phase::Opening,
+            (Phase::Answering(so_far), Side::Server) => Phase::Answering(so_far + own),
+            (Phase::Asking, Side::Server) => {
+                self.requests += 1;
+                self.cycle
+                    .take()
+                    .into_iter()
+                    .for_each(|(cycle, pause)| tally.add_cycle(cycle, pause));
+                Phase::Answering(own)
+            }
+            (Phase::Asking, Side::Client) => {
+                if let Some((cycle, pause)) = &mut self.cycle {
+                    (*cycle, *pause, self.request_began) =
+                        (*cycle + own, *pause + own, self.request_began + own);
+                }
+                Phase::Asking
+            }
+            (earlier, Side::Client) => {
+                if let Phase::Answering(response) = earlier {
+                    tally.add_response(piece.at, response);
+                    self.cycle = Some((piece.at.saturating_sub(self.request_began), own));
+                }
+                self.request_began = piece.at;
+                Phase::Asking
+            }
+        };
+    }
+
+    fn end_turn(&self, at: Duration, tally: &mut Tally) {
+        tally.longest_turn_pieces = tally.longest_turn_pieces.max(self.turn_pieces);
+        let lasted = at.saturating_sub(self.turn_began);
+        if lasted >= STREAM.0 && self.turn_pieces >= STREAM.1 {
+            tally.streamed += lasted;
+        }
+    }
+
+    /// The wait before a few last bytes and a FIN was idleness, and nobody's slowness.
+    pub(super) fn close(&mut self, by: Side, at: Duration) {
+        let is_goodbye = self
+            .last
+            .is_some_and(|last| last.from == by && at.saturating_sub(last.at) < MESSAGES_APART);
+        if let Some((party, wait)) =
+            self.revocable.take().filter(|(_, wait)| is_goodbye && *wait >= STREAM.0)
+        {
+            self.spent[party] = self.spent[party].saturating_sub(wait);
+            if let (Phase::Answering(response), Party::Server) = (&mut self.phase, party) {
+                *response = response.saturating_sub(wait);
+            }
+        }
+    }
+
+    /// `request_arrived` if the server acknowledged all that it was sent.
+    pub(super) fn finish(&self, at: Duration, request_arrived: bool, tally: &mut Tally) {
+        tally.spent.add(self.spent);
+        let Some(last) = self.last else { return };
+        self.end_turn(last.at, tally);
+        let waited = at.saturating_sub(last.at);
+        match self.phase {
+            Phase::Answering(response) => tally.add_response(last.at, response),
+            Phase::Asking if self.turn_pieces >= STREAM.1 => {}
+            Phase::Asking if request_arrived && waited >= UNANSWERED_AFTER => {
+                tally.unanswered += 1;
+                tally.longest_unanswered = tally.longest_unanswered.max(waited);
+            }
+            _ => {}
+        }
+        // At a steady pace, pipelined requests and their responses alternate like any others, and only
+        // the start gives them away. A TLS handshake overlaps twice.
+        let is_pipelined = self.overlaps >= 3 && self.overlaps * 5 >= self.requests
+            || self.head_start > 0 && self.requests >= 10;
+        tally.pipelined_requests += if is_pipelined { self.requests } else { 0 };
+    }
+}

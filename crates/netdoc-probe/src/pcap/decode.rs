@@ -1,0 +1,201 @@
+//! From a captured frame to its TCP header.
+
+use std::hash::{Hash, Hasher};
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use netdoc_core::traffic::{Options, Segment};
+use pnet::packet::ethernet::{EtherType, EtherTypes};
+use pnet::packet::ip::{IpNextHeaderProtocol, IpNextHeaderProtocols as Next};
+use pnet::packet::ipv4::{Ipv4Flags, Ipv4Packet};
+use pnet::packet::ipv6::Ipv6Packet;
+use pnet::packet::tcp::{TcpOptionNumber, TcpOptionNumbers, TcpPacket};
+
+/// Link types, as tcpdump.org numbers them.
+pub(super) mod link {
+    pub(crate) const BSD_LOOPBACK: u16 = 0;
+    pub(crate) const ETHERNET: u16 = 1;
+    pub(crate) const RAW: u16 = 101;
+    pub(crate) const OPENBSD_LOOPBACK: u16 = 108;
+    pub(crate) const COOKED: u16 = 113;
+    pub(crate) const COOKED_V2: u16 = 276;
+    /// Two systems' own numbers for raw IP, and the types for only IPv4 and only IPv6.
+    pub(crate) const OTHER_RAW: [u16; 4] = [12, 14, 228, 229];
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Frame<'a> {
+    pub(super) at: Duration,
+    pub(super) link: u16,
+    pub(super) interface: u32,
+    pub(super) bytes: &'a [u8],
+    /// Before the capture cut it.
+    pub(super) wire_length: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Skip {
+    NotTcp,
+    /// The capture ends inside the headers, or their lengths make no sense.
+    CutShort,
+    Fragment,
+    UnknownLink,
+}
+
+struct Datagram<'a> {
+    source: IpAddr,
+    destination: IpAddr,
+    hop_limit: u8,
+    id: Option<u16>,
+    tcp: &'a [u8],
+    tcp_length: usize,
+}
+
+fn be16(bytes: &[u8], offset: usize) -> Result<u16, Skip> {
+    bytes
+        .get(offset..)
+        .and_then(<[u8]>::first_chunk)
+        .map(|pair| u16::from_be_bytes(*pair))
+        .ok_or(Skip::CutShort)
+}
+
+fn after(bytes: &[u8], offset: usize) -> Result<&[u8], Skip> {
+    bytes.get(offset..).ok_or(Skip::CutShort)
+}
+
+pub(super) fn segment(frame: &Frame<'_>, number: u64) -> Result<Segment, Skip> {
+    let (ip, tap) = strip_link(frame)?;
+    let wire_length = frame.wire_length.saturating_sub(frame.bytes.len() - ip.len());
+    let datagram = match ip.first().ok_or(Skip::CutShort)? >> 4 {
+        4 => ipv4(ip, wire_length)?,
+        6 => ipv6(ip, wire_length)?,
+        _ => return Err(Skip::NotTcp),
+    };
+    let tcp = TcpPacket::new(datagram.tcp).ok_or(Skip::CutShort)?;
+    let header_length = usize::from(tcp.get_data_offset()) * 4;
+    let header = &datagram.tcp[..header_length.min(datagram.tcp.len())];
+    let length =
+        datagram.tcp_length.checked_sub(header_length).and_then(|length| length.try_into().ok());
+    let options = options(after(header, TcpPacket::minimum_packet_size())?);
+    // Not the checksum, which an offload fills in between one tap and the next.
+    let mut hasher = rustc_hash::FxHasher::default();
+    (&header[..16], &header[18..], datagram.id, length).hash(&mut hasher);
+    Ok(Segment {
+        number,
+        at: frame.at,
+        tap: u64::from(frame.interface) << 40 | tap,
+        fingerprint: (hasher.finish() & 0xffff_ffff) as u32,
+        source: SocketAddr::new(datagram.source, tcp.get_source()),
+        destination: SocketAddr::new(datagram.destination, tcp.get_destination()),
+        hop_limit: datagram.hop_limit,
+        ip_id: datagram.id,
+        seq: tcp.get_sequence(),
+        ack: tcp.get_acknowledgement(),
+        flags: tcp.get_flags(),
+        window: tcp.get_window(),
+        length: length.ok_or(Skip::CutShort)?,
+        options,
+    })
+}
+
+/// Also gives the interface and the direction, which only cooked captures have.
+fn strip_link<'a>(frame: &Frame<'a>) -> Result<(&'a [u8], u64), Skip> {
+    let bytes = frame.bytes;
+    let (mut kind, mut rest, tap) = match frame.link {
+        link::ETHERNET => (be16(bytes, 12)?, after(bytes, 14)?, 0),
+        link::COOKED => (
+            be16(bytes, 14)?,
+            after(bytes, 16)?,
+            u64::from(be16(bytes, 2)?) << 16 | u64::from(be16(bytes, 0)?),
+        ),
+        link::COOKED_V2 => {
+            let index = u64::from(be16(bytes, 4)?) << 16 | u64::from(be16(bytes, 6)?);
+            (be16(bytes, 0)?, after(bytes, 20)?, index << 8 | u64::from(be16(bytes, 10)? >> 8))
+        }
+        link::BSD_LOOPBACK | link::OPENBSD_LOOPBACK => return Ok((after(bytes, 4)?, 0)),
+        raw if raw == link::RAW || link::OTHER_RAW.contains(&raw) => return Ok((bytes, 0)),
+        _ => return Err(Skip::UnknownLink),
+    };
+    while [EtherTypes::Vlan, EtherTypes::PBridge, EtherTypes::QinQ].contains(&EtherType(kind)) {
+        (kind, rest) = (be16(rest, 2)?, after(rest, 4)?);
+    }
+    if [EtherTypes::Ipv4, EtherTypes::Ipv6].contains(&EtherType(kind)) {
+        Ok((rest, tap))
+    } else {
+        Err(Skip::NotTcp)
+    }
+}
+
+fn ipv4(bytes: &[u8], wire_length: usize) -> Result<Datagram<'_>, Skip> {
+    let ip = Ipv4Packet::new(bytes).ok_or(Skip::CutShort)?;
+    if ip.get_next_level_protocol() != Next::Tcp {
+        return Err(Skip::NotTcp);
+    } else if ip.get_fragment_offset() > 0 || ip.get_flags() & Ipv4Flags::MoreFragments != 0 {
+        return Err(Skip::Fragment);
+    }
+    let header_length = usize::from(ip.get_header_length()) * 4;
+    // A segment that the card is yet to cut up may have no length of its own.
+    let length = Some(usize::from(ip.get_total_length()))
+        .filter(|&length| length > 0)
+        .unwrap_or(wire_length);
+    Ok(Datagram {
+        source: ip.get_source().into(),
+        destination: ip.get_destination().into(),
+        hop_limit: ip.get_ttl(),
+        id: Some(ip.get_identification()),
+        tcp: after(bytes, header_length)?,
+        tcp_length: length.saturating_sub(header_length),
+    })
+}
+
+fn ipv6(bytes: &[u8], wire_length: usize) -> Result<Datagram<'_>, Skip> {
+    let ip = Ipv6Packet::new(bytes).ok_or(Skip::CutShort)?;
+    let (mut next, mut offset) = (ip.get_next_header(), Ipv6Packet::minimum_packet_size());
+    let length = Some(usize::from(ip.get_payload_length()))
+        .filter(|&length| length > 0)
+        .map_or(wire_length, |length| length + offset);
+    while next != Next::Tcp {
+        let extension = || be16(bytes, offset).map(u16::to_be_bytes);
+        let ([following, size], unit, extra) = match next {
+            Next::Hopopt | Next::Ipv6Route | Next::Ipv6Opts => (extension()?, 8, 1),
+            Next::Ah => (extension()?, 4, 2),
+            Next::Ipv6Frag if extension()?[0] == Next::Tcp.0 => return Err(Skip::Fragment),
+            _ => return Err(Skip::NotTcp),
+        };
+        (next, offset) =
+            (IpNextHeaderProtocol(following), offset + (usize::from(size) + extra) * unit);
+    }
+    Ok(Datagram {
+        source: ip.get_source().into(),
+        destination: ip.get_destination().into(),
+        hop_limit: ip.get_hop_limit(),
+        id: None,
+        tcp: after(bytes, offset)?,
+        tcp_length: length.saturating_sub(offset),
+    })
+}
+
+/// As many as the capture kept.
+fn options(mut bytes: &[u8]) -> Options {
+    let mut options = Options::default();
+    while let [kind, rest @ ..] = bytes {
+        let length = match (TcpOptionNumber(*kind), rest) {
+            (TcpOptionNumbers::NOP, _) => 1,
+            (TcpOptionNumbers::EOL, _) | (_, [] | [0 | 1, ..]) => break,
+            (kind, [length, value @ ..]) => {
+                match kind {
+                    TcpOptionNumbers::MSS => options.mss = be16(value, 0).ok(),
+                    TcpOptionNumbers::WSCALE => options.window_scale = value.first().copied(),
+                    TcpOptionNumbers::SACK => options.has_sack = true,
+                    TcpOptionNumbers::TIMESTAMPS => {
+                        options.timestamp = value.first_chunk().copied().map(u32::from_be_bytes)
+                    }
+                    _ => {}
+                }
+                usize::from(*length)
+            }
+        };
+        bytes = bytes.get(length..).unwrap_or_default();
+    }
+    options
+}

@@ -1,0 +1,236 @@
+//! Feeds the packets of a capture file, or of an interface, to the analysis.
+
+mod decode;
+mod file;
+mod live;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use netdoc_core::traffic::{Analysis, Conclusion};
+use netdoc_core::units::{PortSet, show};
+use netdoc_linux::Context;
+use netdoc_linux::signals::Interrupts;
+
+use crate::{Error, wait};
+use decode::{Frame, Skip};
+use file::{Entry, Stop};
+
+/// Ctrl-C reaches a tcpdump that writes to us too, which then flushes what it has.
+const GRACE: Duration = Duration::from_millis(300);
+const PROGRESS_EVERY: Duration = Duration::from_millis(100);
+
+#[derive(Debug, Default)]
+pub struct Packets {
+    pub all: u64,
+    pub tcp: u64,
+    /// By the capture itself, for lack of room.
+    pub dropped: u64,
+    /// Of the first and the last, since 1970.
+    pub times: Option<(Duration, Duration)>,
+    /// False if the reading stopped before the end.
+    pub is_complete: bool,
+}
+
+#[derive(Debug)]
+pub struct Examined {
+    pub packets: Packets,
+    pub conclusion: Conclusion,
+}
+
+#[derive(Default)]
+struct Intake {
+    ports: Option<PortSet>,
+    analysis: Option<Analysis>,
+    packets: Packets,
+    cut_short: u64,
+    fragments: u64,
+    unusable: u64,
+    /// How many, and the latest type.
+    unknown_link: (u64, u16),
+}
+
+impl Intake {
+    fn add(&mut self, frame: &Frame<'_>) {
+        self.packets.all += 1;
+        let (first, last) = self.packets.times.unwrap_or((frame.at, frame.at));
+        self.packets.times = Some((first.min(frame.at), last.max(frame.at)));
+        let analysis =
+            self.analysis.get_or_insert_with(|| Analysis::new(self.ports.take(), frame.at));
+        analysis.advance_to(frame.at);
+        match decode::segment(frame, self.packets.all) {
+            Ok(segment) => {
+                self.packets.tcp += 1;
+                analysis.add(&segment);
+            }
+            Err(Skip::NotTcp) => {}
+            Err(Skip::CutShort) => self.cut_short += 1,
+            Err(Skip::Fragment) => self.fragments += 1,
+            Err(Skip::UnknownLink) => self.unknown_link = (self.unknown_link.0 + 1, frame.link),
+        }
+    }
+
+    fn finish(mut self, stopped: Option<String>, is_live: bool) -> Examined {
+        let mut conclusion =
+            self.analysis.unwrap_or_else(|| Analysis::new(None, Duration::ZERO)).finish(is_live);
+        self.packets.is_complete = stopped.is_none();
+        let left_out = [
+            (
+                self.cut_short,
+                "whose headers are cut short or damaged. Capture with `-s 128` or more".into(),
+            ),
+            (self.fragments, "that IP had cut into fragments".into()),
+            (self.unusable, "with no time or no content".into()),
+            (self.unknown_link.0, format!("of link type {}", self.unknown_link.1)),
+        ];
+        let left_out = left_out.iter().filter(|(count, _)| *count > 0);
+        let left_out = left_out
+            .map(|(count, which)| format!("Left out: {} {which}.", show::plural(*count, "packet")));
+        let dropped = (self.packets.dropped > 0).then(|| {
+            format!(
+                "The capture had no room for {}, so counts are low and some waits too long.",
+                show::plural(self.packets.dropped, "packet")
+            )
+        });
+        conclusion.notes.splice(..0, stopped.into_iter().chain(dropped).chain(left_out));
+        Examined { packets: self.packets, conclusion }
+    }
+}
+
+/// Reads a pcap or pcapng stream. What is wrong part of the way in becomes a note.
+pub fn examine(source: impl Read, ports: Option<PortSet>) -> Result<Examined, Error> {
+    let mut intake = Intake { ports, ..Intake::default() };
+    let outcome = file::read(source, |entry| match entry {
+        Entry::Frame(frame) => intake.add(&frame),
+        Entry::Unusable => {
+            (intake.packets.all, intake.unusable) = (intake.packets.all + 1, intake.unusable + 1)
+        }
+        Entry::Dropped(count) => {
+            intake.packets.dropped = intake.packets.dropped.saturating_add(count)
+        }
+    });
+    let read = intake.packets.all;
+    let stopped = match outcome {
+        Ok(()) => None,
+        Err(Stop::NotACapture(reason)) => return Err(Error::NotACapture(reason)),
+        Err(Stop::CutOff) => Some("is cut off".to_owned()),
+        Err(Stop::Damaged) => Some("is damaged".to_owned()),
+        Err(Stop::Failed(error)) if error.raw_os_error() == Some(nix::libc::ECANCELED) => {
+            Some("was read until Ctrl-C, which came".to_owned())
+        }
+        Err(Stop::Failed(error)) if read == 0 => return Err(error).doing("read the capture")?,
+        Err(Stop::Failed(error)) => Some(format!("cannot be read ({error})")),
+    };
+    match stopped {
+        Some(how) if read == 0 => {
+            Err(Error::NotACapture(format!("it {how} before its first packet")))
+        }
+        _ if read > 0 && intake.unknown_link.0 == read => Err(Error::NotACapture(format!(
+            "its link type is {}, and netdoc reads Ethernet, Linux cooked, loopback and raw IP",
+            intake.unknown_link.1
+        ))),
+        _ => Ok(intake.finish(
+            stopped.map(|how| {
+                format!("The capture {how} after packet {read}. These are the results up to there.")
+            }),
+            false,
+        )),
+    }
+}
+
+/// A file or a pipe that ends at Ctrl-C, and tells how many bytes it has given.
+pub struct Interruptible<P> {
+    file: File,
+    interrupts: Interrupts,
+    interrupted: Option<Instant>,
+    given: u64,
+    progress: P,
+}
+
+impl<P: FnMut(u64)> Interruptible<P> {
+    pub fn new(file: File, progress: P) -> Result<Self, Error> {
+        Ok(Self { file, interrupts: Interrupts::catch()?, interrupted: None, given: 0, progress })
+    }
+}
+
+impl<P: FnMut(u64)> Read for Interruptible<P> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.interrupted.is_none() {
+            wait::any_of([self.file.as_fd(), self.interrupts.as_fd()], None);
+            self.interrupted = self.interrupts.caught().then(Instant::now);
+        }
+        if let Some(at) = self.interrupted
+            && !GRACE
+                .checked_sub(at.elapsed())
+                .is_some_and(|left| wait::any_of([self.file.as_fd()], Some(left)))
+        {
+            return Err(nix::Error::ECANCELED.into());
+        }
+        let count = self.file.read(buffer)?;
+        self.given += count as u64;
+        (self.progress)(self.given);
+        Ok(count)
+    }
+}
+
+/// Watches an interface, or `any`, until the time is over or a signal comes.
+pub struct Watch {
+    tap: live::Tap,
+    interrupts: Interrupts,
+}
+
+impl Watch {
+    pub fn begin(dev: &str) -> Result<Self, Error> {
+        Ok(Self { interrupts: Interrupts::catch()?, tap: live::Tap::open(dev)? })
+    }
+
+    /// `progress` is told the time and the packets so far.
+    pub fn run(
+        mut self,
+        duration: Duration,
+        ports: Option<PortSet>,
+        save: Option<File>,
+        mut progress: impl FnMut(Duration, u64),
+    ) -> Result<Examined, Error> {
+        const SAVE: &str = "save the packets";
+        let mut copy = save.map(live::Copy::begin).transpose().doing(SAVE)?;
+        let mut intake = Intake { ports, ..Intake::default() };
+        let (start, mut next_look) = (Instant::now(), Duration::ZERO);
+        // What had arrived when the end came is still read.
+        let mut ended_at = None;
+        let stopped = loop {
+            match self.tap.next() {
+                Ok(Some(frame)) if ended_at.is_none_or(|end| frame.at <= end) => {
+                    intake.add(&frame);
+                    if let Some(Err(error)) = copy.as_mut().map(|copy| copy.add(&frame)) {
+                        copy = None;
+                        break Some(format!(
+                            "The capture ended early, because the packets could not be saved: {error}."
+                        ));
+                    }
+                }
+                Ok(_) if ended_at.is_some() => break None,
+                Ok(_) => {}
+                Err(_) => {
+                    break Some(
+                        "The capture ended early, because the interface is down or gone.".into(),
+                    );
+                }
+            }
+            let elapsed = start.elapsed();
+            if ended_at.is_none() && elapsed >= next_look.min(duration) {
+                ended_at = (elapsed >= duration || self.interrupts.caught()).then(live::now);
+                next_look = elapsed + PROGRESS_EVERY;
+                progress(elapsed, intake.packets.all);
+            }
+        };
+        let unsaved = copy
+            .and_then(|copy| copy.finish().err())
+            .map(|error| format!("Not all the packets could be saved: {error}."));
+        intake.analysis.iter_mut().for_each(|analysis| analysis.advance_to(live::now()));
+        intake.packets.dropped = self.tap.dropped();
+        Ok(intake.finish(stopped.or(unsaved), true))
+    }
+}

@@ -1,0 +1,199 @@
+//! `drops --trace`: the kernel's reasons, each second and in all.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::io;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use netdoc_core::drop_trace::{self, Format};
+use netdoc_core::units::{seconds, show};
+use netdoc_linux::drop_trace::{Counts, Symbols, Tracer};
+use netdoc_linux::signals::Interrupts;
+use serde::Serialize;
+
+use crate::cmd::Outcome;
+use crate::render::{Cell, Column, Output, Record, Tone, time};
+
+const ROUND: Duration = Duration::from_secs(1);
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub(super) enum Entry {
+    /// Drops count from now on.
+    Tracing { for_s: f64, host_wide: bool },
+    /// For each second that has any.
+    Sample {
+        at: String,
+        reasons: Vec<Reason>,
+        #[serde(skip)]
+        time: Timestamp,
+    },
+    Summary {
+        elapsed_s: f64,
+        host_wide: bool,
+        /// Trouble first, then the most frequent.
+        reasons: Vec<Reason>,
+        /// Drops that came too fast to be read, and so are in no count.
+        lost_events: u64,
+        notes: Vec<String>,
+    },
+}
+
+#[derive(Serialize)]
+pub(super) struct Reason {
+    /// The kernel's name; unknown before Linux 5.17.
+    #[serde(rename = "reason")]
+    name: Option<String>,
+    /// The function that dropped them.
+    location: Option<String>,
+    count: u64,
+    per_s: f64,
+    /// Healthy hosts have these.
+    routine: bool,
+    meaning: Option<&'static str>,
+}
+
+pub(super) fn run(duration: Duration, out: &mut Output) -> Outcome {
+    let (interrupts, mut tracer, symbols) =
+        (Interrupts::catch()?, Tracer::open()?, Symbols::read());
+    tracer.start()?;
+    let (start, mut total) = (Instant::now(), Counts::new());
+    out.record(&Entry::Tracing { for_s: seconds(duration), host_wide: true })?;
+    while start.elapsed() < duration && !interrupts.caught() {
+        let (began, mut counts) = (Instant::now(), Counts::new());
+        tracer.count_until((began + ROUND).min(start + duration), &interrupts, &mut counts);
+        if !counts.is_empty() {
+            let (time, reasons) =
+                (Timestamp::now(), reasons(&counts, began.elapsed(), &tracer.format, &symbols));
+            out.record(&Entry::Sample { at: time::rfc3339(time), reasons, time })?;
+        }
+        for (discard, count) in counts {
+            *total.entry(discard).or_default() += count;
+        }
+    }
+    let (lost_events, elapsed) = (tracer.stop(&mut total)?, start.elapsed());
+    let notes = [
+        (lost_events > 0).then(|| format!("{} came too fast to be read, so the counts are too low.", show::plural(lost_events, "more drop"))),
+        (!tracer.format.has_reasons()).then(|| "Kernels before 5.17 give only the location, so routine drops cannot be set apart.".into()),
+        symbols.are_hidden().then(|| "/proc/kallsyms hides its addresses (kernel.kptr_restrict), so locations are unknown.".into()),
+    ];
+    out.record(&Entry::Summary {
+        elapsed_s: seconds(elapsed),
+        host_wide: true,
+        reasons: reasons(&total, elapsed, &tracer.format, &symbols),
+        lost_events,
+        notes: notes.into_iter().flatten().collect(),
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn reasons(counts: &Counts, elapsed: Duration, format: &Format, symbols: &Symbols) -> Vec<Reason> {
+    let mut by_function: BTreeMap<_, u64> = BTreeMap::new();
+    for (discard, count) in counts {
+        *by_function.entry((discard.reason, symbols.function_at(discard.location))).or_default() +=
+            count;
+    }
+    let mut reasons: Vec<Reason> = by_function
+        .into_iter()
+        .map(|((reason, function), count)| {
+            let name = reason.map(|reason| format.name(reason));
+            let meaning = name.as_deref().and_then(drop_trace::meaning);
+            Reason {
+                name,
+                location: function.map(str::to_owned),
+                count,
+                per_s: count as f64 / seconds(elapsed),
+                routine: meaning.is_some_and(|meaning| meaning.is_routine),
+                meaning: meaning.map(|meaning| meaning.text),
+            }
+        })
+        .collect();
+    reasons.sort_by_key(|reason| (reason.routine, Reverse(reason.count)));
+    reasons
+}
+
+impl Record for Entry {
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        match self {
+            Self::Tracing { for_s, .. } => {
+                let duration = show::duration(Duration::from_secs_f64(*for_s));
+                out.prose(Tone::Plain, &format!("Tracing drops on the whole host, in every namespace, for {duration} or until Ctrl-C."))
+            }
+            Self::Sample { reasons, time, .. } => {
+                let label = |reason: &Reason| {
+                    format!(
+                        "{} {}",
+                        reason
+                            .name
+                            .as_ref()
+                            .or(reason.location.as_ref())
+                            .map_or("unknown", String::as_str),
+                        show::count(reason.count)
+                    )
+                };
+                let trouble: Vec<String> =
+                    reasons.iter().filter(|reason| !reason.routine).map(label).collect();
+                if trouble.is_empty() {
+                    return Ok(());
+                }
+                out.hanging(
+                    (Tone::Faint, &time::line_start(*time)),
+                    Tone::Plain,
+                    &trouble.join(", "),
+                )
+            }
+            Self::Summary { elapsed_s, reasons, notes, .. } => {
+                let (trouble, routine) =
+                    reasons.split_at(reasons.partition_point(|reason| !reason.routine));
+                let elapsed = show::duration(Duration::from_secs_f64(*elapsed_s));
+                let dropped = |reasons: &[Reason]| {
+                    show::plural(reasons.iter().map(|reason| reason.count).sum::<u64>(), "packet")
+                };
+                out.blank()?;
+                match (trouble, routine) {
+                    ([], []) => out.prose(Tone::Good, &format!("The kernel dropped nothing in {elapsed}. Drops in the card or in XDP do not show here."))?,
+                    ([], _) => out.prose(Tone::Good, &format!("Only routine drops in {elapsed}."))?,
+                    _ => out.prose(Tone::Strong, &format!("The kernel dropped {} in {elapsed}:", dropped(trouble)))?,
+                }
+                table(out, trouble, Tone::Bad)?;
+                if !trouble.is_empty() && !routine.is_empty() {
+                    out.blank()?;
+                    out.prose(
+                        Tone::Plain,
+                        &format!(
+                            "And {} for routine reasons, which healthy hosts have:",
+                            dropped(routine)
+                        ),
+                    )?;
+                }
+                table(out, routine, Tone::Plain)?;
+                out.notes(notes)
+            }
+        }
+    }
+}
+
+fn table(out: &mut Output, reasons: &[Reason], tone: Tone) -> io::Result<()> {
+    if reasons.is_empty() {
+        return Ok(());
+    }
+    let row = |reason: &Reason| {
+        [
+            Cell::new(show::count(reason.count)),
+            Cell::maybe(reason.name.as_ref()).tone(tone),
+            Cell::maybe(reason.location.as_ref()),
+            Cell::maybe(reason.meaning),
+        ]
+    };
+    out.table(
+        [
+            Column::number("COUNT"),
+            Column::text("REASON"),
+            Column::text("WHERE"),
+            Column::prose("MEANING"),
+        ],
+        reasons.iter().map(row),
+    )
+}

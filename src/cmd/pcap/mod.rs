@@ -1,0 +1,122 @@
+mod report;
+
+use std::fs::File;
+use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use netdoc_core::units::{PortSet, show};
+use netdoc_linux::Context;
+use netdoc_probe::pcap::{self, Examined, Interruptible, Watch};
+
+use super::Outcome;
+use super::shared::judging::FailOn;
+use super::shared::values::positive_duration;
+use crate::failure::{Unreadable, Usage};
+use crate::render::{Output, Progress, remark};
+use report::Pcap;
+
+/// Who is slow: the server, the client or the network? From a capture, for any protocol over TCP
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  netdoc pcap db.pcap --port 3306
+  netdoc pcap --dev eth0 --for 10s --save db.pcap
+  ssh db tcpdump -s 128 -c 100000 -w - port 3306 | netdoc pcap -
+
+It reads only headers, so TLS is no obstacle and `tcpdump -s 128` is enough.")]
+pub(crate) struct Args {
+    /// A pcap or pcapng file, gzipped or not; - is stdin
+    #[arg(required_unless_present = "dev", conflicts_with_all = ["dev", "duration", "save"])]
+    file: Option<PathBuf>,
+
+    /// Capture on this interface, or on any
+    #[arg(long, value_name = "NAME")]
+    dev: Option<String>,
+
+    /// How long to capture
+    #[arg(long = "for", value_name = "TIME", default_value = "10s", value_parser = positive_duration)]
+    duration: Duration,
+
+    /// Keep the first 120 bytes of each packet in this new file, for Wireshark
+    #[arg(long, value_name = "FILE")]
+    save: Option<PathBuf>,
+
+    /// Only these ports, which are taken for the servers'
+    #[arg(long, value_name = "PORTS")]
+    port: Option<PortSet>,
+
+    #[command(flatten)]
+    fail_on: FailOn,
+}
+
+pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
+    let mut examined = match &args.file {
+        Some(path) => args.read(path)?,
+        None => args.watch(args.dev.as_deref().unwrap_or_default())?,
+    };
+    let conclusion = &mut examined.conclusion;
+    if args.dev.is_some() && args.save.is_none() && !conclusion.diagnosis.findings.is_empty() {
+        conclusion.notes.push(
+            "The packets were not kept. To open them in Wireshark, run it again with --save FILE."
+                .into(),
+        );
+    }
+    out.report(&Pcap::new(&examined, args.port.is_some()))?;
+    Ok(args.fail_on.status(&examined.conclusion.diagnosis.findings))
+}
+
+impl Args {
+    fn read(&self, path: &Path) -> anyhow::Result<Examined> {
+        if path == "-" && io::stdin().is_terminal() {
+            return Err(Usage(
+                "- reads a capture from a pipe, as in `tcpdump -w - | netdoc pcap -`".into(),
+            )
+            .into());
+        }
+        let file = if path == "-" {
+            io::stdin().as_fd().try_clone_to_owned().map(File::from)
+        } else {
+            File::open(path)
+        };
+        let file = file.doing(format!("read {}", path.display()))?;
+        let size = file.metadata().map_or(0, |metadata| metadata.len());
+        let mut progress = Progress::default();
+        let source = Interruptible::new(file, |read| {
+            progress.bar((size > 0).then(|| read as f64 / size as f64), || {
+                format!("{} read", show::bytes(read))
+            });
+        })?;
+        pcap::examine(source, self.port.clone()).map_err(|error| match error {
+            netdoc_probe::Error::NotACapture(reason) => Unreadable::new(path, reason).into(),
+            netdoc_probe::Error::System(error) => Unreadable::new(path, error.cause()).into(),
+            other => other.into(),
+        })
+    }
+
+    fn watch(&self, dev: &str) -> anyhow::Result<Examined> {
+        let watch = Watch::begin(dev)?;
+        // It holds the start of payloads, and must not replace an earlier capture.
+        let create = |path: &PathBuf| {
+            File::options()
+                .write(true)
+                .create_new(true)
+                .mode(0o600)
+                .open(path)
+                .doing(format!("create {}", path.display()))
+        };
+        let save = self.save.as_ref().map(create).transpose()?;
+        remark(&format!(
+            "Capturing on {dev} for {}, or until Ctrl-C.",
+            show::duration(self.duration)
+        ));
+        let mut progress = Progress::default();
+        Ok(watch.run(self.duration, self.port.clone(), save, |elapsed, packets| {
+            progress.bar(Some(elapsed.div_duration_f64(self.duration)), || {
+                show::plural(packets, "packet")
+            });
+        })?)
+    }
+}

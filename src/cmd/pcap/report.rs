@@ -1,0 +1,215 @@
+//! The verdicts, the findings, a table of services and a plot of the busiest.
+
+use std::io;
+use std::time::Duration;
+
+use netdoc_core::finding::Diagnosis;
+use netdoc_core::traffic::{Party, Pattern, Service};
+use netdoc_core::units::{seconds, show};
+use netdoc_probe::pcap::Examined;
+use serde::Serialize;
+
+use crate::render::{Cell, Column, Listing, Output, Report, Tone, time};
+
+/// Of the busiest services. JSON has all.
+const VERDICTS_SHOWN: usize = 3;
+const ROWS_SHOWN: usize = 15;
+/// Fewer packets make no picture.
+const LEAST_TO_PLOT: u64 = 40;
+
+#[derive(Serialize)]
+pub(super) struct Pcap<'a> {
+    packets: u64,
+    tcp_packets: u64,
+    /// Those that the capture had a second time, as on `any`. They count nowhere below.
+    duplicate_packets: u64,
+    /// Those that the capture says it had no room for.
+    dropped_packets: u64,
+    connections: u64,
+    retransmits: u64,
+    start: Option<String>,
+    duration_s: Option<f64>,
+    /// False if the capture is cut off or damaged, or was not read to its end.
+    complete: bool,
+    /// Those with the most packets first.
+    services: &'a [Service],
+    #[serde(flatten)]
+    diagnosis: &'a Diagnosis,
+    notes: &'a [String],
+    #[serde(skip)]
+    is_filtered: bool,
+}
+
+impl<'a> Pcap<'a> {
+    pub(super) fn new(Examined { packets, conclusion }: &'a Examined, is_filtered: bool) -> Self {
+        Self {
+            packets: packets.all,
+            tcp_packets: packets.tcp,
+            duplicate_packets: conclusion.copies,
+            dropped_packets: packets.dropped,
+            connections: conclusion.connections,
+            retransmits: conclusion.retransmits,
+            start: packets
+                .times
+                .and_then(|(first, _)| jiff::Timestamp::UNIX_EPOCH.checked_add(first).ok())
+                .map(time::rfc3339),
+            duration_s: packets.times.map(|(first, last)| seconds(last.saturating_sub(first))),
+            complete: packets.is_complete,
+            services: &conclusion.services,
+            diagnosis: &conclusion.diagnosis,
+            notes: &conclusion.notes,
+            is_filtered,
+        }
+    }
+
+    fn totals(&self) -> String {
+        let lasted = self
+            .duration_s
+            .map(|lasted| format!(" in {}", show::duration(Duration::from_secs_f64(lasted))));
+        let parts = [
+            (self.packets - self.tcp_packets, "not read as TCP"),
+            (self.duplicate_packets, "seen twice"),
+        ];
+        let parts = parts
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, which)| format!(", {} {which}", show::count(*count)));
+        format!(
+            "{}{}{}; {}.",
+            show::plural(self.packets, "packet"),
+            lasted.unwrap_or_default(),
+            parts.collect::<Vec<_>>().concat(),
+            show::plural(self.connections, "connection")
+        )
+    }
+}
+
+impl Report for Pcap<'_> {
+    const COMMAND: &'static str = "pcap";
+
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        if let Some(busiest) = self.services.first() {
+            self.services
+                .iter()
+                .take(VERDICTS_SHOWN)
+                .try_for_each(|service| verdict(out, service))?;
+            out.findings(&self.diagnosis.findings)?;
+            table(out, &self.services[..self.services.len().min(ROWS_SHOWN)])?;
+            if self.services.len() > ROWS_SHOWN {
+                out.prose(
+                    Tone::Faint,
+                    &format!(
+                        "The busiest {ROWS_SHOWN} of {}; --port chooses, and --json has all.",
+                        show::count(self.services.len() as u64)
+                    ),
+                )?;
+            }
+            out.blank()?;
+            plot(out, busiest)?;
+        } else {
+            let which =
+                if self.is_filtered && self.tcp_packets > 0 { " on those ports" } else { "" };
+            out.prose(Tone::Warn, &format!("There is no TCP{which} here, so nothing is known. netdoc does not look inside tunnels."))?;
+        }
+        out.prose(Tone::Faint, &self.totals())?;
+        out.notes(self.notes)
+    }
+}
+
+fn verdict(out: &mut Output, service: &Service) -> io::Result<()> {
+    out.prose(Tone::Strong, &format!("{} {}.", service.server, service.verdict))?;
+    let shares = [
+        ("server", service.server_pct),
+        ("client", service.client_pct),
+        ("network", service.network_pct),
+    ];
+    let shares: Vec<String> = shares
+        .iter()
+        .filter_map(|(party, share)| Some(format!("{party} {:.0}%", (*share)?)))
+        .collect();
+    let place = service.captured_at.map(|place| match place {
+        Party::Network => {
+            " Captured between the two; the round trip to each is taken off its time.".to_owned()
+        }
+        end => format!(
+            " Captured near the {}; the round trip is taken off the other's time.",
+            end.name()
+        ),
+    });
+    let shares = (!shares.is_empty())
+        .then(|| format!("Time spent: {}.{}", shares.join(", "), place.unwrap_or_default()));
+    shares
+        .iter()
+        .chain(&service.caveats)
+        .try_for_each(|line| out.hanging((Tone::Plain, "  "), Tone::Plain, line))?;
+    out.blank()
+}
+
+fn table(out: &mut Output, services: &[Service]) -> io::Result<()> {
+    let columns = [
+        Column::text("SERVICE"),
+        Column::number("CONNS"),
+        Column::number("REQUESTS").folds(1),
+        Column::number("ANSWER").folds(1),
+        Column::number("P99").if_room(5),
+        Column::number("PAUSE").folds(2),
+        Column::number("RTT").folds(2),
+        Column::number("RESENT").folds(3),
+        Column::number("COULD/S").if_room(6),
+        Column::number("GETS/S").if_room(6),
+        Column::number("BYTES").if_room(7),
+        Column::text("SLOW"),
+    ];
+    let row = |service: &Service| {
+        let time = |ms: Option<f64>| {
+            Cell::maybe(ms.map(|ms| show::duration(Duration::from_secs_f64(ms / 1000.0))))
+        };
+        [
+            Cell::new(service.server.to_string()),
+            Cell::new(show::count(service.connections)),
+            Cell::maybe(service.requests.map(show::count)),
+            time(service.response_p50_ms),
+            time(service.response_p99_ms),
+            time(service.think_p50_ms),
+            time(service.rtt_ms),
+            Cell::new(show::count(service.retransmits)),
+            Cell::maybe(service.possible_per_s.map(show::number)),
+            Cell::maybe(service.actual_per_s.map(show::number)),
+            Cell::new(show::bytes(service.client_bytes + service.server_bytes)),
+            Cell::maybe(service.bottleneck.map(Party::name)).tone(Tone::Strong),
+        ]
+    };
+    Listing::print(out, columns, services.iter().map(row))
+}
+
+#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a rate to show")]
+fn plot(out: &mut Output, service: &Service) -> io::Result<()> {
+    let (Some([_, second]), true) =
+        (service.timeline.first_chunk(), service.packets >= LEAST_TO_PLOT)
+    else {
+        return Ok(());
+    };
+    let resent: Vec<bool> = service.timeline.iter().map(|point| point.retransmits > 0).collect();
+    let what = if service.pattern == Some(Pattern::Requests) {
+        let times: Vec<_> = service.timeline.iter().map(|point| point.response_avg_ms).collect();
+        out.plot(&times, &resent, |top| format!("{} ms", show::number(top)))?;
+        "Response time"
+    } else {
+        let rates: Vec<_> = service
+            .timeline
+            .iter()
+            .map(|point| Some(point.bytes_per_s).filter(|rate| *rate > 0.0))
+            .collect();
+        out.plot(&rates, &resent, |top| show::bandwidth(top as u64))?;
+        "Throughput"
+    };
+    let marks = if resent.contains(&true) { "; x marks resends" } else { "" };
+    out.prose(
+        Tone::Faint,
+        &format!(
+            "{what} of {}, {} to a column{marks}.",
+            service.server,
+            show::duration(Duration::from_secs_f64(second.offset_s))
+        ),
+    )
+}
