@@ -121,8 +121,10 @@ impl Connection {
         if advance < 0 && sender.sent.is_seen() {
             return;
         }
-        let is_repeat = acker.window.replace(segment.window) == Some(segment.window)
-            || segment.options.has_sack;
+        tally.needless_resends += u64::from(segment.reports_duplicate());
+        let is_repeat = (acker.window.replace(segment.window) == Some(segment.window)
+            || segment.options.sack_end.is_some())
+            && !segment.reports_duplicate();
         let window = if segment.window == 0 && !segment.has(Segment::SYN | Segment::FIN) {
             sender.stalls.window_shuts(segment);
             self.turns.window_shut_by(from);
@@ -232,6 +234,7 @@ impl Connection {
         tally.bytes[from as usize] += bytes;
         if sent == Sent::Resent {
             self.resends.add(segment);
+            tally.data_resends += 1;
         }
         self.in_slice(segment, tally, |slice| {
             slice.bytes += bytes;

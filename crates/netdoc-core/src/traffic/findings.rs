@@ -158,17 +158,18 @@ impl Tally {
     }
 
     fn loss(&self) -> Option<Words> {
-        let share = self.retransmits as f64 / self.data_segments as f64;
+        let lost = self.data_resends.saturating_sub(self.needless_resends);
+        let share = lost as f64 / self.data_segments as f64;
         let explains = |kind: &Kind| {
             matches!(
                 kind,
                 Kind::NotAcking(_) | Kind::Fall(Some(Party::Network)) | Kind::FinResent(_)
             )
         };
-        (share >= LOSS.0 && self.retransmits >= LOSS.1 && !self.incidents.keys().any(explains)).then(|| Words {
+        (share >= LOSS.0 && lost >= LOSS.1 && !self.incidents.keys().any(explains)).then(|| Words {
         id: "tcp-retransmits",
         is_warning: true,
-        title: format!("{} of the segments to and from {} were resent: {} of {}", show::share(share), self.server, show::count(self.retransmits), show::count(self.data_segments)),
+        title: format!("{} of the segments to and from {} had to be resent: {} of {}", show::share(share), self.server, show::count(lost), show::count(self.data_segments)),
         fix: "find where they are lost: `netdoc drops` at both ends, then `netdoc ping` to each hop between".into(),
     })
     }

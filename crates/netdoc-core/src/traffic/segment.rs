@@ -34,7 +34,8 @@ pub struct Options {
     pub mss: Option<u16>,
     pub window_scale: Option<u8>,
     pub timestamp: Option<u32>,
-    pub has_sack: bool,
+    /// Where its first SACK block ends.
+    pub sack_end: Option<u32>,
 }
 
 impl Segment {
@@ -50,6 +51,11 @@ impl Segment {
 
     pub(super) fn opens(&self) -> bool {
         self.has(Self::SYN) && !self.has(Self::ACK)
+    }
+
+    /// A SACK of what is acknowledged already says that it arrived twice (RFC 2883).
+    pub(super) fn reports_duplicate(&self) -> bool {
+        self.options.sack_end.is_some_and(|end| end.wrapping_sub(self.ack).cast_signed() <= 0)
     }
 
     /// How many sequence numbers it takes.

@@ -56,6 +56,8 @@ pub struct Service {
     /// `client`, `server` or `network`; unknown too if the path is too short to tell.
     pub captured_at: Option<Party>,
     pub retransmits: u64,
+    /// Those that the receiver reported as duplicates, so that nothing had been lost.
+    pub needless_retransmits: u64,
     pub reordered: u64,
     /// Requests on one connection if the client never paused.
     pub possible_per_s: Option<f64>,
@@ -189,6 +191,7 @@ impl Tally {
                 }
             }),
             retransmits: self.retransmits,
+            needless_retransmits: self.needless_resends.min(self.retransmits),
             reordered: self.reordered,
             possible_per_s: rate(self.cycle_time.saturating_sub(self.pause_time)),
             actual_per_s: rate(self.cycle_time),

@@ -22,6 +22,9 @@ pub(super) struct Tally {
     pub(super) unseen_bytes: u64,
     pub(super) data_segments: u64,
     pub(super) retransmits: u64,
+    /// Those that are no SYN, and of those the ones that the receiver says it had already.
+    pub(super) data_resends: u64,
+    pub(super) needless_resends: u64,
     pub(super) reordered: u64,
     pub(super) responses: Durations,
     pub(super) pauses: Durations,
@@ -55,6 +58,8 @@ impl Tally {
             unseen_bytes: 0,
             data_segments: 0,
             retransmits: 0,
+            data_resends: 0,
+            needless_resends: 0,
             reordered: 0,
             responses: Durations::coarse(),
             pauses: Durations::coarse(),

@@ -59,6 +59,10 @@ fn be16(bytes: &[u8], offset: usize) -> Result<u16, Skip> {
         .ok_or(Skip::CutShort)
 }
 
+fn be32(bytes: &[u8], offset: usize) -> Option<u32> {
+    Some(u32::from_be_bytes(*bytes.get(offset..)?.first_chunk()?))
+}
+
 fn after(bytes: &[u8], offset: usize) -> Result<&[u8], Skip> {
     bytes.get(offset..).ok_or(Skip::CutShort)
 }
@@ -186,10 +190,8 @@ fn options(mut bytes: &[u8]) -> Options {
                 match kind {
                     TcpOptionNumbers::MSS => options.mss = be16(value, 0).ok(),
                     TcpOptionNumbers::WSCALE => options.window_scale = value.first().copied(),
-                    TcpOptionNumbers::SACK => options.has_sack = true,
-                    TcpOptionNumbers::TIMESTAMPS => {
-                        options.timestamp = value.first_chunk().copied().map(u32::from_be_bytes)
-                    }
+                    TcpOptionNumbers::SACK => options.sack_end = be32(value, 4),
+                    TcpOptionNumbers::TIMESTAMPS => options.timestamp = be32(value, 0),
                     _ => {}
                 }
                 usize::from(*length)
