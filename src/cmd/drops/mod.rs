@@ -201,6 +201,7 @@ impl Report for Drops {
             out.table(columns, self.counters.iter().map(cells))?;
         }
         if let Some(hint) = &self.trace_hint {
+            out.blank()?;
             out.prose(Tone::Warn, &format!("{hint}. `sudo netdoc drops --trace` shows them."))?;
         }
         for Unread { source, reason } in &self.unread {

@@ -76,7 +76,7 @@ pub(super) fn run(duration: Duration, out: &mut Output) -> Outcome {
     let (lost_events, elapsed) = (tracer.stop(&mut total)?, start.elapsed());
     let notes = [
         (lost_events > 0).then(|| format!("{} came too fast to be read, so the counts are too low.", show::plural(lost_events, "more drop"))),
-        (!tracer.format.has_reasons()).then(|| "Kernels before 5.17 give only the location, so routine drops cannot be set apart.".into()),
+        (!tracer.format.has_reasons()).then(|| "Kernels before 5.17 give only the location, so few routine drops can be set apart.".into()),
         symbols.are_hidden().then(|| "/proc/kallsyms hides its addresses (kernel.kptr_restrict), so locations are unknown.".into()),
     ];
     out.record(&Entry::Summary {
@@ -99,7 +99,7 @@ fn reasons(counts: &Counts, elapsed: Duration, format: &Format, symbols: &Symbol
         .into_iter()
         .map(|((reason, function), count)| {
             let name = reason.map(|reason| format.name(reason));
-            let meaning = name.as_deref().and_then(drop_trace::meaning);
+            let meaning = drop_trace::meaning(name.as_deref(), function);
             Reason {
                 name,
                 location: function.map(str::to_owned),

@@ -156,7 +156,7 @@ fn table(out: &mut Output, services: &[Service]) -> io::Result<()> {
         Column::number("RTT").folds(2),
         Column::number("RESENT").folds(3),
         Column::number("COULD/S").if_room(6),
-        Column::number("GETS/S").if_room(6),
+        Column::number("DOES/S").if_room(6),
         Column::number("BYTES").if_room(7),
         Column::text("SLOW"),
     ];

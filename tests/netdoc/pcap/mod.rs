@@ -1,6 +1,7 @@
 //! `pcap`: scripted captures for exact answers, and real ones beside tcpdump and tshark.
 
 mod formats;
+mod lookalikes;
 mod real;
 mod script;
 mod stories;

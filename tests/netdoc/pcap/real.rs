@@ -197,7 +197,8 @@ fn nagle_waits_for_a_delayed_ack_and_nodelay_does_not() {
                 if nodelay { vec![] } else { vec!["nagle-delay"] },
                 "{report}"
             );
-            assert!(nodelay || report["services"][0]["bottleneck"] == "client", "{report}");
+            let verdict = report["services"][0]["verdict"].as_str().unwrap();
+            assert!(nodelay || verdict.contains("the client holds its requests back"), "{report}");
         }
     });
 }

@@ -23,6 +23,8 @@ pub(super) struct Packet {
     pub(super) id: u16,
     pub(super) ttl: u8,
     pub(super) interface: u8,
+    pub(super) timestamp: Option<u32>,
+    pub(super) payload_start: [u8; 5],
 }
 
 #[derive(Default)]
@@ -31,7 +33,7 @@ pub(super) struct Script {
     pub(super) next: [u32; 2],
     pub(super) port: u16,
     ns: u64,
-    id: u16,
+    pub(super) ids: [u16; 2],
 }
 
 impl Script {
@@ -75,8 +77,9 @@ impl Script {
     }
 
     pub(super) fn again(&mut self, after_ms: f64, packet: Packet) -> &mut Packet {
-        (self.ns, self.id) = (self.ns + (after_ms * 1e6) as u64, self.id.wrapping_add(1));
-        self.packets.push(Packet { ns: self.ns, id: self.id, ..packet });
+        let id = &mut self.ids[packet.from];
+        (self.ns, *id) = (self.ns + (after_ms * 1e6) as u64, id.wrapping_add(1));
+        self.packets.push(Packet { ns: self.ns, id: *id, ..packet });
         self.packets.last_mut().unwrap()
     }
 
@@ -128,12 +131,19 @@ impl Layout {
         let (mut hosts, mut ports) = ([1, 2], [packet.port, 3306]);
         hosts.rotate_left(packet.from);
         ports.rotate_left(packet.from);
+        let options = packet
+            .timestamp
+            .map_or(Vec::new(), |time| [[1, 1, 8, 10], time.to_be_bytes(), [0; 4]].concat());
+        let mut payload = packet.payload_start.to_vec();
+        payload.resize(packet.length.into(), 0);
         let tcp = [
             ports.map(u16::to_be_bytes).as_flattened(),
             [packet.seq, packet.ack].map(u32::to_be_bytes).as_flattened(),
-            &[0x50, packet.flags],
+            &[0x50 + 4 * options.len() as u8, packet.flags],
             &packet.window.to_be_bytes(),
-            &vec![0; 4 + usize::from(packet.length)],
+            &[0; 4],
+            &options,
+            &payload,
         ]
         .concat();
         let length = |headers: u16| (tcp.len() as u16 + headers).to_be_bytes();

@@ -5,16 +5,16 @@ use serde_json::{Value, json};
 use super::script::{ACK, CLIENT, DATA, FIN, Packet, RST, SERVER, SYN, Script};
 use super::{assert_near, report_on, run_on, warnings};
 
-fn service(script: &Script) -> Value {
+pub(super) fn service(script: &Script) -> Value {
     report_on(&script.pcap())["services"][0].take()
 }
 
-fn nearby() -> Script {
+pub(super) fn nearby() -> Script {
     Script::opened([1000, 5000], 0.1, 0.1)
 }
 
 #[track_caller]
-fn only_warning(script: &Script, id: &str, packets: &[u64]) -> String {
+pub(super) fn only_warning(script: &Script, id: &str, packets: &[u64]) -> String {
     let report = report_on(&script.pcap());
     assert_eq!(warnings(&report), [id], "{report}");
     assert_eq!(report["findings"][0]["packets"], json!(packets));
@@ -103,16 +103,6 @@ fn pipelining_streaming_and_one_direction_give_no_response_time() {
         let service = service(&script);
         assert!(service["pattern"] == pattern && service["response_p50_ms"].is_null(), "{service}");
     }
-}
-
-#[test]
-fn a_request_that_is_never_answered_is_said() {
-    let mut script = nearby();
-    script.send(1.0, CLIENT, DATA, 80);
-    script.send(40.0, SERVER, ACK, 0);
-    script.send(30_000.0, CLIENT, FIN, 0);
-    run_on(&script.pcap(), &[])
-        .says("1 request that the server acknowledged and did not answer, for up to 30s");
 }
 
 #[test]

@@ -54,16 +54,28 @@ const TROUBLE: &[(&str, &str)] = &[
     ("NOT_SPECIFIED", "The kernel gives no reason here; the location is the clue"),
 ];
 
+/// For drops that come with no reason.
+#[rustfmt::skip]
+const ROUTINE_PLACES: &[(&str, &str)] = &[
+    ("ip6_mc_input", "Multicast for a group that nothing here has joined"),
+    ("packet_rcv tpacket_rcv", "A packet capture did not want its copy"),
+    ("sk_stream_kill_queues skb_queue_purge* inet_sock_destruct unix_*", "It was still queued when its socket or queue closed"),
+];
+
 /// None for a reason that is newer than this table.
-pub fn meaning(reason: &str) -> Option<Meaning> {
-    let matches = |name: &str| {
-        name.strip_suffix('*').map_or(name == reason, |prefix| reason.starts_with(prefix))
-    };
-    let find = |table: &[(&str, &'static str)], is_routine| {
+pub fn meaning(reason: Option<&str>, function: Option<&str>) -> Option<Meaning> {
+    let find = |table: &[(&str, &'static str)], wanted: Option<&str>, is_routine| {
+        let wanted = wanted?;
+        let matches = |name: &str| {
+            name.strip_suffix('*').map_or(name == wanted, |prefix| wanted.starts_with(prefix))
+        };
         table
             .iter()
             .find(|(names, _)| names.split(' ').any(matches))
             .map(|&(_, text)| Meaning { text, is_routine })
     };
-    find(ROUTINE, true).or_else(|| find(TROUBLE, false))
+    let unexplained_in = function.filter(|_| reason.is_none_or(|reason| reason == "NOT_SPECIFIED"));
+    find(ROUTINE_PLACES, unexplained_in, true)
+        .or_else(|| find(ROUTINE, reason, true))
+        .or_else(|| find(TROUBLE, reason, false))
 }

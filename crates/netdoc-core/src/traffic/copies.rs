@@ -15,11 +15,13 @@ pub(super) struct Copies {
     /// For captures that do not say where a packet was seen.
     latest: [u32; 4],
     latest_at: Duration,
+    /// The IP id and the TCP timestamp of the newest data.
+    newest: Option<(u16, u32)>,
 }
 
 impl Copies {
     /// Only one tap is heard. News at another means that the path has moved there.
-    pub(super) fn is_copy(&mut self, segment: &Segment, is_news: impl FnOnce() -> bool) -> bool {
+    pub(super) fn is_copy(&mut self, segment: &Segment, is_news: impl Fn() -> bool) -> bool {
         if self.tap.is_some_and(|tap| tap != segment.tap) && !is_news() {
             return true;
         }
@@ -27,6 +29,21 @@ impl Copies {
             && self.latest.contains(&segment.fingerprint)
         {
             return true;
+        }
+        // Captures of two places that were merged have each packet twice, at any distance. A resend is newer.
+        if let Some((id, timestamp)) = segment
+            .ip_id
+            .zip(segment.options.timestamp)
+            .filter(|(id, _)| *id != 0 && segment.span() > 0)
+        {
+            let is_old = self.newest.is_some_and(|newest| {
+                id.wrapping_sub(newest.0).cast_signed() <= 0
+                    && timestamp.wrapping_sub(newest.1).cast_signed() <= 0
+            });
+            if is_old && !is_news() {
+                return true;
+            }
+            self.newest = self.newest.filter(|_| is_old).or(Some((id, timestamp)));
         }
         self.latest.rotate_right(1);
         (self.tap, self.latest[0], self.latest_at) =

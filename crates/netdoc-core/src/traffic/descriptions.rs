@@ -6,7 +6,19 @@ use crate::finding::Description;
 pub(crate) const SHARED_IDS: [&str; 4] =
     ["connect-timeouts", "connection-refused", "peer-not-acking", "tcp-retransmits"];
 
-pub(crate) static DESCRIPTIONS: [Description; 7] = [
+pub(crate) static DESCRIPTIONS: [Description; 9] = [
+    Description {
+        id: "request-unanswered",
+        cause: "The server takes a request and never answers it.",
+        fires_when: "It acknowledges one and then closes, or is silent for a second or more. It is info if the capture ends first, since that may be a long poll.",
+        remedy: "Look in the server for a crash, a lock or a slow query.",
+    },
+    Description {
+        id: "data-never-arrived",
+        cause: "Later data arrives, but the segments before it never do.",
+        fires_when: "The receiver's acks stop at a hole for a second or more, up to the end.",
+        remedy: "Look for an MTU black hole, or a device that drops those segments.",
+    },
     Description {
         id: "handshake-retries",
         cause: "Connections open only after a SYN or a SYN-ACK is sent again, which costs a second or more.",

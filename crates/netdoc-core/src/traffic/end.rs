@@ -22,9 +22,25 @@ pub(super) struct End {
     pub(super) opening: Option<(u32, Options)>,
     pub(super) window: Option<u16>,
     pub(super) has_sent_fin: bool,
+    /// The IP id of its latest packet, and whether that was one more than the one before.
+    latest_id: Option<(u16, bool)>,
+    /// Its latest data was one segment, and the end of a write.
+    pushed_one_segment: bool,
 }
 
 impl End {
+    /// Whether its IP ids, which ran on by one, show that a few of its packets never came here.
+    pub(super) fn skips_ids(&mut self, segment: &Segment) -> bool {
+        let Some(id) = segment.ip_id else { return false };
+        let step = self.latest_id.map(|(latest, ran_on)| (id.wrapping_sub(latest), ran_on));
+        self.latest_id = Some((id, matches!(step, Some((1, _) | (2..=8, true)))));
+        matches!(step, Some((2..=8, true)))
+    }
+
+    pub(super) fn has_only_its_syn_acknowledged(&self) -> bool {
+        self.opening.is_some_and(|(seq, _)| self.sent.widen(seq) + 1 == self.sent.acked())
+    }
+
     pub(super) fn has_finished(&self) -> bool {
         self.has_sent_fin && self.sent.in_flight() == 0
     }
@@ -40,12 +56,17 @@ impl End {
     }
 
     /// Whether the segment shows that more was queued behind it. Offloads join several into one.
-    pub(super) fn is_full(&self, peer: &Self, segment: &Segment) -> bool {
+    pub(super) fn has_more(&mut self, peer: &Self, segment: &Segment) -> bool {
+        let (full, is_pushed) =
+            (self.full_length(peer, segment), segment.has(Segment::PSH | Segment::FIN));
+        // Offloads push every other segment or fewer. Two in a row are writes that happen to have that size.
+        let is_one = is_pushed && full == Some(segment.length);
+        let writes_that_size = std::mem::replace(&mut self.pushed_one_segment, is_one) && is_one;
         let is_multiple = |full: u32| segment.length.is_multiple_of(full);
-        !segment.has(Segment::PSH | Segment::FIN)
-            || self
-                .full_length(peer, segment)
-                .map_or_else(|| USUAL_FULL_SEGMENTS.into_iter().any(is_multiple), is_multiple)
+        !is_pushed
+            || !writes_that_size
+                && full
+                    .map_or_else(|| USUAL_FULL_SEGMENTS.into_iter().any(is_multiple), is_multiple)
     }
 
     /// Whether it is less than one segment, which is what Nagle's algorithm minds.

@@ -21,6 +21,11 @@ struct Words {
     fix: String,
 }
 
+#[expect(clippy::unnecessary_wraps, reason = "each kind may have nothing to say")]
+fn words(id: &'static str, is_warning: bool, title: String, fix: &str) -> Option<Words> {
+    Some(Words { id, is_warning, title, fix: fix.into() })
+}
+
 impl Tally {
     pub(super) fn findings(&self, active: Option<bool>) -> impl Iterator<Item = Finding> {
         self.incidents.iter().filter_map(move |(&kind, incidents)| {
@@ -63,13 +68,10 @@ impl Tally {
         }
     }
 
-    fn words(&self, kind: Kind, &Incidents { count, lasted, .. }: &Incidents) -> Option<Words> {
+    fn words(&self, kind: Kind, incidents: &Incidents) -> Option<Words> {
+        let count = incidents.count;
         let (server, connections) = (self.server, show::plural(count, "connection"));
-        let cost =
-            format!("{}, for {} in all", show::plural(count, "time"), show::duration(lasted));
-        let words = |id, is_warning, title, fix: &str| {
-            Some(Words { id, is_warning, title, fix: fix.into() })
-        };
+
         let queue_or_loss = "run `netdoc doctor` on the server, which shows a full accept queue. If it has none, the path loses packets";
         match kind {
             Kind::NeverAnswered => words(
@@ -100,7 +102,10 @@ impl Tally {
                 "connection-reset",
                 true,
                 format!("{} reset {connections} with work still waiting", self.who(side)),
-                &format!("look in the {}'s log for a crash or a timeout at that time", side.name()),
+                &format!(
+                    "unless the {} abandons transfers on purpose, look in its log for a crash or a timeout",
+                    side.name()
+                ),
             ),
             Kind::IdleReset(side) => words(
                 "connection-reset",
@@ -108,6 +113,34 @@ impl Tally {
                 format!("{} reset {connections} with nothing waiting", self.who(side)),
                 "this is harmless if the program closes that way, as health checks do. After a long quiet, it is an idle timeout",
             ),
+            Kind::Unanswered(closed_by) => {
+                let how = match closed_by {
+                    Some(Side::Client) => "until the client gave up",
+                    Some(Side::Server) => "and closed the connection",
+                    None => "up to the end of the capture",
+                };
+                words(
+                    "request-unanswered",
+                    closed_by.is_some(),
+                    format!("{server} left {} unanswered {how}", show::plural(count, "request")),
+                    "unless it is a long poll, look in the server for a crash, a lock or a slow query at that time",
+                )
+            }
+            Kind::Fall(party) => words(
+                "throughput-fall",
+                party.is_some(),
+                format!("throughput fell and stayed down on {connections} to {server}"),
+                fix_for_fall(party),
+            ),
+            Kind::Loss => self.loss(),
+            _ => self.stall(kind, incidents),
+        }
+    }
+
+    fn stall(&self, kind: Kind, &Incidents { count, lasted, .. }: &Incidents) -> Option<Words> {
+        let cost =
+            format!("{}, for {} in all", show::plural(count, "time"), show::duration(lasted));
+        match kind {
             Kind::ZeroWindow(side) => words(
                 "zero-window",
                 lasted >= SHUT_WINDOW,
@@ -147,31 +180,49 @@ impl Tally {
                     side.name()
                 ),
             ),
-            Kind::Fall(party) => words(
-                "throughput-fall",
-                party.is_some(),
-                format!("throughput fell and stayed down on {connections} to {server}"),
-                fix_for_fall(party),
+            Kind::NeverArrived(side) => words(
+                "data-never-arrived",
+                true,
+                format!(
+                    "later data from {} arrived, but not what came before it, {cost}",
+                    self.who(side)
+                ),
+                "something on the path drops the same segments each time. If they are the full-size ones, `netdoc mtu` finds the black hole",
             ),
-            Kind::Loss => self.loss(),
+            _ => None,
         }
     }
 
     fn loss(&self) -> Option<Words> {
-        let lost = self.data_resends.saturating_sub(self.needless_resends);
+        let has = |wanted: fn(&Kind) -> bool| self.incidents.keys().any(wanted);
+        // A full accept queue ignores a connection's first data too, and that is no loss on the path.
+        let turned_away = if has(|kind| matches!(kind, Kind::SynResent | Kind::SynAckResent)) {
+            self.first_data_resends
+        } else {
+            0
+        };
+        let lost = self.data_resends.saturating_sub(self.needless_resends + turned_away);
         let share = lost as f64 / self.data_segments as f64;
-        let explains = |kind: &Kind| {
+        let is_explained = has(|kind| {
             matches!(
                 kind,
                 Kind::NotAcking(_) | Kind::Fall(Some(Party::Network)) | Kind::FinResent(_)
             )
-        };
-        (share >= LOSS.0 && lost >= LOSS.1 && !self.incidents.keys().any(explains)).then(|| Words {
-        id: "tcp-retransmits",
-        is_warning: true,
-        title: format!("{} of the segments to and from {} had to be resent: {} of {}", show::share(share), self.server, show::count(lost), show::count(self.data_segments)),
-        fix: "find where they are lost: `netdoc drops` at both ends, then `netdoc ping` to each hop between".into(),
-    })
+        });
+        if share < LOSS.0 || lost < LOSS.1 || is_explained {
+            return None;
+        }
+        let (lost, all) = (show::count(lost), show::count(self.data_segments));
+        words(
+            "tcp-retransmits",
+            true,
+            format!(
+                "{} of the segments to and from {} had to be resent: {lost} of {all}",
+                show::share(share),
+                self.server
+            ),
+            "find where they are lost: `netdoc drops` at both ends, then `netdoc ping` to each hop between",
+        )
     }
 }
 

@@ -21,6 +21,9 @@ pub(super) enum Kind {
     ZeroWindow(Side),
     IgnoredDuplicateAcks(Side),
     NotAcking(Side),
+    NeverArrived(Side),
+    /// With who closed the connection, if either did.
+    Unanswered(Option<Side>),
     FinResent(Side),
     Nagle(Side),
     /// With who holds it back since; none if the sender has less to send.

@@ -17,6 +17,7 @@ mod stalls;
 mod tally;
 mod timeline;
 mod turns;
+mod verdict;
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
@@ -29,7 +30,7 @@ use crate::finding::{Diagnosis, Skipped};
 use crate::units::{PortSet, show};
 use connection::Connection;
 pub(crate) use descriptions::{DESCRIPTIONS, SHARED_IDS};
-pub use segment::{Options, Party, Segment};
+pub use segment::{Content, Options, Party, Segment};
 pub use service::{Pattern, Point, Service};
 use tally::Tally;
 

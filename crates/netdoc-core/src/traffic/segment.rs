@@ -27,6 +27,15 @@ pub struct Segment {
     /// Of the payload as it was sent, whatever the capture kept.
     pub length: u32,
     pub options: Options,
+    pub content: Content,
+}
+
+/// As far as its first bytes tell, if the capture kept them. TLS has turns of its own, which are no requests.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Content {
+    TlsHandshake,
+    TlsAlert,
+    Other,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

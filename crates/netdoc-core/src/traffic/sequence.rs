@@ -26,6 +26,7 @@ pub(super) enum Sent {
 #[derive(Debug, Clone)]
 struct Hole {
     bytes: Range<i64>,
+    packet: u64,
     at: Duration,
     timestamp: Option<u32>,
     ip_id: Option<u16>,
@@ -69,6 +70,19 @@ impl Sequence {
         self.next() - self.acked
     }
 
+    pub(super) fn has_not_shown(&self, segment: &Segment) -> bool {
+        let start = self.widen(segment.seq);
+        segment.span() > 0
+            && (start + segment.span() > self.next()
+                || self.holes.iter().any(|hole| hole.bytes.contains(&start)))
+    }
+
+    /// The hole that the peer's acks stop at: its size, and the packet after it with its time.
+    pub(super) fn awaited_hole(&self) -> Option<(u64, u64, Duration)> {
+        let hole = self.holes.first().filter(|hole| hole.bytes.start == self.acked)?;
+        Some((hole.bytes.end.abs_diff(hole.bytes.start), hole.packet, hole.at))
+    }
+
     pub(super) fn send(
         &mut self,
         segment: &Segment,
@@ -94,7 +108,13 @@ impl Sequence {
                 self.holes.remove(0);
             }
             let (timestamp, ip_id) = (segment.options.timestamp, segment.ip_id);
-            self.holes.push(Hole { bytes: next..start, at: segment.at, timestamp, ip_id });
+            self.holes.push(Hole {
+                bytes: next..start,
+                packet: segment.number,
+                at: segment.at,
+                timestamp,
+                ip_id,
+            });
         }
         self.next = Some(end);
         Sent::New

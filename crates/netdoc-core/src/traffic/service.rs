@@ -1,19 +1,22 @@
-//! A service's figures, and the verdict on where its time goes.
+//! A service's figures, and where its time goes.
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use serde::Serialize;
 
-use super::segment::{Party, Side};
+use super::incident::Kind;
+use super::segment::{Party, Spent};
 use super::tally::Tally;
 use crate::durations::Durations;
-use crate::units::{milliseconds, seconds, show};
+use crate::units::{milliseconds, seconds};
 
 /// Below this, where the capture was taken changes nothing that matters.
-const SHORT_PATH: Duration = Duration::from_millis(1);
+pub(super) const SHORT_PATH: Duration = Duration::from_millis(1);
 /// A capture that lacks a tenth of the data has lost too many turns to judge by.
 const GAPS: u64 = 10;
+/// Streams that take a third of the time are the service's work, and the rest only controls them.
+const STREAMS: u32 = 3;
 /// More than a request that got no answer would have.
 const STREAM_PIECES: u64 = 10;
 
@@ -42,7 +45,7 @@ pub struct Service {
     pub pattern: Option<Pattern>,
     /// Turns of the client that got a response.
     pub requests: Option<u64>,
-    /// Requests that the server acknowledged and had not answered a second or more later.
+    /// Requests that the server acknowledged, and then closed on or left for a second or more.
     pub unanswered: u64,
     /// The server's own time, without the round trip to it.
     pub response_p50_ms: Option<f64>,
@@ -87,7 +90,7 @@ impl Tally {
         let requests = self.responses.count();
         if self.one_sided * 2 > self.connections {
             Some(Pattern::OneSided)
-        } else if self.streamed * 2 > self.spent.total()
+        } else if self.spent_streaming.total() * STREAMS > self.spent.total()
             || requests == 0 && self.longest_turn_pieces >= STREAM_PIECES
         {
             Some(Pattern::Streaming)
@@ -98,39 +101,39 @@ impl Tally {
         }
     }
 
-    fn has_many_gaps(&self) -> bool {
+    /// The time that the verdict is about.
+    pub(super) fn judged_time(&self) -> Spent {
+        let has_streams =
+            self.pattern() == Some(Pattern::Streaming) && !self.spent_streaming.total().is_zero();
+        if has_streams { self.spent_streaming } else { self.spent }
+    }
+
+    fn is_stuck(&self) -> bool {
+        self.incidents
+            .keys()
+            .any(|kind| matches!(kind, Kind::Unanswered(_) | Kind::NeverArrived(_)))
+    }
+
+    fn unanswered(&self) -> u64 {
+        self.incidents
+            .iter()
+            .filter(|(kind, _)| matches!(kind, Kind::Unanswered(_)))
+            .map(|(_, incidents)| incidents.count)
+            .sum()
+    }
+
+    pub(super) fn has_many_gaps(&self) -> bool {
         self.unseen_bytes > (self.bytes[0] + self.bytes[1]) / GAPS
     }
 
     /// None if gaps in the capture, or round trips that are not known, could change the answer.
     fn bottleneck(&self) -> Option<Party> {
-        let (party, mut at_worst) = (self.spent.most()?, self.spent);
-        let doubt = self.maybe_network[party].min(self.spent[party]);
+        let mut at_worst = self.judged_time();
+        let party = at_worst.most()?;
+        let doubt = self.maybe_network[party].min(at_worst[party]);
         at_worst[party] -= doubt;
         at_worst[Party::Network] += doubt;
         at_worst.most().filter(|most| *most == party && !self.has_many_gaps())
-    }
-
-    fn caveats(&self) -> Vec<String> {
-        let unknown = |side: Side| {
-            (!self.maybe_network[side].is_zero()).then(|| format!("Without a handshake the round trip to the {0} is not known, and counts as the {0}'s time.", side.name()))
-        };
-        let caveats = [
-            unknown(Side::Client),
-            unknown(Side::Server),
-            (self.behind_proxy > 0).then(|| "Acks come far sooner than the handshake did, so a nearer proxy or NAT sends them. The round trip is the handshake's.".into()),
-            (self.unseen_bytes > 0).then(|| format!("The capture lacks {} that arrived, so it missed packets.", show::bytes(self.unseen_bytes))),
-            (self.unanswered > 0 && self.responses.count() > 0).then(|| format!("Not in the figures: {}.", self.describe_unanswered())),
-        ];
-        caveats.into_iter().flatten().collect()
-    }
-
-    fn describe_unanswered(&self) -> String {
-        format!(
-            "{} that the server acknowledged and did not answer, for up to {}",
-            show::plural(self.unanswered, "request"),
-            show::duration(self.longest_unanswered)
-        )
     }
 
     fn points(&self) -> Vec<Point> {
@@ -163,9 +166,10 @@ impl Tally {
         let rate = |time: Duration| {
             (takes_turns && !time.is_zero()).then(|| self.pauses.count() as f64 / seconds(time))
         };
+        let spent = self.judged_time();
         let share = |party: Party| {
-            (can_account && !self.spent.total().is_zero())
-                .then(|| 100.0 * self.spent[party].div_duration_f64(self.spent.total()))
+            (can_account && !spent.total().is_zero())
+                .then(|| 100.0 * spent[party].div_duration_f64(spent.total()))
         };
         let mut service = Service {
             server: self.server,
@@ -176,7 +180,7 @@ impl Tally {
             server_bytes: self.bytes[1],
             pattern,
             requests: (takes_turns || pattern.is_none()).then(|| self.responses.count()),
-            unanswered: self.unanswered,
+            unanswered: self.unanswered(),
             response_p50_ms: responses.as_ref().map(|spread| milliseconds(spread.median)),
             response_p99_ms: responses.map(|spread| milliseconds(spread.p99)),
             think_p50_ms: pauses.map(|spread| milliseconds(spread.median)),
@@ -198,54 +202,14 @@ impl Tally {
             client_pct: share(Party::Client),
             server_pct: share(Party::Server),
             network_pct: share(Party::Network),
-            bottleneck: self.bottleneck().filter(|_| can_account),
+            bottleneck: self
+                .bottleneck()
+                .filter(|_| can_account || pattern.is_none() && self.is_stuck()),
             verdict: String::new(),
-            caveats: self.caveats(),
+            caveats: Vec::new(),
             timeline: self.points(),
         };
-        service.verdict = self.verdict(&service);
+        (service.verdict, service.caveats) = (self.verdict(&service), self.caveats(&service));
         service
-    }
-
-    fn verdict(&self, service: &Service) -> String {
-        let undecided = || match self.spent.most() {
-            _ if self.has_many_gaps() => "the capture has too many gaps to say who is slow".into(),
-            Some(party) => format!("the time goes to the {} or to the path to it", party.name()),
-            None => "it is too brief to judge".into(),
-        };
-        match service.pattern {
-            None if self.unanswered > 0 => format!("has {}", self.describe_unanswered()),
-            None if self.bytes == [0; 2] => "carries no data here".into(),
-            None => "has no request with its response here".into(),
-            Some(Pattern::OneSided) => "is captured in one direction only, so its times are unknown".into(),
-            Some(Pattern::Pipelined) => "gets requests that overlap its responses, as with pipelining or HTTP/2, so response times would be meaningless".into(),
-            Some(Pattern::Streaming) => {
-                let sender = if self.bytes[0] > self.bytes[1] { Side::Client } else { Side::Server };
-                let reason = match service.bottleneck {
-                    Some(Party::Network) => "the network sets the pace".into(),
-                    Some(party) if party == sender.into() => format!("the {} sends no faster", sender.name()),
-                    Some(party) => format!("the {} takes it no faster, by its window", party.name()),
-                    None => undecided(),
-                };
-                format!("streams {} from the {}, so response times would be meaningless: {reason}", show::bytes(self.bytes[sender as usize]), sender.name())
-            }
-            Some(Pattern::Requests) => {
-                // A rate that is a guide needs no decimals.
-                let rate = |per_s: f64| show::number(if per_s >= 10.0 { per_s.round() } else { per_s });
-                let rates = service.possible_per_s.zip(service.actual_per_s);
-                let rates = rates.map(|(possible, actual)| format!(", could do {} a second, gets {}", rate(possible), rate(actual)));
-                let reason = match service.bottleneck {
-                    Some(Party::Client) if rates.is_some() => "the load is not arriving".into(),
-                    Some(party) => format!("the time goes to the {}", party.name()),
-                    None => undecided(),
-                };
-                let response = service.response_p50_ms.unwrap_or_default();
-let answers = match service.rtt_to_server_ms {
-// What is left after taking off a round trip is no surer than that round trip.
-Some(rtt) if response < rtt / 20.0 => format!("within the round trip of {}", show::number(rtt)),
-_ => format!("in {}", show::number(response)),
-};
-format!("answers {answers} ms{}: {reason}", rates.unwrap_or_default())
-}}
     }
 }

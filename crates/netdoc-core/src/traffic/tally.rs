@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::incident::{Incident, Incidents, Kind};
-use super::segment::Spent;
+use super::segment::{Party, Spent};
 use super::timeline::Timeline;
 use crate::durations::Durations;
 
@@ -25,6 +25,8 @@ pub(super) struct Tally {
     /// Those that are no SYN, and of those the ones that the receiver says it had already.
     pub(super) data_resends: u64,
     pub(super) needless_resends: u64,
+    /// Those from a client that the server had acknowledged nothing of.
+    pub(super) first_data_resends: u64,
     pub(super) reordered: u64,
     pub(super) responses: Durations,
     pub(super) pauses: Durations,
@@ -36,11 +38,16 @@ pub(super) struct Tally {
     pub(super) spent: Spent,
     /// The part of a side's time that may be a round trip, where that is not known.
     pub(super) maybe_network: Spent,
-    pub(super) streamed: Duration,
+    /// That of the connections that mostly stream.
+    pub(super) spent_streaming: Spent,
     pub(super) longest_turn_pieces: u64,
     pub(super) pipelined_requests: u64,
-    pub(super) unanswered: u64,
-    pub(super) longest_unanswered: Duration,
+    /// Lost before the capture and seen only once, going by IP ids.
+    pub(super) resent_out_of_sight: u64,
+    /// How many connections mostly wait for the server.
+    pub(super) waiting_for_server: u64,
+    /// Requests that were acknowledged shortly before the capture ended.
+    pub(super) still_waiting: u64,
     pub(super) timeline: Timeline,
     pub(super) incidents: BTreeMap<Kind, Incidents>,
 }
@@ -60,6 +67,7 @@ impl Tally {
             retransmits: 0,
             data_resends: 0,
             needless_resends: 0,
+            first_data_resends: 0,
             reordered: 0,
             responses: Durations::coarse(),
             pauses: Durations::coarse(),
@@ -68,11 +76,12 @@ impl Tally {
             round_trips: [Durations::coarse(), Durations::coarse()],
             spent: Spent::default(),
             maybe_network: Spent::default(),
-            streamed: Duration::ZERO,
+            spent_streaming: Spent::default(),
             longest_turn_pieces: 0,
             pipelined_requests: 0,
-            unanswered: 0,
-            longest_unanswered: Duration::ZERO,
+            resent_out_of_sight: 0,
+            waiting_for_server: 0,
+            still_waiting: 0,
             timeline: Timeline::new(start),
             incidents: BTreeMap::new(),
         }
@@ -83,6 +92,14 @@ impl Tally {
         let slice = self.timeline.at(at);
         slice.responses += 1;
         slice.response_time += time;
+    }
+
+    pub(super) fn add_connection(&mut self, spent: Spent, streamed: Duration) {
+        self.spent.add(spent);
+        self.waiting_for_server += u64::from(spent.most() == Some(Party::Server));
+        if streamed * 2 > spent.total() {
+            self.spent_streaming.add(spent);
+        }
     }
 
     pub(super) fn add_cycle(&mut self, cycle: Duration, pause: Duration) {

@@ -10,14 +10,16 @@
 
 use std::time::Duration;
 
+use super::incident::{Incident, Kind};
 use super::reach::Reach;
 use super::segment::{Party, Side, Spent};
+use super::stalls::Moment;
 use super::tally::Tally;
 
 /// Writes this far apart are separate messages, and not the parts of one.
 const MESSAGES_APART: Duration = Duration::from_millis(1);
 /// A TLS alert or a QUIT, which a connection may send after any length of idleness.
-const GOODBYE_BYTES: u32 = 64;
+pub(super) const GOODBYE_BYTES: u32 = 64;
 /// A turn that is this long and has this many segments is a transfer, and not a message.
 const STREAM: (Duration, u64) = (Duration::from_secs(1), 10);
 const UNANSWERED_AFTER: Duration = Duration::from_secs(1);
@@ -27,11 +29,27 @@ const UNANSWERED_AFTER: Duration = Duration::from_secs(1);
 pub(super) struct Piece {
     pub(super) from: Side,
     pub(super) at: Duration,
+    pub(super) packet: u64,
     pub(super) length: u32,
     /// Whom the same side's next piece will have waited for.
     pub(super) then_waits_for: Party,
     /// It was sent before the other side's latest data had arrived.
     pub(super) crosses: bool,
+    pub(super) is_handshake: bool,
+    /// By Nagle's algorithm, so it was written sooner.
+    pub(super) was_held: bool,
+}
+
+/// How a connection, or the capture of it, ends.
+pub(super) struct Ending {
+    pub(super) moment: Moment,
+    pub(super) closed_by: Option<Side>,
+    /// The server acknowledged all that it was sent.
+    pub(super) request_arrived: bool,
+    /// How long a receiver has waited for data that never came.
+    pub(super) awaited_data: Option<Duration>,
+    /// The server ignored the handshake at first, so the early waits are not the network's.
+    pub(super) was_turned_away: bool,
 }
 
 #[derive(Debug, Default, Clone, Copy)]
@@ -61,6 +79,8 @@ pub(super) struct Turns {
     revocable: Option<(Party, Duration)>,
     spent: Spent,
     requests: u64,
+    last_request_length: u32,
+    streamed: Duration,
     /// Pieces that did not wait for their turn.
     overlaps: u64,
     /// Those of them that came before the first response.
@@ -75,6 +95,9 @@ impl Turns {
             length: 0,
             then_waits_for: Party::Client,
             crosses: false,
+            packet: 0,
+            is_handshake: false,
+            was_held: false,
         };
         if self.last.is_none() {
             (self.last, self.turn_began) = (Some(piece), at);
@@ -114,7 +137,10 @@ impl Turns {
     }
 
     /// Returns whom the gap before it waited for. `reach` is that of its sender.
-    pub(super) fn add(&mut self, piece: Piece, reach: &mut Reach, tally: &mut Tally) -> Spent {
+    pub(super) fn add(&mut self, mut piece: Piece, reach: &mut Reach, tally: &mut Tally) -> Spent {
+        piece.is_handshake |= self.last.is_some_and(|last| {
+            last.is_handshake && last.from == piece.from && last.then_waits_for == Party::Network
+        });
         let last = self.last.replace(piece).unwrap_or(Piece { length: 0, ..piece });
         let gap = piece.at.saturating_sub(last.at);
         let changes_turn = last.from != piece.from;
@@ -146,6 +172,9 @@ impl Turns {
         self.revocable =
             (piece.length <= GOODBYE_BYTES && !is_first_response).then_some((party, own));
         self.note_overlap(piece, last, waited[Side::Client]);
+        if is_first_response {
+            self.last_request_length = last.length;
+        }
         self.advance(piece, waited[piece.from], tally);
         waited
     }
@@ -155,6 +184,7 @@ impl Turns {
         let asks_again = piece.from == Side::Client
             && self.awaits_response()
             && is_alike
+            && !piece.was_held
             && pause >= MESSAGES_APART;
         self.overlaps += u64::from(asks_again || piece.crosses);
         self.head_start += u64::from(asks_again && self.requests == 0);
@@ -163,6 +193,9 @@ impl Turns {
     fn advance(&mut self, piece: Piece, own: Duration, tally: &mut Tally) {
         self.phase = match (self.phase, piece.from) {
             (Phase::Opening, Side::Server) => Phase::Opening,
+            (Phase::Opening, Side::Client) if piece.is_handshake => Phase::Opening,
+            // Session tickets, which left before the first request came.
+            (Phase::Asking, Side::Server) if piece.crosses && self.requests == 0 => Phase::Asking,
             (Phase::Answering(so_far), Side::Server) => Phase::Answering(so_far + own),
             (Phase::Asking, Side::Server) => {
                 self.requests += 1;
@@ -190,11 +223,11 @@ impl Turns {
         };
     }
 
-    fn end_turn(&self, at: Duration, tally: &mut Tally) {
+    fn end_turn(&mut self, at: Duration, tally: &mut Tally) {
         tally.longest_turn_pieces = tally.longest_turn_pieces.max(self.turn_pieces);
         let lasted = at.saturating_sub(self.turn_began);
         if lasted >= STREAM.0 && self.turn_pieces >= STREAM.1 {
-            tally.streamed += lasted;
+            self.streamed += lasted;
         }
     }
 
@@ -213,25 +246,50 @@ impl Turns {
         }
     }
 
-    /// `request_arrived` if the server acknowledged all that it was sent.
-    pub(super) fn finish(&self, at: Duration, request_arrived: bool, tally: &mut Tally) {
-        tally.spent.add(self.spent);
-        let Some(last) = self.last else { return };
+    /// Gives the last request, if it got no response.
+    pub(super) fn finish(&mut self, ending: &Ending, tally: &mut Tally) -> Option<Incident> {
+        let last = self.last?;
         self.end_turn(last.at, tally);
-        let waited = at.saturating_sub(last.at);
-        match self.phase {
-            Phase::Answering(response) => tally.add_response(last.at, response),
-            Phase::Asking if self.turn_pieces >= STREAM.1 => {}
-            Phase::Asking if request_arrived && waited >= UNANSWERED_AFTER => {
-                tally.unanswered += 1;
-                tally.longest_unanswered = tally.longest_unanswered.max(waited);
-            }
-            _ => {}
+        if ending.was_turned_away {
+            self.spent[Party::Network] = Duration::ZERO;
         }
+        let unanswered = self.unanswered(last, ending, tally);
+        self.spent[Party::Server] +=
+            unanswered.as_ref().map(|incident| incident.lasted).unwrap_or_default();
+        self.spent[Party::Network] += ending.awaited_data.unwrap_or_default();
+        if let (Phase::Answering(response), None) = (self.phase, ending.awaited_data) {
+            tally.add_response(last.at, response);
+        }
+        tally.add_connection(self.spent, self.streamed);
         // At a steady pace, pipelined requests and their responses alternate like any others, and only
         // the start gives them away. A TLS handshake overlaps twice.
         let is_pipelined = self.overlaps >= 3 && self.overlaps * 5 >= self.requests
             || self.head_start > 0 && self.requests >= 10;
         tally.pipelined_requests += if is_pipelined { self.requests } else { 0 };
+        unanswered
+    }
+
+    fn unanswered(&self, last: Piece, ending: &Ending, tally: &mut Tally) -> Option<Incident> {
+        // Unlike a QUIT, which needs no answer.
+        let is_request = last.length > GOODBYE_BYTES
+            || last.length.abs_diff(self.last_request_length) <= last.length / 4;
+        let was_cut_off = is_request && ending.closed_by == Some(Side::Server);
+        let lasted = ending.moment.at.saturating_sub(last.at);
+        // Whoever waits a second and then closes had wanted an answer, however short the message.
+        let was_awaited = lasted >= UNANSWERED_AFTER
+            && (is_request || ending.closed_by == Some(Side::Client) && self.requests > 0);
+        let is_open = self.awaits_response()
+            && ending.request_arrived
+            && self.turn_pieces < STREAM.1
+            && ending.awaited_data.is_none();
+        // A capture ends with its last packet, so a hang may be far longer than it shows.
+        tally.still_waiting +=
+            u64::from(is_open && is_request && ending.closed_by.is_none() && !was_awaited);
+        (is_open && (was_cut_off || was_awaited)).then(|| Incident {
+            kind: Kind::Unanswered(ending.closed_by),
+            packets: [last.packet].into_iter().chain(ending.moment.packet).collect(),
+            lasted,
+            detail: None,
+        })
     }
 }

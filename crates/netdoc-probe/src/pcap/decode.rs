@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use netdoc_core::traffic::{Options, Segment};
+use netdoc_core::traffic::{Content, Options, Segment};
 use pnet::packet::ethernet::{EtherType, EtherTypes};
 use pnet::packet::ip::{IpNextHeaderProtocol, IpNextHeaderProtocols as Next};
 use pnet::packet::ipv4::{Ipv4Flags, Ipv4Packet};
@@ -99,7 +99,18 @@ pub(super) fn segment(frame: &Frame<'_>, number: u64) -> Result<Segment, Skip> {
         window: tcp.get_window(),
         length: length.ok_or(Skip::CutShort)?,
         options,
+        content: content(datagram.tcp.get(header_length..).unwrap_or_default(), length),
     })
+}
+
+/// By the header of a TLS record: its type, version and length.
+fn content(payload: &[u8], length: Option<u32>) -> Content {
+    match (payload, length) {
+        ([20 | 22, 3, 0..=3, _, _, ..], _) => Content::TlsHandshake,
+        // TLS 1.3 disguises an alert as data, but its size gives it away.
+        ([21, 3, 0..=3, 0, _, ..], _) | ([23, 3, 3, 0, 19, ..], Some(24)) => Content::TlsAlert,
+        _ => Content::Other,
+    }
 }
 
 /// Also gives the interface and the direction, which only cooked captures have.

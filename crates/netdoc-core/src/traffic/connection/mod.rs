@@ -1,22 +1,22 @@
 //! One connection, packet by packet.
 
+mod closing;
+
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::end::End;
 use super::incident::{Incident, Kind, Trail};
-use super::segment::{Party, Segment, Side};
+use super::segment::{Content, Party, Segment, Side, Spent};
 use super::sequence::Sent;
 use super::stalls::Moment;
 use super::tally::Tally;
 use super::timeline::{Slice, Timeline};
-use super::turns::{Piece, Turns};
-use crate::units::show;
+use super::turns::{GOODBYE_BYTES, Piece, Turns};
 
 /// From here on a connection has a throughput worth following.
 const BULK_BYTES: u64 = 256 << 10;
-/// A reset after this much quiet is some timeout's work.
-const LONG_IDLE: Duration = Duration::from_secs(10);
+const SHORTEST_TIMEOUT: Duration = Duration::from_millis(200);
 
 #[derive(Debug)]
 pub(super) struct Connection {
@@ -28,10 +28,12 @@ pub(super) struct Connection {
     turns: Turns,
     is_established: bool,
     is_reset: bool,
-    closed_at: Option<Duration>,
+    /// By the first FIN or reset.
+    closed: Option<(Side, Moment)>,
     bytes: u64,
     last_sender: Side,
     resends: Trail,
+    first_data_resends: u64,
     timeline: Option<Box<Timeline>>,
 }
 
@@ -50,10 +52,11 @@ impl Connection {
             turns: Turns::default(),
             is_established: false,
             is_reset: false,
-            closed_at: None,
+            closed: None,
             bytes: 0,
             last_sender: Side::Client,
             resends: Trail::default(),
+            first_data_resends: 0,
             timeline: None,
         }
     }
@@ -87,8 +90,7 @@ impl Connection {
         let from = self.side_of(segment);
         let (sender, peer) = pair(&mut self.ends, from);
         let is_news = || {
-            sender.sent.widen(segment.seq) + segment.span() > sender.sent.next()
-                && segment.span() > 0
+            sender.sent.has_not_shown(segment)
                 || segment.has(Segment::ACK)
                     && peer.sent.is_seen()
                     && peer.sent.widen(segment.ack) > peer.sent.acked()
@@ -101,6 +103,15 @@ impl Connection {
             self.reset(from, segment, tally);
         } else {
             sender.reach.hop_limit = Some(segment.hop_limit);
+            if sender.skips_ids(segment)
+                && segment.length > 0
+                && peer.has_data_in_flight()
+                && segment.at >= self.last_at + SHORTEST_TIMEOUT
+            {
+                // No delayed ack is that late, so the first copy of this was lost before the capture.
+                self.turns.repaired(segment.at);
+                tally.resent_out_of_sight += 1;
+            }
             if segment.has(Segment::ACK) {
                 self.acknowledge(from, segment, tally);
             }
@@ -210,8 +221,8 @@ impl Connection {
         } else {
             self.repair(from, segment, sent, tally);
         }
-        if segment.has(Segment::FIN) && self.closed_at.is_none() {
-            self.closed_at = Some(segment.at);
+        if segment.has(Segment::FIN) && self.closed.is_none() {
+            self.closed = Some((from, segment.into()));
             self.turns.close(from, segment.at);
         }
         self.note(tally, fin.flatten());
@@ -234,7 +245,8 @@ impl Connection {
         tally.bytes[from as usize] += bytes;
         if sent == Sent::Resent {
             self.resends.add(segment);
-            tally.data_resends += 1;
+            self.first_data_resends +=
+                u64::from(from == Side::Client && self.ends[0].has_only_its_syn_acknowledged());
         }
         self.in_slice(segment, tally, |slice| {
             slice.bytes += bytes;
@@ -244,8 +256,8 @@ impl Connection {
 
     fn new_data(&mut self, from: Side, segment: &Segment, tally: &mut Tally) {
         let (sender, peer) = pair(&mut self.ends, from);
-        let is_full = sender.is_full(peer, segment);
-        let then_waits_for = match (sender.has_filled_window_of(peer), is_full) {
+        let has_more = sender.has_more(peer, segment);
+        let then_waits_for = match (sender.has_filled_window_of(peer), has_more) {
             (true, _) => from.other().into(),
             (_, true) => Party::Network,
             _ => from.into(),
@@ -257,8 +269,25 @@ impl Connection {
             .new_data(from, segment, ran_dry, to_sender)
             .filter(|_| self.turns.speaker() == Some(from));
         let crosses = peer.has_data_in_flight();
-        let piece = Piece { from, at: segment.at, length: segment.length, then_waits_for, crosses };
-        let waited = self.turns.add(piece, &mut sender.reach, tally);
+        let is_goodbye = segment.content == Content::TlsAlert
+            || peer.has_sent_fin
+                && segment.length <= GOODBYE_BYTES
+                && !self.turns.awaits_response();
+        let piece = Piece {
+            from,
+            at: segment.at,
+            packet: segment.number,
+            length: segment.length,
+            then_waits_for,
+            crosses,
+            is_handshake: segment.content == Content::TlsHandshake,
+            was_held: nagle.is_some(),
+        };
+        let waited = if is_goodbye {
+            Spent::default()
+        } else {
+            self.turns.add(piece, &mut sender.reach, tally)
+        };
         self.note(tally, nagle);
 
         let bytes = u64::from(segment.length);
@@ -279,89 +308,5 @@ impl Connection {
             slice.first_packet.get_or_insert(segment.number);
             count(slice);
         }
-    }
-
-    fn reset(&mut self, from: Side, segment: &Segment, tally: &mut Tally) {
-        if self.is_over() {
-            return;
-        }
-        self.is_reset = true;
-        self.closed_at.get_or_insert(segment.at);
-        let [client, server] = &self.ends;
-        let unacknowledged = self.ends.iter().any(End::has_data_in_flight);
-        let is_closing = client.has_sent_fin || server.has_sent_fin;
-        let kind = match from {
-            Side::Server if client.opening.is_some() && server.opening.is_none() => Kind::Refused,
-            _ if !is_closing
-                && (unacknowledged || self.turns.awaits_response())
-                && self.bytes > 0 =>
-            {
-                Kind::Reset(from)
-            }
-            _ => Kind::IdleReset(from),
-        };
-        let quiet = segment.at.saturating_sub(self.last_at);
-        let usual = self.ends[from as usize]
-            .reach
-            .hop_limit
-            .filter(|usual| usual.abs_diff(segment.hop_limit) > 1);
-        let detail = match usual {
-            Some(usual) => Some(format!(
-                "its TTL is {}, not the {}'s {usual}, so a device between them may have sent it",
-                segment.hop_limit,
-                from.name()
-            )),
-            None => {
-                (quiet >= LONG_IDLE).then(|| format!("after {} of quiet", show::duration(quiet)))
-            }
-        };
-        self.note(
-            tally,
-            Some(Incident { kind, packets: vec![segment.number], lasted: Duration::ZERO, detail }),
-        );
-    }
-
-    /// `capture_at` is how far the capture has come.
-    pub(super) fn finish(&mut self, capture_at: Duration, tally: &mut Tally) {
-        let now =
-            Moment { at: if self.is_over() { self.last_at } else { capture_at }, packet: None };
-        let rtt = self.rtt().unwrap_or_default();
-        for side in [Side::Client, Side::Server] {
-            let End { stalls, reach, sent, .. } = &mut self.ends[side as usize];
-            reach
-                .estimate()
-                .into_iter()
-                .for_each(|rtt| tally.round_trips[side as usize].record(rtt));
-            tally.unseen_bytes += sent.unseen_bytes;
-            let open = [
-                stalls.end_duplicate_acks(side, now, rtt),
-                stalls.end_resends(side, now),
-                stalls.window_opens(side, now),
-            ];
-            self.note(tally, open.into_iter().flatten());
-        }
-        if !self.is_established && !self.is_reset {
-            self.note(tally, self.handshake_retries(now));
-        }
-        let [client, server] = &self.ends;
-        tally.connections += 1;
-        tally.met_midway += u64::from(client.opening.is_none() && server.opening.is_none());
-        tally.one_sided +=
-            u64::from(self.bytes > 0 && !(client.sent.is_seen() && server.sent.is_seen()));
-        tally.behind_proxy += u64::from(server.reach.is_behind_proxy());
-        self.turns.finish(
-            self.closed_at.unwrap_or(now.at),
-            server.sent.is_seen() && !client.has_data_in_flight(),
-            tally,
-        );
-        if self.resends.count > 0 {
-            let detail = Some(format!("{} resent", show::plural(self.resends.count, "segment")));
-            self.note(
-                tally,
-                Some(Incident { detail, ..self.resends.incident(Kind::Loss, self.last_at, None) }),
-            );
-        }
-        let fall = self.timeline.as_ref().and_then(|timeline| timeline.fall());
-        self.note(tally, fall.map(|fall| fall.incident(self.last_sender, tally.timeline.start)));
     }
 }
