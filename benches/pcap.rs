@@ -14,6 +14,7 @@ fn main() {
     let peer = Peer::in_private_network();
     let mut server = command(&peer.inside(&format!("{NETDOC} load --listen 7000 --for 5m")))
         .stdout(Stdio::null())
+        .stderr(Stdio::null())
         .spawn()
         .unwrap();
     println!("| A million packets of | tshark | netdoc | Time | Memory |\n|---|---|---|---|---|");
