@@ -89,8 +89,9 @@ fn netdoc_server(peer: &Peer) -> Child {
 
 fn netdoc_per_s(peer: &Peer) -> f64 {
     let server = netdoc_server(peer);
-    let output =
-        run(&format!("netdoc load 10.0.0.2:7000 --json -c {CONNECTIONS} --for {SECONDS}s"));
+    let output = run(&format!(
+        "netdoc load 10.0.0.2:7000 --json --connections {CONNECTIONS} --for {SECONDS}s"
+    ));
     stop(server);
     let summary: Value = output.lines().last().unwrap().parse().unwrap();
     summary["throughput_per_s"].as_f64().unwrap()
@@ -108,7 +109,7 @@ fn memory_kib(pid: &str) -> u64 {
 fn hold(peer: &Peer, count: u64) {
     (10..110).for_each(|host| _ = run(&format!("ip addr add 10.0.0.{host}/24 dev eth0")));
     let server = netdoc_server(peer);
-    let line = format!("netdoc load 10.0.0.2:7000 --json -c {count} --idle --for 100s");
+    let line = format!("netdoc load 10.0.0.2:7000 --json --connections {count} --idle --for 100s");
     let mut client = command(&line).stdout(Stdio::piped()).spawn().unwrap();
     let mut records = BufReader::new(client.stdout.take().unwrap()).lines();
     let held = records

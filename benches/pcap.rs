@@ -18,9 +18,10 @@ fn main() {
         .spawn()
         .unwrap();
     println!("| A million packets of | tshark | netdoc | Time | Memory |\n|---|---|---|---|---|");
-    for (traffic, flags) in
-        [("100 long connections", "-c 100"), ("a connection for each request", "-c 20 --short")]
-    {
+    for (traffic, flags) in [
+        ("100 long connections", "--connections 100"),
+        ("a connection for each request", "--connections 20 --short"),
+    ] {
         support::run("sysctl -qw net.ipv4.tcp_max_tw_buckets=0");
         let file = tempfile::NamedTempFile::new().unwrap();
         let mut dump = command("tcpdump -Z root -i eth0 -s 128 -B 500000 -c 1000000 -w - tcp")

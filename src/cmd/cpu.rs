@@ -1,18 +1,19 @@
 use std::cmp::Reverse;
 use std::io;
 
-use netdoc_core::cpu::{self, CpuRow, IrqRow, Task};
+use netdoc_core::cpu::Task;
+use netdoc_core::cpu_rates::{self, CpuRow, IrqRow};
 use netdoc_core::finding::Diagnosis;
 use netdoc_core::rules::Topic;
 use netdoc_core::units::show;
 use netdoc_linux::collect::Threads;
-use netdoc_linux::procfs;
+use netdoc_linux::processes;
 use serde::Serialize;
 
 use super::Outcome;
 use super::shared::captures::Provenance;
 use super::shared::sampling::{Sampled, SamplingArgs};
-use super::shared::values::count_between;
+use super::shared::values::pid;
 use crate::render::{Cell, Column, Listing, Output, Report, Tone, sparkline};
 
 /// Of each table. JSON has all.
@@ -30,7 +31,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     pub(super) sampling: SamplingArgs,
     /// Only this process's threads
-    #[arg(long, conflicts_with = "from", value_parser = count_between(1_u32, 1 << 22, "812"))]
+    #[arg(long, conflicts_with = "from", value_parser = pid)]
     pid: Option<u32>,
 }
 
@@ -47,11 +48,11 @@ struct Cpu {
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    args.pid.map(|pid| procfs::read(&format!("/proc/{pid}/status"))).transpose()?;
+    args.pid.map(processes::require).transpose()?;
     let wanted = (Some(Topic::Cpu), None, args.pid.map_or(Threads::All, Threads::Of));
     args.sampling.run(out, wanted, |window, diagnosis, provenance| Cpu {
-        cpus: cpu::cpus(window).unwrap_or_default(),
-        irqs: cpu::irqs(window).unwrap_or_default(),
+        cpus: cpu_rates::cpus(window).unwrap_or_default(),
+        irqs: cpu_rates::irqs(window).unwrap_or_default(),
         tasks: window.tasks.clone(),
         diagnosis,
         provenance,

@@ -2,8 +2,8 @@ use std::io;
 use std::process::ExitCode;
 
 use netdoc_core::catalogue::{self, Class, Entry};
+use netdoc_core::descriptions;
 use netdoc_core::finding::Description;
-use netdoc_core::rules::descriptions;
 use netdoc_core::units::show;
 use serde::Serialize;
 

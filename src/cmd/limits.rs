@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::Outcome;
 use super::shared::captures::{self, Provenance};
 use super::shared::judging::FailOn;
-use super::shared::values::count_between;
+use super::shared::values::{count_between, pid};
 use crate::render::{Cell, Column, Listing, Output, Report, Tone};
 
 /// Which limit will stop this host first, on the way to so many connections?
@@ -27,7 +27,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", value_parser = count_between(1_u64, 1_000_000_000, "1000000"))]
     connections: Option<u64>,
     /// The process that is to hold them [default: one started from this shell]
-    #[arg(long, conflicts_with = "from", value_parser = count_between(1_u32, 1 << 22, "812"))]
+    #[arg(long, conflicts_with = "from", value_parser = pid)]
     pid: Option<u32>,
     /// They go out to one destination, so the local ports count too
     #[arg(long)]

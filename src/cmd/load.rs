@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use netdoc_core::finding::Finding;
 use netdoc_core::units::{self, milliseconds, seconds, show};
-use netdoc_core::{limits, rules};
+use netdoc_core::{load_findings, rules};
 use netdoc_linux::collect::{self, Plan, Sampler};
 use netdoc_probe::load::{self, Config, Listener, Mode, Run, Tally};
 use netdoc_probe::{Source, Target};
@@ -39,7 +39,7 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "[ADDRESS:]PORT", value_parser = local_end, conflicts_with_all = ["target", "short", "idle", "rate", "source"])]
     listen: Option<(Option<IpAddr>, u16)>,
     /// How many at once
-    #[arg(short, long, value_name = "N", default_value = "10", value_parser = count_between(1_u32, 10_000_000, "100"))]
+    #[arg(long, value_name = "N", default_value = "10", value_parser = count_between(1_u32, 10_000_000, "100"))]
     connections: u32,
     /// When to stop [default: 10s; for --listen, 1h]
     #[arg(long = "for", value_name = "TIME", value_parser = positive_duration)]
@@ -124,17 +124,16 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
         ));
         Ok(())
     };
-    let run = match listener {
-        Some(listener) => listener.serve(
-            args.duration.unwrap_or(Duration::from_hours(1)),
-            args.processes,
-            progress,
-        )?,
-        None => load::run(&args.config()?, progress)?,
+    let (run, target) = if let Some(listener) = listener {
+        let duration = args.duration.unwrap_or(Duration::from_hours(1));
+        (listener.serve(duration, args.processes, progress)?, None)
+    } else {
+        let config = args.config()?;
+        (load::run(&config, progress)?, Some(config.to))
     };
     let [latency_p50_ms, latency_p90_ms, latency_p99_ms, latency_max_ms] =
         [50.0, 90.0, 99.0, 100.0].map(|rank| run.tally.latency_at(rank).map(milliseconds));
-    let (counts, findings) = (Counts::new(run.elapsed, &run.tally), args.ceilings(&run)?);
+    let (counts, findings) = (Counts::new(run.elapsed, &run.tally), args.ceilings(&run, target)?);
     out.record(&Entry::Summary {
         counts,
         latency_p50_ms,
@@ -182,14 +181,23 @@ impl Args {
         })
     }
 
-    fn ceilings(&self, Run { tally, processes, .. }: &Run) -> anyhow::Result<Vec<Finding>> {
+    fn ceilings(
+        &self,
+        Run { tally, processes, .. }: &Run,
+        target: Option<SocketAddr>,
+    ) -> anyhow::Result<Vec<Finding>> {
         let (met, limit) =
             (|cause| tally.errors.contains_key(cause), load::file_limit(self.processes)?);
         let of_files = met(load::OUT_OF_FILES)
-            .then(|| limits::out_of_files(tally.connected, limit, *processes));
-        let of_ports = met(load::OUT_OF_PORTS)
-            .then(|| limits::out_of_ports(&collect::settings(), tally.connected, self.short));
-        let mut findings: Vec<Finding> = of_files.into_iter().chain(of_ports).collect();
+            .then(|| load_findings::out_of_files(tally.connected, limit, *processes));
+        let of_ports = met(load::OUT_OF_PORTS).then(|| {
+            load_findings::out_of_ports(&collect::settings(), tally.connected, self.short)
+        });
+        let of_target = target
+            .zip(tally.errors.get(load::REFUSED))
+            .map(|(target, &count)| load_findings::refused(target, count));
+        let mut findings: Vec<Finding> =
+            [of_files, of_ports, of_target].into_iter().flatten().collect();
         if findings.is_empty() && !tally.errors.is_empty() {
             let window = Sampler::new(Plan::default()).window(None, |_| ControlFlow::Continue(()));
             findings = rules::diagnose(&window, None).findings;

@@ -8,7 +8,6 @@ mod dns;
 mod doctor;
 mod drops;
 mod explain;
-mod fleet;
 mod keepalive;
 mod limits;
 mod load;

@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
+use netdoc_core::descriptions;
 use netdoc_core::finding::{Diagnosis, Severity};
-use netdoc_core::rules;
 use netdoc_core::text::printable;
 
 /// Every series has a `command` label, so that the files of several commands can share a folder.
@@ -56,7 +56,7 @@ impl Metrics {
 
     /// A series for each check, and none for any culprit, so their number is fixed.
     pub(crate) fn diagnosis(&mut self, diagnosis: &Diagnosis) {
-        let ids: Vec<&str> = rules::descriptions()
+        let ids: Vec<&str> = descriptions()
             .filter(|(_, commands)| commands.contains(&self.command))
             .map(|(check, _)| check.id)
             .collect();

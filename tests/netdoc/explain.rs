@@ -1,6 +1,6 @@
 use std::fmt::Write;
 
-use netdoc_core::rules::descriptions;
+use netdoc_core::descriptions;
 
 use crate::lab::offline;
 

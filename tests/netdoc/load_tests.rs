@@ -62,7 +62,8 @@ fn load_echoes_over_both_families_and_keeps_a_rate() {
         let _server = echo_server(&lab.server);
         for address in lab.server.addresses() {
             let to = std::net::SocketAddr::new(address, 7000);
-            let run = lab.client.netdoc(&format!("load {to} --json -c 4 --rate 100 --for 1s"));
+            let run =
+                lab.client.netdoc(&format!("load {to} --json --connections 4 --rate 100 --for 1s"));
             let done = summary(&run.expect(0));
             assert_eq!(done["connected"], 4);
             assert!((90.0..=101.0).contains(&number(&done["requests"])), "{done}");
@@ -93,7 +94,7 @@ fn one_process_stops_where_limits_said_and_several_go_on() {
         let _server = echo_server(&lab.server);
         let limits = with_few_files(&lab.client, "limits --connections 1000").json();
         assert_eq!(limits["first_limit"], "nofile");
-        let load = "load 10.0.2.2:7000 -c 1000 --idle --for 2s";
+        let load = "load 10.0.2.2:7000 --connections 1000 --idle --for 2s";
         let one = summary(&with_few_files(&lab.client, &format!("{load} --processes 1")).expect(1));
         let ratio = number(&one["connected"]) / number(&limits["max_connections"]);
         assert!((0.95..=1.05).contains(&ratio), "{one} {limits}");
@@ -108,7 +109,8 @@ fn one_process_stops_where_limits_said_and_several_go_on() {
 fn workers_end_with_a_parent_that_is_killed() {
     lab(|lab| {
         let _server = echo_server(&lab.server);
-        let load = lab.client.start("load 10.0.2.2:7000 -c 30 --processes 3 --idle --for 2m");
+        let load =
+            lab.client.start("load 10.0.2.2:7000 --connections 30 --processes 3 --idle --for 2m");
         let open = || lab.client.tool("ss -Htn state established").lines().count();
         crate::lab::wait_until("the connections", || open() == 30);
         load.stop(nix::sys::signal::Signal::SIGKILL);

@@ -6,6 +6,10 @@ use serde::Serialize;
 
 use crate::census::Service;
 use crate::socket::{Owner, Socket};
+use crate::units::show;
+
+/// Of one kind. More would bury the other findings.
+const MOST_FINDINGS: usize = 5;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -158,4 +162,21 @@ impl Finding {
         self.fix.push(line.into());
         self
     }
+}
+
+pub(crate) fn without_repeats(findings: Vec<Finding>) -> Vec<Finding> {
+    let ids: Vec<&str> = findings.iter().map(|finding| finding.id).collect();
+    let mut kept: Vec<Finding> = Vec::new();
+    for finding in findings {
+        let place = kept.iter().filter(|other| other.id == finding.id).count() + 1;
+        if place < MOST_FINDINGS {
+            kept.push(finding);
+        } else if place == MOST_FINDINGS {
+            let more = ids.iter().filter(|id| **id == finding.id).count() - MOST_FINDINGS;
+            kept.push(finding.evidence((more > 0).then(|| {
+                format!("{} like this not shown", show::plural(more as u64, "more finding"))
+            })));
+        }
+    }
+    kept
 }

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use crate::Known;
 use crate::census::{Service, Tally};
-use crate::ports::TIME_WAIT;
 use crate::socket::Owner;
+use crate::socket::TIME_WAIT;
 use crate::window::Window;
 
 /// Fewer closes than this in a minute are restarts and one-off requests, not a habit.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::census::{Census, Services};
+use crate::counters::{Counters, section_of};
 use crate::device::{Link, Qdisc};
 use crate::host::{DefaultRoute, Neighbour, Processes, UdpSockets};
 use crate::impairment::Impairment;
@@ -14,9 +15,6 @@ use crate::socket::{Owner, Protocol, Socket, State, Unseen};
 use crate::{Known, Missing};
 
 const ALL_OF_TCP: &str = "ss -tanpoemi";
-
-/// Totals by name, as nstat spells them.
-pub type Counters = BTreeMap<String, u64>;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(default)]
@@ -147,7 +145,7 @@ impl Snapshot {
 
     pub(crate) fn count(&self, name: &str) -> Known<u64> {
         let is_omitted = || {
-            crate::paste::section_of(name)
+            section_of(name)
                 .is_some_and(|section| self.zeros_omitted.iter().any(|whole| whole == section))
         };
         self.counters.get(name).copied().or_else(|| is_omitted().then_some(0)).ok_or_else(|| {

@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::Known;
 use crate::census::{Census, Closed, Closures, Service};
+use crate::counters::Counters;
 use crate::device::{Link, Qdisc};
 use crate::host::Stray;
-use crate::snapshot::{Counters, Snapshot, not_read};
+use crate::snapshot::{Snapshot, not_read};
 use crate::socket::Owner;
 use crate::units::show;
 

@@ -4,10 +4,11 @@
 use std::time::Duration;
 
 use netdoc_core::census::{Census, Services};
+use netdoc_core::counters::Counters;
 use netdoc_core::device::Link;
 use netdoc_core::finding::{Finding, Severity};
 use netdoc_core::rules::{RULES, diagnose};
-use netdoc_core::snapshot::{Counters, Snapshot};
+use netdoc_core::snapshot::Snapshot;
 use netdoc_core::socket::{Memory, Protocol, Socket, State, TcpInfo, Timer};
 use netdoc_core::window::Window;
 

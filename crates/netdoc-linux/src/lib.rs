@@ -11,6 +11,7 @@ pub mod neighbours;
 pub mod netlink;
 pub mod netns;
 pub mod packet_socket;
+pub mod poll;
 pub mod processes;
 pub mod procfs;
 pub mod routes;

@@ -22,6 +22,12 @@ use crate::{Context, Errno, Result, procfs};
 /// More would compete with the workload that is being diagnosed.
 const MOST_THREADS: usize = 4;
 
+/// Fails if there is no such process.
+pub fn require(pid: u32) -> Result<()> {
+    let found = fs::metadata(format!("/proc/{pid}")).map(drop).map_err(|_| Errno::ESRCH);
+    found.doing(format!("look at process {pid}"))
+}
+
 #[derive(Debug, Default)]
 pub struct Owners {
     /// (inode, pid), sorted.
@@ -34,8 +40,8 @@ pub struct Owners {
 impl Owners {
     /// Looks at one process, and fails if it cannot be seen.
     pub fn scan_one(pid: u32) -> Result<Self> {
+        require(pid)?;
         let action = format!("read the open files of process {pid}");
-        fs::metadata(format!("/proc/{pid}")).map_err(|_| Errno::ESRCH).doing(&action)?;
         let mut one = Self::default();
         one.add(pid);
         one.sockets.sort_unstable();

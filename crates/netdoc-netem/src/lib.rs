@@ -17,7 +17,6 @@ mod selector;
 mod spec;
 mod tc;
 mod userspace;
-mod wait;
 
 use netdoc_core::device::Link;
 use netdoc_core::impairment::{Engine, Impairment};

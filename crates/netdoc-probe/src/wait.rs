@@ -1,12 +1,10 @@
 //! Waiting for a packet, a time or a signal, whichever comes first.
 
 use std::future::{Future, poll_fn};
-use std::os::fd::BorrowedFd;
 use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use netdoc_linux::{Context, Result};
-use nix::poll::{PollFd, PollFlags, ppoll};
 use socket2::Socket;
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
@@ -50,17 +48,6 @@ pub(crate) async fn until(time: Instant) {
     } else {
         tokio::time::sleep_until(time.into()).await;
     }
-}
-
-/// The same without an event loop, for probes that do one thing at a time. It keeps time to the
-/// microsecond. True if one of them is ready.
-pub(crate) fn any_of<'a>(
-    sources: impl IntoIterator<Item = BorrowedFd<'a>>,
-    longest: Option<Duration>,
-) -> bool {
-    let mut watched: Vec<PollFd<'_>> =
-        sources.into_iter().map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
-    ppoll(&mut watched, longest.map(Into::into), None).is_ok_and(|ready| ready > 0)
 }
 
 /// SIGINT and SIGTERM, after which a stream still ends with its summary.

@@ -29,19 +29,19 @@ pub(super) struct Settings {
         value_parser = one_of(&[("uniform", Distribution::Uniform), ("normal", Distribution::Normal)]))]
     distribution: Option<Distribution>,
     /// Drop this share of the packets at random, such as 1%
-    #[arg(long, group = "effect", value_name = "PERCENT", help_heading = EFFECTS)]
+    #[arg(long, group = "effect", value_name = "PCT", help_heading = EFFECTS)]
     loss: Option<Percent>,
     /// Lose them in bursts of this many on average; their share stays that of --loss
     #[arg(long, group = "effect", value_name = "PACKETS", value_parser = count_between(0_u32, 10_000, "5"), help_heading = EFFECTS)]
     burst: Option<u32>,
     /// Send this share twice
-    #[arg(long, group = "effect", value_name = "PERCENT", help_heading = EFFECTS)]
+    #[arg(long, group = "effect", value_name = "PCT", help_heading = EFFECTS)]
     duplicate: Option<Percent>,
     /// Flip a bit in this share
-    #[arg(long, group = "effect", value_name = "PERCENT", help_heading = EFFECTS)]
+    #[arg(long, group = "effect", value_name = "PCT", help_heading = EFFECTS)]
     corrupt: Option<Percent>,
     /// Let this share skip the delay
-    #[arg(long, group = "effect", value_name = "PERCENT", help_heading = EFFECTS)]
+    #[arg(long, group = "effect", value_name = "PCT", help_heading = EFFECTS)]
     reorder: Option<Percent>,
     /// Limit the bandwidth, such as 10mbit or 1MB/s
     #[arg(long, group = "effect", value_parser = bytes_per_second, help_heading = EFFECTS)]

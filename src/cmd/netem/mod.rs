@@ -27,7 +27,7 @@ pub(crate) struct Args {
     #[command(subcommand)]
     action: Action,
     /// The interface [default: that of the default route; for show or an ID, any]
-    #[arg(long, global = true, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "IF")]
     dev: Option<String>,
     /// Print the equivalent tc commands and change nothing; needs no rights
     #[arg(long, global = true)]

@@ -33,7 +33,7 @@ pub(crate) struct Args {
     file: Option<PathBuf>,
 
     /// Capture on this interface, or on any
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "IF")]
     dev: Option<String>,
 
     /// How long to capture

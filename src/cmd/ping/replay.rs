@@ -16,6 +16,8 @@ use crate::cmd::{Outcome, succeeded};
 use crate::failure::Unreadable;
 use crate::render::{Output, remark};
 
+const CUT: &str = "Lines are missing, as with -q, -f or a cut, so its gaps are not outages";
+
 pub(super) fn run(args: &Args, path: &Path, out: &mut Output) -> Outcome {
     let (mut log, mut not_understood, mut probes, mut all_met) = (Log::default(), 0_u64, 0, true);
     let mut incomplete = None;
@@ -33,11 +35,14 @@ pub(super) fn run(args: &Args, path: &Path, out: &mut Output) -> Outcome {
                     if record.is_final() && !args.quiet { out.record(&record) } else { Ok(()) }
                 }
                 News::LinesMissing { sent, received, replies_shown } => {
-    incomplete.get_or_insert(format!(
-        "ping counted {received} of {sent} probes to {target} as answered, but the log shows {replies_shown}. Lines are missing, as with -q, -f or a cut, so its gaps are not outages"));
-    Ok(())
-}
-News::Summary(summary) if summary.sent == 0 => Ok(()),
+                    let counted =
+                        format!("ping counted {received} of {sent} probes to {target} as answered");
+                    incomplete.get_or_insert(format!(
+                        "{counted}, but the log shows {replies_shown}. {CUT}"
+                    ));
+                    Ok(())
+                }
+                News::Summary(summary) if summary.sent == 0 => Ok(()),
                 News::Summary(summary) => {
                     (probes, all_met) =
                         (probes + summary.sent, all_met && args.is_met_by(&summary));

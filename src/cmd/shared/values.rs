@@ -80,6 +80,11 @@ where
     }
 }
 
+pub(crate) fn pid(text: &str) -> Result<u32, ValueError> {
+    const PID_MAX_LIMIT: u32 = 1 << 22;
+    count_between(1, PID_MAX_LIMIT, "812")(text)
+}
+
 /// A word from a fixed list, for a type that clap does not know.
 pub(crate) fn one_of<T: Copy + Send + Sync + 'static>(
     choices: &'static [(&'static str, T)],

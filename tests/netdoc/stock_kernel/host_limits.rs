@@ -143,7 +143,7 @@ fn load_stops_where_limits_said_and_its_sysctls_lift_that() {
         let _server = crate::load_tests::echo_server(&lab.server);
         let limits = lab.client.json("limits --connections 400 --emit sysctl");
         assert_eq!(limits["first_limit"], "net.netfilter.nf_conntrack_max");
-        let load = "load 10.0.2.2:7000 --json -c 400 --idle --for 5s";
+        let load = "load 10.0.2.2:7000 --json --connections 400 --idle --for 5s";
         let done = crate::load_tests::summary(&lab.client.netdoc(load).expect(1));
         let ratio =
             done["connected"].as_f64().unwrap() / limits["max_connections"].as_f64().unwrap();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::ports::TIME_WAIT;
+use crate::socket::TIME_WAIT;
 use crate::socket::{Keepalive, Owner, Socket, State};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! Why a name resolves for programs otherwise than the DNS servers say.
 
 mod comparison;
+mod descriptions;
 mod findings;
 mod name_service;
 mod resolv_conf;
@@ -9,7 +10,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 pub use comparison::explain;
-pub use findings::{DESCRIPTIONS, judge};
+pub use descriptions::DESCRIPTIONS;
+pub use findings::judge;
 pub use name_service::{HostsEntry, NameService, hosts_entries};
 pub use resolv_conf::ResolvConf;
 

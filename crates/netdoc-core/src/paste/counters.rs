@@ -4,14 +4,10 @@ use std::collections::BTreeSet;
 
 use super::Kinds;
 use super::sentences::SENTENCES;
-use crate::snapshot::{Counters, Snapshot};
+use crate::counters::{Counters, SECTIONS, section_of};
+use crate::snapshot::Snapshot;
 use crate::{catalogue, read};
 
-/// Longest first, so that a name is matched with its whole section.
-const SECTIONS: [&str; 14] = [
-    "UdpLite6", "MPTcpExt", "IcmpMsg", "UdpLite", "TcpExt", "IpExt", "Icmp6", "Icmp", "Udp6",
-    "Sctp", "Ip6", "Tcp", "Udp", "Ip",
-];
 const SOFTNET: &str = "/proc/net/softnet_stat";
 /// The kernel has about 500.
 const MOST_NAMES: usize = 10_000;
@@ -305,8 +301,4 @@ impl CounterLines {
             ));
         }
     }
-}
-
-pub(crate) fn section_of(name: &str) -> Option<&'static str> {
-    SECTIONS.into_iter().find(|section| name.starts_with(section))
 }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Kinds;
+use crate::counters::Counters;
 use crate::device::{Link, driver_stat};
 use crate::read;
-use crate::snapshot::{Counters, Snapshot};
+use crate::snapshot::Snapshot;
 
 const MOST_SETTINGS: usize = 200_000;
 const MOST_LINKS: usize = 20_000;

@@ -18,7 +18,6 @@ use crate::units::show;
 use crate::window::Window;
 use crate::{Known, Missing};
 use counters::CounterLines;
-pub(crate) use counters::section_of;
 use host::HostLines;
 use listing::Listing;
 

@@ -8,10 +8,9 @@ use std::time::Duration;
 pub use demand::Demand;
 pub use usage::{Destination, Pool};
 
+use crate::socket::TIME_WAIT;
 use crate::units::PortRange;
 
-/// Fixed in the kernel (`TCP_TIMEWAIT_LEN`); `tcp_fin_timeout` does not change it.
-pub const TIME_WAIT: Duration = Duration::from_mins(1);
 /// With `tcp_tw_reuse`, unless `tcp_tw_reuse_delay` says otherwise.
 pub const REUSE_AFTER: Duration = Duration::from_secs(1);
 

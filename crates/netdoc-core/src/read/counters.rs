@@ -1,7 +1,7 @@
 //! The counter files under /proc/net.
 
 use super::{lines, malformed};
-use crate::snapshot::Counters;
+use crate::counters::Counters;
 use crate::{Known, Missing};
 
 /// Settings and levels that stand among the counters.

@@ -1,7 +1,7 @@
 //! Files that give levels and limits, not counters.
 
 use super::{lines, malformed};
-use crate::snapshot::Counters;
+use crate::counters::Counters;
 use crate::{Known, Missing};
 
 /// `sockstat` and `sockstat6`: `TCP: inuse 4 orphan 0` gives `TCP.inuse` and `TCP.orphan`.

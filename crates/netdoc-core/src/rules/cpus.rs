@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::cpu::{self, Task};
+use crate::cpu::Task;
+use crate::cpu_rates;
 use crate::finding::{Finding, Severity, Subject};
 use crate::units::show;
 use crate::window::Window;
@@ -20,7 +21,7 @@ const MANY_SWITCHES_PER_S: f64 = 10_000.0;
 const SWITCHES_FOR_A_PACKET: f64 = 3.0;
 
 pub(super) fn imbalance(window: &Window) -> Known<Vec<Finding>> {
-    let (mut rows, irqs) = (cpu::cpus(window)?, cpu::irqs(window)?);
+    let (mut rows, irqs) = (cpu_rates::cpus(window)?, cpu_rates::irqs(window)?);
     let mut work: BTreeMap<u32, u64> = rows.iter().map(|row| (row.cpu, row.work())).collect();
     let by_interrupts = work.values().all(|&work| work == 0);
     for (cpu, count) in

@@ -21,8 +21,7 @@ use std::cmp::Reverse;
 
 pub use registry::{RULES, Rule, Topic};
 
-use crate::finding::{Description, Diagnosis, Finding, Skipped};
-use crate::units::show;
+use crate::finding::{Diagnosis, Finding, Skipped, without_repeats};
 use crate::window::Window;
 
 const HOST_WIDE: [&str; 5] = [
@@ -32,25 +31,6 @@ const HOST_WIDE: [&str; 5] = [
     "neighbour-table-full",
     "softnet-backlog",
 ];
-/// Of one rule. More would bury the other findings.
-const MOST_FINDINGS: usize = 5;
-
-/// Every kind of finding, with the commands that show it.
-pub fn descriptions() -> impl Iterator<Item = (Description, Vec<&'static str>)> {
-    let of_rule = |&Rule { id, cause, fires_when, remedy, topics, .. }: &Rule| {
-        let commands = ["doctor"].into_iter().chain(topics.iter().map(|topic| topic.command()));
-        let measured_by = (id == "pmtu-blackhole")
-            .then_some("mtu")
-            .or(crate::traffic::SHARED_IDS.contains(&id).then_some("pcap"));
-        (Description { id, cause, fires_when, remedy }, commands.chain(measured_by).collect())
-    };
-    RULES
-        .iter()
-        .map(of_rule)
-        .chain(crate::dns::DESCRIPTIONS.map(|description| (description, vec!["dns"])))
-        .chain(crate::limits::DESCRIPTIONS.map(|description| (description, vec!["limits"])))
-        .chain(crate::traffic::DESCRIPTIONS.map(|description| (description, vec!["pcap"])))
-}
 
 /// Runs the rules, and keeps what belongs to the topic, or everything.
 ///
@@ -91,21 +71,4 @@ pub fn diagnose(window: &Window, topic: Option<Topic>) -> Diagnosis {
     findings.sort_by_key(|finding| (Reverse(finding.severity), finding.active == Some(false)));
     diagnosis.findings = without_repeats(findings);
     diagnosis
-}
-
-pub(crate) fn without_repeats(findings: Vec<Finding>) -> Vec<Finding> {
-    let ids: Vec<&str> = findings.iter().map(|finding| finding.id).collect();
-    let mut kept: Vec<Finding> = Vec::new();
-    for finding in findings {
-        let place = kept.iter().filter(|other| other.id == finding.id).count() + 1;
-        if place < MOST_FINDINGS {
-            kept.push(finding);
-        } else if place == MOST_FINDINGS {
-            let more = ids.iter().filter(|id| **id == finding.id).count() - MOST_FINDINGS;
-            kept.push(finding.evidence((more > 0).then(|| {
-                format!("{} like this not shown", show::plural(more as u64, "more finding"))
-            })));
-        }
-    }
-    kept
 }

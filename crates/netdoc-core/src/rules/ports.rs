@@ -6,7 +6,8 @@ use super::judge::{Tolerance, counter_lines, judge, who};
 use crate::Known;
 use crate::census::{PortUse, Service, Tally};
 use crate::finding::{Finding, Severity, Subject};
-use crate::ports::{Destination, Pool, TIME_WAIT};
+use crate::ports::{Destination, Pool};
+use crate::socket::TIME_WAIT;
 use crate::units::show;
 use crate::window::Window;
 

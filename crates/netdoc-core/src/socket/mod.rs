@@ -1,6 +1,5 @@
 //! One socket, and what can be told from it alone.
 
-mod arrange;
 mod filter;
 mod symptoms;
 
@@ -8,9 +7,11 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-pub use arrange::{GroupBy, Grouper, Ranking, SocketGroup, SortKey};
 pub use filter::{Filter, Network};
 pub use symptoms::Bottleneck;
+
+/// Fixed in the kernel (`TCP_TIMEWAIT_LEN`); `tcp_fin_timeout` does not change it.
+pub const TIME_WAIT: Duration = Duration::from_mins(1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Protocol {

@@ -26,7 +26,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use crate::finding::{Diagnosis, Skipped};
+use crate::finding::{Diagnosis, Skipped, without_repeats};
 use crate::units::{PortSet, show};
 use connection::Connection;
 pub(crate) use descriptions::{DESCRIPTIONS, SHARED_IDS};
@@ -198,7 +198,7 @@ impl Analysis {
             Diagnosis { skipped: skipped.collect(), ..Diagnosis::default() }
         } else {
             Diagnosis {
-                findings: crate::rules::without_repeats(findings),
+                findings: without_repeats(findings),
                 skipped: Vec::new(),
                 checks: ids.count(),
             }

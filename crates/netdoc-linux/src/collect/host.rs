@@ -3,8 +3,9 @@
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
+use netdoc_core::counters::Counters;
 use netdoc_core::device::{Link, driver_stat};
-use netdoc_core::snapshot::{Counters, Snapshot};
+use netdoc_core::snapshot::Snapshot;
 use netdoc_core::{Known, Missing, read};
 use nix::time::{ClockId, clock_gettime};
 

@@ -5,13 +5,14 @@ use std::path::Path;
 use netdoc_core::read;
 use netdoc_core::snapshot::Snapshot;
 
-use crate::{Result, procfs};
+use crate::{Result, processes, procfs};
 
 /// Standard streams, a listener, epoll and the like, in a process that is yet to start.
 const USUAL_FILES: u64 = 6;
 
 /// With no pid, the limits are those that a program started from this shell would get.
 pub fn with_room(mut snapshot: Snapshot, pid: Option<u32>) -> Result<Snapshot> {
+    pid.map(processes::require).transpose()?;
     let process = pid.map_or("/proc/self".into(), |pid| format!("/proc/{pid}"));
     let limit =
         read::file_limits(&procfs::read(&format!("{process}/limits"))?).map(|(soft, _)| soft);

@@ -90,8 +90,7 @@ fn read_families(
     Ok(())
 }
 
-fn missing_module(mut error: Error, protocol: Protocol) -> Error {
+fn missing_module(error: Error, protocol: Protocol) -> Error {
     let module = if protocol == Protocol::Tcp { "tcp_diag" } else { "udp_diag" };
-    error.detail = Some(format!("this kernel lacks the {module} module; try `modprobe {module}`"));
-    error
+    error.because(format!("this kernel lacks the {module} module; try `modprobe {module}`"))
 }

@@ -3,6 +3,7 @@
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::{Duration, Instant};
 
+use netdoc_linux::poll;
 use netdoc_linux::rtnetlink::{self, LinkChanges};
 use netdoc_linux::signals::Interrupts;
 use netdoc_linux::{Context, daemon};
@@ -11,7 +12,7 @@ use socket2::Socket;
 use crate::control::{self, Command, Desk, Role, Status};
 use crate::lock::{self, Lock};
 use crate::spec::Spec;
-use crate::{Error, Id, Result, wait};
+use crate::{Error, Id, Result};
 
 /// Has a watchdog confirm that it knows this lease, or ends it if the lease has no end.
 pub(super) fn entrust(id: Id, link_index: u32, spec: &Spec) -> Result<()> {
@@ -76,7 +77,7 @@ impl Watchdog {
                 Some(interrupts.as_fd()),
                 holder,
             ];
-            let [_, _, _, holder_ended] = wait::any_of(sources, longest);
+            let [_, _, _, holder_ended] = poll::which_of(sources, longest);
             while let Some((command, caller)) = self.desk.next() {
                 match command {
                     Command::Stop => return self.desk.close_and_answer(&caller, &self.status),

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use netdoc_core::device::Link;
 use netdoc_core::impairment::Effects;
 use netdoc_linux::netlink::Connection;
+use netdoc_linux::poll;
 use netdoc_linux::rtnetlink::{self, LinkChanges};
 use netdoc_linux::{Context, Result};
 use socket2::Socket;
@@ -15,9 +16,9 @@ use super::line::Line;
 use super::nftables;
 use super::queue::{Queue, Queued, READ_BUFFER_BYTES, Ticket, Verdict};
 use super::resend::Resender;
+use crate::Id;
 use crate::control::{Caller, Command, Desk, Role, Status};
 use crate::spec::Spec;
-use crate::{Id, wait};
 
 /// Packets read, or released, before the other gets its turn.
 const TURN: usize = 64;
@@ -119,7 +120,7 @@ impl Helper {
                 holder,
             ];
             let [packets, command, link_changed, holder_ended] =
-                wait::any_of(sources, until_due.into_iter().chain(time_left).min());
+                poll::which_of(sources, until_due.into_iter().chain(time_left).min());
             if packets {
                 self.admit(buffer)?;
             }

@@ -28,9 +28,9 @@ impl Injector {
     pub(super) fn open(link: &Link, id: Id) -> Result<Self> {
         // The kernel would take a copy with a local source for a forgery.
         if link.index == LOOPBACK_INDEX {
-            let mut error = Error::new("copy them", Errno::EOPNOTSUPP);
-            error.detail = Some("on loopback, only egress can".into());
-            return Err(error);
+            return Err(
+                Error::new("copy them", Errno::EOPNOTSUPP).because("on loopback, only egress can")
+            );
         }
         let dev = Dev { name: format!("{id}-tap"), index: None };
         let tap = tap::create(&dev.name)?;

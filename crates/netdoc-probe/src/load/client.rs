@@ -8,6 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
+use netdoc_linux::poll;
 use nix::libc;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::socket::{setsockopt, sockopt};
@@ -15,7 +16,6 @@ use socket2::{Domain, Socket, Type};
 
 use super::workers::{PARENT, REPORT_EVERY, report};
 use super::{Config, Mode, OUT_OF_FILES, OUT_OF_PORTS, Tally, cause_of};
-use crate::wait;
 
 /// Over all processes, so that the ramp does not overflow a listener's queue by itself.
 const MOST_CONNECTING: u32 = 512;
@@ -85,7 +85,7 @@ pub(super) fn work(
         let timeout = match client.issue(now) {
             // epoll's own timeout is in whole milliseconds, which would count as latency.
             Some(due) => {
-                wait::any_of(
+                poll::any_of(
                     [client.epoll.0.as_fd()],
                     Some(due.min(next_report).saturating_sub(client.start.elapsed())),
                 );

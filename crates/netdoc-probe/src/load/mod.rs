@@ -22,6 +22,7 @@ use workers::Workers;
 pub const MOST_PROCESSES: u32 = 256;
 pub const OUT_OF_FILES: &str = "fd-limit";
 pub const OUT_OF_PORTS: &str = "port-exhaustion";
+pub const REFUSED: &str = "refused";
 const SPARE_FILES: u64 = 32;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -81,7 +82,7 @@ fn cause_of(error: &std::io::Error) -> &'static str {
     match Errno::from_raw(error.raw_os_error().unwrap_or_default()) {
         Errno::EMFILE | Errno::ENFILE => OUT_OF_FILES,
         Errno::EADDRNOTAVAIL | Errno::EADDRINUSE => OUT_OF_PORTS,
-        Errno::ECONNREFUSED => "refused",
+        Errno::ECONNREFUSED => REFUSED,
         Errno::ECONNRESET | Errno::EPIPE => "reset",
         Errno::ETIMEDOUT => "timeout",
         Errno::ENETUNREACH | Errno::EHOSTUNREACH | Errno::EACCES => "unreachable",

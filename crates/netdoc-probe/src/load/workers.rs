@@ -5,12 +5,13 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
+use netdoc_linux::poll;
 use netdoc_linux::signals::Interrupts;
 use netdoc_linux::{Context, daemon};
 use nix::unistd::Pid;
 
 use super::{Run, Tally};
-use crate::{Error, wait};
+use crate::Error;
 
 /// In epoll, for the socket to the parent.
 pub(super) const PARENT: u64 = u64::MAX;
@@ -104,7 +105,7 @@ impl Workers {
             let longest = ended
                 .is_none()
                 .then(|| duration.min(next_progress).saturating_sub(self.start.elapsed()));
-            wait::any_of(running.chain(ended.is_none().then(|| self.interrupts.as_fd())), longest);
+            poll::any_of(running.chain(ended.is_none().then(|| self.interrupts.as_fd())), longest);
             self.all.iter_mut().for_each(Worker::hear);
             let now = self.start.elapsed();
             if ended.is_none() && (now >= duration || self.interrupts.caught()) {

@@ -12,9 +12,10 @@ use std::time::{Duration, Instant};
 use netdoc_core::traffic::{Analysis, Conclusion};
 use netdoc_core::units::{PortSet, show};
 use netdoc_linux::Context;
+use netdoc_linux::poll;
 use netdoc_linux::signals::Interrupts;
 
-use crate::{Error, wait};
+use crate::Error;
 use decode::{Frame, Skip};
 use file::{Entry, Stop};
 
@@ -158,13 +159,13 @@ impl<P: FnMut(u64)> Interruptible<P> {
 impl<P: FnMut(u64)> Read for Interruptible<P> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.interrupted.is_none() {
-            wait::any_of([self.file.as_fd(), self.interrupts.as_fd()], None);
+            poll::any_of([self.file.as_fd(), self.interrupts.as_fd()], None);
             self.interrupted = self.interrupts.caught().then(Instant::now);
         }
         if let Some(at) = self.interrupted
             && !GRACE
                 .checked_sub(at.elapsed())
-                .is_some_and(|left| wait::any_of([self.file.as_fd()], Some(left)))
+                .is_some_and(|left| poll::any_of([self.file.as_fd()], Some(left)))
         {
             return Err(nix::Error::ECANCELED.into());
         }

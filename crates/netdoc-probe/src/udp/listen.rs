@@ -7,12 +7,13 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsFd;
 
 use jiff::Timestamp;
+use netdoc_linux::poll;
 use netdoc_linux::signals::Interrupts;
 use netdoc_linux::{Context, datagram};
 use socket2::{Domain, Socket, Type};
 
 use super::wire::{Kind, Message, Tally, preview};
-use crate::{Error, Family, Source, wait};
+use crate::{Error, Family, Source};
 
 /// In each of two generations.
 const MOST_SESSIONS: usize = 2048;
@@ -145,7 +146,7 @@ impl Listener {
     ) -> Result<(), Error> {
         let (mut sessions, mut buffer) = (Sessions::default(), vec![0; 1 << 16]);
         while !self.interrupts.caught() {
-            wait::any_of([self.socket.as_fd(), self.interrupts.as_fd()], None);
+            poll::any_of([self.socket.as_fd(), self.interrupts.as_fd()], None);
             for _ in 0..BURST {
                 let Some(received) = datagram::receive(&self.socket, &mut buffer)
                     .doing("read from the UDP socket")?

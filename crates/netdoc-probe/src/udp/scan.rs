@@ -6,6 +6,7 @@ use std::time::Duration;
 use netdoc_core::units::show;
 use netdoc_linux::Context;
 use netdoc_linux::datagram::{self, Received};
+use netdoc_linux::poll;
 use netdoc_linux::signals::Interrupts;
 use socket2::Socket;
 
@@ -14,7 +15,7 @@ use super::wire::{Kind, Message, preview};
 use super::{Answer, Config, PortReport, Progress, Service};
 use crate::clock::Clock;
 use crate::egress::Egress;
-use crate::{Cause, Error, Failure, Target, wait};
+use crate::{Cause, Error, Failure, Target};
 
 /// Each port has a socket of its own up to this, so that a reply from another port has an owner.
 const MOST_SOCKETS: usize = 64;
@@ -77,7 +78,7 @@ pub(super) fn run(
                         rate_limited: scan.schedule.rate_limited,
                     });
                 }
-                wait::any_of(
+                poll::any_of(
                     scan.sockets.iter().map(AsFd::as_fd).chain([interrupts.as_fd()]),
                     Some(longest),
                 );

@@ -5,13 +5,14 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use netdoc_core::durations::{Durations, Spread};
+use netdoc_linux::poll;
 use netdoc_linux::signals::Interrupts;
 use netdoc_linux::{Context, datagram};
 
 use super::wire::{Kind, Message, Tally};
 use super::{Answer, Config, PortReport, Progress, Service, scan};
 use crate::clock::{Arrival, Clock};
-use crate::{Error, Failure, wait};
+use crate::{Error, Failure};
 
 /// The least wait for stragglers and duplicates after the last probe.
 const LINGER: Duration = Duration::from_millis(200);
@@ -166,7 +167,7 @@ pub(super) fn run(
             }
             match until.checked_sub(clock.now()) {
                 Some(left) if !ledger.is_final => {
-                    wait::any_of([socket.as_fd()], Some(left.min(LINGER)));
+                    poll::any_of([socket.as_fd()], Some(left.min(LINGER)));
                 }
                 _ => return Ok(()),
             }

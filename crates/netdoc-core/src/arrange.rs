@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 
-use super::{Owner, Socket, State};
 use crate::census::Services;
+use crate::socket::{Owner, Socket, State};
 
 /// Amounts sort largest first, names smallest first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,3 +1,5 @@
+mod fleet;
+
 use std::io;
 use std::time::Duration;
 
@@ -6,11 +8,11 @@ use netdoc_core::units::{seconds, show};
 use serde::Serialize;
 
 use super::Outcome;
-use super::fleet::Fleet;
 use super::shared::captures::Provenance;
 use super::shared::sampling::{Sampled, SamplingArgs};
 use super::shared::values::positive_duration;
 use crate::render::{Metrics, Output, Report, Tone};
+use fleet::Fleet;
 
 /// Run every check, and name the cause, the culprit and the fix
 #[derive(Debug, clap::Args)]

@@ -1,9 +1,12 @@
 //! What stands between a host and a number of connections.
 
+mod folklore;
+
 use serde::Serialize;
 
+pub use folklore::{DESCRIPTIONS, folklore};
+
 use crate::Known;
-use crate::finding::{Description, Diagnosis, Finding, Severity, Skipped};
 use crate::ports::Pool;
 use crate::snapshot::Snapshot;
 use crate::units::show;
@@ -12,23 +15,6 @@ use crate::units::show;
 const KERNEL_BYTES_EACH: u64 = 8 << 10;
 const TCP_MEM: &str = "net.ipv4.tcp_mem";
 const PORT_RANGE: &str = "net.ipv4.ip_local_port_range";
-/// Defaults have never been lower.
-const TINY_RMEM_MAX: u64 = 100_000;
-
-pub static DESCRIPTIONS: [Description; 2] = [
-    Description {
-        id: "tw-recycle-on",
-        cause: "tcp_tw_recycle is on, which turns away clients that share an address behind NAT.",
-        fires_when: "The setting is 1. Linux 4.12 removed it.",
-        remedy: "Set it to 0. A client that is short of ports wants tcp_tw_reuse.",
-    },
-    Description {
-        id: "tiny-rmem-max",
-        cause: "rmem_max was lowered to save memory, which starves every program that asks for a buffer.",
-        fires_when: "It is under 100,000 bytes.",
-        remedy: "Put it back. It is only a cap, and an idle connection uses no buffer.",
-    },
-];
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Limit {
@@ -169,81 +155,4 @@ pub fn sysctl_lines(host: &Snapshot, limits: &[Limit]) -> Vec<String> {
         })
     };
     limits.iter().filter_map(line).collect()
-}
-
-/// Settings from old tuning guides that do harm.
-pub fn folklore(host: &Snapshot) -> Diagnosis {
-    let [recycle, rmem] = DESCRIPTIONS;
-    let finding = |kind: Description, title: String, fix: &str| Finding {
-        id: kind.id,
-        ..Finding::new(Severity::Warning, Some(true), title)
-            .evidence(kind.cause.to_owned())
-            .fix(fix)
-    };
-    let mut diagnosis = Diagnosis { checks: 1, ..Diagnosis::default() };
-    if host.sysctl::<u8>("net.ipv4.tcp_tw_recycle") == Ok(1) {
-        diagnosis.findings.push(finding(
-            recycle,
-            "net.ipv4.tcp_tw_recycle is on".into(),
-            "`sysctl -w net.ipv4.tcp_tw_recycle=0`",
-        ));
-    }
-    match host.sysctl::<u64>("net.core.rmem_max") {
-        Err(missing) => {
-            diagnosis.skipped.push(Skipped { id: rmem.id, reason: missing.to_string() })
-        }
-        Ok(bytes) => {
-            diagnosis.checks += 1;
-            let title = format!("net.core.rmem_max is only {bytes} bytes");
-            diagnosis.findings.extend(
-                (bytes < TINY_RMEM_MAX)
-                    .then(|| finding(rmem, title, "`sysctl -w net.core.rmem_max=212992`")),
-            );
-        }
-    }
-    diagnosis
-}
-
-/// A load that ran into the limit on open files of its own processes.
-pub fn out_of_files(connected: u64, limit: u64, processes: usize) -> Finding {
-    let title = format!(
-        "the load stopped at {}, at its limit of {} open files",
-        show::plural(connected, "connection"),
-        show::count(limit)
-    );
-    let finding = Finding::new(Severity::Critical, Some(true), title)
-        .evidence(format!(
-            "opening a socket failed with EMFILE, in {}",
-            if processes == 1 {
-                "its one process".into()
-            } else {
-                format!("{processes} processes")
-            }
-        ))
-        .fix("Raise `ulimit -n`, or leave --processes to netdoc");
-    Finding { id: "fd-limit", ..finding }
-}
-
-/// A load that ran out of local ports.
-pub fn out_of_ports(host: &Snapshot, connected: u64, is_short: bool) -> Finding {
-    let title =
-        format!("the load ran out of local ports after {}", show::plural(connected, "connection"));
-    let budget = Pool::of(host).ok().map(|pool| pool.budget());
-    let finding = Finding::new(Severity::Critical, Some(true), title)
-        .evidence("connect failed with EADDRNOTAVAIL".to_owned())
-        .evidence(budget.as_ref().map(|budget| {
-            format!(
-                "each source address has {} ports toward one destination",
-                show::count(budget.ports())
-            )
-        }))
-        .evidence(budget.filter(|_| is_short).map(|budget| {
-            format!(
-                "with TIME_WAIT, that sustains {} new connections a second",
-                show::number(budget.per_destination_per_s())
-            )
-        }))
-        .fix_if(is_short, "Reuse connections, or set `sysctl -w net.ipv4.tcp_tw_reuse=1`")
-        .fix("Give more addresses with --source, or widen net.ipv4.ip_local_port_range");
-    Finding { id: "port-exhaustion", ..finding }
 }

@@ -1,26 +1,26 @@
-use std::io;
+mod report;
+
 use std::ops::ControlFlow;
 
+use netdoc_core::arrange::{GroupBy, Grouper, Ranking, SortKey};
 use netdoc_core::capture::Capture;
-use netdoc_core::finding::{Diagnosis, Subject};
+use netdoc_core::finding::Subject;
 use netdoc_core::rules::{self, Topic};
 use netdoc_core::snapshot::Snapshot;
-use netdoc_core::socket::{
-    Filter, GroupBy, Grouper, Network, Protocol, Ranking, Socket, SocketGroup, SortKey, State,
-};
-use netdoc_core::units::{PortSet, show};
+use netdoc_core::socket::{Filter, Network, Protocol, Socket, State};
+use netdoc_core::units::PortSet;
 use netdoc_core::window::Window;
 use netdoc_linux::collect::{self, Survey};
 use netdoc_linux::processes::Owners;
 use netdoc_linux::sock_diag::Query;
-use serde::Serialize;
 
 use super::Outcome;
 use super::shared::captures::{self, Provenance};
 use super::shared::judging::FailOn;
 use super::shared::socket_row::{SocketList, until_failure};
-use super::shared::values::{FamilyArgs, count_between, one_of};
-use crate::render::{Cell, Column, Listing, Output, Report, Tone};
+use super::shared::values::{FamilyArgs, count_between, one_of, pid};
+use crate::render::{Output, Tone};
+use report::{Groups, Totals};
 
 /// List sockets with their queues and timers, and who holds each back
 #[derive(Debug, clap::Args)]
@@ -49,7 +49,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
     peer: Vec<Network>,
     /// Only the sockets of this process
-    #[arg(long, value_parser = count_between(1_u32, 1 << 22, "812"))]
+    #[arg(long, value_parser = pid)]
     pid: Option<u32>,
     #[command(flatten)]
     family: FamilyArgs,
@@ -75,28 +75,11 @@ pub(crate) struct Args {
     fail_on: FailOn,
 }
 
-/// Sockets that were listed, and what the rules make of them.
-#[derive(Serialize)]
-struct Totals {
-    count: u64,
-    #[serde(flatten)]
-    diagnosis: Diagnosis,
-    #[serde(flatten)]
-    provenance: Provenance,
-}
-
 /// Where the sockets come from.
 #[expect(clippy::large_enum_variant, reason = "there is one")]
 enum Origin<'a> {
     Kernel(Snapshot, Survey<'a>),
     Capture(Capture),
-}
-
-#[derive(Serialize)]
-struct Groups {
-    groups: Vec<SocketGroup>,
-    #[serde(flatten)]
-    totals: Totals,
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
@@ -267,53 +250,5 @@ impl Args {
         };
         _ = capture.sockets.into_iter().try_for_each(each);
         Ok(totals)
-    }
-}
-
-impl Totals {
-    fn view(&self, out: &mut Output) -> io::Result<()> {
-        if !self.diagnosis.findings.is_empty() {
-            out.blank()?;
-        }
-        out.findings(&self.diagnosis.findings)?;
-        out.prose(Tone::Faint, &format!("{} in all", show::plural(self.count, "socket")))?;
-        self.provenance.view(out)?;
-        out.skipped(&self.diagnosis.skipped)
-    }
-}
-
-impl Report for Groups {
-    const COMMAND: &'static str = "conns";
-
-    fn view(&self, out: &mut Output) -> io::Result<()> {
-        let columns = [
-            Column::text("GROUP"),
-            Column::number("SOCKETS"),
-            Column::number("ESTAB").folds(1),
-            Column::number("TIME-WAIT").folds(3),
-            Column::number("CLOSE-WAIT").folds(3),
-            Column::number("RECV-Q").folds(2),
-            Column::number("SEND-Q").folds(2),
-        ];
-        let row = |group: &SocketGroup| {
-            let count = |count: u64| Cell::maybe((count > 0).then(|| show::count(count)));
-            let bytes = |bytes: u64| Cell::maybe((bytes > 0).then(|| show::bytes(bytes)));
-            let pid = group.pid.map(|pid| format!("[{pid}]")).unwrap_or_default();
-            let name = Cell::maybe(group.key.as_ref().map(|key| format!("{key}{pid}")));
-            let SocketGroup {
-                established, time_wait, close_wait, recv_q_bytes, send_q_bytes, ..
-            } = *group;
-            [
-                name,
-                count(group.count),
-                count(established),
-                count(time_wait),
-                count(close_wait),
-                bytes(recv_q_bytes),
-                bytes(send_q_bytes),
-            ]
-        };
-        Listing::print(out, columns, self.groups.iter().map(row))?;
-        self.totals.view(out)
     }
 }

@@ -1,151 +1,44 @@
+//! The arithmetic, step by step, and the ports in use now.
+
 use std::io;
-use std::ops::ControlFlow;
-use std::time::Duration;
 
 use netdoc_core::finding::Diagnosis;
-use netdoc_core::ports::{Budget, Demand, Destination, Pool, TIME_WAIT};
-use netdoc_core::rules::{self, Topic};
-use netdoc_core::units::{self, PortRange, PortSet, seconds, show};
-use netdoc_linux::collect::{Plan, Sampler};
+use netdoc_core::ports::{Budget, Demand, Destination};
+use netdoc_core::units::show;
 use serde::Serialize;
 
-use super::Outcome;
-use super::shared::captures;
-use super::shared::judging::FailOn;
-use super::shared::values::{positive_count, positive_duration};
-use crate::render::{Cell, Column, Listing, Output, Report, Tone};
-use crate::render::{Metrics, remark};
+use crate::render::{Cell, Column, Listing, Metrics, Output, Report, Tone};
 
 const DESTINATIONS_SHOWN: usize = 10;
 
-/// Work out how many new connections a second the local ports allow
-#[derive(Debug, clap::Args)]
-#[command(after_help = "\
-Examples:
-  netdoc portcalc                               This host, and what it uses now
-  netdoc portcalc --range 10000-60000 --tw 60   Arithmetic only
-  netdoc portcalc --clients 12 --rate 20k       Does it fit? What would make it?")]
-pub(crate) struct Args {
-    /// The local port range, both ends included; with it nothing is read from the host
-    #[arg(long, value_name = "LOW-HIGH")]
-    range: Option<PortRange>,
-    /// How long a closed connection keeps its port [default: 60s, as in Linux]
-    #[arg(long, value_name = "TIME", value_parser = positive_duration)]
-    tw: Option<Duration>,
-    /// Ports that are never handed out, such as 8080,30000-32767
-    #[arg(long, value_name = "PORTS")]
-    reserved: Option<PortSet>,
-    /// Client machines
-    #[arg(long, value_name = "N", default_value = "1", value_parser = positive_count)]
-    clients: u64,
-    /// Source addresses on each client
-    #[arg(long, value_name = "N", default_value = "1", value_parser = positive_count)]
-    source_ips: u64,
-    /// Different addresses or ports that they connect to
-    #[arg(long, value_name = "N", default_value = "1", value_parser = positive_count)]
-    destinations: u64,
-    /// How long each connection stays open
-    #[arg(long, value_name = "TIME", default_value = "0", value_parser = units::duration)]
-    hold: Duration,
-    /// The new connections a second that you want, over all clients
-    #[arg(long, value_parser = units::per_second)]
-    rate: Option<f64>,
-    /// Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin
-    #[arg(long, value_name = "FILE|DIR", conflicts_with = "range")]
-    from: Option<std::path::PathBuf>,
-    #[command(flatten)]
-    fail_on: FailOn,
-}
-
 #[derive(Serialize)]
-struct Portcalc {
-    range_low: u16,
-    range_high: u16,
-    reserved_ports: u32,
-    bound_ports: u32,
-    ports: u32,
-    time_wait_s: f64,
+pub(super) struct Portcalc {
+    pub(super) range_low: u16,
+    pub(super) range_high: u16,
+    pub(super) reserved_ports: u32,
+    pub(super) bound_ports: u32,
+    pub(super) ports: u32,
+    pub(super) time_wait_s: f64,
     /// If `tcp_tw_reuse` ends TIME_WAIT early.
-    reuse_after_s: Option<f64>,
-    hold_s: f64,
-    per_destination_per_s: f64,
-    total_per_s: f64,
+    pub(super) reuse_after_s: Option<f64>,
+    pub(super) hold_s: f64,
+    pub(super) per_destination_per_s: f64,
+    pub(super) total_per_s: f64,
     #[serde(flatten)]
-    demand: Option<Demand>,
+    pub(super) demand: Option<Demand>,
     #[serde(flatten)]
-    live: Option<Live>,
+    pub(super) live: Option<Live>,
     #[serde(flatten)]
-    diagnosis: Diagnosis,
+    pub(super) diagnosis: Diagnosis,
     #[serde(skip)]
-    budget: Budget,
+    pub(super) budget: Budget,
 }
 
 #[derive(Serialize)]
-struct Live {
-    tcp_tw_reuse: u8,
+pub(super) struct Live {
+    pub(super) tcp_tw_reuse: u8,
     /// Unknown if the sockets could not be listed; `skipped` says why.
-    destinations: Option<Vec<Destination>>,
-}
-
-pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    let (base, live, mut diagnosis) = if let Some(range) = args.range {
-        let reserved = args.reserved.as_ref().map_or(0, |ports| ports.count_within(range));
-        (Budget { reserved, ..Budget::new(range) }, None, Diagnosis::default())
-    } else {
-        let window = match &args.from {
-            Some(path) => {
-                captures::read(path)
-                    .inspect(|capture| capture.notes.iter().for_each(|note| remark(note)))?
-                    .window
-            }
-            None => Sampler::new(Plan::default()).window(None, |_| ControlFlow::Continue(())),
-        };
-        let pool = Pool::of(&window.now)
-            .map_err(|missing| anyhow::anyhow!("{missing}. Give the range with --range"))?;
-        let live = Live {
-            tcp_tw_reuse: pool.reuse_mode,
-            destinations: pool.destinations(&window.now).ok(),
-        };
-        let pool = args.reserved.clone().into_iter().fold(pool, Pool::reserving);
-        (pool.budget(), Some(live), rules::diagnose(&window, Some(Topic::Ports)))
-    };
-    let budget = Budget {
-        time_wait: args.tw.unwrap_or(TIME_WAIT),
-        // A time that was asked for is taken at its word.
-        reuse_after: base.reuse_after.filter(|_| args.tw.is_none()),
-        hold: args.hold,
-        clients: args.clients,
-        source_ips: args.source_ips,
-        destinations: args.destinations,
-        ..base
-    };
-    let demand = args.rate.map(|rate| budget.demand(rate));
-    diagnosis.findings.extend(demand.as_ref().and_then(|demand| budget.shortfall(demand)));
-    diagnosis.findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
-    let report = Portcalc {
-        range_low: budget.range.low(),
-        range_high: budget.range.high(),
-        reserved_ports: budget.reserved,
-        bound_ports: budget.bound,
-        ports: budget.ports(),
-        time_wait_s: seconds(budget.time_wait),
-        reuse_after_s: budget.reuse_after.map(seconds),
-        hold_s: seconds(budget.hold),
-        per_destination_per_s: budget.per_destination_per_s(),
-        total_per_s: budget.total_per_s(),
-        demand,
-        live,
-        diagnosis,
-        budget,
-    };
-    out.report(&report)?;
-    if let (Some(_), 0, true) = (&args.reserved, report.reserved_ports, out.is_table()) {
-        out.prose(
-            Tone::Warn,
-            "No port of --reserved lies in the range. It takes ports, not a count.",
-        )?;
-    }
-    Ok(args.fail_on.status(&report.diagnosis.findings))
+    pub(super) destinations: Option<Vec<Destination>>,
 }
 
 impl Portcalc {

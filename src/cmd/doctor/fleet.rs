@@ -10,7 +10,7 @@ use netdoc_core::rules;
 use netdoc_linux::collect::SYSCTLS;
 use serde::Serialize;
 
-use super::shared::captures::{self, Provenance};
+use crate::cmd::shared::captures::{self, Provenance};
 use crate::render::{Cell, Column, Output, Report, Tone};
 
 /// They differ between any two hosts.

@@ -1,0 +1,33 @@
+//! Sleeping in `ppoll`, whose timeout is finer than a millisecond.
+
+use std::os::fd::BorrowedFd;
+use std::time::Duration;
+
+use nix::poll::{PollFd, PollFlags, ppoll};
+
+fn poll<'a>(
+    sources: impl IntoIterator<Item = BorrowedFd<'a>>,
+    longest: Option<Duration>,
+) -> impl Iterator<Item = bool> {
+    let mut polled: Vec<PollFd<'_>> =
+        sources.into_iter().map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
+    ppoll(&mut polled, longest.map(Into::into), None).ok();
+    polled.into_iter().map(|source| source.any().unwrap_or(true))
+}
+
+/// Whether one of the sources has news, or has hung up.
+pub fn any_of<'a>(
+    sources: impl IntoIterator<Item = BorrowedFd<'a>>,
+    longest: Option<Duration>,
+) -> bool {
+    poll(sources, longest).any(|has_news| has_news)
+}
+
+/// The same for each of them.
+pub fn which_of<const N: usize>(
+    sources: [Option<BorrowedFd<'_>>; N],
+    longest: Option<Duration>,
+) -> [bool; N] {
+    let mut news = poll(sources.into_iter().flatten(), longest);
+    sources.map(|source| source.is_some() && news.next() == Some(true))
+}

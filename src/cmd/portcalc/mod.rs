@@ -1,0 +1,118 @@
+mod report;
+
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use netdoc_core::finding::Diagnosis;
+use netdoc_core::ports::{Budget, Pool};
+use netdoc_core::rules::{self, Topic};
+use netdoc_core::socket::TIME_WAIT;
+use netdoc_core::units::{self, PortRange, PortSet, seconds};
+use netdoc_linux::collect::{Plan, Sampler};
+
+use super::Outcome;
+use super::shared::captures;
+use super::shared::judging::FailOn;
+use super::shared::values::{positive_count, positive_duration};
+use crate::render::{Output, Tone, remark};
+use report::{Live, Portcalc};
+
+/// Work out how many new connections a second the local ports allow
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  netdoc portcalc                               This host, and what it uses now
+  netdoc portcalc --range 10000-60000 --tw 60   Arithmetic only
+  netdoc portcalc --clients 12 --rate 20k       Does it fit? What would make it?")]
+pub(crate) struct Args {
+    /// The local port range, both ends included; with it nothing is read from the host
+    #[arg(long, value_name = "LOW-HIGH")]
+    range: Option<PortRange>,
+    /// How long a closed connection keeps its port [default: 60s, as in Linux]
+    #[arg(long, value_name = "TIME", value_parser = positive_duration)]
+    tw: Option<Duration>,
+    /// Ports that are never handed out, such as 8080,30000-32767
+    #[arg(long, value_name = "PORTS")]
+    reserved: Option<PortSet>,
+    /// Client machines
+    #[arg(long, value_name = "N", default_value = "1", value_parser = positive_count)]
+    clients: u64,
+    /// Source addresses on each client
+    #[arg(long, value_name = "N", default_value = "1", value_parser = positive_count)]
+    source_ips: u64,
+    /// Different addresses or ports that they connect to
+    #[arg(long, value_name = "N", default_value = "1", value_parser = positive_count)]
+    destinations: u64,
+    /// How long each connection stays open
+    #[arg(long, value_name = "TIME", default_value = "0", value_parser = units::duration)]
+    hold: Duration,
+    /// The new connections a second that you want, over all clients
+    #[arg(long, value_parser = units::per_second)]
+    rate: Option<f64>,
+    /// Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin
+    #[arg(long, value_name = "FILE|DIR", conflicts_with = "range")]
+    from: Option<std::path::PathBuf>,
+    #[command(flatten)]
+    fail_on: FailOn,
+}
+
+pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
+    let (base, live, mut diagnosis) = if let Some(range) = args.range {
+        let reserved = args.reserved.as_ref().map_or(0, |ports| ports.count_within(range));
+        (Budget { reserved, ..Budget::new(range) }, None, Diagnosis::default())
+    } else {
+        let window = match &args.from {
+            Some(path) => {
+                captures::read(path)
+                    .inspect(|capture| capture.notes.iter().for_each(|note| remark(note)))?
+                    .window
+            }
+            None => Sampler::new(Plan::default()).window(None, |_| ControlFlow::Continue(())),
+        };
+        let pool = Pool::of(&window.now)
+            .map_err(|missing| anyhow::anyhow!("{missing}. Give the range with --range"))?;
+        let live = Live {
+            tcp_tw_reuse: pool.reuse_mode,
+            destinations: pool.destinations(&window.now).ok(),
+        };
+        let pool = args.reserved.clone().into_iter().fold(pool, Pool::reserving);
+        (pool.budget(), Some(live), rules::diagnose(&window, Some(Topic::Ports)))
+    };
+    let budget = Budget {
+        time_wait: args.tw.unwrap_or(TIME_WAIT),
+        // A time that was asked for is taken at its word.
+        reuse_after: base.reuse_after.filter(|_| args.tw.is_none()),
+        hold: args.hold,
+        clients: args.clients,
+        source_ips: args.source_ips,
+        destinations: args.destinations,
+        ..base
+    };
+    let demand = args.rate.map(|rate| budget.demand(rate));
+    diagnosis.findings.extend(demand.as_ref().and_then(|demand| budget.shortfall(demand)));
+    diagnosis.findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+    let report = Portcalc {
+        range_low: budget.range.low(),
+        range_high: budget.range.high(),
+        reserved_ports: budget.reserved,
+        bound_ports: budget.bound,
+        ports: budget.ports(),
+        time_wait_s: seconds(budget.time_wait),
+        reuse_after_s: budget.reuse_after.map(seconds),
+        hold_s: seconds(budget.hold),
+        per_destination_per_s: budget.per_destination_per_s(),
+        total_per_s: budget.total_per_s(),
+        demand,
+        live,
+        diagnosis,
+        budget,
+    };
+    out.report(&report)?;
+    if let (Some(_), 0, true) = (&args.reserved, report.reserved_ports, out.is_table()) {
+        out.prose(
+            Tone::Warn,
+            "No port of --reserved lies in the range. It takes ports, not a count.",
+        )?;
+    }
+    Ok(args.fail_on.status(&report.diagnosis.findings))
+}
