@@ -52,6 +52,9 @@ _netdoc() {
             netdoc,load)
                 cmd="netdoc__subcmd__load"
                 ;;
+            netdoc,man)
+                cmd="netdoc__subcmd__man"
+                ;;
             netdoc,mtu)
                 cmd="netdoc__subcmd__mtu"
                 ;;
@@ -66,6 +69,9 @@ _netdoc() {
                 ;;
             netdoc,portcalc)
                 cmd="netdoc__subcmd__portcalc"
+                ;;
+            netdoc,schema)
+                cmd="netdoc__subcmd__schema"
                 ;;
             netdoc,snapshot)
                 cmd="netdoc__subcmd__snapshot"
@@ -109,6 +115,9 @@ _netdoc() {
             netdoc__subcmd__help,load)
                 cmd="netdoc__subcmd__help__subcmd__load"
                 ;;
+            netdoc__subcmd__help,man)
+                cmd="netdoc__subcmd__help__subcmd__man"
+                ;;
             netdoc__subcmd__help,mtu)
                 cmd="netdoc__subcmd__help__subcmd__mtu"
                 ;;
@@ -123,6 +132,9 @@ _netdoc() {
                 ;;
             netdoc__subcmd__help,portcalc)
                 cmd="netdoc__subcmd__help__subcmd__portcalc"
+                ;;
+            netdoc__subcmd__help,schema)
+                cmd="netdoc__subcmd__help__subcmd__schema"
                 ;;
             netdoc__subcmd__help,snapshot)
                 cmd="netdoc__subcmd__help__subcmd__snapshot"
@@ -188,7 +200,7 @@ _netdoc() {
 
     case "${cmd}" in
         netdoc)
-            opts="-o -h -V --json --format --color --output --netns --help --version doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help"
+            opts="-o -h -V --json --format --color --output --netns --help --version doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -314,7 +326,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__conns)
-            opts="-u -p -4 -6 -o -h --udp --processes --state --port --peer --pid --sort --top --group-by --from --fail-on --json --format --color --output --netns --help"
+            opts="-u -p -4 -6 -o -h --udp --show-processes --state --port --peer --pid --sort --top --group-by --from --fail-on --json --format --color --output --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -650,7 +662,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__help)
-            opts="doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help"
+            opts="doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -831,6 +843,20 @@ _netdoc() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        netdoc__subcmd__help__subcmd__man)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         netdoc__subcmd__help__subcmd__mtu)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
@@ -958,6 +984,20 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__help__subcmd__portcalc)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        netdoc__subcmd__help__subcmd__schema)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -1104,7 +1144,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__load)
-            opts="-l -c -4 -6 -o -h --listen --connections --for --short --idle --rate --processes --source --json --format --color --output --netns --help"
+            opts="-l -4 -6 -o -h --listen --connections --for --short --idle --rate --processes --source --json --format --color --output --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1122,10 +1162,6 @@ _netdoc() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
-                -c)
-                    COMPREPLY=($(compgen -f "${cur}"))
-                    return 0
-                    ;;
                 --for)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
@@ -1139,6 +1175,44 @@ _netdoc() {
                     return 0
                     ;;
                 --source)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --format)
+                    COMPREPLY=($(compgen -W "table json prometheus" -- "${cur}"))
+                    return 0
+                    ;;
+                --color)
+                    COMPREPLY=($(compgen -W "auto always never" -- "${cur}"))
+                    return 0
+                    ;;
+                --output)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -o)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --netns)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        netdoc__subcmd__man)
+            opts="-o -h --dir --json --format --color --output --netns --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --dir)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -1956,6 +2030,40 @@ _netdoc() {
                     COMPREPLY=($(compgen -W "info warning critical" -- "${cur}"))
                     return 0
                     ;;
+                --format)
+                    COMPREPLY=($(compgen -W "table json prometheus" -- "${cur}"))
+                    return 0
+                    ;;
+                --color)
+                    COMPREPLY=($(compgen -W "auto always never" -- "${cur}"))
+                    return 0
+                    ;;
+                --output)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -o)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --netns)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        netdoc__subcmd__schema)
+            opts="-o -h --json --format --color --output --netns --help doctor drops conns keepalive snapshot ping udp mtu dns pcap portcalc limits cpu capacity load netem explain"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
                 --format)
                     COMPREPLY=($(compgen -W "table json prometheus" -- "${cur}"))
                     return 0

@@ -24,35 +24,37 @@ function __fish_netdoc_using_subcommand
     contains -- $cmd[1] $argv
 end
 
-complete -c netdoc -n "__fish_netdoc_needs_command" -l format -d 'How to print the result' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_needs_command" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
-prometheus\t'For doctor, drops and portcalc'"
+prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_needs_command" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
 complete -c netdoc -n "__fish_netdoc_needs_command" -s o -l output -d 'Write the report to this file, all at once' -r -F
 complete -c netdoc -n "__fish_netdoc_needs_command" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_needs_command" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_needs_command" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_needs_command" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_needs_command" -s V -l version -d 'Print version'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "doctor" -d 'Run every check, and name the cause, the culprit and the fix'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "drops" -d 'Show what this host drops, how fast, and what each counter means'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "conns" -d 'List sockets with their queues and timers, and who holds each back'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "keepalive" -d 'Long or short connections? Is keepalive on, and soon enough?'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "portcalc" -d 'Work out how many new connections a second the local ports allow'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "ping" -d 'Ping with a time and a cause for every probe, and each outage with its start and end'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "drops" -d 'Show what this host drops, how fast, and what that means'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "conns" -d 'List sockets with their queues and timers, and who holds each up'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "keepalive" -d 'Tell long connections from short, and check their keepalive'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "portcalc" -d 'Work out how many new connections a second the ports allow'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "ping" -d 'Ping with a time and a cause for every probe and every outage'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "udp" -d 'Find out whether UDP gets through to some ports, without root'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "mtu" -d 'Find the largest packet that really arrives, and whether larger ones vanish silently'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "dns" -d 'Find out why a name resolves for nslookup but not for programs, or slowly'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "pcap" -d 'Who is slow: the server, the client or the network? From a capture, for any protocol over TCP'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "netem" -d 'Add delay, loss and more to an interface, on any kernel, and take it away again'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "limits" -d 'Which limit will stop this host first, on the way to so many connections?'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "cpu" -d 'Which CPUs do the network\'s work, and which threads keep switching?'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "capacity" -d 'Do a load test\'s figures add up, and what can more cores give?'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "load" -d 'Put a TCP echo load on a path, to prove what portcalc and limits predict'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "mtu" -d 'Find the largest packet that arrives, and any black hole'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "dns" -d 'Find out why a name resolves for nslookup but not for programs'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "pcap" -d 'Tell from a capture if the server, client or network is slow'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "netem" -d 'Add delay, loss and more to an interface, and take it away again'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "limits" -d 'Find the limit that stops this host first as connections grow'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "cpu" -d 'Show which CPUs do the network\'s work, and which threads switch'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "capacity" -d 'Check a load test\'s figures, and what more cores can give'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "load" -d 'Put a TCP echo load on a path, to prove a predicted ceiling'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "snapshot" -d 'Save what doctor reads, to diagnose later or elsewhere'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "explain" -d 'Say what a finding or a counter means'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "schema" -d 'Print the JSON Schema of a command\'s output'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "completions" -d 'Print a shell\'s completion script'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "man" -d 'Print a manual page, or write them all'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l interval -d 'How long to sample, and 0 for the totals at once; with --since, how far apart the captures are [default: 1s]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s c -l count -d 'Stop watching after this many rounds' -r
@@ -62,9 +64,9 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l fail-on -d 'Exi
 warning\t''
 critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l idle-timeout -d 'When a balancer, NAT or firewall forgets an idle connection' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l format -d 'How to print the result' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
-prometheus\t'For doctor, drops and portcalc'"
+prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -72,7 +74,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s o -l output -d 
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l watch -d 'Keep sampling and print what changes, until Ctrl-C'
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l interval -d 'How long to sample, and 0 for the totals at once; with --since, how far apart the captures are [default: 1s]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s c -l count -d 'Stop watching after this many rounds' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
@@ -81,9 +83,9 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l fail-on -d 'Exit
 warning\t''
 critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l for -d 'How long to trace' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l format -d 'How to print the result' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
-prometheus\t'For doctor, drops and portcalc'"
+prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -93,7 +95,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l watch -d 'Keep s
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s a -l all -d 'List every counter, not only trouble'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l trace -d 'Count the kernel\'s own reasons for each drop, a firewall\'s too; host-wide, and needs root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l state -d 'Only these states, such as established,close-wait' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l port -d 'Only these ports, at either end, such as 80,8000-8010' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l peer -d 'Only peers in these networks' -r
@@ -117,29 +119,29 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l from -d 'Read a 
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
 warning\t''
 critical\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l format -d 'How to print the result' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
-prometheus\t'For doctor, drops and portcalc'"
+prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s o -l output -d 'Write the report to this file, all at once' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s u -l udp -d 'List UDP sockets in place of TCP'
-complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s p -l processes -d 'Name the process that holds each socket'
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s p -l show-processes -d 'Name the process that holds each socket'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s 6 -d 'Use IPv6 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l idle-timeout -d 'When a balancer, NAT or firewall forgets an idle connection' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l interval -d 'How long to watch connections open and close; 0 goes by TIME_WAIT alone' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
 warning\t''
 critical\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l format -d 'How to print the result' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
-prometheus\t'For doctor, drops and portcalc'"
+prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -147,7 +149,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s o -l output 
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s a -l all -d 'List every connection, however many; JSON always does'
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l range -d 'The local port range, both ends included; with it nothing is read from the host' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l tw -d 'How long a closed connection keeps its port [default: 60s, as in Linux]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l reserved -d 'Ports that are never handed out, such as 8080,30000-32767' -r
@@ -160,16 +162,16 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l from -d 'Read
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
 warning\t''
 critical\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l format -d 'How to print the result' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
-prometheus\t'For doctor, drops and portcalc'"
+prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -s o -l output -d 'Write the report to this file, all at once' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l file -d 'Read targets from a file, or from stdin with -; # starts a comment' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l from -d 'Send nothing: find the outages and shifts in a log of iputils, BusyBox or netdoc' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s c -l count -d 'Stop after this many probes to each target' -r
@@ -188,9 +190,9 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l max-loss -d 'Exit
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l timestamp -d 'How the table shows times' -r -f -a "local\t''
 utc\t''
 unix\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l format -d 'How to print the result' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
-prometheus\t'For doctor, drops and portcalc'"
+prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -205,7 +207,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s D -d 'The same as
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s n -d 'Always so: addresses are not looked up'
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s O -d 'Always so: lost probes get a line'
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s W -l timeout -d 'How long to wait; an absent host takes a router 3 s to report' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s I -l interface -d 'Send through this interface, or from this address' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l source-port -d 'Send from this port' -r
@@ -222,9 +224,9 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s c -l count -d 'Sen
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s i -l interval -d 'Time between its probes' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s s -l size -d 'Bytes in each of netdoc\'s own probes' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s l -l listen -d 'Be the far end: log what arrives, and answer netdoc\'s probes' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l format -d 'How to print the result' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
-prometheus\t'For doctor, drops and portcalc'"
+prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -233,15 +235,15 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l netns -d 'Run insi
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s 6 -d 'Use IPv6 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s W -l timeout -d 'Give up when not even small pings have been answered for this long' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s I -l interface -d 'Send through this interface, or from this address' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
 warning\t''
 critical\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l format -d 'How to print the result' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
-prometheus\t'For doctor, drops and portcalc'"
+prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -250,14 +252,14 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l netns -d 'Run insi
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s 6 -d 'Use IPv6 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s W -l timeout -d 'How long to wait for each server [default: the resolver\'s own timeout]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
 warning\t''
 critical\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l format -d 'How to print the result' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
-prometheus\t'For doctor, drops and portcalc'"
+prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -266,7 +268,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l netns -d 'Run insi
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s 6 -d 'Use IPv6 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l dev -d 'Capture on this interface, or on any' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l for -d 'How long to capture' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l save -d 'Keep the first 120 bytes of each packet in this new file, for Wireshark' -r -F
@@ -274,20 +276,20 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l port -d 'Only the
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
 warning\t''
 critical\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l format -d 'How to print the result' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
-prometheus\t'For doctor, drops and portcalc'"
+prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -s o -l output -d 'Write the report to this file, all at once' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l format -d 'How to print the result' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
-prometheus\t'For doctor, drops and portcalc'"
+prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -295,7 +297,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -f -a "add" -d 'Impair the packets of an interface, or some of them'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -f -a "change" -d 'Alter the values named and keep the rest; 0 clears one'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -f -a "show" -d 'List the impairments in force, those of other tools too'
@@ -326,9 +328,9 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_sub
 kernel\t''
 userspace\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l format -d 'How to print the result' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
-prometheus\t'For doctor, drops and portcalc'"
+prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -337,7 +339,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_sub
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l force -d 'Go ahead though it could cut off your SSH connection'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l delay -d 'Hold each packet this long, such as 2ms' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l jitter -d 'Vary the delay by this much either way; packets then overtake each other, unless there is a rate' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l distribution -d 'The jitter\'s shape; with normal, it is the standard deviation [default: uniform]' -r -f -a "uniform\t''
@@ -359,9 +361,9 @@ ingress\t''
 both\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l for -d 'Remove it after this long, though the terminal has closed' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l format -d 'How to print the result' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
-prometheus\t'For doctor, drops and portcalc'"
+prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -370,11 +372,11 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_sub
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l force -d 'Go ahead though it could cut off your SSH connection'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l format -d 'How to print the result' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
-prometheus\t'For doctor, drops and portcalc'"
+prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -382,11 +384,11 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_sub
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l format -d 'How to print the result' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
-prometheus\t'For doctor, drops and portcalc'"
+prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -395,7 +397,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_sub
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l force -d 'Remove a netem that another tool made, too'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l delay -d 'Hold each packet this long, such as 2ms' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l jitter -d 'Vary the delay by this much either way; packets then overtake each other, unless there is a rate' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l distribution -d 'The jitter\'s shape; with normal, it is the standard deviation [default: uniform]' -r -f -a "uniform\t''
@@ -420,9 +422,9 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_sub
 kernel\t''
 userspace\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l format -d 'How to print the result' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
-prometheus\t'For doctor, drops and portcalc'"
+prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -431,7 +433,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_sub
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l force -d 'Go ahead though it could cut off your SSH connection'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "add" -d 'Impair the packets of an interface, or some of them'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "change" -d 'Alter the values named and keep the rest; 0 clears one'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "show" -d 'List the impairments in force, those of other tools too'
@@ -445,9 +447,9 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l from -d 'Read a
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
 warning\t''
 critical\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l format -d 'How to print the result' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
-prometheus\t'For doctor, drops and portcalc'"
+prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -455,7 +457,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -s o -l output -d 
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l client -d 'They go out to one destination, so the local ports count too'
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l interval -d 'How long to sample, and 0 for the totals at once; with --since, how far apart the captures are [default: 1s]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -s c -l count -d 'Stop watching after this many rounds' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
@@ -464,9 +466,9 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l fail-on -d 'Exit 1
 warning\t''
 critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l pid -d 'Only this process\'s threads' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l format -d 'How to print the result' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
-prometheus\t'For doctor, drops and portcalc'"
+prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -474,32 +476,32 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -s o -l output -d 'Wr
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l watch -d 'Keep sampling and print what changes, until Ctrl-C'
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l concurrency -d 'Requests in flight, or busy connections' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l throughput -d 'Requests a second' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l latency -d 'The mean time of a request, such as 10ms' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l serial -d 'The share of the work that cannot run in parallel' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l fit -d 'Fit that share to throughputs measured on several numbers of cores' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l cores -d 'Give the speedup on this many cores' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l format -d 'How to print the result' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
-prometheus\t'For doctor, drops and portcalc'"
+prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -s o -l output -d 'Write the report to this file, all at once' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s l -l listen -d 'Be the echo server' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s c -l connections -d 'How many at once' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l connections -d 'How many at once' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l for -d 'When to stop [default: 10s; for --listen, 1h]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l rate -d 'Requests a second in all; latency counts from when each was due' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l processes -d 'Use this many processes, with the file limit as it is [default: as many as it takes]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l source -d 'Spread over these addresses [default: the interface\'s, if the ports call for it]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l format -d 'How to print the result' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
-prometheus\t'For doctor, drops and portcalc'"
+prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
@@ -510,57 +512,80 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l idle -d 'Hold the
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s 6 -d 'Use IPv6 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l interval -d 'The time between its two samples; 0 takes one' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l format -d 'How to print the result' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
-prometheus\t'For doctor, drops and portcalc'"
+prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -s o -l output -d 'Write the report to this file, all at once' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l format -d 'How to print the result' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
-prometheus\t'For doctor, drops and portcalc'"
+prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -s o -l output -d 'Write the report to this file, all at once' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l format -d 'How to print the result' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
-prometheus\t'For doctor, drops and portcalc'"
+prometheus\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+json\t''
+prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -s o -l output -d 'Write the report to this file, all at once' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l json -d 'Print JSON; the same as --format json'
-complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "doctor" -d 'Run every check, and name the cause, the culprit and the fix'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "drops" -d 'Show what this host drops, how fast, and what each counter means'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "conns" -d 'List sockets with their queues and timers, and who holds each back'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "keepalive" -d 'Long or short connections? Is keepalive on, and soon enough?'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "portcalc" -d 'Work out how many new connections a second the local ports allow'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "ping" -d 'Ping with a time and a cause for every probe, and each outage with its start and end'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "udp" -d 'Find out whether UDP gets through to some ports, without root'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "mtu" -d 'Find the largest packet that really arrives, and whether larger ones vanish silently'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "dns" -d 'Find out why a name resolves for nslookup but not for programs, or slowly'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "pcap" -d 'Who is slow: the server, the client or the network? From a capture, for any protocol over TCP'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "netem" -d 'Add delay, loss and more to an interface, on any kernel, and take it away again'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "limits" -d 'Which limit will stop this host first, on the way to so many connections?'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "cpu" -d 'Which CPUs do the network\'s work, and which threads keep switching?'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "capacity" -d 'Do a load test\'s figures add up, and what can more cores give?'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "load" -d 'Put a TCP echo load on a path, to prove what portcalc and limits predict'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "snapshot" -d 'Save what doctor reads, to diagnose later or elsewhere'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "explain" -d 'Say what a finding or a counter means'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "completions" -d 'Print a shell\'s completion script'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand man" -l dir -d 'Write every page into this folder' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand man" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+json\t''
+prometheus\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand man" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand man" -s o -l output -d 'Write the report to this file, all at once' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand man" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand man" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand man" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "doctor" -d 'Run every check, and name the cause, the culprit and the fix'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "drops" -d 'Show what this host drops, how fast, and what that means'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "conns" -d 'List sockets with their queues and timers, and who holds each up'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "keepalive" -d 'Tell long connections from short, and check their keepalive'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "portcalc" -d 'Work out how many new connections a second the ports allow'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "ping" -d 'Ping with a time and a cause for every probe and every outage'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "udp" -d 'Find out whether UDP gets through to some ports, without root'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "mtu" -d 'Find the largest packet that arrives, and any black hole'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "dns" -d 'Find out why a name resolves for nslookup but not for programs'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "pcap" -d 'Tell from a capture if the server, client or network is slow'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "netem" -d 'Add delay, loss and more to an interface, and take it away again'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "limits" -d 'Find the limit that stops this host first as connections grow'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "cpu" -d 'Show which CPUs do the network\'s work, and which threads switch'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "capacity" -d 'Check a load test\'s figures, and what more cores can give'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "load" -d 'Put a TCP echo load on a path, to prove a predicted ceiling'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "snapshot" -d 'Save what doctor reads, to diagnose later or elsewhere'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "explain" -d 'Say what a finding or a counter means'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "schema" -d 'Print the JSON Schema of a command\'s output'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "completions" -d 'Print a shell\'s completion script'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "man" -d 'Print a manual page, or write them all'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "add" -d 'Impair the packets of an interface, or some of them'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "change" -d 'Alter the values named and keep the rest; 0 clears one'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "show" -d 'List the impairments in force, those of other tools too'

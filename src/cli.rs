@@ -2,8 +2,19 @@
 
 use clap::{ColorChoice, CommandFactory, FromArgMatches, Parser};
 
-use crate::cmd::Command;
+use crate::cmd::{BY_QUESTION, Command};
 use crate::render::Format;
+
+pub(crate) const WHERE_TO_START: &str = "\
+netdoc names the cause, the culprit and the fix of Linux network trouble.
+
+Where to start:
+  netdoc doctor          Something is wrong on this host; takes a second
+  netdoc ping HOST       A link comes and goes
+  netdoc udp HOST PORT   UDP may not get through
+  netdoc portcalc        A load test will go no faster
+
+`netdoc --help` lists every command.";
 
 /// Names the cause, the culprit and the fix of Linux network trouble.
 #[derive(Debug, Parser)]
@@ -12,13 +23,15 @@ use crate::render::Format;
     version,
     max_term_width = 100,
     after_help = "\
-Examples:
-  netdoc doctor                What is wrong, whose is it, and what fixes it?
-  netdoc drops                 Is this host dropping anything?
-  netdoc ping 10.0.0.2         When did the link drop?
-  netdoc udp 10.0.0.2 53       Does UDP get through?
-  netdoc conns -p --json       Every socket and its process, for a script
+The six recipes:
+  netdoc ping 10.0.0.2             in place of  ping -D | awk
+  netdoc udp 10.0.0.2 53                        nc -vuz
+  netdoc portcalc                               arithmetic on the port range
+  netdoc drops                                  netstat -s | egrep, twice
+  netdoc keepalive, netdoc conns                ss -timop
+  netdoc netem add --delay 2ms                  tc qdisc add ... netem
 
+`netdoc COMMAND --help` has its flags and examples.
 Exit status: 0 ran, 1 a probe failed or --fail-on was reached, 2 could not run."
 )]
 pub(crate) struct Cli {
@@ -27,10 +40,9 @@ pub(crate) struct Cli {
     /// Print JSON; the same as --format json
     #[arg(long, global = true, help_heading = "Output")]
     json: bool,
-    /// How to print the result
+    /// How to print the result; prometheus is for doctor, drops and portcalc
     #[arg(long, global = true, value_enum, default_value_t = Format::Table, help_heading = "Output")]
     format: Format,
-
     #[arg(long, global = true, value_name = "WHEN", default_value_t = ColorChoice::Auto, help_heading = "Output",
         help = "When to use colour; auto heeds NO_COLOR")]
     pub(crate) color: ColorChoice,
@@ -49,7 +61,24 @@ impl Cli {
 }
 
 pub(crate) fn parse() -> Result<Cli, clap::Error> {
-    Cli::from_arg_matches(&let_values_start_with_a_dash(Cli::command()).try_get_matches()?)
+    let command = let_values_start_with_a_dash(group_the_help(Cli::command()));
+    Cli::from_arg_matches(&command.try_get_matches()?)
+}
+
+/// clap has one heading for all subcommands, so their list is part of the template.
+fn group_the_help(command: clap::Command) -> clap::Command {
+    let (heading, literal) =
+        (command.get_styles().get_header(), command.get_styles().get_literal());
+    let mut lines = vec!["{about}\n\n{usage-heading} {usage}".to_owned()];
+    for (question, names) in BY_QUESTION {
+        lines.push(format!("\n{heading}{question}{heading:#}"));
+        for name in names {
+            let about = command.find_subcommand(name).and_then(clap::Command::get_about);
+            lines.extend(about.map(|about| format!("  {literal}{name:<12}{literal:#}{about}")));
+        }
+    }
+    lines.push(format!("\n{heading}Options:{heading:#}\n{{options}}{{after-help}}"));
+    command.help_template(lines.join("\n"))
 }
 
 /// Lets `--delay -2ms` reach its parser, which says what is wrong with it.
@@ -60,4 +89,27 @@ fn let_values_start_with_a_dash(command: clap::Command) -> clap::Command {
     command
         .mut_args(|arg| if takes_one_value(&arg) { arg.allow_hyphen_values(true) } else { arg })
         .mut_subcommands(let_values_start_with_a_dash)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn examples(command: &clap::Command) -> Vec<String> {
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let lines = help.lines().filter_map(|line| line.strip_prefix("  ")?.split("  ").next());
+        let own = lines.flat_map(|line| line.split(" | ").flat_map(|part| part.split(", ")));
+        let own = own
+            .filter_map(|part| part.split(" >").next().filter(|part| part.starts_with("netdoc")));
+        own.map(str::to_owned).chain(command.get_subcommands().flat_map(examples)).collect()
+    }
+
+    #[test]
+    fn every_example_in_the_help_parses() {
+        let examples = examples(&Cli::command());
+        assert!(examples.len() > 70, "{examples:?}");
+        for example in examples {
+            Cli::try_parse_from(example.split(' ')).expect(&example);
+        }
+    }
 }

@@ -1,13 +1,12 @@
 //! How netdoc ends when it could not run: exit 2, a sentence, and with `--json` an object.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::ColorChoice;
 use netdoc_core::text::printable;
-use serde_json::json;
 
-use crate::render::{Format, Output, SCHEMA};
+use crate::render::{ErrorKind, Format, Output};
 
 const COULD_NOT_RUN: u8 = 2;
 
@@ -31,11 +30,20 @@ impl Unreadable {
     }
 }
 
+pub(crate) fn of_no_arguments(advice: &str) -> ExitCode {
+    writeln!(io::stderr(), "{advice}").ok();
+    ExitCode::from(COULD_NOT_RUN)
+}
+
 pub(crate) fn of_arguments(error: &clap::Error) -> ExitCode {
     use clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand;
     if !error.use_stderr() {
-        error.print().ok();
-        return ExitCode::SUCCESS;
+        return match error.print() {
+            Ok(()) => ExitCode::SUCCESS,
+            Err(error) => {
+                of_command(&error.into(), &mut Output::stdout(Format::Table, ColorChoice::Never))
+            }
+        };
     }
     // The flags could not be parsed, so look for the format by hand.
     let words: Vec<_> = std::env::args_os().take_while(|word| word != "--").collect();
@@ -51,7 +59,7 @@ pub(crate) fn of_arguments(error: &clap::Error) -> ExitCode {
         let first_paragraph =
             text.split("\n\n").next().unwrap_or_default().trim_start_matches("error: ");
         let message = first_paragraph.split_whitespace().collect::<Vec<_>>().join(" ");
-        print_json(&mut Output::stdout(Format::Json, ColorChoice::Never), "usage", &message);
+        Output::stdout(Format::Json, ColorChoice::Never).json_error(ErrorKind::Usage, message).ok();
     }
     ExitCode::from(COULD_NOT_RUN)
 }
@@ -62,30 +70,31 @@ pub(crate) fn of_command(error: &anyhow::Error, out: &mut Output) -> ExitCode {
         _ => error.downcast_ref::<io::Error>(),
     };
     let (kind, message) = match output_error {
-        Some(error) if error.kind() == ErrorKind::BrokenPipe => return ExitCode::SUCCESS,
-        Some(error) => ("output", format!("cannot write the output: {error}")),
+        Some(error) if error.kind() == io::ErrorKind::BrokenPipe => return ExitCode::SUCCESS,
+        Some(error) => (ErrorKind::Output, format!("cannot write the output: {error}")),
         None => (kind(error), error.to_string()),
     };
     out.flush().ok();
     writeln!(io::stderr(), "error: {}", printable(&message)).ok();
     if out.is_json() {
-        print_json(out, kind, &message);
+        out.json_error(kind, message).ok();
     }
     ExitCode::from(COULD_NOT_RUN)
 }
 
-fn kind(error: &anyhow::Error) -> &'static str {
+fn kind(error: &anyhow::Error) -> ErrorKind {
     use {netdoc_netem::Error as Netem, netdoc_probe::Error as Probe};
-    let of_system =
-        |error: &netdoc_linux::Error| if error.is_permission() { "permission" } else { "system" };
+    let of_system = |error: &netdoc_linux::Error| {
+        if error.is_permission() { ErrorKind::Permission } else { ErrorKind::System }
+    };
     match (error.downcast_ref(), error.downcast_ref(), error.downcast_ref()) {
-        (Some(Probe::Usage(_)), ..) | (_, Some(Netem::Usage(_)), _) => "usage",
-        (Some(Probe::Resolve { .. }), ..) => "resolve",
+        (Some(Probe::Usage(_)), ..) | (_, Some(Netem::Usage(_)), _) => ErrorKind::Usage,
+        (Some(Probe::Resolve { .. }), ..) => ErrorKind::Resolve,
         (Some(Probe::PingNotAllowed { .. }), ..) | (_, Some(Netem::NotPermitted), _) => {
-            "permission"
+            ErrorKind::Permission
         }
         (_, Some(Netem::NoDevice { .. } | Netem::NothingThere { .. } | Netem::NoSuchId(_)), _) => {
-            "not-found"
+            ErrorKind::NotFound
         }
         (
             _,
@@ -96,7 +105,7 @@ fn kind(error: &anyhow::Error) -> &'static str {
                 | Netem::WouldLockOut { .. },
             ),
             _,
-        ) => "conflict",
+        ) => ErrorKind::Conflict,
         (
             _,
             Some(
@@ -106,16 +115,10 @@ fn kind(error: &anyhow::Error) -> &'static str {
                 | Netem::CannotDuplicateInbound(_),
             ),
             _,
-        ) => "unsupported",
+        ) => ErrorKind::Unsupported,
         (Some(Probe::System(error)), ..) | (.., Some(error)) => of_system(error),
-        _ if error.is::<Unreadable>() => "input",
-        _ if error.is::<Usage>() => "usage",
-        _ => "system",
+        _ if error.is::<Unreadable>() => ErrorKind::Input,
+        _ if error.is::<Usage>() => ErrorKind::Usage,
+        _ => ErrorKind::System,
     }
-}
-
-fn print_json(out: &mut Output, kind: &str, message: &str) {
-    out.json_line(&json!({"schema": SCHEMA, "error": {"kind": kind, "message": message}}))
-        .and_then(|()| out.flush())
-        .ok();
 }

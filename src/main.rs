@@ -7,10 +7,14 @@ mod render;
 
 use std::process::ExitCode;
 
+use clap::CommandFactory;
 use netdoc_linux::netns::Namespace;
 use render::{Draft, Output};
 
 fn main() -> ExitCode {
+    if std::env::args_os().len() <= 1 {
+        return failure::of_no_arguments(cli::WHERE_TO_START);
+    }
     let cli = match cli::parse() {
         Ok(cli) => cli,
         Err(error) => return failure::of_arguments(&error),
@@ -27,11 +31,11 @@ fn run(cli: cli::Cli, stdout: &mut Output) -> anyhow::Result<ExitCode> {
         cli.command.adopt_resolver_of(&namespace);
     }
     let Some(path) = cli.output.filter(|path| path != "-") else {
-        let status = cli.command.run(stdout)?;
+        let status = cli.command.run(cli::Cli::command, stdout)?;
         return Ok(stdout.flush().map(|()| status)?);
     };
     let (draft, writer) = Draft::begin(&path)?;
     let mut file = Output::file(format, writer);
-    let status = cli.command.run(&mut file)?;
+    let status = cli.command.run(cli::Cli::command, &mut file)?;
     Ok(file.flush().and_then(|()| draft.finish()).map(|()| status)?)
 }

@@ -3,21 +3,22 @@ use std::process::ExitCode;
 
 use netdoc_core::capacity::{Little, Serial};
 use netdoc_core::units::{self, Percent, ValueError, show};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Outcome;
 use super::shared::values::positive_count;
 use crate::failure::Usage;
-use crate::render::{Cell, Column, Output, Report, Tone};
+use crate::render::{Cell, Column, Output, Report, Shapes, Tone};
 
 const PLOTTED_COLUMNS: u32 = 48;
 
-/// Do a load test's figures add up, and what can more cores give?
+/// Check a load test's figures, and what more cores can give
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
-  netdoc capacity --concurrency 100 --latency 10ms                 The throughput
-  netdoc capacity --concurrency 100 --latency 10ms --throughput 97 Can all three be true?
+  netdoc capacity --concurrency 100 --latency 10ms     Gives the throughput
+  netdoc capacity --concurrency 100 --latency 10ms --throughput 97
   netdoc capacity --serial 5% --cores 32
   netdoc capacity --fit 1=145551,2=249293,4=543061")]
 pub(crate) struct Args {
@@ -54,7 +55,7 @@ fn point(text: &str) -> Result<(f64, f64), ValueError> {
     Ok((positive_count(cores)? as f64, units::per_second(rate)?))
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Flow {
     concurrency: f64,
     throughput_per_s: f64,
@@ -65,7 +66,7 @@ struct Flow {
     reason: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Scaling {
     serial_pct: f64,
     cores: Option<f64>,
@@ -75,11 +76,15 @@ struct Scaling {
     points: Vec<Point>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Point {
     cores: f64,
     measured_per_s: f64,
     fitted_per_s: f64,
+}
+
+pub(super) fn shapes(shapes: &mut Shapes) {
+    shapes.report::<Flow>().report::<Scaling>();
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {

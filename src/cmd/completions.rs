@@ -1,10 +1,8 @@
 use std::process::ExitCode;
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
 use super::Outcome;
-use crate::cli::Cli;
 use crate::render::Output;
 
 /// Print a shell's completion script
@@ -19,10 +17,10 @@ pub(crate) struct Args {
     shell: Shell,
 }
 
-pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
+pub(super) fn run(args: &Args, mut netdoc: clap::Command, out: &mut Output) -> Outcome {
     // clap_complete panics on a failed write, which a closed pipe would be.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "netdoc", &mut script);
+    clap_complete::generate(args.shell, &mut netdoc, "netdoc", &mut script);
     out.verbatim(&script)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -8,19 +8,20 @@ use netdoc_core::rules::Topic;
 use netdoc_core::units::show;
 use netdoc_linux::collect::Threads;
 use netdoc_linux::processes;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Outcome;
 use super::shared::captures::Provenance;
 use super::shared::sampling::{Sampled, SamplingArgs};
 use super::shared::values::pid;
-use crate::render::{Cell, Column, Listing, Output, Report, Tone, sparkline};
+use crate::render::{Cell, Column, Listing, Output, Report, Shapes, Tone, sparkline};
 
 /// Of each table. JSON has all.
 const ROWS_SHOWN: usize = 12;
 const CPUS_IN_A_LINE: usize = 64;
 
-/// Which CPUs do the network's work, and which threads keep switching?
+/// Show which CPUs do the network's work, and which threads switch
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -35,7 +36,7 @@ pub(crate) struct Args {
     pid: Option<u32>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Cpu {
     cpus: Vec<CpuRow>,
     irqs: Vec<IrqRow>,
@@ -45,6 +46,10 @@ struct Cpu {
     diagnosis: Diagnosis,
     #[serde(flatten)]
     provenance: Provenance,
+}
+
+pub(super) fn shapes(shapes: &mut Shapes) {
+    SamplingArgs::shapes::<Cpu>(shapes);
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
@@ -98,6 +103,13 @@ impl Report for Cpu {
 
     fn view(&self, out: &mut Output) -> io::Result<()> {
         out.findings(&self.diagnosis.findings)?;
+        if self.diagnosis.findings.is_empty() && self.diagnosis.skipped.is_empty() {
+            out.prose(
+                Tone::Good,
+                "No CPU carries the network alone, and no threads keep waking each other.",
+            )?;
+            out.blank()?;
+        }
         let mut cpus: Vec<&CpuRow> = self.cpus.iter().collect();
         if cpus.len() > ROWS_SHOWN {
             let bars: Vec<char> =

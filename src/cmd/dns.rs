@@ -5,14 +5,15 @@ use std::time::Duration;
 use netdoc_core::dns::{self, Evidence, Query};
 use netdoc_core::finding::Diagnosis;
 use netdoc_core::units::{milliseconds, show};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Outcome;
 use super::shared::judging::FailOn;
 use super::shared::values::{FamilyArgs, positive_duration};
-use crate::render::{Cell, Column, Output, Report, Tone, remark};
+use crate::render::{Cell, Column, Output, Report, Shapes, Tone, remark};
 
-/// Find out why a name resolves for nslookup but not for programs, or slowly
+/// Find out why a name resolves for nslookup but not for programs
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -33,7 +34,7 @@ pub(crate) struct Args {
     fail_on: FailOn,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Dns<'a> {
     name: &'a str,
     system: System<'a>,
@@ -46,14 +47,15 @@ struct Dns<'a> {
     diagnosis: Diagnosis,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct System<'a> {
-    addresses: &'a [IpAddr],
-    error: Option<&'a str>,
-    took_ms: f64,
+    /// Null in a static build, which cannot ask; `error` then says so.
+    addresses: Option<&'a [IpAddr]>,
+    error: Option<String>,
+    took_ms: Option<f64>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Server<'a> {
     #[serde(rename = "server")]
     address: IpAddr,
@@ -62,7 +64,7 @@ struct Server<'a> {
     queries: Vec<Asked<'a>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Asked<'a> {
     name: &'a str,
     addresses: &'a [IpAddr],
@@ -73,6 +75,10 @@ struct Asked<'a> {
     query: &'a Query,
 }
 
+pub(super) fn shapes(shapes: &mut Shapes) {
+    shapes.report::<Dns<'_>>();
+}
+
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     let evidence =
         netdoc_probe::dns::look_up(args.name.trim(), args.family.family(), args.timeout, || {
@@ -80,7 +86,7 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
         })?;
     let report = Dns::new(&evidence);
     out.report(&report)?;
-    Ok(if evidence.system.addresses.is_ok() {
+    Ok(if evidence.resolves() {
         args.fail_on.status(&report.diagnosis.findings)
     } else {
         super::succeeded(false)
@@ -110,14 +116,19 @@ impl<'a> Dns<'a> {
                 queries: lookup.queries.iter().map(Asked::from).collect(),
             })
         });
-        let found = evidence.system.addresses.as_deref();
+        let system = match &evidence.system {
+            Ok(found) => System {
+                addresses: Some(found.addresses.as_deref().unwrap_or_default()),
+                error: found.addresses.clone().err(),
+                took_ms: Some(milliseconds(found.took)),
+            },
+            Err(missing) => {
+                System { addresses: None, error: Some(missing.to_string()), took_ms: None }
+            }
+        };
         Self {
             name: &evidence.name,
-            system: System {
-                addresses: found.unwrap_or_default(),
-                error: found.err().map(String::as_str),
-                took_ms: milliseconds(evidence.system.took),
-            },
+            system,
             servers: servers.collect(),
             nsswitch: evidence.name_service.as_ref().ok().map(|order| order.line.as_str()),
             search: &evidence.resolv_conf.search,
@@ -145,11 +156,14 @@ impl Report for Dns<'_> {
 
     fn view(&self, out: &mut Output) -> io::Result<()> {
         let time = |ms: f64| Cell::new(format!("{} ms", show::number(ms)));
+        let error = self.system.error.as_deref().unwrap_or_default();
         let system = [
             Cell::new("programs"),
             Cell::new(self.name),
-            time(self.system.took_ms),
-            answer(self.system.addresses, self.system.error.unwrap_or_default()),
+            self.system.took_ms.map(time).unwrap_or_default(),
+            self.system
+                .addresses
+                .map_or(Cell::new("unknown").tone(Tone::Warn), |found| answer(found, error)),
         ];
         let servers = self.servers.iter().map(|Server { address, decisive, .. }| {
             [
@@ -169,6 +183,9 @@ impl Report for Dns<'_> {
         out.blank()?;
         out.findings(&self.diagnosis.findings)?;
         out.prose(Tone::Plain, self.explanation)?;
+        if self.system.addresses.is_none() {
+            out.notes(&[error.to_owned()])?;
+        }
         out.skipped(&self.diagnosis.skipped)
     }
 }

@@ -5,11 +5,12 @@ use netdoc_core::catalogue::{self, Class, Entry};
 use netdoc_core::descriptions;
 use netdoc_core::finding::Description;
 use netdoc_core::units::show;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Outcome;
 use crate::failure::Usage;
-use crate::render::{Cell, Column, Output, Report, Tone};
+use crate::render::{Cell, Column, Output, Report, Shapes, Tone};
 
 /// Say what a finding or a counter means
 #[derive(Debug, clap::Args)]
@@ -24,26 +25,30 @@ pub(crate) struct Args {
     name: Option<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Explain {
     rules: Vec<RuleText>,
     counters: Vec<CounterText>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct RuleText {
     #[serde(flatten)]
     text: Description,
     commands: Vec<&'static str>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct CounterText {
     name: &'static str,
     meaning: &'static str,
     class: Class,
     part_of: Option<&'static str>,
     includes: Vec<&'static str>,
+}
+
+pub(super) fn shapes(shapes: &mut Shapes) {
+    shapes.report::<Explain>();
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {

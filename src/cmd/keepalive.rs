@@ -8,19 +8,20 @@ use netdoc_core::rules::{self, Topic};
 use netdoc_core::socket::{Keepalive, Protocol, State};
 use netdoc_core::units::{self, seconds, show};
 use netdoc_linux::collect::{Plan, Sampler};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Outcome;
 use super::shared::captures::{self, Provenance};
 use super::shared::judging::FailOn;
-use super::shared::socket_row::{SocketList, until_failure};
+use super::shared::socket_row::{SocketList, WithSockets, until_failure};
 use super::shared::values::positive_duration;
-use crate::render::{Cell, Column, Listing, Output, Tone};
+use crate::render::{Cell, Column, Listing, Output, Shapes, Tone};
 
 /// More would push the groups, which are the answer, off the screen.
 const SOCKETS_SHOWN: usize = 10;
 
-/// Long or short connections? Is keepalive on, and soon enough?
+/// Tell long connections from short, and check their keepalive
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -44,7 +45,7 @@ pub(crate) struct Args {
     fail_on: FailOn,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Answer {
     groups: Vec<Lifetimes>,
     idle_timeout_s: Option<f64>,
@@ -54,6 +55,10 @@ struct Answer {
     diagnosis: Diagnosis,
     #[serde(flatten)]
     provenance: Provenance,
+}
+
+pub(super) fn shapes(shapes: &mut Shapes) {
+    shapes.report_of::<WithSockets<Answer>>("keepalive");
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {

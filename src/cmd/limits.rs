@@ -7,15 +7,16 @@ use netdoc_core::limits::{self, Limit};
 use netdoc_core::units::show;
 use netdoc_core::window::Window;
 use netdoc_linux::collect;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Outcome;
 use super::shared::captures::{self, Provenance};
 use super::shared::judging::FailOn;
 use super::shared::values::{count_between, pid};
-use crate::render::{Cell, Column, Listing, Output, Report, Tone};
+use crate::render::{Cell, Column, Listing, Output, Report, Shapes, Tone};
 
-/// Which limit will stop this host first, on the way to so many connections?
+/// Find the limit that stops this host first as connections grow
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -42,7 +43,7 @@ pub(crate) struct Args {
     fail_on: FailOn,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Answer {
     connections: Option<u64>,
     /// By the limits that are known.
@@ -55,6 +56,10 @@ struct Answer {
     diagnosis: Diagnosis,
     #[serde(flatten)]
     provenance: Provenance,
+}
+
+pub(super) fn shapes(shapes: &mut Shapes) {
+    shapes.report::<Answer>();
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {

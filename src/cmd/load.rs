@@ -10,24 +10,25 @@ use netdoc_core::{load_findings, rules};
 use netdoc_linux::collect::{self, Plan, Sampler};
 use netdoc_probe::load::{self, Config, Listener, Mode, Run, Tally};
 use netdoc_probe::{Source, Target};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::shared::values::{FamilyArgs, count_between, local_end, positive_duration};
 use super::{Outcome, succeeded};
 use crate::failure::Usage;
-use crate::render::{Output, Progress, Record, Tone};
+use crate::render::{Output, Progress, Record, Shapes, Tone};
 
 /// The ceilings that this host's own state can show.
 const CEILINGS: [&str; 5] =
     ["conntrack-full", "tcp-memory", "accept-queue-overflow", "syn-queue-overflow", "no-route"];
 
-/// Put a TCP echo load on a path, to prove what portcalc and limits predict
+/// Put a TCP echo load on a path, to prove a predicted ceiling
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
-  netdoc load --listen 7000                                At the far end, then:
+  netdoc load --listen 7000                        At the far end, then:
   netdoc load 10.0.0.2:7000 --connections 100 --for 10s
-  netdoc load 10.0.0.2:7000 --short --rate 2000            Do the ports hold?
+  netdoc load 10.0.0.2:7000 --short --rate 2000    Do the ports hold?
   netdoc load 10.0.0.2:7000 --connections 100k --idle --for 1m
 
 Exits 1 if anything failed. Aim it only at what is yours.")]
@@ -63,13 +64,16 @@ pub(crate) struct Args {
     family: FamilyArgs,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "lowercase")]
 enum Entry<'a> {
     Listening {
         local: SocketAddr,
     },
-    Progress(Counts<'a>),
+    Progress {
+        #[serde(flatten)]
+        counts: Counts<'a>,
+    },
     Summary {
         #[serde(flatten)]
         counts: Counts<'a>,
@@ -82,7 +86,7 @@ enum Entry<'a> {
     },
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Counts<'a> {
     elapsed_s: f64,
     connected: u64,
@@ -106,6 +110,10 @@ impl<'a> Counts<'a> {
     }
 }
 
+pub(super) fn shapes(shapes: &mut Shapes) {
+    shapes.record::<Entry<'_>>();
+}
+
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     let listener = args.listen.map(|(address, port)| Listener::bind(address, port)).transpose()?;
     listener
@@ -114,7 +122,7 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     let (mut line, to) = (Progress::default(), &mut *out);
     let progress = move |elapsed: Duration, tally: &Tally| {
         if to.is_json() {
-            return to.record(&Entry::Progress(Counts::new(elapsed, tally)));
+            return to.record(&Entry::Progress { counts: Counts::new(elapsed, tally) });
         }
         let errors = show::plural(tally.errors.values().sum::<u64>(), "error");
         line.show(format!(
@@ -217,7 +225,7 @@ impl Record for Entry<'_> {
                     local.port()
                 ),
             ),
-            Self::Progress(_) => Ok(()),
+            Self::Progress { .. } => Ok(()),
             Self::Summary {
                 counts,
                 latency_p50_ms,

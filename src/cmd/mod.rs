@@ -11,11 +11,13 @@ mod explain;
 mod keepalive;
 mod limits;
 mod load;
+mod man;
 mod mtu;
 mod netem;
 mod pcap;
 mod ping;
 mod portcalc;
+mod schema;
 mod shared;
 mod snapshot;
 mod udp;
@@ -48,8 +50,20 @@ pub(crate) enum Command {
     Load(load::Args),
     Snapshot(snapshot::Args),
     Explain(explain::Args),
+    Schema(schema::Args),
     Completions(completions::Args),
+    Man(man::Args),
 }
+
+/// Every command, under the question that it answers.
+pub(crate) const BY_QUESTION: [(&str, &[&str]); 6] = [
+    ("What is wrong with this host?", &["doctor", "drops", "conns", "keepalive", "snapshot"]),
+    ("Does the path work?", &["ping", "udp", "mtu", "dns"]),
+    ("Who is slow?", &["pcap"]),
+    ("Will it take the load?", &["portcalc", "limits", "cpu", "capacity", "load"]),
+    ("What if the network were worse?", &["netem"]),
+    ("Reference:", &["explain", "schema", "completions", "man"]),
+];
 
 impl Command {
     /// Before anything is sent or changed.
@@ -93,7 +107,8 @@ impl Command {
         }
     }
 
-    pub(crate) fn run(self, out: &mut Output) -> Outcome {
+    /// `definition` gives the whole command line, for the commands that describe it.
+    pub(crate) fn run(self, definition: fn() -> clap::Command, out: &mut Output) -> Outcome {
         match self {
             Self::Doctor(args) => doctor::run(&args, out),
             Self::Limits(args) => limits::run(&args, out),
@@ -112,7 +127,9 @@ impl Command {
             Self::Dns(args) => dns::run(&args, out),
             Self::Pcap(args) => pcap::run(&args, out),
             Self::Netem(args) => netem::run(&args, out),
-            Self::Completions(args) => completions::run(&args, out),
+            Self::Completions(args) => completions::run(&args, definition(), out),
+            Self::Man(args) => man::run(&args, definition(), out),
+            Self::Schema(args) => schema::run(&args, out),
         }
     }
 }

@@ -6,14 +6,15 @@ use netdoc_core::finding::{Diagnosis, Skipped};
 use netdoc_core::path_mtu;
 use netdoc_probe::Target;
 use netdoc_probe::mtu::{self, Limit, Measurement};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Outcome;
 use super::shared::judging::FailOn;
 use super::shared::values::{SourceArgs, positive_duration};
-use crate::render::{Output, Progress, Report, Tone};
+use crate::render::{Output, Progress, Report, Shapes, Tone};
 
-/// Find the largest packet that really arrives, and whether larger ones vanish silently
+/// Find the largest packet that arrives, and any black hole
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -33,7 +34,7 @@ pub(crate) struct Args {
     fail_on: FailOn,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Mtu {
     target: String,
     address: IpAddr,
@@ -49,6 +50,10 @@ struct Mtu {
     reason: String,
     #[serde(flatten)]
     diagnosis: Diagnosis,
+}
+
+pub(super) fn shapes(shapes: &mut Shapes) {
+    shapes.report::<Mtu>();
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {

@@ -6,11 +6,12 @@ use std::time::Duration;
 use netdoc_core::capture::Saved;
 use netdoc_core::units;
 use netdoc_linux::collect::{self, Plan, Sampler};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Outcome;
 use super::shared::sampling;
-use crate::render::{Output, Report, time};
+use crate::render::{Output, Report, Shapes, time};
 
 /// The rules need none of them, so more would only make the file large.
 const LISTED_SOCKETS: usize = 200;
@@ -30,8 +31,15 @@ pub(crate) struct Args {
     interval: Duration,
 }
 
-#[derive(Serialize)]
-struct Snapshot(Saved);
+#[derive(Serialize, JsonSchema)]
+struct Snapshot {
+    #[serde(flatten)]
+    saved: Saved,
+}
+
+pub(super) fn shapes(shapes: &mut Shapes) {
+    shapes.report::<Snapshot>();
+}
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     let mut sockets = Vec::new();
@@ -46,7 +54,8 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
         ControlFlow::Continue(())
     })?;
     window.now = collect::with_room(window.now, None)?;
-    out.report(&Snapshot(Saved::new(window, sockets, time::rfc3339(jiff::Timestamp::now()))))?;
+    let saved = Saved::new(window, sockets, time::rfc3339(jiff::Timestamp::now()));
+    out.report(&Snapshot { saved })?;
     Ok(ExitCode::SUCCESS)
 }
 

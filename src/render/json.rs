@@ -2,11 +2,12 @@
 
 use std::io::{self, Write};
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Fields, Output};
 
-pub(crate) const SCHEMA: u32 = 1;
+pub(super) const SCHEMA: u32 = 1;
 
 #[derive(Serialize)]
 struct Envelope<'a, T> {
@@ -15,6 +16,33 @@ struct Envelope<'a, T> {
     command: Option<&'a str>,
     #[serde(flatten)]
     body: &'a T,
+}
+
+/// The command could not run, and exits 2.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Failure {
+    error: Error,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Error {
+    kind: ErrorKind,
+    /// The cause and the next step.
+    message: String,
+}
+
+#[derive(Clone, Copy, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum ErrorKind {
+    Usage,
+    Input,
+    Resolve,
+    Permission,
+    NotFound,
+    Conflict,
+    Unsupported,
+    Output,
+    System,
 }
 
 /// JSON leaves DEL, the C1 controls and bidi marks raw, and a terminal would obey them.
@@ -45,13 +73,18 @@ pub(super) fn write_json(writer: impl Write, value: &impl Serialize) -> io::Resu
 }
 
 impl Output {
-    pub(crate) fn json_line(&mut self, value: &impl Serialize) -> io::Result<()> {
+    fn json_line(&mut self, value: &impl Serialize) -> io::Result<()> {
         write_json(&mut self.writer, value)?;
         self.blank()
     }
 
     pub(crate) fn json_report(&mut self, command: &str, body: &impl Serialize) -> io::Result<()> {
         self.json_line(&Envelope { schema: SCHEMA, command: Some(command), body })
+    }
+
+    pub(crate) fn json_error(&mut self, kind: ErrorKind, message: String) -> io::Result<()> {
+        self.json_record(&Failure { error: Error { kind, message } })?;
+        self.flush()
     }
 
     pub(super) fn json_record(&mut self, body: &impl Serialize) -> io::Result<()> {

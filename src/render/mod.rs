@@ -10,6 +10,7 @@ mod listing;
 mod live;
 mod metrics;
 mod plot;
+mod schema;
 mod table;
 pub(crate) mod time;
 
@@ -18,16 +19,19 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use anstyle::{AnsiColor, Style};
 use clap::{ColorChoice, ValueEnum};
 use netdoc_core::text::printable;
+use schemars::JsonSchema;
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
 pub(crate) use fields::Fields;
 pub(crate) use file::Draft;
-pub(crate) use json::{JsonList, SCHEMA};
+use json::SCHEMA;
+pub(crate) use json::{ErrorKind, JsonList};
 pub(crate) use listing::Listing;
 pub(crate) use live::{Progress, remark};
 pub(crate) use metrics::Metrics;
 pub(crate) use plot::sparkline;
+pub(crate) use schema::Shapes;
 pub(crate) use table::{Cell, Column};
 
 /// For prose where there is no terminal to ask.
@@ -40,11 +44,10 @@ const NARROWEST: usize = 40;
 pub(crate) enum Format {
     Table,
     Json,
-    /// For doctor, drops and portcalc
     Prometheus,
 }
 
-/// Only the basic colours, which every theme keeps readable on its own background.
+/// Only basic colours, and no yellow, which cannot be read on white.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Tone {
     #[default]
@@ -63,14 +66,14 @@ impl Tone {
             Self::Strong => Style::new().bold(),
             Self::Faint => Style::new().dimmed(),
             Self::Good => AnsiColor::Green.on_default(),
-            Self::Warn => AnsiColor::Yellow.on_default().bold(),
+            Self::Warn => AnsiColor::Magenta.on_default().bold(),
             Self::Bad => AnsiColor::Red.on_default().bold(),
         }
     }
 }
 
 /// A command's whole result: serialised for scripts, viewed for people.
-pub(crate) trait Report: Serialize {
+pub(crate) trait Report: Serialize + JsonSchema {
     const COMMAND: &'static str;
     fn view(&self, out: &mut Output) -> io::Result<()>;
 
@@ -78,7 +81,7 @@ pub(crate) trait Report: Serialize {
 }
 
 /// One record of a stream.
-pub(crate) trait Record: Serialize {
+pub(crate) trait Record: Serialize + JsonSchema {
     fn view(&self, out: &mut Output) -> io::Result<()>;
 }
 

@@ -83,7 +83,7 @@ impl Cell {
             Tone::Strong => cell.add_attribute(Attribute::Bold),
             Tone::Faint => cell.add_attribute(Attribute::Dim),
             Tone::Good => cell.fg(Color::DarkGreen),
-            Tone::Warn => cell.fg(Color::DarkYellow).add_attribute(Attribute::Bold),
+            Tone::Warn => cell.fg(Color::DarkMagenta).add_attribute(Attribute::Bold),
             Tone::Bad => cell.fg(Color::DarkRed).add_attribute(Attribute::Bold),
         }
     }

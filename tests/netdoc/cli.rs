@@ -1,31 +1,47 @@
-//! Help, completions, wrong arguments and other manners.
+//! Help, completions, schemas and wrong arguments.
 
-use std::fs::File;
+use serde_json::Value;
 
-use crate::lab::{Run, lab, offline};
+use crate::lab::{Run, lab, offline, schemas};
 
-fn subcommands(path: &[&str]) -> Vec<String> {
-    let help = offline(&[path, &["--help"]].concat()).expect(0).says("Examples: netdoc").stdout;
-    let listed = help
-        .lines()
-        .skip_while(|line| *line != "Commands:")
-        .skip(1)
-        .take_while(|line| !line.is_empty());
-    let names = listed
-        .filter(|line| !line.starts_with("   "))
-        .filter_map(|line| line.split_whitespace().next());
-    names.filter(|name| *name != "help").map(str::to_owned).collect()
+/// Their pages are named after them.
+pub(crate) fn commands() -> Vec<String> {
+    let dir = tempfile::tempdir().unwrap();
+    offline(&["man", "--dir", dir.path().to_str().unwrap()]).expect(0);
+    let pages = std::fs::read_dir(dir.path()).unwrap();
+    let names = pages.map(|page| page.unwrap().file_name().into_string().unwrap());
+    names
+        .filter_map(|name| {
+            Some(name.strip_prefix("netdoc-")?.strip_suffix(".1")?.replace('-', " "))
+        })
+        .collect()
 }
 
 #[test]
-fn every_help_has_examples() {
-    let commands = subcommands(&[]);
-    assert!(commands.len() >= 8, "{commands:?}");
+fn the_help_lists_every_command_on_one_line_and_each_has_examples() {
+    let (help, commands) = (offline(&["--help"]).expect(0).stdout, commands());
+    assert!(commands.len() > 20, "{commands:?}");
     for command in &commands {
-        for nested in subcommands(&[command]) {
-            subcommands(&[command, &nested]);
-        }
+        let words: Vec<&str> = command.split(' ').chain(["--help"]).collect();
+        offline(&words).expect(0).says("Examples: netdoc");
+        let line = help.lines().find(|line| line.starts_with(&format!("  {} ", words[0])));
+        assert!(line.is_some_and(|line| line.len() <= 80), "{command}:\n{help}");
     }
+    offline(&[]).expect(2).says("Where to start: netdoc doctor");
+}
+
+#[test]
+fn a_schema_refuses_what_the_command_does_not_print() {
+    let report = offline(&["portcalc", "--range", "1-10", "--json"]).json();
+    let edits: [fn(&mut Value); 4] = [
+        |report| report["ports"] = "ten".into(),
+        |report| report["command"] = "drops".into(),
+        |report| report["unheard_of"] = 1.into(),
+        |report| drop(report.as_object_mut().unwrap().remove("findings")),
+    ];
+    let mut reports = vec![report; edits.len() + 1];
+    edits.iter().zip(&mut reports).for_each(|(edit, report)| edit(report));
+    assert_eq!(schemas::violations("portcalc", &reports).len(), edits.len());
 }
 
 #[test]
@@ -89,33 +105,10 @@ fn colour_comes_only_on_a_terminal_or_on_request() {
 }
 
 #[test]
-fn a_closed_pipe_ends_quietly_and_a_full_disk_does_not() {
+fn a_stream_ends_quietly_when_its_reader_goes() {
     lab(|lab| {
         let mut ping = lab.client.start("ping -i 5ms -w 30 10.0.2.2");
         ping.await_line("seq 1");
         assert_eq!(ping.hang_up().expect(0).stderr, "");
-
-        let mut full = lab.client.command(env!("CARGO_BIN_EXE_netdoc"), "drops --interval 0");
-        full.stdout(File::create("/dev/full").unwrap());
-        Run::of(full).expect(2).says("cannot write the output");
-    });
-}
-
-#[test]
-fn no_command_needs_another_program() {
-    lab(|lab| {
-        for arguments in [
-            "drops --interval 0",
-            "conns -p",
-            "keepalive",
-            "portcalc",
-            "ping -c 1 10.0.2.2",
-            "netem add --delay 1ms",
-            "netem del",
-        ] {
-            let mut command = lab.client.command(env!("CARGO_BIN_EXE_netdoc"), arguments);
-            command.env("PATH", "/nonexistent");
-            Run::of(command).expect(0);
-        }
     });
 }

@@ -1,22 +1,10 @@
 use std::fs;
 
-use nix::mount::{MsFlags, mount};
 use serde_json::{Value, json};
 
-use crate::lab::{Lab, lab};
+use crate::lab::{Lab, etc, lab};
 
 const ZONE: &str = "--local=/#/ --host-record=db.corp.test,10.9.0.1,fd00:9::1";
-
-/// Covers a file of /etc, in the sandbox's own mount namespace.
-fn etc(name: &str, text: &str) {
-    let (ours, theirs) = (format!("/run/{name}"), format!("/etc/{name}"));
-    let is_covered = fs::exists(&ours).unwrap();
-    fs::write(&ours, text).unwrap();
-    if !is_covered {
-        mount(Some(ours.as_str()), theirs.as_str(), None::<&str>, MsFlags::MS_BIND, None::<&str>)
-            .unwrap();
-    }
-}
 
 fn with_server(test: impl FnOnce(&Lab)) {
     lab(|lab| {

@@ -13,6 +13,8 @@ mod explain;
 mod faults;
 mod lab;
 mod load_tests;
+mod manners;
+mod manual;
 mod mtu;
 mod netem;
 mod pcap;

@@ -4,6 +4,7 @@ use std::cmp::{Ordering, Reverse};
 use std::net::IpAddr;
 
 use rustc_hash::FxHashMap;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::census::Services;
@@ -106,7 +107,7 @@ enum Key {
     None,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct SocketGroup {
     /// None for sockets that have no peer, or no known process.
     pub key: Option<String>,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -34,12 +35,15 @@ pub struct Capture {
 }
 
 /// What `netdoc snapshot` writes.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Saved {
     version: u64,
     taken_at: String,
+    /// For netdoc to read back. Scripts should not depend on what is in it.
+    #[schemars(with = "Value")]
     window: Window,
-    /// The first few, for `conns --from`.
+    /// The first few, for `conns --from`. The same holds for them.
+    #[schemars(with = "Vec<Value>")]
     sockets: Vec<Socket>,
 }
 

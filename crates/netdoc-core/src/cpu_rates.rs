@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::Known;
@@ -9,7 +10,7 @@ use crate::cpu::{Counts, Irq, Sample};
 use crate::window::Window;
 
 /// Shares are of the time between two samples, or with one of all since boot. So is what a count says of balance.
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct CpuRow {
     pub cpu: u32,
     pub node: Option<u32>,
@@ -30,7 +31,7 @@ impl CpuRow {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct IrqRow {
     pub irq: u32,
     pub name: String,

@@ -2,13 +2,14 @@
 
 use std::cmp::Reverse;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::catalogue::{self, Class};
 use crate::device::{DriverStat, Handle, driver_stat};
 use crate::window::{Reading, Window};
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct CounterRow {
     /// As nstat spells it; `eth0:rx_dropped` for a device.
     pub name: String,

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::census::Service;
@@ -11,7 +12,7 @@ use crate::units::show;
 /// Of one kind. More would bury the other findings.
 const MOST_FINDINGS: usize = 5;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
     Info,
@@ -29,7 +30,7 @@ impl Severity {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Finding {
     pub id: &'static str,
     pub severity: Severity,
@@ -50,7 +51,7 @@ pub struct Finding {
 }
 
 /// A kind of finding, as `netdoc explain` and the manual give it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Description {
     pub id: &'static str,
     pub cause: &'static str,
@@ -59,7 +60,7 @@ pub struct Description {
 }
 
 /// Who or what a finding is about.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Subject {
     pub local: Option<SocketAddr>,
     pub peer: Option<SocketAddr>,
@@ -98,13 +99,13 @@ impl Subject {
 }
 
 /// A check that lacked data or rights.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Skipped {
     pub id: &'static str,
     pub reason: String,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Diagnosis {
     /// Worst first.
     pub findings: Vec<Finding>,

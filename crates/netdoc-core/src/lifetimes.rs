@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::Known;
@@ -14,7 +15,7 @@ use crate::window::Window;
 /// Fewer closes than this in a minute are restarts and one-off requests, not a habit.
 const CLOSES_FOR_A_HABIT: u32 = 5;
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Lifetimes {
     pub pid: Option<u32>,
     pub process: Option<String>,

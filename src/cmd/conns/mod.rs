@@ -17,12 +17,12 @@ use netdoc_linux::sock_diag::Query;
 use super::Outcome;
 use super::shared::captures::{self, Provenance};
 use super::shared::judging::FailOn;
-use super::shared::socket_row::{SocketList, until_failure};
+use super::shared::socket_row::{SocketList, WithSockets, until_failure};
 use super::shared::values::{FamilyArgs, count_between, one_of, pid};
-use crate::render::{Output, Tone};
+use crate::render::{Output, Shapes, Tone};
 use report::{Groups, Totals};
 
-/// List sockets with their queues and timers, and who holds each back
+/// List sockets with their queues and timers, and who holds each up
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -37,7 +37,7 @@ pub(crate) struct Args {
     #[arg(short, long)]
     udp: bool,
     /// Name the process that holds each socket
-    #[arg(short, long)]
+    #[arg(short = 'p', long = "show-processes", alias = "processes")]
     processes: bool,
     /// Only these states, such as established,close-wait
     #[arg(long, value_delimiter = ',')]
@@ -80,6 +80,10 @@ pub(crate) struct Args {
 enum Origin<'a> {
     Kernel(Snapshot, Survey<'a>),
     Capture(Capture),
+}
+
+pub(super) fn shapes(shapes: &mut Shapes) {
+    shapes.report_of::<WithSockets<Totals>>("conns").report::<Groups>();
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {

@@ -5,13 +5,14 @@ use std::io;
 use netdoc_core::arrange::SocketGroup;
 use netdoc_core::finding::Diagnosis;
 use netdoc_core::units::show;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::cmd::shared::captures::Provenance;
 use crate::render::{Cell, Column, Listing, Output, Report, Tone};
 
 /// Sockets that were listed, and what the rules make of them.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(super) struct Totals {
     pub(super) count: u64,
     #[serde(flatten)]
@@ -20,7 +21,7 @@ pub(super) struct Totals {
     pub(super) provenance: Provenance,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(super) struct Groups {
     pub(super) groups: Vec<SocketGroup>,
     #[serde(flatten)]

@@ -8,6 +8,7 @@ use std::time::Duration;
 use netdoc_core::finding::{Diagnosis, Finding, Severity, Skipped};
 use netdoc_core::rules;
 use netdoc_linux::collect::SYSCTLS;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::cmd::shared::captures::{self, Provenance};
@@ -17,7 +18,7 @@ use crate::render::{Cell, Column, Output, Report, Tone};
 const NOT_SETTINGS: [&str; 4] =
     ["fs.file-nr", "kernel.hostname", "kernel.random.boot_id", "net.netfilter.nf_conntrack_count"];
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(super) struct Fleet {
     hosts: Vec<Host>,
     /// Each finding that some host has, worst first.
@@ -30,7 +31,7 @@ pub(super) struct Fleet {
     skipped: Vec<Skipped>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Host {
     #[serde(rename = "host")]
     name: String,
@@ -41,7 +42,7 @@ struct Host {
     provenance: Provenance,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Spread {
     id: &'static str,
     severity: Severity,

@@ -5,24 +5,25 @@ use std::time::Duration;
 
 use netdoc_core::finding::{Diagnosis, Severity};
 use netdoc_core::units::{seconds, show};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Outcome;
 use super::shared::captures::Provenance;
 use super::shared::sampling::{Sampled, SamplingArgs};
 use super::shared::values::positive_duration;
-use crate::render::{Metrics, Output, Report, Tone};
+use crate::render::{Metrics, Output, Report, Shapes, Tone};
 use fleet::Fleet;
 
 /// Run every check, and name the cause, the culprit and the fix
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
-  netdoc doctor                            What is wrong now?
-  netdoc doctor --watch                    Catch what comes and goes
-  netdoc doctor --json --fail-on warning   For a health check
-  netdoc doctor --from ticket.txt          What someone pasted, or an unpacked sosreport
-  netdoc doctor --from web1.json web2.json How do these hosts differ?
+  netdoc doctor                             What is wrong now?
+  netdoc doctor --watch                     Catch what comes and goes
+  netdoc doctor --json --fail-on warning    For a health check
+  netdoc doctor --from ticket.txt           A paste, or an unpacked sosreport
+  netdoc doctor --from web1.json web2.json  How do these hosts differ?
 
 It changes nothing: fixes are printed, never applied.")]
 pub(crate) struct Args {
@@ -33,7 +34,7 @@ pub(crate) struct Args {
     idle_timeout: Option<Duration>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Doctor {
     interval_s: Option<f64>,
     #[serde(flatten)]
@@ -42,6 +43,10 @@ struct Doctor {
     provenance: Provenance,
     #[serde(skip)]
     untimed: bool,
+}
+
+pub(super) fn shapes(shapes: &mut Shapes) {
+    SamplingArgs::shapes::<Doctor>(shapes).report::<Fleet>();
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
@@ -87,7 +92,8 @@ impl Report for Doctor {
         let ran = format!("{} {sampled}", show::plural(*checks as u64, "check"));
         let tally = |severity: Severity| {
             let count = findings.iter().filter(|finding| finding.severity == severity).count();
-            (count > 0).then(|| format!("{count} {}", severity.name()))
+            let plural = if count > 1 && severity == Severity::Warning { "s" } else { "" };
+            (count > 0).then(|| format!("{count} {}{plural}", severity.name()))
         };
         let counts: Vec<String> = [Severity::Critical, Severity::Warning, Severity::Info]
             .into_iter()

@@ -10,24 +10,25 @@ use netdoc_core::finding::Diagnosis;
 use netdoc_core::rules::Topic;
 use netdoc_core::units::{seconds, show};
 use netdoc_core::window::Window;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Outcome;
 use super::shared::captures::Provenance;
 use super::shared::sampling::{Sampled, SamplingArgs};
 use super::shared::values::positive_duration;
-use crate::render::{Cell, Column, Metrics, Output, Report, Tone};
+use crate::render::{Cell, Column, Metrics, Output, Report, Shapes, Tone};
 
 /// A host with containers has thousands of interfaces. The worst come first.
 const MOST_DEVICE_SERIES: usize = 100;
 
-/// Show what this host drops, how fast, and what each counter means
+/// Show what this host drops, how fast, and what that means
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
   netdoc drops                  Sample for a second
   netdoc drops --interval 10s   Catch what happens only now and then
-  netdoc drops --watch          A line for each second in which something rises
+  netdoc drops --watch          A line whenever something rises
   netdoc drops --trace          Why and where the kernel drops, for 5 s
   netdoc drops --all --json     Every counter, for a script
   netdoc drops --from after.txt --since before.txt")]
@@ -53,7 +54,7 @@ impl Args {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Drops {
     interval_s: Option<f64>,
     checked: Vec<String>,
@@ -74,10 +75,14 @@ struct Drops {
     untimed: bool,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Unread {
     source: String,
     reason: String,
+}
+
+pub(super) fn shapes(shapes: &mut Shapes) {
+    SamplingArgs::shapes::<Drops>(shapes).record::<trace::Entry>();
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
@@ -184,10 +189,11 @@ impl Report for Drops {
             } else {
                 "Nothing is counted"
             };
-            out.line(&[
-                (Tone::Good, opening),
-                (Tone::Plain, &format!(" in {}.", self.checked.join(", "))),
-            ])?;
+            out.hanging(
+                (Tone::Good, &format!("{opening} ")),
+                Tone::Plain,
+                &format!("in {}.", self.checked.join(", ")),
+            )?;
         } else {
             let (tone, headline) = self.headline();
             out.prose(tone, &headline)?;

@@ -11,6 +11,7 @@ use netdoc_core::drop_trace::{self, Format};
 use netdoc_core::units::{seconds, show};
 use netdoc_linux::drop_trace::{Counts, Symbols, Tracer};
 use netdoc_linux::signals::Interrupts;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::cmd::Outcome;
@@ -18,7 +19,7 @@ use crate::render::{Cell, Column, Output, Record, Tone, time};
 
 const ROUND: Duration = Duration::from_secs(1);
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "lowercase")]
 pub(super) enum Entry {
     /// Drops count from now on.
@@ -41,7 +42,7 @@ pub(super) enum Entry {
     },
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(super) struct Reason {
     /// The kernel's name; unknown before Linux 5.17.
     #[serde(rename = "reason")]

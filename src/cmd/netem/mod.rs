@@ -10,11 +10,11 @@ use netdoc_netem::{self as netem, Changes, Done, Holder, Options, Which};
 
 use super::Outcome;
 use crate::failure::Usage;
-use crate::render::{Output, remark};
+use crate::render::{Output, Shapes, remark};
 use flags::{New, Settings};
 use report::Netem;
 
-/// Add delay, loss and more to an interface, on any kernel, and take it away again
+/// Add delay, loss and more to an interface, and take it away again
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -84,6 +84,10 @@ The impairment covers other processes' packets too. It goes however netdoc ends.
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
     },
+}
+
+pub(super) fn shapes(shapes: &mut Shapes) {
+    shapes.report::<Netem<'_>>();
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {

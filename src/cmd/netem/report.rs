@@ -6,12 +6,13 @@ use std::time::SystemTime;
 use netdoc_core::impairment::{Aim, Direction, Distribution, Engine, Impairment, Protocol};
 use netdoc_core::units::{Percent, PortSet, milliseconds, show};
 use netdoc_netem::Done;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::render::time::{self, Style};
 use crate::render::{Cell, Column, Output, Report, Tone};
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(super) struct Netem<'a> {
     action: &'static str,
     dry_run: bool,
@@ -30,7 +31,7 @@ pub(super) struct Netem<'a> {
     pub(super) searched: Option<&'a str>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Row<'a> {
     id: &'a str,
     dev: &'a str,
@@ -50,6 +51,7 @@ struct Row<'a> {
     limit_packets: u32,
     /// Empty for all peers; unknown if it is behind another tool's filters.
     peers: Option<Vec<String>>,
+    #[schemars(with = "Option<String>")]
     ports: Option<&'a PortSet>,
     proto: Option<Protocol>,
     sent_packets: u64,

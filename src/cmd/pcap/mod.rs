@@ -15,10 +15,10 @@ use super::Outcome;
 use super::shared::judging::FailOn;
 use super::shared::values::positive_duration;
 use crate::failure::{Unreadable, Usage};
-use crate::render::{Output, Progress, remark};
+use crate::render::{Output, Progress, Shapes, remark};
 use report::Pcap;
 
-/// Who is slow: the server, the client or the network? From a capture, for any protocol over TCP
+/// Tell from a capture if the server, client or network is slow
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -50,6 +50,10 @@ pub(crate) struct Args {
 
     #[command(flatten)]
     fail_on: FailOn,
+}
+
+pub(super) fn shapes(shapes: &mut Shapes) {
+    shapes.report::<Pcap<'_>>();
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {

@@ -7,6 +7,7 @@ use netdoc_core::finding::Diagnosis;
 use netdoc_core::traffic::{Party, Pattern, Service};
 use netdoc_core::units::{seconds, show};
 use netdoc_probe::pcap::Examined;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::render::{Cell, Column, Listing, Output, Report, Tone, time};
@@ -17,7 +18,7 @@ const ROWS_SHOWN: usize = 15;
 /// Fewer packets make no picture.
 const LEAST_TO_PLOT: u64 = 40;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(super) struct Pcap<'a> {
     packets: u64,
     tcp_packets: u64,

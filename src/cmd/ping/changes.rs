@@ -5,15 +5,17 @@ use std::io;
 use jiff::Timestamp;
 use netdoc_core::units::{milliseconds, seconds, show};
 use netdoc_probe::ping::Change;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::probes::Layout;
 use crate::render::time::rfc3339;
 use crate::render::{Output, Record, Tone};
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(super) struct ChangeRecord {
     #[serde(flatten)]
+    #[schemars(with = "Fields")]
     fields: Option<Fields>,
     target: String,
     #[serde(skip)]
@@ -22,7 +24,7 @@ pub(super) struct ChangeRecord {
     layout: Layout,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "lowercase")]
 enum Fields {
     Outage {

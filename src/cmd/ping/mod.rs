@@ -18,7 +18,7 @@ use super::shared::values::{SourceArgs, count_between, one_of, positive_count, p
 use super::{Outcome, succeeded};
 use crate::failure::Usage;
 use crate::render::time::Style;
-use crate::render::{Output, remark};
+use crate::render::{Output, Shapes, remark};
 use changes::ChangeRecord;
 use live::Board;
 use probes::{Layout, ProbeRecord};
@@ -32,12 +32,12 @@ const BLIND_WAIT: Duration = Duration::from_millis(3300);
 /// How long a flood waits for a reply before it sends again, as in iputils.
 const FLOOD_INTERVAL: Duration = Duration::from_millis(10);
 
-/// Ping with a time and a cause for every probe, and each outage with its start and end
+/// Ping with a time and a cause for every probe and every outage
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
   netdoc ping 10.0.0.2                  Until Ctrl-C, then a summary
-  netdoc ping --changes gateway db      Only outages and shifts in latency: a log for a week
+  netdoc ping --changes gateway db      Only outages and shifts in latency
   netdoc ping -c 1 10.0.0.0/24          Who answers?
   netdoc ping --tcp 443 api             Where ICMP is blocked
   netdoc ping --json db >> ping.jsonl   A record for each probe
@@ -108,6 +108,13 @@ pub(crate) struct Args {
     /// Always so: lost probes get a line
     #[arg(short = 'O', help_heading = "Output")]
     outstanding: bool,
+}
+
+pub(super) fn shapes(shapes: &mut Shapes) {
+    shapes
+        .record::<ProbeRecord<'_>>()
+        .record::<ChangeRecord>()
+        .record::<summary::SummaryRecord<'_>>();
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use netdoc_core::units::{milliseconds, show};
 use netdoc_probe::Target;
 use netdoc_probe::ping::{self, Event};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::render::time::{self, Style};
@@ -38,9 +39,10 @@ impl Layout {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(super) struct ProbeRecord<'a> {
     #[serde(rename = "type")]
+    #[schemars(extend("enum" = ["probe", "late", "duplicate"]))]
     kind: &'static str,
     target: String,
     seq: u64,
@@ -54,7 +56,7 @@ pub(super) struct ProbeRecord<'a> {
     layout: Layout,
 }
 
-#[derive(Serialize, Default)]
+#[derive(Serialize, Default, JsonSchema)]
 struct Verdict<'a> {
     status: &'static str,
     ttl: Option<u8>,

@@ -8,6 +8,7 @@ use netdoc_core::durations::Spread;
 use netdoc_core::units::{milliseconds, show};
 use netdoc_probe::Target;
 use netdoc_probe::ping::{Change, Slice, Summary};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::changes::ChangeRecord;
@@ -89,9 +90,10 @@ fn tone_of(summary: &Summary) -> Tone {
     if summary.lost() == 0 { Tone::Good } else { Tone::Bad }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(super) struct SummaryRecord<'a> {
     #[serde(rename = "type")]
+    #[schemars(extend("const" = "summary"))]
     kind: &'static str,
     target: String,
     address: Option<IpAddr>,

@@ -14,10 +14,10 @@ use super::Outcome;
 use super::shared::captures;
 use super::shared::judging::FailOn;
 use super::shared::values::{positive_count, positive_duration};
-use crate::render::{Output, Tone, remark};
+use crate::render::{Output, Shapes, Tone, remark};
 use report::{Live, Portcalc};
 
-/// Work out how many new connections a second the local ports allow
+/// Work out how many new connections a second the ports allow
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -54,6 +54,10 @@ pub(crate) struct Args {
     from: Option<std::path::PathBuf>,
     #[command(flatten)]
     fail_on: FailOn,
+}
+
+pub(super) fn shapes(shapes: &mut Shapes) {
+    shapes.report::<Portcalc>();
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {

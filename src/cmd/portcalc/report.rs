@@ -5,13 +5,14 @@ use std::io;
 use netdoc_core::finding::Diagnosis;
 use netdoc_core::ports::{Budget, Demand, Destination};
 use netdoc_core::units::show;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::render::{Cell, Column, Listing, Metrics, Output, Report, Tone};
 
 const DESTINATIONS_SHOWN: usize = 10;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(super) struct Portcalc {
     pub(super) range_low: u16,
     pub(super) range_high: u16,
@@ -34,7 +35,7 @@ pub(super) struct Portcalc {
     pub(super) budget: Budget,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(super) struct Live {
     pub(super) tcp_tw_reuse: u8,
     /// Unknown if the sockets could not be listed; `skipped` says why.

@@ -8,6 +8,7 @@ use netdoc_core::capture::{Capture, Saved};
 use netdoc_core::paste::Paste;
 use netdoc_core::read::is_utf16;
 use netdoc_core::units::show;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::bundle;
@@ -54,7 +55,7 @@ pub(crate) fn read_with(path: &Path, idle_timeout: Option<Duration>) -> anyhow::
 }
 
 /// What a report was made from, where that is not just the running kernel.
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize, JsonSchema)]
 pub(crate) struct Provenance {
     /// Empty for the running kernel.
     read_from: Vec<&'static str>,

@@ -18,10 +18,10 @@ use netdoc_linux::signals::Interrupts;
 use super::captures::{self, Provenance};
 use super::judging::FailOn;
 use super::values::positive_count;
-use super::watch::Summary;
+use super::watch::{Round, Summary};
 use crate::cmd::Outcome;
 use crate::failure::Usage;
-use crate::render::{Output, Report};
+use crate::render::{Output, Report, Shapes};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -72,6 +72,10 @@ pub(crate) fn live_window(
 }
 
 impl SamplingArgs {
+    pub(crate) fn shapes<R: Sampled>(shapes: &mut Shapes) -> &mut Shapes {
+        shapes.report::<R>().record::<Round<'_, R>>().record::<Summary>()
+    }
+
     pub(crate) fn run<R: Sampled>(
         &self,
         out: &mut Output,

@@ -1,12 +1,12 @@
 //! One socket, as `conns` and `keepalive` print it.
 
 use std::io;
-
+use std::net::SocketAddr;
 use std::ops::ControlFlow;
 
 use netdoc_core::socket::{Bottleneck, Keepalive, Protocol, Socket, State, Timer};
 use netdoc_core::units::show;
-
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::render::{Cell, Column, Fields, JsonList, Listing, Output, Tone};
@@ -17,6 +17,49 @@ fn retransmits(socket: &Socket) -> Option<u32> {
 
 fn backlog(socket: &Socket) -> Option<u32> {
     (!socket.unseen.backlog).then_some(socket.send_q)
+}
+
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "it only describes what `SocketList` writes")]
+pub(crate) struct WithSockets<Rest> {
+    sockets: Vec<Row>,
+    #[schemars(flatten)]
+    rest: Rest,
+}
+
+#[derive(JsonSchema)]
+#[schemars(rename = "Socket")]
+#[expect(dead_code, reason = "it only describes what `json` writes")]
+struct Row {
+    #[schemars(extend("enum" = ["tcp", "udp"]))]
+    proto: String,
+    state: String,
+    local: SocketAddr,
+    peer: Option<SocketAddr>,
+    /// Unread. Null for a listener.
+    recv_q_bytes: Option<u32>,
+    /// Unsent or unacknowledged. Null for a listener.
+    send_q_bytes: Option<u32>,
+    /// Only for a listener.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    accept_queue: Option<u32>,
+    /// Only for a listener.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    backlog: Option<u32>,
+    timer: Option<String>,
+    /// The time left on it.
+    timer_s: Option<f64>,
+    #[schemars(extend("enum" = ["on", "off", "unknown"]))]
+    keepalive: String,
+    /// Since data last moved either way.
+    idle_s: Option<f64>,
+    rtt_ms: Option<f64>,
+    /// Over the connection's life.
+    retransmits: Option<u32>,
+    #[schemars(extend("enum" = ["local-app", "peer", "network", null]))]
+    bottleneck: Option<String>,
+    pid: Option<u32>,
+    process: Option<String>,
 }
 
 fn json(socket: &Socket, fields: &mut Fields<'_>) {

@@ -5,6 +5,7 @@ use std::io;
 use jiff::Timestamp;
 use netdoc_core::finding::{Finding, Severity, Subject};
 use netdoc_core::units::show;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::sampling::Sampled;
@@ -13,9 +14,10 @@ use crate::render::{Cell, Column, Output, Record, Tone, time};
 /// Of a watch's summary, so that a week of it takes no more memory than a minute.
 const MOST_SIGHTINGS: usize = 100;
 
-#[derive(Serialize, Default)]
+#[derive(Serialize, Default, JsonSchema)]
 pub(super) struct Summary {
     #[serde(rename = "type")]
+    #[schemars(extend("const" = "summary"))]
     kind: &'static str,
     command: &'static str,
     pub(super) rounds: u64,
@@ -27,7 +29,7 @@ pub(super) struct Summary {
     previous: Vec<Finding>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Sighting {
     #[serde(flatten)]
     finding: Finding,
@@ -102,9 +104,10 @@ impl Summary {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(super) struct Round<'a, R> {
     #[serde(rename = "type")]
+    #[schemars(extend("const" = "sample"))]
     kind: &'static str,
     command: &'static str,
     at: String,
@@ -153,6 +156,9 @@ impl Record for Summary {
     fn view(&self, out: &mut Output) -> io::Result<()> {
         out.blank()?;
         let rounds = show::plural(self.rounds, "round");
+        if self.rounds == 0 {
+            return out.prose(Tone::Warn, "No round was finished, so nothing is known.");
+        }
         if self.findings.is_empty() {
             return out.prose(Tone::Good, &format!("No fault was active in {rounds}."));
         }

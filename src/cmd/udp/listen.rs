@@ -6,14 +6,15 @@ use std::process::ExitCode;
 
 use netdoc_core::units::show;
 use netdoc_probe::udp::listen::{Arrival, Content, Listener};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::cmd::Outcome;
 use crate::render::{Output, Record, Tone, time};
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "lowercase")]
-enum Entry<'a> {
+pub(super) enum Entry<'a> {
     Listening {
         local: SocketAddr,
     },

@@ -11,7 +11,7 @@ use netdoc_probe::udp::{self, Config, PROBE_BYTES, Request, Service, State, Trai
 use super::shared::values::{SourceArgs, count_between, local_end, one_of, positive_duration};
 use super::{Outcome, succeeded};
 use crate::failure::Usage;
-use crate::render::{Output, Progress};
+use crate::render::{Output, Progress, Shapes};
 
 const LARGEST_PAYLOAD: usize = 65_507;
 
@@ -21,7 +21,7 @@ const LARGEST_PAYLOAD: usize = 65_507;
 Examples:
   netdoc udp 10.0.0.2 53,123,161         Real DNS, NTP and SNMP requests
   netdoc udp --listen 4789               At the far end, then:
-  netdoc udp 10.0.0.2:4789 -c 500        Loss in each direction, reordering and jitter
+  netdoc udp 10.0.0.2:4789 -c 500        Loss each way, reordering and jitter
   netdoc udp db 8125 --payload 'up:1|c'
 
 Exits 0 only if every port is open. Silence is never taken for success.")]
@@ -62,6 +62,10 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "[ADDRESS:]PORT", value_parser = local_end,
         conflicts_with_all = ["host", "request", "count", "size", "source_port", "timeout"])]
     listen: Option<(Option<IpAddr>, u16)>,
+}
+
+pub(super) fn shapes(shapes: &mut Shapes) {
+    shapes.report::<report::Udp<'_>>().record::<listen::Entry<'_>>();
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {

@@ -8,16 +8,17 @@ use netdoc_probe::Target;
 use netdoc_probe::udp::{
     Answer, Directions, PortReport, RESOLUTION_FAILS, Service, State, TrainResult,
 };
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::render::{Cell, Column, Output, Report, Tone};
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub(super) struct Udp<'a> {
     results: Vec<PortResult<'a>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct PortResult<'a> {
     target: String,
     address: IpAddr,
@@ -35,7 +36,7 @@ struct PortResult<'a> {
 }
 
 /// All null without a train.
-#[derive(Serialize, Default)]
+#[derive(Serialize, Default, JsonSchema)]
 struct TrainFields {
     sent: Option<u32>,
     received: Option<u32>,

@@ -8,12 +8,14 @@
 mod host;
 mod run;
 mod sandbox;
+pub(crate) mod schemas;
 pub(crate) mod traffic;
 
 use std::time::{Duration, Instant};
 
 pub(crate) use host::Host;
-pub(crate) use run::{Run, Running, offline};
+pub(crate) use run::{NETDOC, Run, Running, offline};
+pub(crate) use sandbox::etc;
 
 pub(crate) struct Lab {
     pub(crate) client: Host,
@@ -25,6 +27,7 @@ pub(crate) struct Lab {
 pub(crate) fn lab(test: impl FnOnce(&Lab)) {
     if sandbox::enter() {
         test(&Lab::build());
+        schemas::check_all_seen();
     }
 }
 

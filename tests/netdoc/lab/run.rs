@@ -7,7 +7,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
-pub(super) const NETDOC: &str = env!("CARGO_BIN_EXE_netdoc");
+use super::schemas;
+
+pub(crate) const NETDOC: &str = env!("CARGO_BIN_EXE_netdoc");
 
 /// Runs netdoc outside a lab, for what touches no network: help, arithmetic and wrong arguments.
 pub(crate) fn offline(arguments: &[&str]) -> Run {
@@ -19,7 +21,9 @@ pub(crate) fn offline(arguments: &[&str]) -> Run {
     );
     let mut command = Command::new(NETDOC);
     command.args(arguments).env_remove("COLUMNS").env_remove("CLICOLOR_FORCE");
-    Run::of(command)
+    let run = Run::of(command);
+    schemas::check_all_seen();
+    run
 }
 
 #[derive(Debug)]
@@ -34,11 +38,11 @@ impl Run {
         let output =
             command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Self {
-            code: output.status.code(),
-            stdout: text(output.stdout),
-            stderr: text(output.stderr),
+        let (stdout, stderr) = (text(output.stdout), text(output.stderr));
+        if let Some(name) = schemas::printing_json(&command) {
+            schemas::note(name, &stdout);
         }
+        Self { code: output.status.code(), stdout, stderr }
     }
 
     #[track_caller]
@@ -79,12 +83,18 @@ pub(crate) struct Running {
     child: Child,
     stdout: BufReader<ChildStdout>,
     seen: String,
+    json_of: Option<String>,
 }
 
 impl Running {
     pub(crate) fn of(mut command: Command) -> Self {
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-        Self { stdout: BufReader::new(child.stdout.take().unwrap()), child, seen: String::new() }
+        Self {
+            stdout: BufReader::new(child.stdout.take().unwrap()),
+            child,
+            seen: String::new(),
+            json_of: schemas::printing_json(&command),
+        }
     }
 
     /// Reads on to the next line that has these words.
@@ -102,6 +112,10 @@ impl Running {
         panic!("no '{words}' in:\n{}", self.seen);
     }
 
+    pub(crate) fn is_asleep(&self) -> bool {
+        std::fs::read_to_string(format!("/proc/{}/stat", self.child.id())).unwrap().contains(") S ")
+    }
+
     pub(crate) fn stop(self, signal: Signal) -> Run {
         kill(Pid::from_raw(self.child.id().cast_signed()), signal).unwrap();
         self.finish()
@@ -115,6 +129,9 @@ impl Running {
     /// Closes the pipe, as `head` does.
     pub(crate) fn hang_up(self) -> Run {
         drop(self.stdout);
+        if let Some(name) = self.json_of {
+            schemas::note(name, &self.seen);
+        }
         let output = self.child.wait_with_output().unwrap();
         Run {
             code: output.status.code(),

@@ -66,3 +66,14 @@ fn isolate(maps: Option<&[String; 2]>) -> io::Result<()> {
     mount(Some("tmpfs"), "/run", Some("tmpfs"), MsFlags::empty(), none)?;
     Ok(())
 }
+
+/// Covers a file of /etc, in the sandbox's own mount namespace.
+pub(crate) fn etc(name: &str, text: &str) {
+    let (ours, theirs) = (format!("/run/{name}"), format!("/etc/{name}"));
+    let is_covered = fs::exists(&ours).unwrap();
+    fs::write(&ours, text).unwrap();
+    if !is_covered {
+        mount(Some(ours.as_str()), theirs.as_str(), None::<&str>, MsFlags::MS_BIND, None::<&str>)
+            .unwrap();
+    }
+}

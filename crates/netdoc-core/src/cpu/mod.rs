@@ -4,6 +4,7 @@ mod read;
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use read::Reader;
@@ -44,7 +45,7 @@ pub struct Sample {
 }
 
 /// One thread's switches between two samples.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Task {
     pub pid: u32,
     pub tid: u32,

@@ -15,7 +15,14 @@ pub fn explain(evidence: &Evidence) -> &'static str {
     let is_unanimous = evidence.servers.iter().filter_map(ServerLookup::hit).all(|hit| {
         hit.addresses().iter().any(|address| evidence.system_addresses().contains(address))
     });
-    match (evidence.system.addresses.is_ok(), evidence.dns_answer().is_some()) {
+    let Ok(system) = &evidence.system else {
+        return match evidence.dns_answer() {
+            Some(_) => "DNS has this name. Whether programs get it is unknown.",
+            None if is_served => "DNS has no address for this name. What programs get is unknown.",
+            None => "No server could say whether this name exists. What programs get is unknown.",
+        };
+    };
+    match (system.addresses.is_ok(), evidence.dns_answer().is_some()) {
         (true, true) if evidence.agrees() && !is_unanimous => {
             "Programs get what one server says, but the servers give different addresses."
         }
@@ -47,7 +54,33 @@ impl Evidence {
     }
 
     pub(super) fn system_addresses(&self) -> &[IpAddr] {
-        self.system.addresses.as_deref().unwrap_or_default()
+        self.system
+            .as_ref()
+            .ok()
+            .and_then(|system| system.addresses.as_deref().ok())
+            .unwrap_or_default()
+    }
+
+    /// False too if that is unknown.
+    pub(super) fn programs_fail(&self) -> bool {
+        self.system.as_ref().is_ok_and(|system| system.addresses.is_err())
+    }
+
+    pub(super) fn programs_waited(&self) -> Option<String> {
+        let took = self.system.as_ref().ok()?.took;
+        Some(format!("programs waited {}", show::duration(took)))
+    }
+
+    /// For programs; where that is unknown, in DNS or the hosts file.
+    pub fn resolves(&self) -> bool {
+        match &self.system {
+            Ok(system) => system.addresses.is_ok(),
+            Err(_) => self.dns_answer().is_some() || self.is_in_hosts(),
+        }
+    }
+
+    pub(super) fn is_in_hosts(&self) -> bool {
+        self.hosts.as_ref().is_ok_and(|entries| !entries.is_empty())
     }
 
     pub(super) fn agrees(&self) -> bool {
@@ -57,7 +90,7 @@ impl Evidence {
                 .filter_map(ServerLookup::hit)
                 .any(|query| query.addresses().contains(address))
         };
-        self.system.addresses.is_ok() && self.system_addresses().iter().all(in_dns)
+        !self.system_addresses().is_empty() && self.system_addresses().iter().all(in_dns)
     }
 
     pub(super) fn comes_from_hosts(&self) -> bool {
@@ -66,7 +99,7 @@ impl Evidence {
     }
 
     pub(super) fn severity(&self) -> Severity {
-        if self.system.addresses.is_ok() { Severity::Warning } else { Severity::Critical }
+        if self.programs_fail() { Severity::Critical } else { Severity::Warning }
     }
 
     pub(super) fn dns_says(&self) -> Option<String> {

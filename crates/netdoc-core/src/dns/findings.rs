@@ -47,11 +47,15 @@ fn about(server: &ServerLookup) -> Subject {
 }
 
 fn not_consulted(evidence: &Evidence) -> Known<Vec<Finding>> {
-    let (order, name) = (evidence.name_service.as_ref().map_err(Clone::clone)?, &evidence.name);
+    let (order, name) = (evidence.name_service.as_ref()?, &evidence.name);
+    if order.gate(name).is_some() || !order.asks_dns() && evidence.is_in_hosts() {
+        // Only a lookup shows whether the source before DNS has the name.
+        evidence.system.as_ref()?;
+    }
     let misses_the_answer = evidence.dns_answer().is_some() && !evidence.agrees();
     let (title, fix) = match order.gate(name) {
         _ if evidence.comes_from_hosts() && order.asks_dns() => return Ok(Vec::new()),
-        None if !order.asks_dns() && (misses_the_answer || evidence.system.addresses.is_err()) => (
+        None if !order.asks_dns() && (misses_the_answer || evidence.programs_fail()) => (
             "programs never ask DNS: nsswitch.conf does not list it".to_owned(),
             format!("in /etc/nsswitch.conf, make the line `hosts: {} dns`", order.line),
         ),
@@ -74,8 +78,11 @@ fn not_consulted(evidence: &Evidence) -> Known<Vec<Finding>> {
 }
 
 fn hosts_override(evidence: &Evidence) -> Known<Vec<Finding>> {
-    let entries = evidence.hosts.as_ref().map_err(Clone::clone)?;
+    let entries = evidence.hosts.as_ref()?;
     let Some((_, query)) = evidence.dns_answer() else { return Ok(Vec::new()) };
+    if !entries.is_empty() {
+        evidence.system.as_ref()?;
+    }
     let overriding: Vec<_> = entries
         .iter()
         .filter(|entry| {
@@ -119,10 +126,10 @@ fn server_down(evidence: &Evidence) -> Known<Vec<Finding>> {
         };
         let effect = match first_working {
             None => "no configured server works".to_owned(),
-            Some(_) if is_asked => format!(
-                "it is asked before one that works; programs waited {}",
-                show::duration(evidence.system.took)
-            ),
+            Some(_) if is_asked => {
+                let waited = evidence.programs_waited().map(|waited| format!("; {waited}"));
+                format!("it is asked before one that works{}", waited.unwrap_or_default())
+            }
             Some(_) => {
                 "it is only a spare now, so nothing would take over from the first".to_owned()
             }
@@ -167,7 +174,7 @@ fn slow_search_list(evidence: &Evidence) -> Known<Vec<Finding>> {
         return Ok(Vec::new());
     };
     let misses = &server.queries[..server.queries.len() - 1];
-    if evidence.system.addresses.is_err() && misses.iter().any(|query| !query.is_served()) {
+    if evidence.programs_fail() && misses.iter().any(|query| !query.is_served()) {
         return Ok(Vec::new());
     }
     let wasted: Duration = misses.iter().map(|query| query.took).sum();
@@ -228,8 +235,7 @@ fn servers_disagree(evidence: &Evidence) -> Known<Vec<Finding>> {
 
 fn lines_ignored(evidence: &Evidence) -> Known<Vec<Finding>> {
     let ignored = &evidence.resolv_conf.ignored;
-    let severity =
-        if evidence.system.addresses.is_ok() { Severity::Info } else { Severity::Warning };
+    let severity = if evidence.programs_fail() { Severity::Warning } else { Severity::Info };
     let finding = Finding::new(severity, Some(true), "programs ignore part of /etc/resolv.conf")
         .evidence_lines(ignored.iter().take(8).cloned())
         .fix("correct or remove those lines, and save the file as plain ASCII with Unix line ends");
@@ -261,10 +267,10 @@ fn query_dropped(evidence: &Evidence) -> Known<Vec<Finding>> {
                 format!("allow TCP port 53; `netdoc ping --tcp 53 {address}` shows whether it is"),
             ),
         };
-        let waited = format!("programs waited {}", show::duration(evidence.system.took));
+
         Some(
             Finding::new(evidence.severity(), Some(true), title)
-                .evidence(waited)
+                .evidence(evidence.programs_waited())
                 .subject(about(server))
                 .fix(fix),
         )
@@ -273,8 +279,12 @@ fn query_dropped(evidence: &Evidence) -> Known<Vec<Finding>> {
 }
 
 fn search_list_broken(evidence: &Evidence) -> Known<Vec<Finding>> {
-    let finding = evidence.dns_answer().filter(|_| evidence.system.addresses.is_err()).and_then(
-        |(server, hit)| {
+    let has_failure = |server: &ServerLookup| server.queries.iter().any(|query| !query.is_served());
+    if evidence.dns_answer().is_some_and(|(server, _)| has_failure(server)) {
+        evidence.system.as_ref()?;
+    }
+    let finding =
+        evidence.dns_answer().filter(|_| evidence.programs_fail()).and_then(|(server, hit)| {
             let failed = server.queries.iter().find(|query| !query.is_served())?;
             let title = format!("the search ends at {}, before {} is tried", failed.name, hit.name);
             let finding = Finding::new(Severity::Critical, Some(true), title)
@@ -288,7 +298,6 @@ fn search_list_broken(evidence: &Evidence) -> Known<Vec<Finding>> {
                 .subject(about(server))
                 .fix("in /etc/resolv.conf, take its domain off the search line or put it last");
             Some(finding.fix(format!("or use the full name with a dot at its end: {}.", hit.name)))
-        },
-    );
+        });
     Ok(finding.into_iter().collect())
 }

@@ -102,7 +102,8 @@ impl ServerLookup {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Evidence {
     pub name: String,
-    pub system: SystemLookup,
+    /// Unknown to a static build, which cannot load the system's resolver.
+    pub system: Known<SystemLookup>,
     pub resolv_conf: ResolvConf,
     pub name_service: Known<NameService>,
     pub hosts: Known<Vec<HostsEntry>>,
@@ -117,7 +118,7 @@ mod tests {
     #[test]
     fn mdns_is_blamed_only_when_programs_miss_the_answer_of_dns() {
         let address = IpAddr::from([10, 9, 0, 2]);
-        let titles = |addresses| {
+        let diagnose = |addresses: Known<_>| {
             let response = Ok(Response { rcode: "NOERROR".into(), addresses: vec![address] });
             let query = Query {
                 name: "db.local".into(),
@@ -128,7 +129,7 @@ mod tests {
             };
             let evidence = Evidence {
                 name: query.name.clone(),
-                system: SystemLookup { addresses, took: Duration::ZERO },
+                system: addresses.map(|addresses| SystemLookup { addresses, took: Duration::ZERO }),
                 resolv_conf: ResolvConf::read("nameserver 10.0.0.53", ""),
                 name_service: Ok(NameService::read(
                     "hosts: files mdns4_minimal [NOTFOUND=return] dns",
@@ -139,12 +140,14 @@ mod tests {
                     queries: vec![query],
                 }],
             };
-            judge(&evidence).findings.into_iter().map(|finding| finding.title).collect::<Vec<_>>()
+            judge(&evidence)
         };
-        assert_eq!(
-            titles(Err("not known".into())),
-            ["programs ask only mDNS for db.local, and never DNS"]
-        );
-        assert!(titles(Ok(vec![address])).is_empty());
+        let missed = diagnose(Ok(Err("not known".into()))).findings;
+        assert_eq!(missed.len(), 1);
+        assert_eq!(missed[0].title, "programs ask only mDNS for db.local, and never DNS");
+        assert!(diagnose(Ok(Ok(vec![address]))).findings.is_empty());
+        let unknown = diagnose(Err(crate::Missing::new("it is static")));
+        assert!(unknown.findings.is_empty());
+        assert_eq!(unknown.skipped[0].id, "dns-not-consulted");
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::units::{Percent, show};
@@ -9,7 +10,7 @@ use crate::units::{Percent, show};
 /// At 1,500 bytes each, 300 MB.
 const LONGEST_QUEUE: f64 = 200_000.0;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Distribution {
     /// The jitter is the most that the delay varies either way.

@@ -2,6 +2,7 @@
 
 mod folklore;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 pub use folklore::{DESCRIPTIONS, folklore};
@@ -16,7 +17,7 @@ const KERNEL_BYTES_EACH: u64 = 8 << 10;
 const TCP_MEM: &str = "net.ipv4.tcp_mem";
 const PORT_RANGE: &str = "net.ipv4.ip_local_port_range";
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Limit {
     /// The sysctl's key, where there is one.
     pub name: &'static str,

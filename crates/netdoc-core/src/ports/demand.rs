@@ -1,5 +1,6 @@
 //! The inverse question: does a wanted rate fit, and what would make it fit?
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Budget, REUSE_AFTER};
@@ -9,7 +10,7 @@ use crate::units::show;
 /// All that are not privileged.
 const WIDEST_RANGE: (u32, u32) = (1024, 65_535);
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Demand {
     pub rate_per_s: f64,
     pub fits: bool,

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Budget, REUSE_AFTER};
@@ -23,7 +24,7 @@ pub struct Pool {
     reuse_after: Duration,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Destination {
     pub source: IpAddr,
     pub peer: SocketAddr,

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::incident::Kind;
@@ -20,7 +21,7 @@ const STREAMS: u32 = 3;
 /// More than a request that got no answer would have.
 const STREAM_PIECES: u64 = 10;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Pattern {
     /// The two sides take turns.
@@ -32,7 +33,7 @@ pub enum Pattern {
     OneSided,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct Service {
     pub server: SocketAddr,
     pub connections: u64,
@@ -77,7 +78,7 @@ pub struct Service {
     pub timeline: Vec<Point>,
 }
 
-#[derive(Debug, Clone, Copy, Serialize)]
+#[derive(Debug, Clone, Copy, Serialize, JsonSchema)]
 pub struct Point {
     pub offset_s: f64,
     pub bytes_per_s: f64,

@@ -10,10 +10,11 @@ use std::{env, thread};
 
 use dns_lookup::AddrInfoHints;
 use hickory_proto::rr::{Name, RecordType};
-use netdoc_core::Known;
 use netdoc_core::dns::{
     self, Evidence, NameService, Query, ResolvConf, ServerLookup, SystemLookup,
 };
+use netdoc_core::text::shell_word;
+use netdoc_core::{Known, Missing};
 use netdoc_linux::{Errno, procfs};
 use nix::libc;
 
@@ -73,7 +74,8 @@ pub fn look_up(
             .map(|server| scope.spawn(move || walk(server, candidates, asking)))
             .collect();
         let system = ask_system(name, family, still_waiting);
-        asking.is_patient.store(false, Ordering::Relaxed);
+        // Once programs have their answer, a silent server is not worth its whole timeout.
+        asking.is_patient.fetch_and(system.is_err(), Ordering::Relaxed);
         (system, walks.into_iter().filter_map(|walk| walk.join().ok()).collect())
     });
     Ok(Evidence {
@@ -112,17 +114,24 @@ fn addresses(conf: &ResolvConf) -> impl Iterator<Item = SocketAddr> + '_ {
 }
 
 /// On a thread that is left behind if need be: with TCP blocked, glibc waits for minutes.
-fn ask_system(name: &str, family: Family, still_waiting: impl FnOnce()) -> SystemLookup {
+fn ask_system(name: &str, family: Family, still_waiting: impl FnOnce()) -> Known<SystemLookup> {
+    if cfg!(target_feature = "crt-static") {
+        // Its own C library would answer, and that knows nothing of nsswitch.conf or nscd.
+        return Err(Missing::new(format!(
+            "this static build cannot load the system's resolver; `getent ahosts {}` asks it",
+            shell_word(name)
+        )));
+    }
     let (began, name, (sender, receiver)) = (Instant::now(), name.to_owned(), mpsc::channel());
     thread::spawn(move || sender.send(getaddrinfo(&name, family)).ok());
     let found = receiver.recv_timeout(NOTICEABLE_WAIT).or_else(|_| {
         still_waiting();
         receiver.recv_timeout(LONGEST_WAIT.saturating_sub(began.elapsed()))
     });
-    SystemLookup {
+    Ok(SystemLookup {
         addresses: found.unwrap_or_else(|_| Err("still no answer".into())),
         took: began.elapsed(),
-    }
+    })
 }
 
 fn getaddrinfo(name: &str, family: Family) -> Result<Vec<IpAddr>, String> {

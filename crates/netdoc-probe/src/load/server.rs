@@ -21,6 +21,8 @@ const LISTENER: u64 = PARENT - 1;
 pub struct Listener {
     socket: Socket,
     pub local: SocketAddr,
+    /// From here on Ctrl-C gets a summary.
+    workers: Workers,
 }
 
 impl Listener {
@@ -29,11 +31,11 @@ impl Listener {
         let open = |address: IpAddr| {
             let local = SocketAddr::new(address, port);
             Socket::new(Domain::for_address(local), Type::STREAM.nonblocking(), None)
-                .map(|socket| Self { socket, local })
+                .map(|socket| (socket, local))
         };
         let any =
             || open(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| open(Ipv4Addr::UNSPECIFIED.into()));
-        let Self { socket, local } = address.map_or_else(any, open).doing("open a TCP socket")?;
+        let (socket, local) = address.map_or_else(any, open).doing("open a TCP socket")?;
         socket.set_only_v6(false).ok();
         // The kernel cuts the backlog down to somaxconn.
         let listening = socket
@@ -41,18 +43,18 @@ impl Listener {
             .and_then(|()| socket.bind(&local.into()))
             .and_then(|()| socket.listen(i32::MAX));
         listening.doing(format!("listen on {local}")).map_err(Error::of_bind)?;
-        Ok(Self { socket, local })
+        Ok(Self { socket, local, workers: Workers::new()? })
     }
 
     pub fn serve(
-        &self,
+        self,
         duration: Duration,
         processes: Option<u32>,
         progress: impl FnMut(Duration, &Tally) -> io::Result<()>,
     ) -> Result<Run, Error> {
         file_limit(processes)?;
-        let (mut workers, most) = (Workers::new()?, processes.unwrap_or(MOST_PROCESSES) as usize);
-        let start = |workers: &mut Workers| workers.start(|parent| self.work(parent));
+        let (mut workers, most) = (self.workers, processes.unwrap_or(MOST_PROCESSES) as usize);
+        let start = |workers: &mut Workers| workers.start(|parent| work(&self.socket, parent));
         (0..processes.unwrap_or(1)).try_for_each(|_| start(&mut workers))?;
         let mut was_full = false;
         let mut run =
@@ -66,61 +68,58 @@ impl Listener {
         run.tally.fail(OUT_OF_FILES, was_full.into());
         Ok(run)
     }
+}
 
-    fn work(&self, parent: &UnixStream) -> io::Result<(Tally, HashMap<u64, Socket>)> {
-        let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
-        let listen = || {
-            epoll.add(
-                &self.socket,
-                EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLEXCLUSIVE, LISTENER),
-            )
-        };
-        listen().and_then(|()| epoll.add(parent, EpollEvent::new(EpollFlags::EPOLLIN, PARENT)))?;
-        let (mut tally, mut sockets, mut unsent) =
-            (Tally::default(), HashMap::new(), HashMap::new());
-        let (mut events, mut buffer, mut reported, mut echoed) =
-            ([EpollEvent::empty(); 256], [0; 4096], Instant::now(), 0);
-        loop {
-            let count = epoll
-                .wait(&mut events, REPORT_EVERY.try_into().unwrap_or(EpollTimeout::ZERO))
-                .unwrap_or(0);
-            let was_full = tally.is_full;
-            for key in events[..count].iter().map(EpollEvent::data) {
-                match (key, sockets.get(&key)) {
-                    (PARENT, _) => return Ok((tally, sockets)),
-                    (LISTENER, _) => loop {
-                        match self.socket.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC) {
-                            Ok((socket, _)) => {
-                                let key = socket.as_raw_fd().cast_unsigned().into();
-                                epoll.add(&socket, EpollEvent::new(EpollFlags::EPOLLIN, key))?;
-                                sockets.insert(key, socket);
-                                tally.connected += 1;
-                            }
-                            Err(error) => {
-                                tally.is_full = super::cause_of(&error) == OUT_OF_FILES
-                                    && epoll.delete(&self.socket).is_ok();
-                                break;
-                            }
+fn work(listener: &Socket, parent: &UnixStream) -> io::Result<(Tally, HashMap<u64, Socket>)> {
+    let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
+    let listen = || {
+        epoll.add(
+            listener,
+            EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLEXCLUSIVE, LISTENER),
+        )
+    };
+    listen().and_then(|()| epoll.add(parent, EpollEvent::new(EpollFlags::EPOLLIN, PARENT)))?;
+    let (mut tally, mut sockets, mut unsent) = (Tally::default(), HashMap::new(), HashMap::new());
+    let (mut events, mut buffer, mut reported, mut echoed) =
+        ([EpollEvent::empty(); 256], [0; 4096], Instant::now(), 0);
+    loop {
+        let count = epoll
+            .wait(&mut events, REPORT_EVERY.try_into().unwrap_or(EpollTimeout::ZERO))
+            .unwrap_or(0);
+        let was_full = tally.is_full;
+        for key in events[..count].iter().map(EpollEvent::data) {
+            match (key, sockets.get(&key)) {
+                (PARENT, _) => return Ok((tally, sockets)),
+                (LISTENER, _) => loop {
+                    match listener.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC) {
+                        Ok((socket, _)) => {
+                            let key = socket.as_raw_fd().cast_unsigned().into();
+                            epoll.add(&socket, EpollEvent::new(EpollFlags::EPOLLIN, key))?;
+                            sockets.insert(key, socket);
+                            tally.connected += 1;
                         }
-                    },
-                    (_, Some(socket)) => {
-                        match echo(socket, key, &epoll, &mut buffer, &mut unsent) {
-                            Ok(bytes) => echoed += bytes as u64,
-                            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                            Err(_) => {
-                                drop((sockets.remove(&key), unsent.remove(&key)));
-                                tally.is_full = tally.is_full && listen().is_err();
-                            }
+                        Err(error) => {
+                            tally.is_full = super::cause_of(&error) == OUT_OF_FILES
+                                && epoll.delete(listener).is_ok();
+                            break;
                         }
                     }
-                    _ => {}
-                }
+                },
+                (_, Some(socket)) => match echo(socket, key, &epoll, &mut buffer, &mut unsent) {
+                    Ok(bytes) => echoed += bytes as u64,
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                    Err(_) => {
+                        drop((sockets.remove(&key), unsent.remove(&key)));
+                        tally.is_full = tally.is_full && listen().is_err();
+                    }
+                },
+                _ => {}
             }
-            (tally.open, tally.requests) = (sockets.len() as u64, echoed / 8);
-            if tally.is_full != was_full || reported.elapsed() >= REPORT_EVERY {
-                reported = Instant::now();
-                report(parent, &tally)?;
-            }
+        }
+        (tally.open, tally.requests) = (sockets.len() as u64, echoed / 8);
+        if tally.is_full != was_full || reported.elapsed() >= REPORT_EVERY {
+            reported = Instant::now();
+            report(parent, &tally)?;
         }
     }
 }

@@ -1,0 +1,12 @@
+#!/usr/bin/env bash
+# A client opens a connection for each request, and runs out of ports as portcalc foretells.
+source "$(dirname "$0")/lab.bash"
+
+echo 40000 40199 >/proc/sys/net/ipv4/ip_local_port_range
+echo 0 >/proc/sys/net/ipv4/tcp_tw_reuse
+server "$NETDOC_LAB" load --listen 7000 --for 1m >/dev/null 2>&1 &
+await_listener tcp 7000
+
+show netdoc portcalc --rate 300
+show netdoc load 10.0.2.2:7000 --short --rate 300 --for 2s
+show netdoc doctor

@@ -1,0 +1,172 @@
+//! The commands in the README and the docs, and the scripts in examples/.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use crate::lab::{Lab, NETDOC, Run, etc, lab};
+
+const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+/// Where the commands run.
+const DESK: &str = "/run/desk";
+
+fn files(folder: &str, extension: &str) -> Vec<PathBuf> {
+    let all =
+        fs::read_dir(Path::new(ROOT).join(folder)).unwrap().map(|entry| entry.unwrap().path());
+    let mut found: Vec<PathBuf> =
+        all.filter(|path| path.extension().is_some_and(|found| found == extension)).collect();
+    found.sort();
+    found
+}
+
+fn pages() -> Vec<(PathBuf, String)> {
+    let paths = [files(".", "md"), files("docs", "md")].concat();
+    paths.into_iter().map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
+}
+
+fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
+    page.split("```")
+        .skip(1)
+        .step_by(2)
+        .filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
+}
+
+fn shell(lab: &Lab, line: &str) -> Run {
+    let mut command = lab.client.command("bash", "-o pipefail -c");
+    command
+        .arg(line)
+        .current_dir(DESK)
+        .env("PATH", format!("{DESK}:/usr/sbin:/usr/bin:/sbin:/bin"));
+    Run::of(command)
+}
+
+/// Makes the files and stands in for the programs that the examples take for granted.
+fn at_a_desk(test: impl FnOnce(&Lab)) {
+    lab(|lab| {
+        fs::create_dir_all(format!("{DESK}/sosreport-web3")).unwrap();
+        symlink(NETDOC, format!("{DESK}/netdoc")).unwrap();
+        symlink(format!("{ROOT}/examples"), format!("{DESK}/examples")).unwrap();
+        for (program, script) in [
+            ("sudo", r#"exec "$@""#),
+            ("ssh", r#"shift; exec "$@""#),
+            ("docker", "echo 1"),
+            ("pidof", "echo 1"),
+            ("tcpdump", "cat db.pcap"),
+            ("load-test", "true"),
+        ] {
+            let path = format!("{DESK}/{program}");
+            fs::write(&path, format!("#!/bin/sh\n{script}\n")).unwrap();
+            fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
+        }
+        etc("resolv.conf", "nameserver 127.0.0.1\n");
+        let setup = "netdoc pcap --dev eth0 --for 10ms --save db.pcap
+            for copy in before.txt after.txt sosreport-web3/netstat; do cp examples/captures/ticket.txt $copy; done
+            netdoc snapshot --interval 0 | tee web1.json > web2.json";
+        shell(lab, setup).expect(0);
+        test(lab);
+    });
+}
+
+/// With the lab's names, and over in a moment.
+fn made_brief(line: &str) -> String {
+    let line = line.split(" #").next().unwrap();
+    let ending = match line {
+        _ if line.contains("netem") || line.contains("--from") => "",
+        _ if line.contains("netdoc ping") || line.contains("--watch") => " -c 1",
+        _ if line.contains("--listen") || line.contains("--trace") => " --for 200ms",
+        _ => "",
+    };
+    [
+        ("HOST", "10.0.2.2"),
+        ("PORT", "53"),
+        ("NAME", "db"),
+        ("FILE", "db.pcap"),
+        ("--for 10s", "--for 200ms"),
+        ("--for 1m", "--for 200ms"),
+    ]
+    .into_iter()
+    .fold(line.to_owned() + ending, |line, (from, to)| line.replace(from, to))
+}
+
+#[test]
+fn every_command_in_the_docs_runs() {
+    at_a_desk(|lab| {
+        let mut ran = 0;
+        for (path, page) in pages() {
+            let mut lines: Vec<&str> = blocks(&page, "sh").flat_map(str::lines).collect();
+            if path.ends_with("README.md") || path.ends_with("troubleshooting.md") {
+                let rows = page.lines().filter(|line| line.starts_with('|'));
+                lines.extend(rows.flat_map(|row| row.split('`').skip(1).step_by(2)));
+            }
+            for line in lines.into_iter().filter(|line| line.contains("netdoc ")) {
+                let run = shell(lab, &made_brief(line));
+                // Only the host's real root may trace.
+                let lacks_right = line.contains("--trace") && run.stderr.contains("CAP_");
+                assert!(matches!(run.code, Some(0 | 1)) || lacks_right, "{line}: {run:?}");
+                ran += 1;
+            }
+            shell(lab, "netdoc netem del").expect(0);
+        }
+        assert!(ran > 50, "{ran}");
+    });
+}
+
+#[test]
+fn output_in_the_docs_is_real() {
+    at_a_desk(|lab| {
+        let pages = pages();
+        let sessions: Vec<&str> =
+            pages.iter().flat_map(|(_, page)| blocks(page, "console")).collect();
+        assert!(sessions.len() >= 3);
+        for session in sessions {
+            let (command, shown) = session.strip_prefix("$ ").unwrap().split_once('\n').unwrap();
+            let real = shell(lab, command).expect(0).stdout;
+            let is_shown = if shown.contains("...\n") {
+                shown.split("...\n").all(|part| real.contains(part))
+            } else {
+                real == shown
+            };
+            assert!(is_shown, "{command}:\n{real}");
+        }
+    });
+}
+
+#[test]
+fn links_lead_somewhere() {
+    for (path, page) in pages() {
+        for target in page.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()) {
+            let (file, anchor) = target.split_once('#').unwrap_or((target, ""));
+            let file = path.with_file_name(file);
+            assert!(file.exists(), "{}: {target}", path.display());
+            let is_anchor = |line: &str| {
+                line.strip_prefix("## ")
+                    .is_some_and(|heading| heading.to_lowercase().replace(' ', "-") == anchor)
+            };
+            assert!(
+                anchor.is_empty() || fs::read_to_string(file).unwrap().lines().any(is_anchor),
+                "{target}"
+            );
+        }
+    }
+}
+
+#[test]
+fn each_scenario_shows_what_it_promises() {
+    let scenarios = [
+        ("black-hole", "[pmtu-blackhole]"),
+        ("full-accept-queue", "has stopped accepting connections on [::]:7000"),
+        ("idle-server", "the load is not arriving"),
+        ("one-way-loss", "there 0% 0 0 back"),
+        ("outage", "1 outage:"),
+        ("port-exhaustion", "local ports toward 10.0.2.2:7000 have run out"),
+        ("six-recipes", "Removed 20ms delay from eth0"),
+    ];
+    lab(|lab| {
+        let scripts = files("examples", "sh");
+        assert_eq!(scripts.len(), scenarios.len());
+        for (script, (name, words)) in scripts.iter().zip(scenarios) {
+            assert!(script.ends_with(format!("{name}.sh")));
+            Run::of(lab.client.command(script.to_str().unwrap(), NETDOC)).expect(0).says(words);
+        }
+    });
+}
