@@ -95,7 +95,7 @@ pub struct Qdisc {
 
 impl Qdisc {
     /// Whether it stands at the top of its device's outbound or inbound tree.
-    pub fn is_top(&self) -> bool {
+    pub(crate) fn is_top(&self) -> bool {
         matches!(self.parent, Handle::ROOT | Handle::INGRESS)
     }
 }

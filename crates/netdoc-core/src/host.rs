@@ -58,7 +58,7 @@ pub struct Stray {
 pub struct UdpSockets {
     pub ports: Ports,
     /// Those that have ever dropped a datagram, or are filling up.
-    pub troubled: Vec<Socket>,
+    pub(crate) troubled: Vec<Socket>,
     /// The listing did not show their use.
     pub(crate) lacks_buffers: bool,
 }

@@ -28,7 +28,7 @@ pub struct Lifetimes {
     pub time_wait: u32,
     /// Taken from the closes, which in a steady state come as fast.
     pub opens_per_s: Option<f64>,
-    pub longest_idle_s: Option<f64>,
+    pub(crate) longest_idle_s: Option<f64>,
     /// `on`, `off`, `mixed` or `unknown`.
     pub keepalive: &'static str,
     pub keepalive_on: u32,

@@ -105,7 +105,7 @@ impl Snapshot {
     }
 
     /// Takes a census of listed sockets. A protocol with none stays unknown: the listing may have left it out.
-    pub fn fold_sockets<'a>(
+    pub(crate) fn fold_sockets<'a>(
         &mut self,
         sockets: impl IntoIterator<Item = &'a Socket, IntoIter: Clone>,
     ) {

@@ -156,11 +156,11 @@ impl Window {
         Ok(self.reading(self.now.count(name)?, |earlier| earlier.count(name).ok()))
     }
 
-    pub fn link_counter(&self, link: &Link, name: &str) -> Option<Reading> {
+    pub(crate) fn link_counter(&self, link: &Link, name: &str) -> Option<Reading> {
         self.of_link(link, name, |link| &link.counters)
     }
 
-    pub fn driver_counter(&self, link: &Link, name: &str) -> Option<Reading> {
+    pub(crate) fn driver_counter(&self, link: &Link, name: &str) -> Option<Reading> {
         self.of_link(link, name, |link| &link.driver_counters)
     }
 
@@ -179,7 +179,7 @@ impl Window {
         }))
     }
 
-    pub fn qdisc_counter(&self, qdisc: &Qdisc, value: fn(&Qdisc) -> u64) -> Reading {
+    pub(crate) fn qdisc_counter(&self, qdisc: &Qdisc, value: fn(&Qdisc) -> u64) -> Reading {
         let place = |qdisc: &Qdisc| (qdisc.link_index, qdisc.handle, qdisc.parent);
         self.reading(value(qdisc), |earlier| {
             let mut qdiscs = earlier.qdiscs.as_ref().ok()?.iter();

@@ -57,7 +57,7 @@ impl Closures {
     }
 
     /// The services that have any of something, most first.
-    pub fn ranked(&self, count: impl Fn(&Closed) -> u32) -> Vec<(Service, u32)> {
+    pub(crate) fn ranked(&self, count: impl Fn(&Closed) -> u32) -> Vec<(Service, u32)> {
         let mut ranked: Vec<_> = self
             .0
             .iter()

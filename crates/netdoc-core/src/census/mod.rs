@@ -56,7 +56,7 @@ pub struct Census {
     pub(crate) unseen: Unseen,
     pub connections: u64,
     /// Sockets that some process holds, though none was found.
-    pub ownerless: u64,
+    pub(crate) ownerless: u64,
     #[serde(with = "crate::pairs")]
     groups: FxHashMap<Group, Tally>,
     suspects: [FxHashMap<u64, Socket>; 4],
@@ -166,7 +166,7 @@ impl Census {
     }
 
     /// The groups merged by a coarser key; those with none are left out.
-    pub fn merged<K: Ord>(
+    pub(crate) fn merged<K: Ord>(
         &self,
         key: impl Fn(&Group, &Tally) -> Option<K>,
     ) -> std::collections::BTreeMap<K, Tally> {

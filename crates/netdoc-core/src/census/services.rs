@@ -41,12 +41,12 @@ impl fmt::Display for Service {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Listener {
     pub socket: Socket,
-    pub half_open: u32,
+    pub(crate) half_open: u32,
     /// Half-open connections whose SYN-ACK has been resent.
-    pub half_open_retrying: u32,
-    pub longest_wait: Duration,
+    pub(crate) half_open_retrying: u32,
+    pub(crate) longest_wait: Duration,
     /// Stays the same for as long as the same connections wait for `accept`.
-    pub waiting_digest: u64,
+    pub(crate) waiting_digest: u64,
 }
 
 impl Listener {

@@ -16,28 +16,28 @@ pub struct Tally {
     pub established: u32,
     /// Closed by their process, with the end of their data still to deliver.
     pub orphans: u32,
-    pub buffered_bytes: u64,
+    pub(crate) buffered_bytes: u64,
     /// Established for some time, or already there in the earlier sample.
     pub lasting: u32,
     pub time_wait: u32,
     /// Entered TIME_WAIT within [`Tally::RECENT`].
-    pub recent_time_wait: u32,
+    pub(crate) recent_time_wait: u32,
     /// Connects that have had to resend their SYN.
-    pub syn_retrying: u32,
-    pub most_syn_retries: u8,
+    pub(crate) syn_retrying: u32,
+    pub(crate) most_syn_retries: u8,
     pub close_wait: u32,
     /// In CLOSE_WAIT and doing nothing.
-    pub stale_close_wait: u32,
-    pub longest_close_wait: Duration,
+    pub(crate) stale_close_wait: u32,
+    pub(crate) longest_close_wait: Duration,
     pub keepalive_on: u32,
     pub keepalive_off: u32,
     /// On, but later than the idle timeout.
-    pub keepalive_slow: u32,
-    pub longest_keepalive: Duration,
+    pub(crate) keepalive_slow: u32,
+    pub(crate) longest_keepalive: Duration,
     pub(super) shortest_keepalive: Option<Duration>,
     /// Idle for [`Tally::LONG_IDLE`] with keepalive off, and not on loopback, where a peer cannot vanish.
-    pub idle_unprotected: u32,
-    pub longest_idle: Duration,
+    pub(crate) idle_unprotected: u32,
+    pub(crate) longest_idle: Duration,
     /// Over the lives of the connections that are still being answered.
     pub resent: u64,
     pub data_segments_out: u64,
@@ -46,7 +46,7 @@ pub struct Tally {
 impl Tally {
     pub const RECENT: Duration = Duration::from_secs(5);
     /// The shortest idle timeouts of cloud balancers and NAT gateways are about this long.
-    pub const LONG_IDLE: Duration = Duration::from_mins(4);
+    pub(crate) const LONG_IDLE: Duration = Duration::from_mins(4);
     /// A process that means to close does so within moments; this is under the default interval.
     const STALE_CLOSE_WAIT: Duration = Duration::from_millis(800);
     /// Longer than nearly any single request.
@@ -127,7 +127,7 @@ impl Tally {
     }
 
     /// The owner is that of the first group that has one.
-    pub fn merge(&mut self, other: &Self) {
+    pub(crate) fn merge(&mut self, other: &Self) {
         self.owner = self.owner.take().or_else(|| other.owner.clone());
         macro_rules! combine {
             (sum: $($sum:ident),*; max: $($max:ident),*) => {

@@ -2,7 +2,7 @@
 
 use crate::finding::Description;
 
-pub static DESCRIPTIONS: [Description; 8] = [
+pub(crate) static DESCRIPTIONS: [Description; 8] = [
     Description {
         id: "dns-not-consulted",
         cause: "Programs never ask DNS for this name, though nslookup and dig do.",

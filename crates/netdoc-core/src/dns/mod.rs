@@ -10,7 +10,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 pub use comparison::explain;
-pub use descriptions::DESCRIPTIONS;
+pub(crate) use descriptions::DESCRIPTIONS;
 pub use findings::judge;
 pub use name_service::{HostsEntry, NameService, hosts_entries};
 pub use resolv_conf::ResolvConf;

@@ -12,7 +12,7 @@ pub struct ResolvConf {
     pub search: Vec<String>,
     pub ndots: usize,
     pub timeout: Duration,
-    pub rotate: bool,
+    pub(crate) rotate: bool,
     pub tcp_only: bool,
     no_tld_query: bool,
     /// Each line that has no effect, and why.

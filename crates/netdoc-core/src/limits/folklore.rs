@@ -6,7 +6,7 @@ use crate::snapshot::Snapshot;
 /// Defaults have never been lower.
 const TINY_RMEM_MAX: u64 = 100_000;
 
-pub static DESCRIPTIONS: [Description; 2] = [
+pub(crate) static DESCRIPTIONS: [Description; 2] = [
     Description {
         id: "tw-recycle-on",
         cause: "tcp_tw_recycle is on, which turns away clients that share an address behind NAT.",

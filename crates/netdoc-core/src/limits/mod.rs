@@ -5,7 +5,8 @@ mod folklore;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-pub use folklore::{DESCRIPTIONS, folklore};
+pub(crate) use folklore::DESCRIPTIONS;
+pub use folklore::folklore;
 
 use crate::Known;
 use crate::ports::Pool;

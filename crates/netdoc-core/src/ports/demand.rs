@@ -19,7 +19,7 @@ pub struct Demand {
     /// From a cold start; none if it fits.
     pub exhausted_after_s: Option<f64>,
     /// Best first. Each is enough by itself.
-    pub remedies: Vec<String>,
+    pub(crate) remedies: Vec<String>,
 }
 
 /// Rounds up, but not for the dust that floats leave on a whole number.

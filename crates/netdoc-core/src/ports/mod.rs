@@ -12,7 +12,7 @@ use crate::socket::TIME_WAIT;
 use crate::units::PortRange;
 
 /// With `tcp_tw_reuse`, unless `tcp_tw_reuse_delay` says otherwise.
-pub const REUSE_AFTER: Duration = Duration::from_secs(1);
+pub(crate) const REUSE_AFTER: Duration = Duration::from_secs(1);
 
 /// Clients that open a new connection for each request and close first.
 #[derive(Debug, Clone)]

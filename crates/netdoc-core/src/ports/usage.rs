@@ -32,7 +32,7 @@ pub struct Destination {
     pub time_wait: u32,
     pub used_pct: f64,
     /// Whether `tcp_tw_reuse` lets a new connection take a port in TIME_WAIT.
-    pub time_wait_reusable: bool,
+    pub(crate) time_wait_reusable: bool,
     #[serde(skip)]
     pub owner: Option<Owner>,
 }

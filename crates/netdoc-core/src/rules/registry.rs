@@ -34,7 +34,7 @@ impl Topic {
 
 pub struct Rule {
     pub id: &'static str,
-    pub topics: &'static [Topic],
+    pub(crate) topics: &'static [Topic],
     pub cause: &'static str,
     pub fires_when: &'static str,
     pub remedy: &'static str,

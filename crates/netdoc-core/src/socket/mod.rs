@@ -247,7 +247,7 @@ impl Socket {
     }
 
     /// The details of a connection that completed its handshake; before that they mean nothing.
-    pub fn connection_info(&self) -> Option<&TcpInfo> {
+    pub(crate) fn connection_info(&self) -> Option<&TcpInfo> {
         self.info.as_ref().filter(|_| self.has_connected())
     }
 

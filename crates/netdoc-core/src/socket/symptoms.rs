@@ -108,7 +108,7 @@ impl Socket {
 
     /// The silence after which the next keepalive probe goes out. For an idle connection this is
     /// its `TCP_KEEPIDLE`; a busy one re-arms the timer only when it fires, so its own may be longer.
-    pub fn keepalive_after(&self) -> Option<Duration> {
+    pub(crate) fn keepalive_after(&self) -> Option<Duration> {
         let (_, left) = self.timer.filter(|_| self.keepalive() == Keepalive::On)?;
         let silent =
             self.info.as_ref().map(|info| info.since_data_received.min(info.since_ack_received));

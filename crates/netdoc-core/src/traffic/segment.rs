@@ -52,7 +52,7 @@ impl Segment {
     pub const FIN: u8 = 1;
     pub const SYN: u8 = 2;
     pub const RST: u8 = 4;
-    pub const PSH: u8 = 8;
+    pub(crate) const PSH: u8 = 8;
     pub const ACK: u8 = 16;
 
     pub(super) fn has(&self, any_of: u8) -> bool {

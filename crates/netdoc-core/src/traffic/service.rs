@@ -55,13 +55,13 @@ pub struct Service {
     pub think_p50_ms: Option<f64>,
     /// The median over the connections, of each one's lowest.
     pub rtt_ms: Option<f64>,
-    pub rtt_to_client_ms: Option<f64>,
-    pub rtt_to_server_ms: Option<f64>,
+    pub(crate) rtt_to_client_ms: Option<f64>,
+    pub(crate) rtt_to_server_ms: Option<f64>,
     /// `client`, `server` or `network`; unknown too if the path is too short to tell.
     pub captured_at: Option<Party>,
     pub retransmits: u64,
     /// Those that the receiver reported as duplicates, so that nothing had been lost.
-    pub needless_retransmits: u64,
+    pub(crate) needless_retransmits: u64,
     pub reordered: u64,
     /// Requests on one connection if the client never paused.
     pub possible_per_s: Option<f64>,

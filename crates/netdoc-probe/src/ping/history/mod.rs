@@ -136,7 +136,7 @@ impl History {
     }
 
     /// Lets time pass, so that an outage is reported when it is over and not only with the next probe.
-    pub fn advance(&mut self, now: Duration, changes: &mut Vec<Change>) {
+    pub(crate) fn advance(&mut self, now: Duration, changes: &mut Vec<Change>) {
         if let Some(course) = &mut self.course {
             course.settle(Some(now), changes);
         }
