@@ -75,6 +75,17 @@ fn load_echoes_over_both_families_and_keeps_a_rate() {
 }
 
 #[test]
+fn a_load_that_is_refused_says_what_to_start() {
+    lab(|lab| {
+        lab.client
+            .netdoc("load 10.0.2.2:7000")
+            .expect(1)
+            .says("[connection-refused]")
+            .says("netdoc load --listen 7000");
+    });
+}
+
+#[test]
 fn short_connections_stop_where_portcalc_said() {
     lab(|lab| {
         let _server = echo_server(&lab.server);

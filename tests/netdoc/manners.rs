@@ -1,7 +1,7 @@
 //! Every command, in the places and with the accidents that it will meet.
 
 use std::fs::{self, File};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use nix::mount::{MsFlags, mount};
 use nix::sys::signal::Signal;
@@ -111,11 +111,14 @@ fn without_proc_nothing_is_called_healthy() {
 }
 
 #[test]
-fn without_ipv6_or_any_other_program_each_still_runs() {
+fn without_ipv6_or_dev_or_any_other_program_each_still_runs() {
     in_quiet_lab(|lab| {
         lab.client.sysctl("net.ipv6.conf.all.disable_ipv6", "1");
+        hide("/dev");
         for arguments in every_command() {
-            let run = run_with(lab, arguments, |command| _ = command.env("PATH", "/nonexistent"));
+            let run = run_with(lab, arguments, |command| {
+                _ = command.env("PATH", "/nonexistent").stdin(Stdio::piped())
+            });
             assert!(could_run(arguments, &run), "{arguments}: {run:?}");
         }
     });

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
-use std::fs::{self, File};
+use std::fs;
 use std::os::fd::RawFd;
 use std::panic::{self, AssertUnwindSafe};
 
@@ -63,11 +63,12 @@ pub fn fork(work: impl FnOnce()) -> Result<unistd::Pid> {
 fn let_go(name: &CStr, keep: &[RawFd]) -> std::io::Result<()> {
     prctl::set_name(name)?;
     unistd::chdir("/")?;
-    let null = File::options().read(true).write(true).open("/dev/null")?;
-    unistd::dup2_stdin(&null)?;
-    unistd::dup2_stdout(&null)?;
-    unistd::dup2_stderr(&null)?;
-    drop(null);
+    // As empty as /dev/null, which a bare chroot lacks.
+    let (empty, _) = std::io::pipe()?;
+    unistd::dup2_stdin(&empty)?;
+    unistd::dup2_stdout(&empty)?;
+    unistd::dup2_stderr(&empty)?;
+    drop(empty);
     let open: Vec<RawFd> = fs::read_dir("/proc/self/fd")?
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
         .collect();

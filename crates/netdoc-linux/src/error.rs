@@ -32,7 +32,12 @@ impl Error {
     }
 
     pub fn cause(&self) -> String {
-        self.detail.clone().unwrap_or_else(|| self.errno.desc().to_lowercase())
+        self.detail.clone().unwrap_or_else(|| match self.errno {
+            Errno::EAFNOSUPPORT => {
+                "the kernel lacks that address family, as when it boots with IPv6 off".into()
+            }
+            errno => errno.desc().to_lowercase(),
+        })
     }
 }
 

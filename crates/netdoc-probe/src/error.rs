@@ -29,14 +29,13 @@ pub enum Error {
 
 impl Error {
     /// Adds the next step to a failure to bind.
-    pub(crate) fn of_bind(mut error: netdoc_linux::Error) -> Self {
+    pub(crate) fn of_bind(error: netdoc_linux::Error) -> Self {
         let advice = match error.errno {
             Errno::EADDRINUSE => "it is in use. `netdoc conns -p` shows by whom, with -u for UDP",
             Errno::EACCES => "a port below 1024 needs root. Run netdoc with sudo",
             Errno::EADDRNOTAVAIL => "this host has no such address",
             _ => return error.into(),
         };
-        error.detail = Some(advice.into());
-        error.into()
+        error.because(advice).into()
     }
 }

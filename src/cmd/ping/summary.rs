@@ -187,7 +187,10 @@ impl Record for SummaryRecord<'_> {
         let figures: Vec<String> = figures
             .iter()
             .filter_map(|(name, value)| {
-                value.map(|value| format!("{name} {value:.0$}", if value < 100.0 { 3 } else { 1 }))
+                // Four digits each, so that the line fits 80 columns.
+                let decimals =
+                    |value: f64| [10.0, 100.0, 1000.0].iter().filter(|&&step| value < step).count();
+                value.map(|value| format!("{name} {value:.0$}", decimals(value)))
             })
             .collect();
         if !figures.is_empty() {

@@ -85,7 +85,9 @@ fn cause_of(error: &std::io::Error) -> &'static str {
         Errno::ECONNREFUSED => REFUSED,
         Errno::ECONNRESET | Errno::EPIPE => "reset",
         Errno::ETIMEDOUT => "timeout",
-        Errno::ENETUNREACH | Errno::EHOSTUNREACH | Errno::EACCES => "unreachable",
+        Errno::ENETUNREACH | Errno::EHOSTUNREACH | Errno::EACCES | Errno::EAFNOSUPPORT => {
+            "unreachable"
+        }
         Errno::ENOMEM | Errno::ENOBUFS | Errno::ENOSPC => "memory",
         _ => "other",
     }
