@@ -1866,7 +1866,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__ping)
-            opts="-c -i -W -w -s -t -M -f -I -4 -6 -q -D -n -O -o -h --file --from --count --interval --timeout --deadline --size --ttl --mtu-discovery --flood --tcp --interface --max-loss --quiet --changes --timestamp --json --format --color --output --netns --help"
+            opts="-c -i -W -w -s -t -M -f -I -4 -6 -q -D -n -O -o -h --file --from --count --interval --timeout --for --deadline --size --ttl --mtu-discovery --flood --tcp --interface --max-loss --quiet --changes --timestamp --json --format --color --output --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1905,6 +1905,10 @@ _netdoc() {
                     return 0
                     ;;
                 --deadline)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --for)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -2130,7 +2134,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__udp)
-            opts="-W -I -4 -6 -c -i -s -l -o -h --timeout --interface --source-port --service --payload --payload-hex --count --interval --size --listen --json --format --color --output --netns --help"
+            opts="-W -I -4 -6 -c -i -s -l -o -h --timeout --interface --source-port --service --payload --payload-hex --count --interval --size --listen --for --json --format --color --output --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -2197,6 +2201,10 @@ _netdoc() {
                     return 0
                     ;;
                 -l)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --for)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

@@ -5,6 +5,12 @@ use clap::{ColorChoice, CommandFactory, FromArgMatches, Parser};
 use crate::cmd::{BY_QUESTION, Command};
 use crate::render::Format;
 
+const VERSION: &str = if cfg!(target_feature = "crt-static") {
+    concat!(env!("CARGO_PKG_VERSION"), " (static)")
+} else {
+    env!("CARGO_PKG_VERSION")
+};
+
 pub(crate) const WHERE_TO_START: &str = "\
 netdoc names the cause, the culprit and the fix of Linux network trouble.
 
@@ -20,7 +26,7 @@ Where to start:
 #[derive(Debug, Parser)]
 #[command(
     name = "netdoc",
-    version,
+    version = VERSION,
     max_term_width = 100,
     after_help = "\
 The six recipes:
@@ -38,16 +44,23 @@ pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Command,
     /// Print JSON; the same as --format json
-    #[arg(long, global = true, help_heading = "Output")]
+    #[arg(long, global = true, help_heading = "Output", display_order = 100)]
     json: bool,
     /// How to print the result; prometheus is for doctor, drops and portcalc
-    #[arg(long, global = true, value_enum, default_value_t = Format::Table, help_heading = "Output")]
+    #[arg(long, global = true, value_enum, default_value_t = Format::Table, help_heading = "Output", display_order = 100)]
     format: Format,
-    #[arg(long, global = true, value_name = "WHEN", default_value_t = ColorChoice::Auto, help_heading = "Output",
+    #[arg(long, global = true, value_name = "WHEN", default_value_t = ColorChoice::Auto, help_heading = "Output", display_order = 100,
         help = "When to use colour; auto heeds NO_COLOR")]
     pub(crate) color: ColorChoice,
-    /// Write the report to this file, all at once
-    #[arg(short, long, global = true, value_name = "FILE", help_heading = "Output")]
+    /// Write the report to this file, all at once; not for streams or probes
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_name = "FILE",
+        help_heading = "Output",
+        display_order = 100
+    )]
     pub(crate) output: Option<std::path::PathBuf>,
     /// Run inside this network namespace: a name from ip netns, a path, or a process's pid
     #[arg(long, global = true, value_name = "NAME|PATH|PID")]

@@ -1,12 +1,11 @@
 //! How netdoc ends when it could not run: exit 2, a sentence, and with `--json` an object.
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
 use clap::ColorChoice;
-use netdoc_core::text::printable;
 
-use crate::render::{ErrorKind, Format, Output};
+use crate::render::{ErrorKind, Format, Output, remark};
 
 const COULD_NOT_RUN: u8 = 2;
 
@@ -30,8 +29,8 @@ impl Unreadable {
     }
 }
 
-pub(crate) fn of_no_arguments(advice: &str) -> ExitCode {
-    writeln!(io::stderr(), "{advice}").ok();
+pub(crate) fn saying(text: &str) -> ExitCode {
+    text.lines().for_each(remark);
     ExitCode::from(COULD_NOT_RUN)
 }
 
@@ -53,7 +52,7 @@ pub(crate) fn of_arguments(error: &clap::Error) -> ExitCode {
     if error.kind() == DisplayHelpOnMissingArgumentOrSubcommand {
         error.print().ok();
     } else {
-        text.lines().for_each(|line| drop(writeln!(io::stderr(), "{}", printable(line))));
+        text.lines().for_each(remark);
     }
     if json {
         let first_paragraph =
@@ -71,11 +70,13 @@ pub(crate) fn of_command(error: &anyhow::Error, out: &mut Output) -> ExitCode {
     };
     let (kind, message) = match output_error {
         Some(error) if error.kind() == io::ErrorKind::BrokenPipe => return ExitCode::SUCCESS,
-        Some(error) => (ErrorKind::Output, format!("cannot write the output: {error}")),
+        Some(error) => {
+            (ErrorKind::Output, netdoc_linux::Error::of_io("write the output", error).to_string())
+        }
         None => (kind(error), error.to_string()),
     };
     out.flush().ok();
-    writeln!(io::stderr(), "error: {}", printable(&message)).ok();
+    remark(&format!("error: {message}"));
     if out.is_json() {
         out.json_error(kind, message).ok();
     }

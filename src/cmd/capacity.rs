@@ -71,7 +71,7 @@ struct Scaling {
     serial_pct: f64,
     cores: Option<f64>,
     speedup: Option<f64>,
-    /// None if there is no limit.
+    /// Null if there is no limit.
     max_speedup: Option<f64>,
     points: Vec<Point>,
 }

@@ -21,7 +21,7 @@ Examples:
   netdoc dns -4 --fail-on warning db
 
 It resolves the name as programs do, and asks each server of /etc/resolv.conf directly.
-Exits 1 if programs cannot resolve it.")]
+Exits 1 if programs cannot resolve it. A static build can only ask the servers and read /etc/hosts.")]
 pub(crate) struct Args {
     /// The name, as the program has it
     name: String,
@@ -37,8 +37,13 @@ pub(crate) struct Args {
 #[derive(Serialize, JsonSchema)]
 struct Dns<'a> {
     name: &'a str,
+    /// What programs get from getaddrinfo.
     system: System<'a>,
+    /// Those of resolv.conf, each asked directly.
     servers: Vec<Server<'a>>,
+    /// What /etc/hosts has for the name; null if it cannot be read.
+    hosts_file: Option<Vec<IpAddr>>,
+    /// The hosts line of nsswitch.conf.
     nsswitch: Option<&'a str>,
     search: &'a [String],
     ndots: usize,
@@ -61,6 +66,7 @@ struct Server<'a> {
     address: IpAddr,
     #[serde(flatten)]
     decisive: Asked<'a>,
+    /// Down the search list. The fields beside it repeat the one that decides.
     queries: Vec<Asked<'a>>,
 }
 
@@ -68,8 +74,10 @@ struct Server<'a> {
 struct Asked<'a> {
     name: &'a str,
     addresses: &'a [IpAddr],
+    /// As dig spells it; null if there was no answer.
     rcode: Option<&'a str>,
     rtt_ms: Option<f64>,
+    /// Why there was no answer.
     error: Option<&'a str>,
     #[serde(skip)]
     query: &'a Query,
@@ -130,6 +138,11 @@ impl<'a> Dns<'a> {
             name: &evidence.name,
             system,
             servers: servers.collect(),
+            hosts_file: evidence
+                .hosts
+                .as_ref()
+                .ok()
+                .map(|entries| entries.iter().map(|entry| entry.address).collect()),
             nsswitch: evidence.name_service.as_ref().ok().map(|order| order.line.as_str()),
             search: &evidence.resolv_conf.search,
             ndots: evidence.resolv_conf.ndots,
@@ -179,11 +192,16 @@ impl Report for Dns<'_> {
             Column::number("TIME"),
             Column::prose("ANSWER"),
         ];
-        out.table(columns, [system].into_iter().chain(servers))?;
+        let hosts_file = self.hosts_file.iter().filter(|found| !found.is_empty()).map(|found| {
+            [Cell::new("/etc/hosts"), Cell::new(self.name), Cell::default(), answer(found, "")]
+        });
+        out.table(columns, [system].into_iter().chain(hosts_file).chain(servers))?;
         out.blank()?;
         out.findings(&self.diagnosis.findings)?;
         out.prose(Tone::Plain, self.explanation)?;
-        if self.system.addresses.is_none() {
+        if self.system.addresses.is_none()
+            && !self.diagnosis.skipped.iter().any(|skipped| skipped.reason == error)
+        {
             out.notes(&[error.to_owned()])?;
         }
         out.skipped(&self.diagnosis.skipped)

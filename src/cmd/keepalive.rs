@@ -190,6 +190,6 @@ fn cells(group: &Lifetimes) -> [Cell; 8] {
             Some(false) => Cell::new("no").tone(Tone::Bad),
             None => Cell::default(),
         },
-        Cell::maybe(noticed.or((group.keepalive_off > 0).then(|| "unseen".into()))),
+        Cell::maybe(noticed.or((group.keepalive_off > 0).then(|| "never seen".into()))),
     ]
 }

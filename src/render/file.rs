@@ -25,12 +25,16 @@ impl Draft {
                 return Ok((Self { target: path.into(), file: None }, Box::new(device)));
             }
             let target = fs::canonicalize(path).unwrap_or_else(|_| path.into());
+            fs::metadata(folder_of(&target))?;
             let file = tempfile::tempfile_in(folder_of(&target))?;
             let writer = Box::new(file.try_clone()?);
             Ok((Self { target, file: Some(file) }, writer))
         };
+        // tempfile's own errors name the temporary file.
         begin()
-            .map_err(|error| io::Error::from(error.kind()))
+            .map_err(
+                |error| if error.raw_os_error().is_some() { error } else { error.kind().into() },
+            )
             .doing(format!("write {}", path.display()))
     }
 

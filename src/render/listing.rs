@@ -5,8 +5,10 @@ use std::io;
 use unicode_width::UnicodeWidthStr;
 
 use super::table::{Cell, Column, GAP};
+use super::wrap::fill;
 use super::{Output, Tone};
 
+const INDENT: &str = "    ";
 const ROWS_FOR_LAYOUT: usize = 2000;
 
 pub(crate) struct Listing<const N: usize> {
@@ -101,10 +103,9 @@ impl<const N: usize> Listing<N> {
             owed = after + GAP;
         }
         out.blank()?;
-        if folded.is_empty() {
-            Ok(())
-        } else {
-            out.hanging((Tone::Plain, "    "), Tone::Faint, &folded.join(", "))
-        }
+        // A label stays on the line of its value, unless the two need more than a line.
+        let room = out.prose_width().saturating_sub(INDENT.len());
+        let lines = fill(folded.iter().map(String::as_str), ", ", room);
+        lines.iter().try_for_each(|line| out.hanging((Tone::Plain, INDENT), Tone::Faint, line))
     }
 }

@@ -13,6 +13,7 @@ mod plot;
 mod schema;
 mod table;
 pub(crate) mod time;
+mod wrap;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 
@@ -184,6 +185,10 @@ impl Output {
         self.blank()
     }
 
+    fn prose_width(&self) -> usize {
+        self.width.unwrap_or(DEFAULT_WIDTH).min(WIDEST_PROSE)
+    }
+
     pub(crate) fn prose(&mut self, tone: Tone, text: &str) -> io::Result<()> {
         self.hanging((Tone::Plain, ""), tone, text)
     }
@@ -196,39 +201,10 @@ impl Output {
         text: &str,
     ) -> io::Result<()> {
         let indent = " ".repeat(label.1.width());
-        let room =
-            self.width.unwrap_or(DEFAULT_WIDTH).min(WIDEST_PROSE).saturating_sub(indent.len());
-        for (index, line) in wrap(&printable(text), room).iter().enumerate() {
+        let room = self.prose_width().saturating_sub(indent.len());
+        for (index, line) in wrap::wrap(&printable(text), room).iter().enumerate() {
             self.line(&[if index == 0 { label } else { (Tone::Plain, &indent) }, (tone, line)])?;
         }
         Ok(())
-    }
-}
-
-/// Never breaks a command in backticks, so that it can be copied.
-fn wrap(text: &str, room: usize) -> Vec<String> {
-    let mut quoted = false;
-    let words = text.split(|c| {
-        quoted ^= c == '`';
-        c == ' ' && !quoted
-    });
-    let mut lines: Vec<String> = Vec::new();
-    for word in words {
-        match lines.last_mut() {
-            Some(line) if line.width() + 1 + word.width() <= room => line.extend([" ", word]),
-            _ => lines.push(word.to_owned()),
-        }
-    }
-    lines
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn commands_stay_whole_when_prose_wraps() {
-        assert_eq!(
-            super::wrap("then run `ip route add` and wait", 14),
-            ["then run", "`ip route add`", "and wait"]
-        );
     }
 }

@@ -300,3 +300,14 @@ fn the_undo_of_an_impairment_acts_in_its_namespace() {
         lab.client.netdoc(&format!("{there} add --delay 2ms --dry-run")).says("nsenter --net=");
     });
 }
+
+#[test]
+fn retried_connects_are_not_taken_for_loss_where_no_counter_tells_them_apart() {
+    let paste = tempfile::NamedTempFile::new().unwrap();
+    let text = "Tcp: InSegs OutSegs RetransSegs\nTcp: 1000 1000 600\n$ ss -tano
+        SYN-SENT 0 1 10.0.0.1:40000 10.0.0.2:80 timer:(on,3sec,2)\n";
+    std::fs::write(&paste, text).unwrap();
+    let report =
+        crate::lab::offline(&["drops", "--json", "--from", paste.path().to_str().unwrap()]).json();
+    assert!(report["skipped"].to_string().contains("tcp-retransmits"), "{report}");
+}

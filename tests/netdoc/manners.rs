@@ -3,14 +3,15 @@
 use std::fs::{self, File};
 use std::process::{Command, Stdio};
 
-use nix::mount::{MsFlags, mount};
+use nix::mount::{MsFlags, mount, umount};
 use nix::sys::signal::Signal;
+use serde_json::Value;
 
 use crate::lab::traffic::connection;
 use crate::lab::{Lab, NETDOC, Run, etc, lab, wait_until};
 
 /// What is in force after one of them is gone after the next.
-const FOR_PEOPLE: [&str; 26] = [
+const FOR_PEOPLE: [&str; 27] = [
     "doctor --interval 50ms",
     "doctor --watch --count 2 --interval 50ms",
     "drops --interval 50ms",
@@ -22,6 +23,7 @@ const FOR_PEOPLE: [&str; 26] = [
     "ping -c 1 10.0.2.2",
     "ping -c 1 -W 1 fd00:2::2 10.0.2.1",
     "udp 10.0.2.2 53",
+    "udp --listen 5353 --for 50ms",
     "mtu 10.0.2.2",
     "dns db.test",
     "pcap --dev eth0 --for 50ms",
@@ -121,6 +123,7 @@ fn without_ipv6_or_dev_or_any_other_program_each_still_runs() {
             });
             assert!(could_run(arguments, &run), "{arguments}: {run:?}");
         }
+        umount("/dev").unwrap();
     });
 }
 
@@ -139,7 +142,7 @@ fn a_closed_pipe_ends_each_quietly_and_a_full_disk_does_not() {
                 run.stderr.contains("cannot write the output") || arguments.contains("--trace");
             assert!(names_it, "{arguments}: {run:?}");
         }
-        assert_eq!(lab.client.json("netem show")["impairments"], serde_json::json!([]));
+        assert_eq!(lab.client.json("netem show")["impairments"], Value::Array(Vec::new()));
     });
 }
 
@@ -236,16 +239,16 @@ fn ctrl_c_ends_each_long_wait_and_claims_nothing() {
     in_quiet_lab(|lab| {
         lab.router.ip("route add blackhole 10.0.9.0/24");
         for arguments in [
-            "doctor --interval 1h",
-            "doctor --watch --interval 1h",
-            "drops --interval 1h",
-            "keepalive --interval 1h",
-            "cpu --interval 1h",
-            "snapshot --interval 1h -o /run/snapshot.json",
-            "udp 10.0.9.9 53 -W 1h",
-            "mtu 10.0.9.9 -W 1h",
-            "pcap --dev eth0 --for 1h",
-            "load 10.0.9.9:7000 --for 1h",
+            "doctor --interval 5m",
+            "doctor --watch --interval 5m",
+            "drops --interval 5m",
+            "keepalive --interval 5m",
+            "cpu --interval 5m",
+            "snapshot --interval 5m -o /run/snapshot.json",
+            "udp 10.0.9.9 53 -W 5m",
+            "mtu 10.0.9.9 -W 5m",
+            "pcap --dev eth0 --for 5m",
+            "load 10.0.9.9:7000 --for 5m",
         ] {
             let waiting = lab.client.start(arguments);
             wait_until("it to sleep", || waiting.is_asleep());
@@ -258,5 +261,50 @@ fn ctrl_c_ends_each_long_wait_and_claims_nothing() {
         }
         let left = fs::read_dir("/run").unwrap().map(|entry| entry.unwrap().file_name());
         assert_eq!(left.collect::<Vec<_>>(), ["resolv.conf"]);
+    });
+}
+
+#[test]
+fn what_could_not_be_checked_is_not_passed() {
+    in_quiet_lab(|lab| {
+        let skipped = |report: &Value, id: &str| {
+            report["skipped"].as_array().unwrap().iter().any(|check| check["id"] == id)
+        };
+        let mut doomed = lab.client.command("sleep", "60").spawn().unwrap();
+        let mut watch =
+            lab.client.start(&format!("cpu --json --watch --interval 50ms --pid {}", doomed.id()));
+        watch.await_line("sample");
+        doomed.kill().unwrap();
+        watch.await_line("the process has ended");
+        assert!(skipped(&watch.stop(Signal::SIGINT).records("summary")[0], "context-switches"));
+
+        let watch = lab.client.start("doctor --watch --interval 5m --fail-on warning");
+        wait_until("it to sleep", || watch.is_asleep());
+        assert_ne!(watch.stop(Signal::SIGINT).code, Some(0));
+
+        mount(Some("/dev/null"), "/proc/stat", None::<&str>, MsFlags::MS_BIND, None::<&str>)
+            .unwrap();
+        assert!(skipped(&lab.client.json("cpu --interval 50ms"), "softirq-imbalance"));
+        hide("/proc");
+        lab.client.netdoc("portcalc").expect(2).says("Is /proc/sys mounted?");
+        lab.client.netdoc("conns --pid 1").expect(2).says("/proc is not mounted");
+    });
+}
+
+#[test]
+fn a_file_that_cannot_be_written_is_an_error() {
+    in_quiet_lab(|lab| {
+        lab.client.netdoc("conns -o /run/absent/file").expect(2).says("no such file or directory");
+        fs::create_dir("/run/small").unwrap();
+        mount(Some("tmpfs"), "/run/small", Some("tmpfs"), MsFlags::empty(), Some("size=4k"))
+            .unwrap();
+        fs::write("/run/small/old", "kept").unwrap();
+        for arguments in [
+            "doctor --interval 0 -o /run/small/old",
+            "pcap --dev eth0 --for 50ms --save /run/small/new",
+        ] {
+            lab.client.netdoc(arguments).expect(2).says("no space left on device");
+        }
+        assert_eq!(fs::read_to_string("/run/small/old").unwrap(), "kept");
     });
 }

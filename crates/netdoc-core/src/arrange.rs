@@ -109,7 +109,7 @@ enum Key {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct SocketGroup {
-    /// None for sockets that have no peer, or no known process.
+    /// Null for sockets that have no peer, or no known process.
     pub key: Option<String>,
     pub pid: Option<u32>,
     pub count: u64,

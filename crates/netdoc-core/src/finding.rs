@@ -34,7 +34,7 @@ impl Severity {
 pub struct Finding {
     pub id: &'static str,
     pub severity: Severity,
-    /// True if it happens now, false if it lies in the past, none if one capture cannot tell.
+    /// True if it happens now, false if it lies in the past, null if one capture cannot tell.
     pub active: Option<bool>,
     pub title: String,
     pub evidence: Vec<String>,

@@ -22,7 +22,7 @@ pub struct Lifetimes {
     pub service: SocketAddr,
     /// `inbound` where we are the server.
     pub direction: &'static str,
-    /// `long`, `short` or `mixed`; none if a few young connections are all there is to go by.
+    /// `long`, `short` or `mixed`; null if a few young connections are all there is to go by.
     pub lifetime: Option<&'static str>,
     pub established: u32,
     pub time_wait: u32,
@@ -35,7 +35,7 @@ pub struct Lifetimes {
     pub keepalive_off: u32,
     /// The longest silence before a probe.
     pub keepalive_after_s: Option<f64>,
-    /// None if it is for ever, or unknown: `keepalive` tells which.
+    /// Null if it is for ever, or unknown: `keepalive` tells which.
     pub dead_peer_unnoticed_s: Option<f64>,
     pub beats_idle_timeout: Option<bool>,
 }

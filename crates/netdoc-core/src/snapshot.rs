@@ -196,6 +196,9 @@ impl Snapshot {
             if self.from_text {
                 return not_captured("sysctl -a");
             }
+            if self.sysctls.is_empty() {
+                return Missing::new("no setting can be read. Is /proc/sys mounted?");
+            }
             Missing::new(format!(
                 "{key} is not visible here; a network namespace hides host-wide settings"
             ))

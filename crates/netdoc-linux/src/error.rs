@@ -21,6 +21,13 @@ impl Error {
         Self { action: action.into(), errno, detail: None }
     }
 
+    pub fn of_io(action: impl Into<String>, error: &io::Error) -> Self {
+        match error.raw_os_error() {
+            Some(code) => Self::new(action, Errno::from_raw(code)),
+            None => Self::new(action, Errno::EIO).because(error.to_string()),
+        }
+    }
+
     /// In place of the errno's own words.
     #[must_use]
     pub fn because(self, detail: impl Into<String>) -> Self {
@@ -54,10 +61,7 @@ pub trait Context<T> {
 
 impl<T> Context<T> for io::Result<T> {
     fn doing(self, action: impl Into<String>) -> Result<T> {
-        self.map_err(|error| match error.raw_os_error() {
-            Some(code) => Error::new(action, Errno::from_raw(code)),
-            None => Error { detail: Some(error.to_string()), ..Error::new(action, Errno::EIO) },
-        })
+        self.map_err(|error| Error::of_io(action, &error))
     }
 }
 

@@ -22,8 +22,14 @@ use crate::{Context, Errno, Result, procfs};
 /// More would compete with the workload that is being diagnosed.
 const MOST_THREADS: usize = 4;
 
+fn require_proc() -> Result<()> {
+    let found = fs::symlink_metadata("/proc/self").map(drop).doing("list the processes");
+    found.map_err(|error| error.because("/proc is not mounted"))
+}
+
 /// Fails if there is no such process.
 pub fn require(pid: u32) -> Result<()> {
+    require_proc()?;
     let found = fs::metadata(format!("/proc/{pid}")).map(drop).map_err(|_| Errno::ESRCH);
     found.doing(format!("look at process {pid}"))
 }
@@ -50,6 +56,7 @@ impl Owners {
 
     /// Looks at every process, since a namespace's sockets may belong to one outside it.
     pub fn scan() -> Result<Self> {
+        require_proc()?;
         let entries = fs::read_dir("/proc").doing("list the processes in /proc")?;
         let pids: Vec<u32> =
             entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();

@@ -167,7 +167,7 @@ impl Channel {
             Ok(socket) => (socket, false),
             Err(_) => match Socket::new(domain, Type::RAW, Some(protocol)) {
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                    return Err(Error::PingNotAllowed { gid: nix::unistd::getegid().as_raw() });
+                    return Err(Error::ping_not_allowed());
                 }
                 result => (
                     result.doing(if ipv6 {

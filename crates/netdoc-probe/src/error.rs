@@ -2,7 +2,7 @@
 
 use std::io;
 
-use netdoc_linux::Errno;
+use netdoc_linux::{Errno, procfs};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -14,9 +14,9 @@ pub enum Error {
     Resolve { name: String, reason: String },
     #[error(
         "this user may open neither a ping socket nor a raw one. Allow ping sockets with \
-         `sudo sysctl -w net.ipv4.ping_group_range='{gid} {gid}'`, or run netdoc with sudo"
+         `sudo sysctl -w net.ipv4.ping_group_range='{low} {high}'`, or run netdoc with sudo or CAP_NET_RAW"
     )]
-    PingNotAllowed { gid: u32 },
+    PingNotAllowed { low: u32, high: u32 },
     /// With the reason, as a clause.
     #[error("{0}")]
     NotACapture(String),
@@ -28,11 +28,23 @@ pub enum Error {
 }
 
 impl Error {
+    /// With a range that keeps the groups that may ping now.
+    pub(crate) fn ping_not_allowed() -> Self {
+        let gid = nix::unistd::getegid().as_raw();
+        let range = procfs::sysctl("net.ipv4.ping_group_range").unwrap_or_default();
+        let range =
+            range.split_once(' ').and_then(|(low, high)| low.parse().ok().zip(high.parse().ok()));
+        let (low, high) = range.filter(|(low, high)| low <= high).unwrap_or((gid, gid));
+        Self::PingNotAllowed { low: gid.min(low), high: gid.max(high) }
+    }
+
     /// Adds the next step to a failure to bind.
     pub(crate) fn of_bind(error: netdoc_linux::Error) -> Self {
         let advice = match error.errno {
             Errno::EADDRINUSE => "it is in use. `netdoc conns -p` shows by whom, with -u for UDP",
-            Errno::EACCES => "a port below 1024 needs root. Run netdoc with sudo",
+            Errno::EACCES => {
+                "a port below 1024 needs root or CAP_NET_BIND_SERVICE. Run netdoc with sudo"
+            }
             Errno::EADDRNOTAVAIL => "this host has no such address",
             _ => return error.into(),
         };

@@ -113,7 +113,12 @@ impl Target {
 }
 
 pub(crate) fn resolver_words(error: &std::io::Error) -> String {
-    error.to_string().trim_start_matches("failed to lookup address information: ").to_lowercase()
+    let words = error
+        .to_string()
+        .trim_start_matches("failed to lookup address information: ")
+        .to_lowercase();
+    // musl's words for it would read as advice.
+    if words == "try again" { "temporary failure in name resolution".into() } else { words }
 }
 
 /// Without the addresses that name the network itself, or all its hosts or routers.

@@ -148,10 +148,7 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     if let (Some(owners), false) = (owners.filter(|owners| owners.hidden() > 0), out.is_json()) {
         out.prose(
             Tone::Faint,
-            &format!(
-                "The sockets of {} other processes show no name; root sees more.",
-                owners.hidden()
-            ),
+            &format!("Only root can name the sockets of {} other processes.", owners.hidden()),
         )?;
     }
     Ok(args.fail_on.status(&totals.diagnosis.findings))

@@ -42,7 +42,10 @@ pub(super) struct Pcap<'a> {
 }
 
 impl<'a> Pcap<'a> {
-    pub(super) fn new(Examined { packets, conclusion }: &'a Examined, is_filtered: bool) -> Self {
+    pub(super) fn new(
+        Examined { packets, conclusion, .. }: &'a Examined,
+        is_filtered: bool,
+    ) -> Self {
         Self {
             packets: packets.all,
             tcp_packets: packets.tcp,

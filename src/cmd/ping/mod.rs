@@ -66,7 +66,7 @@ pub(crate) struct Args {
     #[arg(short = 'W', long, value_name = "TIME", value_parser = positive_duration)]
     timeout: Option<Duration>,
     /// Stop sending after this long
-    #[arg(short = 'w', long, value_name = "TIME", value_parser = positive_duration)]
+    #[arg(short = 'w', long, visible_alias = "for", value_name = "TIME", value_parser = positive_duration)]
     deadline: Option<Duration>,
     /// Bytes of payload
     #[arg(short, long, value_name = "BYTES", default_value = "56", value_parser = count_between(0_usize, 65_507, "1472"))]

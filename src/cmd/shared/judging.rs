@@ -16,6 +16,10 @@ pub(crate) struct FailOn {
 }
 
 impl FailOn {
+    pub(crate) fn is_set(&self) -> bool {
+        self.fail_on.is_some()
+    }
+
     pub(crate) fn status<'a>(&self, findings: impl IntoIterator<Item = &'a Finding>) -> ExitCode {
         self.status_at(findings.into_iter().map(|finding| finding.severity).max())
     }

@@ -3,7 +3,7 @@
 use std::io;
 
 use jiff::Timestamp;
-use netdoc_core::finding::{Finding, Severity, Subject};
+use netdoc_core::finding::{Finding, Severity, Skipped, Subject};
 use netdoc_core::units::show;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -23,6 +23,8 @@ pub(super) struct Summary {
     pub(super) rounds: u64,
     /// Each at its worst.
     findings: Vec<Sighting>,
+    /// The checks that could not run in some round.
+    skipped: Vec<Skipped>,
     #[serde(skip)]
     pub(super) worst: Option<Severity>,
     #[serde(skip)]
@@ -72,6 +74,9 @@ impl Summary {
         over.retain(|old| !self.previous.iter().any(|finding| is_same(old, finding)));
         self.worst = all.iter().map(|finding| finding.severity).max().max(self.worst);
         self.rounds += 1;
+        let mut newly_skipped = report.diagnosis().skipped.clone();
+        newly_skipped.retain(|new| self.skipped.iter().all(|known| known.id != new.id));
+        self.skipped.extend_from_slice(&newly_skipped);
         let stamp = time::rfc3339(at);
         for finding in &self.previous {
             if let Some(sighting) =
@@ -100,6 +105,7 @@ impl Summary {
             first: self.rounds == 1,
             new,
             over,
+            newly_skipped,
         }
     }
 }
@@ -121,6 +127,8 @@ pub(super) struct Round<'a, R> {
     new: Vec<&'a Finding>,
     #[serde(skip)]
     over: Vec<Finding>,
+    #[serde(skip)]
+    newly_skipped: Vec<Skipped>,
 }
 
 impl<R: Sampled> Record for Round<'_, R> {
@@ -132,8 +140,8 @@ impl<R: Sampled> Record for Round<'_, R> {
                 Tone::Plain,
                 "Watching. Only changes are printed; Ctrl-C ends it.",
             )?;
-            out.skipped(&self.report.diagnosis().skipped)?;
         }
+        out.skipped(&self.newly_skipped)?;
         self.report
             .news()
             .iter()
@@ -160,7 +168,14 @@ impl Record for Summary {
             return out.prose(Tone::Warn, "No round was finished, so nothing is known.");
         }
         if self.findings.is_empty() {
-            return out.prose(Tone::Good, &format!("No fault was active in {rounds}."));
+            let (tone, caveat) = match self.skipped.len() as u64 {
+                0 => (Tone::Good, String::new()),
+                count => (
+                    Tone::Plain,
+                    format!("; {} could not always run", show::plural(count, "check")),
+                ),
+            };
+            return out.prose(tone, &format!("No fault was active in {rounds}{caveat}."));
         }
         out.prose(Tone::Strong, &format!("Active during {rounds}:"))?;
         let row = |Sighting { finding, rounds, .. }: &Sighting| {

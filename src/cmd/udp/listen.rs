@@ -3,6 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use netdoc_core::units::show;
 use netdoc_probe::udp::listen::{Arrival, Content, Listener};
@@ -35,10 +36,10 @@ pub(super) enum Entry<'a> {
     },
 }
 
-pub(super) fn run(listener: &Listener, out: &mut Output) -> Outcome {
+pub(super) fn run(listener: &Listener, duration: Option<Duration>, out: &mut Output) -> Outcome {
     out.record(&Entry::Listening { local: listener.local() })?;
     let (mut received, mut answered) = (0, 0);
-    listener.serve(|arrival| {
+    listener.serve(duration, |arrival| {
         let Some(arrival) = arrival else { return out.flush() };
         (received, answered) = (received + 1, answered + u64::from(arrival.answered));
         out.record_unflushed(&Entry::Arrival {
@@ -66,7 +67,7 @@ impl Record for Entry<'_> {
             Self::Listening { local } => out.prose(
                 Tone::Plain,
                 &format!(
-                    "Listening on {local} until Ctrl-C. At the other end: `netdoc udp HOST {}`",
+                    "Listening on {local}; Ctrl-C ends it. At the other end: `netdoc udp HOST {}`",
                     local.port()
                 ),
             ),

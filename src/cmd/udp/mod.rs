@@ -62,6 +62,9 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "[ADDRESS:]PORT", value_parser = local_end,
         conflicts_with_all = ["host", "request", "count", "size", "source_port", "timeout"])]
     listen: Option<(Option<IpAddr>, u16)>,
+    /// Stop listening after this long
+    #[arg(long = "for", value_name = "TIME", requires = "listen", conflicts_with = "host", value_parser = positive_duration)]
+    duration: Option<Duration>,
 }
 
 pub(super) fn shapes(shapes: &mut Shapes) {
@@ -73,6 +76,7 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     if let Some((address, port)) = args.listen {
         return listen::run(
             &udp::listen::Listener::bind(address, port, args.source.family(), &source)?,
+            args.duration,
             out,
         );
     }

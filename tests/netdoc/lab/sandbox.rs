@@ -11,7 +11,8 @@ use std::{env, fs, io, thread};
 use nix::libc;
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
-use nix::sys::{prctl, signal::Signal, wait};
+use nix::sys::signal::{SigHandler, Signal, signal};
+use nix::sys::{prctl, wait};
 use nix::unistd::{self, ForkResult};
 
 const INSIDE: &str = "NETDOC_TEST_SANDBOX";
@@ -37,6 +38,9 @@ pub(super) fn enter() -> bool {
 
 fn isolate(maps: Option<&[String; 2]>) -> io::Result<()> {
     prctl::set_pdeathsig(Signal::SIGKILL)?;
+    // A shell starts its background jobs with Ctrl-C ignored, and that is inherited.
+    // SAFETY: the default action runs no code of ours.
+    unsafe { signal(Signal::SIGINT, SigHandler::SigDfl) }?;
     if let Some([uid_map, gid_map]) = maps {
         unshare(CloneFlags::CLONE_NEWUSER)?;
         fs::write("/proc/self/setgroups", "deny")?;

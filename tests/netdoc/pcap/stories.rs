@@ -30,6 +30,10 @@ fn a_database_that_is_blamed_is_only_waiting_for_load() {
         "10.0.0.2:3306 answers in 15 ms, could do 67 a second, gets 20: the load is not arriving",
     );
     assert_eq!(service(&script)["bottleneck"], "client");
+    script.port = 1;
+    script.open(0.01, 0.01);
+    script.exchanges(100, 35.0, 15.0);
+    run_on(&script.pcap(), &[]).says("gets 20 on each connection");
 }
 
 #[test]

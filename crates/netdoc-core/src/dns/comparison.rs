@@ -17,7 +17,10 @@ pub fn explain(evidence: &Evidence) -> &'static str {
     });
     let Ok(system) = &evidence.system else {
         return match evidence.dns_answer() {
-            Some(_) => "DNS has this name. Whether programs get it is unknown.",
+            _ if evidence.is_in_hosts() => {
+                "/etc/hosts has this name, and usually comes before DNS."
+            }
+            Some(_) => "DNS has this name. It could not be tried as programs ask for it.",
             None if is_served => "DNS has no address for this name. What programs get is unknown.",
             None => "No server could say whether this name exists. What programs get is unknown.",
         };
@@ -67,7 +70,7 @@ impl Evidence {
     }
 
     pub(super) fn programs_waited(&self) -> Option<String> {
-        let took = self.system.as_ref().ok()?.took;
+        let took = self.system.as_ref().ok().filter(|_| !self.comes_from_hosts())?.took;
         Some(format!("programs waited {}", show::duration(took)))
     }
 
@@ -99,7 +102,7 @@ impl Evidence {
     }
 
     pub(super) fn severity(&self) -> Severity {
-        if self.programs_fail() { Severity::Critical } else { Severity::Warning }
+        if self.resolves() { Severity::Warning } else { Severity::Critical }
     }
 
     pub(super) fn dns_says(&self) -> Option<String> {

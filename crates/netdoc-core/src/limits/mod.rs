@@ -26,7 +26,7 @@ pub struct Limit {
     pub needed: Option<u64>,
     pub ok: Option<bool>,
     pub scope: &'static str,
-    /// How many more connections it lets in. None for one that only slows them, or binds only clients.
+    /// How many more connections it lets in. Null for one that only slows them, or binds only clients.
     pub allows: Option<u64>,
     pub why: &'static str,
     /// Why `current` is unknown.

@@ -16,7 +16,7 @@ pub struct Demand {
     pub fits: bool,
     /// For each source address and destination.
     pub ports_needed: u64,
-    /// From a cold start; none if it fits.
+    /// From a cold start; null if it fits.
     pub exhausted_after_s: Option<f64>,
     /// Best first. Each is enough by itself.
     pub(crate) remedies: Vec<String>,

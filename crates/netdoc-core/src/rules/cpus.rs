@@ -22,6 +22,11 @@ const SWITCHES_FOR_A_PACKET: f64 = 3.0;
 
 pub(super) fn imbalance(window: &Window) -> Known<Vec<Finding>> {
     let (mut rows, irqs) = (cpu_rates::cpus(window)?, cpu_rates::irqs(window)?);
+    if window.now.live && rows.iter().all(|row| row.softirq_pct.is_none()) {
+        return Err(Missing::new(
+            "/proc/stat cannot be read, or the interval is shorter than its ticks",
+        ));
+    }
     let mut work: BTreeMap<u32, u64> = rows.iter().map(|row| (row.cpu, row.work())).collect();
     let by_interrupts = work.values().all(|&work| work == 0);
     for (cpu, count) in
@@ -71,11 +76,12 @@ pub(super) fn imbalance(window: &Window) -> Known<Vec<Finding>> {
 
 pub(super) fn switches(window: &Window) -> Known<Vec<Finding>> {
     let mut processes: BTreeMap<u32, Vec<&Task>> = BTreeMap::new();
-    for task in window
-        .tasks
-        .as_ref()
-        .ok_or_else(|| Missing::new("it takes two samples of a running host"))?
-    {
+    let why_not = if window.now.live && window.earlier.is_some() {
+        "the process has ended"
+    } else {
+        "it takes two samples of a running host"
+    };
+    for task in window.tasks.as_ref().ok_or_else(|| Missing::new(why_not))? {
         processes.entry(task.pid).or_default().push(task);
     }
     let packets = ["IpInReceives", "Ip6InReceives"]

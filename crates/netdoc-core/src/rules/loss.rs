@@ -3,7 +3,7 @@
 use super::judge::{Tolerance, counter_lines, judge, socket_drops, who};
 use super::stalls;
 use crate::Known;
-use crate::census::{Service, Suspicion, Tally};
+use crate::census::{Census, Service, Suspicion, Tally};
 use crate::finding::{Finding, Severity, Subject};
 use crate::socket::Socket;
 use crate::units::show;
@@ -59,6 +59,13 @@ fn by_service(window: &Window) -> Vec<(Service, Reading, Reading)> {
 }
 
 pub(super) fn retransmits(window: &Window) -> Known<Vec<Finding>> {
+    let is_retrying = |census: &Census| {
+        census.merged(|_, _| Some(())).values().any(|tally| tally.syn_retrying > 0)
+    };
+    if window.now.tcp.as_ref().is_ok_and(is_retrying) {
+        // Without it, their SYNs would count as lost data.
+        window.counter("TcpExtTCPSynRetrans")?;
+    }
     let lost = lost_segments(window)?;
     let sent = window
         .listed("TcpExtTCPOrigDataSent")

@@ -110,7 +110,8 @@ impl Tally {
         // A rate that is a guide needs no decimals.
         let rate = |per_s: f64| show::number(if per_s >= 10.0 { per_s.round() } else { per_s });
         let rates = service.possible_per_s.zip(service.actual_per_s).map(|(possible, actual)| {
-            format!(", could do {} a second, gets {}", rate(possible), rate(actual))
+            let each = if self.connections > 1 { " on each connection" } else { "" };
+            format!(", could do {} a second, gets {}{each}", rate(possible), rate(actual))
         });
         let is_held_by_nagle = |side: Side| {
             let held = self.incidents.get(&Kind::Nagle(side));

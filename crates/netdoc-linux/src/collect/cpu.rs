@@ -73,6 +73,7 @@ impl Switches {
             let status = procfs::read(&format!("/proc/{pid}/task/{tid}/status")).ok()?;
             let field =
                 |name| status.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+            field("State:").filter(|state| !state.starts_with('Z'))?;
             let switches = [
                 field("voluntary_ctxt_switches:")?.parse().ok()?,
                 field("nonvoluntary_ctxt_switches:")?.parse().ok()?,
@@ -84,14 +85,13 @@ impl Switches {
                 .into_iter()
                 .filter_map(move |tid| read(pid, tid))
         };
-        (threads != Threads::None).then(|| {
-            Self(
-                pids.into_iter()
-                    .filter(|&pid| pid != std::process::id())
-                    .flat_map(of_process)
-                    .collect(),
-            )
-        })
+        let others = pids.into_iter().filter(|&pid| pid != std::process::id());
+        let found: HashMap<_, _> = others.flat_map(of_process).collect();
+        match threads {
+            Threads::None => None,
+            Threads::Of(_) if found.is_empty() => None,
+            _ => Some(Self(found)),
+        }
     }
 
     /// Those that switched, most first.

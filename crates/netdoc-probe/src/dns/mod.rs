@@ -74,15 +74,18 @@ pub fn look_up(
             .map(|server| scope.spawn(move || walk(server, candidates, asking)))
             .collect();
         let system = ask_system(name, family, still_waiting);
-        // Once programs have their answer, a silent server is not worth its whole timeout.
-        asking.is_patient.fetch_and(system.is_err(), Ordering::Relaxed);
+        asking.is_patient.store(false, Ordering::Relaxed);
         (system, walks.into_iter().filter_map(|walk| walk.join().ok()).collect())
     });
     Ok(Evidence {
         name: name.to_owned(),
         system,
         name_service: file("/etc/nsswitch.conf").map(|text| NameService::read(&text)),
-        hosts: file("/etc/hosts").map(|text| dns::hosts_entries(&text, name)),
+        hosts: file("/etc/hosts").map(|text| {
+            let mut entries = dns::hosts_entries(&text, name);
+            entries.retain(|entry| family.allows(entry.address));
+            entries
+        }),
         resolv_conf,
         servers,
     })

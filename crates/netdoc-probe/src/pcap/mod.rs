@@ -39,6 +39,8 @@ pub struct Packets {
 pub struct Examined {
     pub packets: Packets,
     pub conclusion: Conclusion,
+    /// Why the packets that were to be saved are not all there.
+    pub unsaved: Option<io::Error>,
 }
 
 #[derive(Default)]
@@ -96,7 +98,7 @@ impl Intake {
             )
         });
         conclusion.notes.splice(..0, stopped.into_iter().chain(dropped).chain(left_out));
-        Examined { packets: self.packets, conclusion }
+        Examined { packets: self.packets, conclusion, unsaved: None }
     }
 }
 
@@ -200,16 +202,17 @@ impl Watch {
         let mut intake = Intake { ports, ..Intake::default() };
         let (start, mut next_look) = (Instant::now(), Duration::ZERO);
         // What had arrived when the end came is still read.
-        let mut ended_at = None;
+        let (mut ended_at, mut unsaved) = (None, None);
         let stopped = loop {
             match self.tap.next() {
                 Ok(Some(frame)) if ended_at.is_none_or(|end| frame.at <= end) => {
                     intake.add(&frame);
                     if let Some(Err(error)) = copy.as_mut().map(|copy| copy.add(&frame)) {
-                        copy = None;
-                        break Some(format!(
-                            "The capture ended early, because the packets could not be saved: {error}."
-                        ));
+                        (copy, unsaved) = (None, Some(error));
+                        break Some(
+                            "The capture ended early, because the packets could not be saved."
+                                .into(),
+                        );
                     }
                 }
                 Ok(_) if ended_at.is_some() => break None,
@@ -227,11 +230,9 @@ impl Watch {
                 progress(elapsed, intake.packets.all);
             }
         };
-        let unsaved = copy
-            .and_then(|copy| copy.finish().err())
-            .map(|error| format!("Not all the packets could be saved: {error}."));
+        let unsaved = unsaved.or(copy.and_then(|copy| copy.finish().err()));
         intake.analysis.iter_mut().for_each(|analysis| analysis.advance_to(live::now()));
         intake.packets.dropped = self.tap.dropped();
-        Ok(intake.finish(stopped.or(unsaved), true))
+        Ok(Examined { unsaved, ..intake.finish(stopped, true) })
     }
 }

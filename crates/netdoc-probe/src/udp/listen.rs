@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use netdoc_linux::poll;
@@ -139,14 +140,17 @@ impl Listener {
         self.local
     }
 
-    /// Until SIGINT or SIGTERM. `log` gets none before each wait.
+    /// Until the time is over, SIGINT or SIGTERM. `log` gets none before each wait.
     pub fn serve(
         &self,
+        duration: Option<Duration>,
         mut log: impl FnMut(Option<&Arrival>) -> io::Result<()>,
     ) -> Result<(), Error> {
         let (mut sessions, mut buffer) = (Sessions::default(), vec![0; 1 << 16]);
-        while !self.interrupts.caught() {
-            poll::any_of([self.socket.as_fd(), self.interrupts.as_fd()], None);
+        let start = Instant::now();
+        let left = || duration.map(|duration| duration.saturating_sub(start.elapsed()));
+        while !self.interrupts.caught() && left() != Some(Duration::ZERO) {
+            poll::any_of([self.socket.as_fd(), self.interrupts.as_fd()], left());
             for _ in 0..BURST {
                 let Some(received) = datagram::receive(&self.socket, &mut buffer)
                     .doing("read from the UDP socket")?
