@@ -143,7 +143,7 @@ impl Report for Answer {
             Column::number("NEEDED").folds(1),
             Column::text("STATE").folds(1),
             Column::text("SCOPE").folds(2),
-            Column::text("WHY").folds(3),
+            Column::prose("WHY").folds(3),
         ];
         Listing::print(out, columns, self.limits.iter().map(row))?;
         out.blank()?;
@@ -151,7 +151,8 @@ impl Report for Answer {
         for (name, reason) in
             self.limits.iter().filter_map(|limit| Some((limit.name, limit.unknown.as_ref()?)))
         {
-            out.hanging((Tone::Faint, "unknown  "), Tone::Faint, &format!("{name}: {reason}"))?;
+            let label = if reason.contains(name) { String::new() } else { format!("{name}: ") };
+            out.hanging((Tone::Faint, "unknown  "), Tone::Faint, &(label + reason))?;
         }
         self.provenance.view(out)
     }

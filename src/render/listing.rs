@@ -89,7 +89,12 @@ impl<const N: usize> Listing<N> {
         for ((column, width), cell) in self.columns.iter().zip(widths).zip(row) {
             let Some(width) = width else {
                 if !column.folds_away && !cell.text.is_empty() {
-                    folded.push(format!("{} {}", column.title.to_lowercase(), cell.text));
+                    let label = if column.wraps {
+                        String::new()
+                    } else {
+                        column.title.to_lowercase() + " "
+                    };
+                    folded.push(label + &cell.text);
                 }
                 continue;
             };

@@ -17,7 +17,7 @@ pub(super) const GAP: usize = 2;
 pub(crate) struct Column {
     pub(super) title: &'static str,
     pub(super) right: bool,
-    wraps: bool,
+    pub(super) wraps: bool,
     /// In a listing that is too wide, the highest rank leaves the line first; 0 never does.
     pub(super) fold_rank: u8,
     /// Whether it then goes on a second line, or is left to `--json`.
