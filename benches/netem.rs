@@ -72,12 +72,19 @@ fn main() {
 
 /// `measure` is told whether the load must come from the peer, and the helper's pid.
 fn row(flags: &str, what: &str, measure: impl Fn(&str, u64) -> String) {
-    let [outbound, inbound] = [("egress", ""), ("ingress", "--reverse")].map(|(direction, reverse)| {
-        let added = run(&format!("netdoc netem add --json --dev eth0 --engine userspace --for 5m --direction {direction} {flags}"));
-        let figure = measure(reverse, added.parse::<Value>().unwrap()["applied"]["helper_pid"].as_u64().unwrap());
-        run("netdoc netem del --dev eth0");
-        figure
-    });
+    let [outbound, inbound] =
+        [("egress", ""), ("ingress", "--reverse")].map(|(direction, reverse)| {
+            let added = run(&format!(
+                "netdoc netem add --json --dev eth0 --engine userspace --for 5m --direction \
+                 {direction} {flags}"
+            ));
+            let figure = measure(
+                reverse,
+                added.parse::<Value>().unwrap()["applied"]["helper_pid"].as_u64().unwrap(),
+            );
+            run("netdoc netem del --dev eth0");
+            figure
+        });
     println!("| `{flags}`, {what} | {outbound} | {inbound} |");
 }
 

@@ -10,7 +10,8 @@ use support::{NETDOC, race};
 fn main() {
     support::arguments();
     println!(
-        "| Sockets | Size | awk | `doctor --from` | Ratio | Peak memory |\n|---|---|---|---|---|---|"
+        "| Sockets | Size | awk | `doctor --from` | Ratio | Peak memory \
+         |\n|---|---|---|---|---|---|"
     );
     for sockets in [100_000_u32, 1_000_000] {
         let file = tempfile::NamedTempFile::new().unwrap();
@@ -18,7 +19,12 @@ fn main() {
         for number in 0..sockets {
             let (peer, port) =
                 (std::net::Ipv4Addr::from(0x0a01_0000 + number / 20_000), 30_000 + number % 20_000);
-            writeln!(writer, "ESTAB 0 0 10.0.0.1:443 {peer}:{port} users:((\"nginx\",pid=812,fd={number})) timer:(keepalive,58sec,0) ino:{number}1 sk:{number:x} <->").unwrap();
+            writeln!(
+                writer,
+                "ESTAB 0 0 10.0.0.1:443 {peer}:{port} users:((\"nginx\",pid=812,fd={number})) \
+                 timer:(keepalive,58sec,0) ino:{number}1 sk:{number:x} <->"
+            )
+            .unwrap();
         }
         drop(writer);
         let path = file.path().to_str().unwrap();

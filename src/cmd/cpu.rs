@@ -185,7 +185,11 @@ impl Report for Cpu {
         ];
         Listing::print(out, columns, tasks.iter().take(ROWS_SHOWN).map(row))?;
         rest(out, tasks.len())?;
-        out.prose(Tone::Faint, "CPUs and queues are the whole host's. A figure without /s is a count, and from one sample it is since boot.")?;
+        out.prose(
+            Tone::Faint,
+            "CPUs and queues are the whole host's. A figure without /s is a count, and from one \
+             sample it is since boot.",
+        )?;
         self.provenance.view(out)?;
         out.skipped(&self.diagnosis.skipped)
     }

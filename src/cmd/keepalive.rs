@@ -133,12 +133,23 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
 fn caveats(groups: &[Lifetimes], hidden: u64, from_text: bool) -> Vec<String> {
     let any = |test: fn(&Lifetimes) -> bool| groups.iter().any(test);
     let caveats = [
-        (hidden > 0).then(|| format!("Data in flight hides whether keepalive is on for {}.", show::plural(hidden, "connection"))),
-        any(|group| group.keepalive_on > 0).then(|| {
-            "A busy connection's keepalive may start later than shown. The time to notice a dead peer assumes the host's probe count and spacing.".into()
+        (hidden > 0).then(|| {
+            format!(
+                "Data in flight hides whether keepalive is on for {}.",
+                show::plural(hidden, "connection")
+            )
         }),
-        any(|group| group.pid.is_none() && group.established == 0).then(|| "The kernel does not say whose a closed connection was.".into()),
-        (!from_text && any(|group| group.pid.is_none() && group.established > 0)).then(|| "A connection with no process is another user's (run as root), or not yet accepted.".into()),
+        any(|group| group.keepalive_on > 0).then(|| {
+            "A busy connection's keepalive may start later than shown. The time to notice a dead \
+             peer assumes the host's probe count and spacing."
+                .into()
+        }),
+        any(|group| group.pid.is_none() && group.established == 0)
+            .then(|| "The kernel does not say whose a closed connection was.".into()),
+        (!from_text && any(|group| group.pid.is_none() && group.established > 0)).then(|| {
+            "A connection with no process is another user's (run as root), or not yet accepted."
+                .into()
+        }),
     ];
     caveats.into_iter().flatten().collect()
 }

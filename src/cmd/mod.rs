@@ -77,9 +77,17 @@ impl Command {
             _ => (false, true),
         };
         if format == Format::Prometheus && !has_metrics {
-            Err(Usage("--format prometheus is for one run of doctor, drops or portcalc, on one host. Use --json here".into()))
+            Err(Usage(
+                "--format prometheus is for one run of doctor, drops or portcalc, on one host. \
+                 Use --json here"
+                    .into(),
+            ))
         } else if to_file && !is_report {
-            Err(Usage("-o writes a finished report, and this output comes as it goes. Redirect it with > instead".into()))
+            Err(Usage(
+                "-o writes a finished report, and this output comes as it goes. Redirect it with \
+                 > instead"
+                    .into(),
+            ))
         } else {
             Ok(())
         }

@@ -87,7 +87,8 @@ impl Mtu {
             Ok((_, Limit::Reported(report))) => match report.by {
                 Some(router) if report.mtu.is_none() => (
                     format!(
-                        "a filter on {router} rejects larger packets, and senders cannot adapt to that"
+                        "a filter on {router} rejects larger packets, and senders cannot adapt to \
+                         that"
                     ),
                     Some(report),
                 ),

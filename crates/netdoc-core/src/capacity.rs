@@ -42,18 +42,26 @@ impl Little {
         let ratio = effective / self.concurrency;
         Some(match ratio {
             _ if (2.0 - TOLERANCE..=TOLERANCE).contains(&ratio) => return None,
-            _ if [1e3, 1e6, 1e-6].iter().any(|factor| is_near(ratio, *factor)) || is_near(ratio, 1e-3) && !is_near(effective, 1.0) => {
+            _ if [1e3, 1e6, 1e-6].iter().any(|factor| is_near(ratio, *factor))
+                || is_near(ratio, 1e-3) && !is_near(effective, 1.0) =>
+            {
                 format!("the latency's unit is probably wrong: the other two give {implied_ms} ms")
             }
             _ if is_near(effective, 1.0) && ratio < 1.0 => format!(
-                "the server handles one request at a time. The rest queue, so a client waits {implied_ms} ms. Look for a lock, one worker or a pool of one"
+                "the server handles one request at a time. The rest queue, so a client waits \
+                 {implied_ms} ms. Look for a lock, one worker or a pool of one"
             ),
-            _ if is_near(ratio, 60.0) => "the throughput is probably for a minute, not a second".into(),
+            _ if is_near(ratio, 60.0) => {
+                "the throughput is probably for a minute, not a second".into()
+            }
             _ if ratio < 1.0 => format!(
-                "only about {} requests are in the measured part at once. The rest wait outside it: in a queue before a pool of that size, or in the client between requests",
+                "only about {} requests are in the measured part at once. The rest wait outside \
+                 it: in a queue before a pool of that size, or in the client between requests",
                 show::number(effective)
             ),
-            _ => "more requests are in flight than there are connections: they are pipelined, or the latency is a percentile and not the mean".into(),
+            _ => "more requests are in flight than there are connections: they are pipelined, or \
+                  the latency is a percentile and not the mean"
+                .into(),
         })
     }
 }

@@ -74,7 +74,8 @@ impl Saved {
         }
         if value["version"] != VERSION {
             return Err(Missing::new(format!(
-                "it is a snapshot of version {}, and this netdoc reads version {VERSION}. Use a later release",
+                "it is a snapshot of version {}, and this netdoc reads version {VERSION}. Use a \
+                 later release",
                 value["version"]
             )));
         }
@@ -131,7 +132,11 @@ impl Capture {
             .or_else(|| now.uptime?.checked_sub(earlier.uptime?))
             .filter(|apart| !apart.is_zero());
         if apart.is_none() {
-            self.notes.push("The time between the captures is unknown, so there are no rates. --interval gives it.".into());
+            self.notes.push(
+                "The time between the captures is unknown, so there are no rates. --interval \
+                 gives it."
+                    .into(),
+            );
         }
         (earlier.taken_at, now.taken_at) = (Duration::ZERO, apart.unwrap_or_default());
         // Sockets cannot be followed from one capture to another.
@@ -178,6 +183,7 @@ fn mismatch(earlier: &Snapshot, now: &Snapshot) -> Option<String> {
         shared.peek().copied().filter(|_| shared.all(|name| fell(&name)))
     })?;
     Some(format!(
-        "{name} has fallen, so there was a reboot, or the earlier capture is the later one or of another host"
+        "{name} has fallen, so there was a reboot, or the earlier capture is the later one or of \
+         another host"
     ))
 }

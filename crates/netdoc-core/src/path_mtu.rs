@@ -14,11 +14,18 @@ pub fn blackhole(peer: IpAddr, path_mtu: u32, interface: Option<&str>) -> Findin
     };
     let finding = Finding::new(Severity::Critical, Some(true), title)
         .evidence("connections will open, and then hang at the first full-size segment".to_owned())
-        .evidence("a ping's reply is as large as its request, so the narrow link may be on the way back".to_owned())
+        .evidence(
+            "a ping's reply is as large as its request, so the narrow link may be on the way back"
+                .to_owned(),
+        )
         .subject(subject)
-        .fix("let ICMP's too-big messages through every firewall on the path, and give both ends of each link one MTU")
+        .fix(
+            "let ICMP's too-big messages through every firewall on the path, and give both ends \
+             of each link one MTU",
+        )
         .fix(format!(
-            "until then, clamp the MSS to {}, or `sudo sysctl -w net.ipv4.tcp_mtu_probing=1` at both ends",
+            "until then, clamp the MSS to {}, or `sudo sysctl -w net.ipv4.tcp_mtu_probing=1` at \
+             both ends",
             path_mtu.saturating_sub(tcp_headers)
         ));
     Finding { id: "pmtu-blackhole", ..finding }

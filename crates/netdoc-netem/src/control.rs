@@ -81,7 +81,8 @@ pub(crate) fn ask(role: Role, id: Id, command: &Command) -> Result<Option<Status
     match exchange() {
         Err(error) if error.kind() == ErrorKind::ConnectionRefused => Ok(None),
         Err(error) if error.kind() == ErrorKind::WouldBlock => Err(Error::Busy(format!(
-            "the background process of {id} does not answer. Kill it (it is named netdoc-netem), and try again"
+            "the background process of {id} does not answer. Kill it (it is named netdoc-netem), \
+             and try again"
         ))),
         result => match result.doing(format!("talk to the helper of {id}"))? {
             (_, uid, _) if !trusted(uid) => Ok(None),

@@ -18,23 +18,28 @@ pub enum Error {
     #[error("there is no impairment '{0}'. `netdoc netem show` lists them")]
     NoSuchId(String),
     #[error(
-        "{effects} would also hit your SSH connection from {client}, and could lock you out. Add `--for 60s`, aim it elsewhere with --peer or --port, or use --force"
+        "{effects} would also hit your SSH connection from {client}, and could lock you out. Add \
+         `--for 60s`, aim it elsewhere with --peer or --port, or use --force"
     )]
     WouldLockOut { effects: String, client: SocketAddr },
     #[error(
-        "the userspace engine cannot do --duplicate on inbound packets here: it {0}. Use `--direction egress`, or the kernel engine"
+        "the userspace engine cannot do --duplicate on inbound packets here: it {0}. Use \
+         `--direction egress`, or the kernel engine"
     )]
     CannotDuplicateInbound(String),
     #[error("netdoc has no impairment on {dev}. Make one with `netdoc netem add --dev {} --delay 2ms`", shell_word(.dev))]
     NothingThere { dev: String },
     #[error(
-        "changing an interface needs CAP_NET_ADMIN, and the userspace engine CAP_NET_RAW too. Run netdoc with sudo, or give the container those rights"
+        "changing an interface needs CAP_NET_ADMIN, and the userspace engine CAP_NET_RAW too. Run \
+         netdoc with sudo, or give the container those rights"
     )]
     NotPermitted,
     #[error("{0}. {advice}. Or use `--engine userspace`", advice = .0.advice())]
     KernelEngine(Obstacle),
     #[error(
-        "the userspace engine needs nf_tables, nfnetlink_queue and nft_queue (or nft_compat with xt_NFQUEUE), on Linux 5.13 or later: {0}. Try `modprobe nft_queue`; it comes with the kernel's own modules package"
+        "the userspace engine needs nf_tables, nfnetlink_queue and nft_queue (or nft_compat with \
+         xt_NFQUEUE), on Linux 5.13 or later: {0}. Try `modprobe nft_queue`; it comes with the \
+         kernel's own modules package"
     )]
     UserspaceEngine(netdoc_linux::Error),
     #[error("neither engine can run. {kernel}. {}. And {userspace}", .kernel.advice())]
@@ -64,7 +69,8 @@ impl Obstacle {
     fn advice(&self) -> String {
         match self {
             Self::NoModule(module) => format!(
-                "Try `modprobe {module}`; it comes in kernel-modules-extra on RHEL and Fedora, and in linux-modules-extra on Ubuntu"
+                "Try `modprobe {module}`; it comes in kernel-modules-extra on RHEL and Fedora, \
+                 and in linux-modules-extra on Ubuntu"
             ),
             Self::Configured { .. } => "netem would displace it for good".into(),
             Self::Full { .. } | Self::Refused(_) => "Remove another impairment first".into(),

@@ -34,9 +34,12 @@ pub(crate) fn routed_elsewhere(link: &Link, spec: &Spec) -> Option<String> {
     let mut hosts = spec.aim.peers.iter().filter(|peer| peer.prefix_len() == peer.max_prefix_len());
     hosts.find_map(|peer| {
         let route = routes::toward((peer.addr(), 0).into(), None, None).ok()?;
-        let other = links.iter().find(|other| other.index == route.link_index && other.index != link.index)?;
+        let other = links
+            .iter()
+            .find(|other| other.index == route.link_index && other.index != link.index)?;
         Some(format!(
-            "the route to {} is through {}, so its packets may never pass {}. --dev names the interface.",
+            "the route to {} is through {}, so its packets may never pass {}. --dev names the \
+             interface.",
             peer.addr(),
             other.name,
             link.name

@@ -77,25 +77,46 @@ impl Changes {
     fn objection(&self, Spec { effects, aim, .. }: &Spec) -> Option<String> {
         let longest_burst_needed = effects.loss.fraction() / (1.0 - effects.loss.fraction());
         let objections = [
-            (effects.delay > LONGEST_DELAY, format!("the longest delay is {}", show::duration(LONGEST_DELAY))),
-            (effects.jitter > MOST_JITTER, format!("the most jitter is {}", show::duration(MOST_JITTER))),
+            (
+                effects.delay > LONGEST_DELAY,
+                format!("the longest delay is {}", show::duration(LONGEST_DELAY)),
+            ),
+            (
+                effects.jitter > MOST_JITTER,
+                format!("the most jitter is {}", show::duration(MOST_JITTER)),
+            ),
             (
                 !effects.reorder.is_zero() && effects.delay.is_zero(),
-                "--reorder lets some packets skip the delay, so it needs a --delay. Give one, or --reorder 0".into(),
+                "--reorder lets some packets skip the delay, so it needs a --delay. Give one, or \
+                 --reorder 0"
+                    .into(),
             ),
-            (self.burst_packets > Some(1.0) && effects.loss.is_zero(), "--burst shapes the loss, so it needs --loss".into()),
+            (
+                self.burst_packets > Some(1.0) && effects.loss.is_zero(),
+                "--burst shapes the loss, so it needs --loss".into(),
+            ),
             (
                 self.distribution == Some(Distribution::Normal) && effects.jitter.is_zero(),
                 "--distribution shapes the jitter, so it needs --jitter".into(),
             ),
             (
                 effects.burst_chances().is_some_and(|(starting, _)| starting > 1.0),
-                format!("{} loss needs bursts of at least {} packets", effects.loss, longest_burst_needed.ceil()),
+                format!(
+                    "{} loss needs bursts of at least {} packets",
+                    effects.loss,
+                    longest_burst_needed.ceil()
+                ),
             ),
-            (aim.ports.is_some() && aim.protocol == Some(Protocol::Icmp), "ICMP has no ports: leave out --port or --proto".into()),
+            (
+                aim.ports.is_some() && aim.protocol == Some(Protocol::Icmp),
+                "ICMP has no ports: leave out --port or --proto".into(),
+            ),
             (
                 selector::all(aim).nth(MOST_SELECTORS).is_some(),
-                format!("these peers and ports need more than {MOST_SELECTORS} filters. Use fewer, or add --proto"),
+                format!(
+                    "these peers and ports need more than {MOST_SELECTORS} filters. Use fewer, or \
+                     add --proto"
+                ),
             ),
         ];
         objections.into_iter().find(|(applies, _)| *applies).map(|(_, words)| words)

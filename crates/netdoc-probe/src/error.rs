@@ -9,12 +9,14 @@ pub enum Error {
     #[error("{0}")]
     Usage(String),
     #[error(
-        "cannot resolve '{name}': {reason}. Check the spelling, give an address, or let `netdoc dns` find out why"
+        "cannot resolve '{name}': {reason}. Check the spelling, give an address, or let `netdoc \
+         dns` find out why"
     )]
     Resolve { name: String, reason: String },
     #[error(
-        "this user may open neither a ping socket nor a raw one. Allow ping sockets with \
-         `sudo sysctl -w net.ipv4.ping_group_range='{low} {high}'`, or run netdoc with sudo or CAP_NET_RAW"
+        "this user may open neither a ping socket nor a raw one. Allow ping sockets with `sudo \
+         sysctl -w net.ipv4.ping_group_range='{low} {high}'`, or run netdoc with sudo or \
+         CAP_NET_RAW"
     )]
     PingNotAllowed { low: u32, high: u32 },
     /// With the reason, as a clause.

@@ -140,7 +140,8 @@ fn hosts_of(typed: &str, family: Family) -> Result<impl Iterator<Item = IpAddr>,
 
 fn too_many(subject: &str) -> Error {
     Error::Usage(format!(
-        "{subject} more than the limit of 65,536 targets. Take at most a /16, or a /112 of IPv6, at a time"
+        "{subject} more than the limit of 65,536 targets. Take at most a /16, or a /112 of IPv6, \
+         at a time"
     ))
 }
 

@@ -76,9 +76,20 @@ pub(super) fn run(duration: Duration, out: &mut Output) -> Outcome {
     }
     let (lost_events, elapsed) = (tracer.stop(&mut total)?, start.elapsed());
     let notes = [
-        (lost_events > 0).then(|| format!("{} came too fast to be read, so the counts are too low.", show::plural(lost_events, "more drop"))),
-        (!tracer.format.has_reasons()).then(|| "Kernels before 5.17 give only the location, so few routine drops can be set apart.".into()),
-        symbols.are_hidden().then(|| "/proc/kallsyms hides its addresses (kernel.kptr_restrict), so locations are unknown.".into()),
+        (lost_events > 0).then(|| {
+            format!(
+                "{} came too fast to be read, so the counts are too low.",
+                show::plural(lost_events, "more drop")
+            )
+        }),
+        (!tracer.format.has_reasons()).then(|| {
+            "Kernels before 5.17 give only the location, so few routine drops can be set apart."
+                .into()
+        }),
+        symbols.are_hidden().then(|| {
+            "/proc/kallsyms hides its addresses (kernel.kptr_restrict), so locations are unknown."
+                .into()
+        }),
     ];
     out.record(&Entry::Summary {
         elapsed_s: seconds(elapsed),
@@ -120,7 +131,13 @@ impl Record for Entry {
         match self {
             Self::Tracing { for_s, .. } => {
                 let duration = show::duration(Duration::from_secs_f64(*for_s));
-                out.prose(Tone::Plain, &format!("Tracing drops on the whole host, in every namespace, for {duration} or until Ctrl-C."))
+                out.prose(
+                    Tone::Plain,
+                    &format!(
+                        "Tracing drops on the whole host, in every namespace, for {duration} or \
+                         until Ctrl-C."
+                    ),
+                )
             }
             Self::Sample { reasons, time, .. } => {
                 let label = |reason: &Reason| {
@@ -154,9 +171,20 @@ impl Record for Entry {
                 };
                 out.blank()?;
                 match (trouble, routine) {
-                    ([], []) => out.prose(Tone::Good, &format!("The kernel dropped nothing in {elapsed}. Drops in the card or in XDP do not show here."))?,
-                    ([], _) => out.prose(Tone::Good, &format!("Only routine drops in {elapsed}."))?,
-                    _ => out.prose(Tone::Strong, &format!("The kernel dropped {} in {elapsed}:", dropped(trouble)))?,
+                    ([], []) => out.prose(
+                        Tone::Good,
+                        &format!(
+                            "The kernel dropped nothing in {elapsed}. Drops in the card or in XDP \
+                             do not show here."
+                        ),
+                    )?,
+                    ([], _) => {
+                        out.prose(Tone::Good, &format!("Only routine drops in {elapsed}."))?
+                    }
+                    _ => out.prose(
+                        Tone::Strong,
+                        &format!("The kernel dropped {} in {elapsed}:", dropped(trouble)),
+                    )?,
                 }
                 table(out, trouble, Tone::Bad)?;
                 if !trouble.is_empty() && !routine.is_empty() {

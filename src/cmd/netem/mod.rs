@@ -47,9 +47,8 @@ Without an aim it covers all traffic on the interface, your SSH connection too.
 Without --for it stays until `netdoc netem del`.")]
     Add(New),
     /// Alter the values named and keep the rest; 0 clears one
-    #[command(
-        after_help = "Examples:\n  netdoc netem change --delay 50ms\n  netdoc netem change nd2 --loss 0 --for 5m"
-    )]
+    #[command(after_help = "Examples:\n  netdoc netem change --delay 50ms\n  netdoc netem change \
+                            nd2 --loss 0 --for 5m")]
     Change {
         /// Which one, if the interface has several
         id: Option<String>,
@@ -60,9 +59,8 @@ Without --for it stays until `netdoc netem del`.")]
     #[command(after_help = "Examples:\n  netdoc netem show\n  netdoc netem show --dev eth1 --json")]
     Show,
     /// Remove an impairment, or all of netdoc's from an interface
-    #[command(
-        after_help = "Examples:\n  netdoc netem del\n  netdoc netem del nd2\n  netdoc netem del --dev eth1 --force"
-    )]
+    #[command(after_help = "Examples:\n  netdoc netem del\n  netdoc netem del nd2\n  netdoc \
+                            netem del --dev eth1 --force")]
     Del {
         /// As `show` lists it
         id: Option<String>,
@@ -168,7 +166,8 @@ fn hold(holder: &Holder, done: &Done, command: &[OsString], out: &mut Output) ->
     let release = || match netem::release(holder) {
         Ok(gone) if !was_released.swap(true, Ordering::Relaxed) && gone.is_none() => {
             remark(
-                "The impairment ended before the command did, so part of the command ran without it.",
+                "The impairment ended before the command did, so part of the command ran without \
+                 it.",
             );
         }
         Ok(gone) => gone.iter().for_each(|gone| remark(&report::removal(gone, "Removed"))),

@@ -113,7 +113,13 @@ impl Report for Pcap<'_> {
         } else {
             let which =
                 if self.is_filtered && self.tcp_packets > 0 { " on those ports" } else { "" };
-            out.prose(Tone::Warn, &format!("There is no TCP{which} here, so nothing is known. netdoc does not look inside tunnels."))?;
+            out.prose(
+                Tone::Warn,
+                &format!(
+                    "There is no TCP{which} here, so nothing is known. netdoc does not look \
+                     inside tunnels."
+                ),
+            )?;
         }
         out.prose(Tone::Faint, &self.totals())?;
         out.notes(self.notes)

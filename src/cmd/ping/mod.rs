@@ -240,14 +240,17 @@ impl Stream<'_> {
             Notice::Change { .. } => Ok(()),
             Notice::Throttled { addresses, at_once } => {
                 remark(&format!(
-                    "{} targets are on the local network. To spare the neighbour table they go {at_once} at a time, and absent ones take 3 s.",
+                    "{} targets are on the local network. To spare the neighbour table they go \
+                     {at_once} at a time, and absent ones take 3 s.",
                     show::count(addresses as u64)
                 ));
                 Ok(())
             }
             Notice::Overflowed { packets } => {
                 remark(&format!(
-                    "note: netdoc's own socket was full and dropped {packets} of the replies, so that much of the loss is not the path's. Send more slowly, or raise net.core.rmem_max."
+                    "note: netdoc's own socket was full and dropped {packets} of the replies, so \
+                     that much of the loss is not the path's. Send more slowly, or raise \
+                     net.core.rmem_max."
                 ));
                 Ok(())
             }

@@ -65,7 +65,8 @@ pub(super) fn run(args: &Args, path: &Path, out: &mut Output) -> Outcome {
         return Err(Unreadable::new(path, reason).into());
     }
     if probes == 0 {
-        let wanted = "it has no probe. netdoc reads the ping of iputils and of BusyBox, and its own without --changes or --quiet";
+        let wanted = "it has no probe. netdoc reads the ping of iputils and of BusyBox, and its \
+                      own without --changes or --quiet";
         return Err(Unreadable::new(path, wanted).into());
     }
     if not_understood > 0 {

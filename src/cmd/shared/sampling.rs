@@ -92,7 +92,14 @@ impl SamplingArgs {
             let mut capture = match &self.from[..] {
                 [] => Capture::live(live_window(&mut sampler, None, go_on)?),
                 [path] => captures::read_with(path, idle_timeout)?,
-                _ => return Err(Usage("only doctor compares several hosts, and not with --since. For two moments, use --from LATER --since EARLIER".into()).into()),
+                _ => {
+                    return Err(Usage(
+                        "only doctor compares several hosts, and not with --since. For two \
+                         moments, use --from LATER --since EARLIER"
+                            .into(),
+                    )
+                    .into());
+                }
             };
             if let Some(earlier) = earlier {
                 capture.subtract(earlier, self.interval);

@@ -134,7 +134,8 @@ impl Args {
         ports.dedup();
         if ports.is_empty() {
             return Err(Usage(format!(
-                "a port is missing after '{typed}'. Example: netdoc udp 10.0.0.2 53, or [fd00::2]:53"
+                "a port is missing after '{typed}'. Example: netdoc udp 10.0.0.2 53, or \
+                 [fd00::2]:53"
             )));
         }
         Ok((host, ports))

@@ -199,7 +199,11 @@ impl<'a> PortResult<'a> {
             && train.received < train.sent
             && train.received > Some(0)
         {
-            out.prose(Tone::Plain, "The direction of the loss is unknown: that takes the count of a `netdoc udp --listen` at the far end.")?;
+            out.prose(
+                Tone::Plain,
+                "The direction of the loss is unknown: that takes the count of a `netdoc udp \
+                 --listen` at the far end.",
+            )?;
         }
         Ok(())
     }
@@ -245,11 +249,19 @@ impl Report for Udp<'_> {
             }
         };
         out.blank()?;
-        out.prose(Tone::Plain, &format!(
-            "Silence proves nothing: a firewall may drop the probe or the answer, or the service may ignore what it does not understand.{host}"
-        ))?;
-        out.prose(Tone::Plain, &format!(
-            "To find out, run `netdoc udp --listen {port}` there while the port is free, or send what the service expects with --service or --payload."
-        ))
+        out.prose(
+            Tone::Plain,
+            &format!(
+                "Silence proves nothing: a firewall may drop the probe or the answer, or the \
+                 service may ignore what it does not understand.{host}"
+            ),
+        )?;
+        out.prose(
+            Tone::Plain,
+            &format!(
+                "To find out, run `netdoc udp --listen {port}` there while the port is free, or \
+                 send what the service expects with --service or --payload."
+            ),
+        )
     }
 }

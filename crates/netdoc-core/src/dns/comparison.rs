@@ -32,13 +32,15 @@ pub fn explain(evidence: &Evidence) -> &'static str {
         (true, true) if evidence.agrees() => "Programs get what DNS says.",
         (true, _) if evidence.comes_from_hosts() => "Programs get this name from /etc/hosts.",
         (true, true) => {
-            "Programs get other addresses than DNS gave: a cache such as nscd, another source in nsswitch.conf, or a name whose addresses rotate."
+            "Programs get other addresses than DNS gave: a cache such as nscd, another source in \
+             nsswitch.conf, or a name whose addresses rotate."
         }
         (true, false) if !is_served => {
             "Programs resolve this name, though no server answered netdoc."
         }
         (true, false) => {
-            "Programs get this name from a cache or from another source in nsswitch.conf, not from these servers."
+            "Programs get this name from a cache or from another source in nsswitch.conf, not from \
+             these servers."
         }
         (false, true) => "DNS has this name, but programs do not get it.",
         (false, false) if exists => {

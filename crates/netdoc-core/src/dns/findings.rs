@@ -66,7 +66,8 @@ fn not_consulted(evidence: &Evidence) -> Known<Vec<Finding>> {
                 format!("the lookup ends at '{gate}', before DNS is asked")
             },
             format!(
-                "in /etc/nsswitch.conf, remove the action in brackets after {gate}, or put dns before it"
+                "in /etc/nsswitch.conf, remove the action in brackets after {gate}, or put dns \
+                 before it"
             ),
         ),
         _ => return Ok(Vec::new()),
@@ -135,15 +136,15 @@ fn server_down(evidence: &Evidence) -> Known<Vec<Finding>> {
             }
         };
         let fix = match (first_working, query.outcome()) {
-            (None, "SERVFAIL") => {
-                "try another name: if that works, the fault is in this name's zone or its DNSSEC"
-                    .to_owned()
-            }
+            (None, "SERVFAIL") => "try another name: if that works, the fault is in this name's \
+                                   zone or its DNSSEC"
+                .to_owned(),
             (None, _) if evidence.resolv_conf.servers.is_empty() => {
                 "/etc/resolv.conf names no usable server: add a `nameserver` line".to_owned()
             }
             (None, _) => format!(
-                "check the way with `netdoc udp {address} 53`, or name another server in /etc/resolv.conf"
+                "check the way with `netdoc udp {address} 53`, or name another server in \
+                 /etc/resolv.conf"
             ),
             (Some(working), _) if is_asked => format!(
                 "in /etc/resolv.conf, remove it or put {} first",
@@ -191,12 +192,22 @@ fn slow_search_list(evidence: &Evidence) -> Known<Vec<Finding>> {
     let dots = evidence.name.matches('.').count();
     let severity = if wasted < NOTICEABLE { Severity::Info } else { evidence.severity() };
     let finding = Finding::new(severity, Some(true), title)
-        .evidence_lines(misses.iter().take(8).map(|query| format!("{}: {} after {}", query.name, query.outcome(), show::duration(query.took))))
-        .evidence(format!("ndots is {}, and {} has {}", conf.ndots, evidence.name, show::plural(dots as u64, "dot")))
+        .evidence_lines(misses.iter().take(8).map(|query| {
+            format!("{}: {} after {}", query.name, query.outcome(), show::duration(query.took))
+        }))
+        .evidence(format!(
+            "ndots is {}, and {} has {}",
+            conf.ndots,
+            evidence.name,
+            show::plural(dots as u64, "dot")
+        ))
         .subject(about(server))
         .fix(format!("use the full name with a dot at its end: {}.", hit.name))
         .fix(if was_complete {
-            format!("or set `options ndots:{dots}` in /etc/resolv.conf; in Kubernetes, in the pod's dnsConfig")
+            format!(
+                "or set `options ndots:{dots}` in /etc/resolv.conf; in Kubernetes, in the pod's \
+                 dnsConfig"
+            )
         } else {
             "or move its domain to the front of the search line in /etc/resolv.conf".to_owned()
         });
@@ -260,10 +271,15 @@ fn query_dropped(evidence: &Evidence) -> Known<Vec<Finding>> {
         let (title, fix) = match gap {
             Gap::Unanswered(kind) => (
                 format!("{address} answers, but not the {kind} question for {}", query.name),
-                "find the firewall or forwarder that drops it. If only pairs of questions fail, `options single-request-reopen` helps".into(),
+                "find the firewall or forwarder that drops it. If only pairs of questions fail, \
+                 `options single-request-reopen` helps"
+                    .into(),
             ),
             Gap::NoTcp => (
-                format!("the answer for {} needs TCP, which does not get through to {address}", query.name),
+                format!(
+                    "the answer for {} needs TCP, which does not get through to {address}",
+                    query.name
+                ),
                 format!("allow TCP port 53; `netdoc ping --tcp 53 {address}` shows whether it is"),
             ),
         };

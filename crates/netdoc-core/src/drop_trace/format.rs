@@ -79,13 +79,15 @@ impl Format {
 mod tests {
     use super::*;
 
-    const START: &str = "name: kfree_skb\nID: 1500\nformat:\n\tfield:void * location;\toffset:16;\tsize:8;\tsigned:0;\n";
+    const START: &str = "name: kfree_skb\nID: 1500\nformat:\n\tfield:void * \
+                         location;\toffset:16;\tsize:8;\tsigned:0;\n";
 
     #[test]
     fn offsets_and_names_are_the_files() {
         let text = format!(
-            "{START}\tfield:enum skb_drop_reason reason;\toffset:28;\tsize:4;\tsigned:0;\n\nprint fmt: \"reason: %s\", \
-             __print_symbolic(REC->reason, {{ 1, \"NOT_SPECIFIED\" }}, {{ 7, \"NETFILTER_DROP\" }})"
+            "{START}\tfield:enum skb_drop_reason reason;\toffset:28;\tsize:4;\tsigned:0;\n\nprint \
+             fmt: \"reason: %s\", __print_symbolic(REC->reason, {{ 1, \"NOT_SPECIFIED\" }}, {{ 7, \
+             \"NETFILTER_DROP\" }})"
         );
         let format = Format::read(&text).unwrap();
         let record = [&[0; 16][..], &99_u64.to_ne_bytes(), &[0; 4], &7_u32.to_ne_bytes()].concat();

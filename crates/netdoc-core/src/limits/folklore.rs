@@ -15,7 +15,8 @@ pub(crate) static DESCRIPTIONS: [Description; 2] = [
     },
     Description {
         id: "tiny-rmem-max",
-        cause: "rmem_max was lowered to save memory, which starves every program that asks for a buffer.",
+        cause: "rmem_max was lowered to save memory, which starves every program that asks for a \
+                buffer.",
         fires_when: "It is under 100,000 bytes.",
         remedy: "Put it back. It is only a cap, and an idle connection uses no buffer.",
     },

@@ -143,7 +143,8 @@ pub fn sysctl_lines(host: &Snapshot, limits: &[Limit]) -> Vec<String> {
                 now(1).max(wanted / 4 * 3)
             ),
             PORT_RANGE => format!(
-                "# Past about 55,000 toward one destination, a client needs more source addresses.\n{name} = {} 65535",
+                "# Past about 55,000 toward one destination, a client needs more source \
+                 addresses.\n{name} = {} 65535",
                 now(0).min(10_000)
             ),
             "nofile" => format!(

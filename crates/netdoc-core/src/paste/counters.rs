@@ -273,9 +273,13 @@ impl CounterLines {
             _ => &[],
         };
         snapshot.zeros_omitted = omitted.iter().map(ToString::to_string).collect();
-        notes.extend(self.repeated.map(|name| format!(
-            "{name} comes twice with different values, so this may be two moments or two hosts. The later values are used, and nothing is subtracted. For that, split it and use --since."
-        )));
+        notes.extend(self.repeated.map(|name| {
+            format!(
+                "{name} comes twice with different values, so this may be two moments or two \
+                 hosts. The later values are used, and nothing is subtracted. For that, split it \
+                 and use --since."
+            )
+        }));
         snapshot.counters = self.worded.into_iter().chain(self.named).chain(self.per_cpu).collect();
         let sources = [
             ("snmp", "Tcp", "nstat -asz"),

@@ -47,7 +47,8 @@ impl Lookalike {
             Self::Bsd => "it looks like netstat from macOS or BSD, and netdoc reads only Linux",
             Self::PingLog => "it looks like a log of ping. `netdoc ping --from` reads those",
             Self::ErrorMessage => {
-                "it looks like the error of a command that failed. `cat /proc/net/snmp /proc/net/netstat` needs nothing installed"
+                "it looks like the error of a command that failed. `cat /proc/net/snmp \
+                 /proc/net/netstat` needs nothing installed"
             }
             Self::Binary => {
                 "it looks like a binary file. Unpack an archive first, and give its folder"

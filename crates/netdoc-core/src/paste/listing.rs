@@ -170,8 +170,16 @@ impl Listing {
         notes: &mut Vec<String>,
     ) -> Vec<Socket> {
         self.end_run();
-        notes.extend(self.has_names.then(|| "Some hosts or ports are names, and are shown as 0.0.0.0 or port 0. Add -n to the command.".into()));
-        notes.extend(self.sockets.iter().any(|socket| socket.unseen.state).then(|| "Some rows have no state, as when ss is asked for only one, and are shown as established. Paste the command's line too.".into()));
+        notes.extend(self.has_names.then(|| {
+            "Some hosts or ports are names, and are shown as 0.0.0.0 or port 0. Add -n to the \
+             command."
+                .into()
+        }));
+        notes.extend(self.sockets.iter().any(|socket| socket.unseen.state).then(|| {
+            "Some rows have no state, as when ss is asked for only one, and are shown as \
+             established. Paste the command's line too."
+                .into()
+        }));
         notes.extend((self.repeated > 0).then(|| {
             format!(
                 "{} listed again, as by a second run or another host. Each is counted once.",

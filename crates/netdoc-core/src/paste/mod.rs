@@ -110,7 +110,8 @@ impl Paste {
                         format!("it starts with '{line}'")
                     });
                 return Err(Missing::new(format!(
-                    "{start}. netdoc reads netstat -s, nstat, ss, netstat, sysctl -a, files of /proc/net and its own snapshots"
+                    "{start}. netdoc reads netstat -s, nstat, ss, netstat, sysctl -a, files of \
+                     /proc/net and its own snapshots"
                 )));
             }
             _ => {}
@@ -118,7 +119,10 @@ impl Paste {
         let (mut now, mut notes) = (Snapshot::of_text(), Vec::new());
         if self.prompts.len() > 1 {
             let hosts = show::list(&self.prompts.iter().collect::<Vec<_>>());
-            notes.push(format!("The prompts name {hosts}, but all is read as one host's. Give each host a --from of its own."));
+            notes.push(format!(
+                "The prompts name {hosts}, but all is read as one host's. Give each host a --from \
+                 of its own."
+            ));
         }
         self.counters.finish(&mut now, &mut notes);
         self.host.finish(&mut now);

@@ -81,7 +81,8 @@ impl Budget {
         let reusing = Self { reuse_after: Some(REUSE_AFTER), ..self.clone() };
         if reusing.fits(rate_per_s) {
             remedies.push(format!(
-                "`sysctl -w net.ipv4.tcp_tw_reuse=1` on the clients frees a port after 1s, for {} a second; both ends need TCP timestamps",
+                "`sysctl -w net.ipv4.tcp_tw_reuse=1` on the clients frees a port after 1s, for {} \
+                 a second; both ends need TCP timestamps",
                 show::number(reusing.total_per_s())
             ));
         }
@@ -90,14 +91,16 @@ impl Budget {
             self.ports_needed(rate_per_s).saturating_add((self.reserved + self.bound).into());
         if size <= (high - low + 1).into() {
             remedies.push(format!(
-                "Widen the range: `sysctl -w net.ipv4.ip_local_port_range='{} {high}'`, and reserve any port in it that a service listens on",
+                "Widen the range: `sysctl -w net.ipv4.ip_local_port_range='{} {high}'`, and \
+                 reserve any port in it that a service listens on",
                 u64::from(high) + 1 - size
             ));
         }
         if self.ports() > 0 {
             let times = |now: u64| at_least(now as f64 * rate_per_s / self.total_per_s());
             remedies.push(format!(
-                "Spread over {} source addresses on each client, or {} destination addresses or ports",
+                "Spread over {} source addresses on each client, or {} destination addresses or \
+                 ports",
                 show::count(times(self.source_ips)),
                 show::count(times(self.destinations))
             ));

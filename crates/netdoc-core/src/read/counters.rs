@@ -124,7 +124,8 @@ mod tests {
 
     #[test]
     fn sections_keep_equal_names_apart_and_gauges_are_left_out() {
-        let text = "Tcp: MaxConn InSegs\nTcp: -1 7\nTcpExt: RcvPruned\nTcpExt: 2\nMPTcpExt: RcvPruned\nMPTcpExt: 3\n";
+        let text = "Tcp: MaxConn InSegs\nTcp: -1 7\nTcpExt: RcvPruned\nTcpExt: 2\nMPTcpExt: \
+                    RcvPruned\nMPTcpExt: 3\n";
         let expected = [("MPTcpExtRcvPruned", 3), ("TcpExtRcvPruned", 2), ("TcpInSegs", 7)];
         assert_eq!(
             snmp(text).unwrap(),

@@ -22,33 +22,54 @@ pub(super) fn timeouts(window: &Window) -> Known<Vec<Finding>> {
     {
         peers.entry(service).or_default();
     }
-    let judge_peer = |(service, tally): (Service, Tally)| {
-        let closed = window.closed(service).unwrap_or_default();
-        // A connect that its program gave up on is not a failed attempt; one that ICMP ended is.
-        let abandoned = Some(closed.unanswered).filter(|&count| {
-            count >= FEWEST_ABANDONED
-                && count > closed.connections / 10
-                && window.or_zero("TcpAttemptFails").rise() * 2 < count.into()
-        });
-        let working = tally.established + tally.recent_time_wait + closed.connections;
-        let retrying = tally.syn_retrying > 0
-            && (tally.most_syn_retries > 1
-                || f64::from(tally.syn_retrying) >= RETRYING_SHARE * f64::from(working));
-        (retrying || abandoned.is_some()).then(|| {
-            let from = tally.owner.as_ref().map(|owner| format!(" from {owner}")).unwrap_or_default();
-            let severity = if working == 0 { Severity::Critical } else { Severity::Warning };
-            let peer = service.address();
-            Finding::new(severity, window.ongoing(), format!("connects{from} {service} get no answer"))
+    let judge_peer =
+        |(service, tally): (Service, Tally)| {
+            let closed = window.closed(service).unwrap_or_default();
+            // A connect that its program gave up on is not a failed attempt; one that ICMP ended is.
+            let abandoned = Some(closed.unanswered).filter(|&count| {
+                count >= FEWEST_ABANDONED
+                    && count > closed.connections / 10
+                    && window.or_zero("TcpAttemptFails").rise() * 2 < count.into()
+            });
+            let working = tally.established + tally.recent_time_wait + closed.connections;
+            let retrying = tally.syn_retrying > 0
+                && (tally.most_syn_retries > 1
+                    || f64::from(tally.syn_retrying) >= RETRYING_SHARE * f64::from(working));
+            (retrying || abandoned.is_some()).then(|| {
+                let from =
+                    tally.owner.as_ref().map(|owner| format!(" from {owner}")).unwrap_or_default();
+                let severity = if working == 0 { Severity::Critical } else { Severity::Warning };
+                let peer = service.address();
+                Finding::new(
+                    severity,
+                    window.ongoing(),
+                    format!("connects{from} {service} get no answer"),
+                )
                 .evidence(retrying.then(|| {
-                    format!("{} waiting, with the SYN resent up to {}", show::plural(tally.syn_retrying, "connect"), show::plural(tally.most_syn_retries, "time"))
+                    format!(
+                        "{} waiting, with the SYN resent up to {}",
+                        show::plural(tally.syn_retrying, "connect"),
+                        show::plural(tally.most_syn_retries, "time")
+                    )
                 }))
-                .evidence(abandoned.map(|count| format!("{} given up while sampling", show::plural(count, "connect"))))
-                .evidence((working > 0).then(|| format!("{} to it did get through", show::plural(working, "connection"))))
+                .evidence(abandoned.map(|count| {
+                    format!("{} given up while sampling", show::plural(count, "connect"))
+                }))
+                .evidence((working > 0).then(|| {
+                    format!("{} to it did get through", show::plural(working, "connection"))
+                }))
                 .subject(Subject::service(service, tally.owner.as_ref()))
-                .fix(format!("If `netdoc ping {}` gets no answer either, the host is down or cut off", peer.ip()))
-                .fix(format!("If it does, a firewall drops port {}, or that listener's queue is full: run `netdoc doctor` there", peer.port()))
-        })
-    };
+                .fix(format!(
+                    "If `netdoc ping {}` gets no answer either, the host is down or cut off",
+                    peer.ip()
+                ))
+                .fix(format!(
+                    "If it does, a firewall drops port {}, or that listener's queue is full: run \
+                     `netdoc doctor` there",
+                    peer.port()
+                ))
+            })
+        };
     Ok(peers.into_iter().filter_map(judge_peer).collect())
 }
 
@@ -77,13 +98,26 @@ pub(super) fn refused(window: &Window) -> Known<Vec<Finding>> {
     peers.truncate(if verdict.active == Some(true) { 5 } else { 0 });
     let whereto = peers.first().map(|(service, _)| format!(" {service}")).unwrap_or_default();
     let finding = verdict
-        .finding(format!("connects{whereto} are refused"), "connects from this host have been refused")
+        .finding(
+            format!("connects{whereto} are refused"),
+            "connects from this host have been refused",
+        )
         .evidence_lines(counter_lines(window, &["TcpAttemptFails"]))
         .evidence(verdict.share_of("our connects"))
-        .evidence_lines(peers.iter().map(|(service, count)| format!("{} failed {service}", show::count(*count))))
-        .evidence(by_icmp.then(|| "ICMP errors come about as often, so a router or a firewall may be the one that refuses".to_owned()))
+        .evidence_lines(
+            peers
+                .iter()
+                .map(|(service, count)| format!("{} failed {service}", show::count(*count))),
+        )
+        .evidence(by_icmp.then(|| {
+            "ICMP errors come about as often, so a router or a firewall may be the one that refuses"
+                .to_owned()
+        }))
         .subjects(peers.iter().map(|(service, _)| Subject::service(*service, None)))
-        .fix("Check on the peer that the service runs and listens on that address: `netdoc conns --state listen -p`")
+        .fix(
+            "Check on the peer that the service runs and listens on that address: `netdoc conns \
+             --state listen -p`",
+        )
         .fix("If it does, look for a firewall rule that rejects");
     Ok(vec![finding])
 }

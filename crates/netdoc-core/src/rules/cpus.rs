@@ -60,17 +60,37 @@ pub(super) fn imbalance(window: &Window) -> Known<Vec<Finding>> {
     let far = queues
         .iter()
         .find_map(|irq| irq.node.zip(irq.card_node).filter(|(node, card)| node != card));
-    let finding = Finding::new(severity, is_now.then_some(true), format!("CPU {busiest} does {} of the network's work", show::share(share)))
-        .evidence(own.map_or("its time in softirq is not known, so it may have room to spare".into(), |own| {
-            format!("it spends {}% of its time in softirq, and the others {}%", show::number(own), show::number(others))
-        }))
-        .evidence(queues.first().map(|first| format!("it takes {}, such as {}", show::plural(queues.len() as u64, "interrupt line"), first.name)))
-        .evidence(far.map(|(node, card)| format!("it is on NUMA node {node}, and the card on node {card}")))
-        .fix(if queues.len() > 1 {
-            "Spread the queues over the CPUs of the card's node: run irqbalance, or set /proc/irq/N/smp_affinity_list"
-        } else {
-            "Use more queues (`ethtool -L DEV combined N`), or RPS. One flow always stays on one CPU"
-        });
+    let finding = Finding::new(
+        severity,
+        is_now.then_some(true),
+        format!("CPU {busiest} does {} of the network's work", show::share(share)),
+    )
+    .evidence(own.map_or(
+        "its time in softirq is not known, so it may have room to spare".into(),
+        |own| {
+            format!(
+                "it spends {}% of its time in softirq, and the others {}%",
+                show::number(own),
+                show::number(others)
+            )
+        },
+    ))
+    .evidence(queues.first().map(|first| {
+        format!(
+            "it takes {}, such as {}",
+            show::plural(queues.len() as u64, "interrupt line"),
+            first.name
+        )
+    }))
+    .evidence(
+        far.map(|(node, card)| format!("it is on NUMA node {node}, and the card on node {card}")),
+    )
+    .fix(if queues.len() > 1 {
+        "Spread the queues over the CPUs of the card's node: run irqbalance, or set \
+         /proc/irq/N/smp_affinity_list"
+    } else {
+        "Use more queues (`ethtool -L DEV combined N`), or RPS. One flow always stays on one CPU"
+    });
     Ok(vec![finding.fix("Keep the workers on the same NUMA node as the interrupts")])
 }
 
@@ -122,9 +142,13 @@ pub(super) fn switches(window: &Window) -> Known<Vec<Finding>> {
             ..Subject::default()
         });
         Some(finding.fix(if voluntary >= forced {
-            format!("They mostly wait for each other, as for a lock. A thread dump or `perf record -e context-switches -g -p {pid}` shows where")
+            format!(
+                "They mostly wait for each other, as for a lock. A thread dump or `perf record -e \
+                 context-switches -g -p {pid}` shows where"
+            )
         } else {
-            "They are pushed off the CPU or yield it: run fewer threads, or give them more CPUs".to_owned()
+            "They are pushed off the CPU or yield it: run fewer threads, or give them more CPUs"
+                .to_owned()
         }))
     };
     Ok(processes.into_iter().filter_map(judge).collect())

@@ -56,16 +56,34 @@ pub(super) fn qdisc_drops(window: &Window) -> Known<Vec<Finding>> {
             .sum(&["UdpSndbufErrors", "Udp6SndbufErrors"])
             .is_ok_and(|errors| verdict.count(errors) > 0);
         let finding = verdict
-            .finding(format!("the {kind} qdisc on {} drops packets", top.dev), format!("the {kind} qdisc on {} has dropped packets", top.dev))
+            .finding(
+                format!("the {kind} qdisc on {} drops packets", top.dev),
+                format!("the {kind} qdisc on {} has dropped packets", top.dev),
+            )
             .evidence(drops.describe("drops"))
             .evidence(verdict.share_of("its packets"))
-            .evidence((top.backlog_bytes > 0).then(|| format!("{} wait in it", show::bytes(top.backlog_bytes))))
-            .evidence((on_senders && !inbound).then(|| "UdpSndbufErrors counts these same drops; a larger socket buffer does not help".to_owned()))
+            .evidence(
+                (top.backlog_bytes > 0)
+                    .then(|| format!("{} wait in it", show::bytes(top.backlog_bytes))),
+            )
+            .evidence((on_senders && !inbound).then(|| {
+                "UdpSndbufErrors counts these same drops; a larger socket buffer does not help"
+                    .to_owned()
+            }))
             .subject(Subject::interface(&top.dev))
             .fix(match rate {
-                _ if inbound => format!("A filter or policer drops them on arrival: `tc -s filter show dev {dev} ingress`"),
-                Some(rate) => format!("It shapes to {rate} and more is being sent. Send less, or raise the rate: `tc -s qdisc show dev {dev}`"),
-                None => format!("More is sent than the link or its shaper carries. Send less, pace bursts, or raise the rate or the queue's limit: `tc -s qdisc show dev {dev}`"),
+                _ if inbound => format!(
+                    "A filter or policer drops them on arrival: `tc -s filter show dev {dev} \
+                     ingress`"
+                ),
+                Some(rate) => format!(
+                    "It shapes to {rate} and more is being sent. Send less, or raise the rate: \
+                     `tc -s qdisc show dev {dev}`"
+                ),
+                None => format!(
+                    "More is sent than the link or its shaper carries. Send less, pace bursts, or \
+                     raise the rate or the queue's limit: `tc -s qdisc show dev {dev}`"
+                ),
             });
         Some(finding)
     };
@@ -111,7 +129,8 @@ fn judge_link(window: &Window, link: &Link) -> Option<Finding> {
             "Its receive ring holds {size} of a possible {most}: `ethtool -G {dev} rx {most}`"
         ),
         _ => format!(
-            "The CPUs do not empty its ring in time. Spread the work over more queues: `ethtool -l {dev}`"
+            "The CPUs do not empty its ring in time. Spread the work over more queues: `ethtool \
+             -l {dev}`"
         ),
     };
     let error_fix = if counter("rx_length_errors").1.total > counter("rx_crc_errors").1.total {
@@ -127,7 +146,8 @@ fn judge_link(window: &Window, link: &Link) -> Option<Finding> {
             "It has no carrier: check the cable, or bring up the other end".to_owned()
         }
         Some("veth") => format!(
-            "On a veth this is mostly a packet too long for the receiving end. This end's MTU is {}: make both the same",
+            "On a veth this is mostly a packet too long for the receiving end. This end's MTU is \
+             {}: make both the same",
             link.mtu
         ),
         _ => format!("{otherwise}. The driver may say more: `ethtool -S {dev}`"),
@@ -147,7 +167,8 @@ fn judge_link(window: &Window, link: &Link) -> Option<Finding> {
             "rx_packets",
             UNCLAIMED_FRAMES,
             drop_fix(
-                "Frames are too long, for an unknown VLAN or protocol, or the driver is short of memory",
+                "Frames are too long, for an unknown VLAN or protocol, or the driver is short of \
+                 memory",
             ),
         ),
     ];
@@ -193,18 +214,21 @@ pub(super) fn throttled(window: &Window) -> Known<Vec<Finding>> {
             let (limit, fix) = match name.trim_end_matches("_allowance_exceeded") {
                 "bw_in" => (
                     "inbound bandwidth",
-                    "Spread the traffic, or take a larger instance; 'up to' bandwidth lasts only while its credits do",
+                    "Spread the traffic, or take a larger instance; 'up to' bandwidth lasts only \
+                     while its credits do",
                 ),
                 "bw_out" => (
                     "outbound bandwidth",
-                    "Pace the senders, or take a larger instance; 'up to' bandwidth lasts only while its credits do",
+                    "Pace the senders, or take a larger instance; 'up to' bandwidth lasts only \
+                     while its credits do",
                 ),
                 "pps" => {
                     ("packets a second", "Send fewer, larger packets, or take a larger instance")
                 }
                 "conntrack" => (
                     "tracked connections",
-                    "Reuse connections, open the security group so that they go untracked, or take a larger instance",
+                    "Reuse connections, open the security group so that they go untracked, or \
+                     take a larger instance",
                 ),
                 "linklocal" => (
                     "packets to DNS, NTP and metadata",

@@ -79,12 +79,21 @@ pub(super) fn slow_reader(window: &Window) -> Known<Vec<Finding>> {
     let findings = by_culprit(census, slow).into_iter().map(|((owner, service), sockets)| {
         let stopped = sockets.iter().all(|(_, pace)| *pace == Some(0.0));
         let how = if stopped { "has stopped reading" } else { "is too slow to read" };
-        let inspect = owner.map(|owner| format!(" (`top -H -p {}`, a thread dump)", owner.pid)).unwrap_or_default();
-        Finding::new(Severity::Warning, window.ongoing(), format!("{} {how} its connections {service}", who(owner)))
-            .evidence(format!("unread: {}", queued(&sockets, |socket| socket.recv_q)))
-            .evidence(pace_line("read", &sockets))
-            .subjects(sockets.iter().map(|(socket, _)| Subject::socket(socket)))
-            .fix(format!("The network has delivered the data. Find what the process is busy with or waiting for{inspect}; a larger buffer only hides it"))
+        let inspect = owner
+            .map(|owner| format!(" (`top -H -p {}`, a thread dump)", owner.pid))
+            .unwrap_or_default();
+        Finding::new(
+            Severity::Warning,
+            window.ongoing(),
+            format!("{} {how} its connections {service}", who(owner)),
+        )
+        .evidence(format!("unread: {}", queued(&sockets, |socket| socket.recv_q)))
+        .evidence(pace_line("read", &sockets))
+        .subjects(sockets.iter().map(|(socket, _)| Subject::socket(socket)))
+        .fix(format!(
+            "The network has delivered the data. Find what the process is busy with or waiting \
+             for{inspect}; a larger buffer only hides it"
+        ))
     });
     Ok(findings.collect())
 }
@@ -108,15 +117,33 @@ pub(super) fn slow_peer(window: &Window) -> Known<Vec<Finding>> {
     let findings = by_culprit(census, held).into_iter().map(|((owner, service), sockets)| {
         let (example, _) = sockets[0];
         let window_bytes = example.info.as_ref().and_then(|info| info.peer_window);
-        let is_open = example.info.as_ref().is_some_and(|info| info.unacked_segments > 0 && info.rtt >= Duration::from_millis(5));
-        let title = format!("{} is too slow to take what {} sends {service}", example.peer.ip(), who(owner));
+        let is_open = example
+            .info
+            .as_ref()
+            .is_some_and(|info| info.unacked_segments > 0 && info.rtt >= Duration::from_millis(5));
+        let title = format!(
+            "{} is too slow to take what {} sends {service}",
+            example.peer.ip(),
+            who(owner)
+        );
         Finding::new(Severity::Warning, window.ongoing(), title)
             .evidence(format!("waiting to be sent: {}", queued(&sockets, |socket| socket.send_q)))
-            .evidence(window_bytes.map(|bytes| format!("the peer's receive window is {}", show::bytes(bytes))))
+            .evidence(
+                window_bytes
+                    .map(|bytes| format!("the peer's receive window is {}", show::bytes(bytes))),
+            )
             .evidence(pace_line("took", &sockets))
             .subjects(sockets.iter().map(|(socket, _)| Subject::socket(socket)))
-            .fix(format!("The bottleneck is the program at {}, not this host or the path. Run `netdoc doctor` there", example.peer))
-            .fix_if(is_open, "If it reads promptly, its receive buffer is too small for the round trip: raise tcp_rmem there, or drop its SO_RCVBUF")
+            .fix(format!(
+                "The bottleneck is the program at {}, not this host or the path. Run `netdoc \
+                 doctor` there",
+                example.peer
+            ))
+            .fix_if(
+                is_open,
+                "If it reads promptly, its receive buffer is too small for the round trip: raise \
+                 tcp_rmem there, or drop its SO_RCVBUF",
+            )
     });
     Ok(findings.collect())
 }

@@ -109,8 +109,14 @@ pub(super) fn conntrack(window: &Window) -> Known<Vec<Finding>> {
         finding
             .evidence(table.line("entries", "nf_conntrack_max"))
             .evidence_lines(counter_lines(window, &["ConntrackDrop", "ConntrackEarlyDrop"]))
-            .fix(format!("On the host: `sysctl -w net.netfilter.nf_conntrack_max={}`; an entry takes about 300 bytes", table.raised(65_536)))
-            .fix("Or exempt bulk traffic with a notrack rule, and shorten the nf_conntrack timeouts")
+            .fix(format!(
+                "On the host: `sysctl -w net.netfilter.nf_conntrack_max={}`; an entry takes about \
+                 300 bytes",
+                table.raised(65_536)
+            ))
+            .fix(
+                "Or exempt bulk traffic with a notrack rule, and shorten the nf_conntrack timeouts",
+            )
     };
     Ok(table.judge(window)?.map(describe).into_iter().collect())
 }
@@ -142,8 +148,14 @@ pub(super) fn tcp_memory(window: &Window) -> Known<Vec<Finding>> {
         with_largest(finding, window, |tally| tally.buffered_bytes, show::bytes)
             .fix("Find the sockets that hold it: `netdoc conns -p --top 10`")
             .fix(match pressure {
-                0 => "If the load is real and there is RAM, raise net.ipv4.tcp_mem on the host".to_owned(),
-                _ => format!("If the load is real and there is RAM: `sysctl -w net.ipv4.tcp_mem='{} {pressure} {}'`", pressure * 3 / 4, (pressure * 3 / 2).max(marks[2].clone().unwrap_or(0))),
+                0 => "If the load is real and there is RAM, raise net.ipv4.tcp_mem on the host"
+                    .to_owned(),
+                _ => format!(
+                    "If the load is real and there is RAM: `sysctl -w net.ipv4.tcp_mem='{} \
+                     {pressure} {}'`",
+                    pressure * 3 / 4,
+                    (pressure * 3 / 2).max(marks[2].clone().unwrap_or(0))
+                ),
             })
     };
     Ok(table.judge(window)?.map(describe).into_iter().collect())
@@ -164,9 +176,20 @@ pub(super) fn orphans(window: &Window) -> Known<Vec<Finding>> {
         let finding = finding
             .evidence(table.line("orphans", "tcp_max_orphans"))
             .evidence_lines(counter_lines(window, &[KILLED]));
-        with_largest(finding, window, |tally| tally.orphans.into(), |count| show::plural(count, "orphan"))
-            .fix("Find the peers that do not take their data: `netdoc conns --state fin-wait-1,last-ack --group-by peer`")
-            .fix(format!("If the load is real, on the host: `sysctl -w net.ipv4.tcp_max_orphans={}`", table.raised(65_536)))
+        with_largest(
+            finding,
+            window,
+            |tally| tally.orphans.into(),
+            |count| show::plural(count, "orphan"),
+        )
+        .fix(
+            "Find the peers that do not take their data: `netdoc conns --state \
+             fin-wait-1,last-ack --group-by peer`",
+        )
+        .fix(format!(
+            "If the load is real, on the host: `sysctl -w net.ipv4.tcp_max_orphans={}`",
+            table.raised(65_536)
+        ))
     };
     Ok(table.judge(window)?.map(describe).into_iter().collect())
 }

@@ -52,11 +52,19 @@ pub(super) fn reverse_path(window: &Window) -> Known<Vec<Finding>> {
         .collect();
     let place = if let [link] = links[..] { format!(" on {}", link.name) } else { String::new() };
     let mut finding = verdict
-        .finding(format!("rp_filter discards packets{place}"), format!("rp_filter has discarded packets{place}"))
+        .finding(
+            format!("rp_filter discards packets{place}"),
+            format!("rp_filter has discarded packets{place}"),
+        )
         .evidence_lines(counter_lines(window, &[DISCARDS]))
-        .evidence_lines(links.iter().map(|link| format!("{} is in {} mode", link.name, if mode(link) == 1 { "strict" } else { "loose" })))
+        .evidence_lines(links.iter().map(|link| {
+            format!("{} is in {} mode", link.name, if mode(link) == 1 { "strict" } else { "loose" })
+        }))
         .subjects(links.iter().map(|link| Subject::interface(&link.name)))
-        .fix("Add a route back to their source through the interface they arrive on. `sysctl -w net.ipv4.conf.all.log_martians=1` logs the sources");
+        .fix(
+            "Add a route back to their source through the interface they arrive on. `sysctl -w \
+             net.ipv4.conf.all.log_martians=1` logs the sources",
+        );
     for link in links.iter().filter(|link| mode(link) == 1) {
         finding = finding.fix(format!(
             "If routes are asymmetric on purpose: `sysctl -w {}`",
@@ -103,13 +111,27 @@ pub(super) fn no_route(window: &Window) -> Known<Vec<Finding>> {
             .collect();
         let missing = has_default(ipv6) == Some(false);
         let finding = verdict
-            .finding(format!("{family} sends fail for lack of a route"), format!("{family} sends have failed for lack of a route"))
+            .finding(
+                format!("{family} sends fail for lack of a route"),
+                format!("{family} sends have failed for lack of a route"),
+            )
             .evidence(failed.describe(failures))
             .evidence(missing.then(|| format!("the main table has no {family} default route")))
-            .evidence_lines(down.iter().map(|link| format!("{} has carried traffic but is down, which removes its routes", link.name)))
+            .evidence_lines(down.iter().map(|link| {
+                format!("{} has carried traffic but is down, which removes its routes", link.name)
+            }))
             .subjects(down.iter().map(|link| Subject::interface(&link.name)))
-            .fix_if(missing, format!("`{ip} route add default via GATEWAY`, or renew the DHCP lease"))
-            .fix_if(!missing, format!("Look for an unreachable route or a policy rule: `{ip} route get ADDRESS`, `{ip} rule`"));
+            .fix_if(
+                missing,
+                format!("`{ip} route add default via GATEWAY`, or renew the DHCP lease"),
+            )
+            .fix_if(
+                !missing,
+                format!(
+                    "Look for an unreachable route or a policy rule: `{ip} route get ADDRESS`, \
+                     `{ip} rule`"
+                ),
+            );
         Some(finding)
     };
     Ok(families.into_iter().filter_map(judge_family).collect())
@@ -144,19 +166,36 @@ pub(super) fn neighbour_unreachable(window: &Window) -> Known<Vec<Finding>> {
         let (first, gateway) = (silent[0].address, is_gateway(silent[0]));
         let verb = if past { "did not answer" } else { "does not answer" };
         let role = if gateway { "the gateway " } else { "" };
-        let no_carrier = window.now.links.iter().flatten().any(|link| link.name == dev && !link.carrier);
-        let subject = |neighbour: &&Neighbour| Subject { peer: Some(SocketAddr::new(neighbour.address, 0)), ..Subject::interface(dev) };
+        let no_carrier =
+            window.now.links.iter().flatten().any(|link| link.name == dev && !link.carrier);
+        let subject = |neighbour: &&Neighbour| Subject {
+            peer: Some(SocketAddr::new(neighbour.address, 0)),
+            ..Subject::interface(dev)
+        };
         let active = if past { Some(false) } else { window.ongoing() };
-        Finding::new(if gateway { Severity::Critical } else { Severity::Warning }, active, format!("{role}{first} {verb} on {dev}"))
-            .evidence(format!("{} gets no reply", if first.is_ipv4() { "ARP" } else { "neighbour discovery" }))
-            .evidence((silent.len() > 1).then(|| format!("nor does it for {} more", show::count(silent.len() as u64 - 1))))
-            .evidence(no_carrier.then(|| format!("{dev} has no carrier")))
-            .subjects(silent.iter().map(subject))
-            .fix(if no_carrier {
-                format!("Check the cable, or the port at the other end of {dev}")
-            } else {
-                format!("Check that {first} is up and on this VLAN, and that the prefix length on {dev} is right")
-            })
+        Finding::new(
+            if gateway { Severity::Critical } else { Severity::Warning },
+            active,
+            format!("{role}{first} {verb} on {dev}"),
+        )
+        .evidence(format!(
+            "{} gets no reply",
+            if first.is_ipv4() { "ARP" } else { "neighbour discovery" }
+        ))
+        .evidence(
+            (silent.len() > 1)
+                .then(|| format!("nor does it for {} more", show::count(silent.len() as u64 - 1))),
+        )
+        .evidence(no_carrier.then(|| format!("{dev} has no carrier")))
+        .subjects(silent.iter().map(subject))
+        .fix(if no_carrier {
+            format!("Check the cable, or the port at the other end of {dev}")
+        } else {
+            format!(
+                "Check that {first} is up and on this VLAN, and that the prefix length on {dev} \
+                 is right"
+            )
+        })
     });
     Ok(findings.collect())
 }
@@ -192,11 +231,21 @@ pub(super) fn reassembly(window: &Window) -> Known<Vec<Finding>> {
     let full = limit
         .filter(|&limit| window.now.level("FRAG.memory").is_ok_and(|used| used * 10 >= limit * 9));
     let finding = finding
-        .evidence((incomplete.total > 0).then(|| incomplete.describe("datagrams waiting for a fragment")))
+        .evidence(
+            (incomplete.total > 0).then(|| incomplete.describe("datagrams waiting for a fragment")),
+        )
         .evidence_lines(counter_lines(window, &FAILURES))
-        .evidence(full.map(|limit| format!("they fill ipfrag_high_thresh ({}), so whole ones are refused too", show::bytes(limit))))
+        .evidence(full.map(|limit| {
+            format!(
+                "they fill ipfrag_high_thresh ({}), so whole ones are refused too",
+                show::bytes(limit)
+            )
+        }))
         .fix("Keep datagrams under the path's MTU (for DNS, an EDNS size of 1232), or use TCP")
-        .fix("Look for a firewall or balancer that drops fragments after the first, which carry no port");
+        .fix(
+            "Look for a firewall or balancer that drops fragments after the first, which carry no \
+             port",
+        );
     Ok(vec![finding])
 }
 
@@ -222,11 +271,20 @@ pub(super) fn checksums(window: &Window) -> Known<Vec<Finding>> {
     let only = if let [link] = links[..] { Some(link.name.as_str()) } else { None };
     let place = only.map(|name| format!(" on {name}")).unwrap_or_default();
     let finding = verdict
-        .finding(format!("damaged packets arrive{place}"), format!("damaged packets have arrived{place}"))
+        .finding(
+            format!("damaged packets arrive{place}"),
+            format!("damaged packets have arrived{place}"),
+        )
         .evidence_lines(counter_lines(window, &ERRORS))
         .evidence(verdict.share_of("the packets received"))
         .subjects(only.map(Subject::interface))
-        .fix(format!("Find the sender: `tcpdump -nvv -Q in -i {}` marks bad checksums", shell_word(only.unwrap_or("any"))))
-        .fix("The link's own CRC passed, so suspect checksum offload at the sender or in a tunnel, or a faulty router");
+        .fix(format!(
+            "Find the sender: `tcpdump -nvv -Q in -i {}` marks bad checksums",
+            shell_word(only.unwrap_or("any"))
+        ))
+        .fix(
+            "The link's own CRC passed, so suspect checksum offload at the sender or in a tunnel, \
+             or a faulty router",
+        );
     Ok(vec![finding])
 }

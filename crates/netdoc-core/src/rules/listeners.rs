@@ -56,7 +56,8 @@ impl Watched<'_> {
             Ok(cap) if backlog == cap => (
                 format!("net.core.somaxconn caps the backlog at {cap}"),
                 format!(
-                    "`sysctl -w net.core.somaxconn={}`, then restart the listener, which must ask for that much in listen()",
+                    "`sysctl -w net.core.somaxconn={}`, then restart the listener, which must ask \
+                     for that much in listen()",
                     cap.saturating_mul(4).max(4096)
                 ),
             ),
@@ -65,7 +66,8 @@ impl Watched<'_> {
                     "somaxconn is {cap}, so the limit is the application's backlog of {backlog}"
                 ),
                 format!(
-                    "Raise the application's backlog of {backlog} (its argument to listen()), up to {cap}, and restart it"
+                    "Raise the application's backlog of {backlog} (its argument to listen()), up \
+                     to {cap}, and restart it"
                 ),
             ),
             _ => (
@@ -157,14 +159,24 @@ fn full_accept_queue(window: &Window, listener: &Watched<'_>, overflowing: bool)
         .map(|owner| format!(" (`top -H -p {}`, a thread dump)", owner.pid))
         .unwrap_or_default();
     if stopped.is_some() {
-        finding.fix(format!("Its accept loop is dead or blocked, and no sysctl or larger backlog helps. Find what it waits for{inspect}, or restart it"))
+        finding.fix(format!(
+            "Its accept loop is dead or blocked, and no sysctl or larger backlog helps. Find what \
+             it waits for{inspect}, or restart it"
+        ))
     } else if wait >= DEAD_AFTER {
-        finding.fix(format!("A longer queue would only add to that wait. Find why it accepts so slowly{inspect}, or add workers"))
+        finding.fix(format!(
+            "A longer queue would only add to that wait. Find why it accepts so slowly{inspect}, \
+             or add workers"
+        ))
     } else {
         finding
             .fix(raise)
             .fix("That absorbs bursts. If the queue stays full, it needs more workers")
-.fix_if(listener.before.is_none(), "If it has stopped accepting, no backlog helps. One look at the sockets cannot tell; `netdoc doctor` on that host can")
+            .fix_if(
+                listener.before.is_none(),
+                "If it has stopped accepting, no backlog helps. One look at the sockets cannot \
+                 tell; `netdoc doctor` on that host can",
+            )
     }
 }
 
@@ -190,7 +202,11 @@ pub(super) fn syn_queue(window: &Window) -> Known<Vec<Finding>> {
         window.now.tcp_showing(|unseen| unseen.backlog).map(|_| Reading::default()).or(Err(missing))
     })?;
     let advice = |finding: Finding| {
-        finding.fix_if(cookies == Some(0), "Turn SYN cookies on, so that real clients still get in: `sysctl -w net.ipv4.tcp_syncookies=1`")
+        finding.fix_if(
+            cookies == Some(0),
+            "Turn SYN cookies on, so that real clients still get in: `sysctl -w \
+             net.ipv4.tcp_syncookies=1`",
+        )
     };
     let listeners = watched(window);
     let mut findings = Vec::new();
@@ -206,26 +222,48 @@ pub(super) fn syn_queue(window: &Window) -> Known<Vec<Finding>> {
             who(socket.owner.as_ref()),
             socket.local
         );
-        let finding = Finding::new(if dropping { Severity::Critical } else { Severity::Warning }, window.lasting(), title)
-            .evidence(match capped {
-                Some(limit) => format!("{half_open} half-open, and with cookies off only 3/4 of tcp_max_syn_backlog ({limit}) is open to new peers"),
-                None => format!("{half_open} half-open against a backlog of {}", socket.send_q),
-            })
-            .evidence_lines(counter_lines(window, names))
-            .evidence(dropping.then(|| listener.drops.describe("its dropped handshakes")))
-            .evidence((*half_open_retrying > 0).then(|| format!("{half_open_retrying} of them got no answer to our SYN-ACK")))
-            .subject(Subject::socket(socket));
+        let finding = Finding::new(
+            if dropping { Severity::Critical } else { Severity::Warning },
+            window.lasting(),
+            title,
+        )
+        .evidence(match capped {
+            Some(limit) => format!(
+                "{half_open} half-open, and with cookies off only 3/4 of tcp_max_syn_backlog \
+                 ({limit}) is open to new peers"
+            ),
+            None => format!("{half_open} half-open against a backlog of {}", socket.send_q),
+        })
+        .evidence_lines(counter_lines(window, names))
+        .evidence(dropping.then(|| listener.drops.describe("its dropped handshakes")))
+        .evidence(
+            (*half_open_retrying > 0)
+                .then(|| format!("{half_open_retrying} of them got no answer to our SYN-ACK")),
+        )
+        .subject(Subject::socket(socket));
         let senders = format!(
             "`netdoc conns --state syn-recv --port {} --group-by peer`",
             socket.local.port()
         );
-        findings.push(advice(finding).fix_if(
-            *half_open_retrying > 0,
-            format!("This is a SYN flood, or the way back to the clients is broken. See who they are: {senders}"),
-        ).fix(capped.map_or_else(
-            || listener.limit(window).1,
-            |limit| format!("`sysctl -w net.ipv4.tcp_max_syn_backlog={}`", limit.saturating_mul(4).max(4096)),
-        )));
+        findings.push(
+            advice(finding)
+                .fix_if(
+                    *half_open_retrying > 0,
+                    format!(
+                        "This is a SYN flood, or the way back to the clients is broken. See who \
+                         they are: {senders}"
+                    ),
+                )
+                .fix(capped.map_or_else(
+                    || listener.limit(window).1,
+                    |limit| {
+                        format!(
+                            "`sysctl -w net.ipv4.tcp_max_syn_backlog={}`",
+                            limit.saturating_mul(4).max(4096)
+                        )
+                    },
+                )),
+        );
     }
     let handshakes = window.traffic(&["TcpPassiveOpens"]).plus(events);
     // With cookies nobody is turned away.
@@ -243,7 +281,10 @@ pub(super) fn syn_queue(window: &Window) -> Known<Vec<Finding>> {
         let finding = finding
             .evidence_lines(counter_lines(window, names))
             .subjects(suspects.map(|listener| Subject::socket(&listener.now.socket)));
-        findings.push(advice(finding).fix("The queue is as long as the listener's backlog: raise that, unless this is a SYN flood"));
+        findings.push(advice(finding).fix(
+            "The queue is as long as the listener's backlog: raise that, unless this is a SYN \
+             flood",
+        ));
     }
     Ok(findings)
 }

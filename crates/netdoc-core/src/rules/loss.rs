@@ -104,16 +104,33 @@ pub(super) fn retransmits(window: &Window) -> Known<Vec<Finding>> {
         matches!(service, Service::Outbound(_)).then(|| service.address().ip())
     });
     let finding = verdict
-        .finding(format!("the path loses {share} of the data sent{whereto}"), format!("{share} of the data sent has had to be resent"))
+        .finding(
+            format!("the path loses {share} of the data sent{whereto}"),
+            format!("{share} of the data sent has had to be resent"),
+        )
         .evidence_lines(counter_lines(window, &["TcpRetransSegs"]))
-        .evidence(window.counter("TcpExtTCPSynRetrans").is_err().then(|| "without TCPSynRetrans, retried connects cannot be told from lost data".to_owned()))
-.evidence_lines(services.iter().map(line))
- .subjects(services.iter().map(|&(service, ..)| Subject::service(service, window.owner_of(service))))
+        .evidence(window.counter("TcpExtTCPSynRetrans").is_err().then(|| {
+            "without TCPSynRetrans, retried connects cannot be told from lost data".to_owned()
+        }))
+        .evidence_lines(services.iter().map(line))
+        .subjects(
+            services
+                .iter()
+                .map(|&(service, ..)| Subject::service(service, window.owner_of(service))),
+        )
         .fix(match peer {
-            Some(peer) => format!("Measure the path with `netdoc ping -c 500 -i 20ms {peer}`, and run `netdoc drops` there"),
-            None => "See which peers it hits: `netdoc conns --sort retransmits --top 10`".to_owned(),
+            Some(peer) => format!(
+                "Measure the path with `netdoc ping -c 500 -i 20ms {peer}`, and run `netdoc \
+                 drops` there"
+            ),
+            None => {
+                "See which peers it hits: `netdoc conns --sort retransmits --top 10`".to_owned()
+            }
         })
-        .fix("Loss only under load points to a full link or a policer; loss at any rate, to a faulty link");
+        .fix(
+            "Loss only under load points to a full link or a policer; loss at any rate, to a \
+             faulty link",
+        );
     Ok(vec![finding])
 }
 
@@ -176,12 +193,21 @@ pub(super) fn receive_buffer(window: &Window) -> Known<Vec<Finding>> {
         .map(|bytes| format!(" up to {}", show::bytes(bytes)))
         .unwrap_or_default();
     let finding = verdict
-        .finding(format!("{name} drops TCP segments for lack of socket memory"), "TCP segments have been dropped for lack of socket memory")
+        .finding(
+            format!("{name} drops TCP segments for lack of socket memory"),
+            "TCP segments have been dropped for lack of socket memory",
+        )
         .evidence_lines(counter_lines(window, &names))
         .evidence_lines(sockets.iter().take(3).filter_map(line))
         .subjects(sockets.iter().map(|socket| Subject::socket(socket)))
-        .fix(format!("Remove any fixed SO_RCVBUF from the program, so that the kernel can grow the buffer{largest}"))
-        .fix_if(small.is_empty(), "Otherwise check that it reads promptly, and the memory limit of its cgroup");
+        .fix(format!(
+            "Remove any fixed SO_RCVBUF from the program, so that the kernel can grow the \
+             buffer{largest}"
+        ))
+        .fix_if(
+            small.is_empty(),
+            "Otherwise check that it reads promptly, and the memory limit of its cgroup",
+        );
     Ok(vec![finding])
 }
 
@@ -209,11 +235,15 @@ pub(super) fn timestamp_rejects(window: &Window) -> Known<Vec<Finding>> {
     let recycle = window.now.sysctl::<u8>("net.ipv4.tcp_tw_recycle").ok();
     let by_recycle = window.or_zero(HANDSHAKES[0]).total > 0 || recycle == Some(1);
     let finding = verdict
-        .finding("TCP packets are rejected for their timestamps", "TCP packets have been rejected for their timestamps")
+        .finding(
+            "TCP packets are rejected for their timestamps",
+            "TCP packets have been rejected for their timestamps",
+        )
         .evidence_lines(counter_lines(window, &[HANDSHAKES[0], HANDSHAKES[1], ESTABLISHED]))
         .evidence(recycle.map(|value| format!("tcp_tw_recycle is {value}")))
         .fix(if by_recycle {
-            "tcp_tw_recycle turns away clients that share an address behind NAT: `sysctl -w net.ipv4.tcp_tw_recycle=0`"
+            "tcp_tw_recycle turns away clients that share an address behind NAT: `sysctl -w \
+             net.ipv4.tcp_tw_recycle=0`"
         } else {
             "Look for a NAT or balancer that reuses ports too soon, or rewrites TCP timestamps"
         });

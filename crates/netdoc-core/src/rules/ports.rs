@@ -95,13 +95,34 @@ fn toward(window: &Window, pool: &Pool, ports: u32, destination: &Destination) -
         severity(if *time_wait_reusable { used - time_wait } else { *used }, ports)?;
     let mostly_time_wait = !time_wait_reusable && time_wait * 2 > *used;
     let ceiling = show::number(f64::from(ports) / TIME_WAIT.as_secs_f64());
-    let finding = Finding::new(severity, window.ongoing(), format!("local ports toward {peer} {how}"))
-        .evidence(format!("{} of {} in use from {source}, {} of them in TIME_WAIT", show::count(*used), show::count(ports), show::count(*time_wait)))
-        .evidence(owner.as_ref().map(|owner| format!("{owner} has connections to it")))
-        .evidence(mostly_time_wait.then(|| format!("that caps new connections at {ceiling} a second; the rest fail with EADDRNOTAVAIL")))
-        .subject(Subject::service(Service::Outbound(*peer), owner.as_ref()))
-        .fix_if(mostly_time_wait, "Reuse connections: turn on keep-alive or a pool in the client")
-        .fix_if(mostly_time_wait, format!("Let new connections take over TIME_WAIT ports (tcp_tw_reuse is {}): `sysctl -w net.ipv4.tcp_tw_reuse=1`", pool.reuse_mode));
+    let finding =
+        Finding::new(severity, window.ongoing(), format!("local ports toward {peer} {how}"))
+            .evidence(format!(
+                "{} of {} in use from {source}, {} of them in TIME_WAIT",
+                show::count(*used),
+                show::count(ports),
+                show::count(*time_wait)
+            ))
+            .evidence(owner.as_ref().map(|owner| format!("{owner} has connections to it")))
+            .evidence(mostly_time_wait.then(|| {
+                format!(
+                    "that caps new connections at {ceiling} a second; the rest fail with \
+                     EADDRNOTAVAIL"
+                )
+            }))
+            .subject(Subject::service(Service::Outbound(*peer), owner.as_ref()))
+            .fix_if(
+                mostly_time_wait,
+                "Reuse connections: turn on keep-alive or a pool in the client",
+            )
+            .fix_if(
+                mostly_time_wait,
+                format!(
+                    "Let new connections take over TIME_WAIT ports (tcp_tw_reuse is {}): `sysctl \
+                     -w net.ipv4.tcp_tw_reuse=1`",
+                    pool.reuse_mode
+                ),
+            );
     Some(
         widen(pool)
             .into_iter()
@@ -129,11 +150,28 @@ fn shared_pool(
     let available = pool.budget().ports();
     let (severity, how) = severity(distinct, available).filter(|_| unshared && spread)?;
     let owner = own.iter().find_map(|destination| destination.owner.as_ref());
-    let finding = Finding::new(severity, window.ongoing(), format!("local ports of {source} {how}, because {} binds before it connects", who(owner)))
-        .evidence(format!("{} of {} in use, {} of them in TIME_WAIT", show::count(distinct), show::count(available), show::count(ports.time_wait)))
-        .evidence(format!("none serves two of its {}, so they all draw on one pool", show::plural(own.len() as u64, "destination")))
-        .subjects(own.iter().map(|destination| Subject::service(Service::Outbound(destination.peer), owner)))
-        .fix("Set IP_BIND_ADDRESS_NO_PORT before bind(), or do not bind: each destination then has the whole range");
+    let finding = Finding::new(
+        severity,
+        window.ongoing(),
+        format!("local ports of {source} {how}, because {} binds before it connects", who(owner)),
+    )
+    .evidence(format!(
+        "{} of {} in use, {} of them in TIME_WAIT",
+        show::count(distinct),
+        show::count(available),
+        show::count(ports.time_wait)
+    ))
+    .evidence(format!(
+        "none serves two of its {}, so they all draw on one pool",
+        show::plural(own.len() as u64, "destination")
+    ))
+    .subjects(
+        own.iter().map(|destination| Subject::service(Service::Outbound(destination.peer), owner)),
+    )
+    .fix(
+        "Set IP_BIND_ADDRESS_NO_PORT before bind(), or do not bind: each destination then has the \
+         whole range",
+    );
     Some(widen(pool).into_iter().fold(finding, Finding::fix))
 }
 
@@ -179,13 +217,22 @@ pub(super) fn short_connections(window: &Window) -> Known<Vec<Finding>> {
             "{} {verb} a new connection {service} for each request",
             who(tally.owner.as_ref())
         );
-        let finding = Finding::new(if short { Severity::Warning } else { Severity::Info }, active, title)
-            .evidence(now.then(|| format!("{} connections a second", show::number(per_s))))
-            .evidence(usage.filter(|_| tally.time_wait > 0).map(|(ports, usage)| {
-                format!("{} in TIME_WAIT; {}% of the {} ports toward it are in use", show::count(tally.time_wait), show::number(usage.used_pct), show::count(*ports))
-            }))
-            .subject(Subject::service(service, tally.owner.as_ref()))
-            .fix("Reuse connections: turn on keep-alive or a pool in the client. `netdoc portcalc` shows the ceiling until then");
+        let finding =
+            Finding::new(if short { Severity::Warning } else { Severity::Info }, active, title)
+                .evidence(now.then(|| format!("{} connections a second", show::number(per_s))))
+                .evidence(usage.filter(|_| tally.time_wait > 0).map(|(ports, usage)| {
+                    format!(
+                        "{} in TIME_WAIT; {}% of the {} ports toward it are in use",
+                        show::count(tally.time_wait),
+                        show::number(usage.used_pct),
+                        show::count(*ports)
+                    )
+                }))
+                .subject(Subject::service(service, tally.owner.as_ref()))
+                .fix(
+                    "Reuse connections: turn on keep-alive or a pool in the client. `netdoc \
+                     portcalc` shows the ceiling until then",
+                );
         Some(finding)
     };
     Ok(peers.into_iter().filter_map(judge_peer).collect())
@@ -204,13 +251,21 @@ pub(super) fn time_wait_overflow(window: &Window) -> Known<Vec<Finding>> {
     });
     let fullest = services.max_by_key(|(_, tally)| tally.time_wait);
     let finding = verdict
-        .finding("the TIME_WAIT table is full, so closed connections skip that state", "the TIME_WAIT table has been full")
+        .finding(
+            "the TIME_WAIT table is full, so closed connections skip that state",
+            "the TIME_WAIT table has been full",
+        )
         .evidence_lines(counter_lines(window, &[OVERFLOWS]))
         .evidence(limit.map(|limit| format!("tcp_max_tw_buckets is {limit}")))
-        .evidence(fullest.as_ref().map(|(service, tally)| format!("{} are {service}", show::count(tally.time_wait))))
+        .evidence(
+            fullest
+                .as_ref()
+                .map(|(service, tally)| format!("{} are {service}", show::count(tally.time_wait))),
+        )
         .subjects(fullest.map(|(service, _)| Subject::service(service, window.owner_of(service))))
         .fix(format!(
-            "No packet is lost, but a stray old segment could meet a new connection. Reuse connections, or: `sysctl -w net.ipv4.tcp_max_tw_buckets={}`",
+            "No packet is lost, but a stray old segment could meet a new connection. Reuse \
+             connections, or: `sysctl -w net.ipv4.tcp_max_tw_buckets={}`",
             limit.unwrap_or(0).saturating_mul(2).max(262_144)
         ));
     Ok(vec![finding])

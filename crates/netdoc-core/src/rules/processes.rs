@@ -115,10 +115,17 @@ pub(super) fn close_wait(window: &Window) -> Known<Vec<Finding>> {
         let owner = tally.owner.as_ref();
         let title = format!("{} does not close connections that its peers have closed", who(owner));
         let finding = Finding::new(Severity::Warning, window.ongoing(), title)
-            .evidence_lines(parts.iter().take(3).map(|(group, part)| format!("{} in CLOSE_WAIT {}", show::count(part.close_wait), group.service)))
-            .evidence((!census.unseen.details).then(|| format!("the oldest has waited {}", show::duration(tally.longest_close_wait))))
+            .evidence_lines(parts.iter().take(3).map(|(group, part)| {
+                format!("{} in CLOSE_WAIT {}", show::count(part.close_wait), group.service)
+            }))
+            .evidence((!census.unseen.details).then(|| {
+                format!("the oldest has waited {}", show::duration(tally.longest_close_wait))
+            }))
             .subjects(parts.iter().map(|(group, _)| Subject::service(group.service, owner)))
-            .fix("The program must close a socket once a read returns 0, on its error paths too. No sysctl ends CLOSE_WAIT")
+            .fix(
+                "The program must close a socket once a read returns 0, on its error paths too. \
+                 No sysctl ends CLOSE_WAIT",
+            )
             .fix("A restart frees them for now");
         findings.push(finding);
     }
@@ -144,12 +151,22 @@ pub(super) fn abort_on_close(window: &Window) -> Known<Vec<Finding>> {
         (who(owner(service)), format!(" {service}"))
     });
     let finding = verdict
-        .finding(format!("{name} closes connections{place} with data unread, so peers see resets"), "connections have been closed with data unread")
+        .finding(
+            format!("{name} closes connections{place} with data unread, so peers see resets"),
+            "connections have been closed with data unread",
+        )
         .evidence_lines(counter_lines(window, &[ABORTS]))
         .evidence(verdict.share_of("all connections"))
-        .evidence_lines(services.iter().map(|(service, count)| format!("{} seen {service}", show::count(*count))))
+        .evidence_lines(
+            services
+                .iter()
+                .map(|(service, count)| format!("{} seen {service}", show::count(*count))),
+        )
         .subjects(services.iter().map(|&(service, _)| Subject::service(service, owner(service))))
-        .fix("Read the whole request before closing, or call shutdown(SHUT_WR) and read to the end. A reset can destroy a reply that the peer has not read yet");
+        .fix(
+            "Read the whole request before closing, or call shutdown(SHUT_WR) and read to the \
+             end. A reset can destroy a reply that the peer has not read yet",
+        );
     Ok(vec![finding])
 }
 
@@ -215,10 +232,19 @@ pub(super) fn no_keepalive(window: &Window) -> Known<Vec<Finding>> {
         .filter(|&current| current > wanted_s);
     let finding = Finding::new(severity, window.ongoing(), title)
         .evidence_lines(groups.iter().take(5).map(line))
-        .subjects(groups.iter().map(|((service, owner), _)| Subject::service(*service, owner.as_ref())))
-        .fix_if(groups.iter().any(|(_, tally)| tally.keepalive_off > 0), "Only the program can turn keepalive on (SO_KEEPALIVE); no sysctl does. Its own heartbeat serves as well")
+        .subjects(
+            groups.iter().map(|((service, owner), _)| Subject::service(*service, owner.as_ref())),
+        )
+        .fix_if(
+            groups.iter().any(|(_, tally)| tally.keepalive_off > 0),
+            "Only the program can turn keepalive on (SO_KEEPALIVE); no sysctl does. Its own \
+             heartbeat serves as well",
+        )
         .fix(match current_s {
-            Some(current) => format!("Probes start after {current}s by default. Set TCP_KEEPIDLE, or for new connections: `sysctl -w net.ipv4.tcp_keepalive_time={wanted_s}`"),
+            Some(current) => format!(
+                "Probes start after {current}s by default. Set TCP_KEEPIDLE, or for new \
+                 connections: `sysctl -w net.ipv4.tcp_keepalive_time={wanted_s}`"
+            ),
             None => format!("If the program sets TCP_KEEPIDLE, it should be about {wanted_s}s"),
         });
     Ok(vec![finding])

@@ -67,30 +67,56 @@ pub(super) fn peer_not_acking(window: &Window) -> Known<Vec<Finding>> {
         .into_iter()
         .filter(|socket| small_packets_pass(census, socket).is_none());
     let services = census.merged(|group, _| Some(group.service));
-    let findings = by_culprit(census, silent.map(|socket| (socket, ()))).into_iter().filter_map(|((owner, service), found)| {
-        let sockets: Vec<&Socket> = found.into_iter().map(|(socket, ())| socket).collect();
-        let established = services.get(&service).map_or(0, |tally| tally.established);
-        if (sockets.len() as f64) < VANISHED_CLIENTS_SHARE * f64::from(established) {
-            return None;
-        }
-        let peer = sockets[0].peer.ip();
-        let peers = if sockets.iter().all(|socket| socket.peer.ip() == peer) { format!("{peer} does") } else { "peers do".to_owned() };
-        let silence = sockets.iter().filter_map(|socket| Some(socket.info.as_ref()?.since_ack_received)).max().unwrap_or_default();
-        let alive = census.heard_from(peer).is_some_and(|ago| ago < silence / 2);
-        let severity = if sockets.len() * 2 >= established as usize { Severity::Critical } else { Severity::Warning };
-        let finding = Finding::new(severity, window.ongoing(), format!("{peers} not acknowledge what {} sends {service}", who(owner)))
+    let findings = by_culprit(census, silent.map(|socket| (socket, ()))).into_iter().filter_map(
+        |((owner, service), found)| {
+            let sockets: Vec<&Socket> = found.into_iter().map(|(socket, ())| socket).collect();
+            let established = services.get(&service).map_or(0, |tally| tally.established);
+            if (sockets.len() as f64) < VANISHED_CLIENTS_SHARE * f64::from(established) {
+                return None;
+            }
+            let peer = sockets[0].peer.ip();
+            let peers = if sockets.iter().all(|socket| socket.peer.ip() == peer) {
+                format!("{peer} does")
+            } else {
+                "peers do".to_owned()
+            };
+            let silence = sockets
+                .iter()
+                .filter_map(|socket| Some(socket.info.as_ref()?.since_ack_received))
+                .max()
+                .unwrap_or_default();
+            let alive = census.heard_from(peer).is_some_and(|ago| ago < silence / 2);
+            let severity = if sockets.len() * 2 >= established as usize {
+                Severity::Critical
+            } else {
+                Severity::Warning
+            };
+            let finding = Finding::new(
+                severity,
+                window.ongoing(),
+                format!("{peers} not acknowledge what {} sends {service}", who(owner)),
+            )
             .evidence(stall_line(&sockets))
-            .evidence((!silence.is_zero()).then(|| format!("nothing heard for up to {}", show::duration(silence))))
+            .evidence(
+                (!silence.is_zero())
+                    .then(|| format!("nothing heard for up to {}", show::duration(silence))),
+            )
             .evidence(alive.then(|| format!("other connections still hear from {peer}")))
             .subjects(sockets.iter().map(|socket| Subject::socket(socket)))
             .fix(if alive {
-                "The host is up, so a firewall, NAT or balancer has dropped this flow, or the path's MTU has shrunk".to_owned()
+                "The host is up, so a firewall, NAT or balancer has dropped this flow, or the \
+                 path's MTU has shrunk"
+                    .to_owned()
             } else {
-                format!("The data left this process; the peer is down or the path is cut. Check with `netdoc ping {peer}`")
+                format!(
+                    "The data left this process; the peer is down or the path is cut. Check with \
+                     `netdoc ping {peer}`"
+                )
             })
             .fix("TCP_USER_TIMEOUT lets the program give up sooner than the kernel's 15 minutes");
-        Some(finding)
-    });
+            Some(finding)
+        },
+    );
     Ok(findings.collect())
 }
 
@@ -103,14 +129,26 @@ pub(super) fn pmtu_blackhole(window: &Window) -> Known<Vec<Finding>> {
     let findings = by_culprit(census, stuck).into_iter().map(|((owner, service), found)| {
         let (example, proof) = found[0];
         let sockets: Vec<&Socket> = found.iter().map(|(socket, _)| *socket).collect();
-        let (peer, mtu) = (example.peer.ip(), example.info.as_ref().map_or(0, |info| info.path_mtu));
-        let icmp = if peer.is_ipv4() { "ICMP fragmentation-needed" } else { "ICMPv6 packet-too-big" };
-        Finding::new(Severity::Critical, window.ongoing(), format!("full-size packets from {} {service} vanish on the way to {peer}", who(owner)))
-            .evidence(stall_line(&sockets))
-            .evidence(format!("no {mtu}-byte packet was ever acknowledged, but {proof}"))
-            .subjects(sockets.iter().map(|socket| Subject::socket(socket)))
-            .fix(format!("A link on the path has an MTU below {mtu}. Let {icmp} messages through, or clamp the MSS at that link"))
-            .fix_if(probing == Some(0), "Until then, let TCP find the size itself: `sysctl -w net.ipv4.tcp_mtu_probing=1`")
+        let (peer, mtu) =
+            (example.peer.ip(), example.info.as_ref().map_or(0, |info| info.path_mtu));
+        let icmp =
+            if peer.is_ipv4() { "ICMP fragmentation-needed" } else { "ICMPv6 packet-too-big" };
+        Finding::new(
+            Severity::Critical,
+            window.ongoing(),
+            format!("full-size packets from {} {service} vanish on the way to {peer}", who(owner)),
+        )
+        .evidence(stall_line(&sockets))
+        .evidence(format!("no {mtu}-byte packet was ever acknowledged, but {proof}"))
+        .subjects(sockets.iter().map(|socket| Subject::socket(socket)))
+        .fix(format!(
+            "A link on the path has an MTU below {mtu}. Let {icmp} messages through, or clamp the \
+             MSS at that link"
+        ))
+        .fix_if(
+            probing == Some(0),
+            "Until then, let TCP find the size itself: `sysctl -w net.ipv4.tcp_mtu_probing=1`",
+        )
     });
     Ok(findings.collect())
 }
@@ -158,7 +196,10 @@ pub(super) fn send_queue_stall(window: &Window) -> Known<Vec<Finding>> {
         .evidence_lines(counter_lines(window, &[REFUSALS]))
         .evidence_lines(stuck.iter().take(3).filter_map(line))
         .subjects(stuck.iter().map(|socket| Subject::socket(socket)))
-        .fix(format!("Kernels from between the June and July 2019 SACK fixes, such as 4.19.52 to 4.19.61, hang this way: update{release}"))
+        .fix(format!(
+            "Kernels from between the June and July 2019 SACK fixes, such as 4.19.52 to 4.19.61, \
+             hang this way: update{release}"
+        ))
         .fix("On any kernel, remove or raise the program's small SO_SNDBUF");
     Ok(vec![finding])
 }

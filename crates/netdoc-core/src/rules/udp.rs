@@ -53,13 +53,22 @@ pub(super) fn receive_buffer(window: &Window) -> Known<Vec<Finding>> {
             .evidence_lines(counter_lines(window, &names))
             .subjects(culprit.map(|(socket, _)| Subject::socket(socket)));
         if out_of_memory {
-            finding.fix("The kernel refused the memory: raise net.ipv4.udp_mem, or the memory limit of the process's cgroup")
+            finding.fix(
+                "The kernel refused the memory: raise net.ipv4.udp_mem, or the memory limit of \
+                 the process's cgroup",
+            )
         } else if reads_nothing {
-            finding.fix("It read nothing while sampling, so no buffer is large enough: find why it has stopped")
+            finding.fix(
+                "It read nothing while sampling, so no buffer is large enough: find why it has \
+                 stopped",
+            )
         } else {
             let larger =
                 larger_buffer(window, memory.map_or(0, |memory| memory.receive_limit.into()));
-            finding.fix(larger).fix("That absorbs bursts. If it is behind all the time, it needs more readers (SO_REUSEPORT) or less work for each datagram")
+            finding.fix(larger).fix(
+                "That absorbs bursts. If it is behind all the time, it needs more readers \
+                 (SO_REUSEPORT) or less work for each datagram",
+            )
         }
     };
     Ok(if culprits.is_empty() {
@@ -116,10 +125,12 @@ fn larger_buffer(window: &Window, current: u64) -> String {
             format!("Have the program set SO_RCVBUF to {wanted}; rmem_max is {cap} and allows it")
         }
         Ok(cap) => format!(
-            "rmem_max caps SO_RCVBUF at {cap}. Run `sysctl -w net.core.rmem_max={wanted}` on the host, then have the program ask for that much"
+            "rmem_max caps SO_RCVBUF at {cap}. Run `sysctl -w net.core.rmem_max={wanted}` on the \
+             host, then have the program ask for that much"
         ),
         Err(_) => format!(
-            "Have the program set SO_RCVBUF to {wanted}; net.core.rmem_max on the host must allow it"
+            "Have the program set SO_RCVBUF to {wanted}; net.core.rmem_max on the host must allow \
+             it"
         ),
     }
 }

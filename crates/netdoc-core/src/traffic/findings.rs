@@ -72,13 +72,15 @@ impl Tally {
         let count = incidents.count;
         let (server, connections) = (self.server, show::plural(count, "connection"));
 
-        let queue_or_loss = "run `netdoc doctor` on the server, which shows a full accept queue. If it has none, the path loses packets";
+        let queue_or_loss = "run `netdoc doctor` on the server, which shows a full accept queue. \
+                             If it has none, the path loses packets";
         match kind {
             Kind::NeverAnswered => words(
                 "connect-timeouts",
                 true,
                 format!("{connections} to {server} got no answer to several SYNs"),
-                "capture at the server. If the SYNs arrive, `netdoc drops --trace` there tells a firewall from a full queue",
+                "capture at the server. If the SYNs arrive, `netdoc drops --trace` there tells a \
+                 firewall from a full queue",
             ),
             Kind::SynResent => words(
                 "handshake-retries",
@@ -96,14 +98,16 @@ impl Tally {
                 "connection-refused",
                 true,
                 format!("{server} refused {connections}"),
-                "check that the service runs and listens on that address, with `netdoc conns --state listen -p` there",
+                "check that the service runs and listens on that address, with `netdoc conns \
+                 --state listen -p` there",
             ),
             Kind::Reset(side) => words(
                 "connection-reset",
                 true,
                 format!("{} reset {connections} with work still waiting", self.who(side)),
                 &format!(
-                    "unless the {} abandons transfers on purpose, look in its log for a crash or a timeout",
+                    "unless the {} abandons transfers on purpose, look in its log for a crash or \
+                     a timeout",
                     side.name()
                 ),
             ),
@@ -111,7 +115,8 @@ impl Tally {
                 "connection-reset",
                 false,
                 format!("{} reset {connections} with nothing waiting", self.who(side)),
-                "this is harmless if the program closes that way, as health checks do. After a long quiet, it is an idle timeout",
+                "this is harmless if the program closes that way, as health checks do. After a \
+                 long quiet, it is an idle timeout",
             ),
             Kind::Unanswered(closed_by) => {
                 let how = match closed_by {
@@ -123,7 +128,8 @@ impl Tally {
                     "request-unanswered",
                     closed_by.is_some(),
                     format!("{server} left {} unanswered {how}", show::plural(count, "request")),
-                    "unless it is a long poll, look in the server for a crash, a lock or a slow query at that time",
+                    "unless it is a long poll, look in the server for a crash, a lock or a slow \
+                     query at that time",
                 )
             }
             Kind::Fall(party) => words(
@@ -155,7 +161,8 @@ impl Tally {
                 true,
                 format!("{} left duplicate acks unanswered {cost}", self.who(side)),
                 &format!(
-                    "capture at the {}, to see whether the acks arrive and the resend leaves. `netdoc drops` there shows a kernel that cannot resend",
+                    "capture at the {}, to see whether the acks arrive and the resend leaves. \
+                     `netdoc drops` there shows a kernel that cannot resend",
                     side.name()
                 ),
             ),
@@ -163,13 +170,15 @@ impl Tally {
                 "peer-not-acking",
                 true,
                 format!("{} stopped acknowledging data {cost}", self.who(side)),
-                "capture at the other end, to see whether the segment arrives. If only large ones fail, run `netdoc mtu`",
+                "capture at the other end, to see whether the segment arrives. If only large ones \
+                 fail, run `netdoc mtu`",
             ),
             Kind::FinResent(side) => words(
                 "fin-resent",
                 true,
                 format!("{} resent a FIN that its own ack had overtaken {cost}", self.who(side)),
-                "find what reorders packets of one connection on the path: a bond, several queues or several routes",
+                "find what reorders packets of one connection on the path: a bond, several queues \
+                 or several routes",
             ),
             Kind::Nagle(side) => words(
                 "nagle-delay",
@@ -187,7 +196,8 @@ impl Tally {
                     "later data from {} arrived, but not what came before it, {cost}",
                     self.who(side)
                 ),
-                "something on the path drops the same segments each time. If they are the full-size ones, `netdoc mtu` finds the black hole",
+                "something on the path drops the same segments each time. If they are the \
+                 full-size ones, `netdoc mtu` finds the black hole",
             ),
             _ => None,
         }
@@ -221,7 +231,8 @@ impl Tally {
                 show::share(share),
                 self.server
             ),
-            "find where they are lost: `netdoc drops` at both ends, then `netdoc ping` to each hop between",
+            "find where they are lost: `netdoc drops` at both ends, then `netdoc ping` to each \
+             hop between",
         )
     }
 }
@@ -229,11 +240,13 @@ impl Tally {
 fn fix_for_fall(party: Option<Party>) -> &'static str {
     match party {
         Some(Party::Network) => {
-            "look for a rate limit whose burst allowance ran out, such as a cloud provider's: `netdoc drops` shows those that the host can see"
+            "look for a rate limit whose burst allowance ran out, such as a cloud provider's: \
+             `netdoc drops` shows those that the host can see"
         }
         Some(_) => "the receiver began to read more slowly: find what changed in that program",
         None => {
-            "the sender had less to send from then on: if that was not meant, find what changed in that program"
+            "the sender had less to send from then on: if that was not meant, find what changed in \
+             that program"
         }
     }
 }

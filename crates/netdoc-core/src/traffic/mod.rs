@@ -204,11 +204,28 @@ impl Analysis {
             }
         };
         let notes = [
-            (left_out > 0).then(|| format!("There are too many services, so those of {} are left out. Choose some with --port.", show::plural(left_out, "connection"))),
-            (self.forgotten > 0).then(|| format!(
-                "Over {} connections were open at once. The {} quietest were judged early, and count again if they went on.",
-                show::count(MOST_CONNECTIONS as u64), show::count(self.forgotten))),
-            (self.clock_steps > 0).then(|| format!("The time goes back {}, so waits around there are wrong. `reordercap` sorts joined captures.", show::plural(self.clock_steps, "time"))),
+            (left_out > 0).then(|| {
+                format!(
+                    "There are too many services, so those of {} are left out. Choose some with \
+                     --port.",
+                    show::plural(left_out, "connection")
+                )
+            }),
+            (self.forgotten > 0).then(|| {
+                format!(
+                    "Over {} connections were open at once. The {} quietest were judged early, \
+                     and count again if they went on.",
+                    show::count(MOST_CONNECTIONS as u64),
+                    show::count(self.forgotten)
+                )
+            }),
+            (self.clock_steps > 0).then(|| {
+                format!(
+                    "The time goes back {}, so waits around there are wrong. `reordercap` sorts \
+                     joined captures.",
+                    show::plural(self.clock_steps, "time")
+                )
+            }),
         ];
         Conclusion {
             services: self.tallies.iter().map(Tally::report).collect(),

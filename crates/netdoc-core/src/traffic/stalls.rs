@@ -113,9 +113,17 @@ impl Stalls {
         let lasted = now.at.saturating_sub(self.resends.began);
         let is_silence = count >= SILENCE.0 && (now.packet.is_none() || lasted >= SILENCE.1);
         (is_silence && !self.window_is_shut()).then(|| {
-            let wrap = if self.resends_span_zero { ". Its sequence number wraps to 0, which is legal: suspect a device on the path that drops it" } else { "" };
+            let wrap = if self.resends_span_zero {
+                ". Its sequence number wraps to 0, which is legal: suspect a device on the path \
+                 that drops it"
+            } else {
+                ""
+            };
             let detail = Some(format!("one segment was resent {count} times{wrap}"));
-            Incident { detail, ..self.resends.incident(Kind::NotAcking(sender.other()), now.at, now.packet) }
+            Incident {
+                detail,
+                ..self.resends.incident(Kind::NotAcking(sender.other()), now.at, now.packet)
+            }
         })
     }
 

@@ -64,7 +64,8 @@ impl Fall {
         let Slice { resent, duplicate_acks, spent, first_packet, .. } = self.after;
         let party = spent.most().unwrap_or(Party::Network);
         let detail = format!(
-            "from {from} to {to}, {} into the capture. After that it mostly waits for the {}, with {} resent and {}",
+            "from {from} to {to}, {} into the capture. After that it mostly waits for the {}, \
+             with {} resent and {}",
             show::duration(self.at.saturating_sub(capture_start)),
             party.name(),
             show::plural(resent, "segment"),

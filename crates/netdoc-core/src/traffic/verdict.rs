@@ -12,13 +12,18 @@ impl Tally {
         for side in [Side::Client, Side::Server] {
             if !self.maybe_network[side].is_zero() {
                 caveats.push(format!(
-                    "Without a handshake the round trip to the {0} is not known, and counts as the {0}'s time.",
+                    "Without a handshake the round trip to the {0} is not known, and counts as \
+                     the {0}'s time.",
                     side.name()
                 ));
             }
         }
         if self.behind_proxy > 0 {
-            caveats.push("Acks come far sooner than the handshake did, so a nearer proxy or NAT sends them. The round trip is the handshake's.".into());
+            caveats.push(
+                "Acks come far sooner than the handshake did, so a nearer proxy or NAT sends \
+                 them. The round trip is the handshake's."
+                    .into(),
+            );
         }
         if self.unseen_bytes > 0 {
             let unseen = show::bytes(self.unseen_bytes);
@@ -26,7 +31,8 @@ impl Tally {
         }
         if self.resent_out_of_sight > 0 {
             caveats.push(format!(
-                "{} came a timeout late and after a gap in the IP ids, so the wait counts as loss on the way here.",
+                "{} came a timeout late and after a gap in the IP ids, so the wait counts as loss \
+                 on the way here.",
                 show::plural(self.resent_out_of_sight, "message")
             ));
         }
@@ -51,7 +57,11 @@ impl Tally {
             .zip(median)
             .is_some_and(|(rtt, response)| rtt >= milliseconds(SHORT_PATH) && response < 3.0 * rtt);
         if service.bottleneck == Some(Party::Server) && is_near_path_time {
-            caveats.push("Jitter or queueing on a path this long could be much of that time. Capture at the server to be sure.".into());
+            caveats.push(
+                "Jitter or queueing on a path this long could be much of that time. Capture at \
+                 the server to be sure."
+                    .into(),
+            );
         }
         caveats
     }
@@ -59,8 +69,13 @@ impl Tally {
     pub(super) fn verdict(&self, service: &Service) -> String {
         match service.pattern {
             None => self.of_too_little(service),
-            Some(Pattern::OneSided) => "is captured in one direction only, so its times are unknown".into(),
-            Some(Pattern::Pipelined) => "gets requests that overlap its responses, as with pipelining or HTTP/2, so response times would be meaningless".into(),
+            Some(Pattern::OneSided) => {
+                "is captured in one direction only, so its times are unknown".into()
+            }
+            Some(Pattern::Pipelined) => "gets requests that overlap its responses, as with \
+                                         pipelining or HTTP/2, so response times would be \
+                                         meaningless"
+                .into(),
             Some(Pattern::Streaming) => self.of_stream(service),
             Some(Pattern::Requests) => self.of_requests(service),
         }

@@ -186,7 +186,8 @@ pub fn bits_per_second(text: &str) -> Result<f64, ValueError> {
         } else if let Some(prefix) = prefix_of("bps").or_else(|| prefix_of("b")) {
             let upper = prefix.to_ascii_uppercase();
             return Err(format!(
-                "most people read '{unit}' as bits and tc reads 'bps' as bytes; write {digits}{prefix}bit or {digits}{upper}B/s"
+                "most people read '{unit}' as bits and tc reads 'bps' as bytes; write \
+                 {digits}{prefix}bit or {digits}{upper}B/s"
             ));
         } else {
             return Err(format!("'{unit}' is not a unit of bandwidth"));

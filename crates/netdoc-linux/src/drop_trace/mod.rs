@@ -126,7 +126,10 @@ fn cpus() -> Vec<usize> {
 
 fn explain(error: Error) -> Error {
     match error.errno {
-        Errno::EPERM | Errno::EACCES => error.because("perf events for the whole host need CAP_PERFMON, and a container's seccomp filter may block them. Run netdoc with sudo, on the host"),
+        Errno::EPERM | Errno::EACCES => error.because(
+            "perf events for the whole host need CAP_PERFMON, and a container's seccomp filter \
+             may block them. Run netdoc with sudo, on the host",
+        ),
         Errno::ENOSYS => error.because("this kernel has no perf events (CONFIG_PERF_EVENTS)"),
         _ => error,
     }

@@ -32,7 +32,8 @@ fn read_privately(file: &str) -> Result<String> {
     match mounted {
         Err(errno @ (Errno::EPERM | Errno::EACCES)) => Err(explained(
             errno,
-            "tracefs cannot be read, and mounting it needs CAP_SYS_ADMIN on the host. Run netdoc with sudo, outside any container",
+            "tracefs cannot be read, and mounting it needs CAP_SYS_ADMIN on the host. Run netdoc \
+             with sudo, outside any container",
         )),
         Err(Errno::ENODEV) => {
             Err(explained(Errno::ENODEV, "this kernel has no tracefs (CONFIG_FTRACE)"))

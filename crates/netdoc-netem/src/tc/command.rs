@@ -42,7 +42,8 @@ impl fmt::Display for Step {
                 );
                 write!(
                     f,
-                    "tc filter add dev {dev} parent {parent} protocol {protocol} prio {priority} u32{matches} "
+                    "tc filter add dev {dev} parent {parent} protocol {protocol} prio {priority} \
+                     u32{matches} "
                 )?;
                 match then {
                     Then::ArriveOn(link) => {

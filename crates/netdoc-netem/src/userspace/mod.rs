@@ -43,9 +43,12 @@ fn limits(spec: &Spec, no_inbound_copies: Option<String>) -> Result<Option<Strin
     if !spec.effects.duplicate.is_zero() {
         return Err(Error::CannotDuplicateInbound(reason));
     }
-    Ok((!spec.effects.longest_delay().is_zero()).then(|| format!(
-        "Inbound packets are delayed but keep their kernel timestamps, so ping shows it only with -U. netdoc {reason}."
-    )))
+    Ok((!spec.effects.longest_delay().is_zero()).then(|| {
+        format!(
+            "Inbound packets are delayed but keep their kernel timestamps, so ping shows it only \
+             with -U. netdoc {reason}."
+        )
+    }))
 }
 
 /// Everything is set up here, where errors reach the user, and then handed to the helper. Returns any caveat.

@@ -41,7 +41,8 @@ pub fn look_up(
     }
     if name.trim_matches('.').is_empty() || exchange::name(name).is_none() {
         return Err(Error::Usage(format!(
-            "'{name}' is not a host name. Give the name alone, such as db.example.com, and an international one in its xn-- form"
+            "'{name}' is not a host name. Give the name alone, such as db.example.com, and an \
+             international one in its xn-- form"
         )));
     }
     let mut resolv_conf = ResolvConf::read(

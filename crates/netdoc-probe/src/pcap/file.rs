@@ -115,10 +115,17 @@ pub(super) fn read<'a>(source: impl Read + 'a, each: impl FnMut(Entry<'_>)) -> R
 fn diagnose(start: &[u8]) -> String {
     let is_text = start.iter().all(|byte| byte.is_ascii_graphic() || byte.is_ascii_whitespace());
     match COMPRESSORS.iter().find(|(magic, _)| start.starts_with(magic)) {
-        Some((_, tool)) => format!("it is compressed with {tool}. Run `{tool} -dc FILE | netdoc pcap -`"),
+        Some((_, tool)) => {
+            format!("it is compressed with {tool}. Run `{tool} -dc FILE | netdoc pcap -`")
+        }
         None if start.is_empty() => "it is empty".into(),
-        None if start.starts_with(&[0xff, 0xfe]) => "it was saved as UTF-16 text, as PowerShell's > does, which destroys a capture. Use `tcpdump -w FILE`".into(),
-        None if is_text => "it is text. netdoc needs the packets themselves, from `tcpdump -w FILE`".into(),
+        None if start.starts_with(&[0xff, 0xfe]) => "it was saved as UTF-16 text, as PowerShell's \
+                                                     > does, which destroys a capture. Use \
+                                                     `tcpdump -w FILE`"
+            .into(),
+        None if is_text => {
+            "it is text. netdoc needs the packets themselves, from `tcpdump -w FILE`".into()
+        }
         None if start.len() < 24 => "it is shorter than the header of a capture".into(),
         None => "it is neither pcap nor pcapng. `editcap` converts other formats".into(),
     }

@@ -28,10 +28,13 @@ impl Tap {
         let action = format!("capture on {dev}");
         let index =
             if dev == "any" { 0 } else { crate::source::interface_index(dev, "not an interface")? };
-        let socket = PacketSocket::for_tcp(SNAP_BYTES).map_err(|error| {
-            let how = "it needs CAP_NET_RAW. Run netdoc with sudo, or give it a file from `tcpdump -w`";
-            if error.is_permission() { error.because(how) } else { error }
-        }).doing(&action)?;
+        let socket = PacketSocket::for_tcp(SNAP_BYTES)
+            .map_err(|error| {
+                let how = "it needs CAP_NET_RAW. Run netdoc with sudo, or give it a file from \
+                           `tcpdump -w`";
+                if error.is_permission() { error.because(how) } else { error }
+            })
+            .doing(&action)?;
         let config = datalink::Config {
             read_timeout: Some(PATIENCE),
             channel_type: ChannelType::Layer3(EVERY_PROTOCOL),
