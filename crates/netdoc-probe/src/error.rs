@@ -4,6 +4,8 @@ use std::io;
 
 use netdoc_linux::{Errno, procfs};
 
+const UNMAPPED_GID: u32 = 65_534;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
@@ -36,7 +38,9 @@ impl Error {
         let range = procfs::sysctl("net.ipv4.ping_group_range").unwrap_or_default();
         let range =
             range.split_once(' ').and_then(|(low, high)| low.parse().ok().zip(high.parse().ok()));
-        let (low, high) = range.filter(|(low, high)| low <= high).unwrap_or((gid, gid));
+        // In a user namespace, the ends of an empty range read as the id of an unmapped group.
+        let (low, high) =
+            range.filter(|&(low, high)| low <= high && low != UNMAPPED_GID).unwrap_or((gid, gid));
         Self::PingNotAllowed { low: gid.min(low), high: gid.max(high) }
     }
 
