@@ -30,7 +30,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_needs_command" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_needs_command" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_needs_command" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_needs_command" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_needs_command" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_needs_command" -s h -l help -d 'Print help'
@@ -70,7 +70,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l watch -d 'Keep sampling and print what changes, until Ctrl-C'
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l json -d 'Print JSON; the same as --format json'
@@ -89,7 +89,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l watch -d 'Keep sampling and print what changes, until Ctrl-C'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s a -l all -d 'List every counter, not only trouble'
@@ -125,7 +125,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s u -l udp -d 'List UDP sockets in place of TCP'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s p -l show-processes -d 'Name the process that holds each socket'
@@ -145,7 +145,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s a -l all -d 'List every connection, however many; JSON always does'
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l json -d 'Print JSON; the same as --format json'
@@ -168,7 +168,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -s h -l help -d 'Print help'
@@ -196,7 +196,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s f -l flood -d 'Send as fast as replies come, and at least 100 a second; the table shows only changes'
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s 4 -d 'Use IPv4 only'
@@ -231,7 +231,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s 6 -d 'Use IPv6 only'
@@ -248,7 +248,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s 6 -d 'Use IPv6 only'
@@ -264,7 +264,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s 6 -d 'Use IPv6 only'
@@ -283,7 +283,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -s h -l help -d 'Print help'
@@ -294,7 +294,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l json -d 'Print JSON; the same as --format json'
@@ -335,7 +335,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l force -d 'Go ahead though it could cut off your SSH connection'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
@@ -368,7 +368,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l force -d 'Go ahead though it could cut off your SSH connection'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
@@ -381,7 +381,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l json -d 'Print JSON; the same as --format json'
@@ -393,7 +393,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l force -d 'Remove a netem that another tool made, too'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
@@ -429,7 +429,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l force -d 'Go ahead though it could cut off your SSH connection'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
@@ -454,7 +454,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l client -d 'They go out to one destination, so the local ports count too'
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l json -d 'Print JSON; the same as --format json'
@@ -473,7 +473,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l watch -d 'Keep sampling and print what changes, until Ctrl-C'
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l json -d 'Print JSON; the same as --format json'
@@ -490,7 +490,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -s h -l help -d 'Print help'
@@ -506,7 +506,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l short -d 'A new connection for each request'
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l idle -d 'Hold the connections and send nothing'
@@ -521,7 +521,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -s h -l help -d 'Print help'
@@ -531,7 +531,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -s h -l help -d 'Print help'
@@ -541,7 +541,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -s h -l help -d 'Print help'
@@ -551,7 +551,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -s h -l help -d 'Print help'
@@ -562,7 +562,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand man" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand man" -s o -l output -d 'Write the report to this file, all at once; not for streams or probes' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand man" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand man" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand man" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand man" -s h -l help -d 'Print help'

@@ -52,7 +52,7 @@ pub(crate) struct Cli {
     #[arg(long, global = true, value_name = "WHEN", default_value_t = ColorChoice::Auto, help_heading = "Output", display_order = 100,
         help = "When to use colour; auto heeds NO_COLOR")]
     pub(crate) color: ColorChoice,
-    /// Write the report to this file, all at once; not for streams or probes
+    /// Write the report to this file, all at once; not for streams, udp or netem
     #[arg(
         short,
         long,

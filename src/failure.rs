@@ -29,8 +29,8 @@ impl Unreadable {
     }
 }
 
-pub(crate) fn saying(text: &str) -> ExitCode {
-    text.lines().for_each(remark);
+pub(crate) fn of_no_arguments(advice: &str) -> ExitCode {
+    advice.lines().for_each(remark);
     ExitCode::from(COULD_NOT_RUN)
 }
 
@@ -85,8 +85,10 @@ pub(crate) fn of_command(error: &anyhow::Error, out: &mut Output) -> ExitCode {
 
 fn kind(error: &anyhow::Error) -> ErrorKind {
     use {netdoc_netem::Error as Netem, netdoc_probe::Error as Probe};
-    let of_system = |error: &netdoc_linux::Error| {
-        if error.is_permission() { ErrorKind::Permission } else { ErrorKind::System }
+    let of_system = |error: &netdoc_linux::Error| match error.errno {
+        netdoc_linux::Errno::ESRCH => ErrorKind::NotFound,
+        _ if error.is_permission() => ErrorKind::Permission,
+        _ => ErrorKind::System,
     };
     match (error.downcast_ref(), error.downcast_ref(), error.downcast_ref()) {
         (Some(Probe::Usage(_)), ..) | (_, Some(Netem::Usage(_)), _) => ErrorKind::Usage,

@@ -13,7 +13,7 @@ use render::{Draft, Output};
 
 fn main() -> ExitCode {
     if std::env::args_os().len() <= 1 {
-        return failure::saying(cli::WHERE_TO_START);
+        return failure::of_no_arguments(cli::WHERE_TO_START);
     }
     let cli = match cli::parse() {
         Ok(cli) => cli,

@@ -275,12 +275,15 @@ fn what_could_not_be_checked_is_not_passed() {
             lab.client.start(&format!("cpu --json --watch --interval 50ms --pid {}", doomed.id()));
         watch.await_line("sample");
         doomed.kill().unwrap();
-        watch.await_line("the process has ended");
+        watch.await_line("threads that are still running");
         assert!(skipped(&watch.stop(Signal::SIGINT).records("summary")[0], "context-switches"));
 
         let watch = lab.client.start("doctor --watch --interval 5m --fail-on warning");
         wait_until("it to sleep", || watch.is_asleep());
         assert_ne!(watch.stop(Signal::SIGINT).code, Some(0));
+
+        let absent = lab.client.netdoc("cpu --json --pid 4000000").expect(2).json();
+        assert_eq!(absent["error"]["kind"], "not-found");
 
         mount(Some("/dev/null"), "/proc/stat", None::<&str>, MsFlags::MS_BIND, None::<&str>)
             .unwrap();
@@ -305,6 +308,11 @@ fn a_file_that_cannot_be_written_is_an_error() {
         ] {
             lab.client.netdoc(arguments).expect(2).says("no space left on device");
         }
+        let run = lab
+            .client
+            .netdoc("pcap --json --dev eth0 --for 50ms --save /run/small/other")
+            .expect(2);
+        assert!(run.stdout.lines().last().unwrap().contains(r#""error":{"kind""#), "{run:?}");
         assert_eq!(fs::read_to_string("/run/small/old").unwrap(), "kept");
     });
 }

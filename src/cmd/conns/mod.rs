@@ -145,11 +145,8 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
         }
         totals
     };
-    if let (Some(owners), false) = (owners.filter(|owners| owners.hidden() > 0), out.is_json()) {
-        out.prose(
-            Tone::Faint,
-            &format!("Only root can name the sockets of {} other processes.", owners.hidden()),
-        )?;
+    if owners.is_some_and(|owners| owners.hidden() > 0) && totals.count > 0 && !out.is_json() {
+        out.prose(Tone::Faint, "Only root can name the sockets of other users' processes.")?;
     }
     Ok(args.fail_on.status(&totals.diagnosis.findings))
 }

@@ -14,7 +14,7 @@ use netdoc_probe::pcap::{self, Examined, Interruptible, Watch};
 use super::Outcome;
 use super::shared::judging::FailOn;
 use super::shared::values::positive_duration;
-use crate::failure::{self, Unreadable, Usage};
+use crate::failure::{Unreadable, Usage};
 use crate::render::{Output, Progress, Shapes, remark};
 use report::Pcap;
 
@@ -70,10 +70,7 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     }
     out.report(&Pcap::new(&examined, args.port.is_some()))?;
     if let Some((error, path)) = examined.unsaved.zip(args.save.as_ref()) {
-        // The report holds all the same, and is the only JSON object.
-        out.flush()?;
-        let error = netdoc_linux::Error::of_io(format!("write {}", path.display()), &error);
-        return Ok(failure::saying(&format!("error: {error}")));
+        Err(error).doing(format!("write {}", path.display()))?;
     }
     Ok(args.fail_on.status(&examined.conclusion.diagnosis.findings))
 }

@@ -20,7 +20,7 @@ use super::judging::FailOn;
 use super::values::positive_count;
 use super::watch::{Round, Summary};
 use crate::cmd::Outcome;
-use crate::failure::{self, Usage};
+use crate::failure::Usage;
 use crate::render::{Output, Report, Shapes};
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -132,7 +132,7 @@ impl SamplingArgs {
         }
         out.record(&summary)?;
         if summary.rounds == 0 && self.fail_on.is_set() {
-            return Ok(failure::saying("error: it was stopped before it could judge anything"));
+            anyhow::bail!("it was stopped before it could judge anything");
         }
         Ok(self.fail_on.status_at(summary.worst))
     }

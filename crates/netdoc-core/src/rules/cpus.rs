@@ -96,12 +96,8 @@ pub(super) fn imbalance(window: &Window) -> Known<Vec<Finding>> {
 
 pub(super) fn switches(window: &Window) -> Known<Vec<Finding>> {
     let mut processes: BTreeMap<u32, Vec<&Task>> = BTreeMap::new();
-    let why_not = if window.now.live && window.earlier.is_some() {
-        "the process has ended"
-    } else {
-        "it takes two samples of a running host"
-    };
-    for task in window.tasks.as_ref().ok_or_else(|| Missing::new(why_not))? {
+    let too_few = || Missing::new("it takes two samples of threads that are still running");
+    for task in window.tasks.as_ref().ok_or_else(too_few)? {
         processes.entry(task.pid).or_default().push(task);
     }
     let packets = ["IpInReceives", "Ip6InReceives"]
