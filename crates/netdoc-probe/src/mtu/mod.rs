@@ -43,6 +43,8 @@ struct Prober {
     search: Search,
     /// The size and sending time of each probe, by its number.
     sent: Vec<(u32, Duration)>,
+    /// How many small packets the last trial had.
+    controls: u32,
     largest_rtt: Option<Duration>,
     last_reply: Duration,
     last_failure: Option<Failure>,
@@ -71,6 +73,7 @@ pub async fn measure(
         clock: Clock::start(),
         search: Search::new(SMALL, widest),
         sent: Vec::new(),
+        controls: 0,
         largest_rtt: None,
         last_reply: Duration::ZERO,
         last_failure: None,
@@ -165,8 +168,10 @@ impl Prober {
         if let Some(size) = size {
             self.send(size);
         }
-        // A varying number, so that loss of every nth packet cannot keep hitting the large one.
-        let controls = fastrand::u32(1..=2);
+        // One, two and three in turn, so that loss of every nth packet cannot keep hitting the large one.
+        // By chance it could.
+        self.controls = self.controls % 3 + 1;
+        let controls = self.controls;
         (0..controls).for_each(|_| self.send(SMALL));
         let wait = self.largest_rtt.map_or(LEAST_WAIT * 4, |rtt| LEAST_WAIT.max(rtt * 3));
         let mut end = self.clock.now() + wait * (1 + silent_before.min(4));
