@@ -36,6 +36,7 @@ pub(super) fn reverse_path(window: &Window) -> Known<Vec<Finding>> {
             .max()
             .unwrap_or(0)
     };
+    // The two counters are read a moment apart, so the link may be a few packets behind.
     let had_the_packets = |link: &&Link| {
         window
             .link_counter(link, "rx_packets")
@@ -263,9 +264,9 @@ pub(super) fn checksums(window: &Window) -> Known<Vec<Finding>> {
         return Ok(Vec::new());
     };
     let had_the_packets = |link: &&Link| {
-        window
-            .link_counter(link, "rx_packets")
-            .is_some_and(|packets| verdict.count(packets) >= verdict.count(errors))
+        window.link_counter(link, "rx_packets").is_some_and(|packets| {
+            verdict.count(packets) >= verdict.count(errors) - verdict.count(errors) / 4
+        })
     };
     let links: Vec<&Link> = window.now.links.iter().flatten().filter(had_the_packets).collect();
     let only = if let [link] = links[..] { Some(link.name.as_str()) } else { None };
