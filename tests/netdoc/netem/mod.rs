@@ -37,6 +37,14 @@ pub(crate) fn add_change_and_delete(lab: &Lab, engine: &str) {
     }
     lab.client.netdoc("netem add --delay 1ms").expect(2).says("netdoc netem change");
 
+    // netem drops ARP too, and each lost exchange would lose a second of pings.
+    for (host, neighbour) in
+        [(&lab.client, "10.0.1.1 dev eth0"), (&lab.router, "10.0.1.2 dev to-client")]
+    {
+        let entry = host.tool(&format!("ip neigh show {neighbour}"));
+        let mac = entry.split_whitespace().skip_while(|word| *word != "lladdr").nth(1).unwrap();
+        host.ip(&format!("neigh replace {neighbour} lladdr {mac} nud permanent"));
+    }
     let changed = &lab.client.json("netem change --loss 100%")["impairments"][0];
     assert_eq!(
         [&changed["delay_ms"], &changed["loss_pct"], &changed["engine"]],
