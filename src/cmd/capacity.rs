@@ -1,8 +1,8 @@
 use std::io;
 use std::process::ExitCode;
 
-use netdoc_core::capacity::{Little, Serial};
-use netdoc_core::units::{self, Percent, ValueError, show};
+use netdoc_core::analysis::capacity::{Little, Serial};
+use netdoc_core::util::units::{self, Percent, ValueError, show};
 use schemars::JsonSchema;
 use serde::Serialize;
 

@@ -1,11 +1,11 @@
 use std::cmp::Reverse;
 use std::io;
 
-use netdoc_core::cpu::Task;
-use netdoc_core::cpu_rates::{self, CpuRow, IrqRow};
+use netdoc_core::analysis::cpu_rates::{self, CpuRow, IrqRow};
+use netdoc_core::evidence::cpu::Task;
 use netdoc_core::finding::Diagnosis;
 use netdoc_core::rules::Topic;
-use netdoc_core::units::show;
+use netdoc_core::util::units::show;
 use netdoc_linux::collect::Threads;
 use netdoc_linux::processes;
 use schemars::JsonSchema;

@@ -2,9 +2,9 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use netdoc_core::dns::{self, Evidence, Query};
+use netdoc_core::evidence::dns::{self, Evidence, Query};
 use netdoc_core::finding::Diagnosis;
-use netdoc_core::units::{milliseconds, show};
+use netdoc_core::util::units::{milliseconds, show};
 use schemars::JsonSchema;
 use serde::Serialize;
 

@@ -1,10 +1,10 @@
 use std::io;
 use std::process::ExitCode;
 
-use netdoc_core::catalogue::{self, Class, Entry};
 use netdoc_core::descriptions;
+use netdoc_core::evidence::catalogue::{self, Class, Entry};
 use netdoc_core::finding::Description;
-use netdoc_core::units::show;
+use netdoc_core::util::units::show;
 use schemars::JsonSchema;
 use serde::Serialize;
 

@@ -1,12 +1,12 @@
 use std::io;
 use std::time::Duration;
 
-use netdoc_core::capture::Capture;
+use netdoc_core::analysis::lifetimes::{self, Lifetimes};
+use netdoc_core::evidence::capture::Capture;
+use netdoc_core::evidence::socket::{Keepalive, Protocol, State};
 use netdoc_core::finding::Diagnosis;
-use netdoc_core::lifetimes::{self, Lifetimes};
 use netdoc_core::rules::{self, Topic};
-use netdoc_core::socket::{Keepalive, Protocol, State};
-use netdoc_core::units::{self, seconds, show};
+use netdoc_core::util::units::{self, seconds, show};
 use netdoc_linux::collect::{Plan, Sampler};
 use schemars::JsonSchema;
 use serde::Serialize;

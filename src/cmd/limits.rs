@@ -1,11 +1,11 @@
 use std::io;
 use std::path::PathBuf;
 
-use netdoc_core::capture::Capture;
+use netdoc_core::analysis::limits::{self, Limit};
+use netdoc_core::evidence::capture::Capture;
+use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::Diagnosis;
-use netdoc_core::limits::{self, Limit};
-use netdoc_core::units::show;
-use netdoc_core::window::Window;
+use netdoc_core::util::units::show;
 use netdoc_linux::collect;
 use schemars::JsonSchema;
 use serde::Serialize;

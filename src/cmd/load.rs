@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use netdoc_core::finding::Finding;
-use netdoc_core::units::{self, milliseconds, seconds, show};
+use netdoc_core::util::units::{self, milliseconds, seconds, show};
 use netdoc_core::{load_findings, rules};
 use netdoc_linux::collect::{self, Plan, Sampler};
 use netdoc_probe::load::{self, Config, Listener, Mode, Run, Tally};

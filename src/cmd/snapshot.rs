@@ -3,8 +3,8 @@ use std::ops::ControlFlow;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use netdoc_core::capture::Saved;
-use netdoc_core::units;
+use netdoc_core::evidence::capture::Saved;
+use netdoc_core::util::units;
 use netdoc_linux::collect::{self, Plan, Sampler};
 use schemars::JsonSchema;
 use serde::Serialize;

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-use netdoc_core::text::printable;
+use netdoc_core::util::text::printable;
 use unicode_width::UnicodeWidthChar;
 
 use super::{Output, Tone};

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use netdoc_core::descriptions;
 use netdoc_core::finding::{Diagnosis, Severity};
-use netdoc_core::text::printable;
+use netdoc_core::util::text::printable;
 
 /// Every series has a `command` label, so that the files of several commands can share a folder.
 pub(crate) struct Metrics {

@@ -19,7 +19,7 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 
 use anstyle::{AnsiColor, Style};
 use clap::{ColorChoice, ValueEnum};
-use netdoc_core::text::printable;
+use netdoc_core::util::text::printable;
 use schemars::JsonSchema;
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;

@@ -6,7 +6,7 @@ use std::io;
 use comfy_table::{
     Attribute, CellAlignment, Color, ColumnConstraint, ContentArrangement, Table, presets,
 };
-use netdoc_core::text::printable;
+use netdoc_core::util::text::printable;
 use unicode_width::UnicodeWidthStr;
 
 use super::{DEFAULT_WIDTH, Output, Tone};

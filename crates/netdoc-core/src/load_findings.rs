@@ -2,10 +2,10 @@
 
 use std::net::SocketAddr;
 
+use crate::analysis::ports::Pool;
+use crate::evidence::snapshot::Snapshot;
 use crate::finding::{Finding, Severity, Subject};
-use crate::ports::Pool;
-use crate::snapshot::Snapshot;
-use crate::units::show;
+use crate::util::units::show;
 
 /// A load that ran into the limit on open files of its own processes.
 pub fn out_of_files(connected: u64, limit: u64, processes: usize) -> Finding {

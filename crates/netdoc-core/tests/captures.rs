@@ -3,14 +3,14 @@
 
 use std::time::Duration;
 
-use netdoc_core::census::{Census, Services};
-use netdoc_core::counters::Counters;
-use netdoc_core::device::Link;
+use netdoc_core::evidence::counters::Counters;
+use netdoc_core::evidence::device::Link;
+use netdoc_core::evidence::snapshot::Snapshot;
+use netdoc_core::evidence::socket::{Memory, Protocol, Socket, State, TcpInfo, Timer};
+use netdoc_core::evidence::tcp_summary::{Census, Services};
+use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::{Finding, Severity};
 use netdoc_core::rules::{RULES, diagnose};
-use netdoc_core::snapshot::Snapshot;
-use netdoc_core::socket::{Memory, Protocol, Socket, State, TcpInfo, Timer};
-use netdoc_core::window::Window;
 
 fn counters(values: &[(&str, u64)]) -> Counters {
     values.iter().map(|&(name, value)| (name.to_owned(), value)).collect()
@@ -171,7 +171,7 @@ fn the_noise_of_a_healthy_host_raises_nothing() {
     let window = window(|second, snapshot| {
         card(snapshot, &[("rx_packets", 80_000 + second * 30), ("rx_dropped", 900 + second)], &[]);
         snapshot.levels = counters(&[("Ip6.addresses", 0)]);
-        snapshot.default_routes = Ok(vec![netdoc_core::host::DefaultRoute {
+        snapshot.default_routes = Ok(vec![netdoc_core::evidence::host::DefaultRoute {
             ipv6: false,
             metric: 0,
             link_index: 2,

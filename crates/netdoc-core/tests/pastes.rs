@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use netdoc_core::capture::{Capture, Saved};
+use netdoc_core::evidence::capture::{Capture, Saved};
+use netdoc_core::evidence::socket::{Keepalive, State};
 use netdoc_core::finding::{Diagnosis, Severity};
-use netdoc_core::paste::Paste;
-use netdoc_core::socket::{Keepalive, State};
+use netdoc_core::parse::paste::Paste;
 use netdoc_core::{Known, rules};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};

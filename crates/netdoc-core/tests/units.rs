@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use netdoc_core::units::{self, Percent, PortRange, PortSet, show};
+use netdoc_core::util::units::{self, Percent, PortRange, PortSet, show};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 

@@ -4,7 +4,7 @@
 
 use std::os::fd::AsRawFd;
 
-use netdoc_core::counters::Counters;
+use netdoc_core::evidence::counters::Counters;
 use nix::libc;
 use socket2::{Domain, Socket, Type};
 

@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use netdoc_core::device::Link;
-use netdoc_core::host::Neighbour;
-use netdoc_core::snapshot::Snapshot;
+use netdoc_core::evidence::device::Link;
+use netdoc_core::evidence::host::Neighbour;
+use netdoc_core::evidence::snapshot::Snapshot;
 use netlink_packet_core::Parseable;
 use netlink_packet_route::neighbour::{
     NeighbourAddress, NeighbourAttribute, NeighbourMessage, NeighbourState,

@@ -10,9 +10,9 @@ use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use netdoc_core::host::Process;
-use netdoc_core::read;
-use netdoc_core::socket::Owner;
+use netdoc_core::evidence::host::Process;
+use netdoc_core::evidence::socket::Owner;
+use netdoc_core::parse::proc_files;
 use nix::dir::Dir;
 use nix::fcntl::{self, OFlag};
 use nix::sys::stat::Mode;
@@ -135,7 +135,7 @@ impl Owners {
         let (owner, open_files) = self.process(pid)?.clone();
         let file_limits = procfs::read(&format!("/proc/{pid}/limits"))
             .ok()
-            .and_then(|text| read::file_limits(&text));
+            .and_then(|text| proc_files::file_limits(&text));
         Some(Process { owner, open_files, file_limits })
     }
 

@@ -5,9 +5,9 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 
-use netdoc_core::counters::Counters;
-use netdoc_core::device::{Handle, Link, Qdisc};
-use netdoc_core::host::DefaultRoute;
+use netdoc_core::evidence::counters::Counters;
+use netdoc_core::evidence::device::{Handle, Link, Qdisc};
+use netdoc_core::evidence::host::DefaultRoute;
 use netlink_packet_core::Parseable;
 use netlink_packet_route::AddressFamily;
 use netlink_packet_route::link::{LinkFlags, LinkHeader, LinkLayerType, LinkMessage};

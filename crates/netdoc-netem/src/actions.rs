@@ -1,8 +1,8 @@
 //! `add`, `change` and `del`, whichever the engine.
 
-use netdoc_core::device::Link;
-use netdoc_core::impairment::{Engine, Impairment};
-use netdoc_core::units::show;
+use netdoc_core::evidence::device::Link;
+use netdoc_core::evidence::impairment::{Engine, Impairment};
+use netdoc_core::util::units::show;
 use netdoc_linux::rtnetlink;
 
 use crate::lease::{Holder, Lease};

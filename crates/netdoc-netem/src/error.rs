@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 
-use netdoc_core::impairment::Impairment;
-use netdoc_core::text::shell_word;
+use netdoc_core::evidence::impairment::Impairment;
+use netdoc_core::util::text::shell_word;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -3,8 +3,8 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use netdoc_core::device::Link;
-use netdoc_core::impairment::{Direction, Effects};
+use netdoc_core::evidence::device::Link;
+use netdoc_core::evidence::impairment::{Direction, Effects};
 use netdoc_linux::{procfs, routes};
 
 use crate::spec::Spec;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use netdoc_core::device::{Handle, Link};
+use netdoc_core::evidence::device::{Handle, Link};
 
 use crate::{Error, Result};
 

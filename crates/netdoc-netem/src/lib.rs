@@ -18,8 +18,8 @@ mod spec;
 mod tc;
 mod userspace;
 
-use netdoc_core::device::Link;
-use netdoc_core::impairment::{Engine, Impairment};
+use netdoc_core::evidence::device::Link;
+use netdoc_core::evidence::impairment::{Engine, Impairment};
 use netdoc_linux::rtnetlink;
 
 pub use actions::{Commands, Done, Options, Which, add, change, delete, release};

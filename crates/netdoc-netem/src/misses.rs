@@ -1,7 +1,7 @@
 //! Warns when an aim may miss the packets that it names.
 
-use netdoc_core::device::Link;
-use netdoc_core::impairment::{Aim, Impairment};
+use netdoc_core::evidence::device::Link;
+use netdoc_core::evidence::impairment::{Aim, Impairment};
 use netdoc_linux::{routes, rtnetlink};
 
 use crate::spec::Spec;

@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use netdoc_core::impairment::{Aim, Protocol};
-use netdoc_core::units::{PortRange, PortSet};
+use netdoc_core::evidence::impairment::{Aim, Protocol};
+use netdoc_core::util::units::{PortRange, PortSet};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Selector {

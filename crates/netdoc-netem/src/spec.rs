@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use ipnet::IpNet;
-use netdoc_core::impairment::{Aim, Direction, Distribution, Effects, Protocol};
-use netdoc_core::units::{Percent, PortSet, show};
+use netdoc_core::evidence::impairment::{Aim, Direction, Distribution, Effects, Protocol};
+use netdoc_core::util::units::{Percent, PortSet, show};
 use serde::{Deserialize, Serialize};
 
 use crate::lease::Lease;

@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use netdoc_core::device::Link;
+use netdoc_core::evidence::device::Link;
 use netdoc_linux::neighbours;
 use netdoc_linux::routes::{self, Route, Subnet};
 use netdoc_linux::rtnetlink::{self, LinkChanges};

@@ -2,14 +2,14 @@ mod report;
 
 use std::ops::ControlFlow;
 
-use netdoc_core::arrange::{GroupBy, Grouper, Ranking, SortKey};
-use netdoc_core::capture::Capture;
+use netdoc_core::analysis::socket_sort::{GroupBy, Grouper, Ranking, SortKey};
+use netdoc_core::evidence::capture::Capture;
+use netdoc_core::evidence::snapshot::Snapshot;
+use netdoc_core::evidence::socket::{Filter, Network, Protocol, Socket, State};
+use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::Subject;
 use netdoc_core::rules::{self, Topic};
-use netdoc_core::snapshot::Snapshot;
-use netdoc_core::socket::{Filter, Network, Protocol, Socket, State};
-use netdoc_core::units::PortSet;
-use netdoc_core::window::Window;
+use netdoc_core::util::units::PortSet;
 use netdoc_linux::collect::{self, Survey};
 use netdoc_linux::processes::Owners;
 use netdoc_linux::sock_diag::Query;

@@ -2,9 +2,9 @@
 
 use std::io;
 
-use netdoc_core::arrange::SocketGroup;
+use netdoc_core::analysis::socket_sort::SocketGroup;
 use netdoc_core::finding::Diagnosis;
-use netdoc_core::units::show;
+use netdoc_core::util::units::show;
 use schemars::JsonSchema;
 use serde::Serialize;
 

@@ -143,7 +143,7 @@ impl Report for Fleet {
                 Tone::Strong,
                 &format!(
                     "== {name}: {} ran, {} skipped",
-                    netdoc_core::units::show::plural(diagnosis.checks as u64, "check"),
+                    netdoc_core::util::units::show::plural(diagnosis.checks as u64, "check"),
                     diagnosis.skipped.len()
                 ),
             )?;

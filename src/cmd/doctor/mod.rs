@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use netdoc_core::finding::{Diagnosis, Severity};
-use netdoc_core::units::{seconds, show};
+use netdoc_core::util::units::{seconds, show};
 use schemars::JsonSchema;
 use serde::Serialize;
 

@@ -3,13 +3,13 @@ mod trace;
 use std::io;
 use std::time::Duration;
 
-use netdoc_core::catalogue::Class;
-use netdoc_core::drop_trace;
-use netdoc_core::drops::{self, CounterRow};
+use netdoc_core::analysis::drop_trace;
+use netdoc_core::analysis::drops::{self, CounterRow};
+use netdoc_core::evidence::catalogue::Class;
+use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::Diagnosis;
 use netdoc_core::rules::Topic;
-use netdoc_core::units::{seconds, show};
-use netdoc_core::window::Window;
+use netdoc_core::util::units::{seconds, show};
 use schemars::JsonSchema;
 use serde::Serialize;
 

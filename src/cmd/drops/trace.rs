@@ -7,8 +7,8 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use netdoc_core::drop_trace::{self, Format};
-use netdoc_core::units::{seconds, show};
+use netdoc_core::analysis::drop_trace::{self, Format};
+use netdoc_core::util::units::{seconds, show};
 use netdoc_linux::drop_trace::{Counts, Symbols, Tracer};
 use netdoc_linux::signals::Interrupts;
 use schemars::JsonSchema;

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use clap::ArgGroup;
-use netdoc_core::impairment::{Direction, Distribution, Engine, Protocol};
-use netdoc_core::socket::Network;
-use netdoc_core::units::{self, Percent, PortSet, ValueError};
+use netdoc_core::evidence::impairment::{Direction, Distribution, Engine, Protocol};
+use netdoc_core::evidence::socket::Network;
+use netdoc_core::util::units::{self, Percent, PortSet, ValueError};
 use netdoc_netem::{Changes, Options};
 
 use crate::cmd::shared::values::{count_between, one_of};

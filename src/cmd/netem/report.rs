@@ -3,8 +3,10 @@
 use std::io;
 use std::time::SystemTime;
 
-use netdoc_core::impairment::{Aim, Direction, Distribution, Engine, Impairment, Protocol};
-use netdoc_core::units::{Percent, PortSet, milliseconds, show};
+use netdoc_core::evidence::impairment::{
+    Aim, Direction, Distribution, Engine, Impairment, Protocol,
+};
+use netdoc_core::util::units::{Percent, PortSet, milliseconds, show};
 use netdoc_netem::Done;
 use schemars::JsonSchema;
 use serde::Serialize;

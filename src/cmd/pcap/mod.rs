@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use netdoc_core::units::{PortSet, show};
+use netdoc_core::util::units::{PortSet, show};
 use netdoc_linux::Context;
 use netdoc_probe::pcap::{self, Examined, Interruptible, Watch};
 

@@ -3,9 +3,9 @@
 use std::io;
 use std::time::Duration;
 
+use netdoc_core::analysis::pcap::{Party, Pattern, Service};
 use netdoc_core::finding::Diagnosis;
-use netdoc_core::traffic::{Party, Pattern, Service};
-use netdoc_core::units::{seconds, show};
+use netdoc_core::util::units::{seconds, show};
 use netdoc_probe::pcap::Examined;
 use schemars::JsonSchema;
 use serde::Serialize;

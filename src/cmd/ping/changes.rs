@@ -3,7 +3,7 @@
 use std::io;
 
 use jiff::Timestamp;
-use netdoc_core::units::{milliseconds, seconds, show};
+use netdoc_core::util::units::{milliseconds, seconds, show};
 use netdoc_probe::ping::Change;
 use schemars::JsonSchema;
 use serde::Serialize;

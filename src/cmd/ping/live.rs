@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::time::{Duration, Instant};
 
-use netdoc_core::units::{milliseconds, show};
+use netdoc_core::util::units::{milliseconds, show};
 use netdoc_probe::Target;
 use netdoc_probe::ping::{Event, Outcome};
 

@@ -8,7 +8,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use netdoc_core::units::{self, Percent, show};
+use netdoc_core::util::units::{self, Percent, show};
 use netdoc_linux::sockopts::MtuDiscovery;
 use netdoc_probe::ping::{self, Config, Notice, Summary};
 use netdoc_probe::{Sending, Source, Target};

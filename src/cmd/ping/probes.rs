@@ -4,7 +4,7 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use netdoc_core::units::{milliseconds, show};
+use netdoc_core::util::units::{milliseconds, show};
 use netdoc_probe::Target;
 use netdoc_probe::ping::{self, Event};
 use schemars::JsonSchema;

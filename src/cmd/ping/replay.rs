@@ -3,8 +3,8 @@
 use std::io;
 use std::path::Path;
 
-use netdoc_core::paste::plain_lines;
-use netdoc_core::units::show;
+use netdoc_core::parse::paste::plain_lines;
+use netdoc_core::util::units::show;
 use netdoc_probe::ping::log::{Entry, Log, News};
 
 use super::Args;

@@ -4,8 +4,8 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use netdoc_core::durations::Spread;
-use netdoc_core::units::{milliseconds, show};
+use netdoc_core::util::durations::Spread;
+use netdoc_core::util::units::{milliseconds, show};
 use netdoc_probe::Target;
 use netdoc_probe::ping::{Change, Slice, Summary};
 use schemars::JsonSchema;

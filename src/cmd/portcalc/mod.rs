@@ -3,11 +3,11 @@ mod report;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+use netdoc_core::analysis::ports::{Budget, Pool};
+use netdoc_core::evidence::socket::TIME_WAIT;
 use netdoc_core::finding::Diagnosis;
-use netdoc_core::ports::{Budget, Pool};
 use netdoc_core::rules::{self, Topic};
-use netdoc_core::socket::TIME_WAIT;
-use netdoc_core::units::{self, PortRange, PortSet, seconds};
+use netdoc_core::util::units::{self, PortRange, PortSet, seconds};
 use netdoc_linux::collect::{Plan, Sampler};
 
 use super::Outcome;

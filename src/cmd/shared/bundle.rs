@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use netdoc_core::capture::Capture;
-use netdoc_core::paste::Paste;
+use netdoc_core::evidence::capture::Capture;
+use netdoc_core::parse::paste::Paste;
 use netdoc_linux::collect::SYSCTLS;
 
 use super::captures::{self, LARGEST_TEXT_BYTES};

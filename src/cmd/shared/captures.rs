@@ -4,10 +4,10 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use netdoc_core::capture::{Capture, Saved};
-use netdoc_core::paste::Paste;
-use netdoc_core::read::is_utf16;
-use netdoc_core::units::show;
+use netdoc_core::evidence::capture::{Capture, Saved};
+use netdoc_core::parse::paste::Paste;
+use netdoc_core::parse::proc_files::is_utf16;
+use netdoc_core::util::units::show;
 use schemars::JsonSchema;
 use serde::Serialize;
 

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use netdoc_core::read;
-use netdoc_core::units::show;
+use netdoc_core::parse::proc_files;
+use netdoc_core::util::units::show;
 use netdoc_linux::Context;
 
 use crate::failure::Unreadable;
@@ -40,7 +40,7 @@ impl<'a> Input<'a> {
         if bytes.len() as u64 > most_bytes {
             return Err(too_large(self.path, "it is", most_bytes));
         }
-        Ok(read::decode(&bytes))
+        Ok(proc_files::decode(&bytes))
     }
 
     pub(crate) fn each_line(
@@ -48,7 +48,7 @@ impl<'a> Input<'a> {
         most_bytes: u64,
         mut each: impl FnMut(&str) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        if read::is_utf16(self.start()?) {
+        if proc_files::is_utf16(self.start()?) {
             return self.whole(LARGEST_WHOLE_BYTES)?.lines().try_for_each(each);
         }
         let (mut line, mut total) = (Vec::new(), 0_u64);

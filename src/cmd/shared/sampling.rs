@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use netdoc_core::Missing;
-use netdoc_core::capture::Capture;
+use netdoc_core::evidence::capture::Capture;
+use netdoc_core::evidence::socket::Socket;
+use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::Diagnosis;
 use netdoc_core::rules::{self, Topic};
-use netdoc_core::socket::Socket;
-use netdoc_core::units;
-use netdoc_core::window::Window;
+use netdoc_core::util::units;
 use netdoc_linux::collect::{Plan, Sampler, Threads};
 use netdoc_linux::signals::Interrupts;
 

@@ -4,8 +4,8 @@ use std::io;
 use std::net::SocketAddr;
 use std::ops::ControlFlow;
 
-use netdoc_core::socket::{Bottleneck, Keepalive, Protocol, Socket, State, Timer};
-use netdoc_core::units::show;
+use netdoc_core::evidence::socket::{Bottleneck, Keepalive, Protocol, Socket, State, Timer};
+use netdoc_core::util::units::show;
 use schemars::JsonSchema;
 use serde::Serialize;
 

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use netdoc_core::units::{self, ValueError};
+use netdoc_core::util::units::{self, ValueError};
 use netdoc_probe::{Family, Source};
 
 #[derive(Debug, clap::Args)]

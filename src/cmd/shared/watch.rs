@@ -4,7 +4,7 @@ use std::io;
 
 use jiff::Timestamp;
 use netdoc_core::finding::{Finding, Severity, Skipped, Subject};
-use netdoc_core::units::show;
+use netdoc_core::util::units::show;
 use schemars::JsonSchema;
 use serde::Serialize;
 

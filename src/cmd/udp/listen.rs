@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use netdoc_core::units::show;
+use netdoc_core::util::units::show;
 use netdoc_probe::udp::listen::{Arrival, Content, Listener};
 use schemars::JsonSchema;
 use serde::Serialize;

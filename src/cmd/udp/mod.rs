@@ -4,7 +4,7 @@ mod report;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use netdoc_core::units::{self, PortSet, ValueError, show};
+use netdoc_core::util::units::{self, PortSet, ValueError, show};
 use netdoc_probe::Target;
 use netdoc_probe::udp::{self, Config, PROBE_BYTES, Request, Service, State, Train};
 

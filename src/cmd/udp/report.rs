@@ -3,7 +3,7 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
-use netdoc_core::units::{milliseconds, show};
+use netdoc_core::util::units::{milliseconds, show};
 use netdoc_probe::Target;
 use netdoc_probe::udp::{
     Answer, Directions, PortReport, RESOLUTION_FAILS, Service, State, TrainResult,

@@ -77,8 +77,9 @@ impl Host {
         let read = |file| {
             self.enter(|| fs::read_to_string(format!("/proc/thread-self/net/{file}")).unwrap())
         };
-        let mut counters = netdoc_core::read::snmp(&(read("snmp") + &read("netstat"))).unwrap();
-        counters.extend(netdoc_core::read::snmp6(&read("snmp6")).unwrap());
+        let mut counters =
+            netdoc_core::parse::proc_files::snmp(&(read("snmp") + &read("netstat"))).unwrap();
+        counters.extend(netdoc_core::parse::proc_files::snmp6(&read("snmp6")).unwrap());
         counters[name]
     }
 

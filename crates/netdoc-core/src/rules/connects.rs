@@ -2,10 +2,10 @@
 
 use super::judge::{Tolerance, counter_lines, judge};
 use crate::Known;
-use crate::census::{Service, Tally};
+use crate::evidence::tcp_summary::{Service, Tally};
+use crate::evidence::window::Window;
 use crate::finding::{Finding, Severity, Subject};
-use crate::units::show;
-use crate::window::Window;
+use crate::util::units::show;
 
 /// Racing IPv6 against IPv4, and cancelled requests, abandon a connect now and then.
 const FEWEST_ABANDONED: u32 = 3;

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::cpu::Task;
-use crate::cpu_rates;
+use crate::analysis::cpu_rates;
+use crate::evidence::cpu::Task;
+use crate::evidence::window::Window;
 use crate::finding::{Finding, Severity, Subject};
-use crate::units::show;
-use crate::window::Window;
+use crate::util::units::show;
 use crate::{Known, Missing};
 
 /// A sender on veth or loopback does the receiver's work too, and reaches about 60.

@@ -2,11 +2,11 @@
 
 use super::judge::{Tolerance, judge};
 use crate::Known;
-use crate::device::{DriverStat, Handle, Link, Qdisc, driver_stat};
+use crate::evidence::device::{DriverStat, Handle, Link, Qdisc, driver_stat};
+use crate::evidence::window::{Reading, Window};
 use crate::finding::{Finding, Severity, Subject};
-use crate::text::shell_word;
-use crate::units::show;
-use crate::window::{Reading, Window};
+use crate::util::text::shell_word;
+use crate::util::units::show;
 
 /// These drop on purpose, to tell senders to slow down.
 const EARLY_DROPPERS: [&str; 9] =
@@ -111,7 +111,7 @@ pub(super) fn interface_drops(window: &Window) -> Known<Vec<Finding>> {
         .iter()
         .all(|link| link.counters.is_empty() && link.driver_counters.is_empty())
     {
-        return Err(crate::snapshot::not_captured("cat /proc/net/dev"));
+        return Err(crate::evidence::snapshot::not_captured("cat /proc/net/dev"));
     }
     Ok(window.now.links.as_ref()?.iter().filter_map(|link| judge_link(window, link)).collect())
 }

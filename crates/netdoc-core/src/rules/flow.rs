@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::judge::{by_culprit, who};
 use crate::Known;
-use crate::census::Suspicion;
+use crate::evidence::socket::{Socket, State, TcpInfo};
+use crate::evidence::tcp_summary::Suspicion;
+use crate::evidence::window::Window;
 use crate::finding::{Finding, Severity, Subject};
-use crate::socket::{Socket, State, TcpInfo};
-use crate::units::show;
-use crate::window::Window;
+use crate::util::units::show;
 
 /// A transfer at full speed fills its queues too, but they drain in milliseconds.
 const SLOW_DRAIN_S: f64 = 0.2;

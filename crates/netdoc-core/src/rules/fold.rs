@@ -2,9 +2,9 @@
 
 use std::net::SocketAddr;
 
+use crate::evidence::impairment::Aim;
+use crate::evidence::window::Window;
 use crate::finding::{Finding, Severity, Subject};
-use crate::impairment::Aim;
-use crate::window::Window;
 
 /// Whether this cause (first) accounts for this effect (second). It must be specific enough that
 /// two separate faults stay two findings.
@@ -133,7 +133,7 @@ fn leak_fills_the_table(window: &Window, cause: &Finding, effect: &Finding) -> b
         .now
         .tcp
         .iter()
-        .flat_map(crate::census::Census::groups)
+        .flat_map(crate::evidence::tcp_summary::Census::groups)
         .filter(|(group, _)| group.pid == pid);
     let leaked: u64 = leaked.map(|(_, tally)| u64::from(tally.close_wait)).sum();
     let mut processes = window.now.processes.iter().flat_map(|processes| &processes.visible);

@@ -2,10 +2,10 @@
 
 use super::judge::{Tolerance, counter_lines, judge, who};
 use crate::Known;
-use crate::census::Tally;
+use crate::evidence::tcp_summary::Tally;
+use crate::evidence::window::{Reading, Window};
 use crate::finding::{Finding, Severity, Subject};
-use crate::units::show;
-use crate::window::{Reading, Window};
+use crate::util::units::show;
 
 /// Leaves time to act, yet above where a well-sized table runs.
 const NEAR: f64 = 0.9;
@@ -227,7 +227,7 @@ pub(super) fn softnet_backlog(window: &Window) -> Known<Vec<Finding>> {
         return Ok(Vec::new());
     };
     // The counter is the whole host's, but each drop is also counted on the receiving interface.
-    let hit = |link: &&crate::device::Link| {
+    let hit = |link: &&crate::evidence::device::Link| {
         window.link_counter(link, "rx_dropped").is_some_and(|drops| verdict.count(drops) > 0)
     };
     let links: Vec<_> = window.now.links.iter().flatten().filter(hit).collect();

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use super::judge::{Tolerance, counter_lines, judge};
 use crate::Known;
-use crate::device::Link;
+use crate::evidence::device::Link;
+use crate::evidence::host::Neighbour;
+use crate::evidence::window::Window;
 use crate::finding::{Finding, Severity, Subject};
-use crate::host::Neighbour;
-use crate::text::shell_word;
-use crate::units::show;
-use crate::window::Window;
+use crate::util::text::shell_word;
+use crate::util::units::show;
 
 const RECEIVED: [&str; 2] = ["IpInReceives", "Ip6InReceives"];
 /// A neighbour that is there answers in milliseconds.
@@ -206,7 +206,7 @@ pub(super) fn reassembly(window: &Window) -> Known<Vec<Finding>> {
     /// A few datagrams may be half-way through arriving at any moment.
     const FEWEST_WAITING: u64 = 3;
     let failures = window.sum(&FAILURES)?;
-    let waiting = |host: &crate::snapshot::Snapshot| {
+    let waiting = |host: &crate::evidence::snapshot::Snapshot| {
         host.level("FRAG.inuse").unwrap_or(0) + host.level("FRAG6.inuse").unwrap_or(0)
     };
     let incomplete = window.reading(waiting(&window.now), |earlier| Some(waiting(earlier)));

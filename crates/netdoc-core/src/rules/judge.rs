@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::census::{Census, Service};
+use crate::evidence::socket::{Owner, Socket};
+use crate::evidence::tcp_summary::{Census, Service};
+use crate::evidence::window::{Reading, Window};
 use crate::finding::{Finding, Severity};
-use crate::socket::{Owner, Socket};
-use crate::units::show;
-use crate::window::{Reading, Window};
+use crate::util::units::show;
 
 /// A handful since boot is the dust of any host.
 const FEWEST_WORTH_RECALLING: u64 = 10;
@@ -157,7 +157,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::snapshot::Snapshot;
+    use crate::evidence::snapshot::Snapshot;
 
     fn verdict(
         events: (Option<u64>, u64),

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::judge::{Tolerance, counter_lines, judge, socket_drops, who};
 use crate::Known;
-use crate::census::Listener;
+use crate::evidence::tcp_summary::Listener;
+use crate::evidence::window::{Reading, Window};
 use crate::finding::{Finding, Severity, Subject};
-use crate::units::show;
-use crate::window::{Reading, Window};
+use crate::util::units::show;
 
 const OVERFLOWS: &str = "TcpExtListenOverflows";
 const COOKIES: &str = "TcpExtTCPReqQFullDoCookies";

@@ -3,11 +3,11 @@
 use super::judge::{Tolerance, counter_lines, judge, socket_drops, who};
 use super::stalls;
 use crate::Known;
-use crate::census::{Census, Service, Suspicion, Tally};
+use crate::evidence::socket::Socket;
+use crate::evidence::tcp_summary::{Census, Service, Suspicion, Tally};
+use crate::evidence::window::{Reading, Window};
 use crate::finding::{Finding, Severity, Subject};
-use crate::socket::Socket;
-use crate::units::show;
-use crate::window::{Reading, Window};
+use crate::util::units::show;
 
 /// Congestion control finds a link's limit by losing a little, and tail loss probes resend a few.
 const RESENDS: Tolerance =

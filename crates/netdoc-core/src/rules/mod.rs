@@ -21,8 +21,8 @@ use std::cmp::Reverse;
 
 pub use registry::{RULES, Rule, Topic};
 
+use crate::evidence::window::Window;
 use crate::finding::{Diagnosis, Finding, Skipped, without_repeats};
-use crate::window::Window;
 
 const HOST_WIDE: [&str; 5] = [
     "softirq-imbalance",

@@ -1,9 +1,9 @@
 //! Trouble that someone asked for.
 
 use crate::Known;
+use crate::evidence::window::Window;
 use crate::finding::{Finding, Severity, Subject};
-use crate::units::show;
-use crate::window::Window;
+use crate::util::units::show;
 
 pub(super) fn active(window: &Window) -> Known<Vec<Finding>> {
     let findings = window.now.impairments.as_ref()?.iter().map(|impairment| {

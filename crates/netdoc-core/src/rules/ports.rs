@@ -4,12 +4,12 @@ use std::net::IpAddr;
 
 use super::judge::{Tolerance, counter_lines, judge, who};
 use crate::Known;
-use crate::census::{PortUse, Service, Tally};
+use crate::analysis::ports::{Destination, Pool};
+use crate::evidence::socket::TIME_WAIT;
+use crate::evidence::tcp_summary::{PortUse, Service, Tally};
+use crate::evidence::window::Window;
 use crate::finding::{Finding, Severity, Subject};
-use crate::ports::{Destination, Pool};
-use crate::socket::TIME_WAIT;
-use crate::units::show;
-use crate::window::Window;
+use crate::util::units::show;
 
 const NEARLY_OUT: f64 = 0.8;
 /// Ports are freed and taken while we count, and the kernel's scan can miss one.

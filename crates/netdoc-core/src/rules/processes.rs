@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::judge::{Tolerance, counter_lines, judge, who};
 use crate::Known;
-use crate::census::{Service, Tally};
+use crate::evidence::host::Process;
+use crate::evidence::tcp_summary::{Service, Tally};
+use crate::evidence::window::Window;
 use crate::finding::{Finding, Severity, Subject};
-use crate::host::Process;
-use crate::units::show;
-use crate::window::Window;
+use crate::util::units::show;
 
 const NEAR_THE_FILE_LIMIT: f64 = 0.9;
 /// A client's pool keeps a few that the server has closed, until it next picks them.

@@ -5,8 +5,8 @@ use super::{
     stalls, udp,
 };
 use crate::Known;
+use crate::evidence::window::Window;
 use crate::finding::Finding;
-use crate::window::Window;
 
 /// The commands, besides `doctor`, that show a rule's findings.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::judge::{Tolerance, by_culprit, counter_lines, judge, who};
 use crate::Known;
-use crate::census::{Census, Suspicion};
+use crate::evidence::socket::{Socket, Timer};
+use crate::evidence::tcp_summary::{Census, Suspicion};
+use crate::evidence::window::Window;
 use crate::finding::{Finding, Severity, Subject};
-use crate::socket::{Socket, Timer};
-use crate::units::show;
-use crate::window::Window;
+use crate::util::units::show;
 
 /// A busy server always has some clients that have just lost their signal.
 const VANISHED_CLIENTS_SHARE: f64 = 0.01;

@@ -2,11 +2,11 @@
 
 use super::judge::{Tolerance, counter_lines, judge, socket_drops, who};
 use crate::Known;
+use crate::evidence::host::Stray;
+use crate::evidence::socket::{Memory, Socket};
+use crate::evidence::window::{Reading, Window};
 use crate::finding::{Finding, Severity, Subject};
-use crate::host::Stray;
-use crate::socket::{Memory, Socket};
-use crate::units::show;
-use crate::window::{Reading, Window};
+use crate::util::units::show;
 
 const OVERFLOWS: [&str; 2] = ["UdpRcvbufErrors", "Udp6RcvbufErrors"];
 const NO_MEMORY: [&str; 2] = ["UdpMemErrors", "Udp6MemErrors"];

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::time::Instant;
 
-use netdoc_core::cpu::{Reader, Sample, Task};
+use netdoc_core::evidence::cpu::{Reader, Sample, Task};
 
 use crate::{Result, procfs};
 

@@ -3,10 +3,11 @@
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
-use netdoc_core::counters::Counters;
-use netdoc_core::device::{Link, driver_stat};
-use netdoc_core::snapshot::Snapshot;
-use netdoc_core::{Known, Missing, read};
+use netdoc_core::evidence::counters::Counters;
+use netdoc_core::evidence::device::{Link, driver_stat};
+use netdoc_core::evidence::snapshot::Snapshot;
+use netdoc_core::parse::proc_files;
+use netdoc_core::{Known, Missing};
 use nix::time::{ClockId, clock_gettime};
 
 use crate::ethtool::Ethtool;
@@ -15,11 +16,11 @@ use crate::{Result, neighbours, procfs, rtnetlink};
 type Reader = fn(&str) -> Known<Counters>;
 
 const COUNTER_FILES: [(&str, &str, Reader); 5] = [
-    ("snmp", "snmp", read::snmp),
-    ("snmp6", "snmp6", read::snmp6),
-    ("netstat", "netstat", read::snmp),
-    ("softnet", "softnet_stat", read::softnet_stat),
-    ("conntrack", "stat/nf_conntrack", read::conntrack_stat),
+    ("snmp", "snmp", proc_files::snmp),
+    ("snmp6", "snmp6", proc_files::snmp6),
+    ("netstat", "netstat", proc_files::snmp),
+    ("softnet", "softnet_stat", proc_files::softnet_stat),
+    ("conntrack", "stat/nf_conntrack", proc_files::conntrack_stat),
 ];
 
 /// Those that the rules read, and those that name the host.
@@ -78,7 +79,7 @@ pub(super) fn snapshot(taken_at: Duration) -> Snapshot {
     snapshot.levels.extend(
         ["sockstat", "sockstat6"]
             .iter()
-            .flat_map(|file| procfs::net(file, read::sockstat))
+            .flat_map(|file| procfs::net(file, proc_files::sockstat))
             .flatten(),
     );
     snapshot.levels.insert("Ip6.addresses".into(), global_ipv6_addresses());
@@ -109,7 +110,7 @@ pub(super) fn snapshot(taken_at: Duration) -> Snapshot {
 }
 
 pub(super) fn has_many_sockets() -> bool {
-    procfs::net("sockstat", read::sockstat)
+    procfs::net("sockstat", proc_files::sockstat)
         .is_ok_and(|levels| levels.get("TCP.alloc") > Some(&200_000))
 }
 

@@ -1,32 +1,32 @@
 //! Takes snapshots of the running kernel, and watches what happens between them.
 
+mod closed_udp_ports;
 mod cpu;
 mod host;
-mod room;
+mod process_limits;
 mod sockets;
-mod strays;
 
 use std::ops::ControlFlow;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use netdoc_core::census::{Closures, Services};
-use netdoc_core::snapshot::Snapshot;
-use netdoc_core::socket::{Protocol, Socket};
-use netdoc_core::window::Window;
+use netdoc_core::evidence::snapshot::Snapshot;
+use netdoc_core::evidence::socket::{Protocol, Socket};
+use netdoc_core::evidence::tcp_summary::{Closures, Services};
+use netdoc_core::evidence::window::Window;
 use netdoc_core::{Known, Missing};
 use nix::poll::{PollFd, PollFlags, ppoll};
 
 pub use cpu::Threads;
 pub use host::{SYSCTLS, settings};
-pub use room::with_room;
+pub use process_limits::with_room;
 pub use sockets::Survey;
 
 use crate::processes::Owners;
 use crate::signals::Interrupts;
 use crate::sock_diag::{Obituaries, Query};
-use strays::StrayWatch;
+use closed_udp_ports::StrayWatch;
 
 /// Between reads of a busy stream of events, so that watching costs the host little.
 const BREATH: Duration = Duration::from_millis(5);

@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use netdoc_core::census::{Census, Services};
-use netdoc_core::host::{Processes, UdpSockets};
-use netdoc_core::snapshot::Snapshot;
-use netdoc_core::socket::Socket;
-use netdoc_core::units::PortRange;
+use netdoc_core::evidence::host::{Processes, UdpSockets};
+use netdoc_core::evidence::snapshot::Snapshot;
+use netdoc_core::evidence::socket::Socket;
+use netdoc_core::evidence::tcp_summary::{Census, Services};
+use netdoc_core::util::units::PortRange;
 
 use crate::Result;
 use crate::processes::Owners;

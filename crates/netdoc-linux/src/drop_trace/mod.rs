@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Instant;
 
-use netdoc_core::drop_trace::{Discard, Format};
+use netdoc_core::analysis::drop_trace::{Discard, Format};
 use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::unistd::{SysconfVar, sysconf};
 use perf_event::events::Tracepoint;

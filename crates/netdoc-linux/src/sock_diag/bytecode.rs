@@ -5,8 +5,8 @@
 
 use std::net::IpAddr;
 
-use netdoc_core::socket::{Filter, Network};
-use netdoc_core::units::PortRange;
+use netdoc_core::evidence::socket::{Filter, Network};
+use netdoc_core::util::units::PortRange;
 use nix::libc;
 
 const JUMP: u8 = 1;
@@ -22,7 +22,7 @@ type Clause = Vec<Vec<Test>>;
 
 /// None if there is nothing to test, or too much for the jumps to span.
 pub(super) fn compile(filter: &Filter) -> Option<Vec<u8>> {
-    let ranges = filter.ports.iter().flat_map(netdoc_core::units::PortSet::ranges);
+    let ranges = filter.ports.iter().flat_map(netdoc_core::util::units::PortSet::ranges);
     let ports: Clause = ranges
         .flat_map(|&range| [LOCAL_PORT_AT_LEAST, PEER_PORT_AT_LEAST].map(|end| within(end, range)))
         .collect();

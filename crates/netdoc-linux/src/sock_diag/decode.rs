@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use netdoc_core::socket::{Memory, Protocol, Socket, State, TcpInfo, Timer};
+use netdoc_core::evidence::socket::{Memory, Protocol, Socket, State, TcpInfo, Timer};
 use nix::libc;
 
 use crate::netlink::{Field, attributes};

@@ -1,18 +1,18 @@
 //! Sockets from the kernel's `sock_diag`, visited one at a time and never all held.
 
 mod bytecode;
+mod close_events;
 mod decode;
-mod obituaries;
 mod query;
 
 use std::ops::ControlFlow;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
 
-use netdoc_core::socket::{Protocol, Socket};
+use netdoc_core::evidence::socket::{Protocol, Socket};
 use nix::libc;
 
-pub(crate) use obituaries::Obituaries;
+pub(crate) use close_events::Obituaries;
 pub use query::Query;
 
 use crate::netlink::{self, Connection, DUMP_PART_BYTES, NETLINK_SOCK_DIAG};

@@ -1,6 +1,6 @@
 //! Which sockets to ask the kernel for.
 
-use netdoc_core::socket::{Filter, Protocol, State};
+use netdoc_core::evidence::socket::{Filter, Protocol, State};
 use netlink_packet_core::NLM_F_DUMP;
 use nix::libc;
 

@@ -4,9 +4,9 @@ mod plan;
 mod state;
 mod watchdog;
 
-use netdoc_core::device::{Handle, Link, Qdisc};
-use netdoc_core::impairment::{Aim, Direction, Effects, Engine, Impairment};
-use netdoc_core::text::shell_word;
+use netdoc_core::evidence::device::{Handle, Link, Qdisc};
+use netdoc_core::evidence::impairment::{Aim, Direction, Effects, Engine, Impairment};
+use netdoc_core::util::text::shell_word;
 use netdoc_linux::Errno;
 
 use crate::control::{self, Command, Role};

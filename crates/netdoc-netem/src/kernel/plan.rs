@@ -10,8 +10,8 @@
 
 use std::path::Path;
 
-use netdoc_core::device::{Handle, Link, Qdisc};
-use netdoc_core::impairment::Effects;
+use netdoc_core::evidence::device::{Handle, Link, Qdisc};
+use netdoc_core::evidence::impairment::Effects;
 use netdoc_linux::netlink::{Connection, Field, NETLINK_ROUTE, attribute};
 use netdoc_linux::{Context, rtnetlink};
 use nix::libc;

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use netdoc_core::device::Handle;
-use netdoc_core::text::shell_word;
+use netdoc_core::evidence::device::Handle;
+use netdoc_core::util::text::shell_word;
 
 use super::filter::Matches;
 use super::{BANDS, Change, INGRESS_FILTERS, Place, Step, Then, ether_type, options};

@@ -4,8 +4,8 @@ mod command;
 mod filter;
 pub(crate) mod options;
 
-use netdoc_core::device::{Handle, Link};
-use netdoc_core::impairment::Effects;
+use netdoc_core::evidence::device::{Handle, Link};
+use netdoc_core::evidence::impairment::Effects;
 use netdoc_linux::netlink::{Attributes, Connection, NETLINK_ROUTE, Request};
 use netdoc_linux::{Context, Errno, Result};
 use netlink_packet_core::{DefaultNla, NLM_F_CREATE, NLM_F_EXCL};

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use netdoc_core::impairment::{Distribution, Effects};
-use netdoc_core::units::Percent;
+use netdoc_core::evidence::impairment::{Distribution, Effects};
+use netdoc_core::util::units::Percent;
 use netdoc_linux::netlink::{Attributes, Field, attribute};
 
 use crate::normal;

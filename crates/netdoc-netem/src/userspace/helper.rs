@@ -3,8 +3,8 @@
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::time::{Duration, Instant};
 
-use netdoc_core::device::Link;
-use netdoc_core::impairment::Effects;
+use netdoc_core::evidence::device::Link;
+use netdoc_core::evidence::impairment::Effects;
 use netdoc_linux::netlink::Connection;
 use netdoc_linux::poll;
 use netdoc_linux::rtnetlink::{self, LinkChanges};

@@ -6,7 +6,7 @@
 
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-use netdoc_core::device::Link;
+use netdoc_core::evidence::device::Link;
 use netdoc_linux::{Context, Errno, Error, Result, datagram, tap};
 use nix::sys::socket;
 use socket2::{Domain, Socket, Type};

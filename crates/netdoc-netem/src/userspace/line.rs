@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use netdoc_core::impairment::{Distribution, Effects};
-use netdoc_core::units::Percent;
+use netdoc_core::evidence::impairment::{Distribution, Effects};
+use netdoc_core::util::units::Percent;
 
 use crate::normal;
 

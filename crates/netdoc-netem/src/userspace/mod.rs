@@ -11,8 +11,8 @@ mod nftables;
 mod queue;
 mod resend;
 
-use netdoc_core::device::Link;
-use netdoc_core::impairment::{Engine, Impairment};
+use netdoc_core::evidence::device::Link;
+use netdoc_core::evidence::impairment::{Engine, Impairment};
 use netdoc_linux::rtnetlink;
 
 use crate::control::{self, Command, Role, Status};

@@ -6,7 +6,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 
-use netdoc_core::device::Link;
+use netdoc_core::evidence::device::Link;
 use netdoc_linux::{Context, Errno, Result, datagram};
 use nix::libc;
 use pnet::packet::ipv4::Ipv4Packet;

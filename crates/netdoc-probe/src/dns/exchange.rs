@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use hickory_proto::op::{Message, MessageType, OpCode, Query};
 use hickory_proto::rr::{Name, RecordType};
-use netdoc_core::dns::{self, Gap, Response};
+use netdoc_core::evidence::dns::{self, Gap, Response};
 
 /// How often to look whether the system's resolver has given up.
 const GLANCE: Duration = Duration::from_millis(100);

@@ -10,10 +10,10 @@ use std::{env, thread};
 
 use dns_lookup::AddrInfoHints;
 use hickory_proto::rr::{Name, RecordType};
-use netdoc_core::dns::{
+use netdoc_core::evidence::dns::{
     self, Evidence, NameService, Query, ResolvConf, ServerLookup, SystemLookup,
 };
-use netdoc_core::text::shell_word;
+use netdoc_core::util::text::shell_word;
 use netdoc_core::{Known, Missing};
 use netdoc_linux::{Errno, procfs};
 use nix::libc;

@@ -10,7 +10,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
-use netdoc_core::units::PortRange;
+use netdoc_core::util::units::PortRange;
 use netdoc_linux::{Context, Errno, procfs, routes};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};

@@ -9,8 +9,8 @@ use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use netdoc_core::traffic::{Analysis, Conclusion};
-use netdoc_core::units::{PortSet, show};
+use netdoc_core::analysis::pcap::{Analysis, Conclusion};
+use netdoc_core::util::units::{PortSet, show};
 use netdoc_linux::Context;
 use netdoc_linux::poll;
 use netdoc_linux::signals::Interrupts;

@@ -3,7 +3,7 @@
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use netdoc_core::units::show;
+use netdoc_core::util::units::show;
 use netdoc_linux::Context;
 use netdoc_linux::datagram::{self, Received};
 use netdoc_linux::poll;

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use hickory_proto::op::{Message, MessageType};
 use hickory_proto::rr::{Name, RecordType};
-use netdoc_core::units::show;
+use netdoc_core::util::units::show;
 
 use super::wire::preview;
 use crate::dns;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use netdoc_core::durations::{Durations, Spread};
+use netdoc_core::util::durations::{Durations, Spread};
 use netdoc_linux::poll;
 use netdoc_linux::signals::Interrupts;
 use netdoc_linux::{Context, datagram};

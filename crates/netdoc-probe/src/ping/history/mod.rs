@@ -10,7 +10,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use netdoc_core::durations::{Durations, Spread};
+use netdoc_core::util::durations::{Durations, Spread};
 
 pub use outages::Outage;
 pub use shifts::Shift;

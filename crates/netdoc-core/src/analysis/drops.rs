@@ -1,0 +1,104 @@
+//! The counters of a window as rows, each with its meaning.
+
+use std::cmp::Reverse;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::evidence::catalogue::{self, Class};
+use crate::evidence::device::{DriverStat, Handle, driver_stat};
+use crate::evidence::window::{Reading, Window};
+
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+pub struct CounterRow {
+    /// As nstat spells it; `eth0:rx_dropped` for a device.
+    pub name: String,
+    pub interface: Option<String>,
+    pub total: u64,
+    pub delta: Option<u64>,
+    pub per_s: Option<f64>,
+    pub class: Option<Class>,
+    pub meaning: Option<String>,
+    /// The counter that counts each of these events too.
+    pub part_of: Option<String>,
+    /// It counts for every network namespace of the host.
+    pub host_wide: bool,
+}
+
+impl CounterRow {
+    fn new(interface: Option<&str>, counter: &str, reading: Reading) -> Self {
+        let entry = catalogue::find(counter);
+        let full_name = |counter: &str| {
+            interface.map_or_else(|| counter.to_owned(), |dev| format!("{dev}:{counter}"))
+        };
+        Self {
+            name: full_name(counter),
+            interface: interface.map(str::to_owned),
+            total: reading.total,
+            delta: reading.delta,
+            per_s: reading.per_s(),
+            class: entry.map(|entry| entry.class),
+            meaning: entry.map(|entry| entry.meaning.to_owned()),
+            host_wide: ["Softnet", "Arp", "Ndisc"].iter().any(|prefix| counter.starts_with(prefix)),
+            part_of: entry.and_then(|entry| entry.part_of).map(full_name),
+        }
+    }
+
+    pub fn is_trouble(&self) -> bool {
+        self.total > 0 && self.class.is_some_and(|class| class != Class::Traffic)
+    }
+
+    pub fn is_rising(&self) -> bool {
+        self.delta.is_some_and(|delta| delta > 0)
+    }
+}
+
+/// Every counter: rising trouble first, then past trouble, then the rest.
+pub fn rows(window: &Window) -> Vec<CounterRow> {
+    let now = &window.now;
+    let mut rows: Vec<CounterRow> = now
+        .counters
+        .keys()
+        .filter_map(|name| Some(CounterRow::new(None, name, window.counter(name).ok()?)))
+        .collect();
+    for link in now.links.iter().flatten() {
+        let row = |name: &String| {
+            Some(CounterRow::new(Some(&link.name), name, window.link_counter(link, name)?))
+        };
+        rows.extend(link.counters.keys().filter_map(row));
+        for name in link.driver_counters.keys().filter(|name| !link.counters.contains_key(*name)) {
+            let kind = if driver_stat(name) == Some(DriverStat::RingFull) {
+                "ring_full"
+            } else {
+                "allowance_exceeded"
+            };
+            let row = window
+                .driver_counter(link, name)
+                .map(|reading| CounterRow::new(Some(&link.name), kind, reading));
+            rows.extend(row.map(|row| CounterRow { name: format!("{}:{name}", link.name), ..row }));
+        }
+    }
+    for qdisc in
+        now.qdiscs.iter().flatten().filter(|qdisc| qdisc.is_top() && qdisc.kind != "noqueue")
+    {
+        let mut row = CounterRow::new(
+            Some(&qdisc.dev),
+            "qdisc_drops",
+            window.qdisc_counter(qdisc, |q| q.drops),
+        );
+        if qdisc.parent == Handle::INGRESS {
+            row.name = format!("{}:ingress_drops", qdisc.dev);
+        }
+        row.meaning = Some(format!("The {} queueing discipline dropped packets", qdisc.kind));
+        rows.push(row);
+    }
+    rows.sort_by_key(|row| {
+        let rank = row.is_trouble().then_some((
+            !row.is_rising(),
+            row.class,
+            Reverse((row.delta, row.total)),
+        ));
+        (rank.is_none(), rank)
+    });
+    rows
+}

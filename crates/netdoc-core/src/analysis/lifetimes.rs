@@ -1,0 +1,135 @@
+//! For each process and service: long or short connections, and how well keepalive guards them.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::Known;
+use crate::evidence::socket::Owner;
+use crate::evidence::socket::TIME_WAIT;
+use crate::evidence::tcp_summary::{Service, Tally};
+use crate::evidence::window::Window;
+
+/// Fewer closes than this in a minute are restarts and one-off requests, not a habit.
+const CLOSES_FOR_A_HABIT: u32 = 5;
+
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+pub struct Lifetimes {
+    pub pid: Option<u32>,
+    pub process: Option<String>,
+    pub service: SocketAddr,
+    /// `inbound` where we are the server.
+    pub direction: &'static str,
+    /// `long`, `short` or `mixed`; null if a few young connections are all there is to go by.
+    pub lifetime: Option<&'static str>,
+    pub established: u32,
+    pub time_wait: u32,
+    /// Taken from the closes, which in a steady state come as fast.
+    pub opens_per_s: Option<f64>,
+    pub(crate) longest_idle_s: Option<f64>,
+    /// `on`, `off`, `mixed` or `unknown`.
+    pub keepalive: &'static str,
+    pub keepalive_on: u32,
+    pub keepalive_off: u32,
+    /// The longest silence before a probe.
+    pub keepalive_after_s: Option<f64>,
+    /// Null if it is for ever, or unknown: `keepalive` tells which.
+    pub dead_peer_unnoticed_s: Option<f64>,
+    pub beats_idle_timeout: Option<bool>,
+}
+
+/// Busiest first.
+pub fn groups(window: &Window) -> Known<Vec<Lifetimes>> {
+    let census = window.now.tcp.as_ref()?;
+    let mut services: BTreeMap<Service, BTreeMap<Option<Owner>, Tally>> = BTreeMap::new();
+    for ((service, owner), tally) in
+        census.merged(|group, tally| Some((group.service, tally.owner.clone())))
+    {
+        services.entry(service).or_default().insert(owner, tally);
+    }
+    for (service, _) in
+        window.closures.iter().flat_map(|closures| closures.ranked(|closed| closed.connections))
+    {
+        services.entry(service).or_default();
+    }
+    let mut groups = Vec::new();
+    for (service, mut by_owner) in services {
+        // Closed connections have no owner. They go to the service's process, if it has just one.
+        let ownerless = by_owner.remove(&None).unwrap_or_default();
+        let heir = match by_owner.len() {
+            0 => census.services.owner(service).cloned(),
+            1 if ownerless.established == 0 => by_owner.keys().next().cloned().flatten(),
+            _ => None,
+        };
+        by_owner.entry(heir.clone()).or_default().merge(&ownerless);
+        for (owner, tally) in by_owner {
+            let closed = window
+                .closed(service)
+                .map(|closed| if owner == heir { closed.connections } else { 0 });
+            if tally.established + tally.time_wait + closed.unwrap_or(0) > 0 {
+                groups.push(describe(window, service, owner, &tally, closed));
+            }
+        }
+    }
+    groups.sort_by_key(|group| std::cmp::Reverse(group.established + group.time_wait));
+    Ok(groups)
+}
+
+fn describe(
+    window: &Window,
+    service: Service,
+    owner: Option<Owner>,
+    tally: &Tally,
+    closed: Option<u32>,
+) -> Lifetimes {
+    let seen_per_s = closed
+        .zip(window.interval())
+        .map(|(closed, interval)| f64::from(closed) / interval.as_secs_f64());
+    let minute_per_s =
+        (tally.time_wait > 0).then(|| f64::from(tally.time_wait) / TIME_WAIT.as_secs_f64());
+    let ended = tally.time_wait.max(closed.unwrap_or(0));
+    // A large pool renews a few of its connections all the time.
+    let churning = ended >= CLOSES_FOR_A_HABIT.max(tally.lasting / 10)
+        || closed >= Some(2) && tally.lasting == 0;
+    let (on, off) = (tally.keepalive_on > 0, tally.keepalive_off > 0);
+    let setting = |key: &str| window.now.sysctl::<f64>(key).ok();
+    let probing_s =
+        setting("net.ipv4.tcp_keepalive_intvl").zip(setting("net.ipv4.tcp_keepalive_probes"));
+    let after_s = on.then_some(tally.longest_keepalive.as_secs_f64());
+    let has_timeout = window.now.tcp.as_ref().is_ok_and(|census| census.idle_timeout.is_some());
+    Lifetimes {
+        pid: owner.as_ref().map(|owner| owner.pid),
+        process: owner.map(|owner| owner.name.to_string()),
+        service: service.address(),
+        direction: if matches!(service, Service::Inbound(_)) { "inbound" } else { "outbound" },
+        lifetime: match (tally.lasting > 0, churning) {
+            (true, true) => Some("mixed"),
+            (true, false) => Some("long"),
+            (false, true) => Some("short"),
+            (false, false) => None,
+        },
+        established: tally.established,
+        time_wait: tally.time_wait,
+        opens_per_s: seen_per_s.filter(|&rate| rate > 0.0).or(minute_per_s).or(seen_per_s),
+        longest_idle_s: (tally.established > 0
+            && window.now.tcp_showing(|unseen| unseen.details).is_ok())
+        .then_some(tally.longest_idle.as_secs_f64()),
+        keepalive: match (on, off) {
+            (true, true) => "mixed",
+            (true, false) => "on",
+            (false, true) => "off",
+            (false, false) => "unknown",
+        },
+        keepalive_on: tally.keepalive_on,
+        keepalive_off: tally.keepalive_off,
+        keepalive_after_s: after_s,
+        dead_peer_unnoticed_s: after_s
+            .zip(probing_s)
+            .filter(|_| !off)
+            .map(|(after, (apart, probes))| after + apart * probes),
+        beats_idle_timeout: (has_timeout && (on || off))
+            .then_some(!off && tally.keepalive_slow == 0),
+    }
+}

@@ -1,0 +1,11 @@
+//! Arithmetic on evidence, for the rules and for the tables of commands.
+
+pub mod capacity;
+pub mod cpu_rates;
+pub mod drop_trace;
+pub mod drops;
+pub mod lifetimes;
+pub mod limits;
+pub mod pcap;
+pub mod ports;
+pub mod socket_sort;

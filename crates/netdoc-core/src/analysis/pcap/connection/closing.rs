@@ -1,0 +1,132 @@
+//! How a connection ends: by a reset, or with what was still awaited when it or the capture closed.
+
+use std::time::Duration;
+
+use super::Connection;
+use crate::analysis::pcap::end::End;
+use crate::analysis::pcap::incident::{Incident, Kind};
+use crate::analysis::pcap::request_response::Ending;
+use crate::analysis::pcap::segment::{Segment, Side};
+use crate::analysis::pcap::stalls::Moment;
+use crate::analysis::pcap::tally::Tally;
+use crate::util::units::show;
+
+/// Several timeouts, by when a lost segment should have come.
+const OVERDUE: Duration = Duration::from_secs(1);
+/// A reset after this much quiet is some timeout's work.
+const LONG_IDLE: Duration = Duration::from_secs(10);
+
+impl Connection {
+    pub(super) fn reset(&mut self, from: Side, segment: &Segment, tally: &mut Tally) {
+        if self.is_over() {
+            return;
+        }
+        self.is_reset = true;
+        self.closed.get_or_insert((from, segment.into()));
+        let [client, server] = &self.ends;
+        let unacknowledged = self.ends.iter().any(End::has_data_in_flight);
+        let is_closing = client.has_sent_fin || server.has_sent_fin;
+        let kind = match from {
+            Side::Server if client.opening.is_some() && server.opening.is_none() => Kind::Refused,
+            _ if !is_closing
+                && (unacknowledged || self.turns.awaits_response())
+                && self.bytes > 0 =>
+            {
+                Kind::Reset(from)
+            }
+            _ => Kind::IdleReset(from),
+        };
+        let quiet = segment.at.saturating_sub(self.last_at);
+        let usual = self.ends[from as usize]
+            .reach
+            .hop_limit
+            .filter(|usual| usual.abs_diff(segment.hop_limit) > 1);
+        let detail = match usual {
+            Some(usual) => Some(format!(
+                "its TTL is {}, not the {}'s {usual}, so a device between them may have sent it",
+                segment.hop_limit,
+                from.name()
+            )),
+            None => {
+                (quiet >= LONG_IDLE).then(|| format!("after {} of quiet", show::duration(quiet)))
+            }
+        };
+        self.note(
+            tally,
+            Some(Incident { kind, packets: vec![segment.number], lasted: Duration::ZERO, detail }),
+        );
+    }
+
+    fn missing_data(&self, end: Moment) -> Option<Incident> {
+        [Side::Client, Side::Server].into_iter().find_map(|side| {
+            let (bytes, packet, since) = self.ends[side as usize].sent.awaited_hole()?;
+            let lasted = end.at.saturating_sub(since);
+            (lasted >= OVERDUE && self.ends[side.other() as usize].sent.is_seen()).then(|| {
+                Incident {
+                    kind: Kind::NeverArrived(side),
+                    packets: [packet].into_iter().chain(end.packet).collect(),
+                    lasted,
+                    detail: Some(format!("{} before it never came", show::bytes(bytes))),
+                }
+            })
+        })
+    }
+
+    /// `capture_at` is how far the capture has come.
+    pub(in crate::analysis::pcap) fn finish(&mut self, capture_at: Duration, tally: &mut Tally) {
+        let now =
+            Moment { at: if self.is_over() { self.last_at } else { capture_at }, packet: None };
+        let rtt = self.rtt().unwrap_or_default();
+        for side in [Side::Client, Side::Server] {
+            let End { stalls, reach, sent, .. } = &mut self.ends[side as usize];
+            reach
+                .estimate()
+                .into_iter()
+                .for_each(|rtt| tally.round_trips[side as usize].record(rtt));
+            tally.unseen_bytes += sent.unseen_bytes;
+            let open = [
+                stalls.end_duplicate_acks(side, now, rtt),
+                stalls.end_resends(side, now),
+                stalls.window_opens(side, now),
+            ];
+            self.note(tally, open.into_iter().flatten());
+        }
+        if !self.is_established && !self.is_reset {
+            self.note(tally, self.handshake_retries(now));
+        }
+        let [client, server] = &self.ends;
+        tally.connections += 1;
+        tally.met_midway += u64::from(client.opening.is_none() && server.opening.is_none());
+        tally.one_sided +=
+            u64::from(self.bytes > 0 && !(client.sent.is_seen() && server.sent.is_seen()));
+        tally.behind_proxy += u64::from(server.reach.is_behind_proxy());
+        // A server whose accept queue is full ignores data too, and that is no loss on the path.
+        let was_turned_away = server.syns.count > 1;
+        let (closed_by, end) =
+            self.closed.map_or((None, now), |(side, moment)| (Some(side), moment));
+        let missing = self.missing_data(end);
+        let ending = Ending {
+            moment: end,
+            closed_by,
+            // A reset by the server is a finding of its own.
+            request_arrived: server.sent.is_seen()
+                && !client.has_data_in_flight()
+                && !(self.is_reset && closed_by == Some(Side::Server) && !server.has_sent_fin),
+            awaited_data: missing.as_ref().map(|incident| incident.lasted),
+            was_turned_away,
+        };
+        let unanswered = self.turns.finish(&ending, tally);
+        self.note(tally, missing.into_iter().chain(unanswered));
+        if self.resends.count > 0 && !was_turned_away {
+            tally.data_resends += self.resends.count;
+            tally.first_data_resends += self.first_data_resends;
+            let detail = Some(format!("{} resent", show::plural(self.resends.count, "segment")));
+            self.note(
+                tally,
+                Some(Incident { detail, ..self.resends.incident(Kind::Loss, self.last_at, None) }),
+            );
+        }
+        let fall = self.timeline.as_ref().and_then(|timeline| timeline.fall());
+        self.note(tally, fall.map(|fall| fall.incident(self.last_sender, tally.timeline.start)));
+    }
+}

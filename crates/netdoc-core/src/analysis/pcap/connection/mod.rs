@@ -1,0 +1,312 @@
+//! One connection, packet by packet.
+
+mod closing;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use super::end::End;
+use super::incident::{Incident, Kind, Trail};
+use super::request_response::{GOODBYE_BYTES, Piece, Turns};
+use super::segment::{Content, Party, Segment, Side, Spent};
+use super::sequence::Sent;
+use super::stalls::Moment;
+use super::tally::Tally;
+use super::timeline::{Slice, Timeline};
+
+/// From here on a connection has a throughput worth following.
+const BULK_BYTES: u64 = 256 << 10;
+const SHORTEST_TIMEOUT: Duration = Duration::from_millis(200);
+
+#[derive(Debug)]
+pub(super) struct Connection {
+    pub(super) client: SocketAddr,
+    /// Its place among the tallies.
+    pub(super) service: usize,
+    pub(super) last_at: Duration,
+    ends: [End; 2],
+    turns: Turns,
+    is_established: bool,
+    is_reset: bool,
+    /// By the first FIN or reset.
+    closed: Option<(Side, Moment)>,
+    bytes: u64,
+    last_sender: Side,
+    resends: Trail,
+    first_data_resends: u64,
+    timeline: Option<Box<Timeline>>,
+}
+
+/// The sender, and its peer.
+fn pair([client, server]: &mut [End; 2], from: Side) -> (&mut End, &mut End) {
+    if from == Side::Client { (client, server) } else { (server, client) }
+}
+
+impl Connection {
+    pub(super) fn new(client: SocketAddr, service: usize, at: Duration) -> Self {
+        Self {
+            client,
+            service,
+            last_at: at,
+            ends: Default::default(),
+            turns: Turns::default(),
+            is_established: false,
+            is_reset: false,
+            closed: None,
+            bytes: 0,
+            last_sender: Side::Client,
+            resends: Trail::default(),
+            first_data_resends: 0,
+            timeline: None,
+        }
+    }
+
+    pub(super) fn is_over(&self) -> bool {
+        self.is_reset || self.ends.iter().all(End::has_finished)
+    }
+
+    /// Whether this SYN begins another connection between the same ports.
+    pub(super) fn is_replaced_by(&self, syn: &Segment) -> bool {
+        let sender = &self.ends[self.side_of(syn) as usize];
+        sender.opening.map_or(sender.sent.is_seen(), |(seq, _)| seq != syn.seq)
+    }
+
+    fn side_of(&self, segment: &Segment) -> Side {
+        if segment.source == self.client { Side::Client } else { Side::Server }
+    }
+
+    fn rtt(&self) -> Option<Duration> {
+        self.ends.iter().map(|end| end.reach.estimate()).sum()
+    }
+
+    fn note(&self, tally: &mut Tally, incidents: impl IntoIterator<Item = Incident>) {
+        for incident in incidents {
+            tally.note(self.client, incident);
+        }
+    }
+
+    /// False if it is a copy of a packet that was seen before.
+    pub(super) fn add(&mut self, segment: &Segment, tally: &mut Tally) -> bool {
+        let from = self.side_of(segment);
+        let (sender, peer) = pair(&mut self.ends, from);
+        let is_news = || {
+            sender.sent.has_not_shown(segment)
+                || segment.has(Segment::ACK)
+                    && peer.sent.is_seen()
+                    && peer.sent.widen(segment.ack) > peer.sent.acked()
+        };
+        if sender.copies.is_copy(segment, is_news) {
+            return false;
+        }
+        tally.packets += 1;
+        if segment.has(Segment::RST) {
+            self.reset(from, segment, tally);
+        } else {
+            sender.reach.hop_limit = Some(segment.hop_limit);
+            if sender.skips_ids(segment)
+                && segment.length > 0
+                && peer.has_data_in_flight()
+                && segment.at >= self.last_at + SHORTEST_TIMEOUT
+            {
+                // No delayed ack is that late, so the first copy of this was lost before the capture.
+                self.turns.repaired(segment.at);
+                tally.resent_out_of_sight += 1;
+            }
+            if segment.has(Segment::ACK) {
+                self.acknowledge(from, segment, tally);
+            }
+            self.send(from, segment, tally);
+        }
+        self.last_at = segment.at;
+        true
+    }
+
+    fn acknowledge(&mut self, from: Side, segment: &Segment, tally: &mut Tally) {
+        let (acker, sender) = pair(&mut self.ends, from);
+        let unseen_before = sender.sent.unseen_bytes;
+        let (advance, now) = (sender.sent.acknowledge(segment.ack), Moment::from(segment));
+        if sender.sent.unseen_bytes > unseen_before {
+            self.turns.lose_track(tally);
+            acker.reach.stop_timing();
+        }
+        if advance < 0 && sender.sent.is_seen() {
+            return;
+        }
+        tally.needless_resends += u64::from(segment.reports_duplicate());
+        let is_repeat = (acker.window.replace(segment.window) == Some(segment.window)
+            || segment.options.sack_end.is_some())
+            && !segment.reports_duplicate();
+        let window = if segment.window == 0 && !segment.has(Segment::SYN | Segment::FIN) {
+            sender.stalls.window_shuts(segment);
+            self.turns.window_shut_by(from);
+            None
+        } else {
+            sender.stalls.window_opens(from.other(), now)
+        };
+        if advance > 0 {
+            acker.reach.acknowledged(segment, sender.sent.acked(), advance);
+            let to_acker = acker.reach.estimate().unwrap_or_default();
+            if sender.sent.in_flight() == 0 {
+                sender.stalls.all_acknowledged(segment, to_acker);
+            } else if !sender.has_sent_fin {
+                self.turns.still_delivering(segment.at);
+            }
+            let rtt = to_acker + sender.reach.estimate().unwrap_or_default();
+            let ended = [
+                sender.stalls.end_duplicate_acks(from.other(), now, rtt),
+                sender.stalls.end_resends(from.other(), now),
+            ];
+            self.note(tally, ended.into_iter().flatten());
+            if from == Side::Client && !self.is_established && self.ends[1].opening.is_some() {
+                self.establish(segment, tally);
+            }
+        } else if advance == 0
+            && is_repeat
+            && segment.span() == 0
+            && segment.window > 0
+            && sender.sent.in_flight() > 0
+        {
+            sender.stalls.duplicate_ack(segment);
+            self.in_slice(segment, tally, |slice| slice.duplicate_acks += 1);
+        }
+        self.note(tally, window);
+    }
+
+    fn establish(&mut self, ack: &Segment, tally: &mut Tally) {
+        self.is_established = true;
+        self.turns.open(ack.at, self.rtt().unwrap_or_default());
+        self.note(tally, self.handshake_retries(ack.into()));
+    }
+
+    fn handshake_retries(&self, now: Moment) -> Option<Incident> {
+        let [syns, answers] = self.ends.each_ref().map(|end| &end.syns);
+        let (kind, trail) = match (syns.count, answers.count) {
+            (_, 2..) => (Kind::SynAckResent, answers),
+            (2.., 0) if !self.is_established => (Kind::NeverAnswered, syns),
+            (2.., _) => (Kind::SynResent, syns),
+            _ => return None,
+        };
+        Some(trail.incident(kind, now.at, now.packet))
+    }
+
+    fn send(&mut self, from: Side, segment: &Segment, tally: &mut Tally) {
+        let rtt = self.rtt().filter(|rtt| !rtt.is_zero());
+        let (sender, peer) = pair(&mut self.ends, from);
+        let sent = sender.sent.send(segment, sender.stalls.window_is_shut(), rtt);
+        let start = sender.sent.widen(segment.seq);
+        let end = start + segment.span();
+        if sent == Sent::Nothing {
+            if start > sender.sent.next() {
+                sender.stalls.ack_ahead_of_data(segment);
+            }
+            return;
+        }
+        tally.data_segments += 1;
+        tally.retransmits += u64::from(sent == Sent::Resent);
+        tally.reordered += u64::from(sent == Sent::Late);
+        if segment.has(Segment::SYN) {
+            sender.opening = Some((segment.seq, segment.options));
+            sender.syns.add(segment);
+            return peer.reach.time(segment, start + 1);
+        }
+        let fin = segment.has(Segment::FIN).then(|| {
+            let is_first = !std::mem::replace(&mut sender.has_sent_fin, true);
+            sender.stalls.fin(from, segment, is_first)
+        });
+        if sent == Sent::New {
+            peer.reach.time(segment, end);
+            if segment.length > 0 {
+                self.new_data(from, segment, tally);
+            }
+        } else {
+            self.repair(from, segment, sent, tally);
+        }
+        if segment.has(Segment::FIN) && self.closed.is_none() {
+            self.closed = Some((from, segment.into()));
+            self.turns.close(from, segment.at);
+        }
+        self.note(tally, fin.flatten());
+    }
+
+    fn repair(&mut self, from: Side, segment: &Segment, sent: Sent, tally: &mut Tally) {
+        let rtt = self.rtt().unwrap_or_default();
+        let (sender, peer) = pair(&mut self.ends, from);
+        let start = sender.sent.widen(segment.seq);
+        peer.reach.stop_timing();
+        if start + segment.span() > sender.sent.acked() && !sender.stalls.window_is_shut() {
+            self.turns.repaired(segment.at);
+        }
+        if (start..start + segment.span()).contains(&sender.sent.acked()) && peer.sent.is_seen() {
+            let ignored = sender.stalls.end_duplicate_acks(from, segment.into(), rtt);
+            sender.stalls.oldest_resent(segment);
+            self.note(tally, ignored);
+        }
+        let bytes = if sent == Sent::Late { segment.length.into() } else { 0 };
+        tally.bytes[from as usize] += bytes;
+        if sent == Sent::Resent {
+            self.resends.add(segment);
+            self.first_data_resends +=
+                u64::from(from == Side::Client && self.ends[0].has_only_its_syn_acknowledged());
+        }
+        self.in_slice(segment, tally, |slice| {
+            slice.bytes += bytes;
+            slice.resent += u64::from(sent == Sent::Resent);
+        });
+    }
+
+    fn new_data(&mut self, from: Side, segment: &Segment, tally: &mut Tally) {
+        let (sender, peer) = pair(&mut self.ends, from);
+        let has_more = sender.has_more(peer, segment);
+        let then_waits_for = match (sender.has_filled_window_of(peer), has_more) {
+            (true, _) => from.other().into(),
+            (_, true) => Party::Network,
+            _ => from.into(),
+        };
+        let ran_dry = then_waits_for == from.into() && sender.is_short(peer, segment);
+        let to_sender = sender.reach.estimate().unwrap_or_default();
+        let nagle = sender
+            .stalls
+            .new_data(from, segment, ran_dry, to_sender)
+            .filter(|_| self.turns.speaker() == Some(from));
+        let crosses = peer.has_data_in_flight();
+        let is_goodbye = segment.content == Content::TlsAlert
+            || peer.has_sent_fin
+                && segment.length <= GOODBYE_BYTES
+                && !self.turns.awaits_response();
+        let piece = Piece {
+            from,
+            at: segment.at,
+            packet: segment.number,
+            length: segment.length,
+            then_waits_for,
+            crosses,
+            is_handshake: segment.content == Content::TlsHandshake,
+            was_held: nagle.is_some(),
+        };
+        let waited = if is_goodbye {
+            Spent::default()
+        } else {
+            self.turns.add(piece, &mut sender.reach, tally)
+        };
+        self.note(tally, nagle);
+
+        let bytes = u64::from(segment.length);
+        tally.bytes[from as usize] += bytes;
+        (self.bytes, self.last_sender) = (self.bytes + bytes, from);
+        if self.bytes >= BULK_BYTES && self.timeline.is_none() {
+            self.timeline = Some(Box::new(Timeline::new(segment.at)));
+        }
+        self.in_slice(segment, tally, |slice| {
+            slice.bytes += bytes;
+            slice.spent.add(waited);
+        });
+    }
+
+    fn in_slice(&mut self, segment: &Segment, tally: &mut Tally, count: impl Fn(&mut Slice)) {
+        for timeline in [&mut tally.timeline].into_iter().chain(self.timeline.as_deref_mut()) {
+            let slice = timeline.at(segment.at);
+            slice.first_packet.get_or_insert(segment.number);
+            count(slice);
+        }
+    }
+}

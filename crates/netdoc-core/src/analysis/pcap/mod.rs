@@ -1,0 +1,254 @@
+//! Who is slow, from the TCP headers of a packet capture alone.
+//!
+//! Each packet updates its connection, and each connection the tally of its service. No packet is
+//! kept, and no connection for long after it closes.
+
+mod connection;
+mod copies;
+mod descriptions;
+mod end;
+mod findings;
+mod incident;
+mod request_response;
+mod rtt;
+mod segment;
+mod sequence;
+mod service;
+mod stalls;
+mod tally;
+mod timeline;
+mod verdict;
+
+use std::cmp::Reverse;
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use crate::finding::{Diagnosis, Skipped, without_repeats};
+use crate::util::units::{PortSet, show};
+use connection::Connection;
+pub(crate) use descriptions::{DESCRIPTIONS, SHARED_IDS};
+pub use segment::{Content, Options, Party, Segment};
+pub use service::{Pattern, Point, Service};
+use tally::Tally;
+
+/// Past this, the quarter that has been quiet for longest is judged and forgotten.
+const MOST_CONNECTIONS: usize = 200_000;
+/// Kept after they close, so that a late packet is not taken for a new connection.
+const MOST_CLOSED: usize = 8192;
+/// Only half are given to ports that carry no data, so that a scan cannot crowd the others out.
+const MOST_SERVICES: usize = 4096;
+/// The tally of the services that there was no room for.
+const LEFT_OUT: usize = 0;
+/// Packets from several CPUs are out of order by less.
+const CLOCK_STEP: Duration = Duration::from_secs(1);
+
+/// Both ends, the lower first.
+type Key = (SocketAddr, SocketAddr);
+
+#[derive(Debug)]
+pub struct Analysis {
+    ports: Option<PortSet>,
+    connections: FxHashMap<Key, Box<Connection>>,
+    closed: VecDeque<Key>,
+    tallies: Vec<Tally>,
+    services: FxHashMap<SocketAddr, usize>,
+    latest: Duration,
+    copies: u64,
+    forgotten: u64,
+    clock_steps: u64,
+}
+
+#[derive(Debug)]
+pub struct Conclusion {
+    /// Those with the most packets first.
+    pub services: Vec<Service>,
+    pub connections: u64,
+    pub retransmits: u64,
+    /// Packets that the capture had a second time.
+    pub copies: u64,
+    pub diagnosis: Diagnosis,
+    pub notes: Vec<String>,
+}
+
+impl Analysis {
+    /// With ports, only their traffic counts, and they are the servers'.
+    pub fn new(ports: Option<PortSet>, start: Duration) -> Self {
+        let left_out = Tally::new(([0; 4], 0).into(), start);
+        Self {
+            ports,
+            tallies: vec![left_out],
+            latest: start,
+            connections: FxHashMap::default(),
+            closed: VecDeque::new(),
+            services: FxHashMap::default(),
+            copies: 0,
+            forgotten: 0,
+            clock_steps: 0,
+        }
+    }
+
+    /// Any packet tells how far the capture has come, and so how long a silence has lasted.
+    pub fn advance_to(&mut self, at: Duration) {
+        self.clock_steps += u64::from(at + CLOCK_STEP < self.latest);
+        self.latest = at;
+    }
+
+    pub fn add(&mut self, segment: &Segment) {
+        let (source, destination) = (segment.source, segment.destination);
+        if self.ports.is_some() && !self.is_chosen(source) && !self.is_chosen(destination) {
+            return;
+        }
+        let key = (source.min(destination), source.max(destination));
+        if segment.opens()
+            && self.connections.get(&key).is_some_and(|known| known.is_replaced_by(segment))
+        {
+            self.finish_connection(&key);
+        }
+        if !self.follow(key, segment) {
+            self.open(key, segment);
+            self.follow(key, segment);
+        }
+    }
+
+    fn is_chosen(&self, end: SocketAddr) -> bool {
+        self.ports.as_ref().is_some_and(|ports| ports.contains(end.port()))
+    }
+
+    /// False if the connection is not known.
+    fn follow(&mut self, key: Key, segment: &Segment) -> bool {
+        let Some(connection) = self.connections.get_mut(&key) else { return false };
+        if connection.service == LEFT_OUT && segment.length > 0 {
+            let server = if key.0 == connection.client { key.1 } else { key.0 };
+            connection.service =
+                place_of(&mut self.services, &mut self.tallies, server, MOST_SERVICES);
+        }
+        let was_over = connection.is_over();
+        self.copies += u64::from(!connection.add(segment, &mut self.tallies[connection.service]));
+        if !was_over && connection.is_over() {
+            self.closed.push_back(key);
+            // Its ports may be in use again by now.
+            if self.closed.len() > MOST_CLOSED
+                && let Some(oldest) = self.closed.pop_front()
+                && self.connections.get(&oldest).is_some_and(|known| known.is_over())
+            {
+                self.finish_connection(&oldest);
+            }
+        }
+        true
+    }
+
+    fn open(&mut self, key: Key, segment: &Segment) {
+        if self.connections.len() >= MOST_CONNECTIONS {
+            let mut by_age: Vec<(Duration, Key)> =
+                self.connections.iter().map(|(key, known)| (known.last_at, *key)).collect();
+            let (quietest, ..) = by_age.select_nth_unstable(MOST_CONNECTIONS / 4);
+            self.forgotten += quietest.len() as u64;
+            for (_, key) in quietest {
+                self.finish_connection(key);
+            }
+        }
+        let (source, destination) = (segment.source, segment.destination);
+        // Without a handshake: the port that was asked for, one that is a service already, or the lower.
+        let likeness = |end: SocketAddr| {
+            (self.is_chosen(end), self.services.contains_key(&end), Reverse(end.port()))
+        };
+        let is_from_client = if segment.has(Segment::SYN) {
+            segment.opens()
+        } else {
+            likeness(destination) >= likeness(source)
+        };
+        let (client, server) =
+            if is_from_client { (source, destination) } else { (destination, source) };
+        let service = place_of(&mut self.services, &mut self.tallies, server, MOST_SERVICES / 2);
+        self.connections.insert(key, Box::new(Connection::new(client, service, segment.at)));
+    }
+
+    fn finish_connection(&mut self, key: &Key) {
+        if let Some(mut connection) = self.connections.remove(key) {
+            let tally = &mut self.tallies[connection.service];
+            connection.finish(self.latest, tally);
+        }
+    }
+
+    /// `is_live` if the packets were captured just now.
+    pub fn finish(mut self, is_live: bool) -> Conclusion {
+        let mut open: Vec<Key> = self.connections.keys().copied().collect();
+        open.sort_unstable();
+        for key in &open {
+            self.finish_connection(key);
+        }
+        let (connections, retransmits) = self
+            .tallies
+            .iter()
+            .fold((0, 0), |sums, tally| (sums.0 + tally.connections, sums.1 + tally.retransmits));
+        let left_out = self.tallies.remove(LEFT_OUT).connections;
+        self.tallies.retain(|tally| tally.connections > 0);
+        self.tallies.sort_by_key(|tally| (Reverse(tally.packets), tally.server));
+
+        let mut findings: Vec<_> =
+            self.tallies.iter().flat_map(|tally| tally.findings(is_live.then_some(true))).collect();
+        findings.sort_by_key(|finding| Reverse(finding.severity));
+        let ids = DESCRIPTIONS.iter().map(|description| description.id).chain(SHARED_IDS);
+        let diagnosis = if connections == 0 {
+            let skipped =
+                ids.map(|id| Skipped { id, reason: "there is no TCP connection to judge".into() });
+            Diagnosis { skipped: skipped.collect(), ..Diagnosis::default() }
+        } else {
+            Diagnosis {
+                findings: without_repeats(findings),
+                skipped: Vec::new(),
+                checks: ids.count(),
+            }
+        };
+        let notes = [
+            (left_out > 0).then(|| {
+                format!(
+                    "There are too many services, so those of {} are left out. Choose some with \
+                     --port.",
+                    show::plural(left_out, "connection")
+                )
+            }),
+            (self.forgotten > 0).then(|| {
+                format!(
+                    "Over {} connections were open at once. The {} quietest were judged early, \
+                     and count again if they went on.",
+                    show::count(MOST_CONNECTIONS as u64),
+                    show::count(self.forgotten)
+                )
+            }),
+            (self.clock_steps > 0).then(|| {
+                format!(
+                    "The time goes back {}, so waits around there are wrong. `reordercap` sorts \
+                     joined captures.",
+                    show::plural(self.clock_steps, "time")
+                )
+            }),
+        ];
+        Conclusion {
+            services: self.tallies.iter().map(Tally::report).collect(),
+            connections,
+            retransmits,
+            copies: self.copies,
+            diagnosis,
+            notes: notes.into_iter().flatten().collect(),
+        }
+    }
+}
+
+fn place_of(
+    services: &mut FxHashMap<SocketAddr, usize>,
+    tallies: &mut Vec<Tally>,
+    server: SocketAddr,
+    most: usize,
+) -> usize {
+    if services.len() >= most {
+        return services.get(&server).copied().unwrap_or(LEFT_OUT);
+    }
+    *services.entry(server).or_insert_with(|| {
+        tallies.push(Tally::new(server, tallies[LEFT_OUT].timeline.start));
+        tallies.len() - 1
+    })
+}

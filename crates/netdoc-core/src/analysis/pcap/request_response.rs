@@ -1,0 +1,295 @@
+//! Requests and responses, told apart by whose turn it is, and whom each gap in the data waited for.
+//!
+//! ```text
+//! client  ██ request             ██
+//! server       ·· response ·· ███  ·· pause ··
+//! ```
+//!
+//! A gap at a change of turn is a round trip and then the program's own time. A gap inside a turn is
+//! the network's, unless the sender had run out of data or the receiver out of room.
+
+use std::time::Duration;
+
+use super::incident::{Incident, Kind};
+use super::rtt::Reach;
+use super::segment::{Party, Side, Spent};
+use super::stalls::Moment;
+use super::tally::Tally;
+
+/// Writes this far apart are separate messages, and not the parts of one.
+const MESSAGES_APART: Duration = Duration::from_millis(1);
+/// A TLS alert or a QUIT, which a connection may send after any length of idleness.
+pub(super) const GOODBYE_BYTES: u32 = 64;
+/// A turn that is this long and has this many segments is a transfer, and not a message.
+const STREAM: (Duration, u64) = (Duration::from_secs(1), 10);
+const UNANSWERED_AFTER: Duration = Duration::from_secs(1);
+
+/// New data from one side.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Piece {
+    pub(super) from: Side,
+    pub(super) at: Duration,
+    pub(super) packet: u64,
+    pub(super) length: u32,
+    /// Whom the same side's next piece will have waited for.
+    pub(super) then_waits_for: Party,
+    /// It was sent before the other side's latest data had arrived.
+    pub(super) crosses: bool,
+    pub(super) is_handshake: bool,
+    /// By Nagle's algorithm, so it was written sooner.
+    pub(super) was_held: bool,
+}
+
+/// How a connection, or the capture of it, ends.
+pub(super) struct Ending {
+    pub(super) moment: Moment,
+    pub(super) closed_by: Option<Side>,
+    /// The server acknowledged all that it was sent.
+    pub(super) request_arrived: bool,
+    /// How long a receiver has waited for data that never came.
+    pub(super) awaited_data: Option<Duration>,
+    /// The server ignored the handshake at first, so the early waits are not the network's.
+    pub(super) was_turned_away: bool,
+}
+
+#[derive(Debug, Default, Clone, Copy)]
+enum Phase {
+    /// Before the first request, as while a server greets.
+    #[default]
+    Opening,
+    Asking,
+    /// With the server's own time so far.
+    Answering(Duration),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Turns {
+    last: Option<Piece>,
+    phase: Phase,
+    /// Up to then, the network was repairing a loss.
+    repaired_at: Duration,
+    /// Then the last turn's data was still arriving.
+    delivering_at: Duration,
+    turn_began: Duration,
+    turn_pieces: u64,
+    request_began: Duration,
+    /// From the start of the last request to the start of this one, and the client's own part of it.
+    cycle: Option<(Duration, Duration)>,
+    /// The wait for the last piece, if that may turn out to be a goodbye.
+    revocable: Option<(Party, Duration)>,
+    spent: Spent,
+    requests: u64,
+    last_request_length: u32,
+    streamed: Duration,
+    /// Pieces that did not wait for their turn.
+    overlaps: u64,
+    /// Those of them that came before the first response.
+    head_start: u64,
+}
+
+impl Turns {
+    pub(super) fn open(&mut self, at: Duration, rtt: Duration) {
+        let piece = Piece {
+            from: Side::Client,
+            at,
+            length: 0,
+            then_waits_for: Party::Client,
+            crosses: false,
+            packet: 0,
+            is_handshake: false,
+            was_held: false,
+        };
+        if self.last.is_none() {
+            (self.last, self.turn_began) = (Some(piece), at);
+            self.spent[Party::Network] += rtt;
+        }
+    }
+
+    /// The capture has missed data, so the turn under way cannot be timed.
+    pub(super) fn lose_track(&mut self, tally: &mut Tally) {
+        if let Some(last) = self.last.take() {
+            self.end_turn(last.at, tally);
+        }
+        (self.phase, self.cycle, self.revocable, self.turn_pieces) =
+            (Phase::Opening, None, None, 0);
+    }
+
+    pub(super) fn repaired(&mut self, at: Duration) {
+        self.repaired_at = at;
+    }
+
+    pub(super) fn still_delivering(&mut self, at: Duration) {
+        self.delivering_at = at;
+    }
+
+    pub(super) fn window_shut_by(&mut self, receiver: Side) {
+        if let Some(last) = self.last.as_mut().filter(|last| last.from != receiver) {
+            last.then_waits_for = receiver.into();
+        }
+    }
+
+    pub(super) fn awaits_response(&self) -> bool {
+        matches!(self.phase, Phase::Asking)
+    }
+
+    pub(super) fn speaker(&self) -> Option<Side> {
+        self.last.map(|last| last.from)
+    }
+
+    /// Returns whom the gap before it waited for. `reach` is that of its sender.
+    pub(super) fn add(&mut self, mut piece: Piece, reach: &mut Reach, tally: &mut Tally) -> Spent {
+        piece.is_handshake |= self.last.is_some_and(|last| {
+            last.is_handshake && last.from == piece.from && last.then_waits_for == Party::Network
+        });
+        let last = self.last.replace(piece).unwrap_or(Piece { length: 0, ..piece });
+        let gap = piece.at.saturating_sub(last.at);
+        let changes_turn = last.from != piece.from;
+        let (party, network) = if changes_turn {
+            if !piece.crosses {
+                reach.answered(gap);
+            }
+            let rtt = reach.estimate();
+            tally.maybe_network[piece.from] +=
+                reach.at_most().filter(|_| rtt.is_none()).unwrap_or_default();
+            let arrived =
+                (last.at.max(self.repaired_at) + rtt.unwrap_or_default()).max(self.delivering_at);
+            (piece.from.into(), arrived.saturating_sub(last.at))
+        } else {
+            (last.then_waits_for, self.repaired_at.saturating_sub(last.at))
+        };
+        let own = gap.saturating_sub(network);
+        let mut waited = Spent::default();
+        waited[Party::Network] = gap.min(network);
+        waited[party] += own;
+        self.spent.add(waited);
+
+        if changes_turn || self.turn_pieces == 0 {
+            self.end_turn(last.at, tally);
+            (self.turn_began, self.turn_pieces) = (piece.at, 0);
+        }
+        self.turn_pieces += 1;
+        let is_first_response = piece.from == Side::Server && self.awaits_response();
+        self.revocable =
+            (piece.length <= GOODBYE_BYTES && !is_first_response).then_some((party, own));
+        self.note_overlap(piece, last, waited[Side::Client]);
+        if is_first_response {
+            self.last_request_length = last.length;
+        }
+        self.advance(piece, waited[piece.from], tally);
+        waited
+    }
+
+    fn note_overlap(&mut self, piece: Piece, last: Piece, pause: Duration) {
+        let is_alike = piece.length / 2 <= last.length && last.length / 2 <= piece.length;
+        let asks_again = piece.from == Side::Client
+            && self.awaits_response()
+            && is_alike
+            && !piece.was_held
+            && pause >= MESSAGES_APART;
+        self.overlaps += u64::from(asks_again || piece.crosses);
+        self.head_start += u64::from(asks_again && self.requests == 0);
+    }
+
+    fn advance(&mut self, piece: Piece, own: Duration, tally: &mut Tally) {
+        self.phase = match (self.phase, piece.from) {
+            (Phase::Opening, Side::Server) => Phase::Opening,
+            (Phase::Opening, Side::Client) if piece.is_handshake => Phase::Opening,
+            // Session tickets, which left before the first request came.
+            (Phase::Asking, Side::Server) if piece.crosses && self.requests == 0 => Phase::Asking,
+            (Phase::Answering(so_far), Side::Server) => Phase::Answering(so_far + own),
+            (Phase::Asking, Side::Server) => {
+                self.requests += 1;
+                self.cycle
+                    .take()
+                    .into_iter()
+                    .for_each(|(cycle, pause)| tally.add_cycle(cycle, pause));
+                Phase::Answering(own)
+            }
+            (Phase::Asking, Side::Client) => {
+                if let Some((cycle, pause)) = &mut self.cycle {
+                    (*cycle, *pause, self.request_began) =
+                        (*cycle + own, *pause + own, self.request_began + own);
+                }
+                Phase::Asking
+            }
+            (earlier, Side::Client) => {
+                if let Phase::Answering(response) = earlier {
+                    tally.add_response(piece.at, response);
+                    self.cycle = Some((piece.at.saturating_sub(self.request_began), own));
+                }
+                self.request_began = piece.at;
+                Phase::Asking
+            }
+        };
+    }
+
+    fn end_turn(&mut self, at: Duration, tally: &mut Tally) {
+        tally.longest_turn_pieces = tally.longest_turn_pieces.max(self.turn_pieces);
+        let lasted = at.saturating_sub(self.turn_began);
+        if lasted >= STREAM.0 && self.turn_pieces >= STREAM.1 {
+            self.streamed += lasted;
+        }
+    }
+
+    /// The wait before a few last bytes and a FIN was idleness, and nobody's slowness.
+    pub(super) fn close(&mut self, by: Side, at: Duration) {
+        let is_goodbye = self
+            .last
+            .is_some_and(|last| last.from == by && at.saturating_sub(last.at) < MESSAGES_APART);
+        if let Some((party, wait)) =
+            self.revocable.take().filter(|(_, wait)| is_goodbye && *wait >= STREAM.0)
+        {
+            self.spent[party] = self.spent[party].saturating_sub(wait);
+            if let (Phase::Answering(response), Party::Server) = (&mut self.phase, party) {
+                *response = response.saturating_sub(wait);
+            }
+        }
+    }
+
+    /// Gives the last request, if it got no response.
+    pub(super) fn finish(&mut self, ending: &Ending, tally: &mut Tally) -> Option<Incident> {
+        let last = self.last?;
+        self.end_turn(last.at, tally);
+        if ending.was_turned_away {
+            self.spent[Party::Network] = Duration::ZERO;
+        }
+        let unanswered = self.unanswered(last, ending, tally);
+        self.spent[Party::Server] +=
+            unanswered.as_ref().map(|incident| incident.lasted).unwrap_or_default();
+        self.spent[Party::Network] += ending.awaited_data.unwrap_or_default();
+        if let (Phase::Answering(response), None) = (self.phase, ending.awaited_data) {
+            tally.add_response(last.at, response);
+        }
+        tally.add_connection(self.spent, self.streamed);
+        // At a steady pace, pipelined requests and their responses alternate like any others, and only
+        // the start gives them away. A TLS handshake overlaps twice.
+        let is_pipelined = self.overlaps >= 3 && self.overlaps * 5 >= self.requests
+            || self.head_start > 0 && self.requests >= 10;
+        tally.pipelined_requests += if is_pipelined { self.requests } else { 0 };
+        unanswered
+    }
+
+    fn unanswered(&self, last: Piece, ending: &Ending, tally: &mut Tally) -> Option<Incident> {
+        // Unlike a QUIT, which needs no answer.
+        let is_request = last.length > GOODBYE_BYTES
+            || last.length.abs_diff(self.last_request_length) <= last.length / 4;
+        let was_cut_off = is_request && ending.closed_by == Some(Side::Server);
+        let lasted = ending.moment.at.saturating_sub(last.at);
+        // Whoever waits a second and then closes had wanted an answer, however short the message.
+        let was_awaited = lasted >= UNANSWERED_AFTER
+            && (is_request || ending.closed_by == Some(Side::Client) && self.requests > 0);
+        let is_open = self.awaits_response()
+            && ending.request_arrived
+            && self.turn_pieces < STREAM.1
+            && ending.awaited_data.is_none();
+        // A capture ends with its last packet, so a hang may be far longer than it shows.
+        tally.still_waiting +=
+            u64::from(is_open && is_request && ending.closed_by.is_none() && !was_awaited);
+        (is_open && (was_cut_off || was_awaited)).then(|| Incident {
+            kind: Kind::Unanswered(ending.closed_by),
+            packets: [last.packet].into_iter().chain(ending.moment.packet).collect(),
+            lasted,
+            detail: None,
+        })
+    }
+}

@@ -1,0 +1,114 @@
+//! What the connections of one service add up to.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use super::incident::{Incident, Incidents, Kind};
+use super::segment::{Party, Spent};
+use super::timeline::Timeline;
+use crate::util::durations::Durations;
+
+#[derive(Debug)]
+pub(super) struct Tally {
+    pub(super) server: SocketAddr,
+    pub(super) connections: u64,
+    pub(super) met_midway: u64,
+    pub(super) one_sided: u64,
+    pub(super) behind_proxy: u64,
+    pub(super) packets: u64,
+    /// New payload, from the client and from the server.
+    pub(super) bytes: [u64; 2],
+    pub(super) unseen_bytes: u64,
+    pub(super) data_segments: u64,
+    pub(super) retransmits: u64,
+    /// Those that are no SYN, and of those the ones that the receiver says it had already.
+    pub(super) data_resends: u64,
+    pub(super) needless_resends: u64,
+    /// Those from a client that the server had acknowledged nothing of.
+    pub(super) first_data_resends: u64,
+    pub(super) reordered: u64,
+    pub(super) responses: Durations,
+    pub(super) pauses: Durations,
+    /// From each request to the next, and the pauses in that.
+    pub(super) cycle_time: Duration,
+    pub(super) pause_time: Duration,
+    /// Each connection's, from the capture to the client and to the server.
+    pub(super) round_trips: [Durations; 2],
+    pub(super) spent: Spent,
+    /// The part of a side's time that may be a round trip, where that is not known.
+    pub(super) maybe_network: Spent,
+    /// That of the connections that mostly stream.
+    pub(super) spent_streaming: Spent,
+    pub(super) longest_turn_pieces: u64,
+    pub(super) pipelined_requests: u64,
+    /// Lost before the capture and seen only once, going by IP ids.
+    pub(super) resent_out_of_sight: u64,
+    /// How many connections mostly wait for the server.
+    pub(super) waiting_for_server: u64,
+    /// Requests that were acknowledged shortly before the capture ended.
+    pub(super) still_waiting: u64,
+    pub(super) timeline: Timeline,
+    pub(super) incidents: BTreeMap<Kind, Incidents>,
+}
+
+impl Tally {
+    pub(super) fn new(server: SocketAddr, start: Duration) -> Self {
+        Self {
+            server,
+            connections: 0,
+            met_midway: 0,
+            one_sided: 0,
+            behind_proxy: 0,
+            packets: 0,
+            bytes: [0; 2],
+            unseen_bytes: 0,
+            data_segments: 0,
+            retransmits: 0,
+            data_resends: 0,
+            needless_resends: 0,
+            first_data_resends: 0,
+            reordered: 0,
+            responses: Durations::coarse(),
+            pauses: Durations::coarse(),
+            cycle_time: Duration::ZERO,
+            pause_time: Duration::ZERO,
+            round_trips: [Durations::coarse(), Durations::coarse()],
+            spent: Spent::default(),
+            maybe_network: Spent::default(),
+            spent_streaming: Spent::default(),
+            longest_turn_pieces: 0,
+            pipelined_requests: 0,
+            resent_out_of_sight: 0,
+            waiting_for_server: 0,
+            still_waiting: 0,
+            timeline: Timeline::new(start),
+            incidents: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn add_response(&mut self, at: Duration, time: Duration) {
+        self.responses.record(time);
+        let slice = self.timeline.at(at);
+        slice.responses += 1;
+        slice.response_time += time;
+    }
+
+    pub(super) fn add_connection(&mut self, spent: Spent, streamed: Duration) {
+        self.spent.add(spent);
+        self.waiting_for_server += u64::from(spent.most() == Some(Party::Server));
+        if streamed * 2 > spent.total() {
+            self.spent_streaming.add(spent);
+        }
+    }
+
+    pub(super) fn add_cycle(&mut self, cycle: Duration, pause: Duration) {
+        self.pauses.record(pause);
+        self.cycle_time += cycle;
+        self.pause_time += pause;
+    }
+
+    pub(super) fn note(&mut self, client: SocketAddr, incident: Incident) {
+        self.incidents.entry(incident.kind).or_default().add(client, incident);
+    }
+}

@@ -1,0 +1,169 @@
+//! Sockets sorted, or counted in groups.
+
+use std::cmp::{Ordering, Reverse};
+use std::net::IpAddr;
+
+use rustc_hash::FxHashMap;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::evidence::socket::{Owner, Socket, State};
+use crate::evidence::tcp_summary::Services;
+
+/// Amounts sort largest first, names smallest first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum SortKey {
+    Queues,
+    RecvQ,
+    SendQ,
+    Idle,
+    Rtt,
+    Retransmits,
+    Local,
+    Peer,
+    State,
+    Process,
+}
+
+/// A listener's queues count connections, not bytes.
+fn queued_bytes(socket: &Socket) -> (u64, u64) {
+    if socket.state == State::Listen {
+        (0, 0)
+    } else {
+        (socket.recv_q.into(), socket.send_q.into())
+    }
+}
+
+impl SortKey {
+    fn compare(self, a: &Socket, b: &Socket) -> Ordering {
+        fn by<'a, K: Ord>(a: &'a Socket, b: &'a Socket, key: impl Fn(&'a Socket) -> K) -> Ordering {
+            key(a).cmp(&key(b))
+        }
+        match self {
+            Self::Queues => by(b, a, |socket| queued_bytes(socket).0 + queued_bytes(socket).1),
+            Self::RecvQ => by(b, a, |socket| queued_bytes(socket).0),
+            Self::SendQ => by(b, a, |socket| queued_bytes(socket).1),
+            Self::Idle => by(b, a, Socket::idle),
+            Self::Rtt => by(b, a, Socket::rtt),
+            Self::Retransmits => {
+                by(b, a, |socket| socket.info.as_ref().map(|info| info.retransmits))
+            }
+            Self::Local => Ordering::Equal,
+            Self::Peer => by(a, b, |socket| socket.peer),
+            Self::State => by(a, b, |socket| socket.state),
+            Self::Process => by(a, b, |socket| {
+                (
+                    socket.owner.is_none(),
+                    socket.owner.as_ref().map(|owner| (&owner.name, owner.pid)),
+                )
+            }),
+        }
+        .then_with(|| by(a, b, |socket| (socket.local, socket.peer)))
+    }
+}
+
+/// With a limit it holds about twice that many sockets; without one, all.
+pub struct Ranking {
+    key: SortKey,
+    limit: usize,
+    sockets: Vec<Socket>,
+}
+
+impl Ranking {
+    pub fn new(key: SortKey, limit: Option<usize>) -> Self {
+        Self { key, limit: limit.unwrap_or(usize::MAX), sockets: Vec::new() }
+    }
+
+    pub fn add(&mut self, socket: Socket) {
+        self.sockets.push(socket);
+        if self.sockets.len() / 2 > self.limit.max(500) {
+            self.sockets.select_nth_unstable_by(self.limit, |a, b| self.key.compare(a, b));
+            self.sockets.truncate(self.limit);
+        }
+    }
+
+    pub fn finish(mut self) -> Vec<Socket> {
+        self.sockets.sort_unstable_by(|a, b| self.key.compare(a, b));
+        self.sockets.truncate(self.limit);
+        self.sockets
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum GroupBy {
+    State,
+    Peer,
+    /// The service's port, whichever end that is.
+    Port,
+    Process,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Key {
+    State(State),
+    Peer(IpAddr),
+    Port(u16),
+    Process(Owner),
+    None,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct SocketGroup {
+    /// Null for sockets that have no peer, or no known process.
+    pub key: Option<String>,
+    pub pid: Option<u32>,
+    pub count: u64,
+    pub established: u64,
+    pub time_wait: u64,
+    pub close_wait: u64,
+    pub recv_q_bytes: u64,
+    pub send_q_bytes: u64,
+}
+
+pub struct Grouper {
+    by: GroupBy,
+    services: Services,
+    groups: FxHashMap<Key, SocketGroup>,
+}
+
+impl Grouper {
+    pub fn new(by: GroupBy, services: Services) -> Self {
+        Self { by, services, groups: FxHashMap::default() }
+    }
+
+    pub fn add(&mut self, socket: Socket) {
+        let (state, (unread, unsent)) = (socket.state, queued_bytes(&socket));
+        let key = match self.by {
+            GroupBy::State => Key::State(state),
+            GroupBy::Peer => socket.connected_peer().map_or(Key::None, |peer| Key::Peer(peer.ip())),
+            GroupBy::Port => Key::Port(self.services.of(&socket).address().port()),
+            GroupBy::Process => socket.owner.map_or(Key::None, Key::Process),
+        };
+        let group = self.groups.entry(key).or_default();
+        group.count += 1;
+        group.established += u64::from(state == State::Established);
+        group.time_wait += u64::from(state == State::TimeWait);
+        group.close_wait += u64::from(state == State::CloseWait);
+        group.recv_q_bytes += unread;
+        group.send_q_bytes += unsent;
+    }
+
+    /// Largest first.
+    pub fn finish(self) -> Vec<SocketGroup> {
+        let mut groups: Vec<_> = self.groups.into_iter().collect();
+        groups.sort_unstable_by(|(a_key, a), (b_key, b)| {
+            (Reverse(a.count), a_key).cmp(&(Reverse(b.count), b_key))
+        });
+        let name = |(key, group)| {
+            let (key, pid) = match key {
+                Key::State(state) => (Some(state.name().to_owned()), None),
+                Key::Peer(address) => (Some(address.to_string()), None),
+                Key::Port(port) => (Some(port.to_string()), None),
+                Key::Process(owner) => (Some(owner.name.to_string()), Some(owner.pid)),
+                Key::None => (None, None),
+            };
+            SocketGroup { key, pid, ..group }
+        };
+        groups.into_iter().map(name).collect()
+    }
+}

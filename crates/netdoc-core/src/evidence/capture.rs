@@ -1,0 +1,189 @@
+//! Evidence from elsewhere or from earlier: netdoc's own snapshot files, and what a paste yields.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::evidence::snapshot::{Snapshot, not_read};
+use crate::evidence::socket::Socket;
+use crate::evidence::window::Window;
+use crate::{Known, Missing};
+
+/// The structs under [`Window`] are this format. Give a new field a default; any other change needs a new
+/// version and a migration.
+const VERSION: u64 = 1;
+/// They only grow while a host is up.
+const TRAFFIC: [&str; 6] = [
+    "IpInReceives",
+    "IpInDelivers",
+    "TcpInSegs",
+    "TcpOutSegs",
+    "TcpActiveOpens",
+    "TcpPassiveOpens",
+];
+
+#[derive(Debug, Clone)]
+pub struct Capture {
+    pub window: Window,
+    pub sockets: Vec<Socket>,
+    /// What it was made of.
+    pub kinds: Vec<&'static str>,
+    pub lines_not_understood: u64,
+    pub notes: Vec<String>,
+}
+
+/// What `netdoc snapshot` writes.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Saved {
+    version: u64,
+    taken_at: String,
+    /// For netdoc to read back. Scripts should not depend on what is in it.
+    #[schemars(with = "Value")]
+    window: Window,
+    /// The first few, for `conns --from`. The same holds for them.
+    #[schemars(with = "Vec<Value>")]
+    sockets: Vec<Socket>,
+}
+
+impl Saved {
+    pub fn new(window: Window, sockets: Vec<Socket>, taken_at: String) -> Self {
+        Self { version: VERSION, taken_at, window, sockets }
+    }
+
+    /// None if the text is not a snapshot at all.
+    pub fn open(text: &str) -> Option<Known<Capture>> {
+        let start: String = text.chars().filter(|c| !c.is_whitespace()).take(200).collect();
+        let is_ours = start.starts_with('{')
+            && (start.contains(r#""command":"snapshot""#) || text.contains(r#""window""#));
+        is_ours.then(|| Self::decode(text))
+    }
+
+    fn decode(text: &str) -> Known<Capture> {
+        let damaged = |error| {
+            Missing::new(format!("it is a netdoc snapshot, but cut off or damaged ({error})"))
+        };
+        let mut values = serde_json::Deserializer::from_str(text).into_iter::<Value>();
+        let value = values.next().transpose().map_err(damaged)?.unwrap_or_default();
+        // Anything else after it, such as the end of a code fence, is left alone.
+        if text[values.byte_offset()..].contains(r#""window""#) {
+            return Err(Missing::new(
+                "it holds several snapshots. Give each a file and a --from of its own",
+            ));
+        }
+        if value["version"] != VERSION {
+            return Err(Missing::new(format!(
+                "it is a snapshot of version {}, and this netdoc reads version {VERSION}. Use a \
+                 later release",
+                value["version"]
+            )));
+        }
+        if !has_sane_times(&value) {
+            return Err(Missing::new(
+                "it is a netdoc snapshot, but damaged (a time is out of range)",
+            ));
+        }
+        let Self { mut window, sockets, .. } = serde_json::from_value(value).map_err(damaged)?;
+        for census in window
+            .earlier
+            .iter_mut()
+            .chain([&mut window.now])
+            .flat_map(|snapshot| &mut snapshot.tcp)
+        {
+            census.services.retain(|_| true);
+        }
+        Ok(Capture { sockets, kinds: vec!["netdoc snapshot"], ..Capture::live(window) })
+    }
+}
+
+/// Sums of larger ones would overflow.
+fn has_sane_times(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().all(has_sane_times),
+        Value::Object(fields) => fields.iter().all(|(name, value)| {
+            has_sane_times(value) && !(name == "secs" && value.as_u64() > Some(1 << 40))
+        }),
+        _ => true,
+    }
+}
+
+impl Capture {
+    pub fn live(window: Window) -> Self {
+        Self {
+            window,
+            sockets: Vec::new(),
+            kinds: Vec::new(),
+            lines_not_understood: 0,
+            notes: Vec::new(),
+        }
+    }
+
+    /// Subtracts an earlier capture's counters, or notes why it cannot. `apart` overrides the uptimes.
+    pub fn subtract(&mut self, earlier: Self, apart: Option<Duration>) {
+        self.notes
+            .extend(earlier.notes.iter().map(|note| format!("Of the earlier capture: {note}")));
+        let mut earlier = earlier.window.now;
+        let now = &mut self.window.now;
+        if let Some(reason) = mismatch(&earlier, now) {
+            return self.notes.push(format!("Nothing is subtracted: {reason}."));
+        }
+        let apart = apart
+            .or_else(|| now.uptime?.checked_sub(earlier.uptime?))
+            .filter(|apart| !apart.is_zero());
+        if apart.is_none() {
+            self.notes.push(
+                "The time between the captures is unknown, so there are no rates. --interval \
+                 gives it."
+                    .into(),
+            );
+        }
+        (earlier.taken_at, now.taken_at) = (Duration::ZERO, apart.unwrap_or_default());
+        // Sockets cannot be followed from one capture to another.
+        (earlier.tcp, earlier.udp) = (not_read("earlier sockets"), not_read("earlier sockets"));
+        if let (Ok(before), Ok(links)) = (&mut earlier.links, &now.links) {
+            let indexes: std::collections::HashMap<&str, u32> =
+                links.iter().map(|link| (link.name.as_str(), link.index)).collect();
+            before.retain_mut(|old| {
+                indexes.get(old.name.as_str()).map(|index| old.index = *index).is_some()
+            });
+            before.sort_by_key(|link| link.index);
+        }
+        self.window =
+            Window { untimed: apart.is_none(), ..Window::new(Some(earlier), std::mem::take(now)) };
+    }
+}
+
+fn mismatch(earlier: &Snapshot, now: &Snapshot) -> Option<String> {
+    let differing =
+        |key: &str| earlier.sysctls.get(key).zip(now.sysctls.get(key)).filter(|(a, b)| a != b);
+    if let Some((then, other)) = differing("kernel.hostname") {
+        return Some(format!("the earlier capture is of another host, {then} and not {other}"));
+    }
+    if differing("kernel.random.boot_id").is_some() {
+        return Some("there was a reboot between the captures, or they are of another host".into());
+    }
+    if earlier.namespace.zip(now.namespace).is_some_and(|(a, b)| a != b) {
+        return Some("the captures are of different network namespaces".into());
+    }
+    let fell = |name: &&str| {
+        earlier
+            .counters
+            .get(*name)
+            .zip(now.counters.get(*name))
+            .is_some_and(|(then, now)| now < then)
+    };
+    let name = TRAFFIC.into_iter().find(fell).or_else(|| {
+        let mut shared = earlier
+            .counters
+            .keys()
+            .map(String::as_str)
+            .filter(|name| now.counters.contains_key(*name))
+            .peekable();
+        shared.peek().copied().filter(|_| shared.all(|name| fell(&name)))
+    })?;
+    Some(format!(
+        "{name} has fallen, so there was a reboot, or the earlier capture is the later one or of \
+         another host"
+    ))
+}

@@ -1,0 +1,101 @@
+//! Interfaces and their queueing disciplines.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::evidence::counters::Counters;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Link {
+    pub index: u32,
+    pub name: String,
+    /// Such as `veth` or `bridge`; none for a physical card or loopback.
+    pub kind: Option<String>,
+    pub mtu: u32,
+    pub up: bool,
+    pub carrier: bool,
+    /// Whether its packets have an Ethernet header, as loopback's do too.
+    pub ethernet: bool,
+    /// By the names of `ip -s link`: `rx_dropped` and so on.
+    pub counters: Counters,
+    /// Those of the driver's own statistics (`ethtool -S`) that [`driver_stat`] knows.
+    pub driver_counters: Counters,
+    /// The receive ring's size and its largest possible size.
+    pub rx_ring: Option<(u32, u32)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DriverStat {
+    /// The card had nowhere to put a packet.
+    RingFull,
+    /// A cloud provider's limit held packets back or dropped them.
+    AllowanceExceeded,
+}
+
+/// Drivers name their statistics freely; these are the names that the common ones use.
+pub fn driver_stat(name: &str) -> Option<DriverStat> {
+    const RING_FULL: [&str; 8] = [
+        "rx_out_of_buffer",       // mlx5
+        "rx_no_buffer_count",     // igb, e1000e
+        "rx_no_dma_resources",    // ixgbe
+        "rx_missed_errors",       // Intel
+        "rx_total_ring_discards", // bnxt_en
+        "rx_fw_discards",         // bnx2
+        "rx_nodesc_drop_cnt",     // sfc
+        "pkts rx OOB",            // vmxnet3
+    ];
+    if name.ends_with("_allowance_exceeded") {
+        Some(DriverStat::AllowanceExceeded)
+    } else {
+        RING_FULL.contains(&name).then_some(DriverStat::RingFull)
+    }
+}
+
+/// A qdisc's or a class's number, `major:minor` in hexadecimal as tc writes it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Handle {
+    pub major: u16,
+    pub minor: u16,
+}
+
+impl Handle {
+    pub const ROOT: Self = Self { major: 0xffff, minor: 0xffff };
+    pub const INGRESS: Self = Self { major: 0xffff, minor: 0xfff1 };
+}
+
+impl fmt::Display for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.minor {
+            0 => write!(f, "{:x}:", self.major),
+            minor => write!(f, "{:x}:{minor:x}", self.major),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Qdisc {
+    pub link_index: u32,
+    pub dev: String,
+    pub kind: String,
+    /// 0 for the kernel's defaults.
+    pub handle: Handle,
+    pub parent: Handle,
+    pub sent_packets: u64,
+    /// A parent's drops include those of its children.
+    pub drops: u64,
+    pub backlog_bytes: u32,
+    /// The rate that a tbf shapes to.
+    pub rate_bytes_per_s: Option<u64>,
+    /// As the kernel sent them; their layout depends on `kind`.
+    pub options: Vec<u8>,
+}
+
+impl Qdisc {
+    /// Whether it stands at the top of its device's outbound or inbound tree.
+    pub(crate) fn is_top(&self) -> bool {
+        matches!(self.parent, Handle::ROOT | Handle::INGRESS)
+    }
+}

@@ -1,0 +1,77 @@
+//! The smaller kinds of evidence about a host.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::evidence::socket::{Owner, Socket};
+use crate::evidence::tcp_summary::Ports;
+
+/// A process that has sockets in this namespace.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub owner: Owner,
+    pub open_files: u64,
+    /// The soft and the hard `RLIMIT_NOFILE`; none if unlimited or unreadable.
+    pub file_limits: Option<(u64, u64)>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Processes {
+    pub visible: Vec<Process>,
+    /// How many kept their descriptors from us.
+    pub hidden: usize,
+}
+
+/// An on-link address that is being resolved, or could not be.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Neighbour {
+    pub address: IpAddr,
+    pub dev: String,
+    pub failed: bool,
+    /// Since it entered this state.
+    pub since_change: Duration,
+}
+
+/// A usable default route of the main table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct DefaultRoute {
+    pub ipv6: bool,
+    pub metric: u32,
+    pub link_index: u32,
+    pub gateway: Option<IpAddr>,
+}
+
+/// Datagrams that were seen arriving for a port that had no socket.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Stray {
+    pub local: SocketAddr,
+    /// The latest sender.
+    pub from: SocketAddr,
+    pub datagrams: u32,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct UdpSockets {
+    pub ports: Ports,
+    /// Those that have ever dropped a datagram, or are filling up.
+    pub(crate) troubled: Vec<Socket>,
+    /// The listing did not show their use.
+    pub(crate) lacks_buffers: bool,
+}
+
+impl UdpSockets {
+    const MOST_TROUBLED: usize = 5_000;
+
+    pub fn add(&mut self, socket: &Socket) {
+        self.ports.insert(socket.local.port());
+        let troubled = socket.memory.is_some_and(|memory| memory.drops > Some(0))
+            || socket.is_receive_buffer_filling();
+        if troubled && self.troubled.len() < Self::MOST_TROUBLED {
+            self.troubled.push(socket.clone());
+        }
+    }
+}

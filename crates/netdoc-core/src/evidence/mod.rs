@@ -1,0 +1,14 @@
+//! What can be known of a host, a name or a probe, with no judgement in it.
+
+pub mod capture;
+pub mod catalogue;
+pub mod counters;
+pub mod cpu;
+pub mod device;
+pub mod dns;
+pub mod host;
+pub mod impairment;
+pub mod snapshot;
+pub mod socket;
+pub mod tcp_summary;
+pub mod window;

@@ -1,0 +1,208 @@
+//! What the kernel said at one moment: raw, with no rate or judgement in it.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::evidence::counters::{Counters, section_of};
+use crate::evidence::device::{Link, Qdisc};
+use crate::evidence::host::{DefaultRoute, Neighbour, Processes, UdpSockets};
+use crate::evidence::impairment::Impairment;
+use crate::evidence::socket::{Owner, Protocol, Socket, State, Unseen};
+use crate::evidence::tcp_summary::{Census, Services};
+use crate::{Known, Missing};
+
+const ALL_OF_TCP: &str = "ss -tanpoemi";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Snapshot {
+    /// When the counters were read, on a monotonic clock.
+    pub taken_at: Duration,
+    /// Read from the running kernel a moment ago.
+    pub live: bool,
+    /// Made from the output of other tools.
+    pub from_text: bool,
+    pub uptime: Option<Duration>,
+    /// Its inode.
+    pub namespace: Option<u64>,
+    pub counters: Counters,
+    /// The sections in which a counter that is not listed is zero.
+    pub zeros_omitted: Vec<String>,
+    /// Each source of `counters`, by the name of what it covers, and whether it could be read.
+    pub sources: Vec<(String, Known<()>)>,
+    /// Values that go up and down, such as `TCP.orphan` from sockstat.
+    pub levels: Counters,
+    pub cpu: Known<crate::evidence::cpu::Sample>,
+    pub links: Known<Vec<Link>>,
+    /// Whether the links have their `driver_counters`.
+    pub driver_statistics: Known<()>,
+    pub qdiscs: Known<Vec<Qdisc>>,
+    pub impairments: Known<Vec<Impairment>>,
+    pub tcp: Known<Census>,
+    pub udp: Known<UdpSockets>,
+    pub processes: Known<Processes>,
+    pub unresolved_neighbours: Known<Vec<Neighbour>>,
+    pub default_routes: Known<Vec<DefaultRoute>>,
+    /// By key, such as `net.core.somaxconn`.
+    pub sysctls: BTreeMap<String, String>,
+}
+
+impl Default for Snapshot {
+    fn default() -> Self {
+        Self {
+            taken_at: Duration::ZERO,
+            live: false,
+            from_text: false,
+            uptime: None,
+            namespace: None,
+            zeros_omitted: Vec::new(),
+            counters: Counters::new(),
+            sources: Vec::new(),
+            cpu: not_read("the CPUs' counters"),
+            links: not_read("interfaces"),
+            driver_statistics: not_read("driver statistics"),
+            qdiscs: not_read("qdiscs"),
+            impairments: not_read("impairments"),
+            levels: Counters::new(),
+            tcp: not_read("TCP sockets"),
+            udp: not_read("UDP sockets"),
+            processes: not_read("processes"),
+            unresolved_neighbours: not_read("neighbours"),
+            default_routes: not_read("routes"),
+            sysctls: BTreeMap::new(),
+        }
+    }
+}
+
+pub(crate) fn not_read<T>(what: &str) -> Known<T> {
+    Err(Missing::new(format!("{what} were not read")))
+}
+
+pub(crate) fn not_captured(command: &str) -> Missing {
+    Missing::new(format!("not in the capture; `{command}` gives it"))
+}
+
+impl Snapshot {
+    pub(crate) fn of_text() -> Self {
+        let own = || not_captured("netdoc snapshot");
+        Self {
+            from_text: true,
+            cpu: Err(not_captured("cat /proc/stat /proc/softirqs /proc/interrupts")),
+            links: Err(not_captured("cat /proc/net/dev")),
+            driver_statistics: Err(not_captured("ethtool -S eth0")),
+            tcp: Err(not_captured(ALL_OF_TCP)),
+            udp: Err(not_captured("ss -uanpm")),
+            qdiscs: Err(own()),
+            impairments: Err(own()),
+            processes: Err(own()),
+            unresolved_neighbours: Err(own()),
+            default_routes: Err(own()),
+            ..Self::default()
+        }
+    }
+
+    /// Takes a census of listed sockets. A protocol with none stays unknown: the listing may have left it out.
+    pub(crate) fn fold_sockets<'a>(
+        &mut self,
+        sockets: impl IntoIterator<Item = &'a Socket, IntoIter: Clone>,
+    ) {
+        let sockets = sockets.into_iter();
+        let of = |protocol| sockets.clone().filter(move |socket| socket.protocol == protocol);
+        if of(Protocol::Tcp).next().is_some() {
+            // The usual range serves to tell clients from servers, though not to count ports.
+            let mut services = Services::new(
+                self.sysctl("net.ipv4.ip_local_port_range").ok().or("32768-60999".parse().ok()),
+            );
+            let listeners = || of(Protocol::Tcp).filter(|socket| socket.state == State::Listen);
+            listeners().for_each(|socket| services.add(socket.clone()));
+            let mut census = Census::new(services, None, Vec::new());
+            of(Protocol::Tcp).for_each(|socket| census.add(socket));
+            census.unseen = Unseen {
+                timer: of(Protocol::Tcp).all(|socket| socket.unseen.timer),
+                backlog: listeners().all(|socket| socket.unseen.backlog),
+                details: of(Protocol::Tcp).all(|socket| socket.info.is_none()),
+                state: of(Protocol::Tcp).any(|socket| socket.unseen.state),
+            };
+            self.tcp = Ok(census);
+        }
+        if of(Protocol::Udp).next().is_some() {
+            let mut udp = UdpSockets::default();
+            of(Protocol::Udp).for_each(|socket| udp.add(socket));
+            udp.lacks_buffers = of(Protocol::Udp).all(|socket| socket.memory.is_none());
+            self.udp = Ok(udp);
+        }
+    }
+
+    /// The census, if its listing showed what a rule needs.
+    pub(crate) fn tcp_showing(&self, lacks: fn(Unseen) -> bool) -> Known<&Census> {
+        Some(self.tcp.as_ref()?)
+            .filter(|census| !lacks(census.unseen))
+            .ok_or_else(|| not_captured(ALL_OF_TCP))
+    }
+
+    pub(crate) fn count(&self, name: &str) -> Known<u64> {
+        let is_omitted = || {
+            section_of(name)
+                .is_some_and(|section| self.zeros_omitted.iter().any(|whole| whole == section))
+        };
+        self.counters.get(name).copied().or_else(|| is_omitted().then_some(0)).ok_or_else(|| {
+            match name {
+                _ if !self.from_text => Missing::new(format!("there is no {name} counter")),
+                _ if name.starts_with("Softnet") => not_captured("cat /proc/net/softnet_stat"),
+                _ => not_captured("nstat -asz"),
+            }
+        })
+    }
+
+    /// Of a network namespace that is not the host's first: only that one has the host-wide settings.
+    pub fn is_of_namespace(&self) -> bool {
+        self.sysctls.contains_key("net.ipv4.tcp_syncookies")
+            && !self.from_text
+            && !self.sysctls.contains_key("net.ipv4.tcp_mem")
+    }
+
+    /// Names the processes of sockets that were listed without them.
+    pub fn attach_owners(&mut self, owner_of: impl Fn(u32) -> Option<Owner>) {
+        if let Ok(census) = &mut self.tcp {
+            census.attach_owners(&owner_of);
+        }
+        for socket in self.udp.iter_mut().flat_map(|udp| &mut udp.troubled) {
+            socket.owner = owner_of(socket.inode);
+        }
+    }
+
+    pub(crate) fn level(&self, name: &str) -> Known<u64> {
+        self.levels.get(name).copied().ok_or_else(|| match name {
+            _ if !self.from_text => Missing::new(format!("the level of {name} could not be read")),
+            _ if name.starts_with("Files") => not_captured("cat /proc/PID/limits"),
+            _ if name.starts_with("Memory") => not_captured("cat /proc/meminfo"),
+            _ if name.starts_with("TCP") => not_captured("cat /proc/net/sockstat"),
+            _ => not_captured("netdoc snapshot"),
+        })
+    }
+
+    /// One of the numbers of a sysctl that holds several, such as `tcp_mem`.
+    pub(crate) fn sysctl_field(&self, key: &str, index: usize) -> Known<u64> {
+        let value: String = self.sysctl(key)?;
+        let field = value.split_whitespace().nth(index).and_then(|field| field.parse().ok());
+        field.ok_or_else(|| Missing::new(format!("{key} has the unexpected value '{value}'")))
+    }
+
+    pub fn sysctl<T: FromStr>(&self, key: &str) -> Known<T> {
+        let value = self.sysctls.get(key).ok_or_else(|| {
+            if self.from_text {
+                return not_captured("sysctl -a");
+            }
+            if self.sysctls.is_empty() {
+                return Missing::new("no setting can be read. Is /proc/sys mounted?");
+            }
+            Missing::new(format!(
+                "{key} is not visible here; a network namespace hides host-wide settings"
+            ))
+        })?;
+        value.parse().map_err(|_| Missing::new(format!("{key} has the unexpected value '{value}'")))
+    }
+}

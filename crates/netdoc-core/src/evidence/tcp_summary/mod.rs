@@ -1,0 +1,206 @@
+//! A namespace's TCP sockets, folded into what the rules need. Its size has a bound, however many
+//! sockets there are.
+
+mod closures;
+mod ports;
+mod services;
+mod tally;
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use closures::{Closed, Closures};
+pub use ports::{PortUse, Ports};
+pub use services::{Listener, Service, Services};
+pub use tally::Tally;
+
+use crate::evidence::socket::{Owner, Socket, State, Unseen};
+
+/// Sockets come in hash order, so a group large enough to matter is met long before this many.
+const MOST_GROUPS: usize = 20_000;
+/// Of each kind. Enough to name culprits; the tallies keep counting past it.
+const MOST_SUSPECTS: usize = 2_000;
+const MOST_SOURCES: usize = 256;
+/// A peer that was heard this recently is taken to be alive.
+const LATELY: Duration = Duration::from_secs(5);
+
+/// The connections of one process with one service, from one address.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Group {
+    pub service: Service,
+    /// For outbound connections only, whose ports are counted for each source address.
+    pub source: Option<IpAddr>,
+    pub pid: Option<u32>,
+}
+
+/// Why a socket is kept whole, to be compared between samples.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Suspicion {
+    Unread,
+    HeldBack,
+    Unanswered,
+    Dropping,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Census {
+    pub services: Services,
+    /// A middlebox's timeout for idle connections, if the user named one.
+    pub idle_timeout: Option<Duration>,
+    /// What the listing showed of no socket at all.
+    pub(crate) unseen: Unseen,
+    pub connections: u64,
+    /// Sockets that some process holds, though none was found.
+    pub(crate) ownerless: u64,
+    #[serde(with = "crate::store::pairs")]
+    groups: FxHashMap<Group, Tally>,
+    suspects: [FxHashMap<u64, Socket>; 4],
+    heard: FxHashMap<IpAddr, Duration>,
+    pub(crate) sources: FxHashMap<IpAddr, PortUse>,
+    /// Sorted. Those of an earlier sample, to tell which connections have lasted.
+    #[serde(skip)]
+    earlier_cookies: Vec<u64>,
+}
+
+impl Census {
+    pub fn new(
+        services: Services,
+        idle_timeout: Option<Duration>,
+        mut earlier_cookies: Vec<u64>,
+    ) -> Self {
+        earlier_cookies.sort_unstable();
+        Self { services, idle_timeout, earlier_cookies, ..Self::default() }
+    }
+
+    /// Listeners are known from [`Services`], and ignored here.
+    pub fn add(&mut self, socket: &Socket) {
+        if matches!(socket.state, State::Listen | State::Close) {
+            return;
+        }
+        self.connections += 1;
+        self.ownerless += u64::from(socket.inode != 0 && socket.owner.is_none());
+        let service = self.services.enrol(socket);
+        let source = matches!(service, Service::Outbound(_)).then(|| socket.local.ip());
+        if let Some(ports) = source.and_then(|source| slot(&mut self.sources, source, MOST_SOURCES))
+        {
+            ports.add(socket, self.services.ephemeral);
+        }
+        let group = Group { service, source, pid: socket.owner.as_ref().map(|owner| owner.pid) };
+        if let Some(tally) = slot(&mut self.groups, group, MOST_GROUPS) {
+            tally.add(
+                socket,
+                self.idle_timeout,
+                self.earlier_cookies.binary_search(&socket.cookie).is_ok(),
+            );
+        }
+        self.note_suspicions(socket);
+    }
+
+    fn note_suspicions(&mut self, socket: &Socket) {
+        if !socket.has_connected() {
+            return;
+        }
+        // In the order of `Suspicion`.
+        let suspicions = [
+            socket.has_unread_backlog(),
+            socket.is_window_limited(),
+            socket.is_unanswered(),
+            socket.memory.is_some_and(|memory| memory.drops > Some(0)),
+        ];
+        for (kept, suspected) in self.suspects.iter_mut().zip(suspicions) {
+            if suspected && kept.len() < MOST_SUSPECTS {
+                kept.insert(socket.cookie, socket.clone());
+            }
+        }
+        if let Some(info) = &socket.info
+            && info.since_ack_received < LATELY
+            && !socket.is_unanswered()
+            && self.heard.len() < MOST_GROUPS
+        {
+            let since = self.heard.entry(socket.peer.ip()).or_insert(LATELY);
+            *since = info.since_ack_received.min(*since);
+        }
+    }
+
+    /// A group takes the owner of one of its sockets.
+    pub(crate) fn attach_owners(&mut self, owner_of: impl Fn(u32) -> Option<Owner>) {
+        let listeners = self.services.listeners.iter_mut().map(|listener| &mut listener.socket);
+        for socket in self.suspects.iter_mut().flat_map(FxHashMap::values_mut).chain(listeners) {
+            socket.owner = owner_of(socket.inode);
+        }
+        for tally in self.groups.values_mut() {
+            tally.owner = owner_of(tally.example_inode);
+        }
+    }
+
+    /// For a census that was taken without it. Of a group with several settings, one connection counts as too slow.
+    pub fn set_idle_timeout(&mut self, timeout: Option<Duration>) {
+        self.idle_timeout = timeout;
+        for tally in self.groups.values_mut() {
+            let is_slow = |after| timeout.is_some_and(|timeout| after >= timeout);
+            let all_are = tally.shortest_keepalive.is_some_and(is_slow);
+            tally.keepalive_slow =
+                if all_are { tally.keepalive_on } else { is_slow(tally.longest_keepalive).into() };
+        }
+    }
+
+    /// In a stable order.
+    pub fn groups(&self) -> Vec<(&Group, &Tally)> {
+        let mut groups: Vec<_> = self.groups.iter().collect();
+        groups.sort_unstable_by_key(|&(group, _)| group);
+        groups
+    }
+
+    /// The process with the most connections to a service.
+    pub(crate) fn user_of(&self, service: Service) -> Option<&Owner> {
+        let owned = self
+            .groups
+            .iter()
+            .filter(|(group, tally)| group.service == service && tally.owner.is_some());
+        owned.max_by_key(|(group, tally)| (tally.sockets, group.pid))?.1.owner.as_ref()
+    }
+
+    /// The groups merged by a coarser key; those with none are left out.
+    pub(crate) fn merged<K: Ord>(
+        &self,
+        key: impl Fn(&Group, &Tally) -> Option<K>,
+    ) -> std::collections::BTreeMap<K, Tally> {
+        let mut merged = std::collections::BTreeMap::<K, Tally>::new();
+        for (group, tally) in self.groups() {
+            if let Some(key) = key(group, tally) {
+                merged.entry(key).or_default().merge(tally);
+            }
+        }
+        merged
+    }
+
+    /// In a stable order.
+    pub(crate) fn suspects(&self, suspicion: Suspicion) -> Vec<&Socket> {
+        let mut sockets: Vec<_> = self.suspects[suspicion as usize].values().collect();
+        sockets.sort_unstable_by_key(|socket| (socket.local, socket.peer));
+        sockets
+    }
+
+    pub(crate) fn suspect(&self, cookie: u64) -> Option<&Socket> {
+        self.suspects.iter().find_map(|kept| kept.get(&cookie))
+    }
+
+    /// How long ago a healthy connection heard from this address, if lately.
+    pub(crate) fn heard_from(&self, peer: IpAddr) -> Option<Duration> {
+        self.heard.get(&peer).copied()
+    }
+}
+
+/// The key's value, made if there is room for it.
+fn slot<K: Eq + std::hash::Hash, V: Default>(
+    map: &mut FxHashMap<K, V>,
+    key: K,
+    most: usize,
+) -> Option<&mut V> {
+    if map.len() < most { Some(map.entry(key).or_default()) } else { map.get_mut(&key) }
+}

@@ -1,0 +1,172 @@
+//! Which end of a connection is the service.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Ports;
+use crate::evidence::socket::{Owner, Socket, State};
+use crate::util::units::PortRange;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Service {
+    /// We are the server, listening here.
+    Inbound(SocketAddr),
+    /// We are a client of this peer.
+    Outbound(SocketAddr),
+}
+
+impl Service {
+    pub fn address(self) -> SocketAddr {
+        let (Self::Inbound(address) | Self::Outbound(address)) = self;
+        address
+    }
+}
+
+impl fmt::Display for Service {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Inbound(local) => write!(f, "on {local}"),
+            // The kernel forgets the port of a blocking connect that failed.
+            Self::Outbound(peer) if peer.port() == 0 => write!(f, "to {}", peer.ip()),
+            Self::Outbound(peer) => write!(f, "to {peer}"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Listener {
+    pub socket: Socket,
+    pub(crate) half_open: u32,
+    /// Half-open connections whose SYN-ACK has been resent.
+    pub(crate) half_open_retrying: u32,
+    pub(crate) longest_wait: Duration,
+    /// Stays the same for as long as the same connections wait for `accept`.
+    pub(crate) waiting_digest: u64,
+}
+
+impl Listener {
+    /// The kernel lets one more than the backlog in.
+    pub fn is_full(&self) -> bool {
+        !self.socket.unseen.backlog && self.socket.recv_q > self.socket.send_q
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Services {
+    /// Sockets that share an address (`SO_REUSEPORT`) have their connections counted on the first.
+    pub listeners: Vec<Listener>,
+    /// Ports that someone has bound, which `connect` passes over.
+    pub bound: Ports,
+    pub(super) ephemeral: Option<PortRange>,
+    listening_ports: Ports,
+    /// How many ephemeral ports each process has bound.
+    #[serde(with = "crate::store::pairs")]
+    binders: FxHashMap<Owner, u32>,
+    #[serde(skip)]
+    by_address: FxHashMap<SocketAddr, usize>,
+}
+
+impl Services {
+    pub fn new(ephemeral: Option<PortRange>) -> Self {
+        Self { ephemeral, ..Self::default() }
+    }
+
+    /// Takes a listener, or a socket that is bound and nothing more.
+    pub fn add(&mut self, socket: Socket) {
+        self.bound.insert(socket.local.port());
+        if let Some(owner) = socket
+            .owner
+            .clone()
+            .filter(|_| self.ephemeral.is_some_and(|range| range.contains(socket.local.port())))
+        {
+            *self.binders.entry(owner).or_default() += 1;
+        }
+        if socket.state == State::Listen {
+            self.listening_ports.insert(socket.local.port());
+            self.by_address.entry(socket.local).or_insert(self.listeners.len());
+            let longest_wait = Duration::ZERO;
+            self.listeners.push(Listener {
+                socket,
+                half_open: 0,
+                half_open_retrying: 0,
+                longest_wait,
+                waiting_digest: 0,
+            });
+        }
+    }
+
+    /// Keeps the listeners that the user asked about. Call it after the last connection.
+    pub fn retain(&mut self, wanted: impl Fn(&Socket) -> bool) {
+        self.listeners.retain(|listener| wanted(&listener.socket));
+        self.by_address = self
+            .listeners
+            .iter()
+            .enumerate()
+            .rev()
+            .map(|(index, listener)| (listener.socket.local, index))
+            .collect();
+    }
+
+    fn position(&self, local: SocketAddr) -> Option<usize> {
+        let port = local.port();
+        if !self.listening_ports.contains(port) {
+            return None;
+        }
+        let any_v4 = local.is_ipv4().then(|| SocketAddr::from(([0_u8; 4], port)));
+        let candidates = [Some(local), any_v4, Some(SocketAddr::from(([0_u16; 8], port)))];
+        candidates.iter().flatten().find_map(|address| self.by_address.get(address).copied())
+    }
+
+    pub fn of(&self, socket: &Socket) -> Service {
+        self.with_listener(socket, self.position(socket.local))
+    }
+
+    fn with_listener(&self, socket: &Socket, position: Option<usize>) -> Service {
+        // A server that has stopped listening still has its connections.
+        let looks_inbound = |range: PortRange| {
+            socket.local.port() < range.low() && range.contains(socket.peer.port())
+        };
+        match position {
+            Some(position) => Service::Inbound(self.listeners[position].socket.local),
+            None if socket.connected_peer().is_none() && socket.peer.ip().is_unspecified() => {
+                Service::Inbound(socket.local)
+            }
+            None if socket.state != State::SynSent && self.ephemeral.is_some_and(looks_inbound) => {
+                Service::Inbound(socket.local)
+            }
+            None => Service::Outbound(socket.peer),
+        }
+    }
+
+    /// Also counts the connection against its listener's queues.
+    pub(super) fn enrol(&mut self, socket: &Socket) -> Service {
+        let position = self.position(socket.local);
+        if let Some(listener) = position.map(|position| &mut self.listeners[position]) {
+            if socket.state == State::SynRecv {
+                listener.half_open += 1;
+                listener.half_open_retrying += u32::from(socket.unanswered > 0);
+            } else if socket.is_unaccepted() {
+                listener.longest_wait =
+                    listener.longest_wait.max(socket.least_age().unwrap_or_default());
+                listener.waiting_digest = listener.waiting_digest.wrapping_add(socket.cookie);
+            }
+        }
+        self.with_listener(socket, position)
+    }
+
+    pub(crate) fn chief_binder(&self) -> Option<&Owner> {
+        self.binders.iter().max_by_key(|&(owner, count)| (count, owner)).map(|(owner, _)| owner)
+    }
+
+    /// The process that listens for an inbound service.
+    pub fn owner(&self, service: Service) -> Option<&Owner> {
+        let Service::Inbound(local) = service else { return None };
+        self.listeners[*self.by_address.get(&local)?].socket.owner.as_ref()
+    }
+}

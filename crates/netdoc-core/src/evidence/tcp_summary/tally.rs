@@ -1,0 +1,146 @@
+//! The counts for one group of connections.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::evidence::socket::TIME_WAIT;
+use crate::evidence::socket::{Keepalive, Owner, Socket, State};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tally {
+    pub owner: Option<Owner>,
+    pub(super) example_inode: u32,
+    pub sockets: u32,
+    pub established: u32,
+    /// Closed by their process, with the end of their data still to deliver.
+    pub orphans: u32,
+    pub(crate) buffered_bytes: u64,
+    /// Established for some time, or already there in the earlier sample.
+    pub lasting: u32,
+    pub time_wait: u32,
+    /// Entered TIME_WAIT within [`Tally::RECENT`].
+    pub(crate) recent_time_wait: u32,
+    /// Connects that have had to resend their SYN.
+    pub(crate) syn_retrying: u32,
+    pub(crate) most_syn_retries: u8,
+    pub close_wait: u32,
+    /// In CLOSE_WAIT and doing nothing.
+    pub(crate) stale_close_wait: u32,
+    pub(crate) longest_close_wait: Duration,
+    pub keepalive_on: u32,
+    pub keepalive_off: u32,
+    /// On, but later than the idle timeout.
+    pub(crate) keepalive_slow: u32,
+    pub(crate) longest_keepalive: Duration,
+    pub(super) shortest_keepalive: Option<Duration>,
+    /// Idle for [`Tally::LONG_IDLE`] with keepalive off, and not on loopback, where a peer cannot vanish.
+    pub(crate) idle_unprotected: u32,
+    pub(crate) longest_idle: Duration,
+    /// Over the lives of the connections that are still being answered.
+    pub resent: u64,
+    pub data_segments_out: u64,
+}
+
+impl Tally {
+    pub const RECENT: Duration = Duration::from_secs(5);
+    /// The shortest idle timeouts of cloud balancers and NAT gateways are about this long.
+    pub(crate) const LONG_IDLE: Duration = Duration::from_mins(4);
+    /// A process that means to close does so within moments; this is under the default interval.
+    const STALE_CLOSE_WAIT: Duration = Duration::from_millis(800);
+    /// Longer than nearly any single request.
+    const LASTING: Duration = Duration::from_secs(10);
+
+    pub(super) fn add(
+        &mut self,
+        socket: &Socket,
+        idle_timeout: Option<Duration>,
+        seen_before: bool,
+    ) {
+        self.sockets += 1;
+        self.buffered_bytes += socket
+            .memory
+            .map_or(0, |memory| u64::from(memory.receive_used) + u64::from(memory.send_used));
+        if socket.inode != 0
+            && (self.example_inode == 0 || socket.state == State::CloseWait && self.close_wait == 0)
+        {
+            (self.example_inode, self.owner) = (socket.inode, socket.owner.clone());
+        }
+        if let Some(info) = socket.connection_info().filter(|_| !socket.is_stalled()) {
+            self.resent += u64::from(info.retransmits);
+            self.data_segments_out += u64::from(info.data_segments_out.unwrap_or(0));
+        }
+        match socket.state {
+            State::Established => self.add_established(socket, idle_timeout, seen_before),
+            State::TimeWait => {
+                self.time_wait += 1;
+                self.recent_time_wait += u32::from(
+                    socket.timer.is_some_and(|(_, left)| left + Self::RECENT > TIME_WAIT),
+                );
+            }
+            State::SynSent => {
+                self.syn_retrying += u32::from(socket.unanswered > 0);
+                self.most_syn_retries = self.most_syn_retries.max(socket.unanswered);
+            }
+            State::FinWait1 | State::Closing | State::LastAck => {
+                self.orphans += u32::from(socket.inode == 0)
+            }
+            State::CloseWait if !socket.is_unaccepted() => {
+                // The peer's FIN was its last word, unless it answers keepalive probes.
+                let since_fin = socket
+                    .info
+                    .as_ref()
+                    .filter(|_| socket.keepalive() == Keepalive::Off)
+                    .map(|info| info.since_ack_received);
+                let waited = socket.idle().into_iter().chain(since_fin).min().unwrap_or_default();
+                self.close_wait += 1;
+                self.stale_close_wait +=
+                    u32::from(waited >= Self::STALE_CLOSE_WAIT && socket.send_q == 0);
+                self.longest_close_wait = self.longest_close_wait.max(waited);
+            }
+            _ => {}
+        }
+    }
+
+    fn add_established(
+        &mut self,
+        socket: &Socket,
+        idle_timeout: Option<Duration>,
+        seen_before: bool,
+    ) {
+        let idle = socket.idle().unwrap_or_default();
+        self.established += 1;
+        self.lasting += u32::from(seen_before || socket.least_age() >= Some(Self::LASTING));
+        self.longest_idle = self.longest_idle.max(idle);
+        if let Some(after) = socket.keepalive_after() {
+            self.keepalive_on += 1;
+            self.keepalive_slow += u32::from(idle_timeout.is_some_and(|timeout| after >= timeout));
+            self.longest_keepalive = self.longest_keepalive.max(after);
+            self.shortest_keepalive =
+                Some(self.shortest_keepalive.map_or(after, |shortest| shortest.min(after)));
+        } else if socket.keepalive() == Keepalive::Off {
+            self.keepalive_off += 1;
+            self.idle_unprotected +=
+                u32::from(idle >= Self::LONG_IDLE && !socket.peer.ip().is_loopback());
+        }
+    }
+
+    /// The owner is that of the first group that has one.
+    pub(crate) fn merge(&mut self, other: &Self) {
+        self.owner = self.owner.take().or_else(|| other.owner.clone());
+        macro_rules! combine {
+            (sum: $($sum:ident),*; max: $($max:ident),*) => {
+                $(self.$sum += other.$sum;)*
+                $(self.$max = self.$max.max(other.$max);)*
+            };
+        }
+        combine!(
+            sum: sockets, established, orphans, buffered_bytes,
+                 lasting, time_wait, recent_time_wait, syn_retrying, close_wait,
+                stale_close_wait, keepalive_on, keepalive_off, keepalive_slow, idle_unprotected, resent,
+                data_segments_out;
+            max: most_syn_retries, longest_close_wait, longest_keepalive, longest_idle
+        );
+    }
+}

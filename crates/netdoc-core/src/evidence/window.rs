@@ -1,0 +1,230 @@
+//! One or two snapshots, and the rates between them.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Known;
+use crate::evidence::counters::Counters;
+use crate::evidence::device::{Link, Qdisc};
+use crate::evidence::host::Stray;
+use crate::evidence::snapshot::{Snapshot, not_read};
+use crate::evidence::socket::Owner;
+use crate::evidence::tcp_summary::{Census, Closed, Closures, Service};
+use crate::util::units::show;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Window {
+    pub earlier: Option<Snapshot>,
+    pub now: Snapshot,
+    /// What was seen to happen between the two.
+    pub closures: Known<Closures>,
+    pub strays: Known<Vec<Stray>>,
+    /// The time between the two is not known, so there are rises but no rates.
+    #[serde(default)]
+    pub untimed: bool,
+    /// The threads that switched most between the two.
+    #[serde(default)]
+    pub tasks: Option<Vec<crate::evidence::cpu::Task>>,
+}
+
+/// A counter's total, and its rise if two samples give one.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Reading {
+    pub total: u64,
+    /// Unknown with one sample, and if the counter is new or fell.
+    pub delta: Option<u64>,
+    seconds: f64,
+    /// A stand-in for traffic that the evidence does not give. No share of it can be told.
+    pub(crate) is_unknown: bool,
+}
+
+impl Reading {
+    pub fn per_s(self) -> Option<f64> {
+        self.delta.filter(|_| self.seconds > 0.0).map(|delta| delta as f64 / self.seconds)
+    }
+
+    pub fn is_rising(self) -> bool {
+        self.delta.is_some_and(|delta| delta > 0)
+    }
+
+    pub(crate) fn rise(self) -> u64 {
+        self.delta.unwrap_or(0)
+    }
+
+    #[must_use]
+    pub(crate) fn plus(self, other: Self) -> Self {
+        self.combined(other, u64::saturating_add)
+    }
+
+    /// Without the events that a nested counter explains.
+    #[must_use]
+    pub(crate) fn minus(self, other: Self) -> Self {
+        self.combined(other, u64::saturating_sub)
+    }
+
+    fn combined(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
+        Self {
+            total: operation(self.total, other.total),
+            delta: self.delta.map(|delta| operation(delta, other.rise())),
+            ..self
+        }
+    }
+
+    /// `ListenOverflows +412/s`, or the total if it is not rising.
+    pub fn describe(self, name: &str) -> String {
+        match self.per_s() {
+            Some(rate) if rate > 0.0 => {
+                format!("{name} +{}/s ({} in all)", show::number(rate), show::count(self.total))
+            }
+            None if self.is_rising() => format!(
+                "{name} +{} since the earlier capture ({} in all)",
+                show::count(self.rise()),
+                show::count(self.total)
+            ),
+            _ if self.delta.is_some() => {
+                format!("{name} {} in all, not rising", show::count(self.total))
+            }
+            _ => format!("{name} {} in all", show::count(self.total)),
+        }
+    }
+}
+
+impl Window {
+    pub fn new(earlier: Option<Snapshot>, now: Snapshot) -> Self {
+        Self {
+            earlier,
+            now,
+            closures: not_read("closed connections"),
+            strays: not_read("stray datagrams"),
+            untimed: false,
+            tasks: None,
+        }
+    }
+
+    /// Whether a state that the last snapshot shows, such as a stall, holds now.
+    pub(crate) fn ongoing(&self) -> Option<bool> {
+        (self.now.live || self.earlier_tcp().is_some()).then_some(true)
+    }
+
+    /// For a state that may be over in a moment, such as a full queue: it takes two samples to tell.
+    pub(crate) fn lasting(&self) -> Option<bool> {
+        self.earlier_tcp().and(self.interval()).map(|_| true)
+    }
+
+    pub(crate) fn earlier_tcp(&self) -> Option<&Census> {
+        self.earlier.as_ref()?.tcp.as_ref().ok()
+    }
+
+    pub(crate) fn closed(&self, service: Service) -> Option<Closed> {
+        Some(self.closures.as_ref().ok()?.0.get(&service).copied().unwrap_or_default())
+    }
+
+    /// A process that has live connections with the service, or listens for it.
+    pub(crate) fn owner_of(&self, service: Service) -> Option<&Owner> {
+        let census = self.now.tcp.as_ref().ok()?;
+        census.services.owner(service).or_else(|| census.user_of(service))
+    }
+
+    /// The sum of those that this kernel has; missing only if it has none of them.
+    pub(crate) fn sum(&self, names: &[&str]) -> Known<Reading> {
+        let present = names.iter().filter_map(|name| self.counter(name).ok());
+        present.reduce(Reading::plus).map_or_else(|| self.counter(names[0]), Ok)
+    }
+
+    /// For a counter that only refines a verdict, so that its absence changes little.
+    pub(crate) fn or_zero(&self, name: &str) -> Reading {
+        self.counter(name).unwrap_or_default()
+    }
+
+    /// What events are weighed against. Without it they are still reported, but with no share.
+    pub(crate) fn traffic(&self, names: &[&str]) -> Reading {
+        self.sum(names).unwrap_or(Reading { is_unknown: true, ..Reading::default() })
+    }
+
+    /// Only if it is listed: for a counter that old kernels lack, and whose zero would mislead.
+    pub(crate) fn listed(&self, name: &str) -> Option<Reading> {
+        self.counter(name).ok().filter(|_| self.now.counters.contains_key(name))
+    }
+
+    pub fn interval(&self) -> Option<Duration> {
+        let earlier = self.earlier.as_ref()?;
+        self.now.taken_at.checked_sub(earlier.taken_at).filter(|interval| !interval.is_zero())
+    }
+
+    pub fn counter(&self, name: &str) -> Known<Reading> {
+        Ok(self.reading(self.now.count(name)?, |earlier| earlier.count(name).ok()))
+    }
+
+    pub(crate) fn link_counter(&self, link: &Link, name: &str) -> Option<Reading> {
+        self.of_link(link, name, |link| &link.counters)
+    }
+
+    pub(crate) fn driver_counter(&self, link: &Link, name: &str) -> Option<Reading> {
+        self.of_link(link, name, |link| &link.driver_counters)
+    }
+
+    fn of_link(
+        &self,
+        link: &Link,
+        name: &str,
+        counters: fn(&Link) -> &Counters,
+    ) -> Option<Reading> {
+        let total = *counters(link).get(name)?;
+        Some(self.reading(total, |earlier| {
+            let links = earlier.links.as_ref().ok()?;
+            // The collector sorts by index, which matters with thousands of containers.
+            let position = links.binary_search_by_key(&link.index, |old| old.index).ok()?;
+            counters(&links[position]).get(name).copied()
+        }))
+    }
+
+    pub(crate) fn qdisc_counter(&self, qdisc: &Qdisc, value: fn(&Qdisc) -> u64) -> Reading {
+        let place = |qdisc: &Qdisc| (qdisc.link_index, qdisc.handle, qdisc.parent);
+        self.reading(value(qdisc), |earlier| {
+            let mut qdiscs = earlier.qdiscs.as_ref().ok()?.iter();
+            qdiscs.find(|old| place(old) == place(qdisc) && old.kind == qdisc.kind).map(value)
+        })
+    }
+
+    pub(crate) fn reading(
+        &self,
+        total: u64,
+        before: impl FnOnce(&Snapshot) -> Option<u64>,
+    ) -> Reading {
+        let interval = self.interval();
+        let before =
+            self.earlier.as_ref().filter(|_| interval.is_some() || self.untimed).and_then(before);
+        Reading {
+            total,
+            delta: before.and_then(|before| total.checked_sub(before)),
+            seconds: interval.unwrap_or_default().as_secs_f64(),
+            is_unknown: false,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn window(before: u64, after: u64) -> Window {
+        let at = |seconds, value| Snapshot {
+            taken_at: Duration::from_secs(seconds),
+            counters: [("UdpNoPorts".to_owned(), value)].into(),
+            ..Snapshot::default()
+        };
+        Window::new(Some(at(10, before)), at(12, after))
+    }
+
+    #[test]
+    fn rates_use_the_measured_interval() {
+        assert_eq!(window(5, 25).counter("UdpNoPorts").unwrap().per_s(), Some(10.0));
+    }
+
+    #[test]
+    fn a_counter_that_fell_or_is_absent_is_unknown() {
+        assert_eq!(window(25, 5).counter("UdpNoPorts").unwrap().delta, None);
+        assert!(window(0, 0).counter("UdpInErrors").is_err());
+    }
+}

@@ -1,0 +1,183 @@
+//! What a rule concludes: the cause, the culprit and the fix.
+
+use std::net::SocketAddr;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::evidence::socket::{Owner, Socket};
+use crate::evidence::tcp_summary::Service;
+use crate::util::units::show;
+
+/// Of one kind. More would bury the other findings.
+const MOST_FINDINGS: usize = 5;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Info,
+    Warning,
+    Critical,
+}
+
+impl Severity {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Info => "info",
+            Self::Warning => "warning",
+            Self::Critical => "critical",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+pub struct Finding {
+    pub id: &'static str,
+    pub severity: Severity,
+    /// True if it happens now, false if it lies in the past, null if one capture cannot tell.
+    pub active: Option<bool>,
+    pub title: String,
+    pub evidence: Vec<String>,
+    pub subjects: Vec<Subject>,
+    pub fix: Vec<String>,
+    /// The ids of the findings that were folded into this one, as its side effects.
+    pub side_effects: Vec<&'static str>,
+    /// Of a packet capture: the packets to look at, numbered from 1 as Wireshark does.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub packets: Vec<u64>,
+    /// How many events a second it stands for, to tell whether it can explain another finding.
+    #[serde(skip)]
+    pub(crate) per_s: f64,
+}
+
+/// A kind of finding, as `netdoc explain` and the manual give it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct Description {
+    pub id: &'static str,
+    pub cause: &'static str,
+    pub fires_when: &'static str,
+    pub remedy: &'static str,
+}
+
+/// Who or what a finding is about.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct Subject {
+    pub local: Option<SocketAddr>,
+    pub peer: Option<SocketAddr>,
+    pub interface: Option<String>,
+    pub pid: Option<u32>,
+    pub process: Option<String>,
+}
+
+impl Subject {
+    pub(crate) fn process(owner: Option<&Owner>) -> Self {
+        Self {
+            pid: owner.map(|owner| owner.pid),
+            process: owner.map(|owner| owner.name.to_string()),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn socket(socket: &Socket) -> Self {
+        Self {
+            local: Some(socket.local),
+            peer: socket.connected_peer(),
+            ..Self::process(socket.owner.as_ref())
+        }
+    }
+
+    pub(crate) fn service(service: Service, owner: Option<&Owner>) -> Self {
+        match service {
+            Service::Inbound(local) => Self { local: Some(local), ..Self::process(owner) },
+            Service::Outbound(peer) => Self { peer: Some(peer), ..Self::process(owner) },
+        }
+    }
+
+    pub(crate) fn interface(name: &str) -> Self {
+        Self { interface: Some(name.to_owned()), ..Self::default() }
+    }
+}
+
+/// A check that lacked data or rights.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct Skipped {
+    pub id: &'static str,
+    pub reason: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
+pub struct Diagnosis {
+    /// Worst first.
+    pub findings: Vec<Finding>,
+    pub skipped: Vec<Skipped>,
+    /// How many checks ran.
+    pub checks: usize,
+}
+
+impl Finding {
+    /// What lies in the past is `info`, whatever it would be today. The registry fills in the id.
+    pub(crate) fn new(severity: Severity, active: Option<bool>, title: impl Into<String>) -> Self {
+        Self {
+            id: "",
+            severity: if active == Some(false) { Severity::Info } else { severity },
+            active,
+            title: title.into(),
+            evidence: Vec::new(),
+            subjects: Vec::new(),
+            fix: Vec::new(),
+            side_effects: Vec::new(),
+            packets: Vec::new(),
+            per_s: 0.0,
+        }
+    }
+
+    pub(crate) fn evidence(mut self, line: impl Into<Option<String>>) -> Self {
+        self.evidence.extend(line.into());
+        self
+    }
+
+    pub(crate) fn evidence_lines(mut self, lines: impl IntoIterator<Item = String>) -> Self {
+        self.evidence.extend(lines);
+        self
+    }
+
+    pub(crate) fn subject(self, subject: Subject) -> Self {
+        self.subjects([subject])
+    }
+
+    pub(crate) fn subjects(mut self, subjects: impl IntoIterator<Item = Subject>) -> Self {
+        const MOST: usize = 10;
+        for subject in subjects {
+            if self.subjects.len() < MOST && !self.subjects.contains(&subject) {
+                self.subjects.push(subject);
+            }
+        }
+        self
+    }
+
+    pub(crate) fn fix_if(self, applies: bool, line: impl Into<String>) -> Self {
+        if applies { self.fix(line) } else { self }
+    }
+
+    pub(crate) fn fix(mut self, line: impl Into<String>) -> Self {
+        self.fix.push(line.into());
+        self
+    }
+}
+
+pub(crate) fn without_repeats(findings: Vec<Finding>) -> Vec<Finding> {
+    let ids: Vec<&str> = findings.iter().map(|finding| finding.id).collect();
+    let mut kept: Vec<Finding> = Vec::new();
+    for finding in findings {
+        let place = kept.iter().filter(|other| other.id == finding.id).count() + 1;
+        if place < MOST_FINDINGS {
+            kept.push(finding);
+        } else if place == MOST_FINDINGS {
+            let more = ids.iter().filter(|id| **id == finding.id).count() - MOST_FINDINGS;
+            kept.push(finding.evidence((more > 0).then(|| {
+                format!("{} like this not shown", show::plural(more as u64, "more finding"))
+            })));
+        }
+    }
+    kept
+}

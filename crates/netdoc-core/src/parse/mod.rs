@@ -1,0 +1,4 @@
+//! Text into evidence.
+
+pub mod paste;
+pub mod proc_files;

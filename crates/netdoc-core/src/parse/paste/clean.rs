@@ -1,0 +1,82 @@
+//! Takes off what terminals, mail and ticket systems put on a line.
+
+use std::borrow::Cow;
+
+const MARKUP: [(&str, &str); 12] = [
+    ("<br/>", "\n"),
+    ("<br />", "\n"),
+    ("<br>", "\n"),
+    ("<pre>", ""),
+    ("</pre>", ""),
+    ("<code>", ""),
+    ("</code>", ""),
+    ("&nbsp;", " "),
+    ("&quot;", "\""),
+    ("&lt;", "<"),
+    ("&gt;", ">"),
+    ("&amp;", "&"),
+];
+const TOOLS: [&str; 9] =
+    ["netstat", "nstat", "ss", "sysctl", "cat", "ethtool", "sudo", "watch", "grep"];
+
+pub(super) fn text(raw: &str) -> Cow<'_, str> {
+    let raw = raw.trim_end_matches(['\r', '\n']);
+    let is_plain = |byte: u8| (b' '..=b'~').contains(&byte) && byte != b'&' || byte == b'\t';
+    if raw.bytes().all(is_plain) && !["<b", "<p", "<c", "</"].iter().any(|tag| raw.contains(tag)) {
+        return raw.into();
+    }
+    let marked_up = without_colour(&crate::parse::proc_files::normalise(raw));
+    MARKUP.iter().fold(marked_up, |text, (markup, plain)| text.replace(markup, plain)).into()
+}
+
+fn without_colour(text: &str) -> String {
+    let mut parts = text.split('\x1b');
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |plain, part| {
+        let end = match part.bytes().next() {
+            Some(b'[') => part[1..].find(|c| ('@'..='~').contains(&c)).map(|end| end + 2),
+            Some(b']') => part.find('\x07').map(|end| end + 1),
+            Some(b'(') => Some(2),
+            _ => Some(0),
+        };
+        plain + end.and_then(|end| part.get(end..)).unwrap_or_default()
+    })
+}
+
+pub(super) fn unquoted(line: &str) -> &str {
+    let bare = line.trim_start_matches(|c: char| c == '>' || c.is_whitespace()).trim_end();
+    bare.strip_prefix('`').and_then(|code| code.strip_suffix('`')).unwrap_or(bare)
+}
+
+pub(super) fn without_comment(line: &str) -> Option<&str> {
+    let start = [" #", "\t#", " //", " <", "\t<", " --", " (", " \u{2190}", " !", " **"]
+        .iter()
+        .filter_map(|mark| line.find(mark))
+        .min()?;
+    Some(line[..start].trim_end())
+}
+
+/// The host that a prompt or a `watch` header names, and the command after it.
+pub(super) fn command(line: &str) -> Option<(Option<&str>, &str)> {
+    if let Some((_, command)) = line.strip_prefix("Every ").and_then(|rest| rest.split_once("s: "))
+    {
+        return Some((None, command));
+    }
+    if TOOLS.contains(&line.split(' ').next()?) {
+        return Some((None, line));
+    }
+    let end = line
+        .find(['$', '#', '%'])
+        .filter(|&end| line[end + 1..].is_empty() || line[end + 1..].starts_with(' '))?;
+    let (prompt, command) = (&line[..end], line[end + 1..].trim_start());
+    let host = prompt.split_once('@').and_then(|(_, rest)| rest.split([':', ' ', ']']).next());
+    (prompt.is_empty() || host.is_some() || TOOLS.contains(&command.split(' ').next()?))
+        .then_some((host, command))
+}
+
+pub(super) fn is_decoration(line: &str) -> bool {
+    line.starts_with('`')
+        || line.starts_with("{code")
+        || line.starts_with("{noformat")
+        || line.chars().all(|c| "-=~.*_ \u{2026}".contains(c))
+}

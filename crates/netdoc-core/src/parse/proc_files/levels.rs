@@ -1,0 +1,60 @@
+//! Files that give levels and limits, not counters.
+
+use super::{lines, malformed};
+use crate::evidence::counters::Counters;
+use crate::{Known, Missing};
+
+/// `sockstat` and `sockstat6`: `TCP: inuse 4 orphan 0` gives `TCP.inuse` and `TCP.orphan`.
+pub fn sockstat(text: &str) -> Known<Counters> {
+    let mut levels = Counters::new();
+    for (number, line) in lines(text) {
+        let Some((section, pairs)) = line.split_once(':') else {
+            return malformed(number, "does not start with a section such as 'TCP:'");
+        };
+        for pair in pairs.split_whitespace().collect::<Vec<_>>().chunks(2) {
+            // Sums of per-CPU values can dip below zero for a moment.
+            let Some(value) = pair.get(1).and_then(|value| value.parse::<i64>().ok()) else {
+                return malformed(number, format!("has no number after '{}'", pair[0]));
+            };
+            levels.insert(format!("{section}.{}", pair[0]), value.try_into().unwrap_or(0));
+        }
+    }
+    if levels.is_empty() { Err(Missing::new("it is empty")) } else { Ok(levels) }
+}
+
+/// In bytes, from its line of /proc/meminfo.
+pub fn available_memory(line: &str) -> Option<u64> {
+    line.strip_prefix("MemAvailable:")?
+        .trim_end_matches("kB")
+        .trim()
+        .parse::<u64>()
+        .ok()?
+        .checked_mul(1024)
+}
+
+/// The soft and the hard limit on open files, from `/proc/PID/limits`.
+pub fn file_limits(text: &str) -> Option<(u64, u64)> {
+    let mut values =
+        lines(text).find_map(|(_, line)| line.strip_prefix("Max open files"))?.split_whitespace();
+    Some((values.next()?.parse().ok()?, values.next()?.parse().unwrap_or(u64::MAX)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn levels_are_named_by_section() {
+        let levels = sockstat("TCP: inuse 4 orphan -1 mem 9\nFRAG: inuse 2 memory 0\n").unwrap();
+        assert_eq!([levels["TCP.mem"], levels["TCP.orphan"], levels["FRAG.inuse"]], [9, 0, 2]);
+        assert!(sockstat("TCP: inuse").is_err());
+    }
+
+    #[test]
+    fn the_file_limit_is_found_among_the_others() {
+        assert_eq!(
+            file_limits("Max processes  63 63 processes\nMax open files  1024  524288  files\n"),
+            Some((1024, 524_288))
+        );
+    }
+}

@@ -1,0 +1,3 @@
+//! The formats that netdoc stores.
+
+pub(crate) mod pairs;

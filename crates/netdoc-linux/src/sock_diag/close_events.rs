@@ -1,0 +1,43 @@
+//! The kernel's notice for each TCP socket that it destroys, as `ss -E` shows. It needs no rights.
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use netdoc_core::evidence::socket::{Protocol, Socket};
+
+use super::decode;
+use crate::netlink::{self, Connection, NETLINK_SOCK_DIAG};
+use crate::{Context, Result, datagram};
+
+/// `SKNLGRP_INET_TCP_DESTROY` (1) and `SKNLGRP_INET6_TCP_DESTROY` (3), as a mask.
+const GROUPS: u32 = 1 | 1 << 2;
+const BUFFER_BYTES: usize = 4 << 20;
+/// So that a storm of closes cannot keep the sampler from ending.
+const READS_IN_A_ROW: usize = 20_000;
+
+pub(crate) struct Obituaries(Connection);
+
+impl Obituaries {
+    pub(crate) fn subscribe() -> Result<Self> {
+        let connection =
+            Connection::listening(NETLINK_SOCK_DIAG, GROUPS).doing("watch sockets close")?;
+        connection.tolerate_overrun()?;
+        datagram::enlarge_buffers(&connection, BUFFER_BYTES);
+        Ok(Self(connection))
+    }
+
+    pub(crate) fn drain(&self, mut each: impl FnMut(Socket)) {
+        let mut buffer = [0; 4096];
+        for _ in 0..READS_IN_A_ROW {
+            let Ok(Some(length)) = self.0.receive_waiting(&mut buffer) else { return };
+            netlink::messages(&buffer[..length])
+                .filter_map(|notice| decode::socket(Protocol::Tcp, notice.payload))
+                .for_each(&mut each);
+        }
+    }
+}
+
+impl AsFd for Obituaries {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
