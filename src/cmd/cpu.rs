@@ -4,7 +4,7 @@ use std::io;
 use netdoc_core::analysis::cpu_rates::{self, CpuRow, IrqRow};
 use netdoc_core::evidence::cpu::Task;
 use netdoc_core::finding::Diagnosis;
-use netdoc_core::rules::Topic;
+use netdoc_core::rules;
 use netdoc_core::util::units::show;
 use netdoc_linux::collect::Threads;
 use netdoc_linux::processes;
@@ -54,7 +54,7 @@ pub(super) fn shapes(shapes: &mut Shapes) {
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     args.pid.map(processes::require).transpose()?;
-    let wanted = (Some(Topic::Cpu), None, args.pid.map_or(Threads::All, Threads::Of));
+    let wanted = (rules::Command::Cpu, None, args.pid.map_or(Threads::All, Threads::Of));
     args.sampling.run(out, wanted, |window, diagnosis, provenance| Cpu {
         cpus: cpu_rates::cpus(window).unwrap_or_default(),
         irqs: cpu_rates::irqs(window).unwrap_or_default(),

@@ -2,8 +2,10 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use netdoc_core::evidence::dns::{self, Evidence, Query};
+use netdoc_core::analysis::dns;
+use netdoc_core::evidence::dns::{NameLookup, Query};
 use netdoc_core::finding::Diagnosis;
+use netdoc_core::rules::{self, Evidence};
 use netdoc_core::util::units::{milliseconds, show};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -116,7 +118,7 @@ impl<'a> From<&'a Query> for Asked<'a> {
 }
 
 impl<'a> Dns<'a> {
-    fn new(evidence: &'a Evidence) -> Self {
+    fn new(evidence: &'a NameLookup) -> Self {
         let servers = evidence.servers.iter().filter_map(|lookup| {
             Some(Server {
                 address: lookup.server.ip(),
@@ -147,7 +149,10 @@ impl<'a> Dns<'a> {
             search: &evidence.resolv_conf.search,
             ndots: evidence.resolv_conf.ndots,
             explanation: dns::explain(evidence),
-            diagnosis: dns::judge(evidence),
+            diagnosis: rules::diagnose(
+                Evidence { dns: Some(evidence), ..Evidence::default() },
+                rules::Command::Dns,
+            ),
         }
     }
 }

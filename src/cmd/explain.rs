@@ -1,9 +1,9 @@
 use std::io;
 use std::process::ExitCode;
 
-use netdoc_core::descriptions;
 use netdoc_core::evidence::catalogue::{self, Class, Entry};
-use netdoc_core::finding::Description;
+use netdoc_core::finding::RuleId;
+use netdoc_core::rules::Rule;
 use netdoc_core::util::units::show;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -33,9 +33,11 @@ struct Explain {
 
 #[derive(Serialize, JsonSchema)]
 struct RuleText {
-    #[serde(flatten)]
-    text: Description,
-    commands: Vec<&'static str>,
+    id: RuleId,
+    cause: &'static str,
+    fires_when: &'static str,
+    remedy: &'static str,
+    commands: Vec<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -53,12 +55,12 @@ pub(super) fn shapes(shapes: &mut Shapes) {
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     let name = args.name.as_deref().map(str::trim);
-    let rules = descriptions().filter(|(rule, _)| {
-        name.is_none_or(|name| rule.id.eq_ignore_ascii_case(&name.replace('_', "-")))
+    let rules = RuleId::ALL.iter().copied().filter(|id| {
+        name.is_none_or(|name| id.name().eq_ignore_ascii_case(&name.replace('_', "-")))
     });
     let counters = name.map(catalogue::search).unwrap_or_default();
     let report = Explain {
-        rules: rules.map(|(text, commands)| RuleText { text, commands }).collect(),
+        rules: rules.map(RuleText::from).collect(),
         counters: counters.into_iter().map(CounterText::from).collect(),
     };
     if let (Some(name), true) = (name, report.rules.is_empty() && report.counters.is_empty()) {
@@ -74,8 +76,9 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
 
 fn suggestion(typed: &str) -> String {
     let typed = typed.to_lowercase();
-    let names = descriptions()
-        .map(|(rule, _)| rule.id)
+    let names = RuleId::ALL
+        .iter()
+        .map(|id| id.name())
         .chain(catalogue::ENTRIES.iter().map(|entry| entry.name));
     let is_near = |name: &&str| {
         name.to_lowercase().contains(&typed)
@@ -86,6 +89,13 @@ fn suggestion(typed: &str) -> String {
         "`netdoc explain` lists the findings".into()
     } else {
         format!("Did you mean {}?", near.join(" or "))
+    }
+}
+
+impl From<RuleId> for RuleText {
+    fn from(id: RuleId) -> Self {
+        let rule @ &Rule { cause, fires_when, remedy, .. } = id.rule();
+        Self { id, cause, fires_when, remedy, commands: rule.shown_by() }
     }
 }
 
@@ -111,7 +121,7 @@ impl Report for Explain {
 
     fn view(&self, out: &mut Output) -> io::Result<()> {
         if self.rules.len() > 1 {
-            let rows = self.rules.iter().map(|rule| [rule.text.id, rule.text.cause].map(Cell::new));
+            let rows = self.rules.iter().map(|rule| [rule.id.name(), rule.cause].map(Cell::new));
             return out.table([Column::text("FINDING"), Column::prose("CAUSE")], rows);
         }
         let mut section = |name: &str, lines: &[(&str, &str)]| {
@@ -121,10 +131,10 @@ impl Report for Explain {
                 out.hanging((Tone::Faint, &format!("  {label:<12}")), Tone::Plain, text)
             })
         };
-        for RuleText { text: rule, commands } in &self.rules {
-            let shown_by = show::list(commands);
+        for rule in &self.rules {
+            let shown_by = show::list(&rule.commands);
             section(
-                rule.id,
+                rule.id.name(),
                 &[
                     ("Cause", rule.cause),
                     ("Fires when", rule.fires_when),

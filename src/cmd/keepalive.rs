@@ -5,7 +5,7 @@ use netdoc_core::analysis::lifetimes::{self, Lifetimes};
 use netdoc_core::evidence::capture::Capture;
 use netdoc_core::evidence::socket::{Keepalive, Protocol, State};
 use netdoc_core::finding::Diagnosis;
-use netdoc_core::rules::{self, Topic};
+use netdoc_core::rules;
 use netdoc_core::util::units::{self, seconds, show};
 use netdoc_linux::collect::{Plan, Sampler};
 use schemars::JsonSchema;
@@ -107,7 +107,7 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
         provenance: Provenance::from(&capture),
         groups,
         idle_timeout_s: args.idle_timeout.map(seconds),
-        diagnosis: rules::diagnose(window, Some(Topic::Keepalive)),
+        diagnosis: rules::diagnose(window, rules::Command::Keepalive),
     };
     let listed = streams || established <= SOCKETS_SHOWN;
     few.iter().filter(|_| listed).try_for_each(|socket| list.push(out, socket))?;

@@ -5,6 +5,7 @@ use netdoc_core::analysis::limits::{self, Limit};
 use netdoc_core::evidence::capture::Capture;
 use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::Diagnosis;
+use netdoc_core::rules;
 use netdoc_core::util::units::show;
 use netdoc_linux::collect;
 use schemars::JsonSchema;
@@ -92,7 +93,7 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
         first_limit: first.map(|limit| limit.name),
         sysctl: args.emit.is_some().then(|| file.collect()),
         limits,
-        diagnosis: limits::folklore(host),
+        diagnosis: rules::diagnose(&capture.window, rules::Command::Limits),
         provenance: Provenance::from(&capture),
     };
     out.report(&report)?;

@@ -4,9 +4,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+use netdoc_core::evidence::probes::LoadResult;
 use netdoc_core::finding::Finding;
+use netdoc_core::rules::{self, Evidence};
 use netdoc_core::util::units::{self, milliseconds, seconds, show};
-use netdoc_core::{load_findings, rules};
 use netdoc_linux::collect::{self, Plan, Sampler};
 use netdoc_probe::load::{self, Config, Listener, Mode, Run, Tally};
 use netdoc_probe::{Source, Target};
@@ -17,10 +18,6 @@ use super::shared::values::{FamilyArgs, count_between, local_end, positive_durat
 use super::{Outcome, succeeded};
 use crate::failure::Usage;
 use crate::render::{Output, Progress, Record, Shapes, Tone};
-
-/// The ceilings that this host's own state can show.
-const CEILINGS: [&str; 5] =
-    ["conntrack-full", "tcp-memory", "accept-queue-overflow", "syn-queue-overflow", "no-route"];
 
 /// Put a TCP echo load on a path, to prove a predicted ceiling
 #[derive(Debug, clap::Args)]
@@ -196,20 +193,19 @@ impl Args {
     ) -> anyhow::Result<Vec<Finding>> {
         let (met, limit) =
             (|cause| tally.errors.contains_key(cause), load::file_limit(self.processes)?);
-        let of_files = met(load::OUT_OF_FILES)
-            .then(|| load_findings::out_of_files(tally.connected, limit, *processes));
-        let of_ports = met(load::OUT_OF_PORTS).then(|| {
-            load_findings::out_of_ports(&collect::settings(), tally.connected, self.short)
-        });
-        let of_target = target
-            .zip(tally.errors.get(load::REFUSED))
-            .map(|(target, &count)| load_findings::refused(target, count));
-        let mut findings: Vec<Finding> =
-            [of_files, of_ports, of_target].into_iter().flatten().collect();
+        let result = LoadResult {
+            connected: tally.connected,
+            processes: *processes,
+            is_short: self.short,
+            file_limit_reached: met(load::OUT_OF_FILES).then_some(limit),
+            out_of_ports: met(load::OUT_OF_PORTS).then(collect::settings),
+            refused: target.zip(tally.errors.get(load::REFUSED).copied()),
+        };
+        let evidence = Evidence { load: Some(&result), ..Evidence::default() };
+        let mut findings = rules::diagnose(evidence, rules::Command::Load).findings;
         if findings.is_empty() && !tally.errors.is_empty() {
             let window = Sampler::new(Plan::default()).window(None, |_| ControlFlow::Continue(()));
-            findings = rules::diagnose(&window, None).findings;
-            findings.retain(|finding| CEILINGS.contains(&finding.id));
+            findings = rules::diagnose(&window, rules::Command::Load).findings;
         }
         Ok(findings)
     }

@@ -2,8 +2,10 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use netdoc_core::finding::{Diagnosis, Skipped};
-use netdoc_core::path_mtu;
+use netdoc_core::Missing;
+use netdoc_core::evidence::probes::PathMtu;
+use netdoc_core::finding::Diagnosis;
+use netdoc_core::rules::{self, Evidence};
 use netdoc_probe::Target;
 use netdoc_probe::mtu::{self, Limit, Measurement};
 use schemars::JsonSchema;
@@ -79,7 +81,13 @@ impl Mtu {
     ) -> Self {
         let (interface, interface_mtu_bytes) = interface.unzip();
         let dev = interface.as_deref().unwrap_or("the interface");
-        let mut diagnosis = Diagnosis { checks: outcome.is_ok().into(), ..Diagnosis::default() };
+        let silent_above_bytes = match &outcome {
+            Ok((size, limit)) => Ok(matches!(limit, Limit::Blackhole { .. }).then_some(*size)),
+            Err(failure) => Err(Missing::new(failure.to_string())),
+        };
+        let path = PathMtu { peer: target.ip(), interface: interface.clone(), silent_above_bytes };
+        let evidence = Evidence { path_mtu: Some(&path), ..Evidence::default() };
+        let diagnosis = rules::diagnose(evidence, rules::Command::Mtu);
         let (reason, claim) = match outcome {
             Ok((_, Limit::Interface)) => {
                 (format!("nothing on the path is narrower than {dev}"), None)
@@ -99,12 +107,7 @@ impl Mtu {
                     ("this host's firewall or a tunnel on it refuses larger packets".into(), None)
                 }
             },
-            Ok((size, Limit::Blackhole { claimed })) => {
-                diagnosis.findings.push(path_mtu::blackhole(
-                    target.ip(),
-                    size,
-                    interface.as_deref(),
-                ));
+            Ok((_, Limit::Blackhole { claimed })) => {
                 let claim = claimed.and_then(|report| {
                     Some(format!(", though {} reports {}", report.by?, report.mtu?))
                 });
@@ -113,12 +116,7 @@ impl Mtu {
                     claimed,
                 )
             }
-            Err(ref failure) => {
-                diagnosis
-                    .skipped
-                    .push(Skipped { id: "pmtu-blackhole", reason: failure.to_string() });
-                (failure.to_string(), None)
-            }
+            Err(ref failure) => (failure.to_string(), None),
         };
         let blackhole = outcome.is_ok().then_some(!diagnosis.findings.is_empty());
         Self {

@@ -50,8 +50,8 @@ impl Output {
         let mut reasons: Vec<(&str, Vec<&str>)> = Vec::new();
         for Skipped { id, reason } in skipped {
             match reasons.iter_mut().find(|(known, _)| known == reason) {
-                Some((_, ids)) => ids.push(id),
-                None => reasons.push((reason, vec![id])),
+                Some((_, ids)) => ids.push(id.name()),
+                None => reasons.push((reason, vec![id.name()])),
             }
         }
         reasons.iter().try_for_each(|(reason, ids)| {

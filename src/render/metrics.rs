@@ -2,8 +2,7 @@
 
 use std::fmt::Write;
 
-use netdoc_core::descriptions;
-use netdoc_core::finding::{Diagnosis, Severity};
+use netdoc_core::finding::{Diagnosis, RuleId, Severity};
 use netdoc_core::util::text::printable;
 
 /// Every series has a `command` label, so that the files of several commands can share a folder.
@@ -56,16 +55,14 @@ impl Metrics {
 
     /// A series for each check, and none for any culprit, so their number is fixed.
     pub(crate) fn diagnosis(&mut self, diagnosis: &Diagnosis) {
-        let ids: Vec<&str> = descriptions()
-            .filter(|(_, commands)| commands.contains(&self.command))
-            .map(|(check, _)| check.id)
-            .collect();
-        let mut ids: Vec<&str> =
-            ids.into_iter().chain(diagnosis.findings.iter().map(|finding| finding.id)).collect();
-        ids.sort_unstable();
-        ids.dedup();
-        let is_skipped = |id: &str| diagnosis.skipped.iter().any(|skipped| skipped.id == id);
-        let severity = |&id: &&'static str| {
+        let is_shown = |id: &RuleId| {
+            id.rule().shown_by().iter().any(|name| name == self.command)
+                || diagnosis.findings.iter().any(|finding| finding.id == *id)
+        };
+        let mut ids: Vec<RuleId> = RuleId::ALL.iter().copied().filter(is_shown).collect();
+        ids.sort_unstable_by_key(|id| id.name());
+        let is_skipped = |id| diagnosis.skipped.iter().any(|skipped| skipped.id == id);
+        let severity = |&id: &RuleId| {
             let worst = diagnosis
                 .findings
                 .iter()
@@ -75,7 +72,7 @@ impl Metrics {
             let level = worst
                 .map(|worst: Severity| f64::from(worst as u8 + 1))
                 .or((!is_skipped(id)).then_some(0.0));
-            Some(([("id", id)], level?))
+            Some(([("id", id.name())], level?))
         };
         self.add(
             "netdoc_finding_severity",
@@ -85,7 +82,7 @@ impl Metrics {
         self.add(
             "netdoc_check_skipped",
             "1 if the check lacked data or rights.",
-            ids.iter().map(|&id| ([("id", id)], f64::from(is_skipped(id)))),
+            ids.iter().map(|&id| ([("id", id.name())], f64::from(is_skipped(id)))),
         );
     }
 }

@@ -1,16 +1,13 @@
 use std::fmt::Write;
 
-use netdoc_core::descriptions;
+use netdoc_core::finding::RuleId;
 
 use crate::lab::offline;
 
 #[test]
 fn findings_and_counters_are_explained_by_the_names_people_have() {
-    for (rule, _) in descriptions() {
-        assert_eq!(
-            offline(&["explain", rule.id, "--json"]).expect(0).json()["rules"][0]["id"],
-            rule.id
-        );
+    for id in RuleId::ALL.iter().map(|id| id.name()) {
+        assert_eq!(offline(&["explain", id, "--json"]).expect(0).json()["rules"][0]["id"], id);
     }
     for name in ["TcpExtListenOverflows", "listenoverflows", "TcpExt:ListenOverflows"] {
         offline(&["explain", name])
@@ -29,14 +26,15 @@ fn findings_and_counters_are_explained_by_the_names_people_have() {
 fn the_page_of_findings_is_the_registry() {
     let mut page = "# Findings\n\n`netdoc explain ID` prints an entry. \
         [diagnosis.md](diagnosis.md) says how they are judged.\n\n\
-        <!-- Made from the descriptions in netdoc-core by `UPDATE_DOCS=1 cargo test explain`. -->\n\n\
+        <!-- Made from the rules in netdoc-core by `UPDATE_DOCS=1 cargo test explain`. -->\n\n\
         | id | Cause | Fires when | Remedy | Shown by |\n|---|---|---|---|---|\n"
         .to_owned();
-    for (rule, commands) in descriptions() {
-        let row = [rule.cause, rule.fires_when, rule.remedy, &commands.join(", ")]
+    for id in RuleId::ALL {
+        let rule = id.rule();
+        let row = [rule.cause, rule.fires_when, rule.remedy, &rule.shown_by().join(", ")]
             .join(" | ")
             .replace('*', r"\*");
-        writeln!(page, "| `{}` | {row} |", rule.id).unwrap();
+        writeln!(page, "| `{id}` | {row} |").unwrap();
     }
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/findings.md");
     if std::env::var_os("UPDATE_DOCS").is_some() {

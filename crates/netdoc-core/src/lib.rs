@@ -4,15 +4,12 @@
 //! then [`finding`]; then [`evidence`]; then [`util`].
 
 pub mod analysis;
-mod descriptions;
 pub mod evidence;
 pub mod finding;
-pub mod load_findings;
 pub mod parse;
-pub mod path_mtu;
+mod registry;
 pub mod rules;
 pub mod store;
 pub mod util;
 
-pub use descriptions::descriptions;
 pub use util::known::{Known, Missing};

@@ -9,8 +9,8 @@ use netdoc_core::evidence::snapshot::Snapshot;
 use netdoc_core::evidence::socket::{Memory, Protocol, Socket, State, TcpInfo, Timer};
 use netdoc_core::evidence::tcp_summary::{Census, Services};
 use netdoc_core::evidence::window::Window;
-use netdoc_core::finding::{Finding, Severity};
-use netdoc_core::rules::{RULES, diagnose};
+use netdoc_core::finding::{Finding, RuleId, Severity};
+use netdoc_core::rules::{Command, diagnose};
 
 fn counters(values: &[(&str, u64)]) -> Counters {
     values.iter().map(|&(name, value)| (name.to_owned(), value)).collect()
@@ -28,8 +28,8 @@ fn window(fill: impl Fn(u64, &mut Snapshot)) -> Window {
 }
 
 fn only_finding(window: &Window, id: &str) -> (Finding, String) {
-    let mut findings = diagnose(window, None).findings;
-    assert_eq!(findings.iter().map(|finding| finding.id).collect::<Vec<_>>(), [id]);
+    let mut findings = diagnose(window, Command::Doctor).findings;
+    assert_eq!(findings.iter().map(|finding| finding.id.name()).collect::<Vec<_>>(), [id]);
     let finding = findings.remove(0);
     let text = serde_json::to_string(&finding).unwrap();
     (finding, text)
@@ -66,11 +66,8 @@ fn card(snapshot: &mut Snapshot, link: &[(&str, u64)], driver: &[(&str, u64)]) {
 
 #[test]
 fn with_no_evidence_every_check_is_skipped_and_none_passes() {
-    let diagnosis = diagnose(&Window::new(None, Snapshot::default()), None);
-    assert_eq!(
-        (diagnosis.checks, diagnosis.findings.len(), diagnosis.skipped.len()),
-        (0, 0, RULES.len())
-    );
+    let diagnosis = diagnose(&Window::new(None, Snapshot::default()), Command::Doctor);
+    assert_eq!((diagnosis.checks, diagnosis.findings.len(), diagnosis.skipped.len()), (0, 0, 39));
 }
 
 #[test]
@@ -105,7 +102,7 @@ fn the_2019_send_queue_regression_is_the_cause_of_its_stall() {
     let (finding, text) = only_finding(&window, "tcp-send-queue-stall");
     assert_eq!(
         (finding.severity, finding.side_effects),
-        (Severity::Critical, vec!["peer-not-acking"])
+        (Severity::Critical, vec![RuleId::PeerNotAcking])
     );
     assert!(
         text.contains("22,680 queued against a buffer of 8,192, backoff 7")
@@ -127,7 +124,7 @@ fn a_cloud_allowance_is_the_cause_of_the_resends() {
     });
     let (finding, text) = only_finding(&window, "nic-throttled");
     assert!(
-        text.contains("outbound bandwidth") && finding.side_effects == ["tcp-retransmits"],
+        text.contains("outbound bandwidth") && finding.side_effects == [RuleId::TcpRetransmits],
         "{text}"
     );
 }
@@ -199,5 +196,5 @@ fn the_noise_of_a_healthy_host_raises_nothing() {
             ("SoftnetTimeSqueeze", 10_000 + second * 100),
         ]);
     });
-    assert_eq!(diagnose(&window, None).findings, []);
+    assert_eq!(diagnose(&window, Command::Doctor).findings, []);
 }

@@ -20,15 +20,15 @@ fn read(text: &str) -> Known<Capture> {
 }
 
 fn diagnose(text: &str) -> Diagnosis {
-    rules::diagnose(&read(text).unwrap().window, None)
+    rules::diagnose(&read(text).unwrap().window, rules::Command::Doctor)
 }
 
 fn ids(text: &str) -> Vec<&'static str> {
-    diagnose(text).findings.iter().map(|finding| finding.id).collect()
+    diagnose(text).findings.iter().map(|finding| finding.id.name()).collect()
 }
 
 fn is_skipped(text: &str, id: &str) -> bool {
-    diagnose(text).skipped.iter().any(|skipped| skipped.id == id)
+    diagnose(text).skipped.iter().any(|skipped| skipped.id.name() == id)
 }
 
 #[test]
@@ -189,7 +189,7 @@ fn holds(read: &Value, stored: &Value) -> bool {
 fn a_snapshot_of_the_first_version_opens_whole() {
     let stored = include_str!("../../../tests/fixtures/snapshot-v1.json");
     let capture = Saved::open(stored).unwrap().unwrap();
-    let titles: Vec<String> = rules::diagnose(&capture.window, None)
+    let titles: Vec<String> = rules::diagnose(&capture.window, rules::Command::Doctor)
         .findings
         .into_iter()
         .map(|finding| finding.title)
@@ -230,7 +230,7 @@ proptest! {
     fn damage_ends_in_a_diagnosis_or_a_reason(place in 0..TICKET.len(), length in 0..40_usize, junk in "\\PC{0,12}") {
         let damaged = [&TICKET[..place], &junk, &TICKET[TICKET.len().min(place + length)..]].concat();
         let diagnosis = diagnose(&damaged);
-        prop_assert_eq!(diagnosis.checks + diagnosis.skipped.len(), rules::RULES.len());
+        prop_assert_eq!(diagnosis.checks + diagnosis.skipped.len(), diagnose(TICKET).checks + diagnose(TICKET).skipped.len());
     }
 }
 

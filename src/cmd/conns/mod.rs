@@ -8,7 +8,7 @@ use netdoc_core::evidence::snapshot::Snapshot;
 use netdoc_core::evidence::socket::{Filter, Network, Protocol, Socket, State};
 use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::Subject;
-use netdoc_core::rules::{self, Topic};
+use netdoc_core::rules::{self};
 use netdoc_core::util::units::PortSet;
 use netdoc_linux::collect::{self, Survey};
 use netdoc_linux::processes::Owners;
@@ -184,20 +184,20 @@ impl Args {
         } else {
             host.tcp = Ok(survey.tcp(&Query { protocol: Protocol::Tcp, filter }, counted)?);
         }
-        let topic = Some(self.topic());
+        let command = self.command();
         let mut window = Window::new(None, host);
-        let mut diagnosis = rules::diagnose(&window, topic);
+        let mut diagnosis = rules::diagnose(&window, command);
         // Finding the owners costs as much as the listing, so it waits until there is a culprit to name.
         if !diagnosis.findings.is_empty() && !survey.has_owners() {
             let owners = Owners::scan()?;
             window.now.attach_owners(|inode| owners.holders(inode).next().cloned());
-            diagnosis = rules::diagnose(&window, topic);
+            diagnosis = rules::diagnose(&window, command);
         }
         Ok(Totals { count, diagnosis, provenance: Provenance::default() })
     }
 
-    fn topic(&self) -> Topic {
-        if self.udp { Topic::UdpConns } else { Topic::Conns }
+    fn command(&self) -> rules::Command {
+        if self.udp { rules::Command::UdpConns } else { rules::Command::Conns }
     }
 
     fn replay(
@@ -228,7 +228,7 @@ impl Args {
                 "A snapshot lists only its first TCP sockets. The findings cover all.".into(),
             );
         }
-        let mut diagnosis = rules::diagnose(&capture.window, Some(self.topic()));
+        let mut diagnosis = rules::diagnose(&capture.window, self.command());
         let is_listed = |subject: &Subject| {
             capture.sockets.iter().any(|socket| {
                 Some(socket.local) == subject.local

@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use netdoc_core::finding::{Diagnosis, Finding, Severity, Skipped};
+use netdoc_core::finding::{Diagnosis, Finding, RuleId, Severity, Skipped};
 use netdoc_core::rules;
 use netdoc_linux::collect::SYSCTLS;
 use schemars::JsonSchema;
@@ -44,7 +44,7 @@ struct Host {
 
 #[derive(Serialize, JsonSchema)]
 struct Spread {
-    id: &'static str,
+    id: RuleId,
     severity: Severity,
     found_on: Vec<String>,
     not_on: Vec<String>,
@@ -52,12 +52,8 @@ struct Spread {
 }
 
 impl Host {
-    fn has(&self, id: &str) -> Option<bool> {
-        let has = self
-            .diagnosis
-            .findings
-            .iter()
-            .any(|finding| finding.id == id || finding.side_effects.contains(&id));
+    fn has(&self, id: RuleId) -> Option<bool> {
+        let has = self.diagnosis.findings.iter().any(|finding| finding.is_or_causes(id));
         (has || self.diagnosis.skipped.iter().all(|skipped| skipped.id != id)).then_some(has)
     }
 }
@@ -71,8 +67,10 @@ impl Fleet {
             let short =
                 path.file_name().map_or(source.clone(), |name| name.to_string_lossy().into_owned());
             settings.push(SYSCTLS.iter().map(|key| sysctls.get(*key).cloned()).collect::<Vec<_>>());
-            let (diagnosis, provenance) =
-                (rules::diagnose(&capture.window, None), Provenance::from(&capture));
+            let (diagnosis, provenance) = (
+                rules::diagnose(&capture.window, rules::Command::Doctor),
+                Provenance::from(&capture),
+            );
             hosts.push(Host {
                 name: sysctls.get("kernel.hostname").cloned().unwrap_or(short),
                 source,
@@ -160,7 +158,7 @@ impl Report for Fleet {
         } else {
             let row = |spread: &Spread| {
                 [
-                    Cell::new(spread.id).tone(Tone::of(spread.severity)),
+                    Cell::new(spread.id.name()).tone(Tone::of(spread.severity)),
                     names(&spread.found_on),
                     names(&spread.not_on),
                     names(&spread.unknown_on),

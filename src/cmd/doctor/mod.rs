@@ -57,7 +57,11 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     }
     args.sampling.run(
         out,
-        (None, args.idle_timeout, netdoc_linux::collect::Threads::OfNamespace),
+        (
+            netdoc_core::rules::Command::Doctor,
+            args.idle_timeout,
+            netdoc_linux::collect::Threads::OfNamespace,
+        ),
         |window, diagnosis, provenance| Doctor {
             provenance,
             untimed: window.untimed,

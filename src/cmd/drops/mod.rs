@@ -8,7 +8,7 @@ use netdoc_core::analysis::drops::{self, CounterRow};
 use netdoc_core::evidence::catalogue::Class;
 use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::Diagnosis;
-use netdoc_core::rules::Topic;
+use netdoc_core::rules;
 use netdoc_core::util::units::{seconds, show};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -91,7 +91,7 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     }
     args.sampling.run(
         out,
-        (Some(Topic::Drops), None, netdoc_linux::collect::Threads::None),
+        (rules::Command::Drops, None, netdoc_linux::collect::Threads::None),
         |window, diagnosis, provenance| Drops::new(window, diagnosis, provenance, args.all),
     )
 }

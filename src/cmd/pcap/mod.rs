@@ -7,6 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use netdoc_core::rules::{self, Evidence};
 use netdoc_core::util::units::{PortSet, show};
 use netdoc_linux::Context;
 use netdoc_probe::pcap::{self, Examined, Interruptible, Watch};
@@ -62,17 +63,19 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
         None => args.watch(args.dev.as_deref().unwrap_or_default())?,
     };
     let conclusion = &mut examined.conclusion;
-    if args.dev.is_some() && args.save.is_none() && !conclusion.diagnosis.findings.is_empty() {
+    let evidence = Evidence { pcap: Some(conclusion), ..Evidence::default() };
+    let diagnosis = rules::diagnose(evidence, rules::Command::Pcap);
+    if args.dev.is_some() && args.save.is_none() && !diagnosis.findings.is_empty() {
         conclusion.notes.push(
             "The packets were not kept. To open them in Wireshark, run it again with --save FILE."
                 .into(),
         );
     }
-    out.report(&Pcap::new(&examined, args.port.is_some()))?;
+    out.report(&Pcap::new(&examined, &diagnosis, args.port.is_some()))?;
     if let Some((error, path)) = examined.unsaved.zip(args.save.as_ref()) {
         Err(error).doing(format!("write {}", path.display()))?;
     }
-    Ok(args.fail_on.status(&examined.conclusion.diagnosis.findings))
+    Ok(args.fail_on.status(&diagnosis.findings))
 }
 
 impl Args {

@@ -44,6 +44,7 @@ pub(super) struct Pcap<'a> {
 impl<'a> Pcap<'a> {
     pub(super) fn new(
         Examined { packets, conclusion, .. }: &'a Examined,
+        diagnosis: &'a Diagnosis,
         is_filtered: bool,
     ) -> Self {
         Self {
@@ -60,7 +61,7 @@ impl<'a> Pcap<'a> {
             duration_s: packets.times.map(|(first, last)| seconds(last.saturating_sub(first))),
             complete: packets.is_complete,
             services: &conclusion.services,
-            diagnosis: &conclusion.diagnosis,
+            diagnosis,
             notes: &conclusion.notes,
             is_filtered,
         }

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use netdoc_core::analysis::ports::{Budget, Pool};
 use netdoc_core::evidence::socket::TIME_WAIT;
-use netdoc_core::finding::Diagnosis;
-use netdoc_core::rules::{self, Topic};
+use netdoc_core::rules::{self, Evidence};
 use netdoc_core::util::units::{self, PortRange, PortSet, seconds};
 use netdoc_linux::collect::{Plan, Sampler};
 
@@ -61,9 +60,9 @@ pub(super) fn shapes(shapes: &mut Shapes) {
 }
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    let (base, live, mut diagnosis) = if let Some(range) = args.range {
+    let (base, live, window) = if let Some(range) = args.range {
         let reserved = args.reserved.as_ref().map_or(0, |ports| ports.count_within(range));
-        (Budget { reserved, ..Budget::new(range) }, None, Diagnosis::default())
+        (Budget { reserved, ..Budget::new(range) }, None, None)
     } else {
         let window = match &args.from {
             Some(path) => {
@@ -80,7 +79,7 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
             destinations: pool.destinations(&window.now).ok(),
         };
         let pool = args.reserved.clone().into_iter().fold(pool, Pool::reserving);
-        (pool.budget(), Some(live), rules::diagnose(&window, Some(Topic::Ports)))
+        (pool.budget(), Some(live), Some(window))
     };
     let budget = Budget {
         time_wait: args.tw.unwrap_or(TIME_WAIT),
@@ -93,8 +92,9 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
         ..base
     };
     let demand = args.rate.map(|rate| budget.demand(rate));
-    diagnosis.findings.extend(demand.as_ref().and_then(|demand| budget.shortfall(demand)));
-    diagnosis.findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+    let port_demand = demand.as_ref().map(|demand| (&budget, demand));
+    let evidence = Evidence { host: window.as_ref(), port_demand, ..Evidence::default() };
+    let diagnosis = rules::diagnose(evidence, rules::Command::Portcalc);
     let report = Portcalc {
         range_low: budget.range.low(),
         range_high: budget.range.high(),

@@ -10,7 +10,7 @@ use netdoc_core::evidence::capture::Capture;
 use netdoc_core::evidence::socket::Socket;
 use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::Diagnosis;
-use netdoc_core::rules::{self, Topic};
+use netdoc_core::rules;
 use netdoc_core::util::units;
 use netdoc_linux::collect::{Plan, Sampler, Threads};
 use netdoc_linux::signals::Interrupts;
@@ -79,7 +79,7 @@ impl SamplingArgs {
     pub(crate) fn run<R: Sampled>(
         &self,
         out: &mut Output,
-        (topic, idle_timeout, threads): (Option<Topic>, Option<Duration>, Threads),
+        (command, idle_timeout, threads): (rules::Command, Option<Duration>, Threads),
         build: impl Fn(&Window, Diagnosis, Provenance) -> R,
     ) -> Outcome {
         let interval =
@@ -106,7 +106,7 @@ impl SamplingArgs {
             }
             let report = build(
                 &capture.window,
-                rules::diagnose(&capture.window, topic),
+                rules::diagnose(&capture.window, command),
                 Provenance::from(&capture),
             );
             out.report(&report)?;
@@ -126,7 +126,7 @@ impl SamplingArgs {
             if interrupts.caught() {
                 break;
             }
-            let report = build(&window, rules::diagnose(&window, topic), Provenance::default());
+            let report = build(&window, rules::diagnose(&window, command), Provenance::default());
             sampler.continue_from(window);
             out.record(&summary.round(&report, Timestamp::now()))?;
         }

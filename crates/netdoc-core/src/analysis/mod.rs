@@ -2,6 +2,7 @@
 
 pub mod capacity;
 pub mod cpu_rates;
+pub mod dns;
 pub mod drop_trace;
 pub mod drops;
 pub mod lifetimes;

@@ -8,6 +8,7 @@ pub mod device;
 pub mod dns;
 pub mod host;
 pub mod impairment;
+pub mod probes;
 pub mod snapshot;
 pub mod socket;
 pub mod tcp_summary;

@@ -164,6 +164,12 @@ impl Snapshot {
             && !self.sysctls.contains_key("net.ipv4.tcp_mem")
     }
 
+    /// The major and the minor number.
+    pub(crate) fn kernel_version(&self) -> Option<(u32, u32)> {
+        let mut numbers = self.sysctls.get("kernel.osrelease")?.split(['.', '-']);
+        Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+    }
+
     /// Names the processes of sockets that were listed without them.
     pub fn attach_owners(&mut self, owner_of: impl Fn(u32) -> Option<Owner>) {
         if let Ok(census) = &mut self.tcp {

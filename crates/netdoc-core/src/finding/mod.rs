@@ -1,5 +1,7 @@
 //! What a rule concludes: the cause, the culprit and the fix.
 
+mod id;
+
 use std::net::SocketAddr;
 
 use schemars::JsonSchema;
@@ -7,10 +9,7 @@ use serde::Serialize;
 
 use crate::evidence::socket::{Owner, Socket};
 use crate::evidence::tcp_summary::Service;
-use crate::util::units::show;
-
-/// Of one kind. More would bury the other findings.
-const MOST_FINDINGS: usize = 5;
+pub use id::RuleId;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -32,7 +31,7 @@ impl Severity {
 
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Finding {
-    pub id: &'static str,
+    pub id: RuleId,
     pub severity: Severity,
     /// True if it happens now, false if it lies in the past, null if one capture cannot tell.
     pub active: Option<bool>,
@@ -41,22 +40,16 @@ pub struct Finding {
     pub subjects: Vec<Subject>,
     pub fix: Vec<String>,
     /// The ids of the findings that were folded into this one, as its side effects.
-    pub side_effects: Vec<&'static str>,
+    pub side_effects: Vec<RuleId>,
     /// Of a packet capture: the packets to look at, numbered from 1 as Wireshark does.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub packets: Vec<u64>,
     /// How many events a second it stands for, to tell whether it can explain another finding.
     #[serde(skip)]
     pub(crate) per_s: f64,
-}
-
-/// A kind of finding, as `netdoc explain` and the manual give it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
-pub struct Description {
-    pub id: &'static str,
-    pub cause: &'static str,
-    pub fires_when: &'static str,
-    pub remedy: &'static str,
+    /// Orders the findings of equal severity: in a packet capture, the busiest service comes first.
+    #[serde(skip)]
+    pub(crate) rank: usize,
 }
 
 /// Who or what a finding is about.
@@ -93,6 +86,10 @@ impl Subject {
         }
     }
 
+    pub(crate) fn peer(peer: SocketAddr) -> Self {
+        Self { peer: Some(peer), ..Self::default() }
+    }
+
     pub(crate) fn interface(name: &str) -> Self {
         Self { interface: Some(name.to_owned()), ..Self::default() }
     }
@@ -101,7 +98,7 @@ impl Subject {
 /// A check that lacked data or rights.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Skipped {
-    pub id: &'static str,
+    pub id: RuleId,
     pub reason: String,
 }
 
@@ -115,10 +112,10 @@ pub struct Diagnosis {
 }
 
 impl Finding {
-    /// What lies in the past is `info`, whatever it would be today. The registry fills in the id.
+    /// What lies in the past is `info`, whatever it would be today. The engine sets the id.
     pub(crate) fn new(severity: Severity, active: Option<bool>, title: impl Into<String>) -> Self {
         Self {
-            id: "",
+            id: RuleId::ALL[0],
             severity: if active == Some(false) { Severity::Info } else { severity },
             active,
             title: title.into(),
@@ -128,7 +125,12 @@ impl Finding {
             side_effects: Vec::new(),
             packets: Vec::new(),
             per_s: 0.0,
+            rank: 0,
         }
+    }
+
+    pub fn is_or_causes(&self, id: RuleId) -> bool {
+        self.id == id || self.side_effects.contains(&id)
     }
 
     pub(crate) fn evidence(mut self, line: impl Into<Option<String>>) -> Self {
@@ -163,21 +165,4 @@ impl Finding {
         self.fix.push(line.into());
         self
     }
-}
-
-pub(crate) fn without_repeats(findings: Vec<Finding>) -> Vec<Finding> {
-    let ids: Vec<&str> = findings.iter().map(|finding| finding.id).collect();
-    let mut kept: Vec<Finding> = Vec::new();
-    for finding in findings {
-        let place = kept.iter().filter(|other| other.id == finding.id).count() + 1;
-        if place < MOST_FINDINGS {
-            kept.push(finding);
-        } else if place == MOST_FINDINGS {
-            let more = ids.iter().filter(|id| **id == finding.id).count() - MOST_FINDINGS;
-            kept.push(finding.evidence((more > 0).then(|| {
-                format!("{} like this not shown", show::plural(more as u64, "more finding"))
-            })));
-        }
-    }
-    kept
 }

@@ -1,4 +1,6 @@
 //! Text into evidence.
 
+pub mod name_service;
 pub mod paste;
 pub mod proc_files;
+mod resolv_conf;

@@ -11,8 +11,9 @@ use std::{env, thread};
 use dns_lookup::AddrInfoHints;
 use hickory_proto::rr::{Name, RecordType};
 use netdoc_core::evidence::dns::{
-    self, Evidence, NameService, Query, ResolvConf, ServerLookup, SystemLookup,
+    NameLookup, NameService, Query, ResolvConf, ServerLookup, SystemLookup,
 };
+use netdoc_core::parse::name_service::hosts_entries;
 use netdoc_core::util::text::shell_word;
 use netdoc_core::{Known, Missing};
 use netdoc_linux::{Errno, procfs};
@@ -33,7 +34,7 @@ pub fn look_up(
     family: Family,
     timeout: Option<Duration>,
     still_waiting: impl FnOnce(),
-) -> Result<Evidence, Error> {
+) -> Result<NameLookup, Error> {
     if name.parse::<IpAddr>().is_ok() {
         return Err(Error::Usage(format!(
             "{name} is an address already. Give a name, such as db.example.com"
@@ -78,12 +79,12 @@ pub fn look_up(
         asking.is_patient.store(false, Ordering::Relaxed);
         (system, walks.into_iter().filter_map(|walk| walk.join().ok()).collect())
     });
-    Ok(Evidence {
+    Ok(NameLookup {
         name: name.to_owned(),
         system,
         name_service: file("/etc/nsswitch.conf").map(|text| NameService::read(&text)),
         hosts: file("/etc/hosts").map(|text| {
-            let mut entries = dns::hosts_entries(&text, name);
+            let mut entries = hosts_entries(&text, name);
             entries.retain(|entry| family.allows(entry.address));
             entries
         }),

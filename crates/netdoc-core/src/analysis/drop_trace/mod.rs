@@ -7,11 +7,16 @@ pub use format::{Discard, Format};
 pub use reasons::{Meaning, meaning};
 
 use crate::evidence::window::{Reading, Window};
-use crate::finding::Finding;
+use crate::finding::{Finding, RuleId};
 
 /// What a firewall's drops look like from the counters' side.
-const SYMPTOMS: [&str; 5] =
-    ["connect-timeouts", "peer-not-acking", "tcp-retransmits", "pmtu-blackhole", "interface-drops"];
+const SYMPTOMS: [RuleId; 5] = [
+    RuleId::ConnectTimeouts,
+    RuleId::PeerNotAcking,
+    RuleId::TcpRetransmits,
+    RuleId::PmtuBlackhole,
+    RuleId::InterfaceDrops,
+];
 /// The counters are not read at one instant, so a few packets, and a small share, are always on their way.
 const IN_TRANSIT: (u64, u64) = (3, 200);
 

@@ -10,7 +10,7 @@ const PACKETS_IN_A_TRAIL: usize = 5;
 
 /// Each becomes one finding for a service. The side is the one that the finding names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     NeverAnswered,
     SynResent,
     SynAckResent,
@@ -32,20 +32,20 @@ pub(super) enum Kind {
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Incident {
+pub(crate) struct Incident {
     pub(super) kind: Kind,
-    pub(super) packets: Vec<u64>,
-    pub(super) lasted: Duration,
-    pub(super) detail: Option<String>,
+    pub(crate) packets: Vec<u64>,
+    pub(crate) lasted: Duration,
+    pub(crate) detail: Option<String>,
 }
 
 /// All of one kind, of which only the longest are kept.
 #[derive(Debug, Default)]
-pub(super) struct Incidents {
-    pub(super) count: u64,
-    pub(super) lasted: Duration,
+pub(crate) struct Incidents {
+    pub(crate) count: u64,
+    pub(crate) lasted: Duration,
     /// With their clients, longest first.
-    pub(super) examples: Vec<(SocketAddr, Incident)>,
+    pub(crate) examples: Vec<(SocketAddr, Incident)>,
 }
 
 impl Incidents {

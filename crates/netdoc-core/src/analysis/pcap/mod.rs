@@ -5,9 +5,7 @@
 
 mod connection;
 mod copies;
-mod descriptions;
 mod end;
-mod findings;
 mod incident;
 mod request_response;
 mod rtt;
@@ -26,13 +24,13 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use crate::finding::{Diagnosis, Skipped, without_repeats};
 use crate::util::units::{PortSet, show};
 use connection::Connection;
-pub(crate) use descriptions::{DESCRIPTIONS, SHARED_IDS};
+pub(crate) use incident::{Incidents, Kind};
+pub(crate) use segment::Side;
 pub use segment::{Content, Options, Party, Segment};
 pub use service::{Pattern, Point, Service};
-use tally::Tally;
+pub(crate) use tally::Tally;
 
 /// Past this, the quarter that has been quiet for longest is judged and forgotten.
 const MOST_CONNECTIONS: usize = 200_000;
@@ -69,7 +67,9 @@ pub struct Conclusion {
     pub retransmits: u64,
     /// Packets that the capture had a second time.
     pub copies: u64,
-    pub diagnosis: Diagnosis,
+    /// For the rules, in the order of `services`.
+    pub(crate) tallies: Vec<Tally>,
+    pub(crate) is_live: bool,
     pub notes: Vec<String>,
 }
 
@@ -188,21 +188,6 @@ impl Analysis {
         self.tallies.retain(|tally| tally.connections > 0);
         self.tallies.sort_by_key(|tally| (Reverse(tally.packets), tally.server));
 
-        let mut findings: Vec<_> =
-            self.tallies.iter().flat_map(|tally| tally.findings(is_live.then_some(true))).collect();
-        findings.sort_by_key(|finding| Reverse(finding.severity));
-        let ids = DESCRIPTIONS.iter().map(|description| description.id).chain(SHARED_IDS);
-        let diagnosis = if connections == 0 {
-            let skipped =
-                ids.map(|id| Skipped { id, reason: "there is no TCP connection to judge".into() });
-            Diagnosis { skipped: skipped.collect(), ..Diagnosis::default() }
-        } else {
-            Diagnosis {
-                findings: without_repeats(findings),
-                skipped: Vec::new(),
-                checks: ids.count(),
-            }
-        };
         let notes = [
             (left_out > 0).then(|| {
                 format!(
@@ -232,7 +217,8 @@ impl Analysis {
             connections,
             retransmits,
             copies: self.copies,
-            diagnosis,
+            tallies: self.tallies,
+            is_live,
             notes: notes.into_iter().flatten().collect(),
         }
     }

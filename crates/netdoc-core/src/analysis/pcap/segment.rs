@@ -75,7 +75,7 @@ impl Segment {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Side {
+pub(crate) enum Side {
     Client,
     Server,
 }
@@ -85,7 +85,7 @@ impl Side {
         if self == Self::Client { Self::Server } else { Self::Client }
     }
 
-    pub(super) fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         Party::from(self).name()
     }
 }

@@ -10,8 +10,8 @@ use super::timeline::Timeline;
 use crate::util::durations::Durations;
 
 #[derive(Debug)]
-pub(super) struct Tally {
-    pub(super) server: SocketAddr,
+pub(crate) struct Tally {
+    pub(crate) server: SocketAddr,
     pub(super) connections: u64,
     pub(super) met_midway: u64,
     pub(super) one_sided: u64,
@@ -20,13 +20,13 @@ pub(super) struct Tally {
     /// New payload, from the client and from the server.
     pub(super) bytes: [u64; 2],
     pub(super) unseen_bytes: u64,
-    pub(super) data_segments: u64,
+    pub(crate) data_segments: u64,
     pub(super) retransmits: u64,
     /// Those that are no SYN, and of those the ones that the receiver says it had already.
-    pub(super) data_resends: u64,
-    pub(super) needless_resends: u64,
+    pub(crate) data_resends: u64,
+    pub(crate) needless_resends: u64,
     /// Those from a client that the server had acknowledged nothing of.
-    pub(super) first_data_resends: u64,
+    pub(crate) first_data_resends: u64,
     pub(super) reordered: u64,
     pub(super) responses: Durations,
     pub(super) pauses: Durations,
@@ -49,7 +49,7 @@ pub(super) struct Tally {
     /// Requests that were acknowledged shortly before the capture ended.
     pub(super) still_waiting: u64,
     pub(super) timeline: Timeline,
-    pub(super) incidents: BTreeMap<Kind, Incidents>,
+    pub(crate) incidents: BTreeMap<Kind, Incidents>,
 }
 
 impl Tally {

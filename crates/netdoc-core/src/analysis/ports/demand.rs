@@ -4,7 +4,6 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Budget, REUSE_AFTER};
-use crate::finding::{Finding, Severity};
 use crate::util::units::show;
 
 /// All that are not privileged.
@@ -22,7 +21,7 @@ pub struct Demand {
     pub(crate) remedies: Vec<String>,
 }
 
-/// Rounds up, but not for the dust that floats leave on a whole number.
+/// Rounds up, but not for the rounding error that floats leave on a whole number.
 #[expect(
     clippy::cast_possible_truncation,
     clippy::cast_sign_loss,
@@ -50,23 +49,6 @@ impl Budget {
             exhausted_after_s: (!fits).then(|| f64::from(self.ports()) * self.pairs() / rate_per_s),
             remedies: if fits { Vec::new() } else { self.remedies(rate_per_s) },
         }
-    }
-
-    /// A rate that does not fit is a fault that has yet to happen.
-    pub fn shortfall(&self, demand: &Demand) -> Option<Finding> {
-        let after =
-            show::duration(std::time::Duration::try_from_secs_f64(demand.exhausted_after_s?).ok()?);
-        let title = format!(
-            "{} a second does not fit: ports run out after {after}",
-            show::number(demand.rate_per_s)
-        );
-        let needed = format!(
-            "it needs {} ports toward each destination, and there are {}",
-            show::count(demand.ports_needed),
-            show::count(self.ports())
-        );
-        let finding = Finding::new(Severity::Warning, None, title).evidence(needed);
-        Some(Finding { id: "port-exhaustion", fix: demand.remedies.clone(), ..finding })
     }
 
     fn remedies(&self, rate_per_s: f64) -> Vec<String> {

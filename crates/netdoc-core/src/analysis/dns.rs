@@ -1,0 +1,121 @@
+//! What programs get, beside what the servers say.
+
+use std::net::IpAddr;
+
+use crate::evidence::dns::{NameLookup, Query, ServerLookup};
+use crate::finding::Severity;
+use crate::util::units::show;
+
+/// How the two ways of asking compare, in a sentence.
+pub fn explain(lookup: &NameLookup) -> &'static str {
+    let queries = || lookup.servers.iter().flat_map(|server| &server.queries);
+    let is_served = queries().any(Query::is_served);
+    let exists = queries()
+        .any(|query| query.response.as_ref().is_ok_and(|response| response.rcode == "NOERROR"));
+    let is_unanimous = lookup.servers.iter().filter_map(ServerLookup::hit).all(|hit| {
+        hit.addresses().iter().any(|address| lookup.system_addresses().contains(address))
+    });
+    let Ok(system) = &lookup.system else {
+        return match lookup.dns_answer() {
+            _ if lookup.is_in_hosts() => "/etc/hosts has this name, and usually comes before DNS.",
+            Some(_) => "DNS has this name. It could not be tried as programs ask for it.",
+            None if is_served => "DNS has no address for this name. What programs get is unknown.",
+            None => "No server could say whether this name exists. What programs get is unknown.",
+        };
+    };
+    match (system.addresses.is_ok(), lookup.dns_answer().is_some()) {
+        (true, true) if lookup.agrees() && !is_unanimous => {
+            "Programs get what one server says, but the servers give different addresses."
+        }
+        (true, true) if lookup.agrees() => "Programs get what DNS says.",
+        (true, _) if lookup.comes_from_hosts() => "Programs get this name from /etc/hosts.",
+        (true, true) => {
+            "Programs get other addresses than DNS gave: a cache such as nscd, another source in \
+             nsswitch.conf, or a name whose addresses rotate."
+        }
+        (true, false) if !is_served => {
+            "Programs resolve this name, though no server answered netdoc."
+        }
+        (true, false) => {
+            "Programs get this name from a cache or from another source in nsswitch.conf, not from \
+             these servers."
+        }
+        (false, true) => "DNS has this name, but programs do not get it.",
+        (false, false) if exists => {
+            "The name exists, but has no address of the family that was asked for."
+        }
+        (false, false) if is_served => "Neither programs nor DNS know this name.",
+        (false, false) => {
+            "Programs cannot resolve this name, and no server could say whether it exists."
+        }
+    }
+}
+
+impl NameLookup {
+    pub(crate) fn dns_answer(&self) -> Option<(&ServerLookup, &Query)> {
+        self.servers.iter().find_map(|server| Some((server, server.hit()?)))
+    }
+
+    pub(crate) fn system_addresses(&self) -> &[IpAddr] {
+        self.system
+            .as_ref()
+            .ok()
+            .and_then(|system| system.addresses.as_deref().ok())
+            .unwrap_or_default()
+    }
+
+    /// False too if that is unknown.
+    pub(crate) fn programs_fail(&self) -> bool {
+        self.system.as_ref().is_ok_and(|system| system.addresses.is_err())
+    }
+
+    pub(crate) fn programs_waited(&self) -> Option<String> {
+        let took = self.system.as_ref().ok().filter(|_| !self.comes_from_hosts())?.took;
+        Some(format!("programs waited {}", show::duration(took)))
+    }
+
+    /// For programs; where that is unknown, in DNS or the hosts file.
+    pub fn resolves(&self) -> bool {
+        match &self.system {
+            Ok(system) => system.addresses.is_ok(),
+            Err(_) => self.dns_answer().is_some() || self.is_in_hosts(),
+        }
+    }
+
+    pub(crate) fn is_in_hosts(&self) -> bool {
+        self.hosts.as_ref().is_ok_and(|entries| !entries.is_empty())
+    }
+
+    pub(crate) fn agrees(&self) -> bool {
+        let in_dns = |address| {
+            self.servers
+                .iter()
+                .filter_map(ServerLookup::hit)
+                .any(|query| query.addresses().contains(address))
+        };
+        !self.system_addresses().is_empty() && self.system_addresses().iter().all(in_dns)
+    }
+
+    pub(crate) fn comes_from_hosts(&self) -> bool {
+        let entries = self.hosts.as_deref().unwrap_or_default();
+        entries.iter().any(|entry| self.system_addresses().contains(&entry.address))
+    }
+
+    pub(crate) fn severity(&self) -> Severity {
+        if self.resolves() { Severity::Warning } else { Severity::Critical }
+    }
+
+    pub(crate) fn dns_says(&self) -> Option<String> {
+        let (server, query) = self.dns_answer()?;
+        Some(format!(
+            "{} answers {} for {}",
+            server.server.ip(),
+            list(query.addresses()),
+            query.name
+        ))
+    }
+}
+
+fn list(addresses: &[IpAddr]) -> String {
+    show::list(&addresses.iter().take(4).map(ToString::to_string).collect::<Vec<_>>())
+}

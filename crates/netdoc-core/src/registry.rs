@@ -1,0 +1,90 @@
+//! The list of all rules. [`RuleId`](crate::finding::RuleId) and the modules under `rules/` are made from it.
+
+/// Each line is `Variant = "id" in file`, under the name of its folder in `rules/`.
+/// Findings of equal severity, and the manual, keep this order. A released id never changes.
+macro_rules! with_all_rules {
+    ($generate:ident) => {
+        $generate! {
+            connections {
+                AcceptQueueOverflow = "accept-queue-overflow" in accept_queue_overflow,
+                SynQueueOverflow = "syn-queue-overflow" in syn_queue_overflow,
+                FdLimit = "fd-limit" in fd_limit,
+                ConnectTimeouts = "connect-timeouts" in connect_timeouts,
+                ConnectionRefused = "connection-refused" in connection_refused,
+                CloseWaitLeak = "close-wait-leak" in close_wait_leak,
+            }
+            ports {
+                PortExhaustion = "port-exhaustion" in port_exhaustion,
+                TimeWaitOverflow = "time-wait-overflow" in time_wait_overflow,
+                ShortConnections = "short-connections" in short_connections,
+            }
+            tcp {
+                AbortOnClose = "abort-on-close" in abort_on_close,
+                TcpRetransmits = "tcp-retransmits" in tcp_retransmits,
+                PeerNotAcking = "peer-not-acking" in peer_not_acking,
+                PmtuBlackhole = "pmtu-blackhole" in pmtu_blackhole,
+                SlowReader = "slow-reader" in slow_reader,
+                SlowPeer = "slow-peer" in slow_peer,
+                NoKeepalive = "no-keepalive" in no_keepalive,
+                TcpReceiveBuffer = "tcp-receive-buffer" in tcp_receive_buffer,
+                TcpSendQueueStall = "tcp-send-queue-stall" in tcp_send_queue_stall,
+                TimestampRejects = "timestamp-rejects" in timestamp_rejects,
+            }
+            udp {
+                UdpReceiveBuffer = "udp-receive-buffer" in udp_receive_buffer,
+                UdpNoListener = "udp-no-listener" in udp_no_listener,
+            }
+            ip {
+                ReversePathFilter = "reverse-path-filter" in reverse_path_filter,
+                NoRoute = "no-route" in no_route,
+                NeighbourUnreachable = "neighbour-unreachable" in neighbour_unreachable,
+                IpReassembly = "ip-reassembly" in ip_reassembly,
+                ChecksumErrors = "checksum-errors" in checksum_errors,
+            }
+            devices {
+                QdiscDrops = "qdisc-drops" in qdisc_drops,
+                InterfaceDrops = "interface-drops" in interface_drops,
+                NicThrottled = "nic-throttled" in nic_throttled,
+                NetemActive = "netem-active" in netem_active,
+            }
+            host_limits {
+                ConntrackFull = "conntrack-full" in conntrack_full,
+                TcpMemory = "tcp-memory" in tcp_memory,
+                TooManyOrphans = "too-many-orphans" in too_many_orphans,
+                NeighbourTableFull = "neighbour-table-full" in neighbour_table_full,
+                SoftnetBacklog = "softnet-backlog" in softnet_backlog,
+            }
+            cpu {
+                SoftirqImbalance = "softirq-imbalance" in softirq_imbalance,
+                ContextSwitches = "context-switches" in context_switches,
+            }
+            dns {
+                DnsNotConsulted = "dns-not-consulted" in dns_not_consulted,
+                HostsOverride = "hosts-override" in hosts_override,
+                DnsServerDown = "dns-server-down" in dns_server_down,
+                SlowSearchList = "slow-search-list" in slow_search_list,
+                DnsServersDisagree = "dns-servers-disagree" in dns_servers_disagree,
+                ResolvConfIgnored = "resolv-conf-ignored" in resolv_conf_ignored,
+                DnsQueryDropped = "dns-query-dropped" in dns_query_dropped,
+                SearchListBroken = "search-list-broken" in search_list_broken,
+            }
+            settings {
+                TwRecycleOn = "tw-recycle-on" in tw_recycle_on,
+                TinyRmemMax = "tiny-rmem-max" in tiny_rmem_max,
+            }
+            pcap {
+                RequestUnanswered = "request-unanswered" in request_unanswered,
+                DataNeverArrived = "data-never-arrived" in data_never_arrived,
+                HandshakeRetries = "handshake-retries" in handshake_retries,
+                ZeroWindow = "zero-window" in zero_window,
+                ConnectionReset = "connection-reset" in connection_reset,
+                DuplicateAcksIgnored = "duplicate-acks-ignored" in duplicate_acks_ignored,
+                FinResent = "fin-resent" in fin_resent,
+                NagleDelay = "nagle-delay" in nagle_delay,
+                ThroughputFall = "throughput-fall" in throughput_fall,
+            }
+        }
+    };
+}
+
+pub(crate) use with_all_rules;

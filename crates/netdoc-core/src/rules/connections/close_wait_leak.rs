@@ -1,0 +1,60 @@
+use std::time::Duration;
+
+use crate::evidence::tcp_summary::{Service, Tally};
+use crate::rules::prelude::*;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "A process does not close connections that its peers have closed.",
+    fires_when: "It holds eight or more idle sockets in CLOSE_WAIT, or three for ten minutes. \
+                 No counter shows this.",
+    remedy: "Fix the program; no sysctl ends CLOSE_WAIT. A restart frees them.",
+    detectors: &[Detector::Host(&[Command::Conns], on_host)],
+    ..Rule::DEFAULT
+};
+
+/// A client's pool keeps a few that the server has closed, until it next picks them.
+const FEWEST_LEAKED: u32 = 8;
+/// So many at one moment are no coincidence, however young they are.
+const A_HEAP: u32 = 30;
+/// No pool leaves them this long.
+const FORGOTTEN: (u32, Duration) = (3, Duration::from_mins(10));
+
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    let census = window.now.tcp_showing(|unseen| unseen.state)?;
+    let groups = census.groups();
+    // Without a process, the service is the best guess at who is the same culprit.
+    let culprit = |service: Service, tally: &Tally| {
+        (tally.close_wait > 0).then(|| tally.owner.clone().ok_or(service))
+    };
+    let mut findings = Vec::new();
+    for (key, tally) in census.merged(|group, tally| culprit(group.service, tally)) {
+        let leaking = tally.stale_close_wait >= FEWEST_LEAKED
+            || window.earlier_tcp().is_none() && tally.close_wait >= A_HEAP
+            || tally.stale_close_wait >= FORGOTTEN.0 && tally.longest_close_wait >= FORGOTTEN.1;
+        if !leaking {
+            continue;
+        }
+        let mut parts: Vec<_> = groups
+            .iter()
+            .filter(|(group, part)| culprit(group.service, part).as_ref() == Some(&key))
+            .collect();
+        parts.sort_by_key(|(_, part)| std::cmp::Reverse(part.close_wait));
+        let owner = tally.owner.as_ref();
+        let title = format!("{} does not close connections that its peers have closed", who(owner));
+        let finding = Finding::new(Severity::Warning, window.ongoing(), title)
+            .evidence_lines(parts.iter().take(3).map(|(group, part)| {
+                format!("{} in CLOSE_WAIT {}", show::count(part.close_wait), group.service)
+            }))
+            .evidence((!census.unseen.details).then(|| {
+                format!("the oldest has waited {}", show::duration(tally.longest_close_wait))
+            }))
+            .subjects(parts.iter().map(|(group, _)| Subject::service(group.service, owner)))
+            .fix(
+                "The program must close a socket once a read returns 0, on its error paths too. \
+                 No sysctl ends CLOSE_WAIT",
+            )
+            .fix("A restart frees them for now");
+        findings.push(finding);
+    }
+    Ok(findings)
+}

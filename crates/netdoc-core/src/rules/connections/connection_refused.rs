@@ -1,0 +1,89 @@
+use crate::analysis::pcap::Kind;
+use crate::evidence::probes::LoadResult;
+use crate::rules::pcap_incidents::ServiceIncidents;
+use crate::rules::prelude::*;
+use crate::rules::side_effects::behind_that_neighbour;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "Our connects are refused.",
+    fires_when: "Handshakes fail more than once a second, not counting timeouts and incoming \
+                 ones. The peer comes from the sockets that closed; the process is gone too \
+                 soon to be seen.",
+    remedy: "Start the service, correct its address, or remove the firewall rule that rejects.",
+    detectors: &[
+        Detector::Host(&[Command::Drops], on_host),
+        Detector::Load(in_load),
+        Detector::Pcap(in_pcap),
+    ],
+    caused_by: &[(RuleId::NeighbourUnreachable, behind_that_neighbour)],
+    ..Rule::DEFAULT
+};
+
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    // AttemptFails also counts incoming handshakes that were reset, and connects that timed out.
+    let fails = window.counter("TcpAttemptFails")?;
+    let mut refusals = fails
+        .minus(window.or_zero("TcpExtEmbryonicRsts"))
+        .minus(window.or_zero("TcpExtTCPAbortOnTimeout"));
+    let opens = window.counter("TcpActiveOpens")?;
+    refusals.total = refusals.total.min(opens.total);
+    let Some(verdict) =
+        judge(refusals, opens, Tolerance { worst: Severity::Critical, ..Tolerance::OCCASIONAL })
+    else {
+        return Ok(Vec::new());
+    };
+    let by_icmp = window
+        .sum(&["IcmpInDestUnreachs", "Icmp6InDestUnreachs"])
+        .is_ok_and(|errors| verdict.count(errors) * 2 >= verdict.count(refusals));
+    let mut peers = window.closures.as_ref().map_or_else(
+        |_| Vec::new(),
+        |closures| {
+            closures.ranked(|closed| closed.failed + if by_icmp { closed.unanswered } else { 0 })
+        },
+    );
+    peers.truncate(if verdict.active == Some(true) { 5 } else { 0 });
+    let whereto = peers.first().map(|(service, _)| format!(" {service}")).unwrap_or_default();
+    let finding = verdict
+        .finding(
+            format!("connects{whereto} are refused"),
+            "connects from this host have been refused",
+        )
+        .evidence_lines(counter_lines(window, &["TcpAttemptFails"]))
+        .evidence(verdict.share_of("our connects"))
+        .evidence_lines(
+            peers
+                .iter()
+                .map(|(service, count)| format!("{} failed {service}", show::count(*count))),
+        )
+        .evidence(by_icmp.then(|| {
+            "ICMP errors come about as often, so a router or a firewall may be the one that refuses"
+                .to_owned()
+        }))
+        .subjects(peers.iter().map(|(service, _)| Subject::service(*service, None)))
+        .fix(
+            "Check on the peer that the service runs and listens on that address: `netdoc conns \
+             --state listen -p`",
+        )
+        .fix("If it does, look for a firewall rule that rejects");
+    Ok(vec![finding])
+}
+
+fn in_load(load: &LoadResult) -> Option<Finding> {
+    let (target, count) = load.refused?;
+    let title = format!("{target} refused {}", show::plural(count, "connection"));
+    Some(Finding::new(Severity::Critical, Some(true), title).subject(Subject::peer(target)).fix(
+        format!(
+            "run `netdoc load --listen {}` there, or look for a firewall that rejects",
+            target.port()
+        ),
+    ))
+}
+
+fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
+    let Kind::Refused = found.kind else { return None };
+    let title = format!("{} refused {}", found.server(), found.connections());
+    Some(found.finding(true, title).fix(
+        "check that the service runs and listens on that address, with `netdoc conns --state \
+         listen -p` there",
+    ))
+}

@@ -1,0 +1,122 @@
+use crate::evidence::host::Process;
+use crate::evidence::probes::LoadResult;
+use crate::rules::prelude::*;
+use crate::rules::side_effects::same_process;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "A process with sockets in this namespace is at or near its limit of open files.",
+    fires_when: "Its open descriptors are 90% of its soft RLIMIT_NOFILE or more. No counter \
+                 shows this.",
+    remedy: "Raise the limit with prlimit, and in its unit file. Check first that it is not \
+             leaking.",
+    detectors: &[Detector::Host(&[], on_host), Detector::Load(in_load)],
+    caused_by: &[(RuleId::CloseWaitLeak, leak_fills_the_table)],
+    not_checked: Some(unseen_processes),
+    ..Rule::DEFAULT
+};
+
+const NEAR_THE_FILE_LIMIT: f64 = 0.9;
+
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    let judge_process = |process: &Process| {
+        let ((soft, hard), open, owner) =
+            (process.file_limits?, process.open_files, &process.owner);
+        if (open as f64) < NEAR_THE_FILE_LIMIT * soft as f64 {
+            return None;
+        }
+        let (severity, how) =
+            if open >= soft { (Severity::Critical, "at") } else { (Severity::Warning, "near") };
+        let wanted = if hard > soft {
+            hard.min(soft.saturating_mul(16).max(65_536))
+        } else {
+            soft.saturating_mul(4)
+        };
+        let wanted = window.now.sysctl::<u64>("fs.nr_open").map_or(wanted, |most| wanted.min(most));
+        let listeners = window
+            .now
+            .tcp
+            .iter()
+            .flat_map(|census| &census.services.listeners)
+            .map(|listener| &listener.socket);
+        let own = listeners
+            .filter(|socket| socket.owner.as_ref() == Some(owner))
+            .map(Subject::socket)
+            .collect::<Vec<_>>();
+        let finding = Finding::new(
+            severity,
+            window.ongoing(),
+            format!("{owner} is {how} its limit of {} open files", show::count(soft)),
+        )
+        .evidence(format!(
+            "{} open; the soft limit is {soft} and the hard limit {hard}",
+            show::count(open)
+        ))
+        .subjects(if own.is_empty() { vec![Subject::process(Some(owner))] } else { own })
+        .fix_if(
+            wanted > soft,
+            format!(
+                "Without a restart: `prlimit --pid {} --nofile={wanted}:{}`",
+                owner.pid,
+                hard.max(wanted)
+            ),
+        )
+        .fix_if(
+            wanted <= soft,
+            format!("fs.nr_open is {wanted} and caps the limit: raise it first"),
+        )
+        .fix("For good: LimitNOFILE= in its systemd unit, or `ulimit -n` where it is started");
+        Some(finding)
+    };
+    Ok(window.now.processes.as_ref()?.visible.iter().filter_map(judge_process).collect())
+}
+
+fn unseen_processes(window: &Window) -> Option<String> {
+    let census = window.now.tcp.as_ref().ok()?;
+    let listeners =
+        census.services.listeners.iter().filter(|listener| listener.socket.owner.is_none()).count();
+    let (hidden, ownerless) =
+        (window.now.processes.as_ref().ok()?.hidden, census.ownerless + listeners as u64);
+    match (hidden, listeners) {
+        (0, 0) => None,
+        (0, _) => Some(
+            "some listeners belong to the kernel, or to processes outside this PID namespace"
+                .into(),
+        ),
+        _ => (ownerless > 0).then(|| {
+            format!(
+                "other users' processes hold {}; run as root to check and name them",
+                show::plural(ownerless, "socket")
+            )
+        }),
+    }
+}
+
+fn in_load(load: &LoadResult) -> Option<Finding> {
+    let title = format!(
+        "the load stopped at {}, at its limit of {} open files",
+        show::plural(load.connected, "connection"),
+        show::count(load.file_limit_reached?)
+    );
+    let processes = match load.processes {
+        1 => "its one process".into(),
+        count => format!("{count} processes"),
+    };
+    let finding = Finding::new(Severity::Critical, Some(true), title)
+        .evidence(format!("opening a socket failed with EMFILE, in {processes}"));
+    Some(finding.fix("Raise `ulimit -n`, or leave --processes to netdoc"))
+}
+
+fn leak_fills_the_table(window: &Window, cause: &Finding, effect: &Finding) -> bool {
+    let pid = effect.subjects.first().and_then(|subject| subject.pid);
+    let leaked = window
+        .now
+        .tcp
+        .iter()
+        .flat_map(crate::evidence::tcp_summary::Census::groups)
+        .filter(|(group, _)| group.pid == pid);
+    let leaked: u64 = leaked.map(|(_, tally)| u64::from(tally.close_wait)).sum();
+    let mut processes = window.now.processes.iter().flat_map(|processes| &processes.visible);
+    same_process(cause, effect)
+        && processes
+            .any(|process| Some(process.owner.pid) == pid && leaked * 2 > process.open_files)
+}

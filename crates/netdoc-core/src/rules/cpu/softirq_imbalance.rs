@@ -1,0 +1,95 @@
+use std::collections::BTreeMap;
+
+use crate::analysis::cpu_rates;
+use crate::rules::prelude::*;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "One CPU does the network's work while the others have room.",
+    fires_when: "It spends 80% of its time in softirq, and the others under a third of that. \
+                 From a capture it is info, if one CPU has done three quarters of much work.",
+    remedy: "Spread the card's queues over the CPUs of its NUMA node, or use RPS.",
+    detectors: &[Detector::Host(&[Command::Cpu], on_host)],
+    is_host_wide: true,
+    ..Rule::DEFAULT
+};
+
+/// A sender on veth or loopback does the receiver's work too, and reaches about 60.
+const SATURATED_PCT: f64 = 80.0;
+/// Of the work, on one CPU, with no times to go by.
+const LOPSIDED: f64 = 0.75;
+/// Since boot. A host with less has never been busy.
+const MUCH_WORK: u64 = 10_000_000;
+
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    let (mut rows, irqs) = (cpu_rates::cpus(window)?, cpu_rates::irqs(window)?);
+    if window.now.live && rows.iter().all(|row| row.softirq_pct.is_none()) {
+        return Err(Missing::new(
+            "/proc/stat cannot be read, or the interval is shorter than its ticks",
+        ));
+    }
+    let mut work: BTreeMap<u32, u64> = rows.iter().map(|row| (row.cpu, row.work())).collect();
+    let by_interrupts = work.values().all(|&work| work == 0);
+    for (cpu, count) in
+        irqs.iter().filter(|_| by_interrupts).filter_map(|irq| Some((irq.cpu?, irq.count)))
+    {
+        let work = work.entry(cpu).or_default();
+        *work = work.saturating_add(count);
+    }
+    let total: f64 = work.values().map(|&work| work as f64).sum();
+    let cpus = window.now.cpu.as_ref()?.cpus.len();
+    let Some((&busiest, &most)) = work.iter().max_by_key(|(_, work)| **work).filter(|_| cpus > 1)
+    else {
+        return Ok(Vec::new());
+    };
+    let own = rows
+        .iter()
+        .position(|row| row.cpu == busiest)
+        .map(|place| rows.remove(place))
+        .and_then(|row| row.softirq_pct);
+    let others =
+        rows.iter().filter_map(|row| row.softirq_pct).sum::<f64>() / rows.len().max(1) as f64;
+    let (share, is_now) = (most as f64 / total.max(1.0), window.earlier.is_some());
+    let severity = match own {
+        Some(own) if own >= SATURATED_PCT && others < own / 3.0 && most > 0 => Severity::Warning,
+        Some(_) if is_now || window.now.live => return Ok(Vec::new()),
+        _ if share >= LOPSIDED && most >= MUCH_WORK => Severity::Info,
+        _ => return Ok(Vec::new()),
+    };
+    let queues: Vec<_> =
+        irqs.iter().filter(|irq| irq.cpu == Some(busiest) && irq.count > 0).collect();
+    let far = queues
+        .iter()
+        .find_map(|irq| irq.node.zip(irq.card_node).filter(|(node, card)| node != card));
+    let finding = Finding::new(
+        severity,
+        is_now.then_some(true),
+        format!("CPU {busiest} does {} of the network's work", show::share(share)),
+    )
+    .evidence(own.map_or(
+        "its time in softirq is not known, so it may have room to spare".into(),
+        |own| {
+            format!(
+                "it spends {}% of its time in softirq, and the others {}%",
+                show::number(own),
+                show::number(others)
+            )
+        },
+    ))
+    .evidence(queues.first().map(|first| {
+        format!(
+            "it takes {}, such as {}",
+            show::plural(queues.len() as u64, "interrupt line"),
+            first.name
+        )
+    }))
+    .evidence(
+        far.map(|(node, card)| format!("it is on NUMA node {node}, and the card on node {card}")),
+    )
+    .fix(if queues.len() > 1 {
+        "Spread the queues over the CPUs of the card's node: run irqbalance, or set \
+         /proc/irq/N/smp_affinity_list"
+    } else {
+        "Use more queues (`ethtool -L DEV combined N`), or RPS. One flow always stays on one CPU"
+    });
+    Ok(vec![finding.fix("Keep the workers on the same NUMA node as the interrupts")])
+}

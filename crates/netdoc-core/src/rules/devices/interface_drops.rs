@@ -1,0 +1,113 @@
+use crate::evidence::device::{DriverStat, Link};
+use crate::rules::culprit::driver_counters;
+use crate::rules::prelude::*;
+use crate::rules::side_effects::enough_to_explain;
+use crate::util::text::shell_word;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "An interface or its ring drops packets, or counts errors.",
+    fires_when: "Its counters or its driver's rise. The trickle of frames that no protocol \
+                 claims is left out.",
+    remedy: "Enlarge the ring, match the MTUs, or check the cable, as the counter suggests.",
+    detectors: &[Detector::Host(&[Command::Drops], on_host)],
+    caused_by: &[(RuleId::SoftnetBacklog, enough_to_explain)],
+    ..Rule::DEFAULT
+};
+
+/// Spanning tree and LLDP raise `rx_dropped` about once a second, as does a link that is starting.
+const UNCLAIMED_FRAMES: Tolerance =
+    Tolerance { events: 3, per_s: 2.5, share: 0.001, past_share: 0.05, worst: Severity::Critical };
+
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    if window
+        .now
+        .links
+        .as_ref()?
+        .iter()
+        .all(|link| link.counters.is_empty() && link.driver_counters.is_empty())
+    {
+        return Err(crate::evidence::snapshot::not_captured("cat /proc/net/dev"));
+    }
+    Ok(window.now.links.as_ref()?.iter().filter_map(|link| judge_link(window, link)).collect())
+}
+
+fn judge_link(window: &Window, link: &Link) -> Option<Finding> {
+    let counter = |name: &'static str| (name, window.link_counter(link, name).unwrap_or_default());
+    let dev = shell_word(&link.name);
+    // Drivers count a full ring under several names at once, so take the largest.
+    let ring = ["rx_missed_errors", "rx_fifo_errors", "rx_over_errors"].map(counter).into_iter();
+    let ring = ring
+        .chain(driver_counters(window, link, DriverStat::RingFull))
+        .max_by_key(|(_, reading)| (reading.rise(), reading.total))?;
+    let ring_fix = match link.rx_ring {
+        Some((size, most)) if size < most => format!(
+            "Its receive ring holds {size} of a possible {most}: `ethtool -G {dev} rx {most}`"
+        ),
+        _ => format!(
+            "The CPUs do not empty its ring in time. Spread the work over more queues: `ethtool \
+             -l {dev}`"
+        ),
+    };
+    let error_fix = if counter("rx_length_errors").1.total > counter("rx_crc_errors").1.total {
+        format!(
+            "Frames are too long for its MTU of {}: make the MTU the same at both ends",
+            link.mtu
+        )
+    } else {
+        format!("Check the cable, the optics and the duplex setting: `ethtool {dev}`")
+    };
+    let drop_fix = |otherwise: &str| match link.kind.as_deref() {
+        _ if !link.carrier => {
+            "It has no carrier: check the cable, or bring up the other end".to_owned()
+        }
+        Some("veth") => format!(
+            "On a veth this is mostly a packet too long for the receiving end. This end's MTU is \
+             {}: make both the same",
+            link.mtu
+        ),
+        _ => format!("{otherwise}. The driver may say more: `ethtool -S {dev}`"),
+    };
+    let kinds = [
+        (ring, "rx_packets", Tolerance::NONE, ring_fix),
+        (counter("rx_errors"), "rx_packets", Tolerance::NONE, error_fix.clone()),
+        (counter("tx_errors"), "tx_packets", Tolerance::NONE, error_fix),
+        (
+            counter("tx_dropped"),
+            "tx_packets",
+            Tolerance { past_share: 0.01, ..Tolerance::OCCASIONAL },
+            drop_fix("Its transmit queue is full, or nothing reads the other side"),
+        ),
+        (
+            counter("rx_dropped"),
+            "rx_packets",
+            UNCLAIMED_FRAMES,
+            drop_fix(
+                "Frames are too long, for an unknown VLAN or protocol, or the driver is short of \
+                 memory",
+            ),
+        ),
+    ];
+    let mut judged: Vec<_> = kinds
+        .into_iter()
+        .filter_map(|((name, events), traffic, tolerance, fix)| {
+            Some((
+                judge(events, counter(traffic).1.plus(events), tolerance)?,
+                events.describe(name),
+                fix,
+            ))
+        })
+        .collect();
+    judged.sort_by_key(|(verdict, ..)| std::cmp::Reverse(verdict.severity));
+    let (verdict, _, fix) = judged.first()?;
+    let finding = verdict
+        .finding(
+            format!("{} drops packets", link.name),
+            format!("{} has dropped packets", link.name),
+        )
+        .evidence_lines(judged.iter().map(|(verdict, line, _)| {
+            format!("{line}, {} of its packets", show::share(verdict.share))
+        }))
+        .subject(Subject::interface(&link.name))
+        .fix(fix);
+    Some(finding)
+}

@@ -1,0 +1,95 @@
+use crate::evidence::device::{Handle, Qdisc};
+use crate::rules::prelude::*;
+use crate::util::text::shell_word;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "A queueing discipline drops packets.",
+    fires_when: "Its drop counter rises; by 1% of its packets for those that drop by design, \
+                 such as fq_codel.",
+    remedy: "Send less, or raise its rate or limit. A larger socket buffer does not help.",
+    detectors: &[Detector::Host(&[Command::Drops], on_host)],
+    ..Rule::DEFAULT
+};
+
+/// These drop on purpose, to tell senders to slow down.
+const EARLY_DROPPERS: [&str; 9] =
+    ["fq_codel", "codel", "cake", "fq_pie", "pie", "red", "choke", "ingress", "clsact"];
+
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    let qdiscs = window.now.qdiscs.as_ref()?;
+    let drops_of = |qdisc: &Qdisc| window.qdisc_counter(qdisc, |qdisc| qdisc.drops);
+    let judge_tree = |top: &Qdisc| {
+        let inbound = top.parent == Handle::INGRESS;
+        let tree: Vec<&Qdisc> = qdiscs
+            .iter()
+            .filter(|qdisc| {
+                qdisc.link_index == top.link_index && (qdisc.parent == Handle::INGRESS) == inbound
+            })
+            .collect();
+        // What netem drops is its own finding.
+        let drops = tree
+            .iter()
+            .filter(|qdisc| qdisc.kind == "netem")
+            .fold(drops_of(top), |drops, netem| drops.minus(drops_of(netem)));
+        // A child counts the same drops as its parent, and is the one that makes them.
+        let dropper = tree
+            .iter()
+            .filter(|qdisc| qdisc.kind != "netem")
+            .max_by_key(|qdisc| (drops_of(qdisc).rise(), qdisc.drops, !qdisc.is_top()))?;
+        let by_design = EARLY_DROPPERS.contains(&dropper.kind.as_str());
+        let tolerance = if by_design {
+            Tolerance { events: 5, share: 0.01, past_share: 0.01, ..Tolerance::NONE }
+        } else {
+            Tolerance::NONE
+        };
+        let verdict = judge(
+            drops,
+            window.qdisc_counter(top, |qdisc| qdisc.sent_packets).plus(drops),
+            tolerance,
+        )?;
+        let (kind, dev) = (&dropper.kind, shell_word(&top.dev));
+        let rate = tree
+            .iter()
+            .find_map(|qdisc| qdisc.rate_bytes_per_s)
+            .map(|rate| format!("{} Mbit/s", show::number(rate as f64 / 125e3)));
+        let on_senders = window
+            .sum(&["UdpSndbufErrors", "Udp6SndbufErrors"])
+            .is_ok_and(|errors| verdict.count(errors) > 0);
+        let finding = verdict
+            .finding(
+                format!("the {kind} qdisc on {} drops packets", top.dev),
+                format!("the {kind} qdisc on {} has dropped packets", top.dev),
+            )
+            .evidence(drops.describe("drops"))
+            .evidence(verdict.share_of("its packets"))
+            .evidence(
+                (top.backlog_bytes > 0)
+                    .then(|| format!("{} wait in it", show::bytes(top.backlog_bytes))),
+            )
+            .evidence((on_senders && !inbound).then(|| {
+                "UdpSndbufErrors counts these same drops; a larger socket buffer does not help"
+                    .to_owned()
+            }))
+            .subject(Subject::interface(&top.dev))
+            .fix(match rate {
+                _ if inbound => format!(
+                    "A filter or policer drops them on arrival: `tc -s filter show dev {dev} \
+                     ingress`"
+                ),
+                Some(rate) => format!(
+                    "It shapes to {rate} and more is being sent. Send less, or raise the rate: \
+                     `tc -s qdisc show dev {dev}`"
+                ),
+                None => format!(
+                    "More is sent than the link or its shaper carries. Send less, pace bursts, or \
+                     raise the rate or the queue's limit: `tc -s qdisc show dev {dev}`"
+                ),
+            });
+        Some(finding)
+    };
+    Ok(qdiscs
+        .iter()
+        .filter(|qdisc| qdisc.is_top() && qdisc.drops > 0)
+        .filter_map(judge_tree)
+        .collect())
+}

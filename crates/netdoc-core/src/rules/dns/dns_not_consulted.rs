@@ -1,0 +1,43 @@
+use crate::evidence::dns::NameLookup;
+use crate::rules::prelude::*;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "Programs never ask DNS for this name, though nslookup and dig do.",
+    fires_when: "Programs do not get DNS's answer, and the hosts line of nsswitch.conf lacks \
+                 dns or ends the lookup before it, as mDNS does for .local.",
+    remedy: "Put dns on that line, ahead of any [NOTFOUND=return].",
+    detectors: &[Detector::Dns(in_lookup)],
+    ..Rule::DEFAULT
+};
+
+fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
+    let (order, name) = (lookup.name_service.as_ref()?, &lookup.name);
+    if order.gate(name).is_some() || !order.asks_dns() && lookup.is_in_hosts() {
+        // Only a lookup shows whether the source before DNS has the name.
+        lookup.system.as_ref()?;
+    }
+    let misses_the_answer = lookup.dns_answer().is_some() && !lookup.agrees();
+    let (title, fix) = match order.gate(name) {
+        _ if lookup.comes_from_hosts() && order.asks_dns() => return Ok(Vec::new()),
+        None if !order.asks_dns() && (misses_the_answer || lookup.programs_fail()) => (
+            "programs never ask DNS: nsswitch.conf does not list it".to_owned(),
+            format!("in /etc/nsswitch.conf, make the line `hosts: {} dns`", order.line),
+        ),
+        Some(gate) if misses_the_answer => (
+            if gate.starts_with("mdns") {
+                format!("programs ask only mDNS for {name}, and never DNS")
+            } else {
+                format!("the lookup ends at '{gate}', before DNS is asked")
+            },
+            format!(
+                "in /etc/nsswitch.conf, remove the action in brackets after {gate}, or put dns \
+                 before it"
+            ),
+        ),
+        _ => return Ok(Vec::new()),
+    };
+    let finding = Finding::new(lookup.severity(), Some(true), title)
+        .evidence(format!("nsswitch.conf has hosts: {}", order.line))
+        .evidence(lookup.dns_says());
+    Ok(vec![finding.fix(fix)])
+}

@@ -1,0 +1,84 @@
+use std::time::Duration;
+
+use crate::evidence::dns::{NameLookup, ServerLookup};
+use crate::rules::prelude::*;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "A configured DNS server does not work.",
+    fires_when: "It is silent, unreachable or closed, answers only REFUSED or SERVFAIL, or \
+                 answers after the resolver's timeout.",
+    remedy: "Repair it or take it out of resolv.conf. A silent first server costs every \
+             lookup its timeout.",
+    detectors: &[Detector::Dns(in_lookup)],
+    ..Rule::DEFAULT
+};
+
+fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
+    let first_working = lookup.servers.iter().position(ServerLookup::works);
+    let finding = |(place, server): (usize, &ServerLookup)| {
+        let query = server.decisive(&lookup.name)?;
+        // A server need not serve a name that the hosts file has.
+        if server.works() || query.response.is_ok() && lookup.comes_from_hosts() {
+            return too_slow(lookup, server, query.rtt?);
+        }
+        let address = server.server.ip();
+        let is_asked =
+            lookup.resolv_conf.rotate || first_working.is_none_or(|working| place < working);
+        let title = match &query.response {
+            Ok(response) => format!("DNS server {address} answers {}", response.rcode),
+            Err(_) => format!("DNS server {address} does not answer"),
+        };
+        let effect = match first_working {
+            None => "no configured server works".to_owned(),
+            Some(_) if is_asked => {
+                let waited = lookup.programs_waited().map(|waited| format!("; {waited}"));
+                format!("it is asked before one that works{}", waited.unwrap_or_default())
+            }
+            Some(_) => {
+                "it is only a spare now, so nothing would take over from the first".to_owned()
+            }
+        };
+        let fix = match (first_working, query.outcome()) {
+            (None, "SERVFAIL") => "try another name: if that works, the fault is in this name's \
+                                   zone or its DNSSEC"
+                .to_owned(),
+            (None, _) if lookup.resolv_conf.servers.is_empty() => {
+                "/etc/resolv.conf names no usable server: add a `nameserver` line".to_owned()
+            }
+            (None, _) => format!(
+                "check the way with `netdoc udp {address} 53`, or name another server in \
+                 /etc/resolv.conf"
+            ),
+            (Some(working), _) if is_asked => format!(
+                "in /etc/resolv.conf, remove it or put {} first",
+                lookup.servers[working].server.ip()
+            ),
+            (Some(_), _) => "repair it, or replace it in /etc/resolv.conf".to_owned(),
+        };
+        let severity = if first_working.is_none() { lookup.severity() } else { Severity::Warning };
+        Some(
+            Finding::new(severity, Some(true), title)
+                .evidence(format!(
+                    "{}: {} after {}",
+                    query.name,
+                    query.outcome(),
+                    show::duration(query.took)
+                ))
+                .evidence(effect)
+                .subject(Subject::peer(server.server))
+                .fix(fix),
+        )
+    };
+    Ok(lookup.servers.iter().enumerate().filter_map(finding).collect())
+}
+
+fn too_slow(lookup: &NameLookup, server: &ServerLookup, rtt: Duration) -> Option<Finding> {
+    let timeout = lookup.resolv_conf.timeout;
+    let title =
+        format!("DNS server {} answers only after {}", server.server.ip(), show::duration(rtt));
+    let finding = Finding::new(lookup.severity(), Some(true), title)
+        .evidence(format!("the resolver's timeout is {}", show::duration(timeout)))
+        .subject(Subject::peer(server.server))
+        .fix(format!("`netdoc ping {}` tells a slow path from a slow server", server.server.ip()));
+    (rtt >= timeout).then_some(finding)
+}

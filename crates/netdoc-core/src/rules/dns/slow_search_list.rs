@@ -1,0 +1,60 @@
+use std::time::Duration;
+
+use crate::evidence::dns::NameLookup;
+use crate::rules::prelude::*;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "The resolver tries names that do not exist before the one that does.",
+    fires_when: "Two or more fail first, or one before a name that was complete as typed. It \
+                 is a warning once they take 50 ms.",
+    remedy: "End the name with a dot, lower ndots, or shorten the search list.",
+    detectors: &[Detector::Dns(in_lookup)],
+    ..Rule::DEFAULT
+};
+
+/// Time lost to the search list that a user would notice on every connection.
+const NOTICEABLE: Duration = Duration::from_millis(50);
+
+fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
+    let Some((server, hit)) = lookup.dns_answer().filter(|_| !lookup.comes_from_hosts()) else {
+        return Ok(Vec::new());
+    };
+    let misses = &server.queries[..server.queries.len() - 1];
+    if lookup.programs_fail() && misses.iter().any(|query| !query.is_served()) {
+        return Ok(Vec::new());
+    }
+    let wasted: Duration = misses.iter().map(|query| query.took).sum();
+    let was_complete = hit.name == lookup.name && lookup.name.contains('.');
+    if misses.len() < if was_complete { 1 } else { 2 } && wasted < NOTICEABLE {
+        return Ok(Vec::new());
+    }
+    let title = format!(
+        "each lookup first spends {} on {}",
+        show::duration(wasted),
+        show::plural(misses.len() as u64, "wrong name")
+    );
+    let conf = &lookup.resolv_conf;
+    let dots = lookup.name.matches('.').count();
+    let severity = if wasted < NOTICEABLE { Severity::Info } else { lookup.severity() };
+    let finding = Finding::new(severity, Some(true), title)
+        .evidence_lines(misses.iter().take(8).map(|query| {
+            format!("{}: {} after {}", query.name, query.outcome(), show::duration(query.took))
+        }))
+        .evidence(format!(
+            "ndots is {}, and {} has {}",
+            conf.ndots,
+            lookup.name,
+            show::plural(dots as u64, "dot")
+        ))
+        .subject(Subject::peer(server.server))
+        .fix(format!("use the full name with a dot at its end: {}.", hit.name))
+        .fix(if was_complete {
+            format!(
+                "or set `options ndots:{dots}` in /etc/resolv.conf; in Kubernetes, in the pod's \
+                 dnsConfig"
+            )
+        } else {
+            "or move its domain to the front of the search line in /etc/resolv.conf".to_owned()
+        });
+    Ok(vec![finding])
+}

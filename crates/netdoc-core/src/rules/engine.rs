@@ -1,0 +1,105 @@
+//! Runs the rules on the evidence that a command has, and puts their findings in order.
+
+use std::cmp::Reverse;
+
+use super::prelude::*;
+use super::{pcap_incidents, side_effects};
+use crate::analysis::pcap::Conclusion;
+use crate::analysis::ports::{Budget, Demand};
+use crate::evidence::dns::NameLookup;
+use crate::evidence::probes::{LoadResult, PathMtu};
+use crate::finding::{Diagnosis, Skipped};
+
+/// Of one id. More would hide the other findings.
+const MOST_FINDINGS: usize = 5;
+
+/// A detector for a kind of evidence that is absent here is neither run nor listed as skipped.
+#[derive(Default, Clone, Copy)]
+pub struct Evidence<'a> {
+    pub host: Option<&'a Window>,
+    pub port_demand: Option<(&'a Budget, &'a Demand)>,
+    pub load: Option<&'a LoadResult>,
+    pub path_mtu: Option<&'a PathMtu>,
+    pub dns: Option<&'a NameLookup>,
+    pub pcap: Option<&'a Conclusion>,
+}
+
+impl<'a> From<&'a Window> for Evidence<'a> {
+    fn from(window: &'a Window) -> Self {
+        Self { host: Some(window), ..Self::default() }
+    }
+}
+
+impl Evidence<'_> {
+    fn run(&self, detector: &Detector) -> Option<Known<Vec<Finding>>> {
+        let at_most_one = |finding| Ok(Vec::from_iter(finding));
+        Some(match *detector {
+            Detector::Host(_, detect) => detect(self.host?),
+            Detector::PortDemand(detect) => {
+                at_most_one(detect(self.port_demand?.0, self.port_demand?.1))
+            }
+            Detector::Load(detect) => at_most_one(detect(self.load?)),
+            Detector::PathMtu(detect) => detect(self.path_mtu?),
+            Detector::Dns(detect) => detect(self.dns?),
+            Detector::Pcap(detect) => pcap_incidents::findings(self.pcap?, detect),
+        })
+    }
+}
+
+/// Runs every rule that there is evidence for, and keeps what this command shows.
+///
+/// The rules of other commands run too, since one may find the cause of a finding that is shown.
+pub fn diagnose<'a>(evidence: impl Into<Evidence<'a>>, command: Command) -> Diagnosis {
+    let evidence = evidence.into();
+    let (mut diagnosis, mut findings, mut shown) = (Diagnosis::default(), Vec::new(), Vec::new());
+    for &id in RuleId::ALL {
+        let (rule, mut has_run, mut reason) = (id.rule(), false, None);
+        for detector in rule.detectors {
+            let Some(outcome) = evidence.run(detector) else { continue };
+            if detector.commands().any(|each| each == command) {
+                shown.push(id);
+                has_run |= outcome.is_ok();
+                reason = reason.or_else(|| match &outcome {
+                    Ok(_) => rule.not_checked?(evidence.host?),
+                    Err(missing) => Some(missing.to_string()),
+                });
+            }
+            findings.extend(outcome.into_iter().flatten().map(|found| Finding { id, ..found }));
+        }
+        diagnosis.checks += usize::from(has_run);
+        diagnosis.skipped.extend(reason.map(|reason| Skipped { id, reason }));
+    }
+    if let Some(window) = evidence.host {
+        side_effects::fold(window, &mut findings);
+        for finding in &mut findings {
+            if finding.id.rule().is_host_wide && window.now.is_of_namespace() {
+                let note = "these figures are the whole host's, not this namespace's alone";
+                finding.evidence.push(note.into());
+            }
+        }
+    }
+    findings.retain(|finding| shown.iter().any(|id| finding.is_or_causes(*id)));
+    findings.sort_by_key(|finding| {
+        let may_be_side_effect = evidence.host.is_some() && !finding.id.rule().caused_by.is_empty();
+        let is_past = finding.active == Some(false);
+        (Reverse(finding.severity), is_past, may_be_side_effect, finding.rank, finding.id)
+    });
+    Diagnosis { findings: without_repeats(findings), ..diagnosis }
+}
+
+fn without_repeats(findings: Vec<Finding>) -> Vec<Finding> {
+    let ids: Vec<RuleId> = findings.iter().map(|finding| finding.id).collect();
+    let mut kept: Vec<Finding> = Vec::new();
+    for finding in findings {
+        let place = kept.iter().filter(|other| other.id == finding.id).count() + 1;
+        if place < MOST_FINDINGS {
+            kept.push(finding);
+        } else if place == MOST_FINDINGS {
+            let more = ids.iter().filter(|id| **id == finding.id).count() - MOST_FINDINGS;
+            kept.push(finding.evidence((more > 0).then(|| {
+                format!("{} like this not shown", show::plural(more as u64, "more finding"))
+            })));
+        }
+    }
+    kept
+}

@@ -1,0 +1,49 @@
+use crate::rules::kernel_table::{Table, both};
+use crate::rules::prelude::*;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "The connection tracking table is full or nearly so, and new flows are dropped.",
+    fires_when: "It holds 90% of nf_conntrack_max, or drops and evictions rise. Races between \
+                 inserts are left out.",
+    remedy: "Raise nf_conntrack_max on the host, or exempt bulk traffic.",
+    detectors: &[Detector::Host(&[Command::Drops, Command::Load], on_host)],
+    ..Rule::DEFAULT
+};
+
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    let fill = both(
+        window.now.sysctl("net.netfilter.nf_conntrack_count"),
+        window.now.sysctl("net.netfilter.nf_conntrack_max"),
+    );
+    // Without the module there are no such settings, and nothing is tracked.
+    if let (Err(missing), true) =
+        (&fill, window.now.from_text && window.counter("ConntrackDrop").is_err())
+    {
+        return Err(missing.clone());
+    }
+    if fill.is_err() && window.counter("ConntrackDrop").is_err() {
+        return Err(crate::Missing::new(
+            "connection tracking is not loaded, or its files are hidden",
+        ));
+    }
+    // A race between two inserts raises both `drop` and `insert_failed`.
+    let refusals = window
+        .or_zero("ConntrackDrop")
+        .minus(window.or_zero("ConntrackInsertFailed"))
+        .plus(window.or_zero("ConntrackEarlyDrop"));
+    let table = Table { name: "the connection tracking table", fill, refusals };
+    let describe = |finding: Finding| {
+        finding
+            .evidence(table.line("entries", "nf_conntrack_max"))
+            .evidence_lines(counter_lines(window, &["ConntrackDrop", "ConntrackEarlyDrop"]))
+            .fix(format!(
+                "On the host: `sysctl -w net.netfilter.nf_conntrack_max={}`; an entry takes about \
+                 300 bytes",
+                table.raised(65_536)
+            ))
+            .fix(
+                "Or exempt bulk traffic with a notrack rule, and shorten the nf_conntrack timeouts",
+            )
+    };
+    Ok(table.judge(window)?.map(describe).into_iter().collect())
+}

@@ -1,0 +1,47 @@
+use crate::rules::kernel_table::{Table, both, with_largest};
+use crate::rules::prelude::*;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "All TCP sockets together use too much memory.",
+    fires_when: "They hold 90% of the pressure mark of tcp_mem, or the kernel counts \
+                 pressure. A namespace hides the mark.",
+    remedy: "Find the sockets with large queues; raise tcp_mem if the load is real.",
+    detectors: &[Detector::Host(&[Command::Drops, Command::Load], on_host)],
+    is_host_wide: true,
+    ..Rule::DEFAULT
+};
+
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    const PRESSURES: &str = "TcpExtTCPMemoryPressures";
+    let marks = [0, 1, 2].map(|index| window.now.sysctl_field("net.ipv4.tcp_mem", index));
+    let table = Table {
+        name: "the memory for all TCP sockets",
+        fill: both(window.now.level("TCP.mem"), marks[1].clone()),
+        refusals: window.or_zero(PRESSURES),
+    };
+    let describe = |finding: Finding| {
+        let pressure = table.raised(0);
+        let finding = finding
+            .evidence(table.line("pages", "tcp_mem's pressure mark"))
+            .evidence(marks[2].as_ref().ok().map(|most| {
+                format!(
+                    "past that mark buffers shrink, and at {} pages segments are dropped",
+                    show::count(*most)
+                )
+            }))
+            .evidence_lines(counter_lines(window, &[PRESSURES]));
+        with_largest(finding, window, |tally| tally.buffered_bytes, show::bytes)
+            .fix("Find the sockets that hold it: `netdoc conns -p --top 10`")
+            .fix(match pressure {
+                0 => "If the load is real and there is RAM, raise net.ipv4.tcp_mem on the host"
+                    .to_owned(),
+                _ => format!(
+                    "If the load is real and there is RAM: `sysctl -w net.ipv4.tcp_mem='{} \
+                     {pressure} {}'`",
+                    pressure * 3 / 4,
+                    (pressure * 3 / 2).max(marks[2].clone().unwrap_or(0))
+                ),
+            })
+    };
+    Ok(table.judge(window)?.map(describe).into_iter().collect())
+}

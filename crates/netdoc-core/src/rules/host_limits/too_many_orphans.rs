@@ -1,0 +1,50 @@
+use crate::rules::kernel_table::{Table, both, with_largest};
+use crate::rules::prelude::*;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "Too many closed sockets still have data to send, so the kernel resets them.",
+    fires_when: "They reach 90% of tcp_max_orphans, or TCPAbortOnMemory rises while memory is \
+                 not short. A namespace hides the limit.",
+    remedy: "Find the peers that do not read; raise tcp_max_orphans if the load is real.",
+    detectors: &[Detector::Host(&[Command::Drops], on_host)],
+    is_host_wide: true,
+    ..Rule::DEFAULT
+};
+
+fn tcp_memory_is_short(window: &Window) -> bool {
+    both(window.now.level("TCP.mem"), window.now.sysctl_field("net.ipv4.tcp_mem", 1))
+        .is_ok_and(|(pages, pressure)| pages >= pressure)
+}
+
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    const KILLED: &str = "TcpExtTCPAbortOnMemory";
+    let fill = both(window.now.level("TCP.orphan"), window.now.sysctl("net.ipv4.tcp_max_orphans"));
+    // The same counter rises when TCP is out of memory.
+    let refusals =
+        if tcp_memory_is_short(window) { Reading::default() } else { window.or_zero(KILLED) };
+    let table = Table {
+        name: "the room for orphans (closed sockets with data still to send)",
+        fill,
+        refusals,
+    };
+    let describe = |finding: Finding| {
+        let finding = finding
+            .evidence(table.line("orphans", "tcp_max_orphans"))
+            .evidence_lines(counter_lines(window, &[KILLED]));
+        with_largest(
+            finding,
+            window,
+            |tally| tally.orphans.into(),
+            |count| show::plural(count, "orphan"),
+        )
+        .fix(
+            "Find the peers that do not take their data: `netdoc conns --state \
+             fin-wait-1,last-ack --group-by peer`",
+        )
+        .fix(format!(
+            "If the load is real, on the host: `sysctl -w net.ipv4.tcp_max_orphans={}`",
+            table.raised(65_536)
+        ))
+    };
+    Ok(table.judge(window)?.map(describe).into_iter().collect())
+}

@@ -1,0 +1,86 @@
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use crate::evidence::host::Neighbour;
+use crate::rules::prelude::*;
+use crate::rules::side_effects::cause_is_critical;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "An on-link address does not answer ARP or neighbour discovery.",
+    fires_when: "Its entry has just failed, or has been incomplete for half a second. For a \
+                 gateway it is critical.",
+    remedy: "Check the host, its VLAN and our prefix length.",
+    detectors: &[Detector::Host(&[Command::Drops], on_host)],
+    caused_by: &[(RuleId::NeighbourTableFull, cause_is_critical)],
+    ..Rule::DEFAULT
+};
+
+/// A neighbour that is there answers in milliseconds.
+const SLOW_TO_RESOLVE: Duration = Duration::from_millis(500);
+/// While packets for it keep coming, a failed entry is tried again every three seconds.
+const JUST_FAILED: Duration = Duration::from_secs(3);
+const FAILED_LATELY: Duration = Duration::from_mins(1);
+
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    let earlier =
+        window.earlier.iter().flat_map(|earlier| &earlier.unresolved_neighbours).flatten();
+    let earlier: std::collections::HashSet<_> =
+        earlier.map(|neighbour| neighbour.address).collect();
+    let mut groups: BTreeMap<(bool, &str), Vec<&Neighbour>> = BTreeMap::new();
+    for neighbour in window.now.unresolved_neighbours.as_ref()? {
+        let wanted_now = if neighbour.failed {
+            neighbour.since_change <= JUST_FAILED
+        } else {
+            neighbour.since_change >= SLOW_TO_RESOLVE || earlier.contains(&neighbour.address)
+        };
+        if wanted_now || neighbour.failed && neighbour.since_change <= FAILED_LATELY {
+            groups.entry((!wanted_now, &neighbour.dev)).or_default().push(neighbour);
+        }
+    }
+    let is_gateway = |neighbour: &Neighbour| {
+        window
+            .now
+            .default_routes
+            .iter()
+            .flatten()
+            .any(|route| route.gateway == Some(neighbour.address))
+    };
+    let findings = groups.into_iter().map(|((past, dev), mut silent)| {
+        silent.sort_by_key(|neighbour| (!is_gateway(neighbour), neighbour.address));
+        let (first, gateway) = (silent[0].address, is_gateway(silent[0]));
+        let verb = if past { "did not answer" } else { "does not answer" };
+        let role = if gateway { "the gateway " } else { "" };
+        let no_carrier =
+            window.now.links.iter().flatten().any(|link| link.name == dev && !link.carrier);
+        let subject = |neighbour: &&Neighbour| Subject {
+            peer: Some(SocketAddr::new(neighbour.address, 0)),
+            ..Subject::interface(dev)
+        };
+        let active = if past { Some(false) } else { window.ongoing() };
+        Finding::new(
+            if gateway { Severity::Critical } else { Severity::Warning },
+            active,
+            format!("{role}{first} {verb} on {dev}"),
+        )
+        .evidence(format!(
+            "{} gets no reply",
+            if first.is_ipv4() { "ARP" } else { "neighbour discovery" }
+        ))
+        .evidence(
+            (silent.len() > 1)
+                .then(|| format!("nor does it for {} more", show::count(silent.len() as u64 - 1))),
+        )
+        .evidence(no_carrier.then(|| format!("{dev} has no carrier")))
+        .subjects(silent.iter().map(subject))
+        .fix(if no_carrier {
+            format!("Check the cable, or the port at the other end of {dev}")
+        } else {
+            format!(
+                "Check that {first} is up and on this VLAN, and that the prefix length on {dev} \
+                 is right"
+            )
+        })
+    });
+    Ok(findings.collect())
+}

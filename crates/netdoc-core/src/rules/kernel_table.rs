@@ -1,0 +1,80 @@
+//! A table of limited size that all the namespaces of a host share.
+
+use crate::evidence::tcp_summary::Tally;
+use crate::rules::prelude::*;
+
+/// Leaves time to act, yet above where a well-sized table runs.
+const NEAR: f64 = 0.9;
+
+/// A table's level against its limit, with the events that a full one causes.
+pub(super) struct Table<'a> {
+    pub(super) name: &'a str,
+    /// The level and the limit.
+    pub(super) fill: Known<(u64, u64)>,
+    pub(super) refusals: Reading,
+}
+
+impl Table<'_> {
+    /// Skipped if the limit is hidden, unless the refusals speak for themselves.
+    pub(super) fn judge(&self, window: &Window) -> Known<Option<Finding>> {
+        let name = self.name;
+        let verdict = judge(self.refusals, Reading::default(), Tolerance::NONE);
+        Ok(match (&self.fill, verdict) {
+            (_, Some(verdict)) if verdict.active == Some(true) => {
+                Some(Finding::new(Severity::Critical, Some(true), format!("{name} is full")))
+            }
+            (&Ok((level, limit)), _) if limit > 0 && level as f64 >= NEAR * limit as f64 => {
+                Some(if level >= limit {
+                    Finding::new(Severity::Critical, window.ongoing(), format!("{name} is full"))
+                } else {
+                    Finding::new(
+                        Severity::Warning,
+                        window.ongoing(),
+                        format!("{name} is nearly full"),
+                    )
+                })
+            }
+            (_, Some(verdict)) => {
+                Some(Finding::new(Severity::Info, verdict.active, format!("{name} has been full")))
+            }
+            (fill, None) => fill.clone().map(|_| None)?,
+        })
+    }
+
+    pub(super) fn line(&self, unit: &str, key: &str) -> Option<String> {
+        self.fill.as_ref().ok().map(|&(level, limit)| {
+            format!("{} {unit} against {key} of {}", show::count(level), show::count(limit))
+        })
+    }
+
+    pub(super) fn raised(&self, at_least: u64) -> u64 {
+        self.fill
+            .as_ref()
+            .map_or(0, |&(level, limit)| level.max(limit))
+            .saturating_mul(2)
+            .max(at_least)
+    }
+}
+
+/// Adds the services of this namespace that have the most of something.
+pub(super) fn with_largest(
+    finding: Finding,
+    window: &Window,
+    amount: fn(&Tally) -> u64,
+    show: fn(u64) -> String,
+) -> Finding {
+    let groups = window.now.tcp.iter().flat_map(|census| {
+        census.merged(|group, tally| Some((group.service, tally.owner.clone())))
+    });
+    let mut largest: Vec<_> =
+        groups.filter(|(_, tally)| amount(tally) > 0 && finding.active != Some(false)).collect();
+    largest.sort_by_key(|(_, tally)| std::cmp::Reverse(amount(tally)));
+    largest.into_iter().take(3).fold(finding, |finding, ((service, owner), tally)| {
+        let line = format!("{} {service} has {}", who(owner.as_ref()), show(amount(&tally)));
+        finding.evidence(line).subject(Subject::service(service, owner.as_ref()))
+    })
+}
+
+pub(super) fn both(level: Known<u64>, limit: Known<u64>) -> Known<(u64, u64)> {
+    Ok((level?, limit?))
+}

@@ -1,0 +1,89 @@
+use crate::analysis::ports::Pool;
+use crate::evidence::socket::TIME_WAIT;
+use crate::evidence::tcp_summary::{Service, Tally};
+use crate::rules::prelude::*;
+use crate::rules::side_effects::covers;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "A client opens a new connection for each request.",
+    fires_when: "Five or more a second close toward one peer, each after few segments. It is \
+                 info until half the ports are in use.",
+    remedy: "Turn on keep-alive or a pool in the client.",
+    detectors: &[Detector::Host(&[Command::Keepalive, Command::Portcalc], on_host)],
+    caused_by: &[(RuleId::PortExhaustion, same_peer)],
+    ..Rule::DEFAULT
+};
+
+/// Past half, `connect` scans a whole parity of ports in vain and gets slow.
+const RUNNING_SHORT_PCT: f64 = 50.0;
+/// Above health checks and metrics scrapes.
+const RECONNECTS_PER_S: f64 = 5.0;
+/// A handshake of TLS and one request take fewer.
+const SEGMENTS_OF_ONE_REQUEST: u64 = 20;
+
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    let outbound = |service: &Service| matches!(service, Service::Outbound(_));
+    let mut peers =
+        window.now.tcp.as_ref()?.merged(|group, _| Some(group.service).filter(outbound));
+    let closing =
+        window.closures.iter().flat_map(|closures| closures.ranked(|closed| closed.connections));
+    for service in closing.map(|(service, _)| service).filter(outbound) {
+        peers.entry(service).or_default();
+    }
+    let ports = Pool::of(&window.now)
+        .map(|pool| (pool.budget().ports(), pool.destinations(&window.now).unwrap_or_default()));
+    let judge_peer = |(service, tally): (Service, Tally)| {
+        let closed = window.closed(service).zip(window.interval());
+        if closed.is_some_and(|(closed, _)| {
+            closed.data_segments_out > u64::from(closed.connections) * SEGMENTS_OF_ONE_REQUEST
+        }) {
+            return None;
+        }
+        let per_s = closed.map_or(
+            f64::from(tally.recent_time_wait) / Tally::RECENT.as_secs_f64(),
+            |(closed, interval)| f64::from(closed.connections) / interval.as_secs_f64(),
+        );
+        let now = per_s >= RECONNECTS_PER_S;
+        if !now && f64::from(tally.time_wait) < RECONNECTS_PER_S * TIME_WAIT.as_secs_f64() / 6.0 {
+            return None;
+        }
+        let usage = ports.as_ref().ok().and_then(|(ports, all)| {
+            Some((ports, all.iter().find(|usage| usage.peer == service.address())?))
+        });
+        let short = usage.is_some_and(|(_, usage)| {
+            usage.used_pct >= RUNNING_SHORT_PCT && !usage.time_wait_reusable
+        });
+        let active = if now || window.now.tcp_showing(|unseen| unseen.timer).is_err() {
+            window.ongoing()
+        } else {
+            Some(false)
+        };
+        let verb = if now { "opens" } else { "has opened" };
+        let title = format!(
+            "{} {verb} a new connection {service} for each request",
+            who(tally.owner.as_ref())
+        );
+        let finding =
+            Finding::new(if short { Severity::Warning } else { Severity::Info }, active, title)
+                .evidence(now.then(|| format!("{} connections a second", show::number(per_s))))
+                .evidence(usage.filter(|_| tally.time_wait > 0).map(|(ports, usage)| {
+                    format!(
+                        "{} in TIME_WAIT; {}% of the {} ports toward it are in use",
+                        show::count(tally.time_wait),
+                        show::number(usage.used_pct),
+                        show::count(*ports)
+                    )
+                }))
+                .subject(Subject::service(service, tally.owner.as_ref()))
+                .fix(
+                    "Reuse connections: turn on keep-alive or a pool in the client. `netdoc \
+                     portcalc` shows the ceiling until then",
+                );
+        Some(finding)
+    };
+    Ok(peers.into_iter().filter_map(judge_peer).collect())
+}
+
+fn same_peer(_: &Window, cause: &Finding, effect: &Finding) -> bool {
+    covers(cause, effect, |source, hit| source.peer.is_some() && source.peer == hit.peer)
+}

@@ -1,0 +1,96 @@
+//! What the file of a rule declares.
+
+use std::collections::BTreeSet;
+
+use super::pcap_incidents::ServiceIncidents;
+use super::prelude::*;
+use super::side_effects::Explains;
+use crate::analysis::ports::{Budget, Demand};
+use crate::evidence::dns::NameLookup;
+use crate::evidence::probes::{LoadResult, PathMtu};
+
+/// The three texts are its entry in `netdoc explain` and in the manual.
+pub struct Rule {
+    pub cause: &'static str,
+    pub fires_when: &'static str,
+    pub remedy: &'static str,
+    pub(super) detectors: &'static [Detector],
+    /// The faults that it can be a side effect of. The first that explains it takes it in.
+    pub(super) caused_by: &'static [(RuleId, Explains)],
+    /// Says which part of a host could not be checked, though the detector ran.
+    pub(super) not_checked: Option<fn(&Window) -> Option<String>>,
+    /// Its figures are the whole host's, even when they are read inside a namespace.
+    pub(super) is_host_wide: bool,
+    /// Someone wants this fault, so its side effects do not make it more severe.
+    pub(super) is_deliberate: bool,
+}
+
+/// A way to find a fault, by the kind of evidence that it reads.
+pub(super) enum Detector {
+    /// With the commands that show it besides `doctor`.
+    Host(&'static [Command], fn(&Window) -> Known<Vec<Finding>>),
+    PortDemand(fn(&Budget, &Demand) -> Option<Finding>),
+    Load(fn(&LoadResult) -> Option<Finding>),
+    PathMtu(fn(&PathMtu) -> Known<Vec<Finding>>),
+    Dns(fn(&NameLookup) -> Known<Vec<Finding>>),
+    Pcap(fn(&ServiceIncidents<'_>) -> Option<Finding>),
+}
+
+/// The commands that show findings.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Command {
+    Doctor,
+    Drops,
+    Conns,
+    UdpConns,
+    Keepalive,
+    Portcalc,
+    Cpu,
+    Limits,
+    Load,
+    Mtu,
+    Dns,
+    Pcap,
+}
+
+impl Command {
+    pub fn name(self) -> String {
+        match self {
+            Self::UdpConns => "conns -u".into(),
+            other => format!("{other:?}").to_lowercase(),
+        }
+    }
+}
+
+impl Detector {
+    pub(super) fn commands(&self) -> impl Iterator<Item = Command> {
+        let (first, others): (_, &[Command]) = match self {
+            Self::Host(others, _) => (Command::Doctor, others),
+            Self::PortDemand(_) => (Command::Portcalc, &[]),
+            Self::Load(_) => (Command::Load, &[]),
+            Self::PathMtu(_) => (Command::Mtu, &[]),
+            Self::Dns(_) => (Command::Dns, &[]),
+            Self::Pcap(_) => (Command::Pcap, &[]),
+        };
+        others.iter().copied().chain([first])
+    }
+}
+
+impl Rule {
+    pub(super) const DEFAULT: Self = Self {
+        cause: "",
+        fires_when: "",
+        remedy: "",
+        detectors: &[],
+        caused_by: &[],
+        not_checked: None,
+        is_host_wide: false,
+        is_deliberate: false,
+    };
+
+    /// The names of the commands that can show its findings.
+    pub fn shown_by(&self) -> Vec<String> {
+        let commands: BTreeSet<_> = self.detectors.iter().flat_map(Detector::commands).collect();
+        commands.into_iter().map(Command::name).collect()
+    }
+}

@@ -1,0 +1,48 @@
+use crate::rules::prelude::*;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "A process closes connections with data unread, so its peers see resets.",
+    fires_when: "TCPAbortOnClose rises more than once a second, for 1% of connections or \
+                 more. The service comes from the sockets that closed.",
+    remedy: "Read to the end before closing.",
+    detectors: &[Detector::Host(&[Command::Drops], on_host)],
+    ..Rule::DEFAULT
+};
+
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    const ABORTS: &str = "TcpExtTCPAbortOnClose";
+    let opens = window.traffic(&["TcpActiveOpens", "TcpPassiveOpens"]);
+    // TLS libraries often leave the peer's goodbye unread, so the past has to be glaring.
+    let tolerance = Tolerance { share: 0.01, past_share: 0.2, ..Tolerance::OCCASIONAL };
+    let Some(verdict) = judge(window.counter(ABORTS)?, opens, tolerance) else {
+        return Ok(Vec::new());
+    };
+    let mut services = window
+        .closures
+        .as_ref()
+        .map(|closures| closures.ranked(|closed| closed.unread))
+        .unwrap_or_default();
+    services.truncate(if verdict.active == Some(true) { 3 } else { 0 });
+    let owner = |service| window.owner_of(service);
+    let (name, place) = services.first().map_or((who(None), String::new()), |&(service, _)| {
+        (who(owner(service)), format!(" {service}"))
+    });
+    let finding = verdict
+        .finding(
+            format!("{name} closes connections{place} with data unread, so peers see resets"),
+            "connections have been closed with data unread",
+        )
+        .evidence_lines(counter_lines(window, &[ABORTS]))
+        .evidence(verdict.share_of("all connections"))
+        .evidence_lines(
+            services
+                .iter()
+                .map(|(service, count)| format!("{} seen {service}", show::count(*count))),
+        )
+        .subjects(services.iter().map(|&(service, _)| Subject::service(service, owner(service))))
+        .fix(
+            "Read the whole request before closing, or call shutdown(SHUT_WR) and read to the \
+             end. A reset can destroy a reply that the peer has not read yet",
+        );
+    Ok(vec![finding])
+}

@@ -1,0 +1,79 @@
+use crate::evidence::probes::PathMtu;
+use crate::evidence::socket::Socket;
+use crate::rules::culprit::by_culprit;
+use crate::rules::prelude::*;
+use crate::rules::side_effects::same_local;
+use crate::rules::stalls::{small_packets_pass, stall_line, stalled};
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "Full-size packets vanish while small ones reach the same peer.",
+    fires_when: "A stalled connection never had a full-size segment acknowledged, though the \
+                 peer answered small ones at that moment or since.",
+    remedy: "Let ICMP's too-big messages through, or clamp the MSS. tcp_mtu_probing=1 works \
+             around it.",
+    detectors: &[
+        Detector::Host(&[Command::Drops, Command::Conns], on_host),
+        Detector::PathMtu(on_path),
+    ],
+    caused_by: &[(RuleId::TcpSendQueueStall, same_local)],
+    ..Rule::DEFAULT
+};
+
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    let census = window.now.tcp_showing(|unseen| unseen.timer || unseen.details)?;
+    let stuck = stalled(window, census)
+        .into_iter()
+        .filter_map(|socket| Some((socket, small_packets_pass(census, socket)?)));
+    let probing = window.now.sysctl::<u8>("net.ipv4.tcp_mtu_probing").ok();
+    let findings = by_culprit(census, stuck).into_iter().map(|((owner, service), found)| {
+        let (example, proof) = found[0];
+        let sockets: Vec<&Socket> = found.iter().map(|(socket, _)| *socket).collect();
+        let (peer, mtu) =
+            (example.peer.ip(), example.info.as_ref().map_or(0, |info| info.path_mtu));
+        let icmp =
+            if peer.is_ipv4() { "ICMP fragmentation-needed" } else { "ICMPv6 packet-too-big" };
+        Finding::new(
+            Severity::Critical,
+            window.ongoing(),
+            format!("full-size packets from {} {service} vanish on the way to {peer}", who(owner)),
+        )
+        .evidence(stall_line(&sockets))
+        .evidence(format!("no {mtu}-byte packet was ever acknowledged, but {proof}"))
+        .subjects(sockets.iter().map(|socket| Subject::socket(socket)))
+        .fix(format!(
+            "A link on the path has an MTU below {mtu}. Let {icmp} messages through, or clamp the \
+             MSS at that link"
+        ))
+        .fix_if(
+            probing == Some(0),
+            "Until then, let TCP find the size itself: `sysctl -w net.ipv4.tcp_mtu_probing=1`",
+        )
+    });
+    Ok(findings.collect())
+}
+
+fn on_path(path: &PathMtu) -> Known<Vec<Finding>> {
+    let (peer, Some(path_mtu)) = (path.peer, path.silent_above_bytes.clone()?) else {
+        return Ok(Vec::new());
+    };
+    let tcp_headers = if peer.is_ipv6() { 60 } else { 40 };
+    let title = format!("packets over {path_mtu} bytes to {peer} vanish, and no router says so");
+    let subject = Subject { interface: path.interface.clone(), ..Subject::peer((peer, 0).into()) };
+    let finding = Finding::new(Severity::Critical, Some(true), title)
+        .evidence("connections will open, and then hang at the first full-size segment".to_owned())
+        .evidence(
+            "a ping's reply is as large as its request, so the narrow link may be on the way back"
+                .to_owned(),
+        )
+        .subject(subject)
+        .fix(
+            "let ICMP's too-big messages through every firewall on the path, and give both ends \
+             of each link one MTU",
+        )
+        .fix(format!(
+            "until then, clamp the MSS to {}, or `sudo sysctl -w net.ipv4.tcp_mtu_probing=1` at \
+             both ends",
+            path_mtu.saturating_sub(tcp_headers)
+        ));
+    Ok(vec![finding])
+}

@@ -1,0 +1,78 @@
+use std::time::Duration;
+
+use crate::evidence::tcp_summary::Suspicion;
+use crate::rules::culprit::by_culprit;
+use crate::rules::prelude::*;
+use crate::rules::queue_drain::{STILL, drains_slowly, pace, pace_line, queued};
+use crate::rules::side_effects::holds_those_orphans;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "The peer's receive window holds us back.",
+    fires_when: "The sender waited for the window 80% of the time, and its queue would take \
+                 over 200 ms to drain.",
+    remedy: "Look at the program on the peer, or at its receive buffer if the round trip is \
+             long.",
+    detectors: &[Detector::Host(&[Command::Conns], on_host)],
+    caused_by: &[(RuleId::SlowReader, other_end), (RuleId::TooManyOrphans, holds_those_orphans)],
+    ..Rule::DEFAULT
+};
+
+/// The share of its time that a sender spends waiting for the window before that is the limit.
+const MOSTLY: f64 = 0.8;
+
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    let census = window.now.tcp_showing(|unseen| unseen.timer && unseen.details)?;
+    let held = census.suspects(Suspicion::HeldBack).into_iter().filter_map(|socket| {
+        // Without details, it is here for its persist timer.
+        let Some(info) = &socket.info else { return Some((socket, None)) };
+        let pace = pace(window, socket, |_, info| info.bytes_acked);
+        let waited = window.earlier_tcp().and_then(|earlier| {
+            let before = earlier.suspect(socket.cookie)?.info.as_ref()?.window_limited?;
+            Some(info.window_limited?.saturating_sub(before).div_duration_f64(window.interval()?))
+        });
+        match (pace, waited) {
+            (Some(pace), Some(waited)) => waited >= MOSTLY && drains_slowly(socket.send_q, pace),
+            _ => info.since_data_sent >= STILL,
+        }
+        .then_some((socket, pace))
+    });
+    let findings = by_culprit(census, held).into_iter().map(|((owner, service), sockets)| {
+        let (example, _) = sockets[0];
+        let window_bytes = example.info.as_ref().and_then(|info| info.peer_window);
+        let is_open = example
+            .info
+            .as_ref()
+            .is_some_and(|info| info.unacked_segments > 0 && info.rtt >= Duration::from_millis(5));
+        let title = format!(
+            "{} is too slow to take what {} sends {service}",
+            example.peer.ip(),
+            who(owner)
+        );
+        Finding::new(Severity::Warning, window.ongoing(), title)
+            .evidence(format!("waiting to be sent: {}", queued(&sockets, |socket| socket.send_q)))
+            .evidence(
+                window_bytes
+                    .map(|bytes| format!("the peer's receive window is {}", show::bytes(bytes))),
+            )
+            .evidence(pace_line("took", &sockets))
+            .subjects(sockets.iter().map(|(socket, _)| Subject::socket(socket)))
+            .fix(format!(
+                "The bottleneck is the program at {}, not this host or the path. Run `netdoc \
+                 doctor` there",
+                example.peer
+            ))
+            .fix_if(
+                is_open,
+                "If it reads promptly, its receive buffer is too small for the round trip: raise \
+                 tcp_rmem there, or drop its SO_RCVBUF",
+            )
+    });
+    Ok(findings.collect())
+}
+
+fn other_end(_: &Window, cause: &Finding, effect: &Finding) -> bool {
+    let mirrors = |hit: &Subject| {
+        cause.subjects.iter().any(|source| source.local == hit.peer && source.peer == hit.local)
+    };
+    effect.subjects.iter().any(mirrors)
+}

@@ -1,0 +1,177 @@
+use crate::analysis::pcap::{Kind, Party};
+use crate::evidence::socket::Socket;
+use crate::evidence::tcp_summary::{Census, Service, Tally};
+use crate::rules::pcap_incidents::ServiceIncidents;
+use crate::rules::prelude::*;
+use crate::rules::side_effects::{enough_to_explain, impairment_loses_packets};
+use crate::rules::stalls::stalled;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "The path loses data.",
+    fires_when: "0.5% of all data is resent, or 1% of one service's. Handshakes, needless \
+                 resends and dead connections are left out.",
+    remedy: "Find the lossy hop or the policer. Loss on this host is reported as its own \
+             cause.",
+    detectors: &[Detector::Host(&[Command::Drops], on_host), Detector::Pcap(in_pcap)],
+    caused_by: &[
+        (RuleId::TcpReceiveBuffer, enough_to_explain),
+        (RuleId::QdiscDrops, enough_to_explain),
+        (RuleId::InterfaceDrops, enough_to_explain),
+        (RuleId::NicThrottled, enough_to_explain),
+        (RuleId::SoftnetBacklog, enough_to_explain),
+        (RuleId::NetemActive, impairment_loses_packets),
+    ],
+    ..Rule::DEFAULT
+};
+
+/// Congestion control finds a link's limit by losing a little, and tail loss probes resend a few.
+const RESENDS: Tolerance =
+    Tolerance { events: 3, per_s: 1.0, share: 0.005, past_share: 0.01, worst: Severity::Critical };
+/// In a capture: a share, and a count, below which resends are what any path has.
+const USUAL_LOSS: (f64, u64) = (0.01, 5);
+
+/// Segments of data that were resent because they were lost, as far as the counters tell.
+fn lost_segments(window: &Window) -> Known<Reading> {
+    let needless = window
+        .listed("TcpExtTCPDSACKRecvSegs")
+        .unwrap_or_else(|| window.or_zero("TcpExtTCPDSACKRecv"));
+    let mut lost = window
+        .counter("TcpRetransSegs")?
+        .minus(window.or_zero("TcpExtTCPSynRetrans"))
+        .minus(needless);
+    // A peer that answers nothing is another finding.
+    let resent =
+        |socket: &Socket| socket.info.as_ref().map_or(0, |info| u64::from(info.retransmits));
+    for socket in window.now.tcp.iter().flat_map(|census| stalled(window, census)) {
+        let before = window.earlier_tcp().and_then(|earlier| earlier.suspect(socket.cookie));
+        lost = lost.minus(window.reading(resent(socket), |_| Some(before.map_or(0, resent))));
+    }
+    Ok(lost)
+}
+
+/// Each service's resent and sent segments, with the connections that closed meanwhile.
+fn by_service(window: &Window) -> Vec<(Service, Reading, Reading)> {
+    let Ok(census) = &window.now.tcp else { return Vec::new() };
+    let earlier = window
+        .earlier_tcp()
+        .map(|earlier| earlier.merged(|group, _| Some(group.service)))
+        .unwrap_or_default();
+    let mut services = census.merged(|group, _| Some(group.service));
+    for service in window.closures.iter().flat_map(|closures| closures.0.keys()) {
+        services.entry(*service).or_default();
+    }
+    let readings = |(service, now): (Service, Tally)| {
+        let (before, closed) = (
+            earlier.get(&service).cloned().unwrap_or_default(),
+            window.closed(service).unwrap_or_default(),
+        );
+        let resent = window
+            .reading(now.resent + closed.resent, |_| window.earlier_tcp().map(|_| before.resent));
+        let sent = window.reading(now.data_segments_out + closed.data_segments_out, |_| {
+            Some(before.data_segments_out)
+        });
+        (service, resent, sent)
+    };
+    services.into_iter().map(readings).filter(|(_, resent, _)| resent.total > 0).collect()
+}
+
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    let is_retrying = |census: &Census| {
+        census.merged(|_, _| Some(())).values().any(|tally| tally.syn_retrying > 0)
+    };
+    if window.now.tcp.as_ref().is_ok_and(is_retrying) {
+        // Without it, their SYNs would count as lost data.
+        window.counter("TcpExtTCPSynRetrans")?;
+    }
+    let lost = lost_segments(window)?;
+    let sent = window
+        .listed("TcpExtTCPOrigDataSent")
+        .map_or_else(|| window.counter("TcpOutSegs"), Ok)?
+        .plus(lost);
+    let mut services = by_service(window);
+    services.sort_by_key(|(_, resent, _)| std::cmp::Reverse((resent.rise(), resent.total)));
+    // Heavy traffic elsewhere must not hide one lossy path.
+    let lossy_path = services.iter().find_map(|&(_, resent, sent)| {
+        let proven = resent.minus(resent.minus(lost));
+        judge(proven, sent, Tolerance { events: 5, share: 0.01, ..RESENDS })
+            .filter(|verdict| verdict.active == Some(true))
+    });
+    let overall = judge(lost, sent, RESENDS);
+    let Some(verdict) =
+        overall.filter(|verdict| verdict.active == Some(true)).or(lossy_path).or(overall)
+    else {
+        return Ok(Vec::new());
+    };
+    services.retain(|&(_, resent, sent)| {
+        verdict.count(resent) > 0
+            && verdict.count(resent) as f64 >= RESENDS.share * verdict.count(sent) as f64
+    });
+    services.truncate(3);
+    let line = |&(service, resent, sent): &(Service, Reading, Reading)| {
+        let (resent, sent) = (show::count(verdict.count(resent)), show::count(verdict.count(sent)));
+        format!("{} {service} resent {resent} of {sent} segments", who(window.owner_of(service)))
+    };
+    let share = show::share(verdict.share);
+    let whereto = services
+        .first()
+        .filter(|_| services.len() == 1)
+        .map(|(service, ..)| format!(" {service}"))
+        .unwrap_or_default();
+    let peer = services.iter().find_map(|(service, ..)| {
+        matches!(service, Service::Outbound(_)).then(|| service.address().ip())
+    });
+    let finding = verdict
+        .finding(
+            format!("the path loses {share} of the data sent{whereto}"),
+            format!("{share} of the data sent has had to be resent"),
+        )
+        .evidence_lines(counter_lines(window, &["TcpRetransSegs"]))
+        .evidence(window.counter("TcpExtTCPSynRetrans").is_err().then(|| {
+            "without TCPSynRetrans, retried connects cannot be told from lost data".to_owned()
+        }))
+        .evidence_lines(services.iter().map(line))
+        .subjects(
+            services
+                .iter()
+                .map(|&(service, ..)| Subject::service(service, window.owner_of(service))),
+        )
+        .fix(match peer {
+            Some(peer) => format!(
+                "Measure the path with `netdoc ping -c 500 -i 20ms {peer}`, and run `netdoc \
+                 drops` there"
+            ),
+            None => {
+                "See which peers it hits: `netdoc conns --sort retransmits --top 10`".to_owned()
+            }
+        })
+        .fix(
+            "Loss only under load points to a full link or a policer; loss at any rate, to a \
+             faulty link",
+        );
+    Ok(vec![finding])
+}
+
+fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
+    let (Kind::Loss, service) = (found.kind, found.service) else { return None };
+    let has = |wanted: fn(&Kind) -> bool| service.incidents.keys().any(wanted);
+    // A full accept queue ignores a connection's first data too, and that is no loss on the path.
+    let has_retries = has(|kind| matches!(kind, Kind::SynResent | Kind::SynAckResent));
+    let ignored = if has_retries { service.first_data_resends } else { 0 };
+    let lost = service.data_resends.saturating_sub(service.needless_resends + ignored);
+    let share = lost as f64 / service.data_segments as f64;
+    let is_explained = has(|kind| {
+        matches!(kind, Kind::NotAcking(_) | Kind::Fall(Some(Party::Network)) | Kind::FinResent(_))
+    });
+    if share < USUAL_LOSS.0 || lost < USUAL_LOSS.1 || is_explained {
+        return None;
+    }
+    let (share, lost, all) =
+        (show::share(share), show::count(lost), show::count(service.data_segments));
+    let server = service.server;
+    let title =
+        format!("{share} of the segments to and from {server} had to be resent: {lost} of {all}");
+    Some(found.finding(true, title).fix(
+        "find where they are lost: `netdoc drops` at both ends, then `netdoc ping` to each hop \
+         between",
+    ))
+}

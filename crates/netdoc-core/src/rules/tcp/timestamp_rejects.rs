@@ -1,0 +1,50 @@
+use crate::rules::prelude::*;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "Packets are rejected for their TCP timestamps.",
+    fires_when: "PAWSPassive or PAWSActive rises, or PAWSEstab reaches 5% of the segments \
+                 received.",
+    remedy: "Turn tcp_tw_recycle off. On kernels without it, look for a NAT that reuses ports \
+             too soon.",
+    detectors: &[Detector::Host(&[Command::Drops], on_host)],
+    ..Rule::DEFAULT
+};
+
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    const HANDSHAKES: [&str; 2] = ["TcpExtPAWSPassive", "TcpExtPAWSActive"];
+    const ESTABLISHED: &str = "TcpExtPAWSEstab";
+    let rejects = window.sum(&HANDSHAKES).or_else(|missing| {
+        window.counter(ESTABLISHED).map(|_| Reading::default()).or(Err(missing))
+    })?;
+    let opens = window.traffic(&["TcpPassiveOpens", "TcpActiveOpens"]).plus(rejects);
+    // On an open connection it is mostly a reordered ACK, so it takes a great many.
+    let on_open = Tolerance {
+        events: 20,
+        per_s: 10.0,
+        share: 0.05,
+        past_share: 0.05,
+        worst: Severity::Warning,
+    };
+    let verdict =
+        judge(rejects, opens, Tolerance { events: 2, past_share: 0.001, ..Tolerance::NONE })
+            .or_else(|| {
+                judge(window.or_zero(ESTABLISHED), window.traffic(&["TcpInSegs"]), on_open)
+            });
+    let Some(verdict) = verdict else { return Ok(Vec::new()) };
+    let recycle = window.now.sysctl::<u8>("net.ipv4.tcp_tw_recycle").ok();
+    let by_recycle = window.or_zero(HANDSHAKES[0]).total > 0 || recycle == Some(1);
+    let finding = verdict
+        .finding(
+            "TCP packets are rejected for their timestamps",
+            "TCP packets have been rejected for their timestamps",
+        )
+        .evidence_lines(counter_lines(window, &[HANDSHAKES[0], HANDSHAKES[1], ESTABLISHED]))
+        .evidence(recycle.map(|value| format!("tcp_tw_recycle is {value}")))
+        .fix(if by_recycle {
+            "tcp_tw_recycle turns away clients that share an address behind NAT: `sysctl -w \
+             net.ipv4.tcp_tw_recycle=0`"
+        } else {
+            "Look for a NAT or balancer that reuses ports too soon, or rewrites TCP timestamps"
+        });
+    Ok(vec![finding])
+}

@@ -1,0 +1,79 @@
+use crate::evidence::host::Stray;
+use crate::rules::prelude::*;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "Datagrams keep arriving at a closed port.",
+    fires_when: "NoPorts rises more than once a second. With CAP_NET_RAW, the headers of \
+                 those datagrams give the port and the sender.",
+    remedy: "Start the service, or correct the sender.",
+    detectors: &[Detector::Host(&[Command::Drops], on_host)],
+    not_checked: Some(unseen_ports),
+    ..Rule::DEFAULT
+};
+
+const NO_PORTS: [&str; 2] = ["UdpNoPorts", "Udp6NoPorts"];
+const READ: [&str; 2] = ["UdpInDatagrams", "Udp6InDatagrams"];
+
+/// The ports that take most of the strays. A late reply finds a different closed port each time.
+fn targets(window: &Window) -> Vec<&Stray> {
+    let is_bound = |port| window.now.udp.as_ref().is_ok_and(|udp| udp.ports.contains(port));
+    let mut strays: Vec<&Stray> = window
+        .strays
+        .iter()
+        .flatten()
+        .filter(|stray| stray.datagrams > 1 && !is_bound(stray.local.port()))
+        .collect();
+    strays.sort_by_key(|stray| std::cmp::Reverse(stray.datagrams));
+    strays.truncate(3);
+    strays
+}
+
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    let strays = window.sum(&NO_PORTS)?;
+    let Some(mut verdict) =
+        judge(strays, window.traffic(&READ).plus(strays), Tolerance::OCCASIONAL)
+    else {
+        return Ok(Vec::new());
+    };
+    let targets = if verdict.active == Some(true) { targets(window) } else { Vec::new() };
+    if targets.is_empty() {
+        verdict.severity = Severity::Info;
+    }
+    let place = targets
+        .first()
+        .map_or_else(|| "UDP ports".to_owned(), |stray| format!("UDP port {}", stray.local.port()));
+    let finding = verdict
+        .finding(
+            format!("datagrams keep arriving at {place}, where nothing listens"),
+            "datagrams have arrived at closed UDP ports",
+        )
+        .evidence_lines(counter_lines(window, &NO_PORTS))
+        .evidence_lines(targets.iter().map(|stray| {
+            format!(
+                "{} seen for {}, the last from {}",
+                show::count(stray.datagrams),
+                stray.local,
+                stray.from
+            )
+        }))
+        .subjects(targets.iter().map(|stray| Subject {
+            local: Some(stray.local),
+            peer: Some(stray.from),
+            ..Subject::default()
+        }))
+        .fix("Start the service that should listen there, or correct the sender")
+        .fix_if(
+            targets.is_empty(),
+            "If the port differs each time, they are late replies (DNS, mostly) or a scan",
+        );
+    Ok(vec![finding])
+}
+
+fn unseen_ports(window: &Window) -> Option<String> {
+    let missing = window
+        .strays
+        .as_ref()
+        .err()
+        .filter(|_| window.sum(&NO_PORTS).is_ok_and(Reading::is_rising))?;
+    Some(format!("the port is not known: {missing}"))
+}
