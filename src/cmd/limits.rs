@@ -66,9 +66,10 @@ pub(super) fn shapes(shapes: &mut Shapes) {
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     let capture = match &args.from {
         Some(path) => captures::read(path)?,
-        None => {
-            Capture::live(Window::new(None, collect::with_room(collect::settings(), args.pid)?))
-        }
+        None => Capture::live(Window::new(
+            None,
+            collect::with_process_limits(collect::settings(), args.pid)?,
+        )),
     };
     let host = &capture.window.now;
     let limits = limits::of(host, args.connections, args.client);

@@ -3,7 +3,7 @@ use std::ops::ControlFlow;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use netdoc_core::evidence::capture::Saved;
+use netdoc_core::store::snapshot::Saved;
 use netdoc_core::util::units;
 use netdoc_linux::collect::{self, Plan, Sampler};
 use schemars::JsonSchema;
@@ -53,8 +53,8 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
         sockets.extend((sockets.len() < LISTED_SOCKETS).then_some(socket));
         ControlFlow::Continue(())
     })?;
-    window.now = collect::with_room(window.now, None)?;
-    let saved = Saved::new(window, sockets, time::rfc3339(jiff::Timestamp::now()));
+    window.now = collect::with_process_limits(window.now, None)?;
+    let saved = Saved::new(&window, &sockets, time::rfc3339(jiff::Timestamp::now()));
     out.report(&Snapshot { saved })?;
     Ok(ExitCode::SUCCESS)
 }

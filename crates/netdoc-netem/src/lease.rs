@@ -7,16 +7,14 @@ use std::time::{Duration, SystemTime};
 
 use netdoc_linux::Context;
 use nix::time::{ClockId, clock_gettime};
-use serde::{Deserialize, Serialize};
 use socket2::{Domain, SockAddr, Socket, Type};
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Lease {
     /// Since boot, so that a step of the wall clock does not move it.
-    deadline: Option<Duration>,
+    pub(crate) deadline: Option<Duration>,
     /// The name of a [`Holder`].
-    holder: Option<String>,
+    pub(crate) holder: Option<String>,
 }
 
 /// An abstract socket, which the kernel closes however its process ends.

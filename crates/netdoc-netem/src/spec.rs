@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use netdoc_core::evidence::impairment::{Aim, Direction, Distribution, Effects, Protocol};
+use netdoc_core::store::{Stored, netem_state as stored};
 use netdoc_core::util::units::{Percent, PortSet, show};
 use serde::{Deserialize, Serialize};
 
@@ -17,12 +18,30 @@ const MOST_JITTER: Duration = Duration::from_secs(2);
 const MOST_SELECTORS: usize = 256;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(from = "stored::Spec", into = "stored::Spec")]
 pub(crate) struct Spec {
     pub(crate) effects: Effects,
     pub(crate) direction: Direction,
     pub(crate) aim: Aim,
     pub(crate) lease: Lease,
+}
+
+impl From<Spec> for stored::Spec {
+    fn from(Spec { effects, direction, aim, lease }: Spec) -> Self {
+        Self {
+            effects: Stored::store(&effects),
+            direction: Stored::store(&direction),
+            aim: Stored::store(&aim),
+            lease: stored::Lease { deadline: lease.deadline, holder: lease.holder },
+        }
+    }
+}
+
+impl From<stored::Spec> for Spec {
+    fn from(stored::Spec { effects, direction, aim, lease }: stored::Spec) -> Self {
+        let lease = Lease { deadline: lease.deadline, holder: lease.holder };
+        Self { effects: effects.load(), direction: direction.load(), aim: aim.load(), lease }
+    }
 }
 
 /// The values that a command names. Those it leaves out stay as they are.

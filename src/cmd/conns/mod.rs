@@ -10,7 +10,7 @@ use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::Subject;
 use netdoc_core::rules::{self};
 use netdoc_core::util::units::PortSet;
-use netdoc_linux::collect::{self, Survey};
+use netdoc_linux::collect::{self, SocketScan};
 use netdoc_linux::processes::Owners;
 use netdoc_linux::sock_diag::Query;
 
@@ -78,7 +78,7 @@ pub(crate) struct Args {
 /// Where the sockets come from.
 #[expect(clippy::large_enum_variant, reason = "there is one")]
 enum Origin<'a> {
-    Kernel(Snapshot, Survey<'a>),
+    Kernel(Snapshot, SocketScan<'a>),
     Capture(Capture),
 }
 
@@ -100,27 +100,27 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
         Origin::Capture(captures::read(path)?)
     } else {
         let host = collect::settings();
-        let mut survey = Survey::new(&host, owners.as_ref(), None);
-        survey.only_pid = args.pid;
-        Origin::Kernel(host, survey)
+        let mut scan = SocketScan::new(&host, owners.as_ref(), None);
+        scan.only_pid = args.pid;
+        Origin::Kernel(host, scan)
     };
 
     let totals = if let Some(by) = args.group_by {
         let services = match &mut origin {
-            Origin::Kernel(_, survey) if args.udp => survey.no_services(),
-            Origin::Kernel(_, survey) => survey.services()?,
+            Origin::Kernel(_, scan) if args.udp => scan.no_services(),
+            Origin::Kernel(_, scan) => scan.services()?,
             Origin::Capture(capture) => capture
                 .window
                 .now
                 .tcp
                 .iter()
                 .filter(|_| !args.udp)
-                .map(|census| census.services.clone())
+                .map(|summary| summary.services.clone())
                 .next()
                 .unwrap_or_default(),
         };
         let mut grouper = Grouper::new(by, services);
-        let totals = args.survey(origin, to_the_end(|socket| grouper.add(socket)))?;
+        let totals = args.scan(origin, to_the_end(|socket| grouper.add(socket)))?;
         let groups = grouper.finish().into_iter().take(args.top.unwrap_or(usize::MAX)).collect();
         let report = Groups { groups, totals };
         out.report(&report)?;
@@ -129,13 +129,13 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
         let mut list = SocketList::new("conns");
         let totals = if args.sort.is_some() || args.top.is_some() {
             let mut ranking = Ranking::new(args.sort.unwrap_or(SortKey::Queues), args.top);
-            let totals = args.survey(origin, to_the_end(|socket| ranking.add(socket)))?;
+            let totals = args.scan(origin, to_the_end(|socket| ranking.add(socket)))?;
             ranking.finish().iter().try_for_each(|socket| list.push(out, socket))?;
             totals
         } else {
             let mut written = Ok(());
             let totals =
-                args.survey(origin, until_failure(&mut written, |socket| list.push(out, &socket)));
+                args.scan(origin, until_failure(&mut written, |socket| list.push(out, &socket)));
             written?;
             totals?
         };
@@ -159,7 +159,7 @@ fn to_the_end(mut each: impl FnMut(Socket)) -> impl FnMut(Socket) -> ControlFlow
 }
 
 impl Args {
-    fn survey(
+    fn scan(
         &self,
         origin: Origin<'_>,
         mut each: impl FnMut(Socket) -> ControlFlow<()>,
@@ -170,8 +170,8 @@ impl Args {
             peers: self.peer.clone(),
             ipv6: self.family.ipv6(),
         };
-        let (mut host, mut survey) = match origin {
-            Origin::Kernel(host, survey) => (host, survey),
+        let (mut host, mut scan) = match origin {
+            Origin::Kernel(host, scan) => (host, scan),
             Origin::Capture(capture) => return self.replay(capture, &filter, each),
         };
         let mut count = 0;
@@ -180,15 +180,15 @@ impl Args {
             each(socket)
         };
         if self.udp {
-            host.udp = Ok(survey.udp(&Query { protocol: Protocol::Udp, filter }, counted)?);
+            host.udp = Ok(scan.udp(&Query { protocol: Protocol::Udp, filter }, counted)?);
         } else {
-            host.tcp = Ok(survey.tcp(&Query { protocol: Protocol::Tcp, filter }, counted)?);
+            host.tcp = Ok(scan.tcp(&Query { protocol: Protocol::Tcp, filter }, counted)?);
         }
         let command = self.command();
         let mut window = Window::new(None, host);
         let mut diagnosis = rules::diagnose(&window, command);
         // Finding the owners costs as much as the listing, so it waits until there is a culprit to name.
-        if !diagnosis.findings.is_empty() && !survey.has_owners() {
+        if !diagnosis.findings.is_empty() && !scan.has_owners() {
             let owners = Owners::scan()?;
             window.now.attach_owners(|inode| owners.holders(inode).next().cloned());
             diagnosis = rules::diagnose(&window, command);
@@ -222,7 +222,8 @@ impl Args {
                     .is_none_or(|pid| socket.owner.as_ref().is_some_and(|owner| owner.pid == pid))
         });
         if !now.from_text
-            && (self.udp || now.tcp.as_ref().is_ok_and(|census| census.connections > listed as u64))
+            && (self.udp
+                || now.tcp.as_ref().is_ok_and(|summary| summary.connections > listed as u64))
         {
             capture.notes.push(
                 "A snapshot lists only its first TCP sockets. The findings cover all.".into(),

@@ -4,9 +4,10 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use netdoc_core::evidence::capture::{Capture, Saved};
+use netdoc_core::evidence::capture::Capture;
 use netdoc_core::parse::paste::Paste;
 use netdoc_core::parse::proc_files::is_utf16;
+use netdoc_core::store::snapshot::Saved;
 use netdoc_core::util::units::show;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -48,8 +49,8 @@ pub(crate) fn read(path: &Path) -> anyhow::Result<Capture> {
 /// Also applies the idle timeout, which a capture was taken without.
 pub(crate) fn read_with(path: &Path, idle_timeout: Option<Duration>) -> anyhow::Result<Capture> {
     let mut capture = read(path)?;
-    if let (Ok(census), Some(_)) = (&mut capture.window.now.tcp, idle_timeout) {
-        census.set_idle_timeout(idle_timeout);
+    if let (Ok(summary), Some(_)) = (&mut capture.window.now.tcp, idle_timeout) {
+        summary.set_idle_timeout(idle_timeout);
     }
     Ok(capture)
 }

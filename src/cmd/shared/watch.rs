@@ -12,7 +12,7 @@ use super::sampling::Sampled;
 use crate::render::{Cell, Column, Output, Record, Tone, time};
 
 /// Of a watch's summary, so that a week of it takes no more memory than a minute.
-const MOST_SIGHTINGS: usize = 100;
+const MOST_SEEN_FINDINGS: usize = 100;
 
 #[derive(Serialize, Default, JsonSchema)]
 pub(super) struct Summary {
@@ -22,7 +22,7 @@ pub(super) struct Summary {
     command: &'static str,
     pub(super) rounds: u64,
     /// Each at its worst.
-    findings: Vec<Sighting>,
+    findings: Vec<SeenFinding>,
     /// The checks that could not run in some round.
     skipped: Vec<Skipped>,
     #[serde(skip)]
@@ -32,7 +32,7 @@ pub(super) struct Summary {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Sighting {
+struct SeenFinding {
     #[serde(flatten)]
     finding: Finding,
     first_at: String,
@@ -79,15 +79,15 @@ impl Summary {
         self.skipped.extend_from_slice(&newly_skipped);
         let stamp = time::rfc3339(at);
         for finding in &self.previous {
-            if let Some(sighting) =
+            if let Some(seen) =
                 self.findings.iter_mut().find(|seen| is_same(&seen.finding, finding))
             {
-                (sighting.last_at, sighting.rounds) = (stamp.clone(), sighting.rounds + 1);
-                if finding.severity > sighting.finding.severity {
-                    sighting.finding = finding.clone();
+                (seen.last_at, seen.rounds) = (stamp.clone(), seen.rounds + 1);
+                if finding.severity > seen.finding.severity {
+                    seen.finding = finding.clone();
                 }
-            } else if self.findings.len() < MOST_SIGHTINGS {
-                self.findings.push(Sighting {
+            } else if self.findings.len() < MOST_SEEN_FINDINGS {
+                self.findings.push(SeenFinding {
                     finding: finding.clone(),
                     first_at: stamp.clone(),
                     last_at: stamp.clone(),
@@ -95,7 +95,7 @@ impl Summary {
                 });
             }
         }
-        self.findings.sort_by_key(|sighting| std::cmp::Reverse(sighting.finding.severity));
+        self.findings.sort_by_key(|seen| std::cmp::Reverse(seen.finding.severity));
         Round {
             kind: "sample",
             command: R::COMMAND,
@@ -178,7 +178,7 @@ impl Record for Summary {
             return out.prose(tone, &format!("No fault was active in {rounds}{caveat}."));
         }
         out.prose(Tone::Strong, &format!("Active during {rounds}:"))?;
-        let row = |Sighting { finding, rounds, .. }: &Sighting| {
+        let row = |SeenFinding { finding, rounds, .. }: &SeenFinding| {
             [
                 Cell::new(finding.severity.name()).tone(Tone::of(finding.severity)),
                 Cell::new(show::count(*rounds)),

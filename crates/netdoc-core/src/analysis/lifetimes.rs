@@ -42,15 +42,17 @@ pub struct Lifetimes {
 
 /// Busiest first.
 pub fn groups(window: &Window) -> Known<Vec<Lifetimes>> {
-    let census = window.now.tcp.as_ref()?;
+    let summary = window.now.tcp.as_ref()?;
     let mut services: BTreeMap<Service, BTreeMap<Option<Owner>, Tally>> = BTreeMap::new();
     for ((service, owner), tally) in
-        census.merged(|group, tally| Some((group.service, tally.owner.clone())))
+        summary.merged(|group, tally| Some((group.service, tally.owner.clone())))
     {
         services.entry(service).or_default().insert(owner, tally);
     }
-    for (service, _) in
-        window.closures.iter().flat_map(|closures| closures.ranked(|closed| closed.connections))
+    for (service, _) in window
+        .closed_connections
+        .iter()
+        .flat_map(|closed_connections| closed_connections.ranked(|closed| closed.connections))
     {
         services.entry(service).or_default();
     }
@@ -59,7 +61,7 @@ pub fn groups(window: &Window) -> Known<Vec<Lifetimes>> {
         // Closed connections have no owner. They go to the service's process, if it has just one.
         let ownerless = by_owner.remove(&None).unwrap_or_default();
         let heir = match by_owner.len() {
-            0 => census.services.owner(service).cloned(),
+            0 => summary.services.owner(service).cloned(),
             1 if ownerless.established == 0 => by_owner.keys().next().cloned().flatten(),
             _ => None,
         };
@@ -98,7 +100,7 @@ fn describe(
     let probing_s =
         setting("net.ipv4.tcp_keepalive_intvl").zip(setting("net.ipv4.tcp_keepalive_probes"));
     let after_s = on.then_some(tally.longest_keepalive.as_secs_f64());
-    let has_timeout = window.now.tcp.as_ref().is_ok_and(|census| census.idle_timeout.is_some());
+    let has_timeout = window.now.tcp.as_ref().is_ok_and(|summary| summary.idle_timeout.is_some());
     Lifetimes {
         pid: owner.as_ref().map(|owner| owner.pid),
         process: owner.map(|owner| owner.name.to_string()),

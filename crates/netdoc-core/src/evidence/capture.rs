@@ -2,18 +2,10 @@
 
 use std::time::Duration;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-
 use crate::evidence::snapshot::{Snapshot, not_read};
 use crate::evidence::socket::Socket;
 use crate::evidence::window::Window;
-use crate::{Known, Missing};
 
-/// The structs under [`Window`] are this format. Give a new field a default; any other change needs a new
-/// version and a migration.
-const VERSION: u64 = 1;
 /// They only grow while a host is up.
 const TRAFFIC: [&str; 6] = [
     "IpInReceives",
@@ -32,80 +24,6 @@ pub struct Capture {
     pub kinds: Vec<&'static str>,
     pub lines_not_understood: u64,
     pub notes: Vec<String>,
-}
-
-/// What `netdoc snapshot` writes.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-pub struct Saved {
-    version: u64,
-    taken_at: String,
-    /// For netdoc to read back. Scripts should not depend on what is in it.
-    #[schemars(with = "Value")]
-    window: Window,
-    /// The first few, for `conns --from`. The same holds for them.
-    #[schemars(with = "Vec<Value>")]
-    sockets: Vec<Socket>,
-}
-
-impl Saved {
-    pub fn new(window: Window, sockets: Vec<Socket>, taken_at: String) -> Self {
-        Self { version: VERSION, taken_at, window, sockets }
-    }
-
-    /// None if the text is not a snapshot at all.
-    pub fn open(text: &str) -> Option<Known<Capture>> {
-        let start: String = text.chars().filter(|c| !c.is_whitespace()).take(200).collect();
-        let is_ours = start.starts_with('{')
-            && (start.contains(r#""command":"snapshot""#) || text.contains(r#""window""#));
-        is_ours.then(|| Self::decode(text))
-    }
-
-    fn decode(text: &str) -> Known<Capture> {
-        let damaged = |error| {
-            Missing::new(format!("it is a netdoc snapshot, but cut off or damaged ({error})"))
-        };
-        let mut values = serde_json::Deserializer::from_str(text).into_iter::<Value>();
-        let value = values.next().transpose().map_err(damaged)?.unwrap_or_default();
-        // Anything else after it, such as the end of a code fence, is left alone.
-        if text[values.byte_offset()..].contains(r#""window""#) {
-            return Err(Missing::new(
-                "it holds several snapshots. Give each a file and a --from of its own",
-            ));
-        }
-        if value["version"] != VERSION {
-            return Err(Missing::new(format!(
-                "it is a snapshot of version {}, and this netdoc reads version {VERSION}. Use a \
-                 later release",
-                value["version"]
-            )));
-        }
-        if !has_sane_times(&value) {
-            return Err(Missing::new(
-                "it is a netdoc snapshot, but damaged (a time is out of range)",
-            ));
-        }
-        let Self { mut window, sockets, .. } = serde_json::from_value(value).map_err(damaged)?;
-        for census in window
-            .earlier
-            .iter_mut()
-            .chain([&mut window.now])
-            .flat_map(|snapshot| &mut snapshot.tcp)
-        {
-            census.services.retain(|_| true);
-        }
-        Ok(Capture { sockets, kinds: vec!["netdoc snapshot"], ..Capture::live(window) })
-    }
-}
-
-/// Sums of larger ones would overflow.
-fn has_sane_times(value: &Value) -> bool {
-    match value {
-        Value::Array(items) => items.iter().all(has_sane_times),
-        Value::Object(fields) => fields.iter().all(|(name, value)| {
-            has_sane_times(value) && !(name == "secs" && value.as_u64() > Some(1 << 40))
-        }),
-        _ => true,
-    }
 }
 
 impl Capture {

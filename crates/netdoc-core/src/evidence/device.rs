@@ -2,12 +2,9 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
 use crate::evidence::counters::Counters;
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Link {
     pub index: u32,
     pub name: String,
@@ -54,7 +51,7 @@ pub fn driver_stat(name: &str) -> Option<DriverStat> {
 }
 
 /// A qdisc's or a class's number, `major:minor` in hexadecimal as tc writes it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Handle {
     pub major: u16,
     pub minor: u16,
@@ -74,8 +71,7 @@ impl fmt::Display for Handle {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Qdisc {
     pub link_index: u32,
     pub dev: String,

@@ -3,13 +3,11 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::evidence::socket::{Owner, Socket};
 use crate::evidence::tcp_summary::Ports;
 
 /// A process that has sockets in this namespace.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Process {
     pub owner: Owner,
     pub open_files: u64,
@@ -17,8 +15,7 @@ pub struct Process {
     pub file_limits: Option<(u64, u64)>,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default)]
 pub struct Processes {
     pub visible: Vec<Process>,
     /// How many kept their descriptors from us.
@@ -26,7 +23,7 @@ pub struct Processes {
 }
 
 /// An on-link address that is being resolved, or could not be.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Neighbour {
     pub address: IpAddr,
     pub dev: String,
@@ -36,7 +33,7 @@ pub struct Neighbour {
 }
 
 /// A usable default route of the main table.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct DefaultRoute {
     pub ipv6: bool,
     pub metric: u32,
@@ -45,16 +42,15 @@ pub struct DefaultRoute {
 }
 
 /// Datagrams that were seen arriving for a port that had no socket.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Stray {
+#[derive(Debug, Clone, PartialEq)]
+pub struct ClosedUdpPort {
     pub local: SocketAddr,
     /// The latest sender.
     pub from: SocketAddr,
     pub datagrams: u32,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default)]
 pub struct UdpSockets {
     pub ports: Ports,
     /// Those that have ever dropped a datagram, or are filling up.

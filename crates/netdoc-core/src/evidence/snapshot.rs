@@ -4,20 +4,17 @@ use std::collections::BTreeMap;
 use std::str::FromStr;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::evidence::counters::{Counters, section_of};
 use crate::evidence::device::{Link, Qdisc};
 use crate::evidence::host::{DefaultRoute, Neighbour, Processes, UdpSockets};
 use crate::evidence::impairment::Impairment;
 use crate::evidence::socket::{Owner, Protocol, Socket, State, Unseen};
-use crate::evidence::tcp_summary::{Census, Services};
+use crate::evidence::tcp_summary::{Services, TcpSummary};
 use crate::{Known, Missing};
 
 const ALL_OF_TCP: &str = "ss -tanpoemi";
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone)]
 pub struct Snapshot {
     /// When the counters were read, on a monotonic clock.
     pub taken_at: Duration,
@@ -41,7 +38,7 @@ pub struct Snapshot {
     pub driver_statistics: Known<()>,
     pub qdiscs: Known<Vec<Qdisc>>,
     pub impairments: Known<Vec<Impairment>>,
-    pub tcp: Known<Census>,
+    pub tcp: Known<TcpSummary>,
     pub udp: Known<UdpSockets>,
     pub processes: Known<Processes>,
     pub unresolved_neighbours: Known<Vec<Neighbour>>,
@@ -104,7 +101,7 @@ impl Snapshot {
         }
     }
 
-    /// Takes a census of listed sockets. A protocol with none stays unknown: the listing may have left it out.
+    /// Summarises listed sockets. A protocol with none stays unknown: the listing may have left it out.
     pub(crate) fn fold_sockets<'a>(
         &mut self,
         sockets: impl IntoIterator<Item = &'a Socket, IntoIter: Clone>,
@@ -118,15 +115,15 @@ impl Snapshot {
             );
             let listeners = || of(Protocol::Tcp).filter(|socket| socket.state == State::Listen);
             listeners().for_each(|socket| services.add(socket.clone()));
-            let mut census = Census::new(services, None, Vec::new());
-            of(Protocol::Tcp).for_each(|socket| census.add(socket));
-            census.unseen = Unseen {
+            let mut summary = TcpSummary::new(services, None, Vec::new());
+            of(Protocol::Tcp).for_each(|socket| summary.add(socket));
+            summary.unseen = Unseen {
                 timer: of(Protocol::Tcp).all(|socket| socket.unseen.timer),
                 backlog: listeners().all(|socket| socket.unseen.backlog),
                 details: of(Protocol::Tcp).all(|socket| socket.info.is_none()),
                 state: of(Protocol::Tcp).any(|socket| socket.unseen.state),
             };
-            self.tcp = Ok(census);
+            self.tcp = Ok(summary);
         }
         if of(Protocol::Udp).next().is_some() {
             let mut udp = UdpSockets::default();
@@ -136,10 +133,10 @@ impl Snapshot {
         }
     }
 
-    /// The census, if its listing showed what a rule needs.
-    pub(crate) fn tcp_showing(&self, lacks: fn(Unseen) -> bool) -> Known<&Census> {
+    /// The summary, if its listing showed what a rule needs.
+    pub(crate) fn tcp_showing(&self, lacks: fn(Unseen) -> bool) -> Known<&TcpSummary> {
         Some(self.tcp.as_ref()?)
-            .filter(|census| !lacks(census.unseen))
+            .filter(|summary| !lacks(summary.unseen))
             .ok_or_else(|| not_captured(ALL_OF_TCP))
     }
 
@@ -172,8 +169,8 @@ impl Snapshot {
 
     /// Names the processes of sockets that were listed without them.
     pub fn attach_owners(&mut self, owner_of: impl Fn(u32) -> Option<Owner>) {
-        if let Ok(census) = &mut self.tcp {
-            census.attach_owners(&owner_of);
+        if let Ok(summary) = &mut self.tcp {
+            summary.attach_owners(&owner_of);
         }
         for socket in self.udp.iter_mut().flat_map(|udp| &mut udp.troubled) {
             socket.owner = owner_of(socket.inode);

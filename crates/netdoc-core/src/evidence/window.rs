@@ -2,29 +2,25 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::Known;
 use crate::evidence::counters::Counters;
 use crate::evidence::device::{Link, Qdisc};
-use crate::evidence::host::Stray;
+use crate::evidence::host::ClosedUdpPort;
 use crate::evidence::snapshot::{Snapshot, not_read};
 use crate::evidence::socket::Owner;
-use crate::evidence::tcp_summary::{Census, Closed, Closures, Service};
+use crate::evidence::tcp_summary::{Closed, ClosedConnections, Service, TcpSummary};
 use crate::util::units::show;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Window {
     pub earlier: Option<Snapshot>,
     pub now: Snapshot,
     /// What was seen to happen between the two.
-    pub closures: Known<Closures>,
-    pub strays: Known<Vec<Stray>>,
+    pub closed_connections: Known<ClosedConnections>,
+    pub closed_udp_ports: Known<Vec<ClosedUdpPort>>,
     /// The time between the two is not known, so there are rises but no rates.
-    #[serde(default)]
     pub untimed: bool,
     /// The threads that switched most between the two.
-    #[serde(default)]
     pub tasks: Option<Vec<crate::evidence::cpu::Task>>,
 }
 
@@ -95,8 +91,8 @@ impl Window {
         Self {
             earlier,
             now,
-            closures: not_read("closed connections"),
-            strays: not_read("stray datagrams"),
+            closed_connections: not_read("closed connections"),
+            closed_udp_ports: not_read("datagrams for closed ports"),
             untimed: false,
             tasks: None,
         }
@@ -112,18 +108,18 @@ impl Window {
         self.earlier_tcp().and(self.interval()).map(|_| true)
     }
 
-    pub(crate) fn earlier_tcp(&self) -> Option<&Census> {
+    pub(crate) fn earlier_tcp(&self) -> Option<&TcpSummary> {
         self.earlier.as_ref()?.tcp.as_ref().ok()
     }
 
     pub(crate) fn closed(&self, service: Service) -> Option<Closed> {
-        Some(self.closures.as_ref().ok()?.0.get(&service).copied().unwrap_or_default())
+        Some(self.closed_connections.as_ref().ok()?.0.get(&service).copied().unwrap_or_default())
     }
 
     /// A process that has live connections with the service, or listens for it.
     pub(crate) fn owner_of(&self, service: Service) -> Option<&Owner> {
-        let census = self.now.tcp.as_ref().ok()?;
-        census.services.owner(service).or_else(|| census.user_of(service))
+        let summary = self.now.tcp.as_ref().ok()?;
+        summary.services.owner(service).or_else(|| summary.user_of(service))
     }
 
     /// The sum of those that this kernel has; missing only if it has none of them.

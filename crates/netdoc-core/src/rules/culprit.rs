@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::evidence::device::{DriverStat, Link, driver_stat};
 use crate::evidence::socket::{Owner, Socket};
-use crate::evidence::tcp_summary::{Census, Service};
+use crate::evidence::tcp_summary::{Service, TcpSummary};
 use crate::rules::prelude::*;
 
 /// A line of evidence for each of these counters that is not zero.
@@ -28,13 +28,13 @@ type Culprit<'a> = (Option<&'a Owner>, Service);
 
 /// Sockets, each with what a rule found out about it, by process and service.
 pub(super) fn by_culprit<'a, T>(
-    census: &Census,
+    summary: &TcpSummary,
     found: impl IntoIterator<Item = (&'a Socket, T)>,
 ) -> BTreeMap<Culprit<'a>, Vec<(&'a Socket, T)>> {
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (socket, detail) in found {
         groups
-            .entry((socket.owner.as_ref(), census.services.of(socket)))
+            .entry((socket.owner.as_ref(), summary.services.of(socket)))
             .or_default()
             .push((socket, detail));
     }

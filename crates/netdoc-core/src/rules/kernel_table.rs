@@ -63,8 +63,8 @@ pub(super) fn with_largest(
     amount: fn(&Tally) -> u64,
     show: fn(u64) -> String,
 ) -> Finding {
-    let groups = window.now.tcp.iter().flat_map(|census| {
-        census.merged(|group, tally| Some((group.service, tally.owner.clone())))
+    let groups = window.now.tcp.iter().flat_map(|summary| {
+        summary.merged(|group, tally| Some((group.service, tally.owner.clone())))
     });
     let mut largest: Vec<_> =
         groups.filter(|(_, tally)| amount(tally) > 0 && finding.active != Some(false)).collect();

@@ -14,10 +14,10 @@ pub(super) struct ListenerSamples<'a> {
 }
 
 pub(super) fn listener_samples(window: &Window) -> Vec<ListenerSamples<'_>> {
-    let earlier = window.earlier_tcp().into_iter().flat_map(|census| &census.services.listeners);
+    let earlier = window.earlier_tcp().into_iter().flat_map(|summary| &summary.services.listeners);
     let earlier: std::collections::HashMap<u64, &Listener> =
         earlier.map(|old| (old.socket.cookie, old)).collect();
-    let listeners = window.now.tcp.iter().flat_map(|census| &census.services.listeners);
+    let listeners = window.now.tcp.iter().flat_map(|summary| &summary.services.listeners);
     listeners
         .map(|now| {
             let before = earlier.get(&now.socket.cookie).copied();

@@ -9,7 +9,7 @@ use crate::rules::prelude::*;
 const SLOW_DRAIN_S: f64 = 0.2;
 
 /// With one look at a socket, nothing must have moved for this long.
-pub(super) const STILL: Duration = Duration::from_millis(500);
+pub(super) const NO_PROGRESS_FOR: Duration = Duration::from_millis(500);
 
 /// How fast a queue drains; unknown with one look at it.
 pub(super) type Pace = Option<f64>;

@@ -91,7 +91,7 @@ pub(super) fn holds_those_orphans(_: &Window, cause: &Finding, effect: &Finding)
 pub(super) fn reaches_that_listener(window: &Window, cause: &Finding, effect: &Finding) -> bool {
     let is_ours = |peer: SocketAddr| {
         peer.ip().is_loopback()
-            || window.now.tcp.as_ref().is_ok_and(|census| census.sources.contains_key(&peer.ip()))
+            || window.now.tcp.as_ref().is_ok_and(|summary| summary.sources.contains_key(&peer.ip()))
     };
     covers(cause, effect, |source, hit| {
         source.local.zip(hit.peer).is_some_and(|(listener, peer)| {

@@ -3,20 +3,20 @@
 use std::time::Duration;
 
 use crate::evidence::socket::{Socket, Timer};
-use crate::evidence::tcp_summary::{Census, Suspicion};
+use crate::evidence::tcp_summary::{Suspicion, TcpSummary};
 use crate::rules::prelude::*;
 
 /// Two ticks of the kernel's clock, by which two of its times can differ.
 const SAME_MOMENT: Duration = Duration::from_millis(8);
 
 /// Timed out repeatedly, and acknowledged nothing between the samples.
-pub(super) fn stalled<'a>(window: &Window, census: &'a Census) -> Vec<&'a Socket> {
+pub(super) fn stalled<'a>(window: &Window, summary: &'a TcpSummary) -> Vec<&'a Socket> {
     let acked = |socket: &Socket| socket.info.as_ref().and_then(|info| info.bytes_acked);
     let progressed = |socket: &Socket| {
         let before = window.earlier_tcp().and_then(|earlier| earlier.suspect(socket.cookie));
         before.is_some_and(|before| acked(before) < acked(socket))
     };
-    census
+    summary
         .suspects(Suspicion::Unanswered)
         .into_iter()
         .filter(|socket| socket.is_stalled() && !progressed(socket))
@@ -24,7 +24,7 @@ pub(super) fn stalled<'a>(window: &Window, census: &'a Census) -> Vec<&'a Socket
 }
 
 /// How we know that small packets get through, if only the full-size ones are stuck.
-pub(super) fn small_packets_pass(census: &Census, socket: &Socket) -> Option<&'static str> {
+pub(super) fn small_packets_pass(summary: &TcpSummary, socket: &Socket) -> Option<&'static str> {
     let info = socket.info.as_ref().filter(|_| socket.timer_kind() == Some(Timer::Retransmit))?;
     let delivered =
         info.data_segments_out?.saturating_sub(info.retransmits + info.unacked_segments);
@@ -36,7 +36,8 @@ pub(super) fn small_packets_pass(census: &Census, socket: &Socket) -> Option<&'s
     let stuck_for = info.busy?;
     if info.sacked_segments > 0 {
         Some("the peer confirmed a small segment that was sent after them")
-    } else if census.heard_from(socket.peer.ip()).is_some_and(|ago| ago + SAME_MOMENT < stuck_for) {
+    } else if summary.heard_from(socket.peer.ip()).is_some_and(|ago| ago + SAME_MOMENT < stuck_for)
+    {
         Some("another connection has heard from the same peer since")
     } else if info.since_ack_received <= stuck_for + info.rtt + SAME_MOMENT {
         Some("the peer answered small packets up to the moment of the first full-size one")

@@ -2,8 +2,8 @@
 
 use crate::rules::prelude::*;
 
-/// A handful since boot is the dust of any host.
-const FEWEST_WORTH_RECALLING: u64 = 10;
+/// Fewer events than this since boot are normal, so they are not reported.
+const FEWEST_SINCE_BOOT: u64 = 10;
 /// From one capture, a share that no healthy host reaches.
 const LARGE_SHARE: f64 = 0.02;
 /// Users notice this much loss, and a few events cannot prove it.
@@ -90,7 +90,7 @@ pub(super) fn judge(events: Reading, traffic: Reading, tolerance: Tolerance) -> 
             now,
         );
     }
-    if events.total < FEWEST_WORTH_RECALLING || ever < tolerance.past_share {
+    if events.total < FEWEST_SINCE_BOOT || ever < tolerance.past_share {
         return None;
     }
     match events.delta {

@@ -1,3 +1,66 @@
-//! The formats that netdoc stores.
+//! The formats that netdoc stores. Every later release must open what an earlier one wrote.
+//!
+//! Each format has types of its own, so that a change to the evidence cannot change it by accident.
+//! A test compares their schemas with those in `tests/fixtures/`.
 
-pub(crate) mod pairs;
+mod convert;
+pub mod netem_state;
+pub mod ping_log;
+pub mod snapshot;
+mod snapshot_types;
+
+use serde_json::Value;
+
+pub use convert::Stored;
+
+use crate::{Known, Missing};
+
+struct Format {
+    name: &'static str,
+    version_field: &'static str,
+    /// The first step rewrites version 1 as version 2, and so on. A new optional field needs none.
+    migrations: &'static [fn(&mut Value)],
+}
+
+impl Format {
+    const fn version(&self) -> u64 {
+        self.migrations.len() as u64 + 1
+    }
+
+    /// Rewrites a value of any earlier version as the current one.
+    fn migrate(&self, value: &mut Value) -> Known<()> {
+        let (stored, current) = (&value[self.version_field], self.version());
+        let done =
+            stored.as_u64().and_then(|version| usize::try_from(version.checked_sub(1)?).ok());
+        let steps = done.and_then(|done| self.migrations.get(done..)).ok_or_else(|| {
+            Missing::new(format!(
+                "it is a {} of version {stored}, and this netdoc reads version {current}. Use a \
+                 later release",
+                self.name
+            ))
+        })?;
+        for step in steps {
+            step(value);
+        }
+        value[self.version_field] = current.into();
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_value_takes_the_steps_from_its_own_version_on() {
+        let migrations: &[fn(&mut Value)] =
+            &[|value| value["b"] = 2.into(), |value| value["c"] = 3.into()];
+        let format = Format { name: "log", version_field: "v", migrations };
+        let migrated = |mut value| format.migrate(&mut value).map(|()| value).ok();
+        assert_eq!(migrated(json!({"v": 1})), Some(json!({"v": 3, "b": 2, "c": 3})));
+        assert_eq!(migrated(json!({"v": 2})), Some(json!({"v": 3, "c": 3})));
+        assert_eq!([json!({"v": 0}), json!({"v": 4}), json!([])].map(migrated), [None, None, None]);
+    }
+}

@@ -1,12 +1,10 @@
 //! Evidence that may be absent.
 
-use serde::{Deserialize, Serialize};
-
 /// Evidence, or the reason why there is none. `?` on it turns a rule into a skipped check.
 pub type Known<T> = Result<T, Missing>;
 
 /// Why something is unknown, as a clause: "cannot read /proc/net/snmp: permission denied".
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Missing(String);
 

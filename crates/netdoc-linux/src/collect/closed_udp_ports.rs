@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 
-use netdoc_core::evidence::host::Stray;
+use netdoc_core::evidence::host::ClosedUdpPort;
 use netdoc_core::evidence::snapshot::Snapshot;
 use netdoc_core::{Known, Missing};
 use nix::libc::{
@@ -25,13 +25,13 @@ const MOST_PORTS: usize = 1024;
 const READS_IN_A_ROW: usize = 256;
 const LONGEST_HEADERS: u32 = 60 + 8;
 
-pub(super) struct StrayWatch {
+pub(super) struct ClosedPortWatch {
     sockets: Vec<Socket>,
-    seen: BTreeMap<SocketAddr, Stray>,
+    seen: BTreeMap<SocketAddr, ClosedUdpPort>,
 }
 
-impl StrayWatch {
-    /// Watches only a host that has had strays before.
+impl ClosedPortWatch {
+    /// Watches only a host that has had such datagrams before.
     pub(super) fn open(host: &Snapshot) -> Known<Self> {
         let bound = &host.udp.as_ref()?.ports;
         let ports: Vec<u16> =
@@ -39,7 +39,9 @@ impl StrayWatch {
         let families = [(Domain::IPV4, "UdpNoPorts"), (Domain::IPV6, "Udp6NoPorts")].into_iter();
         let sockets = families
             .filter(|(_, counter)| host.counters.get(*counter) > Some(&0))
-            .map(|(domain, _)| open_raw(domain, &ports).doing("watch for stray datagrams"))
+            .map(|(domain, _)| {
+                open_raw(domain, &ports).doing("watch for datagrams for closed ports")
+            })
             .collect::<crate::Result<_>>()
             .map_err(|error| {
                 if error.is_permission() {
@@ -62,15 +64,18 @@ impl StrayWatch {
                 let Ok(Some(received)) = datagram::receive(socket, &mut buffer) else { break };
                 let Some((from, local)) = endpoints(&received, &buffer) else { continue };
                 if self.seen.len() < MOST_PORTS || self.seen.contains_key(&local) {
-                    let stray =
-                        self.seen.entry(local).or_insert(Stray { local, from, datagrams: 0 });
-                    (stray.from, stray.datagrams) = (from, stray.datagrams + 1);
+                    let port = self.seen.entry(local).or_insert(ClosedUdpPort {
+                        local,
+                        from,
+                        datagrams: 0,
+                    });
+                    (port.from, port.datagrams) = (from, port.datagrams + 1);
                 }
             }
         }
     }
 
-    pub(super) fn finish(self) -> Vec<Stray> {
+    pub(super) fn finish(self) -> Vec<ClosedUdpPort> {
         self.seen.into_values().collect()
     }
 }

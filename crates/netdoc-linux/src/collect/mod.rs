@@ -13,20 +13,20 @@ use std::time::{Duration, Instant};
 
 use netdoc_core::evidence::snapshot::Snapshot;
 use netdoc_core::evidence::socket::{Protocol, Socket};
-use netdoc_core::evidence::tcp_summary::{Closures, Services};
+use netdoc_core::evidence::tcp_summary::{ClosedConnections, Services};
 use netdoc_core::evidence::window::Window;
 use netdoc_core::{Known, Missing};
 use nix::poll::{PollFd, PollFlags, ppoll};
 
 pub use cpu::Threads;
 pub use host::{SYSCTLS, settings};
-pub use process_limits::with_room;
-pub use sockets::Survey;
+pub use process_limits::with_process_limits;
+pub use sockets::SocketScan;
 
 use crate::processes::Owners;
 use crate::signals::Interrupts;
-use crate::sock_diag::{Obituaries, Query};
-use closed_udp_ports::StrayWatch;
+use crate::sock_diag::{CloseEvents, Query};
+use closed_udp_ports::ClosedPortWatch;
 
 /// Between reads of a busy stream of events, so that watching costs the host little.
 const BREATH: Duration = Duration::from_millis(5);
@@ -67,18 +67,18 @@ impl Sampler {
         let early_scan = host::has_many_sockets()
             .then(|| thread::Builder::new().spawn(Owners::scan).ok())
             .flatten();
-        let obituaries = Obituaries::subscribe().map_err(Missing::from);
+        let close_events = CloseEvents::subscribe().map_err(Missing::from);
         let earlier = self
             .earlier
             .take()
             .unwrap_or_else(|| self.snapshot(None, |_| ControlFlow::Continue(())));
         let services =
-            earlier.tcp.as_ref().map(|census| census.services.clone()).unwrap_or_default();
+            earlier.tcp.as_ref().map(|summary| summary.services.clone()).unwrap_or_default();
         let mut watch = Watch {
-            obituaries,
+            close_events,
             services,
-            closures: Closures::default(),
-            strays: StrayWatch::open(&earlier),
+            closed_connections: ClosedConnections::default(),
+            closed_udp_ports: ClosedPortWatch::open(&earlier),
         };
         let switches = cpu::Switches::read(self.plan.threads);
         watch.until(self.start + earlier.taken_at + self.plan.interval, interrupts);
@@ -88,12 +88,12 @@ impl Sampler {
         let owners = early_scan.and_then(|scan| scan.join().ok()).unwrap_or_else(Owners::scan);
         let now = self.snapshot(Some(owners), each);
         watch.drain();
-        let closures = watch.obituaries.map(|_| watch.closures);
+        let closed_connections = watch.close_events.map(|_| watch.closed_connections);
         Window {
             earlier: Some(earlier),
             now,
-            closures,
-            strays: watch.strays.map(StrayWatch::finish),
+            closed_connections,
+            closed_udp_ports: watch.closed_udp_ports.map(ClosedPortWatch::finish),
             untimed: false,
             tasks,
         }
@@ -112,42 +112,42 @@ impl Sampler {
         let track = self.plan.track_lifetimes && owners.is_none();
         let owners = owners.transpose();
         let mut snapshot = host::snapshot(self.start.elapsed());
-        let mut survey = Survey::new(
+        let mut scan = SocketScan::new(
             &snapshot,
             owners.as_ref().ok().and_then(Option::as_ref),
             self.plan.idle_timeout,
         );
-        survey.earlier_cookies = std::mem::take(&mut self.earlier_cookies);
+        scan.earlier_cookies = std::mem::take(&mut self.earlier_cookies);
 
         let note = |socket: Socket| {
             self.earlier_cookies.extend(track.then_some(socket.cookie));
             each(socket)
         };
-        snapshot.tcp = survey.tcp(&Query::all(Protocol::Tcp), note).map_err(Missing::from);
-        snapshot.udp = survey
+        snapshot.tcp = scan.tcp(&Query::all(Protocol::Tcp), note).map_err(Missing::from);
+        snapshot.udp = scan
             .udp(&Query::all(Protocol::Udp), |_| ControlFlow::Continue(()))
             .map_err(Missing::from);
         snapshot.processes = match (&owners, &snapshot.tcp) {
             (Err(error), _) => Err(error.clone().into()),
             (_, Err(missing)) => Err(missing.clone()),
-            _ => Ok(survey.processes()),
+            _ => Ok(scan.processes()),
         };
         snapshot
     }
 }
 
 struct Watch {
-    obituaries: Known<Obituaries>,
+    close_events: Known<CloseEvents>,
     services: Services,
-    closures: Closures,
-    strays: Known<StrayWatch>,
+    closed_connections: ClosedConnections,
+    closed_udp_ports: Known<ClosedPortWatch>,
 }
 
 impl Watch {
     fn until(&mut self, deadline: Instant, interrupts: Option<&Interrupts>) {
         while let Some(left) = deadline.checked_duration_since(Instant::now()) {
-            let sockets: Vec<BorrowedFd<'_>> = (self.obituaries.iter().map(AsFd::as_fd))
-                .chain(self.strays.iter().flat_map(StrayWatch::descriptors))
+            let sockets: Vec<BorrowedFd<'_>> = (self.close_events.iter().map(AsFd::as_fd))
+                .chain(self.closed_udp_ports.iter().flat_map(ClosedPortWatch::descriptors))
                 .chain(interrupts.map(AsFd::as_fd))
                 .collect();
             let mut polled: Vec<PollFd<'_>> =
@@ -163,11 +163,11 @@ impl Watch {
     }
 
     fn drain(&mut self) {
-        if let Ok(obituaries) = &self.obituaries {
-            obituaries.drain(|socket| self.closures.add(&socket, &self.services));
+        if let Ok(close_events) = &self.close_events {
+            close_events.drain(|socket| self.closed_connections.add(&socket, &self.services));
         }
-        if let Ok(strays) = &mut self.strays {
-            strays.drain();
+        if let Ok(closed_udp_ports) = &mut self.closed_udp_ports {
+            closed_udp_ports.drain();
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::{Result, processes, procfs};
 const USUAL_FILES: u64 = 6;
 
 /// With no pid, the limits are those that a program started from this shell would get.
-pub fn with_room(mut snapshot: Snapshot, pid: Option<u32>) -> Result<Snapshot> {
+pub fn with_process_limits(mut snapshot: Snapshot, pid: Option<u32>) -> Result<Snapshot> {
     pid.map(processes::require).transpose()?;
     let process = pid.map_or("/proc/self".into(), |pid| format!("/proc/{pid}"));
     let limit =

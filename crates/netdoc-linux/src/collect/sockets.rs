@@ -7,14 +7,14 @@ use std::time::Duration;
 use netdoc_core::evidence::host::{Processes, UdpSockets};
 use netdoc_core::evidence::snapshot::Snapshot;
 use netdoc_core::evidence::socket::Socket;
-use netdoc_core::evidence::tcp_summary::{Census, Services};
+use netdoc_core::evidence::tcp_summary::{Services, TcpSummary};
 use netdoc_core::util::units::PortRange;
 
 use crate::Result;
 use crate::processes::Owners;
 use crate::sock_diag::{self, Query};
 
-pub struct Survey<'a> {
+pub struct SocketScan<'a> {
     owners: Option<&'a Owners>,
     ephemeral: Option<PortRange>,
     idle_timeout: Option<Duration>,
@@ -24,7 +24,7 @@ pub struct Survey<'a> {
     pids_seen: BTreeSet<u32>,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> SocketScan<'a> {
     pub fn new(
         host: &Snapshot,
         owners: Option<&'a Owners>,
@@ -84,18 +84,18 @@ impl<'a> Survey<'a> {
         &mut self,
         query: &Query,
         mut each: impl FnMut(Socket) -> ControlFlow<()>,
-    ) -> Result<Census> {
-        let mut census = Census::new(
+    ) -> Result<TcpSummary> {
+        let mut summary = TcpSummary::new(
             self.services()?,
             self.idle_timeout,
             std::mem::take(&mut self.earlier_cookies),
         );
         self.visit(query, |socket| {
-            census.add(&socket);
+            summary.add(&socket);
             each(socket)
         })?;
-        census.services.retain(|listener| query.filter.matches(listener));
-        Ok(census)
+        summary.services.retain(|listener| query.filter.matches(listener));
+        Ok(summary)
     }
 
     pub fn udp(

@@ -14,9 +14,9 @@ const BUFFER_BYTES: usize = 4 << 20;
 /// So that a storm of closes cannot keep the sampler from ending.
 const READS_IN_A_ROW: usize = 20_000;
 
-pub(crate) struct Obituaries(Connection);
+pub(crate) struct CloseEvents(Connection);
 
-impl Obituaries {
+impl CloseEvents {
     pub(crate) fn subscribe() -> Result<Self> {
         let connection =
             Connection::listening(NETLINK_SOCK_DIAG, GROUPS).doing("watch sockets close")?;
@@ -36,7 +36,7 @@ impl Obituaries {
     }
 }
 
-impl AsFd for Obituaries {
+impl AsFd for CloseEvents {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

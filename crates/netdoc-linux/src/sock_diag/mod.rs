@@ -12,7 +12,7 @@ use std::thread;
 use netdoc_core::evidence::socket::{Protocol, Socket};
 use nix::libc;
 
-pub(crate) use close_events::Obituaries;
+pub(crate) use close_events::CloseEvents;
 pub use query::Query;
 
 use crate::netlink::{self, Connection, DUMP_PART_BYTES, NETLINK_SOCK_DIAG};

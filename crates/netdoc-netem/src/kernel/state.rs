@@ -9,23 +9,20 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::{env, io};
 
+use netdoc_core::store::netem_state::State;
 use netdoc_linux::{procfs, sockopts};
-use serde::{Deserialize, Serialize};
 
 use crate::error::Obstacle;
 use crate::spec::Spec;
 use crate::{Error, Id, Result, control};
 
-const VERSION: u32 = 1;
 const WRITABLE_BY_OTHERS: u32 = 0o022;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub(super) struct Record {
-    version: u32,
     pub(super) link_index: u32,
     /// False while the steps are being applied, and for good if netdoc was killed then.
     pub(super) complete: bool,
-    #[serde(flatten)]
     pub(super) spec: Spec,
 }
 
@@ -69,20 +66,18 @@ fn files(id: Id) -> impl Iterator<Item = PathBuf> {
 
 impl Record {
     pub(super) fn new(link_index: u32, spec: &Spec, complete: bool) -> Self {
-        Self { version: VERSION, link_index, complete, spec: spec.clone() }
+        Self { link_index, complete, spec: spec.clone() }
     }
 
     pub(super) fn load(id: Id) -> Option<Self> {
-        files(id)
+        let State { link_index, complete, spec, .. } = files(id)
             .filter(|file| is_trusted(file))
-            .find_map(|file| Self::decode(&fs::read(file).ok()?))
-    }
-
-    fn decode(bytes: &[u8]) -> Option<Self> {
-        serde_json::from_slice(bytes).ok().filter(|record: &Self| record.version == VERSION)
+            .find_map(|file| State::open(&fs::read(file).ok()?))?;
+        Some(Self { link_index, complete, spec: spec.into() })
     }
 
     pub(super) fn save(&self, id: Id) -> Result<()> {
+        let state = State::new(self.link_index, self.complete, self.spec.clone().into());
         let save_in = |directory: PathBuf| -> io::Result<()> {
             if DirBuilder::new().mode(0o700).create(&directory).is_ok() {
                 fs::set_permissions(&directory, Permissions::from_mode(0o755))?;
@@ -101,7 +96,7 @@ impl Record {
             // Readable whatever the umask, since `show` needs no root.
             let written = writer
                 .set_permissions(Permissions::from_mode(0o644))
-                .and_then(|()| Ok(serde_json::to_writer(&writer, self)?));
+                .and_then(|()| Ok(serde_json::to_writer(&writer, &state)?));
             written
                 .and_then(|()| fs::rename(&draft, file))
                 .inspect_err(|_| drop(fs::remove_file(&draft)))
@@ -113,23 +108,5 @@ impl Record {
 
     pub(super) fn forget(id: Id) {
         files(id).for_each(|file| drop(fs::remove_file(file)));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_record_of_the_first_version_opens_whole() {
-        let stored = include_str!("../../../../tests/fixtures/netem-state-v1.json");
-        let record = Record::decode(stored.as_bytes()).unwrap();
-        assert_eq!(
-            record.spec.effects.describe(),
-            "50ms delay, 5ms normal jitter, 2% loss in bursts of 3 and a rate of 10 Mbit/s"
-        );
-        let (stored, read): (serde_json::Value, _) =
-            (stored.parse().unwrap(), serde_json::to_value(&record).unwrap());
-        assert_eq!(read, stored);
     }
 }

@@ -46,7 +46,7 @@ impl Pool {
             bound: host
                 .tcp
                 .as_ref()
-                .map(|census| census.services.bound.clone())
+                .map(|summary| summary.services.bound.clone())
                 .unwrap_or_default(),
             reuse_mode: host
                 .sysctl("net.ipv4.tcp_tw_reuse")

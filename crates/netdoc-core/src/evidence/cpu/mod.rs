@@ -5,19 +5,18 @@ mod read;
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 pub use read::Reader;
 
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy)]
 pub struct Ticks {
     pub(crate) all: u64,
     pub(crate) softirq: u64,
     pub(crate) idle: u64,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default)]
 pub struct Counts {
     pub node: Option<u32>,
     pub(crate) ticks: Option<Ticks>,
@@ -28,7 +27,7 @@ pub struct Counts {
 }
 
 /// An interrupt of a network card.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Irq {
     pub number: u32,
     pub(crate) name: String,
@@ -37,15 +36,14 @@ pub struct Irq {
     pub(crate) counts: BTreeMap<u32, u64>,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default)]
 pub struct Sample {
     pub cpus: BTreeMap<u32, Counts>,
     pub irqs: Vec<Irq>,
 }
 
 /// One thread's switches between two samples.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Task {
     pub pid: u32,
     pub tid: u32,

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::util::units::{Percent, show};
 
 /// At 1,500 bytes each, 300 MB.
 const LONGEST_QUEUE: f64 = 200_000.0;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Distribution {
     /// The jitter is the most that the delay varies either way.
@@ -21,8 +21,7 @@ pub enum Distribution {
 }
 
 /// Zero means not at all.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Effects {
     pub delay: Duration,
     pub jitter: Duration,

@@ -6,12 +6,12 @@ mod effects;
 use std::time::SystemTime;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 pub use aim::{Aim, Direction, Protocol};
 pub use effects::{Distribution, Effects};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Engine {
     Kernel,
@@ -28,7 +28,7 @@ impl Engine {
 }
 
 /// An impairment in force on a device.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Impairment {
     pub id: String,
     pub dev: String,

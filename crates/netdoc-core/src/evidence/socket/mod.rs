@@ -5,22 +5,20 @@ mod symptoms;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use serde::{Deserialize, Serialize};
-
 pub use filter::{Filter, Network};
 pub use symptoms::Bottleneck;
 
 /// Fixed in the kernel (`TCP_TIMEWAIT_LEN`); `tcp_fin_timeout` does not change it.
 pub const TIME_WAIT: Duration = Duration::from_mins(1);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Protocol {
     Tcp,
     Udp,
 }
 
 /// The discriminants are the kernel's.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum State {
     Established = 1,
     SynSent,
@@ -69,7 +67,7 @@ impl State {
 }
 
 /// The kernel reports one timer of a socket, the first of these that is pending.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Timer {
     /// Normal whenever data is in flight.
     Retransmit,
@@ -112,7 +110,7 @@ impl Keepalive {
 }
 
 /// The process that holds a socket. Of several that share it, the one with the lowest pid.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Owner {
     pub pid: u32,
     pub name: Arc<str>,
@@ -125,8 +123,7 @@ impl std::fmt::Display for Owner {
 }
 
 /// From `tcp_info`. An `Option` is a field that older kernels lack.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct TcpInfo {
     /// Doublings of the retransmission or persist timeout.
     pub backoff: u8,
@@ -156,8 +153,7 @@ pub struct TcpInfo {
 }
 
 /// Buffer use in bytes, the kernel's overhead included.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Memory {
     pub receive_used: u32,
     pub receive_limit: u32,
@@ -167,7 +163,7 @@ pub struct Memory {
     pub drops: Option<u32>,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Socket {
     pub protocol: Protocol,
     pub state: State,
@@ -189,20 +185,18 @@ pub struct Socket {
     pub info: Option<TcpInfo>,
     pub memory: Option<Memory>,
     pub owner: Option<Owner>,
-    #[serde(skip)]
     pub unseen: Unseen,
 }
 
 /// What a listing in text did not show, where a zero would otherwise be taken at its word.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a column of its own")]
 pub struct Unseen {
     pub timer: bool,
     pub backlog: bool,
-    /// Of a census: `tcp_info`, and the use of buffers.
+    /// Of a summary: `tcp_info`, and the use of buffers.
     pub(crate) details: bool,
     /// ss leaves it out when asked for only one.
-    #[serde(default)]
     pub(crate) state: bool,
 }
 

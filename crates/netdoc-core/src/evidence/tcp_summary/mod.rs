@@ -1,7 +1,7 @@
 //! A namespace's TCP sockets, folded into what the rules need. Its size has a bound, however many
 //! sockets there are.
 
-mod closures;
+mod closed_connections;
 mod ports;
 mod services;
 mod tally;
@@ -11,9 +11,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use serde::{Deserialize, Serialize};
-
-pub use closures::{Closed, Closures};
+pub use closed_connections::{Closed, ClosedConnections};
 pub use ports::{PortUse, Ports};
 pub use services::{Listener, Service, Services};
 pub use tally::Tally;
@@ -26,10 +24,10 @@ const MOST_GROUPS: usize = 20_000;
 const MOST_SUSPECTS: usize = 2_000;
 const MOST_SOURCES: usize = 256;
 /// A peer that was heard this recently is taken to be alive.
-const LATELY: Duration = Duration::from_secs(5);
+const HEARD_WITHIN: Duration = Duration::from_secs(5);
 
 /// The connections of one process with one service, from one address.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Group {
     pub service: Service,
     /// For outbound connections only, whose ports are counted for each source address.
@@ -46,9 +44,8 @@ pub(crate) enum Suspicion {
     Dropping,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Census {
+#[derive(Debug, Clone, Default)]
+pub struct TcpSummary {
     pub services: Services,
     /// A middlebox's timeout for idle connections, if the user named one.
     pub idle_timeout: Option<Duration>,
@@ -57,17 +54,15 @@ pub struct Census {
     pub connections: u64,
     /// Sockets that some process holds, though none was found.
     pub(crate) ownerless: u64,
-    #[serde(with = "crate::store::pairs")]
-    groups: FxHashMap<Group, Tally>,
-    suspects: [FxHashMap<u64, Socket>; 4],
-    heard: FxHashMap<IpAddr, Duration>,
+    pub(crate) groups: FxHashMap<Group, Tally>,
+    pub(crate) suspects: [FxHashMap<u64, Socket>; 4],
+    pub(crate) heard: FxHashMap<IpAddr, Duration>,
     pub(crate) sources: FxHashMap<IpAddr, PortUse>,
     /// Sorted. Those of an earlier sample, to tell which connections have lasted.
-    #[serde(skip)]
-    earlier_cookies: Vec<u64>,
+    pub(crate) earlier_cookies: Vec<u64>,
 }
 
-impl Census {
+impl TcpSummary {
     pub fn new(
         services: Services,
         idle_timeout: Option<Duration>,
@@ -118,11 +113,11 @@ impl Census {
             }
         }
         if let Some(info) = &socket.info
-            && info.since_ack_received < LATELY
+            && info.since_ack_received < HEARD_WITHIN
             && !socket.is_unanswered()
             && self.heard.len() < MOST_GROUPS
         {
-            let since = self.heard.entry(socket.peer.ip()).or_insert(LATELY);
+            let since = self.heard.entry(socket.peer.ip()).or_insert(HEARD_WITHIN);
             *since = info.since_ack_received.min(*since);
         }
     }
@@ -138,7 +133,7 @@ impl Census {
         }
     }
 
-    /// For a census that was taken without it. Of a group with several settings, one connection counts as too slow.
+    /// For a summary that was taken without it. Of a group with several settings, one connection counts as too slow.
     pub fn set_idle_timeout(&mut self, timeout: Option<Duration>) {
         self.idle_timeout = timeout;
         for tally in self.groups.values_mut() {

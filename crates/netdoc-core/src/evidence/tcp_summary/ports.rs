@@ -1,12 +1,9 @@
 //! Sets of local ports.
 
-use serde::{Deserialize, Serialize};
-
 use crate::evidence::socket::{Socket, State};
 use crate::util::units::PortRange;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(into = "Vec<[u16; 2]>", from = "Vec<[u16; 2]>")]
+#[derive(Debug, Clone)]
 pub struct Ports(Box<[u64; 1024]>);
 
 impl Default for Ports {
@@ -25,34 +22,8 @@ impl Ports {
     }
 }
 
-/// Stored as runs, each with its first and last port.
-impl From<Ports> for Vec<[u16; 2]> {
-    fn from(ports: Ports) -> Self {
-        let mut runs = Self::new();
-        for port in (0..=u16::MAX).filter(|&port| ports.contains(port)) {
-            match runs.last_mut() {
-                Some([_, last]) if *last + 1 == port => *last = port,
-                _ => runs.push([port, port]),
-            }
-        }
-        runs
-    }
-}
-
-impl From<Vec<[u16; 2]>> for Ports {
-    fn from(runs: Vec<[u16; 2]>) -> Self {
-        let mut ports = Self::default();
-        runs.into_iter()
-            .flat_map(|[first, last]| first..=last)
-            .take(1 << 16)
-            .for_each(|port| ports.insert(port));
-        ports
-    }
-}
-
 /// The ephemeral ports that one source address uses, over all destinations.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default)]
 pub struct PortUse {
     pub ports: Ports,
     pub sockets: u32,

@@ -6,13 +6,11 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::Ports;
 use crate::evidence::socket::{Owner, Socket, State};
 use crate::util::units::PortRange;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Service {
     /// We are the server, listening here.
     Inbound(SocketAddr),
@@ -38,7 +36,7 @@ impl fmt::Display for Service {
     }
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub struct Listener {
     pub socket: Socket,
     pub(crate) half_open: u32,
@@ -56,20 +54,17 @@ impl Listener {
     }
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default)]
 pub struct Services {
     /// Sockets that share an address (`SO_REUSEPORT`) have their connections counted on the first.
     pub listeners: Vec<Listener>,
     /// Ports that someone has bound, which `connect` passes over.
     pub bound: Ports,
-    pub(super) ephemeral: Option<PortRange>,
-    listening_ports: Ports,
+    pub(crate) ephemeral: Option<PortRange>,
+    pub(crate) listening_ports: Ports,
     /// How many ephemeral ports each process has bound.
-    #[serde(with = "crate::store::pairs")]
-    binders: FxHashMap<Owner, u32>,
-    #[serde(skip)]
-    by_address: FxHashMap<SocketAddr, usize>,
+    pub(crate) binders: FxHashMap<Owner, u32>,
+    pub(crate) by_address: FxHashMap<SocketAddr, usize>,
 }
 
 impl Services {
@@ -160,7 +155,7 @@ impl Services {
         self.with_listener(socket, position)
     }
 
-    pub(crate) fn chief_binder(&self) -> Option<&Owner> {
+    pub(crate) fn top_binder(&self) -> Option<&Owner> {
         self.binders.iter().max_by_key(|&(owner, count)| (count, owner)).map(|(owner, _)| owner)
     }
 

@@ -2,16 +2,13 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use crate::evidence::socket::TIME_WAIT;
 use crate::evidence::socket::{Keepalive, Owner, Socket, State};
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default)]
 pub struct Tally {
     pub owner: Option<Owner>,
-    pub(super) example_inode: u32,
+    pub(crate) example_inode: u32,
     pub sockets: u32,
     pub established: u32,
     /// Closed by their process, with the end of their data still to deliver.
@@ -34,7 +31,7 @@ pub struct Tally {
     /// On, but later than the idle timeout.
     pub(crate) keepalive_slow: u32,
     pub(crate) longest_keepalive: Duration,
-    pub(super) shortest_keepalive: Option<Duration>,
+    pub(crate) shortest_keepalive: Option<Duration>,
     /// Idle for [`Tally::LONG_IDLE`] with keepalive off, and not on loopback, where a peer cannot vanish.
     pub(crate) idle_unprotected: u32,
     pub(crate) longest_idle: Duration,

@@ -15,22 +15,23 @@ pub(crate) static RULE: Rule = Rule {
 /// A client's pool keeps a few that the server has closed, until it next picks them.
 const FEWEST_LEAKED: u32 = 8;
 /// So many at one moment are no coincidence, however young they are.
-const A_HEAP: u32 = 30;
+const LEAKED_IN_ONE_SAMPLE: u32 = 30;
 /// No pool leaves them this long.
-const FORGOTTEN: (u32, Duration) = (3, Duration::from_mins(10));
+const LEAKED_FOR_LONG: (u32, Duration) = (3, Duration::from_mins(10));
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
-    let census = window.now.tcp_showing(|unseen| unseen.state)?;
-    let groups = census.groups();
+    let summary = window.now.tcp_showing(|unseen| unseen.state)?;
+    let groups = summary.groups();
     // Without a process, the service is the best guess at who is the same culprit.
     let culprit = |service: Service, tally: &Tally| {
         (tally.close_wait > 0).then(|| tally.owner.clone().ok_or(service))
     };
     let mut findings = Vec::new();
-    for (key, tally) in census.merged(|group, tally| culprit(group.service, tally)) {
+    for (key, tally) in summary.merged(|group, tally| culprit(group.service, tally)) {
         let leaking = tally.stale_close_wait >= FEWEST_LEAKED
-            || window.earlier_tcp().is_none() && tally.close_wait >= A_HEAP
-            || tally.stale_close_wait >= FORGOTTEN.0 && tally.longest_close_wait >= FORGOTTEN.1;
+            || window.earlier_tcp().is_none() && tally.close_wait >= LEAKED_IN_ONE_SAMPLE
+            || tally.stale_close_wait >= LEAKED_FOR_LONG.0
+                && tally.longest_close_wait >= LEAKED_FOR_LONG.1;
         if !leaking {
             continue;
         }
@@ -45,7 +46,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             .evidence_lines(parts.iter().take(3).map(|(group, part)| {
                 format!("{} in CLOSE_WAIT {}", show::count(part.close_wait), group.service)
             }))
-            .evidence((!census.unseen.details).then(|| {
+            .evidence((!summary.unseen.details).then(|| {
                 format!("the oldest has waited {}", show::duration(tally.longest_close_wait))
             }))
             .subjects(parts.iter().map(|(group, _)| Subject::service(group.service, owner)))

@@ -36,8 +36,10 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         .now
         .tcp_showing(|unseen| unseen.timer)?
         .merged(|group, _| matches!(group.service, Service::Outbound(_)).then_some(group.service));
-    for (service, _) in
-        window.closures.iter().flat_map(|closures| closures.ranked(|closed| closed.unanswered))
+    for (service, _) in window
+        .closed_connections
+        .iter()
+        .flat_map(|closed_connections| closed_connections.ranked(|closed| closed.unanswered))
     {
         peers.entry(service).or_default();
     }

@@ -35,10 +35,11 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let by_icmp = window
         .sum(&["IcmpInDestUnreachs", "Icmp6InDestUnreachs"])
         .is_ok_and(|errors| verdict.count(errors) * 2 >= verdict.count(refusals));
-    let mut peers = window.closures.as_ref().map_or_else(
+    let mut peers = window.closed_connections.as_ref().map_or_else(
         |_| Vec::new(),
-        |closures| {
-            closures.ranked(|closed| closed.failed + if by_icmp { closed.unanswered } else { 0 })
+        |closed_connections| {
+            closed_connections
+                .ranked(|closed| closed.failed + if by_icmp { closed.unanswered } else { 0 })
         },
     );
     peers.truncate(if verdict.active == Some(true) { 5 } else { 0 });

@@ -36,7 +36,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             .now
             .tcp
             .iter()
-            .flat_map(|census| &census.services.listeners)
+            .flat_map(|summary| &summary.services.listeners)
             .map(|listener| &listener.socket);
         let own = listeners
             .filter(|socket| socket.owner.as_ref() == Some(owner))
@@ -71,11 +71,15 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
 }
 
 fn unseen_processes(window: &Window) -> Option<String> {
-    let census = window.now.tcp.as_ref().ok()?;
-    let listeners =
-        census.services.listeners.iter().filter(|listener| listener.socket.owner.is_none()).count();
+    let summary = window.now.tcp.as_ref().ok()?;
+    let listeners = summary
+        .services
+        .listeners
+        .iter()
+        .filter(|listener| listener.socket.owner.is_none())
+        .count();
     let (hidden, ownerless) =
-        (window.now.processes.as_ref().ok()?.hidden, census.ownerless + listeners as u64);
+        (window.now.processes.as_ref().ok()?.hidden, summary.ownerless + listeners as u64);
     match (hidden, listeners) {
         (0, 0) => None,
         (0, _) => Some(
@@ -112,7 +116,7 @@ fn leak_fills_the_table(window: &Window, cause: &Finding, effect: &Finding) -> b
         .now
         .tcp
         .iter()
-        .flat_map(crate::evidence::tcp_summary::Census::groups)
+        .flat_map(crate::evidence::tcp_summary::TcpSummary::groups)
         .filter(|(group, _)| group.pid == pid);
     let leaked: u64 = leaked.map(|(_, tally)| u64::from(tally.close_wait)).sum();
     let mut processes = window.now.processes.iter().flat_map(|processes| &processes.visible);

@@ -16,7 +16,7 @@ pub(crate) static RULE: Rule = Rule {
 /// A sender on veth or loopback does the receiver's work too, and reaches about 60.
 const SATURATED_PCT: f64 = 80.0;
 /// Of the work, on one CPU, with no times to go by.
-const LOPSIDED: f64 = 0.75;
+const UNEVEN_SHARE: f64 = 0.75;
 /// Since boot. A host with less has never been busy.
 const MUCH_WORK: u64 = 10_000_000;
 
@@ -52,7 +52,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let severity = match own {
         Some(own) if own >= SATURATED_PCT && others < own / 3.0 && most > 0 => Severity::Warning,
         Some(_) if is_now || window.now.live => return Ok(Vec::new()),
-        _ if share >= LOPSIDED && most >= MUCH_WORK => Severity::Info,
+        _ if share >= UNEVEN_SHARE && most >= MUCH_WORK => Severity::Info,
         _ => return Ok(Vec::new()),
     };
     let queues: Vec<_> =

@@ -46,9 +46,9 @@ fn widen(pool: &Pool) -> Option<String> {
 }
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
-    let (census, pool) = (window.now.tcp.as_ref()?, Pool::of(&window.now)?);
+    let (summary, pool) = (window.now.tcp.as_ref()?, Pool::of(&window.now)?);
     let destinations = pool.destinations(&window.now)?;
-    let mut sources: Vec<_> = census.sources.iter().collect();
+    let mut sources: Vec<_> = summary.sources.iter().collect();
     sources.sort_unstable_by_key(|&(source, _)| source);
     let mut findings: Vec<_> = sources
         .into_iter()
@@ -67,8 +67,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             show::count(budget.bound),
             show::count(all)
         ))
-        .subject(Subject::process(census.services.chief_binder()))
-        .evidence(census.services.chief_binder().map(|owner| format!("{owner} has bound the most")))
+        .subject(Subject::process(summary.services.top_binder()))
+        .evidence(summary.services.top_binder().map(|owner| format!("{owner} has bound the most")))
         .fix("The program should close the sockets that it has bound and does not use");
         return Ok(vec![widen(&pool).into_iter().fold(finding, Finding::fix)]);
     }

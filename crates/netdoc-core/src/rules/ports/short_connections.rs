@@ -25,8 +25,10 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let outbound = |service: &Service| matches!(service, Service::Outbound(_));
     let mut peers =
         window.now.tcp.as_ref()?.merged(|group, _| Some(group.service).filter(outbound));
-    let closing =
-        window.closures.iter().flat_map(|closures| closures.ranked(|closed| closed.connections));
+    let closing = window
+        .closed_connections
+        .iter()
+        .flat_map(|closed_connections| closed_connections.ranked(|closed| closed.connections));
     for service in closing.map(|(service, _)| service).filter(outbound) {
         peers.entry(service).or_default();
     }

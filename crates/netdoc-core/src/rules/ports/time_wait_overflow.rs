@@ -16,8 +16,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         return Ok(Vec::new());
     };
     let limit = window.now.sysctl::<u64>("net.ipv4.tcp_max_tw_buckets").ok();
-    let services = window.now.tcp.iter().flat_map(|census| {
-        census.merged(|group, tally| (tally.time_wait > 0).then_some(group.service))
+    let services = window.now.tcp.iter().flat_map(|summary| {
+        summary.merged(|group, tally| (tally.time_wait > 0).then_some(group.service))
     });
     let fullest = services.max_by_key(|(_, tally)| tally.time_wait);
     let finding = verdict

@@ -18,9 +18,9 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         return Ok(Vec::new());
     };
     let mut services = window
-        .closures
+        .closed_connections
         .as_ref()
-        .map(|closures| closures.ranked(|closed| closed.unread))
+        .map(|closed_connections| closed_connections.ranked(|closed| closed.unread))
         .unwrap_or_default();
     services.truncate(if verdict.active == Some(true) { 3 } else { 0 });
     let owner = |service| window.owner_of(service);

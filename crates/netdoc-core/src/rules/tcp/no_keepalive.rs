@@ -11,18 +11,18 @@ pub(crate) static RULE: Rule = Rule {
 };
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
-    let census = window.now.tcp_showing(|unseen| unseen.timer)?;
-    if census.idle_timeout.is_none() {
+    let summary = window.now.tcp_showing(|unseen| unseen.timer)?;
+    if summary.idle_timeout.is_none() {
         window.now.tcp_showing(|unseen| unseen.details)?;
     }
     let exposed = |tally: &Tally| {
-        if census.idle_timeout.is_some() {
+        if summary.idle_timeout.is_some() {
             tally.keepalive_off + tally.keepalive_slow
         } else {
             tally.idle_unprotected
         }
     };
-    let mut groups: Vec<_> = census
+    let mut groups: Vec<_> = summary
         .merged(|group, tally| (exposed(tally) > 0).then(|| (group.service, tally.owner.clone())))
         .into_iter()
         .collect();
@@ -32,7 +32,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         return Ok(Vec::new());
     }
     let connections = show::plural(total, "connection");
-    let (severity, title) = match census.idle_timeout {
+    let (severity, title) = match summary.idle_timeout {
         Some(timeout) => (
             Severity::Warning,
             format!(
@@ -56,7 +56,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             format!("too slow for {}, starting after {after}", show::count(tally.keepalive_slow))
         });
         let state = show::list(&off.into_iter().chain(slow).collect::<Vec<_>>());
-        let idle = (!census.unseen.details)
+        let idle = (!summary.unseen.details)
             .then(|| format!("; idle up to {}", show::duration(tally.longest_idle)));
         format!(
             "{} {service}: keepalive is {state}{}",
@@ -64,7 +64,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             idle.unwrap_or_default()
         )
     };
-    let wanted_s = census.idle_timeout.map_or(60, |timeout| (timeout.as_secs() / 3).max(1));
+    let wanted_s = summary.idle_timeout.map_or(60, |timeout| (timeout.as_secs() / 3).max(1));
     let current_s = window
         .now
         .sysctl::<u64>("net.ipv4.tcp_keepalive_time")

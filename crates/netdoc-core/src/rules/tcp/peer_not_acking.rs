@@ -33,12 +33,12 @@ pub(crate) static RULE: Rule = Rule {
 const VANISHED_CLIENTS_SHARE: f64 = 0.01;
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
-    let census = window.now.tcp_showing(|unseen| unseen.timer)?;
-    let silent = stalled(window, census)
+    let summary = window.now.tcp_showing(|unseen| unseen.timer)?;
+    let silent = stalled(window, summary)
         .into_iter()
-        .filter(|socket| small_packets_pass(census, socket).is_none());
-    let services = census.merged(|group, _| Some(group.service));
-    let findings = by_culprit(census, silent.map(|socket| (socket, ()))).into_iter().filter_map(
+        .filter(|socket| small_packets_pass(summary, socket).is_none());
+    let services = summary.merged(|group, _| Some(group.service));
+    let findings = by_culprit(summary, silent.map(|socket| (socket, ()))).into_iter().filter_map(
         |((owner, service), found)| {
             let sockets: Vec<&Socket> = found.into_iter().map(|(socket, ())| socket).collect();
             let established = services.get(&service).map_or(0, |tally| tally.established);
@@ -56,7 +56,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                 .filter_map(|socket| Some(socket.info.as_ref()?.since_ack_received))
                 .max()
                 .unwrap_or_default();
-            let alive = census.heard_from(peer).is_some_and(|ago| ago < silence / 2);
+            let alive = summary.heard_from(peer).is_some_and(|ago| ago < silence / 2);
             let severity = if sockets.len() * 2 >= established as usize {
                 Severity::Critical
             } else {

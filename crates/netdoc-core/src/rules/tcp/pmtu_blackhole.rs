@@ -20,12 +20,12 @@ pub(crate) static RULE: Rule = Rule {
 };
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
-    let census = window.now.tcp_showing(|unseen| unseen.timer || unseen.details)?;
-    let stuck = stalled(window, census)
+    let summary = window.now.tcp_showing(|unseen| unseen.timer || unseen.details)?;
+    let stuck = stalled(window, summary)
         .into_iter()
-        .filter_map(|socket| Some((socket, small_packets_pass(census, socket)?)));
+        .filter_map(|socket| Some((socket, small_packets_pass(summary, socket)?)));
     let probing = window.now.sysctl::<u8>("net.ipv4.tcp_mtu_probing").ok();
-    let findings = by_culprit(census, stuck).into_iter().map(|((owner, service), found)| {
+    let findings = by_culprit(summary, stuck).into_iter().map(|((owner, service), found)| {
         let (example, proof) = found[0];
         let sockets: Vec<&Socket> = found.iter().map(|(socket, _)| *socket).collect();
         let (peer, mtu) =

@@ -3,7 +3,7 @@ use std::time::Duration;
 use crate::evidence::tcp_summary::Suspicion;
 use crate::rules::culprit::by_culprit;
 use crate::rules::prelude::*;
-use crate::rules::queue_drain::{STILL, drains_slowly, pace, pace_line, queued};
+use crate::rules::queue_drain::{NO_PROGRESS_FOR, drains_slowly, pace, pace_line, queued};
 use crate::rules::side_effects::holds_those_orphans;
 
 pub(crate) static RULE: Rule = Rule {
@@ -18,11 +18,11 @@ pub(crate) static RULE: Rule = Rule {
 };
 
 /// The share of its time that a sender spends waiting for the window before that is the limit.
-const MOSTLY: f64 = 0.8;
+const WINDOW_LIMITED_SHARE: f64 = 0.8;
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
-    let census = window.now.tcp_showing(|unseen| unseen.timer && unseen.details)?;
-    let held = census.suspects(Suspicion::HeldBack).into_iter().filter_map(|socket| {
+    let summary = window.now.tcp_showing(|unseen| unseen.timer && unseen.details)?;
+    let held = summary.suspects(Suspicion::HeldBack).into_iter().filter_map(|socket| {
         // Without details, it is here for its persist timer.
         let Some(info) = &socket.info else { return Some((socket, None)) };
         let pace = pace(window, socket, |_, info| info.bytes_acked);
@@ -31,12 +31,14 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             Some(info.window_limited?.saturating_sub(before).div_duration_f64(window.interval()?))
         });
         match (pace, waited) {
-            (Some(pace), Some(waited)) => waited >= MOSTLY && drains_slowly(socket.send_q, pace),
-            _ => info.since_data_sent >= STILL,
+            (Some(pace), Some(waited)) => {
+                waited >= WINDOW_LIMITED_SHARE && drains_slowly(socket.send_q, pace)
+            }
+            _ => info.since_data_sent >= NO_PROGRESS_FOR,
         }
         .then_some((socket, pace))
     });
-    let findings = by_culprit(census, held).into_iter().map(|((owner, service), sockets)| {
+    let findings = by_culprit(summary, held).into_iter().map(|((owner, service), sockets)| {
         let (example, _) = sockets[0];
         let window_bytes = example.info.as_ref().and_then(|info| info.peer_window);
         let is_open = example

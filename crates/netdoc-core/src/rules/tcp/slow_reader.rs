@@ -2,7 +2,7 @@ use crate::evidence::socket::{Socket, State};
 use crate::evidence::tcp_summary::Suspicion;
 use crate::rules::culprit::by_culprit;
 use crate::rules::prelude::*;
-use crate::rules::queue_drain::{STILL, drains_slowly, pace, pace_line, queued};
+use crate::rules::queue_drain::{NO_PROGRESS_FOR, drains_slowly, pace, pace_line, queued};
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A local process reads slowly or not at all.",
@@ -17,8 +17,8 @@ pub(crate) static RULE: Rule = Rule {
 const A_FULL_BUFFER: u32 = 64 << 10;
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
-    let census = window.now.tcp.as_ref()?;
-    let slow = census
+    let summary = window.now.tcp.as_ref()?;
+    let slow = summary
         .suspects(Suspicion::Unread)
         .into_iter()
         .filter(|socket| socket.state != State::CloseWait)
@@ -26,10 +26,9 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             let pace = pace(window, socket, |socket, info| {
                 info.bytes_received?.checked_sub(socket.recv_q.into())
             });
-            let still = socket
-                .info
-                .as_ref()
-                .map_or(socket.recv_q >= A_FULL_BUFFER, |info| info.since_data_received >= STILL);
+            let still = socket.info.as_ref().map_or(socket.recv_q >= A_FULL_BUFFER, |info| {
+                info.since_data_received >= NO_PROGRESS_FOR
+            });
             let was_behind = window
                 .earlier_tcp()
                 .and_then(|earlier| earlier.suspect(socket.cookie))
@@ -40,7 +39,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             }
             .then_some((socket, pace))
         });
-    let findings = by_culprit(census, slow).into_iter().map(|((owner, service), sockets)| {
+    let findings = by_culprit(summary, slow).into_iter().map(|((owner, service), sockets)| {
         let stopped = sockets.iter().all(|(_, pace)| *pace == Some(0.0));
         let how = if stopped { "has stopped reading" } else { "is too slow to read" };
         let inspect = owner

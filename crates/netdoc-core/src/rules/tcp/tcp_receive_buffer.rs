@@ -16,7 +16,7 @@ pub(crate) static RULE: Rule = Rule {
 
 /// Connections that dropped segments between the samples, or ever if there is only one.
 fn dropping_sockets(window: &Window) -> Vec<&Socket> {
-    let suspects = window.now.tcp.iter().flat_map(|census| census.suspects(Suspicion::Dropping));
+    let suspects = window.now.tcp.iter().flat_map(|summary| summary.suspects(Suspicion::Dropping));
     let drops = |socket: &Socket| {
         socket_drops(
             window,

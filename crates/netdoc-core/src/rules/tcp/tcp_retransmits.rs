@@ -1,6 +1,6 @@
 use crate::analysis::pcap::{Kind, Party};
 use crate::evidence::socket::Socket;
-use crate::evidence::tcp_summary::{Census, Service, Tally};
+use crate::evidence::tcp_summary::{Service, Tally, TcpSummary};
 use crate::rules::pcap_incidents::ServiceIncidents;
 use crate::rules::prelude::*;
 use crate::rules::side_effects::{enough_to_explain, impairment_loses_packets};
@@ -42,7 +42,7 @@ fn lost_segments(window: &Window) -> Known<Reading> {
     // A peer that answers nothing is another finding.
     let resent =
         |socket: &Socket| socket.info.as_ref().map_or(0, |info| u64::from(info.retransmits));
-    for socket in window.now.tcp.iter().flat_map(|census| stalled(window, census)) {
+    for socket in window.now.tcp.iter().flat_map(|summary| stalled(window, summary)) {
         let before = window.earlier_tcp().and_then(|earlier| earlier.suspect(socket.cookie));
         lost = lost.minus(window.reading(resent(socket), |_| Some(before.map_or(0, resent))));
     }
@@ -51,13 +51,15 @@ fn lost_segments(window: &Window) -> Known<Reading> {
 
 /// Each service's resent and sent segments, with the connections that closed meanwhile.
 fn by_service(window: &Window) -> Vec<(Service, Reading, Reading)> {
-    let Ok(census) = &window.now.tcp else { return Vec::new() };
+    let Ok(summary) = &window.now.tcp else { return Vec::new() };
     let earlier = window
         .earlier_tcp()
         .map(|earlier| earlier.merged(|group, _| Some(group.service)))
         .unwrap_or_default();
-    let mut services = census.merged(|group, _| Some(group.service));
-    for service in window.closures.iter().flat_map(|closures| closures.0.keys()) {
+    let mut services = summary.merged(|group, _| Some(group.service));
+    for service in
+        window.closed_connections.iter().flat_map(|closed_connections| closed_connections.0.keys())
+    {
         services.entry(*service).or_default();
     }
     let readings = |(service, now): (Service, Tally)| {
@@ -76,8 +78,8 @@ fn by_service(window: &Window) -> Vec<(Service, Reading, Reading)> {
 }
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
-    let is_retrying = |census: &Census| {
-        census.merged(|_, _| Some(())).values().any(|tally| tally.syn_retrying > 0)
+    let is_retrying = |summary: &TcpSummary| {
+        summary.merged(|_, _| Some(())).values().any(|tally| tally.syn_retrying > 0)
     };
     if window.now.tcp.as_ref().is_ok_and(is_retrying) {
         // Without it, their SYNs would count as lost data.

@@ -24,7 +24,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         .now
         .tcp
         .iter()
-        .flat_map(|census| stalled(window, census))
+        .flat_map(|summary| stalled(window, summary))
         .filter(over_its_buffer)
         .collect();
     let tolerance = Tolerance { past_share: 0.0, worst: Severity::Warning, ..Tolerance::NONE };

@@ -1,4 +1,4 @@
-use crate::evidence::host::Stray;
+use crate::evidence::host::ClosedUdpPort;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
@@ -14,24 +14,24 @@ pub(crate) static RULE: Rule = Rule {
 const NO_PORTS: [&str; 2] = ["UdpNoPorts", "Udp6NoPorts"];
 const READ: [&str; 2] = ["UdpInDatagrams", "Udp6InDatagrams"];
 
-/// The ports that take most of the strays. A late reply finds a different closed port each time.
-fn targets(window: &Window) -> Vec<&Stray> {
+/// The ports that take most of the datagrams. A late reply finds a different closed port each time.
+fn targets(window: &Window) -> Vec<&ClosedUdpPort> {
     let is_bound = |port| window.now.udp.as_ref().is_ok_and(|udp| udp.ports.contains(port));
-    let mut strays: Vec<&Stray> = window
-        .strays
+    let mut closed_udp_ports: Vec<&ClosedUdpPort> = window
+        .closed_udp_ports
         .iter()
         .flatten()
-        .filter(|stray| stray.datagrams > 1 && !is_bound(stray.local.port()))
+        .filter(|port| port.datagrams > 1 && !is_bound(port.local.port()))
         .collect();
-    strays.sort_by_key(|stray| std::cmp::Reverse(stray.datagrams));
-    strays.truncate(3);
-    strays
+    closed_udp_ports.sort_by_key(|port| std::cmp::Reverse(port.datagrams));
+    closed_udp_ports.truncate(3);
+    closed_udp_ports
 }
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
-    let strays = window.sum(&NO_PORTS)?;
+    let misses = window.sum(&NO_PORTS)?;
     let Some(mut verdict) =
-        judge(strays, window.traffic(&READ).plus(strays), Tolerance::OCCASIONAL)
+        judge(misses, window.traffic(&READ).plus(misses), Tolerance::OCCASIONAL)
     else {
         return Ok(Vec::new());
     };
@@ -41,24 +41,24 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     }
     let place = targets
         .first()
-        .map_or_else(|| "UDP ports".to_owned(), |stray| format!("UDP port {}", stray.local.port()));
+        .map_or_else(|| "UDP ports".to_owned(), |port| format!("UDP port {}", port.local.port()));
     let finding = verdict
         .finding(
             format!("datagrams keep arriving at {place}, where nothing listens"),
             "datagrams have arrived at closed UDP ports",
         )
         .evidence_lines(counter_lines(window, &NO_PORTS))
-        .evidence_lines(targets.iter().map(|stray| {
+        .evidence_lines(targets.iter().map(|port| {
             format!(
                 "{} seen for {}, the last from {}",
-                show::count(stray.datagrams),
-                stray.local,
-                stray.from
+                show::count(port.datagrams),
+                port.local,
+                port.from
             )
         }))
-        .subjects(targets.iter().map(|stray| Subject {
-            local: Some(stray.local),
-            peer: Some(stray.from),
+        .subjects(targets.iter().map(|port| Subject {
+            local: Some(port.local),
+            peer: Some(port.from),
             ..Subject::default()
         }))
         .fix("Start the service that should listen there, or correct the sender")
@@ -71,7 +71,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
 
 fn unseen_ports(window: &Window) -> Option<String> {
     let missing = window
-        .strays
+        .closed_udp_ports
         .as_ref()
         .err()
         .filter(|_| window.sum(&NO_PORTS).is_ok_and(Reading::is_rising))?;

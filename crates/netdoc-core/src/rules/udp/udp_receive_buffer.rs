@@ -20,7 +20,7 @@ const AMPLE_BUFFER_BYTES: u64 = 4 << 20;
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let names = [OVERFLOWS, NO_MEMORY].concat();
     let read = window.traffic(&READ);
-    let Ok(dropped) = window.sum(&names) else { return overflowing_at_a_glance(window) };
+    let Ok(dropped) = window.sum(&names) else { return from_listing_alone(window) };
     let Some(verdict) = judge(dropped, read.plus(dropped), Tolerance::NONE) else {
         return Ok(Vec::new());
     };
@@ -81,7 +81,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
 }
 
 /// From a listing alone: sockets that have dropped datagrams and are filling up again.
-fn overflowing_at_a_glance(window: &Window) -> Known<Vec<Finding>> {
+fn from_listing_alone(window: &Window) -> Known<Vec<Finding>> {
     if window.now.udp.as_ref()?.lacks_buffers {
         window.counter(OVERFLOWS[0])?;
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use serde_json::Value;
+use netdoc_core::store::ping_log::Record;
 
 use crate::ping::Outcome;
 use crate::{Cause, Failure};
@@ -42,7 +42,7 @@ pub(super) enum Line {
 
 pub(super) fn read(line: &str) -> Option<Line> {
     if line.starts_with('{') {
-        return json(&line.parse().ok()?);
+        return json(Record::open(line)?);
     }
     let (at, rest) = leading_time(line);
     at.and_then(|sent_at| table(sent_at, rest)).or_else(|| other_ping(at, rest))
@@ -52,22 +52,18 @@ fn milliseconds(value: f64) -> Option<Duration> {
     Duration::try_from_secs_f64(value / 1000.0).ok().filter(|_| value < 1e9)
 }
 
-fn json(record: &Value) -> Option<Line> {
-    let (target, rtt) =
-        (record["target"].as_str()?.to_owned(), record["rtt_ms"].as_f64().and_then(milliseconds));
-    let outcome = match (record["type"].as_str()?, record["status"].as_str()) {
-        ("probe", Some("reply")) => Outcome::Reply {
-            rtt: rtt?,
-            ttl: record["ttl"].as_u64().and_then(|ttl| ttl.try_into().ok()),
-        },
+fn json(record: Record) -> Option<Line> {
+    let (target, rtt) = (record.target, record.rtt_ms.and_then(milliseconds));
+    let outcome = match (record.kind.as_str(), record.status.as_deref()) {
+        ("probe", Some("reply")) => Outcome::Reply { rtt: rtt?, ttl: record.ttl },
         ("probe", Some("timeout")) => Outcome::Timeout,
         ("probe", _) => Outcome::Failed(Failure {
             cause: Cause::ALL
                 .into_iter()
-                .find(|cause| record["error"] == cause.name())
+                .find(|cause| record.error.as_deref() == Some(cause.name()))
                 .unwrap_or(Cause::Other),
-            reason: record["reason"].as_str().unwrap_or_default().to_owned().into(),
-            reported_by: record["reported_by"].as_str().and_then(|address| address.parse().ok()),
+            reason: record.reason.unwrap_or_default().into(),
+            reported_by: record.reported_by,
             is_local: false,
         }),
         ("late", _) => Outcome::Late { rtt: rtt? },
@@ -75,12 +71,7 @@ fn json(record: &Value) -> Option<Line> {
         ("summary", _) => return Some(Line::End { target }),
         _ => return Some(Line::Other),
     };
-    Some(Line::Probe {
-        target,
-        seq: record["seq"].as_u64()?,
-        sent_at: record["sent_at"].as_str()?.parse().ok()?,
-        outcome,
-    })
+    Some(Line::Probe { target, seq: record.seq?, sent_at: record.sent_at?.parse().ok()?, outcome })
 }
 
 /// `[1595102942.853155]` from `-D`, or a date as `ts`, `date` in a loop or netdoc puts it there.

@@ -2,13 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
 use super::{MOST_GROUPS, Service, Services};
 use crate::evidence::socket::Socket;
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Closed {
     /// They completed their handshake.
     pub connections: u32,
@@ -22,10 +19,10 @@ pub struct Closed {
     pub data_segments_out: u64,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Closures(#[serde(with = "crate::store::pairs")] pub BTreeMap<Service, Closed>);
+#[derive(Debug, Clone, Default)]
+pub struct ClosedConnections(pub BTreeMap<Service, Closed>);
 
-impl Closures {
+impl ClosedConnections {
     /// Takes a socket as the kernel described it when it was destroyed.
     pub fn add(&mut self, socket: &Socket, services: &Services) {
         let Some(info) = socket.info.as_ref().filter(|_| !socket.peer.ip().is_unspecified()) else {

@@ -1,17 +1,14 @@
-#![allow(clippy::unwrap_used)]
-
 use std::time::Duration;
 
-use netdoc_core::evidence::capture::{Capture, Saved};
+use netdoc_core::evidence::capture::Capture;
 use netdoc_core::evidence::socket::{Keepalive, State};
 use netdoc_core::finding::{Diagnosis, Severity};
 use netdoc_core::parse::paste::Paste;
 use netdoc_core::{Known, rules};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use serde_json::Value;
 
-const TICKET: &str = include_str!("../../../examples/captures/ticket.txt");
+const TICKET: &str = include_str!("../../../../examples/captures/ticket.txt");
 
 fn read(text: &str) -> Known<Capture> {
     let mut paste = Paste::default();
@@ -171,49 +168,6 @@ fn two_blocks_are_not_subtracted_unasked_and_a_reboot_is_noticed() {
     assert!(since(&named("a"), &named("b"), None).2.contains("another host"));
 }
 
-/// Later releases add fields.
-fn holds(read: &Value, stored: &Value) -> bool {
-    match (read, stored) {
-        (Value::Object(_), Value::Object(fields)) => {
-            fields.iter().all(|(name, value)| read.get(name).is_some_and(|read| holds(read, value)))
-        }
-        (Value::Array(read), Value::Array(stored)) => {
-            read.len() == stored.len()
-                && read.iter().zip(stored).all(|(read, stored)| holds(read, stored))
-        }
-        _ => read == stored,
-    }
-}
-
-#[test]
-fn a_snapshot_of_the_first_version_opens_whole() {
-    let stored = include_str!("../../../tests/fixtures/snapshot-v1.json");
-    let capture = Saved::open(stored).unwrap().unwrap();
-    let titles: Vec<String> = rules::diagnose(&capture.window, rules::Command::Doctor)
-        .findings
-        .into_iter()
-        .map(|finding| finding.title)
-        .collect();
-    assert!(
-        titles
-            .iter()
-            .any(|title| title.starts_with("shop-api") && title.contains("stopped accepting")),
-        "{titles:?}"
-    );
-    assert!(holds(
-        &serde_json::to_value(&capture.window).unwrap(),
-        &stored.parse::<Value>().unwrap()["window"]
-    ));
-    assert!(Saved::open(&stored[..999]).unwrap().unwrap_err().to_string().contains("cut off"));
-    assert!(
-        Saved::open(&stored.replace(r#""version":1"#, r#""version":9"#))
-            .unwrap()
-            .unwrap_err()
-            .to_string()
-            .contains("later release")
-    );
-}
-
 proptest! {
     #![proptest_config(Config { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
@@ -256,10 +210,8 @@ fn a_later_whole_run_replaces_an_earlier_one() {
 }
 
 #[test]
-fn a_summary_of_ss_or_two_snapshots_are_refused() {
+fn a_summary_of_ss_is_refused() {
     assert!(
         read("Total: 204\nTCP:   322 (estab 126, closed 121, orphaned 0, timewait 120)").is_err()
     );
-    let twice = include_str!("../../../tests/fixtures/snapshot-v1.json").repeat(2);
-    assert!(Saved::open(&twice).unwrap().unwrap_err().to_string().contains("several snapshots"));
 }

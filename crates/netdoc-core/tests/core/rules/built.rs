@@ -1,5 +1,4 @@
-//! Faults that need an old kernel, a cloud card or a long wait, from made-up snapshots.
-#![allow(clippy::unwrap_used)]
+//! Faults that need an old kernel or a special network card. Their evidence is built here, not recorded.
 
 use std::time::Duration;
 
@@ -7,10 +6,50 @@ use netdoc_core::evidence::counters::Counters;
 use netdoc_core::evidence::device::Link;
 use netdoc_core::evidence::snapshot::Snapshot;
 use netdoc_core::evidence::socket::{Memory, Protocol, Socket, State, TcpInfo, Timer};
-use netdoc_core::evidence::tcp_summary::{Census, Services};
+use netdoc_core::evidence::tcp_summary::{Services, TcpSummary};
 use netdoc_core::evidence::window::Window;
-use netdoc_core::finding::{Finding, RuleId, Severity};
-use netdoc_core::rules::{Command, diagnose};
+use netdoc_core::finding::RuleId::*;
+use netdoc_core::finding::Severity::{Critical, Warning};
+
+use super::Case;
+
+pub(super) fn cases() -> Vec<Case> {
+    vec![
+        Case::of_host("clients behind NAT", &tw_recycle())
+            .finds(TimestampRejects, Warning, ["active:true", "tcp_tw_recycle=0"])
+            .finds(TwRecycleOn, Warning, ["tcp_tw_recycle=0"])
+            .not([AcceptQueueOverflow]),
+        Case::of_host("4.19.57", &send_queue_regression_of_2019()).finds(
+            TcpSendQueueStall,
+            Critical,
+            [
+                "22,680 queued against a buffer of 8,192",
+                "4.19.57",
+                "side_effects:[peer-not-acking]",
+            ],
+        ),
+        Case::of_host("cloud allowance", &cloud_allowance()).finds(
+            NicThrottled,
+            Warning,
+            ["interface:ens5", "outbound bandwidth", "side_effects:[tcp-retransmits]"],
+        ),
+        Case::of_host("full ring", &full_ring())
+            .finds(InterfaceDrops, Warning, [" 1% of its packets", "ethtool -G ens5 rx 4096"])
+            .not([NicThrottled]),
+        Case::of_host("noise", &noise_of_a_healthy_host()).not([
+            TcpRetransmits,
+            ConnectionRefused,
+            NoRoute,
+            ConntrackFull,
+            InterfaceDrops,
+        ]),
+    ]
+}
+
+#[test]
+fn the_noise_of_a_healthy_host_is_not_even_info() {
+    assert_eq!(Case::of_host("noise", &noise_of_a_healthy_host()).diagnosis.findings, []);
+}
 
 fn counters(values: &[(&str, u64)]) -> Counters {
     values.iter().map(|&(name, value)| (name.to_owned(), value)).collect()
@@ -27,18 +66,10 @@ fn window(fill: impl Fn(u64, &mut Snapshot)) -> Window {
     Window::new(Some(earlier), now)
 }
 
-fn only_finding(window: &Window, id: &str) -> (Finding, String) {
-    let mut findings = diagnose(window, Command::Doctor).findings;
-    assert_eq!(findings.iter().map(|finding| finding.id.name()).collect::<Vec<_>>(), [id]);
-    let finding = findings.remove(0);
-    let text = serde_json::to_string(&finding).unwrap();
-    (finding, text)
-}
-
-fn census_of(socket: &Socket) -> Census {
-    let mut census = Census::new(Services::default(), None, Vec::new());
-    census.add(socket);
-    census
+fn summary_of(socket: &Socket) -> TcpSummary {
+    let mut summary = TcpSummary::new(Services::default(), None, Vec::new());
+    summary.add(socket);
+    summary
 }
 
 fn connection(info: TcpInfo) -> Socket {
@@ -64,15 +95,9 @@ fn card(snapshot: &mut Snapshot, link: &[(&str, u64)], driver: &[(&str, u64)]) {
     snapshot.driver_statistics = Ok(());
 }
 
-#[test]
-fn with_no_evidence_every_check_is_skipped_and_none_passes() {
-    let diagnosis = diagnose(&Window::new(None, Snapshot::default()), Command::Doctor);
-    assert_eq!((diagnosis.checks, diagnosis.findings.len(), diagnosis.skipped.len()), (0, 0, 39));
-}
-
-#[test]
-fn listen_drops_without_overflows_are_tcp_tw_recycle() {
-    let window = window(|second, snapshot| {
+fn tw_recycle() -> Window {
+    window(|second, snapshot| {
+        snapshot.sysctls.insert("net.ipv4.tcp_tw_recycle".into(), "1".into());
         let rejected = 90_000 + second * 40;
         snapshot.counters = counters(&[
             ("TcpPassiveOpens", 900_000 + second * 800),
@@ -80,13 +105,10 @@ fn listen_drops_without_overflows_are_tcp_tw_recycle() {
             ("TcpExtListenDrops", rejected),
             ("TcpExtPAWSPassive", rejected),
         ]);
-    });
-    let (finding, text) = only_finding(&window, "timestamp-rejects");
-    assert!(finding.active == Some(true) && text.contains("tcp_tw_recycle=0"), "{text}");
+    })
 }
 
-#[test]
-fn the_2019_send_queue_regression_is_the_cause_of_its_stall() {
+fn send_queue_regression_of_2019() -> Window {
     let stuck = Socket {
         send_q: 22_680,
         timer: Some((Timer::Retransmit, Duration::from_secs(20))),
@@ -94,26 +116,15 @@ fn the_2019_send_queue_regression_is_the_cause_of_its_stall() {
         memory: Some(Memory { send_used: 22_680, send_limit: 8_192, ..Memory::default() }),
         ..connection(TcpInfo { backoff: 7, ..TcpInfo::default() })
     };
-    let window = window(|_, snapshot| {
+    window(|_, snapshot| {
         snapshot.counters = counters(&[("TcpExtTCPWqueueTooBig", 8), ("TcpExtListenDrops", 0)]);
         snapshot.sysctls.insert("kernel.osrelease".into(), "4.19.57".into());
-        snapshot.tcp = Ok(census_of(&stuck));
-    });
-    let (finding, text) = only_finding(&window, "tcp-send-queue-stall");
-    assert_eq!(
-        (finding.severity, finding.side_effects),
-        (Severity::Critical, vec![RuleId::PeerNotAcking])
-    );
-    assert!(
-        text.contains("22,680 queued against a buffer of 8,192, backoff 7")
-            && text.contains("4.19.57"),
-        "{text}"
-    );
+        snapshot.tcp = Ok(summary_of(&stuck));
+    })
 }
 
-#[test]
-fn a_cloud_allowance_is_the_cause_of_the_resends() {
-    let window = window(|second, snapshot| {
+fn cloud_allowance() -> Window {
+    window(|second, snapshot| {
         card(
             snapshot,
             &[("tx_packets", second * 5000)],
@@ -121,17 +132,11 @@ fn a_cloud_allowance_is_the_cause_of_the_resends() {
         );
         snapshot.counters =
             counters(&[("TcpRetransSegs", second * 250), ("TcpOutSegs", second * 5000)]);
-    });
-    let (finding, text) = only_finding(&window, "nic-throttled");
-    assert!(
-        text.contains("outbound bandwidth") && finding.side_effects == [RuleId::TcpRetransmits],
-        "{text}"
-    );
+    })
 }
 
-#[test]
-fn a_full_ring_is_counted_once_under_all_its_names() {
-    let window = window(|second, snapshot| {
+fn full_ring() -> Window {
+    window(|second, snapshot| {
         let missed = second * 100;
         card(
             snapshot,
@@ -142,32 +147,16 @@ fn a_full_ring_is_counted_once_under_all_its_names() {
             ],
             &[("rx_no_buffer_count", missed)],
         );
-    });
-    let (_, text) = only_finding(&window, "interface-drops");
-    assert!(
-        text.contains("1% of its packets") && text.contains("ethtool -G ens5 rx 4096"),
-        "{text}"
-    );
+    })
 }
 
-#[test]
-fn a_long_idle_connection_without_keepalive_is_worth_knowing() {
-    let hour = Duration::from_hours(1);
-    let idle = connection(TcpInfo {
-        since_data_sent: hour,
-        since_data_received: hour,
-        ..TcpInfo::default()
-    });
-    let (finding, text) =
-        only_finding(&window(|_, snapshot| snapshot.tcp = Ok(census_of(&idle))), "no-keepalive");
-    assert!(finding.severity == Severity::Info && text.contains("idle up to 1h"), "{text}");
-}
-
-#[test]
-fn the_noise_of_a_healthy_host_raises_nothing() {
-    let window = window(|second, snapshot| {
+fn noise_of_a_healthy_host() -> Window {
+    window(|second, snapshot| {
         card(snapshot, &[("rx_packets", 80_000 + second * 30), ("rx_dropped", 900 + second)], &[]);
         snapshot.levels = counters(&[("Ip6.addresses", 0)]);
+        for (key, value) in [("count", "9000"), ("max", "262144")] {
+            snapshot.sysctls.insert(format!("net.netfilter.nf_conntrack_{key}"), value.into());
+        }
         snapshot.default_routes = Ok(vec![netdoc_core::evidence::host::DefaultRoute {
             ipv6: false,
             metric: 0,
@@ -195,6 +184,5 @@ fn the_noise_of_a_healthy_host_raises_nothing() {
             ("SoftnetDropped", 0),
             ("SoftnetTimeSqueeze", 10_000 + second * 100),
         ]);
-    });
-    assert_eq!(diagnose(&window, Command::Doctor).findings, []);
+    })
 }

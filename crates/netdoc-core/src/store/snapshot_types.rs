@@ -1,0 +1,179 @@
+//! What a snapshot file holds. A field that a release adds is an `Option` or a `Section`.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::convert::{Nullable, Section, Stored, stored};
+use super::netem_state::{Aim, Direction, Effects};
+use crate::evidence::{cpu, device, host, impairment, snapshot, socket, tcp_summary, window};
+use crate::util::units::PortRange;
+
+type Counters = BTreeMap<String, u64>;
+
+stored! {
+    struct Window for window::Window {
+        earlier: Option<Snapshot>, now: Snapshot,
+        #[serde(rename = "closures")] closed_connections: Section<Vec<(Service, Closed)>>,
+        #[serde(rename = "strays")] closed_udp_ports: Section<Vec<ClosedUdpPort>>,
+        untimed: bool, tasks: Option<Vec<Task>>,
+    }
+    struct Snapshot for snapshot::Snapshot {
+        taken_at: Duration, live: bool, from_text: bool, uptime: Option<Duration>,
+        namespace: Option<u64>, #[serde(default)] counters: Counters, zeros_omitted: Vec<String>,
+        sources: Vec<(String, Section<()>)>, #[serde(default)] levels: Counters,
+        cpu: Section<Cpus>, links: Section<Vec<Link>>, driver_statistics: Section<()>,
+        qdiscs: Section<Vec<Qdisc>>, impairments: Section<Vec<Impairment>>,
+        tcp: Section<TcpSummary>, udp: Section<UdpSockets>, processes: Section<Processes>,
+        unresolved_neighbours: Section<Vec<Neighbour>>, default_routes: Section<Vec<DefaultRoute>>,
+        #[serde(default)] sysctls: BTreeMap<String, String>,
+    }
+
+    struct TcpSummary for tcp_summary::TcpSummary {
+        services: Services, idle_timeout: Option<Duration>, unseen: Unseen, connections: u64,
+        ownerless: u64, groups: Vec<(Group, Tally)>, suspects: [BTreeMap<u64, Socket>; 4],
+        heard: BTreeMap<IpAddr, Duration>, sources: BTreeMap<IpAddr, PortUse>,
+    } except earlier_cookies;
+    struct Services for tcp_summary::Services {
+        listeners: Vec<Listener>, bound: PortRuns,
+        #[schemars(with = "Option<String>")] ephemeral: Option<PortRange>,
+        listening_ports: PortRuns, binders: Vec<(Owner, u32)>,
+    } except by_address;
+    struct Listener for tcp_summary::Listener {
+        socket: Socket, half_open: u32, half_open_retrying: u32, longest_wait: Duration,
+        waiting_digest: u64,
+    }
+    struct Group for tcp_summary::Group { service: Service, source: Nullable<IpAddr>, pid: Option<u32>, }
+    struct Tally for tcp_summary::Tally {
+        owner: Option<Owner>, example_inode: u32, sockets: u32, established: u32, orphans: u32,
+        buffered_bytes: u64, lasting: u32, time_wait: u32, recent_time_wait: u32, syn_retrying: u32,
+        most_syn_retries: u8, close_wait: u32, stale_close_wait: u32, longest_close_wait: Duration,
+        keepalive_on: u32, keepalive_off: u32, keepalive_slow: u32, longest_keepalive: Duration,
+        shortest_keepalive: Nullable<Duration>, idle_unprotected: u32, longest_idle: Duration,
+        resent: u64, data_segments_out: u64,
+    }
+    struct PortUse for tcp_summary::PortUse { ports: PortRuns, sockets: u32, time_wait: u32, }
+    struct Closed for tcp_summary::Closed {
+        connections: u32, unread: u32, failed: u32, unanswered: u32, resent: u64,
+        data_segments_out: u64,
+    }
+
+    struct Socket for socket::Socket {
+        protocol: Protocol, state: State, local: SocketAddr, peer: SocketAddr, cookie: u64,
+        inode: u32, recv_q: u32, send_q: u32, timer: Nullable<(Timer, Duration)>, unanswered: u8,
+        info: Nullable<TcpInfo>, memory: Nullable<Memory>, owner: Option<Owner>,
+    } except unseen;
+    struct TcpInfo for socket::TcpInfo {
+        backoff: u8, send_mss: u32, path_mtu: u32, unacked_segments: u32, sacked_segments: u32,
+        since_data_sent: Duration, since_data_received: Duration, since_ack_received: Duration,
+        rtt: Duration, retransmits: u32, bytes_acked: Option<u64>, bytes_received: Option<u64>,
+        segments_in: Option<u32>, data_segments_out: Option<u32>, unsent_bytes: Option<u32>,
+        busy: Option<Duration>, window_limited: Option<Duration>, peer_window: Option<u32>,
+    }
+    struct Memory for socket::Memory {
+        receive_used: u32, receive_limit: u32, send_used: u32, send_limit: u32, drops: Option<u32>,
+    }
+    struct Owner for socket::Owner { pid: u32, name: Arc<str>, }
+    struct Unseen for socket::Unseen {
+        timer: bool, backlog: bool, details: bool, #[serde(default)] state: bool,
+    }
+
+    struct UdpSockets for host::UdpSockets { ports: PortRuns, troubled: Vec<Socket>, lacks_buffers: bool, }
+    struct ClosedUdpPort for host::ClosedUdpPort { local: SocketAddr, from: SocketAddr, datagrams: u32, }
+    struct Processes for host::Processes { visible: Vec<Process>, hidden: usize, }
+    struct Process for host::Process { owner: Owner, open_files: u64, file_limits: Nullable<(u64, u64)>, }
+    struct Neighbour for host::Neighbour { address: IpAddr, dev: String, failed: bool, since_change: Duration, }
+    struct DefaultRoute for host::DefaultRoute {
+        ipv6: bool, metric: u32, link_index: u32, gateway: Nullable<IpAddr>,
+    }
+
+    struct Link for device::Link {
+        index: u32, name: String, kind: Option<String>, mtu: u32, up: bool, carrier: bool,
+        ethernet: bool, counters: Counters, driver_counters: Counters, rx_ring: Option<(u32, u32)>,
+    }
+    struct Qdisc for device::Qdisc {
+        link_index: u32, dev: String, kind: String, handle: Handle, parent: Handle,
+        sent_packets: u64, drops: u64, backlog_bytes: u32, rate_bytes_per_s: Option<u64>,
+        options: Vec<u8>,
+    }
+    struct Handle for device::Handle { major: u16, minor: u16, }
+    struct Impairment for impairment::Impairment {
+        id: String, dev: String, engine: Engine, effects: Effects, direction: Direction,
+        aim: Option<Aim>, limit_packets: u32, expires_at: Option<SystemTime>, overdue: bool,
+        unattended: bool, managed: bool, sent_packets: u64, dropped_packets: u64,
+        helper_pid: Option<u32>, undo: String,
+    }
+
+    struct Cpus for cpu::Sample { cpus: BTreeMap<u32, Cpu>, irqs: Vec<Irq>, }
+    struct Cpu for cpu::Counts {
+        node: Option<u32>, ticks: Option<Ticks>, net_rx: Option<u64>, packets: Option<u64>,
+        dropped: Option<u64>, squeezed: Option<u64>,
+    }
+    struct Ticks for cpu::Ticks { all: u64, softirq: u64, idle: u64, }
+    struct Irq for cpu::Irq { number: u32, name: String, node: Option<u32>, counts: BTreeMap<u32, u64>, }
+    struct Task for cpu::Task {
+        pid: u32, tid: u32, name: String, process: String, voluntary_per_s: f64,
+        involuntary_per_s: f64,
+    }
+}
+
+stored! {
+    enum Protocol for socket::Protocol { Tcp, Udp }
+    enum State for socket::State {
+        Established, SynSent, SynRecv, FinWait1, FinWait2, TimeWait, Close, CloseWait, LastAck,
+        Listen, Closing
+    }
+    enum Timer for socket::Timer { Retransmit, Persist, Keepalive, TimeWait, DelayedAck, Other }
+    #[serde(rename_all = "lowercase")]
+    enum Engine for impairment::Engine { Kernel, Userspace }
+}
+
+#[derive(Debug, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+enum Service {
+    Inbound(SocketAddr),
+    Outbound(SocketAddr),
+}
+
+impl Stored<tcp_summary::Service> for Service {
+    fn store(live: &tcp_summary::Service) -> Self {
+        match *live {
+            tcp_summary::Service::Inbound(local) => Self::Inbound(local),
+            tcp_summary::Service::Outbound(peer) => Self::Outbound(peer),
+        }
+    }
+
+    fn load(self) -> tcp_summary::Service {
+        match self {
+            Self::Inbound(local) => tcp_summary::Service::Inbound(local),
+            Self::Outbound(peer) => tcp_summary::Service::Outbound(peer),
+        }
+    }
+}
+
+impl Stored<tcp_summary::ClosedConnections> for Vec<(Service, Closed)> {
+    fn store(live: &tcp_summary::ClosedConnections) -> Self {
+        live.0.iter().map(|(service, closed)| Stored::store(&(*service, *closed))).collect()
+    }
+
+    fn load(self) -> tcp_summary::ClosedConnections {
+        tcp_summary::ClosedConnections(self.into_iter().map(Stored::load).collect())
+    }
+}
+
+/// Each run has its first and its last port.
+type PortRuns = Vec<[u16; 2]>;
+
+impl Stored<tcp_summary::Ports> for PortRuns {
+    fn store(ports: &tcp_summary::Ports) -> Self {
+        let ports: Vec<u16> = (0..=u16::MAX).filter(|&port| ports.contains(port)).collect();
+        ports.chunk_by(|a, b| a + 1 == *b).map(|run| [run[0], run[run.len() - 1]]).collect()
+    }
+
+    fn load(self) -> tcp_summary::Ports {
+        let mut ports = tcp_summary::Ports::default();
+        let all = self.into_iter().flat_map(|[first, last]| first..=last);
+        all.take(1 << 16).for_each(|port| ports.insert(port));
+        ports
+    }
+}

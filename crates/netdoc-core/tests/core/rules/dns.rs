@@ -1,0 +1,121 @@
+//! The faults that `tests/netdoc/dns.rs` provokes with dnsmasq, as the lookups that they give.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use netdoc_core::Missing;
+use netdoc_core::evidence::dns::{
+    Gap, NameLookup, NameService, Query, ResolvConf, Response, ServerLookup, SystemLookup,
+};
+use netdoc_core::finding::RuleId::*;
+use netdoc_core::finding::Severity::{Critical, Info, Warning};
+use netdoc_core::parse::name_service::hosts_entries;
+use netdoc_core::rules::{Command, Evidence, diagnose};
+
+use super::Case;
+
+const NAME: &str = "db.corp.local";
+const ADDRESS: &str = "10.9.0.1";
+const UBUNTU_ORDER: &str = "hosts: files mdns4_minimal [NOTFOUND=return] dns";
+
+/// An answer is an address, a response code, or `timeout`.
+fn server(address: &str, answers: &[(&str, &str)]) -> ServerLookup {
+    let query = |&(name, answer): &(&str, &str)| {
+        let addresses = Vec::from_iter(answer.parse::<IpAddr>());
+        let rcode = if addresses.is_empty() { answer } else { "NOERROR" }.into();
+        let (took, is_answered) = (Duration::from_millis(1), answer != "timeout");
+        let response = if is_answered { Ok(Response { rcode, addresses }) } else { Err(rcode) };
+        Query { name: name.into(), response, gap: None, rtt: is_answered.then_some(took), took }
+    };
+    ServerLookup {
+        server: (address.parse::<IpAddr>().unwrap(), 53).into(),
+        queries: answers.iter().map(query).collect(),
+    }
+}
+
+/// A healthy lookup with one change. Programs get this address, or fail.
+fn case(name: &str, programs_get: Option<&str>, change: impl FnOnce(&mut NameLookup)) -> Case {
+    let addresses = programs_get.map(|text| vec![text.parse().unwrap()]).ok_or("not known".into());
+    let mut lookup = NameLookup {
+        name: NAME.into(),
+        system: Ok(SystemLookup { addresses, took: Duration::ZERO }),
+        resolv_conf: ResolvConf::read("; ours\nnameserver 10.0.2.2 # the first\n", ""),
+        name_service: Ok(NameService::read("hosts: files dns")),
+        hosts: Ok(Vec::new()),
+        servers: vec![server("10.0.2.2", &[(NAME, ADDRESS)])],
+    };
+    change(&mut lookup);
+    Case::new(name, diagnose(Evidence { dns: Some(&lookup), ..Evidence::default() }, Command::Dns))
+}
+
+pub(super) fn cases() -> Vec<Case> {
+    let order =
+        |line| move |lookup: &mut NameLookup| lookup.name_service = Ok(NameService::read(line));
+    let hosts = |text| move |lookup: &mut NameLookup| lookup.hosts = Ok(hosts_entries(text, NAME));
+    let first_server = |answer| {
+        move |lookup: &mut NameLookup| {
+            lookup.servers.insert(0, server("10.0.1.1", &[(NAME, answer)]))
+        }
+    };
+    let search = |answer| {
+        move |lookup: &mut NameLookup| {
+            lookup.servers =
+                vec![server("10.0.2.2", &[("db.corp.local.svc", answer), (NAME, ADDRESS)])]
+        }
+    };
+    let works = Some(ADDRESS);
+    vec![
+        case("healthy", works, |_| {}).not([ResolvConfIgnored, SlowSearchList, DnsQueryDropped]),
+        case("no such name", None, |lookup| {
+            lookup.servers = vec![server("10.0.2.2", &[(NAME, "NXDOMAIN")])]
+        })
+        .not([DnsServerDown, DnsNotConsulted, SearchListBroken]),
+        case("files only", None, order("hosts: files")).finds(
+            DnsNotConsulted,
+            Critical,
+            ["`hosts: files dns`"],
+        ),
+        case("mDNS first", None, order(UBUNTU_ORDER)).finds(
+            DnsNotConsulted,
+            Critical,
+            ["ask only mDNS for db.corp.local"],
+        ),
+        case("mDNS first, and it agrees", works, order(UBUNTU_ORDER)).not([DnsNotConsulted]),
+        case("stale hosts line", Some("10.8.0.1"), hosts("# old\n10.8.0.1 db.corp.local")).finds(
+            HostsOverride,
+            Warning,
+            ["line 2 of /etc/hosts has 10.8.0.1"],
+        ),
+        case("current hosts line", works, hosts("10.9.0.1 db.corp.local")).not([HostsOverride]),
+        case("silent server", works, first_server("timeout"))
+            .finds(DnsServerDown, Warning, ["peer:10.0.1.1:53", "put 10.0.2.2 first"])
+            .not([DnsServersDisagree, DnsQueryDropped]),
+        case("denying server", None, first_server("NXDOMAIN"))
+            .finds(DnsServersDisagree, Critical, ["peer:10.0.1.1:53"])
+            .not([DnsServerDown]),
+        case("search list first", works, search("NXDOMAIN"))
+            .finds(SlowSearchList, Info, ["1 wrong name", "ndots:2"])
+            .not([SearchListBroken]),
+        case("search domain refused", None, search("REFUSED"))
+            .finds(SearchListBroken, Critical, ["ends at db.corp.local.svc"])
+            .not([SlowSearchList]),
+        case("AAAA dropped", works, |lookup| {
+            lookup.servers[0].queries[0].gap = Some(Gap::Unanswered("AAAA"))
+        })
+        .finds(DnsQueryDropped, Warning, ["peer:10.0.2.2:53", "not the AAAA question"])
+        .not([DnsServerDown]),
+        case("saved on Windows", None, |lookup| {
+            lookup.resolv_conf = ResolvConf::read("nameserver 10.0.2.2\r\n", "")
+        })
+        .finds(ResolvConfIgnored, Warning, ["line 1 ends in a carriage return"]),
+    ]
+}
+
+#[test]
+fn mdns_is_not_judged_where_programs_cannot_be_asked() {
+    let Case { diagnosis, .. } = case("static build", None, |lookup| {
+        lookup.name_service = Ok(NameService::read(UBUNTU_ORDER));
+        lookup.system = Err(Missing::new("it is static"));
+    });
+    assert_eq!((diagnosis.findings.len(), diagnosis.skipped[0].id), (0, DnsNotConsulted));
+}

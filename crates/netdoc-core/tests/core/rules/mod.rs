@@ -1,0 +1,130 @@
+//! What each rule concludes, and that it stays quiet on what looks like its fault.
+
+mod built;
+mod dns;
+mod recorded;
+
+use netdoc_core::evidence::snapshot::Snapshot;
+use netdoc_core::evidence::window::Window;
+use netdoc_core::finding::{Diagnosis, RuleId, Severity};
+use netdoc_core::rules::{Command, diagnose};
+use netdoc_core::store::snapshot::Saved;
+
+use crate::fixtures;
+
+/// A diagnosis, and all that is expected of it. Any other warning fails the case.
+struct Case {
+    name: String,
+    diagnosis: Diagnosis,
+    finds: Vec<(RuleId, Severity, Vec<&'static str>)>,
+    quiet: Vec<RuleId>,
+}
+
+impl Case {
+    fn new(name: &str, diagnosis: Diagnosis) -> Self {
+        Self { name: name.into(), diagnosis, finds: Vec::new(), quiet: Vec::new() }
+    }
+
+    fn of_host(name: &str, window: &Window) -> Self {
+        Self::new(name, diagnose(window, Command::Doctor))
+    }
+
+    /// The finding's JSON has each of the words, and lacks those that start with `!`.
+    fn finds<const N: usize>(
+        mut self,
+        id: RuleId,
+        severity: Severity,
+        words: [&'static str; N],
+    ) -> Self {
+        self.finds.push((id, severity, words.into()));
+        self
+    }
+
+    /// These rules had their evidence, and found nothing that goes on now.
+    fn not<const N: usize>(mut self, ids: [RuleId; N]) -> Self {
+        self.quiet.extend(ids);
+        self
+    }
+
+    fn check(&self) {
+        let Self { name, diagnosis: Diagnosis { findings, skipped, checks }, .. } = self;
+        assert!(*checks > 0, "{name}");
+        for (id, severity, words) in &self.finds {
+            let finding = findings.iter().find(|finding| finding.id == *id);
+            let finding = finding.unwrap_or_else(|| panic!("{name}: no {id} in {findings:#?}"));
+            let json = serde_json::to_string(finding).unwrap().replace('"', "");
+            assert_eq!(finding.severity, *severity, "{name}: {json}");
+            for word in words {
+                let (text, is_wanted) =
+                    word.strip_prefix('!').map_or((*word, true), |text| (text, false));
+                assert_eq!(json.contains(text), is_wanted, "{name}: '{word}' in {json}");
+            }
+        }
+        for finding in findings.iter().filter(|finding| finding.severity > Severity::Info) {
+            assert!(self.finds.iter().any(|(id, ..)| *id == finding.id), "{name}: {finding:#?}");
+        }
+        for &id in &self.quiet {
+            assert!(skipped.iter().all(|skipped| skipped.id != id), "{name}: {id} was skipped");
+            let mut current = findings.iter().filter(|finding| finding.active != Some(false));
+            assert!(!current.any(|finding| finding.is_or_causes(id)), "{name}: {id} was found");
+        }
+    }
+}
+
+fn recorded_window(name: &str) -> Window {
+    Saved::open(&fixtures::snapshot(name)).unwrap().unwrap().window
+}
+
+fn all_cases() -> Vec<Case> {
+    [recorded::cases(), built::cases(), dns::cases()].into_iter().flatten().collect()
+}
+
+#[test]
+fn each_fault_is_named_with_its_culprit_and_nothing_else_is() {
+    all_cases().iter().for_each(Case::check);
+}
+
+/// The rules that only `pcap` runs are held to the same in `tests/netdoc/pcap/`.
+#[test]
+fn every_rule_has_a_fault_and_a_look_alike_and_every_recording_is_used() {
+    let cases = all_cases();
+    for id in RuleId::ALL.iter().filter(|id| id.rule().shown_by() != ["pcap"]) {
+        assert!(cases.iter().flat_map(|case| &case.finds).any(|found| found.0 == *id), "{id}");
+        assert!(cases.iter().any(|case| case.quiet.contains(id)), "{id} has no look-alike");
+    }
+    for name in fixtures::snapshot_names() {
+        assert!(cases.iter().any(|case| case.name == name), "{name}");
+    }
+}
+
+#[test]
+fn every_rule_has_its_entry_in_the_manual() {
+    for id in RuleId::ALL {
+        let rule = id.rule();
+        assert!([rule.cause, rule.fires_when, rule.remedy].iter().all(|text| text.ends_with('.')));
+        assert!(!rule.shown_by().is_empty(), "{id}");
+    }
+    assert_eq!(RuleId::FdLimit.rule().shown_by(), ["doctor", "load"]);
+}
+
+#[test]
+fn with_no_evidence_every_check_is_skipped_and_none_passes() {
+    let Diagnosis { findings, skipped, checks } =
+        diagnose(&Window::new(None, Snapshot::default()), Command::Doctor);
+    let of_doctor = RuleId::ALL.iter().filter(|id| id.rule().shown_by()[0] == "doctor");
+    assert_eq!((checks, findings.len(), skipped.len()), (0, 0, of_doctor.count()));
+}
+
+#[test]
+fn a_command_shows_its_own_findings_and_their_causes() {
+    let ids = |name, command| -> Vec<RuleId> {
+        diagnose(&recorded_window(name), command)
+            .findings
+            .iter()
+            .map(|finding| finding.id)
+            .collect()
+    };
+    assert_eq!(ids("leak-and-udp-overflow", Command::Conns), [RuleId::CloseWaitLeak]);
+    assert_eq!(ids("out-of-files", Command::Drops), []);
+    assert_eq!(ids("out-of-files-and-queue-full", Command::Drops), [RuleId::FdLimit]);
+}
