@@ -3,6 +3,7 @@
 mod cli;
 mod cmd;
 mod failure;
+mod input;
 mod render;
 
 use std::process::ExitCode;

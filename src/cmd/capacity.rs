@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Outcome;
-use super::shared::values::positive_count;
+use crate::cmd::flags::values::positive_count;
 use crate::failure::Usage;
 use crate::render::{Cell, Column, Output, Report, Shapes, Tone};
 

@@ -12,9 +12,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Outcome;
-use super::shared::captures::Provenance;
-use super::shared::sampling::{Sampled, SamplingArgs};
-use super::shared::values::pid;
+use crate::cmd::flags::values::pid;
+use crate::cmd::sampling::{Sampled, SamplingArgs};
+use crate::input::capture::Provenance;
 use crate::render::{Cell, Column, Listing, Output, Report, Shapes, Tone, sparkline};
 
 /// Of each table. JSON has all.

@@ -11,8 +11,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Outcome;
-use super::shared::judging::FailOn;
-use super::shared::values::{FamilyArgs, positive_duration};
+use crate::cmd::flags::fail_on::FailOn;
+use crate::cmd::flags::values::{FamilyArgs, positive_duration};
 use crate::render::{Cell, Column, Output, Report, Shapes, Tone, remark};
 
 /// Find out why a name resolves for nslookup but not for programs

@@ -12,10 +12,10 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Outcome;
-use super::shared::captures::{self, Provenance};
-use super::shared::judging::FailOn;
-use super::shared::socket_row::{SocketList, WithSockets, until_failure};
-use super::shared::values::positive_duration;
+use crate::cmd::flags::fail_on::FailOn;
+use crate::cmd::flags::values::positive_duration;
+use crate::input::capture::{self, Provenance};
+use crate::render::socket_row::{SocketList, WithSockets, until_failure};
 use crate::render::{Cell, Column, Listing, Output, Shapes, Tone};
 
 /// More would push the groups, which are the answer, off the screen.
@@ -79,7 +79,7 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     });
     let capture = match &args.from {
         Some(path) => {
-            let capture = captures::read_with(path, args.idle_timeout)?;
+            let capture = capture::read_with(path, args.idle_timeout)?;
             _ = capture
                 .sockets
                 .iter()

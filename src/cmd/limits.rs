@@ -12,9 +12,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Outcome;
-use super::shared::captures::{self, Provenance};
-use super::shared::judging::FailOn;
-use super::shared::values::{count_between, pid};
+use crate::cmd::flags::fail_on::FailOn;
+use crate::cmd::flags::values::{count_between, pid};
+use crate::input::capture::{self, Provenance};
 use crate::render::{Cell, Column, Listing, Output, Report, Shapes, Tone};
 
 /// Find the limit that stops this host first as connections grow
@@ -65,7 +65,7 @@ pub(super) fn shapes(shapes: &mut Shapes) {
 
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     let capture = match &args.from {
-        Some(path) => captures::read(path)?,
+        Some(path) => capture::read(path)?,
         None => Capture::live(Window::new(
             None,
             collect::with_process_limits(collect::settings(), args.pid)?,

@@ -14,8 +14,8 @@ use netdoc_probe::{Source, Target};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::shared::values::{FamilyArgs, count_between, local_end, positive_duration};
 use super::{Outcome, succeeded};
+use crate::cmd::flags::values::{FamilyArgs, count_between, local_end, positive_duration};
 use crate::failure::Usage;
 use crate::render::{Output, Progress, Record, Shapes, Tone};
 

@@ -8,6 +8,7 @@ mod dns;
 mod doctor;
 mod drops;
 mod explain;
+mod flags;
 mod keepalive;
 mod limits;
 mod load;
@@ -17,8 +18,8 @@ mod netem;
 mod pcap;
 mod ping;
 mod portcalc;
+mod sampling;
 mod schema;
-mod shared;
 mod snapshot;
 mod udp;
 

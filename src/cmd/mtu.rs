@@ -12,8 +12,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Outcome;
-use super::shared::judging::FailOn;
-use super::shared::values::{SourceArgs, positive_duration};
+use crate::cmd::flags::fail_on::FailOn;
+use crate::cmd::flags::values::{SourceArgs, positive_duration};
 use crate::render::{Output, Progress, Report, Shapes, Tone};
 
 /// Find the largest packet that arrives, and any black hole

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Outcome;
-use super::shared::sampling;
+use crate::cmd::sampling;
 use crate::render::{Output, Report, Shapes, time};
 
 /// The rules need none of them, so more would only make the file large.

@@ -11,6 +11,7 @@ mod live;
 mod metrics;
 mod plot;
 mod schema;
+pub(crate) mod socket_row;
 mod table;
 pub(crate) mod time;
 mod wrap;

@@ -15,10 +15,10 @@ use netdoc_linux::processes::Owners;
 use netdoc_linux::sock_diag::Query;
 
 use super::Outcome;
-use super::shared::captures::{self, Provenance};
-use super::shared::judging::FailOn;
-use super::shared::socket_row::{SocketList, WithSockets, until_failure};
-use super::shared::values::{FamilyArgs, count_between, one_of, pid};
+use crate::cmd::flags::fail_on::FailOn;
+use crate::cmd::flags::values::{FamilyArgs, count_between, one_of, pid};
+use crate::input::capture::{self, Provenance};
+use crate::render::socket_row::{SocketList, WithSockets, until_failure};
 use crate::render::{Output, Shapes, Tone};
 use report::{Groups, Totals};
 
@@ -97,7 +97,7 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
         .flatten()
         .transpose()?;
     let mut origin = if let Some(path) = &args.from {
-        Origin::Capture(captures::read(path)?)
+        Origin::Capture(capture::read(path)?)
     } else {
         let host = collect::settings();
         let mut scan = SocketScan::new(&host, owners.as_ref(), None);

@@ -8,7 +8,7 @@ use netdoc_core::util::units::show;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::cmd::shared::captures::Provenance;
+use crate::input::capture::Provenance;
 use crate::render::{Cell, Column, Listing, Output, Report, Tone};
 
 /// Sockets that were listed, and what the rules make of them.

@@ -11,7 +11,7 @@ use netdoc_linux::collect::SYSCTLS;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::cmd::shared::captures::{self, Provenance};
+use crate::input::capture::{self, Provenance};
 use crate::render::{Cell, Column, Output, Report, Tone};
 
 /// They differ between any two hosts.
@@ -62,7 +62,7 @@ impl Fleet {
     pub(super) fn of(paths: &[PathBuf], idle_timeout: Option<Duration>) -> anyhow::Result<Self> {
         let (mut hosts, mut settings) = (Vec::new(), Vec::new());
         for path in paths {
-            let capture = captures::read_with(path, idle_timeout)?;
+            let capture = capture::read_with(path, idle_timeout)?;
             let (sysctls, source) = (&capture.window.now.sysctls, path.display().to_string());
             let short =
                 path.file_name().map_or(source.clone(), |name| name.to_string_lossy().into_owned());

@@ -9,9 +9,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Outcome;
-use super::shared::captures::Provenance;
-use super::shared::sampling::{Sampled, SamplingArgs};
-use super::shared::values::positive_duration;
+use crate::cmd::flags::values::positive_duration;
+use crate::cmd::sampling::{Sampled, SamplingArgs};
+use crate::input::capture::Provenance;
 use crate::render::{Metrics, Output, Report, Shapes, Tone};
 use fleet::Fleet;
 

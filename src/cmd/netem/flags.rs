@@ -8,7 +8,7 @@ use netdoc_core::evidence::socket::Network;
 use netdoc_core::util::units::{self, Percent, PortSet, ValueError};
 use netdoc_netem::{Changes, Options};
 
-use crate::cmd::shared::values::{count_between, one_of};
+use crate::cmd::flags::values::{count_between, one_of};
 
 const EFFECTS: &str = "Impairments";
 const AIM: &str = "Aim";

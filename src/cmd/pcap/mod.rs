@@ -13,8 +13,8 @@ use netdoc_linux::Context;
 use netdoc_probe::pcap::{self, Examined, Interruptible, Watch};
 
 use super::Outcome;
-use super::shared::judging::FailOn;
-use super::shared::values::positive_duration;
+use crate::cmd::flags::fail_on::FailOn;
+use crate::cmd::flags::values::positive_duration;
 use crate::failure::{Unreadable, Usage};
 use crate::render::{Output, Progress, Shapes, remark};
 use report::Pcap;

@@ -13,10 +13,12 @@ use netdoc_linux::sockopts::MtuDiscovery;
 use netdoc_probe::ping::{self, Config, Notice, Summary};
 use netdoc_probe::{Sending, Source, Target};
 
-use super::shared::input;
-use super::shared::values::{SourceArgs, count_between, one_of, positive_count, positive_duration};
 use super::{Outcome, succeeded};
+use crate::cmd::flags::values::{
+    SourceArgs, count_between, one_of, positive_count, positive_duration,
+};
 use crate::failure::Usage;
+use crate::input::text;
 use crate::render::time::Style;
 use crate::render::{Output, Shapes, remark};
 use changes::ChangeRecord;
@@ -172,7 +174,7 @@ impl Args {
         let listed = self
             .file
             .as_deref()
-            .map(|path| input::read_text(path, LARGEST_FILE_BYTES))
+            .map(|path| text::read_text(path, LARGEST_FILE_BYTES))
             .transpose()?;
         let listed =
             listed.iter().flat_map(|text| text.lines()).filter_map(|line| line.split('#').next());

@@ -11,9 +11,9 @@ use super::Args;
 use super::changes::ChangeRecord;
 use super::probes::Layout;
 use super::summary::SummaryRecord;
-use crate::cmd::shared::input;
 use crate::cmd::{Outcome, succeeded};
 use crate::failure::Unreadable;
+use crate::input::text;
 use crate::render::{Output, remark};
 
 const CUT: &str = "Lines are missing, as with -q, -f or a cut, so its gaps are not outages";
@@ -55,7 +55,7 @@ pub(super) fn run(args: &Args, path: &Path, out: &mut Output) -> Outcome {
             }
         })
     };
-    input::each_line(path, u64::MAX, |raw| {
+    text::each_line(path, u64::MAX, |raw| {
         plain_lines(raw, |line| not_understood += u64::from(!log.feed(line)));
         Ok(print(&mut log, out)?)
     })?;

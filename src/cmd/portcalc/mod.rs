@@ -10,9 +10,9 @@ use netdoc_core::util::units::{self, PortRange, PortSet, seconds};
 use netdoc_linux::collect::{Plan, Sampler};
 
 use super::Outcome;
-use super::shared::captures;
-use super::shared::judging::FailOn;
-use super::shared::values::{positive_count, positive_duration};
+use crate::cmd::flags::fail_on::FailOn;
+use crate::cmd::flags::values::{positive_count, positive_duration};
+use crate::input::capture;
 use crate::render::{Output, Shapes, Tone, remark};
 use report::{Live, Portcalc};
 
@@ -66,7 +66,7 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     } else {
         let window = match &args.from {
             Some(path) => {
-                captures::read(path)
+                capture::read(path)
                     .inspect(|capture| capture.notes.iter().for_each(|note| remark(note)))?
                     .window
             }

@@ -8,8 +8,8 @@ use netdoc_core::util::units::{self, PortSet, ValueError, show};
 use netdoc_probe::Target;
 use netdoc_probe::udp::{self, Config, PROBE_BYTES, Request, Service, State, Train};
 
-use super::shared::values::{SourceArgs, count_between, local_end, one_of, positive_duration};
 use super::{Outcome, succeeded};
+use crate::cmd::flags::values::{SourceArgs, count_between, local_end, one_of, positive_duration};
 use crate::failure::Usage;
 use crate::render::{Output, Progress, Shapes};
 

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::fs;
 use std::time::Instant;
 
-use netdoc_core::evidence::cpu::{Reader, Sample, Task};
+use netdoc_core::evidence::cpu::{Sample, Task};
+use netdoc_core::parse::proc_files::cpu::Reader;
 
 use crate::{Result, procfs};
 

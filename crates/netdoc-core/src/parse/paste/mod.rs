@@ -3,12 +3,12 @@
 //! Each line is recognised by its own shape, so fragments without headings and several outputs in a row both work.
 
 mod clean;
-mod counters;
+mod counter_table;
 mod foreign;
 mod host;
-mod listing;
-mod sentences;
-mod sockets;
+mod netstat_sentences;
+mod socket_columns;
+mod socket_table;
 
 use std::collections::BTreeSet;
 
@@ -17,9 +17,9 @@ use crate::evidence::snapshot::Snapshot;
 use crate::evidence::window::Window;
 use crate::util::units::show;
 use crate::{Known, Missing};
-use counters::CounterLines;
+use counter_table::CounterLines;
 use host::HostLines;
-use listing::Listing;
+use socket_table::Listing;
 
 /// The kinds of text that were met, by the command or file that gives them.
 type Kinds = BTreeSet<&'static str>;
@@ -38,7 +38,7 @@ pub struct Paste {
     counters: CounterLines,
     host: HostLines,
     listing: Listing,
-    cpus: crate::evidence::cpu::Reader,
+    cpus: crate::parse::proc_files::cpu::Reader,
     kinds: Kinds,
     /// The hosts that prompts name.
     prompts: BTreeSet<String>,

@@ -1,6 +1,7 @@
 //! Readers of the kernel's text files. They go by names, since columns move between versions.
 
 mod counters;
+pub mod cpu;
 mod encoding;
 mod levels;
 

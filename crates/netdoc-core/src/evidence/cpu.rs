@@ -1,13 +1,9 @@
 //! What the kernel counts for each CPU, interrupt and thread.
 
-mod read;
-
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::Serialize;
-
-pub use read::Reader;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Ticks {

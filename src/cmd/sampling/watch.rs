@@ -8,7 +8,7 @@ use netdoc_core::util::units::show;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::sampling::Sampled;
+use super::Sampled;
 use crate::render::{Cell, Column, Output, Record, Tone, time};
 
 /// Of a watch's summary, so that a week of it takes no more memory than a minute.

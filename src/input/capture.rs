@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::bundle;
-use super::input::{Input, LARGEST_WHOLE_BYTES};
+use super::text::{Input, LARGEST_WHOLE_BYTES};
 use crate::failure::Unreadable;
 use crate::render::{Output, Tone};
 

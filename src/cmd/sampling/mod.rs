@@ -1,5 +1,7 @@
 //! Where `doctor`, `drops` and `cpu` get their evidence: the host once or round after round, or a capture.
 
+mod watch;
+
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -15,13 +17,13 @@ use netdoc_core::util::units;
 use netdoc_linux::collect::{Plan, Sampler, Threads};
 use netdoc_linux::signals::Interrupts;
 
-use super::captures::{self, Provenance};
-use super::judging::FailOn;
-use super::values::positive_count;
-use super::watch::{Round, Summary};
+use super::flags::fail_on::FailOn;
+use super::flags::values::positive_count;
 use crate::cmd::Outcome;
 use crate::failure::Usage;
+use crate::input::capture::{self, Provenance};
 use crate::render::{Output, Report, Shapes};
+use watch::{Round, Summary};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -88,10 +90,10 @@ impl SamplingArgs {
             Sampler::new(Plan { interval, idle_timeout, track_lifetimes: false, threads });
         let go_on = |_| ControlFlow::Continue(());
         if !self.watch {
-            let earlier = self.since.as_deref().map(captures::read).transpose()?;
+            let earlier = self.since.as_deref().map(capture::read).transpose()?;
             let mut capture = match &self.from[..] {
                 [] => Capture::live(live_window(&mut sampler, None, go_on)?),
-                [path] => captures::read_with(path, idle_timeout)?,
+                [path] => capture::read_with(path, idle_timeout)?,
                 _ => {
                     return Err(Usage(
                         "only doctor compares several hosts, and not with --since. For two \

@@ -1,6 +1,6 @@
 //! /proc/stat, softirqs, interrupts and `softnet_stat`, a line at a time, live or pasted.
 
-use super::{Counts, Irq, Sample, Ticks};
+use crate::evidence::cpu::{Counts, Irq, Sample, Ticks};
 
 const MOST_CPUS: usize = 8192;
 const MOST_IRQS: usize = 20_000;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Kinds;
-use super::sentences::SENTENCES;
+use super::netstat_sentences::SENTENCES;
 use crate::evidence::catalogue;
 use crate::evidence::counters::{Counters, SECTIONS, section_of};
 use crate::evidence::snapshot::Snapshot;
@@ -57,7 +57,7 @@ impl CounterLines {
         &mut self,
         line: &str,
         kinds: &mut Kinds,
-        cpus: &mut crate::evidence::cpu::Reader,
+        cpus: &mut crate::parse::proc_files::cpu::Reader,
     ) -> bool {
         if self.read_heading(line) {
             return true;

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use rustc_hash::FxHashMap;
 
 use super::Kinds;
-use super::sockets::{self, Row, SOME_INODE};
+use super::socket_columns::{self, Row, SOME_INODE};
 use crate::evidence::snapshot::Snapshot;
 use crate::evidence::socket::{Protocol, Socket, State};
 use crate::util::units::show;
@@ -81,7 +81,8 @@ impl Listing {
     pub(super) fn read(&mut self, line: &str, kinds: &mut Kinds) -> bool {
         let words: Vec<&str> = line.split_whitespace().collect();
         let found = self.ss_row(line, &words).or_else(|| netstat_row(&words)).or_else(|| {
-            sockets::proc_row(&words).map(|socket| (Row { socket, has_names: false }, Tool::Proc))
+            socket_columns::proc_row(&words)
+                .map(|socket| (Row { socket, has_names: false }, Tool::Proc))
         });
         if let Some((row, tool)) = found {
             kinds.insert(["/proc/net/tcp or udp", "netstat", "ss"][tool as usize]);
@@ -91,7 +92,7 @@ impl Listing {
         {
             self.latest
                 .into_iter()
-                .for_each(|latest| sockets::add_ss_details(&mut self.sockets[latest], line));
+                .for_each(|latest| socket_columns::add_ss_details(&mut self.sockets[latest], line));
         } else if words.len() > 3 && OTHER_FAMILIES.contains(&words[0]) {
             self.latest = None;
         } else if line.contains("Recv-Q") || line.starts_with("sl ") || line.starts_with("Proto ") {
@@ -108,7 +109,7 @@ impl Listing {
     fn ss_row(&mut self, line: &str, words: &[&str]) -> Option<(Row, Tool)> {
         let named = protocol_named(words.first()?).filter(|_| words[0].len() == 3);
         let words = &words[usize::from(named.is_some())..];
-        let shown = sockets::state(words.first()?);
+        let shown = socket_columns::state(words.first()?);
         // With a protocol and no state it is netstat's, unless ss was asked for one state.
         let told = shown.or(self.state);
         let has_no_peer = words.get(3).is_some_and(|peer| peer.ends_with(":*"));
@@ -118,13 +119,16 @@ impl Listing {
             .or((state == State::Close).then_some(Protocol::Udp))
             .or(self.protocol)
             .unwrap_or(Protocol::Tcp);
-        let mut row =
-            sockets::row(protocol, state, *words[usize::from(shown.is_some())..].first_chunk()?)?;
+        let mut row = socket_columns::row(
+            protocol,
+            state,
+            *words[usize::from(shown.is_some())..].first_chunk()?,
+        )?;
         if named.is_none() && protocol == Protocol::Udp {
             self.protocol = Some(protocol);
         }
         if words.len() > 4 + usize::from(shown.is_some()) {
-            sockets::add_ss_details(&mut row.socket, line);
+            socket_columns::add_ss_details(&mut row.socket, line);
             self.run.1 |= row.socket.timer.is_some() || line.contains(" ino:");
         }
         row.socket.unseen.backlog = row.socket.send_q == 0;
@@ -202,9 +206,9 @@ fn protocol_named(word: &str) -> Option<Protocol> {
 fn netstat_row(words: &[&str]) -> Option<(Row, Tool)> {
     let (protocol, (columns, rest)) =
         (protocol_named(words.first()?)?, words[1..].split_first_chunk()?);
-    let shown = rest.first().and_then(|word| sockets::state(word));
+    let shown = rest.first().and_then(|word| socket_columns::state(word));
     let state = shown.or((protocol == Protocol::Udp).then_some(State::Close))?;
-    let mut row = sockets::row(protocol, state, *columns)?;
-    sockets::add_netstat_details(&mut row.socket, &rest[usize::from(shown.is_some())..]);
+    let mut row = socket_columns::row(protocol, state, *columns)?;
+    socket_columns::add_netstat_details(&mut row.socket, &rest[usize::from(shown.is_some())..]);
     Some((row, Tool::Netstat))
 }

@@ -8,8 +8,8 @@ use netdoc_core::evidence::capture::Capture;
 use netdoc_core::parse::paste::Paste;
 use netdoc_linux::collect::SYSCTLS;
 
-use super::captures::{self, LARGEST_TEXT_BYTES};
-use super::input;
+use super::capture::{self, LARGEST_TEXT_BYTES};
+use super::text;
 use crate::failure::Unreadable;
 
 const PROC_NET: [&str; 12] = [
@@ -106,21 +106,20 @@ pub(super) fn read(given: &Path) -> anyhow::Result<Capture> {
     if let [only] = &files[..]
         && only.parent() == Some(&root)
     {
-        return captures::read(only);
+        return capture::read(only);
     }
 
     let (mut paste, mut notes) = (Paste::default(), Vec::new());
     for file in &files {
         paste.begin(&name_of(file).replacen('_', " ", 2));
-        let fed = input::each_line(file, LARGEST_TEXT_BYTES, |line| {
+        let fed = text::each_line(file, LARGEST_TEXT_BYTES, |line| {
             paste.feed(line);
             Ok(())
         });
         notes.extend(fed.err().map(|error| format!("Left out: {error}.")));
     }
-    let small = |path: PathBuf| {
-        input::read_text(&Some(path).filter(is_inside)?, LARGEST_SETTING_BYTES).ok()
-    };
+    let small =
+        |path: PathBuf| text::read_text(&Some(path).filter(is_inside)?, LARGEST_SETTING_BYTES).ok();
     for (key, value) in SYSCTLS
         .iter()
         .filter_map(|key| Some((key, small(proc.join("sys").join(key.replace('.', "/")))?)))

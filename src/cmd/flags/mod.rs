@@ -1,0 +1,4 @@
+//! Flags, and parsers of their values, that several commands take.
+
+pub(super) mod fail_on;
+pub(super) mod values;
