@@ -116,13 +116,13 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     listener
         .iter()
         .try_for_each(|listener| out.record(&Entry::Listening { local: listener.local }))?;
-    let (mut line, to) = (Progress::default(), &mut *out);
+    let (line, to) = (Progress::default(), &mut *out);
     let progress = move |elapsed: Duration, tally: &Tally| {
         if to.is_json() {
             return to.record(&Entry::Progress { counts: Counts::new(elapsed, tally) });
         }
         let errors = show::plural(tally.errors.values().sum::<u64>(), "error");
-        line.show(format!(
+        line.show(&format!(
             "{} open, {}, {errors}",
             show::count(tally.open),
             show::plural(tally.requests, "request")

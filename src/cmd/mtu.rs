@@ -61,9 +61,9 @@ pub(super) fn shapes(shapes: &mut Shapes) {
 pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
     let source = args.source.source()?;
     let target = Target::resolve(&args.host, args.source.family(), &source)?;
-    let mut progress = Progress::default();
+    let progress = Progress::default();
     let measuring = mtu::measure(&target, &source, args.timeout, move |size| {
-        progress.show(format!("{size} bytes arrive; trying more"))
+        progress.show(&format!("{size} bytes arrive; trying more"))
     });
     let report = Mtu::new(&target, netdoc_probe::block_on(measuring)??);
     out.report(&report)?;

@@ -8,7 +8,7 @@ use netdoc_core::evidence::capture::Capture;
 use netdoc_core::parse::paste::Paste;
 use netdoc_linux::collect::SYSCTLS;
 
-use super::capture::{self, LARGEST_TEXT_BYTES};
+use super::file::{self, LARGEST_TEXT_BYTES};
 use super::text;
 use crate::failure::Unreadable;
 
@@ -106,7 +106,7 @@ pub(super) fn read(given: &Path) -> anyhow::Result<Capture> {
     if let [only] = &files[..]
         && only.parent() == Some(&root)
     {
-        return capture::read(only);
+        return file::read(only);
     }
 
     let (mut paste, mut notes) = (Paste::default(), Vec::new());

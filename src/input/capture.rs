@@ -5,45 +5,15 @@ use std::path::Path;
 use std::time::Duration;
 
 use netdoc_core::evidence::capture::Capture;
-use netdoc_core::parse::paste::Paste;
-use netdoc_core::parse::proc_files::is_utf16;
-use netdoc_core::store::snapshot::Saved;
 use netdoc_core::util::units::show;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::bundle;
-use super::text::{Input, LARGEST_WHOLE_BYTES};
-use crate::failure::Unreadable;
+use super::{bundle, file};
 use crate::render::{Output, Tone};
 
-/// A million sockets from `ss -tanpoemi` take about half of it.
-pub(super) const LARGEST_TEXT_BYTES: u64 = 1 << 30;
-
 pub(crate) fn read(path: &Path) -> anyhow::Result<Capture> {
-    if path != "-" && path.is_dir() {
-        return bundle::read(path);
-    }
-    let (mut input, mut paste) = (Input::open(path)?, Paste::default());
-    let start = input.start()?;
-    // A snapshot is one long line, perhaps after a prompt or in a code fence.
-    let is_whole = is_utf16(start)
-        || start.trim_ascii_start().starts_with(b"{")
-        || String::from_utf8_lossy(start).contains(r#""snapshot""#);
-    let mut saved = None;
-    if is_whole {
-        let text = input.whole(LARGEST_WHOLE_BYTES)?;
-        saved = text.find('{').and_then(|start| Saved::open(&text[start..]));
-        text.lines().filter(|_| saved.is_none()).for_each(|line| paste.feed(line));
-    } else {
-        input.each_line(LARGEST_TEXT_BYTES, |line| {
-            paste.feed(line);
-            Ok(())
-        })?;
-    }
-    Ok(saved
-        .unwrap_or_else(|| paste.finish())
-        .map_err(|missing| Unreadable::new(path, missing.to_string()))?)
+    if path != "-" && path.is_dir() { bundle::read(path) } else { file::read(path) }
 }
 
 /// Also applies the idle timeout, which a capture was taken without.

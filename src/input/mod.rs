@@ -2,4 +2,5 @@
 
 mod bundle;
 pub(crate) mod capture;
+mod file;
 pub(crate) mod text;

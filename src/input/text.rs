@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use netdoc_core::parse::proc_files;
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use netdoc_core::util::text::with_plain_spacing;
 use netdoc_core::util::units::show;
 use netdoc_linux::Context;
 
@@ -12,12 +13,11 @@ use crate::failure::Unreadable;
 
 /// A socket that a thousand processes share has a line of 40 kB.
 const LONGEST_LINE_BYTES: u64 = 1 << 20;
-/// Of what must be read whole: a snapshot, or text in UTF-16.
-pub(crate) const LARGEST_WHOLE_BYTES: u64 = 64 << 20;
+const BUFFER_BYTES: usize = 1 << 16;
 
 pub(crate) struct Input<'a> {
     path: &'a Path,
-    reader: BufReader<Box<dyn Read>>,
+    reader: Box<dyn BufRead>,
 }
 
 impl<'a> Input<'a> {
@@ -27,11 +27,22 @@ impl<'a> Input<'a> {
         } else {
             Box::new(File::open(path).doing(action(path))?)
         };
-        Ok(Self { path, reader: BufReader::with_capacity(1 << 16, source) })
+        let text =
+            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
+        Ok(Self { path, reader: Box::new(BufReader::with_capacity(BUFFER_BYTES, text)) })
     }
 
-    pub(crate) fn start(&mut self) -> anyhow::Result<&[u8]> {
-        Ok(self.reader.fill_buf().doing(action(self.path))?)
+    /// The first part of the text, which is left to be read again.
+    pub(crate) fn start(&mut self) -> anyhow::Result<String> {
+        let mut start = Vec::new();
+        (&mut self.reader)
+            .take(BUFFER_BYTES as u64)
+            .read_to_end(&mut start)
+            .doing(action(self.path))?;
+        let text = String::from_utf8_lossy(&start).into_owned();
+        let rest = std::mem::replace(&mut self.reader, Box::new(io::empty()));
+        self.reader = Box::new(io::Cursor::new(start).chain(rest));
+        Ok(text)
     }
 
     pub(crate) fn whole(self, most_bytes: u64) -> anyhow::Result<String> {
@@ -40,7 +51,7 @@ impl<'a> Input<'a> {
         if bytes.len() as u64 > most_bytes {
             return Err(too_large(self.path, "it is", most_bytes));
         }
-        Ok(proc_files::decode(&bytes))
+        Ok(with_plain_spacing(&String::from_utf8_lossy(&bytes)))
     }
 
     pub(crate) fn each_line(
@@ -48,9 +59,6 @@ impl<'a> Input<'a> {
         most_bytes: u64,
         mut each: impl FnMut(&str) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        if proc_files::is_utf16(self.start()?) {
-            return self.whole(LARGEST_WHOLE_BYTES)?.lines().try_for_each(each);
-        }
         let (mut line, mut total) = (Vec::new(), 0_u64);
         loop {
             line.clear();

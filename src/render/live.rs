@@ -1,16 +1,13 @@
 //! What is drawn and then drawn over: only ever on a terminal.
 
 use std::io::{self, IsTerminal, Write};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use netdoc_core::util::text::printable;
 use unicode_width::UnicodeWidthChar;
 
 use super::{Output, Tone};
-
-fn can_redraw(stream: &impl IsTerminal) -> bool {
-    stream.is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
-}
 
 /// A line that wrapped could not be erased.
 fn cut(text: &str, room: &mut usize) -> String {
@@ -25,7 +22,9 @@ impl Output {
         let stdout = io::stdout();
         let size = terminal_size::terminal_size_of(&stdout)
             .map_or((80, 24), |(w, h)| (w.0.into(), h.0.into()));
-        (!self.is_json() && can_redraw(&stdout)).then_some(size)
+        let can_redraw =
+            stdout.is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
+        (!self.is_json() && can_redraw).then_some(size)
     }
 
     /// Replaces the lines drawn last time; none erases them.
@@ -52,53 +51,48 @@ pub(crate) fn remark(text: &str) {
     writeln!(io::stderr(), "{}", printable(text)).ok();
 }
 
-/// A line on stderr that says how far the work is. In a pipe, each new state is a line.
-#[derive(Default)]
-pub(crate) struct Progress {
-    shown: String,
-    bar_drawn: Option<Instant>,
+/// A line on stderr that says how far the work is. It is erased when the work ends.
+pub(crate) struct Progress(ProgressBar);
+
+impl Default for Progress {
+    fn default() -> Self {
+        Self::styled("{wide_msg}", None)
+    }
 }
 
 impl Progress {
-    /// Only on a terminal, and only for work that takes more than a moment.
-    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "clamped first")]
-    pub(crate) fn bar(&mut self, done: Option<f64>, text: impl FnOnce() -> String) {
-        const WIDTH: usize = 30;
-        const FRAME: Duration = Duration::from_millis(100);
-        if self.bar_drawn.get_or_insert_with(Instant::now).elapsed() >= FRAME
-            && can_redraw(&io::stderr())
-        {
-            let bar = done.map(|done| done.clamp(0.0, 1.0)).map(|done| {
-                format!(
-                    "[{:<WIDTH$}] {:>3.0}%  ",
-                    "#".repeat((done * WIDTH as f64) as usize),
-                    done * 100.0
-                )
-            });
-            self.show(bar.unwrap_or_default() + &text());
-            self.bar_drawn = Some(Instant::now());
+    fn styled(template: &str, length: Option<u64>) -> Self {
+        let style =
+            ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+        Self(
+            ProgressBar::with_draw_target(length, ProgressDrawTarget::stderr())
+                .with_style(style.progress_chars("# ")),
+        )
+    }
+
+    /// Without a length there is only the text.
+    pub(crate) fn bar(length: u64) -> Self {
+        if length == 0 {
+            Self::default()
+        } else {
+            Self::styled("[{bar:30}] {percent:>3}%  {wide_msg}", Some(length))
         }
     }
 
-    pub(crate) fn show(&mut self, text: String) {
-        if text == self.shown {
-            return;
+    /// Only on a terminal, and only for work that takes more than a moment.
+    pub(crate) fn advance(&self, position: u64, text: impl FnOnce() -> String) {
+        if !self.0.is_hidden() && self.0.elapsed() >= Duration::from_millis(100) {
+            self.0.set_message(text());
+            self.0.set_position(position);
         }
-        if can_redraw(&io::stderr()) {
-            let columns =
-                terminal_size::terminal_size_of(io::stderr()).map_or(80, |(width, _)| width.0);
-            write!(io::stderr(), "\r\x1b[K{}", cut(&text, &mut usize::from(columns - 1))).ok();
-        } else {
+    }
+
+    /// In a pipe, each new state is a line.
+    pub(crate) fn show(&self, text: &str) {
+        let text = printable(text).into_owned();
+        if self.0.is_hidden() && text != self.0.message() {
             remark(&text);
         }
-        self.shown = text;
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if !self.shown.is_empty() && can_redraw(&io::stderr()) {
-            write!(io::stderr(), "\r\x1b[K").ok();
-        }
+        self.0.set_message(text);
     }
 }

@@ -93,11 +93,9 @@ impl Args {
         };
         let file = file.doing(format!("read {}", path.display()))?;
         let size = file.metadata().map_or(0, |metadata| metadata.len());
-        let mut progress = Progress::default();
+        let progress = Progress::bar(size);
         let source = Interruptible::new(file, |read| {
-            progress.bar((size > 0).then(|| read as f64 / size as f64), || {
-                format!("{} read", show::bytes(read))
-            });
+            progress.advance(read, || format!("{} read", show::bytes(read)));
         })?;
         pcap::examine(source, self.port.clone()).map_err(|error| match error {
             netdoc_probe::Error::NotACapture(reason) => Unreadable::new(path, reason).into(),
@@ -122,11 +120,10 @@ impl Args {
             "Capturing on {dev} for {}, or until Ctrl-C.",
             show::duration(self.duration)
         ));
-        let mut progress = Progress::default();
+        let tenths = |time: Duration| u64::try_from(time.as_millis() / 100).unwrap_or(u64::MAX);
+        let progress = Progress::bar(tenths(self.duration));
         Ok(watch.run(self.duration, self.port.clone(), save, |elapsed, packets| {
-            progress.bar(Some(elapsed.div_duration_f64(self.duration)), || {
-                show::plural(packets, "packet")
-            });
+            progress.advance(tenths(elapsed), || show::plural(packets, "packet"));
         })?)
     }
 }

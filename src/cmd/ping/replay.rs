@@ -56,7 +56,7 @@ pub(super) fn run(args: &Args, path: &Path, out: &mut Output) -> Outcome {
         })
     };
     text::each_line(path, u64::MAX, |raw| {
-        plain_lines(raw, |line| not_understood += u64::from(!log.feed(line)));
+        plain_lines(raw, |_, line| not_understood += u64::from(!log.feed(line)));
         Ok(print(&mut log, out)?)
     })?;
     log.finish();

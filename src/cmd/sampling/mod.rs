@@ -22,7 +22,8 @@ use super::flags::values::positive_count;
 use crate::cmd::Outcome;
 use crate::failure::Usage;
 use crate::input::capture::{self, Provenance};
-use crate::render::{Output, Report, Shapes};
+use crate::render::{Output, Shapes};
+pub(crate) use watch::Sampled;
 use watch::{Round, Summary};
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -46,15 +47,6 @@ pub(crate) struct SamplingArgs {
     pub(crate) since: Option<PathBuf>,
     #[command(flatten)]
     pub(crate) fail_on: FailOn,
-}
-
-pub(crate) trait Sampled: Report {
-    fn diagnosis(&self) -> &Diagnosis;
-
-    /// A line for one round of a watch, besides its findings.
-    fn news(&self) -> Option<String> {
-        None
-    }
 }
 
 pub(crate) fn live_window(

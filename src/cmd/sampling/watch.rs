@@ -3,16 +3,25 @@
 use std::io;
 
 use jiff::Timestamp;
-use netdoc_core::finding::{Finding, Severity, Skipped, Subject};
+use netdoc_core::finding::{Diagnosis, Finding, Severity, Skipped, Subject};
 use netdoc_core::util::units::show;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Sampled;
-use crate::render::{Cell, Column, Output, Record, Tone, time};
+use crate::render::{Cell, Column, Output, Record, Report, Tone, time};
 
 /// Of a watch's summary, so that a week of it takes no more memory than a minute.
 const MOST_SEEN_FINDINGS: usize = 100;
+
+/// A report that can be one round of a watch.
+pub(crate) trait Sampled: Report {
+    fn diagnosis(&self) -> &Diagnosis;
+
+    /// A line for one round of a watch, besides its findings.
+    fn news(&self) -> Option<String> {
+        None
+    }
+}
 
 #[derive(Serialize, Default, JsonSchema)]
 pub(super) struct Summary {

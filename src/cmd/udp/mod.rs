@@ -97,7 +97,7 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
         source_port: args.source_port.unwrap_or(0),
         train: args.count.map(|count| Train { count, interval: args.interval }),
     };
-    let (mut progress, total) = (Progress::default(), ports.len());
+    let (progress, total) = (Progress::default(), ports.len());
     let reports = udp::probe(&target, &ports, &config, move |news| match news {
         udp::Progress::Ports { .. } if total == 1 => {}
         udp::Progress::Ports { settled, rate_limited } => {
@@ -107,10 +107,10 @@ pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
                 ""
             };
             progress
-                .show(format!("{settled} of {} known{why}", show::plural(total as u64, "port")));
+                .show(&format!("{settled} of {} known{why}", show::plural(total as u64, "port")));
         }
         udp::Progress::Train { port, sent } => {
-            progress.show(format!("port {port}: {} sent", show::plural(sent, "probe")))
+            progress.show(&format!("port {port}: {} sent", show::plural(sent, "probe")))
         }
     })?;
     out.report(&report::Udp::new(&target, &reports))?;

@@ -24,6 +24,19 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     safe.into()
 }
 
+/// Every line then ends in `\n`, and every blank is a plain one.
+pub fn with_plain_spacing(text: &str) -> String {
+    text.replace("\r\n", "\n")
+        .chars()
+        .filter_map(|c| match c {
+            '\u{feff}' | '\u{200b}' | '\u{1a}' => None,
+            '\r' => Some('\n'),
+            '\u{a0}' | '\u{2007}' | '\u{202f}' => Some(' '),
+            other => Some(other),
+        })
+        .collect()
+}
+
 /// Quotes one word of a command that the user may paste into a shell.
 pub fn shell_word(text: &str) -> Cow<'_, str> {
     let plain = |c: char| c.is_ascii_alphanumeric() || "-_.:/@%+,=".contains(c);

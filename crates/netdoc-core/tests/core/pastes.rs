@@ -215,3 +215,43 @@ fn a_summary_of_ss_is_refused() {
         read("Total: 204\nTCP:   322 (estab 126, closed 121, orphaned 0, timewait 120)").is_err()
     );
 }
+
+/// Output that netdoc has no reader for, with lines that look like those of the tools it reads.
+const OTHER_TOOLS: [&str; 8] = [
+    "Ring parameters for eth0:\nPre-set maximums:\nRX:\t\t4096\nTX:\t\t4096",
+    "Name:\tnginx\nTgid:\t812\nFDSize:\t256\nvoluntary_ctxt_switches:\t150",
+    "MemTotal:       16000000 kB\nHugePages_Total:       0\nHugePages_Free:        0",
+    "icmp     1 29 src=10.0.0.1 dst=10.0.0.2 type=8 code=0 id=7 mark=0 use=1\nudp      17 29 src=fd00::1 dst=fd00::2 sport=1 dport=53 mark=0 use=1",
+    "entries  allocs destroys hash_grows lookups hits res_failed rcv_probes_mcast rcv_probes_ucast\n00000004 00000910 0000090c 00000000 0000a000 00009000 00000001 00000000 00000000",
+    "Why is the Recv-Q so high here?\nProto buffers are slow, maybe\nentries keep growing",
+    "Kernel log:\n  [12.5] sock 7 cwnd:10 rto:200",
+    "{\n  \"name\": \"api\"\n}",
+];
+
+#[test]
+fn another_tools_lines_are_counted_and_change_nothing_whatever_comes_before_them() {
+    for before in [
+        TICKET,
+        "Ip:\n    9 total packets received\nTcpExt:\n    TCPTimeouts: 4\n",
+        "Sctp:\n    0 Current Associations\nTcp:\n    5 segments received\n",
+        "$ ethtool -S eth0\nNIC statistics:\n     rx_packets: 9\n     rx_missed_errors: 3\n",
+        "      CPU0  CPU1\n  NET_RX:  5  6\n",
+        "ESTAB 0 0 10.0.0.1:80 10.0.0.2:40000\n\t cubic rto:200 mss:1448 segs_out:9\n",
+        "#kernel\nTcpInSegs 9 0.0\n",
+    ] {
+        let alone = read(before).unwrap();
+        for other in OTHER_TOOLS {
+            let both = read(&format!("{before}{other}")).unwrap();
+            assert_eq!(both.lines_not_understood, other.lines().count() as u64, "{before}{other}");
+            assert_eq!(format!("{:?}", both.window), format!("{:?}", alone.window), "{other}");
+        }
+    }
+}
+
+#[test]
+fn a_block_goes_on_after_a_line_of_its_own_that_is_not_known() {
+    let text = "> TcpExt:\n>     5 widgets were turned\n>     NewCounter: 7\n> Threads: 3";
+    let capture = read(text).unwrap();
+    assert_eq!(capture.window.now.counters, [("TcpExtNewCounter".into(), 7)].into());
+    assert_eq!(capture.lines_not_understood, 2);
+}

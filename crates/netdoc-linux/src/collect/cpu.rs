@@ -5,7 +5,7 @@ use std::fs;
 use std::time::Instant;
 
 use netdoc_core::evidence::cpu::{Sample, Task};
-use netdoc_core::parse::proc_files::cpu::Reader;
+use netdoc_core::parse::proc_files::cpu::CpuFiles;
 
 use crate::{Result, procfs};
 
@@ -19,29 +19,21 @@ fn numbered(folder: &str, prefix: &str) -> Vec<u32> {
 }
 
 pub(super) fn sample() -> Result<Sample> {
-    let mut reader = Reader::default();
-    for text in [
-        procfs::read("/proc/stat")?,
-        procfs::read("/proc/softirqs").unwrap_or_default(),
-        procfs::read("/proc/interrupts").unwrap_or_default(),
-    ] {
-        text.lines().for_each(|line| _ = reader.line(line));
-    }
-    procfs::read("/proc/net/softnet_stat")
-        .unwrap_or_default()
-        .lines()
-        .for_each(|line| reader.softnet_row(line));
+    let optional = |path| procfs::read(path).unwrap_or_default();
+    let [softirqs, interrupts, softnet] =
+        ["/proc/softirqs", "/proc/interrupts", "/proc/net/softnet_stat"].map(optional);
+    let mut sample = CpuFiles::read(&procfs::read("/proc/stat")?, &softirqs, &interrupts, &softnet);
     for node in numbered("/sys/devices/system/node", "node") {
         for cpu in numbered(&format!("/sys/devices/system/node/node{node}"), "cpu") {
-            reader.sample.cpus.entry(cpu).and_modify(|counts| counts.node = Some(node));
+            sample.cpus.entry(cpu).and_modify(|counts| counts.node = Some(node));
         }
     }
-    for irq in &mut reader.sample.irqs {
+    for irq in &mut sample.irqs {
         irq.node = procfs::read(&format!("/proc/irq/{}/node", irq.number))
             .ok()
             .and_then(|node| node.trim().parse().ok());
     }
-    Ok(reader.sample)
+    Ok(sample)
 }
 
 /// Whose threads to follow.

@@ -19,33 +19,32 @@ const MARKUP: [(&str, &str); 12] = [
 const TOOLS: [&str; 9] =
     ["netstat", "nstat", "ss", "sysctl", "cat", "ethtool", "sudo", "watch", "grep"];
 
-pub(super) fn text(raw: &str) -> Cow<'_, str> {
+/// Calls `each` with the indentation and the text of every line in one that was saved.
+pub fn plain_lines(raw: &str, mut each: impl FnMut(usize, &str)) {
+    for line in text(raw).split('\n') {
+        let quoting = line.len() - line.trim_start_matches(['>', ' ', '\t']).len();
+        let line = line[..quoting].rfind('>').map_or(line, |last| &line[last + 1..]).trim_end();
+        let bare = line.trim_start();
+        let code =
+            bare.strip_prefix('`').and_then(|code| code.strip_suffix('`')).map_or(bare, str::trim);
+        if !code.is_empty() {
+            each(line.len() - bare.len(), code);
+        }
+    }
+}
+
+fn text(raw: &str) -> Cow<'_, str> {
     let raw = raw.trim_end_matches(['\r', '\n']);
     let is_plain = |byte: u8| (b' '..=b'~').contains(&byte) && byte != b'&' || byte == b'\t';
     if raw.bytes().all(is_plain) && !["<b", "<p", "<c", "</"].iter().any(|tag| raw.contains(tag)) {
         return raw.into();
     }
-    let marked_up = without_colour(&crate::parse::proc_files::normalise(raw));
+    let mut marked_up = crate::util::text::with_plain_spacing(raw);
+    // It takes out all control characters, and those are how a binary file is recognised.
+    if marked_up.contains('\x1b') {
+        marked_up = anstream::adapter::strip_str(&marked_up).to_string();
+    }
     MARKUP.iter().fold(marked_up, |text, (markup, plain)| text.replace(markup, plain)).into()
-}
-
-fn without_colour(text: &str) -> String {
-    let mut parts = text.split('\x1b');
-    let first = parts.next().unwrap_or_default().to_owned();
-    parts.fold(first, |plain, part| {
-        let end = match part.bytes().next() {
-            Some(b'[') => part[1..].find(|c| ('@'..='~').contains(&c)).map(|end| end + 2),
-            Some(b']') => part.find('\x07').map(|end| end + 1),
-            Some(b'(') => Some(2),
-            _ => Some(0),
-        };
-        plain + end.and_then(|end| part.get(end..)).unwrap_or_default()
-    })
-}
-
-pub(super) fn unquoted(line: &str) -> &str {
-    let bare = line.trim_start_matches(|c: char| c == '>' || c.is_whitespace()).trim_end();
-    bare.strip_prefix('`').and_then(|code| code.strip_suffix('`')).unwrap_or(bare)
 }
 
 pub(super) fn without_comment(line: &str) -> Option<&str> {

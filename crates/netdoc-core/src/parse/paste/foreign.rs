@@ -51,7 +51,8 @@ impl Lookalike {
                  /proc/net/netstat` needs nothing installed"
             }
             Self::Binary => {
-                "it looks like a binary file. Unpack an archive first, and give its folder"
+                "it looks like a binary file, or UTF-16 without a byte order mark. Unpack an archive \
+                 and give its folder, or save the text as UTF-8"
             }
         }
     }

@@ -1,45 +1,67 @@
-//! Works out what a paste or a support bundle holds, line by line, and makes a snapshot of it.
+//! Works out what a paste or a support bundle holds, and makes a snapshot of it.
 //!
-//! Each line is recognised by its own shape, so fragments without headings and several outputs in a row both work.
+//! Each tool has a [`Reader`] that claims its blocks of lines. A line that none claims is counted.
 
 mod clean;
 mod counter_table;
 mod foreign;
-mod host;
 mod netstat_sentences;
+mod reader;
 mod socket_columns;
 mod socket_table;
 
 use std::collections::BTreeSet;
 
 use crate::evidence::capture::Capture;
-use crate::evidence::snapshot::Snapshot;
+use crate::evidence::device::Link;
 use crate::evidence::window::Window;
 use crate::util::units::show;
 use crate::{Known, Missing};
-use counter_table::CounterLines;
-use host::HostLines;
-use socket_table::Listing;
+pub use clean::plain_lines;
+pub use reader::Tool;
+use reader::{Block, Claim, Found, Line, Reader};
 
-/// The kinds of text that were met, by the command or file that gives them.
-type Kinds = BTreeSet<&'static str>;
+/// What every reader uses.
+mod prelude {
+    pub(super) use super::reader::{Claim, Found, Line, Reader, Tool};
+    pub(super) use crate::parse::proc_files;
+}
 
-/// The lines in one that was saved, without what terminals and tickets put on them.
-pub fn plain_lines(raw: &str, each: impl FnMut(&str)) {
-    clean::text(raw)
-        .split('\n')
-        .map(clean::unquoted)
-        .filter(|line| !line.is_empty())
-        .for_each(each);
+macro_rules! declare_readers {
+    ($($file:ident,)*) => {
+        mod readers { $(pub(super) mod $file;)* }
+        pub static TOOLS: &[&Tool] = &[$(&readers::$file::TOOL),*];
+    };
+}
+
+// A line for each file in `readers/`.
+declare_readers! {
+    nstat,
+    netstat_statistics,
+    ss,
+    netstat_sockets,
+    sysctl,
+    ethtool_statistics,
+    proc_snmp,
+    proc_snmp6,
+    proc_softnet,
+    proc_conntrack,
+    proc_sockstat,
+    proc_dev,
+    proc_sockets,
+    proc_stat,
+    proc_interrupts,
+    proc_limits,
 }
 
 #[derive(Default)]
 pub struct Paste {
-    counters: CounterLines,
-    host: HostLines,
-    listing: Listing,
-    cpus: crate::parse::proc_files::cpu::Reader,
-    kinds: Kinds,
+    readers: Readers,
+    /// With the index of its reader.
+    open_block: Option<(usize, Block)>,
+    found: Found,
+    /// The names of the tools that gave evidence.
+    kinds: BTreeSet<&'static str>,
     /// The hosts that prompts name.
     prompts: BTreeSet<String>,
     lookalike: Option<foreign::Lookalike>,
@@ -48,36 +70,59 @@ pub struct Paste {
     first_not_understood: Option<String>,
 }
 
+/// In the order of [`TOOLS`].
+struct Readers(Vec<Box<dyn Reader>>);
+
+impl Default for Readers {
+    fn default() -> Self {
+        Self(TOOLS.iter().map(|tool| (tool.reader)()).collect())
+    }
+}
+
 impl Paste {
     /// Takes a line as it was saved, which may hold several.
     pub fn feed(&mut self, raw: &str) {
-        plain_lines(raw, |line| {
+        plain_lines(raw, |indent, text| {
             self.lines += 1;
-            if self.read(line)
-                || clean::without_comment(line).is_some_and(|bare| self.read(bare))
-                || self.read_context(line)
+            let claim = self
+                .offer(indent, text)
+                .or_else(|| self.offer(indent, clean::without_comment(text)?));
+            if claim.map_or_else(|| self.read_context(text), |claim| claim != Claim::NotUnderstood)
             {
                 return;
             }
-            self.lookalike = self.lookalike.max(foreign::recognise(line));
+            // An unknown line under a heading is still part of that block.
+            self.open_block.take_if(|(_, block)| claim.is_none() && indent <= block.indent);
+            self.lookalike = self.lookalike.max(foreign::recognise(text));
             self.not_understood += 1;
-            self.first_not_understood.get_or_insert_with(|| line.chars().take(60).collect());
+            self.first_not_understood.get_or_insert_with(|| text.chars().take(60).collect());
         });
     }
 
     /// What follows is the output of this command.
     pub fn begin(&mut self, command: &str) {
-        self.counters.begin();
-        self.host.begin(command);
-        self.listing.begin(command);
+        self.open_block = None;
+        for (index, reader) in self.readers.0.iter_mut().enumerate() {
+            if reader.begin(command, &mut self.found) {
+                self.open_block = Some((index, Block { indent: 0, has_indented_lines: false }));
+            }
+        }
     }
 
-    fn read(&mut self, line: &str) -> bool {
-        let kinds = &mut self.kinds;
-        self.listing.read(line, kinds)
-            || self.host.read(line, kinds)
-            || self.counters.read(line, kinds, &mut self.cpus)
-            || self.cpus.line(line).inspect(|kind| _ = kinds.insert(kind)).is_some()
+    fn offer(&mut self, indent: usize, text: &str) -> Option<Claim> {
+        let words: Vec<&str> = text.split_whitespace().collect();
+        let owner = self.open_block.map(|(index, block)| (index, Some(block)));
+        let others = (0..TOOLS.len()).filter(|&index| owner.is_none_or(|owner| owner.0 != index));
+        owner.into_iter().chain(others.map(|index| (index, None))).find_map(|(index, block)| {
+            let line = Line { text, words: &words, indent, block };
+            let claim = self.readers.0[index].read(&line, &mut self.found)?;
+            let block = block.unwrap_or(Block { indent, has_indented_lines: false });
+            let has_indented_lines = block.has_indented_lines || indent > block.indent;
+            self.open_block =
+                Some((index, Block { indent: indent.min(block.indent), has_indented_lines }));
+            self.kinds.extend((claim == Claim::Evidence).then_some(TOOLS[index].name));
+            Some(claim)
+        })
     }
 
     fn read_context(&mut self, line: &str) -> bool {
@@ -90,11 +135,11 @@ impl Paste {
     }
 
     pub fn set_uptime(&mut self, uptime: std::time::Duration) {
-        self.host.uptime = Some(uptime);
+        self.found.snapshot.uptime = Some(uptime);
     }
 
     /// Or what the text looks like, if it holds nothing to go by.
-    pub fn finish(self) -> Known<Capture> {
+    pub fn finish(mut self) -> Known<Capture> {
         let is_usable = !self.kinds.is_empty();
         match self.lookalike {
             // BSD's netstat shares a few sentences with Linux's.
@@ -116,7 +161,9 @@ impl Paste {
             }
             _ => {}
         }
-        let (mut now, mut notes) = (Snapshot::of_text(), Vec::new());
+        self.begin("");
+        let Found { snapshot: mut now, counters, sockets, cpus, links } = self.found;
+        let mut notes = Vec::new();
         if self.prompts.len() > 1 {
             let hosts = show::list(&self.prompts.iter().collect::<Vec<_>>());
             notes.push(format!(
@@ -124,12 +171,17 @@ impl Paste {
                  of its own."
             ));
         }
-        self.counters.finish(&mut now, &mut notes);
-        self.host.finish(&mut now);
-        if !self.cpus.sample.cpus.is_empty() {
-            now.cpu = Ok(self.cpus.sample);
+        counters.finish(&mut now, &mut notes);
+        if !links.is_empty() {
+            now.links = Ok((1..)
+                .zip(links.into_values())
+                .map(|(index, link)| Link { index, ..link })
+                .collect());
         }
-        let sockets = self.listing.finish(&mut now, &mut notes);
+        if !cpus.sample.cpus.is_empty() {
+            now.cpu = Ok(cpus.sample);
+        }
+        let sockets = sockets.finish(&mut now, &mut notes);
         if let Some(first) = self.first_not_understood {
             notes.push(format!(
                 "{} not understood, the first being '{first}'.",

@@ -9,55 +9,59 @@ const CARD_MARKS: [&str; 9] =
 const CARD_PREFIXES: [&str; 7] = ["eth", "ens", "enp", "eno", "enx", "wl", "iwl"];
 
 #[derive(Debug, Default)]
-pub struct Reader {
-    pub sample: Sample,
+pub struct CpuFiles {
+    pub(crate) sample: Sample,
     /// The CPU of each column, from the last heading.
     columns: Vec<u32>,
     softnet_rows: u32,
 }
 
-impl Reader {
-    /// The file that the line is from, if it is one of these.
-    pub fn line(&mut self, line: &str) -> Option<&'static str> {
+impl CpuFiles {
+    /// Reads the four files whole.
+    pub fn read(stat: &str, softirqs: &str, interrupts: &str, softnet: &str) -> Sample {
+        let mut files = Self::default();
+        stat.lines().for_each(|line| _ = files.stat_row(line));
+        for line in softirqs.lines().chain(interrupts.lines()) {
+            files.table_heading(line).or_else(|| files.table_row(line));
+        }
+        softnet.lines().for_each(|line| files.softnet_row(line));
+        files.sample
+    }
+
+    pub(crate) fn stat_row(&mut self, line: &str) -> Option<()> {
         let mut words = line.split_whitespace();
-        let first = words.next()?;
-        if first.starts_with("CPU") {
-            self.columns = line
-                .split_whitespace()
-                .take(MOST_CPUS)
-                .map(|word| word.strip_prefix("CPU")?.parse().ok())
-                .collect::<Option<_>>()?;
-            for cpu in self.columns.clone() {
-                self.cpu(cpu);
-            }
-            return Some("/proc/interrupts or softirqs");
+        let cpu = words.next()?.strip_prefix("cpu")?;
+        // Guest time is part of user time already.
+        let ticks: Vec<u64> = words.take(8).map(|word| word.parse().ok()).collect::<Option<_>>()?;
+        let ticks = Ticks {
+            softirq: *ticks.get(6)?,
+            idle: ticks[3].saturating_add(ticks[4]),
+            all: ticks.iter().fold(0, |sum: u64, each| sum.saturating_add(*each)),
+        };
+        // The first row, without a number, is the sum of the others.
+        if !cpu.is_empty() {
+            self.cpu(cpu.parse().ok()?)?.ticks = Some(ticks);
         }
-        if let Some(cpu) = first.strip_prefix("cpu") {
-            // Guest time is part of user time already.
-            let ticks: Vec<u64> =
-                words.take(8).map(|word| word.parse().ok()).collect::<Option<_>>()?;
-            let ticks = Ticks {
-                softirq: *ticks.get(6)?,
-                idle: ticks[3].saturating_add(ticks[4]),
-                all: ticks.iter().fold(0, |sum: u64, each| sum.saturating_add(*each)),
-            };
-            cpu.parse()
-                .ok()
-                .and_then(|cpu| self.cpu(cpu))
-                .into_iter()
-                .for_each(|counts| counts.ticks = Some(ticks));
-            return Some("/proc/stat");
+        Some(())
+    }
+
+    /// Of softirqs or interrupts.
+    pub(crate) fn table_heading(&mut self, line: &str) -> Option<()> {
+        let cpus = line
+            .split_whitespace()
+            .take(MOST_CPUS)
+            .map(|word| word.strip_prefix("CPU")?.parse().ok());
+        self.columns = cpus.collect::<Option<_>>()?;
+        for cpu in self.columns.clone() {
+            self.cpu(cpu);
         }
-        if ["intr", "ctxt", "btime", "processes", "procs_running", "procs_blocked", "softirq"]
-            .contains(&first)
-            && words.clone().all(|word| word.parse::<u64>().is_ok())
-            && !self.sample.cpus.is_empty()
-        {
-            return Some("/proc/stat");
-        }
-        let label = first
-            .strip_suffix(':')
-            .filter(|label| !self.columns.is_empty() && !label.contains(char::is_lowercase))?;
+        Some(())
+    }
+
+    pub(crate) fn table_row(&mut self, line: &str) -> Option<()> {
+        let mut words = line.split_whitespace();
+        let label =
+            words.next()?.strip_suffix(':').filter(|label| !label.contains(char::is_lowercase))?;
         let counts: Vec<u64> =
             words.by_ref().take(self.columns.len()).map_while(|word| word.parse().ok()).collect();
         let (counts, last_word): (Vec<(u32, u64)>, _) =
@@ -80,11 +84,11 @@ impl Reader {
             }
             _ => {}
         }
-        Some("/proc/interrupts or softirqs")
+        Some(())
     }
 
     /// Old kernels do not name the CPU, and leave out those that are offline.
-    pub fn softnet_row(&mut self, line: &str) {
+    pub(crate) fn softnet_row(&mut self, line: &str) {
         let values: Vec<u32> =
             line.split_whitespace().map_while(|word| u32::from_str_radix(word, 16).ok()).collect();
         let cpu = values.get(12).copied().unwrap_or(self.softnet_rows);

@@ -2,13 +2,10 @@
 
 mod counters;
 pub mod cpu;
-mod encoding;
 mod levels;
 
 pub(crate) use counters::is_gauge;
 pub use counters::{conntrack_stat, snmp, snmp6, softnet_stat};
-pub(crate) use encoding::normalise;
-pub use encoding::{decode, is_utf16};
 pub use levels::{available_memory, file_limits, sockstat};
 
 use crate::{Known, Missing};
