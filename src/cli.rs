@@ -1,8 +1,10 @@
 //! The flags that every command has.
 
+use std::collections::BTreeSet;
+
 use clap::{ColorChoice, CommandFactory, FromArgMatches, Parser};
 
-use crate::cmd::{BY_QUESTION, Command};
+use crate::cmd::{COMMANDS, Command};
 use crate::render::Format;
 
 const VERSION: &str = if cfg!(target_feature = "crt-static") {
@@ -83,9 +85,9 @@ fn group_the_help(command: clap::Command) -> clap::Command {
     let (heading, literal) =
         (command.get_styles().get_header(), command.get_styles().get_literal());
     let mut lines = vec!["{about}\n\n{usage-heading} {usage}".to_owned()];
-    for (question, names) in BY_QUESTION {
-        lines.push(format!("\n{heading}{question}{heading:#}"));
-        for name in names {
+    for section in COMMANDS.iter().map(|command| command.1).collect::<BTreeSet<_>>() {
+        lines.push(format!("\n{heading}{}{heading:#}", section.heading()));
+        for (name, ..) in COMMANDS.iter().filter(|command| command.1 == section) {
             let about = command.find_subcommand(name).and_then(clap::Command::get_about);
             lines.extend(about.map(|about| format!("  {literal}{name:<12}{literal:#}{about}")));
         }

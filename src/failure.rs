@@ -102,7 +102,7 @@ fn kind(error: &anyhow::Error) -> ErrorKind {
         (
             _,
             Some(
-                Netem::AlreadyImpaired(_)
+                Netem::AlreadyImpaired { .. }
                 | Netem::Busy(_)
                 | Netem::NotOurs(_)
                 | Netem::WouldLockOut { .. },

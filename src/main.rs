@@ -9,7 +9,9 @@ mod render;
 use std::process::ExitCode;
 
 use clap::CommandFactory;
+use cmd::{Context, Destination};
 use netdoc_linux::netns::Namespace;
+use netdoc_linux::signals::Signals;
 use render::{Draft, Output};
 
 fn main() -> ExitCode {
@@ -26,17 +28,18 @@ fn main() -> ExitCode {
 
 fn run(cli: cli::Cli, stdout: &mut Output) -> anyhow::Result<ExitCode> {
     let format = cli.format();
-    cli.command.check_output(format, cli.output.is_some())?;
-    if let Some(namespace) = cli.netns.as_deref().map(Namespace::find) {
-        namespace.enter()?;
-        cli.command.adopt_resolver_of(&namespace);
-    }
+    let context = Context {
+        signals: Signals::of_this_process(),
+        namespace: cli.netns.as_deref().map(Namespace::find),
+        definition: cli::Cli::command,
+    };
+    cli.command.prepare(&context, Destination { format, is_file: cli.output.is_some() })?;
     let Some(path) = cli.output.filter(|path| path != "-") else {
-        let status = cli.command.run(cli::Cli::command, stdout)?;
+        let status = cli.command.run(&context, stdout)?;
         return Ok(stdout.flush().map(|()| status)?);
     };
     let (draft, writer) = Draft::begin(&path)?;
     let mut file = Output::file(format, writer);
-    let status = cli.command.run(cli::Cli::command, &mut file)?;
+    let status = cli.command.run(&context, &mut file)?;
     Ok(file.flush().and_then(|()| draft.finish()).map(|()| status)?)
 }

@@ -6,10 +6,10 @@ use netdoc_core::util::units::{self, Percent, ValueError, show};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Outcome;
+use super::prelude::*;
 use crate::cmd::flags::values::positive_count;
 use crate::failure::Usage;
-use crate::render::{Cell, Column, Output, Report, Shapes, Tone};
+use crate::render::{Cell, Column, Output, Report, Tone};
 
 const PLOTTED_COLUMNS: u32 = 48;
 
@@ -83,64 +83,66 @@ struct Point {
     fitted_per_s: f64,
 }
 
-pub(super) fn shapes(shapes: &mut Shapes) {
-    shapes.report::<Flow>().report::<Scaling>();
-}
+impl Subcommand for Args {
+    const HELP_SECTION: HelpSection = HelpSection::Load;
+    const RESOLVER: Resolver = Resolver::Unused;
+    const SCHEMA: Schema = Some(|shapes| _ = shapes.report::<Flow>().report::<Scaling>());
 
-pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    let cores = args.cores.map(|cores| cores as f64);
-    if args.serial.is_none() && args.fit.is_empty() {
-        let little = Little::complete(
-            args.concurrency.map(|count| count as f64),
-            args.throughput,
-            args.latency,
-        )
-        .ok_or_else(|| {
-            Usage(
+    fn run(&self, _: &Context, out: &mut Output) -> Outcome {
+        let cores = self.cores.map(|cores| cores as f64);
+        if self.serial.is_none() && self.fit.is_empty() {
+            let little = Little::complete(
+                self.concurrency.map(|count| count as f64),
+                self.throughput,
+                self.latency,
+            )
+            .ok_or_else(|| {
+                Usage(
                 "give two of --concurrency, --throughput and --latency, or else --serial or --fit"
                     .into(),
             )
-        })?;
-        let (has_all, reason) = (
-            args.concurrency.is_some() && args.throughput.and(args.latency).is_some(),
-            little.contradiction(),
-        );
-        out.report(&Flow {
-            concurrency: little.concurrency,
-            throughput_per_s: little.per_s,
-            latency_ms: little.latency_s * 1000.0,
-            consistent: has_all.then_some(reason.is_none()),
-            effective_concurrency: has_all.then(|| little.effective_concurrency()),
-            reason,
-        })?;
-        return Ok(ExitCode::SUCCESS);
-    }
-    let (serial, one_core) = args
-        .serial
-        .map(|share| (Serial(share.fraction()), 0.0))
-        .or_else(|| Serial::fit(&args.fit))
-        .ok_or_else(|| {
-            Usage(
+            })?;
+            let (has_all, reason) = (
+                self.concurrency.is_some() && self.throughput.and(self.latency).is_some(),
+                little.contradiction(),
+            );
+            out.report(&Flow {
+                concurrency: little.concurrency,
+                throughput_per_s: little.per_s,
+                latency_ms: little.latency_s * 1000.0,
+                consistent: has_all.then_some(reason.is_none()),
+                effective_concurrency: has_all.then(|| little.effective_concurrency()),
+                reason,
+            })?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let (serial, one_core) = self
+            .serial
+            .map(|share| (Serial(share.fraction()), 0.0))
+            .or_else(|| Serial::fit(&self.fit))
+            .ok_or_else(|| {
+                Usage(
                 "--fit needs at least two different numbers of cores. Example: --fit 1=1000,4=3200"
                     .into(),
             )
+            })?;
+        let cores = cores.or(self.fit.iter().map(|(cores, _)| *cores).reduce(f64::max));
+        let point = |&(cores, measured_per_s): &(f64, f64)| Point {
+            cores,
+            measured_per_s,
+            fitted_per_s: one_core * serial.speedup(cores),
+        };
+        let (speedup, points) =
+            (cores.map(|cores| serial.speedup(cores)), self.fit.iter().map(point).collect());
+        out.report(&Scaling {
+            serial_pct: serial.0 * 100.0,
+            cores,
+            speedup,
+            max_speedup: serial.max_speedup(),
+            points,
         })?;
-    let cores = cores.or(args.fit.iter().map(|(cores, _)| *cores).reduce(f64::max));
-    let point = |&(cores, measured_per_s): &(f64, f64)| Point {
-        cores,
-        measured_per_s,
-        fitted_per_s: one_core * serial.speedup(cores),
-    };
-    let (speedup, points) =
-        (cores.map(|cores| serial.speedup(cores)), args.fit.iter().map(point).collect());
-    out.report(&Scaling {
-        serial_pct: serial.0 * 100.0,
-        cores,
-        speedup,
-        max_speedup: serial.max_speedup(),
-        points,
-    })?;
-    Ok(ExitCode::SUCCESS)
+        Ok(ExitCode::SUCCESS)
+    }
 }
 
 impl Report for Flow {

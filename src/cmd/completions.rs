@@ -2,7 +2,7 @@ use std::process::ExitCode;
 
 use clap_complete::Shell;
 
-use super::Outcome;
+use super::prelude::*;
 use crate::render::Output;
 
 /// Print a shell's completion script
@@ -17,10 +17,17 @@ pub(crate) struct Args {
     shell: Shell,
 }
 
-pub(super) fn run(args: &Args, mut netdoc: clap::Command, out: &mut Output) -> Outcome {
-    // clap_complete panics on a failed write, which a closed pipe would be.
-    let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut netdoc, "netdoc", &mut script);
-    out.verbatim(&script)?;
-    Ok(ExitCode::SUCCESS)
+impl Subcommand for Args {
+    const HELP_SECTION: HelpSection = HelpSection::Reference;
+    const RESOLVER: Resolver = Resolver::Unused;
+    const SCHEMA: Schema = None;
+
+    fn run(&self, context: &Context, out: &mut Output) -> Outcome {
+        let mut netdoc = (context.definition)();
+        // clap_complete panics on a failed write, which a closed pipe would be.
+        let mut script = Vec::new();
+        clap_complete::generate(self.shell, &mut netdoc, "netdoc", &mut script);
+        out.verbatim(&script)?;
+        Ok(ExitCode::SUCCESS)
+    }
 }

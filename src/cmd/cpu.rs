@@ -11,11 +11,11 @@ use netdoc_linux::processes;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Outcome;
+use super::prelude::*;
 use crate::cmd::flags::values::pid;
 use crate::cmd::sampling::{Sampled, SamplingArgs};
 use crate::input::capture::Provenance;
-use crate::render::{Cell, Column, Listing, Output, Report, Shapes, Tone, sparkline};
+use crate::render::{Cell, Column, Listing, Output, Report, Tone, sparkline};
 
 /// Of each table. JSON has all.
 const ROWS_SHOWN: usize = 12;
@@ -48,20 +48,26 @@ struct Cpu {
     provenance: Provenance,
 }
 
-pub(super) fn shapes(shapes: &mut Shapes) {
-    SamplingArgs::shapes::<Cpu>(shapes);
-}
+impl Subcommand for Args {
+    const HELP_SECTION: HelpSection = HelpSection::Load;
+    const RESOLVER: Resolver = Resolver::Unused;
+    const SCHEMA: Schema = Some(|shapes| _ = SamplingArgs::shapes::<Cpu>(shapes));
 
-pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    args.pid.map(processes::require).transpose()?;
-    let wanted = (rules::Command::Cpu, None, args.pid.map_or(Threads::All, Threads::Of));
-    args.sampling.run(out, wanted, |window, diagnosis, provenance| Cpu {
-        cpus: cpu_rates::cpus(window).unwrap_or_default(),
-        irqs: cpu_rates::irqs(window).unwrap_or_default(),
-        tasks: window.tasks.clone(),
-        diagnosis,
-        provenance,
-    })
+    fn output_kind(&self) -> OutputKind {
+        if self.sampling.watch { OutputKind::Stream } else { OutputKind::Report }
+    }
+
+    fn run(&self, context: &Context, out: &mut Output) -> Outcome {
+        self.pid.map(processes::require).transpose()?;
+        let wanted = (rules::Command::Cpu, None, self.pid.map_or(Threads::All, Threads::Of));
+        self.sampling.run(context, out, wanted, |window, diagnosis, provenance| Cpu {
+            cpus: cpu_rates::cpus(window).unwrap_or_default(),
+            irqs: cpu_rates::irqs(window).unwrap_or_default(),
+            tasks: window.tasks.clone(),
+            diagnosis,
+            provenance,
+        })
+    }
 }
 
 impl Sampled for Cpu {

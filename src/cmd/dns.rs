@@ -10,10 +10,10 @@ use netdoc_core::util::units::{milliseconds, show};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Outcome;
+use super::prelude::*;
 use crate::cmd::flags::fail_on::FailOn;
 use crate::cmd::flags::values::{FamilyArgs, positive_duration};
-use crate::render::{Cell, Column, Output, Report, Shapes, Tone, remark};
+use crate::render::{Cell, Column, Output, Report, Tone, remark};
 
 /// Find out why a name resolves for nslookup but not for programs
 #[derive(Debug, clap::Args)]
@@ -85,22 +85,26 @@ struct Asked<'a> {
     query: &'a Query,
 }
 
-pub(super) fn shapes(shapes: &mut Shapes) {
-    shapes.report::<Dns<'_>>();
-}
+impl Subcommand for Args {
+    const HELP_SECTION: HelpSection = HelpSection::Path;
+    const RESOLVER: Resolver = Resolver::Required;
+    const SCHEMA: Schema = Some(|shapes| _ = shapes.report::<Dns<'_>>());
 
-pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    let evidence =
-        netdoc_probe::dns::look_up(args.name.trim(), args.family.family(), args.timeout, || {
-            remark("waiting for the system's resolver, for up to 30 s")
-        })?;
-    let report = Dns::new(&evidence);
-    out.report(&report)?;
-    Ok(if evidence.resolves() {
-        args.fail_on.status(&report.diagnosis.findings)
-    } else {
-        super::succeeded(false)
-    })
+    fn run(&self, _: &Context, out: &mut Output) -> Outcome {
+        let evidence = netdoc_probe::dns::look_up(
+            self.name.trim(),
+            self.family.family(),
+            self.timeout,
+            || remark("waiting for the system's resolver, for up to 30 s"),
+        )?;
+        let report = Dns::new(&evidence);
+        out.report(&report)?;
+        Ok(if evidence.resolves() {
+            self.fail_on.status(&report.diagnosis.findings)
+        } else {
+            super::succeeded(false)
+        })
+    }
 }
 
 impl<'a> From<&'a Query> for Asked<'a> {

@@ -8,9 +8,9 @@ use netdoc_core::util::units::show;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Outcome;
+use super::prelude::*;
 use crate::failure::Usage;
-use crate::render::{Cell, Column, Output, Report, Shapes, Tone};
+use crate::render::{Cell, Column, Output, Report, Tone};
 
 /// Say what a finding or a counter means
 #[derive(Debug, clap::Args)]
@@ -49,29 +49,31 @@ struct CounterText {
     includes: Vec<&'static str>,
 }
 
-pub(super) fn shapes(shapes: &mut Shapes) {
-    shapes.report::<Explain>();
-}
+impl Subcommand for Args {
+    const HELP_SECTION: HelpSection = HelpSection::Reference;
+    const RESOLVER: Resolver = Resolver::Unused;
+    const SCHEMA: Schema = Some(|shapes| _ = shapes.report::<Explain>());
 
-pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    let name = args.name.as_deref().map(str::trim);
-    let rules = RuleId::ALL.iter().copied().filter(|id| {
-        name.is_none_or(|name| id.name().eq_ignore_ascii_case(&name.replace('_', "-")))
-    });
-    let counters = name.map(catalogue::search).unwrap_or_default();
-    let report = Explain {
-        rules: rules.map(RuleText::from).collect(),
-        counters: counters.into_iter().map(CounterText::from).collect(),
-    };
-    if let (Some(name), true) = (name, report.rules.is_empty() && report.counters.is_empty()) {
-        return Err(Usage(format!(
-            "'{name}' is not a finding or a counter that netdoc knows. {}",
-            suggestion(name)
-        ))
-        .into());
+    fn run(&self, _: &Context, out: &mut Output) -> Outcome {
+        let name = self.name.as_deref().map(str::trim);
+        let rules = RuleId::ALL.iter().copied().filter(|id| {
+            name.is_none_or(|name| id.name().eq_ignore_ascii_case(&name.replace('_', "-")))
+        });
+        let counters = name.map(catalogue::search).unwrap_or_default();
+        let report = Explain {
+            rules: rules.map(RuleText::from).collect(),
+            counters: counters.into_iter().map(CounterText::from).collect(),
+        };
+        if let (Some(name), true) = (name, report.rules.is_empty() && report.counters.is_empty()) {
+            return Err(Usage(format!(
+                "'{name}' is not a finding or a counter that netdoc knows. {}",
+                suggestion(name)
+            ))
+            .into());
+        }
+        out.report(&report)?;
+        Ok(ExitCode::SUCCESS)
     }
-    out.report(&report)?;
-    Ok(ExitCode::SUCCESS)
 }
 
 fn suggestion(typed: &str) -> String {

@@ -11,12 +11,12 @@ use netdoc_linux::collect::{Plan, Sampler};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Outcome;
+use super::prelude::*;
 use crate::cmd::flags::fail_on::FailOn;
 use crate::cmd::flags::values::positive_duration;
 use crate::input::capture::{self, Provenance};
 use crate::render::socket_row::{SocketList, WithSockets, until_failure};
-use crate::render::{Cell, Column, Listing, Output, Shapes, Tone};
+use crate::render::{Cell, Column, Listing, Output, Tone};
 
 /// More would push the groups, which are the answer, off the screen.
 const SOCKETS_SHOWN: usize = 10;
@@ -57,77 +57,79 @@ struct Answer {
     provenance: Provenance,
 }
 
-pub(super) fn shapes(shapes: &mut Shapes) {
-    shapes.report_of::<WithSockets<Answer>>("keepalive");
-}
+impl Subcommand for Args {
+    const HELP_SECTION: HelpSection = HelpSection::Host;
+    const RESOLVER: Resolver = Resolver::Unused;
+    const SCHEMA: Schema = Some(|shapes| _ = shapes.report_of::<WithSockets<Answer>>("keepalive"));
 
-pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    let streams = args.all || out.is_json();
-    let (mut list, mut few, mut written) = (SocketList::new("keepalive"), Vec::new(), Ok(()));
-    let (mut established, mut hidden) = (0, 0_u64);
-    let each = until_failure(&mut written, |socket| {
-        if socket.state != State::Established {
-            return Ok(());
+    fn run(&self, _: &Context, out: &mut Output) -> Outcome {
+        let streams = self.all || out.is_json();
+        let (mut list, mut few, mut written) = (SocketList::new("keepalive"), Vec::new(), Ok(()));
+        let (mut established, mut hidden) = (0, 0_u64);
+        let each = until_failure(&mut written, |socket| {
+            if socket.state != State::Established {
+                return Ok(());
+            }
+            established += 1;
+            hidden += u64::from(socket.keepalive() == Keepalive::Unknown && !socket.unseen.timer);
+            if streams {
+                return list.push(out, &socket);
+            }
+            few.extend((established <= SOCKETS_SHOWN).then_some(socket));
+            Ok(())
+        });
+        let capture = match &self.from {
+            Some(path) => {
+                let capture = capture::read_with(path, self.idle_timeout)?;
+                _ = capture
+                    .sockets
+                    .iter()
+                    .filter(|socket| socket.protocol == Protocol::Tcp)
+                    .cloned()
+                    .try_for_each(each);
+                capture
+            }
+            None => Capture::live(
+                Sampler::new(Plan {
+                    interval: self.interval,
+                    idle_timeout: self.idle_timeout,
+                    track_lifetimes: true,
+                    ..Plan::default()
+                })
+                .window(None, each),
+            ),
+        };
+        let window = &capture.window;
+        written?;
+        let groups = lifetimes::groups(window)
+            .map_err(|missing| anyhow::anyhow!("the TCP sockets are unknown: {missing}"))?;
+        let answer = Answer {
+            caveats: caveats(&groups, hidden, window.now.from_text),
+            provenance: Provenance::from(&capture),
+            groups,
+            idle_timeout_s: self.idle_timeout.map(seconds),
+            diagnosis: rules::diagnose(window, rules::Command::Keepalive),
+        };
+        let listed = streams || established <= SOCKETS_SHOWN;
+        few.iter().filter(|_| listed).try_for_each(|socket| list.push(out, socket))?;
+        list.finish(out, &answer)?;
+        if !out.is_json() {
+            if listed && established > 0 {
+                out.blank()?;
+            }
+            answer.view(out)?;
+            if !listed {
+                out.prose(
+                    Tone::Faint,
+                    &format!(
+                        "--all lists each of the {} connections.",
+                        show::count(established as u64)
+                    ),
+                )?;
+            }
         }
-        established += 1;
-        hidden += u64::from(socket.keepalive() == Keepalive::Unknown && !socket.unseen.timer);
-        if streams {
-            return list.push(out, &socket);
-        }
-        few.extend((established <= SOCKETS_SHOWN).then_some(socket));
-        Ok(())
-    });
-    let capture = match &args.from {
-        Some(path) => {
-            let capture = capture::read_with(path, args.idle_timeout)?;
-            _ = capture
-                .sockets
-                .iter()
-                .filter(|socket| socket.protocol == Protocol::Tcp)
-                .cloned()
-                .try_for_each(each);
-            capture
-        }
-        None => Capture::live(
-            Sampler::new(Plan {
-                interval: args.interval,
-                idle_timeout: args.idle_timeout,
-                track_lifetimes: true,
-                ..Plan::default()
-            })
-            .window(None, each),
-        ),
-    };
-    let window = &capture.window;
-    written?;
-    let groups = lifetimes::groups(window)
-        .map_err(|missing| anyhow::anyhow!("the TCP sockets are unknown: {missing}"))?;
-    let answer = Answer {
-        caveats: caveats(&groups, hidden, window.now.from_text),
-        provenance: Provenance::from(&capture),
-        groups,
-        idle_timeout_s: args.idle_timeout.map(seconds),
-        diagnosis: rules::diagnose(window, rules::Command::Keepalive),
-    };
-    let listed = streams || established <= SOCKETS_SHOWN;
-    few.iter().filter(|_| listed).try_for_each(|socket| list.push(out, socket))?;
-    list.finish(out, &answer)?;
-    if !out.is_json() {
-        if listed && established > 0 {
-            out.blank()?;
-        }
-        answer.view(out)?;
-        if !listed {
-            out.prose(
-                Tone::Faint,
-                &format!(
-                    "--all lists each of the {} connections.",
-                    show::count(established as u64)
-                ),
-            )?;
-        }
+        Ok(self.fail_on.status(&answer.diagnosis.findings))
     }
-    Ok(args.fail_on.status(&answer.diagnosis.findings))
 }
 
 fn caveats(groups: &[Lifetimes], hidden: u64, from_text: bool) -> Vec<String> {

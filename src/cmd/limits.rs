@@ -11,11 +11,11 @@ use netdoc_linux::collect;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Outcome;
+use super::prelude::*;
 use crate::cmd::flags::fail_on::FailOn;
 use crate::cmd::flags::values::{count_between, pid};
 use crate::input::capture::{self, Provenance};
-use crate::render::{Cell, Column, Listing, Output, Report, Shapes, Tone};
+use crate::render::{Cell, Column, Listing, Output, Report, Tone};
 
 /// Find the limit that stops this host first as connections grow
 #[derive(Debug, clap::Args)]
@@ -59,46 +59,48 @@ struct Answer {
     provenance: Provenance,
 }
 
-pub(super) fn shapes(shapes: &mut Shapes) {
-    shapes.report::<Answer>();
-}
+impl Subcommand for Args {
+    const HELP_SECTION: HelpSection = HelpSection::Load;
+    const RESOLVER: Resolver = Resolver::Unused;
+    const SCHEMA: Schema = Some(|shapes| _ = shapes.report::<Answer>());
 
-pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    let capture = match &args.from {
-        Some(path) => capture::read(path)?,
-        None => Capture::live(Window::new(
-            None,
-            collect::with_process_limits(collect::settings(), args.pid)?,
-        )),
-    };
-    let host = &capture.window.now;
-    let limits = limits::of(host, args.connections, args.client);
-    let first =
-        limits.iter().filter(|limit| limit.allows.is_some()).min_by_key(|limit| limit.allows);
-    let heading = format!(
-        "# For {}. It only raises values.",
-        show::plural(args.connections.unwrap_or(0), "connection")
-    );
-    let unknown = limits
-        .iter()
-        .filter(|limit| limit.current.is_none())
-        .map(|limit| format!("# Not known, so not set: {}", limit.name));
-    let file = [heading]
-        .into_iter()
-        .chain(limits::sysctl_lines(host, &limits))
-        .chain(unknown)
-        .map(|line| line + "\n");
-    let report = Answer {
-        connections: args.connections,
-        max_connections: first.and_then(|limit| limit.allows),
-        first_limit: first.map(|limit| limit.name),
-        sysctl: args.emit.is_some().then(|| file.collect()),
-        limits,
-        diagnosis: rules::diagnose(&capture.window, rules::Command::Limits),
-        provenance: Provenance::from(&capture),
-    };
-    out.report(&report)?;
-    Ok(args.fail_on.status(&report.diagnosis.findings))
+    fn run(&self, _: &Context, out: &mut Output) -> Outcome {
+        let capture = match &self.from {
+            Some(path) => capture::read(path)?,
+            None => Capture::live(Window::new(
+                None,
+                collect::with_process_limits(collect::settings(), self.pid)?,
+            )),
+        };
+        let host = &capture.window.now;
+        let limits = limits::of(host, self.connections, self.client);
+        let first =
+            limits.iter().filter(|limit| limit.allows.is_some()).min_by_key(|limit| limit.allows);
+        let heading = format!(
+            "# For {}. It only raises values.",
+            show::plural(self.connections.unwrap_or(0), "connection")
+        );
+        let unknown = limits
+            .iter()
+            .filter(|limit| limit.current.is_none())
+            .map(|limit| format!("# Not known, so not set: {}", limit.name));
+        let file = [heading]
+            .into_iter()
+            .chain(limits::sysctl_lines(host, &limits))
+            .chain(unknown)
+            .map(|line| line + "\n");
+        let report = Answer {
+            connections: self.connections,
+            max_connections: first.and_then(|limit| limit.allows),
+            first_limit: first.map(|limit| limit.name),
+            sysctl: self.emit.is_some().then(|| file.collect()),
+            limits,
+            diagnosis: rules::diagnose(&capture.window, rules::Command::Limits),
+            provenance: Provenance::from(&capture),
+        };
+        out.report(&report)?;
+        Ok(self.fail_on.status(&report.diagnosis.findings))
+    }
 }
 
 impl Report for Answer {

@@ -14,10 +14,11 @@ use netdoc_probe::{Source, Target};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Outcome, succeeded};
+use super::prelude::*;
+use super::succeeded;
 use crate::cmd::flags::values::{FamilyArgs, count_between, local_end, positive_duration};
 use crate::failure::Usage;
-use crate::render::{Output, Progress, Record, Shapes, Tone};
+use crate::render::{Output, Progress, Record, Tone};
 
 /// Put a TCP echo load on a path, to prove a predicted ceiling
 #[derive(Debug, clap::Args)]
@@ -107,48 +108,61 @@ impl<'a> Counts<'a> {
     }
 }
 
-pub(super) fn shapes(shapes: &mut Shapes) {
-    shapes.record::<Entry<'_>>();
-}
+impl Subcommand for Args {
+    const HELP_SECTION: HelpSection = HelpSection::Load;
+    const RESOLVER: Resolver = Resolver::Preferred;
+    const SCHEMA: Schema = Some(|shapes| _ = shapes.record::<Entry<'_>>());
 
-pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    let listener = args.listen.map(|(address, port)| Listener::bind(address, port)).transpose()?;
-    listener
-        .iter()
-        .try_for_each(|listener| out.record(&Entry::Listening { local: listener.local }))?;
-    let (line, to) = (Progress::default(), &mut *out);
-    let progress = move |elapsed: Duration, tally: &Tally| {
-        if to.is_json() {
-            return to.record(&Entry::Progress { counts: Counts::new(elapsed, tally) });
-        }
-        let errors = show::plural(tally.errors.values().sum::<u64>(), "error");
-        line.show(&format!(
-            "{} open, {}, {errors}",
-            show::count(tally.open),
-            show::plural(tally.requests, "request")
-        ));
-        Ok(())
-    };
-    let (run, target) = if let Some(listener) = listener {
-        let duration = args.duration.unwrap_or(Duration::from_hours(1));
-        (listener.serve(duration, args.processes, progress)?, None)
-    } else {
-        let config = args.config()?;
-        (load::run(&config, progress)?, Some(config.to))
-    };
-    let [latency_p50_ms, latency_p90_ms, latency_p99_ms, latency_max_ms] =
-        [50.0, 90.0, 99.0, 100.0].map(|rank| run.tally.latency_at(rank).map(milliseconds));
-    let (counts, findings) = (Counts::new(run.elapsed, &run.tally), args.ceilings(&run, target)?);
-    out.record(&Entry::Summary {
-        counts,
-        latency_p50_ms,
-        latency_p90_ms,
-        latency_p99_ms,
-        latency_max_ms,
-        processes: run.processes,
-        findings,
-    })?;
-    Ok(succeeded(run.tally.errors.is_empty()))
+    fn output_kind(&self) -> OutputKind {
+        OutputKind::Stream
+    }
+
+    fn run(&self, context: &Context, out: &mut Output) -> Outcome {
+        let cancel_on_interrupt = || context.signals.cancel_on_interrupt();
+        let listener =
+            self.listen.map(|(address, port)| Listener::bind(address, port)).transpose()?;
+        // A server catches signals before it says that it listens. A client waits until it has an address.
+        let listener = listener
+            .map(|listener| cancel_on_interrupt().map(|cancel| (listener, cancel)))
+            .transpose()?;
+        listener.iter().try_for_each(|(listener, _)| {
+            out.record(&Entry::Listening { local: listener.local })
+        })?;
+        let (line, to) = (Progress::default(), &mut *out);
+        let progress = move |elapsed: Duration, tally: &Tally| {
+            if to.is_json() {
+                return to.record(&Entry::Progress { counts: Counts::new(elapsed, tally) });
+            }
+            let errors = show::plural(tally.errors.values().sum::<u64>(), "error");
+            line.show(&format!(
+                "{} open, {}, {errors}",
+                show::count(tally.open),
+                show::plural(tally.requests, "request")
+            ));
+            Ok(())
+        };
+        let (run, target) = if let Some((listener, cancel)) = listener {
+            let duration = self.duration.unwrap_or(Duration::from_hours(1));
+            (listener.serve(duration, self.processes, &cancel, progress)?, None)
+        } else {
+            let config = self.config()?;
+            (load::run(&config, &cancel_on_interrupt()?, progress)?, Some(config.to))
+        };
+        let [latency_p50_ms, latency_p90_ms, latency_p99_ms, latency_max_ms] =
+            [50.0, 90.0, 99.0, 100.0].map(|rank| run.tally.latency_at(rank).map(milliseconds));
+        let (counts, findings) =
+            (Counts::new(run.elapsed, &run.tally), self.ceilings(&run, target)?);
+        out.record(&Entry::Summary {
+            counts,
+            latency_p50_ms,
+            latency_p90_ms,
+            latency_p99_ms,
+            latency_max_ms,
+            processes: run.processes,
+            findings,
+        })?;
+        Ok(succeeded(run.tally.errors.is_empty()))
+    }
 }
 
 impl Args {

@@ -4,9 +4,9 @@ use std::process::ExitCode;
 
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
-use netdoc_linux::Context;
+use netdoc_linux::Context as _;
 
-use super::Outcome;
+use super::prelude::*;
 use crate::failure::Usage;
 use crate::render::Output;
 
@@ -24,20 +24,27 @@ pub(crate) struct Args {
     dir: Option<PathBuf>,
 }
 
-pub(super) fn run(args: &Args, netdoc: clap::Command, out: &mut Output) -> Outcome {
-    let mut netdoc = netdoc.disable_help_subcommand(true);
-    netdoc.build();
-    if let Some(dir) = &args.dir {
-        std::fs::create_dir_all(dir).doing(format!("create {}", dir.display()))?;
-        write_all(&netdoc, dir)?;
-        return Ok(ExitCode::SUCCESS);
+impl Subcommand for Args {
+    const HELP_SECTION: HelpSection = HelpSection::Reference;
+    const RESOLVER: Resolver = Resolver::Unused;
+    const SCHEMA: Schema = None;
+
+    fn run(&self, context: &Context, out: &mut Output) -> Outcome {
+        let mut netdoc = (context.definition)().disable_help_subcommand(true);
+        netdoc.build();
+        if let Some(dir) = &self.dir {
+            std::fs::create_dir_all(dir).doing(format!("create {}", dir.display()))?;
+            write_all(&netdoc, dir)?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let command = self.command.iter().try_fold(&netdoc, |parent, name| {
+            let unknown =
+                || Usage(format!("'{name}' is not a command. `netdoc --help` lists them"));
+            parent.find_subcommand(name).ok_or_else(unknown)
+        })?;
+        out.verbatim(&page(command)?.1)?;
+        Ok(ExitCode::SUCCESS)
     }
-    let command = args.command.iter().try_fold(&netdoc, |parent, name| {
-        let unknown = || Usage(format!("'{name}' is not a command. `netdoc --help` lists them"));
-        parent.find_subcommand(name).ok_or_else(unknown)
-    })?;
-    out.verbatim(&page(command)?.1)?;
-    Ok(ExitCode::SUCCESS)
 }
 
 fn write_all(command: &clap::Command, dir: &Path) -> anyhow::Result<()> {

@@ -11,10 +11,10 @@ use netdoc_probe::mtu::{self, Limit, Measurement};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Outcome;
+use super::prelude::*;
 use crate::cmd::flags::fail_on::FailOn;
 use crate::cmd::flags::values::{SourceArgs, positive_duration};
-use crate::render::{Output, Progress, Report, Shapes, Tone};
+use crate::render::{Output, Progress, Report, Tone};
 
 /// Find the largest packet that arrives, and any black hole
 #[derive(Debug, clap::Args)]
@@ -54,24 +54,26 @@ struct Mtu {
     diagnosis: Diagnosis,
 }
 
-pub(super) fn shapes(shapes: &mut Shapes) {
-    shapes.report::<Mtu>();
-}
+impl Subcommand for Args {
+    const HELP_SECTION: HelpSection = HelpSection::Path;
+    const RESOLVER: Resolver = Resolver::Preferred;
+    const SCHEMA: Schema = Some(|shapes| _ = shapes.report::<Mtu>());
 
-pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    let source = args.source.source()?;
-    let target = Target::resolve(&args.host, args.source.family(), &source)?;
-    let progress = Progress::default();
-    let measuring = mtu::measure(&target, &source, args.timeout, move |size| {
-        progress.show(&format!("{size} bytes arrive; trying more"))
-    });
-    let report = Mtu::new(&target, netdoc_probe::block_on(measuring)??);
-    out.report(&report)?;
-    Ok(if report.error.is_none() {
-        args.fail_on.status(&report.diagnosis.findings)
-    } else {
-        super::succeeded(false)
-    })
+    fn run(&self, _: &Context, out: &mut Output) -> Outcome {
+        let source = self.source.source()?;
+        let target = Target::resolve(&self.host, self.source.family(), &source)?;
+        let progress = Progress::default();
+        let measuring = mtu::measure(&target, &source, self.timeout, move |size| {
+            progress.show(&format!("{size} bytes arrive; trying more"))
+        });
+        let report = Mtu::new(&target, netdoc_probe::block_on(measuring)??);
+        out.report(&report)?;
+        Ok(if report.error.is_none() {
+            self.fail_on.status(&report.diagnosis.findings)
+        } else {
+            super::succeeded(false)
+        })
+    }
 }
 
 impl Mtu {

@@ -1,6 +1,7 @@
 use std::process::ExitCode;
 
-use super::Outcome;
+use super::COMMANDS;
+use super::prelude::*;
 use crate::render::{Output, Shapes};
 
 /// Print the JSON Schema of a command's output
@@ -11,37 +12,30 @@ Examples:
   netdoc schema ping                 For a stream, each line fits it")]
 pub(crate) struct Args {
     /// The command whose --json it describes
-    #[arg(value_parser = COMMANDS.map(|(name, _)| name))]
+    #[arg(value_parser = commands_with_a_schema())]
     command: String,
 }
 
-type Describe = fn(&mut Shapes);
+/// In the order of the help.
+fn commands_with_a_schema() -> Vec<&'static str> {
+    let mut commands: Vec<_> = COMMANDS.iter().filter(|(.., schema)| schema.is_some()).collect();
+    commands.sort_by_key(|(_, section, _)| section);
+    commands.into_iter().map(|(name, ..)| *name).collect()
+}
 
-const COMMANDS: [(&str, Describe); 17] = [
-    ("doctor", super::doctor::shapes),
-    ("drops", super::drops::shapes),
-    ("conns", super::conns::shapes),
-    ("keepalive", super::keepalive::shapes),
-    ("snapshot", super::snapshot::shapes),
-    ("ping", super::ping::shapes),
-    ("udp", super::udp::shapes),
-    ("mtu", super::mtu::shapes),
-    ("dns", super::dns::shapes),
-    ("pcap", super::pcap::shapes),
-    ("portcalc", super::portcalc::shapes),
-    ("limits", super::limits::shapes),
-    ("cpu", super::cpu::shapes),
-    ("capacity", super::capacity::shapes),
-    ("load", super::load::shapes),
-    ("netem", super::netem::shapes),
-    ("explain", super::explain::shapes),
-];
+impl Subcommand for Args {
+    const HELP_SECTION: HelpSection = HelpSection::Reference;
+    const RESOLVER: Resolver = Resolver::Unused;
+    const SCHEMA: Schema = None;
 
-pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    let mut shapes = Shapes::new();
-    for (_, describe) in COMMANDS.iter().filter(|(name, _)| *name == args.command) {
-        describe(&mut shapes);
+    fn run(&self, _: &Context, out: &mut Output) -> Outcome {
+        let mut shapes = Shapes::new();
+        for describe in
+            COMMANDS.iter().filter_map(|&(name, _, schema)| schema.filter(|_| name == self.command))
+        {
+            describe(&mut shapes);
+        }
+        out.verbatim(format!("{:#}\n", shapes.finish(&self.command)).as_bytes())?;
+        Ok(ExitCode::SUCCESS)
     }
-    out.verbatim(format!("{:#}\n", shapes.finish(&args.command)).as_bytes())?;
-    Ok(ExitCode::SUCCESS)
 }

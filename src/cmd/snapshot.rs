@@ -9,9 +9,9 @@ use netdoc_linux::collect::{self, Plan, Sampler};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Outcome;
+use super::prelude::*;
 use crate::cmd::sampling;
-use crate::render::{Output, Report, Shapes, time};
+use crate::render::{Output, Report, time};
 
 /// The rules need none of them, so more would only make the file large.
 const LISTED_SOCKETS: usize = 200;
@@ -37,26 +37,28 @@ struct Snapshot {
     saved: Saved,
 }
 
-pub(super) fn shapes(shapes: &mut Shapes) {
-    shapes.report::<Snapshot>();
-}
+impl Subcommand for Args {
+    const HELP_SECTION: HelpSection = HelpSection::Host;
+    const RESOLVER: Resolver = Resolver::Unused;
+    const SCHEMA: Schema = Some(|shapes| _ = shapes.report::<Snapshot>());
 
-pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    let mut sockets = Vec::new();
-    let mut sampler = Sampler::new(Plan {
-        interval: args.interval,
-        idle_timeout: None,
-        track_lifetimes: true,
-        threads: collect::Threads::OfNamespace,
-    });
-    let mut window = sampling::live_window(&mut sampler, None, |socket| {
-        sockets.extend((sockets.len() < LISTED_SOCKETS).then_some(socket));
-        ControlFlow::Continue(())
-    })?;
-    window.now = collect::with_process_limits(window.now, None)?;
-    let saved = Saved::new(&window, &sockets, time::rfc3339(jiff::Timestamp::now()));
-    out.report(&Snapshot { saved })?;
-    Ok(ExitCode::SUCCESS)
+    fn run(&self, context: &Context, out: &mut Output) -> Outcome {
+        let mut sockets = Vec::new();
+        let mut sampler = Sampler::new(Plan {
+            interval: self.interval,
+            idle_timeout: None,
+            track_lifetimes: true,
+            threads: collect::Threads::OfNamespace,
+        });
+        let mut window = sampling::live_window(context, &mut sampler, None, |socket| {
+            sockets.extend((sockets.len() < LISTED_SOCKETS).then_some(socket));
+            ControlFlow::Continue(())
+        })?;
+        window.now = collect::with_process_limits(window.now, None)?;
+        let saved = Saved::new(&window, &sockets, time::rfc3339(jiff::Timestamp::now()));
+        out.report(&Snapshot { saved })?;
+        Ok(ExitCode::SUCCESS)
+    }
 }
 
 impl Report for Snapshot {

@@ -46,9 +46,9 @@ pub(crate) enum ErrorKind {
 }
 
 /// JSON leaves DEL, the C1 controls and bidi marks raw, and a terminal would obey them.
-struct Inert;
+struct EscapingFormatter;
 
-impl serde_json::ser::Formatter for Inert {
+impl serde_json::ser::Formatter for EscapingFormatter {
     #[inline]
     fn write_string_fragment<W: ?Sized + Write>(
         &mut self,
@@ -69,7 +69,7 @@ impl serde_json::ser::Formatter for Inert {
 }
 
 pub(super) fn write_json(writer: impl Write, value: &impl Serialize) -> io::Result<()> {
-    Ok(value.serialize(&mut serde_json::Serializer::with_formatter(writer, Inert))?)
+    Ok(value.serialize(&mut serde_json::Serializer::with_formatter(writer, EscapingFormatter))?)
 }
 
 impl Output {

@@ -2,21 +2,23 @@
 #![allow(unsafe_code)]
 
 use std::ffi::OsString;
+use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Command;
 
 use nix::libc;
 use nix::sys::prctl;
 use nix::sys::signal::{self, SigHandler, SigSet, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 
-use crate::{Context, Result};
+use crate::signals::Signals;
+use crate::{Context, Result, poll};
 
 /// Returns its status as a shell gives it. `told_to_end` is called before a signal is passed on.
 ///
 /// Ctrl-C and Ctrl-\ are the command's business: the terminal sends them to it as well.
 pub fn run(
+    signals: &Signals,
     program: &OsString,
     arguments: &[OsString],
     mut told_to_end: impl FnMut(),
@@ -31,10 +33,7 @@ pub fn run(
     ]);
     // SAFETY: the default action runs no code of ours. Left ignored, SIGCHLD would never come.
     unsafe { signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }.doing(&action)?;
-    let signals = mask
-        .thread_block()
-        .and_then(|()| SignalFd::with_flags(&mask, SfdFlags::SFD_CLOEXEC))
-        .doing(&action)?;
+    let caught = signals.catch(&mask)?;
     let mut command = Command::new(program);
     // If netdoc is killed, the command must not go on as if nothing had changed.
     let prepare =
@@ -46,7 +45,8 @@ pub fn run(
             let code = status.code().or(status.signal().map(|signal| 128 + signal));
             return Ok(code.and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX));
         }
-        let Ok(Some(caught)) = signals.read_signal() else { continue };
+        poll::any_of([caught.as_fd()], None);
+        let Ok(Some(caught)) = caught.read_signal() else { continue };
         match Signal::try_from(caught.ssi_signo.cast_signed()) {
             Ok(Signal::SIGCHLD) | Err(_) => {}
             Ok(Signal::SIGINT | Signal::SIGQUIT) if caught.ssi_code == libc::SI_KERNEL => {}

@@ -17,7 +17,7 @@ use crate::{Context, Errno, Error, Result};
 /// The caller's copy of `work`, and of what it owns, is dropped.
 pub fn detach(name: &CStr, keep: &[RawFd], work: impl FnOnce()) -> Result<()> {
     const ACTION: &str = "start a background process";
-    be_alone(ACTION)?;
+    require_one_thread(ACTION)?;
     // SAFETY: this is the only thread, so the child inherits no lock that is held.
     if let ForkResult::Parent { child } = unsafe { unistd::fork() }.doing(ACTION)? {
         return match wait::waitpid(child, None) {
@@ -30,7 +30,8 @@ pub fn detach(name: &CStr, keep: &[RawFd], work: impl FnOnce()) -> Result<()> {
     // SAFETY: as above.
     let succeeded = match unistd::setsid().and_then(|_| unsafe { unistd::fork() }) {
         Ok(ForkResult::Child) => {
-            let_go(name, keep).is_ok() && panic::catch_unwind(AssertUnwindSafe(work)).is_ok()
+            close_inherited(name, keep).is_ok()
+                && panic::catch_unwind(AssertUnwindSafe(work)).is_ok()
         }
         forked => forked.is_ok(),
     };
@@ -38,7 +39,7 @@ pub fn detach(name: &CStr, keep: &[RawFd], work: impl FnOnce()) -> Result<()> {
     unsafe { libc::_exit(i32::from(!succeeded)) }
 }
 
-fn be_alone(action: &str) -> Result<()> {
+fn require_one_thread(action: &str) -> Result<()> {
     if fs::read_dir("/proc/self/task").doing(action)?.count() == 1 {
         Ok(())
     } else {
@@ -49,7 +50,7 @@ fn be_alone(action: &str) -> Result<()> {
 /// Runs `work` in a child, which the caller must reap.
 pub fn fork(work: impl FnOnce()) -> Result<unistd::Pid> {
     const ACTION: &str = "start a worker process";
-    be_alone(ACTION)?;
+    require_one_thread(ACTION)?;
     // SAFETY: this is the only thread, so the child inherits no lock that is held.
     if let ForkResult::Parent { child } = unsafe { unistd::fork() }.doing(ACTION)? {
         return Ok(child);
@@ -60,7 +61,7 @@ pub fn fork(work: impl FnOnce()) -> Result<unistd::Pid> {
 }
 
 /// An inherited pipe would keep `$(netdoc …)` waiting, and a working directory would pin a mount.
-fn let_go(name: &CStr, keep: &[RawFd]) -> std::io::Result<()> {
+fn close_inherited(name: &CStr, keep: &[RawFd]) -> std::io::Result<()> {
     prctl::set_name(name)?;
     unistd::chdir("/")?;
     // As empty as /dev/null, which a bare chroot lacks.

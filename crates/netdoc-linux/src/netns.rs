@@ -1,9 +1,8 @@
-//! `--netns`: moves this process into another network namespace.
+//! Finds a network namespace, and runs the process or one piece of work in it.
 
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 
 use netdoc_core::util::text::shell_word;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
@@ -18,19 +17,6 @@ const RESOLVER_FILES: [&str; 3] = ["resolv.conf", "hosts", "nsswitch.conf"];
 const HOST_RESOLVERS: [&str; 2] = ["/run/nscd", "/run/avahi-daemon"];
 const LARGEST_FILE_BYTES: u64 = 64 << 20;
 const NONE: Option<&str> = None;
-
-/// The file of the namespace that this process has entered.
-static ENTERED: OnceLock<String> = OnceLock::new();
-
-/// What a printed command needs in front, to act where this process does. Empty if it has not moved.
-pub fn command_prefix() -> String {
-    ENTERED.get().map(|path| format!("nsenter --net={} ", shell_word(path))).unwrap_or_default()
-}
-
-/// `netdoc` as a printed command begins, to act where this process does.
-pub fn own_command() -> String {
-    ENTERED.get().map_or("netdoc".into(), |path| format!("netdoc --netns {}", shell_word(path)))
-}
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Namespace {
@@ -61,17 +47,40 @@ impl Namespace {
         }
     }
 
-    /// Call it before starting any thread.
+    fn path(&self) -> PathBuf {
+        match self {
+            Self::Named(name) => Path::new(NAMED[0]).join(name),
+            Self::OfProcess(pid) => format!("/proc/{pid}/ns/net").into(),
+            Self::File(path) => path.clone(),
+        }
+    }
+
+    /// Its file, as a word of a printed command.
+    pub fn shell_word(&self) -> String {
+        shell_word(&self.path().display().to_string()).into_owned()
+    }
+
+    /// Runs `work` on a thread inside it. Sockets that `work` opens stay in the namespace.
+    pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T> {
+        std::thread::scope(|scope| {
+            let thread =
+                std::thread::Builder::new().spawn_scoped(scope, || self.enter().map(|()| work()));
+            thread
+                .doing("start a thread")?
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    /// Moves the calling thread, and so the threads that it starts later.
     pub fn enter(&self) -> Result<()> {
-        let (path, absent) = match self {
-            Self::Named(name) => (
-                Path::new(NAMED[0]).join(name),
-                "there is none of that name. `ip netns` lists them; for a container, give its pid",
-            ),
-            Self::OfProcess(pid) => {
-                (format!("/proc/{pid}/ns/net").into(), "there is no such process")
+        let path = self.path();
+        let absent = match self {
+            Self::Named(_) => {
+                "there is none of that name. `ip netns` lists them; for a container, give its pid"
             }
-            Self::File(path) => (path.clone(), "there is no such file"),
+            Self::OfProcess(_) => "there is no such process",
+            Self::File(_) => "there is no such file",
         };
         let action = format!("enter the network namespace {}", path.display());
         let file = nix::fcntl::open(
@@ -79,8 +88,7 @@ impl Namespace {
             OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC,
             nix::sys::stat::Mode::empty(),
         );
-        let remember = |()| _ = ENTERED.set(path.display().to_string());
-        file.and_then(|file| setns(file, CloneFlags::CLONE_NEWNET)).map(remember).map_err(|errno| {
+        file.and_then(|file| setns(file, CloneFlags::CLONE_NEWNET)).map_err(|errno| {
             let mut error = Error::new(action, errno);
             error.detail = match errno {
                 Errno::ENOENT => Some(absent.into()),

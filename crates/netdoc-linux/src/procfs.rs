@@ -12,11 +12,18 @@ pub fn read(path: &str) -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// `/proc/net` itself is the main thread's, which may be in another namespace.
+pub fn read_net(name: &str) -> Result<String> {
+    let bytes = fs::read(format!("/proc/thread-self/net/{name}"))
+        .doing(format!("read /proc/net/{name}"))?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
 /// Reads `/proc/net/NAME` with one of the core's readers.
 pub fn net<T>(name: &str, reader: fn(&str) -> Known<T>) -> Known<T> {
-    let path = format!("/proc/net/{name}");
-    reader(&read(&path)?)
-        .map_err(|problem| Missing::new(format!("cannot make sense of {path}: {problem}")))
+    reader(&read_net(name)?).map_err(|problem| {
+        Missing::new(format!("cannot make sense of /proc/net/{name}: {problem}"))
+    })
 }
 
 /// A value, with tabs turned into blanks. As in sysctl(8), a `/` in a key stands for a dot.

@@ -11,7 +11,8 @@ use crate::spec::{Changes, Spec};
 use crate::{Entry, Error, Id, Ours, Result, describe, entries, guard, kernel, misses, userspace};
 
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Options {
+pub struct Options<'a> {
+    pub netdoc: &'a str,
     /// None for the kernel's where it can run.
     pub engine: Option<Engine>,
     pub dry_run: bool,
@@ -39,7 +40,7 @@ pub struct Done {
     pub applied: Option<Impairment>,
     pub removed: Vec<Impairment>,
     /// Removed on the way, since they were overdue.
-    pub swept: Vec<Impairment>,
+    pub removed_overdue: Vec<Impairment>,
     /// Why the kernel engine was not used, if it was tried.
     pub fallback_reason: Option<String>,
     pub commands: Commands,
@@ -47,16 +48,17 @@ pub struct Done {
 }
 
 /// A dry run takes no lock and tidies nothing.
-fn begin(options: Options) -> Result<(Option<Lock>, Done, Vec<Entry>)> {
+fn begin(options: Options<'_>) -> Result<(Option<Lock>, Done, Vec<Entry>)> {
     let lock = (!options.dry_run).then(Lock::take).transpose()?;
-    let swept = if options.dry_run { Vec::new() } else { kernel::tidy()? };
-    Ok((lock, Done { swept, ..Done::default() }, entries()?))
+    let removed_overdue =
+        if options.dry_run { Vec::new() } else { kernel::remove_overdue(options.netdoc)? };
+    Ok((lock, Done { removed_overdue, ..Done::default() }, entries(options.netdoc)?))
 }
 
 pub fn add(
     link: &Link,
     changes: &Changes,
-    options: Options,
+    options: Options<'_>,
     holder: Option<&Holder>,
 ) -> Result<Done> {
     let (_lock, mut done, entries) = begin(options)?;
@@ -78,7 +80,10 @@ pub fn add(
                 options.engine.unwrap_or(Engine::Kernel)
             }
         };
-        return Ok(Done { applied: Some(describe(id, link.name.clone(), engine, &spec)), ..done });
+        return Ok(Done {
+            applied: Some(describe(id, link.name.clone(), engine, &spec, options.netdoc)),
+            ..done
+        });
     }
     match options.engine {
         Some(engine) => done.notes.extend(start(engine, link, id, &spec)?),
@@ -92,10 +97,10 @@ pub fn add(
             result => result?,
         },
     }
-    read_back(link, id, &spec, done)
+    read_back(link, id, &spec, done, options.netdoc)
 }
 
-pub fn change(which: Which<'_>, changes: &Changes, options: Options) -> Result<Done> {
+pub fn change(which: Which<'_>, changes: &Changes, options: Options<'_>) -> Result<Done> {
     let (_lock, mut done, entries) = begin(options)?;
     let (mut chosen, others) = choose(which, entries, false)?;
     if chosen.len() > 1 {
@@ -132,7 +137,7 @@ pub fn change(which: Which<'_>, changes: &Changes, options: Options) -> Result<D
         (true, Engine::Kernel, false) => {
             done.commands = kernel::commands_to_add(&link, ours.id, &spec, true)?
         }
-        (true, Engine::Userspace, _) => done.notes.push(beyond_tc(&current)),
+        (true, Engine::Userspace, _) => done.notes.push(no_tc_equivalent(&current)),
         (false, Engine::Kernel, true) => kernel::alter(&ours, &spec)?,
         (false, Engine::Userspace, true) => done.notes.extend(userspace::alter(ours.id, &spec)?),
         (false, engine, false) => {
@@ -143,16 +148,16 @@ pub fn change(which: Which<'_>, changes: &Changes, options: Options) -> Result<D
     }
     if options.dry_run {
         return Ok(Done {
-            applied: Some(describe(ours.id, link.name, current.engine, &spec)),
+            applied: Some(describe(ours.id, link.name, current.engine, &spec, options.netdoc)),
             ..done
         });
     }
-    read_back(&link, ours.id, &spec, done)
+    read_back(&link, ours.id, &spec, done, options.netdoc)
 }
 
-pub fn delete(which: Which<'_>, options: Options) -> Result<Done> {
+pub fn delete(which: Which<'_>, options: Options<'_>) -> Result<Done> {
     let (_lock, mut done, entries) = begin(options)?;
-    if matches!(which, Which::Id(id, _) if done.swept.iter().any(|gone| gone.id == id)) {
+    if matches!(which, Which::Id(id, _) if done.removed_overdue.iter().any(|gone| gone.id == id)) {
         return Ok(done);
     }
     let (chosen, _) = choose(which, entries, options.force)?;
@@ -161,9 +166,9 @@ pub fn delete(which: Which<'_>, options: Options) -> Result<Done> {
     }
     for Entry { impairment, ours } in chosen {
         match (options.dry_run, ours) {
-            (true, _) => done
-                .notes
-                .extend((impairment.engine == Engine::Userspace).then(|| beyond_tc(&impairment))),
+            (true, _) => done.notes.extend(
+                (impairment.engine == Engine::Userspace).then(|| no_tc_equivalent(&impairment)),
+            ),
             (false, Some(ours)) => stop(impairment.engine, ours.id)?,
             (false, None) => kernel::remove_foreign(&impairment)?,
         }
@@ -173,9 +178,9 @@ pub fn delete(which: Which<'_>, options: Options) -> Result<Done> {
 }
 
 /// Removes the impairment of a `netem run`, if it is still there. By then its id may be another's.
-pub fn release(holder: &Holder) -> Result<Option<Impairment>> {
+pub fn release(holder: &Holder, netdoc: &str) -> Result<Option<Impairment>> {
     let _lock = Lock::take()?;
-    for Entry { impairment, ours } in entries()? {
+    for Entry { impairment, ours } in entries(netdoc)? {
         if let Some(Ours { id, .. }) = ours.filter(|ours| ours.spec.lease.is_held_by(holder)) {
             return stop(impairment.engine, id).map(|()| Some(impairment));
         }
@@ -197,7 +202,7 @@ fn stop(engine: Engine, id: Id) -> Result<()> {
     }
 }
 
-fn beyond_tc(impairment: &Impairment) -> String {
+fn no_tc_equivalent(impairment: &Impairment) -> String {
     format!("{} is on the userspace engine, which tc cannot reach.", impairment.id)
 }
 
@@ -216,8 +221,8 @@ fn choose(
         });
     match (which, chosen.first()) {
         (Which::Id(id, _), None) => Err(Error::NoSuchId(id.into())),
-        (Which::Id(id, _), Some(Entry { ours: None, .. })) if !foreign_too => {
-            Err(Error::NotOurs(id.into()))
+        (Which::Id(..), Some(Entry { ours: None, impairment })) if !foreign_too => {
+            Err(Error::NotOurs(Box::new(impairment.clone())))
         }
         _ => Ok((chosen, others)),
     }
@@ -228,7 +233,7 @@ fn check(
     link: &Link,
     spec: &Spec,
     others: Vec<Entry>,
-    options: Options,
+    options: Options<'_>,
     done: &mut Done,
 ) -> Result<()> {
     let clashes = |other: &Impairment| {
@@ -241,11 +246,14 @@ fn check(
     };
     let others: Vec<Impairment> = others.into_iter().map(|entry| entry.impairment).collect();
     if let Some(other) = others.iter().find(|other| clashes(other)) {
-        return Err(Error::AlreadyImpaired(Box::new(other.clone())));
+        return Err(Error::AlreadyImpaired {
+            other: Box::new(other.clone()),
+            netdoc: options.netdoc.into(),
+        });
     }
     done.notes.extend(misses::shared_with(link, spec, &others));
     done.notes.extend(misses::routed_elsewhere(link, spec));
-    match guard::spare_ssh(link, spec) {
+    match guard::protect_ssh(link, spec) {
         Err(_) if options.force => {}
         Err(error @ Error::WouldLockOut { .. }) if options.dry_run => {
             done.notes.push(format!("netdoc would refuse: {error}."))
@@ -256,11 +264,15 @@ fn check(
 }
 
 /// One with a very short life may be gone already.
-fn read_back(link: &Link, id: Id, spec: &Spec, done: Done) -> Result<Done> {
-    let found =
-        entries()?.into_iter().find(|entry| entry.ours.as_ref().is_some_and(|ours| ours.id == id));
-    let expired =
-        || spec.lease.is_over().then(|| describe(id, link.name.clone(), Engine::Userspace, spec));
+fn read_back(link: &Link, id: Id, spec: &Spec, done: Done, netdoc: &str) -> Result<Done> {
+    let found = entries(netdoc)?
+        .into_iter()
+        .find(|entry| entry.ours.as_ref().is_some_and(|ours| ours.id == id));
+    let expired = || {
+        spec.lease
+            .is_over()
+            .then(|| describe(id, link.name.clone(), Engine::Userspace, spec, netdoc))
+    };
     let applied = found
         .map(|entry| entry.impairment)
         .or_else(expired)

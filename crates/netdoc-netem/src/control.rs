@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use crate::spec::Spec;
 use crate::{Error, Id, Result};
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Command {
@@ -61,8 +61,8 @@ pub(crate) fn ask(role: Role, id: Id, command: &Command) -> Result<Option<Status
         let socket = UnixDatagram::unbound()?;
         // This also gives the socket a name of its own, to which the answer can go.
         socket::setsockopt(&socket, sockopt::PassCred, &true)?;
-        socket.set_read_timeout(Some(PATIENCE / 50))?;
-        socket.set_write_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(REPLY_TIMEOUT / 50))?;
+        socket.set_write_timeout(Some(REPLY_TIMEOUT))?;
         let (bytes, to) = (serde_json::to_vec(command)?, address(role, id)?);
         socket.send_to_addr(&bytes, &to)?;
         // It may end by itself with our question unread, so look now and then whether it is still there.
@@ -70,7 +70,7 @@ pub(crate) fn ask(role: Role, id: Id, command: &Command) -> Result<Option<Status
         loop {
             match receive::<Option<Status>>(&socket) {
                 Err(error)
-                    if error.kind() == ErrorKind::WouldBlock && start.elapsed() < PATIENCE =>
+                    if error.kind() == ErrorKind::WouldBlock && start.elapsed() < REPLY_TIMEOUT =>
                 {
                     UnixDatagram::unbound()?.connect_addr(&to)?;
                 }
@@ -110,11 +110,11 @@ fn receive<T: DeserializeOwned>(socket: &UnixDatagram) -> io::Result<(T, u32, Op
 }
 
 /// The helper's end. It never waits, so a slow caller cannot hold up packets.
-pub(crate) struct Desk(UnixDatagram);
+pub(crate) struct ControlSocket(UnixDatagram);
 
 pub(crate) struct Caller(UnixAddr);
 
-impl Desk {
+impl ControlSocket {
     pub(crate) fn open(role: Role, id: Id) -> io::Result<Self> {
         let socket = UnixDatagram::bind_addr(&address(role, id)?)?;
         socket::setsockopt(&socket, sockopt::PassCred, &true)?;
@@ -148,7 +148,7 @@ impl Desk {
     }
 }
 
-impl AsFd for Desk {
+impl AsFd for ControlSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }

@@ -11,10 +11,10 @@ pub enum Error {
     NoDevice { name: Option<String>, known: String },
     #[error("{0}")]
     Usage(String),
-    #[error("{} already get {}. Alter that with `{} netem change {}`, or remove it with `{}`", .0.traffic(), .0.effects.describe(), netdoc_linux::netns::own_command(), .0.id, .0.undo)]
-    AlreadyImpaired(Box<Impairment>),
-    #[error("another tool made {0}, and netdoc does not alter it. `{netdoc} netem del --force {word}` removes it", netdoc = netdoc_linux::netns::own_command(), word = shell_word(.0))]
-    NotOurs(String),
+    #[error("{} already get {}. Alter that with `{netdoc} netem change {}`, or remove it with `{}`", .other.traffic(), .other.effects.describe(), .other.id, .other.undo)]
+    AlreadyImpaired { other: Box<Impairment>, netdoc: String },
+    #[error("another tool made {}, and netdoc does not alter it. `{}` removes it", .0.id, .0.undo)]
+    NotOurs(Box<Impairment>),
     #[error("there is no impairment '{0}'. `netdoc netem show` lists them")]
     NoSuchId(String),
     #[error(

@@ -17,7 +17,7 @@ const SEVERE_DELAY: Duration = Duration::from_secs(1);
 const SEVERE_BYTES_PER_S: u64 = 128_000 / 8;
 const SEVERE_QUEUE_PACKETS: u32 = 10;
 
-pub(crate) fn spare_ssh(link: &Link, spec: &Spec) -> Result<()> {
+pub(crate) fn protect_ssh(link: &Link, spec: &Spec) -> Result<()> {
     if spec.lease.time_left().is_some() || !is_severe(&spec.effects, spec.direction) {
         return Ok(());
     }

@@ -59,19 +59,21 @@ pub fn device(name: Option<&str>) -> Result<Link> {
 }
 
 /// Every impairment in force in this namespace, whoever made it.
-pub fn list() -> Result<Vec<Impairment>> {
-    Ok(entries()?.into_iter().map(|entry| entry.impairment).collect())
+///
+/// Here and in [`Options`], `netdoc` is how a printed command must begin to act in this namespace.
+pub fn list(netdoc: &str) -> Result<Vec<Impairment>> {
+    Ok(entries(netdoc)?.into_iter().map(|entry| entry.impairment).collect())
 }
 
-fn entries() -> Result<Vec<Entry>> {
-    let mut entries = kernel::list()?;
-    entries.extend(userspace::list()?);
+fn entries(netdoc: &str) -> Result<Vec<Entry>> {
+    let mut entries = kernel::list(netdoc)?;
+    entries.extend(userspace::list(netdoc)?);
     entries.sort_by_key(|entry| entry.ours.as_ref().map_or(u16::MAX, |ours| ours.id.rank()));
     Ok(entries)
 }
 
 /// One of ours, before any packet has passed.
-fn describe(id: Id, dev: String, engine: Engine, spec: &Spec) -> Impairment {
+fn describe(id: Id, dev: String, engine: Engine, spec: &Spec, netdoc: &str) -> Impairment {
     Impairment {
         id: id.to_string(),
         dev,
@@ -87,6 +89,6 @@ fn describe(id: Id, dev: String, engine: Engine, spec: &Spec) -> Impairment {
         sent_packets: 0,
         dropped_packets: 0,
         helper_pid: None,
-        undo: format!("{} netem del {id}", netdoc_linux::netns::own_command()),
+        undo: format!("{netdoc} netem del {id}"),
     }
 }

@@ -14,8 +14,8 @@ use nix::sys::socket::{getsockopt, sockopt};
 use crate::{Error, Result, control, lease};
 
 const NAME: &str = "netdoc-netem-lock";
-pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
-pub(crate) const RETRY: Duration = Duration::from_millis(10);
+pub(crate) const LOCK_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const RETRY_DELAY: Duration = Duration::from_millis(10);
 
 pub(crate) struct Lock {
     _held: Option<UnixListener>,
@@ -28,12 +28,12 @@ impl Lock {
             if let Some(lock) = Self::try_take()? {
                 return Ok(lock);
             }
-            if start.elapsed() > PATIENCE {
+            if start.elapsed() > LOCK_TIMEOUT {
                 return Err(Error::Busy(format!(
                     "another process holds @{NAME}. `ss -xlp` shows which"
                 )));
             }
-            thread::sleep(RETRY);
+            thread::sleep(RETRY_DELAY);
         }
     }
 

@@ -15,7 +15,7 @@ use netdoc_linux::rtnetlink::{self, LinkChanges};
 use crate::{Cause, Failure, Source};
 
 /// How stale a route or the list of silent neighbours may be. It bounds the cost of a flood of failures.
-const FRESH: Duration = Duration::from_millis(100);
+const REFRESH_INTERVAL: Duration = Duration::from_millis(100);
 /// Routes are remembered for this many targets; a larger sweep asks each time.
 const MOST_ROUTES: usize = 1024;
 
@@ -96,7 +96,8 @@ impl Egress {
     /// The route now, or else the last one known.
     fn route(&mut self, to: SocketAddr, now: Duration) -> Option<Route> {
         let known = self.routes.get(&to).copied();
-        if let Some((route, _)) = known.filter(|(_, at)| now.saturating_sub(*at) < FRESH) {
+        if let Some((route, _)) = known.filter(|(_, at)| now.saturating_sub(*at) < REFRESH_INTERVAL)
+        {
             return route;
         }
         let route = self.source.route(to).or(known.and_then(|(route, _)| route));
@@ -127,7 +128,7 @@ impl Egress {
         let cause = failure.map(|failure| failure.cause);
         // The notice of a lost carrier can take a second, while sends fail at once.
         if cause == Some(Cause::Other)
-            && self.polled.is_none_or(|at| now.saturating_sub(at) >= FRESH)
+            && self.polled.is_none_or(|at| now.saturating_sub(at) >= REFRESH_INTERVAL)
         {
             self.polled = Some(now);
             self.read_links(sent);
@@ -159,7 +160,7 @@ impl Egress {
     fn link_down(&mut self, to: SocketAddr, sent: Duration, now: Duration) -> Option<Failure> {
         // The notice of a change may be read just after a probe that it hit.
         let covers = |down: &Downtime| {
-            down.from <= sent + FRESH / 10 && down.until.is_none_or(|until| sent < until)
+            down.from <= sent + REFRESH_INTERVAL / 10 && down.until.is_none_or(|until| sent < until)
         };
         if !self.downtimes.values().any(covers) {
             return None;
@@ -182,7 +183,7 @@ impl Egress {
     }
 
     fn silent_neighbour(&mut self, to: SocketAddr, now: Duration) -> Option<Failure> {
-        if self.unresolved.1.is_none_or(|at| now.saturating_sub(at) >= FRESH) {
+        if self.unresolved.1.is_none_or(|at| now.saturating_sub(at) >= REFRESH_INTERVAL) {
             let silent = neighbours::unresolved(&self.links).unwrap_or_default();
             self.unresolved =
                 (silent.iter().map(|neighbour| neighbour.address).collect(), Some(now));

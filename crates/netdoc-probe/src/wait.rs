@@ -1,14 +1,14 @@
 //! Waiting for a packet, a time or a signal, whichever comes first.
 
-use std::future::{Future, poll_fn};
-use std::task::Poll;
+use std::os::fd::AsFd;
 use std::time::Instant;
 
+use netdoc_linux::signals::Cancel;
 use netdoc_linux::{Context, Result};
 use socket2::Socket;
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::net::unix::pipe::Receiver;
 
 /// Runs a probe to its end on this thread.
 pub fn block_on<T>(probe: impl Future<Output = T>) -> Result<T> {
@@ -50,20 +50,17 @@ pub(crate) async fn until(time: Instant) {
     }
 }
 
-/// SIGINT and SIGTERM, after which a stream still ends with its summary.
-pub(crate) struct Interrupts([Signal; 2]);
+/// tokio's pipe serves for any descriptor that is only waited on.
+pub(crate) fn watch_signals(cancel: &Cancel) -> Result<Receiver> {
+    cancel
+        .as_fd()
+        .try_clone_to_owned()
+        .and_then(Receiver::from_owned_fd_unchecked)
+        .doing("watch for signals")
+}
 
-impl Interrupts {
-    pub(crate) fn catch() -> Result<Self> {
-        let catch = |kind| signal(kind).doing("catch signals");
-        Ok(Self([catch(SignalKind::interrupt())?, catch(SignalKind::terminate())?]))
-    }
-
-    pub(crate) async fn next(&mut self) {
-        poll_fn(|context| {
-            let caught = self.0.iter_mut().any(|signal| signal.poll_recv(context).is_ready());
-            if caught { Poll::Ready(()) } else { Poll::Pending }
-        })
-        .await;
-    }
+/// Returns once for each signal.
+pub(crate) async fn cancelled(cancel: &Cancel, watched: &Receiver) {
+    let take = || cancel.take_request().then_some(()).ok_or(std::io::ErrorKind::WouldBlock.into());
+    while watched.readable().await.is_ok() && watched.try_io(take).is_err() {}
 }

@@ -14,12 +14,12 @@ use netdoc_linux::collect::{self, SocketScan};
 use netdoc_linux::processes::Owners;
 use netdoc_linux::sock_diag::Query;
 
-use super::Outcome;
+use super::prelude::*;
 use crate::cmd::flags::fail_on::FailOn;
 use crate::cmd::flags::values::{FamilyArgs, count_between, one_of, pid};
 use crate::input::capture::{self, Provenance};
 use crate::render::socket_row::{SocketList, WithSockets, until_failure};
-use crate::render::{Output, Shapes, Tone};
+use crate::render::{Output, Tone};
 use report::{Groups, Totals};
 
 /// List sockets with their queues and timers, and who holds each up
@@ -82,73 +82,77 @@ enum Origin<'a> {
     Capture(Capture),
 }
 
-pub(super) fn shapes(shapes: &mut Shapes) {
-    shapes.report_of::<WithSockets<Totals>>("conns").report::<Groups>();
-}
+impl Subcommand for Args {
+    const HELP_SECTION: HelpSection = HelpSection::Host;
+    const RESOLVER: Resolver = Resolver::Unused;
+    const SCHEMA: Schema =
+        Some(|shapes| _ = shapes.report_of::<WithSockets<Totals>>("conns").report::<Groups>());
 
-pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    let wants_owners = args.processes
-        || args.group_by == Some(GroupBy::Process)
-        || args.sort == Some(SortKey::Process);
-    let owners = args
-        .from
-        .is_none()
-        .then(|| args.pid.map(Owners::scan_one).or_else(|| wants_owners.then(Owners::scan)))
-        .flatten()
-        .transpose()?;
-    let mut origin = if let Some(path) = &args.from {
-        Origin::Capture(capture::read(path)?)
-    } else {
-        let host = collect::settings();
-        let mut scan = SocketScan::new(&host, owners.as_ref(), None);
-        scan.only_pid = args.pid;
-        Origin::Kernel(host, scan)
-    };
-
-    let totals = if let Some(by) = args.group_by {
-        let services = match &mut origin {
-            Origin::Kernel(_, scan) if args.udp => scan.no_services(),
-            Origin::Kernel(_, scan) => scan.services()?,
-            Origin::Capture(capture) => capture
-                .window
-                .now
-                .tcp
-                .iter()
-                .filter(|_| !args.udp)
-                .map(|summary| summary.services.clone())
-                .next()
-                .unwrap_or_default(),
-        };
-        let mut grouper = Grouper::new(by, services);
-        let totals = args.scan(origin, to_the_end(|socket| grouper.add(socket)))?;
-        let groups = grouper.finish().into_iter().take(args.top.unwrap_or(usize::MAX)).collect();
-        let report = Groups { groups, totals };
-        out.report(&report)?;
-        report.totals
-    } else {
-        let mut list = SocketList::new("conns");
-        let totals = if args.sort.is_some() || args.top.is_some() {
-            let mut ranking = Ranking::new(args.sort.unwrap_or(SortKey::Queues), args.top);
-            let totals = args.scan(origin, to_the_end(|socket| ranking.add(socket)))?;
-            ranking.finish().iter().try_for_each(|socket| list.push(out, socket))?;
-            totals
+    fn run(&self, _: &Context, out: &mut Output) -> Outcome {
+        let wants_owners = self.processes
+            || self.group_by == Some(GroupBy::Process)
+            || self.sort == Some(SortKey::Process);
+        let owners = self
+            .from
+            .is_none()
+            .then(|| self.pid.map(Owners::scan_one).or_else(|| wants_owners.then(Owners::scan)))
+            .flatten()
+            .transpose()?;
+        let mut origin = if let Some(path) = &self.from {
+            Origin::Capture(capture::read(path)?)
         } else {
-            let mut written = Ok(());
-            let totals =
-                args.scan(origin, until_failure(&mut written, |socket| list.push(out, &socket)));
-            written?;
-            totals?
+            let host = collect::settings();
+            let mut scan = SocketScan::new(&host, owners.as_ref(), None);
+            scan.only_pid = self.pid;
+            Origin::Kernel(host, scan)
         };
-        list.finish(out, &totals)?;
-        if !out.is_json() {
-            totals.view(out)?;
+
+        let totals = if let Some(by) = self.group_by {
+            let services = match &mut origin {
+                Origin::Kernel(_, scan) if self.udp => scan.no_services(),
+                Origin::Kernel(_, scan) => scan.services()?,
+                Origin::Capture(capture) => capture
+                    .window
+                    .now
+                    .tcp
+                    .iter()
+                    .filter(|_| !self.udp)
+                    .map(|summary| summary.services.clone())
+                    .next()
+                    .unwrap_or_default(),
+            };
+            let mut grouper = Grouper::new(by, services);
+            let totals = self.scan(origin, to_the_end(|socket| grouper.add(socket)))?;
+            let groups =
+                grouper.finish().into_iter().take(self.top.unwrap_or(usize::MAX)).collect();
+            let report = Groups { groups, totals };
+            out.report(&report)?;
+            report.totals
+        } else {
+            let mut list = SocketList::new("conns");
+            let totals = if self.sort.is_some() || self.top.is_some() {
+                let mut ranking = Ranking::new(self.sort.unwrap_or(SortKey::Queues), self.top);
+                let totals = self.scan(origin, to_the_end(|socket| ranking.add(socket)))?;
+                ranking.finish().iter().try_for_each(|socket| list.push(out, socket))?;
+                totals
+            } else {
+                let mut written = Ok(());
+                let totals = self
+                    .scan(origin, until_failure(&mut written, |socket| list.push(out, &socket)));
+                written?;
+                totals?
+            };
+            list.finish(out, &totals)?;
+            if !out.is_json() {
+                totals.view(out)?;
+            }
+            totals
+        };
+        if owners.is_some_and(|owners| owners.hidden() > 0) && totals.count > 0 && !out.is_json() {
+            out.prose(Tone::Faint, "Only root can name the sockets of other users' processes.")?;
         }
-        totals
-    };
-    if owners.is_some_and(|owners| owners.hidden() > 0) && totals.count > 0 && !out.is_json() {
-        out.prose(Tone::Faint, "Only root can name the sockets of other users' processes.")?;
+        Ok(self.fail_on.status(&totals.diagnosis.findings))
     }
-    Ok(args.fail_on.status(&totals.diagnosis.findings))
 }
 
 fn to_the_end(mut each: impl FnMut(Socket)) -> impl FnMut(Socket) -> ControlFlow<()> {

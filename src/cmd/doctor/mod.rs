@@ -8,11 +8,11 @@ use netdoc_core::util::units::{seconds, show};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Outcome;
+use super::prelude::*;
 use crate::cmd::flags::values::positive_duration;
 use crate::cmd::sampling::{Sampled, SamplingArgs};
 use crate::input::capture::Provenance;
-use crate::render::{Metrics, Output, Report, Shapes, Tone};
+use crate::render::{Metrics, Output, Report, Tone};
 use fleet::Fleet;
 
 /// Run every check, and name the cause, the culprit and the fix
@@ -45,35 +45,41 @@ struct Doctor {
     untimed: bool,
 }
 
-pub(super) fn shapes(shapes: &mut Shapes) {
-    SamplingArgs::shapes::<Doctor>(shapes).report::<Fleet>();
-}
+impl Subcommand for Args {
+    const HELP_SECTION: HelpSection = HelpSection::Host;
+    const RESOLVER: Resolver = Resolver::Unused;
+    const SCHEMA: Schema =
+        Some(|shapes| _ = SamplingArgs::shapes::<Doctor>(shapes).report::<Fleet>());
 
-pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    if args.sampling.from.len() > 1 && args.sampling.since.is_none() {
-        let fleet = Fleet::of(&args.sampling.from, args.idle_timeout)?;
-        out.report(&fleet)?;
-        return Ok(args.sampling.fail_on.status(&fleet.findings));
+    fn output_kind(&self) -> OutputKind {
+        match (self.sampling.watch, self.sampling.from.len()) {
+            (true, _) => OutputKind::Stream,
+            (false, 0 | 1) => OutputKind::ReportWithMetrics,
+            _ => OutputKind::Report,
+        }
     }
-    args.sampling.run(
-        out,
-        (
-            netdoc_core::rules::Command::Doctor,
-            args.idle_timeout,
-            netdoc_linux::collect::Threads::OfNamespace,
-        ),
-        |window, diagnosis, provenance| Doctor {
-            provenance,
-            untimed: window.untimed,
-            interval_s: window.interval().map(seconds),
-            diagnosis,
-        },
-    )
-}
 
-impl Args {
-    pub(super) fn is_one_report(&self) -> bool {
-        !self.sampling.watch && self.sampling.from.len() <= 1
+    fn run(&self, context: &Context, out: &mut Output) -> Outcome {
+        if self.sampling.from.len() > 1 && self.sampling.since.is_none() {
+            let fleet = Fleet::of(&self.sampling.from, self.idle_timeout)?;
+            out.report(&fleet)?;
+            return Ok(self.sampling.fail_on.status(&fleet.findings));
+        }
+        self.sampling.run(
+            context,
+            out,
+            (
+                netdoc_core::rules::Command::Doctor,
+                self.idle_timeout,
+                netdoc_linux::collect::Threads::OfNamespace,
+            ),
+            |window, diagnosis, provenance| Doctor {
+                provenance,
+                untimed: window.untimed,
+                interval_s: window.interval().map(seconds),
+                diagnosis,
+            },
+        )
     }
 }
 

@@ -13,11 +13,11 @@ use netdoc_core::util::units::{seconds, show};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Outcome;
+use super::prelude::*;
 use crate::cmd::flags::values::positive_duration;
 use crate::cmd::sampling::{Sampled, SamplingArgs};
 use crate::input::capture::Provenance;
-use crate::render::{Cell, Column, Metrics, Output, Report, Shapes, Tone};
+use crate::render::{Cell, Column, Metrics, Output, Report, Tone};
 
 /// A host with containers has thousands of interfaces. The worst come first.
 const MOST_DEVICE_SERIES: usize = 100;
@@ -81,19 +81,27 @@ struct Unread {
     reason: String,
 }
 
-pub(super) fn shapes(shapes: &mut Shapes) {
-    SamplingArgs::shapes::<Drops>(shapes).record::<trace::Entry>();
-}
+impl Subcommand for Args {
+    const HELP_SECTION: HelpSection = HelpSection::Host;
+    const RESOLVER: Resolver = Resolver::Unused;
+    const SCHEMA: Schema =
+        Some(|shapes| _ = SamplingArgs::shapes::<Drops>(shapes).record::<trace::Entry>());
 
-pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    if args.trace {
-        return trace::run(args.duration, out);
+    fn output_kind(&self) -> OutputKind {
+        if self.is_stream() { OutputKind::Stream } else { OutputKind::ReportWithMetrics }
     }
-    args.sampling.run(
-        out,
-        (rules::Command::Drops, None, netdoc_linux::collect::Threads::None),
-        |window, diagnosis, provenance| Drops::new(window, diagnosis, provenance, args.all),
-    )
+
+    fn run(&self, context: &Context, out: &mut Output) -> Outcome {
+        if self.trace {
+            return trace::run(self.duration, &context.signals.cancel_on_interrupt()?, out);
+        }
+        self.sampling.run(
+            context,
+            out,
+            (rules::Command::Drops, None, netdoc_linux::collect::Threads::None),
+            |window, diagnosis, provenance| Drops::new(window, diagnosis, provenance, self.all),
+        )
+    }
 }
 
 impl Sampled for Drops {

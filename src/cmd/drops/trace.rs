@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use netdoc_core::analysis::drop_trace::{self, Format};
 use netdoc_core::util::units::{seconds, show};
 use netdoc_linux::drop_trace::{Counts, Symbols, Tracer};
-use netdoc_linux::signals::Interrupts;
+use netdoc_linux::signals::Cancel;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -56,15 +56,14 @@ pub(super) struct Reason {
     meaning: Option<&'static str>,
 }
 
-pub(super) fn run(duration: Duration, out: &mut Output) -> Outcome {
-    let (interrupts, mut tracer, symbols) =
-        (Interrupts::catch()?, Tracer::open()?, Symbols::read());
+pub(super) fn run(duration: Duration, cancel: &Cancel, out: &mut Output) -> Outcome {
+    let (mut tracer, symbols) = (Tracer::open()?, Symbols::read());
     tracer.start()?;
     let (start, mut total) = (Instant::now(), Counts::new());
     out.record(&Entry::Tracing { for_s: seconds(duration), host_wide: true })?;
-    while start.elapsed() < duration && !interrupts.caught() {
+    while start.elapsed() < duration && !cancel.is_requested() {
         let (began, mut counts) = (Instant::now(), Counts::new());
-        tracer.count_until((began + ROUND).min(start + duration), &interrupts, &mut counts);
+        tracer.count_until((began + ROUND).min(start + duration), cancel, &mut counts);
         if !counts.is_empty() {
             let (time, reasons) =
                 (Timestamp::now(), reasons(&counts, began.elapsed(), &tracer.format, &symbols));

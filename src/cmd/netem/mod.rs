@@ -5,12 +5,11 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use clap::Subcommand;
 use netdoc_netem::{self as netem, Changes, Done, Holder, Options, Which};
 
-use super::Outcome;
+use super::prelude::*;
 use crate::failure::Usage;
-use crate::render::{Output, Shapes, remark};
+use crate::render::{Output, remark};
 use flags::{New, Settings};
 use report::Netem;
 
@@ -34,7 +33,7 @@ pub(crate) struct Args {
     dry_run: bool,
 }
 
-#[derive(Debug, Subcommand)]
+#[derive(Debug, clap::Subcommand)]
 enum Action {
     /// Impair the packets of an interface, or some of them
     #[command(after_help = "\
@@ -84,61 +83,71 @@ The impairment covers other processes' packets too. It goes however netdoc ends.
     },
 }
 
-pub(super) fn shapes(shapes: &mut Shapes) {
-    shapes.report::<Netem<'_>>();
-}
+impl Subcommand for Args {
+    const HELP_SECTION: HelpSection = HelpSection::Impairment;
+    const RESOLVER: Resolver = Resolver::Unused;
+    const SCHEMA: Schema = Some(|shapes| _ = shapes.report::<Netem<'_>>());
 
-pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    let dry_run = args.dry_run;
-    let id = match &args.action {
-        Action::Change { id, .. } | Action::Del { id, .. } => id.as_deref(),
-        _ => None,
-    };
-    let needs_default = id.is_none() && !matches!(args.action, Action::Show);
-    let link = (args.dev.is_some() || needs_default)
-        .then(|| netem::device(args.dev.as_deref()))
-        .transpose()?;
-    let which = id.map(|id| Which::Id(id, link.as_ref())).or(link.as_ref().map(Which::AllOn));
-    let (action, mut done) = match (&args.action, &link, which) {
-        (Action::Run { new, command }, Some(link), _) if !dry_run => {
-            let holder = Holder::new()?;
-            let done = netem::add(link, &changes_of(new)?, new.options(false), Some(&holder))?;
-            return hold(&holder, &done, command, out);
-        }
-        (Action::Add(new) | Action::Run { new, .. }, Some(link), _) => {
-            ("add", netem::add(link, &changes_of(new)?, new.options(dry_run), None)?)
-        }
-        (Action::Change { settings, .. }, _, Some(which)) => {
-            let changes = settings.changes();
-            if changes == Changes::default() {
-                return Err(Usage(
-                    "name what to change, as in `netdoc netem change --delay 50ms`".into(),
-                )
-                .into());
-            }
-            (
-                "change",
-                netem::change(
-                    which,
-                    &changes,
-                    Options { engine: None, dry_run, force: settings.force },
-                )?,
-            )
-        }
-        (Action::Del { force, .. }, _, Some(which)) => {
-            ("del", netem::delete(which, Options { engine: None, dry_run, force: *force })?)
-        }
-        _ => ("show", Done::default()),
-    };
-    for command in done.commands.apply.iter_mut().chain(&mut done.commands.undo) {
-        command.insert_str(0, &netdoc_linux::netns::command_prefix());
+    fn output_kind(&self) -> OutputKind {
+        OutputKind::Stream
     }
-    let mut in_force = netem::list()?;
-    in_force.retain(|impairment| args.dev.as_ref().is_none_or(|dev| *dev == impairment.dev));
-    let mut report = Netem::new(action, dry_run && action != "show", &done, &in_force);
-    report.searched = link.as_ref().map(|link| link.name.as_str()).filter(|_| action == "del");
-    out.report(&report)?;
-    Ok(ExitCode::SUCCESS)
+
+    fn run(&self, context: &Context, out: &mut Output) -> Outcome {
+        let (dry_run, netdoc) = (self.dry_run, &context.own_command());
+        let id = match &self.action {
+            Action::Change { id, .. } | Action::Del { id, .. } => id.as_deref(),
+            _ => None,
+        };
+        let needs_default = id.is_none() && !matches!(self.action, Action::Show);
+        let link = (self.dev.is_some() || needs_default)
+            .then(|| netem::device(self.dev.as_deref()))
+            .transpose()?;
+        let which = id.map(|id| Which::Id(id, link.as_ref())).or(link.as_ref().map(Which::AllOn));
+        let (action, mut done) = match (&self.action, &link, which) {
+            (Action::Run { new, command }, Some(link), _) if !dry_run => {
+                let holder = Holder::new()?;
+                let done =
+                    netem::add(link, &changes_of(new)?, new.options(false, netdoc), Some(&holder))?;
+                return hold(context, &holder, &done, command, out);
+            }
+            (Action::Add(new) | Action::Run { new, .. }, Some(link), _) => {
+                ("add", netem::add(link, &changes_of(new)?, new.options(dry_run, netdoc), None)?)
+            }
+            (Action::Change { settings, .. }, _, Some(which)) => {
+                let changes = settings.changes();
+                if changes == Changes::default() {
+                    return Err(Usage(
+                        "name what to change, as in `netdoc netem change --delay 50ms`".into(),
+                    )
+                    .into());
+                }
+                (
+                    "change",
+                    netem::change(
+                        which,
+                        &changes,
+                        Options { netdoc, engine: None, dry_run, force: settings.force },
+                    )?,
+                )
+            }
+            (Action::Del { force, .. }, _, Some(which)) => (
+                "del",
+                netem::delete(which, Options { netdoc, engine: None, dry_run, force: *force })?,
+            ),
+            _ => ("show", Done::default()),
+        };
+        if let Some(namespace) = &context.namespace {
+            for command in done.commands.apply.iter_mut().chain(&mut done.commands.undo) {
+                command.insert_str(0, &format!("nsenter --net={} ", namespace.shell_word()));
+            }
+        }
+        let mut in_force = netem::list(netdoc)?;
+        in_force.retain(|impairment| self.dev.as_ref().is_none_or(|dev| *dev == impairment.dev));
+        let mut report = Netem::new(action, dry_run && action != "show", &done, &in_force);
+        report.searched = link.as_ref().map(|link| link.name.as_str()).filter(|_| action == "del");
+        out.report(&report)?;
+        Ok(ExitCode::SUCCESS)
+    }
 }
 
 /// To `change`, 0 means no end. Here it would turn a safeguard into its opposite.
@@ -152,10 +161,19 @@ fn changes_of(new: &New) -> Result<Changes, Usage> {
 }
 
 /// Standard output is the command's, unless JSON was asked for.
-fn hold(holder: &Holder, done: &Done, command: &[OsString], out: &mut Output) -> Outcome {
-    done.swept.iter().for_each(|gone| remark(&report::removal(gone, "Removed the overdue")));
+fn hold(
+    context: &Context,
+    holder: &Holder,
+    done: &Done,
+    command: &[OsString],
+    out: &mut Output,
+) -> Outcome {
+    let netdoc = &context.own_command();
+    done.removed_overdue
+        .iter()
+        .for_each(|gone| remark(&report::removal(gone, "Removed the overdue")));
     if out.is_json() {
-        out.report(&Netem::new("run", false, done, &netem::list()?))?;
+        out.report(&Netem::new("run", false, done, &netem::list(netdoc)?))?;
         out.flush()?;
     } else if let Some(applied) = &done.applied {
         remark(&report::sentence(applied, "now get"));
@@ -163,7 +181,7 @@ fn hold(holder: &Holder, done: &Done, command: &[OsString], out: &mut Output) ->
         done.notes.iter().for_each(|note| remark(note));
     }
     let was_released = AtomicBool::new(false);
-    let release = || match netem::release(holder) {
+    let release = || match netem::release(holder, netdoc) {
         Ok(gone) if !was_released.swap(true, Ordering::Relaxed) && gone.is_none() => {
             remark(
                 "The impairment ended before the command did, so part of the command ran without \
@@ -173,7 +191,7 @@ fn hold(holder: &Holder, done: &Done, command: &[OsString], out: &mut Output) ->
         Ok(gone) => gone.iter().for_each(|gone| remark(&report::removal(gone, "Removed"))),
         Err(error) => remark(&format!("The impairment may still be in force: {error}")),
     };
-    let status = netdoc_linux::child::run(&command[0], &command[1..], release);
+    let status = netdoc_linux::child::run(&context.signals, &command[0], &command[1..], release);
     release();
     Ok(status?.into())
 }

@@ -151,7 +151,7 @@ impl<'a> Netem<'a> {
             dry_run,
             impairments: in_force.iter().map(Row::from).collect(),
             applied: done.applied.as_ref().map(Row::from),
-            removed: done.swept.iter().chain(&done.removed).map(Row::from).collect(),
+            removed: done.removed_overdue.iter().chain(&done.removed).map(Row::from).collect(),
             commands: &done.commands.apply,
             undo_commands: &done.commands.undo,
             notes: &done.notes,
@@ -235,7 +235,7 @@ impl Report for Netem<'_> {
             return self.view_dry_run(out);
         }
         self.done
-            .swept
+            .removed_overdue
             .iter()
             .try_for_each(|gone| out.prose(Tone::Warn, &removal(gone, "Removed the overdue")))?;
         self.done

@@ -9,14 +9,14 @@ use std::time::Duration;
 
 use netdoc_core::rules::{self, Evidence};
 use netdoc_core::util::units::{PortSet, show};
-use netdoc_linux::Context;
+use netdoc_linux::Context as _;
 use netdoc_probe::pcap::{self, Examined, Interruptible, Watch};
 
-use super::Outcome;
+use super::prelude::*;
 use crate::cmd::flags::fail_on::FailOn;
 use crate::cmd::flags::values::positive_duration;
 use crate::failure::{Unreadable, Usage};
-use crate::render::{Output, Progress, Shapes, remark};
+use crate::render::{Output, Progress, remark};
 use report::Pcap;
 
 /// Tell from a capture if the server, client or network is slow
@@ -53,33 +53,35 @@ pub(crate) struct Args {
     fail_on: FailOn,
 }
 
-pub(super) fn shapes(shapes: &mut Shapes) {
-    shapes.report::<Pcap<'_>>();
-}
+impl Subcommand for Args {
+    const HELP_SECTION: HelpSection = HelpSection::Slowness;
+    const RESOLVER: Resolver = Resolver::Unused;
+    const SCHEMA: Schema = Some(|shapes| _ = shapes.report::<Pcap<'_>>());
 
-pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    let mut examined = match &args.file {
-        Some(path) => args.read(path)?,
-        None => args.watch(args.dev.as_deref().unwrap_or_default())?,
-    };
-    let conclusion = &mut examined.conclusion;
-    let evidence = Evidence { pcap: Some(conclusion), ..Evidence::default() };
-    let diagnosis = rules::diagnose(evidence, rules::Command::Pcap);
-    if args.dev.is_some() && args.save.is_none() && !diagnosis.findings.is_empty() {
-        conclusion.notes.push(
+    fn run(&self, context: &Context, out: &mut Output) -> Outcome {
+        let mut examined = match &self.file {
+            Some(path) => self.read(path, context)?,
+            None => self.watch(self.dev.as_deref().unwrap_or_default(), context)?,
+        };
+        let conclusion = &mut examined.conclusion;
+        let evidence = Evidence { pcap: Some(conclusion), ..Evidence::default() };
+        let diagnosis = rules::diagnose(evidence, rules::Command::Pcap);
+        if self.dev.is_some() && self.save.is_none() && !diagnosis.findings.is_empty() {
+            conclusion.notes.push(
             "The packets were not kept. To open them in Wireshark, run it again with --save FILE."
                 .into(),
         );
+        }
+        out.report(&Pcap::new(&examined, &diagnosis, self.port.is_some()))?;
+        if let Some((error, path)) = examined.unsaved.zip(self.save.as_ref()) {
+            Err(error).doing(format!("write {}", path.display()))?;
+        }
+        Ok(self.fail_on.status(&diagnosis.findings))
     }
-    out.report(&Pcap::new(&examined, &diagnosis, args.port.is_some()))?;
-    if let Some((error, path)) = examined.unsaved.zip(args.save.as_ref()) {
-        Err(error).doing(format!("write {}", path.display()))?;
-    }
-    Ok(args.fail_on.status(&diagnosis.findings))
 }
 
 impl Args {
-    fn read(&self, path: &Path) -> anyhow::Result<Examined> {
+    fn read(&self, path: &Path, context: &Context) -> anyhow::Result<Examined> {
         if path == "-" && io::stdin().is_terminal() {
             return Err(Usage(
                 "- reads a capture from a pipe, as in `tcpdump -w - | netdoc pcap -`".into(),
@@ -94,9 +96,10 @@ impl Args {
         let file = file.doing(format!("read {}", path.display()))?;
         let size = file.metadata().map_or(0, |metadata| metadata.len());
         let progress = Progress::bar(size);
-        let source = Interruptible::new(file, |read| {
+        let cancel = context.signals.cancel_on_interrupt()?;
+        let source = Interruptible::new(file, &cancel, |read| {
             progress.advance(read, || format!("{} read", show::bytes(read)));
-        })?;
+        });
         pcap::examine(source, self.port.clone()).map_err(|error| match error {
             netdoc_probe::Error::NotACapture(reason) => Unreadable::new(path, reason).into(),
             netdoc_probe::Error::System(error) => Unreadable::new(path, error.cause()).into(),
@@ -104,7 +107,8 @@ impl Args {
         })
     }
 
-    fn watch(&self, dev: &str) -> anyhow::Result<Examined> {
+    fn watch(&self, dev: &str, context: &Context) -> anyhow::Result<Examined> {
+        let cancel = context.signals.cancel_on_interrupt()?;
         let watch = Watch::begin(dev)?;
         // It holds the start of payloads, and must not replace an earlier capture.
         let create = |path: &PathBuf| {
@@ -122,7 +126,7 @@ impl Args {
         ));
         let tenths = |time: Duration| u64::try_from(time.as_millis() / 100).unwrap_or(u64::MAX);
         let progress = Progress::bar(tenths(self.duration));
-        Ok(watch.run(self.duration, self.port.clone(), save, |elapsed, packets| {
+        Ok(watch.run(self.duration, self.port.clone(), save, &cancel, |elapsed, packets| {
             progress.advance(tenths(elapsed), || show::plural(packets, "packet"));
         })?)
     }

@@ -25,13 +25,13 @@ struct Row {
     error: Option<&'static str>,
 }
 
-pub(super) struct Board<'a> {
+pub(super) struct LiveTable<'a> {
     targets: &'a [Target],
     rows: Vec<Row>,
     drawn: Option<Instant>,
 }
 
-impl<'a> Board<'a> {
+impl<'a> LiveTable<'a> {
     pub(super) fn new(targets: &'a [Target]) -> Self {
         Self { targets, rows: vec![Row::default(); targets.len()], drawn: None }
     }

@@ -13,16 +13,17 @@ use netdoc_linux::sockopts::MtuDiscovery;
 use netdoc_probe::ping::{self, Config, Notice, Summary};
 use netdoc_probe::{Sending, Source, Target};
 
-use super::{Outcome, succeeded};
+use super::prelude::*;
+use super::succeeded;
 use crate::cmd::flags::values::{
     SourceArgs, count_between, one_of, positive_count, positive_duration,
 };
 use crate::failure::Usage;
 use crate::input::text;
 use crate::render::time::Style;
-use crate::render::{Output, Shapes, remark};
+use crate::render::{Output, remark};
 use changes::ChangeRecord;
-use live::Board;
+use live::LiveTable;
 use probes::{Layout, ProbeRecord};
 
 /// Room for the most targets, each with a long name and a comment.
@@ -30,7 +31,7 @@ const LARGEST_FILE_BYTES: u64 = 16 << 20;
 const INTERVAL: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(1);
 /// Long enough for a satellite, and for a router to give up on an absent host.
-const BLIND_WAIT: Duration = Duration::from_millis(3300);
+const FIRST_REPLY_TIMEOUT: Duration = Duration::from_millis(3300);
 /// How long a flood waits for a reply before it sends again, as in iputils.
 const FLOOD_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -112,56 +113,73 @@ pub(crate) struct Args {
     outstanding: bool,
 }
 
-pub(super) fn shapes(shapes: &mut Shapes) {
-    shapes
-        .record::<ProbeRecord<'_>>()
-        .record::<ChangeRecord>()
-        .record::<summary::SummaryRecord<'_>>();
-}
+impl Subcommand for Args {
+    const HELP_SECTION: HelpSection = HelpSection::Path;
+    const RESOLVER: Resolver = Resolver::Preferred;
+    const SCHEMA: Schema = Some(|shapes| {
+        _ = shapes
+            .record::<ProbeRecord<'_>>()
+            .record::<ChangeRecord>()
+            .record::<summary::SummaryRecord<'_>>()
+    });
 
-pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    if let Some(path) = &args.from {
-        return replay::run(args, path, out);
+    fn output_kind(&self) -> OutputKind {
+        OutputKind::Stream
     }
-    let source = args.source.source()?;
-    let (targets, unresolved) = args.targets(&source)?;
-    for error in &unresolved {
-        remark(&format!("left out: {error}"));
+
+    fn run(&self, context: &Context, out: &mut Output) -> Outcome {
+        if let Some(path) = &self.from {
+            return replay::run(self, path, out);
+        }
+        let source = self.source.source()?;
+        let (targets, unresolved) = self.targets(&source)?;
+        for error in &unresolved {
+            remark(&format!("left out: {error}"));
+        }
+        let config = Config {
+            count: self.count,
+            interval: self.interval.unwrap_or(if self.flood { FLOOD_INTERVAL } else { INTERVAL }),
+            timeout: self.timeout.unwrap_or(TIMEOUT),
+            first_reply_timeout: self.timeout.unwrap_or(FIRST_REPLY_TIMEOUT),
+            deadline: self.deadline,
+            payload_bytes: self.size,
+            flood: self.flood && self.interval.is_none(),
+            tcp_port: self.tcp,
+            sending: Sending { source, ttl: self.ttl, mtu_discovery: self.mtu_discovery },
+        };
+        // Of a network, the first and the last addresses are the shortest and the longest.
+        let sample = targets.iter().take(300).chain(targets.last());
+        let layout = Layout {
+            times: self.times(),
+            has_times: true,
+            target_width: sample.map(|target| target.to_string().len()).max().unwrap_or(0),
+            timeout: config.timeout,
+        };
+        let is_live = (targets.len() > 1 || self.flood)
+            && !self.quiet
+            && !self.changes
+            && out.screen().is_some();
+        let mut stream = Stream {
+            targets: &targets,
+            layout,
+            shows_changes: !self.quiet,
+            shows_probes: !(self.quiet || self.changes || is_live)
+                && (out.is_json() || !self.flood),
+            live_table: is_live.then(|| LiveTable::new(&targets)),
+        };
+        let summaries = netdoc_probe::block_on(ping::run(
+            &targets,
+            &config,
+            &context.signals.cancel_on_interrupt()?,
+            |notice| stream.show(out, notice),
+        ))?;
+        out.redraw(&[])?;
+        let summaries = summaries?;
+        summary::print(out, &targets, &summaries, layout)?;
+        Ok(succeeded(
+            unresolved.is_empty() && summaries.iter().all(|summary| self.is_met_by(summary)),
+        ))
     }
-    let config = Config {
-        count: args.count,
-        interval: args.interval.unwrap_or(if args.flood { FLOOD_INTERVAL } else { INTERVAL }),
-        timeout: args.timeout.unwrap_or(TIMEOUT),
-        blind_wait: args.timeout.unwrap_or(BLIND_WAIT),
-        deadline: args.deadline,
-        payload_bytes: args.size,
-        flood: args.flood && args.interval.is_none(),
-        tcp_port: args.tcp,
-        sending: Sending { source, ttl: args.ttl, mtu_discovery: args.mtu_discovery },
-    };
-    // Of a network, the first and the last addresses are the shortest and the longest.
-    let sample = targets.iter().take(300).chain(targets.last());
-    let layout = Layout {
-        times: args.times(),
-        has_times: true,
-        target_width: sample.map(|target| target.to_string().len()).max().unwrap_or(0),
-        timeout: config.timeout,
-    };
-    let is_live =
-        (targets.len() > 1 || args.flood) && !args.quiet && !args.changes && out.screen().is_some();
-    let mut stream = Stream {
-        targets: &targets,
-        layout,
-        shows_changes: !args.quiet,
-        shows_probes: !(args.quiet || args.changes || is_live) && (out.is_json() || !args.flood),
-        board: is_live.then(|| Board::new(&targets)),
-    };
-    let summaries =
-        netdoc_probe::block_on(ping::run(&targets, &config, |notice| stream.show(out, notice)))?;
-    out.redraw(&[])?;
-    let summaries = summaries?;
-    summary::print(out, &targets, &summaries, layout)?;
-    Ok(succeeded(unresolved.is_empty() && summaries.iter().all(|summary| args.is_met_by(summary))))
 }
 
 impl Args {
@@ -211,14 +229,14 @@ struct Stream<'a> {
     layout: Layout,
     shows_probes: bool,
     shows_changes: bool,
-    board: Option<Board<'a>>,
+    live_table: Option<LiveTable<'a>>,
 }
 
 impl Stream<'_> {
     fn show(&mut self, out: &mut Output, notice: Notice<'_>) -> io::Result<()> {
         match notice {
             Notice::Event(event) => {
-                self.board.iter_mut().for_each(|board| board.record(event));
+                self.live_table.iter_mut().for_each(|live_table| live_table.record(event));
                 let record = self
                     .shows_probes
                     .then(|| ProbeRecord::new(&self.targets[event.target], event, self.layout));
@@ -232,11 +250,11 @@ impl Stream<'_> {
                 );
                 // Probe lines and the live table show a silence as it begins.
                 if !record.is_final()
-                    && (out.is_json() || self.shows_probes || self.board.is_some())
+                    && (out.is_json() || self.shows_probes || self.live_table.is_some())
                 {
                     return Ok(());
                 }
-                self.board.iter_mut().try_for_each(|board| board.erase(out))?;
+                self.live_table.iter_mut().try_for_each(|live_table| live_table.erase(out))?;
                 out.record_unflushed(&record)
             }
             Notice::Change { .. } => Ok(()),
@@ -257,9 +275,9 @@ impl Stream<'_> {
                 Ok(())
             }
             Notice::Pause => {
-                self.board
+                self.live_table
                     .iter_mut()
-                    .try_for_each(|board| board.draw(out, self.layout.target_width))?;
+                    .try_for_each(|live_table| live_table.draw(out, self.layout.target_width))?;
                 out.flush()
             }
         }

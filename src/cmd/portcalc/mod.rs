@@ -9,11 +9,11 @@ use netdoc_core::rules::{self, Evidence};
 use netdoc_core::util::units::{self, PortRange, PortSet, seconds};
 use netdoc_linux::collect::{Plan, Sampler};
 
-use super::Outcome;
+use super::prelude::*;
 use crate::cmd::flags::fail_on::FailOn;
 use crate::cmd::flags::values::{positive_count, positive_duration};
 use crate::input::capture;
-use crate::render::{Output, Shapes, Tone, remark};
+use crate::render::{Output, Tone, remark};
 use report::{Live, Portcalc};
 
 /// Work out how many new connections a second the ports allow
@@ -55,68 +55,74 @@ pub(crate) struct Args {
     fail_on: FailOn,
 }
 
-pub(super) fn shapes(shapes: &mut Shapes) {
-    shapes.report::<Portcalc>();
-}
+impl Subcommand for Args {
+    const HELP_SECTION: HelpSection = HelpSection::Load;
+    const RESOLVER: Resolver = Resolver::Unused;
+    const SCHEMA: Schema = Some(|shapes| _ = shapes.report::<Portcalc>());
 
-pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    let (base, live, window) = if let Some(range) = args.range {
-        let reserved = args.reserved.as_ref().map_or(0, |ports| ports.count_within(range));
-        (Budget { reserved, ..Budget::new(range) }, None, None)
-    } else {
-        let window = match &args.from {
-            Some(path) => {
-                capture::read(path)
-                    .inspect(|capture| capture.notes.iter().for_each(|note| remark(note)))?
-                    .window
-            }
-            None => Sampler::new(Plan::default()).window(None, |_| ControlFlow::Continue(())),
-        };
-        let pool = Pool::of(&window.now)
-            .map_err(|missing| anyhow::anyhow!("{missing}. Give the range with --range"))?;
-        let live = Live {
-            tcp_tw_reuse: pool.reuse_mode,
-            destinations: pool.destinations(&window.now).ok(),
-        };
-        let pool = args.reserved.clone().into_iter().fold(pool, Pool::reserving);
-        (pool.budget(), Some(live), Some(window))
-    };
-    let budget = Budget {
-        time_wait: args.tw.unwrap_or(TIME_WAIT),
-        // A time that was asked for is taken at its word.
-        reuse_after: base.reuse_after.filter(|_| args.tw.is_none()),
-        hold: args.hold,
-        clients: args.clients,
-        source_ips: args.source_ips,
-        destinations: args.destinations,
-        ..base
-    };
-    let demand = args.rate.map(|rate| budget.demand(rate));
-    let port_demand = demand.as_ref().map(|demand| (&budget, demand));
-    let evidence = Evidence { host: window.as_ref(), port_demand, ..Evidence::default() };
-    let diagnosis = rules::diagnose(evidence, rules::Command::Portcalc);
-    let report = Portcalc {
-        range_low: budget.range.low(),
-        range_high: budget.range.high(),
-        reserved_ports: budget.reserved,
-        bound_ports: budget.bound,
-        ports: budget.ports(),
-        time_wait_s: seconds(budget.time_wait),
-        reuse_after_s: budget.reuse_after.map(seconds),
-        hold_s: seconds(budget.hold),
-        per_destination_per_s: budget.per_destination_per_s(),
-        total_per_s: budget.total_per_s(),
-        demand,
-        live,
-        diagnosis,
-        budget,
-    };
-    out.report(&report)?;
-    if let (Some(_), 0, true) = (&args.reserved, report.reserved_ports, out.is_table()) {
-        out.prose(
-            Tone::Warn,
-            "No port of --reserved lies in the range. It takes ports, not a count.",
-        )?;
+    fn output_kind(&self) -> OutputKind {
+        OutputKind::ReportWithMetrics
     }
-    Ok(args.fail_on.status(&report.diagnosis.findings))
+
+    fn run(&self, _: &Context, out: &mut Output) -> Outcome {
+        let (base, live, window) = if let Some(range) = self.range {
+            let reserved = self.reserved.as_ref().map_or(0, |ports| ports.count_within(range));
+            (Budget { reserved, ..Budget::new(range) }, None, None)
+        } else {
+            let window = match &self.from {
+                Some(path) => {
+                    capture::read(path)
+                        .inspect(|capture| capture.notes.iter().for_each(|note| remark(note)))?
+                        .window
+                }
+                None => Sampler::new(Plan::default()).window(None, |_| ControlFlow::Continue(())),
+            };
+            let pool = Pool::of(&window.now)
+                .map_err(|missing| anyhow::anyhow!("{missing}. Give the range with --range"))?;
+            let live = Live {
+                tcp_tw_reuse: pool.reuse_mode,
+                destinations: pool.destinations(&window.now).ok(),
+            };
+            let pool = self.reserved.clone().into_iter().fold(pool, Pool::reserving);
+            (pool.budget(), Some(live), Some(window))
+        };
+        let budget = Budget {
+            time_wait: self.tw.unwrap_or(TIME_WAIT),
+            // A time that was asked for is taken at its word.
+            reuse_after: base.reuse_after.filter(|_| self.tw.is_none()),
+            hold: self.hold,
+            clients: self.clients,
+            source_ips: self.source_ips,
+            destinations: self.destinations,
+            ..base
+        };
+        let demand = self.rate.map(|rate| budget.demand(rate));
+        let port_demand = demand.as_ref().map(|demand| (&budget, demand));
+        let evidence = Evidence { host: window.as_ref(), port_demand, ..Evidence::default() };
+        let diagnosis = rules::diagnose(evidence, rules::Command::Portcalc);
+        let report = Portcalc {
+            range_low: budget.range.low(),
+            range_high: budget.range.high(),
+            reserved_ports: budget.reserved,
+            bound_ports: budget.bound,
+            ports: budget.ports(),
+            time_wait_s: seconds(budget.time_wait),
+            reuse_after_s: budget.reuse_after.map(seconds),
+            hold_s: seconds(budget.hold),
+            per_destination_per_s: budget.per_destination_per_s(),
+            total_per_s: budget.total_per_s(),
+            demand,
+            live,
+            diagnosis,
+            budget,
+        };
+        out.report(&report)?;
+        if let (Some(_), 0, true) = (&self.reserved, report.reserved_ports, out.is_table()) {
+            out.prose(
+                Tone::Warn,
+                "No port of --reserved lies in the range. It takes ports, not a count.",
+            )?;
+        }
+        Ok(self.fail_on.status(&report.diagnosis.findings))
+    }
 }

@@ -15,11 +15,11 @@ use netdoc_core::finding::Diagnosis;
 use netdoc_core::rules;
 use netdoc_core::util::units;
 use netdoc_linux::collect::{Plan, Sampler, Threads};
-use netdoc_linux::signals::Interrupts;
+use netdoc_linux::signals::Cancel;
 
 use super::flags::fail_on::FailOn;
 use super::flags::values::positive_count;
-use crate::cmd::Outcome;
+use crate::cmd::{Context, Outcome};
 use crate::failure::Usage;
 use crate::input::capture::{self, Provenance};
 use crate::render::{Output, Shapes};
@@ -50,18 +50,20 @@ pub(crate) struct SamplingArgs {
 }
 
 pub(crate) fn live_window(
+    context: &Context,
     sampler: &mut Sampler,
-    interrupts: Option<&Interrupts>,
+    cancel: Option<&Cancel>,
     each: impl FnMut(Socket) -> ControlFlow<()>,
 ) -> anyhow::Result<Window> {
-    let mut window = sampler.window(interrupts, each);
+    let mut window = sampler.window(cancel, each);
     if let (true, Some((_, Err(missing)))) =
         (window.counter("TcpInSegs").is_err(), window.now.sources.first())
     {
         let mounted = std::path::Path::new("/proc/net/snmp").exists();
         anyhow::bail!("{missing}{}", if mounted { "" } else { ". Is /proc mounted?" });
     }
-    window.now.impairments = netdoc_netem::list().map_err(|error| Missing::new(error.to_string()));
+    window.now.impairments =
+        netdoc_netem::list(&context.own_command()).map_err(|error| Missing::new(error.to_string()));
     Ok(window)
 }
 
@@ -72,6 +74,7 @@ impl SamplingArgs {
 
     pub(crate) fn run<R: Sampled>(
         &self,
+        context: &Context,
         out: &mut Output,
         (command, idle_timeout, threads): (rules::Command, Option<Duration>, Threads),
         build: impl Fn(&Window, Diagnosis, Provenance) -> R,
@@ -84,7 +87,7 @@ impl SamplingArgs {
         if !self.watch {
             let earlier = self.since.as_deref().map(capture::read).transpose()?;
             let mut capture = match &self.from[..] {
-                [] => Capture::live(live_window(&mut sampler, None, go_on)?),
+                [] => Capture::live(live_window(context, &mut sampler, None, go_on)?),
                 [path] => capture::read_with(path, idle_timeout)?,
                 _ => {
                     return Err(Usage(
@@ -113,15 +116,16 @@ impl SamplingArgs {
             )
             .into());
         }
-        let (interrupts, mut summary) = (Interrupts::catch()?, Summary::new(R::COMMAND));
+        let (cancel, mut summary) =
+            (context.signals.cancel_on_interrupt()?, Summary::new(R::COMMAND));
         while self.count.is_none_or(|count| summary.rounds < count) {
-            let window = live_window(&mut sampler, Some(&interrupts), go_on)?;
+            let window = live_window(context, &mut sampler, Some(&cancel), go_on)?;
             // A round that was cut short is too brief to judge.
-            if interrupts.caught() {
+            if cancel.is_requested() {
                 break;
             }
             let report = build(&window, rules::diagnose(&window, command), Provenance::default());
-            sampler.continue_from(window);
+            sampler.continue_from(window, Vec::new());
             out.record(&summary.round(&report, Timestamp::now()))?;
         }
         out.record(&summary)?;

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use netdoc_core::util::units::show;
+use netdoc_linux::signals::Cancel;
 use netdoc_probe::udp::listen::{Arrival, Content, Listener};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -36,10 +37,15 @@ pub(super) enum Entry<'a> {
     },
 }
 
-pub(super) fn run(listener: &Listener, duration: Option<Duration>, out: &mut Output) -> Outcome {
+pub(super) fn run(
+    listener: &Listener,
+    cancel: &Cancel,
+    duration: Option<Duration>,
+    out: &mut Output,
+) -> Outcome {
     out.record(&Entry::Listening { local: listener.local() })?;
     let (mut received, mut answered) = (0, 0);
-    listener.serve(duration, |arrival| {
+    listener.serve(cancel, duration, |arrival| {
         let Some(arrival) = arrival else { return out.flush() };
         (received, answered) = (received + 1, answered + u64::from(arrival.answered));
         out.record_unflushed(&Entry::Arrival {

@@ -8,10 +8,11 @@ use netdoc_core::util::units::{self, PortSet, ValueError, show};
 use netdoc_probe::Target;
 use netdoc_probe::udp::{self, Config, PROBE_BYTES, Request, Service, State, Train};
 
-use super::{Outcome, succeeded};
+use super::prelude::*;
+use super::succeeded;
 use crate::cmd::flags::values::{SourceArgs, count_between, local_end, one_of, positive_duration};
 use crate::failure::Usage;
-use crate::render::{Output, Progress, Shapes};
+use crate::render::{Output, Progress};
 
 const LARGEST_PAYLOAD: usize = 65_507;
 
@@ -67,54 +68,70 @@ pub(crate) struct Args {
     duration: Option<Duration>,
 }
 
-pub(super) fn shapes(shapes: &mut Shapes) {
-    shapes.report::<report::Udp<'_>>().record::<listen::Entry<'_>>();
-}
+impl Subcommand for Args {
+    const HELP_SECTION: HelpSection = HelpSection::Path;
+    const RESOLVER: Resolver = Resolver::Preferred;
+    const SCHEMA: Schema =
+        Some(|shapes| _ = shapes.report::<report::Udp<'_>>().record::<listen::Entry<'_>>());
 
-pub(super) fn run(args: &Args, out: &mut Output) -> Outcome {
-    let source = args.source.source()?;
-    if let Some((address, port)) = args.listen {
-        return listen::run(
-            &udp::listen::Listener::bind(address, port, args.source.family(), &source)?,
-            args.duration,
-            out,
-        );
+    fn output_kind(&self) -> OutputKind {
+        OutputKind::Stream
     }
-    let (host, ports) = args.host_and_ports()?;
-    let target = Target::resolve(host, args.source.family(), &source)?;
-    let payload = args.payload.as_deref().map(str::as_bytes).or(args.payload_hex.as_deref());
-    if payload.is_some_and(|payload| payload.len() > LARGEST_PAYLOAD) {
-        return Err(Usage(format!("a UDP payload has at most {LARGEST_PAYLOAD} bytes")).into());
+
+    fn run(&self, context: &Context, out: &mut Output) -> Outcome {
+        let source = self.source.source()?;
+        if let Some((address, port)) = self.listen {
+            return listen::run(
+                &udp::listen::Listener::bind(address, port, self.source.family(), &source)?,
+                &context.signals.cancel_on_interrupt()?,
+                self.duration,
+                out,
+            );
+        }
+        let (host, ports) = self.host_and_ports()?;
+        let target = Target::resolve(host, self.source.family(), &source)?;
+        let payload = self.payload.as_deref().map(str::as_bytes).or(self.payload_hex.as_deref());
+        if payload.is_some_and(|payload| payload.len() > LARGEST_PAYLOAD) {
+            return Err(Usage(format!("a UDP payload has at most {LARGEST_PAYLOAD} bytes")).into());
+        }
+        let config = Config {
+            request: payload
+                .map(|bytes| Request::Payload(bytes.to_vec()))
+                .or(self.service.map(Request::Service))
+                .unwrap_or(Request::ByPort),
+            probe_bytes: self.size.unwrap_or(PROBE_BYTES),
+            timeout: self.timeout,
+            source,
+            source_port: self.source_port.unwrap_or(0),
+            train: self.count.map(|count| Train { count, interval: self.interval }),
+        };
+        let (progress, total) = (Progress::default(), ports.len());
+        let reports = udp::probe(
+            &target,
+            &ports,
+            &config,
+            &context.signals.cancel_on_interrupt()?,
+            move |news| match news {
+                udp::Progress::Ports { .. } if total == 1 => {}
+                udp::Progress::Ports { settled, rate_limited } => {
+                    let why = if rate_limited {
+                        "; the host limits its ICMP errors, to about one a second"
+                    } else {
+                        ""
+                    };
+                    progress.show(&format!(
+                        "{settled} of {} known{why}",
+                        show::plural(total as u64, "port")
+                    ));
+                }
+                udp::Progress::Train { port, sent } => {
+                    progress.show(&format!("port {port}: {} sent", show::plural(sent, "probe")))
+                }
+            },
+        )?;
+        out.report(&report::Udp::new(&target, &reports))?;
+        Ok(succeeded(reports.iter().all(|report| report.state() == State::Open)))
     }
-    let config = Config {
-        request: payload
-            .map(|bytes| Request::Payload(bytes.to_vec()))
-            .or(args.service.map(Request::Service))
-            .unwrap_or(Request::ByPort),
-        probe_bytes: args.size.unwrap_or(PROBE_BYTES),
-        timeout: args.timeout,
-        source,
-        source_port: args.source_port.unwrap_or(0),
-        train: args.count.map(|count| Train { count, interval: args.interval }),
-    };
-    let (progress, total) = (Progress::default(), ports.len());
-    let reports = udp::probe(&target, &ports, &config, move |news| match news {
-        udp::Progress::Ports { .. } if total == 1 => {}
-        udp::Progress::Ports { settled, rate_limited } => {
-            let why = if rate_limited {
-                "; the host limits its ICMP errors, to about one a second"
-            } else {
-                ""
-            };
-            progress
-                .show(&format!("{settled} of {} known{why}", show::plural(total as u64, "port")));
-        }
-        udp::Progress::Train { port, sent } => {
-            progress.show(&format!("port {port}: {} sent", show::plural(sent, "probe")))
-        }
-    })?;
-    out.report(&report::Udp::new(&target, &reports))?;
-    Ok(succeeded(reports.iter().all(|report| report.state() == State::Open)))
 }
 
 impl Args {

@@ -60,16 +60,16 @@ pub fn groups(window: &Window) -> Known<Vec<Lifetimes>> {
     for (service, mut by_owner) in services {
         // Closed connections have no owner. They go to the service's process, if it has just one.
         let ownerless = by_owner.remove(&None).unwrap_or_default();
-        let heir = match by_owner.len() {
+        let likely_owner = match by_owner.len() {
             0 => summary.services.owner(service).cloned(),
             1 if ownerless.established == 0 => by_owner.keys().next().cloned().flatten(),
             _ => None,
         };
-        by_owner.entry(heir.clone()).or_default().merge(&ownerless);
+        by_owner.entry(likely_owner.clone()).or_default().merge(&ownerless);
         for (owner, tally) in by_owner {
             let closed = window
                 .closed(service)
-                .map(|closed| if owner == heir { closed.connections } else { 0 });
+                .map(|closed| if owner == likely_owner { closed.connections } else { 0 });
             if tally.established + tally.time_wait + closed.unwrap_or(0) > 0 {
                 groups.push(describe(window, service, owner, &tally, closed));
             }

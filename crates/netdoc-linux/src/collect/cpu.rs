@@ -19,9 +19,12 @@ fn numbered(folder: &str, prefix: &str) -> Vec<u32> {
 }
 
 pub(super) fn sample() -> Result<Sample> {
-    let optional = |path| procfs::read(path).unwrap_or_default();
-    let [softirqs, interrupts, softnet] =
-        ["/proc/softirqs", "/proc/interrupts", "/proc/net/softnet_stat"].map(optional);
+    let [softirqs, interrupts, softnet] = [
+        procfs::read("/proc/softirqs"),
+        procfs::read("/proc/interrupts"),
+        procfs::read_net("softnet_stat"),
+    ]
+    .map(Result::unwrap_or_default);
     let mut sample = CpuFiles::read(&procfs::read("/proc/stat")?, &softirqs, &interrupts, &softnet);
     for node in numbered("/sys/devices/system/node", "node") {
         for cpu in numbered(&format!("/sys/devices/system/node/node{node}"), "cpu") {
@@ -53,7 +56,7 @@ pub(super) struct Switches(HashMap<(u32, u32), (String, [u64; 2], Instant)>);
 impl Switches {
     pub(super) fn read(threads: Threads) -> Option<Self> {
         let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/net")).ok();
-        let (mut pids, ours) = (numbered("/proc", ""), namespace("self"));
+        let (mut pids, ours) = (numbered("/proc", ""), namespace("thread-self"));
         pids.retain(|&pid| match threads {
             Threads::None => false,
             Threads::Of(wanted) => pid == wanted,

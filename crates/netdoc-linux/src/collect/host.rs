@@ -63,7 +63,9 @@ pub fn settings() -> Snapshot {
         live: true,
         sysctls: procfs::sysctls(SYSCTLS),
         uptime: clock_gettime(ClockId::CLOCK_BOOTTIME).ok().map(Duration::from),
-        namespace: std::fs::metadata("/proc/self/ns/net").ok().map(|namespace| namespace.ino()),
+        namespace: std::fs::metadata("/proc/thread-self/ns/net")
+            .ok()
+            .map(|namespace| namespace.ino()),
         ..Snapshot::default()
     }
 }
@@ -115,7 +117,7 @@ pub(super) fn has_many_sockets() -> bool {
 }
 
 fn global_ipv6_addresses() -> u64 {
-    let table = procfs::read("/proc/net/if_inet6").unwrap_or_default();
+    let table = procfs::read_net("if_inet6").unwrap_or_default();
     table.lines().filter(|row| row.split_whitespace().nth(3) == Some("00")).count() as u64
 }
 

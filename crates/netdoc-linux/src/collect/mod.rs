@@ -7,7 +7,7 @@ mod process_limits;
 mod sockets;
 
 use std::ops::ControlFlow;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -16,20 +16,21 @@ use netdoc_core::evidence::socket::{Protocol, Socket};
 use netdoc_core::evidence::tcp_summary::{ClosedConnections, Services};
 use netdoc_core::evidence::window::Window;
 use netdoc_core::{Known, Missing};
-use nix::poll::{PollFd, PollFlags, ppoll};
 
 pub use cpu::Threads;
 pub use host::{SYSCTLS, settings};
 pub use process_limits::with_process_limits;
 pub use sockets::SocketScan;
 
+use crate::netns::Namespace;
 use crate::processes::Owners;
-use crate::signals::Interrupts;
+use crate::signals::Cancel;
 use crate::sock_diag::{CloseEvents, Query};
+use crate::{Result, poll};
 use closed_udp_ports::ClosedPortWatch;
 
 /// Between reads of a busy stream of events, so that watching costs the host little.
-const BREATH: Duration = Duration::from_millis(5);
+const READ_INTERVAL: Duration = Duration::from_millis(5);
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Plan {
@@ -41,81 +42,109 @@ pub struct Plan {
     pub threads: Threads,
 }
 
+/// Samples the calling thread's namespace, and any others, over one interval.
 pub struct Sampler {
     plan: Plan,
     start: Instant,
+    own: Target,
+    others: Vec<(Namespace, Target)>,
+}
+
+#[derive(Default)]
+struct Target {
     earlier: Option<Snapshot>,
     earlier_cookies: Vec<u64>,
 }
 
 impl Sampler {
     pub fn new(plan: Plan) -> Self {
-        Self { plan, start: Instant::now(), earlier: None, earlier_cookies: Vec::new() }
+        Self::with_namespaces(plan, [])
     }
 
-    /// The next window, which a signal may cut short. `each` sees its last sample's TCP sockets.
+    pub fn with_namespaces(plan: Plan, others: impl IntoIterator<Item = Namespace>) -> Self {
+        let others = others.into_iter().map(|namespace| (namespace, Target::default())).collect();
+        Self { plan, start: Instant::now(), own: Target::default(), others }
+    }
+
+    /// The next window of the calling thread's namespace. `each` sees its last sample's TCP sockets.
     pub fn window(
         &mut self,
-        interrupts: Option<&Interrupts>,
+        cancel: Option<&Cancel>,
         each: impl FnMut(Socket) -> ControlFlow<()>,
     ) -> Window {
-        if self.plan.interval.is_zero() {
-            return Window::new(None, self.snapshot(Some(Owners::scan()), each));
-        }
-        // Owners are best read last, when they are freshest. On a huge host that takes seconds, so
-        // there it starts at once.
-        let early_scan = host::has_many_sockets()
-            .then(|| thread::Builder::new().spawn(Owners::scan).ok())
-            .flatten();
-        let close_events = CloseEvents::subscribe().map_err(Missing::from);
-        let earlier = self
-            .earlier
-            .take()
-            .unwrap_or_else(|| self.snapshot(None, |_| ControlFlow::Continue(())));
-        let services =
-            earlier.tcp.as_ref().map(|summary| summary.services.clone()).unwrap_or_default();
-        let mut watch = Watch {
-            close_events,
-            services,
-            closed_connections: ClosedConnections::default(),
-            closed_udp_ports: ClosedPortWatch::open(&earlier),
-        };
-        let switches = cpu::Switches::read(self.plan.threads);
-        watch.until(self.start + earlier.taken_at + self.plan.interval, interrupts);
-        let tasks = switches
-            .zip(cpu::Switches::read(self.plan.threads))
-            .map(|(before, now)| now.since(&before));
-        let owners = early_scan.and_then(|scan| scan.join().ok()).unwrap_or_else(Owners::scan);
-        let now = self.snapshot(Some(owners), each);
-        watch.drain();
-        let closed_connections = watch.close_events.map(|_| watch.closed_connections);
-        Window {
-            earlier: Some(earlier),
-            now,
-            closed_connections,
-            closed_udp_ports: watch.closed_udp_ports.map(ClosedPortWatch::finish),
-            untimed: false,
-            tasks,
-        }
+        self.windows(cancel, each).0
     }
 
-    /// Makes a window's end the start of the next, so that nothing falls between them.
-    pub fn continue_from(&mut self, window: Window) {
-        self.earlier = Some(window.now);
+    /// Also that of each other namespace, or why it could not be entered. A signal cuts them short.
+    pub fn windows(
+        &mut self,
+        cancel: Option<&Cancel>,
+        each: impl FnMut(Socket) -> ControlFlow<()>,
+    ) -> (Window, Vec<Result<Window>>) {
+        let (plan, start) = (self.plan, self.start);
+        // Owners are best read last, when they are freshest. On a huge host that takes seconds, so
+        // there it starts at once.
+        let early_scan = (!plan.interval.is_zero() && host::has_many_sockets())
+            .then(|| thread::Builder::new().spawn(Owners::scan).ok())
+            .flatten();
+        let mut watches = vec![self.own.begin(plan, start)];
+        for (namespace, target) in &mut self.others {
+            watches.push(namespace.run(|| target.begin(plan, start)).ok().flatten());
+        }
+        if let Some(latest) = watches.iter().flatten().map(|watch| watch.earlier.taken_at).max() {
+            watch_until(&mut watches, start + latest + plan.interval, cancel);
+        }
+        let owners = early_scan.and_then(|scan| scan.join().ok()).unwrap_or_else(Owners::scan);
+        let own = self.own.finish(watches.remove(0), plan, start, &owners, each);
+        let others = self.others.iter_mut().zip(watches).map(|((namespace, target), watch)| {
+            namespace
+                .run(|| target.finish(watch, plan, start, &owners, |_| ControlFlow::Continue(())))
+        });
+        (own, others.collect())
+    }
+
+    /// Makes the end of each window the start of the next, so that nothing falls between them.
+    pub fn continue_from(&mut self, own: Window, others: Vec<Result<Window>>) {
+        self.own.earlier = Some(own.now);
+        for ((_, target), window) in self.others.iter_mut().zip(others) {
+            target.earlier = window.ok().map(|window| window.now);
+        }
+    }
+}
+
+impl Target {
+    fn begin(&mut self, plan: Plan, start: Instant) -> Option<Watch> {
+        (!plan.interval.is_zero()).then(|| Watch::begin(self, plan, start))
+    }
+
+    fn finish(
+        &mut self,
+        watch: Option<Watch>,
+        plan: Plan,
+        start: Instant,
+        owners: &Result<Owners>,
+        each: impl FnMut(Socket) -> ControlFlow<()>,
+    ) -> Window {
+        let now = self.snapshot(plan, start, Some(owners), each);
+        match watch {
+            Some(watch) => watch.finish(now, plan),
+            None => Window::new(None, now),
+        }
     }
 
     fn snapshot(
         &mut self,
-        owners: Option<crate::Result<Owners>>,
+        plan: Plan,
+        start: Instant,
+        owners: Option<&Result<Owners>>,
         mut each: impl FnMut(Socket) -> ControlFlow<()>,
     ) -> Snapshot {
-        let track = self.plan.track_lifetimes && owners.is_none();
-        let owners = owners.transpose();
-        let mut snapshot = host::snapshot(self.start.elapsed());
+        let track = plan.track_lifetimes && owners.is_none();
+        let mut snapshot = host::snapshot(start.elapsed());
         let mut scan = SocketScan::new(
             &snapshot,
-            owners.as_ref().ok().and_then(Option::as_ref),
-            self.plan.idle_timeout,
+            owners.and_then(|owners| owners.as_ref().ok()),
+            plan.idle_timeout,
         );
         scan.earlier_cookies = std::mem::take(&mut self.earlier_cookies);
 
@@ -127,8 +156,8 @@ impl Sampler {
         snapshot.udp = scan
             .udp(&Query::all(Protocol::Udp), |_| ControlFlow::Continue(()))
             .map_err(Missing::from);
-        snapshot.processes = match (&owners, &snapshot.tcp) {
-            (Err(error), _) => Err(error.clone().into()),
+        snapshot.processes = match (owners, &snapshot.tcp) {
+            (Some(Err(error)), _) => Err(error.clone().into()),
             (_, Err(missing)) => Err(missing.clone()),
             _ => Ok(scan.processes()),
         };
@@ -136,29 +165,60 @@ impl Sampler {
     }
 }
 
+/// A namespace between its two samples.
 struct Watch {
+    earlier: Snapshot,
+    switches: Option<cpu::Switches>,
     close_events: Known<CloseEvents>,
     services: Services,
     closed_connections: ClosedConnections,
     closed_udp_ports: Known<ClosedPortWatch>,
 }
 
+fn watch_until(watches: &mut [Option<Watch>], deadline: Instant, cancel: Option<&Cancel>) {
+    while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+        let sockets = watches.iter().flatten().flat_map(|watch| {
+            let of_ports = watch.closed_udp_ports.iter().flat_map(ClosedPortWatch::descriptors);
+            watch.close_events.iter().map(AsFd::as_fd).chain(of_ports)
+        });
+        poll::any_of(sockets.chain(cancel.map(AsFd::as_fd)), Some(left));
+        if Instant::now() >= deadline || cancel.is_some_and(Cancel::is_requested) {
+            return;
+        }
+        watches.iter_mut().flatten().for_each(Watch::drain);
+        thread::sleep(READ_INTERVAL.min(left));
+    }
+}
+
 impl Watch {
-    fn until(&mut self, deadline: Instant, interrupts: Option<&Interrupts>) {
-        while let Some(left) = deadline.checked_duration_since(Instant::now()) {
-            let sockets: Vec<BorrowedFd<'_>> = (self.close_events.iter().map(AsFd::as_fd))
-                .chain(self.closed_udp_ports.iter().flat_map(ClosedPortWatch::descriptors))
-                .chain(interrupts.map(AsFd::as_fd))
-                .collect();
-            let mut polled: Vec<PollFd<'_>> =
-                sockets.into_iter().map(|socket| PollFd::new(socket, PollFlags::POLLIN)).collect();
-            if ppoll(&mut polled, Some(left.into()), None) == Ok(0)
-                || interrupts.is_some_and(Interrupts::caught)
-            {
-                return;
-            }
-            self.drain();
-            thread::sleep(BREATH.min(left));
+    fn begin(target: &mut Target, plan: Plan, start: Instant) -> Self {
+        let close_events = CloseEvents::subscribe().map_err(Missing::from);
+        let earlier = target
+            .earlier
+            .take()
+            .unwrap_or_else(|| target.snapshot(plan, start, None, |_| ControlFlow::Continue(())));
+        Self {
+            close_events,
+            services: earlier
+                .tcp
+                .as_ref()
+                .map(|summary| summary.services.clone())
+                .unwrap_or_default(),
+            closed_connections: ClosedConnections::default(),
+            closed_udp_ports: ClosedPortWatch::open(&earlier),
+            switches: cpu::Switches::read(plan.threads),
+            earlier,
+        }
+    }
+
+    fn finish(mut self, now: Snapshot, plan: Plan) -> Window {
+        self.drain();
+        let switches = self.switches.zip(cpu::Switches::read(plan.threads));
+        Window {
+            closed_connections: self.close_events.map(|_| self.closed_connections),
+            closed_udp_ports: self.closed_udp_ports.map(ClosedPortWatch::finish),
+            tasks: switches.map(|(before, now)| now.since(&before)),
+            ..Window::new(Some(self.earlier), now)
         }
     }
 

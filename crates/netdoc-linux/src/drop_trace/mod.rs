@@ -6,16 +6,15 @@ mod symbols;
 mod tracefs;
 
 use std::collections::BTreeMap;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::Instant;
 
 use netdoc_core::analysis::drop_trace::{Discard, Format};
-use nix::poll::{PollFd, PollFlags, ppoll};
 use nix::unistd::{SysconfVar, sysconf};
 use perf_event::events::Tracepoint;
 use perf_event::{Builder, SampleFlag, Sampler};
 
-use crate::signals::Interrupts;
+use crate::signals::Cancel;
 use crate::{Context, Errno, Error, Result};
 pub use symbols::Symbols;
 
@@ -65,14 +64,11 @@ impl Tracer {
     }
 
     /// Adds to `counts` until the deadline or a signal.
-    pub fn count_until(&mut self, deadline: Instant, interrupts: &Interrupts, counts: &mut Counts) {
+    pub fn count_until(&mut self, deadline: Instant, cancel: &Cancel, counts: &mut Counts) {
         while let Some(left) =
-            deadline.checked_duration_since(Instant::now()).filter(|_| !interrupts.caught())
+            deadline.checked_duration_since(Instant::now()).filter(|_| !cancel.is_requested())
         {
-            let sources = self.rings.iter().map(descriptor).chain([interrupts.as_fd()]);
-            let mut polled: Vec<_> =
-                sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
-            ppoll(&mut polled, Some(left.into()), None).ok();
+            cancel.wait(self.rings.iter().map(descriptor), Some(left));
             self.drain(counts);
         }
     }

@@ -14,26 +14,28 @@ use crate::error::Obstacle;
 use crate::spec::Spec;
 use crate::tc::{Change, Step, options};
 use crate::{Commands, Entry, Error, Id, Ours, Result};
-use plan::Scene;
+use plan::TcState;
 use state::Record;
 
-pub(crate) fn list() -> Result<Vec<Entry>> {
-    let scene = Scene::read()?;
+pub(crate) fn list(netdoc: &str) -> Result<Vec<Entry>> {
+    let state = TcState::read()?;
     let foreign =
-        scene.qdiscs.iter().filter(|qdisc| qdisc.kind == "netem" && plan::owner(qdisc).is_none());
-    let ours = Id::all().filter_map(|id| describe_ours(&scene, id));
-    Ok(ours.chain(foreign.map(|qdisc| Entry { impairment: describe(qdisc), ours: None })).collect())
+        state.qdiscs.iter().filter(|qdisc| qdisc.kind == "netem" && plan::owner(qdisc).is_none());
+    let ours = Id::all().filter_map(|id| describe_ours(&state, id, netdoc));
+    Ok(ours
+        .chain(foreign.map(|qdisc| Entry { impairment: describe(qdisc, netdoc), ours: None }))
+        .collect())
 }
 
-fn describe(qdisc: &Qdisc) -> Impairment {
+fn foreign_id(qdisc: &Qdisc) -> String {
+    format!("{}/{:x}", qdisc.dev, qdisc.handle.major)
+}
+
+fn describe(qdisc: &Qdisc, netdoc: &str) -> Impairment {
     let (effects, limit_packets) = options::decode(&qdisc.options);
-    let id = format!("{}/{:x}", qdisc.dev, qdisc.handle.major);
+    let id = foreign_id(qdisc);
     Impairment {
-        undo: format!(
-            "{} netem del --force {}",
-            netdoc_linux::netns::own_command(),
-            shell_word(&id)
-        ),
+        undo: format!("{netdoc} netem del --force {}", shell_word(&id)),
         id,
         dev: qdisc.dev.clone(),
         engine: Engine::Kernel,
@@ -52,17 +54,17 @@ fn describe(qdisc: &Qdisc) -> Impairment {
 }
 
 /// The figures are the kernel's, in case someone has used tc on it.
-fn describe_ours(scene: &Scene, id: Id) -> Option<Entry> {
+fn describe_ours(state: &TcState, id: Id, netdoc: &str) -> Option<Entry> {
     let served =
-        scene.ifbs().find(|(_, owner, _)| *owner == id).map(|(ifb, _, index)| (ifb.index, index));
+        state.ifbs().find(|(_, owner, _)| *owner == id).map(|(ifb, _, index)| (ifb.index, index));
     let (inbound, outbound): (Vec<_>, Vec<_>) =
-        scene.netems(id).partition(|qdisc| served.is_some_and(|(ifb, _)| ifb == qdisc.link_index));
+        state.netems(id).partition(|qdisc| served.is_some_and(|(ifb, _)| ifb == qdisc.link_index));
     let (direction, first, link_index) = match (outbound.first(), inbound.first()) {
         (Some(qdisc), None) => (Direction::Egress, qdisc, qdisc.link_index),
         (Some(qdisc), Some(_)) => (Direction::Both, qdisc, qdisc.link_index),
         (None, qdisc) => (Direction::Ingress, qdisc?, served?.1),
     };
-    let (link, found) = (scene.link(link_index)?, describe(first));
+    let (link, found) = (state.link(link_index)?, describe(first, netdoc));
     let record = Record::load(id).filter(|record| record.link_index == link_index);
     // One that does not answer is no better than a dead one.
     let watchdog = control::ask(Role::Watchdog, id, &Command::Status).ok().flatten();
@@ -75,7 +77,7 @@ fn describe_ours(scene: &Scene, id: Id) -> Option<Entry> {
     (spec.effects, spec.direction) =
         (Effects { distribution, burst_packets, limit_packets, ..found.effects }, direction);
     let unattended = spec.lease.ends() && watchdog.is_none();
-    let total = |count: fn(&Qdisc) -> u64| scene.netems(id).map(count).sum();
+    let total = |count: fn(&Qdisc) -> u64| state.netems(id).map(count).sum();
     let impairment = Impairment {
         aim: known.map(|spec| spec.aim.clone()).or(found.aim.filter(|_| direction.has_egress())),
         limit_packets: found.limit_packets,
@@ -84,27 +86,27 @@ fn describe_ours(scene: &Scene, id: Id) -> Option<Entry> {
         sent_packets: total(|qdisc| qdisc.sent_packets),
         dropped_packets: total(|qdisc| qdisc.drops),
         helper_pid: watchdog.map(|status| status.pid),
-        ..crate::describe(id, link.name.clone(), Engine::Kernel, &spec)
+        ..crate::describe(id, link.name.clone(), Engine::Kernel, &spec, netdoc)
     };
     Some(Entry { impairment, ours: Some(Ours { id, link_index, spec }) })
 }
 
 /// Removes what is overdue, half made, or left by an interface that is gone, and replaces dead watchdogs.
 /// Returns what was in force of that. The caller has the lock.
-pub(crate) fn tidy() -> Result<Vec<Impairment>> {
-    let (scene, mut removed) = (Scene::read()?, Vec::new());
+pub(crate) fn remove_overdue(netdoc: &str) -> Result<Vec<Impairment>> {
+    let (state, mut removed) = (TcState::read()?, Vec::new());
     for id in Id::all() {
         let record = Record::load(id);
         let is_half_made = record.as_ref().is_some_and(|record| !record.complete);
-        match describe_ours(&scene, id) {
+        match describe_ours(&state, id, netdoc) {
             Some(entry) if entry.impairment.overdue || is_half_made => {
                 remove(id)?;
                 removed.push(entry.impairment);
             }
             Some(Entry { impairment, ours: Some(ours) }) if impairment.unattended => {
-                watchdog::entrust(id, ours.link_index, &ours.spec)?
+                watchdog::set_lease(id, ours.link_index, &ours.spec)?
             }
-            None if record.is_some() || scene.ifbs().any(|(_, owner, _)| owner == id) => {
+            None if record.is_some() || state.ifbs().any(|(_, owner, _)| owner == id) => {
                 remove(id)?
             }
             _ => {}
@@ -114,27 +116,27 @@ pub(crate) fn tidy() -> Result<Vec<Impairment>> {
 }
 
 pub(crate) fn add(link: &Link, id: Id, spec: &Spec) -> Result<()> {
-    let scene = Scene::read()?;
-    let steps = scene.adding(link, id, spec).map_err(Error::KernelEngine)?;
+    let state = TcState::read()?;
+    let steps = state.adding(link, id, spec).map_err(Error::KernelEngine)?;
     Record::new(link.index, spec, false).save(id)?;
-    let made = watchdog::entrust(id, link.index, spec)
+    let made = watchdog::set_lease(id, link.index, spec)
         .and_then(|()| apply(&steps))
         .and_then(|()| Record::new(link.index, spec, true).save(id));
     if spec.direction.has_ingress() {
-        remove_spare_ifbs(&scene).ok();
+        remove_spare_ifbs(&state).ok();
     }
     made.inspect_err(|_| drop(remove(id)))
 }
 
 /// Loading the ifb module makes two devices that nobody asked for.
-fn remove_spare_ifbs(before: &Scene) -> Result<()> {
+fn remove_spare_ifbs(before: &TcState) -> Result<()> {
     let is_spare = |link: &&Link| {
         ["ifb0", "ifb1"].contains(&link.name.as_str())
             && !link.up
             && before.link(link.index).is_none()
     };
     let delete = |link: &Link| Step { dev: link.into(), change: Change::DeleteLink };
-    apply(&Scene::read()?.links.iter().filter(is_spare).map(delete).collect::<Vec<_>>())
+    apply(&TcState::read()?.links.iter().filter(is_spare).map(delete).collect::<Vec<_>>())
 }
 
 /// False where a change cannot be made in place, since the kernel never drops a jitter table.
@@ -146,22 +148,22 @@ pub(crate) fn alter(Ours { id, link_index, spec: before }: &Ours, spec: &Spec) -
     let switch = |from: &Spec, to: &Spec| {
         // An end comes before the change that relies on it, and goes only after.
         if to.lease.ends() {
-            watchdog::entrust(*id, *link_index, to)?;
+            watchdog::set_lease(*id, *link_index, to)?;
         }
         Record::new(*link_index, to, true).save(*id)?;
-        apply(&Scene::read()?.altering(*id, from.effects, to.effects))?;
-        watchdog::entrust(*id, *link_index, to)
+        apply(&TcState::read()?.altering(*id, from.effects, to.effects))?;
+        watchdog::set_lease(*id, *link_index, to)
     };
     switch(before, spec).inspect_err(|_| drop(switch(spec, before)))
 }
 
 pub(crate) fn remove(id: Id) -> Result<()> {
     tear_down(&[id])?;
-    watchdog::dismiss(id)
+    watchdog::stop(id)
 }
 
 fn tear_down(ids: &[Id]) -> Result<()> {
-    for step in Scene::read()?.removing(ids)? {
+    for step in TcState::read()?.removing(ids)? {
         match step.apply() {
             // Its interface went away just now.
             Err(error) if error.errno == Errno::ENODEV => {}
@@ -172,13 +174,13 @@ fn tear_down(ids: &[Id]) -> Result<()> {
     Ok(())
 }
 
-fn foreign_deletion(scene: &Scene, impairment: &Impairment) -> Vec<Step> {
-    let is_it = |qdisc: &&Qdisc| qdisc.kind == "netem" && describe(qdisc).id == impairment.id;
-    scene.qdiscs.iter().filter(is_it).map(plan::deletion).collect()
+fn foreign_deletion(state: &TcState, impairment: &Impairment) -> Vec<Step> {
+    let is_it = |qdisc: &&Qdisc| qdisc.kind == "netem" && foreign_id(qdisc) == impairment.id;
+    state.qdiscs.iter().filter(is_it).map(plan::deletion).collect()
 }
 
 pub(crate) fn remove_foreign(impairment: &Impairment) -> Result<()> {
-    apply(&foreign_deletion(&Scene::read()?, impairment))
+    apply(&foreign_deletion(&TcState::read()?, impairment))
 }
 
 fn apply(steps: &[Step]) -> Result<()> {
@@ -205,27 +207,27 @@ pub(crate) fn commands_to_add(
     spec: &Spec,
     replacing: bool,
 ) -> Result<Commands> {
-    let mut scene = Scene::read()?;
-    let mut steps = if replacing { scene.removing(&[id])? } else { Vec::new() };
-    scene.forget_deleted(&steps);
-    let adding = scene.adding(link, id, spec).map_err(Error::KernelEngine)?;
+    let mut state = TcState::read()?;
+    let mut steps = if replacing { state.removing(&[id])? } else { Vec::new() };
+    state.forget_deleted(&steps);
+    let adding = state.adding(link, id, spec).map_err(Error::KernelEngine)?;
     let undo = lines(&plan::undoing(&adding));
     steps.extend(adding);
     Ok(Commands { apply: lines(&steps), undo })
 }
 
 pub(crate) fn commands_to_alter(ours: &Ours, spec: &Spec) -> Result<Commands> {
-    let (scene, before) = (Scene::read()?, ours.spec.effects);
+    let (state, before) = (TcState::read()?, ours.spec.effects);
     Ok(Commands {
-        apply: lines(&scene.altering(ours.id, before, spec.effects)),
-        undo: lines(&scene.altering(ours.id, spec.effects, before)),
+        apply: lines(&state.altering(ours.id, before, spec.effects)),
+        undo: lines(&state.altering(ours.id, spec.effects, before)),
     })
 }
 
 pub(crate) fn commands_to_remove(entries: &[Entry]) -> Result<Commands> {
-    let scene = Scene::read()?;
+    let state = TcState::read()?;
     let ids: Vec<Id> = entries.iter().filter_map(|entry| Some(entry.ours.as_ref()?.id)).collect();
-    let mut steps = scene.removing(&ids)?;
-    steps.extend(entries.iter().flat_map(|entry| foreign_deletion(&scene, &entry.impairment)));
+    let mut steps = state.removing(&ids)?;
+    steps.extend(entries.iter().flat_map(|entry| foreign_deletion(&state, &entry.impairment)));
     Ok(Commands { apply: lines(&steps), undo: Vec::new() })
 }

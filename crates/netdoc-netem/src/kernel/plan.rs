@@ -23,7 +23,7 @@ use crate::tc::{self, BANDS, Change, Dev, INGRESS_FILTERS, Place, Step, Then};
 use crate::{Id, Result, selector};
 
 /// The namespace's devices and qdiscs.
-pub(super) struct Scene {
+pub(super) struct TcState {
     pub(super) links: Vec<Link>,
     pub(super) qdiscs: Vec<Qdisc>,
 }
@@ -50,7 +50,7 @@ pub(super) fn owner(qdisc: &Qdisc) -> Option<Id> {
     Id::all().find(|id| qdisc.kind == "netem" && in_our_place && id.handle() == qdisc.handle)
 }
 
-impl Scene {
+impl TcState {
     pub(super) fn read() -> Result<Self> {
         let links = rtnetlink::links()?;
         Ok(Self { qdiscs: rtnetlink::qdiscs(&links)?, links })

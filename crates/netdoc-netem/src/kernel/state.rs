@@ -6,7 +6,6 @@ use std::fs::{self, DirBuilder, Permissions};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 use std::{env, io};
 
 use netdoc_core::store::netem_state::State;
@@ -27,14 +26,14 @@ pub(super) struct Record {
 }
 
 /// This boot and this namespace. The inode alone would do, were it not used again.
-static NAMESPACE: LazyLock<String> = LazyLock::new(|| {
+fn namespace_key() -> String {
     let boot: String =
         procfs::sysctl("kernel.random.boot_id").unwrap_or_default().chars().take(8).collect();
     let inode = fs::metadata("/proc/thread-self/ns/net").map_or(0, |namespace| namespace.ino());
     let cookie =
         UnixDatagram::unbound().and_then(|socket| sockopts::namespace_cookie(&socket)).unwrap_or(0);
     format!("{boot}-{inode}-{cookie}")
-});
+}
 
 /// The later ones are for a root that is only a user namespace's.
 fn directories() -> impl Iterator<Item = PathBuf> {
@@ -55,7 +54,7 @@ fn is_trusted(path: &Path) -> bool {
 }
 
 fn file_name(id: Id) -> String {
-    format!("netem-{}-{id}.json", *NAMESPACE)
+    format!("netem-{}-{id}.json", namespace_key())
 }
 
 fn files(id: Id) -> impl Iterator<Item = PathBuf> {

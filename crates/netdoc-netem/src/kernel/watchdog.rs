@@ -5,19 +5,19 @@ use std::time::{Duration, Instant};
 
 use netdoc_linux::poll;
 use netdoc_linux::rtnetlink::{self, LinkChanges};
-use netdoc_linux::signals::Interrupts;
+use netdoc_linux::signals::Signals;
 use netdoc_linux::{Context, daemon};
 use socket2::Socket;
 
-use crate::control::{self, Command, Desk, Role, Status};
+use crate::control::{self, Command, ControlSocket, Role, Status};
 use crate::lock::{self, Lock};
 use crate::spec::Spec;
 use crate::{Error, Id, Result};
 
 /// Has a watchdog confirm that it knows this lease, or ends it if the lease has no end.
-pub(super) fn entrust(id: Id, link_index: u32, spec: &Spec) -> Result<()> {
+pub(super) fn set_lease(id: Id, link_index: u32, spec: &Spec) -> Result<()> {
     if !spec.lease.ends() {
-        return dismiss(id);
+        return stop(id);
     }
     if control::ask(Role::Watchdog, id, &Command::Change(spec.clone()))?.is_some() {
         return Ok(());
@@ -32,11 +32,12 @@ pub(super) fn entrust(id: Id, link_index: u32, spec: &Spec) -> Result<()> {
             dropped_packets: 0,
             no_inbound_copies: None,
         },
-        desk: Desk::open(Role::Watchdog, id).doing("open the watchdog's control socket")?,
+        control_socket: ControlSocket::open(Role::Watchdog, id)
+            .doing("open the watchdog's control socket")?,
         link_changes: LinkChanges::subscribe()?,
         holder: spec.lease.follow_holder().doing("reach the netdoc that runs the command")?,
     };
-    let sockets = [watchdog.desk.as_fd(), watchdog.link_changes.as_fd()]
+    let sockets = [watchdog.control_socket.as_fd(), watchdog.link_changes.as_fd()]
         .into_iter()
         .chain(watchdog.holder.as_ref().map(AsFd::as_fd));
     let sockets: Vec<_> = sockets.map(|socket| socket.as_raw_fd()).collect();
@@ -46,14 +47,14 @@ pub(super) fn entrust(id: Id, link_index: u32, spec: &Spec) -> Result<()> {
         .ok_or_else(|| Error::Busy("the watchdog did not start, so nothing was changed".into()))
 }
 
-pub(super) fn dismiss(id: Id) -> Result<()> {
+pub(super) fn stop(id: Id) -> Result<()> {
     control::ask(Role::Watchdog, id, &Command::Stop).map(drop)
 }
 
 struct Watchdog {
     id: Id,
     status: Status,
-    desk: Desk,
+    control_socket: ControlSocket,
     link_changes: LinkChanges,
     holder: Option<Socket>,
 }
@@ -61,33 +62,35 @@ struct Watchdog {
 impl Watchdog {
     /// SIGTERM, as at a logout or a shutdown, ends the impairment early and does not orphan it.
     fn run(mut self) {
-        let Ok(interrupts) = Interrupts::catch() else { return };
+        let Ok(cancel) = Signals::of_this_process().cancel_on_interrupt() else { return };
         self.status.pid = std::process::id();
         let mut due_since: Option<Instant> = None;
         loop {
             let longest = if due_since.is_some() {
-                Some(lock::RETRY)
+                Some(lock::RETRY_DELAY)
             } else {
                 self.status.spec.lease.time_left()
             };
             let holder = self.holder.as_ref().map(AsFd::as_fd);
             let sources = [
-                Some(self.desk.as_fd()),
+                Some(self.control_socket.as_fd()),
                 Some(self.link_changes.as_fd()),
-                Some(interrupts.as_fd()),
+                due_since.is_none().then(|| cancel.as_fd()),
                 holder,
             ];
             let [_, _, _, holder_ended] = poll::which_of(sources, longest);
-            while let Some((command, caller)) = self.desk.next() {
+            while let Some((command, caller)) = self.control_socket.next() {
                 match command {
-                    Command::Stop => return self.desk.close_and_answer(&caller, &self.status),
+                    Command::Stop => {
+                        return self.control_socket.close_and_answer(&caller, &self.status);
+                    }
                     Command::Change(spec) => self.status.spec = spec,
                     Command::Status => {}
                 }
-                self.desk.answer(&caller, Some(&self.status));
+                self.control_socket.answer(&caller, Some(&self.status));
             }
             let is_due = holder_ended
-                || interrupts.caught()
+                || cancel.is_requested()
                 || self.status.spec.lease.time_left() == Some(Duration::ZERO);
             if !is_due && !self.has_lost_its_link() {
                 due_since = None;
@@ -96,14 +99,14 @@ impl Watchdog {
             // It keeps answering while it waits, since whoever has the lock may be asking.
             let lock = Lock::try_take().ok().flatten();
             if lock.is_some()
-                || due_since.get_or_insert_with(Instant::now).elapsed() > lock::PATIENCE
+                || due_since.get_or_insert_with(Instant::now).elapsed() > lock::LOCK_TIMEOUT
             {
                 super::tear_down(&[self.id]).ok();
-                drop(self.desk);
+                drop(self.control_socket);
                 return;
             }
             if holder_ended {
-                std::thread::sleep(lock::RETRY);
+                std::thread::sleep(lock::RETRY_DELAY);
             }
         }
     }

@@ -17,11 +17,11 @@ use super::nftables;
 use super::queue::{Queue, Queued, READ_BUFFER_BYTES, Ticket, Verdict};
 use super::resend::Resender;
 use crate::Id;
-use crate::control::{Caller, Command, Desk, Role, Status};
+use crate::control::{Caller, Command, ControlSocket, Role, Status};
 use crate::spec::Spec;
 
 /// Packets read, or released, before the other gets its turn.
-const TURN: usize = 64;
+const PACKETS_IN_A_ROW: usize = 64;
 const ETHERNET_HEADER_BYTES: usize = 14;
 
 enum Packet {
@@ -41,7 +41,7 @@ pub(super) struct Helper {
     resender: Resender,
     /// Or why there is none, if one was wanted.
     injector: Option<Result<Injector>>,
-    desk: Desk,
+    control_socket: ControlSocket,
     link_changes: LinkChanges,
     holder: Option<Socket>,
     /// Outbound, inbound.
@@ -59,7 +59,8 @@ impl Helper {
             queue: Queue::bind(id.queue_numbers())?,
             resender: Resender::open(link)?,
             injector: spec.direction.has_ingress().then(|| Injector::open(link, id)),
-            desk: Desk::open(Role::Helper, id).doing("open the helper's control socket")?,
+            control_socket: ControlSocket::open(Role::Helper, id)
+                .doing("open the helper's control socket")?,
             link_changes: LinkChanges::subscribe()?,
             holder: spec.lease.follow_holder().doing("reach the netdoc that runs the command")?,
             table: Some(nftables::divert(id, link.index, &spec)?),
@@ -72,7 +73,7 @@ impl Helper {
     }
 
     pub(super) fn descriptors(&self) -> Vec<RawFd> {
-        let sockets = [self.queue.as_fd(), self.desk.as_fd(), self.link_changes.as_fd()];
+        let sockets = [self.queue.as_fd(), self.control_socket.as_fd(), self.link_changes.as_fd()];
         let all = sockets
             .into_iter()
             .chain(self.table.iter().map(AsFd::as_fd))
@@ -95,7 +96,7 @@ impl Helper {
         let status = self.status();
         drop((self.queue, self.injector));
         if let Some(caller) = caller {
-            self.desk.close_and_answer(&caller, &status);
+            self.control_socket.close_and_answer(&caller, &status);
         }
     }
 
@@ -115,7 +116,7 @@ impl Helper {
             let holder = self.holder.as_ref().map(AsFd::as_fd);
             let sources = [
                 Some(self.queue.as_fd()),
-                Some(self.desk.as_fd()),
+                Some(self.control_socket.as_fd()),
                 Some(self.link_changes.as_fd()),
                 holder,
             ];
@@ -131,14 +132,14 @@ impl Helper {
             {
                 return Ok(None);
             }
-            match command.then(|| self.desk.next()).flatten() {
+            match command.then(|| self.control_socket.next()).flatten() {
                 Some((Command::Stop, caller)) => return Ok(Some(caller)),
                 Some((command, caller)) => {
                     if let Command::Change(spec) = command {
                         self.set_effects(spec.effects);
                         self.spec = spec;
                     }
-                    self.desk.answer(&caller, Some(&self.status()));
+                    self.control_socket.answer(&caller, Some(&self.status()));
                 }
                 None => {}
             }
@@ -146,7 +147,7 @@ impl Helper {
     }
 
     fn admit(&mut self, buffer: &mut [u8]) -> Result<()> {
-        for _ in 0..TURN {
+        for _ in 0..PACKETS_IN_A_ROW {
             let Some(arrivals) = self.queue.read(buffer)? else { break };
             arrivals.for_each(|queued| self.take(&queued));
         }
@@ -193,7 +194,7 @@ impl Helper {
 
     fn release(&mut self, now: Duration) -> Result<()> {
         for line in &mut self.lines {
-            for packet in std::iter::from_fn(|| line.release(now)).take(TURN) {
+            for packet in std::iter::from_fn(|| line.release(now)).take(PACKETS_IN_A_ROW) {
                 let sent = match packet {
                     Packet::Held(ticket, bytes) => {
                         self.queue.decide(ticket, Verdict::Accept(bytes.as_deref()));

@@ -20,7 +20,7 @@ use crate::spec::Spec;
 use crate::{Entry, Error, Id, Ours, Result};
 use helper::Helper;
 
-pub(crate) fn list() -> Result<Vec<Entry>> {
+pub(crate) fn list(netdoc: &str) -> Result<Vec<Entry>> {
     let (links, mut entries) = (rtnetlink::links()?, Vec::new());
     for id in Id::all() {
         let Some(Status { pid, link_index, spec, sent_packets, dropped_packets, .. }) =
@@ -28,8 +28,13 @@ pub(crate) fn list() -> Result<Vec<Entry>> {
         else {
             continue;
         };
-        let fresh =
-            crate::describe(id, rtnetlink::link_name(&links, link_index), Engine::Userspace, &spec);
+        let fresh = crate::describe(
+            id,
+            rtnetlink::link_name(&links, link_index),
+            Engine::Userspace,
+            &spec,
+            netdoc,
+        );
         let impairment =
             Impairment { sent_packets, dropped_packets, helper_pid: Some(pid), ..fresh };
         entries.push(Entry { impairment, ours: Some(Ours { id, link_index, spec }) });

@@ -45,9 +45,9 @@ pub(super) fn divert(id: Id, link_index: u32, spec: &Spec) -> Result<Connection>
 
 /// A rule that asks about NAT turns connection tracking on, so it is added only where that is on.
 fn uses_nat(connection: &Connection) -> bool {
-    let mut found = ["/proc/net/ip_tables_names", "/proc/net/ip6_tables_names"]
-        .into_iter()
-        .any(|path| procfs::read(path).is_ok_and(|names| names.lines().any(|name| name == "nat")));
+    let mut found = ["ip_tables_names", "ip6_tables_names"].into_iter().any(|path| {
+        procfs::read_net(path).is_ok_and(|names| names.lines().any(|name| name == "nat"))
+    });
     let chains = Request::new(SUBSYSTEM << 8 | GET_CHAIN, Attributes::after(&[0; 4]));
     let is_nat =
         |chain: &[u8]| chain.get(4..).and_then(|body| attribute(body, 7)) == Some(b"nat\0");

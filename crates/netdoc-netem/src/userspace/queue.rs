@@ -112,7 +112,7 @@ impl Queue {
 
     /// Packets that the kernel dropped because we did not keep up.
     pub(super) fn overruns(&self) -> u64 {
-        let table = procfs::read("/proc/net/netfilter/nfnetlink_queue").unwrap_or_default();
+        let table = procfs::read_net("netfilter/nfnetlink_queue").unwrap_or_default();
         let rows = table.lines().map(|row| {
             row.split_whitespace().map_while(|cell| cell.parse().ok()).collect::<Vec<u64>>()
         });

@@ -10,9 +10,9 @@ use hickory_proto::rr::{Name, RecordType};
 use netdoc_core::evidence::dns::{self, Gap, Response};
 
 /// How often to look whether the system's resolver has given up.
-const GLANCE: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-pub(super) struct Asking {
+pub(super) struct Querier {
     pub(super) kinds: &'static [RecordType],
     pub(super) timeout: Duration,
     pub(super) tcp_only: bool,
@@ -49,7 +49,7 @@ fn answers(reply: &Message, question: &Message) -> bool {
         && (reply.queries.is_empty() || reply.queries == question.queries)
 }
 
-impl Asking {
+impl Querier {
     pub(super) fn ask(&self, server: SocketAddr, text: &str, name: &Name) -> dns::Query {
         let began = Instant::now();
         let questions: Vec<Message> =
@@ -119,7 +119,8 @@ impl Asking {
                 socket.send(&question.to_vec().map_err(|_| ErrorKind::InvalidInput)?)?;
             }
             let overtime = || {
-                (end == self.timeout && self.is_patient.load(Ordering::Relaxed)).then_some(GLANCE)
+                (end == self.timeout && self.is_patient.load(Ordering::Relaxed))
+                    .then_some(POLL_INTERVAL)
             };
             while let Some(left) =
                 end.checked_sub(began.elapsed()).filter(|left| !left.is_zero()).or_else(overtime)

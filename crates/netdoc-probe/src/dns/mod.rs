@@ -54,7 +54,7 @@ pub fn look_up(
         resolv_conf.set_search(&domains);
     }
     resolv_conf.set_options(&env::var("RES_OPTIONS").unwrap_or_default());
-    let asking = exchange::Asking {
+    let querier = exchange::Querier {
         kinds: match family {
             Family::Any => &[RecordType::A, RecordType::AAAA],
             Family::V4 => &[RecordType::A],
@@ -71,12 +71,12 @@ pub fn look_up(
         .filter_map(|candidate| exchange::name(&candidate).map(|name| (candidate, name)))
         .collect();
     let (system, servers) = thread::scope(|scope| {
-        let (asking, candidates) = (&asking, &candidates);
+        let (querier, candidates) = (&querier, &candidates);
         let walks: Vec<_> = addresses(&resolv_conf)
-            .map(|server| scope.spawn(move || walk(server, candidates, asking)))
+            .map(|server| scope.spawn(move || walk(server, candidates, querier)))
             .collect();
         let system = ask_system(name, family, still_waiting);
-        asking.is_patient.store(false, Ordering::Relaxed);
+        querier.is_patient.store(false, Ordering::Relaxed);
         (system, walks.into_iter().filter_map(|walk| walk.join().ok()).collect())
     });
     Ok(NameLookup {
@@ -157,14 +157,14 @@ fn getaddrinfo(name: &str, family: Family) -> Result<Vec<IpAddr>, String> {
 fn walk(
     server: SocketAddr,
     candidates: &[(String, Name)],
-    asking: &exchange::Asking,
+    querier: &exchange::Querier,
 ) -> ServerLookup {
-    let ask = |(text, name): &(String, Name)| asking.ask(server, text, name);
+    let ask = |(text, name): &(String, Name)| querier.ask(server, text, name);
     let mut queries: Vec<Query> = Vec::new();
     for (index, candidate) in candidates.iter().enumerate() {
         match queries.last() {
             Some(last) if !last.addresses().is_empty() => break,
-            Some(last) if last.took >= asking.timeout => {
+            Some(last) if last.took >= querier.timeout => {
                 thread::scope(|scope| {
                     let rest: Vec<_> = candidates[index..]
                         .iter()

@@ -20,9 +20,9 @@ use super::{Config, Mode, OUT_OF_FILES, OUT_OF_PORTS, Tally, cause_of};
 /// Over all processes, so that the ramp does not overflow a listener's queue by itself.
 const MOST_CONNECTING: u32 = 512;
 /// Before a short connection is tried again after a failure.
-const BACK_OFF: Duration = Duration::from_millis(100);
+const RETRY_DELAY: Duration = Duration::from_millis(100);
 /// What has waited longer than this at the end has timed out.
-const PATIENCE: Duration = Duration::from_secs(1);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Slot {
@@ -201,7 +201,7 @@ impl Client<'_> {
         if self.config.mode == Mode::Short {
             self.ready.push_back(slot);
             self.paused_until =
-                cause.map_or(self.paused_until, |_| self.start.elapsed() + BACK_OFF);
+                cause.map_or(self.paused_until, |_| self.start.elapsed() + RETRY_DELAY);
         }
     }
 
@@ -261,7 +261,7 @@ impl Client<'_> {
     }
 
     fn finish(mut self) -> (Tally, Vec<Slot>) {
-        let long_ago = self.start.elapsed().saturating_sub(PATIENCE);
+        let long_ago = self.start.elapsed().saturating_sub(REPLY_TIMEOUT);
         let waiting = self
             .slots
             .iter()

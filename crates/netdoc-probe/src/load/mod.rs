@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use hdrhistogram::Histogram;
 use netdoc_core::util::units::PortRange;
+use netdoc_linux::signals::Cancel;
 use netdoc_linux::{Context, Errno, procfs, routes};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
@@ -141,12 +142,13 @@ pub struct Run {
 
 pub fn run(
     config: &Config,
+    cancel: &Cancel,
     progress: impl FnMut(Duration, &Tally) -> std::io::Result<()>,
 ) -> Result<Run, Error> {
     let each = file_limit(config.processes)?.saturating_sub(SPARE_FILES).max(1);
     let needed = u64::from(config.connections).div_ceil(each).try_into().unwrap_or(MOST_PROCESSES);
     let processes = config.processes.unwrap_or(needed.min(MOST_PROCESSES)).min(config.connections);
-    let (sources, mut workers) = (sources_for(config), Workers::new()?);
+    let (sources, mut workers) = (sources_for(config), Workers::new());
     for &source in &sources {
         let socket = socket2::Socket::new(
             socket2::Domain::for_address(config.to),
@@ -164,5 +166,5 @@ pub fn run(
         let share = Config { connections, rate, sources: sources.clone(), ..config.clone() };
         workers.start(|parent| client::work(&share, processes, parent))?;
     }
-    workers.supervise(config.duration, progress, |_| Ok(()))
+    workers.supervise(config.duration, cancel, progress, |_| Ok(()))
 }

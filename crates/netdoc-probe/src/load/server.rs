@@ -8,6 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use netdoc_linux::Context;
+use netdoc_linux::signals::Cancel;
 use nix::libc;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use socket2::{Domain, Socket, Type};
@@ -43,13 +44,14 @@ impl Listener {
             .and_then(|()| socket.bind(&local.into()))
             .and_then(|()| socket.listen(i32::MAX));
         listening.doing(format!("listen on {local}")).map_err(Error::of_bind)?;
-        Ok(Self { socket, local, workers: Workers::new()? })
+        Ok(Self { socket, local, workers: Workers::new() })
     }
 
     pub fn serve(
         self,
         duration: Duration,
         processes: Option<u32>,
+        cancel: &Cancel,
         progress: impl FnMut(Duration, &Tally) -> io::Result<()>,
     ) -> Result<Run, Error> {
         file_limit(processes)?;
@@ -57,14 +59,15 @@ impl Listener {
         let start = |workers: &mut Workers| workers.start(|parent| work(&self.socket, parent));
         (0..processes.unwrap_or(1)).try_for_each(|_| start(&mut workers))?;
         let mut was_full = false;
-        let mut run =
-            workers.supervise(duration, progress, |workers| match workers.are_all_full() {
+        let mut run = workers.supervise(duration, cancel, progress, |workers| {
+            match workers.are_all_full() {
                 true if workers.count() < most => start(workers),
                 is_full => {
                     was_full |= is_full;
                     Ok(())
                 }
-            })?;
+            }
+        })?;
         run.tally.fail(OUT_OF_FILES, was_full.into());
         Ok(run)
     }

@@ -1,4 +1,5 @@
 //! Worker processes. Each reports over a socket, and ends when the parent's end of it does.
+//! They inherit the signals that a [`Cancel`] blocks, so Ctrl-C reaches them only through the parent.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::AsFd;
@@ -6,7 +7,7 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use netdoc_linux::poll;
-use netdoc_linux::signals::Interrupts;
+use netdoc_linux::signals::Cancel;
 use netdoc_linux::{Context, daemon};
 use nix::unistd::Pid;
 
@@ -26,7 +27,6 @@ struct Worker {
 
 pub(super) struct Workers {
     all: Vec<Worker>,
-    interrupts: Interrupts,
     start: Instant,
 }
 
@@ -35,9 +35,8 @@ pub(super) fn report(mut parent: &UnixStream, tally: &Tally) -> io::Result<()> {
 }
 
 impl Workers {
-    /// The workers inherit the blocked signals, so that Ctrl-C reaches them only through the parent.
-    pub(super) fn new() -> Result<Self, Error> {
-        Ok(Self { all: Vec::new(), interrupts: Interrupts::catch()?, start: Instant::now() })
+    pub(super) fn new() -> Self {
+        Self { all: Vec::new(), start: Instant::now() }
     }
 
     pub(super) fn count(&self) -> usize {
@@ -88,12 +87,13 @@ impl Workers {
         })
     }
 
-    /// Until the time is up, a signal comes or all are done. `tend` may start more of them.
+    /// Until the time is up, a signal comes or all are done. `add_workers` may start more of them.
     pub(super) fn supervise(
         mut self,
         duration: Duration,
+        cancel: &Cancel,
         mut progress: impl FnMut(Duration, &Tally) -> io::Result<()>,
-        mut tend: impl FnMut(&mut Self) -> Result<(), Error>,
+        mut add_workers: impl FnMut(&mut Self) -> Result<(), Error>,
     ) -> Result<Run, Error> {
         let (mut ended, mut next_progress) = (None, Duration::from_secs(1));
         while self.all.iter().any(|worker| !worker.latest.is_last) {
@@ -105,14 +105,14 @@ impl Workers {
             let longest = ended
                 .is_none()
                 .then(|| duration.min(next_progress).saturating_sub(self.start.elapsed()));
-            poll::any_of(running.chain(ended.is_none().then(|| self.interrupts.as_fd())), longest);
-            self.all.iter_mut().for_each(Worker::hear);
+            poll::any_of(running.chain(ended.is_none().then(|| cancel.as_fd())), longest);
+            self.all.iter_mut().for_each(Worker::read_report);
             let now = self.start.elapsed();
-            if ended.is_none() && (now >= duration || self.interrupts.caught()) {
+            if ended.is_none() && (now >= duration || cancel.is_requested()) {
                 ended = Some(now);
                 self.all.iter().for_each(|worker| _ = worker.channel.get_ref().write_all(b"."));
             } else if ended.is_none() {
-                tend(&mut self)?;
+                add_workers(&mut self)?;
                 if now >= next_progress {
                     next_progress = Duration::from_secs(now.as_secs() + 1);
                     progress(now, &self.total())?;
@@ -129,7 +129,7 @@ impl Workers {
 }
 
 impl Worker {
-    fn hear(&mut self) {
+    fn read_report(&mut self) {
         while let (false, Ok(length)) =
             (self.latest.is_last, self.channel.read_line(&mut self.line))
         {

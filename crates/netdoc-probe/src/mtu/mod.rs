@@ -22,7 +22,7 @@ const LARGEST_IP_PACKET: u32 = 65_535;
 const LEAST_GRACE: Duration = Duration::from_millis(15);
 const LEAST_WAIT: Duration = Duration::from_millis(60);
 /// Long enough for a rate limit on ICMP to let a full-size packet through again.
-const REST: Duration = Duration::from_millis(1200);
+const RATE_LIMIT_DELAY: Duration = Duration::from_millis(1200);
 const MOST_TRIALS: u32 = 2000;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -142,8 +142,8 @@ pub fn overhead(ipv6: bool) -> u32 {
 
 impl Prober {
     async fn rest(&mut self) {
-        tokio::time::sleep(REST).await;
-        self.last_reply += REST;
+        tokio::time::sleep(RATE_LIMIT_DELAY).await;
+        self.last_reply += RATE_LIMIT_DELAY;
     }
 
     fn send(&mut self, size: u32) {

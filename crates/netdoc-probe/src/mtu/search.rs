@@ -11,7 +11,7 @@ const MISSES_TO_STEER: u32 = 2;
 /// The bounds on the misses that confirm the edge.
 const MISSES_TO_CONFIRM: (u32, u32) = (8, 60);
 /// The chance that stray loss alone explains them.
-const RISK: f64 = 1e-6;
+const CHANCE_OF_ERROR: f64 = 1e-6;
 
 /// A refusal of one size: a "too big" message, or a filter's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -87,7 +87,7 @@ impl Search {
             / f64::from(self.controls_sent + 2);
         let loss = of_small.max(f64::from(stray) / f64::from(stray + 3));
         let (least, most) = MISSES_TO_CONFIRM;
-        (least..most).find(|&misses| loss.powf(misses.into()) < RISK).unwrap_or(most)
+        (least..most).find(|&misses| loss.powf(misses.into()) < CHANCE_OF_ERROR).unwrap_or(most)
     }
 
     /// The next size to try, or what ends the search.

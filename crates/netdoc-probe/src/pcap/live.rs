@@ -15,7 +15,7 @@ use crate::Error;
 const SNAP_BYTES: u16 = 120;
 const EVERY_PROTOCOL: u16 = 3;
 /// How soon the end of the time, or a signal, is noticed on a quiet interface.
-const PATIENCE: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(super) struct Tap {
     socket: PacketSocket,
@@ -36,7 +36,7 @@ impl Tap {
             })
             .doing(&action)?;
         let config = datalink::Config {
-            read_timeout: Some(PATIENCE),
+            read_timeout: Some(POLL_INTERVAL),
             channel_type: ChannelType::Layer3(EVERY_PROTOCOL),
             promiscuous: false,
             socket_fd: Some(socket.duplicate().doing(&action)?.into_raw_fd()),

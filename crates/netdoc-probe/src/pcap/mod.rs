@@ -13,14 +13,14 @@ use netdoc_core::analysis::pcap::{Analysis, Conclusion};
 use netdoc_core::util::units::{PortSet, show};
 use netdoc_linux::Context;
 use netdoc_linux::poll;
-use netdoc_linux::signals::Interrupts;
+use netdoc_linux::signals::Cancel;
 
 use crate::Error;
 use decode::{Frame, Skip};
 use file::{Entry, Stop};
 
 /// Ctrl-C reaches a tcpdump that writes to us too, which then flushes what it has.
-const GRACE: Duration = Duration::from_millis(300);
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(300);
 const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Default)]
@@ -44,7 +44,7 @@ pub struct Examined {
 }
 
 #[derive(Default)]
-struct Intake {
+struct PacketCounter {
     ports: Option<PortSet>,
     analysis: Option<Analysis>,
     packets: Packets,
@@ -55,7 +55,7 @@ struct Intake {
     unknown_link: (u64, u16),
 }
 
-impl Intake {
+impl PacketCounter {
     fn add(&mut self, frame: &Frame<'_>) {
         self.packets.all += 1;
         let (first, last) = self.packets.times.unwrap_or((frame.at, frame.at));
@@ -104,17 +104,18 @@ impl Intake {
 
 /// Reads a pcap or pcapng stream. What is wrong part of the way in becomes a note.
 pub fn examine(source: impl Read, ports: Option<PortSet>) -> Result<Examined, Error> {
-    let mut intake = Intake { ports, ..Intake::default() };
+    let mut counter = PacketCounter { ports, ..PacketCounter::default() };
     let outcome = file::read(source, |entry| match entry {
-        Entry::Frame(frame) => intake.add(&frame),
+        Entry::Frame(frame) => counter.add(&frame),
         Entry::Unusable => {
-            (intake.packets.all, intake.unusable) = (intake.packets.all + 1, intake.unusable + 1)
+            (counter.packets.all, counter.unusable) =
+                (counter.packets.all + 1, counter.unusable + 1)
         }
         Entry::Dropped(count) => {
-            intake.packets.dropped = intake.packets.dropped.saturating_add(count)
+            counter.packets.dropped = counter.packets.dropped.saturating_add(count)
         }
     });
-    let read = intake.packets.all;
+    let read = counter.packets.all;
     let stopped = match outcome {
         Ok(()) => None,
         Err(Stop::NotACapture(reason)) => return Err(Error::NotACapture(reason)),
@@ -130,11 +131,11 @@ pub fn examine(source: impl Read, ports: Option<PortSet>) -> Result<Examined, Er
         Some(how) if read == 0 => {
             Err(Error::NotACapture(format!("it {how} before its first packet")))
         }
-        _ if read > 0 && intake.unknown_link.0 == read => Err(Error::NotACapture(format!(
+        _ if read > 0 && counter.unknown_link.0 == read => Err(Error::NotACapture(format!(
             "its link type is {}, and netdoc reads Ethernet, Linux cooked, loopback and raw IP",
-            intake.unknown_link.1
+            counter.unknown_link.1
         ))),
-        _ => Ok(intake.finish(
+        _ => Ok(counter.finish(
             stopped.map(|how| {
                 format!("The capture {how} after packet {read}. These are the results up to there.")
             }),
@@ -144,28 +145,28 @@ pub fn examine(source: impl Read, ports: Option<PortSet>) -> Result<Examined, Er
 }
 
 /// A file or a pipe that ends at Ctrl-C, and tells how many bytes it has given.
-pub struct Interruptible<P> {
+pub struct Interruptible<'a, P> {
     file: File,
-    interrupts: Interrupts,
+    cancel: &'a Cancel,
     interrupted: Option<Instant>,
     given: u64,
     progress: P,
 }
 
-impl<P: FnMut(u64)> Interruptible<P> {
-    pub fn new(file: File, progress: P) -> Result<Self, Error> {
-        Ok(Self { file, interrupts: Interrupts::catch()?, interrupted: None, given: 0, progress })
+impl<'a, P: FnMut(u64)> Interruptible<'a, P> {
+    pub fn new(file: File, cancel: &'a Cancel, progress: P) -> Self {
+        Self { file, cancel, interrupted: None, given: 0, progress }
     }
 }
 
-impl<P: FnMut(u64)> Read for Interruptible<P> {
+impl<P: FnMut(u64)> Read for Interruptible<'_, P> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.interrupted.is_none() {
-            poll::any_of([self.file.as_fd(), self.interrupts.as_fd()], None);
-            self.interrupted = self.interrupts.caught().then(Instant::now);
+            self.cancel.wait([self.file.as_fd()], None);
+            self.interrupted = self.cancel.is_requested().then(Instant::now);
         }
         if let Some(at) = self.interrupted
-            && !GRACE
+            && !FLUSH_TIMEOUT
                 .checked_sub(at.elapsed())
                 .is_some_and(|left| poll::any_of([self.file.as_fd()], Some(left)))
         {
@@ -181,12 +182,11 @@ impl<P: FnMut(u64)> Read for Interruptible<P> {
 /// Watches an interface, or `any`, until the time is over or a signal comes.
 pub struct Watch {
     tap: live::Tap,
-    interrupts: Interrupts,
 }
 
 impl Watch {
     pub fn begin(dev: &str) -> Result<Self, Error> {
-        Ok(Self { interrupts: Interrupts::catch()?, tap: live::Tap::open(dev)? })
+        Ok(Self { tap: live::Tap::open(dev)? })
     }
 
     /// `progress` is told the time and the packets so far.
@@ -195,18 +195,19 @@ impl Watch {
         duration: Duration,
         ports: Option<PortSet>,
         save: Option<File>,
+        cancel: &Cancel,
         mut progress: impl FnMut(Duration, u64),
     ) -> Result<Examined, Error> {
         const SAVE: &str = "save the packets";
         let mut copy = save.map(live::Copy::begin).transpose().doing(SAVE)?;
-        let mut intake = Intake { ports, ..Intake::default() };
+        let mut counter = PacketCounter { ports, ..PacketCounter::default() };
         let (start, mut next_look) = (Instant::now(), Duration::ZERO);
         // What had arrived when the end came is still read.
         let (mut ended_at, mut unsaved) = (None, None);
         let stopped = loop {
             match self.tap.next() {
                 Ok(Some(frame)) if ended_at.is_none_or(|end| frame.at <= end) => {
-                    intake.add(&frame);
+                    counter.add(&frame);
                     if let Some(Err(error)) = copy.as_mut().map(|copy| copy.add(&frame)) {
                         (copy, unsaved) = (None, Some(error));
                         break Some(
@@ -225,14 +226,14 @@ impl Watch {
             }
             let elapsed = start.elapsed();
             if ended_at.is_none() && elapsed >= next_look.min(duration) {
-                ended_at = (elapsed >= duration || self.interrupts.caught()).then(live::now);
+                ended_at = (elapsed >= duration || cancel.is_requested()).then(live::now);
                 next_look = elapsed + PROGRESS_EVERY;
-                progress(elapsed, intake.packets.all);
+                progress(elapsed, counter.packets.all);
             }
         };
         let unsaved = unsaved.or(copy.and_then(|copy| copy.finish().err()));
-        intake.analysis.iter_mut().for_each(|analysis| analysis.advance_to(live::now()));
-        intake.packets.dropped = self.tap.dropped();
-        Ok(Examined { unsaved, ..intake.finish(stopped, true) })
+        counter.analysis.iter_mut().for_each(|analysis| analysis.advance_to(live::now()));
+        counter.packets.dropped = self.tap.dropped();
+        Ok(Examined { unsaved, ..counter.finish(stopped, true) })
     }
 }

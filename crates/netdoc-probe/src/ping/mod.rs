@@ -24,7 +24,7 @@ pub struct Config {
     /// For each probe. A reply after this is late, but not lost.
     pub timeout: Duration,
     /// How long to wait after the last probe if none has been answered, so that no round trip is known.
-    pub blind_wait: Duration,
+    pub first_reply_timeout: Duration,
     /// When to stop sending.
     pub deadline: Option<Duration>,
     pub payload_bytes: usize,

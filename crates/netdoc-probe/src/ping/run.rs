@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use netdoc_linux::neighbours;
+use netdoc_linux::signals::Cancel;
 
 use super::sweep::Throttle;
 use super::tcp::Connects;
@@ -13,7 +14,7 @@ use super::{Change, Config, History, Notice, Outcome, Summary};
 use crate::clock::Clock;
 use crate::echo::Echo;
 use crate::egress::Egress;
-use crate::wait::{self, Interrupts};
+use crate::wait;
 use crate::{Error, Failure, Target};
 
 /// Probes that may be sent in a row before replies and signals get a turn.
@@ -44,6 +45,7 @@ struct Ping<'a, F> {
 pub async fn run(
     targets: &[Target],
     config: &Config,
+    cancel: &Cancel,
     mut tell: impl FnMut(Notice<'_>) -> io::Result<()>,
 ) -> Result<Vec<Summary>, Error> {
     let wire = match config.tcp_port {
@@ -57,7 +59,6 @@ pub async fn run(
     if let Some(throttle) = &throttle {
         tell(Notice::Throttled { addresses: throttle.addresses(), at_once: throttle.at_once })?;
     }
-    let interrupts = Interrupts::catch()?;
     let ping = Ping {
         targets,
         config,
@@ -70,11 +71,12 @@ pub async fn run(
         tell,
         clock: Clock::start(),
     };
-    ping.run(interrupts).await
+    ping.run(cancel).await
 }
 
 impl<F: FnMut(Notice<'_>) -> io::Result<()>> Ping<'_, F> {
-    async fn run(mut self, mut interrupts: Interrupts) -> Result<Vec<Summary>, Error> {
+    async fn run(mut self, cancel: &Cancel) -> Result<Vec<Summary>, Error> {
+        let signals = wait::watch_signals(cancel)?;
         let mut next_review = LONGEST_PAUSE;
         loop {
             self.egress.refresh(self.clock.now());
@@ -100,7 +102,7 @@ impl<F: FnMut(Notice<'_>) -> io::Result<()>> Ping<'_, F> {
             };
             tokio::select! {
                 biased;
-                () = interrupts.next() => self.tracker.interrupt(self.clock.now()),
+                () = wait::cancelled(cancel, &signals) => self.tracker.interrupt(self.clock.now()),
                 () = news => {}
                 () = wait::until(self.clock.instant(wake.min(next_review))) => {}
             }

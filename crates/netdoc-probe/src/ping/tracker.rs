@@ -1,4 +1,4 @@
-//! The schedule and the fate of each probe. No socket and no clock: it is told the time.
+//! The schedule and the state of each probe. No socket and no clock: it is told the time.
 //!
 //! Probes are numbered from 1 across all targets, which take turns. Only the latest are remembered,
 //! so memory does not grow however long it runs.
@@ -13,12 +13,12 @@ use crate::Failure;
 use crate::clock::Arrival;
 
 /// As many as the sequence number on the wire can tell apart.
-const REMEMBERED: usize = 1 << 16;
+const MOST_TRACKED: usize = 1 << 16;
 /// After a longer stall (a suspended process) the missed probes are not sent in one burst.
 const LONGEST_CATCH_UP: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Fate {
+enum ProbeState {
     Pending,
     Answered,
     TimedOut,
@@ -29,7 +29,7 @@ enum Fate {
 struct Probe {
     sent: Duration,
     sent_at: Timestamp,
-    fate: Fate,
+    state: ProbeState,
 }
 
 pub(super) struct Tracker {
@@ -92,7 +92,7 @@ impl Tracker {
 
     /// Whether a flood may go on at once.
     pub(super) fn awaits_latest(&self) -> bool {
-        self.probes.back().is_some_and(|probe| probe.fate == Fate::Pending)
+        self.probes.back().is_some_and(|probe| probe.state == ProbeState::Pending)
     }
 
     /// Each time is worked out from the start, so delays do not add up. Targets share the interval.
@@ -105,17 +105,16 @@ impl Tracker {
         let number = self.next_number();
 
         let time = match (self.config.flood, self.probes.back()) {
-            (true, Some(latest)) if latest.fate == Fate::Answered => {
+            (true, Some(latest)) if latest.state == ProbeState::Answered => {
                 self.latest_reply.max(latest.sent)
             }
             (true, Some(latest)) => latest.sent + self.config.interval,
             _ => self.scheduled(),
         };
         // A probe is not forgotten before its timeout, however fast they go.
-        let oldest = self
-            .probes
-            .front()
-            .filter(|oldest| self.probes.len() == REMEMBERED && oldest.fate == Fate::Pending);
+        let oldest = self.probes.front().filter(|oldest| {
+            self.probes.len() == MOST_TRACKED && oldest.state == ProbeState::Pending
+        });
         let time = time.max(oldest.map_or(self.held_until, |oldest| {
             self.held_until.max(oldest.sent + self.config.timeout)
         }));
@@ -144,23 +143,23 @@ impl Tracker {
     }
 
     pub(super) fn sent(&mut self, sent_at: Timestamp, now: Duration) {
-        if self.probes.len() == REMEMBERED {
+        if self.probes.len() == MOST_TRACKED {
             self.time_out(self.oldest);
             self.awaited -= u64::from(
-                self.probes.pop_front().is_some_and(|probe| probe.fate == Fate::TimedOut),
+                self.probes.pop_front().is_some_and(|probe| probe.state == ProbeState::TimedOut),
             );
             self.oldest += 1;
             self.unexpired = self.unexpired.max(self.oldest);
         }
 
-        self.probes.push_back(Probe { sent: now, sent_at, fate: Fate::Pending });
+        self.probes.push_back(Probe { sent: now, sent_at, state: ProbeState::Pending });
     }
 
     /// The probe that a packet refers to, by the 16 bits in its header and, if it has them, all 64.
     pub(super) fn find(&self, sequence: u16, whole: Option<u64>) -> Option<u64> {
         let latest = self.next_number() - 1;
         let number =
-            latest.checked_sub(latest.wrapping_sub(sequence.into()) % REMEMBERED as u64)?;
+            latest.checked_sub(latest.wrapping_sub(sequence.into()) % MOST_TRACKED as u64)?;
         (number >= self.oldest && whole.is_none_or(|whole| whole == number)).then_some(number)
     }
 
@@ -169,18 +168,19 @@ impl Tracker {
         if rtt > self.config.timeout {
             self.time_out(number);
         }
-        let Some(before) =
-            self.probe(number).map(|probe| std::mem::replace(&mut probe.fate, Fate::Answered))
+        let Some(before) = self
+            .probe(number)
+            .map(|probe| std::mem::replace(&mut probe.state, ProbeState::Answered))
         else {
             return;
         };
         let outcome = match before {
-            Fate::Answered => return self.emit(number, Outcome::Duplicate { rtt }),
-            Fate::Pending => Outcome::Reply { rtt, ttl },
-            Fate::TimedOut | Fate::Failed => Outcome::Late { rtt },
+            ProbeState::Answered => return self.emit(number, Outcome::Duplicate { rtt }),
+            ProbeState::Pending => Outcome::Reply { rtt, ttl },
+            ProbeState::TimedOut | ProbeState::Failed => Outcome::Late { rtt },
         };
         (self.latest_reply, self.held_until) = (arrival.read, Duration::ZERO);
-        self.awaited -= u64::from(before == Fate::TimedOut);
+        self.awaited -= u64::from(before == ProbeState::TimedOut);
         self.largest_rtt = self.largest_rtt.max(rtt);
         self.emit(number, outcome);
     }
@@ -193,12 +193,13 @@ impl Tracker {
     }
 
     pub(super) fn failed(&mut self, number: u64, failure: Failure) {
-        let Some(probe) =
-            self.probe(number).filter(|probe| matches!(probe.fate, Fate::Pending | Fate::TimedOut))
+        let Some(probe) = self
+            .probe(number)
+            .filter(|probe| matches!(probe.state, ProbeState::Pending | ProbeState::TimedOut))
         else {
             return;
         };
-        if std::mem::replace(&mut probe.fate, Fate::Failed) == Fate::Pending {
+        if std::mem::replace(&mut probe.state, ProbeState::Failed) == ProbeState::Pending {
             self.emit(number, Outcome::Failed(failure));
         } else {
             self.awaited -= 1;
@@ -207,8 +208,8 @@ impl Tracker {
     }
 
     fn time_out(&mut self, number: u64) {
-        if let Some(probe) = self.probe(number).filter(|probe| probe.fate == Fate::Pending) {
-            probe.fate = Fate::TimedOut;
+        if let Some(probe) = self.probe(number).filter(|probe| probe.state == ProbeState::Pending) {
+            probe.state = ProbeState::TimedOut;
             self.awaited += 1;
             self.emit(number, Outcome::Timeout);
         }
@@ -223,7 +224,7 @@ impl Tracker {
 
     /// When the oldest pending probe times out.
     fn next_timeout(&mut self) -> Option<Duration> {
-        while self.probe(self.unexpired)?.fate != Fate::Pending {
+        while self.probe(self.unexpired)?.state != ProbeState::Pending {
             self.unexpired += 1;
         }
         let timeout = self.probe(self.unexpired)?.sent + self.config.timeout;
@@ -247,12 +248,12 @@ impl Tracker {
         let scheduled = self.next_timeout().into_iter().chain(self.next_send()).min();
         scheduled.or_else(|| {
             let last_sent = self.probes.back()?.sent;
-            let stragglers = match self.largest_rtt {
-                Duration::ZERO => (last_sent + self.config.blind_wait)
+            let late_replies = match self.largest_rtt {
+                Duration::ZERO => (last_sent + self.config.first_reply_timeout)
                     .min(self.config.deadline.unwrap_or(Duration::MAX)),
                 rtt => last_sent + rtt * 2,
             };
-            let end = self.interrupted.map_or(stragglers, |end| end.min(stragglers));
+            let end = self.interrupted.map_or(late_replies, |end| end.min(late_replies));
             (self.awaited > 0 && now < end).then_some(end)
         })
     }

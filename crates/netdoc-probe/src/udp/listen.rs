@@ -8,8 +8,7 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use netdoc_linux::poll;
-use netdoc_linux::signals::Interrupts;
+use netdoc_linux::signals::Cancel;
 use netdoc_linux::{Context, datagram};
 use socket2::{Domain, Socket, Type};
 
@@ -101,7 +100,6 @@ impl Session {
 pub struct Listener {
     socket: Socket,
     local: SocketAddr,
-    interrupts: Interrupts,
 }
 
 impl Listener {
@@ -133,7 +131,7 @@ impl Listener {
         datagram::enlarge_buffers(&socket, super::BUFFER_BYTES);
         source.bind_interface(&socket)?;
         socket.bind(&local.into()).doing(format!("listen on {local}")).map_err(Error::of_bind)?;
-        Ok(Self { socket, local, interrupts: Interrupts::catch()? })
+        Ok(Self { socket, local })
     }
 
     pub fn local(&self) -> SocketAddr {
@@ -143,14 +141,15 @@ impl Listener {
     /// Until the time is over, SIGINT or SIGTERM. `log` gets none before each wait.
     pub fn serve(
         &self,
+        cancel: &Cancel,
         duration: Option<Duration>,
         mut log: impl FnMut(Option<&Arrival>) -> io::Result<()>,
     ) -> Result<(), Error> {
         let (mut sessions, mut buffer) = (Sessions::default(), vec![0; 1 << 16]);
         let start = Instant::now();
         let left = || duration.map(|duration| duration.saturating_sub(start.elapsed()));
-        while !self.interrupts.caught() && left() != Some(Duration::ZERO) {
-            poll::any_of([self.socket.as_fd(), self.interrupts.as_fd()], left());
+        while !cancel.is_requested() && left() != Some(Duration::ZERO) {
+            cancel.wait([self.socket.as_fd()], left());
             for _ in 0..BURST {
                 let Some(received) = datagram::receive(&self.socket, &mut buffer)
                     .doing("read from the UDP socket")?

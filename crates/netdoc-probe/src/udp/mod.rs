@@ -10,7 +10,7 @@ mod wire;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use netdoc_linux::signals::Interrupts;
+use netdoc_linux::signals::Cancel;
 use netdoc_linux::{Context, datagram};
 use socket2::{Domain, Socket, Type};
 
@@ -155,14 +155,14 @@ pub fn probe(
     target: &Target,
     ports: &[u16],
     config: &Config,
+    cancel: &Cancel,
     mut progress: impl FnMut(Progress),
 ) -> Result<Vec<PortReport>, Error> {
-    let interrupts = Interrupts::catch()?;
-    let mut reports = scan::run(target, ports, config, &interrupts, &mut progress)?;
+    let mut reports = scan::run(target, ports, config, cancel, &mut progress)?;
     let Some(train) = config.train else { return Ok(reports) };
     for report in &mut reports {
-        if matches!(report.state(), State::Open | State::NoAnswer) && !interrupts.caught() {
-            train::run(report, train, config, &interrupts, &mut progress)?;
+        if matches!(report.state(), State::Open | State::NoAnswer) && !cancel.is_requested() {
+            train::run(report, train, config, cancel, &mut progress)?;
         }
     }
     Ok(reports)

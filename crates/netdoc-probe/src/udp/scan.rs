@@ -6,8 +6,7 @@ use std::time::Duration;
 use netdoc_core::util::units::show;
 use netdoc_linux::Context;
 use netdoc_linux::datagram::{self, Received};
-use netdoc_linux::poll;
-use netdoc_linux::signals::Interrupts;
+use netdoc_linux::signals::Cancel;
 use socket2::Socket;
 
 use super::schedule::{Schedule, Step};
@@ -44,7 +43,7 @@ pub(super) fn run(
     target: &Target,
     numbers: &[u16],
     config: &Config,
-    interrupts: &Interrupts,
+    cancel: &Cancel,
     progress: &mut impl FnMut(Progress),
 ) -> Result<Vec<PortReport>, Error> {
     let host = target.at_port(0);
@@ -64,7 +63,7 @@ pub(super) fn run(
         scan.settle_own_ports();
     }
     let mut buffer = vec![0; 1 << 16];
-    while !interrupts.caught() {
+    while !cancel.is_requested() {
         match scan.schedule.step(scan.clock.now()) {
             Step::Done => break,
             Step::Send { port, own } => scan.send(port, own),
@@ -78,10 +77,7 @@ pub(super) fn run(
                         rate_limited: scan.schedule.rate_limited,
                     });
                 }
-                poll::any_of(
-                    scan.sockets.iter().map(AsFd::as_fd).chain([interrupts.as_fd()]),
-                    Some(longest),
-                );
+                cancel.wait(scan.sockets.iter().map(AsFd::as_fd), Some(longest));
                 for socket in 0..scan.sockets.len() {
                     while let Some(received) = datagram::receive(&scan.sockets[socket], &mut buffer)
                         .doing("read from the UDP socket")?
@@ -179,7 +175,7 @@ impl Scan<'_> {
         let Some(index) = ours
             .map(|(index, _)| index)
             .or(by_source)
-            .or_else(|| self.claimant(socket, received, bytes))
+            .or_else(|| self.port_of_reply(socket, received, bytes))
         else {
             return;
         };
@@ -209,7 +205,7 @@ impl Scan<'_> {
     }
 
     /// Whose a reply from another port or address is. From another address, it must be in the protocol that was asked.
-    fn claimant(&self, socket: usize, received: &Received, bytes: &[u8]) -> Option<usize> {
+    fn port_of_reply(&self, socket: usize, received: &Received, bytes: &[u8]) -> Option<usize> {
         let mut sharing = (socket..self.ports.len()).step_by(self.sockets.len());
         let is_alone = sharing.len() == 1 && received.address?.ip() == self.target.ip();
         let understands = |index: usize| {

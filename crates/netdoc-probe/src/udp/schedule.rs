@@ -16,7 +16,7 @@ const LIMITED_ROUND_PORTS: usize = 16;
 /// One would do, but an error can be lost, and the limit can lift in the middle of a round.
 const QUIET_ROUNDS: u8 = 3;
 /// A host that sends no error for this many rounds has stopped sending them.
-const MOST_MUTE_ROUNDS: u32 = 10;
+const MOST_SILENT_ROUNDS: u32 = 10;
 /// A router gives up on an absent neighbour after three seconds.
 pub const RESOLUTION_FAILS: Duration = Duration::from_millis(3300);
 
@@ -152,7 +152,7 @@ impl Schedule {
 
     /// The silent ports that may yet be closed ones behind the rate limit.
     fn doubtful(&self) -> impl Iterator<Item = usize> + '_ {
-        let limit_is_known = self.control.is_some() && self.mute_rounds < MOST_MUTE_ROUNDS;
+        let limit_is_known = self.control.is_some() && self.mute_rounds < MOST_SILENT_ROUNDS;
         (0..self.ports.len()).filter(move |&port| {
             limit_is_known && !self.ports[port].settled && self.ports[port].quiet < QUIET_ROUNDS
         })

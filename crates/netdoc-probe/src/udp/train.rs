@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use netdoc_core::util::durations::{Durations, Spread};
 use netdoc_linux::poll;
-use netdoc_linux::signals::Interrupts;
+use netdoc_linux::signals::Cancel;
 use netdoc_linux::{Context, datagram};
 
 use super::wire::{Kind, Message, Tally};
@@ -14,8 +14,8 @@ use super::{Answer, Config, PortReport, Progress, Service, scan};
 use crate::clock::{Arrival, Clock};
 use crate::{Error, Failure};
 
-/// The least wait for stragglers and duplicates after the last probe.
-const LINGER: Duration = Duration::from_millis(200);
+/// The least wait for late replies and duplicates after the last probe.
+const LATE_REPLY_WAIT: Duration = Duration::from_millis(200);
 /// The last replies may be lost, so the listener is asked what it got. At 50% loss each way, one run in 300 fails.
 const TALLY_TRIES: u32 = 20;
 
@@ -50,7 +50,7 @@ pub struct TrainResult {
 
 /// The account of a train. No socket and no clock.
 #[derive(Default)]
-struct Ledger {
+struct TrainCounts {
     /// When each probe was sent, and whether it has been answered.
     probes: Vec<(Duration, bool)>,
     received: u32,
@@ -69,7 +69,7 @@ struct Ledger {
     is_final: bool,
 }
 
-impl Ledger {
+impl TrainCounts {
     fn sent(&self) -> u32 {
         self.probes.len().try_into().unwrap_or(u32::MAX)
     }
@@ -127,7 +127,7 @@ pub(super) fn run(
     report: &mut PortReport,
     train: Train,
     config: &Config,
-    interrupts: &Interrupts,
+    cancel: &Cancel,
     progress: &mut impl FnMut(Progress),
 ) -> Result<(), Error> {
     let (to, session, clock) = (report.to, fastrand::u64(..), Clock::start());
@@ -140,23 +140,23 @@ pub(super) fn run(
     };
     let request = |attempt| config.request(to.port(), attempt).filter(|_| answers_requests);
     let mut is_numbered = request(0).is_none();
-    let mut ledger = Ledger { largest_rtt: first_rtt, ..Ledger::default() };
+    let mut counts = TrainCounts { largest_rtt: first_rtt, ..TrainCounts::default() };
     let mut buffer = vec![0; 1 << 16];
-    let mut listen_until = |until: Duration, ledger: &mut Ledger| -> Result<(), Error> {
+    let mut listen_until = |until: Duration, counts: &mut TrainCounts| -> Result<(), Error> {
         loop {
             while let Some(received) =
                 datagram::receive(&socket, &mut buffer).doing("read from the UDP socket")?
             {
-                ledger.failure =
-                    ledger.failure.take().or_else(|| Failure::of_queued(&received.error?));
+                counts.failure =
+                    counts.failure.take().or_else(|| Failure::of_queued(&received.error?));
                 let (Some(from), None) = (received.address, received.error) else { continue };
                 let bytes = &buffer[..received.length.min(buffer.len())];
                 let ours = Message::decode(bytes).filter(|message| message.session == session);
                 if let Some(message) = ours {
-                    ledger.take(message, clock.arrival(received.stamped));
+                    counts.take(message, clock.arrival(received.stamped));
                 } else if from.ip() == to.ip() && Message::decode(bytes).is_none() {
                     is_numbered = false;
-                    ledger.received = ledger.sent().min(ledger.received + 1);
+                    counts.received = counts.sent().min(counts.received + 1);
                 } else {
                     continue;
                 }
@@ -166,29 +166,29 @@ pub(super) fn run(
                 }
             }
             match until.checked_sub(clock.now()) {
-                Some(left) if !ledger.is_final => {
-                    poll::any_of([socket.as_fd()], Some(left.min(LINGER)));
+                Some(left) if !counts.is_final => {
+                    poll::any_of([socket.as_fd()], Some(left.min(LATE_REPLY_WAIT)));
                 }
                 _ => return Ok(()),
             }
-            if interrupts.caught() && until > clock.now() + LINGER {
+            if cancel.is_requested() && until > clock.now() + LATE_REPLY_WAIT {
                 return Ok(());
             }
         }
     };
 
     for seq in 0..train.count {
-        listen_until(train.interval.saturating_mul(seq), &mut ledger)?;
-        if interrupts.caught() {
+        listen_until(train.interval.saturating_mul(seq), &mut counts)?;
+        if cancel.is_requested() {
             break;
         }
         let bytes = request(seq).unwrap_or_else(|| {
             Message::asking(Kind::Probe, session, seq).encode(config.probe_bytes)
         });
-        ledger.probes.push((clock.now(), false));
+        counts.probes.push((clock.now(), false));
         // One that this host refuses is lost on the way there, like any other.
         if let Err(errno) = datagram::send(&socket, &bytes, to) {
-            ledger.failure.get_or_insert(Failure::of_send(errno));
+            counts.failure.get_or_insert(Failure::of_send(errno));
         }
         if seq > 0
             && seq.is_multiple_of(train.count.div_ceil(10))
@@ -200,26 +200,30 @@ pub(super) fn run(
     let last_sent = clock.now();
     // Late is not lost: the wait grows with the round trip, and is longer while a reply is missing.
     loop {
-        let is_missing = ledger.received < ledger.sent() && !interrupts.caught();
-        let least = if is_missing { config.timeout.min(LINGER * 5) } else { LINGER };
-        let end = last_sent + least.max(ledger.largest_rtt * 2);
+        let is_missing = counts.received < counts.sent() && !cancel.is_requested();
+        let least =
+            if is_missing { config.timeout.min(LATE_REPLY_WAIT * 5) } else { LATE_REPLY_WAIT };
+        let end = last_sent + least.max(counts.largest_rtt * 2);
         if clock.now() >= end {
             break;
         }
-        listen_until(end.min(clock.now() + LINGER), &mut ledger)?;
+        listen_until(end.min(clock.now() + LATE_REPLY_WAIT), &mut counts)?;
     }
     for _ in 0..TALLY_TRIES {
-        if ledger.latest.is_some() && !ledger.is_final && ledger.received < ledger.sent() {
+        if counts.latest.is_some() && !counts.is_final && counts.received < counts.sent() {
             datagram::send(
                 &socket,
                 &Message::asking(Kind::AskTally, session, u32::MAX).encode(0),
                 to,
             )
             .ok();
-            listen_until(clock.now() + (LINGER / 4).max(ledger.largest_rtt / 4), &mut ledger)?;
+            listen_until(
+                clock.now() + (LATE_REPLY_WAIT / 4).max(counts.largest_rtt / 4),
+                &mut counts,
+            )?;
         }
     }
-    report.train = Some(ledger.result(is_numbered));
+    report.train = Some(counts.result(is_numbered));
     Ok(())
 }
 
@@ -230,18 +234,18 @@ mod tests {
 
     /// The probes that arrive, in their order; then the replies that arrive, by their place among those sent.
     fn travel(count: usize, there: &[u32], back: &[usize]) -> TrainResult {
-        let (mut listener, mut ledger) = (
+        let (mut listener, mut counts) = (
             Sessions::default(),
-            Ledger { probes: vec![(Duration::ZERO, false); count], ..Ledger::default() },
+            TrainCounts { probes: vec![(Duration::ZERO, false); count], ..TrainCounts::default() },
         );
         let mut ask = |kind, seq| listener.answer(Message::asking(kind, 1, seq)).unwrap();
         let replies: Vec<Message> = there.iter().map(|&seq| ask(Kind::Probe, seq)).collect();
         for message in
             back.iter().map(|&place| replies[place]).chain([ask(Kind::AskTally, u32::MAX)])
         {
-            ledger.take(message, Arrival { read: LINGER, waited: Duration::ZERO });
+            counts.take(message, Arrival { read: LATE_REPLY_WAIT, waited: Duration::ZERO });
         }
-        ledger.result(true)
+        counts.result(true)
     }
 
     #[test]

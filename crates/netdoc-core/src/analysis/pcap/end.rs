@@ -1,8 +1,8 @@
 //! One end of a connection: what it has sent, and what it has said that it can take.
 
 use super::copies::Copies;
-use super::incident::Trail;
-use super::rtt::Reach;
+use super::incident::IncidentPackets;
+use super::rtt::RttSamples;
 use super::segment::{Options, Segment};
 use super::sequence::Sequence;
 use super::stalls::Stalls;
@@ -15,9 +15,9 @@ const USUAL_FULL_SEGMENTS: [u32; 8] = [1448, 1460, 1428, 1440, 1398, 1408, 8948,
 pub(super) struct End {
     pub(super) copies: Copies,
     pub(super) sent: Sequence,
-    pub(super) reach: Reach,
+    pub(super) rtt_samples: RttSamples,
     pub(super) stalls: Stalls,
-    pub(super) syns: Trail,
+    pub(super) syns: IncidentPackets,
     /// The sequence number and the options of its SYN.
     pub(super) opening: Option<(u32, Options)>,
     pub(super) window: Option<u16>,

@@ -62,13 +62,13 @@ impl Incidents {
 
 /// The packets of what may become an incident.
 #[derive(Debug, Default)]
-pub(super) struct Trail {
+pub(super) struct IncidentPackets {
     pub(super) count: u64,
     pub(super) began: Duration,
     first_packets: [u64; PACKETS_IN_A_TRAIL],
 }
 
-impl Trail {
+impl IncidentPackets {
     pub(super) fn add(&mut self, segment: &Segment) {
         if self.count == 0 {
             *self = Self { began: segment.at, ..Self::default() };

@@ -11,7 +11,7 @@
 use std::time::Duration;
 
 use super::incident::{Incident, Kind};
-use super::rtt::Reach;
+use super::rtt::RttSamples;
 use super::segment::{Party, Side, Spent};
 use super::stalls::Moment;
 use super::tally::Tally;
@@ -19,7 +19,7 @@ use super::tally::Tally;
 /// Writes this far apart are separate messages, and not the parts of one.
 const MESSAGES_APART: Duration = Duration::from_millis(1);
 /// A TLS alert or a QUIT, which a connection may send after any length of idleness.
-pub(super) const GOODBYE_BYTES: u32 = 64;
+pub(super) const CLOSING_MESSAGE_BYTES: u32 = 64;
 /// A turn that is this long and has this many segments is a transfer, and not a message.
 const STREAM: (Duration, u64) = (Duration::from_secs(1), 10);
 const UNANSWERED_AFTER: Duration = Duration::from_secs(1);
@@ -63,7 +63,7 @@ enum Phase {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Turns {
+pub(super) struct RequestResponse {
     last: Option<Piece>,
     phase: Phase,
     /// Up to then, the network was repairing a loss.
@@ -87,7 +87,7 @@ pub(super) struct Turns {
     head_start: u64,
 }
 
-impl Turns {
+impl RequestResponse {
     pub(super) fn open(&mut self, at: Duration, rtt: Duration) {
         let piece = Piece {
             from: Side::Client,
@@ -136,8 +136,13 @@ impl Turns {
         self.last.map(|last| last.from)
     }
 
-    /// Returns whom the gap before it waited for. `reach` is that of its sender.
-    pub(super) fn add(&mut self, mut piece: Piece, reach: &mut Reach, tally: &mut Tally) -> Spent {
+    /// Returns whom the gap before it waited for. `rtt_samples` is that of its sender.
+    pub(super) fn add(
+        &mut self,
+        mut piece: Piece,
+        rtt_samples: &mut RttSamples,
+        tally: &mut Tally,
+    ) -> Spent {
         piece.is_handshake |= self.last.is_some_and(|last| {
             last.is_handshake && last.from == piece.from && last.then_waits_for == Party::Network
         });
@@ -146,11 +151,11 @@ impl Turns {
         let changes_turn = last.from != piece.from;
         let (party, network) = if changes_turn {
             if !piece.crosses {
-                reach.answered(gap);
+                rtt_samples.answered(gap);
             }
-            let rtt = reach.estimate();
+            let rtt = rtt_samples.estimate();
             tally.maybe_network[piece.from] +=
-                reach.at_most().filter(|_| rtt.is_none()).unwrap_or_default();
+                rtt_samples.at_most().filter(|_| rtt.is_none()).unwrap_or_default();
             let arrived =
                 (last.at.max(self.repaired_at) + rtt.unwrap_or_default()).max(self.delivering_at);
             (piece.from.into(), arrived.saturating_sub(last.at))
@@ -170,7 +175,7 @@ impl Turns {
         self.turn_pieces += 1;
         let is_first_response = piece.from == Side::Server && self.awaits_response();
         self.revocable =
-            (piece.length <= GOODBYE_BYTES && !is_first_response).then_some((party, own));
+            (piece.length <= CLOSING_MESSAGE_BYTES && !is_first_response).then_some((party, own));
         self.note_overlap(piece, last, waited[Side::Client]);
         if is_first_response {
             self.last_request_length = last.length;
@@ -271,7 +276,7 @@ impl Turns {
 
     fn unanswered(&self, last: Piece, ending: &Ending, tally: &mut Tally) -> Option<Incident> {
         // Unlike a QUIT, which needs no answer.
-        let is_request = last.length > GOODBYE_BYTES
+        let is_request = last.length > CLOSING_MESSAGE_BYTES
             || last.length.abs_diff(self.last_request_length) <= last.length / 4;
         let was_cut_off = is_request && ending.closed_by == Some(Side::Server);
         let lasted = ending.moment.at.saturating_sub(last.at);

@@ -14,7 +14,7 @@ const PROXY_FACTOR: u32 = 20;
 const SLOW_HANDSHAKE: Duration = Duration::from_millis(10);
 
 #[derive(Debug, Default)]
-pub(super) struct Reach {
+pub(super) struct RttSamples {
     /// The end and time of a segment toward this end, and whether it is a SYN.
     timed: Option<(i64, Duration, bool)>,
     handshake: Option<Duration>,
@@ -28,7 +28,7 @@ fn lower(least: &mut Option<Duration>, sample: Duration) {
     *least = Some(least.map_or(sample, |least| least.min(sample)));
 }
 
-impl Reach {
+impl RttSamples {
     pub(super) fn time(&mut self, segment: &Segment, end: i64) {
         if self.timed.is_none() || segment.has(Segment::SYN) {
             self.timed = Some((end, segment.at, segment.has(Segment::SYN)));

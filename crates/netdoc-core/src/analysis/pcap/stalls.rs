@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::incident::{Incident, Kind, Trail};
+use super::incident::{Incident, IncidentPackets, Kind};
 use super::rtt::DELAYED_ACK;
 use super::segment::{Segment, Side};
 use crate::util::units::show;
@@ -35,11 +35,11 @@ impl From<&Segment> for Moment {
 /// Of the data that one side sends.
 #[derive(Debug, Default)]
 pub(super) struct Stalls {
-    shut_window: Trail,
-    duplicate_acks: Trail,
+    shut_window: IncidentPackets,
+    duplicate_acks: IncidentPackets,
     resend_asked_at: Duration,
     /// Of the oldest data that is not acknowledged.
-    resends: Trail,
+    resends: IncidentPackets,
     resends_span_zero: bool,
     last_data_at: Duration,
     /// The latest segment, if it was short; then its late ack.

@@ -23,7 +23,7 @@ use shifts::Shifts;
 use timeline::Timeline;
 
 /// How long a silent probe may yet turn out late, not lost, while no later one is answered.
-const PATIENCE: Duration = Duration::from_secs(10);
+const LATE_REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 const MOST_UNSETTLED: usize = 1 << 17;
 const KEPT_CHANGES: usize = 100;
 
@@ -70,7 +70,7 @@ impl Summary {
     }
 }
 
-/// A probe's fate, as far as it is known.
+/// A probe's state, as far as it is known.
 #[derive(Debug, Clone, Copy)]
 struct Sample {
     sent: Duration,
@@ -86,12 +86,12 @@ pub struct History {
     stats: Durations,
     last_failure: Option<Box<Failure>>,
     /// None if there will be one probe only, as in a sweep.
-    course: Option<Box<Course>>,
+    sequencer: Option<Box<Sequencer>>,
 }
 
 /// Puts verdicts back in the order of sending, and holds a loss back while its reply may yet come.
 #[derive(Debug, Default)]
-struct Course {
+struct Sequencer {
     /// How many probes have left `unsettled`.
     settled: u64,
     /// None for a probe with no verdict yet.
@@ -107,7 +107,7 @@ struct Course {
 
 impl History {
     pub fn new(single_probe: bool) -> Self {
-        Self { course: (!single_probe).then(Box::default), ..Self::default() }
+        Self { sequencer: (!single_probe).then(Box::default), ..Self::default() }
     }
 
     pub fn record(&mut self, event: &Event, now: Duration, changes: &mut Vec<Change>) {
@@ -128,17 +128,17 @@ impl History {
             Outcome::FailedLate(_) => {}
             _ => self.sent += 1,
         }
-        if let Some(course) = &mut self.course {
+        if let Some(sequencer) = &mut self.sequencer {
             let sample = Sample { sent: event.sent, sent_at: event.sent_at, rtt };
-            course.place(event.seq, sample, changes);
-            course.settle(Some(now), changes);
+            sequencer.place(event.seq, sample, changes);
+            sequencer.settle(Some(now), changes);
         }
     }
 
     /// Lets time pass, so that an outage is reported when it is over and not only with the next probe.
     pub(crate) fn advance(&mut self, now: Duration, changes: &mut Vec<Change>) {
-        if let Some(course) = &mut self.course {
-            course.settle(Some(now), changes);
+        if let Some(sequencer) = &mut self.sequencer {
+            sequencer.settle(Some(now), changes);
         }
     }
 
@@ -152,18 +152,18 @@ impl History {
             last_failure: self.last_failure.map(|failure| *failure),
             ..Summary::default()
         };
-        if let Some(mut course) = self.course {
-            course.settle(None, changes);
-            changes.extend(course.outages.finish().map(Change::Outage));
-            (summary.outage_count, summary.outages) = course.outages.all.into_parts();
-            (summary.shift_count, summary.shifts) = course.shifts.all.into_parts();
-            summary.timeline = course.timeline.into_slices();
+        if let Some(mut sequencer) = self.sequencer {
+            sequencer.settle(None, changes);
+            changes.extend(sequencer.outages.finish().map(Change::Outage));
+            (summary.outage_count, summary.outages) = sequencer.outages.all.into_parts();
+            (summary.shift_count, summary.shifts) = sequencer.shifts.all.into_parts();
+            summary.timeline = sequencer.timeline.into_slices();
         }
         summary
     }
 }
 
-impl Course {
+impl Sequencer {
     fn place(&mut self, seq: u64, sample: Sample, changes: &mut Vec<Change>) {
         let index = seq.checked_sub(self.settled + 1).and_then(|index| usize::try_from(index).ok());
         let Some(index) = index.filter(|&index| index < 2 * MOST_UNSETTLED) else { return };
@@ -192,8 +192,9 @@ impl Course {
         while let Some(&first) = self.unsettled.front() {
             let seq = self.settled + 1;
             // A queue keeps its order, so a later reply means that this one is not in it.
-            let least_wait = if seq < self.latest_answered { Duration::ZERO } else { PATIENCE };
-            let wait = least_wait.max((self.largest_rtt * 2).min(PATIENCE * 6));
+            let least_wait =
+                if seq < self.latest_answered { Duration::ZERO } else { LATE_REPLY_TIMEOUT };
+            let wait = least_wait.max((self.largest_rtt * 2).min(LATE_REPLY_TIMEOUT * 6));
             let is_final = now.is_none_or(|now| {
                 first.is_some_and(|sample| sample.rtt.is_ok() || now >= sample.sent + wait)
             });

@@ -1,6 +1,6 @@
 //! Lasting changes of latency, told from spikes and from jitter.
 //!
-//! A level is the median of its first replies. Replies far from it on one side start a departure,
+//! A level is the median of its first replies. Replies far from it on one side start a possible_shift,
 //! which becomes the new level once it has lasted and no longer climbs or falls.
 
 use std::collections::VecDeque;
@@ -19,8 +19,8 @@ const LEAST_STEP: Duration = Duration::from_millis(1);
 const LEAST_STEP_SHARE: f64 = 0.3;
 /// In median deviations of the level, so that a jittery path needs a larger step.
 const LEAST_STEP_SPREADS: u32 = 3;
-/// A departure survives one reply in this many at the old level.
-const STRAY_IN: u64 = 5;
+/// A possible_shift survives one reply in this many at the old level.
+const OUTLIER_ONE_IN: u64 = 5;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Shift {
@@ -31,12 +31,12 @@ pub struct Shift {
 }
 
 #[derive(Debug)]
-struct Departure {
+struct PossibleShift {
     first: Sample,
     upward: bool,
     replies: u64,
-    strays: u64,
-    strays_in_a_row: u8,
+    outliers: u64,
+    outliers_in_a_row: u8,
     latest: VecDeque<Duration>,
 }
 
@@ -45,7 +45,7 @@ pub(super) struct Shifts {
     replies: Vec<Duration>,
     level: Duration,
     spread: Duration,
-    departure: Option<Departure>,
+    possible_shift: Option<PossibleShift>,
     pub(super) all: Latest<Shift>,
 }
 
@@ -54,18 +54,18 @@ impl Shifts {
         let rtt = sample.rtt.ok()?;
         let side =
             (self.replies.len() >= LEVEL_REPLIES.0 && self.is_far(rtt)).then_some(rtt > self.level);
-        if let Some(departure) = &mut self.departure
-            && side != Some(departure.upward)
+        if let Some(possible_shift) = &mut self.possible_shift
+            && side != Some(possible_shift.upward)
         {
-            departure.strays += 1;
-            departure.strays_in_a_row += 1;
-            if departure.strays_in_a_row < 3
-                && departure.strays * (STRAY_IN - 1) <= departure.replies
+            possible_shift.outliers += 1;
+            possible_shift.outliers_in_a_row += 1;
+            if possible_shift.outliers_in_a_row < 3
+                && possible_shift.outliers * (OUTLIER_ONE_IN - 1) <= possible_shift.replies
             {
                 return None;
             }
             // Those replies were the old level's jitter after all.
-            for rtt in self.departure.take()?.latest {
+            for rtt in self.possible_shift.take()?.latest {
                 self.learn(rtt);
             }
         }
@@ -73,28 +73,29 @@ impl Shifts {
             self.learn(rtt);
             return None;
         };
-        let departure = self.departure.get_or_insert_with(|| Departure {
+        let possible_shift = self.possible_shift.get_or_insert_with(|| PossibleShift {
             first: sample,
             upward,
             replies: 0,
-            strays: 0,
-            strays_in_a_row: 0,
+            outliers: 0,
+            outliers_in_a_row: 0,
             latest: VecDeque::new(),
         });
-        (departure.replies, departure.strays_in_a_row) = (departure.replies + 1, 0);
-        if departure.latest.len() == LASTING.0 {
-            departure.latest.pop_front();
+        (possible_shift.replies, possible_shift.outliers_in_a_row) =
+            (possible_shift.replies + 1, 0);
+        if possible_shift.latest.len() == LASTING.0 {
+            possible_shift.latest.pop_front();
         }
-        departure.latest.push_back(rtt);
-        let lasted = departure.latest.len() == LASTING.0
-            && sample.sent.saturating_sub(departure.first.sent) >= LASTING.1;
-        if !lasted || is_moving(departure.latest.make_contiguous()) {
+        possible_shift.latest.push_back(rtt);
+        let lasted = possible_shift.latest.len() == LASTING.0
+            && sample.sent.saturating_sub(possible_shift.first.sent) >= LASTING.1;
+        if !lasted || is_moving(possible_shift.latest.make_contiguous()) {
             return None;
         }
-        let (departure, from) = (self.departure.take()?, self.level);
+        let (possible_shift, from) = (self.possible_shift.take()?, self.level);
         self.replies.clear();
-        departure.latest.into_iter().for_each(|rtt| self.learn(rtt));
-        Some(self.all.keep(Shift { at: departure.first.sent_at, from, to: self.level }))
+        possible_shift.latest.into_iter().for_each(|rtt| self.learn(rtt));
+        Some(self.all.keep(Shift { at: possible_shift.first.sent_at, from, to: self.level }))
     }
 
     fn is_far(&self, rtt: Duration) -> bool {

@@ -10,7 +10,7 @@ fn config(count: u64, interval_ms: u64) -> Config {
         count: Some(count),
         interval: ms(interval_ms),
         timeout: ms(1000),
-        blind_wait: ms(3300),
+        first_reply_timeout: ms(3300),
         deadline: None,
         payload_bytes: 56,
         flood: false,

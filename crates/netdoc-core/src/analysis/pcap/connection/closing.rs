@@ -29,7 +29,7 @@ impl Connection {
         let kind = match from {
             Side::Server if client.opening.is_some() && server.opening.is_none() => Kind::Refused,
             _ if !is_closing
-                && (unacknowledged || self.turns.awaits_response())
+                && (unacknowledged || self.request_response.awaits_response())
                 && self.bytes > 0 =>
             {
                 Kind::Reset(from)
@@ -38,7 +38,7 @@ impl Connection {
         };
         let quiet = segment.at.saturating_sub(self.last_at);
         let usual = self.ends[from as usize]
-            .reach
+            .rtt_samples
             .hop_limit
             .filter(|usual| usual.abs_diff(segment.hop_limit) > 1);
         let detail = match usual {
@@ -78,8 +78,8 @@ impl Connection {
             Moment { at: if self.is_over() { self.last_at } else { capture_at }, packet: None };
         let rtt = self.rtt().unwrap_or_default();
         for side in [Side::Client, Side::Server] {
-            let End { stalls, reach, sent, .. } = &mut self.ends[side as usize];
-            reach
+            let End { stalls, rtt_samples, sent, .. } = &mut self.ends[side as usize];
+            rtt_samples
                 .estimate()
                 .into_iter()
                 .for_each(|rtt| tally.round_trips[side as usize].record(rtt));
@@ -99,7 +99,7 @@ impl Connection {
         tally.met_midway += u64::from(client.opening.is_none() && server.opening.is_none());
         tally.one_sided +=
             u64::from(self.bytes > 0 && !(client.sent.is_seen() && server.sent.is_seen()));
-        tally.behind_proxy += u64::from(server.reach.is_behind_proxy());
+        tally.behind_proxy += u64::from(server.rtt_samples.is_behind_proxy());
         // A server whose accept queue is full ignores data too, and that is no loss on the path.
         let was_turned_away = server.syns.count > 1;
         let (closed_by, end) =
@@ -115,7 +115,7 @@ impl Connection {
             awaited_data: missing.as_ref().map(|incident| incident.lasted),
             was_turned_away,
         };
-        let unanswered = self.turns.finish(&ending, tally);
+        let unanswered = self.request_response.finish(&ending, tally);
         self.note(tally, missing.into_iter().chain(unanswered));
         if self.resends.count > 0 && !was_turned_away {
             tally.data_resends += self.resends.count;

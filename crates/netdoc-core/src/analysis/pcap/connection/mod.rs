@@ -6,8 +6,8 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::end::End;
-use super::incident::{Incident, Kind, Trail};
-use super::request_response::{GOODBYE_BYTES, Piece, Turns};
+use super::incident::{Incident, IncidentPackets, Kind};
+use super::request_response::{CLOSING_MESSAGE_BYTES, Piece, RequestResponse};
 use super::segment::{Content, Party, Segment, Side, Spent};
 use super::sequence::Sent;
 use super::stalls::Moment;
@@ -25,14 +25,14 @@ pub(super) struct Connection {
     pub(super) service: usize,
     pub(super) last_at: Duration,
     ends: [End; 2],
-    turns: Turns,
+    request_response: RequestResponse,
     is_established: bool,
     is_reset: bool,
     /// By the first FIN or reset.
     closed: Option<(Side, Moment)>,
     bytes: u64,
     last_sender: Side,
-    resends: Trail,
+    resends: IncidentPackets,
     first_data_resends: u64,
     timeline: Option<Box<Timeline>>,
 }
@@ -49,13 +49,13 @@ impl Connection {
             service,
             last_at: at,
             ends: Default::default(),
-            turns: Turns::default(),
+            request_response: RequestResponse::default(),
             is_established: false,
             is_reset: false,
             closed: None,
             bytes: 0,
             last_sender: Side::Client,
-            resends: Trail::default(),
+            resends: IncidentPackets::default(),
             first_data_resends: 0,
             timeline: None,
         }
@@ -76,7 +76,7 @@ impl Connection {
     }
 
     fn rtt(&self) -> Option<Duration> {
-        self.ends.iter().map(|end| end.reach.estimate()).sum()
+        self.ends.iter().map(|end| end.rtt_samples.estimate()).sum()
     }
 
     fn note(&self, tally: &mut Tally, incidents: impl IntoIterator<Item = Incident>) {
@@ -102,14 +102,14 @@ impl Connection {
         if segment.has(Segment::RST) {
             self.reset(from, segment, tally);
         } else {
-            sender.reach.hop_limit = Some(segment.hop_limit);
+            sender.rtt_samples.hop_limit = Some(segment.hop_limit);
             if sender.skips_ids(segment)
                 && segment.length > 0
                 && peer.has_data_in_flight()
                 && segment.at >= self.last_at + SHORTEST_TIMEOUT
             {
                 // No delayed ack is that late, so the first copy of this was lost before the capture.
-                self.turns.repaired(segment.at);
+                self.request_response.repaired(segment.at);
                 tally.resent_out_of_sight += 1;
             }
             if segment.has(Segment::ACK) {
@@ -126,8 +126,8 @@ impl Connection {
         let unseen_before = sender.sent.unseen_bytes;
         let (advance, now) = (sender.sent.acknowledge(segment.ack), Moment::from(segment));
         if sender.sent.unseen_bytes > unseen_before {
-            self.turns.lose_track(tally);
-            acker.reach.stop_timing();
+            self.request_response.lose_track(tally);
+            acker.rtt_samples.stop_timing();
         }
         if advance < 0 && sender.sent.is_seen() {
             return;
@@ -138,20 +138,20 @@ impl Connection {
             && !segment.reports_duplicate();
         let window = if segment.window == 0 && !segment.has(Segment::SYN | Segment::FIN) {
             sender.stalls.window_shuts(segment);
-            self.turns.window_shut_by(from);
+            self.request_response.window_shut_by(from);
             None
         } else {
             sender.stalls.window_opens(from.other(), now)
         };
         if advance > 0 {
-            acker.reach.acknowledged(segment, sender.sent.acked(), advance);
-            let to_acker = acker.reach.estimate().unwrap_or_default();
+            acker.rtt_samples.acknowledged(segment, sender.sent.acked(), advance);
+            let to_acker = acker.rtt_samples.estimate().unwrap_or_default();
             if sender.sent.in_flight() == 0 {
                 sender.stalls.all_acknowledged(segment, to_acker);
             } else if !sender.has_sent_fin {
-                self.turns.still_delivering(segment.at);
+                self.request_response.still_delivering(segment.at);
             }
-            let rtt = to_acker + sender.reach.estimate().unwrap_or_default();
+            let rtt = to_acker + sender.rtt_samples.estimate().unwrap_or_default();
             let ended = [
                 sender.stalls.end_duplicate_acks(from.other(), now, rtt),
                 sender.stalls.end_resends(from.other(), now),
@@ -174,7 +174,7 @@ impl Connection {
 
     fn establish(&mut self, ack: &Segment, tally: &mut Tally) {
         self.is_established = true;
-        self.turns.open(ack.at, self.rtt().unwrap_or_default());
+        self.request_response.open(ack.at, self.rtt().unwrap_or_default());
         self.note(tally, self.handshake_retries(ack.into()));
     }
 
@@ -207,14 +207,14 @@ impl Connection {
         if segment.has(Segment::SYN) {
             sender.opening = Some((segment.seq, segment.options));
             sender.syns.add(segment);
-            return peer.reach.time(segment, start + 1);
+            return peer.rtt_samples.time(segment, start + 1);
         }
         let fin = segment.has(Segment::FIN).then(|| {
             let is_first = !std::mem::replace(&mut sender.has_sent_fin, true);
             sender.stalls.fin(from, segment, is_first)
         });
         if sent == Sent::New {
-            peer.reach.time(segment, end);
+            peer.rtt_samples.time(segment, end);
             if segment.length > 0 {
                 self.new_data(from, segment, tally);
             }
@@ -223,7 +223,7 @@ impl Connection {
         }
         if segment.has(Segment::FIN) && self.closed.is_none() {
             self.closed = Some((from, segment.into()));
-            self.turns.close(from, segment.at);
+            self.request_response.close(from, segment.at);
         }
         self.note(tally, fin.flatten());
     }
@@ -232,9 +232,9 @@ impl Connection {
         let rtt = self.rtt().unwrap_or_default();
         let (sender, peer) = pair(&mut self.ends, from);
         let start = sender.sent.widen(segment.seq);
-        peer.reach.stop_timing();
+        peer.rtt_samples.stop_timing();
         if start + segment.span() > sender.sent.acked() && !sender.stalls.window_is_shut() {
-            self.turns.repaired(segment.at);
+            self.request_response.repaired(segment.at);
         }
         if (start..start + segment.span()).contains(&sender.sent.acked()) && peer.sent.is_seen() {
             let ignored = sender.stalls.end_duplicate_acks(from, segment.into(), rtt);
@@ -263,16 +263,16 @@ impl Connection {
             _ => from.into(),
         };
         let ran_dry = then_waits_for == from.into() && sender.is_short(peer, segment);
-        let to_sender = sender.reach.estimate().unwrap_or_default();
+        let to_sender = sender.rtt_samples.estimate().unwrap_or_default();
         let nagle = sender
             .stalls
             .new_data(from, segment, ran_dry, to_sender)
-            .filter(|_| self.turns.speaker() == Some(from));
+            .filter(|_| self.request_response.speaker() == Some(from));
         let crosses = peer.has_data_in_flight();
         let is_goodbye = segment.content == Content::TlsAlert
             || peer.has_sent_fin
-                && segment.length <= GOODBYE_BYTES
-                && !self.turns.awaits_response();
+                && segment.length <= CLOSING_MESSAGE_BYTES
+                && !self.request_response.awaits_response();
         let piece = Piece {
             from,
             at: segment.at,
@@ -286,7 +286,7 @@ impl Connection {
         let waited = if is_goodbye {
             Spent::default()
         } else {
-            self.turns.add(piece, &mut sender.reach, tally)
+            self.request_response.add(piece, &mut sender.rtt_samples, tally)
         };
         self.note(tally, nagle);
 

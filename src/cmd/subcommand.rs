@@ -1,0 +1,123 @@
+//! What every command must declare, and what `main` hands to it.
+
+use std::process::ExitCode;
+
+use netdoc_linux::netns::Namespace;
+use netdoc_linux::signals::Signals;
+
+use crate::failure::Usage;
+use crate::render::{Format, Output, Shapes, remark};
+
+pub(super) type Outcome = anyhow::Result<ExitCode>;
+/// Lists the objects that `--json` prints. None for a command that prints no JSON.
+pub(crate) type Schema = Option<fn(&mut Shapes)>;
+
+/// The constants have no default, so a new command does not compile until it has chosen.
+pub(super) trait Subcommand {
+    const HELP_SECTION: HelpSection;
+    const RESOLVER: Resolver;
+    const SCHEMA: Schema;
+
+    fn output_kind(&self) -> OutputKind {
+        OutputKind::Report
+    }
+
+    fn run(&self, context: &Context, out: &mut Output) -> Outcome;
+}
+
+pub(crate) struct Context {
+    pub(crate) signals: Signals,
+    /// The one that `--netns` names.
+    pub(crate) namespace: Option<Namespace>,
+    /// The whole command line, for the commands that describe it.
+    pub(crate) definition: fn() -> clap::Command,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum HelpSection {
+    Host,
+    Path,
+    Slowness,
+    Load,
+    Impairment,
+    Reference,
+}
+
+/// Whether a command needs the resolver files of the namespace that `--netns` names.
+#[derive(PartialEq, Eq)]
+pub(super) enum Resolver {
+    /// It looks up no name.
+    Unused,
+    /// It uses the host's files if the namespace has none.
+    Preferred,
+    /// Its result depends on them, so it says when it has to use the host's.
+    Required,
+}
+
+#[derive(PartialEq, Eq)]
+pub(super) enum OutputKind {
+    Report,
+    ReportWithMetrics,
+    /// Printed as it comes.
+    Stream,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Destination {
+    pub(crate) format: Format,
+    pub(crate) is_file: bool,
+}
+
+impl HelpSection {
+    pub(crate) fn heading(self) -> &'static str {
+        match self {
+            Self::Host => "What is wrong with this host?",
+            Self::Path => "Does the path work?",
+            Self::Slowness => "Who is slow?",
+            Self::Load => "Will it take the load?",
+            Self::Impairment => "What if the network were worse?",
+            Self::Reference => "Reference:",
+        }
+    }
+}
+
+impl Context {
+    /// How a printed netdoc command must begin, to act in the same namespace as this one.
+    pub(super) fn own_command(&self) -> String {
+        let in_namespace =
+            |namespace: &Namespace| format!("netdoc --netns {}", namespace.shell_word());
+        self.namespace.as_ref().map_or("netdoc".into(), in_namespace)
+    }
+}
+
+/// Checks the output flags and enters the namespace, before anything is sent or changed.
+pub(super) fn prepare<C: Subcommand>(
+    command: &C,
+    context: &Context,
+    to: Destination,
+) -> anyhow::Result<()> {
+    if to.format == Format::Prometheus && command.output_kind() != OutputKind::ReportWithMetrics {
+        let advice = "--format prometheus is for one run of doctor, drops or portcalc, on one host. \
+                      Use --json here";
+        return Err(Usage(advice.into()).into());
+    } else if to.is_file && command.output_kind() == OutputKind::Stream {
+        let advice = "-o writes a finished report, and this output comes as it goes. Redirect it \
+                      with > instead";
+        return Err(Usage(advice.into()).into());
+    }
+    let Some(namespace) = &context.namespace else { return Ok(()) };
+    namespace.enter()?;
+    let reason = match (C::RESOLVER != Resolver::Unused).then(|| namespace.adopt_resolver()) {
+        None | Some(Ok(true)) => return Ok(()),
+        Some(Ok(false)) => {
+            "the namespace has none in /etc/netns. For a container's, give its pid".to_owned()
+        }
+        Some(Err(error)) => error.to_string(),
+    };
+    if C::RESOLVER == Resolver::Required {
+        remark(&format!(
+            "note: this host's resolver files are used, not the namespace's own: {reason}"
+        ));
+    }
+    Ok(())
+}
