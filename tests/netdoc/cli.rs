@@ -107,7 +107,7 @@ fn colour_comes_only_on_a_terminal_or_on_request() {
 #[test]
 fn a_stream_ends_quietly_when_its_reader_goes() {
     lab(|lab| {
-        let mut ping = lab.client.start("ping -i 5ms -w 30 10.0.2.2");
+        let mut ping = lab.client.start("ping -i 5ms -w 300 10.0.2.2");
         ping.await_line("seq 1");
         assert_eq!(ping.hang_up().expect(0).stderr, "");
     });

@@ -27,6 +27,7 @@ fn diagnosed(lab: &Lab, name: &str, resolves: bool, ids: &[&str]) -> Value {
         .map(|finding| finding["id"].as_str().unwrap())
         .collect();
     assert_eq!(found, ids, "{report}");
+    assert!(!report["servers"].as_array().unwrap().is_empty(), "no server was asked: {report}");
     report
 }
 

@@ -22,7 +22,7 @@ fn two_faults(lab: &Lab) -> (impl Sized, [Load; 2]) {
         socket.connect(&to.into()).ok();
         clients.extend((clients.len() < 500).then_some(socket));
     });
-    let loads = [connects, lab.client.spray((lab.server.v4, 8125), 1400, 50)];
+    let loads = [connects, lab.client.keep_sending((lab.server.v4, 8125), 1400, 50)];
     wait_until("both faults", || {
         lab.server.counter("TcpExtListenOverflows") > 20
             && lab.server.counter("UdpRcvbufErrors") > 20
@@ -68,7 +68,10 @@ fn a_snapshot_replays_and_hosts_stand_side_by_side() {
             [&fleet["comparison"][0]["found_on"], &fleet["comparison"][0]["not_on"]],
             [&json!(["/run/sick.json"]), &json!(["/run/quiet.json"])]
         );
-        assert_eq!(culprits(&fleet["hosts"][1]).len(), 0);
+        crate::faults::assert_no_finding(
+            &fleet["hosts"][1],
+            &["accept-queue-overflow", "udp-receive-buffer"],
+        );
 
         let since = lab.server.json("drops --since /run/before.json");
         let overflows = since["counters"]
@@ -290,9 +293,9 @@ fn a_ping_log_that_lacks_lines_is_not_an_outage() {
 #[test]
 fn the_undo_of_an_impairment_acts_in_its_namespace() {
     lab(|lab| {
-        lab.client.netdoc("netem add --delay 1ms --for 30s").expect(0);
+        lab.client.netdoc("netem add --delay 1ms --for 10m").expect(0);
         let there = format!("--netns {} netem", lab.server.path());
-        let added = lab.client.json(&format!("{there} add --delay 2ms --for 30s"));
+        let added = lab.client.json(&format!("{there} add --delay 2ms --for 10m"));
         let undo = added["applied"]["undo"].as_str().unwrap();
         lab.client.netdoc(undo.strip_prefix("netdoc ").unwrap()).expect(0);
         assert_eq!(lab.server.json("netem show")["impairments"], json!([]));
@@ -310,4 +313,12 @@ fn retried_connects_are_not_taken_for_loss_where_no_counter_tells_them_apart() {
     let report =
         crate::lab::offline(&["drops", "--json", "--from", paste.path().to_str().unwrap()]).json();
     assert!(report["skipped"].to_string().contains("tcp-retransmits"), "{report}");
+}
+
+#[test]
+fn the_manual_lists_each_tool_that_has_a_reader() {
+    let page = include_str!("../../docs/elsewhere.md");
+    for tool in netdoc_core::parse::paste::TOOLS {
+        assert!(page.contains(&format!("`{}`", tool.collect)), "{}", tool.collect);
+    }
 }

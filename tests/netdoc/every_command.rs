@@ -7,6 +7,7 @@ use nix::mount::{MsFlags, mount, umount};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
+use crate::fixtures;
 use crate::lab::traffic::connection;
 use crate::lab::{Lab, NETDOC, Run, etc, lab, wait_until};
 
@@ -32,7 +33,7 @@ const FOR_PEOPLE: [&str; 27] = [
     "cpu --interval 50ms",
     "capacity --serial 5% --cores 8",
     "load 10.0.2.2:7000 --connections 1 --for 50ms",
-    "netem add --delay 1ms --port 9 --for 1m",
+    "netem add --delay 1ms --port 9 --for 10m",
     "netem change --delay 2ms",
     "netem show",
     "netem del",
@@ -41,6 +42,13 @@ const FOR_PEOPLE: [&str; 27] = [
     "explain ListenDrops",
 ];
 const FOR_PROGRAMS: [&str; 4] = ["snapshot --interval 0", "schema ping", "completions bash", "man"];
+
+/// How the commands say that a host is healthy.
+const CLAIMS_OF_HEALTH: [&str; 4] = ["nothing wrong", "No drops", "No fault", "No CPU"];
+
+fn claims_health(run: &Run) -> bool {
+    CLAIMS_OF_HEALTH.iter().any(|words| run.stdout.contains(words))
+}
 
 fn every_command() -> impl Iterator<Item = &'static str> {
     FOR_PEOPLE.into_iter().chain(FOR_PROGRAMS)
@@ -60,11 +68,12 @@ fn run_with(lab: &Lab, arguments: &str, prepare: impl FnOnce(&mut Command)) -> R
     Run::of(command)
 }
 
-/// It ran, or said why not.
+/// It printed its result, or said why it could not run.
 #[track_caller]
 fn ended_well(arguments: &str, run: Run) -> Run {
     let has_reason = run.code == Some(2) && run.stderr.contains("error: ");
-    assert!(matches!(run.code, Some(0 | 1)) || has_reason, "{arguments}: {run:?}");
+    let has_result = matches!(run.code, Some(0 | 1)) && !run.stdout.is_empty();
+    assert!(has_result || has_reason, "{arguments}: {run:?}");
     run
 }
 
@@ -100,13 +109,25 @@ fn without_rights_each_works_or_names_the_right() {
 #[test]
 fn without_proc_nothing_is_called_healthy() {
     in_quiet_lab(|lab| {
+        // The CPUs are the whole machine's, which other tests keep busy.
+        fs::write("/run/healthy", fixtures::snapshot("healthy-whole-host")).unwrap();
+        let healthy = [
+            "doctor --from /run/healthy",
+            "drops --interval 50ms",
+            "drops --watch -c 1 --interval 50ms",
+            "cpu --from /run/healthy",
+        ];
+        let healthy = healthy.map(|arguments| lab.client.netdoc(arguments).stdout).concat();
+        assert_eq!(
+            CLAIMS_OF_HEALTH.iter().find(|words| !healthy.contains(*words)),
+            None,
+            "{healthy}"
+        );
         for folder in ["/sys", "/proc/sys", "/proc"] {
             hide(folder);
             for arguments in every_command() {
                 let run = ended_well(arguments, lab.client.netdoc(arguments));
-                let claims = ["nothing wrong", "No drops", "No fault", "No CPU"];
-                let claims_health = claims.iter().any(|words| run.stdout.contains(words));
-                assert!(folder != "/proc" || !claims_health, "{arguments}: {run:?}");
+                assert!(folder != "/proc" || !claims_health(&run), "{arguments}: {run:?}");
             }
         }
     });
@@ -122,6 +143,7 @@ fn without_ipv6_or_dev_or_any_other_program_each_still_runs() {
                 _ = command.env("PATH", "/nonexistent").stdin(Stdio::piped())
             });
             assert!(could_run(arguments, &run), "{arguments}: {run:?}");
+            ended_well(arguments, run);
         }
         umount("/dev").unwrap();
     });
@@ -199,6 +221,8 @@ fn output_fits_the_terminal_and_the_locale() {
                 let run = run_with(lab, arguments, |command| {
                     command.env("COLUMNS", columns.to_string()).env("LC_ALL", "C");
                 });
+                assert!(could_run(arguments, &run), "{arguments}: {run:?}");
+                let run = ended_well(arguments, run);
                 // A command in backticks and a line of ping's log are never broken.
                 let is_wide = |line: &&str| {
                     line.len() > columns && !line.contains('`') && !line.contains(" seq ")
@@ -254,10 +278,7 @@ fn ctrl_c_ends_each_long_wait_and_claims_nothing() {
             wait_until("it to sleep", || waiting.is_asleep());
             let run = waiting.stop(Signal::SIGINT);
             assert!(run.code.is_none_or(|code| code < 2), "{arguments}: {run:?}");
-            assert!(
-                !run.stdout.contains("No fault") && !run.stdout.contains("nothing wrong"),
-                "{run:?}"
-            );
+            assert!(!claims_health(&run), "{arguments}: {run:?}");
         }
         let left = fs::read_dir("/run").unwrap().map(|entry| entry.unwrap().file_name());
         assert_eq!(left.collect::<Vec<_>>(), ["resolv.conf"]);
@@ -270,7 +291,7 @@ fn what_could_not_be_checked_is_not_passed() {
         let skipped = |report: &Value, id: &str| {
             report["skipped"].as_array().unwrap().iter().any(|check| check["id"] == id)
         };
-        let mut doomed = lab.client.command("sleep", "60").spawn().unwrap();
+        let mut doomed = lab.client.command("sleep", "600").spawn().unwrap();
         let mut watch =
             lab.client.start(&format!("cpu --json --watch --interval 50ms --pid {}", doomed.id()));
         watch.await_line("sample");

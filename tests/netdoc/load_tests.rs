@@ -2,8 +2,10 @@
 
 use std::sync::mpsc::sync_channel;
 
-use serde_json::Value;
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
 
+use crate::faults::await_finding;
 use crate::lab::{Host, Run, Running, lab, offline};
 
 const NETDOC: &str = env!("CARGO_BIN_EXE_netdoc");
@@ -18,7 +20,7 @@ fn number(value: &Value) -> f64 {
 }
 
 pub(crate) fn echo_server(host: &Host) -> Running {
-    let mut server = host.start("load --listen 7000 --for 2m");
+    let mut server = host.start("load --listen 7000 --for 10m");
     server.await_line("Echoing on");
     server
 }
@@ -27,8 +29,14 @@ pub(crate) fn summary(run: &Run) -> Value {
     run.records("summary").remove(0)
 }
 
-fn with_few_files(host: &Host, arguments: &str) -> Run {
-    Run::of(host.command("prlimit", &format!("--nofile=300:300 {NETDOC} --json {arguments}")))
+fn with_few_files(host: &Host, arguments: &str) -> Running {
+    Running::of(host.command("prlimit", &format!("--nofile=300:300 {NETDOC} --json {arguments}")))
+}
+
+/// Stops a load once its counts are as wanted, and gives its summary.
+fn stop_when(mut load: Running, is_done: impl Fn(&Value) -> bool, status: i32) -> Value {
+    load.await_record(is_done);
+    summary(&load.stop(Signal::SIGINT).expect(status))
 }
 
 #[test]
@@ -62,14 +70,17 @@ fn load_echoes_over_both_families_and_keeps_a_rate() {
         let _server = echo_server(&lab.server);
         for address in lab.server.addresses() {
             let to = std::net::SocketAddr::new(address, 7000);
-            let run =
-                lab.client.netdoc(&format!("load {to} --json --connections 4 --rate 100 --for 1s"));
-            let done = summary(&run.expect(0));
+            let load =
+                lab.client.start(&format!("load {to} --json --connections 4 --rate 100 --for 1m"));
+            let done = stop_when(load, |counts| number(&counts["requests"]) >= 50.0, 0);
             assert_eq!(done["connected"], 4);
-            assert!((90.0..=101.0).contains(&number(&done["requests"])), "{done}");
+            assert!(
+                number(&done["requests"]) <= 100.0 * number(&done["elapsed_s"]) + 2.0,
+                "{done}"
+            );
             assert!(number(&done["latency_p50_ms"]) <= number(&done["latency_max_ms"]));
         }
-        lab.client.netdoc("load 10.0.2.2:7001 --for 1s").expect(1).says("10 refused");
+        lab.client.netdoc("load 10.0.2.2:7001 --for 1m").expect(1).says("10 refused");
         lab.client.netdoc("load 10.0.2.2").expect(2).says("not a host and a port");
     });
 }
@@ -92,8 +103,12 @@ fn short_connections_stop_where_portcalc_said() {
         lab.client.sysctl("net.ipv4.ip_local_port_range", "20000 20299");
         lab.client.sysctl("net.ipv4.ip_local_reserved_ports", "20010-20029");
         lab.client.netdoc("portcalc").says("280 ports");
-        let done =
-            summary(&lab.client.netdoc("load 10.0.2.2:7000 --json --short --for 3s").expect(1));
+        let load = lab.client.start("load 10.0.2.2:7000 --json --short --for 50s");
+        let done = stop_when(
+            load,
+            |counts| counts["connected"] == 280 && counts["errors"]["port-exhaustion"].is_u64(),
+            1,
+        );
         assert_eq!(done["connected"], 280);
         assert_eq!(done["findings"][0]["id"], "port-exhaustion");
     });
@@ -103,14 +118,22 @@ fn short_connections_stop_where_portcalc_said() {
 fn one_process_stops_where_limits_said_and_several_go_on() {
     lab(|lab| {
         let _server = echo_server(&lab.server);
-        let limits = with_few_files(&lab.client, "limits --connections 1000").json();
+        let limits = with_few_files(&lab.client, "limits --connections 1000").finish().json();
         assert_eq!(limits["first_limit"], "nofile");
-        let load = "load 10.0.2.2:7000 --connections 1000 --idle --for 2s";
-        let one = summary(&with_few_files(&lab.client, &format!("{load} --processes 1")).expect(1));
+        let load = "load 10.0.2.2:7000 --connections 1000 --idle --for 1m";
+        let has_tried_all = |counts: &Value| {
+            number(&counts["connected"]) + counts["errors"]["fd-limit"].as_f64().unwrap_or(0.0)
+                == 1000.0
+        };
+        let one = stop_when(
+            with_few_files(&lab.client, &format!("{load} --processes 1")),
+            has_tried_all,
+            1,
+        );
         let ratio = number(&one["connected"]) / number(&limits["max_connections"]);
         assert!((0.95..=1.05).contains(&ratio), "{one} {limits}");
         assert_eq!(one["findings"][0]["id"], "fd-limit");
-        let several = summary(&with_few_files(&lab.client, load).expect(0));
+        let several = stop_when(with_few_files(&lab.client, load), has_tried_all, 0);
         assert_eq!(several["connected"], 1000);
         assert!(number(&several["processes"]) >= 4.0);
     });
@@ -121,16 +144,16 @@ fn workers_end_with_a_parent_that_is_killed() {
     lab(|lab| {
         let _server = echo_server(&lab.server);
         let load =
-            lab.client.start("load 10.0.2.2:7000 --connections 30 --processes 3 --idle --for 2m");
+            lab.client.start("load 10.0.2.2:7000 --connections 30 --processes 3 --idle --for 10m");
         let open = || lab.client.tool("ss -Htn state established").lines().count();
         crate::lab::wait_until("the connections", || open() == 30);
-        load.stop(nix::sys::signal::Signal::SIGKILL);
+        load.stop(Signal::SIGKILL);
         crate::lab::wait_until("their end", || open() == 0);
     });
 }
 
 #[test]
-fn limits_reads_a_capture_and_warns_of_folklore() {
+fn limits_reads_a_capture_and_warns_of_harmful_settings() {
     lab(|lab| {
         let settings = "net.core.somaxconn = 65535\nnet.netfilter.nf_conntrack_max = 65536\nnet.ipv4.tcp_tw_recycle = 1\nnet.core.rmem_max = 4096\n";
         std::fs::write("/run/sysctl.txt", settings).unwrap();
@@ -172,15 +195,12 @@ fn threads_that_wait_for_each_other_are_named() {
             _ = take.recv_timeout(std::time::Duration::from_millis(10));
             std::thread::sleep(std::time::Duration::from_micros(1));
         });
-        let more: Vec<_> = (0..4)
+        let _more: Vec<_> = (0..4)
             .map(|_| {
                 lab.client.every(0, || std::thread::sleep(std::time::Duration::from_micros(1)))
             })
             .collect();
-        let report = lab.client.json("cpu");
-        drop(more);
-        assert_eq!(report["findings"][0]["id"], "context-switches", "{report}");
-        assert_eq!(report["findings"][0]["subjects"][0]["pid"], std::process::id());
+        await_finding(&lab.client, "cpu", "context-switches", &json!({"pid": std::process::id()}));
     });
 }
 

@@ -8,7 +8,7 @@ use crate::lab::{Lab, NETDOC, Run, etc, lab};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 /// Where the commands run.
-const DESK: &str = "/run/desk";
+const WORK_DIR: &str = "/run/work";
 
 fn files(folder: &str, extension: &str) -> Vec<PathBuf> {
     let all =
@@ -35,17 +35,17 @@ fn shell(lab: &Lab, line: &str) -> Run {
     let mut command = lab.client.command("bash", "-o pipefail -c");
     command
         .arg(line)
-        .current_dir(DESK)
-        .env("PATH", format!("{DESK}:/usr/sbin:/usr/bin:/sbin:/bin"));
+        .current_dir(WORK_DIR)
+        .env("PATH", format!("{WORK_DIR}:/usr/sbin:/usr/bin:/sbin:/bin"));
     Run::of(command)
 }
 
 /// Makes the files and stands in for the programs that the examples take for granted.
-fn at_a_desk(test: impl FnOnce(&Lab)) {
+fn with_example_files(test: impl FnOnce(&Lab)) {
     lab(|lab| {
-        fs::create_dir_all(format!("{DESK}/sosreport-web3")).unwrap();
-        symlink(NETDOC, format!("{DESK}/netdoc")).unwrap();
-        symlink(format!("{ROOT}/examples"), format!("{DESK}/examples")).unwrap();
+        fs::create_dir_all(format!("{WORK_DIR}/sosreport-web3")).unwrap();
+        symlink(NETDOC, format!("{WORK_DIR}/netdoc")).unwrap();
+        symlink(format!("{ROOT}/examples"), format!("{WORK_DIR}/examples")).unwrap();
         for (program, script) in [
             ("sudo", r#"exec "$@""#),
             ("ssh", r#"shift; exec "$@""#),
@@ -54,7 +54,7 @@ fn at_a_desk(test: impl FnOnce(&Lab)) {
             ("tcpdump", "cat db.pcap"),
             ("load-test", "true"),
         ] {
-            let path = format!("{DESK}/{program}");
+            let path = format!("{WORK_DIR}/{program}");
             fs::write(&path, format!("#!/bin/sh\n{script}\n")).unwrap();
             fs::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
         }
@@ -68,7 +68,7 @@ fn at_a_desk(test: impl FnOnce(&Lab)) {
 }
 
 /// With the lab's names, and over in a moment.
-fn made_brief(line: &str) -> String {
+fn shortened(line: &str) -> String {
     let line = line.split(" #").next().unwrap();
     let ending = match line {
         _ if line.contains("netem") || line.contains("--from") => "",
@@ -90,7 +90,7 @@ fn made_brief(line: &str) -> String {
 
 #[test]
 fn every_command_in_the_docs_runs() {
-    at_a_desk(|lab| {
+    with_example_files(|lab| {
         let mut ran = 0;
         for (path, page) in pages() {
             let mut lines: Vec<&str> = blocks(&page, "sh").flat_map(str::lines).collect();
@@ -99,10 +99,14 @@ fn every_command_in_the_docs_runs() {
                 lines.extend(rows.flat_map(|row| row.split('`').skip(1).step_by(2)));
             }
             for line in lines.into_iter().filter(|line| line.contains("netdoc ")) {
-                let run = shell(lab, &made_brief(line));
+                let run = shell(lab, &shortened(line));
                 // Only the host's real root may trace.
                 let lacks_right = line.contains("--trace") && run.stderr.contains("CAP_");
-                assert!(matches!(run.code, Some(0 | 1)) || lacks_right, "{line}: {run:?}");
+                let writes_a_file =
+                    line.contains('>') || line.contains(" -o ") || line.contains(" --dir ");
+                let has_result =
+                    matches!(run.code, Some(0 | 1)) && (writes_a_file || !run.stdout.is_empty());
+                assert!(has_result || lacks_right, "{line}: {run:?}");
                 ran += 1;
             }
             shell(lab, "netdoc netem del").expect(0);
@@ -113,7 +117,7 @@ fn every_command_in_the_docs_runs() {
 
 #[test]
 fn output_in_the_docs_is_real() {
-    at_a_desk(|lab| {
+    with_example_files(|lab| {
         let pages = pages();
         let sessions: Vec<&str> =
             pages.iter().flat_map(|(_, page)| blocks(page, "console")).collect();
@@ -122,7 +126,11 @@ fn output_in_the_docs_is_real() {
             let (command, shown) = session.strip_prefix("$ ").unwrap().split_once('\n').unwrap();
             let real = shell(lab, command).expect(0).stdout;
             let is_shown = if shown.contains("...\n") {
-                shown.split("...\n").all(|part| real.contains(part))
+                let mut parts = shown.split("...\n").filter(|part| !part.is_empty()).peekable();
+                parts.peek().is_some()
+                    && parts
+                        .try_fold(real.as_str(), |rest, part| Some(rest.split_once(part)?.1))
+                        .is_some()
             } else {
                 real == shown
             };
@@ -133,6 +141,7 @@ fn output_in_the_docs_is_real() {
 
 #[test]
 fn links_lead_somewhere() {
+    assert!(pages().iter().any(|(_, page)| page.contains("](")));
     for (path, page) in pages() {
         for target in page.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()) {
             let (file, anchor) = target.split_once('#').unwrap_or((target, ""));

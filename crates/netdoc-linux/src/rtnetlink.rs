@@ -93,7 +93,7 @@ impl AsFd for LinkChanges {
     }
 }
 
-fn decode_link(payload: &[u8]) -> Option<Link> {
+pub fn decode_link(payload: &[u8]) -> Option<Link> {
     let header = LinkHeader::parse(payload).ok()?;
     let mut link = Link {
         index: header.index,
@@ -132,7 +132,7 @@ pub fn qdiscs(links: &[Link]) -> Result<Vec<Qdisc>> {
     })
 }
 
-fn decode_qdisc(payload: &[u8], links: &[Link]) -> Option<Qdisc> {
+pub fn decode_qdisc(payload: &[u8], links: &[Link]) -> Option<Qdisc> {
     let header = TcHeader::parse(payload).ok()?;
     let handle = |handle: TcHandle| Handle { major: handle.major, minor: handle.minor };
     let body = payload.get(TC_HEADER_BYTES..)?;
@@ -176,7 +176,7 @@ pub fn default_routes() -> Result<Vec<DefaultRoute>> {
     Ok(routes)
 }
 
-fn decode_default_route(payload: &[u8]) -> Option<DefaultRoute> {
+pub fn decode_default_route(payload: &[u8]) -> Option<DefaultRoute> {
     // The header alone rules out nearly all of a large table.
     let header = RouteHeader::parse(payload).ok()?;
     let is_default = header.destination_prefix_length == 0

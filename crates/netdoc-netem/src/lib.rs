@@ -28,6 +28,8 @@ use id::Id;
 pub use lease::Holder;
 pub use spec::Changes;
 use spec::Spec;
+pub use tc::options::decode as decode_options;
+pub use userspace::queue::decode as decode_queued;
 
 type Result<T> = std::result::Result<T, Error>;
 

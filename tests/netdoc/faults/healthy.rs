@@ -2,14 +2,27 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
 use nix::sys::signal::Signal;
-use serde_json::json;
 
+use super::assert_no_finding;
 use crate::lab::traffic::connection;
 use crate::lab::{Host, lab};
 
-fn assert_calm(hosts: &[&Host]) {
+/// The checks that healthy traffic comes nearest to, and that a namespace has the evidence for.
+const CHECKED: [&str; 9] = [
+    "accept-queue-overflow",
+    "close-wait-leak",
+    "ip-reassembly",
+    "port-exhaustion",
+    "short-connections",
+    "slow-peer",
+    "slow-reader",
+    "tcp-retransmits",
+    "udp-receive-buffer",
+];
+
+fn assert_no_finding_in_twenty_runs(hosts: &[&Host]) {
     let twenty_runs =
-        |host: &Host| (0..20).for_each(|_| assert_eq!(host.json("doctor")["findings"], json!([])));
+        |host: &Host| (0..20).for_each(|_| assert_no_finding(&host.json("doctor"), &CHECKED));
     std::thread::scope(|scope| {
         for host in hosts {
             scope.spawn(|| twenty_runs(host));
@@ -25,10 +38,10 @@ fn idle_and_busy_hosts_raise_nothing_in_twenty_runs() {
         let (upload, download) =
             (connection(lab, (lab.server.v4, 5201)), connection(lab, (lab.server.v6, 5202)));
         let _bulk = [
-            lab.client.pour(upload.0),
-            lab.server.sip(upload.1, 1 << 20, 0),
-            lab.server.pour(download.1),
-            lab.client.sip(download.0, 1 << 20, 0),
+            lab.client.keep_writing(upload.0),
+            lab.server.keep_reading(upload.1, 1 << 20, 0),
+            lab.server.keep_writing(download.1),
+            lab.client.keep_reading(download.0, 1 << 20, 0),
         ];
         let (mut client, mut server, _listener) = connection(lab, (lab.server.v6, 6379));
         let _requests = lab.client.every(1, move || {
@@ -41,9 +54,9 @@ fn idle_and_busy_hosts_raise_nothing_in_twenty_runs() {
             lab.client.every(1000, move || drop((TcpStream::connect(checked), listener.accept())));
         let _fragmented_udp = (
             lab.server.udp_echo((lab.server.v4, 7)),
-            lab.client.spray((lab.server.v4, 7), 3000, 1),
+            lab.client.keep_sending((lab.server.v4, 7), 3000, 1),
         );
-        assert_calm(&[&lab.client, &lab.router, &lab.server, &idle.server]);
+        assert_no_finding_in_twenty_runs(&[&lab.client, &lab.router, &lab.server, &idle.server]);
     });
 }
 

@@ -1,4 +1,6 @@
-//! Each finding against its real fault: named, with its culprit, and with no unrelated warning.
+//! That the evidence of each real fault is collected: its finding appears, with its culprit.
+//!
+//! What a rule says, and what it keeps quiet on, is tested on recordings in netdoc-core.
 
 mod applications;
 mod healthy;
@@ -9,70 +11,43 @@ mod ports;
 
 use std::net::SocketAddr;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use socket2::Socket;
 
-use crate::lab::{Host, wait_until};
+use crate::lab::{Host, wait_for, wait_until};
 
-pub(crate) struct Found(pub(crate) Value);
-
-/// The findings of a command; it fails unless its warnings are exactly `ids`, infos among them aside.
+/// Runs a command until it reports the finding, with these fields in its first subject.
 #[track_caller]
-pub(crate) fn findings<const N: usize>(host: &Host, command: &str, ids: [&str; N]) -> [Found; N] {
-    let report = host.json(command);
-    let all = report["findings"].as_array().unwrap();
-    let unrelated = all
-        .iter()
-        .any(|finding| finding["severity"] != "info" && !ids.iter().any(|id| finding["id"] == *id));
-    assert!(!unrelated, "expected only {ids:?}: {report:#}");
-    ids.map(|id| {
-        Found(
-            all.iter()
-                .find(|finding| finding["id"] == id)
-                .unwrap_or_else(|| panic!("no {id}: {report:#}"))
-                .clone(),
-        )
-    })
+pub(crate) fn await_finding(host: &Host, command: &str, id: &str, culprit: &Value) {
+    let names_the_culprit = |finding: &Value| {
+        let mut fields = culprit.as_object().unwrap().iter();
+        fields.all(|(field, value)| finding["subjects"][0][field] == *value)
+    };
+    wait_for(&format!("{id} with {culprit}"), || {
+        let report = host.json(command);
+        let is_found = report["findings"].as_array().unwrap().iter().any(|finding| {
+            finding["id"] == id && finding["active"] != false && names_the_culprit(finding)
+        });
+        if is_found { Ok(()) } else { Err(format!("{report:#}")) }
+    });
+    if let Ok(folder) = std::env::var("NETDOC_RECORD") {
+        let test = std::thread::current().name().unwrap().replace("::", "-");
+        host.netdoc(&format!("snapshot -o {folder}/{test}-{id}.json")).expect(0);
+    }
 }
 
-/// The one fault that `doctor` sees going on.
+/// The report has no finding at all, and these checks are among those that ran.
 #[track_caller]
-pub(crate) fn diagnosed(host: &Host, id: &str) -> Found {
-    let [found] = findings(host, "doctor", [id]);
-    let may_be_info = ["short-connections", "time-wait-overflow"].contains(&id);
-    assert!(
-        found.0["active"] == true && (may_be_info || found.0["severity"] != "info"),
-        "{:#}",
-        found.0
-    );
-    found
+pub(crate) fn assert_no_finding(report: &Value, checked: &[&str]) {
+    assert_eq!(report["findings"].as_array().unwrap().len(), 0, "{report:#}");
+    assert_checked(report, checked);
 }
 
-impl Found {
-    #[track_caller]
-    pub(crate) fn blames(self, field: &str, culprit: impl serde::Serialize) -> Self {
-        assert_eq!(self.0["subjects"][0][field], json!(culprit), "{:#}", self.0);
-        self
-    }
-
-    #[track_caller]
-    pub(crate) fn has(self, field: &str, words: &str) -> Self {
-        assert!(
-            self.0[field].to_string().contains(words),
-            "no '{words}' in the {field} of {:#}",
-            self.0
-        );
-        self
-    }
-
-    #[track_caller]
-    pub(crate) fn lacks(self, field: &str, words: &str) -> Self {
-        assert!(
-            !self.0[field].to_string().contains(words),
-            "'{words}' in the {field} of {:#}",
-            self.0
-        );
-        self
+#[track_caller]
+pub(crate) fn assert_checked(report: &Value, ids: &[&str]) {
+    assert!(report["checks"].as_u64().unwrap() >= ids.len().max(1) as u64, "{report:#}");
+    for skipped in report["skipped"].as_array().unwrap() {
+        assert!(ids.iter().all(|id| skipped["id"] != *id), "{skipped}");
     }
 }
 

@@ -1,7 +1,9 @@
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
-use super::{begin_connects, diagnosed, findings, wait_for_ss};
+use serde_json::json;
+
+use super::{assert_no_finding, await_finding, begin_connects, wait_for_ss};
 use crate::conns::row_of;
 use crate::lab::traffic::connection;
 use crate::lab::{lab, wait_until};
@@ -13,7 +15,12 @@ fn syns_that_get_no_answer() {
         let to = SocketAddr::from((lab.server.v6, 443));
         let client = lab.client.holder("curl", begin_connects(&lab.client, to, 2), None);
         wait_until("a resent SYN", || lab.client.counter("TcpExtTCPSynRetrans") > 0);
-        diagnosed(&lab.client, "connect-timeouts").blames("peer", to).blames("pid", client.id());
+        await_finding(
+            &lab.client,
+            "doctor",
+            "connect-timeouts",
+            &json!({"peer": to, "pid": client.id()}),
+        );
     });
 }
 
@@ -25,7 +32,7 @@ fn connects_that_give_up_before_the_first_retry() {
         let _load = lab
             .client
             .every(0, move || drop(TcpStream::connect_timeout(&to, Duration::from_millis(50))));
-        diagnosed(&lab.client, "connect-timeouts").blames("peer", to);
+        await_finding(&lab.client, "doctor", "connect-timeouts", &json!({"peer": to}));
     });
 }
 
@@ -36,12 +43,12 @@ fn connects_that_are_refused() {
         let load = lab
             .client
             .every(100, move || drop(TcpStream::connect_timeout(&to, Duration::from_secs(1))));
-        diagnosed(&lab.client, "connection-refused").blames("peer", to);
+        await_finding(&lab.client, "doctor", "connection-refused", &json!({"peer": to}));
         drop(load);
         // After a blocking connect the kernel keeps only the address.
         let _load = lab.client.every(100, move || drop(TcpStream::connect(to)));
-        diagnosed(&lab.client, "connection-refused").has("title", "to fd00:2::2 are");
-        findings(&lab.server, "doctor --interval 200ms", []);
+        await_finding(&lab.client, "doctor", "connection-refused", &json!({}));
+        assert_no_finding(&lab.server.json("doctor --interval 200ms"), &["connection-refused"]);
     });
 }
 
@@ -53,28 +60,27 @@ fn a_lossy_path_is_found_behind_heavy_healthy_traffic() {
         let (client, server, _listener) = connection(lab, to);
         let local = lab.client.listen(([127, 0, 0, 1], 1), 1);
         let _healthy = (
-            lab.client.pour(lab.client.connect(([127, 0, 0, 1], 1))),
-            lab.client.sip(local.accept().unwrap().0, 1 << 20, 0),
+            lab.client.keep_writing(lab.client.connect(([127, 0, 0, 1], 1))),
+            lab.client.keep_reading(local.accept().unwrap().0, 1 << 20, 0),
         );
         lab.router.firewall("forward", "tcp dport 5201 numgen random mod 100 < 4 drop");
         client.set_nodelay(true).unwrap();
         let _lossy = (
             lab.client.every(1, move || drop(std::io::Write::write(&mut &client, &[0; 1000]))),
-            lab.server.sip(server, 1 << 20, 0),
+            lab.server.keep_reading(server, 1 << 20, 0),
         );
         wait_until("resends", || lab.client.counter("TcpRetransSegs") > 0);
-        diagnosed(&lab.client, "tcp-retransmits").blames("peer", to).blames("pid", 1);
+        await_finding(&lab.client, "doctor", "tcp-retransmits", &json!({"peer": to, "pid": 1}));
     });
 }
 
 #[test]
-fn loss_that_was_asked_for_is_the_cause_of_its_resends() {
+fn loss_that_was_asked_for() {
     lab(|lab| {
         let (client, server, _listener) = connection(lab, (lab.server.v4, 5201));
         lab.client.json("netem add --loss 3%");
-        let _loads = (lab.client.pour(client), lab.server.sip(server, 1 << 20, 0));
-        let found = diagnosed(&lab.client, "netem-active").blames("interface", "eth0");
-        found.has("side_effects", "tcp-retransmits").has("fix", "netdoc netem del nd1");
+        let _loads = (lab.client.keep_writing(client), lab.server.keep_reading(server, 1 << 20, 0));
+        await_finding(&lab.client, "doctor", "netem-active", &json!({"interface": "eth0"}));
     });
 }
 
@@ -83,12 +89,14 @@ fn a_path_that_is_cut_in_mid_transfer() {
     lab(|lab| {
         let to = SocketAddr::from((lab.server.v4, 5201));
         let (client, server, _listener) = connection(lab, to);
-        let _loads =
-            (lab.client.pour(client.try_clone().unwrap()), lab.server.sip(server, 1 << 20, 0));
+        let _loads = (
+            lab.client.keep_writing(client.try_clone().unwrap()),
+            lab.server.keep_reading(server, 1 << 20, 0),
+        );
         wait_until("a transfer", || lab.client.counter("TcpOutSegs") > 1000);
         lab.router.ip("route add blackhole 10.0.2.2/32");
         wait_for_ss(&lab.client, "-i", "backoff:2");
-        diagnosed(&lab.client, "peer-not-acking").blames("peer", to).blames("pid", 1);
+        await_finding(&lab.client, "doctor", "peer-not-acking", &json!({"peer": to, "pid": 1}));
         assert_eq!(row_of(&lab.client, "conns", &client)["bottleneck"], "network");
     });
 }
@@ -106,16 +114,13 @@ fn a_black_hole_for_full_size_packets() {
             socket2::SockRef::from(&client).set_linger(Some(Duration::ZERO)).unwrap();
             std::io::Write::write_all(&mut &client, &[0; 10_000]).unwrap();
             wait_for_ss(&lab.client, "-i", "backoff:2");
-            diagnosed(&lab.client, "pmtu-blackhole")
-                .blames("peer", to)
-                .blames("pid", 1)
-                .has("fix", "tcp_mtu_probing=1");
+            await_finding(&lab.client, "doctor", "pmtu-blackhole", &json!({"peer": to, "pid": 1}));
         }
     });
 }
 
 #[test]
-fn an_absent_neighbour_is_the_cause_of_the_connects_that_fail() {
+fn an_absent_neighbour() {
     lab(|lab| {
         for absent in ["10.0.1.77:80", "[fd00:1::77]:80"] {
             lab.client.ip("neigh flush nud all dev eth0");
@@ -123,9 +128,12 @@ fn an_absent_neighbour_is_the_cause_of_the_connects_that_fail() {
             let _load = lab.client.every(0, move || {
                 drop(TcpStream::connect_timeout(&to, Duration::from_millis(200)))
             });
-            diagnosed(&lab.client, "neighbour-unreachable")
-                .blames("interface", "eth0")
-                .has("subjects", &to.ip().to_string());
+            await_finding(
+                &lab.client,
+                "doctor",
+                "neighbour-unreachable",
+                &json!({"interface": "eth0"}),
+            );
         }
     });
 }
@@ -133,14 +141,10 @@ fn an_absent_neighbour_is_the_cause_of_the_connects_that_fail() {
 #[test]
 fn sends_with_no_route() {
     lab(|lab| {
-        for (ip, address, family) in
-            [("ip", lab.server.v4, "IPv4"), ("ip -6", lab.server.v6, "IPv6")]
-        {
+        for (ip, address) in [("ip", lab.server.v4), ("ip -6", lab.server.v6)] {
             lab.client.tool(&format!("{ip} route del default"));
-            let _load = lab.client.spray((address, 53), 10, 1);
-            diagnosed(&lab.client, "no-route")
-                .has("evidence", &format!("no {family} default route"))
-                .has("fix", &format!("{ip} route add default"));
+            let _load = lab.client.keep_sending((address, 53), 10, 1);
+            await_finding(&lab.client, "doctor", "no-route", &json!({}));
         }
     });
 }

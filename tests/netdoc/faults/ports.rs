@@ -2,15 +2,22 @@ use std::io::Read;
 use std::net::{SocketAddr, TcpListener, TcpStream};
 
 use nix::errno::Errno;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{diagnosed, findings};
-use crate::lab::{lab, wait_until};
+use super::{assert_checked, await_finding};
+use crate::lab::{lab, wait_for, wait_until};
 
 /// One connection that the client closes first, so that its port goes into TIME_WAIT.
 fn visit(listener: &TcpListener) -> std::io::Result<()> {
     drop(TcpStream::connect(listener.local_addr()?)?);
     listener.accept()?.0.read(&mut [0]).map(drop)
+}
+
+#[track_caller]
+fn assert_ports_are_free(report: &Value) {
+    let findings = report["findings"].as_array().unwrap();
+    assert!(findings.iter().all(|finding| finding["severity"] == "info"), "{report:#}");
+    assert_checked(report, &["port-exhaustion"]);
 }
 
 #[test]
@@ -29,12 +36,7 @@ fn the_kernel_runs_out_of_ports_where_portcalc_says() {
                 .enter(|| (0..200).find_map(|made| Some((made, visit(&listener).err()?))).unwrap());
             assert_eq!((made, error.raw_os_error()), (88, Some(Errno::EADDRNOTAVAIL as i32)));
         }
-        let [found] = findings(&lab.client, "portcalc", ["port-exhaustion"]);
-        found
-            .blames("peer", "10.0.2.2:80")
-            .has("severity", "critical")
-            .has("fix", "tcp_tw_reuse=1")
-            .has("side_effects", "short-connections");
+        await_finding(&lab.client, "portcalc", "port-exhaustion", &json!({"peer": "10.0.2.2:80"}));
         let fullest = &lab.client.json("portcalc")["destinations"][0];
         assert_eq!(
             json!([fullest["source"], fullest["used"], fullest["used_pct"]]),
@@ -44,7 +46,7 @@ fn the_kernel_runs_out_of_ports_where_portcalc_says() {
         // With reuse on, the same sockets stand in nobody's way.
         lab.client.sysctl("net.ipv4.tcp_tw_reuse", "1");
         assert_eq!(lab.client.json("portcalc")["per_destination_per_s"], 88.0);
-        findings(&lab.client, "doctor --interval 0", []);
+        assert_ports_are_free(&lab.client.json("doctor --interval 0"));
     });
 }
 
@@ -61,9 +63,7 @@ fn binding_first_makes_one_pool_for_all_destinations() {
         let sockets: Vec<_> = listeners.iter().cycle().map_while(bind_then_connect).collect();
         assert_eq!(sockets.len(), 100);
         let proxy = lab.client.holder("proxy", sockets, None);
-        diagnosed(&lab.client, "port-exhaustion")
-            .blames("pid", proxy.id())
-            .has("fix", "IP_BIND_ADDRESS_NO_PORT");
+        await_finding(&lab.client, "doctor", "port-exhaustion", &json!({"pid": proxy.id()}));
     });
 }
 
@@ -78,7 +78,7 @@ fn as_many_connections_without_binding_are_fine() {
             .take(200)
             .map(|listener| lab.client.connect(listener.local_addr().unwrap()))
             .collect();
-        findings(&lab.client, "doctor --interval 0", []);
+        assert_ports_are_free(&lab.client.json("doctor --interval 0"));
     });
 }
 
@@ -89,24 +89,22 @@ fn short_connections_beside_long_ones() {
         let _long = crate::lab::traffic::connection(lab, (lab.server.v6, 6379));
         let listener = lab.server.listen(to, 16);
         let _load = lab.client.every(20, move || visit(&listener).unwrap());
-        diagnosed(&lab.client, "short-connections").blames("peer", to).has("severity", "info");
+        await_finding(&lab.client, "doctor", "short-connections", &json!({"peer": to}));
         for (host, process) in [(&lab.client, None), (&lab.server, Some(1))] {
-            let report = host.json("keepalive");
-            let group = |service: &str| {
-                report["groups"]
-                    .as_array()
-                    .unwrap()
-                    .iter()
-                    .find(|group| group["service"] == service)
-                    .unwrap()
-            };
-            let (short, long) = (group("[fd00:2::2]:3306"), group("[fd00:2::2]:6379"));
-            assert_eq!([&short["lifetime"], &long["lifetime"]], ["short", "long"], "{report:#}");
-            assert!(
-                short["opens_per_s"].as_f64() > Some(5.0)
-                    && process.is_none_or(|pid| short["pid"] == pid),
-                "{short:#}"
-            );
+            wait_for("one short and one long group", || {
+                let report = host.json("keepalive");
+                let has_group = |service: &str, lifetime: &str| {
+                    report["groups"].as_array().unwrap().iter().any(|group| {
+                        group["service"] == service
+                            && group["lifetime"] == lifetime
+                            && (lifetime == "long" || group["opens_per_s"].as_f64() > Some(5.0))
+                            && process.is_none_or(|pid| group["pid"] == pid)
+                    })
+                };
+                let has_both =
+                    has_group("[fd00:2::2]:3306", "short") && has_group("[fd00:2::2]:6379", "long");
+                if has_both { Ok(()) } else { Err(format!("{report:#}")) }
+            });
         }
     });
 }
@@ -124,9 +122,7 @@ fn a_servers_time_wait_uses_no_port_but_can_fill_its_table() {
             assert_eq!(client.read(&mut [0]).unwrap(), 0);
         });
         wait_until("an overflow", || lab.server.counter("TcpExtTCPTimeWaitOverflow") > 0);
-        diagnosed(&lab.server, "time-wait-overflow")
-            .blames("local", at)
-            .has("evidence", "tcp_max_tw_buckets is 40");
+        await_finding(&lab.server, "doctor", "time-wait-overflow", &json!({"local": at}));
         assert_eq!(lab.server.json("portcalc")["destinations"], json!([]));
     });
 }

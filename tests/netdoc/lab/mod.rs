@@ -66,10 +66,25 @@ impl Lab {
     }
 }
 
+#[track_caller]
 pub(crate) fn wait_until(what: &str, mut done: impl FnMut() -> bool) {
+    wait_for(what, || if done() { Ok(()) } else { Err(String::new()) });
+}
+
+/// The limit only ends a test that would hang. The error says what was seen in place of `what`.
+#[track_caller]
+pub(crate) fn wait_for<T>(what: &str, mut look: impl FnMut() -> Result<T, String>) -> T {
     let start = Instant::now();
-    while !done() {
-        assert!(start.elapsed() < Duration::from_mins(1), "waited a minute for {what}");
+    loop {
+        match look() {
+            Ok(found) => return found,
+            Err(seen) => {
+                assert!(
+                    start.elapsed() < Duration::from_mins(1),
+                    "waited a minute for {what}\n{seen}"
+                )
+            }
+        }
         std::thread::sleep(Duration::from_millis(20));
     }
 }

@@ -112,6 +112,17 @@ impl Running {
         panic!("no '{words}' in:\n{}", self.seen);
     }
 
+    /// Reads on to the next record of a JSON stream that passes the test.
+    #[track_caller]
+    pub(crate) fn await_record(&mut self, is_wanted: impl Fn(&Value) -> bool) {
+        loop {
+            self.await_line("schema");
+            if is_wanted(&self.seen.lines().last().unwrap().parse().unwrap()) {
+                return;
+            }
+        }
+    }
+
     pub(crate) fn is_asleep(&self) -> bool {
         std::fs::read_to_string(format!("/proc/{}/stat", self.child.id())).unwrap().contains(") S ")
     }

@@ -1,4 +1,4 @@
-//! Sockets and loads inside the lab. A background load ends with its test, or after a minute.
+//! Sockets and loads inside the lab. A background load ends with its test, or after five minutes.
 
 use std::io::{Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream, UdpSocket};
@@ -20,7 +20,12 @@ pub(crate) struct Load {
 impl Drop for Load {
     fn drop(&mut self) {
         self.stop.store(true, Ordering::Relaxed);
-        self.thread.take().map(JoinHandle::join);
+        // A load that has died makes its test pass for the wrong reason.
+        if let Some(Err(panic)) = self.thread.take().map(JoinHandle::join)
+            && !thread::panicking()
+        {
+            std::panic::resume_unwind(panic);
+        }
     }
 }
 
@@ -30,7 +35,7 @@ impl Host {
         let ended = Arc::new(AtomicBool::new(false));
         let (told_to_stop, start) = (ended.clone(), Instant::now());
         let repeat = move || {
-            while !told_to_stop.load(Ordering::Relaxed) && start.elapsed() < Duration::from_mins(1)
+            while !told_to_stop.load(Ordering::Relaxed) && start.elapsed() < Duration::from_mins(5)
             {
                 step();
                 thread::sleep(Duration::from_millis(pause_ms));
@@ -75,7 +80,12 @@ impl Host {
     }
 
     /// Sends a few datagrams every 20 ms, and takes in any answers.
-    pub(crate) fn spray(&self, to: impl Into<SocketAddr>, bytes: usize, at_a_time: usize) -> Load {
+    pub(crate) fn keep_sending(
+        &self,
+        to: impl Into<SocketAddr>,
+        bytes: usize,
+        at_a_time: usize,
+    ) -> Load {
         let to = to.into();
         let socket = self.udp((if to.is_ipv4() { self.v4 } else { self.v6 }, 0));
         socket.set_nonblocking(true).unwrap();
@@ -86,14 +96,14 @@ impl Host {
     }
 
     /// Writes as fast as the connection takes it.
-    pub(crate) fn pour(&self, mut stream: TcpStream) -> Load {
+    pub(crate) fn keep_writing(&self, mut stream: TcpStream) -> Load {
         stream.set_write_timeout(Some(Duration::from_millis(50))).unwrap();
         let chunk = vec![0; 1 << 16];
         self.every(0, move || drop(stream.write(&chunk)))
     }
 
     /// Reads up to `bytes` at a time, with a pause between.
-    pub(crate) fn sip(&self, mut stream: TcpStream, bytes: usize, pause_ms: u64) -> Load {
+    pub(crate) fn keep_reading(&self, mut stream: TcpStream, bytes: usize, pause_ms: u64) -> Load {
         stream.set_read_timeout(Some(Duration::from_millis(50))).unwrap();
         let mut buffer = vec![0; bytes];
         self.every(pause_ms, move || drop(stream.read(&mut buffer)))
@@ -109,4 +119,17 @@ pub(crate) fn connection(
     let listener = lab.server.listen(to, 16);
     let client = lab.client.connect(to);
     (client, listener.accept().unwrap().0, listener)
+}
+
+#[test]
+fn a_panic_in_a_load_fails_its_test() {
+    super::lab(|lab| {
+        let (started, has_started) = std::sync::mpsc::channel();
+        let load = lab.client.every(0, move || {
+            started.send(()).unwrap();
+            panic!("the load has died");
+        });
+        has_started.recv().unwrap();
+        assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| drop(load))).is_err());
+    });
 }

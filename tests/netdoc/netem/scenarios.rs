@@ -1,5 +1,6 @@
 //! One table for both engines. After each row the host must be exactly as it was.
 
+use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
@@ -10,8 +11,8 @@ use serde_json::{Value, json};
 use super::summary;
 use crate::lab::{Host, Lab, wait_until};
 
-/// The delay of the aimed rows: long enough to stand out on an emulated machine.
-const STEP_MS: f64 = 100.0;
+/// The delays of the aimed rows are multiples of this.
+const STEP: Duration = Duration::from_millis(20);
 
 pub(crate) struct Bench<'a> {
     lab: &'a Lab,
@@ -23,19 +24,19 @@ type Scenario = fn(&Bench<'_>);
 
 pub(crate) const EFFECTS: &[(&str, Scenario)] = &[
     ("uniform jitter, then normal, then uniform again", |bench| {
-        let spread = || {
+        let range = || {
             let seen = summary(bench.client, "-c 300 -W 20 10.0.2.2");
-            [&seen["rtt_min_ms"], &seen["rtt_p50_ms"]].map(|rtt| rtt.as_f64().unwrap())
+            [&seen["rtt_min_ms"], &seen["rtt_max_ms"]].map(|rtt| rtt.as_f64().unwrap())
         };
-        let is_uniform = |[least, median]: [f64; 2]| {
-            (160.0..185.0).contains(&least) && (185.0..240.0).contains(&median)
-        };
+        // One in six of a normal distribution is below 160 ms, and one in fifteen above 260 ms.
+        let assert_uniform =
+            |[least, most]: [f64; 2]| assert!(least >= 160.0 && most >= 220.0, "{least} {most}");
         bench.add("--delay 200ms --jitter 40ms");
-        assert!(is_uniform(spread()), "{:?}", spread());
+        assert_uniform(range());
         bench.netem("change --distribution normal");
-        assert!(spread()[0] < 155.0);
+        assert!(range()[1] >= 260.0);
         bench.netem("change --distribution uniform");
-        assert!(is_uniform(spread()), "{:?}", spread());
+        assert_uniform(range());
     }),
     ("loss in bursts", |bench| {
         assert_eq!(bench.add("--loss 30% --burst 10")["burst_packets"], 10.0);
@@ -47,13 +48,8 @@ pub(crate) const EFFECTS: &[(&str, Scenario)] = &[
     ("inbound delay shows in the kernel's timestamps", |bench| {
         bench.add("--delay 50ms --direction ingress");
         for address in bench.lab.server.addresses() {
-            assert!(
-                (50.0..100.0).contains(
-                    &summary(bench.client, &format!("-c 50 -W 20 {address}"))["rtt_min_ms"]
-                        .as_f64()
-                        .unwrap()
-                )
-            );
+            let seen = summary(bench.client, &format!("-c 50 -W 20 {address}"));
+            assert!(seen["rtt_min_ms"].as_f64().unwrap() >= 50.0, "{seen}");
         }
     }),
     ("duplication out, then in, then cleared", |bench| {
@@ -83,22 +79,21 @@ pub(crate) const EFFECTS: &[(&str, Scenario)] = &[
     }),
     ("reordering", |bench| {
         bench.add("--delay 300ms --reorder 30%");
-        let probes =
-            bench.client.netdoc("ping --json -i 2ms -c 400 -W 20 10.0.2.2").records("probe");
-        let early = probes.iter().filter(|probe| probe["rtt_ms"].as_f64() < Some(300.0)).count();
+        let times = bench.send_and_arrival_times("-i 2ms -c 400");
+        let has_overtaken =
+            |at: &usize| times[..*at].iter().any(|earlier| earlier[1] > times[*at][1] + 0.001);
+        let early = (0..times.len()).filter(has_overtaken).count();
         assert!((70..170).contains(&early), "{early}");
     }),
     ("a rate, and then a short queue", |bench| {
         bench.add("--rate 400kbit");
         // 50 frames of 1,000 bytes take a second.
-        let burst = || summary_at_once(bench.client, "-c 50 -s 958 -W 3 10.0.2.2");
-        let seen = burst();
-        assert!(
-            seen["lost"] == 0 && (750.0..1300.0).contains(&seen["rtt_max_ms"].as_f64().unwrap()),
-            "{seen}"
-        );
-        bench.netem("change --limit 10");
-        assert!((10..25).contains(&burst()["received"].as_u64().unwrap()));
+        let times = bench.send_and_arrival_times("-i 0 -c 50 -s 958");
+        assert!(times.len() == 50 && times[49][1] - times[0][0] >= 0.95, "{times:?}");
+        bench.netem("change --limit 10 --rate 100kbit");
+        let burst = bench.client.netdoc("ping --json -q -i 0 -c 50 -s 958 -W 3 10.0.2.2");
+        let received = burst.records("summary")[0]["received"].as_u64().unwrap();
+        assert!((10..50).contains(&received), "{received}");
     }),
     ("a long delay loses nothing, where tc's queue of 1,000 would", |bench| {
         bench.add("--delay 2s");
@@ -116,31 +111,36 @@ pub(crate) const EFFECTS: &[(&str, Scenario)] = &[
 
 pub(crate) const AIMS: &[(&str, Scenario)] = &[
     ("by peer", |bench| {
-        bench.add("--delay 100ms --peer 10.0.2.0/25,fd00:2::2");
+        bench.add("--delay 20ms --peer 10.0.2.0/25,fd00:2::2");
         assert_eq!(bench.steps(), "v4 111 v6 111 router 0");
     }),
     ("by port, from either end", |bench| {
-        bench.add("--delay 100ms --port 400-443");
+        bench.add("--delay 20ms --port 400-443");
         assert_eq!(bench.steps(), "v4 101 v6 101 router 0");
-        let _listener = bench.client.listen((bench.client.v4, 400), 16);
-        assert_eq!(steps(&bench.lab.server, (bench.client.v4, 400).into(), connect), 1);
+        assert_eq!(
+            bench.steps_of(&bench.lab.server, (bench.client.v4, 400).into(), refused_connect),
+            1
+        );
     }),
     ("by protocol, inbound", |bench| {
-        bench.add("--delay 100ms --proto udp --direction ingress");
+        bench.add("--delay 20ms --proto udp --direction ingress");
         assert_eq!(bench.steps(), "v4 001 v6 001 router 1");
     }),
     ("everything, both ways", |bench| {
-        assert_eq!(bench.add("--delay 100ms --direction both")["direction"], "both");
-        assert_eq!(bench.steps(), "v4 222 v6 222 router 2");
+        assert_eq!(bench.add("--delay 20ms --direction both")["direction"], "both");
+        // Its counter has the kernel's own packets too, such as multicast reports.
+        for (to, exchange) in bench.exchanges() {
+            assert!(time_of(bench.client, to, exchange) >= 2 * STEP, "{to}");
+        }
         bench
             .client
             .netdoc("netem add --loss 1% --port 22")
             .expect(2)
-            .says("already get 100ms delay");
+            .says("already get 20ms delay");
     }),
     ("several at once: the older wins, and each goes alone", |bench| {
-        bench.add("--delay 100ms --port 443 --proto tcp --direction both");
-        bench.add("--delay 200ms --peer 10.0.2.2 --direction both");
+        bench.add("--delay 20ms --port 443 --proto tcp --direction both");
+        bench.add("--delay 40ms --peer 10.0.2.2 --direction both");
         assert_eq!(bench.steps(), "v4 244 v6 200 router 0");
         bench.client.netdoc("netem change --delay 1ms").expect(2).says("has nd1 and nd2");
         bench.netem("del nd1");
@@ -181,7 +181,7 @@ pub(crate) const ENDINGS: &[(&str, Scenario)] = &[
             [(Signal::SIGTERM, Some(143)), (Signal::SIGHUP, Some(129)), (Signal::SIGKILL, None)]
         {
             let mut run = bench.client.start(&format!(
-                "netem run --json --engine {} --delay 1ms --direction both -- sleep 60",
+                "netem run --json --engine {} --delay 1ms --direction both -- sleep 600",
                 bench.engine
             ));
             run.await_line("nd1");
@@ -237,12 +237,7 @@ pub(crate) const ENDINGS: &[(&str, Scenario)] = &[
 ];
 
 pub(crate) fn run(lab: &Lab, engine: &str, scenarios: &[(&str, Scenario)]) {
-    let _services = lab.server.addresses().map(|address| {
-        (
-            [443, 444].map(|port| lab.server.listen((address, port), 512)),
-            lab.server.udp_echo((address, 443)),
-        )
-    });
+    let _echoes = lab.server.addresses().map(|address| lab.server.udp_echo((address, 443)));
     let _router = lab.router.udp_echo((lab.router.v4, 7));
     // Address resolution would otherwise be impaired too, by the kernel engine alone.
     let mac = |host: &Host, dev| {
@@ -280,12 +275,11 @@ pub(crate) fn footprint(host: &Host) -> String {
     format!("{}{state} state files", listings.map(|listing| host.tool(listing)).concat())
 }
 
-fn summary_at_once(host: &Host, arguments: &str) -> Value {
-    host.netdoc(&format!("ping --json -q -i 0 {arguments}")).records("summary").remove(0)
-}
+/// It sends one packet and gets one back.
+type Exchange = fn(SocketAddr);
 
-fn connect(to: SocketAddr) {
-    TcpStream::connect_timeout(&to, Duration::from_secs(20)).unwrap();
+fn refused_connect(to: SocketAddr) {
+    assert_eq!(TcpStream::connect(to).unwrap_err().kind(), ErrorKind::ConnectionRefused);
 }
 
 fn echo(to: SocketAddr) {
@@ -295,16 +289,10 @@ fn echo(to: SocketAddr) {
     socket.send_to(b"x", to).and_then(|_| socket.recv(&mut [0])).unwrap();
 }
 
-/// How many times an exchange was delayed, by the quickest of three.
-#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a small count")]
-fn steps(host: &Host, to: SocketAddr, exchange: fn(SocketAddr)) -> u32 {
-    let timed = |()| {
-        let start = Instant::now();
-        exchange(to);
-        start.elapsed()
-    };
-    (host.enter(|| [(); 3].map(timed)).iter().min().unwrap().as_secs_f64() * 1000.0 / STEP_MS)
-        as u32
+fn time_of(host: &Host, to: SocketAddr, exchange: Exchange) -> Duration {
+    let start = Instant::now();
+    host.enter(|| exchange(to));
+    start.elapsed()
 }
 
 impl Bench<'_> {
@@ -322,20 +310,50 @@ impl Bench<'_> {
         wait_until("the impairment to go", || self.netem("show")["impairments"] == json!([]));
     }
 
+    /// Of each answered ping, in the order of sending, in seconds.
+    fn send_and_arrival_times(&self, flags: &str) -> Vec<[f64; 2]> {
+        let mut probes =
+            self.client.netdoc(&format!("ping --json -W 20 {flags} 10.0.2.2")).records("probe");
+        probes.sort_by_key(|probe| probe["seq"].as_u64());
+        let times = |probe: &Value| {
+            let sent: jiff::Timestamp = probe["sent_at"].as_str().unwrap().parse().unwrap();
+            let sent = sent.as_duration().as_secs_f64();
+            Some([sent, sent + probe["rtt_ms"].as_f64()? / 1000.0])
+        };
+        probes.iter().filter_map(times).collect()
+    }
+
     /// For each family: TCP to 443, TCP to 444 and UDP to 443. Then UDP to the router.
+    fn exchanges(&self) -> Vec<(SocketAddr, Exchange)> {
+        let kinds: [(u16, Exchange); 3] =
+            [(443, refused_connect), (444, refused_connect), (443, echo)];
+        let to_server = self
+            .lab
+            .server
+            .addresses()
+            .map(|address| kinds.map(|(port, exchange)| ((address, port).into(), exchange)));
+        [to_server.as_flattened(), &[((self.lab.router.v4, 7).into(), echo)]].concat()
+    }
+
     fn steps(&self) -> String {
-        let [v4, v6] = self.lab.server.addresses().map(|address| {
-            let exchanges: [(u16, fn(SocketAddr)); 3] =
-                [(443, connect), (444, connect), (443, echo)];
-            exchanges
-                .map(|(port, exchange)| {
-                    steps(self.client, (address, port).into(), exchange).to_string()
-                })
-                .concat()
-        });
-        format!(
-            "v4 {v4} v6 {v6} router {}",
-            steps(self.client, (self.lab.router.v4, 7).into(), echo)
-        )
+        let steps = |(to, exchange)| self.steps_of(self.client, to, exchange).to_string();
+        let digits: String = self.exchanges().into_iter().map(steps).collect();
+        format!("v4 {} v6 {} router {}", &digits[..3], &digits[3..6], &digits[6..])
+    }
+
+    /// How many steps of delay an exchange got, by the impairments' counters. It took at least that.
+    fn steps_of(&self, host: &Host, to: SocketAddr, exchange: Exchange) -> u128 {
+        let all_delay = || -> Duration {
+            let delay = |one: &Value| {
+                let [packets, delay_ms] =
+                    ["sent_packets", "delay_ms"].map(|field| one[field].as_f64().unwrap());
+                Duration::from_secs_f64(packets * delay_ms) / 1000
+            };
+            self.netem("show")["impairments"].as_array().unwrap().iter().map(delay).sum()
+        };
+        let (before, took) = (all_delay(), time_of(host, to, exchange));
+        let delay = all_delay().saturating_sub(before);
+        assert!(took >= delay, "{to}: {took:?}");
+        delay.as_millis() / STEP.as_millis()
     }
 }

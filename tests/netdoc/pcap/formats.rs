@@ -145,29 +145,7 @@ fn a_scan_does_not_crowd_out_a_service_and_ports_choose() {
     assert_whole(&run_on(&file, &["--json", "--port", "3306"]).json());
 }
 
-/// `FUZZ_SECONDS=600` makes a long run of it.
-#[test]
-fn damaged_captures_never_panic() {
-    let seconds = std::env::var("FUZZ_SECONDS").map_or(0, |seconds| seconds.parse().unwrap());
-    let seeds: Vec<Vec<u8>> =
-        layouts().iter().map(|layout| layout.write(&conversation().packets)).collect();
-    let (mut random, start) = (fastrand::Rng::with_seed(7), std::time::Instant::now());
-    let (mut tried, mut read_on) = (0, 0);
-    while tried < 2000 || start.elapsed().as_secs() < seconds {
-        let mut file = random.choice(&seeds).unwrap().clone();
-        for _ in 0..random.usize(1..40) {
-            let place = random.usize(..file.len());
-            file[place] = [0, 0xff, 0x80, random.u8(..), file[place] ^ 1 << random.u8(..8)]
-                [random.usize(..5)];
-        }
-        if let Ok(examined) = netdoc_probe::pcap::examine(&file[..], None) {
-            assert!(
-                examined.packets.tcp <= examined.packets.all
-                    && examined.conclusion.connections <= examined.packets.tcp
-            );
-            read_on += 1;
-        }
-        tried += 1;
-    }
-    assert!(read_on > tried / 2);
+/// Each layout of a file, for the fuzzer to begin with.
+pub(crate) fn fuzz_seeds() -> Vec<Vec<u8>> {
+    layouts().iter().map(|layout| layout.write(&conversation().packets)).collect()
 }

@@ -1,8 +1,9 @@
 //! `pcap`: scripted captures for exact answers, and real ones beside tcpdump and tshark.
 
-mod formats;
+pub(crate) mod formats;
 mod lookalikes;
 mod real;
+mod recorded;
 mod script;
 mod stories;
 

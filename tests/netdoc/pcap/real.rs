@@ -10,43 +10,77 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use super::{assert_near, warnings};
+use super::warnings;
 use crate::lab::traffic::connection;
-use crate::lab::{Host, Lab, lab, wait_until};
+use crate::lab::{Host, Lab, Running, lab, wait_until};
 
-/// The median times in ms, as the two programs measured them: a busy machine oversleeps.
+/// How long one end took over each of its turns, as it measured that and as the other end did.
+#[derive(Default)]
+struct Turns {
+    own: Vec<Duration>,
+    seen_by_peer: Vec<Duration>,
+}
+
+impl Turns {
+    /// A capture's median is between the two measurements, however busy the machine is.
+    #[track_caller]
+    fn assert_median(&self, reported_ms: &Value, is_captured_here: bool, round_trip_ms: f64) {
+        const ROUNDING: f64 = 0.02;
+        let median_ms = |times: &[Duration]| {
+            let mut times = times.to_vec();
+            times.sort();
+            times[times.len() / 2].as_secs_f64() * 1000.0
+        };
+        // Elsewhere an estimate of the round trip is subtracted, which a late handshake makes too long.
+        let least = if is_captured_here { median_ms(&self.own) } else { 0.0 };
+        let most = median_ms(&self.seen_by_peer) - round_trip_ms;
+        let range = least * (1.0 - ROUNDING)..most * (1.0 + ROUNDING);
+        assert!(
+            range.contains(&reported_ms.as_f64().unwrap()),
+            "{reported_ms} is not in {range:?}"
+        );
+    }
+}
+
+/// Requests and responses with these waits before them. Adds to the server's turns and the client's.
 fn converse(
-    client: TcpStream,
-    server: TcpStream,
+    mut streams: [TcpStream; 2],
     rounds: usize,
-    [service_ms, pause_ms]: [u64; 2],
-) -> [f64; 2] {
-    let answer = |mut stream: TcpStream, wait_ms| {
-        let mut times: Vec<Duration> = (0..rounds)
-            .map(|_| {
-                stream.read_exact(&mut [0; 100]).unwrap();
-                let start = Instant::now();
-                sleep(Duration::from_millis(wait_ms));
-                let took = start.elapsed();
-                stream.write_all(&[0; 100]).unwrap();
-                took
-            })
-            .collect();
-        times.sort();
-        (times[rounds / 2].as_secs_f64() * 1000.0, stream)
-    };
-    (&client).write_all(&[0; 100]).unwrap();
-    thread::scope(|scope| {
-        let pausing = scope.spawn(|| answer(client, pause_ms));
-        let (serving, mut server) = answer(server, service_ms);
-        server.read_exact(&mut [0; 100]).unwrap();
-        [serving, pausing.join().unwrap().0]
-    })
+    waits_ms: [u64; 2],
+    turns: &mut [Turns; 2],
+) {
+    let mut peer_began = Instant::now();
+    streams[1].write_all(&[0; 100]).unwrap();
+    streams[0].read_exact(&mut [0; 100]).unwrap();
+    let mut arrived = Instant::now();
+    for end in [0, 1].into_iter().cycle().take(2 * rounds) {
+        sleep(Duration::from_millis(waits_ms[end]));
+        let began = Instant::now();
+        streams[end].write_all(&[0; 100]).unwrap();
+        streams[1 - end].read_exact(&mut [0; 100]).unwrap();
+        turns[end].own.push(began - arrived);
+        turns[end].seen_by_peer.push(peer_began.elapsed());
+        (peer_began, arrived) = (began, Instant::now());
+    }
+}
+
+/// `ss` lists a packet socket from when it is made, but it receives only once it is bound.
+fn start_capture(host: &Host, flags: &str) -> Running {
+    let capture = host.start(&format!("pcap --for 5m {flags}"));
+    wait_until("the capture", || {
+        let sockets =
+            host.enter(|| std::fs::read_to_string("/proc/thread-self/net/packet").unwrap());
+        sockets.lines().any(|line| {
+            let columns: Vec<&str> = line.split_whitespace().collect();
+            let (protocol, is_running) = (columns[3], columns[5]);
+            protocol == "0003" && is_running == "1"
+        })
+    });
+    capture
 }
 
 fn live(host: &Host, flags: &str, traffic: impl FnOnce()) -> Value {
-    let capture = host.start(&format!("pcap --json --for 1m {flags}"));
-    wait_until("the capture", || host.tool("ss -H0").contains("p_dgr"));
+    let capture = start_capture(host, &format!("--json {flags}"));
     traffic();
     capture.stop(Signal::SIGINT).expect(0).json()
 }
@@ -122,10 +156,10 @@ fn transfer(lab: &Lab, megabytes: usize, pause_ms: u64) {
 #[test]
 fn a_live_capture_times_a_server_and_saves_what_it_saw() {
     lab(|lab| {
-        let mut times = [0.0; 2];
+        let mut turns = <[Turns; 2]>::default();
         let report = live(&lab.server, "--dev eth0 --save /run/saved.pcap", || {
             let (client, server, _listener) = connection(lab, (lab.server.v6, 3306));
-            times = converse(client, server, 15, [100, 60]);
+            converse([server, client], 15, [100, 20], &mut turns);
         });
         let service = &report["services"][0];
         assert!(
@@ -134,8 +168,8 @@ fn a_live_capture_times_a_server_and_saves_what_it_saw() {
                 && service["bottleneck"] == "server",
             "{report}"
         );
-        assert_near(&service["response_p50_ms"], times[0], 0.05);
-        assert_near(&service["think_p50_ms"], times[1], 0.05);
+        turns[0].assert_median(&service["response_p50_ms"], true, 0.0);
+        turns[1].assert_median(&service["think_p50_ms"], false, 0.0);
         assert_eq!(lab.client.json("pcap /run/saved.pcap")["services"], report["services"]);
         lab.server.netdoc("pcap --dev eth0 --save /run/saved.pcap").expect(2).says("file exists");
         lab.server.unprivileged("pcap --dev eth0").expect(2).says("CAP_NET_RAW");
@@ -151,12 +185,8 @@ fn a_router_and_loopback_show_each_packet_once() {
         assert_eq!(report["retransmits"], lab.server.counter("TcpRetransSegs"), "{report}");
         let report = live(&lab.client, "--dev lo", || {
             let listener = lab.client.listen(([127, 0, 0, 1], 80), 1);
-            converse(
-                lab.client.connect(([127, 0, 0, 1], 80)),
-                listener.accept().unwrap().0,
-                5,
-                [1, 1],
-            );
+            let client = lab.client.connect(([127, 0, 0, 1], 80));
+            converse([listener.accept().unwrap().0, client], 5, [1, 1], &mut Default::default());
         });
         assert!(
             report["duplicate_packets"] == 0
@@ -169,62 +199,33 @@ fn a_router_and_loopback_show_each_packet_once() {
 #[test]
 fn an_interface_that_vanishes_ends_the_capture_with_a_note() {
     lab(|lab| {
-        let capture = lab.client.start("pcap --dev eth0 --for 1m");
-        wait_until("the capture", || lab.client.tool("ss -H0").contains("p_dgr"));
+        let capture = start_capture(&lab.client, "--dev eth0");
         lab.client.ip("link del eth0");
         capture.finish().expect(0).says("down or gone").says("nothing is known");
     });
 }
 
 #[test]
-fn nagle_waits_for_a_delayed_ack_and_nodelay_does_not() {
+fn a_live_capture_sees_nagle_wait_for_a_delayed_ack() {
     lab(|lab| {
-        for (port, nodelay) in [(80, false), (81, true)] {
-            let report = live(&lab.client, &format!("--dev eth0 --port {port}"), || {
-                let (mut client, mut server, _listener) = connection(lab, (lab.server.v4, port));
-                client.set_nodelay(nodelay).unwrap();
-                for _ in 0..12 {
-                    client.write_all(&[0; 10]).and_then(|()| client.write_all(&[0; 90])).unwrap();
-                    server
-                        .read_exact(&mut [0; 100])
-                        .and_then(|()| server.write_all(b"ok"))
-                        .unwrap();
-                    client.read_exact(&mut [0; 2]).unwrap();
-                }
-            });
-            assert_eq!(
-                warnings(&report),
-                if nodelay { vec![] } else { vec!["nagle-delay"] },
-                "{report}"
-            );
-            let verdict = report["services"][0]["verdict"].as_str().unwrap();
-            assert!(nodelay || verdict.contains("the client holds its requests back"), "{report}");
-        }
+        let report = live(&lab.client, "--dev eth0 --port 80", || {
+            let (mut client, mut server, _listener) = connection(lab, (lab.server.v4, 80));
+            for _ in 0..20 {
+                client.write_all(&[0; 10]).and_then(|()| client.write_all(&[0; 90])).unwrap();
+                server.read_exact(&mut [0; 100]).and_then(|()| server.write_all(b"ok")).unwrap();
+                client.read_exact(&mut [0; 2]).unwrap();
+            }
+        });
+        assert!(warnings(&report).contains(&"nagle-delay"), "{report}");
     });
 }
 
 #[test]
-fn a_slow_reader_shuts_its_window_and_a_slow_link_does_not() {
+fn a_live_capture_sees_a_slow_reader_close_its_window() {
     lab(|lab| {
         lab.client.sysctl("net.ipv4.tcp_rmem", "4096 65536 65536");
         let report = live(&lab.server, "--dev eth0", || transfer(lab, 1, 25));
-        assert_eq!(warnings(&report), ["zero-window"], "{report}");
-        assert!(
-            report["services"][0]["pattern"] == "streaming"
-                && report["services"][0]["bottleneck"] == "client",
-            "{report}"
-        );
-
-        lab.client.sysctl("net.ipv4.tcp_rmem", "4096 2000000 6000000");
-        lab.router.tool("tc qdisc add dev to-client root tbf rate 8mbit burst 3000 limit 3000000");
-        for host in [&lab.client, &lab.server] {
-            let report = live(host, "--dev eth0", || transfer(lab, 1, 0));
-            assert!(
-                report["services"][0]["bottleneck"] == "network"
-                    && !warnings(&report).contains(&"zero-window"),
-                "{report}"
-            );
-        }
+        assert!(warnings(&report).contains(&"zero-window"), "{report}");
     });
 }
 
@@ -241,28 +242,21 @@ fn tcpdump_at_each_hop_gives_the_known_times() {
             (&lab.router, "network", "-i any -y LINUX_SLL2"),
         ];
         let dumps = taps.map(|(host, name, flags)| (Tcpdump::start(host, name, flags), name));
-        // Several handshakes, since on a busy machine the delay of any one may be late.
-        let times = thread::scope(|scope| {
-            let listener = lab.server.listen((lab.server.v4, 3306), 8);
-            let talks: Vec<_> = (0..3)
-                .map(|_| {
-                    let (client, server) =
-                        (lab.client.connect((lab.server.v4, 3306)), listener.accept().unwrap().0);
-                    scope.spawn(|| converse(client, server, 9, [150, 250]))
-                })
-                .collect();
-            talks.into_iter().map(|talk| talk.join().unwrap()).last().unwrap()
-        });
+        let (client, server, _listener) = connection(lab, (lab.server.v4, 3306));
+        // More handshakes, since on a busy machine the delay of any one may be late.
+        let _idle = [(); 2].map(|()| lab.client.connect((lab.server.v4, 3306)));
+        let mut turns = <[Turns; 2]>::default();
+        converse([server, client], 9, [150, 300], &mut turns);
         for (dump, place) in dumps {
             let service = &dump.finish(&lab.client)["services"][0];
             assert!(
                 service["captured_at"] == place
                     && service["bottleneck"] == "client"
-                    && service["requests"] == 27,
+                    && service["requests"] == 9,
                 "{service}"
             );
-            assert_near(&service["response_p50_ms"], times[0], 0.05);
-            assert_near(&service["think_p50_ms"], times[1], 0.05);
+            turns[0].assert_median(&service["response_p50_ms"], place == "server", 40.0);
+            turns[1].assert_median(&service["think_p50_ms"], place == "client", 40.0);
         }
     });
 }

@@ -14,9 +14,13 @@ fn replies_come_over_raw_and_ping_sockets_in_both_families() {
             lab.client.sysctl("net.ipv4.ping_group_range", "0 0");
             for run in [lab.router.netdoc(&arguments), lab.client.unprivileged(&arguments)] {
                 let run = run.expect(0);
-                assert!(run.records("probe").iter().all(
-                    |probe| probe["status"] == "reply" && probe["rtt_ms"].as_f64() > Some(0.0)
-                ));
+                let is_reply = |probe: &Value| {
+                    probe["status"] == "reply" && probe["rtt_ms"].as_f64() > Some(0.0)
+                };
+                assert_eq!(
+                    run.records("probe").iter().map(is_reply).collect::<Vec<_>>(),
+                    [true; 3]
+                );
                 let summary = &run.records("summary")[0];
                 assert_eq!(
                     [&summary["sent"], &summary["received"], &summary["loss_pct"]],
@@ -85,7 +89,7 @@ fn an_error_names_its_cause_and_who_reported_it() {
 fn a_signal_ends_it_with_a_summary() {
     lab(|lab| {
         for signal in [Signal::SIGINT, Signal::SIGTERM] {
-            let mut ping = lab.client.start("ping --json -i 20ms -w 30 10.0.2.2");
+            let mut ping = lab.client.start("ping --json -i 20ms -w 300 10.0.2.2");
             ping.await_line(r#""seq":3"#);
             let run = ping.stop(signal).expect(0);
             assert!(run.stdout.lines().last().unwrap().contains("summary"));
@@ -97,7 +101,7 @@ fn a_signal_ends_it_with_a_summary() {
 #[test]
 fn records_keep_every_field_of_the_first_log_format() {
     lab(|lab| {
-        let run = lab.client.netdoc("ping --json -c 2 -i 10ms -W 20 10.0.2.2");
+        let run = lab.client.netdoc("ping --json -c 2 -i 10ms -W 20 10.0.2.2").expect(0);
         for stored in include_str!("../../fixtures/ping-v1.jsonl").lines() {
             let stored: Value = serde_json::from_str(stored).unwrap();
             let live = &run.records(stored["type"].as_str().unwrap())[0];
@@ -142,7 +146,7 @@ fn the_flags_of_iputils_do_what_they_do_there() {
         lab.client.netdoc("ping -c 1 -6 10.0.2.2").expect(2).says("no IPv6 address");
 
         let time = |flag| {
-            let run = lab.client.netdoc(&format!("ping -c 1 {flag} 10.0.2.2"));
+            let run = lab.client.netdoc(&format!("ping -c 1 -W 20 {flag} 10.0.2.2"));
             run.stdout.split(' ').next().unwrap().to_owned()
         };
         assert!(time("-D").parse::<f64>().unwrap() > 1e9);
@@ -237,8 +241,9 @@ fn it_sleeps_between_replies_that_take_a_while_and_so_hears_a_signal() {
     lab(|lab| {
         lab.router.netdoc("netem add --dev to-server --delay 30ms").expect(0);
         lab.router.ip("route add prohibit 10.0.7.1");
-        let mut ping = lab.client.start("ping --json -i 100ms -c 300 10.0.2.2 10.0.7.1");
+        let mut ping = lab.client.start("ping --json -i 100ms -c 3000 10.0.2.2 10.0.7.1");
         ping.await_line(r#""seq":5"#);
-        assert!(ping.stop(Signal::SIGINT).records("summary")[0]["sent"].as_u64() < Some(300));
+        let sent = ping.stop(Signal::SIGINT).records("summary")[0]["sent"].as_u64().unwrap();
+        assert!(sent < 3000, "it ran to its end");
     });
 }

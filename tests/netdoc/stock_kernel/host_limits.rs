@@ -2,8 +2,9 @@ use std::fs;
 use std::io::Write;
 use std::net::{IpAddr, SocketAddr};
 
-use crate::faults::diagnosed;
+use serde_json::json;
 
+use crate::faults::await_finding;
 use crate::lab::{Host, Lab, wait_until};
 
 /// A lab whose client is the emulated machine itself, with one host-wide limit lowered.
@@ -40,9 +41,7 @@ fn conntrack_full() {
         wait_until("a full table", || {
             fs::read_to_string("/proc/sys/net/netfilter/nf_conntrack_count").unwrap().trim() == "50"
         });
-        diagnosed(&lab.client, "conntrack-full")
-            .has("evidence", "nf_conntrack_max of 50")
-            .has("fix", "nf_conntrack_max=65536");
+        await_finding(&lab.client, "doctor", "conntrack-full", &json!({}));
     });
 }
 
@@ -62,9 +61,7 @@ fn tcp_memory() {
             held.push((stream, listener.accept().unwrap()));
         }
 
-        diagnosed(&lab.client, "tcp-memory")
-            .has("evidence", "pressure mark of 200")
-            .has("fix", "net.ipv4.tcp_mem=");
+        await_finding(&lab.client, "doctor", "tcp-memory", &json!({}));
     });
 }
 
@@ -80,9 +77,7 @@ fn too_many_orphans() {
             unread.push(listener.accept());
         });
         wait_until("a killed orphan", || lab.client.counter("TcpExtTCPAbortOnMemory") > 0);
-        diagnosed(&lab.client, "too-many-orphans")
-            .blames("peer", at)
-            .has("evidence", "tcp_max_orphans of 10");
+        await_finding(&lab.client, "doctor", "too-many-orphans", &json!({"peer": at}));
     });
 }
 
@@ -95,9 +90,7 @@ fn neighbour_table_full() {
             (10..90)
                 .for_each(|host| drop(socket.send_to(b"x", (IpAddr::from([10, 0, 1, host]), 9))))
         });
-        diagnosed(&lab.client, "neighbour-table-full")
-            .has("evidence", "gc_thresh3 of 20")
-            .has("fix", "gc_thresh3=8192");
+        await_finding(&lab.client, "doctor", "neighbour-table-full", &json!({}));
     });
 }
 
@@ -108,11 +101,9 @@ fn softnet_backlog() {
         // The router cuts each datagram up, and queues all the pieces before any is taken.
         lab.router.ip("route add 10.0.1.2/32 dev to-client mtu lock 600");
         lab.server.ip("route add 10.0.1.2/32 via 10.0.2.1 mtu lock 1500");
-        let _load = lab.server.spray((lab.client.v4, 7), 1400, 1);
+        let _load = lab.server.keep_sending((lab.client.v4, 7), 1400, 1);
         wait_until("fragments", || lab.client.counter("IpReasmReqds") > 5);
-        diagnosed(&lab.client, "softnet-backlog")
-            .blames("interface", "eth0")
-            .has("evidence", "netdev_max_backlog is 0");
+        await_finding(&lab.client, "doctor", "softnet-backlog", &json!({"interface": "eth0"}));
     });
 }
 
@@ -143,8 +134,15 @@ fn load_stops_where_limits_said_and_its_sysctls_lift_that() {
         let _server = crate::load_tests::echo_server(&lab.server);
         let limits = lab.client.json("limits --connections 400 --emit sysctl");
         assert_eq!(limits["first_limit"], "net.netfilter.nf_conntrack_max");
-        let load = "load 10.0.2.2:7000 --json --connections 400 --idle --for 5s";
-        let done = crate::load_tests::summary(&lab.client.netdoc(load).expect(1));
+        let mut load =
+            lab.client.start("load 10.0.2.2:7000 --json --connections 400 --idle --for 2m");
+        wait_until("a full table", || {
+            fs::read_to_string("/proc/sys/net/netfilter/nf_conntrack_count").unwrap().trim()
+                == "200"
+        });
+        load.await_record(|record| record["open"].as_u64() >= Some(190));
+        let done =
+            crate::load_tests::summary(&load.stop(nix::sys::signal::Signal::SIGINT).expect(1));
         let ratio =
             done["connected"].as_f64().unwrap() / limits["max_connections"].as_f64().unwrap();
         assert!((0.95..=1.05).contains(&ratio), "{done} {limits}");

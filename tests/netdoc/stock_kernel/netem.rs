@@ -140,7 +140,7 @@ fn both_engines_add_change_and_delete() {
 #[test]
 #[ignore = "needs the stock kernel"]
 fn iputils_sees_the_kernel_engine() {
-    lab(|lab| netem::iputils_sees_2ms_arrive_and_leave(lab, "kernel"));
+    lab(|lab| netem::iputils_sees_a_delay_of_2ms(lab, "kernel"));
 }
 
 #[test]

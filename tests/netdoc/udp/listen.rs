@@ -3,7 +3,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use super::probe;
-use crate::lab::{Lab, Running, lab};
+use crate::lab::{Lab, Running, lab, wait_until};
 
 fn listener(lab: &Lab, end: &str) -> Running {
     let mut listener = lab.server.start(&format!("udp --json --listen {end}"));
@@ -84,9 +84,10 @@ fn against_a_plain_echo_the_direction_is_unknown() {
 fn a_port_that_closes_during_a_train_is_not_put_down_to_loss() {
     lab(|lab| {
         let mut listener = listener(lab, "4789");
-        let train = lab.client.start("udp -c 300 -i 10ms 10.0.2.2 4789");
+        let train = lab.client.start("udp -c 6000 -i 10ms 10.0.2.2 4789");
         listener.await_line(r#""seq":5"#);
         listener.stop(Signal::SIGINT);
-        train.finish().says("During the train: port unreachable");
+        wait_until("refusals", || lab.client.counter("IcmpInDestUnreachs") >= 3);
+        train.stop(Signal::SIGINT).says("During the train: port unreachable");
     });
 }

@@ -12,7 +12,7 @@ pub(super) const INET_DIAG_INFO: u16 = 2;
 pub(super) const INET_DIAG_SKMEMINFO: u16 = 7;
 const REPLY_BYTES: usize = 72;
 
-pub(super) fn socket(protocol: Protocol, payload: &[u8]) -> Option<Socket> {
+pub fn socket(protocol: Protocol, payload: &[u8]) -> Option<Socket> {
     let (reply, rest) = payload.split_first_chunk::<REPLY_BYTES>()?;
     let endpoint = |port_at: usize, address_at: usize| {
         let address = match i32::from(reply[0]) {

@@ -2,7 +2,7 @@
 
 mod bytecode;
 mod close_events;
-mod decode;
+pub mod decode;
 mod query;
 
 use std::ops::ControlFlow;

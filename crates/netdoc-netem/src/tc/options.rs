@@ -90,7 +90,7 @@ pub(crate) fn words(effects: &Effects, before: &Effects) -> String {
 }
 
 /// The effects and the queue's limit.
-pub(crate) fn decode(options: &[u8]) -> (Effects, u32) {
+pub fn decode(options: &[u8]) -> (Effects, u32) {
     let header = |index: usize| u32::at(options, index * 4).unwrap_or(0);
     let find = |kind| attribute(options.get(HEADER_BYTES..)?, kind);
     let narrow = |kind| find(kind).and_then(|value| u32::at(value, 0)).unwrap_or(0);

@@ -8,7 +8,7 @@ mod helper;
 mod inject;
 mod line;
 mod nftables;
-mod queue;
+pub(crate) mod queue;
 mod resend;
 
 use netdoc_core::evidence::device::Link;

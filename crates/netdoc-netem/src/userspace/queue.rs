@@ -38,7 +38,7 @@ pub(super) struct Ticket {
     id: u32,
 }
 
-pub(super) struct Queued<'a> {
+pub struct Queued<'a> {
     pub(super) ticket: Ticket,
     pub(super) length: usize,
     /// From the IP header on; none if the kernel had to cut it.
@@ -126,7 +126,7 @@ fn header(queue: u16) -> Attributes {
     Attributes::after([[0, 0], queue.to_be_bytes()].as_flattened())
 }
 
-fn decode(payload: &[u8], [_, translated, inbound]: [u16; 3]) -> Option<Queued<'_>> {
+pub fn decode(payload: &[u8], [_, translated, inbound]: [u16; 3]) -> Option<Queued<'_>> {
     let queue = u16::from_be(u16::at(payload, 2)?);
     let (mut id, mut bytes, mut whole_length, mut has_context) = (None, None, None, false);
     let mut sender = [0; 6];

@@ -17,7 +17,7 @@ use socket2::{Domain, Socket, Type};
 pub use schedule::RESOLUTION_FAILS;
 pub use service::Service;
 pub use train::{Directions, Train, TrainResult};
-pub use wire::PROBE_BYTES;
+pub use wire::{Message, PROBE_BYTES};
 
 use crate::{Cause, Error, Failure, Source, Target};
 

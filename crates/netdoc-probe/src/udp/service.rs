@@ -85,7 +85,7 @@ impl Service {
     }
 
     /// None if the bytes are no reply in this protocol.
-    pub(super) fn gist(self, reply: &[u8]) -> Option<String> {
+    pub fn gist(self, reply: &[u8]) -> Option<String> {
         match self {
             Self::Dns => dns_gist(reply),
             Self::Ntp => ntp_gist(reply),

@@ -29,7 +29,7 @@ pub(super) struct Tally {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Message {
+pub struct Message {
     pub(super) kind: Kind,
     pub(super) session: u64,
     pub(super) seq: u32,
@@ -41,7 +41,7 @@ impl Message {
         Self { kind, session, seq, tally: Tally::default() }
     }
 
-    pub(super) fn encode(self, length: usize) -> Vec<u8> {
+    pub fn encode(self, length: usize) -> Vec<u8> {
         let Tally { epoch, distinct, arrivals, reordered } = self.tally;
         let words = [self.seq, epoch, distinct, arrivals, reordered].map(u32::to_be_bytes);
         let mut bytes =
@@ -50,7 +50,7 @@ impl Message {
         bytes
     }
 
-    pub(super) fn decode(bytes: &[u8]) -> Option<Self> {
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
         let (&kind, rest) = bytes.strip_prefix(MAGIC)?.split_first()?;
         let (session, rest) = rest.split_first_chunk()?;
         let [seq, epoch, distinct, arrivals, reordered] =

@@ -1,0 +1,19 @@
+//! The files in `tests/fixtures/`.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use flate2::read::GzDecoder;
+
+pub(crate) fn path(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+}
+
+pub(crate) fn bytes(name: &str) -> Vec<u8> {
+    std::fs::read(path(name)).expect(name)
+}
+
+pub(crate) fn snapshot(name: &str) -> String {
+    let file = File::open(path(&format!("snapshots-v1/{name}.json.gz"))).expect(name);
+    std::io::read_to_string(GzDecoder::new(file)).unwrap()
+}

@@ -1,0 +1,74 @@
+//! Captures that were taken of real faults, and of healthy traffic that looks like them.
+
+use netdoc_core::finding::RuleId;
+use serde_json::Value;
+
+use super::{report_on, warnings};
+use crate::fixtures;
+
+/// Each capture with all of its warnings, and then the rules that it must not set off.
+const CASES: [(&str, &[&str], &[&str]); 16] = [
+    ("two-writes", &["nagle-delay"], &[]),
+    ("two-writes-with-nodelay", &[], &["nagle-delay"]),
+    (
+        "lossy-path",
+        &["tcp-retransmits"],
+        &["duplicate-acks-ignored", "data-never-arrived", "fin-resent"],
+    ),
+    ("syns-dropped", &["connect-timeouts"], &["connection-refused", "handshake-retries"]),
+    ("port-closed", &["connection-refused"], &["connect-timeouts", "connection-reset"]),
+    ("first-syn-dropped", &["handshake-retries"], &["connect-timeouts", "tcp-retransmits"]),
+    ("server-resets", &["connection-reset"], &["connection-refused"]),
+    ("client-resets-when-done", &[], &["request-unanswered"]),
+    ("server-hangs", &["request-unanswered"], &["peer-not-acking"]),
+    ("server-is-slow", &[], &["request-unanswered", "nagle-delay"]),
+    ("slow-reader", &["zero-window"], &["peer-not-acking"]),
+    ("slow-link", &[], &["zero-window", "throughput-fall"]),
+    ("black-hole-at-sender", &["peer-not-acking"], &["zero-window"]),
+    ("black-hole-at-receiver", &["data-never-arrived"], &[]),
+    ("duplicate-acks-dropped", &["duplicate-acks-ignored"], &[]),
+    ("burst-allowance-ends", &["throughput-fall"], &["zero-window"]),
+];
+
+fn recorded(name: &str) -> Value {
+    report_on(&fixtures::bytes(&format!("captures/{name}.pcap")))
+}
+
+#[test]
+fn each_fault_is_named_with_its_service_and_nothing_else_is() {
+    for (name, expected, absent) in CASES {
+        let report = recorded(name);
+        assert!(report["connections"].as_u64().unwrap() > 0, "{name}");
+        assert_eq!(warnings(&report), expected, "{name}: {report}");
+        for finding in report["findings"].as_array().unwrap() {
+            assert!(absent.iter().all(|id| finding["id"] != *id), "{name}: {finding}");
+            let server = report["services"][0]["server"].as_str().unwrap();
+            assert!(finding["subjects"].to_string().contains(server), "{name}: {finding}");
+        }
+    }
+}
+
+#[test]
+fn every_rule_has_a_fault_and_a_look_alike_and_every_capture_is_used() {
+    // It takes a peer that is not Linux, so it has a scripted capture in `stories.rs`.
+    const SCRIPTED: &str = "fin-resent";
+    let of_pcap = RuleId::ALL
+        .iter()
+        .filter(|id| id.rule().shown_by().iter().any(|command| command == "pcap"));
+    for id in of_pcap.map(|id| id.name()) {
+        assert!(id == SCRIPTED || CASES.iter().any(|case| case.1.contains(&id)), "{id}");
+        assert!(CASES.iter().any(|case| case.2.contains(&id)), "{id} has no look-alike");
+    }
+    assert_eq!(std::fs::read_dir(fixtures::path("captures")).unwrap().count(), CASES.len());
+}
+
+#[test]
+fn the_side_that_holds_things_up_is_named() {
+    for (name, side) in
+        [("slow-reader", "client"), ("slow-link", "network"), ("server-is-slow", "server")]
+    {
+        assert_eq!(recorded(name)["services"][0]["bottleneck"], side, "{name}");
+    }
+    let verdict = recorded("two-writes")["services"][0]["verdict"].to_string();
+    assert!(verdict.contains("the client holds its requests back"), "{verdict}");
+}
