@@ -104,8 +104,9 @@ fn every_command_in_the_docs_runs() {
                 let lacks_right = line.contains("--trace") && run.stderr.contains("CAP_");
                 let writes_a_file =
                     line.contains('>') || line.contains(" -o ") || line.contains(" --dir ");
-                let has_result =
-                    matches!(run.code, Some(0 | 1)) && (writes_a_file || !run.stdout.is_empty());
+                // `netem run` leaves stdout to its command.
+                let has_result = matches!(run.code, Some(0 | 1))
+                    && (writes_a_file || !run.stdout.is_empty() || run.stderr.contains("Removed"));
                 assert!(has_result || lacks_right, "{line}: {run:?}");
                 ran += 1;
             }

@@ -104,9 +104,16 @@ fn a_stored_log_of_the_first_format_gives_the_summaries_that_it_holds() {
     lab(|lab| {
         let path = crate::fixtures::path("ping-v1-outages.jsonl").display().to_string();
         let figures = |summary: &Value| {
-            let fields =
-                ["target", "sent", "received", "late", "duplicates", "outage_count", "outages"];
-            (fields.map(|field| summary[field].clone()), summary["shifts"].as_array().map(Vec::len))
+            let counts = ["target", "sent", "received", "late", "duplicates"]
+                .map(|field| summary[field].clone());
+            // The log has its times in microseconds.
+            let outage = |outage: &Value| {
+                let duration = format!("{:.4}", outage["duration_s"].as_f64().unwrap());
+                (["start", "end", "lost", "cause"].map(|field| outage[field].clone()), duration)
+            };
+            let outages: Vec<_> =
+                summary["outages"].as_array().unwrap().iter().map(outage).collect();
+            (counts, outages, summary["shifts"].as_array().unwrap().len())
         };
         let log = std::fs::read_to_string(&path).unwrap();
         let stored = log.lines().map(|line| line.parse::<Value>().unwrap());

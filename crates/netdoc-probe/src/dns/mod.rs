@@ -157,14 +157,14 @@ fn getaddrinfo(name: &str, family: Family) -> Result<Vec<IpAddr>, String> {
 fn walk(
     server: SocketAddr,
     candidates: &[(String, Name)],
-    querier: &exchange::Querier,
+    client: &exchange::Querier,
 ) -> ServerLookup {
-    let ask = |(text, name): &(String, Name)| querier.ask(server, text, name);
+    let ask = |(text, name): &(String, Name)| client.ask(server, text, name);
     let mut queries: Vec<Query> = Vec::new();
     for (index, candidate) in candidates.iter().enumerate() {
         match queries.last() {
             Some(last) if !last.addresses().is_empty() => break,
-            Some(last) if last.took >= querier.timeout => {
+            Some(last) if last.took >= client.timeout => {
                 thread::scope(|scope| {
                     let rest: Vec<_> = candidates[index..]
                         .iter()

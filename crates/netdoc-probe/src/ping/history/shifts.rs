@@ -1,6 +1,6 @@
 //! Lasting changes of latency, told from spikes and from jitter.
 //!
-//! A level is the median of its first replies. Replies far from it on one side start a possible_shift,
+//! A level is the median of its first replies. Replies far from it on one side start a possible shift,
 //! which becomes the new level once it has lasted and no longer climbs or falls.
 
 use std::collections::VecDeque;
@@ -19,7 +19,7 @@ const LEAST_STEP: Duration = Duration::from_millis(1);
 const LEAST_STEP_SHARE: f64 = 0.3;
 /// In median deviations of the level, so that a jittery path needs a larger step.
 const LEAST_STEP_SPREADS: u32 = 3;
-/// A possible_shift survives one reply in this many at the old level.
+/// A possible shift survives one reply in this many at the old level.
 const OUTLIER_ONE_IN: u64 = 5;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
