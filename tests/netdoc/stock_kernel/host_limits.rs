@@ -136,16 +136,16 @@ fn load_stops_where_limits_said_and_its_sysctls_lift_that() {
         assert_eq!(limits["first_limit"], "net.netfilter.nf_conntrack_max");
         let mut load =
             lab.client.start("load 10.0.2.2:7000 --json --connections 400 --idle --for 2m");
-        wait_until("a full table", || {
-            fs::read_to_string("/proc/sys/net/netfilter/nf_conntrack_count").unwrap().trim()
-                == "200"
+        // Entries of earlier tests count against the limit until they expire.
+        let expected = 0.95 * limits["max_connections"].as_f64().unwrap()..=200.0;
+        // A connect counts as failed once it has waited for a second.
+        load.await_record(|counts| {
+            counts["open"].as_f64() >= Some(*expected.start())
+                && counts["elapsed_s"].as_f64() > Some(3.0)
         });
-        load.await_record(|record| record["open"].as_u64() >= Some(190));
         let done =
             crate::load_tests::summary(&load.stop(nix::sys::signal::Signal::SIGINT).expect(1));
-        let ratio =
-            done["connected"].as_f64().unwrap() / limits["max_connections"].as_f64().unwrap();
-        assert!((0.95..=1.05).contains(&ratio), "{done} {limits}");
+        assert!(expected.contains(&done["connected"].as_f64().unwrap()), "{done} {limits}");
         assert!(done["findings"].to_string().contains("conntrack-full"), "{done}");
         fs::write("/run/raise.conf", limits["sysctl"].as_str().unwrap()).unwrap();
         lab.client.tool("sysctl -p /run/raise.conf");
