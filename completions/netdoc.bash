@@ -326,7 +326,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__conns)
-            opts="-u -p -4 -6 -o -h --udp --show-processes --state --port --peer --pid --sort --top --group-by --from --fail-on --json --format --color --output --netns --help"
+            opts="-u -p -i -4 -6 -o -h --udp --show-processes --info --state --port --peer --pid --sort --top --group-by --from --fail-on --json --format --color --output --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

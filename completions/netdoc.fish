@@ -129,6 +129,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s o -l output -d '
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s u -l udp -d 'List UDP sockets in place of TCP'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s p -l show-processes -d 'Name the process that holds each socket'
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s i -l info -d 'Add congestion control, the congestion window, MSS, delivery rate, buffer sizes and drops'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s 6 -d 'Use IPv6 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l json -d 'Print JSON; the same as --format json'

@@ -1,7 +1,8 @@
 use std::io;
 use std::process::ExitCode;
 
-use netdoc_core::analysis::capacity::{Little, Serial};
+use netdoc_core::analysis::capacity::Little;
+use netdoc_core::analysis::scaling::{Fit, Model};
 use netdoc_core::util::units::{self, Percent, ValueError, show};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -71,8 +72,15 @@ struct Scaling {
     serial_pct: f64,
     cores: Option<f64>,
     speedup: Option<f64>,
-    /// Null if there is no limit.
+    /// Null if there is no limit. Never less than what was measured.
     max_speedup: Option<f64>,
+    /// What each pair of cores costs the other, in the Universal Scalability Law. With 0 this is Amdahl's law.
+    coherency_pct: f64,
+    /// Null if more cores never make it slower.
+    peak_cores: Option<f64>,
+    /// The most by which the fit misses a measurement.
+    fit_error_pct: Option<f64>,
+    good_fit: Option<bool>,
     points: Vec<Point>,
 }
 
@@ -116,30 +124,34 @@ impl Subcommand for Args {
             })?;
             return Ok(ExitCode::SUCCESS);
         }
-        let (serial, one_core) = self
-            .serial
-            .map(|share| (Serial(share.fraction()), 0.0))
-            .or_else(|| Serial::fit(&self.fit))
-            .ok_or_else(|| {
-                Usage(
+        let fit = Fit::of(&self.fit);
+        let given = self.serial.map(|share| Model { serial: share.fraction(), coherency: 0.0 });
+        let model = given.or(fit.map(|fit| fit.model)).ok_or_else(|| {
+            Usage(
                 "--fit needs at least two different numbers of cores. Example: --fit 1=1000,4=3200"
                     .into(),
             )
-            })?;
+        })?;
         let cores = cores.or(self.fit.iter().map(|(cores, _)| *cores).reduce(f64::max));
+        let one_core = fit.map_or(1.0, |fit| fit.one_core_per_s);
         let point = |&(cores, measured_per_s): &(f64, f64)| Point {
             cores,
             measured_per_s,
-            fitted_per_s: one_core * serial.speedup(cores),
+            fitted_per_s: one_core * model.speedup(cores),
         };
-        let (speedup, points) =
-            (cores.map(|cores| serial.speedup(cores)), self.fit.iter().map(point).collect());
+        let base =
+            self.fit.iter().find(|(cores, _)| *cores <= 1.0).map_or(one_core, |(_, per_s)| *per_s);
+        let measured_speedup = self.fit.iter().map(|(_, per_s)| per_s / base).fold(0.0, f64::max);
         out.report(&Scaling {
-            serial_pct: serial.0 * 100.0,
+            serial_pct: model.serial * 100.0,
             cores,
-            speedup,
-            max_speedup: serial.max_speedup(),
-            points,
+            speedup: cores.map(|cores| model.speedup(cores)),
+            max_speedup: model.max_speedup().map(|most| most.max(measured_speedup)),
+            coherency_pct: model.coherency * 100.0,
+            peak_cores: model.peak_cores(),
+            fit_error_pct: fit.map(|fit| fit.largest_error * 100.0),
+            good_fit: fit.map(Fit::is_good),
+            points: self.fit.iter().map(point).collect(),
         })?;
         Ok(ExitCode::SUCCESS)
     }
@@ -178,13 +190,26 @@ impl Report for Scaling {
     const COMMAND: &'static str = "capacity";
 
     fn view(&self, out: &mut Output) -> io::Result<()> {
-        let limit = self.max_speedup.map_or("nothing limits the speedup".into(), |most| {
-            format!("no number of cores passes {}x", show::number(most))
-        });
-        out.prose(
-            Tone::Strong,
-            &format!("With {}% serial, {limit}.", show::number(self.serial_pct)),
-        )?;
+        if let Some(error) = self.fit_error_pct.filter(|_| self.good_fit == Some(false)) {
+            let warning = format!(
+                "The fit is poor: it misses a measurement by {}%. Do not plan by the figures below. \
+                 Measure again, and look for a limit other than the cores.",
+                show::number(error)
+            );
+            out.prose(Tone::Warn, &warning)?;
+        }
+        let serial = show::number(self.serial_pct);
+        let verdict = match (self.peak_cores, self.max_speedup.map(show::number)) {
+            (Some(peak), Some(most)) => format!(
+                "Throughput peaks at about {} cores, at {most}x, and falls with more. {serial}% of the work is \
+                 serial, and each pair of cores costs {}% in coordination (Universal Scalability Law).",
+                show::number(peak),
+                show::number(self.coherency_pct)
+            ),
+            (_, Some(most)) => format!("With {serial}% serial, no number of cores passes {most}x."),
+            (_, None) => format!("With {serial}% serial, nothing limits the speedup."),
+        };
+        out.prose(Tone::Strong, &verdict)?;
         if let Some((cores, speedup)) = self.cores.zip(self.speedup) {
             out.prose(
                 Tone::Plain,
@@ -204,11 +229,13 @@ impl Report for Scaling {
             )?;
             out.blank()?;
         }
-        let (most, serial) = (self.cores.unwrap_or(64.0).max(2.0), Serial(self.serial_pct / 100.0));
+        let most = self.cores.unwrap_or(64.0).max(2.0);
+        let model =
+            Model { serial: self.serial_pct / 100.0, coherency: self.coherency_pct / 100.0 };
         let cores_at =
             |column| 1.0 + (most - 1.0) * f64::from(column) / f64::from(PLOTTED_COLUMNS - 1);
         let curve: Vec<_> =
-            (0..PLOTTED_COLUMNS).map(|column| Some(serial.speedup(cores_at(column)))).collect();
+            (0..PLOTTED_COLUMNS).map(|column| Some(model.speedup(cores_at(column)))).collect();
         out.plot(&curve, &vec![false; curve.len()], |top| format!("{}x", show::number(top)))?;
         out.prose(Tone::Faint, &format!("The speedup from 1 to {} cores.", show::number(most)))
     }

@@ -7,6 +7,7 @@ use netdoc_core::evidence::dns::{NameLookup, Query};
 use netdoc_core::finding::Diagnosis;
 use netdoc_core::rules::{self, Evidence};
 use netdoc_core::util::units::{milliseconds, show};
+use netdoc_linux::netns::Namespace;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -56,7 +57,7 @@ struct Dns<'a> {
 
 #[derive(Serialize, JsonSchema)]
 struct System<'a> {
-    /// Null in a static build, which cannot ask; `error` then says so.
+    /// Null where netdoc cannot ask, as in a static build or under musl; `error` then says so.
     addresses: Option<&'a [IpAddr]>,
     error: Option<String>,
     took_ms: Option<f64>,
@@ -90,9 +91,11 @@ impl Subcommand for Args {
     const RESOLVER: Resolver = Resolver::Required;
     const SCHEMA: Schema = Some(|shapes| _ = shapes.report::<Dns<'_>>());
 
-    fn run(&self, _: &Context, out: &mut Output) -> Outcome {
+    fn run(&self, context: &Context, out: &mut Output) -> Outcome {
+        let root = context.namespace.as_ref().map_or("/".into(), Namespace::root);
         let evidence = netdoc_probe::dns::look_up(
             self.name.trim(),
+            netdoc_probe::dns::libc_of(&root),
             self.family.family(),
             self.timeout,
             || remark("waiting for the system's resolver, for up to 30 s"),

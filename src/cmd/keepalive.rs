@@ -64,7 +64,8 @@ impl Subcommand for Args {
 
     fn run(&self, _: &Context, out: &mut Output) -> Outcome {
         let streams = self.all || out.is_json();
-        let (mut list, mut few, mut written) = (SocketList::new("keepalive"), Vec::new(), Ok(()));
+        let (mut list, mut few, mut written) =
+            (SocketList::new("keepalive", false), Vec::new(), Ok(()));
         let (mut established, mut hidden) = (0, 0_u64);
         let each = until_failure(&mut written, |socket| {
             if socket.state != State::Established {
@@ -104,7 +105,11 @@ impl Subcommand for Args {
         let groups = lifetimes::groups(window)
             .map_err(|missing| anyhow::anyhow!("the TCP sockets are unknown: {missing}"))?;
         let answer = Answer {
-            caveats: caveats(&groups, hidden, window.now.from_text),
+            caveats: caveats(
+                &groups,
+                hidden,
+                window.now.processes.as_ref().is_ok_and(|all| all.hidden > 0),
+            ),
             provenance: Provenance::from(&capture),
             groups,
             idle_timeout_s: self.idle_timeout.map(seconds),
@@ -132,7 +137,7 @@ impl Subcommand for Args {
     }
 }
 
-fn caveats(groups: &[Lifetimes], hidden: u64, from_text: bool) -> Vec<String> {
+fn caveats(groups: &[Lifetimes], hidden: u64, lacks_rights: bool) -> Vec<String> {
     let any = |test: fn(&Lifetimes) -> bool| groups.iter().any(test);
     let caveats = [
         (hidden > 0).then(|| {
@@ -148,7 +153,7 @@ fn caveats(groups: &[Lifetimes], hidden: u64, from_text: bool) -> Vec<String> {
         }),
         any(|group| group.pid.is_none() && group.established == 0)
             .then(|| "The kernel does not say whose a closed connection was.".into()),
-        (!from_text && any(|group| group.pid.is_none() && group.established > 0)).then(|| {
+        (lacks_rights && any(|group| group.pid.is_none() && group.established > 0)).then(|| {
             "A connection with no process is another user's (run as root), or not yet accepted."
                 .into()
         }),
@@ -182,8 +187,11 @@ impl Answer {
 
 fn cells(group: &Lifetimes) -> [Cell; 8] {
     let time = |seconds: f64| show::duration(Duration::from_secs_f64(seconds));
-    let after =
-        group.keepalive_after_s.map(|after| format!(" ({})", time(after))).unwrap_or_default();
+    let after = group
+        .keepalive_gap_s
+        .or(group.keepalive_after_s)
+        .map(|after| format!(" ({})", time(after)))
+        .unwrap_or_default();
     let noticed = group.dead_peer_unnoticed_s.map(|seconds| format!("seen in {}", time(seconds)));
     [
         Cell::maybe(
@@ -201,7 +209,8 @@ fn cells(group: &Lifetimes) -> [Cell; 8] {
         match group.beats_idle_timeout {
             Some(true) => Cell::new("yes").tone(Tone::Good),
             Some(false) => Cell::new("no").tone(Tone::Bad),
-            None => Cell::default(),
+            None if group.kept_alive_by_traffic > Some(0) => Cell::new("while busy"),
+            None => Cell::maybe(group.kept_alive_by_traffic.map(|_| "unknown")),
         },
         Cell::maybe(noticed.or((group.keepalive_off > 0).then(|| "never seen".into()))),
     ]

@@ -65,12 +65,14 @@ impl Subcommand for Args {
     const SCHEMA: Schema = Some(|shapes| _ = shapes.report::<Answer>());
 
     fn run(&self, _: &Context, out: &mut Output) -> Outcome {
-        let capture = match &self.from {
-            Some(path) => capture::read(path)?,
-            None => Capture::live(Window::new(
+        let capture = if let Some(path) = &self.from {
+            capture::read(path)?
+        } else {
+            let host = collect::with_process_limits(collect::settings(), self.pid)?;
+            Capture::live(Window::new(
                 None,
-                collect::with_process_limits(collect::settings(), self.pid)?,
-            )),
+                if self.client { collect::with_services(host) } else { host },
+            ))
         };
         let host = &capture.window.now;
         let limits = limits::of(host, self.connections, self.client);

@@ -41,7 +41,11 @@ impl Fields<'_> {
     }
 
     #[inline]
-    pub(crate) fn count(&mut self, key: &'static str, value: Option<u32>) -> &mut Self {
+    pub(crate) fn count(
+        &mut self,
+        key: &'static str,
+        value: Option<impl itoa::Integer>,
+    ) -> &mut Self {
         self.field(key, value, integer)
     }
 
@@ -110,7 +114,7 @@ mod tests {
             .text("name", Some("a\"\n"))
             .seconds("idle_s", Some(Duration::from_millis(7_200_005)))
             .milliseconds("rtt_ms", Some(Duration::from_micros(1_002_030)))
-            .count("pid", None);
+            .count("pid", None::<u32>);
         bytes.push(b'}');
         let expected = serde_json::json!({"v4": "10.0.255.1:80", "v6": "[::1]:443", "name": "a\"\n", "idle_s": 7200.005, "rtt_ms": 1002.03, "pid": null});
         assert_eq!(serde_json::from_slice::<serde_json::Value>(&bytes).unwrap(), expected);

@@ -4,7 +4,9 @@ use std::io;
 use std::net::SocketAddr;
 use std::ops::ControlFlow;
 
-use netdoc_core::evidence::socket::{Bottleneck, Keepalive, Protocol, Socket, State, Timer};
+use netdoc_core::evidence::socket::{
+    Bottleneck, Keepalive, Protocol, Socket, State, TcpInfo, Timer,
+};
 use netdoc_core::util::units::show;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -51,7 +53,7 @@ struct Row {
     timer_s: Option<f64>,
     #[schemars(extend("enum" = ["on", "off", "unknown"]))]
     keepalive: String,
-    /// Since data last moved either way.
+    /// Since data last got through either way.
     idle_s: Option<f64>,
     rtt_ms: Option<f64>,
     /// Over the connection's life.
@@ -60,6 +62,24 @@ struct Row {
     bottleneck: Option<String>,
     pid: Option<u32>,
     process: Option<String>,
+    /// This and the fields after it come only with `conns -i`.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    congestion_control: Option<String>,
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    cwnd_segments: Option<u32>,
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    mss_bytes: Option<u32>,
+    /// The kernel's latest estimate.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    delivery_rate_bytes_per_s: Option<u64>,
+    /// The limit, which is twice the value of `SO_RCVBUF`.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    recv_buffer_bytes: Option<u32>,
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    send_buffer_bytes: Option<u32>,
+    /// On a TCP connection this includes harmless duplicates.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    drops: Option<u32>,
 }
 
 fn json(socket: &Socket, fields: &mut Fields<'_>) {
@@ -84,6 +104,55 @@ fn json(socket: &Socket, fields: &mut Fields<'_>) {
         .word("bottleneck", socket.bottleneck().map(Bottleneck::name))
         .count("pid", owner.map(|owner| owner.pid))
         .text("process", owner.map(|owner| &*owner.name));
+}
+
+/// A listener's figures of congestion are only the defaults.
+fn sending(socket: &Socket) -> Option<&TcpInfo> {
+    socket.info.as_ref().filter(|_| socket.state != State::Listen)
+}
+
+fn json_details(socket: &Socket, fields: &mut Fields<'_>) {
+    let (info, memory) = (sending(socket), socket.memory);
+    fields
+        .text(
+            "congestion_control",
+            socket.info.as_ref().and_then(|info| info.congestion_control.as_deref()),
+        )
+        .count("cwnd_segments", info.and_then(|info| info.cwnd_segments))
+        .count("mss_bytes", info.map(|info| info.send_mss))
+        .count("delivery_rate_bytes_per_s", info.and_then(|info| info.delivery_rate_bytes_per_s))
+        .count("recv_buffer_bytes", memory.map(|memory| memory.receive_limit))
+        .count("send_buffer_bytes", memory.map(|memory| memory.send_limit))
+        .count("drops", memory.and_then(|memory| memory.drops));
+}
+
+const DETAIL_COLUMNS: [Column; 7] = [
+    Column::text("CONGESTION").folds(7),
+    Column::number("CWND").folds(7),
+    Column::number("MSS").folds(7),
+    Column::number("RATE").folds(7),
+    Column::number("RECV-BUF").folds(7),
+    Column::number("SEND-BUF").folds(7),
+    Column::number("DROPS").folds(7),
+];
+
+fn detail_cells(socket: &Socket) -> [Cell; 7] {
+    let (info, memory) = (sending(socket), socket.memory);
+    [
+        socket.info.as_ref().and_then(|info| info.congestion_control.as_deref()).map(Into::into),
+        info.and_then(|info| info.cwnd_segments).map(show::count),
+        info.map(|info| info.send_mss.to_string()),
+        info.and_then(|info| info.delivery_rate_bytes_per_s).map(show::bandwidth),
+        memory.map(|memory| show::bytes(memory.receive_limit)),
+        memory.map(|memory| show::bytes(memory.send_limit)),
+        memory.and_then(|memory| memory.drops).map(show::count),
+    ]
+    .map(Cell::maybe)
+}
+
+fn joined<T: Default>(usual: [T; 12], details: [T; 7]) -> [T; 19] {
+    let mut all = usual.into_iter().chain(details);
+    std::array::from_fn(|_| all.next().unwrap_or_default())
 }
 
 const COLUMNS: [Column; 12] = [
@@ -151,24 +220,41 @@ fn cells(socket: &Socket) -> [Cell; 12] {
 pub(crate) struct SocketList {
     json: JsonList,
     table: Listing<12>,
+    /// In place of `table`, for `conns -i`.
+    detailed_table: Option<Listing<19>>,
 }
 
 impl SocketList {
-    pub(crate) fn new(command: &'static str) -> Self {
-        Self { json: JsonList::new(command, "sockets"), table: Listing::new(COLUMNS) }
+    pub(crate) fn new(command: &'static str, has_details: bool) -> Self {
+        let all_columns = std::array::from_fn(|index| {
+            *COLUMNS.get(index).unwrap_or_else(|| &DETAIL_COLUMNS[index - COLUMNS.len()])
+        });
+        Self {
+            json: JsonList::new(command, "sockets"),
+            table: Listing::new(COLUMNS),
+            detailed_table: has_details.then(|| Listing::new(all_columns)),
+        }
     }
 
     pub(crate) fn push(&mut self, out: &mut Output, socket: &Socket) -> io::Result<()> {
-        if out.is_json() {
-            self.json.push(out, |fields| json(socket, fields))
-        } else {
-            self.table.push(out, cells(socket))
+        match (out.is_json(), &mut self.detailed_table) {
+            (true, None) => self.json.push(out, |fields| json(socket, fields)),
+            (true, Some(_)) => self.json.push(out, |fields| {
+                json(socket, fields);
+                json_details(socket, fields);
+            }),
+            (false, None) => self.table.push(out, cells(socket)),
+            (false, Some(table)) => table.push(out, joined(cells(socket), detail_cells(socket))),
         }
     }
 
     /// `rest` has the report's other JSON fields.
     pub(crate) fn finish(mut self, out: &mut Output, rest: &impl Serialize) -> io::Result<()> {
-        if out.is_json() { self.json.finish(out, rest) } else { self.table.finish(out) }
+        match (out.is_json(), &mut self.detailed_table) {
+            (true, _) => self.json.finish(out, rest),
+            (false, None) => self.table.finish(out),
+            (false, Some(table)) => table.finish(out),
+        }
     }
 }
 

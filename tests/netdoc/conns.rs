@@ -230,3 +230,61 @@ fn sockets_are_sorted_grouped_and_picked_by_process() {
         );
     });
 }
+
+#[test]
+fn the_details_agree_with_ss() {
+    lab(|lab| {
+        let (mut client, _server, _listener) = connection(lab, (lab.server.v4, 80));
+        client.write_all(&[0; 5000]).unwrap();
+        wait_until("the ack", || row_of(&lab.client, "conns", &client)["send_q_bytes"] == 0);
+        let (row, ss) = (row_of(&lab.client, "conns -i", &client), lab.client.tool("ss -tnim"));
+        for (field, before) in [
+            ("cwnd_segments", " cwnd:"),
+            ("mss_bytes", " mss:"),
+            ("recv_buffer_bytes", ",rb"),
+            ("send_buffer_bytes", ",tb"),
+            ("drops", ",d"),
+        ] {
+            assert!(ss.contains(&format!("{before}{}", row[field])), "{field}: {row} {ss}");
+        }
+        std::fs::write("/run/ss.txt", ss).unwrap();
+        let pasted = row_of(&lab.client, "conns -i --from /run/ss.txt", &client);
+        assert!(
+            row["congestion_control"].is_string()
+                && row["delivery_rate_bytes_per_s"].as_u64() > Some(0),
+            "{row}"
+        );
+        assert_eq!(pasted["congestion_control"], row["congestion_control"]);
+        lab.client.netdoc("conns -i").says("CWND");
+    });
+}
+
+#[test]
+fn resends_to_a_silent_peer_do_not_end_its_idle_time() {
+    lab(|lab| {
+        let (mut client, _server, _listener) = connection(lab, (lab.server.v4, 80));
+        lab.router.ip("route add blackhole 10.0.2.2/32");
+        let since = std::time::Instant::now();
+        client.write_all(b"x").unwrap();
+        wait_until("resends", || lab.client.counter("TcpRetransSegs") >= 3);
+        let silent_s = since.elapsed().as_secs_f64();
+        let row = row_of(&lab.client, "conns", &client);
+        assert!(row["idle_s"].as_f64() > Some(silent_s - 0.05), "{row} after {silent_s}");
+    });
+}
+
+#[test]
+fn a_connection_with_a_heartbeat_is_not_told_that_it_would_die() {
+    lab(|lab| {
+        let (mut beating, server, _listener) = connection(lab, (lab.server.v4, 80));
+        let _reading = lab.server.keep_reading(server, 100, 0);
+        let _heartbeat = lab.client.every(100, move || beating.write_all(b"x").unwrap());
+        let check = "keepalive --idle-timeout 10m";
+        wait_until("the heartbeat to be seen", || {
+            lab.client.json(check)["groups"][0]["kept_alive_by_traffic"] == 1
+        });
+        lab.client.netdoc(&format!("{check} --fail-on info")).expect(0).says("while busy");
+        let _silent = connection(lab, (lab.server.v4, 81));
+        lab.client.netdoc(check).says("1 connection would not survive");
+    });
+}

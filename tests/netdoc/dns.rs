@@ -2,6 +2,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
+use crate::fixes::Advice;
 use crate::lab::{Lab, etc, lab};
 
 const ZONE: &str = "--local=/#/ --host-record=db.corp.test,10.9.0.1,fd00:9::1";
@@ -115,6 +116,7 @@ fn resolv_conf_is_read_as_glibc_reads_it() {
             ("nameserver 10.0.2.2:53\n", false),
             ("; note\nnameserver\t10.0.2.2 # ours\r\n", true),
             ("nameserver 10.0.2.2\noptions use-vc", true),
+            ("nameserver 012.000.002.002\n", true),
         ] {
             etc("resolv.conf", text);
             diagnosed(
@@ -191,5 +193,87 @@ fn in_a_container_its_own_resolver_files_are_used() {
         lab.router
             .netdoc(&format!("dns --netns {} db.corp.test", lab.client.path()))
             .says("this host's resolver files are used");
+    });
+}
+
+#[test]
+#[ignore = "needs dnsmasq and nftables"]
+fn options_that_avoid_a_fault_end_its_warning() {
+    with_server(|lab| {
+        let with = |option: &str| {
+            etc("resolv.conf", &format!("nameserver 10.0.2.2\noptions timeout:1 {option}\n"))
+        };
+        lab.server.firewall("input", "udp dport 53 @th,272,16 28 drop");
+        with("no-aaaa");
+        diagnosed(lab, "db.corp.test.", true, &[]);
+
+        // A firewall that lets one question through for each source port.
+        lab.server.tool("nft flush ruleset");
+        lab.server.firewall("input", "udp dport 53 ct original packets > 1 drop");
+        with("");
+        let report = diagnosed(lab, "db.corp.test.", false, &["dns-query-dropped"]);
+        with(
+            Advice(report["findings"][0].clone()).quoted("pairs")[0]
+                .strip_prefix("options ")
+                .unwrap(),
+        );
+        diagnosed(lab, "db.corp.test.", true, &[]);
+
+        let records: Vec<String> =
+            (1..=40).map(|host| format!("--host-record=many.test,10.9.1.{host}")).collect();
+        lab.router.dnsmasq(&format!("--local=/#/ {}", records.join(" ")));
+        lab.router.firewall("input", "tcp dport 53 reject with tcp reset");
+        etc("resolv.conf", "nameserver 10.0.1.1\noptions edns0\n");
+        diagnosed(lab, "many.test.", true, &[]);
+    });
+}
+
+#[test]
+#[ignore = "needs dnsmasq"]
+fn each_printed_change_to_the_resolvers_files_makes_the_lookup_work() {
+    with_server(|lab| {
+        let advice = |name, resolves, id| {
+            Advice(diagnosed(lab, name, resolves, &[id])["findings"][0].clone())
+        };
+        let works = |name| {
+            diagnosed(lab, name, true, &[]);
+            assert!(lab.client.tool(&format!("getent ahostsv4 {name}")).starts_with("10.9.0.1 "));
+        };
+        etc("nsswitch.conf", "hosts: files\n");
+        etc(
+            "nsswitch.conf",
+            &format!(
+                "{}\n",
+                advice("db.corp.test", false, "dns-not-consulted").quoted("hosts:")[0]
+            ),
+        );
+        works("db.corp.test");
+
+        etc("hosts", "10.8.0.1 db.corp.test\n");
+        advice("db.corp.test", true, "hosts-override").first_says("line");
+        etc("hosts", "");
+        works("db.corp.test");
+
+        let searching = "nameserver 10.0.2.2\nsearch svc.test\noptions ndots:5\n";
+        etc("resolv.conf", searching);
+        let option = advice("db.corp.test", true, "slow-search-list")
+            .quoted("ndots")
+            .pop()
+            .unwrap()
+            .to_owned();
+        etc("resolv.conf", &format!("{searching}{option}\n"));
+        works("db.corp.test");
+
+        etc("resolv.conf", "nameserver 10.0.1.1\nnameserver 10.0.2.2\n");
+        advice("db.corp.test", true, "dns-server-down").first_says("remove it");
+        lab.router.dnsmasq("--local=/test/ --host-record=other.corp.test,10.9.0.1");
+        advice("db.corp.test", false, "dns-servers-disagree");
+        etc("resolv.conf", "nameserver 10.0.2.2\n");
+        works("db.corp.test");
+
+        etc("resolv.conf", "nameserver 10.0.1.1\nsearch other.example corp.test\n");
+        advice("other", false, "search-list-broken").line("search line");
+        etc("resolv.conf", "nameserver 10.0.1.1\nsearch corp.test\n");
+        works("other");
     });
 }

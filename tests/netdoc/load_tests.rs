@@ -65,6 +65,17 @@ fn capacity_fits_the_serial_share() {
 }
 
 #[test]
+fn capacity_fits_throughput_that_falls_and_says_when_a_fit_is_poor() {
+    let falling = capacity("--fit 1=9000,2=17000,4=29000,8=38000,16=33000");
+    assert!((4.2..4.5).contains(&number(&falling["max_speedup"])), "{falling}");
+    assert!(
+        (8.0..12.0).contains(&number(&falling["peak_cores"])) && falling["good_fit"] == true,
+        "{falling}"
+    );
+    offline(&["capacity", "--fit", "1=1000,2=500,4=4000,8=900,16=9000"]).says("The fit is poor");
+}
+
+#[test]
 fn load_echoes_over_both_families_and_keeps_a_rate() {
     lab(|lab| {
         let _server = echo_server(&lab.server);

@@ -12,6 +12,7 @@ mod elsewhere;
 mod every_command;
 mod explain;
 mod faults;
+mod fixes;
 mod fixtures;
 mod fuzz;
 mod lab;

@@ -74,6 +74,7 @@ macro_rules! with_all_rules {
             }
             pcap {
                 RequestUnanswered = "request-unanswered" in request_unanswered,
+                ResponseTail = "response-tail" in response_tail,
                 DataNeverArrived = "data-never-arrived" in data_never_arrived,
                 HandshakeRetries = "handshake-retries" in handshake_retries,
                 ZeroWindow = "zero-window" in zero_window,

@@ -11,6 +11,7 @@ use socket2::{Domain, Socket, Type};
 use crate::netlink::{Field, text};
 use crate::{Context, Errno, Result};
 
+const GET_DRIVER: u32 = 0x03;
 const GET_RINGS: u32 = 0x10;
 const GET_STRINGS: u32 = 0x1b;
 const GET_STATISTICS: u32 = 0x1d;
@@ -59,6 +60,11 @@ impl Ethtool {
             *sum = sum.saturating_add(u64::at(value, 0).unwrap_or(0));
         }
         Ok(statistics)
+    }
+
+    pub fn driver(&self, dev: &str) -> Option<String> {
+        // The rest of `struct ethtool_drvinfo`, which starts with the name.
+        Some(text(self.call(dev, GET_DRIVER, &[], 192).ok()?.get(4..4 + NAME_BYTES)?))
     }
 
     /// The size now, and the largest possible.

@@ -2,6 +2,7 @@
 
 pub mod child;
 pub mod collect;
+pub mod conntrack;
 pub mod daemon;
 pub mod datagram;
 pub mod drop_trace;

@@ -19,6 +19,7 @@ use crate::rtnetlink::{dump, link_name};
 
 /// Ages come in hundredths of a second (`USER_HZ`).
 const TICK: Duration = Duration::from_millis(10);
+const NTF_EXT_LEARNED: u8 = 0x10;
 const NDTA_NAME: u16 = 1;
 const NDTA_THRESH2: u16 = 3;
 const NDTA_THRESH3: u16 = 4;
@@ -60,30 +61,44 @@ pub fn unresolved(links: &[Link]) -> Result<Vec<Neighbour>> {
 
 /// The tables are the whole host's. Netlink shows them inside a namespace too, where /proc does not.
 pub(crate) fn add_tables(snapshot: &mut Snapshot) -> Result<()> {
-    dump(
+    let crowded = dump(
         "neighbour tables",
         Request::typed(libc::RTM_GETNEIGHTBL, &NeighbourTableMessage::default()),
         |payload| {
             let body = payload.get(4..)?;
-            let prefix = match text(attribute(body, NDTA_NAME)?).as_str() {
-                "arp_cache" => "Arp",
-                "ndisc_cache" => "Ndisc",
+            let (prefix, family) = match text(attribute(body, NDTA_NAME)?).as_str() {
+                "arp_cache" => ("Arp", libc::AF_INET),
+                "ndisc_cache" => ("Ndisc", libc::AF_INET6),
                 _ => return None,
             };
-            snapshot.levels.insert(
-                format!("{prefix}.limit"),
-                u32::at(attribute(body, NDTA_THRESH3)?, 0)?.into(),
-            );
-            snapshot.levels.insert(
-                format!("{prefix}.entries"),
-                u32::at(attribute(body, NDTA_CONFIG)?, 4)?.into(),
-            );
-            snapshot
-                .counters
-                .insert(format!("{prefix}TableFulls"), u64::at(attribute(body, NDTA_STATS)?, 80)?)
+            let limit = u32::at(attribute(body, NDTA_THRESH3)?, 0)?.into();
+            let entries = u32::at(attribute(body, NDTA_CONFIG)?, 4)?.into();
+            let statistics = attribute(body, NDTA_STATS)?;
+            snapshot.counters.insert(format!("{prefix}TableFulls"), u64::at(statistics, 80)?);
+            let levels = [
+                ("limit", limit),
+                ("entries", entries),
+                ("forced_collections", u64::at(statistics, 72)?),
+            ];
+            snapshot.levels.extend(levels.map(|(name, level)| (format!("{prefix}.{name}"), level)));
+            (entries >= limit / 2).then_some((prefix, family))
         },
-    )
-    .map(drop)
+    )?;
+    for (prefix, family) in crowded {
+        snapshot.levels.insert(format!("{prefix}.permanent"), permanent_entries(family)?);
+    }
+    Ok(())
+}
+
+/// Those of this namespace that the limit does not apply to.
+fn permanent_entries(family: i32) -> Result<u64> {
+    let is_exempt = |payload: &[u8]| {
+        let (state, flags) = (u16::at(payload, 8)?, u8::at(payload, 10)?);
+        let is_exempt = state & libc::NUD_PERMANENT != 0 || flags & NTF_EXT_LEARNED != 0;
+        (is_exempt && i32::from(u8::at(payload, 0)?) == family).then_some(())
+    };
+    let request = Request::typed(libc::RTM_GETNEIGH, &NeighbourMessage::default());
+    Ok(dump("neighbours", request, is_exempt)?.len() as u64)
 }
 
 /// The lower `gc_thresh2` of the two families: past it, the kernel starts to evict entries.

@@ -55,6 +55,14 @@ impl Namespace {
         }
     }
 
+    /// The folder that its programs see as `/`.
+    pub fn root(&self) -> PathBuf {
+        match self {
+            Self::OfProcess(pid) => format!("/proc/{pid}/root").into(),
+            _ => "/".into(),
+        }
+    }
+
     /// Its file, as a word of a printed command.
     pub fn shell_word(&self) -> String {
         shell_word(&self.path().display().to_string()).into_owned()

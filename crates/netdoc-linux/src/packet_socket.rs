@@ -1,26 +1,36 @@
-//! A packet socket that passes only the headers of TCP, with the kernel's time for each.
+//! A packet socket that passes only the headers of TCP, with the kernel's time and length for each.
 #![allow(unsafe_code)]
 
-use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::io::IoSliceMut;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Duration;
 
 use nix::libc::{self, BPF_ABS, BPF_B, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt};
 use socket2::{Domain, SockFilter, Socket, Type};
 
 use crate::netlink::Field;
-use crate::{Context, Result, datagram, sockopts};
+use crate::{Context, Errno, Result, datagram, sockopts};
 
 const BUFFER_BYTES: usize = 64 << 20;
-/// `SIOCGSTAMPNS_OLD`, whose answer is two longs on every architecture.
-const LAST_STAMP: libc::Ioctl = 0x8907;
+
+pub struct Packet {
+    pub captured_bytes: usize,
+    /// From its IP header on. The header's own length is 0 in a BIG TCP packet.
+    pub whole_bytes: usize,
+    /// When the kernel saw it, since 1970.
+    pub at: Option<Duration>,
+}
 
 pub struct PacketSocket(Socket);
 
 impl PacketSocket {
-    /// It receives nothing until it is bound.
-    #[expect(clippy::cast_possible_truncation, reason = "opcodes have 16 bits")]
-    pub fn for_tcp(snap_bytes: u16) -> Result<Self> {
+    /// On the interface with this index, or on all for 0.
+    #[expect(
+        clippy::cast_possible_truncation,
+        reason = "opcodes, families and protocols have 16 bits"
+    )]
+    pub fn for_tcp(interface: u32, snap_bytes: u16) -> Result<Self> {
         const ACTION: &str = "open a packet socket";
         let socket = Socket::new(Domain::PACKET, Type::DGRAM, None).doing(ACTION)?;
         let step = |code: u32, value| SockFilter::new(code as u16, 0, 0, value);
@@ -50,28 +60,72 @@ impl PacketSocket {
         ];
         socket.attach_filter(&program).doing(ACTION)?;
         datagram::enlarge_buffers(&socket, BUFFER_BYTES);
-        let socket = Self(socket);
-        // The first question turns the timestamps on.
-        socket.last_arrival();
-        Ok(socket)
+        setsockopt(&socket, sockopt::ReceiveTimestampns, &true).doing(ACTION)?;
+        sockopts::set(&socket, libc::SOL_PACKET, libc::PACKET_AUXDATA, &[1]).doing(ACTION)?;
+        // It receives nothing until it is bound, so no packet comes before the filter.
+        let address = libc::sockaddr_ll {
+            sll_family: libc::AF_PACKET as u16,
+            sll_protocol: (libc::ETH_P_ALL as u16).to_be(),
+            sll_ifindex: interface.cast_signed(),
+            sll_hatype: 0,
+            sll_pkttype: 0,
+            sll_halen: 0,
+            sll_addr: [0; 8],
+        };
+        // SAFETY: the pointer and the length describe `address`, which outlives the call.
+        let status = unsafe {
+            libc::bind(
+                socket.as_raw_fd(),
+                (&raw const address).cast(),
+                size_of_val(&address) as u32,
+            )
+        };
+        Errno::result(status).doing(ACTION)?;
+        Ok(Self(socket))
     }
 
-    pub fn duplicate(&self) -> io::Result<OwnedFd> {
-        self.0.try_clone().map(Into::into)
-    }
-
-    /// When the kernel saw the packet that was read last, since 1970.
-    pub fn last_arrival(&self) -> Option<Duration> {
-        let mut stamp: [libc::c_ulong; 2] = [0; 2];
-        // SAFETY: the kernel writes two longs, which is the size of `stamp`.
-        let status = unsafe { libc::ioctl(self.0.as_raw_fd(), LAST_STAMP, stamp.as_mut_ptr()) };
-        let [seconds, nanoseconds] = stamp.map(u64::from);
-        (status == 0).then(|| Duration::from_secs(seconds) + Duration::from_nanos(nanoseconds))
+    /// None if no packet waits. It fails when the interface goes down or away.
+    pub fn receive(&self, buffer: &mut [u8]) -> nix::Result<Option<Packet>> {
+        /// Of `tp_len` in `struct tpacket_auxdata`.
+        const WHOLE_LENGTH: usize = 4;
+        #[repr(align(8))]
+        struct Control([u8; 128]);
+        let (mut control, mut parts) = (Control([0; 128]), [IoSliceMut::new(buffer)]);
+        let message = match recvmsg::<()>(
+            self.0.as_raw_fd(),
+            &mut parts,
+            Some(&mut control.0),
+            MsgFlags::MSG_DONTWAIT,
+        ) {
+            Err(Errno::EAGAIN | Errno::EINTR) => return Ok(None),
+            received => received?,
+        };
+        let mut packet =
+            Packet { captured_bytes: message.bytes, whole_bytes: message.bytes, at: None };
+        for detail in message.cmsgs()? {
+            match detail {
+                ControlMessageOwned::ScmTimestampns(time) => packet.at = Some(time.into()),
+                ControlMessageOwned::Unknown(other)
+                    if other.cmsg_header.cmsg_type == libc::PACKET_AUXDATA =>
+                {
+                    packet.whole_bytes = u32::at(&other.data_bytes, WHOLE_LENGTH)
+                        .map_or(message.bytes, |length| length as usize);
+                }
+                _ => {}
+            }
+        }
+        Ok(Some(packet))
     }
 
     /// The packets that there was no room for, since the last call.
     pub fn take_drops(&self) -> u32 {
         let statistics = sockopts::get::<8>(&self.0, libc::SOL_PACKET, libc::PACKET_STATISTICS);
         statistics.ok().and_then(|statistics| u32::at(&statistics, 4)).unwrap_or(0)
+    }
+}
+
+impl AsFd for PacketSocket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }

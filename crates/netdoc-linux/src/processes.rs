@@ -27,6 +27,15 @@ fn require_proc() -> Result<()> {
     found.map_err(|error| error.because("/proc is not mounted"))
 }
 
+fn may_read_all_processes() -> bool {
+    const CAP_SYS_PTRACE: u64 = 1 << 19;
+    let status = procfs::read("/proc/self/status").unwrap_or_default();
+    let effective = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("CapEff:")?.trim(), 16).ok());
+    nix::unistd::geteuid().is_root() && effective.is_some_and(|set| set & CAP_SYS_PTRACE != 0)
+}
+
 /// Fails if there is no such process.
 pub fn require(pid: u32) -> Result<()> {
     require_proc()?;
@@ -82,6 +91,10 @@ impl Owners {
             }
             all
         });
+        // A process that is ending refuses even root.
+        if all.hidden > 0 && may_read_all_processes() {
+            all.hidden = 0;
+        }
         all.sockets.sort_unstable();
         all.processes.sort_unstable();
         Ok(all)
@@ -136,7 +149,9 @@ impl Owners {
         let file_limits = procfs::read(&format!("/proc/{pid}/limits"))
             .ok()
             .and_then(|text| proc_files::file_limits(&text));
-        Some(Process { owner, open_files, file_limits })
+        let cgroups = procfs::read(&format!("/proc/{pid}/cgroup")).unwrap_or_default();
+        let systemd_unit = proc_files::systemd_unit(&cgroups).map(Into::into);
+        Some(Process { owner, open_files, file_limits, systemd_unit })
     }
 
     /// How many processes kept their descriptors from us.

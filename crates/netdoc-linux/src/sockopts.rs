@@ -43,7 +43,12 @@ pub fn pass_only_echo_replies(socket: &impl AsFd, ipv6: bool) -> io::Result<()> 
     }
 }
 
-fn set(socket: &impl AsFd, level: libc::c_int, name: libc::c_int, words: &[u32]) -> io::Result<()> {
+pub(crate) fn set(
+    socket: &impl AsFd,
+    level: libc::c_int,
+    name: libc::c_int,
+    words: &[u32],
+) -> io::Result<()> {
     let length = size_of_val(words).try_into().map_err(|_| Errno::EINVAL)?;
     // SAFETY: the pointer and the length describe `words`, which outlives the call.
     let status = unsafe {

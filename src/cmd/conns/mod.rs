@@ -27,7 +27,7 @@ use report::{Groups, Totals};
 #[command(after_help = "\
 Examples:
   netdoc conns -p --top 10               The fullest queues, and whose they are
-  netdoc conns --port 5432 --peer 10.0.0.0/24
+  netdoc conns -i --port 5432 --peer 10.0.0.0/24
   netdoc conns --state close-wait --group-by process
   netdoc conns -u --json                 UDP sockets, for a script
 
@@ -39,6 +39,9 @@ pub(crate) struct Args {
     /// Name the process that holds each socket
     #[arg(short = 'p', long = "show-processes", alias = "processes")]
     processes: bool,
+    /// Add congestion control, the congestion window, MSS, delivery rate, buffer sizes and drops
+    #[arg(short, long, conflicts_with = "group_by")]
+    info: bool,
     /// Only these states, such as established,close-wait
     #[arg(long, value_delimiter = ',')]
     state: Vec<State>,
@@ -101,7 +104,7 @@ impl Subcommand for Args {
         let mut origin = if let Some(path) = &self.from {
             Origin::Capture(capture::read(path)?)
         } else {
-            let host = collect::settings();
+            let host = collect::with_port_reuse(collect::settings());
             let mut scan = SocketScan::new(&host, owners.as_ref(), None);
             scan.only_pid = self.pid;
             Origin::Kernel(host, scan)
@@ -129,7 +132,7 @@ impl Subcommand for Args {
             out.report(&report)?;
             report.totals
         } else {
-            let mut list = SocketList::new("conns");
+            let mut list = SocketList::new("conns", self.info);
             let totals = if self.sort.is_some() || self.top.is_some() {
                 let mut ranking = Ranking::new(self.sort.unwrap_or(SortKey::Queues), self.top);
                 let totals = self.scan(origin, to_the_end(|socket| ranking.add(socket)))?;
@@ -184,9 +187,12 @@ impl Args {
             each(socket)
         };
         if self.udp {
-            host.udp = Ok(scan.udp(&Query { protocol: Protocol::Udp, filter }, counted)?);
+            host.udp = Ok(scan.udp(&Query { filter, ..Query::all(Protocol::Udp) }, counted)?);
         } else {
-            host.tcp = Ok(scan.tcp(&Query { protocol: Protocol::Tcp, filter }, counted)?);
+            host.tcp = Ok(scan.tcp(
+                &Query { protocol: Protocol::Tcp, filter, names_congestion_control: self.info },
+                counted,
+            )?);
         }
         let command = self.command();
         let mut window = Window::new(None, host);

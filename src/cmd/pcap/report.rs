@@ -140,17 +140,25 @@ fn verdict(out: &mut Output, service: &Service) -> io::Result<()> {
         .collect();
     let place = service.captured_at.map(|place| match place {
         Party::Network => {
-            " Captured between the two; the round trip to each is taken off its time.".to_owned()
+            "Captured between the two ends, whose times do not include the round trip to them."
+                .to_owned()
         }
         end => format!(
-            " Captured near the {}; the round trip is taken off the other's time.",
+            "Captured near the {}. The other end's time does not include the round trip.",
             end.name()
         ),
     });
-    let shares = (!shares.is_empty())
-        .then(|| format!("Time spent: {}.{}", shares.join(", "), place.unwrap_or_default()));
-    shares
+    let limit = service.bottleneck.map_or("All".into(), |party| {
+        format!("Throughput is limited by the {}. All", party.name())
+    });
+    let throughput =
+        (!shares.is_empty()).then(|| format!("{limit} time spent: {}.", shares.join(", ")));
+    let latency = service.latency_source.zip(service.latency_source_pct).map(|(party, share)| {
+        format!("A request's time goes to the {} ({share:.0}% of it).", party.name())
+    });
+    [throughput, latency, place]
         .iter()
+        .flatten()
         .chain(&service.caveats)
         .try_for_each(|line| out.hanging((Tone::Plain, "  "), Tone::Plain, line))?;
     out.blank()
@@ -169,7 +177,8 @@ fn table(out: &mut Output, services: &[Service]) -> io::Result<()> {
         Column::number("COULD/S").if_room(6),
         Column::number("DOES/S").if_room(6),
         Column::number("BYTES").if_room(7),
-        Column::text("SLOW"),
+        Column::text("THROUGHPUT"),
+        Column::text("LATENCY").folds(1),
     ];
     let row = |service: &Service| {
         let time = |ms: Option<f64>| {
@@ -188,6 +197,7 @@ fn table(out: &mut Output, services: &[Service]) -> io::Result<()> {
             Cell::maybe(service.actual_per_s.map(show::number)),
             Cell::new(show::bytes(service.client_bytes + service.server_bytes)),
             Cell::maybe(service.bottleneck.map(Party::name)).tone(Tone::Strong),
+            Cell::maybe(service.latency_source.map(Party::name)).tone(Tone::Strong),
         ]
     };
     Listing::print(out, columns, services.iter().map(row))

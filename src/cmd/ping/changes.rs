@@ -1,10 +1,10 @@
-//! The records of outages and shifts.
+//! The records of outages, glitches and shifts.
 
 use std::io;
 
 use jiff::Timestamp;
 use netdoc_core::util::units::{milliseconds, seconds, show};
-use netdoc_probe::ping::Change;
+use netdoc_probe::ping::{Change, Glitch, GlitchKind};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -34,6 +34,15 @@ enum Fields {
         lost: u64,
         cause: &'static str,
     },
+    Glitch {
+        at: Option<String>,
+        #[schemars(extend("enum" = ["loss", "spike"]))]
+        kind: &'static str,
+        /// The slowest of a spike.
+        rtt_ms: Option<f64>,
+        /// Of a loss.
+        cause: Option<&'static str>,
+    },
     Shift {
         at: Option<String>,
         from_ms: f64,
@@ -51,6 +60,20 @@ impl ChangeRecord {
                 duration_s: layout.has_times.then(|| seconds(outage.duration)),
                 lost: outage.lost,
                 cause: outage.cause.name(),
+            }),
+            &Change::Glitch(Glitch { at, kind }) => Some(match kind {
+                GlitchKind::Loss(cause) => Fields::Glitch {
+                    at: time(at),
+                    kind: "loss",
+                    rtt_ms: None,
+                    cause: Some(cause.name()),
+                },
+                GlitchKind::Spike(rtt) => Fields::Glitch {
+                    at: time(at),
+                    kind: "spike",
+                    rtt_ms: Some(milliseconds(rtt)),
+                    cause: None,
+                },
             }),
             Change::Shift(shift) => Some(Fields::Shift {
                 at: time(shift.at),
@@ -98,6 +121,15 @@ impl ChangeRecord {
                     (Tone::Bad, "outage  "),
                     format!("{length}{until}, {lost} lost: {}", outage.cause.name()),
                 )
+            }
+            Change::Glitch(glitch) => {
+                let text = match glitch.kind {
+                    GlitchKind::Loss(cause) => format!("1 lost: {}", cause.name()),
+                    GlitchKind::Spike(rtt) => {
+                        format!("replies took up to {} ms", show::number(milliseconds(rtt)))
+                    }
+                };
+                (glitch.at, (Tone::Warn, "glitch  "), text)
             }
             Change::Shift(shift) => {
                 let [from, to] = [shift.from, shift.to].map(milliseconds).map(show::number);

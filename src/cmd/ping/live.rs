@@ -42,7 +42,7 @@ impl<'a> LiveTable<'a> {
             Outcome::Reply { rtt, .. } | Outcome::Late { rtt } => (Some(milliseconds(*rtt)), None),
             Outcome::Timeout => (None, Some("timeout")),
             Outcome::Failed(failure) => (None, Some(failure.cause.name())),
-            Outcome::FailedLate(_) | Outcome::Duplicate { .. } => return,
+            Outcome::Unread | Outcome::FailedLate(_) | Outcome::Duplicate { .. } => return,
         };
         row.sent += u64::from(!matches!(event.outcome, Outcome::Late { .. }));
         row.received += u64::from(rtt.is_some());

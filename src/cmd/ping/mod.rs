@@ -254,6 +254,10 @@ impl Stream<'_> {
                 {
                     return Ok(());
                 }
+                // On a lossy path these lines would push the live table off the screen.
+                if matches!(change, ping::Change::Glitch(_)) && self.live_table.is_some() {
+                    return Ok(());
+                }
                 self.live_table.iter_mut().try_for_each(|live_table| live_table.erase(out))?;
                 out.record_unflushed(&record)
             }
@@ -268,9 +272,8 @@ impl Stream<'_> {
             }
             Notice::Overflowed { packets } => {
                 remark(&format!(
-                    "note: netdoc's own socket was full and dropped {packets} of the replies, so \
-                     that much of the loss is not the path's. Send more slowly, or raise \
-                     net.core.rmem_max."
+                    "note: netdoc's own socket was full and dropped {packets} of the replies. They \
+                     do not count as lost. Send more slowly, or raise net.core.rmem_max."
                 ));
                 Ok(())
             }

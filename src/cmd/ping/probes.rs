@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use netdoc_core::util::units::{milliseconds, show};
-use netdoc_probe::Target;
 use netdoc_probe::ping::{self, Event};
+use netdoc_probe::{Cause, Target};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -79,6 +79,15 @@ impl<'a> ProbeRecord<'a> {
                 None,
                 Some(Verdict { status: "timeout", error: Some("timeout"), ..Verdict::default() }),
             ),
+            ping::Outcome::Unread => {
+                let (error, reason) =
+                    (Some(Cause::Other.name()), Some(ping::Outcome::UNREAD_REASON));
+                (
+                    "probe",
+                    None,
+                    Some(Verdict { status: "error", error, reason, ..Verdict::default() }),
+                )
+            }
             ping::Outcome::Failed(failure) => {
                 let (error, reason) = (Some(failure.cause.name()), Some(&*failure.reason));
                 (
@@ -122,6 +131,7 @@ impl Record for ProbeRecord<'_> {
             ping::Outcome::Failed(failure) | ping::Outcome::FailedLate(failure) => {
                 (Tone::Bad, failure.to_string())
             }
+            ping::Outcome::Unread => (Tone::Warn, ping::Outcome::UNREAD_REASON.into()),
             ping::Outcome::Late { .. } => (Tone::Warn, format!("{rtt}, late")),
             ping::Outcome::Duplicate { .. } => (Tone::Warn, format!("{rtt}, duplicate")),
         };

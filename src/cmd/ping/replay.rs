@@ -1,4 +1,4 @@
-//! `ping --from`: the outages, shifts and summaries of a log.
+//! `ping --from`: the outages, glitches, shifts and summaries of a log.
 
 use std::io;
 use std::path::Path;
@@ -20,7 +20,7 @@ const CUT: &str = "Lines are missing, as with -q, -f or a cut, so its gaps are n
 
 pub(super) fn run(args: &Args, path: &Path, out: &mut Output) -> Outcome {
     let (mut log, mut not_understood, mut probes, mut all_met) = (Log::default(), 0_u64, 0, true);
-    let mut incomplete = None;
+    let (mut incomplete, mut has_changes) = (None, false);
     let mut print = |log: &mut Log, out: &mut Output| {
         log.take_entries().try_for_each(|Entry { target, has_times, news }| -> io::Result<()> {
             let layout = Layout {
@@ -31,6 +31,7 @@ pub(super) fn run(args: &Args, path: &Path, out: &mut Output) -> Outcome {
             };
             match news {
                 News::Change(change) => {
+                    has_changes = true;
                     let record = ChangeRecord::new(&target, change, layout);
                     if record.is_final() && !args.quiet { out.record(&record) } else { Ok(()) }
                 }
@@ -42,10 +43,17 @@ pub(super) fn run(args: &Args, path: &Path, out: &mut Output) -> Outcome {
                     ));
                     Ok(())
                 }
+                News::Mixed => {
+                    incomplete.get_or_insert(format!(
+                        "the sequence numbers for {target} go back and forth, so several pings to that \
+                         address wrote to it, and their lines cannot be told apart. Give each its own file"
+                    ));
+                    Ok(())
+                }
                 News::Summary(summary) if summary.sent == 0 => Ok(()),
                 News::Summary(summary) => {
                     (probes, all_met) =
-                        (probes + summary.sent, all_met && args.is_met_by(&summary));
+                        (summary.sent.saturating_add(probes), all_met && args.is_met_by(&summary));
                     out.record(&SummaryRecord::new(
                         (&target, target.parse().ok()),
                         &summary,
@@ -64,9 +72,13 @@ pub(super) fn run(args: &Args, path: &Path, out: &mut Output) -> Outcome {
     if let Some(reason) = incomplete {
         return Err(Unreadable::new(path, reason).into());
     }
-    if probes == 0 {
-        let wanted = "it has no probe. netdoc reads the ping of iputils and of BusyBox, and its \
-                      own without --changes or --quiet";
+    if probes == 0 && has_changes {
+        remark(
+            "The log has changes but no summary of a target, so the number of probes is unknown.",
+        );
+    } else if probes == 0 {
+        let wanted =
+            "it has no probe. netdoc reads the ping of iputils and of BusyBox, and its own";
         return Err(Unreadable::new(path, wanted).into());
     }
     if not_understood > 0 {

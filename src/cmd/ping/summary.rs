@@ -101,6 +101,8 @@ pub(super) struct SummaryRecord<'a> {
     received: u64,
     late: u64,
     duplicates: u64,
+    /// Replies that netdoc's own socket had no room for. They are neither received nor lost.
+    unread: u64,
     lost: u64,
     loss_pct: Option<f64>,
     rtt_min_ms: Option<f64>,
@@ -112,6 +114,8 @@ pub(super) struct SummaryRecord<'a> {
     jitter_ms: Option<f64>,
     outage_count: u64,
     outages: Vec<ChangeRecord>,
+    glitch_count: u64,
+    glitches: Vec<ChangeRecord>,
     shift_count: u64,
     shifts: Vec<ChangeRecord>,
     #[serde(skip)]
@@ -134,6 +138,7 @@ impl<'a> SummaryRecord<'a> {
             received: summary.received,
             late: summary.late,
             duplicates: summary.duplicates,
+            unread: summary.unread,
             lost: summary.lost(),
             loss_pct: summary.loss_pct(),
             rtt_min_ms: rtt(|rtts| rtts.min),
@@ -145,6 +150,8 @@ impl<'a> SummaryRecord<'a> {
             jitter_ms: summary.rtts.as_ref().and_then(|rtts| rtts.jitter).map(milliseconds),
             outage_count: summary.outage_count,
             outages: summary.outages.iter().copied().map(Change::Outage).map(record).collect(),
+            glitch_count: summary.glitch_count,
+            glitches: summary.glitches.iter().copied().map(Change::Glitch).map(record).collect(),
             shift_count: summary.shift_count,
             shifts: summary.shifts.iter().copied().map(Change::Shift).map(record).collect(),
             of: summary,
@@ -166,7 +173,11 @@ impl Record for SummaryRecord<'_> {
             format!("{} sent", show::count(self.sent)),
             format!("{} received", show::count(self.received)),
         ];
-        let extras = [(self.late, "of them late"), (self.duplicates, "duplicated")];
+        let extras = [
+            (self.late, "of them late"),
+            (self.duplicates, "duplicated"),
+            (self.unread, "not read"),
+        ];
         counts.extend(
             extras
                 .iter()
@@ -201,6 +212,7 @@ impl Record for SummaryRecord<'_> {
         }
         for (noun, count, records) in [
             ("outage", self.outage_count, &self.outages),
+            ("glitch", self.glitch_count, &self.glitches),
             ("shift", self.shift_count, &self.shifts),
         ] {
             let shown = &records[records.len().saturating_sub(CHANGES_SHOWN)..];

@@ -3,8 +3,10 @@ mod report;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use netdoc_core::analysis::ports::{Budget, Pool};
+use netdoc_core::analysis::ports::{self, Budget, Pool};
 use netdoc_core::evidence::socket::TIME_WAIT;
+use netdoc_core::evidence::window::Window;
+use netdoc_core::finding::RuleId;
 use netdoc_core::rules::{self, Evidence};
 use netdoc_core::util::units::{self, PortRange, PortSet, seconds};
 use netdoc_linux::collect::{Plan, Sampler};
@@ -75,12 +77,13 @@ impl Subcommand for Args {
                         .inspect(|capture| capture.notes.iter().for_each(|note| remark(note)))?
                         .window
                 }
-                None => Sampler::new(Plan::default()).window(None, |_| ControlFlow::Continue(())),
+                None => self.sample(),
             };
             let pool = Pool::of(&window.now)
                 .map_err(|missing| anyhow::anyhow!("{missing}. Give the range with --range"))?;
             let live = Live {
-                tcp_tw_reuse: pool.reuse_mode,
+                tcp_tw_reuse: pool.reuse.mode,
+                lacks_timestamps: pool.reuse.lacks_timestamps,
                 destinations: pool.destinations(&window.now).ok(),
             };
             let pool = self.reserved.clone().into_iter().fold(pool, Pool::reserving);
@@ -90,6 +93,12 @@ impl Subcommand for Args {
             time_wait: self.tw.unwrap_or(TIME_WAIT),
             // A time that was asked for is taken at its word.
             reuse_after: base.reuse_after.filter(|_| self.tw.is_none()),
+            most_time_wait: base.most_time_wait.filter(|_| self.tw.is_none()),
+            time_wait_share: window
+                .as_ref()
+                .filter(|_| self.tw.is_none())
+                .and_then(ports::time_wait_share)
+                .unwrap_or(1.0),
             hold: self.hold,
             clients: self.clients,
             source_ips: self.source_ips,
@@ -108,6 +117,8 @@ impl Subcommand for Args {
             ports: budget.ports(),
             time_wait_s: seconds(budget.time_wait),
             reuse_after_s: budget.reuse_after.map(seconds),
+            time_wait_cap: budget.time_wait_cap(),
+            time_wait_pct: budget.time_wait_share * 100.0,
             hold_s: seconds(budget.hold),
             per_destination_per_s: budget.per_destination_per_s(),
             total_per_s: budget.total_per_s(),
@@ -124,5 +135,23 @@ impl Subcommand for Args {
             )?;
         }
         Ok(self.fail_on.status(&report.diagnosis.findings))
+    }
+}
+
+impl Args {
+    /// Who closes first, and whether ports are reused, shows only between two samples.
+    fn sample(&self) -> Window {
+        let over = |interval| {
+            Sampler::new(Plan { interval, ..Plan::default() })
+                .window(None, |_| ControlFlow::Continue(()))
+        };
+        let is_in_doubt = |window: &Window| {
+            let findings = rules::diagnose(window, rules::Command::Portcalc).findings;
+            findings.iter().any(|finding| finding.id == RuleId::PortExhaustion)
+        };
+        let at_once = self.rate.is_none().then(|| over(Duration::ZERO));
+        at_once
+            .filter(|window| !is_in_doubt(window))
+            .unwrap_or_else(|| over(Duration::from_secs(1)))
     }
 }

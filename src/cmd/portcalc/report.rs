@@ -22,7 +22,12 @@ pub(super) struct Portcalc {
     pub(super) time_wait_s: f64,
     /// If `tcp_tw_reuse` ends TIME_WAIT early.
     pub(super) reuse_after_s: Option<f64>,
+    /// The most ports that TIME_WAIT can hold, if `tcp_max_tw_buckets` keeps that below `ports`.
+    pub(super) time_wait_cap: Option<u32>,
+    /// The share of connections that leave this host in TIME_WAIT: 100, unless the servers are seen to close first.
+    pub(super) time_wait_pct: f64,
     pub(super) hold_s: f64,
+    /// If every connection waits in full. `fits` also allows for `time_wait_cap` and `time_wait_pct`.
     pub(super) per_destination_per_s: f64,
     pub(super) total_per_s: f64,
     #[serde(flatten)]
@@ -37,12 +42,30 @@ pub(super) struct Portcalc {
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Live {
-    pub(super) tcp_tw_reuse: u8,
+    pub(super) tcp_tw_reuse: Option<u8>,
+    #[serde(skip)]
+    pub(super) lacks_timestamps: bool,
     /// Unknown if the sockets could not be listed; `skipped` says why.
     pub(super) destinations: Option<Vec<Destination>>,
 }
 
 impl Portcalc {
+    fn why_ports_stay_free(&self) -> Option<String> {
+        let ports = show::plural(self.ports, "port");
+        let by_server = (self.time_wait_pct < 100.0).then(|| {
+            format!(
+                "The servers close first, so only {} of the connections keep one of the {ports} in TIME_WAIT.",
+                show::share(self.time_wait_pct / 100.0)
+            )
+        });
+        by_server.or(self.time_wait_cap.map(|cap| {
+            format!(
+                "TIME_WAIT cannot use up the {ports}, because tcp_max_tw_buckets lets it hold only {} of them.",
+                show::count(cap)
+            )
+        }))
+    }
+
     fn arithmetic(&self) -> Vec<[String; 3]> {
         let budget = &self.budget;
         let (ports, each) = (show::count(self.ports), show::number(self.per_destination_per_s));
@@ -69,6 +92,9 @@ impl Portcalc {
             ["Ports".into(), range, format!("= {ports}")],
             ["Each destination".into(), format!("{ports} / {cycle}"), format!("= {each} a second")],
         ];
+        if self.why_ports_stay_free().is_some() {
+            rows[1][0] = "If all waited".into();
+        }
         let factors = [
             (budget.clients, "client"),
             (budget.source_ips, "source IP"),
@@ -87,11 +113,13 @@ impl Portcalc {
             ]);
         }
         rows.extend(self.demand.iter().map(|demand| {
-            let sum = format!(
-                "{} a second x {}",
-                show::number(demand.rate_per_s / budget.pairs()),
-                show::duration(budget.cycle())
-            );
+            let rate = show::number(demand.rate_per_s / budget.pairs());
+            let sum = match self.time_wait_cap {
+                None if budget.time_wait_share >= 1.0 => {
+                    format!("{rate} a second x {}", show::duration(budget.cycle()))
+                }
+                _ => format!("at {rate} a second, those that are open or in TIME_WAIT"),
+            };
             ["Each needs".into(), sum, format!("= {} ports", show::count(demand.ports_needed))]
         }));
         rows
@@ -128,10 +156,9 @@ impl Report for Portcalc {
     fn view(&self, out: &mut Output) -> io::Result<()> {
         let (ports, each) =
             (show::plural(self.ports, "port"), show::number(self.per_destination_per_s));
-        out.prose(
-            Tone::Strong,
-            &format!("{ports} allow {each} new connections a second toward one destination."),
-        )?;
+        let ceiling =
+            format!("{ports} allow {each} new connections a second toward one destination.");
+        out.prose(Tone::Strong, &self.why_ports_stay_free().unwrap_or(ceiling))?;
         out.blank()?;
         out.table(
             [Column::text(""), Column::prose(""), Column::text("")],
@@ -163,9 +190,15 @@ impl Report for Portcalc {
 impl Live {
     fn view(&self, out: &mut Output) -> io::Result<()> {
         let reuse = match self.tcp_tw_reuse {
-            1 => "tcp_tw_reuse is on. Toward a peer without TCP timestamps the wait is still 60s.",
-            2 => "tcp_tw_reuse is 2: ports in TIME_WAIT are reused on loopback only.",
-            _ => "tcp_tw_reuse is off, or has no TCP timestamps to work with.",
+            None => "tcp_tw_reuse is not known.",
+            Some(1 | 2) if self.lacks_timestamps => {
+                "tcp_tw_reuse has no effect, because tcp_timestamps is 0."
+            }
+            Some(1) => {
+                "tcp_tw_reuse is on. The wait is still 60s toward a peer without TCP timestamps, and for a program that binds before it connects."
+            }
+            Some(2) => "tcp_tw_reuse is 2: ports in TIME_WAIT are reused on loopback only.",
+            Some(_) => "tcp_tw_reuse is off.",
         };
         out.prose(Tone::Plain, reuse)?;
         let Some(destinations) = &self.destinations else { return Ok(()) };

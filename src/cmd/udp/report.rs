@@ -40,6 +40,8 @@ struct PortResult<'a> {
 struct TrainFields {
     sent: Option<u32>,
     received: Option<u32>,
+    /// Replies that netdoc's own socket had no room for. They do not count as lost.
+    unread: Option<u32>,
     loss_pct: Option<f64>,
     forward_loss_pct: Option<f64>,
     return_loss_pct: Option<f64>,
@@ -63,9 +65,12 @@ impl From<&TrainResult> for TrainFields {
         Self {
             sent: Some(train.sent),
             received: Some(train.received),
-            loss_pct: loss(train.sent, train.received),
+            unread: Some(train.unread),
+            loss_pct: loss(train.sent, train.received + train.unread),
             forward_loss_pct: train.directions.and_then(|ways| loss(train.sent, ways.arrived)),
-            return_loss_pct: train.directions.and_then(|ways| loss(ways.arrived, train.received)),
+            return_loss_pct: train
+                .directions
+                .and_then(|ways| loss(ways.arrived, train.received + train.unread)),
             duplicates: train.duplicates,
             forward_duplicates: one_way(|ways| ways.forward_duplicates),
             return_duplicates: one_way(|ways| ways.return_duplicates),
@@ -190,13 +195,19 @@ impl<'a> PortResult<'a> {
             ],
             rows,
         )?;
+        if let Some(unread @ 1..) = train.unread {
+            let note = format!(
+                "netdoc's own socket had no room for {unread} of the replies. They do not count as lost."
+            );
+            out.prose(Tone::Warn, &note)?;
+        }
         if let Some(error) = &train.train_error {
             out.prose(
                 Tone::Warn,
                 &format!("Not all of this is loss on the path. During the train: {error}."),
             )?;
         } else if train.forward_loss_pct.is_none()
-            && train.received < train.sent
+            && train.loss_pct > Some(0.0)
             && train.received > Some(0)
         {
             out.prose(

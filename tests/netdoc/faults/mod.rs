@@ -5,6 +5,7 @@
 mod applications;
 mod healthy;
 mod listeners;
+mod mptcp;
 mod packets;
 mod paths;
 mod ports;
@@ -18,22 +19,23 @@ use crate::lab::{Host, wait_for, wait_until};
 
 /// Runs a command until it reports the finding, with these fields in its first subject.
 #[track_caller]
-pub(crate) fn await_finding(host: &Host, command: &str, id: &str, culprit: &Value) {
+pub(crate) fn await_finding(host: &Host, command: &str, id: &str, culprit: &Value) -> Value {
     let names_the_culprit = |finding: &Value| {
         let mut fields = culprit.as_object().unwrap().iter();
         fields.all(|(field, value)| finding["subjects"][0][field] == *value)
     };
-    wait_for(&format!("{id} with {culprit}"), || {
+    let finding = wait_for(&format!("{id} with {culprit}"), || {
         let report = host.json(command);
-        let is_found = report["findings"].as_array().unwrap().iter().any(|finding| {
+        let found = report["findings"].as_array().unwrap().iter().find(|finding| {
             finding["id"] == id && finding["active"] != false && names_the_culprit(finding)
         });
-        if is_found { Ok(()) } else { Err(format!("{report:#}")) }
+        found.cloned().ok_or_else(|| format!("{report:#}"))
     });
     if let Ok(folder) = std::env::var("NETDOC_RECORD") {
         let test = std::thread::current().name().unwrap().replace("::", "-");
         host.netdoc(&format!("snapshot -o {folder}/{test}-{id}.json")).expect(0);
     }
+    finding
 }
 
 /// The report has no finding at all, and these checks are among those that ran.
@@ -52,7 +54,7 @@ pub(crate) fn assert_checked(report: &Value, ids: &[&str]) {
 }
 
 /// Connects that are left to themselves.
-fn begin_connects(host: &Host, to: impl Into<SocketAddr>, count: usize) -> Vec<Socket> {
+pub(crate) fn begin_connects(host: &Host, to: impl Into<SocketAddr>, count: usize) -> Vec<Socket> {
     let to = to.into();
     let begin = |_| {
         let socket = host.tcp_socket(to.ip());

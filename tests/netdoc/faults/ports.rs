@@ -43,10 +43,10 @@ fn the_kernel_runs_out_of_ports_where_portcalc_says() {
             json!(["10.0.1.2", 88, 100.0])
         );
 
-        // With reuse on, the same sockets stand in nobody's way.
+        // The setting raises the ceiling, but proves nothing until a port has been reused.
         lab.client.sysctl("net.ipv4.tcp_tw_reuse", "1");
         assert_eq!(lab.client.json("portcalc")["per_destination_per_s"], 88.0);
-        assert_ports_are_free(&lab.client.json("doctor --interval 0"));
+        await_finding(&lab.client, "doctor --interval 0", "port-exhaustion", &json!({}));
     });
 }
 

@@ -1,6 +1,7 @@
 //! `pcap`: scripted captures for exact answers, and real ones beside tcpdump and tshark.
 
 pub(crate) mod formats;
+mod latency;
 mod lookalikes;
 mod real;
 mod recorded;

@@ -206,17 +206,48 @@ fn an_interface_that_vanishes_ends_the_capture_with_a_note() {
 }
 
 #[test]
-fn a_live_capture_sees_nagle_wait_for_a_delayed_ack() {
+fn nagle_waits_for_a_delayed_ack_until_the_printed_option_is_set() {
     lab(|lab| {
-        let report = live(&lab.client, "--dev eth0 --port 80", || {
-            let (mut client, mut server, _listener) = connection(lab, (lab.server.v4, 80));
-            for _ in 0..20 {
-                client.write_all(&[0; 10]).and_then(|()| client.write_all(&[0; 90])).unwrap();
-                server.read_exact(&mut [0; 100]).and_then(|()| server.write_all(b"ok")).unwrap();
-                client.read_exact(&mut [0; 2]).unwrap();
-            }
+        let two_writes = |has_nodelay| {
+            live(&lab.client, "--dev eth0 --port 80", || {
+                let (mut client, mut server, _listener) = connection(lab, (lab.server.v4, 80));
+                client.set_nodelay(has_nodelay).unwrap();
+                for _ in 0..20 {
+                    client.write_all(&[0; 10]).and_then(|()| client.write_all(&[0; 90])).unwrap();
+                    server
+                        .read_exact(&mut [0; 100])
+                        .and_then(|()| server.write_all(b"ok"))
+                        .unwrap();
+                    client.read_exact(&mut [0; 2]).unwrap();
+                }
+            })
+        };
+        let report = two_writes(false);
+        assert!(
+            warnings(&report).contains(&"nagle-delay")
+                && report.to_string().contains("TCP_NODELAY"),
+            "{report}"
+        );
+        let report = two_writes(true);
+        assert!(
+            report["services"][0]["requests"] == 20 && !warnings(&report).contains(&"nagle-delay"),
+            "{report}"
+        );
+    });
+}
+
+#[test]
+fn a_live_capture_counts_all_of_a_packet_over_64_kib() {
+    lab(|lab| {
+        lab.server.ip("link set eth0 gso_max_size 185000");
+        let report = live(&lab.server, "--dev eth0", || {
+            let (mut client, mut server, _listener) = connection(lab, (lab.server.v6, 80));
+            thread::scope(|scope| {
+                scope.spawn(move || server.write_all(&vec![0; 19 << 20]).unwrap());
+                client.read_to_end(&mut Vec::new()).unwrap();
+            });
         });
-        assert!(warnings(&report).contains(&"nagle-delay"), "{report}");
+        assert_eq!(report["services"][0]["server_bytes"], 19 << 20, "{report}");
     });
 }
 

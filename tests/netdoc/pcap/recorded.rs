@@ -7,7 +7,7 @@ use super::{report_on, warnings};
 use crate::fixtures;
 
 /// Each capture with all of its warnings, and then the rules that it must not set off.
-const CASES: [(&str, &[&str], &[&str]); 16] = [
+const CASES: [(&str, &[&str], &[&str]); 17] = [
     ("two-writes", &["nagle-delay"], &[]),
     ("two-writes-with-nodelay", &[], &["nagle-delay"]),
     (
@@ -21,7 +21,8 @@ const CASES: [(&str, &[&str], &[&str]); 16] = [
     ("server-resets", &["connection-reset"], &["connection-refused"]),
     ("client-resets-when-done", &[], &["request-unanswered"]),
     ("server-hangs", &["request-unanswered"], &["peer-not-acking"]),
-    ("server-is-slow", &[], &["request-unanswered", "nagle-delay"]),
+    ("server-is-slow", &[], &["request-unanswered", "nagle-delay", "response-tail"]),
+    ("server-stalls-now-and-then", &["response-tail"], &["request-unanswered"]),
     ("slow-reader", &["zero-window"], &["peer-not-acking"]),
     ("slow-link", &[], &["zero-window", "throughput-fall"]),
     ("black-hole-at-sender", &["peer-not-acking"], &["zero-window"]),

@@ -1,4 +1,6 @@
+mod logs;
 mod outages;
+mod overflow;
 mod targets;
 
 use nix::sys::signal::Signal;

@@ -1,10 +1,12 @@
 use std::fs;
 use std::io::Write;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, SocketAddr, TcpStream, UdpSocket};
+use std::time::Duration;
 
+use nix::sys::socket::{setsockopt, sockopt};
 use serde_json::json;
 
-use crate::faults::await_finding;
+use crate::fixes::{Advice, App, is_echoed};
 use crate::lab::{Host, Lab, wait_until};
 
 /// A lab whose client is the emulated machine itself, with one host-wide limit lowered.
@@ -33,15 +35,28 @@ fn with_limit(key: &str, value: &str, test: impl FnOnce(&Lab)) {
 #[ignore = "needs the stock kernel"]
 fn conntrack_full() {
     with_limit("net.netfilter.nf_conntrack_max", "50", |lab| {
-        let (socket, server, mut port) = (lab.client.udp((lab.client.v4, 0)), lab.server.v4, 1000);
-        let _load = lab.client.every(5, move || {
-            port += 1;
-            socket.send_to(b"x", (server, port)).ok();
+        let (at, mut held) = (SocketAddr::from((lab.server.v4, 80)), Vec::new());
+        let listener = lab.server.listen(at, 128);
+        let app = App::start(&lab.client, 5, move |_| {
+            let client = TcpStream::connect_timeout(&at, Duration::from_secs(1));
+            client.map(|client| held.push((client, listener.accept()))).is_ok()
         });
-        wait_until("a full table", || {
-            fs::read_to_string("/proc/sys/net/netfilter/nf_conntrack_count").unwrap().trim() == "50"
-        });
-        await_finding(&lab.client, "doctor", "conntrack-full", &json!({}));
+        let advice = app.fails_with(&lab.client, "conntrack-full");
+        let from_file = netdoc_core::parse::proc_files::conntrack_stat(
+            &fs::read_to_string("/proc/net/stat/nf_conntrack").unwrap(),
+        )
+        .unwrap();
+        let over_netlink = netdoc_linux::conntrack::counters().unwrap();
+        assert!(
+            over_netlink.keys().all(|name| from_file.contains_key(name)),
+            "{over_netlink:?} {from_file:?}"
+        );
+        assert!(
+            from_file["ConntrackDrop"] > 0
+                && over_netlink["ConntrackDrop"] >= from_file["ConntrackDrop"]
+        );
+        advice.first_says("nf_conntrack_max").run(&lab.client, "nf_conntrack_max");
+        app.succeeds(60);
     });
 }
 
@@ -56,12 +71,20 @@ fn tcp_memory() {
         for _ in 0..30 {
             let mut stream = lab.router.connect(([127, 0, 0, 1], 80));
             stream.set_nonblocking(true).unwrap();
-            socket2::SockRef::from(&stream).set_linger(Some(std::time::Duration::ZERO)).unwrap();
+            socket2::SockRef::from(&stream).set_linger(Some(Duration::ZERO)).unwrap();
             while stream.write(&[0; 16_000]).is_ok() {}
             held.push((stream, listener.accept().unwrap()));
         }
 
-        await_finding(&lab.client, "doctor", "tcp-memory", &json!({}));
+        Advice::from(&lab.client, "doctor", "tcp-memory").run(&lab.client, "If the load is real");
+        let marks = lab.client.tool("sysctl -n net.ipv4.tcp_mem");
+        assert!(marks.ends_with("\t100000\n"), "the hard limit was lowered: {marks}");
+        let report = lab.client.json("drops --interval 100ms");
+        let findings = report["findings"].as_array().unwrap();
+        assert!(
+            findings.iter().all(|found| found["id"] != "tcp-memory" || found["severity"] == "info"),
+            "{report}"
+        );
     });
 }
 
@@ -72,12 +95,17 @@ fn too_many_orphans() {
         let at = SocketAddr::from((lab.server.v4, 80));
         let (listener, mut unread) = (lab.server.listen(at, 128), Vec::new());
         socket2::SockRef::from(&listener).set_recv_buffer_size(1).unwrap();
-        let _load = lab.client.every(100, move || {
-            std::net::TcpStream::connect(at).unwrap().write_all(&[0; 8000]).unwrap();
-            unread.push(listener.accept());
+        // The error is at the reader, whose connection is reset before it has all the data.
+        let app = App::start(&lab.client, 100, move |_| {
+            TcpStream::connect(at).unwrap().write_all(&[0; 8000]).unwrap();
+            std::thread::sleep(Duration::from_millis(50));
+            unread.push(listener.accept().unwrap().0);
+            unread.iter().all(|stream| stream.take_error().unwrap().is_none())
         });
-        wait_until("a killed orphan", || lab.client.counter("TcpExtTCPAbortOnMemory") > 0);
-        await_finding(&lab.client, "doctor", "too-many-orphans", &json!({"peer": at}));
+        let advice = app.fails_with(&lab.client, "too-many-orphans");
+        assert_eq!(advice.0["subjects"][0]["peer"], json!(at));
+        advice.run(&lab.client, "If the load is real");
+        app.succeeds(20);
     });
 }
 
@@ -86,11 +114,27 @@ fn too_many_orphans() {
 fn neighbour_table_full() {
     with_limit("net.ipv4.neigh.default.gc_thresh3", "20", |lab| {
         let socket = lab.client.udp((lab.client.v4, 0));
-        let _load = lab.client.every(100, move || {
-            (10..90)
-                .for_each(|host| drop(socket.send_to(b"x", (IpAddr::from([10, 0, 1, host]), 9))))
+        for host in 100..130 {
+            lab.client.ip(&format!(
+                "neigh add 10.0.1.{host} dev eth0 nud permanent lladdr 02:00:00:00:00:01"
+            ));
+        }
+        let findings = lab.client.json("drops --interval 0")["findings"].to_string();
+        assert!(
+            !findings.contains("neighbour-table-full"),
+            "permanent entries were counted: {findings}"
+        );
+        setsockopt(&socket, sockopt::Ipv4RecvErr, &true).unwrap();
+        let app = App::start(&lab.client, 100, move |_| {
+            let errors = (10..90)
+                .filter_map(|host| socket.send_to(b"x", (IpAddr::from([10, 0, 1, host]), 9)).err());
+            errors.filter(|error| error.raw_os_error() == Some(nix::libc::ENOBUFS)).count() == 0
         });
-        await_finding(&lab.client, "doctor", "neighbour-table-full", &json!({}));
+        app.fails_with(&lab.client, "neighbour-table-full")
+            .first_says("gc_thresh3")
+            .run(&lab.client, "gc_thresh3");
+        app.succeeds(5);
+        lab.client.sysctl("net.ipv4.neigh.default.gc_thresh2", "512");
     });
 }
 
@@ -101,9 +145,31 @@ fn softnet_backlog() {
         // The router cuts each datagram up, and queues all the pieces before any is taken.
         lab.router.ip("route add 10.0.1.2/32 dev to-client mtu lock 600");
         lab.server.ip("route add 10.0.1.2/32 via 10.0.2.1 mtu lock 1500");
-        let _load = lab.server.keep_sending((lab.client.v4, 7), 1400, 1);
-        wait_until("fragments", || lab.client.counter("IpReasmReqds") > 5);
-        await_finding(&lab.client, "doctor", "softnet-backlog", &json!({"interface": "eth0"}));
+        let (from, to) = ((lab.server.v4, 0), (lab.client.v4, 7));
+        let _echo = lab.client.udp_echo(to);
+        let app = App::start(&lab.server, 20, move |_| is_echoed(from, to, 1400));
+        let advice = app.fails_with(&lab.client, "softnet-backlog");
+        assert!(advice.0["subjects"].to_string().contains("eth0"), "{}", advice.0);
+        advice.first_says("netdev_max_backlog").run(&lab.client, "netdev_max_backlog");
+        app.succeeds(10);
+    });
+}
+
+#[test]
+#[ignore = "needs the stock kernel"]
+fn tiny_rmem_max() {
+    with_limit("net.core.rmem_max", "8192", |lab| {
+        let at = (lab.client.v4, 8125);
+        let app = App::start(&lab.client, 10, move |_| {
+            let socket = UdpSocket::bind(at).unwrap();
+            socket2::SockRef::from(&socket).set_recv_buffer_size(1 << 20).unwrap();
+            socket.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
+            (0..50).for_each(|_| drop(socket.send_to(&[0; 1000], at)));
+            (0..50).all(|_| socket.recv(&mut [0]).is_ok())
+        });
+        wait_until("an error", || app.errors() > 0);
+        Advice::from(&lab.client, "limits", "tiny-rmem-max").run(&lab.client, "rmem_max");
+        app.succeeds(5);
     });
 }
 

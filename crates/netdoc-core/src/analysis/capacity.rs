@@ -1,4 +1,4 @@
-//! Little's law and Amdahl's.
+//! Little's law: concurrency, throughput and latency.
 
 use crate::util::units::show;
 
@@ -63,57 +63,5 @@ impl Little {
                   the latency is a percentile and not the mean"
                 .into(),
         })
-    }
-}
-
-/// The share of the work that cannot run in parallel, from 0 to 1.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Serial(pub f64);
-
-impl Serial {
-    pub fn speedup(self, cores: f64) -> f64 {
-        cores / (1.0 + self.0 * (cores - 1.0))
-    }
-
-    /// None if there is no limit.
-    pub fn max_speedup(self) -> Option<f64> {
-        (self.0 > 0.0).then(|| self.0.recip())
-    }
-
-    /// The share and one core's throughput that fit (cores, throughput) best; none without two different counts.
-    ///
-    /// Cores over throughput is a straight line in the cores, whose slope over its value at one core is the share.
-    pub fn fit(points: &[(f64, f64)]) -> Option<(Self, f64)> {
-        let mean = |of: &dyn Fn(f64, f64) -> f64| {
-            points.iter().map(|&(cores, per_s)| of(cores - 1.0, cores / per_s)).sum::<f64>()
-                / points.len() as f64
-        };
-        let (x, y) = (mean(&|x, _| x), mean(&|_, y| y));
-        let spread = Some(mean(&|each, _| (each - x).powi(2))).filter(|spread| *spread > 0.0)?;
-        let slope = (mean(&|each_x, each_y| (each_x - x) * (each_y - y)) / spread)
-            .clamp(0.0, y / (x + 1.0));
-        let one_core = y - slope * x;
-        // Rounding must not turn a straight line into a limit of 10^16.
-        Some((
-            Self(Some(slope / one_core).filter(|share| *share > 1e-9).unwrap_or(0.0).min(1.0)),
-            one_core.recip(),
-        ))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_fit_finds_the_share_that_made_the_points() {
-        for share in [0.0, 0.02, 0.5, 1.0] {
-            let (serial, one_core) = Serial::fit(
-                &[2.0, 4.0, 16.0].map(|cores| (cores, 900.0 * Serial(share).speedup(cores))),
-            )
-            .unwrap();
-            assert!((serial.0 - share).abs() < 1e-9 && (one_core - 900.0).abs() < 1e-6, "{share}");
-        }
-        assert_eq!(Serial::fit(&[(2.0, 1.0), (2.0, 2.0)]), None);
     }
 }

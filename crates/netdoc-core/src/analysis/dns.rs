@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use crate::evidence::dns::{NameLookup, Query, ServerLookup};
+use crate::evidence::dns::{Libc, NameLookup, Query, ServerLookup};
 use crate::finding::Severity;
 use crate::util::units::show;
 
@@ -18,6 +18,9 @@ pub fn explain(lookup: &NameLookup) -> &'static str {
     let Ok(system) = &lookup.system else {
         return match lookup.dns_answer() {
             _ if lookup.is_in_hosts() => "/etc/hosts has this name, and usually comes before DNS.",
+            Some(_) if lookup.musl_miss().is_some() => {
+                "DNS has this name, but musl's search does not reach it."
+            }
             Some(_) => "DNS has this name. It could not be tried as programs ask for it.",
             None if is_served => "DNS has no address for this name. What programs get is unknown.",
             None => "No server could say whether this name exists. What programs get is unknown.",
@@ -51,7 +54,25 @@ pub fn explain(lookup: &NameLookup) -> &'static str {
     }
 }
 
+/// Why programs that use musl do not get a name that glibc's search finds.
+pub(crate) enum MuslMiss<'a> {
+    /// It does not use the search list for a name with `ndots` dots or more.
+    NotSearched,
+    /// It goes on only after NXDOMAIN.
+    EndsAt(&'a Query),
+}
+
 impl NameLookup {
+    pub(crate) fn musl_miss(&self) -> Option<MuslMiss<'_>> {
+        let is_musl = self.resolv_conf.libc == Libc::Musl;
+        let (server, _) = self.dns_answer().filter(|_| is_musl && !self.is_in_hosts())?;
+        let (_, misses) = server.queries.split_last().filter(|(_, misses)| !misses.is_empty())?;
+        if self.name.matches('.').count() >= self.resolv_conf.ndots {
+            return Some(MuslMiss::NotSearched);
+        }
+        misses.iter().find(|query| query.outcome() != "NXDOMAIN").map(MuslMiss::EndsAt)
+    }
+
     pub(crate) fn dns_answer(&self) -> Option<(&ServerLookup, &Query)> {
         self.servers.iter().find_map(|server| Some((server, server.hit()?)))
     }
@@ -78,7 +99,9 @@ impl NameLookup {
     pub fn resolves(&self) -> bool {
         match &self.system {
             Ok(system) => system.addresses.is_ok(),
-            Err(_) => self.dns_answer().is_some() || self.is_in_hosts(),
+            Err(_) => {
+                self.dns_answer().is_some() && self.musl_miss().is_none() || self.is_in_hosts()
+            }
         }
     }
 

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::Known;
+use crate::analysis::keepalive::Settings;
 use crate::evidence::socket::Owner;
 use crate::evidence::socket::TIME_WAIT;
 use crate::evidence::tcp_summary::{Service, Tally};
@@ -33,10 +34,15 @@ pub struct Lifetimes {
     pub keepalive: &'static str,
     pub keepalive_on: u32,
     pub keepalive_off: u32,
-    /// The longest silence before a probe.
+    /// The longest silence before the first probe.
     pub keepalive_after_s: Option<f64>,
+    /// The longest silence between probes. Null until a probe has shown it, if the program sets its own timing.
+    pub keepalive_gap_s: Option<f64>,
+    /// Connections that keepalive would not save, but that carry data more often than the idle timeout.
+    pub kept_alive_by_traffic: Option<u32>,
     /// Null if it is for ever, or unknown: `keepalive` tells which.
     pub dead_peer_unnoticed_s: Option<f64>,
+    /// Null without a timeout, and where the answer depends on the program's traffic or on a setting that cannot be seen.
     pub beats_idle_timeout: Option<bool>,
 }
 
@@ -99,8 +105,10 @@ fn describe(
     let setting = |key: &str| window.now.sysctl::<f64>(key).ok();
     let probing_s =
         setting("net.ipv4.tcp_keepalive_intvl").zip(setting("net.ipv4.tcp_keepalive_probes"));
-    let after_s = on.then_some(tally.longest_keepalive.as_secs_f64());
-    let has_timeout = window.now.tcp.as_ref().is_ok_and(|summary| summary.idle_timeout.is_some());
+    let settings = Settings::of(&window.now);
+    let after_s = on.then(|| settings.first_probe(tally).as_secs_f64());
+    let timeout = window.now.tcp.as_ref().ok().and_then(|summary| summary.idle_timeout);
+    let exposure = timeout.filter(|_| on || off).map(|timeout| settings.exposure(tally, timeout));
     Lifetimes {
         pid: owner.as_ref().map(|owner| owner.pid),
         process: owner.map(|owner| owner.name.to_string()),
@@ -127,11 +135,15 @@ fn describe(
         keepalive_on: tally.keepalive_on,
         keepalive_off: tally.keepalive_off,
         keepalive_after_s: after_s,
+        keepalive_gap_s: settings.longest_gap(tally).filter(|_| on).map(|gap| gap.as_secs_f64()),
+        kept_alive_by_traffic: exposure.map(|exposure| exposure.active),
         dead_peer_unnoticed_s: after_s
             .zip(probing_s)
             .filter(|_| !off)
             .map(|(after, (apart, probes))| after + apart * probes),
-        beats_idle_timeout: (has_timeout && (on || off))
-            .then_some(!off && tally.keepalive_slow == 0),
+        beats_idle_timeout: exposure.and_then(|exposure| {
+            (exposure.at_risk() > 0 || exposure.doubtful + exposure.active == 0)
+                .then_some(exposure.at_risk() == 0)
+        }),
     }
 }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::Known;
-use crate::analysis::ports::Pool;
+use crate::analysis::ports::{Pool, USUAL_LOWEST_PORT};
 use crate::evidence::snapshot::Snapshot;
 use crate::util::units::show;
 
@@ -92,7 +92,7 @@ pub fn of(host: &Snapshot, connections: Option<u64>, is_client: bool) -> Vec<Lim
             TCP_MEM,
             "host",
             host.sysctl_field(TCP_MEM, 2),
-            (level("TCP.mem"), 1),
+            (host.tcp_memory_pages().unwrap_or(0), 1),
             "pages, at one of data for each connection",
         ),
         counted(
@@ -102,7 +102,7 @@ pub fn of(host: &Snapshot, connections: Option<u64>, is_client: bool) -> Vec<Lim
             (0, KERNEL_BYTES_EACH),
             "free bytes, at 8 KiB in the kernel for each; the program's own come on top",
         ),
-        Limit { allows: ports.allows.filter(|_| is_client), ..ports },
+        if is_client { ports } else { Limit { allows: None, needed: None, ok: None, ..ports } },
         burst("net.core.somaxconn", "room for 1% of them to wait for accept at once"),
         burst(
             "net.ipv4.tcp_max_syn_backlog",
@@ -137,11 +137,7 @@ pub fn sysctl_lines(host: &Snapshot, limits: &[Limit]) -> Vec<String> {
                 now(0).max(wanted / 2),
                 now(1).max(wanted / 4 * 3)
             ),
-            PORT_RANGE => format!(
-                "# Past about 55,000 toward one destination, a client needs more source \
-                 addresses.\n{name} = {} 65535",
-                now(0).min(10_000)
-            ),
+            PORT_RANGE => port_range_lines(host),
             "nofile" => format!(
                 "# No sysctl: give the process LimitNOFILE={wanted}, or `ulimit -n {wanted}`."
             ),
@@ -153,4 +149,18 @@ pub fn sysctl_lines(host: &Snapshot, limits: &[Limit]) -> Vec<String> {
         })
     };
     limits.iter().filter_map(line).collect()
+}
+
+fn port_range_lines(host: &Snapshot) -> String {
+    let mut lines = vec![
+        "# Past about 55,000 toward one destination, a client needs more source addresses."
+            .to_owned(),
+    ];
+    if let Some(wider) =
+        Pool::of(host).ok().and_then(|pool| pool.kept.widen(pool.range, USUAL_LOWEST_PORT))
+    {
+        lines.push(format!("# {}.", wider.risk));
+        lines.extend(wider.settings.iter().map(|(key, value)| format!("{key} = {value}")));
+    }
+    lines.join("\n")
 }

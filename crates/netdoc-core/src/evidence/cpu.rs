@@ -38,6 +38,19 @@ pub struct Sample {
     pub irqs: Vec<Irq>,
 }
 
+impl Sample {
+    /// `/proc/softirqs` also has a column for each CPU that could be added later, which stays zero.
+    pub(crate) fn online(&self) -> usize {
+        let is_online = |(cpu, counts): &(&u32, &Counts)| {
+            counts.ticks.is_some()
+                || counts.packets.is_some()
+                || counts.net_rx > Some(0)
+                || self.irqs.iter().any(|irq| irq.counts.contains_key(cpu))
+        };
+        self.cpus.iter().filter(is_online).count()
+    }
+}
+
 /// One thread's switches between two samples.
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Task {

@@ -10,6 +10,8 @@ pub struct Link {
     pub name: String,
     /// Such as `veth` or `bridge`; none for a physical card or loopback.
     pub kind: Option<String>,
+    /// Of a physical card.
+    pub driver: Option<String>,
     pub mtu: u32,
     pub up: bool,
     pub carrier: bool,
@@ -23,6 +25,17 @@ pub struct Link {
     pub rx_ring: Option<(u32, u32)>,
 }
 
+impl Link {
+    /// Amazon's ENA does. Only it has allowances among its statistics.
+    pub(crate) fn counts_full_ring_as_dropped(&self) -> bool {
+        self.driver.as_deref() == Some("ena")
+            || self
+                .driver_counters
+                .keys()
+                .any(|name| driver_stat(name) == Some(DriverStat::AllowanceExceeded))
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DriverStat {
     /// The card had nowhere to put a packet.
@@ -33,9 +46,9 @@ pub enum DriverStat {
 
 /// Drivers name their statistics freely; these are the names that the common ones use.
 pub fn driver_stat(name: &str) -> Option<DriverStat> {
-    const RING_FULL: [&str; 8] = [
+    // Not Intel's `rx_no_buffer_count`: the card still holds those packets, and may yet deliver them.
+    const RING_FULL: [&str; 7] = [
         "rx_out_of_buffer",       // mlx5
-        "rx_no_buffer_count",     // igb, e1000e
         "rx_no_dma_resources",    // ixgbe
         "rx_missed_errors",       // Intel
         "rx_total_ring_discards", // bnxt_en

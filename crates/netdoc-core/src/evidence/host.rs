@@ -13,12 +13,14 @@ pub struct Process {
     pub open_files: u64,
     /// The soft and the hard `RLIMIT_NOFILE`; none if unlimited or unreadable.
     pub file_limits: Option<(u64, u64)>,
+    /// The system service that it is part of, such as `nginx.service`.
+    pub systemd_unit: Option<String>,
 }
 
 #[derive(Debug, Clone, Default)]
 pub struct Processes {
     pub visible: Vec<Process>,
-    /// How many kept their descriptors from us.
+    /// How many kept their descriptors from us, and would not if we had more rights.
     pub hidden: usize,
 }
 
@@ -54,7 +56,7 @@ pub struct ClosedUdpPort {
 pub struct UdpSockets {
     pub ports: Ports,
     /// Those that have ever dropped a datagram, or are filling up.
-    pub(crate) troubled: Vec<Socket>,
+    pub troubled: Vec<Socket>,
     /// The listing did not show their use.
     pub(crate) lacks_buffers: bool,
 }

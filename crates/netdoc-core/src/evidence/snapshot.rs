@@ -149,6 +149,9 @@ impl Snapshot {
             match name {
                 _ if !self.from_text => Missing::new(format!("there is no {name} counter")),
                 _ if name.starts_with("Softnet") => not_captured("cat /proc/net/softnet_stat"),
+                _ if name.starts_with("Conntrack") => {
+                    not_captured("cat /proc/net/stat/nf_conntrack")
+                }
                 _ => not_captured("nstat -asz"),
             }
         })
@@ -165,6 +168,28 @@ impl Snapshot {
     pub(crate) fn kernel_version(&self) -> Option<(u32, u32)> {
         let mut numbers = self.sysctls.get("kernel.osrelease")?.split(['.', '-']);
         Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
+    }
+
+    /// In the unit of `tcp_mem`. Linux 4.10 to 5.19 counts its use in 4 KiB, whatever the page size.
+    pub(crate) fn tcp_memory_pages(&self) -> Known<u64> {
+        let release = self.sysctls.get("kernel.osrelease").map_or("", String::as_str);
+        let has_large_pages = ["ppc64", "64k", "el7a.aarch64", "el8.aarch64"]
+            .iter()
+            .any(|mark| release.contains(mark))
+            || release.contains(".el8_") && release.ends_with("aarch64");
+        let page_bytes = self.level("Memory.page_bytes").unwrap_or(if has_large_pages {
+            64 << 10
+        } else {
+            4096
+        });
+        let counts_4_kib =
+            self.kernel_version().is_some_and(|version| ((4, 10)..(6, 0)).contains(&version));
+        Ok(self.level("TCP.mem")? / if counts_4_kib { (page_bytes / 4096).max(1) } else { 1 })
+    }
+
+    /// Only if that is known.
+    pub(crate) fn has_one_cpu(&self) -> bool {
+        self.cpu.as_ref().is_ok_and(|sample| sample.online() == 1)
     }
 
     /// Names the processes of sockets that were listed without them.

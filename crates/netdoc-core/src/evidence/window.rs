@@ -1,5 +1,6 @@
 //! One or two snapshots, and the rates between them.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::Known;
@@ -18,6 +19,8 @@ pub struct Window {
     /// What was seen to happen between the two.
     pub closed_connections: Known<ClosedConnections>,
     pub closed_udp_ports: Known<Vec<ClosedUdpPort>>,
+    /// By cookie, the least that each UDP socket with drops was seen to hold between the two.
+    pub lowest_udp_fill: Option<BTreeMap<u64, u32>>,
     /// The time between the two is not known, so there are rises but no rates.
     pub untimed: bool,
     /// The threads that switched most between the two.
@@ -36,6 +39,8 @@ pub struct Reading {
 }
 
 impl Reading {
+    pub(crate) const UNKNOWN: Self = Self { total: 0, delta: None, seconds: 0.0, is_unknown: true };
+
     pub fn per_s(self) -> Option<f64> {
         self.delta.filter(|_| self.seconds > 0.0).map(|delta| delta as f64 / self.seconds)
     }
@@ -93,6 +98,7 @@ impl Window {
             now,
             closed_connections: not_read("closed connections"),
             closed_udp_ports: not_read("datagrams for closed ports"),
+            lowest_udp_fill: None,
             untimed: false,
             tasks: None,
         }
@@ -122,10 +128,13 @@ impl Window {
         summary.services.owner(service).or_else(|| summary.user_of(service))
     }
 
-    /// The sum of those that this kernel has; missing only if it has none of them.
+    /// The sum of those that this kernel has. Without the first, a sum of zero proves nothing.
     pub(crate) fn sum(&self, names: &[&str]) -> Known<Reading> {
         let present = names.iter().filter_map(|name| self.counter(name).ok());
-        present.reduce(Reading::plus).map_or_else(|| self.counter(names[0]), Ok)
+        match (self.counter(names[0]), present.reduce(Reading::plus)) {
+            (first, Some(sum)) if first.is_ok() || sum.total > 0 => Ok(sum),
+            (first, _) => first,
+        }
     }
 
     /// For a counter that only refines a verdict, so that its absence changes little.
@@ -135,7 +144,7 @@ impl Window {
 
     /// What events are weighed against. Without it they are still reported, but with no share.
     pub(crate) fn traffic(&self, names: &[&str]) -> Reading {
-        self.sum(names).unwrap_or(Reading { is_unknown: true, ..Reading::default() })
+        self.sum(names).unwrap_or(Reading::UNKNOWN)
     }
 
     /// Only if it is listed: for a counter that old kernels lack, and whose zero would mislead.

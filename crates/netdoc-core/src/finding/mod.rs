@@ -39,7 +39,7 @@ pub struct Finding {
     pub evidence: Vec<String>,
     pub subjects: Vec<Subject>,
     pub fix: Vec<String>,
-    /// The ids of the findings that were folded into this one, as its side effects.
+    /// The ids of the findings that were folded into this one. Its evidence says how each is related.
     pub side_effects: Vec<RuleId>,
     /// Of a packet capture: the packets to look at, numbered from 1 as Wireshark does.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -154,6 +154,11 @@ impl Finding {
                 self.subjects.push(subject);
             }
         }
+        self
+    }
+
+    pub(crate) fn fixes(mut self, lines: impl IntoIterator<Item = String>) -> Self {
+        self.fix.extend(lines);
         self
     }
 

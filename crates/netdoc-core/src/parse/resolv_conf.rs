@@ -1,18 +1,26 @@
-//! resolv.conf as glibc reads it. A line that glibc skips is skipped here too, and named.
+//! resolv.conf as the C library reads it. A line that it skips is skipped here too, and named.
 
+use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
 
-use crate::evidence::dns::ResolvConf;
+use crate::evidence::dns::{Libc, Pairing, ResolvConf};
 
 const MOST_SERVERS: usize = 3;
 
 impl ResolvConf {
-    /// Without a `search` line, the domain in the host's own name is the search list.
+    /// As glibc reads it.
     pub fn read(text: &str, host_name: &str) -> Self {
+        Self::read_as(Libc::Glibc, text, host_name)
+    }
+
+    /// Without a `search` line, glibc takes the domain in the host's own name as the search list.
+    pub fn read_as(libc: Libc, text: &str, host_name: &str) -> Self {
         let mut conf = Self {
+            libc,
             servers: Vec::new(),
             search: host_name
                 .split_once('.')
+                .filter(|_| libc == Libc::Glibc)
                 .map(|(_, domain)| domain.to_owned())
                 .into_iter()
                 .collect(),
@@ -20,6 +28,9 @@ impl ResolvConf {
             timeout: Duration::from_secs(5),
             rotate: false,
             tcp_only: false,
+            edns0: false,
+            no_aaaa: false,
+            pairing: Pairing::Together,
             no_tld_query: false,
             ignored: Vec::new(),
         };
@@ -28,6 +39,8 @@ impl ResolvConf {
             return conf;
         }
         for (number, line) in (1..).zip(text.split('\n')) {
+            // To musl, a carriage return is a blank.
+            let line = if libc == Libc::Musl { line.trim_end() } else { line };
             if let Err(problem) = conf.read_line(line) {
                 conf.ignored.push(format!("line {number} {problem}"));
             }
@@ -48,9 +61,9 @@ impl ResolvConf {
                 let (address, scope) = word
                     .split_once('%')
                     .map_or((word, None), |(address, scope)| (address, Some(scope.into())));
-                let address = address
-                    .parse()
-                    .map_err(|_| "has no plain address: a port or a name is not allowed")?;
+                let address = address.parse().ok().or_else(|| inet_aton(address).map(IpAddr::V4));
+                let address =
+                    address.ok_or("has no plain address: a port or a name is not allowed")?;
                 if self.servers.len() == MOST_SERVERS {
                     return Err("is a fourth server, and only three are used");
                 }
@@ -90,6 +103,11 @@ impl ResolvConf {
             match name {
                 "ndots" => self.ndots = value.min(15).into(),
                 "timeout" => self.timeout = Duration::from_secs(value.clamp(1, 30).into()),
+                _ if self.libc == Libc::Musl => {}
+                "edns0" => self.edns0 = true,
+                "no-aaaa" => self.no_aaaa = true,
+                "single-request" => self.pairing = self.pairing.max(Pairing::InTurn),
+                "single-request-reopen" => self.pairing = Pairing::InTurnFromNewPort,
                 "rotate" => self.rotate = true,
                 "use-vc" => self.tcp_only = true,
                 "no-tld-query" | "no_tld_query" => self.no_tld_query = true,
@@ -99,9 +117,40 @@ impl ResolvConf {
     }
 }
 
+/// One to four numbers, of which the last fills the remaining bytes. A leading 0 means octal, and 0x hexadecimal.
+fn inet_aton(text: &str) -> Option<Ipv4Addr> {
+    let number = |part: &str| {
+        let hexadecimal = part.strip_prefix("0x").or_else(|| part.strip_prefix("0X"));
+        let (digits, radix) = hexadecimal
+            .map_or((part, if part.starts_with('0') { 8 } else { 10 }), |digits| (digits, 16));
+        u32::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))
+    };
+    let numbers: Vec<u32> = text.split('.').map(number).collect::<Option<_>>()?;
+    let (last, leading) = numbers.split_last()?;
+    let mut bytes = last.to_be_bytes();
+    for (place, &number) in leading.iter().enumerate() {
+        *bytes[..3].get_mut(place).filter(|byte| **byte == 0)? = number.try_into().ok()?;
+    }
+    Some(bytes.into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn addresses_are_read_as_inet_aton_reads_them() {
+        let read = |text| inet_aton(text).map(|address| address.to_string());
+        for (text, address) in
+            [("127.000.000.010", "127.0.0.8"), ("10.1", "10.0.0.1"), ("0x7f.0.513", "127.0.2.1")]
+        {
+            assert_eq!(read(text).unwrap(), address);
+        }
+        assert_eq!(
+            ["1.2.3.08", "1.2.3.4.5", "1.2.3.256", "256.1", "1..2", "+1.2.3.4"].map(read),
+            [const { None }; 6]
+        );
+    }
 
     #[test]
     fn ndots_decides_whether_the_name_goes_first_or_last() {

@@ -80,7 +80,8 @@ pub fn diagnose<'a>(evidence: impl Into<Evidence<'a>>, command: Command) -> Diag
     }
     findings.retain(|finding| shown.iter().any(|id| finding.is_or_causes(*id)));
     findings.sort_by_key(|finding| {
-        let may_be_side_effect = evidence.host.is_some() && !finding.id.rule().caused_by.is_empty();
+        let may_be_side_effect =
+            evidence.host.is_some() && finding.id.rule().folds_into().next().is_some();
         let is_past = finding.active == Some(false);
         (Reverse(finding.severity), is_past, may_be_side_effect, finding.rank, finding.id)
     });

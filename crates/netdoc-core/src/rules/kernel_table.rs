@@ -47,13 +47,16 @@ impl Table<'_> {
         })
     }
 
-    pub(super) fn raised(&self, at_least: u64) -> u64 {
-        self.fill
-            .as_ref()
-            .map_or(0, |&(level, limit)| level.max(limit))
-            .saturating_mul(2)
-            .max(at_least)
+    /// None if the limit is not known.
+    pub(super) fn raised(&self, at_least: u64) -> Option<u64> {
+        let &(level, limit) = self.fill.as_ref().ok()?;
+        Some(level.max(limit).saturating_mul(2).max(at_least))
     }
+}
+
+/// For `not_checked`: the level was judged, but the table may have been full a moment before.
+pub(super) fn refusals_unknown(window: &Window, counter: &str) -> Option<String> {
+    window.counter(counter).err().map(|missing| format!("only its level was checked: {missing}"))
 }
 
 /// Adds the services of this namespace that have the most of something.

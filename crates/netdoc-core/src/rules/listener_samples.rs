@@ -40,31 +40,46 @@ impl ListenerSamples<'_> {
     }
 
     /// Who set the backlog, as evidence, and how to raise it.
-    pub(super) fn limit(&self, window: &Window) -> (String, String) {
-        let backlog = self.now.socket.send_q;
-        match window.now.sysctl::<u32>("net.core.somaxconn") {
-            Ok(cap) if backlog == cap => (
-                format!("net.core.somaxconn caps the backlog at {cap}"),
+    pub(super) fn limit(&self, window: &Window) -> (String, Vec<String>) {
+        const KEY: &str = "net.core.somaxconn";
+        let backlog = u64::from(self.now.socket.send_q);
+        let cap = window.now.sysctl::<u64>(KEY).ok();
+        // A cap that leaves too little headroom is raised with the backlog.
+        let roomy_cap = cap.filter(|&cap| cap >= 2 * backlog);
+        let wanted = with_headroom(backlog, 4096).min(roomy_cap.unwrap_or(u64::MAX));
+        let in_program = format!(
+            "the application's backlog of {backlog} (its argument to listen()) to {wanted}, and restart it"
+        );
+        let (evidence, fix) = match cap {
+            Some(cap) if backlog == cap => (
+                format!("{KEY} caps the backlog at {cap}"),
                 format!(
-                    "`sysctl -w net.core.somaxconn={}`, then restart the listener, which must ask \
-                     for that much in listen()",
-                    cap.saturating_mul(4).max(4096)
+                    "{}, then restart the listener, which must ask for that much in listen()",
+                    raise(KEY, Some(wanted))
                 ),
             ),
-            Ok(cap) if backlog < cap => (
-                format!(
-                    "somaxconn is {cap}, so the limit is the application's backlog of {backlog}"
-                ),
-                format!(
-                    "Raise the application's backlog of {backlog} (its argument to listen()), up \
-                     to {cap}, and restart it"
-                ),
+            Some(cap) => (
+                if backlog < cap {
+                    format!(
+                        "somaxconn is {cap}, so the limit is the application's backlog of {backlog}"
+                    )
+                } else {
+                    format!(
+                        "its backlog is {backlog}, and somaxconn has since been lowered to {cap}"
+                    )
+                },
+                match roomy_cap {
+                    Some(_) => format!("Raise {in_program}"),
+                    None => format!("Run {}. Then raise {in_program}", raise(KEY, Some(wanted))),
+                },
             ),
-            _ => (
+            None => (
                 format!("its backlog is {backlog}"),
-                "Raise the application's backlog, and somaxconn if that is lower".into(),
+                format!("Raise {in_program}. Check first that {KEY} is at least that"),
             ),
-        }
+        };
+        let own = own_setting(self.now.socket.owner.as_ref(), Setting::Backlog, wanted);
+        (evidence, [fix].into_iter().chain(own).collect())
     }
 }
 

@@ -4,11 +4,13 @@
 //! its evidence is missing; the check is then listed as skipped.
 #![expect(clippy::unnecessary_wraps, reason = "all detectors of one kind have one type")]
 
+mod advice;
 mod culprit;
 mod engine;
 mod kernel_table;
 mod listener_samples;
 mod pcap_incidents;
+mod programs;
 mod queue_drain;
 mod rule;
 mod side_effects;
@@ -20,7 +22,9 @@ pub use rule::{Command, Rule};
 
 /// What nearly every rule uses.
 mod prelude {
+    pub(super) use super::advice::{raise, with_headroom};
     pub(super) use super::culprit::{counter_lines, who};
+    pub(super) use super::programs::{Setting, own_setting};
     pub(super) use super::rule::{Command, Detector, Rule};
     pub(super) use super::tolerance::{Tolerance, judge};
     pub(super) use crate::evidence::window::{Reading, Window};

@@ -17,6 +17,8 @@ pub struct Rule {
     pub(super) detectors: &'static [Detector],
     /// The faults that it can be a side effect of. The first that explains it takes it in.
     pub(super) caused_by: &'static [(RuleId, Explains)],
+    /// The more serious faults that it can bring about. Such a finding takes it in, as its cause.
+    pub(super) leads_to: &'static [(RuleId, Explains)],
     /// Says which part of a host could not be checked, though the detector ran.
     pub(super) not_checked: Option<fn(&Window) -> Option<String>>,
     /// Its figures are the whole host's, even when they are read inside a namespace.
@@ -83,10 +85,16 @@ impl Rule {
         remedy: "",
         detectors: &[],
         caused_by: &[],
+        leads_to: &[],
         not_checked: None,
         is_host_wide: false,
         is_deliberate: false,
     };
+
+    /// The faults whose findings can take its own in.
+    pub(super) fn folds_into(&self) -> impl Iterator<Item = &(RuleId, Explains)> {
+        self.caused_by.iter().chain(self.leads_to)
+    }
 
     /// The names of the commands that can show its findings.
     pub fn shown_by(&self) -> Vec<String> {

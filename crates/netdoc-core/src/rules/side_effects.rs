@@ -28,7 +28,7 @@ fn fold_into_causes(
         return;
     }
     for &effect in RuleId::ALL {
-        if effect.rule().caused_by.iter().any(|&(cause, _)| cause == id) {
+        if effect.rule().folds_into().any(|&(cause, _)| cause == id) {
             fold_into_causes(effect, window, findings, visited);
         }
     }
@@ -36,7 +36,7 @@ fn fold_into_causes(
         // Only the past explains the past.
         let same_time =
             |cause: &Finding| (cause.active == Some(false)) == (effect.active == Some(false));
-        let cause = id.rule().caused_by.iter().find_map(|&(cause_id, explains)| {
+        let cause = id.rule().folds_into().find_map(|&(cause_id, explains)| {
             findings.iter().position(|cause| {
                 cause.id == cause_id && same_time(cause) && explains(window, cause, &effect)
             })
@@ -51,7 +51,9 @@ fn fold_into_causes(
 fn absorb(cause: &mut Finding, effect: Finding) {
     if !cause.side_effects.contains(&effect.id) {
         let detail = effect.evidence.first().map(|line| format!(" ({line})")).unwrap_or_default();
-        cause.evidence.push(format!("as a result, {}{detail}", effect.title));
+        let is_origin = effect.id.rule().leads_to.iter().any(|&(id, _)| id == cause.id);
+        let link = if is_origin { "this is because" } else { "as a result," };
+        cause.evidence.push(format!("{link} {}{detail}", effect.title));
     }
     for id in std::iter::once(effect.id).chain(effect.side_effects) {
         if !cause.side_effects.contains(&id) {

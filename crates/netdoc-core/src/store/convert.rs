@@ -70,7 +70,7 @@ macro_rules! plain {
     ($($type:ty),*) => { $(impl Plain for $type {})* };
 }
 
-plain! { (), bool, u8, u16, u32, u64, usize, f64, String, Arc<str>, Duration, SystemTime }
+plain! { (), bool, u8, u16, u32, u64, usize, f64, String, Box<str>, Arc<str>, Duration, SystemTime }
 plain! { IpAddr, SocketAddr, IpNet, Percent, PortRange, PortSet }
 
 impl<T: Plain> Stored<T> for T {

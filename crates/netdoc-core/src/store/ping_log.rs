@@ -23,6 +23,46 @@ pub struct Record {
     pub error: Option<String>,
     pub reason: Option<String>,
     pub reported_by: Option<IpAddr>,
+    #[serde(flatten)]
+    pub change: Change,
+    #[serde(flatten)]
+    pub totals: Totals,
+}
+
+/// The fields of an outage, a glitch or a shift.
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct Change {
+    pub start: Option<String>,
+    pub end: Option<String>,
+    pub at: Option<String>,
+    pub duration_s: Option<f64>,
+    pub lost: Option<u64>,
+    pub cause: Option<String>,
+    pub from_ms: Option<f64>,
+    pub to_ms: Option<f64>,
+}
+
+/// The fields of a summary.
+#[derive(Debug, Deserialize, JsonSchema)]
+pub struct Totals {
+    pub sent: Option<u64>,
+    pub received: Option<u64>,
+    pub late: Option<u64>,
+    pub duplicates: Option<u64>,
+    pub unread: Option<u64>,
+    pub rtt_min_ms: Option<f64>,
+    pub rtt_avg_ms: Option<f64>,
+    pub rtt_max_ms: Option<f64>,
+    pub rtt_mdev_ms: Option<f64>,
+    pub rtt_p50_ms: Option<f64>,
+    pub rtt_p99_ms: Option<f64>,
+    pub jitter_ms: Option<f64>,
+    pub outage_count: Option<u64>,
+    pub glitch_count: Option<u64>,
+    pub shift_count: Option<u64>,
+    pub outages: Option<Vec<Record>>,
+    pub glitches: Option<Vec<Record>>,
+    pub shifts: Option<Vec<Record>>,
 }
 
 impl Record {

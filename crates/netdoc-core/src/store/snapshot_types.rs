@@ -17,7 +17,7 @@ stored! {
         earlier: Option<Snapshot>, now: Snapshot,
         #[serde(rename = "closures")] closed_connections: Section<Vec<(Service, Closed)>>,
         #[serde(rename = "strays")] closed_udp_ports: Section<Vec<ClosedUdpPort>>,
-        untimed: bool, tasks: Option<Vec<Task>>,
+        lowest_udp_fill: Option<BTreeMap<u64, u32>>, untimed: bool, tasks: Option<Vec<Task>>,
     }
     struct Snapshot for snapshot::Snapshot {
         taken_at: Duration, live: bool, from_text: bool, uptime: Option<Duration>,
@@ -32,7 +32,7 @@ stored! {
 
     struct TcpSummary for tcp_summary::TcpSummary {
         services: Services, idle_timeout: Option<Duration>, unseen: Unseen, connections: u64,
-        ownerless: u64, groups: Vec<(Group, Tally)>, suspects: [BTreeMap<u64, Socket>; 4],
+        mptcp_error: Option<String>, ownerless: u64, groups: Vec<(Group, Tally)>, suspects: [BTreeMap<u64, Socket>; 4],
         heard: BTreeMap<IpAddr, Duration>, sources: BTreeMap<IpAddr, PortUse>,
     } except earlier_cookies;
     struct Services for tcp_summary::Services {
@@ -51,7 +51,9 @@ stored! {
         most_syn_retries: u8, close_wait: u32, stale_close_wait: u32, longest_close_wait: Duration,
         keepalive_on: u32, keepalive_off: u32, keepalive_slow: u32, longest_keepalive: Duration,
         shortest_keepalive: Nullable<Duration>, idle_unprotected: u32, longest_idle: Duration,
-        resent: u64, data_segments_out: u64,
+        resent: u64, data_segments_out: u64, #[serde(default)] active_off: u32,
+        #[serde(default)] active_on: u32, #[serde(default)] longest_idle_of_active: Duration,
+        #[serde(default)] unprobed: u32,
     }
     struct PortUse for tcp_summary::PortUse { ports: PortRuns, sockets: u32, time_wait: u32, }
     struct Closed for tcp_summary::Closed {
@@ -70,6 +72,8 @@ stored! {
         rtt: Duration, retransmits: u32, bytes_acked: Option<u64>, bytes_received: Option<u64>,
         segments_in: Option<u32>, data_segments_out: Option<u32>, unsent_bytes: Option<u32>,
         busy: Option<Duration>, window_limited: Option<Duration>, peer_window: Option<u32>,
+        data_segments_in: Option<u32>, cwnd_segments: Option<u32>,
+        delivery_rate_bytes_per_s: Option<u64>, congestion_control: Option<Box<str>>,
     }
     struct Memory for socket::Memory {
         receive_used: u32, receive_limit: u32, send_used: u32, send_limit: u32, drops: Option<u32>,
@@ -82,14 +86,14 @@ stored! {
     struct UdpSockets for host::UdpSockets { ports: PortRuns, troubled: Vec<Socket>, lacks_buffers: bool, }
     struct ClosedUdpPort for host::ClosedUdpPort { local: SocketAddr, from: SocketAddr, datagrams: u32, }
     struct Processes for host::Processes { visible: Vec<Process>, hidden: usize, }
-    struct Process for host::Process { owner: Owner, open_files: u64, file_limits: Nullable<(u64, u64)>, }
+    struct Process for host::Process { owner: Owner, open_files: u64, file_limits: Nullable<(u64, u64)>, systemd_unit: Option<String>, }
     struct Neighbour for host::Neighbour { address: IpAddr, dev: String, failed: bool, since_change: Duration, }
     struct DefaultRoute for host::DefaultRoute {
         ipv6: bool, metric: u32, link_index: u32, gateway: Nullable<IpAddr>,
     }
 
     struct Link for device::Link {
-        index: u32, name: String, kind: Option<String>, mtu: u32, up: bool, carrier: bool,
+        index: u32, name: String, kind: Option<String>, driver: Option<String>, mtu: u32, up: bool, carrier: bool,
         ethernet: bool, counters: Counters, driver_counters: Counters, rx_ring: Option<(u32, u32)>,
     }
     struct Qdisc for device::Qdisc {

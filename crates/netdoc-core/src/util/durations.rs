@@ -75,6 +75,15 @@ impl Durations {
         }
     }
 
+    pub(crate) fn count_from(&self, least: Duration) -> u64 {
+        let least = u64::try_from(least.as_nanos()).unwrap_or(u64::MAX);
+        match &self.histogram {
+            _ if self.count == 0 || self.max < least => 0,
+            Some(histogram) => histogram.count_between(least, self.max),
+            None => self.samples.iter().filter(|&&sample| sample >= least).count().max(1) as u64,
+        }
+    }
+
     /// By nearest rank.
     fn percentile(&self, percent: u8) -> Duration {
         let value = if let Some(histogram) = &self.histogram {

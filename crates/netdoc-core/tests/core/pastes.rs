@@ -183,8 +183,9 @@ proptest! {
     #[test]
     fn damage_ends_in_a_diagnosis_or_a_reason(place in 0..TICKET.len(), length in 0..40_usize, junk in "\\PC{0,12}") {
         let damaged = [&TICKET[..place], &junk, &TICKET[TICKET.len().min(place + length)..]].concat();
-        let diagnosis = diagnose(&damaged);
-        prop_assert_eq!(diagnosis.checks + diagnosis.skipped.len(), diagnose(TICKET).checks + diagnose(TICKET).skipped.len());
+        // A check that ran in part is also among the skipped.
+        let rules = |Diagnosis { checks, skipped, .. }| checks + skipped.iter().filter(|each| !each.reason.contains("checked: ")).count();
+        prop_assert_eq!(rules(diagnose(&damaged)), rules(diagnose(TICKET)));
     }
 }
 
@@ -254,4 +255,25 @@ fn a_block_goes_on_after_a_line_of_its_own_that_is_not_known() {
     let capture = read(text).unwrap();
     assert_eq!(capture.window.now.counters, [("TcpExtNewCounter".into(), 7)].into());
     assert_eq!(capture.lines_not_understood, 2);
+}
+
+#[test]
+fn one_online_cpu_is_not_told_to_spread_its_work() {
+    let softirqs = |second: u32| format!("       CPU0       CPU1\nNET_RX:  900000000  {second}\n");
+    assert_eq!(ids(&softirqs(5)), ["softirq-imbalance"]);
+    assert_eq!((ids(&softirqs(0)), is_skipped(&softirqs(0), "softirq-imbalance")), (vec![], false));
+}
+
+#[test]
+fn only_a_system_service_is_a_processs_unit() {
+    use netdoc_core::parse::proc_files::systemd_unit;
+    let cgroups = [
+        "0::/system.slice/nginx.service",
+        "5:cpu:/\n1:name=systemd:/system.slice/system-postgresql.slice/postgresql@15-main.service",
+        "0::/system.slice/docker-1f2e.scope",
+        "0::/system.slice/containerd.service",
+        "0::/user.slice/user-1000.slice/user@1000.service",
+    ];
+    let units = [Some("nginx.service"), Some("postgresql@15-main.service"), None, None, None];
+    assert_eq!(cgroups.map(systemd_unit), units);
 }

@@ -9,9 +9,10 @@ use netdoc_core::evidence::snapshot::Snapshot;
 use netdoc_core::parse::proc_files;
 use netdoc_core::{Known, Missing};
 use nix::time::{ClockId, clock_gettime};
+use nix::unistd::{SysconfVar, sysconf};
 
 use crate::ethtool::Ethtool;
-use crate::{Result, neighbours, procfs, rtnetlink};
+use crate::{Result, conntrack, neighbours, procfs, rtnetlink};
 
 type Reader = fn(&str) -> Known<Counters>;
 
@@ -33,6 +34,7 @@ pub const SYSCTLS: &[&str] = &[
     "kernel.osrelease",
     "kernel.random.boot_id",
     "net.core.netdev_max_backlog",
+    "net.core.rmem_default",
     "net.core.rmem_max",
     "net.core.somaxconn",
     "net.ipv4.conf.all.rp_filter",
@@ -59,9 +61,14 @@ pub const SYSCTLS: &[&str] = &[
 
 /// A snapshot with nothing but the sysctls.
 pub fn settings() -> Snapshot {
+    let page_bytes = sysconf(SysconfVar::PAGE_SIZE).ok().flatten();
     Snapshot {
         live: true,
         sysctls: procfs::sysctls(SYSCTLS),
+        levels: page_bytes
+            .map(|bytes| ("Memory.page_bytes".into(), bytes.cast_unsigned()))
+            .into_iter()
+            .collect(),
         uptime: clock_gettime(ClockId::CLOCK_BOOTTIME).ok().map(Duration::from),
         namespace: std::fs::metadata("/proc/thread-self/ns/net")
             .ok()
@@ -70,11 +77,29 @@ pub fn settings() -> Snapshot {
     }
 }
 
+/// Adds the two counters that say whether ports in TIME_WAIT have been reused.
+pub fn with_port_reuse(mut host: Snapshot) -> Snapshot {
+    let counters = ["snmp", "netstat"]
+        .into_iter()
+        .flat_map(|file| procfs::net(file, proc_files::snmp))
+        .flatten();
+    host.counters.extend(
+        counters
+            .filter(|(name, _)| ["TcpActiveOpens", "TcpExtTWRecycled"].contains(&name.as_str())),
+    );
+    host
+}
+
 pub(super) fn snapshot(taken_at: Duration) -> Snapshot {
     let mut snapshot =
         Snapshot { taken_at, cpu: super::cpu::sample().map_err(Missing::from), ..settings() };
     for (source, file, reader) in COUNTER_FILES {
-        let outcome = procfs::net(file, reader).map(|counters| snapshot.counters.extend(counters));
+        let mut counters = procfs::net(file, reader);
+        let is_tracking = snapshot.sysctls.contains_key("net.netfilter.nf_conntrack_count");
+        if source == "conntrack" && counters.is_err() && is_tracking {
+            counters = conntrack::counters().map_err(Missing::from);
+        }
+        let outcome = counters.map(|counters| snapshot.counters.extend(counters));
         snapshot.sources.push((source.into(), outcome));
     }
     // A level that cannot be read is simply absent, and the rule that needs it says so.
@@ -127,6 +152,7 @@ fn add_driver_statistics(links: &mut [Link]) -> Result<()> {
     for link in links.iter_mut().filter(|link| link.kind.is_none() && link.up) {
         link.driver_counters = ethtool.statistics(&link.name)?;
         link.driver_counters.retain(|name, _| driver_stat(name).is_some());
+        link.driver = ethtool.driver(&link.name);
         link.rx_ring = ethtool.rx_ring(&link.name);
     }
     Ok(())

@@ -5,6 +5,7 @@ mod cpu;
 mod host;
 mod process_limits;
 mod sockets;
+mod udp_fill;
 
 use std::ops::ControlFlow;
 use std::os::fd::AsFd;
@@ -18,9 +19,9 @@ use netdoc_core::evidence::window::Window;
 use netdoc_core::{Known, Missing};
 
 pub use cpu::Threads;
-pub use host::{SYSCTLS, settings};
+pub use host::{SYSCTLS, settings, with_port_reuse};
 pub use process_limits::with_process_limits;
-pub use sockets::SocketScan;
+pub use sockets::{SocketScan, with_services};
 
 use crate::netns::Namespace;
 use crate::processes::Owners;
@@ -28,6 +29,7 @@ use crate::signals::Cancel;
 use crate::sock_diag::{CloseEvents, Query};
 use crate::{Result, poll};
 use closed_udp_ports::ClosedPortWatch;
+use udp_fill::UdpFillWatch;
 
 /// Between reads of a busy stream of events, so that watching costs the host little.
 const READ_INTERVAL: Duration = Duration::from_millis(5);
@@ -173,6 +175,7 @@ struct Watch {
     services: Services,
     closed_connections: ClosedConnections,
     closed_udp_ports: Known<ClosedPortWatch>,
+    udp_fill: Option<UdpFillWatch>,
 }
 
 fn watch_until(watches: &mut [Option<Watch>], deadline: Instant, cancel: Option<&Cancel>) {
@@ -181,7 +184,13 @@ fn watch_until(watches: &mut [Option<Watch>], deadline: Instant, cancel: Option<
             let of_ports = watch.closed_udp_ports.iter().flat_map(ClosedPortWatch::descriptors);
             watch.close_events.iter().map(AsFd::as_fd).chain(of_ports)
         });
-        poll::any_of(sockets.chain(cancel.map(AsFd::as_fd)), Some(left));
+        let mut udp_fills = watches.iter().flatten().flat_map(|watch| &watch.udp_fill);
+        let wait = if udp_fills.any(UdpFillWatch::is_undecided) {
+            left.min(udp_fill::POLL_INTERVAL)
+        } else {
+            left
+        };
+        poll::any_of(sockets.chain(cancel.map(AsFd::as_fd)), Some(wait));
         if Instant::now() >= deadline || cancel.is_some_and(Cancel::is_requested) {
             return;
         }
@@ -206,6 +215,7 @@ impl Watch {
                 .unwrap_or_default(),
             closed_connections: ClosedConnections::default(),
             closed_udp_ports: ClosedPortWatch::open(&earlier),
+            udp_fill: UdpFillWatch::of(&earlier),
             switches: cpu::Switches::read(plan.threads),
             earlier,
         }
@@ -217,6 +227,7 @@ impl Watch {
         Window {
             closed_connections: self.close_events.map(|_| self.closed_connections),
             closed_udp_ports: self.closed_udp_ports.map(ClosedPortWatch::finish),
+            lowest_udp_fill: Some(self.udp_fill.map(|watch| watch.lowest).unwrap_or_default()),
             tasks: switches.map(|(before, now)| now.since(&before)),
             ..Window::new(Some(self.earlier), now)
         }
@@ -229,5 +240,6 @@ impl Watch {
         if let Ok(closed_udp_ports) = &mut self.closed_udp_ports {
             closed_udp_ports.drain();
         }
+        self.udp_fill.iter_mut().for_each(UdpFillWatch::look);
     }
 }

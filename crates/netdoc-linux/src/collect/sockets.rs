@@ -4,15 +4,16 @@ use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+use netdoc_core::Missing;
 use netdoc_core::evidence::host::{Processes, UdpSockets};
 use netdoc_core::evidence::snapshot::Snapshot;
-use netdoc_core::evidence::socket::Socket;
+use netdoc_core::evidence::socket::{Protocol, Socket};
 use netdoc_core::evidence::tcp_summary::{Services, TcpSummary};
 use netdoc_core::util::units::PortRange;
 
 use crate::Result;
 use crate::processes::Owners;
-use crate::sock_diag::{self, Query};
+use crate::sock_diag::{self, MptcpSockets, Query};
 
 pub struct SocketScan<'a> {
     owners: Option<&'a Owners>,
@@ -44,9 +45,10 @@ impl<'a> SocketScan<'a> {
     fn visit(
         &mut self,
         query: &Query,
+        mptcp: MptcpSockets,
         mut each: impl FnMut(Socket) -> ControlFlow<()>,
     ) -> Result<()> {
-        sock_diag::visit(query, |mut socket| {
+        sock_diag::visit_with_mptcp(query, mptcp, |mut socket| {
             for holder in self.owners.iter().flat_map(|owners| owners.holders(socket.inode)) {
                 self.pids_seen.insert(holder.pid);
                 if socket.owner.is_none() && self.only_pid.is_none_or(|pid| pid == holder.pid) {
@@ -73,7 +75,7 @@ impl<'a> SocketScan<'a> {
     /// The listeners and bound ports, which the kernel lists without walking the connections.
     pub fn services(&mut self) -> Result<Services> {
         let mut services = self.no_services();
-        self.visit(&Query::listening_or_bound(), |socket| {
+        self.visit(&Query::listening_or_bound(), MptcpSockets::default(), |socket| {
             services.add(socket);
             ControlFlow::Continue(())
         })?;
@@ -90,7 +92,9 @@ impl<'a> SocketScan<'a> {
             self.idle_timeout,
             std::mem::take(&mut self.earlier_cookies),
         );
-        self.visit(query, |socket| {
+        let mptcp = MptcpSockets::read();
+        summary.mptcp_error = mptcp.as_ref().err().map(ToString::to_string);
+        self.visit(query, mptcp.unwrap_or_default(), |socket| {
             summary.add(&socket);
             each(socket)
         })?;
@@ -104,7 +108,7 @@ impl<'a> SocketScan<'a> {
         mut each: impl FnMut(Socket) -> ControlFlow<()>,
     ) -> Result<UdpSockets> {
         let mut sockets = UdpSockets::default();
-        self.visit(query, |socket| {
+        self.visit(query, MptcpSockets::default(), |socket| {
             sockets.add(&socket);
             each(socket)
         })?;
@@ -118,4 +122,16 @@ impl<'a> SocketScan<'a> {
             hidden: owners.hidden(),
         })
     }
+}
+
+/// Adds the listeners and the UDP sockets, without reading any TCP connection.
+pub fn with_services(mut host: Snapshot) -> Snapshot {
+    let mut scan = SocketScan::new(&host, None, None);
+    host.tcp = scan
+        .services()
+        .map(|services| TcpSummary::new(services, None, Vec::new()))
+        .map_err(Missing::from);
+    host.udp =
+        scan.udp(&Query::all(Protocol::Udp), |_| ControlFlow::Continue(())).map_err(Missing::from);
+    host
 }

@@ -6,11 +6,12 @@ use std::time::Duration;
 use netdoc_core::evidence::socket::{Memory, Protocol, Socket, State, TcpInfo, Timer};
 use nix::libc;
 
-use crate::netlink::{Field, attributes};
+use crate::netlink::{Field, attributes, text};
 
 pub(super) const INET_DIAG_INFO: u16 = 2;
+pub(super) const INET_DIAG_CONG: u16 = 4;
 pub(super) const INET_DIAG_SKMEMINFO: u16 = 7;
-const REPLY_BYTES: usize = 72;
+pub(super) const REPLY_BYTES: usize = 72;
 
 pub fn socket(protocol: Protocol, payload: &[u8]) -> Option<Socket> {
     let (reply, rest) = payload.split_first_chunk::<REPLY_BYTES>()?;
@@ -43,6 +44,11 @@ pub fn socket(protocol: Protocol, payload: &[u8]) -> Option<Socket> {
     for (kind, value) in attributes(rest) {
         match kind {
             INET_DIAG_INFO if protocol == Protocol::Tcp => socket.info = tcp_info(value),
+            // It comes after the `tcp_info`.
+            INET_DIAG_CONG => socket
+                .info
+                .iter_mut()
+                .for_each(|info| info.congestion_control = Some(text(value).into())),
             INET_DIAG_SKMEMINFO => socket.memory = memory(protocol, value),
             _ => {}
         }
@@ -73,10 +79,14 @@ fn tcp_info(info: &[u8]) -> Option<TcpInfo> {
         segments_in: u32::at(info, 140),
         unsent_bytes: u32::at(info, 144),
 
+        data_segments_in: u32::at(info, 152),
         data_segments_out: u32::at(info, 156),
         busy: u64::at(info, 168).map(Duration::from_micros),
         window_limited: u64::at(info, 176).map(Duration::from_micros),
         peer_window: u32::at(info, 228),
+        cwnd_segments: u32::at(info, 80),
+        delivery_rate_bytes_per_s: u64::at(info, 160).filter(|&rate| rate > 0),
+        congestion_control: None,
     })
 }
 

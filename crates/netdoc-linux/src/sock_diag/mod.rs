@@ -3,16 +3,18 @@
 mod bytecode;
 mod close_events;
 pub mod decode;
+mod mptcp;
 mod query;
 
 use std::ops::ControlFlow;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
 
-use netdoc_core::evidence::socket::{Protocol, Socket};
+use netdoc_core::evidence::socket::{Protocol, Socket, State};
 use nix::libc;
 
 pub(crate) use close_events::CloseEvents;
+pub(crate) use mptcp::MptcpSockets;
 pub use query::Query;
 
 use crate::netlink::{self, Connection, DUMP_PART_BYTES, NETLINK_SOCK_DIAG};
@@ -21,6 +23,33 @@ use crate::{Context, Errno, Error, Result};
 /// Enough sockets for each hand-over between the threads to cost nothing.
 const BATCH_BYTES: usize = 8 * DUMP_PART_BYTES;
 const BATCHES_IN_FLIGHT: usize = 4;
+
+/// As [`visit`], with each first subflow standing for its MPTCP socket.
+pub(crate) fn visit_with_mptcp(
+    query: &Query,
+    mut mptcp: MptcpSockets,
+    mut visitor: impl FnMut(Socket) -> ControlFlow<()>,
+) -> Result<()> {
+    if mptcp.is_empty() {
+        return visit(query, visitor);
+    }
+    // A subflow's state may differ from that of its socket.
+    let mut wider = query.clone();
+    wider.filter.states.extend((!query.filter.states.is_empty()).then_some(State::Established));
+    let mut flow = ControlFlow::Continue(());
+    let mut matching = |socket: Socket| {
+        if query.filter.matches(&socket) { visitor(socket) } else { ControlFlow::Continue(()) }
+    };
+    visit(&wider, |mut socket| {
+        mptcp.apply_to(&mut socket);
+        flow = matching(socket);
+        flow
+    })?;
+    if flow.is_continue() {
+        _ = mptcp.into_rest().try_for_each(matching);
+    }
+    Ok(())
+}
 
 /// Visits the sockets that match, IPv4 first. Under churn the kernel may repeat or skip some.
 ///

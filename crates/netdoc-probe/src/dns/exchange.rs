@@ -5,17 +5,21 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use hickory_proto::op::{Message, MessageType, OpCode, Query};
+use hickory_proto::op::{Edns, Message, MessageType, OpCode, Query};
 use hickory_proto::rr::{Name, RecordType};
-use netdoc_core::evidence::dns::{self, Gap, Response};
+use netdoc_core::evidence::dns::{self, Gap, Pairing, Response};
 
 /// How often to look whether the system's resolver has given up.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// What glibc offers with `options edns0`.
+const EDNS_BYTES: u16 = 1200;
 
 pub(super) struct Querier {
     pub(super) kinds: &'static [RecordType],
     pub(super) timeout: Duration,
     pub(super) tcp_only: bool,
+    pub(super) edns0: bool,
+    pub(super) pairing: Pairing,
     /// While set, the wait goes on past the timeout: the system's resolver may yet get an answer too.
     pub(super) is_patient: AtomicBool,
 }
@@ -52,8 +56,11 @@ fn answers(reply: &Message, question: &Message) -> bool {
 impl Querier {
     pub(super) fn ask(&self, server: SocketAddr, text: &str, name: &Name) -> dns::Query {
         let began = Instant::now();
-        let questions: Vec<Message> =
+        let mut questions: Vec<Message> =
             self.kinds.iter().map(|&kind| question(name.clone(), kind)).collect();
+        for question in questions.iter_mut().filter(|_| self.edns0) {
+            question.edns.insert(Edns::new()).set_max_payload(EDNS_BYTES);
+        }
         let (mut replies, mut rtt, mut gap) = (vec![None; questions.len()], None, None);
         let mut failure = None;
         if !self.tcp_only {
@@ -101,15 +108,26 @@ impl Querier {
         replies: &mut [Option<Message>],
         rtt: &mut Option<Duration>,
     ) -> io::Result<()> {
-        let any: IpAddr = if server.is_ipv6() {
-            Ipv6Addr::UNSPECIFIED.into()
-        } else {
-            Ipv4Addr::UNSPECIFIED.into()
-        };
-        let socket = UdpSocket::bind((any, 0))?;
-        // Without this, the kernel keeps "host unreachable" to itself.
-        netdoc_linux::datagram::ask_for_details(&socket, server.is_ipv6())?;
-        socket.connect(server)?;
+        let at_once = if self.pairing == Pairing::Together { questions.len() } else { 1 };
+        let (mut socket, mut outcome) = (connect(server)?, Ok(()));
+        for (questions, replies) in questions.chunks(at_once).zip(replies.chunks_mut(at_once)) {
+            outcome = outcome.and(self.exchange(&socket, questions, replies, rtt));
+            if rtt.is_none() {
+                break;
+            } else if self.pairing == Pairing::InTurnFromNewPort {
+                socket = connect(server)?;
+            }
+        }
+        outcome
+    }
+
+    fn exchange(
+        &self,
+        socket: &UdpSocket,
+        questions: &[Message],
+        replies: &mut [Option<Message>],
+        rtt: &mut Option<Duration>,
+    ) -> io::Result<()> {
         let (began, mut buffer) = (Instant::now(), vec![0; 1 << 16]);
         // Twice, so that one lost packet does not condemn the server.
         for end in [self.timeout / 2, self.timeout] {
@@ -165,6 +183,16 @@ impl Querier {
             .filter(|reply| answers(reply, question))
             .ok_or(ErrorKind::InvalidData)?)
     }
+}
+
+fn connect(server: SocketAddr) -> io::Result<UdpSocket> {
+    let any: IpAddr =
+        if server.is_ipv6() { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
+    let socket = UdpSocket::bind((any, 0))?;
+    // Without this, the kernel keeps "host unreachable" to itself.
+    netdoc_linux::datagram::ask_for_details(&socket, server.is_ipv6())?;
+    socket.connect(server)?;
+    Ok(socket)
 }
 
 fn words(error: &io::Error) -> String {

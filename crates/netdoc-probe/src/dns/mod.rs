@@ -3,6 +3,7 @@
 mod exchange;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::Path;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
@@ -11,7 +12,7 @@ use std::{env, thread};
 use dns_lookup::AddrInfoHints;
 use hickory_proto::rr::{Name, RecordType};
 use netdoc_core::evidence::dns::{
-    NameLookup, NameService, Query, ResolvConf, ServerLookup, SystemLookup,
+    Libc, NameLookup, NameService, Query, ResolvConf, ServerLookup, SystemLookup,
 };
 use netdoc_core::parse::name_service::hosts_entries;
 use netdoc_core::util::text::shell_word;
@@ -28,9 +29,25 @@ const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// Longer search lists are cut here.
 const MOST_CANDIDATES: usize = 40;
 
+/// Which C library the programs under this root use. Where both are installed, musl is the extra.
+pub fn libc_of(root: &Path) -> Libc {
+    let has_loader = |prefix: &str| {
+        let files =
+            ["lib", "lib64"].into_iter().flat_map(|folder| root.join(folder).read_dir()).flatten();
+        files
+            .flatten()
+            .any(|file| file.file_name().as_encoded_bytes().starts_with(prefix.as_bytes()))
+    };
+    // Alpine may have glibc's loader too, for compatibility.
+    let is_musl = has_loader("ld-musl-")
+        && (!has_loader("ld-linux") || root.join("etc/alpine-release").exists());
+    if is_musl { Libc::Musl } else { Libc::Glibc }
+}
+
 /// Without a timeout it waits as long as the system's resolver does.
 pub fn look_up(
     name: &str,
+    libc: Libc,
     family: Family,
     timeout: Option<Duration>,
     still_waiting: impl FnOnce(),
@@ -46,22 +63,28 @@ pub fn look_up(
              international one in its xn-- form"
         )));
     }
-    let mut resolv_conf = ResolvConf::read(
+    let mut resolv_conf = ResolvConf::read_as(
+        libc,
         &file("/etc/resolv.conf").map_err(|missing| Error::Usage(missing.to_string()))?,
         &procfs::sysctl("kernel.hostname").unwrap_or_default(),
     );
-    if let Ok(domains) = env::var("LOCALDOMAIN") {
-        resolv_conf.set_search(&domains);
+    if libc == Libc::Glibc {
+        if let Ok(domains) = env::var("LOCALDOMAIN") {
+            resolv_conf.set_search(&domains);
+        }
+        resolv_conf.set_options(&env::var("RES_OPTIONS").unwrap_or_default());
     }
-    resolv_conf.set_options(&env::var("RES_OPTIONS").unwrap_or_default());
     let querier = exchange::Querier {
         kinds: match family {
+            Family::Any if resolv_conf.no_aaaa => &[RecordType::A],
             Family::Any => &[RecordType::A, RecordType::AAAA],
             Family::V4 => &[RecordType::A],
             Family::V6 => &[RecordType::AAAA],
         },
         timeout: timeout.unwrap_or(resolv_conf.timeout),
         tcp_only: resolv_conf.tcp_only,
+        edns0: resolv_conf.edns0,
+        pairing: resolv_conf.pairing,
         is_patient: timeout.is_none().into(),
     };
     let candidates: Vec<(String, Name)> = resolv_conf
@@ -75,14 +98,22 @@ pub fn look_up(
         let walks: Vec<_> = addresses(&resolv_conf)
             .map(|server| scope.spawn(move || walk(server, candidates, querier)))
             .collect();
-        let system = ask_system(name, family, still_waiting);
+        let system = match libc {
+            Libc::Glibc => ask_system(name, family, still_waiting),
+            Libc::Musl => Err(Missing::new(
+                "programs here use musl's resolver, so netdoc applies its rules to the servers' answers",
+            )),
+        };
         querier.is_patient.store(false, Ordering::Relaxed);
         (system, walks.into_iter().filter_map(|walk| walk.join().ok()).collect())
     });
     Ok(NameLookup {
         name: name.to_owned(),
         system,
-        name_service: file("/etc/nsswitch.conf").map(|text| NameService::read(&text)),
+        name_service: match libc {
+            Libc::Glibc => file("/etc/nsswitch.conf").map(|text| NameService::read(&text)),
+            Libc::Musl => Ok(NameService::read("hosts: files dns")),
+        },
         hosts: file("/etc/hosts").map(|text| {
             let mut entries = hosts_entries(&text, name);
             entries.retain(|entry| family.allows(entry.address));

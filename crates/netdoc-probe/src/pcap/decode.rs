@@ -105,10 +105,19 @@ pub(super) fn segment(frame: &Frame<'_>, number: u64) -> Result<Segment, Skip> {
 
 /// By the header of a TLS record: its type, version and length.
 fn content(payload: &[u8], length: Option<u32>) -> Content {
+    const CHANGE_CIPHER_SPEC_BYTES: u32 = 6;
+    let record_bytes = |high: &u8, low: &u8| 5 + u32::from(u16::from_be_bytes([*high, *low]));
     match (payload, length) {
+        ([20, 3, 3, 0, 1, 1, 23, 3, 3, high, low, ..], Some(length)) => Content::Tls13Finished {
+            has_data: Content::FINISHED_BYTES.contains(&record_bytes(high, low))
+                && length > CHANGE_CIPHER_SPEC_BYTES + record_bytes(high, low),
+        },
         ([20 | 22, 3, 0..=3, _, _, ..], _) => Content::TlsHandshake,
         // TLS 1.3 disguises an alert as data, but its size gives it away.
         ([21, 3, 0..=3, 0, _, ..], _) | ([23, 3, 3, 0, 19, ..], Some(24)) => Content::TlsAlert,
+        ([23, 3, 3, high, low, ..], _) => {
+            Content::TlsData { record_bytes: record_bytes(high, low) }
+        }
         _ => Content::Other,
     }
 }

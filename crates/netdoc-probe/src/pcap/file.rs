@@ -26,7 +26,7 @@ pub(super) enum Entry<'a> {
     Frame(Frame<'a>),
     /// It has a number in Wireshark, but no time or no packet.
     Unusable,
-    /// The program that captured had no room for so many.
+    /// The program that captured had no room for so many more.
     Dropped(u64),
 }
 
@@ -173,6 +173,8 @@ struct Interface {
     link: u16,
     ticks_per_s: u128,
     offset_s: i64,
+    /// As of its latest statistics, which count from the start of the capture.
+    dropped: u64,
 }
 
 impl Interface {
@@ -183,6 +185,7 @@ impl Interface {
             link: link_type(block.linktype),
             ticks_per_s: base.checked_pow((block.if_tsresol & 0x7f).into())?,
             offset_s: if big_endian { block.if_tsoffset.swap_bytes() } else { block.if_tsoffset },
+            dropped: 0,
         })
     }
 
@@ -237,8 +240,13 @@ fn read_pcapng(input: &mut Buffer<'_>, mut each: impl FnMut(Entry<'_>)) -> Resul
                 }));
             }
             Block::InterfaceStatistics(statistics) => {
+                let Some(interface) = interfaces.get_mut(statistics.if_id as usize) else {
+                    continue;
+                };
                 let dropped = statistics.isb_ifdrop().and_then(Result::ok).unwrap_or(0);
-                each(Entry::Dropped(if big_endian { dropped.swap_bytes() } else { dropped }));
+                let dropped =
+                    interface.dropped.max(if big_endian { dropped.swap_bytes() } else { dropped });
+                each(Entry::Dropped(dropped - std::mem::replace(&mut interface.dropped, dropped)));
             }
             _ => {}
         }

@@ -1,25 +1,24 @@
-//! Frames from an interface, through pnet, without their link headers.
+//! Frames from an interface, without their link headers.
 
 use std::fs::File;
-use std::io::{self, BufWriter, ErrorKind, Write};
-use std::os::fd::IntoRawFd;
+use std::io::{self, BufWriter, Write};
+use std::os::fd::AsFd;
 use std::time::{Duration, SystemTime};
 
-use netdoc_linux::{Context, Errno, packet_socket::PacketSocket};
-use pnet::datalink::{self, Channel, ChannelType, DataLinkReceiver, NetworkInterface};
+use netdoc_linux::packet_socket::PacketSocket;
+use netdoc_linux::{Context, poll};
 
 use super::decode::{Frame, link};
 use crate::Error;
 
 /// The longest IP and TCP headers.
 const SNAP_BYTES: u16 = 120;
-const EVERY_PROTOCOL: u16 = 3;
 /// How soon the end of the time, or a signal, is noticed on a quiet interface.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(super) struct Tap {
     socket: PacketSocket,
-    receiver: Box<dyn DataLinkReceiver>,
+    buffer: [u8; SNAP_BYTES as usize],
 }
 
 impl Tap {
@@ -28,62 +27,28 @@ impl Tap {
         let action = format!("capture on {dev}");
         let index =
             if dev == "any" { 0 } else { crate::source::interface_index(dev, "not an interface")? };
-        let socket = PacketSocket::for_tcp(SNAP_BYTES)
+        let socket = PacketSocket::for_tcp(index, SNAP_BYTES)
             .map_err(|error| {
                 let how = "it needs CAP_NET_RAW. Run netdoc with sudo, or give it a file from \
                            `tcpdump -w`";
                 if error.is_permission() { error.because(how) } else { error }
             })
             .doing(&action)?;
-        let config = datalink::Config {
-            read_timeout: Some(POLL_INTERVAL),
-            channel_type: ChannelType::Layer3(EVERY_PROTOCOL),
-            promiscuous: false,
-            socket_fd: Some(socket.duplicate().doing(&action)?.into_raw_fd()),
-            ..datalink::Config::default()
-        };
-        let interface = NetworkInterface {
-            name: dev.into(),
-            description: String::new(),
-            index,
-            mac: None,
-            ips: Vec::new(),
-            flags: 0,
-        };
-        match datalink::channel(&interface, config).doing(&action)? {
-            Channel::Ethernet(_, receiver) => Ok(Self { socket, receiver }),
-            _ => Err(netdoc_linux::Error::new(action, Errno::EPROTONOSUPPORT).into()),
-        }
+        Ok(Self { socket, buffer: [0; _] })
     }
 
     /// None after a short wait for nothing. It fails when the interface goes down or away.
     pub(super) fn next(&mut self) -> io::Result<Option<Frame<'_>>> {
-        let bytes = match self.receiver.next() {
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::TimedOut | ErrorKind::Interrupted | ErrorKind::WouldBlock
-                ) =>
-            {
-                return Ok(None);
-            }
-            received => received?,
-        };
-        // pnet has no timestamps, and the time of reading would add our own delays to the server's.
-        let at = self.socket.last_arrival().unwrap_or_else(now);
-        let wire_length = match bytes {
-            [0x40..=0x4f, _, high, low, ..] => usize::from(u16::from_be_bytes([*high, *low])),
-            [0x60..=0x6f, _, _, _, high, low, ..] => {
-                usize::from(u16::from_be_bytes([*high, *low])) + 40
-            }
-            _ => 0,
-        };
-        Ok(Some(Frame {
-            at,
+        let mut packet = self.socket.receive(&mut self.buffer)?;
+        if packet.is_none() && poll::any_of([self.socket.as_fd()], Some(POLL_INTERVAL)) {
+            packet = self.socket.receive(&mut self.buffer)?;
+        }
+        Ok(packet.map(|packet| Frame {
+            at: packet.at.unwrap_or_else(now),
             link: link::RAW,
             interface: 0,
-            bytes,
-            wire_length: wire_length.max(bytes.len()),
+            bytes: &self.buffer[..packet.captured_bytes],
+            wire_length: packet.whole_bytes,
         }))
     }
 

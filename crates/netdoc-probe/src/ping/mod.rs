@@ -2,6 +2,7 @@
 
 mod history;
 pub mod log;
+mod overflow;
 mod run;
 mod sweep;
 mod tcp;
@@ -11,7 +12,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-pub use history::{Change, History, Outage, Shift, Slice, Summary};
+pub use history::{Change, Glitch, GlitchKind, History, Outage, Shift, Slice, Summary};
 pub use run::run;
 
 use crate::{Failure, Sending};
@@ -42,6 +43,8 @@ pub enum Outcome {
         ttl: Option<u8>,
     },
     Timeout,
+    /// No reply was read, and netdoc's own socket dropped one meanwhile.
+    Unread,
     Failed(Failure),
     /// The error of a probe that was reported as lost.
     FailedLate(Failure),
@@ -52,6 +55,11 @@ pub enum Outcome {
     Duplicate {
         rtt: Duration,
     },
+}
+
+impl Outcome {
+    /// Logs have these words, and are read back by them.
+    pub const UNREAD_REASON: &str = "not read: netdoc's own socket was full";
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use netdoc_linux::neighbours;
 use netdoc_linux::signals::Cancel;
 
+use super::overflow::Overflow;
 use super::sweep::Throttle;
 use super::tcp::Connects;
 use super::tracker::Tracker;
@@ -36,6 +37,7 @@ struct Ping<'a, F> {
     egress: Egress,
     throttle: Option<Throttle>,
     tracker: Tracker,
+    overflow: Overflow,
     histories: Vec<History>,
     changes: Vec<Change>,
     tell: F,
@@ -67,6 +69,7 @@ pub async fn run(
         throttle,
         tracker: Tracker::new(targets.len(), config.clone()),
         histories: targets.iter().map(|_| History::new(config.count == Some(1))).collect(),
+        overflow: Overflow::default(),
         changes: Vec::new(),
         tell,
         clock: Clock::start(),
@@ -83,7 +86,10 @@ impl<F: FnMut(Notice<'_>) -> io::Result<()>> Ping<'_, F> {
             self.send_due()?;
             while self.receive()? {}
             let now = self.clock.now();
-            self.tracker.expire(now);
+            let has_expired = self.tracker.expire(now);
+            if let (Wire::Icmp(echo), true) = (&self.wire, has_expired || now >= next_review) {
+                self.overflow.update(echo.overflowed(), now);
+            }
             self.report(now)?;
             if now >= next_review {
                 next_review = now + LONGEST_PAUSE;
@@ -182,6 +188,9 @@ impl<F: FnMut(Notice<'_>) -> io::Result<()>> Ping<'_, F> {
         for mut event in self.tracker.take_events() {
             let (to, times) = (self.targets[event.target].at_port(0), (event.sent, now));
             match &mut event.outcome {
+                Outcome::Timeout if self.overflow.explains(event.sent) => {
+                    event.outcome = Outcome::Unread
+                }
                 Outcome::Timeout => {
                     event.outcome = self
                         .egress

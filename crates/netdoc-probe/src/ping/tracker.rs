@@ -15,7 +15,7 @@ use crate::clock::Arrival;
 /// As many as the sequence number on the wire can tell apart.
 const MOST_TRACKED: usize = 1 << 16;
 /// After a longer stall (a suspended process) the missed probes are not sent in one burst.
-const LONGEST_CATCH_UP: Duration = Duration::from_secs(1);
+const LONGEST_CATCH_UP: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum ProbeState {
@@ -127,7 +127,7 @@ impl Tracker {
     /// The target of the next probe, if its time has come.
     pub(super) fn due(&mut self, now: Duration) -> Option<usize> {
         let behind = now.checked_sub(self.next_send()?)?;
-        if behind > LONGEST_CATCH_UP
+        if behind > LONGEST_CATCH_UP.max(self.config.interval)
             || self.config.interval.is_zero()
             || std::mem::take(&mut self.was_held)
         {
@@ -231,10 +231,13 @@ impl Tracker {
         Some(self.interrupted.map_or(timeout, |end| end.min(timeout)))
     }
 
-    pub(super) fn expire(&mut self, now: Duration) {
+    /// Whether any probe timed out.
+    pub(super) fn expire(&mut self, now: Duration) -> bool {
+        let before = self.events.len();
         while self.next_timeout().is_some_and(|timeout| timeout <= now) {
             self.time_out(self.unexpired);
         }
+        self.events.len() > before
     }
 
     /// Replies that are on their way get a moment, so that Ctrl-C does not show up as loss.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use netdoc_core::util::durations::{Durations, Spread};
 use netdoc_linux::poll;
 use netdoc_linux::signals::Cancel;
-use netdoc_linux::{Context, datagram};
+use netdoc_linux::{Context, datagram, sockopts};
 
 use super::wire::{Kind, Message, Tally};
 use super::{Answer, Config, PortReport, Progress, Service, scan};
@@ -16,6 +16,8 @@ use crate::{Error, Failure};
 
 /// The least wait for late replies and duplicates after the last probe.
 const LATE_REPLY_WAIT: Duration = Duration::from_millis(200);
+/// After a longer pause, as of a stopped process, the missed probes are not sent in one burst.
+const LONGEST_CATCH_UP: Duration = Duration::from_millis(10);
 /// The last replies may be lost, so the listener is asked what it got. At 50% loss each way, one run in 300 fails.
 const TALLY_TRIES: u32 = 20;
 
@@ -23,6 +25,14 @@ const TALLY_TRIES: u32 = 20;
 pub struct Train {
     pub count: u32,
     pub interval: Duration,
+}
+
+impl Train {
+    /// When the probe after the one that was `due` and is sent `now` should go.
+    fn next_due(self, due: Duration, now: Duration) -> Duration {
+        let was_paused = now.saturating_sub(due) > LONGEST_CATCH_UP;
+        if was_paused { now } else { due }.saturating_add(self.interval)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -39,6 +49,8 @@ pub struct Directions {
 pub struct TrainResult {
     pub sent: u32,
     pub received: u32,
+    /// Replies that our own socket had no room for. They are not the path's loss.
+    pub unread: u32,
     /// None if the replies carry no number, as a real service's do not.
     pub duplicates: Option<u32>,
     pub reordered: Option<u32>,
@@ -114,6 +126,7 @@ impl TrainCounts {
         TrainResult {
             sent: self.sent(),
             received: self.received,
+            unread: 0,
             duplicates: is_numbered.then_some(self.duplicates),
             reordered: is_numbered.then_some(self.reordered),
             rtts: self.rtts.spread(),
@@ -177,8 +190,10 @@ pub(super) fn run(
         }
     };
 
+    let mut due = Duration::ZERO;
     for seq in 0..train.count {
-        listen_until(train.interval.saturating_mul(seq), &mut counts)?;
+        listen_until(due, &mut counts)?;
+        due = train.next_due(due, clock.now());
         if cancel.is_requested() {
             break;
         }
@@ -223,7 +238,10 @@ pub(super) fn run(
             )?;
         }
     }
-    report.train = Some(counts.result(is_numbered));
+    let result = counts.result(is_numbered);
+    let replied = result.directions.map_or(result.sent, |ways| ways.arrived);
+    let unread = sockopts::drops(&socket).unwrap_or(0).min(replied - result.received);
+    report.train = Some(TrainResult { unread, ..result });
     Ok(())
 }
 
@@ -246,6 +264,16 @@ mod tests {
             counts.take(message, Arrival { read: LATE_REPLY_WAIT, waited: Duration::ZERO });
         }
         counts.result(true)
+    }
+
+    #[test]
+    fn a_train_keeps_its_schedule_but_does_not_catch_up_after_a_pause() {
+        let (train, ms) =
+            (Train { count: 100, interval: Duration::from_millis(5) }, Duration::from_millis);
+        assert_eq!(
+            [train.next_due(ms(50), ms(52)), train.next_due(ms(50), ms(900))],
+            [ms(55), ms(905)]
+        );
     }
 
     #[test]

@@ -18,6 +18,10 @@ pub(super) struct End {
     pub(super) rtt_samples: RttSamples,
     pub(super) stalls: Stalls,
     pub(super) syns: IncidentPackets,
+    /// Its packets that ask for an ack.
+    pub(super) since_peer_was_heard: IncidentPackets,
+    /// One of those was a resend or a probe. Otherwise the capture may only have missed the ack.
+    pub(super) has_asked_again: bool,
     /// The sequence number and the options of its SYN.
     pub(super) opening: Option<(u32, Options)>,
     pub(super) window: Option<u16>,

@@ -14,6 +14,8 @@ pub(crate) enum Kind {
     NeverAnswered,
     SynResent,
     SynAckResent,
+    /// The server answered a SYN for an earlier connection between the same ports.
+    MetOldConnection,
     Refused,
     /// While there was still work on the connection.
     Reset(Side),
@@ -24,6 +26,8 @@ pub(crate) enum Kind {
     NeverArrived(Side),
     /// With who closed the connection, if either did.
     Unanswered(Option<Side>),
+    /// The response began 100 ms or more after its request.
+    SlowResponse,
     FinResent(Side),
     Nagle(Side),
     /// With who holds it back since; none if the sender has less to send.

@@ -15,6 +15,7 @@ mod service;
 mod stalls;
 mod tally;
 mod timeline;
+mod tls;
 mod verdict;
 
 use std::cmp::Reverse;

@@ -23,6 +23,8 @@ pub(super) const CLOSING_MESSAGE_BYTES: u32 = 64;
 /// A turn that is this long and has this many segments is a transfer, and not a message.
 const STREAM: (Duration, u64) = (Duration::from_secs(1), 10);
 const UNANSWERED_AFTER: Duration = Duration::from_secs(1);
+/// Users notice this, and a delayed ack or a busy CPU costs less.
+const SLOW_RESPONSE: Duration = Duration::from_millis(100);
 
 /// New data from one side.
 #[derive(Debug, Clone, Copy)]
@@ -46,7 +48,7 @@ pub(super) struct Ending {
     pub(super) closed_by: Option<Side>,
     /// The server acknowledged all that it was sent.
     pub(super) request_arrived: bool,
-    /// How long a receiver has waited for data that never came.
+    /// How long a side has waited for data, or an ack, that never came.
     pub(super) awaited_data: Option<Duration>,
     /// The server ignored the handshake at first, so the early waits are not the network's.
     pub(super) was_turned_away: bool,
@@ -78,7 +80,15 @@ pub(super) struct RequestResponse {
     /// The wait for the last piece, if that may turn out to be a goodbye.
     revocable: Option<(Party, Duration)>,
     spent: Spent,
+    /// The part of the client's time in which it had no request under way.
+    between_requests: Duration,
+    /// The end of the request that is being answered.
+    request_end: Option<Piece>,
+    /// The server's own time before the first piece of that response, and that piece's packet.
+    response_start: (Duration, u64),
     requests: u64,
+    /// Until the connection passes them on.
+    slow_responses: Vec<Incident>,
     last_request_length: u32,
     streamed: Duration,
     /// Pieces that did not wait for their turn.
@@ -136,6 +146,16 @@ impl RequestResponse {
         self.last.map(|last| last.from)
     }
 
+    /// The server's pieces since the first request were TLS session tickets, so that request still waits.
+    pub(super) fn discard_tickets(&mut self) {
+        if let (Phase::Answering(so_far), 1, Some(request)) =
+            (self.phase, self.requests, self.request_end)
+        {
+            self.spent[Party::Server] = self.spent[Party::Server].saturating_sub(so_far);
+            (self.phase, self.requests, self.last) = (Phase::Asking, 0, Some(request));
+        }
+    }
+
     /// Returns whom the gap before it waited for. `rtt_samples` is that of its sender.
     pub(super) fn add(
         &mut self,
@@ -179,6 +199,9 @@ impl RequestResponse {
         self.note_overlap(piece, last, waited[Side::Client]);
         if is_first_response {
             self.last_request_length = last.length;
+            (self.request_end, self.response_start) = (Some(last), (own, piece.packet));
+        } else if piece.from == Side::Client && !self.awaits_response() {
+            self.between_requests += waited[Side::Client];
         }
         self.advance(piece, waited[piece.from], tally);
         waited
@@ -219,13 +242,33 @@ impl RequestResponse {
             }
             (earlier, Side::Client) => {
                 if let Phase::Answering(response) = earlier {
-                    tally.add_response(piece.at, response);
+                    self.add_response(piece.at, response, tally);
                     self.cycle = Some((piece.at.saturating_sub(self.request_began), own));
                 }
                 self.request_began = piece.at;
                 Phase::Asking
             }
         };
+    }
+
+    fn add_response(&mut self, at: Duration, time: Duration, tally: &mut Tally) {
+        tally.add_response(at, time);
+        // Only the wait for its start: later data may be pushed unasked, after any pause.
+        let (lasted, packet) = self.response_start;
+        if let Some(request) = self.request_end.filter(|_| lasted >= SLOW_RESPONSE) {
+            tally.slow_responses.record(lasted);
+            let incident = Incident {
+                kind: Kind::SlowResponse,
+                packets: vec![request.packet, packet],
+                lasted,
+                detail: None,
+            };
+            self.slow_responses.push(incident);
+        }
+    }
+
+    pub(super) fn take_slow_responses(&mut self) -> impl Iterator<Item = Incident> + use<> {
+        std::mem::take(&mut self.slow_responses).into_iter()
     }
 
     fn end_turn(&mut self, at: Duration, tally: &mut Tally) {
@@ -263,9 +306,10 @@ impl RequestResponse {
             unanswered.as_ref().map(|incident| incident.lasted).unwrap_or_default();
         self.spent[Party::Network] += ending.awaited_data.unwrap_or_default();
         if let (Phase::Answering(response), None) = (self.phase, ending.awaited_data) {
-            tally.add_response(last.at, response);
+            self.add_response(last.at, response, tally);
         }
         tally.add_connection(self.spent, self.streamed);
+        tally.between_requests += self.between_requests.min(self.spent[Party::Client]);
         // At a steady pace, pipelined requests and their responses alternate like any others, and only
         // the start gives them away. A TLS handshake overlaps twice.
         let is_pipelined = self.overlaps >= 3 && self.overlaps * 5 >= self.requests

@@ -35,8 +35,21 @@ pub struct Segment {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Content {
     TlsHandshake,
+    /// The end of a TLS 1.3 handshake, perhaps with the first request behind it.
+    Tls13Finished {
+        has_data: bool,
+    },
+    /// With the size of its first record. TLS 1.3 also sends its late handshake messages as data.
+    TlsData {
+        record_bytes: u32,
+    },
     TlsAlert,
     Other,
+}
+
+impl Content {
+    /// The record of a TLS 1.3 Finished, with SHA-256 and with SHA-384.
+    pub const FINISHED_BYTES: [u32; 2] = [58, 74];
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

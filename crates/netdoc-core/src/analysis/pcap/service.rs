@@ -70,7 +70,12 @@ pub struct Service {
     pub client_pct: Option<f64>,
     pub server_pct: Option<f64>,
     pub network_pct: Option<f64>,
+    /// What limits throughput: whom the connections wait for most, pauses between requests included.
     pub bottleneck: Option<Party>,
+    /// Where most of a request's time goes, from its first byte to the last of its response.
+    pub latency_source: Option<Party>,
+    /// That party's share of it.
+    pub latency_source_pct: Option<f64>,
     pub verdict: String,
     /// What limits these figures.
     pub caveats: Vec<String>,
@@ -87,7 +92,7 @@ pub struct Point {
 }
 
 impl Tally {
-    fn pattern(&self) -> Option<Pattern> {
+    pub(crate) fn pattern(&self) -> Option<Pattern> {
         let requests = self.responses.count();
         if self.one_sided * 2 > self.connections {
             Some(Pattern::OneSided)
@@ -110,9 +115,9 @@ impl Tally {
     }
 
     fn is_stuck(&self) -> bool {
-        self.incidents
-            .keys()
-            .any(|kind| matches!(kind, Kind::Unanswered(_) | Kind::NeverArrived(_)))
+        self.incidents.keys().any(|kind| {
+            matches!(kind, Kind::Unanswered(_) | Kind::NeverArrived(_) | Kind::NotAcking(_))
+        })
     }
 
     fn unanswered(&self) -> u64 {
@@ -128,8 +133,8 @@ impl Tally {
     }
 
     /// None if gaps in the capture, or round trips that are not known, could change the answer.
-    fn bottleneck(&self) -> Option<Party> {
-        let mut at_worst = self.judged_time();
+    fn most_of(&self, spent: Spent) -> Option<Party> {
+        let mut at_worst = spent;
         let party = at_worst.most()?;
         let doubt = self.maybe_network[party].min(at_worst[party]);
         at_worst[party] -= doubt;
@@ -172,6 +177,12 @@ impl Tally {
             (can_account && !spent.total().is_zero())
                 .then(|| 100.0 * spent[party].div_duration_f64(spent.total()))
         };
+        let mut in_requests = self.spent;
+        in_requests[Party::Client] =
+            in_requests[Party::Client].saturating_sub(self.between_requests);
+        let latency_source = self
+            .most_of(in_requests)
+            .filter(|_| takes_turns || pattern.is_none() && self.is_stuck());
         let mut service = Service {
             server: self.server,
             connections: self.connections,
@@ -204,8 +215,11 @@ impl Tally {
             server_pct: share(Party::Server),
             network_pct: share(Party::Network),
             bottleneck: self
-                .bottleneck()
+                .most_of(spent)
                 .filter(|_| can_account || pattern.is_none() && self.is_stuck()),
+            latency_source,
+            latency_source_pct: latency_source
+                .map(|party| 100.0 * in_requests[party].div_duration_f64(in_requests.total())),
             verdict: String::new(),
             caveats: Vec::new(),
             timeline: self.points(),

@@ -21,14 +21,16 @@ pub(crate) struct Tally {
     pub(super) bytes: [u64; 2],
     pub(super) unseen_bytes: u64,
     pub(crate) data_segments: u64,
-    pub(super) retransmits: u64,
+    pub(crate) retransmits: u64,
     /// Those that are no SYN, and of those the ones that the receiver says it had already.
     pub(crate) data_resends: u64,
     pub(crate) needless_resends: u64,
     /// Those from a client that the server had acknowledged nothing of.
     pub(crate) first_data_resends: u64,
     pub(super) reordered: u64,
-    pub(super) responses: Durations,
+    pub(crate) responses: Durations,
+    /// The waits of the incidents of that name.
+    pub(crate) slow_responses: Durations,
     pub(super) pauses: Durations,
     /// From each request to the next, and the pauses in that.
     pub(super) cycle_time: Duration,
@@ -36,6 +38,8 @@ pub(crate) struct Tally {
     /// Each connection's, from the capture to the client and to the server.
     pub(super) round_trips: [Durations; 2],
     pub(super) spent: Spent,
+    /// The part of the client's time in which it had no request under way.
+    pub(super) between_requests: Duration,
     /// The part of a side's time that may be a round trip, where that is not known.
     pub(super) maybe_network: Spent,
     /// That of the connections that mostly stream.
@@ -70,6 +74,8 @@ impl Tally {
             first_data_resends: 0,
             reordered: 0,
             responses: Durations::coarse(),
+            slow_responses: Durations::coarse(),
+            between_requests: Duration::ZERO,
             pauses: Durations::coarse(),
             cycle_time: Duration::ZERO,
             pause_time: Duration::ZERO,

@@ -67,7 +67,12 @@ impl Tally {
     }
 
     pub(super) fn verdict(&self, service: &Service) -> String {
-        match service.pattern {
+        let silent = [Side::Server, Side::Client].into_iter().find_map(|side| {
+            let connections =
+                show::plural(self.incidents.get(&Kind::NotAcking(side))?.count, "time");
+            Some(format!(". The {} stopped acknowledging packets {connections}", side.name()))
+        });
+        let usual = match service.pattern {
             None => self.of_too_little(service),
             Some(Pattern::OneSided) => {
                 "is captured in one direction only, so its times are unknown".into()
@@ -78,7 +83,8 @@ impl Tally {
                 .into(),
             Some(Pattern::Streaming) => self.of_stream(service),
             Some(Pattern::Requests) => self.of_requests(service),
-        }
+        };
+        usual + &silent.unwrap_or_default()
     }
 
     fn undecided(&self) -> String {

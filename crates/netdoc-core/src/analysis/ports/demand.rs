@@ -3,11 +3,13 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Budget, REUSE_AFTER};
+use super::Budget;
 use crate::util::units::show;
 
-/// All that are not privileged.
-const WIDEST_RANGE: (u32, u32) = (1024, 65_535);
+/// Those below are privileged.
+const LOWEST_PORT: u16 = 1024;
+/// An advised range has this many ports for each one that is needed.
+const HEADROOM: f64 = 1.25;
 
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Demand {
@@ -33,7 +35,11 @@ fn at_least(value: f64) -> u64 {
 
 impl Budget {
     fn ports_needed(&self, rate_per_s: f64) -> u64 {
-        at_least(rate_per_s / self.pairs() * self.cycle().as_secs_f64())
+        let per_s = rate_per_s / self.pairs();
+        let waiting =
+            per_s * self.time_wait_share * self.cycle().saturating_sub(self.hold).as_secs_f64();
+        let cap = self.time_wait_cap().map_or(f64::MAX, f64::from);
+        at_least(per_s * self.hold.as_secs_f64() + waiting.min(cap))
     }
 
     fn fits(&self, rate_per_s: f64) -> bool {
@@ -46,8 +52,18 @@ impl Budget {
             rate_per_s,
             fits,
             ports_needed: self.ports_needed(rate_per_s),
-            exhausted_after_s: (!fits).then(|| f64::from(self.ports()) * self.pairs() / rate_per_s),
+            exhausted_after_s: (!fits).then(|| self.exhausted_after_s(rate_per_s / self.pairs())),
             remedies: if fits { Vec::new() } else { self.remedies(rate_per_s) },
+        }
+    }
+
+    /// Ports fill at the full rate until the first connections close, and then with TIME_WAIT alone.
+    fn exhausted_after_s(&self, per_s: f64) -> f64 {
+        let (to_fill_s, hold_s) = (f64::from(self.ports()) / per_s, self.hold.as_secs_f64());
+        if to_fill_s <= hold_s {
+            to_fill_s
+        } else {
+            hold_s + (to_fill_s - hold_s) / self.time_wait_share
         }
     }
 
@@ -60,26 +76,27 @@ impl Budget {
                     .to_owned(),
             );
         }
-        let reusing = Self { reuse_after: Some(REUSE_AFTER), ..self.clone() };
-        if reusing.fits(rate_per_s) {
+        let reusing = Self { reuse_after: Some(self.reuse.delay), ..self.clone() };
+        if let Some(command) = self.reuse.command(false).filter(|_| reusing.fits(rate_per_s)) {
             remedies.push(format!(
-                "`sysctl -w net.ipv4.tcp_tw_reuse=1` on the clients frees a port after 1s, for {} \
-                 a second; both ends need TCP timestamps",
+                "{command} on the clients frees a port after {}, for {} a second. It does not help \
+                 if the server sends no TCP timestamps, or if the program binds before it connects",
+                show::duration(self.reuse.delay),
                 show::number(reusing.total_per_s())
             ));
         }
-        let (low, high) = WIDEST_RANGE;
-        let size =
-            self.ports_needed(rate_per_s).saturating_add((self.reserved + self.bound).into());
-        if size <= (high - low + 1).into() {
-            remedies.push(format!(
-                "Widen the range: `sysctl -w net.ipv4.ip_local_port_range='{} {high}'`, and \
-                 reserve any port in it that a service listens on",
-                u64::from(high) + 1 - size
-            ));
+        let needed = self
+            .ports_needed(rate_per_s)
+            .saturating_add(self.kept_ports.count().max((self.reserved + self.bound).into()));
+        let low_for =
+            |size: u64| u16::try_from(65_536_u64.saturating_sub(size)).unwrap_or(u16::MAX);
+        if low_for(needed) >= LOWEST_PORT {
+            let low = low_for(at_least(needed as f64 * HEADROOM)).max(LOWEST_PORT);
+            remedies.extend(self.kept_ports.widen(self.range, low).map(|wider| wider.advice()));
         }
         if self.ports() > 0 {
-            let times = |now: u64| at_least(now as f64 * rate_per_s / self.total_per_s());
+            let shortage = self.ports_needed(rate_per_s) as f64 / f64::from(self.ports());
+            let times = |now: u64| at_least(now as f64 * shortage);
             remedies.push(format!(
                 "Spread over {} source addresses on each client, or {} destination addresses or \
                  ports",
@@ -119,9 +136,22 @@ mod tests {
     }
 
     #[test]
-    fn the_range_that_is_offered_is_just_enough() {
-        assert!(generators(1).demand(1000.0).remedies[2].contains("'5536 65535'"));
-        assert!(Budget::new("5536-65535".parse().unwrap()).demand(1000.0).fits);
+    fn the_range_that_is_offered_has_headroom_and_never_starts_higher() {
+        let offered = |range: &str, rate| {
+            Budget::new(range.parse().unwrap()).demand(rate).remedies[2].clone()
+        };
+        assert!(offered("32768-60999", 600.0).contains("'20536 65535'"));
+        assert!(offered("32768-60999", 1000.0).contains("'1024 65535'"));
+        assert!(offered("2000-3000", 100.0).contains("'2000 65535'"));
+    }
+
+    #[test]
+    fn ports_stay_free_under_a_low_cap_or_if_the_server_closes_first() {
+        let budget = Budget::new("40000-40199".parse().unwrap());
+        let needs = |budget: Budget| budget.demand(100.0).ports_needed;
+        assert_eq!(needs(Budget { most_time_wait: Some(100), ..budget.clone() }), 100);
+        assert_eq!(needs(Budget { most_time_wait: Some(200), ..budget.clone() }), 6000);
+        assert_eq!(needs(Budget { time_wait_share: 0.01, ..budget }), 60);
     }
 
     #[test]

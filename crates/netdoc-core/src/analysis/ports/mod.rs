@@ -1,12 +1,17 @@
 //! How many connections the local port range allows.
 
 mod demand;
+mod reuse;
 mod usage;
+mod widening;
 
 use std::time::Duration;
 
 pub use demand::Demand;
-pub use usage::{Destination, Pool};
+pub use reuse::Reuse;
+pub use usage::{Destination, Pool, time_wait_share};
+pub use widening::KeptPorts;
+pub(crate) use widening::USUAL_LOWEST_PORT;
 
 use crate::evidence::socket::TIME_WAIT;
 use crate::util::units::PortRange;
@@ -29,6 +34,12 @@ pub struct Budget {
     pub clients: u64,
     pub source_ips: u64,
     pub destinations: u64,
+    /// `tcp_max_tw_buckets`. Past it, a closed connection frees its port at once.
+    pub most_time_wait: Option<u32>,
+    /// Of the connections. Where the server closes first, it has the TIME_WAIT and we do not.
+    pub time_wait_share: f64,
+    pub reuse: Reuse,
+    pub kept_ports: KeptPorts,
 }
 
 impl Budget {
@@ -43,6 +54,10 @@ impl Budget {
             clients: 1,
             source_ips: 1,
             destinations: 1,
+            most_time_wait: None,
+            time_wait_share: 1.0,
+            reuse: Reuse::default(),
+            kept_ports: KeptPorts::default(),
         }
     }
 
@@ -55,7 +70,13 @@ impl Budget {
         self.hold + self.reuse_after.map_or(self.time_wait, |after| after.min(self.time_wait))
     }
 
-    /// From one address of one client. A port serves each destination once at a time.
+    /// The most ports that TIME_WAIT can hold toward each destination, if that leaves some free.
+    pub fn time_wait_cap(&self) -> Option<u32> {
+        let pairs = u32::try_from(self.source_ips.saturating_mul(self.destinations)).ok()?;
+        Some(self.most_time_wait?.div_ceil(pairs)).filter(|&cap| cap < self.ports())
+    }
+
+    /// From one address of one client, if each connection waits in full. A port serves each destination once at a time.
     pub fn per_destination_per_s(&self) -> f64 {
         f64::from(self.ports()) / self.cycle().as_secs_f64()
     }

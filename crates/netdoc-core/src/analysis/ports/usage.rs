@@ -1,27 +1,26 @@
 //! How much of the port range a live host is using.
 
 use std::net::{IpAddr, SocketAddr};
-use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Budget, REUSE_AFTER};
+use super::{Budget, KeptPorts, Reuse};
 use crate::Known;
 use crate::evidence::snapshot::Snapshot;
-use crate::evidence::socket::Owner;
+use crate::evidence::socket::{Owner, TIME_WAIT};
 use crate::evidence::tcp_summary::{Ports, Service, Tally};
+use crate::evidence::window::Window;
 use crate::util::units::{PortRange, PortSet};
 
 /// The ports that the kernel may hand out by itself.
 #[derive(Debug, Clone)]
 pub struct Pool {
     pub range: PortRange,
-    reserved: PortSet,
+    pub(crate) kept: KeptPorts,
     bound: Ports,
-    /// `tcp_tw_reuse`: 0 off, 1 on, 2 for loopback only. It takes timestamps, so 0 without them.
-    pub reuse_mode: u8,
-    reuse_after: Duration,
+    pub reuse: Reuse,
+    pub(crate) most_time_wait: Option<u32>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
@@ -31,43 +30,78 @@ pub struct Destination {
     pub used: u32,
     pub time_wait: u32,
     pub used_pct: f64,
-    /// Whether `tcp_tw_reuse` lets a new connection take a port in TIME_WAIT.
+    /// Whether this host's settings let a new connection take a port in TIME_WAIT.
     pub(crate) time_wait_reusable: bool,
     #[serde(skip)]
     pub owner: Option<Owner>,
 }
 
+impl Destination {
+    /// The ports that a new connection cannot take. None if that is all of `used`.
+    pub(crate) fn used_despite_reuse(&self, window: &Window, reuse: Reuse) -> Option<f64> {
+        let waiting = reuse.waiting_ports(window, self.peer).filter(|_| self.time_wait_reusable)?;
+        Some(f64::from(self.used - self.time_wait) + waiting.min(self.time_wait.into()))
+    }
+}
+
+/// The share of the connections that leave this host in TIME_WAIT, where most are seen not to.
+pub fn time_wait_share(window: &Window) -> Option<f64> {
+    const FEWEST_CLOSES: u32 = 20;
+    // Either of these takes sockets out of TIME_WAIT unseen.
+    if window.sum(&["TcpExtTWRecycled", "TcpExtTCPTimeWaitOverflow"]).ok()?.is_rising() {
+        return None;
+    }
+    let [before, now] = [window.earlier_tcp()?, window.now.tcp.as_ref().ok()?]
+        .map(|summary| summary.merged(|group, _| Some(group.service)));
+    let expired = window.interval()?.div_duration_f64(TIME_WAIT);
+    let share = |(service, closes): (Service, u32)| {
+        let [before, now] = [&before, &now]
+            .map(|tallies| tallies.get(&service).map_or(0.0, |tally| f64::from(tally.time_wait)));
+        let entered = (now - before).max(0.0) + before * expired;
+        (matches!(service, Service::Outbound(_)) && closes >= FEWEST_CLOSES)
+            .then(|| entered / f64::from(closes))
+    };
+    let closing = window.closed_connections.as_ref().ok()?.ranked(|closed| closed.connections);
+    closing.into_iter().filter_map(share).reduce(f64::max).filter(|&share| share < 0.5)
+}
+
 impl Pool {
     pub fn of(host: &Snapshot) -> Known<Self> {
-        let timestamps = host.sysctl::<u8>("net.ipv4.tcp_timestamps") != Ok(0);
+        let range: PortRange = host.sysctl("net.ipv4.ip_local_port_range")?;
+        let services = host.tcp.as_ref().ok().map(|summary| &summary.services);
+        // A UDP socket outside the range has chosen its port.
+        let serves = |port| {
+            services.is_some_and(|services| services.listening_ports.contains(port))
+                || host
+                    .udp
+                    .as_ref()
+                    .is_ok_and(|udp| udp.ports.contains(port) && !range.contains(port))
+        };
+        // A pasted listing may have left the listeners out.
+        let knows_services =
+            services.is_some_and(|services| !host.from_text || !services.listeners.is_empty());
         Ok(Self {
-            range: host.sysctl("net.ipv4.ip_local_port_range")?,
-            reserved: host.sysctl("net.ipv4.ip_local_reserved_ports").unwrap_or_default(),
-            bound: host
-                .tcp
-                .as_ref()
-                .map(|summary| summary.services.bound.clone())
-                .unwrap_or_default(),
-            reuse_mode: host
-                .sysctl("net.ipv4.tcp_tw_reuse")
-                .ok()
-                .filter(|_| timestamps)
-                .unwrap_or(0),
-            reuse_after: host
-                .sysctl("net.ipv4.tcp_tw_reuse_delay")
-                .map_or(REUSE_AFTER, Duration::from_millis),
+            range,
+            kept: KeptPorts {
+                reserved: host.sysctl("net.ipv4.ip_local_reserved_ports").unwrap_or_default(),
+                of_services: knows_services
+                    .then(|| (1024..=u16::MAX).filter(|&port| serves(port)).collect()),
+            },
+            bound: services.map(|services| services.bound.clone()).unwrap_or_default(),
+            reuse: Reuse::of(host),
+            most_time_wait: host.sysctl("net.ipv4.tcp_max_tw_buckets").ok(),
         })
     }
 
     #[must_use]
     pub fn reserving(self, reserved: PortSet) -> Self {
-        Self { reserved, ..self }
+        Self { kept: KeptPorts { reserved, ..self.kept }, ..self }
     }
 
     /// The ports of the range, reserved ones aside, for which `test` holds.
     pub(crate) fn count(&self, test: impl Fn(u16) -> bool) -> u32 {
         let reserved =
-            self.reserved.ports().filter(|&port| self.range.contains(port) && test(port));
+            self.kept.reserved.ports().filter(|&port| self.range.contains(port) && test(port));
         let all = (self.range.low()..=self.range.high()).filter(|&port| test(port));
         all.map(|_| 1).sum::<u32>() - reserved.map(|_| 1).sum::<u32>()
     }
@@ -78,9 +112,12 @@ impl Pool {
 
     pub fn budget(&self) -> Budget {
         Budget {
-            reserved: self.reserved.count_within(self.range),
+            reserved: self.kept.reserved.count_within(self.range),
             bound: self.count(|port| self.is_bound(port)),
-            reuse_after: (self.reuse_mode == 1).then_some(self.reuse_after),
+            reuse_after: self.reuse.is_allowed(false).then_some(self.reuse.delay),
+            most_time_wait: self.most_time_wait,
+            reuse: self.reuse,
+            kept_ports: self.kept.clone(),
             ..Budget::new(self.range)
         }
     }
@@ -98,8 +135,9 @@ impl Pool {
             used: tally.sockets,
             time_wait: tally.time_wait,
             used_pct: f64::from(tally.sockets) * 100.0 / ports,
-            time_wait_reusable: self.reuse_mode == 1
-                || self.reuse_mode == 2 && (source.is_loopback() || peer.ip().is_loopback()),
+            time_wait_reusable: self
+                .reuse
+                .is_allowed(source.is_loopback() || peer.ip().is_loopback()),
             owner: tally.owner,
         };
         let mut destinations: Vec<_> = pairs.into_iter().map(describe).collect();

@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 pub use name_service::{HostsEntry, NameService};
-pub use resolv_conf::ResolvConf;
+pub use resolv_conf::{Libc, Pairing, ResolvConf};
 
 use crate::Known;
 
@@ -96,7 +96,7 @@ impl ServerLookup {
 #[derive(Debug, Clone, PartialEq)]
 pub struct NameLookup {
     pub name: String,
-    /// Unknown to a static build, which cannot load the system's resolver.
+    /// Unknown to a static build, which cannot load the system's resolver, and where that is musl's.
     pub system: Known<SystemLookup>,
     pub resolv_conf: ResolvConf,
     pub name_service: Known<NameService>,

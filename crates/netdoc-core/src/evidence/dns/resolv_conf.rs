@@ -1,10 +1,29 @@
-//! The settings of glibc's resolver.
+//! The settings of the C library's resolver.
 
 use std::net::IpAddr;
 use std::time::Duration;
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Libc {
+    Glibc,
+    /// As on Alpine. It asks all servers at once, and has its own rules for the search list.
+    Musl,
+}
+
+/// How the A and the AAAA question are sent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Pairing {
+    Together,
+    /// `single-request`
+    InTurn,
+    /// `single-request-reopen`
+    InTurnFromNewPort,
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "each is an option of the file")]
 pub struct ResolvConf {
+    pub libc: Libc,
     /// With the interface of a link-local one. With none, glibc asks 127.0.0.1.
     pub servers: Vec<(IpAddr, Option<String>)>,
     pub search: Vec<String>,
@@ -12,13 +31,16 @@ pub struct ResolvConf {
     pub timeout: Duration,
     pub(crate) rotate: bool,
     pub tcp_only: bool,
+    pub edns0: bool,
+    pub no_aaaa: bool,
+    pub pairing: Pairing,
     pub(crate) no_tld_query: bool,
     /// Each line that has no effect, and why.
     pub ignored: Vec<String>,
 }
 
 impl ResolvConf {
-    /// The names that the resolver tries, in order.
+    /// The names that glibc tries, in order. musl tries a part of them.
     pub fn candidates(&self, name: &str) -> Vec<String> {
         if let Some(absolute) = name.strip_suffix('.') {
             return vec![absolute.to_owned()];

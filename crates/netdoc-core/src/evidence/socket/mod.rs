@@ -143,6 +143,7 @@ pub struct TcpInfo {
     pub bytes_received: Option<u64>,
     pub segments_in: Option<u32>,
 
+    pub data_segments_in: Option<u32>,
     pub data_segments_out: Option<u32>,
     pub unsent_bytes: Option<u32>,
     /// Over the connection's life: time with data to send, and the part of it that the peer's
@@ -150,6 +151,10 @@ pub struct TcpInfo {
     pub busy: Option<Duration>,
     pub window_limited: Option<Duration>,
     pub peer_window: Option<u32>,
+    pub cwnd_segments: Option<u32>,
+    pub delivery_rate_bytes_per_s: Option<u64>,
+    /// Only if it was asked for.
+    pub congestion_control: Option<Box<str>>,
 }
 
 /// Buffer use in bytes, the kernel's overhead included.
@@ -249,9 +254,13 @@ impl Socket {
         !matches!(self.state, State::Listen | State::SynSent | State::SynRecv | State::Close)
     }
 
-    /// Time since data last moved either way. Keepalive probes do not count.
+    /// Time since data last got through either way. Keepalive probes and unanswered resends do not count.
     pub fn idle(&self) -> Option<Duration> {
-        self.connection_info().map(|info| info.since_data_sent.min(info.since_data_received))
+        let info = self.connection_info()?;
+        let is_resending = self.unanswered > 0 && self.timer_kind() == Some(Timer::Retransmit);
+        let since_acknowledged =
+            if is_resending { info.since_ack_received } else { Duration::ZERO };
+        Some(info.since_data_sent.max(since_acknowledged).min(info.since_data_received))
     }
 
     pub fn rtt(&self) -> Option<Duration> {

@@ -58,7 +58,7 @@ impl Socket {
         self.inode == 0 && matches!(self.state, State::Established | State::CloseWait)
     }
 
-    pub(crate) fn is_receive_buffer_filling(&self) -> bool {
+    pub fn is_receive_buffer_filling(&self) -> bool {
         self.memory.is_some_and(|memory| {
             memory.receive_used > 0 && memory.receive_used >= memory.receive_limit / 2
         })
@@ -106,8 +106,16 @@ impl Socket {
         self.connection_info().map(|info| info.since_data_sent.max(info.since_data_received))
     }
 
-    /// The silence after which the next keepalive probe goes out. For an idle connection this is
-    /// its `TCP_KEEPIDLE`; a busy one re-arms the timer only when it fires, so its own may be longer.
+    /// An ack has come well after the last data. Keepalive is set in whole seconds.
+    pub(crate) fn has_answered_keepalive(&self) -> bool {
+        let since_ack =
+            self.info.as_ref().map(|info| info.since_ack_received + Duration::from_millis(900));
+        since_ack.is_some() && self.idle() > since_ack
+    }
+
+    /// The silence after which the keepalive timer next fires. For an idle connection this is its
+    /// `TCP_KEEPIDLE`, but just after a probe it is its `TCP_KEEPINTVL`. A busy one re-arms the
+    /// timer only when it fires, so its own may be longer.
     pub(crate) fn keepalive_after(&self) -> Option<Duration> {
         let (_, left) = self.timer.filter(|_| self.keepalive() == Keepalive::On)?;
         let silent =

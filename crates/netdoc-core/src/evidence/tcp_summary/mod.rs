@@ -52,6 +52,8 @@ pub struct TcpSummary {
     /// What the listing showed of no socket at all.
     pub(crate) unseen: Unseen,
     pub connections: u64,
+    /// Why the queues and states of MPTCP sockets are missing, if the host has such sockets.
+    pub mptcp_error: Option<String>,
     /// Sockets that some process holds, though none was found.
     pub(crate) ownerless: u64,
     pub(crate) groups: FxHashMap<Group, Tally>,

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::evidence::socket::TIME_WAIT;
-use crate::evidence::socket::{Keepalive, Owner, Socket, State};
+use crate::evidence::socket::{Keepalive, Owner, Socket, State, TcpInfo};
 
 #[derive(Debug, Clone, Default)]
 pub struct Tally {
@@ -35,6 +35,12 @@ pub struct Tally {
     /// Idle for [`Tally::LONG_IDLE`] with keepalive off, and not on loopback, where a peer cannot vanish.
     pub(crate) idle_unprotected: u32,
     pub(crate) longest_idle: Duration,
+    /// Those with keepalive off, and on, that have carried data more than once and lately.
+    pub(crate) active_off: u32,
+    pub(crate) active_on: u32,
+    pub(crate) longest_idle_of_active: Duration,
+    /// Keepalive is on and has yet to send a probe, so the time between probes has not shown.
+    pub(crate) unprobed: u32,
     /// Over the lives of the connections that are still being answered.
     pub resent: u64,
     pub data_segments_out: u64,
@@ -46,6 +52,8 @@ impl Tally {
     pub(crate) const LONG_IDLE: Duration = Duration::from_mins(4);
     /// A process that means to close does so within moments; this is under the default interval.
     const STALE_CLOSE_WAIT: Duration = Duration::from_millis(800);
+    /// Few heartbeats are further apart.
+    const ACTIVE_WITHIN: Duration = Duration::from_mins(1);
     /// Longer than nearly any single request.
     const LASTING: Duration = Duration::from_secs(10);
 
@@ -110,14 +118,24 @@ impl Tally {
         self.established += 1;
         self.lasting += u32::from(seen_before || socket.least_age() >= Some(Self::LASTING));
         self.longest_idle = self.longest_idle.max(idle);
+        let has_repeated =
+            |info: &TcpInfo| info.data_segments_in.max(info.data_segments_out) > Some(1);
+        let is_active =
+            idle < Self::ACTIVE_WITHIN && socket.info.as_ref().is_some_and(has_repeated);
+        if is_active {
+            self.longest_idle_of_active = self.longest_idle_of_active.max(idle);
+        }
         if let Some(after) = socket.keepalive_after() {
             self.keepalive_on += 1;
+            self.active_on += u32::from(is_active);
+            self.unprobed += u32::from(!socket.has_answered_keepalive());
             self.keepalive_slow += u32::from(idle_timeout.is_some_and(|timeout| after >= timeout));
             self.longest_keepalive = self.longest_keepalive.max(after);
             self.shortest_keepalive =
                 Some(self.shortest_keepalive.map_or(after, |shortest| shortest.min(after)));
         } else if socket.keepalive() == Keepalive::Off {
             self.keepalive_off += 1;
+            self.active_off += u32::from(is_active);
             self.idle_unprotected +=
                 u32::from(idle >= Self::LONG_IDLE && !socket.peer.ip().is_loopback());
         }
@@ -136,8 +154,8 @@ impl Tally {
             sum: sockets, established, orphans, buffered_bytes,
                  lasting, time_wait, recent_time_wait, syn_retrying, close_wait,
                 stale_close_wait, keepalive_on, keepalive_off, keepalive_slow, idle_unprotected, resent,
-                data_segments_out;
-            max: most_syn_retries, longest_close_wait, longest_keepalive, longest_idle
+                data_segments_out, active_off, active_on, unprobed;
+            max: most_syn_retries, longest_close_wait, longest_keepalive, longest_idle, longest_idle_of_active
         );
     }
 }

@@ -39,6 +39,14 @@ pub fn file_limits(text: &str) -> Option<(u64, u64)> {
     Some((values.next()?.parse().ok()?, values.next()?.parse().unwrap_or(u64::MAX)))
 }
 
+/// From `/proc/PID/cgroup`. A container's process is below its runtime's unit, which does not set its limits.
+pub fn systemd_unit(text: &str) -> Option<&str> {
+    let mut units =
+        text.lines().filter_map(|line| line.split_once(":/system.slice/")?.1.rsplit('/').next());
+    let is_runtime = |unit: &str| ["docker.service", "containerd.service"].contains(&unit);
+    units.find(|unit| unit.strip_suffix(".service").is_some() && !is_runtime(unit))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -6,7 +6,7 @@ mod levels;
 
 pub(crate) use counters::is_gauge;
 pub use counters::{conntrack_stat, snmp, snmp6, softnet_stat};
-pub use levels::{available_memory, file_limits, sockstat};
+pub use levels::{available_memory, file_limits, sockstat, systemd_unit};
 
 use crate::{Known, Missing};
 

@@ -2,6 +2,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::evidence::tcp_summary::Listener;
+use crate::rules::kernel_table::refusals_unknown;
 use crate::rules::listener_samples::{ListenerSamples, half_open_is_full, listener_samples};
 use crate::rules::prelude::*;
 use crate::rules::side_effects::same_process;
@@ -15,6 +16,9 @@ pub(crate) static RULE: Rule = Rule {
              helps a loop that has stopped.",
     detectors: &[Detector::Host(&[Command::Drops, Command::Conns, Command::Load], on_host)],
     caused_by: &[(RuleId::FdLimit, process_is_out_of_files)],
+    not_checked: Some(|window| {
+        refusals_unknown(window, OVERFLOWS).filter(|_| window.earlier.is_some())
+    }),
     ..Rule::DEFAULT
 };
 
@@ -65,7 +69,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                 who(socket.owner.as_ref()),
                 socket.local
             ));
-            finding = finding.evidence(limit).subject(Subject::socket(socket)).fix(raise);
+            finding = finding.evidence(limit).subject(Subject::socket(socket)).fixes(raise);
         }
         findings.push(finding.fix_if(
             worst.is_none(),
@@ -118,8 +122,8 @@ fn full_accept_queue(
         ))
     } else {
         finding
-            .fix(raise)
-            .fix("That absorbs bursts. If the queue stays full, it needs more workers")
+            .fixes(raise)
+            .fix("That absorbs bursts. If the queue stays full, a longer one only makes clients wait longer, and it needs more workers")
             .fix_if(
                 listener.before.is_none(),
                 "If it has stopped accepting, no backlog helps. One look at the sockets cannot \

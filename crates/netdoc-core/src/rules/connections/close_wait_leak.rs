@@ -9,6 +9,7 @@ pub(crate) static RULE: Rule = Rule {
                  No counter shows this.",
     remedy: "Fix the program; no sysctl ends CLOSE_WAIT. A restart frees them.",
     detectors: &[Detector::Host(&[Command::Conns], on_host)],
+    not_checked: Some(|window| window.now.tcp.as_ref().ok()?.mptcp_error.clone()),
     ..Rule::DEFAULT
 };
 

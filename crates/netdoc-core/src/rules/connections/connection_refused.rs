@@ -44,11 +44,14 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     );
     peers.truncate(if verdict.active == Some(true) { 5 } else { 0 });
     let whereto = peers.first().map(|(service, _)| format!(" {service}")).unwrap_or_default();
+    let is_refusal = ["TcpExtEmbryonicRsts", "TcpExtTCPAbortOnTimeout"]
+        .iter()
+        .all(|name| window.counter(name).is_ok());
+    let (present, past) =
+        if is_refusal { ("are refused", "have been refused") } else { ("fail", "have failed") };
     let finding = verdict
-        .finding(
-            format!("connects{whereto} are refused"),
-            "connects from this host have been refused",
-        )
+        .finding(format!("connects{whereto} {present}"), format!("connects from this host {past}"))
+        .evidence((!is_refusal).then(|| "without the TcpExt counters, refusals cannot be told from timeouts and incoming resets".to_owned()))
         .evidence_lines(counter_lines(window, &["TcpAttemptFails"]))
         .evidence(verdict.share_of("our connects"))
         .evidence_lines(

@@ -2,6 +2,7 @@ use crate::evidence::host::Process;
 use crate::evidence::probes::LoadResult;
 use crate::rules::prelude::*;
 use crate::rules::side_effects::same_process;
+use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A process with sockets in this namespace is at or near its limit of open files.",
@@ -16,6 +17,8 @@ pub(crate) static RULE: Rule = Rule {
 };
 
 const NEAR_THE_FILE_LIMIT: f64 = 0.9;
+/// `FD_SETSIZE`
+const MOST_FOR_SELECT: u64 = 1024;
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let judge_process = |process: &Process| {
@@ -26,10 +29,11 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         }
         let (severity, how) =
             if open >= soft { (Severity::Critical, "at") } else { (Severity::Warning, "near") };
-        let wanted = if hard > soft {
-            hard.min(soft.saturating_mul(16).max(65_536))
+        // Staying within the hard limit needs no privilege, if that leaves headroom.
+        let wanted = if hard / 2 >= soft {
+            hard.min(with_headroom(soft, 65_536))
         } else {
-            soft.saturating_mul(4)
+            with_headroom(soft, 0)
         };
         let wanted = window.now.sysctl::<u64>("fs.nr_open").map_or(wanted, |most| wanted.min(most));
         let listeners = window
@@ -55,16 +59,28 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         .fix_if(
             wanted > soft,
             format!(
-                "Without a restart: `prlimit --pid {} --nofile={wanted}:{}`",
+                "Without a restart: `prlimit --pid {} --nofile={wanted}:{}`{}",
                 owner.pid,
-                hard.max(wanted)
+                hard.max(wanted),
+                if soft <= MOST_FOR_SELECT && wanted > MOST_FOR_SELECT {
+                    ". Do not do this to a program that uses select(), which fails past 1,024 files"
+                } else {
+                    ""
+                }
             ),
         )
         .fix_if(
             wanted <= soft,
             format!("fs.nr_open is {wanted} and caps the limit: raise it first"),
         )
-        .fix("For good: LimitNOFILE= in its systemd unit, or `ulimit -n` where it is started");
+        .fixes(own_setting(Some(owner), Setting::OpenFiles, wanted))
+        .fix(match &process.systemd_unit {
+            Some(unit) => format!(
+                "To keep it after a restart, run `systemctl edit {}` and add `LimitNOFILE={wanted}` under [Service]",
+                shell_word(unit)
+            ),
+            None => format!("To keep it after a restart, set `ulimit -n {wanted}` where it is started, or LimitNOFILE in its systemd unit"),
+        });
         Some(finding)
     };
     Ok(window.now.processes.as_ref()?.visible.iter().filter_map(judge_process).collect())
@@ -88,7 +104,7 @@ fn unseen_processes(window: &Window) -> Option<String> {
         ),
         _ => (ownerless > 0).then(|| {
             format!(
-                "other users' processes hold {}; run as root to check and name them",
+                "other users' processes hold {}; run as root, with CAP_SYS_PTRACE, to check and name them",
                 show::plural(ownerless, "socket")
             )
         }),

@@ -77,13 +77,13 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                          they are: {senders}"
                     ),
                 )
-                .fix(capped.map_or_else(
+                .fixes(capped.map_or_else(
                     || listener.limit(window).1,
                     |limit| {
-                        format!(
-                            "`sysctl -w net.ipv4.tcp_max_syn_backlog={}`",
-                            limit.saturating_mul(4).max(4096)
-                        )
+                        vec![raise(
+                            "net.ipv4.tcp_max_syn_backlog",
+                            Some(with_headroom(limit.into(), 4096)),
+                        )]
                     },
                 )),
         );

@@ -36,7 +36,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         *work = work.saturating_add(count);
     }
     let total: f64 = work.values().map(|&work| work as f64).sum();
-    let cpus = window.now.cpu.as_ref()?.cpus.len();
+    let cpus = window.now.cpu.as_ref()?.online();
     let Some((&busiest, &most)) = work.iter().max_by_key(|(_, work)| **work).filter(|_| cpus > 1)
     else {
         return Ok(Vec::new());

@@ -36,13 +36,17 @@ fn judge_link(window: &Window, link: &Link) -> Option<Finding> {
     let dev = shell_word(&link.name);
     // Drivers count a full ring under several names at once, so take the largest.
     let ring = ["rx_missed_errors", "rx_fifo_errors", "rx_over_errors"].map(counter).into_iter();
+    let is_ring_full_dropped = link.counts_full_ring_as_dropped();
     let ring = ring
+        .chain(is_ring_full_dropped.then(|| counter("rx_dropped")))
         .chain(driver_counters(window, link, DriverStat::RingFull))
         .max_by_key(|(_, reading)| (reading.rise(), reading.total))?;
     let ring_fix = match link.rx_ring {
         Some((size, most)) if size < most => format!(
-            "Its receive ring holds {size} of a possible {most}: `ethtool -G {dev} rx {most}`"
+            "Its receive ring holds {size} of a possible {most}: `ethtool -G {dev} rx {most}`. Most \
+             drivers take the link down for a moment to do that"
         ),
+        _ if window.now.has_one_cpu() => "The one CPU does not empty its ring in time. Give the machine more CPUs, or less traffic".into(),
         _ => format!(
             "The CPUs do not empty its ring in time. Spread the work over more queues: `ethtool \
              -l {dev}`"
@@ -78,7 +82,11 @@ fn judge_link(window: &Window, link: &Link) -> Option<Finding> {
             drop_fix("Its transmit queue is full, or nothing reads the other side"),
         ),
         (
-            counter("rx_dropped"),
+            if is_ring_full_dropped {
+                ("rx_dropped", Reading::default())
+            } else {
+                counter("rx_dropped")
+            },
             "rx_packets",
             UNCLAIMED_FRAMES,
             drop_fix(
@@ -91,7 +99,11 @@ fn judge_link(window: &Window, link: &Link) -> Option<Finding> {
         .into_iter()
         .filter_map(|((name, events), traffic, tolerance, fix)| {
             Some((
-                judge(events, counter(traffic).1.plus(events), tolerance)?,
+                judge(
+                    events,
+                    window.link_counter(link, traffic).unwrap_or(Reading::UNKNOWN).plus(events),
+                    tolerance,
+                )?,
                 events.describe(name),
                 fix,
             ))
@@ -104,9 +116,11 @@ fn judge_link(window: &Window, link: &Link) -> Option<Finding> {
             format!("{} drops packets", link.name),
             format!("{} has dropped packets", link.name),
         )
-        .evidence_lines(judged.iter().map(|(verdict, line, _)| {
-            format!("{line}, {} of its packets", show::share(verdict.share))
-        }))
+        .evidence_lines(
+            judged
+                .iter()
+                .map(|(verdict, line, _)| format!("{line}; {}", verdict.share_of("its packets"))),
+        )
         .subject(Subject::interface(&link.name))
         .fix(fix);
     Some(finding)

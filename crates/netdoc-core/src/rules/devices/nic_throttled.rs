@@ -20,7 +20,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             .filter_map(|name| window.link_counter(link, name))
             .reduce(Reading::plus);
         for (name, exceeded) in driver_counters(window, link, DriverStat::AllowanceExceeded) {
-            let Some(verdict) = judge(exceeded, packets.unwrap_or_default(), Tolerance::NONE)
+            let Some(verdict) =
+                judge(exceeded, packets.unwrap_or(Reading::UNKNOWN), Tolerance::NONE)
             else {
                 continue;
             };

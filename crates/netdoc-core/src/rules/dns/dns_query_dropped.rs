@@ -1,4 +1,4 @@
-use crate::evidence::dns::{Gap, NameLookup, ServerLookup};
+use crate::evidence::dns::{Gap, Libc, NameLookup, Pairing, ServerLookup};
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
@@ -17,9 +17,13 @@ fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
         let (title, fix) = match gap {
             Gap::Unanswered(kind) => (
                 format!("{address} answers, but not the {kind} question for {}", query.name),
-                "find the firewall or forwarder that drops it. If only pairs of questions fail, \
-                 `options single-request-reopen` helps"
-                    .into(),
+                if lookup.resolv_conf.libc == Libc::Glibc && lookup.resolv_conf.pairing != Pairing::InTurnFromNewPort {
+                    "find the firewall or forwarder that drops it. If only pairs of questions fail, \
+                     `options single-request-reopen` helps"
+                } else {
+                    "find the firewall or forwarder that drops it"
+                }
+                .into(),
             ),
             Gap::NoTcp => (
                 format!(

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::evidence::dns::{NameLookup, ServerLookup};
+use crate::evidence::dns::{Libc, NameLookup, ServerLookup};
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
@@ -22,8 +22,9 @@ fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
             return too_slow(lookup, server, query.rtt?);
         }
         let address = server.server.ip();
-        let is_asked =
-            lookup.resolv_conf.rotate || first_working.is_none_or(|working| place < working);
+        // musl asks all servers at once, so it does not wait for this one.
+        let is_asked = lookup.resolv_conf.libc == Libc::Glibc
+            && (lookup.resolv_conf.rotate || first_working.is_none_or(|working| place < working));
         let title = match &query.response {
             Ok(response) => format!("DNS server {address} answers {}", response.rcode),
             Err(_) => format!("DNS server {address} does not answer"),
@@ -35,7 +36,8 @@ fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
                 format!("it is asked before one that works{}", waited.unwrap_or_default())
             }
             Some(_) => {
-                "it is only a spare now, so nothing would take over from the first".to_owned()
+                "lookups do not wait for it, but it could not take over from the one that works"
+                    .to_owned()
             }
         };
         let fix = match (first_working, query.outcome()) {

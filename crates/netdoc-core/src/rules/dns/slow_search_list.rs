@@ -20,7 +20,9 @@ fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
         return Ok(Vec::new());
     };
     let misses = &server.queries[..server.queries.len() - 1];
-    if lookup.programs_fail() && misses.iter().any(|query| !query.is_served()) {
+    if lookup.programs_fail() && misses.iter().any(|query| !query.is_served())
+        || lookup.musl_miss().is_some()
+    {
         return Ok(Vec::new());
     }
     let wasted: Duration = misses.iter().map(|query| query.took).sum();

@@ -1,4 +1,4 @@
-use crate::rules::kernel_table::{Table, both};
+use crate::rules::kernel_table::{Table, both, refusals_unknown};
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
@@ -7,6 +7,7 @@ pub(crate) static RULE: Rule = Rule {
                  inserts are left out.",
     remedy: "Raise nf_conntrack_max on the host, or exempt bulk traffic.",
     detectors: &[Detector::Host(&[Command::Drops, Command::Load], on_host)],
+    not_checked: Some(drops_unknown),
     ..Rule::DEFAULT
 };
 
@@ -37,13 +38,19 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             .evidence(table.line("entries", "nf_conntrack_max"))
             .evidence_lines(counter_lines(window, &["ConntrackDrop", "ConntrackEarlyDrop"]))
             .fix(format!(
-                "On the host: `sysctl -w net.netfilter.nf_conntrack_max={}`; an entry takes about \
-                 300 bytes",
-                table.raised(65_536)
+                "On the host: {}. An entry takes about 300 bytes",
+                raise("net.netfilter.nf_conntrack_max", table.raised(65_536))
             ))
             .fix(
-                "Or exempt bulk traffic with a notrack rule, and shorten the nf_conntrack timeouts",
+                "Or exempt bulk traffic with a notrack rule. NAT and rules on connection state then no longer apply to it",
             )
     };
     Ok(table.judge(window)?.map(describe).into_iter().collect())
+}
+
+fn drops_unknown(window: &Window) -> Option<String> {
+    match window.now.sources.iter().find(|(source, _)| source == "conntrack") {
+        Some((_, Err(missing))) => Some(format!("only its level was checked: {missing}")),
+        _ => refusals_unknown(window, "ConntrackDrop"),
+    }
 }

@@ -3,8 +3,7 @@ use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The host's neighbour table is full or nearly so.",
-    fires_when: "It holds 90% of gc_thresh3, or the kernel counts refusals. All namespaces \
-                 share it.",
+    fires_when: "The kernel counts refusals. Or it holds 90% of gc_thresh3 besides its permanent entries, and has had to evict some. All namespaces share it.",
     remedy: "Raise gc_thresh2 and gc_thresh3 on the host.",
     detectors: &[Detector::Host(&[Command::Drops], on_host)],
     is_host_wide: true,
@@ -18,18 +17,27 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         [("Arp", "ipv4", "the IPv4 neighbour table"), ("Ndisc", "ipv6", "the IPv6 neighbour table")]
     {
         let refused = format!("{prefix}TableFulls");
-        let fill = both(
-            window.now.level(&format!("{prefix}.entries")),
-            window.now.level(&format!("{prefix}.limit")),
-        );
+        let level = |name: &str| window.now.level(&format!("{prefix}.{name}"));
+        // From Linux 5.0, permanent entries do not count against the limit.
+        let exempts_permanent = window.now.kernel_version().is_none_or(|version| version >= (5, 0));
+        let exempt = level("permanent").ok().filter(|_| exempts_permanent).unwrap_or(0);
+        let fill = both(level("entries").map(|all| all.saturating_sub(exempt)), level("limit"));
+        // Those of other namespaces cannot be seen. But a table that fills up has to evict first.
+        if level("forced_collections") == Ok(0) && window.or_zero(&refused).total == 0 {
+            continue;
+        }
         let table = Table { name, fill, refusals: window.or_zero(&refused) };
         let Ok(Some(finding)) = table.judge(window) else { continue };
-        let (key, limit) = (format!("net.{family}.neigh.default.gc_thresh"), table.raised(8192));
+        let (key, Some(limit)) =
+            (format!("net.{family}.neigh.default.gc_thresh"), table.raised(8192))
+        else {
+            continue;
+        };
         findings.push(
             finding
                 .evidence(table.line("entries in all namespaces", "gc_thresh3"))
                 .evidence_lines(counter_lines(window, &[&refused]))
-                .fix(format!("On the host: `sysctl -w {key}3={limit} {key}2={}`", limit / 2)),
+                .fix(format!("On the host: `sysctl -w {key}3={limit} {key}2={}`. An entry takes about 500 bytes", limit / 2)),
         );
     }
     Ok(findings)

@@ -14,7 +14,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     const DROPPED: &str = "SoftnetDropped";
     let dropped = window.counter(DROPPED)?;
     let Some(verdict) =
-        judge(dropped, window.or_zero("SoftnetProcessed").plus(dropped), Tolerance::NONE)
+        judge(dropped, window.traffic(&["SoftnetProcessed"]).plus(dropped), Tolerance::NONE)
     else {
         return Ok(Vec::new());
     };
@@ -33,9 +33,13 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         .evidence(limit.map(|limit| format!("netdev_max_backlog is {limit}")))
         .subjects(links.iter().map(|link| Subject::interface(&link.name)))
         .fix(format!(
-            "On the host: `sysctl -w net.core.netdev_max_backlog={}`",
-            limit.unwrap_or(1000).saturating_mul(4).max(4000)
+            "On the host: {}. Packets may then wait longer in that queue",
+            raise("net.core.netdev_max_backlog", limit.map(|limit| with_headroom(limit, 4000)))
         ))
-        .fix("If it goes on, one CPU has too much of the work: spread it with more queues or RPS");
+        .fix(if window.now.has_one_cpu() {
+            "If it goes on, the one CPU has too much work: give the machine more"
+        } else {
+            "If it goes on, one CPU has too much of the work: spread it with more queues or RPS"
+        });
     Ok(vec![finding])
 }

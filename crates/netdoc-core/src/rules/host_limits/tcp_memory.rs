@@ -1,4 +1,4 @@
-use crate::rules::kernel_table::{Table, both, with_largest};
+use crate::rules::kernel_table::{Table, both, refusals_unknown, with_largest};
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
@@ -7,16 +7,18 @@ pub(crate) static RULE: Rule = Rule {
                  pressure. A namespace hides the mark.",
     remedy: "Find the sockets with large queues; raise tcp_mem if the load is real.",
     detectors: &[Detector::Host(&[Command::Drops, Command::Load], on_host)],
+    not_checked: Some(|window| refusals_unknown(window, PRESSURES)),
     is_host_wide: true,
     ..Rule::DEFAULT
 };
 
+const PRESSURES: &str = "TcpExtTCPMemoryPressures";
+
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
-    const PRESSURES: &str = "TcpExtTCPMemoryPressures";
     let marks = [0, 1, 2].map(|index| window.now.sysctl_field("net.ipv4.tcp_mem", index));
     let table = Table {
         name: "the memory for all TCP sockets",
-        fill: both(window.now.level("TCP.mem"), marks[1].clone()),
+        fill: both(window.now.tcp_memory_pages(), marks[1].clone()),
         refusals: window.or_zero(PRESSURES),
     };
     let describe = |finding: Finding| {
@@ -33,9 +35,9 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         with_largest(finding, window, |tally| tally.buffered_bytes, show::bytes)
             .fix("Find the sockets that hold it: `netdoc conns -p --top 10`")
             .fix(match pressure {
-                0 => "If the load is real and there is RAM, raise net.ipv4.tcp_mem on the host"
+                None => "If the load is real and there is RAM, raise net.ipv4.tcp_mem on the host"
                     .to_owned(),
-                _ => format!(
+                Some(pressure) => format!(
                     "If the load is real and there is RAM: `sysctl -w net.ipv4.tcp_mem='{} \
                      {pressure} {}'`",
                     pressure * 3 / 4,

@@ -1,4 +1,4 @@
-use crate::rules::kernel_table::{Table, both, with_largest};
+use crate::rules::kernel_table::{Table, both, refusals_unknown, with_largest};
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
@@ -7,17 +7,19 @@ pub(crate) static RULE: Rule = Rule {
                  not short. A namespace hides the limit.",
     remedy: "Find the peers that do not read; raise tcp_max_orphans if the load is real.",
     detectors: &[Detector::Host(&[Command::Drops], on_host)],
+    not_checked: Some(|window| refusals_unknown(window, KILLED)),
     is_host_wide: true,
     ..Rule::DEFAULT
 };
 
+const KILLED: &str = "TcpExtTCPAbortOnMemory";
+
 fn tcp_memory_is_short(window: &Window) -> bool {
-    both(window.now.level("TCP.mem"), window.now.sysctl_field("net.ipv4.tcp_mem", 1))
+    both(window.now.tcp_memory_pages(), window.now.sysctl_field("net.ipv4.tcp_mem", 1))
         .is_ok_and(|(pages, pressure)| pages >= pressure)
 }
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
-    const KILLED: &str = "TcpExtTCPAbortOnMemory";
     let fill = both(window.now.level("TCP.orphan"), window.now.sysctl("net.ipv4.tcp_max_orphans"));
     // The same counter rises when TCP is out of memory.
     let refusals =
@@ -42,8 +44,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
              fin-wait-1,last-ack --group-by peer`",
         )
         .fix(format!(
-            "If the load is real, on the host: `sysctl -w net.ipv4.tcp_max_orphans={}`",
-            table.raised(65_536)
+            "If the load is real, on the host: {}. An orphan can hold 64 KiB of memory or more",
+            raise("net.ipv4.tcp_max_orphans", table.raised(65_536))
         ))
     };
     Ok(table.judge(window)?.map(describe).into_iter().collect())

@@ -7,6 +7,9 @@ pub(crate) static RULE: Rule = Rule {
     fires_when: "A checksum counter of IP, TCP, UDP or ICMP rises.",
     remedy: "Suspect checksum offload at the sender or in a tunnel, or a faulty router.",
     detectors: &[Detector::Host(&[Command::Drops], on_host)],
+    not_checked: Some(|window| {
+        Some(format!("UDP was not checked: {}", window.counter("UdpInCsumErrors").err()?))
+    }),
     ..Rule::DEFAULT
 };
 

@@ -60,7 +60,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         );
     for link in links.iter().filter(|link| mode(link) == 1) {
         finding = finding.fix(format!(
-            "If routes are asymmetric on purpose: `sysctl -w {}`",
+            "If routes are asymmetric on purpose: `sysctl -w {}`. That also lets in more packets with forged sources",
             shell_word(&format!("{}=2", key(&link.name)))
         ));
     }

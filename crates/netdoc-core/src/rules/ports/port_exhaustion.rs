@@ -1,7 +1,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use crate::analysis::ports::{Budget, Demand, Destination, Pool};
+use crate::analysis::ports::{Budget, Demand, Destination, Pool, USUAL_LOWEST_PORT};
 use crate::evidence::probes::LoadResult;
 use crate::evidence::socket::TIME_WAIT;
 use crate::evidence::tcp_summary::{PortUse, Service};
@@ -11,7 +11,7 @@ pub(crate) static RULE: Rule = Rule {
     cause: "Local ports run out, toward one destination or in the pool that bound sockets \
             share.",
     fires_when: "80% of the usable range is taken. TIME_WAIT counts only on the side that \
-                 connected, and not if tcp_tw_reuse frees it. No counter shows this.",
+                 connected, and not if tcp_tw_reuse is seen to free it (TWRecycled rises). No counter shows the failures.",
     remedy: "Reuse connections. Else tcp_tw_reuse=1, a wider range or more addresses; \
              IP_BIND_ADDRESS_NO_PORT if the program binds first.",
     detectors: &[
@@ -26,9 +26,10 @@ const NEARLY_OUT: f64 = 0.8;
 /// Ports are freed and taken while we count, and the kernel's scan can miss one.
 const OUT: f64 = 0.95;
 
-fn severity(used: u32, ports: u32) -> Option<(Severity, &'static str)> {
-    match f64::from(used) / f64::from(ports.max(1)) {
-        share if share >= OUT || used > 1 && used + 1 >= ports => {
+fn severity(used: impl Into<f64>, ports: u32) -> Option<(Severity, &'static str)> {
+    let (used, ports) = (used.into(), f64::from(ports));
+    match used / ports.max(1.0) {
+        share if share >= OUT || used > 1.0 && used + 1.0 >= ports => {
             Some((Severity::Critical, "have run out"))
         }
         share if share >= NEARLY_OUT => Some((Severity::Warning, "are running out")),
@@ -37,12 +38,7 @@ fn severity(used: u32, ports: u32) -> Option<(Severity, &'static str)> {
 }
 
 fn widen(pool: &Pool) -> Option<String> {
-    (pool.range.size() < 50_000).then(|| {
-        format!(
-            "Widen the range, now {}: `sysctl -w net.ipv4.ip_local_port_range='10000 65535'`",
-            pool.range
-        )
-    })
+    pool.kept.widen(pool.range, USUAL_LOWEST_PORT).map(|wider| wider.advice())
 }
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
@@ -70,7 +66,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         .subject(Subject::process(summary.services.top_binder()))
         .evidence(summary.services.top_binder().map(|owner| format!("{owner} has bound the most")))
         .fix("The program should close the sockets that it has bound and does not use");
-        return Ok(vec![widen(&pool).into_iter().fold(finding, Finding::fix)]);
+        return Ok(vec![finding.fixes(widen(&pool))]);
     }
     findings.extend(
         destinations
@@ -88,7 +84,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                         show::count(all)
                     ))
                     .fix("Find who holds them: `netdoc conns -u --group-by process`");
-            widen(&pool).into_iter().fold(finding, Finding::fix)
+            finding.fixes(widen(&pool))
         }));
     }
     Ok(findings)
@@ -96,44 +92,70 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
 
 fn toward(window: &Window, pool: &Pool, ports: u32, destination: &Destination) -> Option<Finding> {
     let Destination { source, peer, used, time_wait, time_wait_reusable, owner, .. } = destination;
-    let (severity, how) =
-        severity(if *time_wait_reusable { used - time_wait } else { *used }, ports)?;
-    let mostly_time_wait = !time_wait_reusable && time_wait * 2 > *used;
+    let despite_reuse = destination.used_despite_reuse(window, pool.reuse);
+    let (mut severity, how) = severity(despite_reuse.unwrap_or(f64::from(*used)), ports)?;
+    let mostly_time_wait = time_wait * 2 > *used;
+    let reuse_is_unproven = mostly_time_wait && *time_wait_reusable && despite_reuse.is_none();
+    let title = if reuse_is_unproven {
+        // The load may have ended a moment ago.
+        severity = Severity::Warning;
+        format!("local ports toward {peer} are in TIME_WAIT, and are not seen to be reused")
+    } else {
+        format!("local ports toward {peer} {how}")
+    };
     let ceiling = show::number(f64::from(ports) / TIME_WAIT.as_secs_f64());
-    let finding =
-        Finding::new(severity, window.ongoing(), format!("local ports toward {peer} {how}"))
-            .evidence(format!(
-                "{} of {} in use from {source}, {} of them in TIME_WAIT",
-                show::count(*used),
-                show::count(ports),
-                show::count(*time_wait)
-            ))
-            .evidence(owner.as_ref().map(|owner| format!("{owner} has connections to it")))
-            .evidence(mostly_time_wait.then(|| {
-                format!(
-                    "that caps new connections at {ceiling} a second; the rest fail with \
-                     EADDRNOTAVAIL"
-                )
-            }))
-            .subject(Subject::service(Service::Outbound(*peer), owner.as_ref()))
-            .fix_if(
-                mostly_time_wait,
-                "Reuse connections: turn on keep-alive or a pool in the client",
-            )
-            .fix_if(
-                mostly_time_wait,
-                format!(
-                    "Let new connections take over TIME_WAIT ports (tcp_tw_reuse is {}): `sysctl \
-                     -w net.ipv4.tcp_tw_reuse=1`",
-                    pool.reuse_mode
-                ),
-            );
-    Some(
-        widen(pool)
-            .into_iter()
-            .fold(finding, Finding::fix)
-            .fix("Spread over more source addresses, or more addresses or ports of the server"),
-    )
+    let mut finding = Finding::new(severity, window.ongoing(), title)
+        .evidence(format!(
+            "{} of {} in use from {source}, {} of them in TIME_WAIT",
+            show::count(*used),
+            show::count(ports),
+            show::count(*time_wait)
+        ))
+        .evidence(owner.as_ref().map(|owner| format!("{owner} has connections to it")))
+        .subject(Subject::service(Service::Outbound(*peer), owner.as_ref()));
+    if mostly_time_wait {
+        let limit = match despite_reuse {
+            Some(_) => {
+                "tcp_tw_reuse works, but connections come faster than it frees ports".to_owned()
+            }
+            None => format!(
+                "without reuse, that allows {ceiling} new connections a second; the rest fail with EADDRNOTAVAIL"
+            ),
+        };
+        finding = finding
+            .evidence(limit)
+            .evidence(reuse_settings(pool))
+            .fix("Reuse connections: turn on keep-alive or a pool in the client")
+            .fixes(own_setting(owner.as_ref(), Setting::ReuseConnections, 0))
+            .fixes(enable_reuse(pool, source.is_loopback()));
+    }
+    let finding = finding
+        .fix_if(reuse_is_unproven, "tcp_tw_reuse needs the peer's TCP timestamps: check that net.ipv4.tcp_timestamps is 1 there")
+        .fix_if(reuse_is_unproven, "It also does not serve a program that binds before it connects: set IP_BIND_ADDRESS_NO_PORT before bind()")
+        .fixes(widen(pool));
+    Some(finding.fix("Spread over more source addresses, or more addresses or ports of the server"))
+}
+
+fn reuse_settings(pool: &Pool) -> Option<String> {
+    let hindrance = match (pool.reuse.mode?, pool.reuse.lacks_timestamps) {
+        (1 | 2, true) => ", but tcp_timestamps is 0, and reuse needs timestamps",
+        (2, false) => ", which reuses ports on loopback only",
+        _ => "",
+    };
+    Some(format!("tcp_tw_reuse is {}{hindrance}", pool.reuse.mode?))
+}
+
+fn enable_reuse(pool: &Pool, is_loopback: bool) -> Option<String> {
+    let delay = if pool.reuse.lacks_timestamps {
+        " The ports that wait now stay taken for up to a minute."
+    } else {
+        ""
+    };
+    Some(format!(
+        "Let new connections take over ports in TIME_WAIT: {}.{delay} It does not help if the peer \
+         sends no TCP timestamps, or if the program binds before it connects",
+        pool.reuse.command(is_loopback)?
+    ))
 }
 
 /// The kernel does not say whether a socket called `bind`. But `connect` alone would give some port
@@ -177,14 +199,15 @@ fn shared_pool(
         "Set IP_BIND_ADDRESS_NO_PORT before bind(), or do not bind: each destination then has the \
          whole range",
     );
-    Some(widen(pool).into_iter().fold(finding, Finding::fix))
+    Some(finding.fixes(widen(pool)))
 }
 
 fn in_load(load: &LoadResult) -> Option<Finding> {
     let (host, connected, is_short) = (load.out_of_ports.as_ref()?, load.connected, load.is_short);
     let title =
         format!("the load ran out of local ports after {}", show::plural(connected, "connection"));
-    let budget = Pool::of(host).ok().map(|pool| pool.budget());
+    let pool = Pool::of(host).ok();
+    let budget = pool.as_ref().map(Pool::budget);
     let finding = Finding::new(Severity::Critical, Some(true), title)
         .evidence("connect failed with EADDRNOTAVAIL".to_owned())
         .evidence(budget.as_ref().map(|budget| {
@@ -199,8 +222,10 @@ fn in_load(load: &LoadResult) -> Option<Finding> {
                 show::number(budget.per_destination_per_s())
             )
         }))
-        .fix_if(is_short, "Reuse connections, or set `sysctl -w net.ipv4.tcp_tw_reuse=1`")
-        .fix("Give more addresses with --source, or widen net.ipv4.ip_local_port_range");
+        .fix_if(is_short, "Reuse connections: leave out --short")
+        .fixes(pool.as_ref().filter(|_| is_short).and_then(|pool| enable_reuse(pool, false)))
+        .fix("Give more addresses with --source")
+        .fixes(pool.as_ref().and_then(widen));
     Some(finding)
 }
 
@@ -214,5 +239,8 @@ fn in_demand(budget: &Budget, demand: &Demand) -> Option<Finding> {
         show::count(demand.ports_needed),
         show::count(budget.ports())
     ));
-    Some(demand.remedies.iter().fold(finding, Finding::fix))
+    let assumption = (budget.time_wait_share >= 1.0).then(|| {
+        "this assumes that the client closes first; where the server does, the client's port is free at once".to_owned()
+    });
+    Some(finding.evidence(assumption).fixes(demand.remedies.clone()))
 }

@@ -10,7 +10,7 @@ pub(crate) static RULE: Rule = Rule {
                  info until half the ports are in use.",
     remedy: "Turn on keep-alive or a pool in the client.",
     detectors: &[Detector::Host(&[Command::Keepalive, Command::Portcalc], on_host)],
-    caused_by: &[(RuleId::PortExhaustion, same_peer)],
+    leads_to: &[(RuleId::PortExhaustion, same_peer)],
     ..Rule::DEFAULT
 };
 
@@ -80,7 +80,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                 .fix(
                     "Reuse connections: turn on keep-alive or a pool in the client. `netdoc \
                      portcalc` shows the ceiling until then",
-                );
+                )
+                .fixes(own_setting(tally.owner.as_ref(), Setting::ReuseConnections, 0));
         Some(finding)
     };
     Ok(peers.into_iter().filter_map(judge_peer).collect())

@@ -1,9 +1,10 @@
+use crate::analysis::ports::Pool;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The TIME_WAIT table is full, so closed connections skip that state.",
     fires_when: "TCPTimeWaitOverflow rises.",
-    remedy: "Nothing is lost. Reuse connections, or raise tcp_max_tw_buckets.",
+    remedy: "Nothing is lost. Reuse connections. Raise tcp_max_tw_buckets only if the local ports can hold that many, since a low limit keeps them free.",
     detectors: &[Detector::Host(&[Command::Drops, Command::Portcalc], on_host)],
     ..Rule::DEFAULT
 };
@@ -33,10 +34,35 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                 .map(|(service, tally)| format!("{} are {service}", show::count(tally.time_wait))),
         )
         .subjects(fullest.map(|(service, _)| Subject::service(service, window.owner_of(service))))
-        .fix(format!(
-            "No packet is lost, but a stray old segment could meet a new connection. Reuse \
-             connections, or: `sysctl -w net.ipv4.tcp_max_tw_buckets={}`",
-            limit.unwrap_or(0).saturating_mul(2).max(262_144)
-        ));
+        .fix("No packet is lost, but a stray old segment could meet a new connection. Reuse connections, so that fewer close")
+        .fix(raise_or_keep(window));
     Ok(vec![finding])
+}
+
+/// A larger table lets each destination's TIME_WAIT grow in proportion, and that takes local ports.
+fn raise_or_keep(window: &Window) -> String {
+    const MOST_PORTS_SHARE: f64 = 0.5;
+    let advice = || {
+        let pool = Pool::of(&window.now).ok()?;
+        let (limit, ports) = (pool.most_time_wait?, f64::from(pool.budget().ports()));
+        let wanted = with_headroom(limit.into(), 262_144);
+        let destinations = pool.destinations(&window.now).ok()?;
+        let fullest = destinations.iter().max_by_key(|destination| destination.time_wait);
+        let at_risk = fullest.filter(|fullest| {
+            f64::from(fullest.time_wait) * wanted as f64
+                > MOST_PORTS_SHARE * ports * f64::from(limit)
+                || limit == 0
+        });
+        Some(match at_risk {
+            Some(fullest) => format!(
+                "Do not raise tcp_max_tw_buckets: it is what keeps local ports free toward {}",
+                fullest.peer
+            ),
+            None => format!(
+                "Or make the table larger: {}. An entry takes about 250 bytes",
+                raise("net.ipv4.tcp_max_tw_buckets", Some(wanted))
+            ),
+        })
+    };
+    advice().unwrap_or_else(|| "Raise tcp_max_tw_buckets only on a server. On a client, a low limit keeps local ports free".into())
 }

@@ -12,7 +12,7 @@ use crate::rules::stalls::{small_packets_pass, stall_line, stalled};
 pub(crate) static RULE: Rule = Rule {
     cause: "Data that we sent goes unanswered, and the timer backs off.",
     fires_when: "A connection has timed out twice in a row and made no progress. Under 1% of \
-                 a service's connections is taken for clients that went away.",
+                 a service's connections is taken for clients that went away. In a capture: a side answers none of several packets, keepalive probes included.",
     remedy: "The peer is down, the path is cut, or a middlebox has forgotten the flow.",
     detectors: &[
         Detector::Host(&[Command::Drops, Command::Conns], on_host),
@@ -24,8 +24,8 @@ pub(crate) static RULE: Rule = Rule {
         (RuleId::NeighbourUnreachable, behind_that_neighbour),
         (RuleId::TcpSendQueueStall, same_local),
         (RuleId::NetemActive, impairment_loses_packets),
-        (RuleId::TooManyOrphans, holds_those_orphans),
     ],
+    leads_to: &[(RuleId::TooManyOrphans, holds_those_orphans)],
     ..Rule::DEFAULT
 };
 
@@ -93,7 +93,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
 
 fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
     let Kind::NotAcking(side) = found.kind else { return None };
-    let title = format!("{} stopped acknowledging data {}", found.who(side), found.cost());
+    let title = format!("{} stopped acknowledging packets {}", found.who(side), found.cost());
     Some(found.finding(true, title).fix("capture at the other end, to see whether the segment arrives. If only large ones fail, run \
          `netdoc mtu`"))
 }

@@ -46,7 +46,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         ))
         .fix_if(
             probing == Some(0),
-            "Until then, let TCP find the size itself: `sysctl -w net.ipv4.tcp_mtu_probing=1`",
+            "Until then, let TCP find the size itself: `sysctl -w net.ipv4.tcp_mtu_probing=1`. Each connection then stalls for a few seconds first, and UDP is not helped",
         )
     });
     Ok(findings.collect())

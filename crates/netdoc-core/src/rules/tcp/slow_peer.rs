@@ -13,7 +13,9 @@ pub(crate) static RULE: Rule = Rule {
     remedy: "Look at the program on the peer, or at its receive buffer if the round trip is \
              long.",
     detectors: &[Detector::Host(&[Command::Conns], on_host)],
-    caused_by: &[(RuleId::SlowReader, other_end), (RuleId::TooManyOrphans, holds_those_orphans)],
+    caused_by: &[(RuleId::SlowReader, other_end)],
+    leads_to: &[(RuleId::TooManyOrphans, holds_those_orphans)],
+    not_checked: Some(|window| window.now.tcp.as_ref().ok()?.mptcp_error.clone()),
     ..Rule::DEFAULT
 };
 

@@ -10,6 +10,7 @@ pub(crate) static RULE: Rule = Rule {
                  200 ms to read.",
     remedy: "Profile the process. A larger buffer only hides it.",
     detectors: &[Detector::Host(&[Command::Conns], on_host)],
+    not_checked: Some(|window| window.now.tcp.as_ref().ok()?.mptcp_error.clone()),
     ..Rule::DEFAULT
 };
 

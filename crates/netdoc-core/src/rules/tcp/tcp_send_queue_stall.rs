@@ -14,8 +14,10 @@ pub(crate) static RULE: Rule = Rule {
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
     const REFUSALS: &str = "TcpExtTCPWqueueTooBig";
-    // A kernel from before the regression has no such counter.
-    window.counter(REFUSALS).or_else(|_| window.counter("TcpExtTCPAbortFailed"))?;
+    // A kernel from before the regression has no such counter. A paste may only have left it out.
+    if window.now.from_text || window.counter("TcpExtTCPAbortFailed").is_err() {
+        window.counter(REFUSALS)?;
+    }
     let refusals = window.or_zero(REFUSALS);
     let over_its_buffer = |socket: &&Socket| {
         socket.memory.is_some_and(|memory| memory.send_used / 2 > memory.send_limit)

@@ -32,7 +32,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             });
     let Some(verdict) = verdict else { return Ok(Vec::new()) };
     let recycle = window.now.sysctl::<u8>("net.ipv4.tcp_tw_recycle").ok();
-    let by_recycle = window.or_zero(HANDSHAKES[0]).total > 0 || recycle == Some(1);
+    let by_recycle = recycle.map_or(window.or_zero(HANDSHAKES[0]).total > 0, |value| value == 1);
     let finding = verdict
         .finding(
             "TCP packets are rejected for their timestamps",

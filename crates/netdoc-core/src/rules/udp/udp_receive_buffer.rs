@@ -4,10 +4,10 @@ use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A UDP socket overflows.",
-    fires_when: "RcvbufErrors or MemErrors rises. Each socket's own drop counter names the \
-                 culprit.",
+    fires_when: "RcvbufErrors or MemErrors rises. Each socket's own drop counter names the culprit. If its buffer stays over half full the overload is steady, and else it comes in bursts.",
     remedy: "Raise SO_RCVBUF and rmem_max for bursts; add readers for a steady excess.",
     detectors: &[Detector::Host(&[Command::Drops, Command::UdpConns], on_host)],
+    not_checked: Some(ipv6_unknown),
     ..Rule::DEFAULT
 };
 
@@ -16,6 +16,15 @@ const NO_MEMORY: [&str; 2] = ["UdpMemErrors", "Udp6MemErrors"];
 const READ: [&str; 2] = ["UdpInDatagrams", "Udp6InDatagrams"];
 /// Holds a burst of a few thousand datagrams.
 const AMPLE_BUFFER_BYTES: u64 = 4 << 20;
+const MORE_READERS: &str = "more readers (SO_REUSEPORT), or less work for each datagram";
+
+/// A live host that has no counters of IPv6 has no IPv6.
+fn ipv6_unknown(window: &Window) -> Option<String> {
+    let may_have_ipv6 = window.now.from_text || window.counter("Ip6InReceives").is_ok();
+    let is_quiet = window.counter(OVERFLOWS[0]).ok()?.total == 0;
+    let missing = window.counter(OVERFLOWS[1]).err().filter(|_| may_have_ipv6 && is_quiet)?;
+    Some(format!("only IPv4 was checked: {missing}"))
+}
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let names = [OVERFLOWS, NO_MEMORY].concat();
@@ -45,32 +54,32 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         let memory = culprit.and_then(|(socket, _)| socket.memory);
         let reads_nothing = read.delta == Some(0)
             && culprit.is_some_and(|(socket, _)| socket.is_receive_buffer_filling());
+        let is_steady = culprit
+            .filter(|_| verdict.active == Some(true))
+            .and_then(|(socket, _)| stays_full(window, socket));
+        let why = match is_steady {
+            _ if out_of_memory => "the kernel refuses it the memory",
+            _ if reads_nothing => "it has stopped reading",
+            Some(true) => "it reads more slowly than they arrive",
+            Some(false) => "bursts overflow its buffer",
+            None => "its buffer overflows",
+        };
         let finding = verdict
             .finding(
-                format!("{name} drops datagrams, because its buffer is full"),
+                format!("{name} drops datagrams, because {why}"),
                 format!("{name} has dropped datagrams"),
             )
             .evidence(culprit.map(|(_, drops)| drops.describe("its drops")))
-            .evidence(memory.map(fill_line))
+            .evidence(memory.map(|memory| fill_line(memory, is_steady)))
             .evidence_lines(counter_lines(window, &names))
             .subjects(culprit.map(|(socket, _)| Subject::socket(socket)));
-        if out_of_memory {
-            finding.fix(
-                "The kernel refused the memory: raise net.ipv4.udp_mem, or the memory limit of \
-                 the process's cgroup",
-            )
-        } else if reads_nothing {
-            finding.fix(
-                "It read nothing while sampling, so no buffer is large enough: find why it has \
-                 stopped",
-            )
-        } else {
-            let larger =
-                larger_buffer(window, memory.map_or(0, |memory| memory.receive_limit.into()));
-            finding.fix(larger).fix(
-                "That absorbs bursts. If it is behind all the time, it needs more readers \
-                 (SO_REUSEPORT) or less work for each datagram",
-            )
+        let larger = || larger_buffer(window, culprit.map(|(socket, _)| *socket));
+        match is_steady {
+            _ if out_of_memory => finding.fix("Raise net.ipv4.udp_mem, or the memory limit of the process's cgroup"),
+            _ if reads_nothing => finding.fix("It read nothing while sampling, so no buffer is large enough: find why it has stopped"),
+            Some(true) => finding.fix(format!("It needs {MORE_READERS}. A larger buffer would fill up too, and add delay")),
+            Some(false) => finding.fixes(larger()),
+            None => finding.fixes(larger()).fix(format!("That absorbs bursts. If it is behind all the time, it needs {MORE_READERS}")),
         }
     };
     Ok(if culprits.is_empty() {
@@ -104,35 +113,68 @@ fn from_listing_alone(window: &Window) -> Known<Vec<Finding>> {
             .evidence(format!("{} dropped", show::count(drops)));
         Some(
             finding
-                .evidence(fill_line(memory))
+                .evidence(fill_line(memory, None))
                 .subject(Subject::socket(socket))
-                .fix(larger_buffer(window, memory.receive_limit.into())),
+                .fixes(larger_buffer(window, Some(socket))),
         )
     };
     Ok(sockets.filter_map(describe).collect())
 }
 
-fn fill_line(memory: Memory) -> String {
-    format!(
-        "its buffer holds {} of {}",
-        show::bytes(memory.receive_used),
-        show::bytes(memory.receive_limit)
-    )
+/// None if it was full whenever it was seen, but that was only once or twice.
+fn stays_full(window: &Window, socket: &Socket) -> Option<bool> {
+    if !socket.is_receive_buffer_filling() {
+        return Some(false);
+    }
+    // One that was not watched was under half full at the start.
+    let lowest = window.lowest_udp_fill.as_ref()?.get(&socket.cookie).copied().unwrap_or(0);
+    Some(lowest >= socket.memory?.receive_limit / 2)
 }
 
-fn larger_buffer(window: &Window, current: u64) -> String {
-    let wanted = current.saturating_mul(2).max(AMPLE_BUFFER_BYTES);
-    match window.now.sysctl::<u64>("net.core.rmem_max") {
-        Ok(cap) if cap >= wanted => {
-            format!("Have the program set SO_RCVBUF to {wanted}; rmem_max is {cap} and allows it")
+fn fill_line(memory: Memory, is_steady: Option<bool>) -> String {
+    let size = show::bytes(memory.receive_limit);
+    match is_steady {
+        Some(true) => format!("its buffer of {size} was over half full the whole time"),
+        Some(false) => {
+            format!("its buffer of {size} drains between the drops, so it keeps up on average")
         }
-        Ok(cap) => format!(
-            "rmem_max caps SO_RCVBUF at {cap}. Run `sysctl -w net.core.rmem_max={wanted}` on the \
-             host, then have the program ask for that much"
-        ),
-        Err(_) => format!(
-            "Have the program set SO_RCVBUF to {wanted}; net.core.rmem_max on the host must allow \
-             it"
+        None => format!(
+            "its buffer of {size} holds {} at this moment",
+            show::bytes(memory.receive_used)
         ),
     }
+}
+
+fn larger_buffer(window: &Window, socket: Option<&Socket>) -> Vec<String> {
+    const CAP: &str = "net.core.rmem_max";
+    let current =
+        socket.and_then(|socket| socket.memory).map(|memory| u64::from(memory.receive_limit));
+    let wanted = current.unwrap_or(0).saturating_mul(2).max(AMPLE_BUFFER_BYTES);
+    let size = if current.is_some() { wanted.to_string() } else { format!("{wanted} or more") };
+    let in_program = match window.now.sysctl::<u64>(CAP) {
+        Ok(cap) if cap >= wanted => {
+            format!("Have the program set SO_RCVBUF to {size}; rmem_max is {cap} and allows it")
+        }
+        Ok(cap) => format!(
+            "rmem_max caps SO_RCVBUF at {cap}. Run {} on the host, then have the program ask for that much",
+            raise(CAP, Some(wanted))
+        ),
+        Err(_) => {
+            format!("Have the program set SO_RCVBUF to {size}; {CAP} on the host must allow it")
+        }
+    };
+    let uses_default =
+        current.is_some() && window.now.sysctl("net.core.rmem_default").ok() == current;
+    let by_default = uses_default.then(|| {
+        format!(
+            "If it has no such setting, run {} on the host and restart it. Every new UDP socket may then use that much",
+            raise("net.core.rmem_default", Some(wanted))
+        )
+    });
+    let own = own_setting(
+        socket.and_then(|socket| socket.owner.as_ref()),
+        Setting::UdpReceiveBuffer,
+        wanted,
+    );
+    [in_program].into_iter().chain(own).chain(by_default).collect()
 }

@@ -87,6 +87,16 @@ impl PortSet {
     }
 }
 
+impl FromIterator<u16> for PortSet {
+    fn from_iter<I: IntoIterator<Item = u16>>(ports: I) -> Self {
+        let ports = Vec::from_iter(ports.into_iter().collect::<std::collections::BTreeSet<u16>>());
+        let runs = ports.chunk_by(|port, next| port + 1 == *next);
+        Self {
+            ranges: runs.map(|run| PortRange { low: run[0], high: run[run.len() - 1] }).collect(),
+        }
+    }
+}
+
 impl FromStr for PortSet {
     type Err = ValueError;
 

@@ -10,7 +10,8 @@ pub fn count(value: impl Into<u64>) -> String {
 /// `1 socket`, `2,000 sockets`
 pub fn plural(value: impl Into<u64>, noun: &str) -> String {
     let value = value.into();
-    format!("{} {noun}{}", count(value), if value == 1 { "" } else { "s" })
+    let ending = if noun.ends_with("ch") { "es" } else { "s" };
+    format!("{} {noun}{}", count(value), if value == 1 { "" } else { ending })
 }
 
 /// About three significant digits, but never fewer than the whole part: `0.25`, `12.5`, `1,250`.

@@ -36,6 +36,28 @@ pub(super) fn cases() -> Vec<Case> {
         Case::of_host("full ring", &full_ring())
             .finds(InterfaceDrops, Warning, [" 1% of its packets", "ethtool -G ens5 rx 4096"])
             .not([NicThrottled]),
+        Case::of_host(
+            "a full ring on ENA",
+            &with_card(&[("rx_dropped", 100)], &[("pps_allowance_exceeded", 0)]),
+        )
+        .finds(InterfaceDrops, Warning, ["ethtool -G ens5 rx 4096"]),
+        Case::of_host(
+            "Intel's card waits for a buffer",
+            &with_card(&[("rx_missed_errors", 0)], &[("rx_no_buffer_count", 100)]),
+        )
+        .not([InterfaceDrops]),
+        Case::of_host("64 KiB pages on 5.15", &tcp_memory_with_large_pages("5.15.0"))
+            .not([TcpMemory]),
+        Case::of_host("64 KiB pages on 6.1", &tcp_memory_with_large_pages("6.1.0")).finds(
+            TcpMemory,
+            Critical,
+            ["8,000 pages"],
+        ),
+        Case::of_host("a hidden limit", &hidden_orphan_limit()).finds(
+            TooManyOrphans,
+            Critical,
+            ["tcp_max_orphans=$((2 * $(sysctl -n net.ipv4.tcp_max_orphans)))"],
+        ),
         Case::of_host("noise", &noise_of_a_healthy_host()).not([
             TcpRetransmits,
             ConnectionRefused,
@@ -147,6 +169,31 @@ fn full_ring() -> Window {
             ],
             &[("rx_no_buffer_count", missed)],
         );
+    })
+}
+
+/// Each counter rises by its figure, beside 9,900 packets.
+fn with_card(link: &[(&str, u64)], driver: &[(&str, u64)]) -> Window {
+    window(|second, snapshot| {
+        let [link, driver] = [&[link, &[("rx_packets", 9900)]].concat(), driver].map(|rises| {
+            rises.iter().map(|&(name, rise)| (name, rise * second)).collect::<Vec<_>>()
+        });
+        card(snapshot, &link, &driver);
+    })
+}
+
+fn tcp_memory_with_large_pages(release: &str) -> Window {
+    window(|_, snapshot| {
+        snapshot.counters = counters(&[("TcpExtTCPMemoryPressures", 0)]);
+        snapshot.levels = counters(&[("TCP.mem", 8000), ("Memory.page_bytes", 64 << 10)]);
+        snapshot.sysctls.insert("net.ipv4.tcp_mem".into(), "3000 4000 6000".into());
+        snapshot.sysctls.insert("kernel.osrelease".into(), release.into());
+    })
+}
+
+fn hidden_orphan_limit() -> Window {
+    window(|second, snapshot| {
+        snapshot.counters = counters(&[("TcpExtTCPAbortOnMemory", 50 * second)])
     })
 }
 

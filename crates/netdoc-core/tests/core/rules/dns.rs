@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use netdoc_core::Missing;
 use netdoc_core::evidence::dns::{
-    Gap, NameLookup, NameService, Query, ResolvConf, Response, ServerLookup, SystemLookup,
+    Gap, Libc, NameLookup, NameService, Query, ResolvConf, Response, ServerLookup, SystemLookup,
 };
 use netdoc_core::finding::RuleId::*;
 use netdoc_core::finding::Severity::{Critical, Info, Warning};
@@ -46,6 +46,17 @@ fn case(name: &str, programs_get: Option<&str>, change: impl FnOnce(&mut NameLoo
     };
     change(&mut lookup);
     Case::new(name, diagnose(Evidence { dns: Some(&lookup), ..Evidence::default() }, Command::Dns))
+}
+
+/// The second name of the search list has the address.
+fn on_musl(name: &str, options: &str, first_answer: &str) -> Case {
+    case(name, None, |lookup| {
+        let text = format!("nameserver 10.0.2.2\nsearch svc cluster\n{options}");
+        lookup.resolv_conf = ResolvConf::read_as(Libc::Musl, &text, "");
+        lookup.system = Err(Missing::new("it is musl"));
+        let answers = [("db.corp.local.svc", first_answer), ("db.corp.local.cluster", ADDRESS)];
+        lookup.servers = vec![server("10.0.2.2", &answers)];
+    })
 }
 
 pub(super) fn cases() -> Vec<Case> {
@@ -104,6 +115,16 @@ pub(super) fn cases() -> Vec<Case> {
         })
         .finds(DnsQueryDropped, Warning, ["peer:10.0.2.2:53", "not the AAAA question"])
         .not([DnsServerDown]),
+        on_musl("too many dots for musl", "", "NXDOMAIN")
+            .finds(SearchListBroken, Critical, ["musl does not use the search list", "ndots:3"])
+            .not([SlowSearchList]),
+        on_musl("an empty answer ends musl's search", "options ndots:5", "NOERROR").finds(
+            SearchListBroken,
+            Critical,
+            ["musl ends the search at db.corp.local.svc"],
+        ),
+        on_musl("musl goes on after NXDOMAIN", "options ndots:5", "NXDOMAIN")
+            .not([SearchListBroken]),
         case("saved on Windows", None, |lookup| {
             lookup.resolv_conf = ResolvConf::read("nameserver 10.0.2.2\r\n", "")
         })

@@ -2,6 +2,7 @@
 
 mod built;
 mod dns;
+mod missing_counters;
 mod recorded;
 
 use netdoc_core::evidence::snapshot::Snapshot;

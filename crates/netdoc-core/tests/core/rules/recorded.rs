@@ -113,7 +113,11 @@ fn connects_and_ports() -> Vec<Case> {
         case("ports-in-time-wait")
             .finds(PortExhaustion, Critical, ["peer:10.0.2.2:80", "88 of 88", "tcp_tw_reuse=1"])
             .not([TimeWaitOverflow]),
-        case("ports-in-time-wait-with-reuse").not([PortExhaustion]),
+        case("ports-in-time-wait-with-reuse").finds(
+            PortExhaustion,
+            Warning,
+            ["not seen to be reused", "!tcp_tw_reuse=1"],
+        ),
         case("bind-before-connect").finds(
             PortExhaustion,
             Critical,

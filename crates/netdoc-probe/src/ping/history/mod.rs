@@ -1,7 +1,8 @@
-//! What one target's probes add up to: figures, outages and shifts, in bounded memory.
+//! What one target's probes add up to: figures, outages, glitches and shifts, in bounded memory.
 //!
 //! It sees only events, so a live run and a log give the same answers.
 
+mod glitches;
 mod outages;
 mod shifts;
 mod timeline;
@@ -12,12 +13,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use netdoc_core::util::durations::{Durations, Spread};
 
+pub use glitches::{Glitch, GlitchKind};
 pub use outages::Outage;
 pub use shifts::Shift;
 pub use timeline::Slice;
 
 use super::{Event, Outcome};
 use crate::{Cause, Failure};
+use glitches::Spikes;
 use outages::Outages;
 use shifts::Shifts;
 use timeline::Timeline;
@@ -39,6 +42,7 @@ pub enum Change {
         since: Timestamp,
     },
     Outage(Outage),
+    Glitch(Glitch),
     Shift(Shift),
 }
 
@@ -49,11 +53,15 @@ pub struct Summary {
     pub received: u64,
     pub late: u64,
     pub duplicates: u64,
+    /// Probes whose reply netdoc's own socket had no room for. They are neither received nor lost.
+    pub unread: u64,
     pub rtts: Option<Spread>,
     pub last_failure: Option<Failure>,
     pub outage_count: u64,
     /// The latest, oldest first.
     pub outages: Vec<Outage>,
+    pub glitch_count: u64,
+    pub glitches: Vec<Glitch>,
     pub shift_count: u64,
     pub shifts: Vec<Shift>,
     /// The whole run in equal parts.
@@ -62,7 +70,22 @@ pub struct Summary {
 
 impl Summary {
     pub fn lost(&self) -> u64 {
-        self.sent.saturating_sub(self.received)
+        self.sent.saturating_sub(self.received.saturating_add(self.unread))
+    }
+
+    /// Counts a change, and keeps it among the latest.
+    pub(crate) fn keep(&mut self, change: &Change) {
+        fn add<T>(count: &mut u64, latest: &mut Vec<T>, item: T) {
+            *count += 1;
+            latest.drain(..(latest.len() + 1).saturating_sub(KEPT_CHANGES));
+            latest.push(item);
+        }
+        match *change {
+            Change::Outage(outage) => add(&mut self.outage_count, &mut self.outages, outage),
+            Change::Glitch(glitch) => add(&mut self.glitch_count, &mut self.glitches, glitch),
+            Change::Shift(shift) => add(&mut self.shift_count, &mut self.shifts, shift),
+            Change::Silent { .. } | Change::FalseAlarm { .. } => {}
+        }
     }
 
     pub fn loss_pct(&self) -> Option<f64> {
@@ -76,6 +99,8 @@ struct Sample {
     sent: Duration,
     sent_at: Timestamp,
     rtt: Result<Duration, Cause>,
+    /// Its reply was dropped here, so it says nothing about the path.
+    is_unread: bool,
 }
 
 #[derive(Debug, Default)]
@@ -83,6 +108,7 @@ pub struct History {
     sent: u64,
     late: u64,
     duplicates: u64,
+    unread: u64,
     stats: Durations,
     last_failure: Option<Box<Failure>>,
     /// None if there will be one probe only, as in a sweep.
@@ -102,7 +128,10 @@ struct Sequencer {
     silence: Option<(u64, Timestamp, bool)>,
     outages: Outages,
     shifts: Shifts,
+    spikes: Spikes,
     timeline: Timeline,
+    /// Only its changes are filled in.
+    kept: Summary,
 }
 
 impl History {
@@ -117,7 +146,7 @@ impl History {
                 self.stats.record(*rtt);
                 Ok(*rtt)
             }
-            Outcome::Timeout => Err(Cause::Timeout),
+            Outcome::Timeout | Outcome::Unread => Err(Cause::Timeout),
             Outcome::Failed(failure) | Outcome::FailedLate(failure) => {
                 self.last_failure = Some(Box::new(failure.clone()));
                 Err(failure.cause)
@@ -128,8 +157,10 @@ impl History {
             Outcome::FailedLate(_) => {}
             _ => self.sent += 1,
         }
+        let is_unread = event.outcome == Outcome::Unread;
+        self.unread += u64::from(is_unread);
         if let Some(sequencer) = &mut self.sequencer {
-            let sample = Sample { sent: event.sent, sent_at: event.sent_at, rtt };
+            let sample = Sample { sent: event.sent, sent_at: event.sent_at, rtt, is_unread };
             sequencer.place(event.seq, sample, changes);
             sequencer.settle(Some(now), changes);
         }
@@ -143,23 +174,23 @@ impl History {
     }
 
     pub fn finish(self, changes: &mut Vec<Change>) -> Summary {
-        let mut summary = Summary {
+        let of_changes = self.sequencer.map(|mut sequencer| {
+            sequencer.settle(None, changes);
+            let spike = sequencer.shifts.level().and_then(|level| sequencer.spikes.finish(level));
+            let last = spike.map(Change::Glitch).into_iter().chain(sequencer.outages.finish());
+            changes.extend(last.inspect(|change| sequencer.kept.keep(change)));
+            Summary { timeline: sequencer.timeline.into_slices(), ..sequencer.kept }
+        });
+        Summary {
             sent: self.sent,
             received: self.stats.count(),
             late: self.late,
             duplicates: self.duplicates,
+            unread: self.unread,
             rtts: self.stats.spread(),
             last_failure: self.last_failure.map(|failure| *failure),
-            ..Summary::default()
-        };
-        if let Some(mut sequencer) = self.sequencer {
-            sequencer.settle(None, changes);
-            changes.extend(sequencer.outages.finish().map(Change::Outage));
-            (summary.outage_count, summary.outages) = sequencer.outages.all.into_parts();
-            (summary.shift_count, summary.shifts) = sequencer.shifts.all.into_parts();
-            summary.timeline = sequencer.timeline.into_slices();
+            ..of_changes.unwrap_or_default()
         }
-        summary
     }
 }
 
@@ -177,7 +208,7 @@ impl Sequencer {
                 self.largest_rtt = self.largest_rtt.max(rtt);
                 self.silence.take_if(|(.., announced)| !*announced);
             }
-            (Err(_), _) if seq < self.latest_answered => {}
+            (Err(_), _) if seq < self.latest_answered || sample.is_unread => {}
             (Err(_), None) => self.silence = Some((seq, sample.sent_at, false)),
             (Err(cause), Some((first, since, announced))) => {
                 if seq == *first + 1 && !std::mem::replace(announced, true) {
@@ -203,45 +234,23 @@ impl Sequencer {
             }
             self.unsettled.pop_front();
             self.settled = seq;
-            let Some(sample) = first else { continue };
+            let Some(sample) = first.filter(|sample| !sample.is_unread) else { continue };
             self.timeline.add(sample.rtt.ok());
-            let outage = self.outages.add(sample);
+            let loss = self.outages.add(sample);
             if sample.rtt.is_ok() {
                 let ended =
                     self.silence.take_if(|(first, _, announced)| *announced && seq >= *first);
-                let false_alarm = ended.map(|(_, since, _)| Change::FalseAlarm { since });
-                changes.extend(outage.map(Change::Outage).or(false_alarm));
+                if !matches!(loss, Some(Change::Outage(_))) {
+                    changes.extend(ended.map(|(_, since, _)| Change::FalseAlarm { since }));
+                }
             }
-            changes.extend(self.shifts.add(sample).map(Change::Shift));
+            let before = self.shifts.level();
+            let shift = self.shifts.add(sample);
+            let level = if shift.is_some() { self.shifts.level() } else { before };
+            let spike = level.and_then(|level| self.spikes.add(sample, level));
+            let new = [loss, spike.map(Change::Glitch), shift.map(Change::Shift)];
+            changes.extend(new.into_iter().flatten().inspect(|change| self.kept.keep(change)));
         }
-    }
-}
-
-/// A count of all, and the latest few.
-#[derive(Debug)]
-struct Latest<T> {
-    count: u64,
-    kept: VecDeque<T>,
-}
-
-impl<T> Default for Latest<T> {
-    fn default() -> Self {
-        Self { count: 0, kept: VecDeque::new() }
-    }
-}
-
-impl<T: Copy> Latest<T> {
-    fn keep(&mut self, item: T) -> T {
-        if self.kept.len() == KEPT_CHANGES {
-            self.kept.pop_front();
-        }
-        self.count += 1;
-        self.kept.push_back(item);
-        item
-    }
-
-    fn into_parts(self) -> (u64, Vec<T>) {
-        (self.count, self.kept.into())
     }
 }
 

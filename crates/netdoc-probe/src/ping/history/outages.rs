@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Latest, Sample};
+use super::glitches::{Glitch, GlitchKind};
+use super::{Change, Sample};
 use crate::Cause;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -24,12 +25,11 @@ pub struct Outage {
 pub(super) struct Outages {
     /// With its start on the monotonic clock.
     open: Option<(Outage, Duration)>,
-    pub(super) all: Latest<Outage>,
 }
 
 impl Outages {
-    /// Returns the outage that this probe ends.
-    pub(super) fn add(&mut self, sample: Sample) -> Option<Outage> {
+    /// Returns the outage or the single loss that this probe ends.
+    pub(super) fn add(&mut self, sample: Sample) -> Option<Change> {
         if let Some((outage, began)) = &mut self.open {
             outage.duration = sample.sent.saturating_sub(*began);
         }
@@ -60,9 +60,12 @@ impl Outages {
         None
     }
 
-    /// One lost probe is loss, but no outage.
-    pub(super) fn finish(&mut self) -> Option<Outage> {
-        let (outage, _) = self.open.take().filter(|(outage, _)| outage.lost >= 2)?;
-        Some(self.all.keep(outage))
+    pub(super) fn finish(&mut self) -> Option<Change> {
+        Some(match self.open.take()?.0 {
+            Outage { lost: 1, start, cause, .. } => {
+                Change::Glitch(Glitch { at: start, kind: GlitchKind::Loss(cause) })
+            }
+            outage => Change::Outage(outage),
+        })
     }
 }

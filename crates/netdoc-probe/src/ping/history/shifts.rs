@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::{Latest, Sample};
+use super::Sample;
+use super::glitches::Level;
 
 /// The level is known from the first number of replies, and fixed at the second.
 const LEVEL_REPLIES: (usize, usize) = (5, 40);
@@ -46,7 +47,6 @@ pub(super) struct Shifts {
     level: Duration,
     spread: Duration,
     possible_shift: Option<PossibleShift>,
-    pub(super) all: Latest<Shift>,
 }
 
 impl Shifts {
@@ -95,7 +95,12 @@ impl Shifts {
         let (possible_shift, from) = (self.possible_shift.take()?, self.level);
         self.replies.clear();
         possible_shift.latest.into_iter().for_each(|rtt| self.learn(rtt));
-        Some(self.all.keep(Shift { at: possible_shift.first.sent_at, from, to: self.level }))
+        Some(Shift { at: possible_shift.first.sent_at, from, to: self.level })
+    }
+
+    /// None before the first reply.
+    pub(super) fn level(&self) -> Option<Level> {
+        (!self.replies.is_empty()).then_some(Level(self.level, self.spread))
     }
 
     fn is_far(&self, rtt: Duration) -> bool {

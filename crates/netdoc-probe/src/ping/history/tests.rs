@@ -62,7 +62,10 @@ fn late_replies_are_no_outage() {
     let (changes, summary) = replay(runs(&[(3, Some(5)), (4, Some(4000)), (1, Some(3100))]));
     assert_eq!((summary.outage_count, summary.lost(), summary.late), (0, 0, 5));
     assert!(
-        matches!(changes[..], [Change::Silent { .. }, Change::FalseAlarm { .. }]),
+        matches!(
+            changes[..],
+            [Change::Silent { .. }, Change::FalseAlarm { .. }, Change::Glitch(_)]
+        ),
         "{changes:?}"
     );
 }
@@ -124,4 +127,31 @@ fn a_queue_that_fills_is_one_shift_to_where_it_settles() {
         summary.shifts.iter().map(|shift| (shift.from, shift.to)).collect::<Vec<_>>(),
         [(ms(20), ms(420))]
     );
+}
+
+#[test]
+fn each_brief_stall_and_each_single_loss_is_one_glitch() {
+    let stall = [(30, Some(2)), (1, Some(990)), (1, Some(300))];
+    let (_, summary) =
+        replay(runs(&[&stall.repeat(9)[..], &[(5, Some(2)), (1, None), (5, Some(2))]].concat()));
+    let mut expected: Vec<_> =
+        (0..9).map(|stall| (30 + 32 * stall, GlitchKind::Spike(ms(990)))).collect();
+    expected.push((293, GlitchKind::Loss(crate::Cause::Timeout)));
+    let found: Vec<_> =
+        summary.glitches.iter().map(|glitch| (glitch.at.as_second(), glitch.kind)).collect();
+    assert_eq!((found, summary.outage_count, summary.shift_count), (expected, 0, 0));
+}
+
+#[test]
+fn jitter_an_outage_and_a_shift_are_no_glitch() {
+    for seed in 0..50 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        assert_eq!(
+            replay((0..1000).map(|_| Some(random.u64(10..=90)))).1.glitches,
+            [],
+            "seed {seed}"
+        );
+    }
+    let (_, summary) = replay(runs(&[(30, Some(5)), (3, None), (30, Some(5)), (60, Some(200))]));
+    assert_eq!((summary.outage_count, summary.shift_count, summary.glitch_count), (1, 1, 0));
 }

@@ -6,18 +6,25 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use netdoc_core::store::ping_log::Record;
 
-use crate::ping::Outcome;
+use super::recorded;
+use crate::ping::{Change, Outcome, Summary};
 use crate::{Cause, Failure};
 
 pub(super) enum Line {
     /// A run begins. `BusyBox` numbers its probes from 0.
     Start {
         target: String,
+        address: String,
         first_seq: u64,
+    },
+    /// The heading of a closing line.
+    Statistics {
+        target: String,
     },
     /// As other pings have it: the time is when the line was printed, and a lost probe has no line.
     Heard {
-        from: String,
+        /// Only of a reply.
+        from: Option<String>,
         seq: u64,
         at: Option<Timestamp>,
         outcome: Outcome,
@@ -33,8 +40,14 @@ pub(super) enum Line {
         sent_at: Timestamp,
         outcome: Outcome,
     },
+    /// One that netdoc had worked out.
+    Change {
+        target: String,
+        change: Change,
+    },
     End {
         target: String,
+        summary: Option<Box<Summary>>,
     },
     /// Understood, but of no use.
     Other,
@@ -45,37 +58,48 @@ pub(super) fn read(line: &str) -> Option<Line> {
         return json(Record::open(line)?);
     }
     let (at, rest) = leading_time(line);
-    at.and_then(|sent_at| table(sent_at, rest)).or_else(|| other_ping(at, rest))
+    let summary = || {
+        let (target, summary) = recorded::summary_in_table(line)?;
+        Some(Line::End { target, summary: Some(summary.into()) })
+    };
+    at.and_then(|sent_at| table(sent_at, rest)).or_else(summary).or_else(|| other_ping(at, rest))
 }
 
-fn milliseconds(value: f64) -> Option<Duration> {
+pub(super) fn cause_named(name: &str) -> Cause {
+    Cause::ALL.into_iter().find(|cause| cause.name() == name).unwrap_or(Cause::Other)
+}
+
+pub(super) fn milliseconds(value: f64) -> Option<Duration> {
     Duration::try_from_secs_f64(value / 1000.0).ok().filter(|_| value < 1e9)
 }
 
 fn json(record: Record) -> Option<Line> {
+    if let Some(change) = recorded::change_in_json(&record) {
+        return Some(Line::Change { target: record.target, change });
+    } else if record.kind == "summary" {
+        let summary = recorded::summary_in_json(&record).map(Box::new);
+        return Some(Line::End { target: record.target, summary });
+    }
     let (target, rtt) = (record.target, record.rtt_ms.and_then(milliseconds));
     let outcome = match (record.kind.as_str(), record.status.as_deref()) {
         ("probe", Some("reply")) => Outcome::Reply { rtt: rtt?, ttl: record.ttl },
         ("probe", Some("timeout")) => Outcome::Timeout,
+        ("probe", _) if record.reason.as_deref() == Some(Outcome::UNREAD_REASON) => Outcome::Unread,
         ("probe", _) => Outcome::Failed(Failure {
-            cause: Cause::ALL
-                .into_iter()
-                .find(|cause| record.error.as_deref() == Some(cause.name()))
-                .unwrap_or(Cause::Other),
+            cause: cause_named(&record.error.unwrap_or_default()),
             reason: record.reason.unwrap_or_default().into(),
             reported_by: record.reported_by,
             is_local: false,
         }),
         ("late", _) => Outcome::Late { rtt: rtt? },
         ("duplicate", _) => Outcome::Duplicate { rtt: rtt? },
-        ("summary", _) => return Some(Line::End { target }),
         _ => return Some(Line::Other),
     };
     Some(Line::Probe { target, seq: record.seq?, sent_at: record.sent_at?.parse().ok()?, outcome })
 }
 
 /// `[1595102942.853155]` from `-D`, or a date as `ts`, `date` in a loop or netdoc puts it there.
-fn leading_time(line: &str) -> (Option<Timestamp>, &str) {
+pub(super) fn leading_time(line: &str) -> (Option<Timestamp>, &str) {
     let parse = |text: &str| {
         let text = text.trim_matches(['[', ']', ':']);
         let unix = || {
@@ -96,7 +120,12 @@ fn leading_time(line: &str) -> (Option<Timestamp>, &str) {
 
 fn table(sent_at: Timestamp, rest: &str) -> Option<Line> {
     let (target, rest) = rest.split_once("  ")?;
-    let Some(rest) = rest.trim_start().strip_prefix("seq ") else { return Some(Line::Other) };
+    let Some(rest) = rest.trim_start().strip_prefix("seq ") else {
+        let change = recorded::change_in_table(sent_at, rest.trim_start());
+        return Some(
+            change.map_or(Line::Other, |change| Line::Change { target: target.into(), change }),
+        );
+    };
     let (seq, text) = rest.split_once(' ').map(|(seq, text)| (seq, text.trim_start()))?;
     let outcome = match text
         .split_once(" ms")
@@ -106,6 +135,7 @@ fn table(sent_at: Timestamp, rest: &str) -> Option<Line> {
         Some((rtt, ", late")) => Outcome::Late { rtt },
         Some((rtt, _)) => Outcome::Duplicate { rtt },
         None if text.starts_with("timeout") => Outcome::Timeout,
+        None if text == Outcome::UNREAD_REASON => Outcome::Unread,
         None => Outcome::Failed(failure(text, None)),
     };
     Some(Line::Probe { target: target.into(), seq: seq.parse().ok()?, sent_at, outcome })
@@ -145,8 +175,15 @@ fn failure(text: &str, reporter: Option<&str>) -> Failure {
 
 fn other_ping(at: Option<Timestamp>, line: &str) -> Option<Line> {
     if let Some(rest) = line.strip_prefix("PING ") {
+        // `db (10.0.0.1)`, or in IPv6 also `db(db.example (fd00::1))`.
         let target = rest.split([' ', '(']).next()?.into();
-        return Some(Line::Start { target, first_seq: (!rest.contains("): ")).into() });
+        let address = rest.split(')').next()?.rsplit('(').next()?.into();
+        return Some(Line::Start { target, address, first_seq: (!rest.contains("): ")).into() });
+    }
+    if let Some((target, _)) =
+        line.split_once("--- ").and_then(|(_, rest)| rest.split_once(" ping statistics"))
+    {
+        return Some(Line::Statistics { target: target.into() });
     }
     if let Some((sent, rest)) = line.split_once(" packets transmitted") {
         let received = rest.split([',', ' ']).find_map(|word| word.parse().ok()).unwrap_or(0);
@@ -154,8 +191,17 @@ fn other_ping(at: Option<Timestamp>, line: &str) -> Option<Line> {
     }
     let Some((before, after)) = line.split_once("seq=") else {
         let known = ["---", "rtt ", "round-trip", "pipe ", "PATTERN", "WARNING", "ping: ", "^C"];
-        let of_our_summary =
-            [" sent, ", "last error: ", " outage", " shift", "TARGET ", " answered", "% "];
+        let of_our_summary = [
+            " lost: ",
+            " ms",
+            "last error: ",
+            " outage",
+            " glitch",
+            " shift",
+            "TARGET ",
+            " answered",
+            "% ",
+        ];
         let is_known = known.iter().any(|start| line.starts_with(start))
             || of_our_summary.iter().any(|words| line.contains(words));
         return is_known.then_some(Line::Other);
@@ -180,7 +226,6 @@ fn other_ping(at: Option<Timestamp>, line: &str) -> Option<Line> {
         None if before.starts_with("From ") => Outcome::Failed(failure(rest, sender)),
         None => return None,
     };
-    let from =
-        sender.filter(|_| !matches!(outcome, Outcome::Failed(_))).unwrap_or("the target").into();
+    let from = sender.filter(|_| !matches!(outcome, Outcome::Failed(_))).map(Into::into);
     Some(Line::Heard { from, seq: seq.parse::<u16>().ok()?.into(), at, outcome })
 }

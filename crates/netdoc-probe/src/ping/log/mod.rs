@@ -1,21 +1,22 @@
-//! Finds outages and shifts in a log of ping, a line at a time.
+//! Finds outages, glitches and shifts in a log of ping, a line at a time.
 
 mod lines;
+mod recorded;
+mod run;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::collections::BTreeMap;
 
-use jiff::Timestamp;
-
-use super::{Change, Event, History, Outcome, Summary};
+use super::{Change, Outcome, Summary};
 use lines::Line;
+use run::Run;
 
-const WRAP: u64 = 1 << 16;
 const MOST_RUNS: usize = 1 << 16;
+/// Of other pings that write to the log at the same time.
+const MOST_SIDE_BY_SIDE: usize = 256;
 /// Of the probes that a closing line counts and no other line mentions.
 const MOST_UNMENTIONED: u64 = 10_000_000;
-/// How many silent probes may yet get a late line.
-const MOST_AWAITED: usize = 4096;
+/// A few may come from rounding, or from lines that were pasted twice.
+const MOST_IMPOSSIBLE_LINES: u64 = 4;
 
 /// What a log yields. Without times, a probe's time is its sequence number in seconds since 1970.
 #[derive(Debug)]
@@ -35,28 +36,19 @@ pub enum News {
         received: u64,
         replies_shown: u64,
     },
-}
-
-#[derive(Default)]
-struct Run {
-    history: History,
-    has_times: bool,
-    /// The log's number of the first probe, less one. None until a line shows it.
-    offset: Option<i64>,
-    /// Our number of the latest probe, and when it was sent.
-    latest: Option<(u64, Timestamp)>,
-    began: Option<Timestamp>,
-    spacing: Option<Duration>,
-    awaited: BTreeSet<u64>,
-    clock: Duration,
-    replies_shown: u64,
+    /// In place of a summary: the lines of several pings to this address are mixed.
+    Mixed,
 }
 
 #[derive(Default)]
 pub struct Log {
     runs: BTreeMap<String, Run>,
-    /// Other pings name their target only in their first line.
-    current: Option<String>,
+    /// The runs of other pings, whose lines do not name their target. The latest is last.
+    open: Vec<String>,
+    /// The run that the next closing line is about.
+    closing: Option<String>,
+    /// How often each target's numbers began again with no first line.
+    restarts: BTreeMap<String, u64>,
     entries: Vec<Entry>,
 }
 
@@ -65,70 +57,149 @@ impl Log {
     pub fn feed(&mut self, line: &str) -> bool {
         let (Some(line), mut changes) = (lines::read(line), Vec::new()) else { return false };
         let target = match line {
-            Line::Other => return true,
-            Line::End { target } => return self.end(&target),
-            Line::Start { target, first_seq } => {
-                self.end_current();
-                self.run(&target).offset = Some(first_seq.cast_signed() - 1);
-                self.current = Some(target);
-                return true;
+            Line::Other => None,
+            Line::End { target, summary } => {
+                self.end(&target, summary);
+                None
+            }
+            Line::Start { target, address, first_seq } => {
+                self.begin(&target, address).offset = Some(first_seq.cast_signed() - 1);
+                None
+            }
+            Line::Statistics { target } => {
+                self.closing = self.open.contains(&target).then_some(target);
+                None
             }
             Line::Closing { sent, received } => {
-                let Some(target) = self.current.clone() else { return true };
-                let run = self.run(&target);
-                let (is_from_start, replies_shown) = (run.offset <= Some(0), run.replies_shown);
-                if is_from_start && replies_shown < received {
-                    self.runs.remove(&target);
-                    let news = News::LinesMissing { sent, received, replies_shown };
-                    self.entries.push(Entry { target, has_times: false, news });
-                } else if is_from_start {
-                    run.fill_up_to(sent.min(MOST_UNMENTIONED) + 1, None, &mut changes);
+                if let Some(target) = self.closing.take().or(self.open.last().cloned()) {
+                    self.close(&target, sent, received);
                 }
-                if let Some(target) = self.current.clone() {
-                    self.tell(&target, changes);
-                }
-                return self.end_current();
+                None
             }
-            Line::Heard { from, seq, at, outcome } => {
-                let target = self.current.get_or_insert(from).clone();
-                self.run(&target).hear(seq, at, outcome, &mut changes);
-                target
+            Line::Heard { from, seq, at, outcome } => self.target_of(from, seq).inspect(|target| {
+                if self.run(target).is_restarted_by(seq, at) {
+                    let address = self.run(target).address.clone().unwrap_or_default();
+                    let restarts = self.restarts.entry(target.clone()).or_default();
+                    *restarts += 1;
+                    let impossible_lines = *restarts;
+                    self.begin(target, address).impossible_lines = impossible_lines;
+                }
+                let run = self.run(target);
+                if run.impossible_lines <= MOST_IMPOSSIBLE_LINES {
+                    run.hear(seq, at, outcome, &mut changes);
+                }
+            }),
+            Line::Change { target, change } => {
+                let run = self.run(&target);
+                // Otherwise it repeats what the probes show.
+                if run.latest.is_none() {
+                    run.has_times = true;
+                    run.recorded.keep(&change);
+                    changes.push(change);
+                }
+                Some(target)
             }
             Line::Probe { target, seq, sent_at, outcome } => {
                 let is_verdict =
                     !matches!(outcome, Outcome::Late { .. } | Outcome::Duplicate { .. });
+                let latest = self.runs.get(&target).and_then(|run| run.latest);
                 // A log that is appended to holds one run after another.
-                if seq == 1
-                    && is_verdict
-                    && self
-                        .runs
-                        .get(&target)
-                        .and_then(|run| run.latest)
-                        .is_some_and(|(_, latest)| latest < sent_at)
-                {
-                    self.end(&target);
+                if seq == 1 && is_verdict && latest.is_some_and(|(_, latest)| latest < sent_at) {
+                    self.end(&target, None);
                 }
                 self.run(&target).take(seq, sent_at, outcome, &mut changes);
-                target
+                Some(target)
             }
         };
-        self.tell(&target, changes);
+        if let Some(target) = target {
+            self.tell(&target, changes);
+        }
         true
     }
 
-    fn run(&mut self, target: &str) -> &mut Run {
-        if let Some(first) = self
-            .runs
-            .keys()
-            .next()
-            .filter(|_| self.runs.len() >= MOST_RUNS && !self.runs.contains_key(target))
-            .cloned()
-        {
-            self.end(&first);
+    fn begin(&mut self, target: &str, address: String) -> &mut Run {
+        let is_same = |open: &&String| {
+            *open == target
+                || self.runs.get(*open).is_some_and(|run| run.address.as_ref() == Some(&address))
+        };
+        let oldest = self.open.first().filter(|_| self.open.len() == MOST_SIDE_BY_SIDE);
+        for ended in self.open.iter().filter(is_same).chain(oldest).cloned().collect::<Vec<_>>() {
+            self.end(&ended, None);
         }
-        self.runs
-            .entry(target.to_owned())
-            .or_insert_with(|| Run { history: History::new(false), ..Run::default() })
+        self.open.push(target.into());
+        let run = self.run(target);
+        run.address = Some(address);
+        run
+    }
+
+    /// A reply goes to the run for its sender. An error names no target, so it goes by its number.
+    fn target_of(&mut self, from: Option<String>, seq: u64) -> Option<String> {
+        let with = |test: &dyn Fn(&Run) -> bool| {
+            self.open
+                .iter()
+                .filter(|open| self.runs.get(*open).is_some_and(test))
+                .collect::<Vec<_>>()
+        };
+        let known = match (&from, &self.open[..]) {
+            (None, [only]) => vec![only],
+            (None, [_, ..]) => match with(&|run| run.next_printed() == Some(seq))[..] {
+                [only] => vec![only],
+                // The gap in its run's numbers will still count it as lost.
+                _ => return None,
+            },
+            (Some(from), [only]) if self.is_answered_by_others(only, from) => vec![only],
+            _ => with(&|run| run.address == from),
+        };
+        known.first().copied().cloned().or_else(|| {
+            let target = from.clone().unwrap_or_else(|| "the target".into());
+            self.begin(&target, from.unwrap_or_default());
+            Some(target)
+        })
+    }
+
+    /// As a broadcast or multicast address is, or a target whose address the log has not shown.
+    fn is_answered_by_others(&self, target: &str, from: &str) -> bool {
+        let address =
+            self.runs.get(target).and_then(|run| run.address.as_deref()).unwrap_or_default();
+        match address.parse::<std::net::IpAddr>() {
+            Ok(ip) => {
+                ip.is_multicast()
+                    || ip.is_unspecified()
+                    || address.ends_with(".255")
+                    || address.ends_with(".0")
+            }
+            // A link-local address has its interface after it in one place and not in the other.
+            Err(_) => {
+                address.is_empty()
+                    || address.split('%').next() == from.split('%').next()
+                    || address.starts_with("ff")
+            }
+        }
+    }
+
+    fn close(&mut self, target: &str, sent: u64, received: u64) {
+        let (run, mut changes) = (self.run(target), Vec::new());
+        let (is_from_start, replies_shown) = (
+            run.offset <= Some(0) && run.impossible_lines <= MOST_IMPOSSIBLE_LINES,
+            run.replies_shown,
+        );
+        if is_from_start && replies_shown < received {
+            self.runs.remove(target);
+            let news = News::LinesMissing { sent, received, replies_shown };
+            self.entries.push(Entry { target: target.into(), has_times: false, news });
+        } else if is_from_start {
+            run.fill_up_to(sent.min(MOST_UNMENTIONED) + 1, None, &mut changes);
+        }
+        self.tell(target, changes);
+        self.end(target, None);
+    }
+
+    fn run(&mut self, target: &str) -> &mut Run {
+        let is_full = self.runs.len() >= MOST_RUNS && !self.runs.contains_key(target);
+        if let Some(first) = self.runs.keys().next().filter(|_| is_full).cloned() {
+            self.end(&first, None);
+        }
+        self.runs.entry(target.to_owned()).or_insert_with(Run::of_many_probes)
     }
 
     fn tell(&mut self, target: &str, changes: Vec<Change>) {
@@ -140,136 +211,48 @@ impl Log {
         }));
     }
 
-    fn end_current(&mut self) -> bool {
-        self.current.take().is_none_or(|target| self.end(&target))
-    }
-
-    fn end(&mut self, target: &str) -> bool {
-        if let Some(Run { history, has_times, .. }) = self.runs.remove(target) {
-            let mut changes = Vec::new();
-            let summary = Box::new(history.finish(&mut changes));
-            let news = changes.into_iter().map(News::Change).chain([News::Summary(summary)]);
-            self.entries.extend(news.map(|news| Entry { target: target.into(), has_times, news }));
-        }
-        true
+    /// The log's own summary is used only where it has no probes.
+    fn end(&mut self, target: &str, stated: Option<Box<Summary>>) {
+        self.open.retain(|open| open != target);
+        let (run, mut changes) = (self.runs.remove(target).unwrap_or_default(), Vec::new());
+        let (has_times, last) = match stated {
+            _ if run.impossible_lines > MOST_IMPOSSIBLE_LINES => (false, News::Mixed),
+            _ if run.latest.is_some() => {
+                (run.has_times, News::Summary(run.history.finish(&mut changes).into()))
+            }
+            Some(stated)
+                if [stated.outage_count, stated.glitch_count, stated.shift_count] != [0; 3] =>
+            {
+                (true, News::Summary(stated))
+            }
+            Some(stated) => {
+                let Summary { sent, received, late, duplicates, unread, rtts, .. } = *stated;
+                (
+                    true,
+                    News::Summary(Box::new(Summary {
+                        sent,
+                        received,
+                        late,
+                        duplicates,
+                        unread,
+                        rtts,
+                        ..run.recorded
+                    })),
+                )
+            }
+            None => return,
+        };
+        let news = changes.into_iter().map(News::Change).chain([last]);
+        self.entries.extend(news.map(|news| Entry { target: target.into(), has_times, news }));
     }
 
     pub fn finish(&mut self) {
-        while let Some(target) = self.runs.keys().next().cloned() {
-            self.end(&target);
+        for target in self.open.iter().chain(self.runs.keys()).cloned().collect::<Vec<_>>() {
+            self.end(&target, None);
         }
     }
 
     pub fn take_entries(&mut self) -> impl Iterator<Item = Entry> + '_ {
         self.entries.drain(..)
-    }
-}
-
-fn after(time: Timestamp, span: Duration) -> Timestamp {
-    time.checked_add(span).unwrap_or(time)
-}
-
-impl Run {
-    fn record(
-        &mut self,
-        seq: u64,
-        sent_at: Timestamp,
-        outcome: Outcome,
-        changes: &mut Vec<Change>,
-    ) {
-        let sent = Duration::try_from(sent_at.duration_since(*self.began.get_or_insert(sent_at)))
-            .unwrap_or_default();
-        self.clock = self.clock.max(sent);
-        self.latest = self.latest.max(Some((seq, sent_at)));
-        self.history.record(&Event { target: 0, seq, sent, sent_at, outcome }, self.clock, changes);
-    }
-
-    fn take(&mut self, seq: u64, sent_at: Timestamp, outcome: Outcome, changes: &mut Vec<Change>) {
-        self.has_times = true;
-        // A log may begin anywhere, and verdicts at the start of a run come out of order.
-        let offset = *self.offset.get_or_insert(if seq < 1000 {
-            0
-        } else {
-            seq.cast_signed().saturating_sub(1)
-        });
-        if let Some(seq) = seq.checked_add_signed(offset.saturating_neg()).filter(|&seq| seq > 0) {
-            self.record(seq, sent_at, outcome, changes);
-        }
-    }
-
-    /// The probes before this one that no line has mentioned were lost. Their times lie evenly between their neighbours'.
-    fn fill_up_to(&mut self, seq: u64, sent_at: Option<Timestamp>, changes: &mut Vec<Change>) {
-        let steps = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
-        let gap = self.latest.zip(sent_at).and_then(|((latest, then), now)| {
-            Duration::try_from(now.duration_since(then))
-                .ok()?
-                .checked_div(steps(seq.saturating_sub(latest)))
-        });
-        self.spacing = gap.or(self.spacing);
-        let spacing = self.spacing.unwrap_or(Duration::from_secs(1));
-        let before_first =
-            || sent_at.and_then(|time| time.checked_sub(spacing.saturating_mul(steps(seq))).ok());
-        let (latest, then) =
-            self.latest.unwrap_or_else(|| (0, before_first().unwrap_or(Timestamp::UNIX_EPOCH)));
-        for lost in latest + 1..seq {
-            self.lose(lost, after(then, spacing.saturating_mul(steps(lost - latest))), changes);
-        }
-    }
-
-    fn lose(&mut self, seq: u64, sent_at: Timestamp, changes: &mut Vec<Change>) {
-        self.awaited.insert(seq);
-        if self.awaited.len() > MOST_AWAITED {
-            self.awaited.pop_first();
-        }
-        self.record(seq, sent_at, Outcome::Timeout, changes);
-    }
-
-    fn hear(
-        &mut self,
-        printed: u64,
-        at: Option<Timestamp>,
-        outcome: Outcome,
-        changes: &mut Vec<Change>,
-    ) {
-        let offset = *self.offset.get_or_insert(printed.cast_signed() - 1);
-        let (latest, latest_at) = self.latest.unwrap_or((0, Timestamp::UNIX_EPOCH));
-        // Of the numbers with these 16 bits: one a little behind the latest is late, and any other lies ahead.
-        let ahead = printed.wrapping_add_signed(-offset).wrapping_sub(latest) % WRAP;
-        let behind =
-            Some(WRAP - ahead).filter(|&behind| behind <= MOST_AWAITED as u64 && behind < latest);
-        let seq = behind.map_or(latest + ahead, |behind| latest - behind);
-        let spacing = self.spacing.unwrap_or(Duration::from_secs(1));
-        let waited = match outcome {
-            Outcome::Reply { rtt, .. } | Outcome::Duplicate { rtt } => rtt,
-            // The line comes just before the next probe.
-            Outcome::Timeout => spacing,
-            _ => Duration::ZERO,
-        };
-        self.has_times |= at.is_some();
-        self.replies_shown += u64::from(matches!(outcome, Outcome::Reply { .. }));
-        let estimate = if self.has_times {
-            latest_at
-        } else {
-            after(Timestamp::UNIX_EPOCH, Duration::from_secs(seq.saturating_add_signed(offset)))
-        };
-        let sent_at = at.and_then(|at| at.checked_sub(waited).ok()).unwrap_or(estimate);
-        if seq > latest {
-            self.fill_up_to(seq, Some(sent_at), changes);
-        }
-        let outcome = match outcome {
-            Outcome::Timeout if seq > latest => return self.lose(seq, sent_at, changes),
-            outcome if seq > latest => outcome,
-            Outcome::Reply { rtt, .. } if self.awaited.remove(&seq) => Outcome::Late { rtt },
-            Outcome::Reply { rtt, .. } | Outcome::Duplicate { rtt } => Outcome::Duplicate { rtt },
-            Outcome::Failed(failure) if self.awaited.remove(&seq) => Outcome::FailedLate(failure),
-            _ => return,
-        };
-        let behind = spacing.saturating_mul(latest.saturating_sub(seq).try_into().unwrap_or(0));
-        let sent_at = if matches!(outcome, Outcome::FailedLate(_)) {
-            latest_at.checked_sub(behind).unwrap_or(sent_at)
-        } else {
-            sent_at
-        };
-        self.record(seq, sent_at, outcome, changes);
     }
 }

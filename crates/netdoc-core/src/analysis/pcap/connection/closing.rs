@@ -13,6 +13,8 @@ use crate::util::units::show;
 
 /// Several timeouts, by when a lost segment should have come.
 const OVERDUE: Duration = Duration::from_secs(1);
+/// Longer than two resends in a row take.
+const SILENT_FOR: Duration = Duration::from_millis(800);
 /// A reset after this much quiet is some timeout's work.
 const LONG_IDLE: Duration = Duration::from_secs(10);
 
@@ -72,12 +74,36 @@ impl Connection {
         })
     }
 
+    /// A side that was heard earlier, and then answered none of several packets up to the end.
+    fn silent_peer(&self, sender: Side, rtt: Duration) -> Option<Incident> {
+        let (asked, peer) =
+            (&self.ends[sender as usize].since_peer_was_heard, &self.ends[sender.other() as usize]);
+        let incident = asked.incident(Kind::NotAcking(sender.other()), self.last_at, None);
+        let is_silence = asked.count >= 2
+            && self.ends[sender as usize].has_asked_again
+            && incident.lasted >= SILENT_FOR + 2 * rtt
+            && peer.sent.is_seen()
+            && self.is_established_or_midway();
+        let detail = Some(format!(
+            "it sent nothing more, though {} asked for an ack",
+            show::plural(asked.count, "packet")
+        ));
+        is_silence.then_some(Incident { detail, ..incident })
+    }
+
+    fn is_established_or_midway(&self) -> bool {
+        self.is_established || self.ends.iter().all(|end| end.opening.is_none())
+    }
+
     /// `capture_at` is how far the capture has come.
     pub(in crate::analysis::pcap) fn finish(&mut self, capture_at: Duration, tally: &mut Tally) {
         let now =
             Moment { at: if self.is_over() { self.last_at } else { capture_at }, packet: None };
         let rtt = self.rtt().unwrap_or_default();
+        let mut silence = None;
         for side in [Side::Client, Side::Server] {
+            let silent_peer = self.silent_peer(side, rtt);
+            silence = silence.or(silent_peer.as_ref().map(|incident| incident.lasted));
             let End { stalls, rtt_samples, sent, .. } = &mut self.ends[side as usize];
             rtt_samples
                 .estimate()
@@ -86,7 +112,7 @@ impl Connection {
             tally.unseen_bytes += sent.unseen_bytes;
             let open = [
                 stalls.end_duplicate_acks(side, now, rtt),
-                stalls.end_resends(side, now),
+                stalls.end_resends(side, now).or(silent_peer),
                 stalls.window_opens(side, now),
             ];
             self.note(tally, open.into_iter().flatten());
@@ -112,11 +138,12 @@ impl Connection {
             request_arrived: server.sent.is_seen()
                 && !client.has_data_in_flight()
                 && !(self.is_reset && closed_by == Some(Side::Server) && !server.has_sent_fin),
-            awaited_data: missing.as_ref().map(|incident| incident.lasted),
+            awaited_data: missing.as_ref().map(|incident| incident.lasted).or(silence),
             was_turned_away,
         };
         let unanswered = self.request_response.finish(&ending, tally);
-        self.note(tally, missing.into_iter().chain(unanswered));
+        let slow_responses = self.request_response.take_slow_responses();
+        self.note(tally, missing.into_iter().chain(unanswered).chain(slow_responses));
         if self.resends.count > 0 && !was_turned_away {
             tally.data_resends += self.resends.count;
             tally.first_data_resends += self.first_data_resends;

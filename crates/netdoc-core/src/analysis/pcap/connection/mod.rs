@@ -13,6 +13,7 @@ use super::sequence::Sent;
 use super::stalls::Moment;
 use super::tally::Tally;
 use super::timeline::{Slice, Timeline};
+use super::tls::{Message, Tls};
 
 /// From here on a connection has a throughput worth following.
 const BULK_BYTES: u64 = 256 << 10;
@@ -26,6 +27,9 @@ pub(super) struct Connection {
     pub(super) last_at: Duration,
     ends: [End; 2],
     request_response: RequestResponse,
+    tls: Tls,
+    /// The packet with which the server answered the SYN for an earlier connection.
+    old_connections_ack: Option<u64>,
     is_established: bool,
     is_reset: bool,
     /// By the first FIN or reset.
@@ -50,6 +54,8 @@ impl Connection {
             last_at: at,
             ends: Default::default(),
             request_response: RequestResponse::default(),
+            tls: Tls::default(),
+            old_connections_ack: None,
             is_established: false,
             is_reset: false,
             closed: None,
@@ -99,6 +105,12 @@ impl Connection {
             return false;
         }
         tally.packets += 1;
+        if self.is_of_old_connection(from, segment) {
+            self.old_connections_ack.get_or_insert(segment.number);
+            return true;
+        }
+        let (sender, peer) = pair(&mut self.ends, from);
+        (peer.since_peer_was_heard.count, peer.has_asked_again) = (0, false);
         if segment.has(Segment::RST) {
             self.reset(from, segment, tally);
         } else {
@@ -119,6 +131,24 @@ impl Connection {
         }
         self.last_at = segment.at;
         true
+    }
+
+    /// A server in TIME_WAIT may answer a SYN with the old connection's last ack, which the client then resets.
+    fn is_of_old_connection(&self, from: Side, segment: &Segment) -> bool {
+        let [client, server] = &self.ends;
+        let is_opening =
+            client.opening.is_some() && !server.sent.is_seen() && !segment.has(Segment::SYN);
+        let is_foreign = || {
+            !(client.sent.acked() + 1..=client.sent.next())
+                .contains(&client.sent.widen(segment.ack))
+        };
+        is_opening
+            && match from {
+                Side::Server => {
+                    !segment.has(Segment::RST) && is_foreign() && client.sent.in_flight() == 1
+                }
+                Side::Client => segment.has(Segment::RST) && self.old_connections_ack.is_some(),
+            }
     }
 
     fn acknowledge(&mut self, from: Side, segment: &Segment, tally: &mut Tally) {
@@ -180,6 +210,11 @@ impl Connection {
 
     fn handshake_retries(&self, now: Moment) -> Option<Incident> {
         let [syns, answers] = self.ends.each_ref().map(|end| &end.syns);
+        if let Some(ack) = self.old_connections_ack {
+            let mut incident = syns.incident(Kind::MetOldConnection, now.at, Some(ack));
+            incident.packets.sort_unstable();
+            return Some(incident);
+        }
         let (kind, trail) = match (syns.count, answers.count) {
             (_, 2..) => (Kind::SynAckResent, answers),
             (2.., 0) if !self.is_established => (Kind::NeverAnswered, syns),
@@ -195,6 +230,11 @@ impl Connection {
         let sent = sender.sent.send(segment, sender.stalls.window_is_shut(), rtt);
         let start = sender.sent.widen(segment.seq);
         let end = start + segment.span();
+        // A keepalive probe repeats the last byte's number, and asks for an ack as data does.
+        if segment.span() > 0 || start + 1 == sender.sent.next() && !sender.has_sent_fin {
+            sender.since_peer_was_heard.add(segment);
+            sender.has_asked_again |= matches!(sent, Sent::Nothing | Sent::Resent);
+        }
         if sent == Sent::Nothing {
             if start > sender.sent.next() {
                 sender.stalls.ack_ahead_of_data(segment);
@@ -273,6 +313,7 @@ impl Connection {
             || peer.has_sent_fin
                 && segment.length <= CLOSING_MESSAGE_BYTES
                 && !self.request_response.awaits_response();
+        let message = self.tls.classify(from, segment);
         let piece = Piece {
             from,
             at: segment.at,
@@ -280,7 +321,7 @@ impl Connection {
             length: segment.length,
             then_waits_for,
             crosses,
-            is_handshake: segment.content == Content::TlsHandshake,
+            is_handshake: message == Message::Handshake,
             was_held: nagle.is_some(),
         };
         let waited = if is_goodbye {
@@ -288,7 +329,11 @@ impl Connection {
         } else {
             self.request_response.add(piece, &mut sender.rtt_samples, tally)
         };
-        self.note(tally, nagle);
+        if message == Message::LastTicket {
+            self.request_response.discard_tickets();
+        }
+        let slow_responses = self.request_response.take_slow_responses();
+        self.note(tally, nagle.into_iter().chain(slow_responses));
 
         let bytes = u64::from(segment.length);
         tally.bytes[from as usize] += bytes;

@@ -4,6 +4,7 @@ use crate::evidence::socket::{Memory, Owner, Protocol, Socket, State, TcpInfo};
 use crate::parse::paste::prelude::*;
 use crate::parse::paste::socket_columns::{self, Row, protocol_named, seconds, timer_kind};
 use crate::parse::paste::socket_table::Listing;
+use crate::util::units;
 
 pub(crate) static TOOL: Tool =
     Tool { name: "ss", collect: "ss -tuanpoemi", reader: || Box::<Ss>::default() };
@@ -183,10 +184,32 @@ fn add_ss_details(socket: &mut Socket, text: &str) {
         bytes_acked: bytes("bytes_acked"),
         bytes_received: bytes("bytes_received"),
         segments_in: Some(count("segs_in")),
+        data_segments_in: Some(count("data_segs_in")),
         data_segments_out: Some(count("data_segs_out")),
         unsent_bytes: Some(count("notsent")),
         busy: find("busy").map(|_| time("busy")),
         window_limited: Some(time("rwnd_limited")),
         peer_window: find("snd_wnd").map(|_| count("snd_wnd")),
+        cwnd_segments: find("cwnd").map(|_| count("cwnd")),
+        delivery_rate_bytes_per_s: delivery_rate(text),
+        congestion_control: congestion_control(text).map(Into::into),
     });
+}
+
+/// `delivery_rate 12.3Mbps`, or `delivery_rate 17099728bps` with `-n`.
+#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a positive rate")]
+fn delivery_rate(text: &str) -> Option<u64> {
+    let rate = text.split_whitespace().skip_while(|word| *word != "delivery_rate").nth(1)?;
+    let bits = format!("{}bit", rate.strip_suffix("bps")?);
+    units::bits_per_second(&bits).ok().map(|bits_per_s| (bits_per_s / 8.0) as u64)
+}
+
+/// The word before `wscale:` or `rto:`, unless that is one of TCP's options.
+fn congestion_control(text: &str) -> Option<&str> {
+    let (before, _) = text.split_once(" wscale:").or_else(|| text.split_once(" rto:"))?;
+    let is_name =
+        |word: &&str| word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    let is_option =
+        |word: &&str| ["ts", "usec_ts", "sack", "ecn", "ecnseen", "fastopen"].contains(word);
+    before.split_whitespace().next_back().filter(is_name).filter(|word| !is_option(word))
 }

@@ -1,0 +1,59 @@
+//! A wider port range that leaves the ports of services alone.
+
+use crate::util::units::{PortRange, PortSet};
+
+/// Few services listen above it.
+pub(crate) const USUAL_LOWEST_PORT: u16 = 10_000;
+
+/// What must stay out of the range.
+#[derive(Debug, Clone, Default)]
+pub struct KeptPorts {
+    pub(super) reserved: PortSet,
+    /// None if the listeners are not known.
+    pub(super) of_services: Option<PortSet>,
+}
+
+pub(crate) struct Widening {
+    /// Keys and values, in the order in which to set them.
+    pub(crate) settings: Vec<(&'static str, String)>,
+    pub(crate) risk: &'static str,
+}
+
+impl KeptPorts {
+    /// From `low`, or from where the range starts now if that is lower. None if it gains too little.
+    pub(crate) fn widen(&self, range: PortRange, low: u16) -> Option<Widening> {
+        let low = low.min(range.low());
+        if (65_536 - u32::from(low)) * 10 < range.size() * 11 {
+            return None;
+        }
+        let services = self.of_services.iter().flat_map(PortSet::ports);
+        let exposed = services.filter(|&port| port >= low && !range.contains(port));
+        let reserved: PortSet = exposed.chain(self.reserved.ports()).collect();
+        let reserve = (reserved.ports().count() > self.reserved.ports().count())
+            .then(|| ("net.ipv4.ip_local_reserved_ports", reserved.to_string()));
+        let widen = ("net.ipv4.ip_local_port_range", format!("{low} 65535"));
+        let risk = if self.of_services.is_some() {
+            "A service that is not running now may find its port taken, so reserve its port too"
+        } else {
+            "First add the ports of services to net.ipv4.ip_local_reserved_ports, or a connection may take them"
+        };
+        Some(Widening { settings: reserve.into_iter().chain([widen]).collect(), risk })
+    }
+
+    pub(super) fn count(&self) -> u64 {
+        self.of_services.iter().chain([&self.reserved]).flat_map(PortSet::ports).count() as u64
+    }
+}
+
+impl Widening {
+    pub(crate) fn advice(&self) -> String {
+        let words = self.settings.iter().map(|(key, value)| {
+            if value.contains(' ') { format!("{key}='{value}'") } else { format!("{key}={value}") }
+        });
+        format!(
+            "Widen the range: `sysctl -w {}`. {}",
+            words.collect::<Vec<_>>().join(" "),
+            self.risk
+        )
+    }
+}

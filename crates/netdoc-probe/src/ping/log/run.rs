@@ -1,0 +1,180 @@
+//! One run of ping in a log. Other pings print no line for a lost probe, and numbers of 16 bits.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::ping::{Change, Event, History, Outcome, Summary};
+
+const WRAP: u64 = 1 << 16;
+/// How many silent probes may yet get a late line.
+const MOST_AWAITED: usize = 4096;
+
+#[derive(Default)]
+pub(super) struct Run {
+    pub(super) history: History,
+    pub(super) has_times: bool,
+    /// From the first line of another ping.
+    pub(super) address: Option<String>,
+    /// The log's number of the first probe, less one. None until a line shows it.
+    pub(super) offset: Option<i64>,
+    /// Our number of the latest probe, and when it was sent.
+    pub(super) latest: Option<(u64, Timestamp)>,
+    pub(super) replies_shown: u64,
+    /// Lines that one ping cannot have printed in this order.
+    pub(super) impossible_lines: u64,
+    /// The changes that the log itself has, while it has shown no probe.
+    pub(super) recorded: Summary,
+    latest_rtt: Duration,
+    began: Option<Timestamp>,
+    spacing: Option<Duration>,
+    awaited: BTreeSet<u64>,
+    clock: Duration,
+}
+
+fn after(time: Timestamp, span: Duration) -> Timestamp {
+    time.checked_add(span).unwrap_or(time)
+}
+
+impl Run {
+    pub(super) fn of_many_probes() -> Self {
+        Self { history: History::new(false), ..Self::default() }
+    }
+
+    /// The 16 bits that the log would print next.
+    pub(super) fn next_printed(&self) -> Option<u64> {
+        Some((self.latest.map_or(0, |(seq, _)| seq) + 1).wrapping_add_signed(self.offset?) % WRAP)
+    }
+
+    /// Whether this line is of another run: its number is far ahead, and too little time has passed for that.
+    pub(super) fn is_restarted_by(&self, printed: u64, at: Option<Timestamp>) -> bool {
+        let Some((next, (_, then))) = self.next_printed().zip(self.latest) else { return false };
+        let ahead = printed.wrapping_sub(next) % WRAP;
+        let needed = self.spacing.map(|spacing| spacing.mul_f64(ahead as f64 / 4.0));
+        let passed = at.map(|at| at.duration_since(then).unsigned_abs());
+        (MOST_AWAITED as u64..WRAP - MOST_AWAITED as u64).contains(&ahead)
+            && passed.zip(needed).map_or(printed <= 1, |(passed, needed)| passed < needed)
+    }
+
+    fn record(
+        &mut self,
+        seq: u64,
+        sent_at: Timestamp,
+        outcome: Outcome,
+        changes: &mut Vec<Change>,
+    ) {
+        let sent = Duration::try_from(sent_at.duration_since(*self.began.get_or_insert(sent_at)))
+            .unwrap_or_default();
+        self.clock = self.clock.max(sent);
+        self.latest = self.latest.max(Some((seq, sent_at)));
+        self.history.record(&Event { target: 0, seq, sent, sent_at, outcome }, self.clock, changes);
+    }
+
+    pub(super) fn take(
+        &mut self,
+        seq: u64,
+        sent_at: Timestamp,
+        outcome: Outcome,
+        changes: &mut Vec<Change>,
+    ) {
+        self.has_times = true;
+        // A log may begin anywhere, and verdicts at the start of a run come out of order.
+        let offset = *self.offset.get_or_insert(if seq < 1000 {
+            0
+        } else {
+            seq.cast_signed().saturating_sub(1)
+        });
+        if let Some(seq) = seq.checked_add_signed(offset.saturating_neg()).filter(|&seq| seq > 0) {
+            self.record(seq, sent_at, outcome, changes);
+        }
+    }
+
+    /// The probes before this one that no line has mentioned were lost. Their times lie evenly between their neighbours'.
+    pub(super) fn fill_up_to(
+        &mut self,
+        seq: u64,
+        sent_at: Option<Timestamp>,
+        changes: &mut Vec<Change>,
+    ) {
+        let steps = |count: u64| u32::try_from(count).unwrap_or(u32::MAX);
+        let gap = self.latest.zip(sent_at).and_then(|((latest, then), now)| {
+            Duration::try_from(now.duration_since(then))
+                .ok()?
+                .checked_div(steps(seq.saturating_sub(latest)))
+        });
+        self.spacing = gap.or(self.spacing);
+        let spacing = self.spacing.unwrap_or(Duration::from_secs(1));
+        let before_first =
+            || sent_at.and_then(|time| time.checked_sub(spacing.saturating_mul(steps(seq))).ok());
+        let (latest, then) =
+            self.latest.unwrap_or_else(|| (0, before_first().unwrap_or(Timestamp::UNIX_EPOCH)));
+        for lost in latest + 1..seq {
+            self.lose(lost, after(then, spacing.saturating_mul(steps(lost - latest))), changes);
+        }
+    }
+
+    fn lose(&mut self, seq: u64, sent_at: Timestamp, changes: &mut Vec<Change>) {
+        self.awaited.insert(seq);
+        if self.awaited.len() > MOST_AWAITED {
+            self.awaited.pop_first();
+        }
+        self.record(seq, sent_at, Outcome::Timeout, changes);
+    }
+
+    pub(super) fn hear(
+        &mut self,
+        printed: u64,
+        at: Option<Timestamp>,
+        outcome: Outcome,
+        changes: &mut Vec<Change>,
+    ) {
+        let offset = *self.offset.get_or_insert(printed.cast_signed() - 1);
+        let (latest, latest_at) = self.latest.unwrap_or((0, Timestamp::UNIX_EPOCH));
+        // Of the numbers with these 16 bits: one a little behind the latest is late, and any other lies ahead.
+        let ahead = printed.wrapping_add_signed(-offset).wrapping_sub(latest) % WRAP;
+        let behind =
+            Some(WRAP - ahead).filter(|&behind| behind <= MOST_AWAITED as u64 && behind < latest);
+        let seq = behind.map_or(latest + ahead, |behind| latest - behind);
+        let spacing = self.spacing.unwrap_or(Duration::from_secs(1));
+        let waited = match outcome {
+            Outcome::Reply { rtt, .. } | Outcome::Duplicate { rtt } => rtt,
+            // The line comes just before the next probe.
+            Outcome::Timeout => spacing,
+            _ => Duration::ZERO,
+        };
+        self.has_times |= at.is_some();
+        self.replies_shown += u64::from(matches!(outcome, Outcome::Reply { .. }));
+        let estimate = if self.has_times {
+            latest_at
+        } else {
+            after(Timestamp::UNIX_EPOCH, Duration::from_secs(seq.saturating_add_signed(offset)))
+        };
+        let sent_at = at.and_then(|at| at.checked_sub(waited).ok()).unwrap_or(estimate);
+        if let Outcome::Reply { rtt, .. } = outcome {
+            // A late reply is slower than the one that overtook it, and ping marks a duplicate.
+            let is_possible = seq > latest || self.awaited.contains(&seq) && rtt > self.latest_rtt;
+            let is_far_ahead = seq > latest + MOST_AWAITED as u64 && at.is_none();
+            self.impossible_lines += u64::from(!is_possible || is_far_ahead);
+            self.latest_rtt = if seq > latest { rtt } else { self.latest_rtt };
+        }
+        if seq > latest {
+            self.fill_up_to(seq, Some(sent_at), changes);
+        }
+        let outcome = match outcome {
+            Outcome::Timeout if seq > latest => return self.lose(seq, sent_at, changes),
+            outcome if seq > latest => outcome,
+            Outcome::Reply { rtt, .. } if self.awaited.remove(&seq) => Outcome::Late { rtt },
+            Outcome::Reply { rtt, .. } | Outcome::Duplicate { rtt } => Outcome::Duplicate { rtt },
+            Outcome::Failed(failure) if self.awaited.remove(&seq) => Outcome::FailedLate(failure),
+            _ => return,
+        };
+        let behind = spacing.saturating_mul(latest.saturating_sub(seq).try_into().unwrap_or(0));
+        let sent_at = if matches!(outcome, Outcome::FailedLate(_)) {
+            latest_at.checked_sub(behind).unwrap_or(sent_at)
+        } else {
+            sent_at
+        };
+        self.record(seq, sent_at, outcome, changes);
+    }
+}
