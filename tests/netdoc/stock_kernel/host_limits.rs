@@ -159,9 +159,10 @@ fn softnet_backlog() {
 #[ignore = "needs the stock kernel"]
 fn tiny_rmem_max() {
     with_limit("net.core.rmem_max", "8192", |lab| {
-        let at = (lab.client.v4, 8125);
+        let any_port = (lab.client.v4, 0);
         let app = App::start(&lab.client, 10, move |_| {
-            let socket = UdpSocket::bind(at).unwrap();
+            let socket = UdpSocket::bind(any_port).unwrap();
+            let at = socket.local_addr().unwrap();
             socket2::SockRef::from(&socket).set_recv_buffer_size(1 << 20).unwrap();
             socket.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
             (0..50).for_each(|_| drop(socket.send_to(&[0; 1000], at)));
