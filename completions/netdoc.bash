@@ -1672,7 +1672,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__netem__subcmd__run)
-            opts="-o -h --delay --jitter --distribution --loss --burst --duplicate --corrupt --reorder --rate --limit --peer --port --proto --direction --for --force --engine --dev --dry-run --json --format --color --output --netns --help"
+            opts="-o -h --delay --jitter --distribution --loss --burst --duplicate --corrupt --reorder --rate --limit --peer --port --proto --direction --for --force --engine --user --dev --dry-run --json --format --color --output --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1740,6 +1740,10 @@ _netdoc() {
                     ;;
                 --engine)
                     COMPREPLY=($(compgen -W "auto kernel userspace" -- "${cur}"))
+                    return 0
+                    ;;
+                --user)
+                    COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 --dev)

@@ -60,7 +60,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l interval -d 'Ho
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s c -l count -d 'Stop watching after this many rounds' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l since -d 'Subtract this earlier capture, from --from or from this host' -r -F
-complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l idle-timeout -d 'When a balancer, NAT or firewall forgets an idle connection' -r
@@ -79,7 +79,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l interval -d 'How
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s c -l count -d 'Stop watching after this many rounds' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l since -d 'Subtract this earlier capture, from --from or from this host' -r -F
-complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l for -d 'How long to trace' -r
@@ -116,7 +116,7 @@ peer\t''
 port\t''
 process\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
-complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
@@ -137,7 +137,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s h -l help -d 'Pr
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l idle-timeout -d 'When a balancer, NAT or firewall forgets an idle connection' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l interval -d 'How long to watch connections open and close; 0 goes by TIME_WAIT alone' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
-complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
@@ -160,7 +160,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l destinations 
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l hold -d 'How long each connection stays open' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l rate -d 'The new connections a second that you want, over all clients' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
-complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
@@ -240,7 +240,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l json -d 'Print JSO
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s W -l timeout -d 'Give up when not even small pings have been answered for this long' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s I -l interface -d 'Send through this interface, or from this address' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
@@ -256,7 +256,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s 6 -d 'Use IPv6 onl
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s W -l timeout -d 'How long to wait for each server [default: the resolver\'s own timeout]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
@@ -275,7 +275,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l dev -d 'Capture o
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l for -d 'How long to capture' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l save -d 'Keep the first 120 bytes of each packet in this new file, for Wireshark' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l port -d 'Only these ports, which are taken for the servers\'' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
@@ -423,6 +423,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_sub
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l engine -d 'auto takes the kernel\'s netem where it can, else a helper process' -r -f -a "auto\t''
 kernel\t''
 userspace\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l user -d 'Run the command as this user, by name or number' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
@@ -446,7 +447,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l connections -d 
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l pid -d 'The process that is to hold them [default: one started from this shell]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l emit -d 'Print a file for sysctl -p that raises what falls short' -r -f -a "sysctl\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
-complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
@@ -464,7 +465,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l interval -d 'How l
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -s c -l count -d 'Stop watching after this many rounds' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l since -d 'Subtract this earlier capture, from --from or from this host' -r -F
-complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l fail-on -d 'Exit 1 if a finding is at least this severe' -r -f -a "info\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l pid -d 'Only this process\'s threads' -r

@@ -14,6 +14,12 @@ const COULD_NOT_RUN: u8 = 2;
 #[error("{0}")]
 pub(crate) struct Usage(pub(crate) String);
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "--fail-on has nothing to judge, because no check could run. Without --fail-on, the report says what is missing"
+)]
+pub(crate) struct NoEvidence;
+
 /// A file that could be opened, but not used.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot use {source_name}: {reason}")]
@@ -39,6 +45,7 @@ pub(crate) fn of_arguments(error: &clap::Error) -> ExitCode {
     if !error.use_stderr() {
         return match error.print() {
             Ok(()) => ExitCode::SUCCESS,
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => ExitCode::SUCCESS,
             Err(error) => {
                 of_command(&error.into(), &mut Output::stdout(Format::Table, ColorChoice::Never))
             }
@@ -69,7 +76,6 @@ pub(crate) fn of_command(error: &anyhow::Error, out: &mut Output) -> ExitCode {
         _ => error.downcast_ref::<io::Error>(),
     };
     let (kind, message) = match output_error {
-        Some(error) if error.kind() == io::ErrorKind::BrokenPipe => return ExitCode::SUCCESS,
         Some(error) => {
             (ErrorKind::Output, netdoc_linux::Error::of_io("write the output", error).to_string())
         }
@@ -104,6 +110,7 @@ fn kind(error: &anyhow::Error) -> ErrorKind {
             Some(
                 Netem::AlreadyImpaired { .. }
                 | Netem::Busy(_)
+                | Netem::NoAnswer(_)
                 | Netem::NotOurs(_)
                 | Netem::WouldLockOut { .. },
             ),
@@ -115,12 +122,15 @@ fn kind(error: &anyhow::Error) -> ErrorKind {
                 Netem::KernelEngine(_)
                 | Netem::UserspaceEngine(_)
                 | Netem::NoEngine { .. }
+                | Netem::NotRoutedHere { .. }
                 | Netem::CannotDuplicateInbound(_),
             ),
             _,
         ) => ErrorKind::Unsupported,
-        (Some(Probe::System(error)), ..) | (.., Some(error)) => of_system(error),
-        _ if error.is::<Unreadable>() => ErrorKind::Input,
+        (Some(Probe::System(error)), ..)
+        | (_, Some(Netem::System(error)), _)
+        | (.., Some(error)) => of_system(error),
+        _ if error.is::<Unreadable>() || error.is::<NoEvidence>() => ErrorKind::Input,
         _ if error.is::<Usage>() => ErrorKind::Usage,
         _ => ErrorKind::System,
     }

@@ -34,7 +34,7 @@ fn run(cli: cli::Cli, stdout: &mut Output) -> anyhow::Result<ExitCode> {
         definition: cli::Cli::command,
     };
     cli.command.prepare(&context, Destination { format, is_file: cli.output.is_some() })?;
-    let Some(path) = cli.output.filter(|path| path != "-") else {
+    let Some(path) = cli.output.filter(|path| !render::is_stdout(path)) else {
         let status = cli.command.run(&context, stdout)?;
         return Ok(stdout.flush().map(|()| status)?);
     };

@@ -103,7 +103,7 @@ impl Subcommand for Args {
         let report = Dns::new(&evidence);
         out.report(&report)?;
         Ok(if evidence.resolves() {
-            self.fail_on.status(&report.diagnosis.findings)
+            self.fail_on.status(&report.diagnosis)?
         } else {
             super::succeeded(false)
         })

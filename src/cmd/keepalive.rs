@@ -67,7 +67,7 @@ impl Subcommand for Args {
         let (mut list, mut few, mut written) =
             (SocketList::new("keepalive", false), Vec::new(), Ok(()));
         let (mut established, mut hidden) = (0, 0_u64);
-        let each = until_failure(&mut written, |socket| {
+        let each = until_failure((out, self.fail_on.is_set()), &mut written, |out, socket| {
             if socket.state != State::Established {
                 return Ok(());
             }
@@ -133,7 +133,7 @@ impl Subcommand for Args {
                 )?;
             }
         }
-        Ok(self.fail_on.status(&answer.diagnosis.findings))
+        self.fail_on.status(&answer.diagnosis)
     }
 }
 

@@ -96,12 +96,18 @@ impl Subcommand for Args {
             max_connections: first.and_then(|limit| limit.allows),
             first_limit: first.map(|limit| limit.name),
             sysctl: self.emit.is_some().then(|| file.collect()),
+            diagnosis: rules::diagnose(
+                rules::Evidence {
+                    limits: self.connections.and(Some(&limits)),
+                    ..(&capture.window).into()
+                },
+                rules::Command::Limits,
+            ),
             limits,
-            diagnosis: rules::diagnose(&capture.window, rules::Command::Limits),
             provenance: Provenance::from(&capture),
         };
         out.report(&report)?;
-        Ok(self.fail_on.status(&report.diagnosis.findings))
+        self.fail_on.status(&report.diagnosis)
     }
 }
 
@@ -122,11 +128,7 @@ impl Report for Answer {
         out.prose(tone, &headline)?;
         out.blank()?;
         let row = |limit: &Limit| {
-            let amount = |value: u64| match value {
-                _ if limit.name.ends_with("memory") => show::bytes(value),
-                1_000_000_000_000.. => "unlimited".into(),
-                _ => show::count(value),
-            };
+            let amount = |value: u64| limit.show(value);
             let verdict = limit.ok.map(|ok| {
                 if ok {
                     Cell::new("ok").tone(Tone::Good)

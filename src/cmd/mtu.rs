@@ -69,7 +69,7 @@ impl Subcommand for Args {
         let report = Mtu::new(&target, netdoc_probe::block_on(measuring)??);
         out.report(&report)?;
         Ok(if report.error.is_none() {
-            self.fail_on.status(&report.diagnosis.findings)
+            self.fail_on.status(&report.diagnosis)?
         } else {
             super::succeeded(false)
         })

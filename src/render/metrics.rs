@@ -1,5 +1,6 @@
 //! Prometheus' text format.
 
+use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use netdoc_core::finding::{Diagnosis, RuleId, Severity};
@@ -33,23 +34,19 @@ impl Metrics {
         samples: impl IntoIterator<Item = Sample<'a, N>>,
     ) {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        for (index, (labels, value)) in samples.into_iter().enumerate() {
-            if index == 0 {
-                writeln!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}").ok();
-            }
-            let label = |(label, text): &(&str, &str)| {
-                format!(
-                    r#",{label}="{}""#,
-                    printable(text).replace('\\', r"\\").replace('"', r#"\""#)
-                )
-            };
-            writeln!(
-                self.text,
-                r#"{name}{{command="{}"{}}} {value}"#,
-                self.command,
-                labels.iter().map(label).collect::<Vec<_>>().concat()
-            )
-            .ok();
+        let label = |(label, text): &(&str, &str)| {
+            format!(r#",{label}="{}""#, printable(text).replace('\\', r"\\").replace('"', r#"\""#))
+        };
+        // Prometheus rejects a whole file for a repeated series, so names that print alike are added up.
+        let mut series = BTreeMap::<String, f64>::new();
+        for (labels, value) in samples {
+            *series.entry(labels.iter().map(label).collect()).or_default() += value;
+        }
+        if !series.is_empty() {
+            writeln!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}").ok();
+        }
+        for (labels, value) in series {
+            writeln!(self.text, r#"{name}{{command="{}"{labels}}} {value}"#, self.command).ok();
         }
     }
 

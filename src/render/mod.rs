@@ -12,11 +12,13 @@ mod metrics;
 mod plot;
 mod schema;
 pub(crate) mod socket_row;
+mod stdout;
 mod table;
 pub(crate) mod time;
 mod wrap;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
+use std::rc::Rc;
 
 use anstyle::{AnsiColor, Style};
 use clap::{ColorChoice, ValueEnum};
@@ -26,7 +28,7 @@ use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
 pub(crate) use fields::Fields;
-pub(crate) use file::Draft;
+pub(crate) use file::{Draft, is_stdout};
 use json::SCHEMA;
 pub(crate) use json::{ErrorKind, JsonList};
 pub(crate) use listing::Listing;
@@ -89,6 +91,7 @@ pub(crate) trait Record: Serialize + JsonSchema {
 
 pub(crate) struct Output {
     writer: BufWriter<Box<dyn Write>>,
+    is_closed: Rc<std::cell::Cell<bool>>,
     format: Format,
     colored: bool,
     /// None in a pipe, unless `COLUMNS` says otherwise.
@@ -112,8 +115,13 @@ impl Output {
             .or_else(|| terminal_size::terminal_size_of(&stdout).map(|(width, _)| width.0))
             .map(|width: u16| usize::from(width).max(NARROWEST))
             .or_else(|| stdout.is_terminal().then_some(DEFAULT_WIDTH));
+        let is_closed = Rc::default();
         Self {
-            writer: BufWriter::with_capacity(1 << 16, Box::new(stdout.lock())),
+            writer: BufWriter::with_capacity(
+                1 << 16,
+                Box::new(stdout::Stdout { is_closed: Rc::clone(&is_closed) }),
+            ),
+            is_closed,
             format,
             colored,
             width,
@@ -122,7 +130,19 @@ impl Output {
     }
 
     pub(crate) fn file(format: Format, writer: Box<dyn Write>) -> Self {
-        Self { writer: BufWriter::new(writer), format, colored: false, width: None, live_lines: 0 }
+        Self {
+            writer: BufWriter::new(writer),
+            is_closed: Rc::default(),
+            format,
+            colored: false,
+            width: None,
+            live_lines: 0,
+        }
+    }
+
+    /// Its reader has gone, so what is written is thrown away.
+    pub(crate) fn is_closed(&self) -> bool {
+        self.is_closed.get()
     }
 
     pub(crate) fn is_table(&self) -> bool {

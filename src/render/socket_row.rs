@@ -259,12 +259,19 @@ impl SocketList {
 }
 
 /// Lets a visit of sockets stop at the first failure to write, and keeps that failure.
+///
+/// With `needs_all` it goes on after the reader has gone, for a verdict on all the sockets.
 pub(crate) fn until_failure<'a>(
+    (out, needs_all): (&'a mut Output, bool),
     written: &'a mut io::Result<()>,
-    mut write: impl FnMut(Socket) -> io::Result<()> + 'a,
+    mut write: impl FnMut(&mut Output, Socket) -> io::Result<()> + 'a,
 ) -> impl FnMut(Socket) -> ControlFlow<()> + 'a {
     move |socket| {
-        *written = write(socket);
-        if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        *written = write(out, socket);
+        if written.is_ok() && (needs_all || !out.is_closed()) {
+            ControlFlow::Continue(())
+        } else {
+            ControlFlow::Break(())
+        }
     }
 }

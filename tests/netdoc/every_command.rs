@@ -158,6 +158,9 @@ fn a_closed_pipe_ends_each_quietly_and_a_full_disk_does_not() {
             assert!(could_run(arguments, &run), "{arguments}: {run:?}");
         }
         for arguments in every_command().chain(["--help"]) {
+            if arguments.starts_with("netem change") {
+                lab.client.json("netem add --delay 1ms");
+            }
             let full = File::create("/dev/full").unwrap();
             let run = run_with(lab, arguments, |command| _ = command.stdout(full)).expect(2);
             let names_it =
@@ -165,6 +168,31 @@ fn a_closed_pipe_ends_each_quietly_and_a_full_disk_does_not() {
             assert!(names_it, "{arguments}: {run:?}");
         }
         assert_eq!(lab.client.json("netem show")["impairments"], Value::Array(Vec::new()));
+    });
+}
+
+#[test]
+fn with_no_thread_or_few_descriptors_each_works_or_says_why() {
+    in_quiet_lab(|lab| {
+        // A stack of this size cannot be mapped, so no thread starts. The limit on processes does not bind root.
+        for arguments in every_command() {
+            let run = run_with(lab, arguments, |command| {
+                _ = command.env("RUST_MIN_STACK", (1_u64 << 50).to_string())
+            });
+            assert!(could_run(arguments, &run), "{arguments}: {run:?}");
+        }
+        for files in [4, 6] {
+            for arguments in every_command() {
+                let limited = lab
+                    .client
+                    .command("prlimit", &format!("--nofile={files} {NETDOC} {arguments}"));
+                let run = ended_well(arguments, Run::of(limited));
+                assert!(!run.stderr.contains("modprobe"), "{arguments}: {run:?}");
+            }
+        }
+        for command in ["conns --pid", "cpu --pid", "limits --pid", "doctor --netns"] {
+            lab.client.netdoc(&format!("{command} 4000000")).expect(2).says("no such process");
+        }
     });
 }
 

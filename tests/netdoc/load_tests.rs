@@ -76,6 +76,27 @@ fn capacity_fits_throughput_that_falls_and_says_when_a_fit_is_poor() {
 }
 
 #[test]
+fn load_leaves_no_fault_behind_and_has_a_fix_for_a_closed_port() {
+    lab(|lab| {
+        for mode in ["", "--short"] {
+            lab.client
+                .netdoc(&format!("load 10.0.2.2:7000 --for 200ms {mode}"))
+                .expect(1)
+                .says("fix: run `netdoc load --listen 7000` there");
+        }
+        let server = echo_server(&lab.server);
+        lab.client.netdoc("load 10.0.2.2:7000 --connections 50 --for 300ms");
+        let mut load = lab.client.start("load --json 10.0.2.2:7000 --connections 50 --for 5m");
+        load.await_line("progress");
+        server.stop(Signal::SIGINT);
+        load.finish();
+        for host in [&lab.client, &lab.server] {
+            assert_eq!(host.counter("TcpExtTCPAbortOnClose"), 0);
+        }
+    });
+}
+
+#[test]
 fn load_echoes_over_both_families_and_keeps_a_rate() {
     lab(|lab| {
         let _server = echo_server(&lab.server);

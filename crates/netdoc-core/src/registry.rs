@@ -71,6 +71,7 @@ macro_rules! with_all_rules {
             settings {
                 TwRecycleOn = "tw-recycle-on" in tw_recycle_on,
                 TinyRmemMax = "tiny-rmem-max" in tiny_rmem_max,
+                LimitTooLow = "limit-too-low" in limit_too_low,
             }
             pcap {
                 RequestUnanswered = "request-unanswered" in request_unanswered,

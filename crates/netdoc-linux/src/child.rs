@@ -4,56 +4,95 @@
 use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::Command;
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
 
 use nix::libc;
 use nix::sys::prctl;
 use nix::sys::signal::{self, SigHandler, SigSet, Signal};
+use nix::sys::signalfd::SignalFd;
 use nix::unistd::Pid;
 
-use crate::signals::Signals;
+use crate::signals::{self, Signals};
+use crate::users::Account;
 use crate::{Context, Result, poll};
+
+/// Presses of Ctrl-C that are further apart are meant for the command, such as a Python prompt.
+const REPEATED_KEY_WITHIN: Duration = Duration::from_secs(3);
+/// From the second signal until the command is killed.
+const LAST_WAIT: Duration = Duration::from_secs(1);
 
 /// Returns its status as a shell gives it. `told_to_end` is called before a signal is passed on.
 ///
-/// Ctrl-C and Ctrl-\ are the command's business: the terminal sends them to it as well.
+/// A single Ctrl-C or Ctrl-\ is the command's business: the terminal sends them to it as well.
 pub fn run(
     signals: &Signals,
-    program: &OsString,
-    arguments: &[OsString],
-    mut told_to_end: impl FnMut(),
+    (program, arguments): (&OsString, &[OsString]),
+    account: Option<Account>,
+    told_to_end: impl FnMut(),
 ) -> Result<u8> {
-    let action = format!("run {}", program.display());
-    let mask = SigSet::from_iter([
-        Signal::SIGCHLD,
-        Signal::SIGHUP,
-        Signal::SIGINT,
-        Signal::SIGQUIT,
-        Signal::SIGTERM,
-    ]);
+    let as_user = if account.is_some() { " as that user" } else { "" };
+    let action = format!("run {}{as_user}", program.display());
+    let endings = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
+    let endings = endings.into_iter().filter(|&signal| !signals::is_ignored(signal));
+    let mask: SigSet = endings.chain([Signal::SIGCHLD]).collect();
     // SAFETY: the default action runs no code of ours. Left ignored, SIGCHLD would never come.
     unsafe { signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }.doing(&action)?;
     let caught = signals.catch(&mask)?;
     let mut command = Command::new(program);
-    // If netdoc is killed, the command must not go on as if nothing had changed.
-    let prepare =
-        move || Ok(mask.thread_unblock().and_then(|()| prctl::set_pdeathsig(Signal::SIGTERM))?);
-    // SAFETY: `prepare` only makes two system calls.
-    let mut child = unsafe { command.args(arguments).pre_exec(prepare) }.spawn().doing(&action)?;
+    if let Some((name, home)) = account.as_ref().and_then(|account| account.name_and_home.as_ref())
+    {
+        command.env("USER", name).env("LOGNAME", name).env("HOME", home);
+    }
+    let prepare = move || {
+        mask.thread_unblock()?;
+        account.iter().try_for_each(Account::adopt)?;
+        // If netdoc is killed, the command must not go on as if nothing had changed.
+        Ok(prctl::set_pdeathsig(Signal::SIGTERM)?)
+    };
+    // SAFETY: `prepare` only makes system calls.
+    let child = unsafe { command.args(arguments).pre_exec(prepare) }.spawn();
+    let status = child.and_then(|child| supervise(child, &caught, told_to_end));
+    while let Ok(Some(_)) = caught.read_signal() {}
+    mask.thread_unblock().ok();
+    status.doing(&action)
+}
+
+fn supervise(
+    mut child: Child,
+    caught: &SignalFd,
+    mut told_to_end: impl FnMut(),
+) -> std::io::Result<u8> {
+    let pid = Pid::from_raw(child.id().cast_signed());
+    let (mut was_told, mut last_key, mut kill_at) = (false, None::<Instant>, None::<Instant>);
     loop {
-        if let Some(status) = child.try_wait().doing(&action)? {
+        if let Some(status) = child.try_wait()? {
             let code = status.code().or(status.signal().map(|signal| 128 + signal));
             return Ok(code.and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX));
         }
-        poll::any_of([caught.as_fd()], None);
-        let Ok(Some(caught)) = caught.read_signal() else { continue };
-        match Signal::try_from(caught.ssi_signo.cast_signed()) {
-            Ok(Signal::SIGCHLD) | Err(_) => {}
-            Ok(Signal::SIGINT | Signal::SIGQUIT) if caught.ssi_code == libc::SI_KERNEL => {}
-            Ok(signal) => {
-                told_to_end();
-                signal::kill(Pid::from_raw(child.id().cast_signed()), signal).ok();
-            }
+        let left = kill_at.map(|time| time.saturating_duration_since(Instant::now()));
+        if left == Some(Duration::ZERO) {
+            // It may not end at once, as in a hung mount, and netdoc does not wait for that.
+            child.kill().ok();
+            return Ok(128 + Signal::SIGKILL as u8);
+        }
+        poll::any_of([caught.as_fd()], left);
+        let Ok(Some(details)) = caught.read_signal() else { continue };
+        let signal = Signal::try_from(details.ssi_signo.cast_signed())?;
+        let is_key = matches!(signal, Signal::SIGINT | Signal::SIGQUIT)
+            && details.ssi_code == libc::SI_KERNEL;
+        if signal == Signal::SIGCHLD {
+            continue;
+        }
+        if was_told || last_key.is_some_and(|time| time.elapsed() < REPEATED_KEY_WITHIN) {
+            kill_at.get_or_insert(Instant::now() + LAST_WAIT);
+        }
+        if is_key {
+            last_key = Some(Instant::now());
+        } else {
+            told_to_end();
+            was_told = true;
+            signal::kill(pid, signal).ok();
         }
     }
 }

@@ -3,6 +3,7 @@
 
 use std::ffi::CStr;
 use std::fs;
+use std::io::PipeReader;
 use std::os::fd::RawFd;
 use std::panic::{self, AssertUnwindSafe};
 
@@ -18,6 +19,12 @@ use crate::{Context, Errno, Error, Result};
 pub fn detach(name: &CStr, keep: &[RawFd], work: impl FnOnce()) -> Result<()> {
     const ACTION: &str = "start a background process";
     require_one_thread(ACTION)?;
+    // What can fail is done here, where the caller learns of it. The pipe stands for /dev/null, which a bare chroot lacks.
+    let (empty, _) = std::io::pipe().doing(ACTION)?;
+    let entries = fs::read_dir("/proc/self/fd").doing(ACTION)?;
+    let open = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    let inherited: Vec<RawFd> =
+        open.filter(|descriptor| *descriptor > 2 && !keep.contains(descriptor)).collect();
     // SAFETY: this is the only thread, so the child inherits no lock that is held.
     if let ForkResult::Parent { child } = unsafe { unistd::fork() }.doing(ACTION)? {
         return match wait::waitpid(child, None) {
@@ -30,7 +37,7 @@ pub fn detach(name: &CStr, keep: &[RawFd], work: impl FnOnce()) -> Result<()> {
     // SAFETY: as above.
     let succeeded = match unistd::setsid().and_then(|_| unsafe { unistd::fork() }) {
         Ok(ForkResult::Child) => {
-            close_inherited(name, keep).is_ok()
+            close_inherited(name, &empty, &inherited).is_ok()
                 && panic::catch_unwind(AssertUnwindSafe(work)).is_ok()
         }
         forked => forked.is_ok(),
@@ -47,7 +54,7 @@ fn require_one_thread(action: &str) -> Result<()> {
     }
 }
 
-/// Runs `work` in a child, which the caller must reap.
+/// Runs `work` in a child, which the caller must reap. It ends with its parent, even if it is stopped.
 pub fn fork(work: impl FnOnce()) -> Result<unistd::Pid> {
     const ACTION: &str = "start a worker process";
     require_one_thread(ACTION)?;
@@ -55,27 +62,21 @@ pub fn fork(work: impl FnOnce()) -> Result<unistd::Pid> {
     if let ForkResult::Parent { child } = unsafe { unistd::fork() }.doing(ACTION)? {
         return Ok(child);
     }
+    crate::signals::ignore_interrupts();
+    prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL).ok();
     let failed = panic::catch_unwind(AssertUnwindSafe(work)).is_err();
     // SAFETY: `_exit` has no preconditions. It skips the destructors of what the caller owns.
     unsafe { libc::_exit(failed.into()) }
 }
 
 /// An inherited pipe would keep `$(netdoc …)` waiting, and a working directory would pin a mount.
-fn close_inherited(name: &CStr, keep: &[RawFd]) -> std::io::Result<()> {
+fn close_inherited(name: &CStr, empty: &PipeReader, inherited: &[RawFd]) -> nix::Result<()> {
     prctl::set_name(name)?;
     unistd::chdir("/")?;
-    // As empty as /dev/null, which a bare chroot lacks.
-    let (empty, _) = std::io::pipe()?;
-    unistd::dup2_stdin(&empty)?;
-    unistd::dup2_stdout(&empty)?;
-    unistd::dup2_stderr(&empty)?;
-    drop(empty);
-    let open: Vec<RawFd> = fs::read_dir("/proc/self/fd")?
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-        .collect();
-    for descriptor in
-        open.into_iter().filter(|descriptor| *descriptor > 2 && !keep.contains(descriptor))
-    {
+    unistd::dup2_stdin(empty)?;
+    unistd::dup2_stdout(empty)?;
+    unistd::dup2_stderr(empty)?;
+    for &descriptor in inherited {
         // SAFETY: their owners are in the caller's frames, to which this process never returns.
         unsafe { libc::close(descriptor) };
     }

@@ -38,10 +38,21 @@ impl Error {
         matches!(self.errno, Errno::EPERM | Errno::EACCES)
     }
 
+    /// The cause is a lack of descriptors, memory or processes, and not what was being done.
+    pub fn is_shortage(&self) -> bool {
+        matches!(
+            self.errno,
+            Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM | Errno::ENOBUFS | Errno::EAGAIN
+        )
+    }
+
     pub fn cause(&self) -> String {
         self.detail.clone().unwrap_or_else(|| match self.errno {
             Errno::EAFNOSUPPORT => {
                 "the kernel lacks that address family, as when it boots with IPv6 off".into()
+            }
+            Errno::EMFILE => {
+                "netdoc has reached its limit on open files, which `ulimit -n` raises".into()
             }
             errno => errno.desc().to_lowercase(),
         })

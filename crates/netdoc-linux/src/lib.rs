@@ -8,6 +8,7 @@ pub mod datagram;
 pub mod drop_trace;
 mod error;
 pub mod ethtool;
+pub mod link_stack;
 pub mod neighbours;
 pub mod netlink;
 pub mod netns;
@@ -21,6 +22,8 @@ pub mod signals;
 pub mod sock_diag;
 pub mod sockopts;
 pub mod tap;
+pub mod timers;
+pub mod users;
 
 pub use error::{Context, Error, Result};
 pub use nix::errno::Errno;

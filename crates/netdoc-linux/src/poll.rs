@@ -1,8 +1,9 @@
 //! Sleeping in `ppoll`, whose timeout is finer than a millisecond.
 
 use std::os::fd::BorrowedFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, ppoll};
 
 fn poll<'a>(
@@ -11,7 +12,9 @@ fn poll<'a>(
 ) -> impl Iterator<Item = bool> {
     let mut polled: Vec<PollFd<'_>> =
         sources.into_iter().map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
-    ppoll(&mut polled, longest.map(Into::into), None).ok();
+    let start = Instant::now();
+    let left = || longest.map(|longest| longest.saturating_sub(start.elapsed()).into());
+    while ppoll(&mut polled, left(), None) == Err(Errno::EINTR) {}
     polled.into_iter().map(|source| source.any().unwrap_or(true))
 }
 

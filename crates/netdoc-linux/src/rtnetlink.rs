@@ -20,7 +20,7 @@ use nix::libc;
 use crate::netlink::{Connection, Field, NETLINK_ROUTE, Request, attribute, attributes, text};
 use crate::{Context, Result};
 
-const LINK_HEADER_BYTES: usize = 16;
+pub(crate) const LINK_HEADER_BYTES: usize = 16;
 const TC_HEADER_BYTES: usize = 20;
 const TCA_STATS_BASIC: u16 = 1;
 const TCA_STATS_QUEUE: u16 = 3;
@@ -104,7 +104,7 @@ pub fn decode_link(payload: &[u8]) -> Option<Link> {
     };
     for (kind, value) in attributes(payload.get(LINK_HEADER_BYTES..)?) {
         match kind {
-            libc::IFLA_IFNAME => link.name = text(value),
+            libc::IFLA_IFNAME => link.name = interface_name(value),
             libc::IFLA_MTU => link.mtu = u32::at(value, 0)?,
             libc::IFLA_LINKINFO => link.kind = attribute(value, libc::IFLA_INFO_KIND).map(text),
             libc::IFLA_STATS64 => link.counters = link_counters(value),
@@ -112,6 +112,14 @@ pub fn decode_link(payload: &[u8]) -> Option<Link> {
         }
     }
     Some(link)
+}
+
+/// Bytes that are not UTF-8 are escaped, so that two such names stay different.
+pub(crate) fn interface_name(bytes: &[u8]) -> String {
+    let chunks = bytes.strip_suffix(&[0]).unwrap_or(bytes).utf8_chunks();
+    chunks
+        .flat_map(|chunk| [chunk.valid().to_owned(), chunk.invalid().escape_ascii().to_string()])
+        .collect()
 }
 
 fn link_counters(stats: &[u8]) -> Counters {
@@ -174,6 +182,21 @@ pub fn default_routes() -> Result<Vec<DefaultRoute>> {
     )?;
     routes.sort();
     Ok(routes)
+}
+
+/// Whether any route leads through this interface, besides those that IPv6 gives every interface.
+pub fn has_route_through(link_index: u32) -> Result<bool> {
+    const ROUTE_HEADER_BYTES: usize = 12;
+    let is_through_it = |payload: &[u8]| {
+        let body = payload.get(ROUTE_HEADER_BYTES..)?;
+        let is_link_local = attribute(body, libc::RTA_DST)
+            .is_some_and(|to| to.len() == 16 && to.starts_with(&[0xfe, 0x80]));
+        let is_unicast = RouteHeader::parse(payload).ok()?.kind == RouteType::Unicast;
+        (u32::at(attribute(body, libc::RTA_OIF)?, 0)? == link_index && is_unicast && !is_link_local)
+            .then_some(())
+    };
+    let request = Request::typed(libc::RTM_GETROUTE, &RouteMessage::default());
+    Ok(!dump("routes", request, is_through_it)?.is_empty())
 }
 
 pub fn decode_default_route(payload: &[u8]) -> Option<DefaultRoute> {

@@ -1,34 +1,59 @@
 //! The one place where signals are caught.
 //!
 //! They keep their default action until a command asks for a [`Cancel`], which it does when it has
-//! a summary to print or something to undo.
+//! a summary to print. Then the first signal asks it to finish. It is ended by force if its output
+//! stays blocked, or a second after another signal. A signal that was ignored at the start stays so.
+//!
+//! A handler has no arguments of ours, so its state is static.
+#![allow(unsafe_code)]
 
 use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32};
 use std::time::Duration;
 
-use nix::sys::signal::{SigSet, Signal};
+use nix::libc::{self, c_int};
+use nix::poll::{PollFd, PollFlags, PollTimeout};
+use nix::sys::eventfd::{EfdFlags, EventFd};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, Signal, sigaction};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::alarm;
 
-use crate::{Context, Result, poll};
+use crate::{Context, Errno, Result, poll};
+
+const INTERRUPTS: [Signal; 2] = [Signal::SIGINT, Signal::SIGTERM];
+/// Seconds with a full pipe and no finished write, after which nobody is taken to be reading.
+const MOST_BLOCKED_SECONDS: u32 = 2;
+
+/// Counts the requests to finish.
+static REQUESTS: OnceLock<EventFd> = OnceLock::new();
+static LATEST_SIGNAL: AtomicI32 = AtomicI32::new(0);
+static WAS_REPEATED: AtomicBool = AtomicBool::new(false);
+static BLOCKED_SECONDS: AtomicU32 = AtomicU32::new(0);
 
 /// The right to catch signals. `main` makes it, and so does a background process for itself.
 pub struct Signals(());
 
-/// Tells whether SIGINT or SIGTERM has come. The signal is left pending, so every thread sees it.
-pub struct Cancel(SignalFd);
+/// Tells whether SIGINT or SIGTERM has come, or the reader of the output has gone.
+pub struct Cancel(&'static EventFd);
 
 impl Signals {
     pub fn of_this_process() -> Self {
         Self(())
     }
 
-    /// Call it before starting any thread, so that each inherits the mask.
     pub fn cancel_on_interrupt(&self) -> Result<Cancel> {
-        self.catch(&SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM])).map(Cancel)
+        let requests = requests()?;
+        handle(Signal::SIGALRM, on_each_second)?;
+        for signal in INTERRUPTS.into_iter().filter(|&signal| !is_ignored(signal)) {
+            handle(signal, on_interrupt)?;
+        }
+        Ok(Cancel(requests))
     }
 
-    #[expect(clippy::unused_self, reason = "only the owner of the signals may catch them")]
-    pub(crate) fn catch(&self, mask: &SigSet) -> Result<SignalFd> {
+    /// For a process that decides by itself what each signal means.
+    pub fn catch(&self, mask: &SigSet) -> Result<SignalFd> {
         let flags = SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC;
         mask.thread_block().and_then(|()| SignalFd::with_flags(mask, flags)).doing("catch signals")
     }
@@ -50,7 +75,7 @@ impl Cancel {
 
     /// Takes the request back, so that a second signal can be told from the first.
     pub fn take_request(&self) -> bool {
-        matches!(self.0.read_signal(), Ok(Some(_)))
+        self.0.read().is_ok()
     }
 }
 
@@ -58,4 +83,91 @@ impl AsFd for Cancel {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+/// Asks the command to finish without waiting for anything, as two signals would.
+pub fn note_output_closed() {
+    requests().map(|requests| requests.write(2)).ok();
+}
+
+/// Shows that the output has a reader, however slow.
+pub fn note_output_written() {
+    BLOCKED_SECONDS.store(0, SeqCst);
+}
+
+/// Holds back this thread's signals until `work` is done.
+pub fn postponed_during<T>(work: impl FnOnce() -> T) -> T {
+    let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
+    let result = work();
+    before.and_then(|mask| mask.thread_set_mask()).ok();
+    result
+}
+
+/// For a worker process, which Ctrl-C must reach only through its parent.
+pub(crate) fn ignore_interrupts() {
+    for signal in INTERRUPTS {
+        // SAFETY: ignoring a signal runs no code of ours.
+        unsafe { nix::sys::signal::signal(signal, SigHandler::SigIgn) }.ok();
+    }
+}
+
+pub(crate) fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut current: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal as c_int, std::ptr::null(), &raw mut current) == 0
+            && current.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// `handler` must be async-signal-safe.
+pub(crate) fn handle(signal: Signal, handler: extern "C" fn(c_int)) -> Result<()> {
+    let action = SigAction::new(SigHandler::Handler(handler), SaFlags::SA_RESTART, SigSet::empty());
+    // SAFETY: the handlers of this crate only use atomics and make system calls.
+    unsafe { sigaction(signal, &action) }
+        .and_then(|_| SigSet::from(signal).thread_unblock())
+        .doing("catch signals")
+}
+
+fn requests() -> Result<&'static EventFd> {
+    if let Some(requests) = REQUESTS.get() {
+        return Ok(requests);
+    }
+    let flags = EfdFlags::EFD_SEMAPHORE | EfdFlags::EFD_NONBLOCK | EfdFlags::EFD_CLOEXEC;
+    let requests = EventFd::from_flags(flags).doing("catch signals")?;
+    Ok(REQUESTS.get_or_init(|| requests))
+}
+
+extern "C" fn on_interrupt(signal: c_int) {
+    let errno = Errno::last();
+    let is_first = LATEST_SIGNAL.swap(signal, SeqCst) == 0;
+    // `timeout` and sudo deliver one signal twice, so even then there is time for a summary.
+    if is_first || !WAS_REPEATED.swap(true, SeqCst) {
+        alarm::set(1);
+    }
+    REQUESTS.get().map(|requests| requests.write(1));
+    errno.set();
+}
+
+extern "C" fn on_each_second(alarm_signal: c_int) {
+    let (errno, signal) = (Errno::last(), LATEST_SIGNAL.load(SeqCst));
+    let is_full = |descriptor| {
+        // SAFETY: stdout and stderr are never closed.
+        let stream = unsafe { BorrowedFd::borrow_raw(descriptor) };
+        nix::poll::poll(&mut [PollFd::new(stream, PollFlags::POLLOUT)], PollTimeout::ZERO) == Ok(0)
+    };
+    let is_unread = (is_full(libc::STDOUT_FILENO) || is_full(libc::STDERR_FILENO))
+        && BLOCKED_SECONDS.fetch_add(1, SeqCst) + 1 >= MOST_BLOCKED_SECONDS;
+    if signal == 0 || is_unread || WAS_REPEATED.load(SeqCst) {
+        let signal = if signal == 0 { alarm_signal } else { signal };
+        // SAFETY: the default action runs no code of ours.
+        unsafe {
+            libc::signal(signal, libc::SIG_DFL);
+            libc::raise(signal);
+            // The first process of a container does not get a signal that it has no handler for.
+            libc::_exit(128 + signal);
+        }
+    }
+    alarm::set(1);
+    errno.set();
 }

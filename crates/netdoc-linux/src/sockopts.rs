@@ -107,3 +107,10 @@ pub(crate) fn get<const N: usize>(
     })?;
     Ok(bytes)
 }
+
+/// Resets a TCP connection. Unlike `close`, the kernel does not count that as a program's mistake.
+pub fn disconnect(socket: &impl AsFd) {
+    let nowhere = libc::sockaddr { sa_family: 0, sa_data: [0; 14] };
+    // SAFETY: the kernel reads 16 bytes, which is the size of `nowhere`.
+    unsafe { libc::connect(socket.as_fd().as_raw_fd(), &raw const nowhere, 16) };
+}

@@ -45,6 +45,10 @@ pub struct Done {
     pub fallback_reason: Option<String>,
     pub commands: Commands,
     pub notes: Vec<String>,
+    /// What [`revert`] needs: the id, and what it was before a change.
+    before: Option<(Id, Option<Spec>)>,
+    /// Helpers that were killed on the way.
+    killed: Vec<Id>,
 }
 
 /// A dry run takes no lock and tidies nothing.
@@ -52,7 +56,10 @@ fn begin(options: Options<'_>) -> Result<(Option<Lock>, Done, Vec<Entry>)> {
     let lock = (!options.dry_run).then(Lock::take).transpose()?;
     let removed_overdue =
         if options.dry_run { Vec::new() } else { kernel::remove_overdue(options.netdoc)? };
-    Ok((lock, Done { removed_overdue, ..Done::default() }, entries(options.netdoc)?))
+    let (killed, notes) = if options.dry_run { Vec::new() } else { userspace::end_unresponsive()? }
+        .into_iter()
+        .unzip();
+    Ok((lock, Done { removed_overdue, notes, killed, ..Done::default() }, entries(options.netdoc)?))
 }
 
 pub fn add(
@@ -97,7 +104,13 @@ pub fn add(
             result => result?,
         },
     }
-    read_back(link, id, &spec, done, options.netdoc)
+    done.before = Some((id, None));
+    let engine = options.engine.unwrap_or(if done.fallback_reason.is_some() {
+        Engine::Userspace
+    } else {
+        Engine::Kernel
+    });
+    read_back(link, id, &spec, done, options.netdoc).inspect_err(|_| drop(stop(engine, id)))
 }
 
 pub fn change(which: Which<'_>, changes: &Changes, options: Options<'_>) -> Result<Done> {
@@ -116,10 +129,7 @@ pub fn change(which: Which<'_>, changes: &Changes, options: Options<'_>) -> Resu
         (_, Which::AllOn(link)) => return Err(Error::NothingThere { dev: link.name.clone() }),
         (_, Which::Id(id, _)) => return Err(Error::NoSuchId(id.into())),
     };
-    let link = rtnetlink::links()?
-        .into_iter()
-        .find(|link| link.index == ours.link_index)
-        .ok_or_else(|| Error::NoSuchId(current.id.clone()))?;
+    let link = link_of(&ours)?;
     if current.aim.is_none() {
         return Err(Error::Usage(format!(
             "the record of {}'s aim is lost. Remove it with `{}`, and add it again",
@@ -128,36 +138,73 @@ pub fn change(which: Which<'_>, changes: &Changes, options: Options<'_>) -> Resu
     }
     let spec = changes.applied_to(ours.spec.clone())?;
     check(&link, &spec, others, options, &mut done)?;
-    let in_place = (&spec.aim, spec.direction) == (&ours.spec.aim, ours.spec.direction)
-        && (current.engine == Engine::Userspace
-            || kernel::can_alter(&ours.spec.effects, &spec.effects));
-
-    match (options.dry_run, current.engine, in_place) {
-        (true, Engine::Kernel, true) => done.commands = kernel::commands_to_alter(&ours, &spec)?,
-        (true, Engine::Kernel, false) => {
-            done.commands = kernel::commands_to_add(&link, ours.id, &spec, true)?
-        }
-        (true, Engine::Userspace, _) => done.notes.push(no_tc_equivalent(&current)),
-        (false, Engine::Kernel, true) => kernel::alter(&ours, &spec)?,
-        (false, Engine::Userspace, true) => done.notes.extend(userspace::alter(ours.id, &spec)?),
-        (false, engine, false) => {
-            stop(engine, ours.id)?;
-            let restore = |_: &Error| drop(start(engine, &link, ours.id, &ours.spec));
-            done.notes.extend(start(engine, &link, ours.id, &spec).inspect_err(restore)?);
-        }
-    }
     if options.dry_run {
+        match (current.engine, can_alter(current.engine, &ours.spec, &spec)) {
+            (Engine::Kernel, true) => done.commands = kernel::commands_to_alter(&ours, &spec)?,
+            (Engine::Kernel, false) => {
+                done.commands = kernel::commands_to_add(&link, ours.id, &spec, true)?
+            }
+            (Engine::Userspace, _) => done.notes.push(no_tc_equivalent(&current)),
+        }
         return Ok(Done {
             applied: Some(describe(ours.id, link.name, current.engine, &spec, options.netdoc)),
             ..done
         });
     }
-    read_back(&link, ours.id, &spec, done, options.netdoc)
+    done.notes.extend(replace(current.engine, &link, &ours, &spec)?);
+    done.before = Some((ours.id, Some(ours.spec.clone())));
+    let now = Ours { spec, ..ours };
+    read_back(&link, ours.id, &now.spec, done, options.netdoc)
+        .inspect_err(|_| drop(replace(current.engine, &link, &now, &ours.spec)))
+}
+
+/// Takes back an `add` or a `change` that could not be reported.
+pub fn revert(done: &Done, netdoc: &str) -> Result<()> {
+    let Some((id, before)) = &done.before else { return Ok(()) };
+    let _lock = Lock::take()?;
+    for Entry { impairment, ours } in entries(netdoc)? {
+        match (ours.filter(|ours| ours.id == *id), before) {
+            (Some(ours), Some(spec)) => {
+                _ = replace(impairment.engine, &link_of(&ours)?, &ours, spec)?
+            }
+            (Some(_), None) => stop(impairment.engine, *id)?,
+            (None, _) => {}
+        }
+    }
+    Ok(())
+}
+
+fn link_of(ours: &Ours) -> Result<Link> {
+    let link = rtnetlink::links()?.into_iter().find(|link| link.index == ours.link_index);
+    link.ok_or_else(|| Error::NoSuchId(ours.id.to_string()))
+}
+
+/// Without removing it first.
+fn can_alter(engine: Engine, before: &Spec, spec: &Spec) -> bool {
+    (&spec.aim, spec.direction) == (&before.aim, before.direction)
+        && (engine == Engine::Userspace || kernel::can_alter(&before.effects, &spec.effects))
+}
+
+/// If it fails, the impairment is as it was. Returns any caveat.
+fn replace(engine: Engine, link: &Link, ours: &Ours, spec: &Spec) -> Result<Option<String>> {
+    match (engine, can_alter(engine, &ours.spec, spec)) {
+        (Engine::Kernel, true) => kernel::alter(ours, spec).map(|()| None),
+        (Engine::Userspace, true) => userspace::alter(ours.id, spec),
+        (_, false) => {
+            stop(engine, ours.id)?;
+            start(engine, link, ours.id, spec)
+                .inspect_err(|_| drop(start(engine, link, ours.id, &ours.spec)))
+        }
+    }
 }
 
 pub fn delete(which: Which<'_>, options: Options<'_>) -> Result<Done> {
     let (_lock, mut done, entries) = begin(options)?;
-    if matches!(which, Which::Id(id, _) if done.removed_overdue.iter().any(|gone| gone.id == id)) {
+    let is_gone = |id: &str| {
+        done.removed_overdue.iter().any(|gone| gone.id == id)
+            || Id::parse(id).is_some_and(|id| done.killed.contains(&id))
+    };
+    if matches!(which, Which::Id(id, _) if is_gone(id)) {
         return Ok(done);
     }
     let (chosen, _) = choose(which, entries, options.force)?;
@@ -180,6 +227,7 @@ pub fn delete(which: Which<'_>, options: Options<'_>) -> Result<Done> {
 /// Removes the impairment of a `netem run`, if it is still there. By then its id may be another's.
 pub fn release(holder: &Holder, netdoc: &str) -> Result<Option<Impairment>> {
     let _lock = Lock::take()?;
+    userspace::end_unresponsive()?;
     for Entry { impairment, ours } in entries(netdoc)? {
         if let Some(Ours { id, .. }) = ours.filter(|ours| ours.spec.lease.is_held_by(holder)) {
             return stop(impairment.engine, id).map(|()| Some(impairment));

@@ -8,9 +8,11 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::{Duration, Instant};
 
-use netdoc_linux::Context;
+use netdoc_linux::processes::Owners;
+use netdoc_linux::{Context, procfs};
+use nix::sys::signal::{self, Signal};
 use nix::sys::socket::{self, ControlMessageOwned, MsgFlags, UnixAddr, UnixCredentials, sockopt};
-use nix::unistd::geteuid;
+use nix::unistd::{Pid, geteuid};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +36,8 @@ pub(crate) struct Status {
     pub(crate) spec: Spec,
     pub(crate) sent_packets: u64,
     pub(crate) dropped_packets: u64,
+    /// Those of them that a helper had no memory for.
+    pub(crate) memory_drops: Option<u64>,
     /// Why a helper can only hold inbound packets.
     pub(crate) no_inbound_copies: Option<String>,
 }
@@ -44,11 +48,39 @@ pub(crate) enum Role {
     Watchdog,
 }
 
-fn address(role: Role, id: Id) -> io::Result<SocketAddr> {
-    SocketAddr::from_abstract_name(match role {
+fn socket_name(role: Role, id: Id) -> String {
+    match role {
         Role::Helper => format!("netdoc-netem-{id}"),
         Role::Watchdog => format!("netdoc-netem-{id}-watchdog"),
-    })
+    }
+}
+
+fn address(role: Role, id: Id) -> io::Result<SocketAddr> {
+    SocketAddr::from_abstract_name(socket_name(role, id))
+}
+
+/// Kills a process that does not answer, as when a debugger holds it.
+pub(crate) fn kill(role: Role, id: Id) -> Result<()> {
+    let name = format!(" @{}", socket_name(role, id));
+    let inode = || -> Option<u32> {
+        let sockets = procfs::read_net("unix").ok()?;
+        sockets.lines().find_map(|line| line.strip_suffix(&name)?.rsplit(' ').next()?.parse().ok())
+    };
+    let owner = inode().and_then(|inode| Owners::scan().ok()?.holders(inode).next().cloned());
+    // Anyone can take an abstract name, and a stranger's process is not ours to kill.
+    let owner = owner
+        .filter(|owner| &*owner.name == "netdoc-netem")
+        .ok_or(Error::NoAnswer(id.to_string()))?;
+    signal::kill(Pid::from_raw(owner.pid.cast_signed()), Signal::SIGKILL)
+        .doing(format!("end the helper of {id}"))?;
+    let start = Instant::now();
+    while inode().is_some() {
+        if start.elapsed() > REPLY_TIMEOUT {
+            return Err(Error::NoAnswer(id.to_string()));
+        }
+        std::thread::sleep(crate::lock::RETRY_DELAY);
+    }
+    Ok(())
 }
 
 pub(crate) fn trusted(uid: u32) -> bool {
@@ -80,10 +112,7 @@ pub(crate) fn ask(role: Role, id: Id, command: &Command) -> Result<Option<Status
     };
     match exchange() {
         Err(error) if error.kind() == ErrorKind::ConnectionRefused => Ok(None),
-        Err(error) if error.kind() == ErrorKind::WouldBlock => Err(Error::Busy(format!(
-            "the background process of {id} does not answer. Kill it (it is named netdoc-netem), \
-             and try again"
-        ))),
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Err(Error::NoAnswer(id.to_string())),
         result => match result.doing(format!("talk to the helper of {id}"))? {
             (_, uid, _) if !trusted(uid) => Ok(None),
             (None, ..) => Err(Error::NotPermitted),

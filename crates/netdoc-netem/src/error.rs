@@ -18,10 +18,10 @@ pub enum Error {
     #[error("there is no impairment '{0}'. `netdoc netem show` lists them")]
     NoSuchId(String),
     #[error(
-        "{effects} would also hit your SSH connection from {client}, and could lock you out. Add \
+        "{effects} would also hit your SSH connection from {client}{through}, and could lock you out. Add \
          `--for 60s`, aim it elsewhere with --peer or --port, or use --force"
     )]
-    WouldLockOut { effects: String, client: SocketAddr },
+    WouldLockOut { effects: String, client: SocketAddr, through: String },
     #[error(
         "the userspace engine cannot do --duplicate on inbound packets here: it {0}. Use \
          `--direction egress`, or the kernel engine"
@@ -44,6 +44,14 @@ pub enum Error {
     UserspaceEngine(netdoc_linux::Error),
     #[error("neither engine can run. {kernel}. {}. And {userspace}", .kernel.advice())]
     NoEngine { kernel: Obstacle, userspace: Box<Error> },
+    #[error(
+        "the background process of {0} does not answer, so it may be dropping every packet. `netdoc netem del {0}` ends it"
+    )]
+    NoAnswer(String),
+    #[error(
+        "the userspace engine must take whole frames from {dev}, because {reason}. That needs Linux 5.16, nft_fwd_netdev and /dev/net/tun: {cause}. {advice}"
+    )]
+    NotRoutedHere { dev: String, reason: String, cause: Box<netdoc_linux::Error>, advice: String },
     #[error("{0}")]
     Busy(String),
     #[error(transparent)]
@@ -83,7 +91,9 @@ impl Error {
     /// Says both reasons when the fallback fails too.
     pub(crate) fn after(self, obstacle: &Obstacle) -> Self {
         match self {
-            Self::UserspaceEngine(_) | Self::CannotDuplicateInbound(_) => {
+            Self::UserspaceEngine(_)
+            | Self::CannotDuplicateInbound(_)
+            | Self::NotRoutedHere { .. } => {
                 Self::NoEngine { kernel: obstacle.clone(), userspace: Box::new(self) }
             }
             other => other,

@@ -4,9 +4,11 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use netdoc_core::evidence::device::Link;
-use netdoc_core::evidence::impairment::{Direction, Effects};
+use netdoc_core::evidence::impairment::{Aim, Direction, Effects, Protocol};
+use netdoc_linux::link_stack::{self, StackedLink};
 use netdoc_linux::{procfs, routes};
 
+use crate::carriers::{self, Form};
 use crate::spec::Spec;
 use crate::{Error, Result};
 
@@ -16,12 +18,14 @@ const SEVERE_BURST_PACKETS: f64 = 8.0;
 const SEVERE_DELAY: Duration = Duration::from_secs(1);
 const SEVERE_BYTES_PER_S: u64 = 128_000 / 8;
 const SEVERE_QUEUE_PACKETS: u32 = 10;
+/// The usual ones of VPNs and overlay networks.
+const TUNNEL_PORTS: [u16; 9] = [443, 500, 1194, 4500, 4789, 6081, 8472, 41_641, 51_820];
 
 pub(crate) fn protect_ssh(link: &Link, spec: &Spec) -> Result<()> {
     if spec.lease.time_left().is_some() || !is_severe(&spec.effects, spec.direction) {
         return Ok(());
     }
-    let subnets = routes::subnets()?;
+    let (subnets, links) = (routes::subnets()?, link_stack::links()?);
     for (client, server) in
         procfs::inherited_values("SSH_CONNECTION").iter().filter_map(|value| ends(value))
     {
@@ -30,15 +34,38 @@ pub(crate) fn protect_ssh(link: &Link, spec: &Spec) -> Result<()> {
         else {
             continue;
         };
-        let routed_here = routes::toward(client, Some(server.ip()), None)
-            .is_ok_and(|route| route.link_index == link.index);
-        let is_aimed_at =
-            spec.aim.may_cover_tcp(Some(client.ip()), [Some(client.port()), Some(server.port())]);
-        if is_aimed_at && (routed_here || subnet.dev == link.name) {
-            return Err(Error::WouldLockOut { effects: spec.effects.describe(), client });
+        let route = routes::toward(client, Some(server.ip()), None).ok();
+        let next_hop = route.and_then(|route| route.gateway).unwrap_or(client.ip());
+        let is_top = |top: &&StackedLink| {
+            top.name == subnet.dev || route.is_some_and(|route| route.link_index == top.index)
+        };
+        let is_hit =
+            |top: &&StackedLink| match carriers::form_on(&links, link.index, top.index, next_hop) {
+                Some(Form::Plain) => spec
+                    .aim
+                    .may_cover_tcp(Some(client.ip()), [Some(client.port()), Some(server.port())]),
+                Some(Form::Wrapped(far_end)) => may_cover_tunnel(&spec.aim, far_end),
+                None => false,
+            };
+        if let Some(top) = links.iter().filter(is_top).find(is_hit) {
+            let through = if top.index == link.index {
+                String::new()
+            } else {
+                format!(" through {}", top.name)
+            };
+            return Err(Error::WouldLockOut { effects: spec.effects.describe(), client, through });
         }
     }
     Ok(())
+}
+
+fn may_cover_tunnel(aim: &Aim, far_end: Option<IpAddr>) -> bool {
+    // Only the tunnels with no known far end include those that can run over TCP.
+    let is_other_protocol = aim.protocol == Some(Protocol::Icmp)
+        || aim.protocol == Some(Protocol::Tcp) && far_end.is_some();
+    let any_protocol = Aim { protocol: None, ..aim.clone() };
+    !is_other_protocol
+        && TUNNEL_PORTS.into_iter().any(|port| any_protocol.may_cover_tcp(far_end, [Some(port); 2]))
 }
 
 fn is_severe(effects: &Effects, direction: Direction) -> bool {

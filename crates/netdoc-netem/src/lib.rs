@@ -4,6 +4,7 @@
 //! the user-space engine passes the packets through a helper process.
 
 mod actions;
+mod carriers;
 mod control;
 mod error;
 mod guard;
@@ -22,7 +23,7 @@ use netdoc_core::evidence::device::Link;
 use netdoc_core::evidence::impairment::{Engine, Impairment};
 use netdoc_linux::rtnetlink;
 
-pub use actions::{Commands, Done, Options, Which, add, change, delete, release};
+pub use actions::{Commands, Done, Options, Which, add, change, delete, release, revert};
 pub use error::Error;
 use id::Id;
 pub use lease::Holder;
@@ -90,6 +91,7 @@ fn describe(id: Id, dev: String, engine: Engine, spec: &Spec, netdoc: &str) -> I
         managed: true,
         sent_packets: 0,
         dropped_packets: 0,
+        memory_drops: None,
         helper_pid: None,
         undo: format!("{netdoc} netem del {id}"),
     }

@@ -2,8 +2,9 @@
 
 use netdoc_core::evidence::device::Link;
 use netdoc_core::evidence::impairment::{Aim, Impairment};
-use netdoc_linux::{routes, rtnetlink};
+use netdoc_linux::{link_stack, routes};
 
+use crate::carriers::{self, Form};
 use crate::spec::Spec;
 
 /// Different lists of ports are taken to be meant for different packets.
@@ -30,11 +31,15 @@ pub(crate) fn shared_with(link: &Link, spec: &Spec, others: &[Impairment]) -> Op
 }
 
 pub(crate) fn routed_elsewhere(link: &Link, spec: &Spec) -> Option<String> {
-    let links = rtnetlink::links().ok()?;
+    let stack = link_stack::links().ok()?;
     let mut hosts = spec.aim.peers.iter().filter(|peer| peer.prefix_len() == peer.max_prefix_len());
     hosts.find_map(|peer| {
         let route = routes::toward((peer.addr(), 0).into(), None, None).ok()?;
-        let other = links
+        let next_hop = route.gateway.unwrap_or(peer.addr());
+        if carriers::form_on(&stack, link.index, route.link_index, next_hop) == Some(Form::Plain) {
+            return None;
+        }
+        let other = stack
             .iter()
             .find(|other| other.index == route.link_index && other.index != link.index)?;
         Some(format!(

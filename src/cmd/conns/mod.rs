@@ -140,8 +140,12 @@ impl Subcommand for Args {
                 totals
             } else {
                 let mut written = Ok(());
-                let totals = self
-                    .scan(origin, until_failure(&mut written, |socket| list.push(out, &socket)));
+                let totals = self.scan(
+                    origin,
+                    until_failure((out, self.fail_on.is_set()), &mut written, |out, socket| {
+                        list.push(out, &socket)
+                    }),
+                );
                 written?;
                 totals?
             };
@@ -154,7 +158,7 @@ impl Subcommand for Args {
         if owners.is_some_and(|owners| owners.hidden() > 0) && totals.count > 0 && !out.is_json() {
             out.prose(Tone::Faint, "Only root can name the sockets of other users' processes.")?;
         }
-        Ok(self.fail_on.status(&totals.diagnosis.findings))
+        self.fail_on.status(&totals.diagnosis)
     }
 }
 

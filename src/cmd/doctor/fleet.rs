@@ -59,6 +59,10 @@ impl Host {
 }
 
 impl Fleet {
+    pub(super) fn has_evidence_of_all(&self) -> bool {
+        self.hosts.iter().all(|host| host.diagnosis.checks > 0)
+    }
+
     pub(super) fn of(paths: &[PathBuf], idle_timeout: Option<Duration>) -> anyhow::Result<Self> {
         let (mut hosts, mut settings) = (Vec::new(), Vec::new());
         for path in paths {

@@ -63,7 +63,8 @@ impl Subcommand for Args {
         if self.sampling.from.len() > 1 && self.sampling.since.is_none() {
             let fleet = Fleet::of(&self.sampling.from, self.idle_timeout)?;
             out.report(&fleet)?;
-            return Ok(self.sampling.fail_on.status(&fleet.findings));
+            let worst = fleet.findings.iter().map(|finding| finding.severity).max();
+            return self.sampling.fail_on.status_at(worst, fleet.has_evidence_of_all());
         }
         self.sampling.run(
             context,

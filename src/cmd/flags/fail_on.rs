@@ -2,13 +2,14 @@
 
 use std::process::ExitCode;
 
-use netdoc_core::finding::{Finding, Severity};
+use netdoc_core::finding::{Diagnosis, Severity};
 
 use super::values::one_of;
+use crate::failure::NoEvidence;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct FailOn {
-    /// Exit 1 if a finding is at least this severe
+    /// Exit 1 if a finding is at least this severe, and 2 if no check could run
     #[arg(long, value_name = "SEVERITY", value_parser = one_of(&[
         ("info", Severity::Info), ("warning", Severity::Warning), ("critical", Severity::Critical),
     ]))]
@@ -20,11 +21,20 @@ impl FailOn {
         self.fail_on.is_some()
     }
 
-    pub(crate) fn status<'a>(&self, findings: impl IntoIterator<Item = &'a Finding>) -> ExitCode {
-        self.status_at(findings.into_iter().map(|finding| finding.severity).max())
+    pub(crate) fn status(&self, diagnosis: &Diagnosis) -> anyhow::Result<ExitCode> {
+        self.status_at(diagnosis.worst(), diagnosis.checks > 0)
     }
 
-    pub(crate) fn status_at(&self, worst: Option<Severity>) -> ExitCode {
-        crate::cmd::succeeded(self.fail_on.is_none() || worst < self.fail_on)
+    /// A gate that had nothing to judge must not pass.
+    pub(crate) fn status_at(
+        &self,
+        worst: Option<Severity>,
+        had_evidence: bool,
+    ) -> anyhow::Result<ExitCode> {
+        let passes = self.fail_on.is_none() || worst < self.fail_on;
+        if passes && self.is_set() && !had_evidence {
+            return Err(NoEvidence.into());
+        }
+        Ok(crate::cmd::succeeded(passes))
     }
 }

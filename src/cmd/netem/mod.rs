@@ -3,8 +3,8 @@ mod report;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
-use std::sync::atomic::{AtomicBool, Ordering};
 
+use netdoc_linux::users::Account;
 use netdoc_netem::{self as netem, Changes, Done, Holder, Options, Which};
 
 use super::prelude::*;
@@ -71,12 +71,15 @@ Without --for it stays until `netdoc netem del`.")]
     #[command(after_help = "\
 Examples:
   netdoc netem run --delay 50ms -- curl http://10.0.0.5/
-  netdoc netem run --port 5432 --loss 2% -- make test
+  sudo netdoc netem run --port 5432 --loss 2% --user \"$USER\" -- make test
 
 The impairment covers other processes' packets too. It goes however netdoc ends.")]
     Run {
         #[command(flatten)]
         new: New,
+        /// Run the command as this user, by name or number
+        #[arg(long, value_name = "USER")]
+        user: Option<String>,
         /// The command and its arguments
         #[arg(required = true, trailing_var_arg = true)]
         command: Vec<OsString>,
@@ -104,11 +107,12 @@ impl Subcommand for Args {
             .transpose()?;
         let which = id.map(|id| Which::Id(id, link.as_ref())).or(link.as_ref().map(Which::AllOn));
         let (action, mut done) = match (&self.action, &link, which) {
-            (Action::Run { new, command }, Some(link), _) if !dry_run => {
+            (Action::Run { new, user, command }, Some(link), _) if !dry_run => {
+                let account = user.as_deref().map(Account::find).transpose()?;
                 let holder = Holder::new()?;
                 let done =
                     netem::add(link, &changes_of(new)?, new.options(false, netdoc), Some(&holder))?;
-                return hold(context, &holder, &done, command, out);
+                return hold(context, &holder, &done, (command, account), out);
             }
             (Action::Add(new) | Action::Run { new, .. }, Some(link), _) => {
                 ("add", netem::add(link, &changes_of(new)?, new.options(dry_run, netdoc), None)?)
@@ -141,12 +145,31 @@ impl Subcommand for Args {
                 command.insert_str(0, &format!("nsenter --net={} ", namespace.shell_word()));
             }
         }
-        let mut in_force = netem::list(netdoc)?;
-        in_force.retain(|impairment| self.dev.as_ref().is_none_or(|dev| *dev == impairment.dev));
-        let mut report = Netem::new(action, dry_run && action != "show", &done, &in_force);
-        report.searched = link.as_ref().map(|link| link.name.as_str()).filter(|_| action == "del");
-        out.report(&report)?;
-        Ok(ExitCode::SUCCESS)
+        let mut print = || -> anyhow::Result<()> {
+            let mut in_force = netem::list(netdoc)?;
+            in_force
+                .retain(|impairment| self.dev.as_ref().is_none_or(|dev| *dev == impairment.dev));
+            let mut report = Netem::new(action, dry_run && action != "show", &done, &in_force);
+            report.searched =
+                link.as_ref().map(|link| link.name.as_str()).filter(|_| action == "del");
+            Ok(out.report(&report).and_then(|()| out.flush())?)
+        };
+        let Err(error) = print() else { return Ok(ExitCode::SUCCESS) };
+        // Exit 2 says that nothing was changed.
+        match (netem::revert(&done, netdoc), done.applied.filter(|_| !dry_run)) {
+            (Err(cause), Some(applied)) => {
+                remark(&format!(
+                    "error: {} is in force, but could be neither reported ({error}) nor taken back ({cause}). `{}` removes it",
+                    applied.id, applied.undo
+                ));
+                Ok(ExitCode::FAILURE)
+            }
+            (_, Some(_)) => {
+                remark("The change could not be reported, so it was taken back.");
+                Err(error)
+            }
+            (_, None) => Err(error),
+        }
     }
 }
 
@@ -165,7 +188,7 @@ fn hold(
     context: &Context,
     holder: &Holder,
     done: &Done,
-    command: &[OsString],
+    (command, account): (&[OsString], Option<Account>),
     out: &mut Output,
 ) -> Outcome {
     let netdoc = &context.own_command();
@@ -180,18 +203,22 @@ fn hold(
         remark(&format!("Engine: {}", report::engine(applied, done)));
         done.notes.iter().for_each(|note| remark(note));
     }
-    let was_released = AtomicBool::new(false);
-    let release = || match netem::release(holder, netdoc) {
-        Ok(gone) if !was_released.swap(true, Ordering::Relaxed) && gone.is_none() => {
-            remark(
-                "The impairment ended before the command did, so part of the command ran without \
-                 it.",
-            );
-        }
-        Ok(gone) => gone.iter().for_each(|gone| remark(&report::removal(gone, "Removed"))),
-        Err(error) => remark(&format!("The impairment may still be in force: {error}")),
-    };
-    let status = netdoc_linux::child::run(&context.signals, &command[0], &command[1..], release);
+    let mut first_release = None;
+    let mut release = || _ = first_release.get_or_insert_with(|| netem::release(holder, netdoc));
+    let status = netdoc_linux::child::run(
+        &context.signals,
+        (&command[0], &command[1..]),
+        account,
+        &mut release,
+    );
     release();
+    // Not before now: a blocked stderr must not keep a second signal from being seen.
+    match first_release.transpose() {
+        Ok(Some(Some(gone))) => remark(&report::removal(&gone, "Removed")),
+        Ok(_) => remark(
+            "The impairment ended before the command did, so part of the command ran without it.",
+        ),
+        Err(error) => remark(&format!("The impairment may still be in force: {error}")),
+    }
     Ok(status?.into())
 }

@@ -58,6 +58,8 @@ struct Row<'a> {
     proto: Option<Protocol>,
     sent_packets: u64,
     dropped_packets: u64,
+    /// Those of them that came while the userspace engine's queue held 512 MiB.
+    memory_dropped_packets: Option<u64>,
     expires_at: Option<String>,
     overdue: bool,
     managed: bool,
@@ -90,6 +92,7 @@ impl<'a> From<&'a Impairment> for Row<'a> {
             proto: aim.and_then(|aim| aim.protocol),
             sent_packets: of.sent_packets,
             dropped_packets: of.dropped_packets,
+            memory_dropped_packets: of.memory_drops,
             expires_at: expiry(of).map(time::rfc3339),
             overdue: of.overdue,
             managed: of.managed,
@@ -130,8 +133,10 @@ pub(super) fn engine(impairment: &Impairment, done: &Done) -> String {
 }
 
 pub(super) fn removal(gone: &Impairment, verb: &str) -> String {
+    let drops =
+        gone.memory_drops_sentence().map(|sentence| format!(" {sentence}.")).unwrap_or_default();
     format!(
-        "{verb} {} from {} ({}, {} engine).",
+        "{verb} {} from {} ({}, {} engine).{drops}",
         gone.effects.describe(),
         gone.dev,
         gone.id,
@@ -215,6 +220,9 @@ impl<'a> Netem<'a> {
         };
         out.table(columns, self.impairments.iter().map(cells))?;
         for Row { of, .. } in &self.impairments {
+            of.memory_drops_sentence()
+                .iter()
+                .try_for_each(|sentence| out.prose(Tone::Warn, &format!("{sentence}.")))?;
             let (tone, state) = match (of.managed, of.overdue, of.unattended) {
                 (false, ..) => (Tone::Plain, "was made by another tool"),
                 (_, true, _) => (Tone::Bad, "is overdue: its watchdog was killed"),
@@ -261,7 +269,9 @@ impl Report for Netem<'_> {
                 &format!("`{}`", applied.undo),
             );
         }
-        if let (Some(dev), true) = (self.searched, self.removed.is_empty()) {
+        self.notes.iter().try_for_each(|note| out.prose(Tone::Warn, note))?;
+        if let (Some(dev), true) = (self.searched, self.removed.is_empty() && self.notes.is_empty())
+        {
             out.prose(Tone::Strong, &format!("netdoc had no impairment on {dev}."))?;
         }
         match (self.action, self.impairments.is_empty()) {

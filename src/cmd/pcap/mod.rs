@@ -64,6 +64,7 @@ impl Subcommand for Args {
             None => self.watch(self.dev.as_deref().unwrap_or_default(), context)?,
         };
         let conclusion = &mut examined.conclusion;
+        let has_connections = !conclusion.services.is_empty();
         let evidence = Evidence { pcap: Some(conclusion), ..Evidence::default() };
         let diagnosis = rules::diagnose(evidence, rules::Command::Pcap);
         if self.dev.is_some() && self.save.is_none() && !diagnosis.findings.is_empty() {
@@ -76,7 +77,7 @@ impl Subcommand for Args {
         if let Some((error, path)) = examined.unsaved.zip(self.save.as_ref()) {
             Err(error).doing(format!("write {}", path.display()))?;
         }
-        Ok(self.fail_on.status(&diagnosis.findings))
+        self.fail_on.status_at(diagnosis.worst(), has_connections)
     }
 }
 

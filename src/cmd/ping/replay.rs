@@ -63,10 +63,14 @@ pub(super) fn run(args: &Args, path: &Path, out: &mut Output) -> Outcome {
             }
         })
     };
-    text::each_line(path, u64::MAX, |raw| {
+    let read = text::each_line(path, u64::MAX, |raw| {
         plain_lines(raw, |_, line| not_understood += u64::from(!log.feed(line)));
-        Ok(print(&mut log, out)?)
-    })?;
+        print(&mut log, out)?;
+        // The input may never end, as with `tail -f`.
+        anyhow::ensure!(!out.is_closed());
+        Ok(())
+    });
+    read.or_else(|error| if out.is_closed() { Ok(()) } else { Err(error) })?;
     log.finish();
     print(&mut log, out)?;
     if let Some(reason) = incomplete {

@@ -134,7 +134,7 @@ impl Subcommand for Args {
                 "No port of --reserved lies in the range. It takes ports, not a count.",
             )?;
         }
-        Ok(self.fail_on.status(&report.diagnosis.findings))
+        self.fail_on.status(&report.diagnosis)
     }
 }
 

@@ -106,8 +106,12 @@ impl SamplingArgs {
                 rules::diagnose(&capture.window, command),
                 Provenance::from(&capture),
             );
-            out.report(&report)?;
-            return Ok(self.fail_on.status(&report.diagnosis().findings));
+            let status = self.fail_on.status(report.diagnosis());
+            // With --json, the error is the one object that is printed.
+            if status.is_ok() || !out.is_json() {
+                out.report(&report)?;
+            }
+            return status;
         }
         if interval.is_zero() {
             return Err(Usage(
@@ -118,6 +122,7 @@ impl SamplingArgs {
         }
         let (cancel, mut summary) =
             (context.signals.cancel_on_interrupt()?, Summary::new(R::COMMAND));
+        let mut has_checked = false;
         while self.count.is_none_or(|count| summary.rounds < count) {
             let window = live_window(context, &mut sampler, Some(&cancel), go_on)?;
             // A round that was cut short is too brief to judge.
@@ -125,6 +130,7 @@ impl SamplingArgs {
                 break;
             }
             let report = build(&window, rules::diagnose(&window, command), Provenance::default());
+            has_checked |= report.diagnosis().checks > 0;
             sampler.continue_from(window, Vec::new());
             out.record(&summary.round(&report, Timestamp::now()))?;
         }
@@ -132,6 +138,6 @@ impl SamplingArgs {
         if summary.rounds == 0 && self.fail_on.is_set() {
             anyhow::bail!("it was stopped before it could judge anything");
         }
-        Ok(self.fail_on.status_at(summary.worst))
+        self.fail_on.status_at(summary.worst, has_checked)
     }
 }

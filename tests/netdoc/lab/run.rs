@@ -127,8 +127,12 @@ impl Running {
         std::fs::read_to_string(format!("/proc/{}/stat", self.child.id())).unwrap().contains(") S ")
     }
 
+    pub(crate) fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id().cast_signed())
+    }
+
     pub(crate) fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.child.id().cast_signed()), signal).unwrap();
+        kill(self.pid(), signal).unwrap();
     }
 
     pub(crate) fn stop(self, signal: Signal) -> Run {

@@ -15,7 +15,11 @@ static SEEN: Mutex<BTreeMap<String, Vec<Value>>> = Mutex::new(BTreeMap::new());
 
 /// Which of netdoc's commands it runs, if that prints JSON.
 pub(super) fn printing_json(command: &Command) -> Option<String> {
-    let words: Vec<&str> = command.get_args().filter_map(|word| word.to_str()).collect();
+    let words: Vec<&str> = command
+        .get_args()
+        .filter_map(|word| word.to_str())
+        .take_while(|word| *word != "--")
+        .collect();
     let is_flag = |at: usize| {
         words[at].starts_with('-')
             || at > 0 && ["--netns", "--format", "-o"].contains(&words[at - 1])

@@ -3,7 +3,7 @@ use std::os::unix::fs::MetadataExt;
 use serde_json::{Value, json};
 
 use crate::lab::{Host, lab};
-use crate::netem::{self, scenarios};
+use crate::netem::{self, promises, scenarios};
 
 /// Each qdisc and filter as tc prints it, less the numbers that the kernel hands out.
 fn as_tc_reads_it(host: &Host) -> Vec<String> {
@@ -164,5 +164,46 @@ fn a_failure_half_way_rolls_back() {
             .expect(2)
             .says("tc filter add");
         assert_eq!(scenarios::footprint(&lab.client), before);
+    });
+}
+
+#[test]
+#[ignore = "needs the stock kernel"]
+fn exit_2_means_that_nothing_changed() {
+    lab(|lab| promises::exit_2_means_that_nothing_changed(lab, "kernel"));
+}
+
+#[test]
+#[ignore = "needs the stock kernel"]
+fn a_stopped_process_does_not_outlast_the_end() {
+    lab(|lab| promises::a_stopped_process_does_not_outlast_the_end(lab, "kernel"));
+}
+
+#[test]
+#[ignore = "needs the stock kernel"]
+fn run_keeps_its_word_under_signals() {
+    lab(|lab| promises::run_keeps_its_word_under_signals(lab, "kernel"));
+}
+
+#[test]
+#[ignore = "needs the stock kernel"]
+fn a_bridge_port_is_impaired() {
+    lab(|lab| promises::a_bridge_port_is_impaired(lab, "kernel"));
+}
+
+#[test]
+#[ignore = "needs the stock kernel"]
+fn a_firewall_that_knows_its_users_lets_them_pass() {
+    lab(|lab| promises::a_firewall_that_knows_its_users_lets_them_pass(lab, "kernel"));
+}
+
+#[test]
+#[ignore = "needs the stock kernel"]
+fn the_ssh_connection_is_followed_through_a_vlan_and_a_bond() {
+    lab(|lab| {
+        lab.client.ip("link add bond0 type bond\nlink set eth0 down\nlink set eth0 master bond0\nlink set bond0 up\nlink add v7 link bond0 up type vlan id 7\naddr add 10.7.0.1/24 dev v7");
+        let mut add = lab.client.command(crate::lab::NETDOC, "netem add --dev eth0 --loss 100%");
+        add.env("SSH_CONNECTION", "10.7.0.2 50000 10.7.0.1 22");
+        crate::lab::Run::of(add).expect(2).says("through v7");
     });
 }

@@ -6,6 +6,7 @@ use serde::Serialize;
 use crate::Known;
 use crate::analysis::ports::{Pool, USUAL_LOWEST_PORT};
 use crate::evidence::snapshot::Snapshot;
+use crate::util::text::shell_word;
 use crate::util::units::show;
 
 /// A socket with its file, inode and epoll entry, and one page of data.
@@ -26,6 +27,17 @@ pub struct Limit {
     pub why: &'static str,
     /// Why `current` is unknown.
     pub unknown: Option<String>,
+}
+
+impl Limit {
+    /// A value in this limit's unit.
+    pub fn show(&self, value: u64) -> String {
+        match value {
+            _ if self.name.ends_with("memory") => show::bytes(value),
+            1_000_000_000_000.. => "unlimited".into(),
+            _ => show::count(value),
+        }
+    }
 }
 
 /// Those that fall short first, and of them the first to be hit.
@@ -139,16 +151,39 @@ pub fn sysctl_lines(host: &Snapshot, limits: &[Limit]) -> Vec<String> {
             ),
             PORT_RANGE => port_range_lines(host),
             "nofile" => format!(
-                "# No sysctl: give the process LimitNOFILE={wanted}, or `ulimit -n {wanted}`."
+                "# Start the process after `ulimit -n {wanted}`, or give its systemd unit LimitNOFILE={wanted}."
             ),
             _ if !name.contains('.') => {
-                format!("# No sysctl: {name} needs {}.", show::bytes(needed))
+                format!(
+                    "# Give it more memory, or fewer connections: {name} needs {}.",
+                    show::bytes(needed)
+                )
             }
             _ if limit.allows.is_none() => format!("{name} = {needed}"),
             _ => format!("{name} = {wanted}"),
         })
     };
     limits.iter().filter_map(line).collect()
+}
+
+/// The lines of [`sysctl_lines`] for one limit, as a fix.
+pub(crate) fn advice(host: &Snapshot, limit: &Limit) -> String {
+    let text = sysctl_lines(host, std::slice::from_ref(limit)).concat();
+    let settings = text
+        .lines()
+        .filter(|line| !line.starts_with('#'))
+        .filter_map(|line| line.split_once(" = "));
+    let settings: Vec<String> =
+        settings.map(|(key, value)| format!("{key}={}", shell_word(value))).collect();
+    let command = (!settings.is_empty()).then(|| format!("`sysctl -w {}`.", settings.join(" ")));
+    let comments = text.lines().filter_map(|line| line.strip_prefix("# ")).map(str::to_owned);
+    command
+        .into_iter()
+        .chain(comments)
+        .collect::<Vec<_>>()
+        .join(" ")
+        .trim_end_matches('.')
+        .to_owned()
 }
 
 fn port_range_lines(host: &Snapshot) -> String {

@@ -111,6 +111,12 @@ pub struct Diagnosis {
     pub checks: usize,
 }
 
+impl Diagnosis {
+    pub fn worst(&self) -> Option<Severity> {
+        self.findings.iter().map(|finding| finding.severity).max()
+    }
+}
+
 impl Finding {
     /// What lies in the past is `info`, whatever it would be today. The engine sets the id.
     pub(crate) fn new(severity: Severity, active: Option<bool>, title: impl Into<String>) -> Self {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use super::prelude::*;
 use super::{pcap_incidents, side_effects};
+use crate::analysis::limits::Limit;
 use crate::analysis::pcap::Conclusion;
 use crate::analysis::ports::{Budget, Demand};
 use crate::evidence::dns::NameLookup;
@@ -18,6 +19,8 @@ const MOST_FINDINGS: usize = 5;
 pub struct Evidence<'a> {
     pub host: Option<&'a Window>,
     pub port_demand: Option<(&'a Budget, &'a Demand)>,
+    /// With what a planned number of connections needs of each.
+    pub limits: Option<&'a [Limit]>,
     pub load: Option<&'a LoadResult>,
     pub path_mtu: Option<&'a PathMtu>,
     pub dns: Option<&'a NameLookup>,
@@ -38,6 +41,7 @@ impl Evidence<'_> {
             Detector::PortDemand(detect) => {
                 at_most_one(detect(self.port_demand?.0, self.port_demand?.1))
             }
+            Detector::Limits(detect) => detect(&self.host?.now, self.limits?),
             Detector::Load(detect) => at_most_one(detect(self.load?)),
             Detector::PathMtu(detect) => detect(self.path_mtu?),
             Detector::Dns(detect) => detect(self.dns?),

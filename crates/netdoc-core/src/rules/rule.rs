@@ -5,9 +5,11 @@ use std::collections::BTreeSet;
 use super::pcap_incidents::ServiceIncidents;
 use super::prelude::*;
 use super::side_effects::Explains;
+use crate::analysis::limits::Limit;
 use crate::analysis::ports::{Budget, Demand};
 use crate::evidence::dns::NameLookup;
 use crate::evidence::probes::{LoadResult, PathMtu};
+use crate::evidence::snapshot::Snapshot;
 
 /// The three texts are its entry in `netdoc explain` and in the manual.
 pub struct Rule {
@@ -32,6 +34,7 @@ pub(super) enum Detector {
     /// With the commands that show it besides `doctor`.
     Host(&'static [Command], fn(&Window) -> Known<Vec<Finding>>),
     PortDemand(fn(&Budget, &Demand) -> Option<Finding>),
+    Limits(fn(&Snapshot, &[Limit]) -> Known<Vec<Finding>>),
     Load(fn(&LoadResult) -> Option<Finding>),
     PathMtu(fn(&PathMtu) -> Known<Vec<Finding>>),
     Dns(fn(&NameLookup) -> Known<Vec<Finding>>),
@@ -69,6 +72,7 @@ impl Detector {
         let (first, others): (_, &[Command]) = match self {
             Self::Host(others, _) => (Command::Doctor, others),
             Self::PortDemand(_) => (Command::Portcalc, &[]),
+            Self::Limits(_) => (Command::Limits, &[]),
             Self::Load(_) => (Command::Load, &[]),
             Self::PathMtu(_) => (Command::Mtu, &[]),
             Self::Dns(_) => (Command::Dns, &[]),

@@ -105,7 +105,7 @@ stored! {
     struct Impairment for impairment::Impairment {
         id: String, dev: String, engine: Engine, effects: Effects, direction: Direction,
         aim: Option<Aim>, limit_packets: u32, expires_at: Option<SystemTime>, overdue: bool,
-        unattended: bool, managed: bool, sent_packets: u64, dropped_packets: u64,
+        unattended: bool, managed: bool, sent_packets: u64, dropped_packets: u64, memory_drops: Option<u64>,
         helper_pid: Option<u32>, undo: String,
     }
 

@@ -7,7 +7,7 @@ mod mptcp;
 mod query;
 
 use std::ops::ControlFlow;
-use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::mpsc;
 use std::thread;
 
 use netdoc_core::evidence::socket::{Protocol, Socket, State};
@@ -60,26 +60,46 @@ pub fn visit(query: &Query, mut visitor: impl FnMut(Socket) -> ControlFlow<()>) 
         Protocol::Udp => "list the UDP sockets",
     };
     let connection = Connection::open(NETLINK_SOCK_DIAG).doing(action)?;
-    let (full_sender, full) = mpsc::sync_channel(BATCHES_IN_FLIGHT);
+    let mut visit_batch = |batch: &[u8]| {
+        let replies =
+            netlink::messages(batch).filter(|message| message.kind == query::SOCK_DIAG_BY_FAMILY);
+        let sockets = replies.filter_map(|reply| decode::socket(query.protocol, reply.payload));
+        // The kernel's filter only saves work; this one decides.
+        sockets
+            .filter(|socket| query.filter.matches(socket))
+            .try_for_each(&mut visitor)
+            .is_continue()
+    };
+    let (full_sender, full) = mpsc::sync_channel::<Batch>(BATCHES_IN_FLIGHT);
     let (empty_sender, empty) = mpsc::channel();
+    let connection = &connection;
+    let read = move || {
+        read_families(
+            connection,
+            query,
+            || empty.try_recv().ok(),
+            |batch| full_sender.send(batch).is_ok(),
+        )
+    };
     thread::scope(|scope| {
-        let reader = thread::Builder::new()
-            .spawn_scoped(scope, move || read_families(&connection, query, &full_sender, &empty))
-            .doing("start a thread")?;
-        'batches: for (batch, length) in full {
-            let replies = netlink::messages(&batch[..length])
-                .filter(|message| message.kind == query::SOCK_DIAG_BY_FAMILY);
-            for socket in replies.filter_map(|reply| decode::socket(query.protocol, reply.payload))
-            {
-                // The kernel's filter only saves work; this one decides.
-                if query.filter.matches(&socket) && visitor(socket).is_break() {
-                    break 'batches;
-                }
+        // A host that has run out of processes must still be examined.
+        let Ok(reader) = thread::Builder::new().spawn_scoped(scope, read) else {
+            return read_families(
+                connection,
+                query,
+                || None,
+                |(batch, length)| visit_batch(&batch[..length]),
+            );
+        };
+        for (batch, length) in full {
+            if !visit_batch(&batch[..length]) {
+                break;
             }
             empty_sender.send(batch).ok();
         }
-        reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).doing(action)
+        reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
+    .doing(action)
 }
 
 type Batch = (Vec<u8>, usize);
@@ -87,14 +107,14 @@ type Batch = (Vec<u8>, usize);
 fn read_families(
     connection: &Connection,
     query: &Query,
-    full: &SyncSender<Batch>,
-    empty: &Receiver<Vec<u8>>,
+    used_buffer: impl Fn() -> Option<Vec<u8>>,
+    mut wants_more_after: impl FnMut(Batch) -> bool,
 ) -> Result<()> {
     for family in [libc::AF_INET, libc::AF_INET6] {
         connection.send(&query.request(family).into_bytes())?;
         let mut outcome = None;
         while outcome.is_none() {
-            let mut batch = empty.try_recv().unwrap_or_else(|_| vec![0; BATCH_BYTES]);
+            let mut batch = used_buffer().unwrap_or_else(|| vec![0; BATCH_BYTES]);
             let mut length = 0;
             while outcome.is_none() && length + DUMP_PART_BYTES <= BATCH_BYTES {
                 let received = connection.receive(&mut batch[length..length + DUMP_PART_BYTES])?;
@@ -103,7 +123,7 @@ fn read_families(
                     .and_then(|last| last.outcome());
                 length += received;
             }
-            if full.send((batch, length)).is_err() {
+            if !wants_more_after((batch, length)) {
                 return Ok(());
             }
         }

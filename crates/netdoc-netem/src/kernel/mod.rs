@@ -49,6 +49,7 @@ fn describe(qdisc: &Qdisc, netdoc: &str) -> Impairment {
         managed: false,
         sent_packets: qdisc.sent_packets,
         dropped_packets: qdisc.drops,
+        memory_drops: None,
         helper_pid: None,
     }
 }
@@ -104,6 +105,7 @@ pub(crate) fn remove_overdue(netdoc: &str) -> Result<Vec<Impairment>> {
                 removed.push(entry.impairment);
             }
             Some(Entry { impairment, ours: Some(ours) }) if impairment.unattended => {
+                watchdog::stop(id)?;
                 watchdog::set_lease(id, ours.link_index, &ours.spec)?
             }
             None if record.is_some() || state.ifbs().any(|(_, owner, _)| owner == id) => {

@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use netdoc_linux::poll;
 use netdoc_linux::rtnetlink::{self, LinkChanges};
 use netdoc_linux::signals::Signals;
+use netdoc_linux::timers::SignalTimer;
 use netdoc_linux::{Context, daemon};
+use nix::sys::signal::{SigSet, Signal};
 use socket2::Socket;
 
 use crate::control::{self, Command, ControlSocket, Role, Status};
@@ -30,6 +32,7 @@ pub(super) fn set_lease(id: Id, link_index: u32, spec: &Spec) -> Result<()> {
             spec: spec.clone(),
             sent_packets: 0,
             dropped_packets: 0,
+            memory_drops: None,
             no_inbound_copies: None,
         },
         control_socket: ControlSocket::open(Role::Watchdog, id)
@@ -48,7 +51,10 @@ pub(super) fn set_lease(id: Id, link_index: u32, spec: &Spec) -> Result<()> {
 }
 
 pub(super) fn stop(id: Id) -> Result<()> {
-    control::ask(Role::Watchdog, id, &Command::Stop).map(drop)
+    match control::ask(Role::Watchdog, id, &Command::Stop) {
+        Err(Error::NoAnswer(_)) => control::kill(Role::Watchdog, id),
+        answer => answer.map(drop),
+    }
 }
 
 struct Watchdog {
@@ -62,7 +68,9 @@ struct Watchdog {
 impl Watchdog {
     /// SIGTERM, as at a logout or a shutdown, ends the impairment early and does not orphan it.
     fn run(mut self) {
-        let Ok(cancel) = Signals::of_this_process().cancel_on_interrupt() else { return };
+        let endings = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
+        let Ok(cancel) = Signals::of_this_process().catch(&endings) else { return };
+        let _resumes = SignalTimer::that_resumes();
         self.status.pid = std::process::id();
         let mut due_since: Option<Instant> = None;
         loop {
@@ -90,7 +98,7 @@ impl Watchdog {
                 self.control_socket.answer(&caller, Some(&self.status));
             }
             let is_due = holder_ended
-                || cancel.is_requested()
+                || poll::any_of([cancel.as_fd()], Some(Duration::ZERO))
                 || self.status.spec.lease.time_left() == Some(Duration::ZERO);
             if !is_due && !self.has_lost_its_link() {
                 due_since = None;

@@ -62,6 +62,9 @@ impl fmt::Display for Step {
             Change::NoIpv6Address => write!(f, "ip link set dev {dev} addrgenmode none"),
             Change::AddClsact => write!(f, "tc qdisc add dev {dev} clsact"),
             Change::SetMtu(mtu) => write!(f, "ip link set dev {dev} mtu {mtu}"),
+            Change::SetQueueLength(packets) => {
+                write!(f, "ip link set dev {dev} txqueuelen {packets}")
+            }
             Change::SetUp => write!(f, "ip link set dev {dev} up"),
             Change::DeleteLink => write!(f, "ip link del dev {dev}"),
         }

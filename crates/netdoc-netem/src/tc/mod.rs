@@ -87,6 +87,7 @@ pub(crate) enum Change {
     /// Or the ifb would send packets of its own, and count them as dropped.
     NoIpv6Address,
     SetMtu(u32),
+    SetQueueLength(u32),
     SetUp,
     DeleteLink,
 }
@@ -188,6 +189,10 @@ impl Step {
             Change::SetMtu(mtu) => {
                 Request::new(libc::RTM_SETLINK, link(0).bytes(libc::IFLA_MTU, &mtu.to_ne_bytes()))
             }
+            Change::SetQueueLength(packets) => Request::new(
+                libc::RTM_SETLINK,
+                link(0).bytes(libc::IFLA_TXQLEN, &packets.to_ne_bytes()),
+            ),
             Change::SetUp => Request::new(libc::RTM_SETLINK, link(libc::IFF_UP.cast_unsigned())),
             Change::DeleteLink => Request::new(libc::RTM_DELLINK, link(0)),
         })

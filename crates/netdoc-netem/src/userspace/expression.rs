@@ -2,6 +2,7 @@
 
 use netdoc_linux::netlink::Attributes;
 
+use super::place::Place;
 use crate::selector::{Selector, octets};
 
 pub(super) type Steps = Vec<Attributes>;
@@ -17,6 +18,7 @@ const BYPASS: u16 = 1;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Meta {
+    EtherType = 1,
     Mark = 3,
     InputInterface = 4,
     OutputInterface = 5,
@@ -61,10 +63,19 @@ fn header_has(header: u32, offset: u32, bits: &[u8], wanted: &[u8]) -> Steps {
     vec![load, mask(bits), compare(EQUAL, wanted)]
 }
 
-pub(super) fn selects(Selector { ipv6, peer, protocol, ports }: Selector, inbound: bool) -> Steps {
+pub(super) fn selects(
+    Selector { ipv6, peer, protocol, ports }: Selector,
+    place: Place,
+    inbound: bool,
+) -> Steps {
     let (family, source, destination) = if ipv6 { (10, 8, 24) } else { (2, 12, 16) };
     let parts = [
-        Some(meta_is(Meta::Family, &[family])),
+        Some(match place {
+            Place::Routing => meta_is(Meta::Family, &[family]),
+            Place::Frames => {
+                meta_is(Meta::EtherType, if ipv6 { &[0x86, 0xdd] } else { &[0x08, 0x00] })
+            }
+        }),
         peer.map(|peer| {
             header_has(
                 NETWORK_HEADER,
@@ -114,6 +125,13 @@ pub(super) fn go_to(chain: &str) -> Steps {
         VERDICT_REGISTER,
         &fields().nested(2, &fields().be32(1, GOTO.cast_unsigned()).text(2, chain)),
     )]
+}
+
+pub(super) fn forward_to(link_index: u32) -> Steps {
+    vec![
+        immediate(REGISTER, &value(&link_index.to_ne_bytes())),
+        step("fwd", &fields().be32(1, REGISTER)),
+    ]
 }
 
 pub(super) fn native_queue(number: u16) -> Steps {

@@ -8,14 +8,17 @@ use netdoc_core::evidence::impairment::Effects;
 use netdoc_linux::netlink::Connection;
 use netdoc_linux::poll;
 use netdoc_linux::rtnetlink::{self, LinkChanges};
+use netdoc_linux::timers::SignalTimer;
 use netdoc_linux::{Context, Result};
 use socket2::Socket;
 
+use super::frames::FramePath;
 use super::inject::Injector;
 use super::line::Line;
 use super::nftables;
+use super::place::Place;
 use super::queue::{Queue, Queued, READ_BUFFER_BYTES, Ticket, Verdict};
-use super::resend::Resender;
+use super::resend::{Owner, Resender};
 use crate::Id;
 use crate::control::{Caller, Command, ControlSocket, Role, Status};
 use crate::spec::Spec;
@@ -23,12 +26,15 @@ use crate::spec::Spec;
 /// Packets read, or released, before the other gets its turn.
 const PACKETS_IN_A_ROW: usize = 64;
 const ETHERNET_HEADER_BYTES: usize = 14;
+/// After its end, a helper that is not running is killed this much later.
+const KILLED_AFTER: Duration = Duration::from_millis(500);
 
 enum Packet {
     /// Still in the kernel, waiting for its verdict, and perhaps for other bytes.
     Held(Ticket, Option<Box<[u8]>>),
     /// With its Ethernet source, if it is inbound.
-    Copied(Box<[u8]>, Option<[u8; 6]>),
+    Copied(Box<[u8]>, Option<[u8; 6]>, Owner),
+    Frame(Box<[u8]>),
 }
 
 pub(super) struct Helper {
@@ -38,6 +44,8 @@ pub(super) struct Helper {
     spec: Spec,
     table: Option<Connection>,
     queue: Queue,
+    /// Where it is set, it gets the packets in place of the queue.
+    frames: Option<FramePath>,
     resender: Resender,
     /// Or why there is none, if one was wanted.
     injector: Option<Result<Injector>>,
@@ -52,18 +60,29 @@ pub(super) struct Helper {
 }
 
 impl Helper {
-    pub(super) fn set_up(link: &Link, id: Id, spec: Spec) -> Result<Self> {
+    pub(super) fn set_up(link: &Link, place: Place, id: Id, spec: Spec) -> Result<Self> {
+        let frames = (place == Place::Frames).then(|| FramePath::open(link, id)).transpose()?;
+        let injector = match spec.direction.has_ingress().then(|| Injector::open(link, id)) {
+            Some(Err(error)) if frames.is_some() || error.is_shortage() => return Err(error),
+            injector => injector,
+        };
         Ok(Self {
             link_index: link.index,
             link_header_bytes: if link.ethernet { ETHERNET_HEADER_BYTES } else { 0 },
             queue: Queue::bind(id.queue_numbers())?,
             resender: Resender::open(link)?,
-            injector: spec.direction.has_ingress().then(|| Injector::open(link, id)),
+            injector,
             control_socket: ControlSocket::open(Role::Helper, id)
                 .doing("open the helper's control socket")?,
             link_changes: LinkChanges::subscribe()?,
             holder: spec.lease.follow_holder().doing("reach the netdoc that runs the command")?,
-            table: Some(nftables::divert(id, link.index, &spec)?),
+            table: Some(nftables::divert(
+                id,
+                link,
+                &spec,
+                frames.as_ref().map(FramePath::tap_indexes),
+            )?),
+            frames,
             lines: [(); 2].map(|()| Line::new(spec.effects, fastrand::u64(..))),
             spec,
             start: Instant::now(),
@@ -79,6 +98,7 @@ impl Helper {
             .chain(self.table.iter().map(AsFd::as_fd))
             .chain(self.holder.iter().map(AsFd::as_fd))
             .chain(self.injector.iter().flatten().flat_map(Injector::descriptors))
+            .chain(self.frames.iter().flat_map(FramePath::descriptors))
             .chain(self.resender.descriptors());
         all.map(|socket| socket.as_raw_fd()).collect()
     }
@@ -86,6 +106,8 @@ impl Helper {
     /// On any error the helper just ends, which takes the impairment away with it.
     pub(super) fn run(mut self) {
         nix::sys::prctl::set_timerslack(1).ok();
+        // While the helper is stopped, no packet gets through.
+        let _resumes = SignalTimer::that_resumes();
         let mut buffer = vec![0; READ_BUFFER_BYTES];
         let Ok(caller) = self.serve(&mut buffer) else { return };
         // Let the waiting packets go first: removing the table drops those that the kernel holds.
@@ -94,7 +116,7 @@ impl Helper {
         self.admit(&mut buffer).and_then(|()| self.release(Duration::MAX)).ok();
         self.table = None;
         let status = self.status();
-        drop((self.queue, self.injector));
+        drop((self.queue, self.injector, self.frames));
         if let Some(caller) = caller {
             self.control_socket.close_and_answer(&caller, &status);
         }
@@ -110,6 +132,10 @@ impl Helper {
 
     /// Returns who asked it to stop; nobody if the lease is over or the device is gone.
     fn serve(&mut self, buffer: &mut [u8]) -> Result<Option<Caller>> {
+        let kill_after_end = |spec: &Spec| {
+            SignalTimer::that_kills_after(spec.lease.time_left()?.saturating_add(KILLED_AFTER)).ok()
+        };
+        let mut kills = kill_after_end(&self.spec);
         loop {
             let time_left = self.spec.lease.time_left();
             let until_due = self.next_due().map(|due| due.saturating_sub(self.start.elapsed()));
@@ -119,10 +145,12 @@ impl Helper {
                 Some(self.control_socket.as_fd()),
                 Some(self.link_changes.as_fd()),
                 holder,
+                self.frames.as_ref().map(|frames| frames.tap(false)),
+                self.frames.as_ref().map(|frames| frames.tap(true)),
             ];
-            let [packets, command, link_changed, holder_ended] =
+            let [packets, command, link_changed, holder_ended, frames_out, frames_in] =
                 poll::which_of(sources, until_due.into_iter().chain(time_left).min());
-            if packets {
+            if packets || frames_out || frames_in {
                 self.admit(buffer)?;
             }
             self.release(self.start.elapsed())?;
@@ -137,6 +165,7 @@ impl Helper {
                 Some((command, caller)) => {
                     if let Command::Change(spec) = command {
                         self.set_effects(spec.effects);
+                        drop(std::mem::replace(&mut kills, kill_after_end(&spec)));
                         self.spec = spec;
                     }
                     self.control_socket.answer(&caller, Some(&self.status()));
@@ -151,7 +180,35 @@ impl Helper {
             let Some(arrivals) = self.queue.read(buffer)? else { break };
             arrivals.for_each(|queued| self.take(&queued));
         }
+        for is_inbound in [false, true] {
+            for _ in 0..PACKETS_IN_A_ROW {
+                let Some(length) =
+                    self.frames.as_ref().and_then(|frames| frames.read(is_inbound, buffer))
+                else {
+                    break;
+                };
+                self.take_frame(&buffer[..length], is_inbound);
+            }
+        }
         self.queue.flush()
+    }
+
+    fn take_frame(&mut self, frame: &[u8], is_inbound: bool) {
+        let (line, now) = (&mut self.lines[usize::from(is_inbound)], self.start.elapsed());
+        let vlan_tag_bytes = if frame.get(12) == Some(&0x81) { 4 } else { 0 };
+        let Some((header, packet)) = frame.split_at_checked(ETHERNET_HEADER_BYTES + vlan_tag_bytes)
+        else {
+            return;
+        };
+        let first = if line.draws(line.effects.corrupt) {
+            [header, &with_a_bit_flipped(packet, &mut line.random)].concat().into()
+        } else {
+            frame.into()
+        };
+        let duplicate = line.draws(line.effects.duplicate).then(|| frame.into());
+        for copy in [first].into_iter().chain(duplicate) {
+            self.dropped_packets += u64::from(!line.admit(Packet::Frame(copy), frame.len(), now));
+        }
     }
 
     fn take(&mut self, queued: &Queued<'_>) {
@@ -163,7 +220,7 @@ impl Helper {
                     && Injector::can_send(bytes)
                     && !queued.has_context
             } else {
-                !queued.translated && self.resender.can_send(bytes)
+                !queued.translated && self.resender.prepare_for(bytes, queued.owner)
             }
         };
         let (sendable, sender) =
@@ -178,14 +235,19 @@ impl Helper {
             |bytes: &&[u8]| damaged.is_some() || waits && !(queued.inbound && is_tcp(bytes));
         let copy = sendable.filter(gains).filter(|_| !queued.has_context);
         let packet = match copy {
-            Some(bytes) => Packet::Copied(damaged.unwrap_or_else(|| bytes.into()), sender),
+            Some(bytes) => {
+                Packet::Copied(damaged.unwrap_or_else(|| bytes.into()), sender, queued.owner)
+            }
             None => Packet::Held(queued.ticket, damaged),
         };
         let is_admitted = line.admit(packet, size, now);
         self.dropped_packets += u64::from(!is_admitted);
         if let Some(bytes) = sendable.filter(|_| line.draws(effects.duplicate)) {
-            self.dropped_packets +=
-                u64::from(!line.admit(Packet::Copied(bytes.into(), sender), size, now));
+            self.dropped_packets += u64::from(!line.admit(
+                Packet::Copied(bytes.into(), sender, queued.owner),
+                size,
+                now,
+            ));
         }
         if !is_admitted || copy.is_some() {
             self.queue.decide(queued.ticket, Verdict::Drop);
@@ -193,7 +255,7 @@ impl Helper {
     }
 
     fn release(&mut self, now: Duration) -> Result<()> {
-        for line in &mut self.lines {
+        for (line, is_inbound) in self.lines.iter_mut().zip([false, true]) {
             for packet in std::iter::from_fn(|| line.release(now)).take(PACKETS_IN_A_ROW) {
                 let sent = match packet {
                     Packet::Held(ticket, bytes) => {
@@ -202,12 +264,16 @@ impl Helper {
                         bytes.map_or(Ok(()), |_| self.queue.flush())?;
                         true
                     }
-                    Packet::Copied(bytes, sender) => {
+                    Packet::Frame(frame) => match &self.injector {
+                        Some(Ok(injector)) if is_inbound => injector.send_frame(&frame),
+                        _ => self.frames.as_ref().is_some_and(|frames| frames.send_out(&frame)),
+                    },
+                    Packet::Copied(bytes, sender, owner) => {
                         // Held packets that are ahead of it must stay ahead.
                         self.queue.flush()?;
                         match (sender, &self.injector) {
                             (Some(sender), Some(Ok(injector))) => injector.send(&bytes, sender),
-                            _ => self.resender.send(&bytes),
+                            _ => self.resender.send(&bytes, owner),
                         }
                     }
                 };
@@ -235,7 +301,10 @@ impl Helper {
             link_index: self.link_index,
             spec: self.spec.clone(),
             sent_packets: self.sent_packets,
-            dropped_packets: self.dropped_packets + self.queue.overruns(),
+            dropped_packets: self.dropped_packets
+                + self.queue.overruns()
+                + self.frames.as_ref().map_or(0, FramePath::overruns),
+            memory_drops: Some(self.lines.iter().map(|line| line.memory_drops).sum()),
             no_inbound_copies: self.no_inbound_copies(),
         }
     }

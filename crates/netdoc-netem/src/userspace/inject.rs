@@ -4,20 +4,18 @@
 //! the kernel for the time would see no delay. The copy goes out through a tap device of our own, whose
 //! filter turns it into the interface's input. Device and filter go with the helper.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use netdoc_core::evidence::device::Link;
-use netdoc_linux::{Context, Errno, Error, Result, datagram, tap};
-use nix::sys::socket;
-use socket2::{Domain, Socket, Type};
+use netdoc_linux::{Errno, Error, Result, tap};
+use socket2::Socket;
 
-use super::nftables::TAKEN;
+use super::frames::frame_socket;
 use crate::Id;
 use crate::tc::{CLSACT_EGRESS, Change, Dev, Step, Then};
 
 const LOOPBACK_INDEX: u32 = 1;
-const LARGEST_PACKET: u16 = 65_000;
-const SEND_BUFFER_BYTES: usize = 32 << 20;
+pub(super) const LARGEST_PACKET: u16 = 65_000;
 
 pub(super) struct Injector {
     tap: OwnedFd,
@@ -46,17 +44,7 @@ impl Injector {
             .into_iter()
             .try_for_each(apply)?;
 
-        let action = format!("open a packet socket on {}", dev.name);
-        let address = nix::ifaddrs::getifaddrs()
-            .doing(&action)?
-            .filter(|entry| entry.interface_name == dev.name)
-            .find_map(|entry| entry.address?.as_link_addr().copied())
-            .ok_or_else(|| Error::new(&action, Errno::ENODEV))?;
-        let socket = Socket::new(Domain::PACKET, Type::RAW.nonblocking(), None).doing(&action)?;
-        socket::bind(socket.as_raw_fd(), &address).doing(&action)?;
-        socket.set_mark(TAKEN).doing(&action)?;
-        datagram::enlarge_buffers(&socket, SEND_BUFFER_BYTES);
-        Ok(Self { tap, socket })
+        Ok(Self { tap, socket: frame_socket(&dev.name)? })
     }
 
     pub(super) fn can_send(packet: &[u8]) -> bool {
@@ -69,7 +57,11 @@ impl Injector {
         } else {
             [0x86, 0xdd]
         };
-        self.socket.send(&[&[0; 6][..], &sender, &ether_type, packet].concat()).is_ok()
+        self.send_frame(&[&[0; 6][..], &sender, &ether_type, packet].concat())
+    }
+
+    pub(super) fn send_frame(&self, frame: &[u8]) -> bool {
+        self.socket.send(frame).is_ok()
     }
 
     pub(super) fn descriptors(&self) -> [BorrowedFd<'_>; 2] {

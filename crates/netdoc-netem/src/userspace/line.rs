@@ -3,13 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use netdoc_core::evidence::impairment::{Distribution, Effects};
+use netdoc_core::evidence::impairment::{Distribution, Effects, Impairment};
 use netdoc_core::util::units::Percent;
 
 use crate::normal;
-
-/// On loopback a packet can have 64 KiB, so the count alone is no bound on memory.
-const MOST_BYTES: usize = 512 << 20;
 
 /// It follows `netem_enqueue` in the kernel's `sch_netem.c`.
 pub(super) struct Line<P> {
@@ -17,6 +14,7 @@ pub(super) struct Line<P> {
     /// With their sizes. By the time due, and then in order of arrival.
     waiting: BTreeMap<(Duration, u64), (P, usize)>,
     waiting_bytes: usize,
+    pub(super) memory_drops: u64,
     arrivals: u64,
     /// When the rate lets the next packet start.
     free_at: Duration,
@@ -30,6 +28,7 @@ impl<P> Line<P> {
             effects,
             waiting: BTreeMap::new(),
             waiting_bytes: 0,
+            memory_drops: 0,
             arrivals: 0,
             free_at: Duration::ZERO,
             in_burst: false,
@@ -65,10 +64,10 @@ impl<P> Line<P> {
 
     /// False if the packet is lost, or finds the queue full.
     pub(super) fn admit(&mut self, packet: P, bytes: usize, now: Duration) -> bool {
-        if self.loses()
-            || self.waiting.len() >= self.effects.queue_limit() as usize
-            || self.waiting_bytes > MOST_BYTES
-        {
+        if self.loses() || self.waiting.len() >= self.effects.queue_limit() as usize {
+            return false;
+        } else if self.waiting_bytes > Impairment::MOST_QUEUED_BYTES as usize {
+            self.memory_drops += 1;
             return false;
         }
         let mut due = now;

@@ -4,10 +4,12 @@
 //! due. The table belongs to the helper's socket, so the kernel removes it if the helper dies.
 
 mod expression;
+mod frames;
 mod helper;
 mod inject;
 mod line;
 mod nftables;
+mod place;
 pub(crate) mod queue;
 mod resend;
 
@@ -19,12 +21,14 @@ use crate::control::{self, Command, Role, Status};
 use crate::spec::Spec;
 use crate::{Entry, Error, Id, Ours, Result};
 use helper::Helper;
+use place::{Place, RoutedElsewhere};
 
 pub(crate) fn list(netdoc: &str) -> Result<Vec<Entry>> {
     let (links, mut entries) = (rtnetlink::links()?, Vec::new());
     for id in Id::all() {
-        let Some(Status { pid, link_index, spec, sent_packets, dropped_packets, .. }) =
-            control::ask(Role::Helper, id, &Command::Status)?
+        let Some(Status {
+            pid, link_index, spec, sent_packets, dropped_packets, memory_drops, ..
+        }) = control::ask(Role::Helper, id, &Command::Status)?
         else {
             continue;
         };
@@ -35,8 +39,13 @@ pub(crate) fn list(netdoc: &str) -> Result<Vec<Entry>> {
             &spec,
             netdoc,
         );
-        let impairment =
-            Impairment { sent_packets, dropped_packets, helper_pid: Some(pid), ..fresh };
+        let impairment = Impairment {
+            sent_packets,
+            dropped_packets,
+            memory_drops,
+            helper_pid: Some(pid),
+            ..fresh
+        };
         entries.push(Entry { impairment, ours: Some(Ours { id, link_index, spec }) });
     }
     Ok(entries)
@@ -58,9 +67,17 @@ fn limits(spec: &Spec, no_inbound_copies: Option<String>) -> Result<Option<Strin
 
 /// Everything is set up here, where errors reach the user, and then handed to the helper. Returns any caveat.
 pub(crate) fn add(link: &Link, id: Id, spec: &Spec) -> Result<Option<String>> {
-    let helper = Helper::set_up(link, id, spec.clone()).map_err(|error| match error.into() {
-        Error::System(error) => Error::UserspaceEngine(error),
-        other => other,
+    let elsewhere = place::routed_elsewhere(link)?;
+    let place = if elsewhere.is_some() { Place::Frames } else { Place::Routing };
+    let helper = Helper::set_up(link, place, id, spec.clone()).map_err(|error| {
+        match (error.into(), elsewhere) {
+            (Error::System(error), _) if error.is_shortage() => Error::System(error),
+            (Error::System(cause), Some(RoutedElsewhere { reason, advice })) => {
+                Error::NotRoutedHere { dev: link.name.clone(), reason, cause: cause.into(), advice }
+            }
+            (Error::System(error), None) => Error::UserspaceEngine(error),
+            (other, _) => other,
+        }
     })?;
     let caveat = limits(spec, helper.no_inbound_copies())?;
     netdoc_linux::daemon::detach(c"netdoc-netem", &helper.descriptors(), move || helper.run())?;
@@ -75,4 +92,16 @@ pub(crate) fn alter(id: Id, spec: &Spec) -> Result<Option<String>> {
 
 pub(crate) fn remove(id: Id) -> Result<()> {
     control::ask(Role::Helper, id, &Command::Stop).map(drop)
+}
+
+/// Such a helper drops every packet that it was to impair. Returns a note for each.
+pub(crate) fn end_unresponsive() -> Result<Vec<(Id, String)>> {
+    let is_silent = |id: &Id| {
+        matches!(control::ask(Role::Helper, *id, &Command::Status), Err(Error::NoAnswer(_)))
+    };
+    let end = |id| {
+        control::kill(Role::Helper, id)
+            .map(|()| (id, format!("Removed {id}, whose helper did not answer.")))
+    };
+    Id::all().filter(is_silent).map(end).collect()
 }

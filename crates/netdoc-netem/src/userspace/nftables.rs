@@ -1,10 +1,12 @@
 //! The nftables table that sends a device's packets to our queue (`linux/netfilter/nf_tables.h`).
 
+use netdoc_core::evidence::device::Link;
 use netdoc_linux::netlink::{Attributes, Connection, NETLINK_NETFILTER, Request, attribute};
 use netdoc_linux::{Context, Errno, Result, datagram, procfs};
 use netlink_packet_core::{NLM_F_APPEND, NLM_F_CREATE, NLM_F_EXCL};
 
 use super::expression::{self, Meta, Steps};
+use super::place::Place;
 use super::resend::MARK;
 use crate::spec::Spec;
 use crate::{Id, selector};
@@ -19,20 +21,28 @@ const NEW_CHAIN: u16 = 3;
 const GET_CHAIN: u16 = 4;
 const NEW_RULE: u16 = 6;
 const FAMILY_INET: u8 = 1;
+const FAMILY_NETDEV: u8 = 5;
 const TABLE_OWNED: u32 = 2;
 /// A hook, and the priority after which our chains come in the order of their ids. Both are outside
 /// NAT and connection tracking, so that packets are as they are on the wire.
 const OUTBOUND: (u32, i32) = (4, 450);
 const INBOUND: (u32, i32) = (0, -600);
+const NETDEV_INGRESS: u32 = 0;
+const NETDEV_EGRESS: u32 = 1;
 const AFTER_ALL_IDS: u16 = 100;
 const LARGEST_BATCH_BYTES: usize = 1 << 20;
 
-/// The table lasts as long as the connection that is returned.
-pub(super) fn divert(id: Id, link_index: u32, spec: &Spec) -> Result<Connection> {
+/// The table lasts as long as the connection that is returned. With taps, whole frames go to those.
+pub(super) fn divert(
+    id: Id,
+    link: &Link,
+    spec: &Spec,
+    taps: Option<[u32; 2]>,
+) -> Result<Connection> {
     let connection = Connection::open(NETLINK_NETFILTER)?;
     datagram::enlarge_buffers(&connection, LARGEST_BATCH_BYTES);
-    let nat = uses_nat(&connection);
-    let batch = |queue| batch(id, link_index, spec, nat, queue);
+    let nat = taps.is_none() && uses_nat(&connection);
+    let batch = |queue| batch((id, link, spec), taps, nat, queue);
     match connection.change_batch(batch(expression::native_queue)) {
         Err(error) if error.errno == Errno::ENOENT => {
             connection.change_batch(batch(expression::xtables_queue))
@@ -55,9 +65,16 @@ fn uses_nat(connection: &Connection) -> bool {
     found
 }
 
-fn batch(id: Id, link_index: u32, spec: &Spec, nat: bool, queue: fn(u16) -> Steps) -> Vec<Request> {
+fn batch(
+    (id, link, spec): (Id, &Link, &Spec),
+    taps: Option<[u32; 2]>,
+    nat: bool,
+    queue: fn(u16) -> Steps,
+) -> Vec<Request> {
     let table = format!("netdoc-{id}");
-    let in_table = || Attributes::after(&[FAMILY_INET, 0, 0, 0]).text(1, &table);
+    let (family, place) =
+        if taps.is_some() { (FAMILY_NETDEV, Place::Frames) } else { (FAMILY_INET, Place::Routing) };
+    let in_table = || Attributes::after(&[family, 0, 0, 0]).text(1, &table);
     let create = |kind: u16, payload, flags| {
         Request::new(SUBSYSTEM << 8 | kind, payload).with_flags(NLM_F_CREATE | flags)
     };
@@ -82,9 +99,13 @@ fn batch(id: Id, link_index: u32, spec: &Spec, nat: bool, queue: fn(u16) -> Step
             ("egress", OUTBOUND, Meta::OutputInterface, outbound_queue)
         };
         let hooked = |name: &str, rank: u16| {
-            let hook = Attributes::default()
-                .be32(1, hook)
-                .be32(2, (priority + i32::from(rank)).cast_unsigned());
+            let hook = match place {
+                Place::Routing => Attributes::default().be32(1, hook),
+                Place::Frames => Attributes::default()
+                    .be32(1, if inbound { NETDEV_INGRESS } else { NETDEV_EGRESS })
+                    .text(3, &link.name),
+            }
+            .be32(2, (priority + i32::from(rank)).cast_unsigned());
             create(NEW_CHAIN, in_table().text(3, name).nested(4, &hook).text(7, "filter"), 0)
         };
         let (take, after) = (format!("{name}-take"), format!("{name}-after"));
@@ -100,12 +121,23 @@ fn batch(id: Id, link_index: u32, spec: &Spec, nat: bool, queue: fn(u16) -> Step
             (nat && !inbound)
                 .then(|| rule(&take, &[expression::is_translated(), queue(translated_queue)])),
         );
-        requests.extend([rule(&take, &[queue(number)]), hooked(name, id.rank())]);
-        let on_link = || expression::meta_is(interface, &link_index.to_ne_bytes());
+        let hand_over = taps.map_or_else(
+            || queue(number),
+            |taps| expression::forward_to(taps[usize::from(inbound)]),
+        );
+        requests.extend([rule(&take, &[hand_over]), hooked(name, id.rank())]);
+        let on_link = || match place {
+            Place::Routing => expression::meta_is(interface, &link.index.to_ne_bytes()),
+            Place::Frames => Steps::new(),
+        };
         let aimed = |selector| {
             rule(
                 name,
-                &[on_link(), expression::selects(selector, inbound), expression::go_to(&take)],
+                &[
+                    on_link(),
+                    expression::selects(selector, place, inbound),
+                    expression::go_to(&take),
+                ],
             )
         };
         requests.extend(selector::all(&spec.aim).map(aimed));

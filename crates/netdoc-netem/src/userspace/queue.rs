@@ -21,9 +21,14 @@ const NFQA_IFINDEX_PHYSINDEV: u16 = 7;
 const NFQA_HWADDR: u16 = 9;
 const NFQA_PAYLOAD: u16 = 10;
 const NFQA_CAP_LEN: u16 = 13;
+const NFQA_UID: u16 = 16;
+const NFQA_GID: u16 = 17;
 const CFG_CMD: u16 = 1;
 const CFG_PARAMS: u16 = 2;
 const CFG_QUEUE_MAXLEN: u16 = 3;
+const CFG_MASK: u16 = 4;
+const CFG_FLAGS: u16 = 5;
+const FLAG_UID_GID: u32 = 1 << 3;
 const CMD_BIND: u8 = 1;
 const COPY_PACKET: u8 = 2;
 /// Above any limit of ours, which is the one that should bite.
@@ -46,6 +51,8 @@ pub struct Queued<'a> {
     pub(super) inbound: bool,
     /// Its Ethernet source, if it has one.
     pub(super) sender: [u8; 6],
+    /// The user and the group of the socket that sent it.
+    pub(super) owner: Option<(u32, u32)>,
     /// Its bytes no longer match its connection, so a copy would be taken for a new one.
     pub(super) translated: bool,
     /// Forwarded, bridged or marked: the kernel knows more of it than its bytes say.
@@ -72,7 +79,9 @@ impl Queue {
             let settings = header(number)
                 .bytes(CFG_CMD, &[CMD_BIND, 0, 0, 0])
                 .bytes(CFG_PARAMS, &[0, 0, 0xff, 0xff, COPY_PACKET])
-                .be32(CFG_QUEUE_MAXLEN, KERNEL_QUEUE_LENGTH);
+                .be32(CFG_QUEUE_MAXLEN, KERNEL_QUEUE_LENGTH)
+                .be32(CFG_MASK, FLAG_UID_GID)
+                .be32(CFG_FLAGS, FLAG_UID_GID);
             connection.change(Request::new(CONFIG, settings)).doing("bind the packet queue")?;
         }
         connection.tolerate_overrun()?;
@@ -129,7 +138,7 @@ fn header(queue: u16) -> Attributes {
 pub fn decode(payload: &[u8], [_, translated, inbound]: [u16; 3]) -> Option<Queued<'_>> {
     let queue = u16::from_be(u16::at(payload, 2)?);
     let (mut id, mut bytes, mut whole_length, mut has_context) = (None, None, None, false);
-    let mut sender = [0; 6];
+    let (mut sender, mut uid, mut gid) = ([0; 6], None, None);
     for (kind, value) in netlink::attributes(payload.get(4..)?) {
         match kind {
             NFQA_PACKET_HDR => id = u32::at(value, 0).map(u32::from_be),
@@ -141,6 +150,8 @@ pub fn decode(payload: &[u8], [_, translated, inbound]: [u16; 3]) -> Option<Queu
             NFQA_HWADDR => {
                 sender = value.get(4..).and_then(<[u8]>::first_chunk).copied().unwrap_or_default()
             }
+            NFQA_UID => uid = u32::at(value, 0).map(u32::from_be),
+            NFQA_GID => gid = u32::at(value, 0).map(u32::from_be),
             _ => {}
         }
     }
@@ -150,6 +161,7 @@ pub fn decode(payload: &[u8], [_, translated, inbound]: [u16; 3]) -> Option<Queu
         bytes: bytes.filter(|_| whole_length.is_none()),
         inbound: queue == inbound,
         sender,
+        owner: uid.zip(gid),
         translated: queue == translated,
         has_context,
     })

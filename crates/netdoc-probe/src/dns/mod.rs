@@ -96,7 +96,7 @@ pub fn look_up(
     let (system, servers) = thread::scope(|scope| {
         let (querier, candidates) = (&querier, &candidates);
         let walks: Vec<_> = addresses(&resolv_conf)
-            .map(|server| scope.spawn(move || walk(server, candidates, querier)))
+            .map(|server| begin(scope, move || walk(server, candidates, querier)))
             .collect();
         let system = match libc {
             Libc::Glibc => ask_system(name, family, still_waiting),
@@ -105,7 +105,7 @@ pub fn look_up(
             )),
         };
         querier.is_patient.store(false, Ordering::Relaxed);
-        (system, walks.into_iter().filter_map(|walk| walk.join().ok()).collect())
+        (system, walks.into_iter().filter_map(|finish| finish()).collect())
     });
     Ok(NameLookup {
         name: name.to_owned(),
@@ -122,6 +122,15 @@ pub fn look_up(
         resolv_conf,
         servers,
     })
+}
+
+/// Starts `work` on a thread. Where none can be started, it runs when its result is asked for.
+fn begin<'scope, T: Send + 'scope>(
+    scope: &'scope thread::Scope<'scope, '_>,
+    work: impl FnOnce() -> T + Send + Copy + 'scope,
+) -> impl FnOnce() -> Option<T> {
+    let thread = thread::Builder::new().spawn_scoped(scope, work);
+    move || thread.map_or_else(|_| Some(work()), |thread| thread.join().ok())
 }
 
 /// To the resolver, a missing file is an empty one.
@@ -158,8 +167,10 @@ fn ask_system(name: &str, family: Family, still_waiting: impl FnOnce()) -> Known
             shell_word(name)
         )));
     }
-    let (began, name, (sender, receiver)) = (Instant::now(), name.to_owned(), mpsc::channel());
-    thread::spawn(move || sender.send(getaddrinfo(&name, family)).ok());
+    let (began, copy, (sender, receiver)) = (Instant::now(), name.to_owned(), mpsc::channel());
+    if thread::Builder::new().spawn(move || sender.send(getaddrinfo(&copy, family)).ok()).is_err() {
+        return Ok(SystemLookup { addresses: getaddrinfo(name, family), took: began.elapsed() });
+    }
     let found = receiver.recv_timeout(NOTICEABLE_WAIT).or_else(|_| {
         still_waiting();
         receiver.recv_timeout(LONGEST_WAIT.saturating_sub(began.elapsed()))
@@ -199,9 +210,9 @@ fn walk(
                 thread::scope(|scope| {
                     let rest: Vec<_> = candidates[index..]
                         .iter()
-                        .map(|candidate| scope.spawn(move || ask(candidate)))
+                        .map(|candidate| begin(scope, move || ask(candidate)))
                         .collect();
-                    queries.extend(rest.into_iter().filter_map(|query| query.join().ok()));
+                    queries.extend(rest.into_iter().filter_map(|finish| finish()));
                 });
                 break;
             }

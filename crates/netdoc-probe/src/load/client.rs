@@ -14,7 +14,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use nix::sys::socket::{setsockopt, sockopt};
 use socket2::{Domain, Socket, Type};
 
-use super::workers::{PARENT, REPORT_EVERY, report};
+use super::workers::{OpenConnections, PARENT, REPORT_EVERY, report};
 use super::{Config, Mode, OUT_OF_FILES, OUT_OF_PORTS, Tally, cause_of};
 
 /// Over all processes, so that the ramp does not overflow a listener's queue by itself.
@@ -25,7 +25,7 @@ const RETRY_DELAY: Duration = Duration::from_millis(100);
 const REPLY_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(super) struct Slot {
+struct Slot {
     socket: Option<Socket>,
     is_connecting: bool,
     /// When the connect or request under way was meant to begin, in nanoseconds.
@@ -58,7 +58,7 @@ pub(super) fn work(
     config: &Config,
     processes: u32,
     parent: &UnixStream,
-) -> io::Result<(Tally, Vec<Slot>)> {
+) -> io::Result<(Tally, OpenConnections)> {
     let (count, is_short) = (config.connections as usize, config.mode == Mode::Short);
     let mut client = Client {
         config,
@@ -158,7 +158,7 @@ impl Client<'_> {
                     .into(),
                 )?;
             }
-            // A reset at the end leaves no TIME_WAIT to trip the next run. For short ones, TIME_WAIT is the point.
+            // If netdoc is killed, a reset leaves no TIME_WAIT to trip the next run. For short ones, TIME_WAIT is the point.
             socket.set_linger((self.config.mode != Mode::Short).then_some(Duration::ZERO))?;
             socket.connect(&self.config.to.into()).or_else(|error| {
                 if error.raw_os_error() == Some(libc::EINPROGRESS) { Ok(()) } else { Err(error) }
@@ -260,7 +260,7 @@ impl Client<'_> {
         }
     }
 
-    fn finish(mut self) -> (Tally, Vec<Slot>) {
+    fn finish(mut self) -> (Tally, OpenConnections) {
         let long_ago = self.start.elapsed().saturating_sub(REPLY_TIMEOUT);
         let waiting = self
             .slots
@@ -281,6 +281,9 @@ impl Client<'_> {
             .iter_recorded()
             .map(|step| (step.value_iterated_to(), step.count_at_value()))
             .collect();
-        (self.tally, self.slots)
+        (
+            self.tally,
+            OpenConnections(self.slots.into_iter().filter_map(|slot| slot.socket).collect()),
+        )
     }
 }

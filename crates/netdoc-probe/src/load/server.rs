@@ -13,7 +13,7 @@ use nix::libc;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use socket2::{Domain, Socket, Type};
 
-use super::workers::{PARENT, REPORT_EVERY, Workers, report};
+use super::workers::{OpenConnections, PARENT, REPORT_EVERY, Workers, report};
 use super::{MOST_PROCESSES, OUT_OF_FILES, Run, Tally, file_limit};
 use crate::Error;
 
@@ -73,7 +73,7 @@ impl Listener {
     }
 }
 
-fn work(listener: &Socket, parent: &UnixStream) -> io::Result<(Tally, HashMap<u64, Socket>)> {
+fn work(listener: &Socket, parent: &UnixStream) -> io::Result<(Tally, OpenConnections)> {
     let epoll = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
     let listen = || {
         epoll.add(
@@ -82,7 +82,8 @@ fn work(listener: &Socket, parent: &UnixStream) -> io::Result<(Tally, HashMap<u6
         )
     };
     listen().and_then(|()| epoll.add(parent, EpollEvent::new(EpollFlags::EPOLLIN, PARENT)))?;
-    let (mut tally, mut sockets, mut unsent) = (Tally::default(), HashMap::new(), HashMap::new());
+    let (mut tally, mut sockets, mut unsent) =
+        (Tally::default(), HashMap::<u64, Socket>::new(), HashMap::new());
     let (mut events, mut buffer, mut reported, mut echoed) =
         ([EpollEvent::empty(); 256], [0; 4096], Instant::now(), 0);
     loop {
@@ -92,7 +93,9 @@ fn work(listener: &Socket, parent: &UnixStream) -> io::Result<(Tally, HashMap<u6
         let was_full = tally.is_full;
         for key in events[..count].iter().map(EpollEvent::data) {
             match (key, sockets.get(&key)) {
-                (PARENT, _) => return Ok((tally, sockets)),
+                (PARENT, _) => {
+                    return Ok((tally, OpenConnections(sockets.into_values().collect())));
+                }
                 (LISTENER, _) => loop {
                     match listener.accept4(libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC) {
                         Ok((socket, _)) => {

@@ -1,5 +1,5 @@
 //! Worker processes. Each reports over a socket, and ends when the parent's end of it does.
-//! They inherit the signals that a [`Cancel`] blocks, so Ctrl-C reaches them only through the parent.
+//! Ctrl-C reaches them only through the parent.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::fd::AsFd;
@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use netdoc_linux::poll;
 use netdoc_linux::signals::Cancel;
 use netdoc_linux::{Context, daemon};
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::{Run, Tally};
@@ -17,6 +18,15 @@ use crate::Error;
 /// In epoll, for the socket to the parent.
 pub(super) const PARENT: u64 = u64::MAX;
 pub(super) const REPORT_EVERY: Duration = Duration::from_millis(250);
+
+/// They are reset at the end. Closing one with a reply unread would look like a program's fault to `doctor`.
+pub(super) struct OpenConnections(pub(super) Vec<socket2::Socket>);
+
+impl Drop for OpenConnections {
+    fn drop(&mut self) {
+        self.0.iter().for_each(netdoc_linux::sockopts::disconnect);
+    }
+}
 
 struct Worker {
     pid: Pid,
@@ -48,9 +58,9 @@ impl Workers {
     }
 
     /// `work` ends when the socket has news, and returns its tally and what it holds open.
-    pub(super) fn start<T>(
+    pub(super) fn start(
         &mut self,
-        work: impl FnOnce(&UnixStream) -> io::Result<(Tally, T)>,
+        work: impl FnOnce(&UnixStream) -> io::Result<(Tally, OpenConnections)>,
     ) -> Result<(), Error> {
         let (ours, mut theirs) = UnixStream::pair().doing("open a local socket")?;
         let mut ours = Some(ours);
@@ -110,7 +120,7 @@ impl Workers {
             let now = self.start.elapsed();
             if ended.is_none() && (now >= duration || cancel.is_requested()) {
                 ended = Some(now);
-                self.all.iter().for_each(|worker| _ = worker.channel.get_ref().write_all(b"."));
+                self.all.iter().for_each(Worker::tell_to_finish);
             } else if ended.is_none() {
                 add_workers(&mut self)?;
                 if now >= next_progress {
@@ -129,6 +139,12 @@ impl Workers {
 }
 
 impl Worker {
+    fn tell_to_finish(&self) {
+        self.channel.get_ref().write_all(b".").ok();
+        // Someone may have stopped it.
+        kill(self.pid, Signal::SIGCONT).ok();
+    }
+
     fn read_report(&mut self) {
         while let (false, Ok(length)) =
             (self.latest.is_last, self.channel.read_line(&mut self.line))
@@ -149,6 +165,7 @@ impl Drop for Workers {
     fn drop(&mut self) {
         let pids: Vec<Pid> = self.all.drain(..).map(|worker| worker.pid).collect();
         for pid in pids {
+            kill(pid, Signal::SIGCONT).ok();
             nix::sys::wait::waitpid(pid, None).ok();
         }
     }

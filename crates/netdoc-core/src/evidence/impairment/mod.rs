@@ -8,6 +8,7 @@ use std::time::SystemTime;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::util::units::show;
 pub use aim::{Aim, Direction, Protocol};
 pub use effects::{Distribution, Effects};
 
@@ -48,6 +49,8 @@ pub struct Impairment {
     pub sent_packets: u64,
     /// Loss that was asked for and overflow of the queue, together.
     pub dropped_packets: u64,
+    /// Those of them that came while the userspace engine held [`Self::MOST_QUEUED_BYTES`].
+    pub memory_drops: Option<u64>,
     /// Of the userspace engine's helper, or the kernel engine's watchdog.
     pub helper_pid: Option<u32>,
     /// The command that removes it.
@@ -55,6 +58,18 @@ pub struct Impairment {
 }
 
 impl Impairment {
+    /// On loopback a packet can have 64 KiB, so the count alone is no bound on memory.
+    pub const MOST_QUEUED_BYTES: u32 = 512 << 20;
+
+    pub fn memory_drops_sentence(&self) -> Option<String> {
+        let packets = show::plural(self.memory_drops.filter(|&count| count > 0)?, "packet");
+        let most = show::bytes(Self::MOST_QUEUED_BYTES);
+        Some(format!(
+            "{} dropped {packets} because its queue holds at most {most}. Use less delay, or less traffic",
+            self.id
+        ))
+    }
+
     /// `TCP packets on port 443 leaving eth0`
     pub fn traffic(&self) -> String {
         let way = match self.direction {

@@ -13,7 +13,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let findings = window.now.impairments.as_ref()?.iter().map(|impairment| {
         let purpose = if impairment.overdue { ", which is overdue" } else { " on purpose" };
         let title = format!("{} adds {}{purpose}", impairment.dev, impairment.effects.describe());
-        let overflowed = impairment.dropped_packets > 0
+        let overflowed = impairment.dropped_packets > impairment.memory_drops.unwrap_or(0)
             && impairment.effects.loss.is_zero()
             && !impairment.effects.loss_model;
         let maker = if impairment.managed { "netdoc" } else { "another tool" };
@@ -40,6 +40,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                     show::plural(impairment.limit_packets, "packet")
                 )
             }))
+            .evidence(impairment.memory_drops_sentence())
             .subject(Subject::interface(&impairment.dev))
             .fix(format!("If the test is over: `{}`", impairment.undo))
     });

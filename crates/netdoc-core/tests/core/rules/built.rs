@@ -10,6 +10,7 @@ use netdoc_core::evidence::tcp_summary::{Services, TcpSummary};
 use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::RuleId::*;
 use netdoc_core::finding::Severity::{Critical, Warning};
+use netdoc_core::rules::{Command, Evidence, diagnose};
 
 use super::Case;
 
@@ -58,6 +59,12 @@ pub(super) fn cases() -> Vec<Case> {
             Critical,
             ["tcp_max_orphans=$((2 * $(sysctl -n net.ipv4.tcp_max_orphans)))"],
         ),
+        planned("too few files", 200_000).finds(
+            LimitTooLow,
+            Warning,
+            ["nofile is 1,024", "ulimit -n 250000"],
+        ),
+        planned("enough files", 1000).not([LimitTooLow]),
         Case::of_host("noise", &noise_of_a_healthy_host()).not([
             TcpRetransmits,
             ConnectionRefused,
@@ -71,6 +78,15 @@ pub(super) fn cases() -> Vec<Case> {
 #[test]
 fn the_noise_of_a_healthy_host_is_not_even_info() {
     assert_eq!(Case::of_host("noise", &noise_of_a_healthy_host()).diagnosis.findings, []);
+}
+
+fn planned(name: &str, connections: u64) -> Case {
+    let window = window(|_, snapshot| snapshot.levels = counters(&[("Files.limit", 1024)]));
+    let limits = netdoc_core::analysis::limits::of(&window.now, Some(connections), false);
+    Case::new(
+        name,
+        diagnose(Evidence { limits: Some(&limits), ..(&window).into() }, Command::Limits),
+    )
 }
 
 fn counters(values: &[(&str, u64)]) -> Counters {

@@ -1,0 +1,132 @@
+//! Which interfaces lie on which: ports of bridges and bonds, VLANs, macvlans and tunnels.
+
+use std::net::IpAddr;
+
+use netlink_packet_route::link::LinkMessage;
+use nix::libc;
+
+use crate::Result;
+use crate::netlink::{Field, Request, attribute, text};
+use crate::rtnetlink::{LINK_HEADER_BYTES, dump, interface_name};
+
+/// Each kind with the attributes that may hold its far end.
+const TUNNELS: [(&str, &[u16]); 15] = [
+    ("vxlan", &[2, 16]),
+    ("geneve", &[2, 7]),
+    ("gre", &[7]),
+    ("gretap", &[7]),
+    ("ip6gre", &[7]),
+    ("ip6gretap", &[7]),
+    ("ipip", &[3]),
+    ("sit", &[3]),
+    ("ip6tnl", &[3]),
+    ("vti", &[5]),
+    ("vti6", &[5]),
+    ("xfrm", &[]),
+    ("wireguard", &[]),
+    ("ovpn", &[]),
+    ("tun", &[]),
+];
+/// They send their frames through their parent as they are.
+const CHILDREN: [&str; 6] = ["vlan", "macvlan", "macvtap", "ipvlan", "ipvtap", "macsec"];
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct StackedLink {
+    pub index: u32,
+    pub name: String,
+    /// Empty for a physical card.
+    pub kind: String,
+    /// The bridge, bond or VRF that it is a port of.
+    pub master: Option<u32>,
+    /// Of a VLAN, a macvlan or the like, if that is in this namespace.
+    pub parent: Option<u32>,
+    pub is_tunnel: bool,
+    /// Of a tunnel that has only one.
+    pub far_end: Option<IpAddr>,
+}
+
+pub fn links() -> Result<Vec<StackedLink>> {
+    dump("interfaces", Request::typed(libc::RTM_GETLINK, &LinkMessage::default()), decode)
+}
+
+fn decode(payload: &[u8]) -> Option<StackedLink> {
+    let body = payload.get(LINK_HEADER_BYTES..)?;
+    let number = |kind| u32::at(attribute(body, kind)?, 0);
+    let info = |kind| attribute(attribute(body, libc::IFLA_LINKINFO)?, kind);
+    let kind = info(libc::IFLA_INFO_KIND).map(text).unwrap_or_default();
+    let tunnel = TUNNELS.iter().find(|(name, _)| *name == kind);
+    let far_end = tunnel.into_iter().flat_map(|(_, kinds)| *kinds).find_map(|&kind| {
+        let address = address(attribute(info(libc::IFLA_INFO_DATA)?, kind)?)?;
+        (!address.is_unspecified() && !address.is_multicast()).then_some(address)
+    });
+    let has_parent_here =
+        CHILDREN.contains(&&*kind) && attribute(body, libc::IFLA_LINK_NETNSID).is_none();
+    Some(StackedLink {
+        index: u32::at(payload, 4)?,
+        name: interface_name(attribute(body, libc::IFLA_IFNAME)?),
+        master: number(libc::IFLA_MASTER),
+        parent: number(libc::IFLA_LINK).filter(|_| has_parent_here),
+        is_tunnel: tunnel.is_some(),
+        far_end,
+        kind,
+    })
+}
+
+fn address(bytes: &[u8]) -> Option<IpAddr> {
+    <[u8; 4]>::try_from(bytes)
+        .map(IpAddr::from)
+        .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from))
+        .ok()
+}
+
+/// An entry of the neighbour table, or of an interface's table of Ethernet addresses.
+struct AddressEntry {
+    link_index: u32,
+    ip: Option<IpAddr>,
+    ethernet: [u8; 6],
+    bridge: Option<u32>,
+}
+
+fn address_entries(family: i32) -> Result<Vec<AddressEntry>> {
+    const HEADER_BYTES: usize = 12;
+    const NDA_MASTER: u16 = 9;
+    let mut header = [0; HEADER_BYTES];
+    header[0] = family.to_le_bytes()[0];
+    dump(
+        "neighbours",
+        Request::new(libc::RTM_GETNEIGH, crate::netlink::Attributes::after(&header)),
+        |payload| {
+            let body = payload.get(HEADER_BYTES..)?;
+            Some(AddressEntry {
+                link_index: u32::at(payload, 4)?,
+                ip: attribute(body, libc::NDA_DST).and_then(address),
+                ethernet: attribute(body, libc::NDA_LLADDR)?.try_into().ok()?,
+                bridge: attribute(body, NDA_MASTER).and_then(|index| u32::at(index, 0)),
+            })
+        },
+    )
+}
+
+/// The port on which a bridge has heard this neighbour.
+pub fn port_toward(bridge: u32, neighbour: IpAddr) -> Option<u32> {
+    let known = address_entries(libc::AF_UNSPEC)
+        .ok()?
+        .into_iter()
+        .find(|entry| entry.ip == Some(neighbour))?;
+    let mut learned = address_entries(libc::AF_BRIDGE).ok()?.into_iter();
+    learned
+        .find(|entry| entry.bridge == Some(bridge) && entry.ethernet == known.ethernet)
+        .map(|entry| entry.link_index)
+}
+
+/// Whether it receives for further Ethernet addresses. That shows a macvlan even in another namespace.
+pub fn receives_for_others(link_index: u32) -> bool {
+    let is_unicast = |entry: &AddressEntry| entry.ethernet[0] & 1 == 0;
+    let entries = address_entries(libc::AF_BRIDGE).unwrap_or_default();
+    entries.iter().any(|entry| {
+        entry.link_index == link_index
+            && entry.bridge.is_none()
+            && entry.ip.is_none()
+            && is_unicast(entry)
+    })
+}
