@@ -81,7 +81,8 @@ impl Subcommand for Args {
         });
         let capture = match &self.from {
             Some(path) => {
-                let capture = capture::read_with(path, self.idle_timeout)?;
+                let capture =
+                    capture::read_with(path, self.idle_timeout, capture::Sockets::Listed)?;
                 _ = capture
                     .sockets
                     .iter()

@@ -6,19 +6,33 @@ use std::time::Duration;
 
 use netdoc_core::evidence::capture::Capture;
 use netdoc_core::util::units::show;
+use netdoc_linux::Context;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{bundle, file};
+pub(crate) use super::bundle::snapshots_in;
+pub(crate) use super::paste::Sockets;
+use super::{archive, bundle, file, text};
 use crate::render::{Output, Tone};
 
 pub(crate) fn read(path: &Path) -> anyhow::Result<Capture> {
-    if path != "-" && path.is_dir() { bundle::read(path) } else { file::read(path) }
+    read_with(path, None, Sockets::Summarised)
 }
 
 /// Also applies the idle timeout, which a capture was taken without.
-pub(crate) fn read_with(path: &Path, idle_timeout: Option<Duration>) -> anyhow::Result<Capture> {
-    let mut capture = read(path)?;
+pub(crate) fn read_with(
+    path: &Path,
+    idle_timeout: Option<Duration>,
+    sockets: Sockets,
+) -> anyhow::Result<Capture> {
+    let mut capture = if path != "-" && path.is_dir() {
+        bundle::read_folder(path, sockets)?
+    } else {
+        match archive::kind_of(archive::open(path)?).doing(text::action(path))? {
+            (Some(kind), source) => bundle::read_archive(path, (kind, source), sockets)?,
+            (None, source) => file::read(path, source, sockets)?,
+        }
+    };
     if let (Ok(summary), Some(_)) = (&mut capture.window.now.tcp, idle_timeout) {
         summary.set_idle_timeout(idle_timeout);
     }

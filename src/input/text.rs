@@ -1,6 +1,5 @@
 //! Text files that the user names, within limits. `-` is standard input.
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
@@ -9,6 +8,7 @@ use netdoc_core::util::text::with_plain_spacing;
 use netdoc_core::util::units::show;
 use netdoc_linux::Context;
 
+use super::archive;
 use crate::failure::Unreadable;
 
 /// A socket that a thousand processes share has a line of 40 kB.
@@ -17,19 +17,19 @@ const BUFFER_BYTES: usize = 1 << 16;
 
 pub(crate) struct Input<'a> {
     path: &'a Path,
-    reader: Box<dyn BufRead>,
+    reader: Box<dyn BufRead + 'a>,
 }
 
 impl<'a> Input<'a> {
     pub(crate) fn open(path: &'a Path) -> anyhow::Result<Self> {
-        let source: Box<dyn Read> = if path == "-" {
-            Box::new(io::stdin())
-        } else {
-            Box::new(File::open(path).doing(action(path))?)
-        };
+        Ok(Self::of(path, archive::open(path)?))
+    }
+
+    /// `path` is for messages.
+    pub(super) fn of(path: &'a Path, source: impl Read + 'a) -> Self {
         let text =
             DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
-        Ok(Self { path, reader: Box::new(BufReader::with_capacity(BUFFER_BYTES, text)) })
+        Self { path, reader: Box::new(BufReader::with_capacity(BUFFER_BYTES, text)) }
     }
 
     /// The first part of the text, which is left to be read again.
@@ -80,12 +80,15 @@ impl<'a> Input<'a> {
             } else if total > most_bytes {
                 return Err(too_large(self.path, "it is", most_bytes));
             }
-            each(&String::from_utf8_lossy(&line))?;
+            // The strict check is several times as fast as the lossy one.
+            each(
+                &str::from_utf8(&line).map_or_else(|_| String::from_utf8_lossy(&line), Into::into),
+            )?;
         }
     }
 }
 
-fn action(path: &Path) -> String {
+pub(super) fn action(path: &Path) -> String {
     format!("read {}", path.display())
 }
 

@@ -3,6 +3,7 @@
 use std::io;
 
 use netdoc_core::finding::{Finding, Severity, Skipped};
+use netdoc_core::util::units::show;
 
 use super::{Output, Tone};
 
@@ -43,6 +44,32 @@ impl Output {
 
     pub(crate) fn notes(&mut self, notes: &[String]) -> io::Result<()> {
         notes.iter().try_for_each(|note| self.hanging((Tone::Warn, "note     "), Tone::Plain, note))
+    }
+
+    /// For a paste, which lacks the evidence of most checks: the commands that most of those need.
+    pub(crate) fn most_helpful_commands(&mut self, skipped: &[Skipped]) -> io::Result<()> {
+        const MOST_LISTED_IN_FULL: usize = 4;
+        if skipped.len() <= MOST_LISTED_IN_FULL {
+            return self.skipped(skipped);
+        }
+        let mut wanted = std::collections::BTreeMap::<&str, usize>::new();
+        for command in skipped.iter().filter_map(|skipped| skipped.reason.split('`').nth(1)) {
+            *wanted.entry(command).or_default() += usize::from(!command.starts_with("netdoc"));
+        }
+        let mut wanted: Vec<_> = wanted.into_iter().filter(|(_, checks)| *checks > 0).collect();
+        wanted.sort_by_key(|(_, checks)| std::cmp::Reverse(*checks));
+        let commands: Vec<String> =
+            wanted.iter().take(2).map(|(command, _)| format!("`{command}`")).collect();
+        let help = if commands.is_empty() {
+            String::new()
+        } else {
+            format!(" The output of {} would help most.", show::list(&commands))
+        };
+        let text = format!(
+            "{} lack evidence; --json lists them.{help} `netdoc snapshot` on that host gives all of it.",
+            show::plural(skipped.len() as u64, "check")
+        );
+        self.hanging((Tone::Faint, "skipped  "), Tone::Faint, &text)
     }
 
     /// Checks with the same reason share a line.

@@ -319,6 +319,10 @@ fn retried_connects_are_not_taken_for_loss_where_no_counter_tells_them_apart() {
 fn the_manual_lists_each_tool_that_has_a_reader() {
     let page = include_str!("../../docs/elsewhere.md");
     for tool in netdoc_core::parse::paste::TOOLS {
-        assert!(page.contains(&format!("`{}`", tool.collect)), "{}", tool.collect);
+        assert!(
+            page.contains(&format!("`{}`", tool.collect.replace('|', "\\|"))),
+            "{}",
+            tool.collect
+        );
     }
 }

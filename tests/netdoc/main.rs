@@ -23,6 +23,7 @@ mod mtu;
 mod namespaces;
 mod netem;
 mod output_files;
+mod pastes;
 mod pcap;
 mod ping;
 mod portcalc;

@@ -17,6 +17,7 @@ macro_rules! with_all_rules {
                 PortExhaustion = "port-exhaustion" in port_exhaustion,
                 TimeWaitOverflow = "time-wait-overflow" in time_wait_overflow,
                 ShortConnections = "short-connections" in short_connections,
+                AddressInUse = "address-in-use" in address_in_use,
             }
             tcp {
                 AbortOnClose = "abort-on-close" in abort_on_close,
@@ -33,6 +34,7 @@ macro_rules! with_all_rules {
             udp {
                 UdpReceiveBuffer = "udp-receive-buffer" in udp_receive_buffer,
                 UdpNoListener = "udp-no-listener" in udp_no_listener,
+                NoBufferSpace = "no-buffer-space" in no_buffer_space,
             }
             ip {
                 ReversePathFilter = "reverse-path-filter" in reverse_path_filter,
@@ -40,12 +42,21 @@ macro_rules! with_all_rules {
                 NeighbourUnreachable = "neighbour-unreachable" in neighbour_unreachable,
                 IpReassembly = "ip-reassembly" in ip_reassembly,
                 ChecksumErrors = "checksum-errors" in checksum_errors,
+                ForwardingOff = "forwarding-off" in forwarding_off,
+                AddressMissing = "address-missing" in address_missing,
+                PathLoss = "path-loss" in path_loss,
+            }
+            netfilter {
+                FirewallDrop = "firewall-drop" in firewall_drop,
+                ConntrackInsertFailed = "conntrack-insert-failed" in conntrack_insert_failed,
             }
             devices {
                 QdiscDrops = "qdisc-drops" in qdisc_drops,
                 InterfaceDrops = "interface-drops" in interface_drops,
                 NicThrottled = "nic-throttled" in nic_throttled,
                 NetemActive = "netem-active" in netem_active,
+                NicHang = "nic-hang" in nic_hang,
+                LinkFlapping = "link-flapping" in link_flapping,
             }
             host_limits {
                 ConntrackFull = "conntrack-full" in conntrack_full,

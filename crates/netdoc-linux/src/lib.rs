@@ -8,6 +8,7 @@ pub mod datagram;
 pub mod drop_trace;
 mod error;
 pub mod ethtool;
+pub mod kernel_log;
 pub mod link_stack;
 pub mod neighbours;
 pub mod netlink;

@@ -61,12 +61,19 @@ pub struct Failure {
     /// Who sent the ICMP message; none if this host refused to send.
     pub reported_by: Option<IpAddr>,
     /// Whether this host is the one that knows, though it may have told itself by ICMP.
-    pub(crate) is_local: bool,
+    pub is_local: bool,
 }
 
 impl Failure {
     pub(crate) fn local(cause: Cause, reason: impl Into<Cow<'static, str>>) -> Self {
         Self { cause, reason: reason.into(), reported_by: None, is_local: true }
+    }
+
+    /// The MTU that its reason names, in netdoc's words or in another ping's.
+    pub fn mtu_bytes(&self) -> Option<u32> {
+        let reason = self.reason.to_lowercase();
+        let mut numbers = reason.split_once("mtu")?.1.split(|c: char| !c.is_ascii_digit());
+        numbers.find_map(|digits| digits.parse().ok())
     }
 
     pub(crate) fn of_send(errno: Errno) -> Self {

@@ -102,7 +102,7 @@ impl Subcommand for Args {
             .flatten()
             .transpose()?;
         let mut origin = if let Some(path) = &self.from {
-            Origin::Capture(capture::read(path)?)
+            Origin::Capture(capture::read_with(path, None, capture::Sockets::Listed)?)
         } else {
             let host = collect::with_port_reuse(collect::settings());
             let mut scan = SocketScan::new(&host, owners.as_ref(), None);

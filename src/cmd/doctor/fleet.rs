@@ -66,7 +66,7 @@ impl Fleet {
     pub(super) fn of(paths: &[PathBuf], idle_timeout: Option<Duration>) -> anyhow::Result<Self> {
         let (mut hosts, mut settings) = (Vec::new(), Vec::new());
         for path in paths {
-            let capture = capture::read_with(path, idle_timeout)?;
+            let capture = capture::read_with(path, idle_timeout, capture::Sockets::Summarised)?;
             let (sysctls, source) = (&capture.window.now.sysctls, path.display().to_string());
             let short =
                 path.file_name().map_or(source.clone(), |name| name.to_string_lossy().into_owned());

@@ -1,6 +1,7 @@
 mod fleet;
 
 use std::io;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use netdoc_core::finding::{Diagnosis, Severity};
@@ -11,7 +12,7 @@ use serde::Serialize;
 use super::prelude::*;
 use crate::cmd::flags::values::positive_duration;
 use crate::cmd::sampling::{Sampled, SamplingArgs};
-use crate::input::capture::Provenance;
+use crate::input::capture::{self, Provenance};
 use crate::render::{Metrics, Output, Report, Tone};
 use fleet::Fleet;
 
@@ -45,6 +46,17 @@ struct Doctor {
     untimed: bool,
 }
 
+impl Args {
+    /// A folder of snapshots stands for each of them.
+    fn hosts(&self) -> Vec<PathBuf> {
+        self.sampling
+            .from
+            .iter()
+            .flat_map(|path| capture::snapshots_in(path).unwrap_or(vec![path.clone()]))
+            .collect()
+    }
+}
+
 impl Subcommand for Args {
     const HELP_SECTION: HelpSection = HelpSection::Host;
     const RESOLVER: Resolver = Resolver::Unused;
@@ -52,7 +64,7 @@ impl Subcommand for Args {
         Some(|shapes| _ = SamplingArgs::shapes::<Doctor>(shapes).report::<Fleet>());
 
     fn output_kind(&self) -> OutputKind {
-        match (self.sampling.watch, self.sampling.from.len()) {
+        match (self.sampling.watch, self.hosts().len()) {
             (true, _) => OutputKind::Stream,
             (false, 0 | 1) => OutputKind::ReportWithMetrics,
             _ => OutputKind::Report,
@@ -60,8 +72,9 @@ impl Subcommand for Args {
     }
 
     fn run(&self, context: &Context, out: &mut Output) -> Outcome {
-        if self.sampling.from.len() > 1 && self.sampling.since.is_none() {
-            let fleet = Fleet::of(&self.sampling.from, self.idle_timeout)?;
+        let hosts = self.hosts();
+        if hosts.len() > 1 && self.sampling.since.is_none() {
+            let fleet = Fleet::of(&hosts, self.idle_timeout)?;
             out.report(&fleet)?;
             let worst = fleet.findings.iter().map(|finding| finding.severity).max();
             return self.sampling.fail_on.status_at(worst, fleet.has_evidence_of_all());
@@ -94,7 +107,7 @@ impl Report for Doctor {
     const COMMAND: &'static str = "doctor";
 
     fn view(&self, out: &mut Output) -> io::Result<()> {
-        let Diagnosis { findings, skipped, checks } = &self.diagnosis;
+        let Diagnosis { findings, skipped, checks, checked } = &self.diagnosis;
         out.findings(findings)?;
         let sampled = self.interval_s.map_or(
             if self.untimed { "on two samples" } else { "on one sample" }.into(),
@@ -118,14 +131,22 @@ impl Report for Doctor {
             None if *checks == 0 => {
                 out.prose(Tone::Warn, "No check could run on this, so nothing is known.")?
             }
-            None if self.provenance.is_capture() && !skipped.is_empty() => out.prose(
-                Tone::Plain,
-                &format!("{ran} raised nothing; {} could not run.", skipped.len()),
-            )?,
+            None if self.provenance.is_capture() && !skipped.is_empty() => {
+                let ids: Vec<&str> = checked.iter().map(|id| id.name()).collect();
+                out.prose(
+                    Tone::Good,
+                    &format!("What this shows looks fine: {ran} found nothing wrong."),
+                )?;
+                out.hanging((Tone::Faint, "checked  "), Tone::Faint, &ids.join(", "))?;
+            }
             None => out.prose(Tone::Good, &format!("{ran} found nothing wrong."))?,
         }
         self.provenance.view(out)?;
-        out.skipped(skipped)
+        if self.provenance.is_capture() {
+            out.most_helpful_commands(skipped)
+        } else {
+            out.skipped(skipped)
+        }
     }
 
     fn metrics(&self, metrics: &mut Metrics) {

@@ -22,6 +22,7 @@ use super::flags::values::positive_count;
 use crate::cmd::{Context, Outcome};
 use crate::failure::Usage;
 use crate::input::capture::{self, Provenance};
+use crate::render::time::Style;
 use crate::render::{Output, Shapes};
 pub(crate) use watch::Sampled;
 use watch::{Round, Summary};
@@ -62,6 +63,12 @@ pub(crate) fn live_window(
         let mounted = std::path::Path::new("/proc/net/snmp").exists();
         anyhow::bail!("{missing}{}", if mounted { "" } else { ". Is /proc mounted?" });
     }
+    let show_time = |time| {
+        Timestamp::try_from(time)
+            .map(|time| format!("{:.19}", Style::Local.show(time)))
+            .unwrap_or_default()
+    };
+    window.now.kernel_log = netdoc_linux::kernel_log::recent(show_time).map_err(Missing::from);
     window.now.impairments =
         netdoc_netem::list(&context.own_command()).map_err(|error| Missing::new(error.to_string()));
     Ok(window)
@@ -88,7 +95,7 @@ impl SamplingArgs {
             let earlier = self.since.as_deref().map(capture::read).transpose()?;
             let mut capture = match &self.from[..] {
                 [] => Capture::live(live_window(context, &mut sampler, None, go_on)?),
-                [path] => capture::read_with(path, idle_timeout)?,
+                [path] => capture::read_with(path, idle_timeout, capture::Sockets::Summarised)?,
                 _ => {
                     return Err(Usage(
                         "only doctor compares several hosts, and not with --since. For two \

@@ -21,6 +21,13 @@ fn seeds(target: &str) -> Vec<Vec<u8>> {
     let outputs = each_tool.split("$ ").skip(1);
     match target {
         "paste" => outputs.map(|output| format!("$ {output}").into()).chain([include_bytes!("../../../examples/captures/ticket.txt").into()]).collect(),
+        "field-pastes" => fs::read_dir(fixtures::path("pastes")).unwrap().map(|entry| entry.unwrap().path()).collect::<std::collections::BTreeSet<_>>().iter().map(|path| fs::read(path).unwrap()).collect(),
+        "logs" => texts(&[
+            "Jan  5 10:00:01 gw kernel: [ 12.5] [UFW BLOCK] IN=eth0 OUT= SRC=10.0.0.7 DST=10.0.0.1 PROTO=TCP SPT=4000 DPT=5432\n",
+            "2025-02-04T11:08:19+01:00 lb haproxy[8]: dial tcp 10.0.0.4:0->[fd00::1]:80: connect: connection refused ('10.0.3.7', 5432)\n",
+            "table inet t {\n chain c {\n type filter hook input priority 0; policy drop;\n tcp dport { 1, 2 } counter packets 90 bytes 5 drop comment \"x\"\n }\n}\n",
+            "Iface MTU RX-OK RX-ERR RX-DRP RX-OVR TX-OK TX-ERR TX-DRP TX-OVR Flg\neth0 1500 900 0 80 0 900 0 0 0 BMRU\n",
+        ]),
         "proc-files" => outputs.filter(|output| output.starts_with("cat /proc")).map(|output| output.split_once('\n').unwrap().1.into()).collect(),
         "snapshot" => ["leak-and-udp-overflow", "lossy-path", "ports-in-time-wait", "netem-kernel-loss", "one-cpu-in-softirq"].map(|name| fixtures::snapshot(name).into()).into(),
         "netem-state" => ["netem-state-v1-timed.json", "netem-state-v1-run.json"].map(fixtures::bytes).into(),

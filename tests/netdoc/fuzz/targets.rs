@@ -21,7 +21,9 @@ use netdoc_probe::udp::{Message, Service};
 
 pub(crate) type Target = fn(&[u8]) -> bool;
 
-pub(crate) const TARGETS: [(&str, Target); 11] = [
+pub(crate) const TARGETS: [(&str, Target); 13] = [
+    ("field-pastes", |bytes| paste(&String::from_utf8_lossy(bytes))),
+    ("logs", |bytes| paste(&String::from_utf8_lossy(bytes))),
     ("paste", |bytes| paste(&String::from_utf8_lossy(bytes))),
     ("snapshot", |bytes| snapshot(&String::from_utf8_lossy(bytes))),
     ("netem-state", |bytes| netem_state::State::open(bytes).is_some()),

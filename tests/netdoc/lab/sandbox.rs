@@ -38,9 +38,11 @@ pub(super) fn enter() -> bool {
 
 fn isolate(maps: Option<&[String; 2]>) -> io::Result<()> {
     prctl::set_pdeathsig(Signal::SIGKILL)?;
-    // A shell starts its background jobs with Ctrl-C ignored, and that is inherited.
-    // SAFETY: the default action runs no code of ours.
-    unsafe { signal(Signal::SIGINT, SigHandler::SigDfl) }?;
+    // A shell's background jobs and `nohup` ignore these, and that is inherited.
+    for ignored in [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGHUP] {
+        // SAFETY: the default action runs no code of ours.
+        unsafe { signal(ignored, SigHandler::SigDfl) }?;
+    }
     if let Some([uid_map, gid_map]) = maps {
         unshare(CloneFlags::CLONE_NEWUSER)?;
         fs::write("/proc/self/setgroups", "deny")?;
@@ -68,6 +70,8 @@ fn isolate(maps: Option<&[String; 2]>) -> io::Result<()> {
         none,
     )?;
     mount(Some("tmpfs"), "/run", Some("tmpfs"), MsFlags::empty(), none)?;
+    // The kernel's log has the faults of every other test. A container may have none.
+    mount(Some("/dev/null"), "/dev/kmsg", none, MsFlags::MS_BIND, none).ok();
     Ok(())
 }
 

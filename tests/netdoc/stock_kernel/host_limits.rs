@@ -42,6 +42,11 @@ fn conntrack_full() {
             client.map(|client| held.push((client, listener.accept()))).is_ok()
         });
         let advice = app.fails_with(&lab.client, "conntrack-full");
+        assert!(
+            advice.0["evidence"].to_string().contains("the kernel logged 'table full"),
+            "{}",
+            advice.0
+        );
         let from_file = netdoc_core::parse::proc_files::conntrack_stat(
             &fs::read_to_string("/proc/net/stat/nf_conntrack").unwrap(),
         )

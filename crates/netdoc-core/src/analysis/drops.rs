@@ -67,10 +67,12 @@ pub fn rows(window: &Window) -> Vec<CounterRow> {
         };
         rows.extend(link.counters.keys().filter_map(row));
         for name in link.driver_counters.keys().filter(|name| !link.counters.contains_key(*name)) {
-            let kind = if driver_stat(name) == Some(DriverStat::RingFull) {
-                "ring_full"
-            } else {
-                "allowance_exceeded"
+            let kind = match driver_stat(name) {
+                Some(DriverStat::RingFull) => "ring_full",
+                Some(DriverStat::AllowanceExceeded) => "allowance_exceeded",
+                Some(DriverStat::Damaged) => "rx_errors",
+                _ if name.contains("tx") => "tx_dropped",
+                _ => "rx_dropped",
             };
             let row = window
                 .driver_counter(link, name)

@@ -26,6 +26,9 @@ pub struct Link {
 }
 
 impl Link {
+    /// Of the card of a pasted `ethtool -S` that came without its command.
+    pub(crate) const UNNAMED: &str = "the card";
+
     /// Amazon's ENA does. Only it has allowances among its statistics.
     pub(crate) fn counts_full_ring_as_dropped(&self) -> bool {
         self.driver.as_deref() == Some("ena")
@@ -42,12 +45,23 @@ pub enum DriverStat {
     RingFull,
     /// A cloud provider's limit held packets back or dropped them.
     AllowanceExceeded,
+    /// A frame arrived with a wrong checksum or length.
+    Damaged,
+    /// The name says only that packets were dropped.
+    Dropped,
+}
+
+impl DriverStat {
+    /// The others are guesses from a name. A live host has exact counters for those.
+    pub fn is_certain(self) -> bool {
+        matches!(self, Self::RingFull | Self::AllowanceExceeded)
+    }
 }
 
 /// Drivers name their statistics freely; these are the names that the common ones use.
 pub fn driver_stat(name: &str) -> Option<DriverStat> {
     // Not Intel's `rx_no_buffer_count`: the card still holds those packets, and may yet deliver them.
-    const RING_FULL: [&str; 7] = [
+    const RING_FULL: [&str; 15] = [
         "rx_out_of_buffer",       // mlx5
         "rx_no_dma_resources",    // ixgbe
         "rx_missed_errors",       // Intel
@@ -55,11 +69,37 @@ pub fn driver_stat(name: &str) -> Option<DriverStat> {
         "rx_fw_discards",         // bnx2
         "rx_nodesc_drop_cnt",     // sfc
         "pkts rx OOB",            // vmxnet3
+        "rx_missed",              // r8169
+        "rx_discards_phy",        // mlx5
+        "rx_queue_N_drops",       // igb, summed over its queues
+        "[N]: rx_discards",       // bnxt_en, likewise
+        "rx_discards",            // tg3, bnx2x
+        "rx_dropped.nic",         // ice
+        "port.rx_dropped",        // i40e
+        "rx_fifo_errors",         // mlx4
     ];
-    if name.ends_with("_allowance_exceeded") {
-        Some(DriverStat::AllowanceExceeded)
-    } else {
-        RING_FULL.contains(&name).then_some(DriverStat::RingFull)
+    const DAMAGE: [&str; 5] = ["crc_err", "align_err", "fcs_err", "symbol_err", "frame_err"];
+    /// Drops that someone asked for, and counters that only have the word in their name.
+    const ON_PURPOSE: [&str; 12] = [
+        "xdp",
+        "filter",
+        "pause",
+        "vlan",
+        "mgmt",
+        "management",
+        "smbus",
+        "link_down",
+        "steer",
+        "spoof",
+        "nodesc",
+        "tls",
+    ];
+    let has = |parts: &[&str]| parts.iter().any(|part| name.contains(part));
+    match name {
+        _ if name.ends_with("_allowance_exceeded") => Some(DriverStat::AllowanceExceeded),
+        _ if RING_FULL.contains(&name) => Some(DriverStat::RingFull),
+        _ if has(&DAMAGE) => Some(DriverStat::Damaged),
+        _ => (has(&["drop", "discard"]) && !has(&ON_PURPOSE)).then_some(DriverStat::Dropped),
     }
 }
 

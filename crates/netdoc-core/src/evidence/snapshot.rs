@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use crate::evidence::counters::{Counters, section_of};
 use crate::evidence::device::{Link, Qdisc};
+use crate::evidence::excerpts::Excerpts;
 use crate::evidence::host::{DefaultRoute, Neighbour, Processes, UdpSockets};
 use crate::evidence::impairment::Impairment;
+use crate::evidence::log::{KernelMessage, Log};
 use crate::evidence::socket::{Owner, Protocol, Socket, State, Unseen};
 use crate::evidence::tcp_summary::{Services, TcpSummary};
 use crate::{Known, Missing};
@@ -43,6 +45,8 @@ pub struct Snapshot {
     pub processes: Known<Processes>,
     pub unresolved_neighbours: Known<Vec<Neighbour>>,
     pub default_routes: Known<Vec<DefaultRoute>>,
+    pub kernel_log: Known<Log<KernelMessage>>,
+    pub excerpts: Excerpts,
     /// By key, such as `net.core.somaxconn`.
     pub sysctls: BTreeMap<String, String>,
 }
@@ -69,6 +73,8 @@ impl Default for Snapshot {
             processes: not_read("processes"),
             unresolved_neighbours: not_read("neighbours"),
             default_routes: not_read("routes"),
+            kernel_log: not_read("the kernel's messages"),
+            excerpts: Excerpts::default(),
             sysctls: BTreeMap::new(),
         }
     }
@@ -88,11 +94,12 @@ impl Snapshot {
         Self {
             from_text: true,
             cpu: Err(not_captured("cat /proc/stat /proc/softirqs /proc/interrupts")),
-            links: Err(not_captured("cat /proc/net/dev")),
+            links: Err(not_captured("ip -s link")),
             driver_statistics: Err(not_captured("ethtool -S eth0")),
             tcp: Err(not_captured(ALL_OF_TCP)),
             udp: Err(not_captured("ss -uanpm")),
-            qdiscs: Err(own()),
+            qdiscs: Err(not_captured("tc -s qdisc")),
+            kernel_log: Err(not_captured("dmesg -T")),
             impairments: Err(own()),
             processes: Err(own()),
             unresolved_neighbours: Err(own()),
@@ -101,35 +108,40 @@ impl Snapshot {
         }
     }
 
-    /// Summarises listed sockets. A protocol with none stays unknown: the listing may have left it out.
-    pub(crate) fn fold_sockets<'a>(
-        &mut self,
-        sockets: impl IntoIterator<Item = &'a Socket, IntoIter: Clone>,
-    ) {
-        let sockets = sockets.into_iter();
-        let of = |protocol| sockets.clone().filter(move |socket| socket.protocol == protocol);
-        if of(Protocol::Tcp).next().is_some() {
+    /// Adds listed sockets to the summaries. A protocol with none stays unknown: the listing may have left it out.
+    pub(crate) fn fold_sockets(&mut self, sockets: &[Socket]) {
+        let of = |protocol| sockets.iter().filter(move |socket| socket.protocol == protocol);
+        if self.tcp.is_err() && of(Protocol::Tcp).next().is_some() {
             // The usual range serves to tell clients from servers, though not to count ports.
-            let mut services = Services::new(
-                self.sysctl("net.ipv4.ip_local_port_range").ok().or("32768-60999".parse().ok()),
-            );
-            let listeners = || of(Protocol::Tcp).filter(|socket| socket.state == State::Listen);
-            listeners().for_each(|socket| services.add(socket.clone()));
-            let mut summary = TcpSummary::new(services, None, Vec::new());
-            of(Protocol::Tcp).for_each(|socket| summary.add(socket));
-            summary.unseen = Unseen {
-                timer: of(Protocol::Tcp).all(|socket| socket.unseen.timer),
-                backlog: listeners().all(|socket| socket.unseen.backlog),
-                details: of(Protocol::Tcp).all(|socket| socket.info.is_none()),
-                state: of(Protocol::Tcp).any(|socket| socket.unseen.state),
-            };
-            self.tcp = Ok(summary);
+            let range =
+                self.sysctl("net.ipv4.ip_local_port_range").ok().or("32768-60999".parse().ok());
+            let unseen = Unseen { timer: true, backlog: true, details: true, state: false };
+            self.tcp = Ok(TcpSummary {
+                unseen,
+                ..TcpSummary::new(Services::new(range), None, Vec::new())
+            });
         }
-        if of(Protocol::Udp).next().is_some() {
-            let mut udp = UdpSockets::default();
-            of(Protocol::Udp).for_each(|socket| udp.add(socket));
-            udp.lacks_buffers = of(Protocol::Udp).all(|socket| socket.memory.is_none());
-            self.udp = Ok(udp);
+        if let Ok(summary) = &mut self.tcp {
+            for listener in of(Protocol::Tcp).filter(|socket| socket.state == State::Listen) {
+                summary.unseen.backlog &= listener.unseen.backlog;
+                summary.services.add(listener.clone());
+            }
+            summary.services.infer_from(of(Protocol::Tcp));
+            for socket in of(Protocol::Tcp) {
+                summary.add(socket);
+                summary.unseen.timer &= socket.unseen.timer;
+                summary.unseen.details &= socket.info.is_none();
+                summary.unseen.state |= socket.unseen.state;
+            }
+        }
+        if self.udp.is_err() && of(Protocol::Udp).next().is_some() {
+            self.udp = Ok(UdpSockets { lacks_buffers: true, ..UdpSockets::default() });
+        }
+        if let Ok(udp) = &mut self.udp {
+            for socket in of(Protocol::Udp) {
+                udp.add(socket);
+                udp.lacks_buffers &= socket.memory.is_none();
+            }
         }
     }
 
@@ -149,9 +161,7 @@ impl Snapshot {
             match name {
                 _ if !self.from_text => Missing::new(format!("there is no {name} counter")),
                 _ if name.starts_with("Softnet") => not_captured("cat /proc/net/softnet_stat"),
-                _ if name.starts_with("Conntrack") => {
-                    not_captured("cat /proc/net/stat/nf_conntrack")
-                }
+                _ if name.starts_with("Conntrack") => not_captured("conntrack -S"),
                 _ => not_captured("nstat -asz"),
             }
         })

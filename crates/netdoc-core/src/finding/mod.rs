@@ -109,6 +109,8 @@ pub struct Diagnosis {
     pub skipped: Vec<Skipped>,
     /// How many checks ran.
     pub checks: usize,
+    #[serde(skip)]
+    pub checked: Vec<RuleId>,
 }
 
 impl Diagnosis {

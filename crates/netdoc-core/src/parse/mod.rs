@@ -1,5 +1,6 @@
 //! Text into evidence.
 
+pub mod log;
 pub mod name_service;
 pub mod paste;
 pub mod proc_files;

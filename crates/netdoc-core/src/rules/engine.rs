@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::prelude::*;
-use super::{pcap_incidents, side_effects};
+use super::{logged, pcap_incidents, side_effects};
 use crate::analysis::limits::Limit;
 use crate::analysis::pcap::Conclusion;
 use crate::analysis::ports::{Budget, Demand};
@@ -38,6 +38,16 @@ impl Evidence<'_> {
         let at_most_one = |finding| Ok(Vec::from_iter(finding));
         Some(match *detector {
             Detector::Host(_, detect) => detect(self.host?),
+            Detector::KernelLog(_, detect) => self
+                .host?
+                .now
+                .kernel_log
+                .as_ref()
+                .map_err(Clone::clone)
+                .map(|_| self.host.map_or_else(Vec::new, detect)),
+            Detector::Pasted(_, detect) => {
+                Ok(detect(self.host.filter(|window| window.now.from_text)?)?)
+            }
             Detector::PortDemand(detect) => {
                 at_most_one(detect(self.port_demand?.0, self.port_demand?.1))
             }
@@ -57,20 +67,36 @@ pub fn diagnose<'a>(evidence: impl Into<Evidence<'a>>, command: Command) -> Diag
     let evidence = evidence.into();
     let (mut diagnosis, mut findings, mut shown) = (Diagnosis::default(), Vec::new(), Vec::new());
     for &id in RuleId::ALL {
-        let (rule, mut has_run, mut reason) = (id.rule(), false, None);
-        for detector in rule.detectors {
+        let (rule, mut has_run, mut reason, mut of_rule) = (id.rule(), false, None, Vec::new());
+        for (place, detector) in rule.detectors.iter().enumerate() {
             let Some(outcome) = evidence.run(detector) else { continue };
+            let is_extra = matches!(detector, Detector::KernelLog(..) | Detector::Pasted(..));
+            let has_found = outcome.as_ref().is_ok_and(|found| !found.is_empty());
             if detector.commands().any(|each| each == command) {
                 shown.push(id);
-                has_run |= outcome.is_ok();
-                reason = reason.or_else(|| match &outcome {
-                    Ok(_) => rule.not_checked?(evidence.host?),
-                    Err(missing) => Some(missing.to_string()),
-                });
+                if is_extra && place > 0 {
+                    // Its silence does not stand in for the rule's main evidence.
+                    has_run |= has_found
+                        || outcome.is_ok()
+                            && evidence.host.is_some_and(|window| window.now.from_text);
+                    reason = reason.filter(|_| !has_found);
+                } else {
+                    has_run |= outcome.is_ok();
+                    reason = reason.or_else(|| match &outcome {
+                        Ok(_) => rule.not_checked?(evidence.host?),
+                        Err(missing) => Some(missing.to_string()),
+                    });
+                }
             }
-            findings.extend(outcome.into_iter().flatten().map(|found| Finding { id, ..found }));
+            let found = outcome.into_iter().flatten().map(|found| Finding { id, ..found });
+            match evidence.host.filter(|_| is_extra) {
+                Some(window) => logged::merge(window, &mut of_rule, found),
+                None => of_rule.extend(found),
+            }
         }
+        findings.append(&mut of_rule);
         diagnosis.checks += usize::from(has_run);
+        diagnosis.checked.extend(has_run.then_some(id));
         diagnosis.skipped.extend(reason.map(|reason| Skipped { id, reason }));
     }
     if let Some(window) = evidence.host {

@@ -33,6 +33,10 @@ pub struct Rule {
 pub(super) enum Detector {
     /// With the commands that show it besides `doctor`.
     Host(&'static [Command], fn(&Window) -> Known<Vec<Finding>>),
+    /// For a rule that also has other detectors, a missing log does not make it skipped.
+    KernelLog(&'static [Command], fn(&Window) -> Vec<Finding>),
+    /// None if the paste has no evidence of this kind. The check is then neither run nor skipped.
+    Pasted(&'static [Command], fn(&Window) -> Option<Vec<Finding>>),
     PortDemand(fn(&Budget, &Demand) -> Option<Finding>),
     Limits(fn(&Snapshot, &[Limit]) -> Known<Vec<Finding>>),
     Load(fn(&LoadResult) -> Option<Finding>),
@@ -70,7 +74,9 @@ impl Command {
 impl Detector {
     pub(super) fn commands(&self) -> impl Iterator<Item = Command> {
         let (first, others): (_, &[Command]) = match self {
-            Self::Host(others, _) => (Command::Doctor, others),
+            Self::Host(others, _) | Self::KernelLog(others, _) | Self::Pasted(others, _) => {
+                (Command::Doctor, others)
+            }
             Self::PortDemand(_) => (Command::Portcalc, &[]),
             Self::Limits(_) => (Command::Limits, &[]),
             Self::Load(_) => (Command::Load, &[]),
@@ -102,7 +108,18 @@ impl Rule {
 
     /// The names of the commands that can show its findings.
     pub fn shown_by(&self) -> Vec<String> {
-        let commands: BTreeSet<_> = self.detectors.iter().flat_map(Detector::commands).collect();
-        commands.into_iter().map(Command::name).collect()
+        let commands_of = |with_pasted: bool| -> BTreeSet<Command> {
+            let detectors = self
+                .detectors
+                .iter()
+                .filter(|detector| with_pasted || !matches!(detector, Detector::Pasted(..)));
+            detectors.flat_map(Detector::commands).collect()
+        };
+        let needs_paste = matches!(self.detectors, [Detector::Pasted(..), ..]);
+        let live = if needs_paste { BTreeSet::new() } else { commands_of(false) };
+        let name = |command: Command| {
+            command.name() + if live.contains(&command) { "" } else { " --from" }
+        };
+        commands_of(true).into_iter().map(name).collect()
     }
 }

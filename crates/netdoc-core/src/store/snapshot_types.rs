@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use super::convert::{Nullable, Section, Stored, stored};
 use super::netem_state::{Aim, Direction, Effects};
-use crate::evidence::{cpu, device, host, impairment, snapshot, socket, tcp_summary, window};
+use crate::evidence::{cpu, device, host, impairment, log, snapshot, socket, tcp_summary, window};
 use crate::util::units::PortRange;
 
 type Counters = BTreeMap<String, u64>;
@@ -27,7 +27,15 @@ stored! {
         qdiscs: Section<Vec<Qdisc>>, impairments: Section<Vec<Impairment>>,
         tcp: Section<TcpSummary>, udp: Section<UdpSockets>, processes: Section<Processes>,
         unresolved_neighbours: Section<Vec<Neighbour>>, default_routes: Section<Vec<DefaultRoute>>,
+        kernel_log: Section<Vec<(KernelMessage, Occurrences)>>,
         #[serde(default)] sysctls: BTreeMap<String, String>,
+    } except excerpts;
+    struct Occurrences for log::Occurrences {
+        details: LogDetails, count: u64, suppressed: u64, most_in_an_hour: u64,
+        first_and_last_time: Option<(String, String)>,
+    }
+    struct LogDetails for log::Details {
+        interface: Option<String>, address: Option<String>, more: Option<String>, owner: Option<Owner>,
     }
 
     struct TcpSummary for tcp_summary::TcpSummary {
@@ -39,7 +47,7 @@ stored! {
         listeners: Vec<Listener>, bound: PortRuns,
         #[schemars(with = "Option<String>")] ephemeral: Option<PortRange>,
         listening_ports: PortRuns, binders: Vec<(Owner, u32)>,
-    } except by_address;
+    } except by_address, inferred;
     struct Listener for tcp_summary::Listener {
         socket: Socket, half_open: u32, half_open_retrying: u32, longest_wait: Duration,
         waiting_digest: u64,
@@ -127,6 +135,11 @@ stored! {
     enum State for socket::State {
         Established, SynSent, SynRecv, FinWait1, FinWait2, TimeWait, Close, CloseWait, LastAck,
         Listen, Closing
+    }
+    enum KernelMessage for log::KernelMessage {
+        ConntrackFull, SynCookiesSent, SynDropped, ArpTableFull, NdiscTableFull, TcpOutOfMemory,
+        TooManyOrphans, TimeWaitTableFull, MartianSource, LinkDown, TransmitHang, FirewallDrop,
+        FileMaxReached
     }
     enum Timer for socket::Timer { Retransmit, Persist, Keepalive, TimeWait, DelayedAck, Other }
     #[serde(rename_all = "lowercase")]

@@ -88,7 +88,7 @@ fn what_a_fragment_lacks_is_unknown_but_what_a_whole_output_omits_is_zero() {
 
 #[test]
 fn what_a_listing_does_not_show_is_unknown() {
-    let plain = "tcp 129 0 0.0.0.0:80 0.0.0.0:* LISTEN\ntcp6 0 0 ::ffff:10.0.0.1:80 ::ffff:10.0.0.2:40000 VERBUNDEN";
+    let plain = "tcp 3 0 0.0.0.0:80 0.0.0.0:* LISTEN\ntcp6 0 0 ::ffff:10.0.0.1:80 ::ffff:10.0.0.2:40000 VERBUNDEN";
     let sockets = read(plain).unwrap().sockets;
     assert_eq!(
         (sockets[1].state, sockets[1].keepalive(), sockets[1].peer),
@@ -210,13 +210,6 @@ fn a_later_whole_run_replaces_an_earlier_one() {
     assert_eq!(capture.window.now.counters.get("TcpExtListenOverflows"), None);
 }
 
-#[test]
-fn a_summary_of_ss_is_refused() {
-    assert!(
-        read("Total: 204\nTCP:   322 (estab 126, closed 121, orphaned 0, timewait 120)").is_err()
-    );
-}
-
 /// Output that netdoc has no reader for, with lines that look like those of the tools it reads.
 const OTHER_TOOLS: [&str; 8] = [
     "Ring parameters for eth0:\nPre-set maximums:\nRX:\t\t4096\nTX:\t\t4096",
@@ -225,7 +218,7 @@ const OTHER_TOOLS: [&str; 8] = [
     "icmp     1 29 src=10.0.0.1 dst=10.0.0.2 type=8 code=0 id=7 mark=0 use=1\nudp      17 29 src=fd00::1 dst=fd00::2 sport=1 dport=53 mark=0 use=1",
     "entries  allocs destroys hash_grows lookups hits res_failed rcv_probes_mcast rcv_probes_ucast\n00000004 00000910 0000090c 00000000 0000a000 00009000 00000001 00000000 00000000",
     "Why is the Recv-Q so high here?\nProto buffers are slow, maybe\nentries keep growing",
-    "Kernel log:\n  [12.5] sock 7 cwnd:10 rto:200",
+    "Our trace:\n  at 12.5 sock 7 cwnd:10 rto:200",
     "{\n  \"name\": \"api\"\n}",
 ];
 
@@ -276,4 +269,10 @@ fn only_a_system_service_is_a_processs_unit() {
     ];
     let units = [Some("nginx.service"), Some("postgresql@15-main.service"), None, None, None];
     assert_eq!(cgroups.map(systemd_unit), units);
+}
+
+#[test]
+fn a_log_of_freebsd_is_refused_and_not_called_healthy() {
+    let reason = read("Jul 21 07:55:46 kernel: igb1: link state changed to DOWN").unwrap_err();
+    assert!(reason.to_string().contains("BSD"), "{reason}");
 }

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use netdoc_core::evidence::counters::Counters;
-use netdoc_core::evidence::device::{Link, driver_stat};
+use netdoc_core::evidence::device::{DriverStat, Link, driver_stat};
 use netdoc_core::evidence::snapshot::Snapshot;
 use netdoc_core::parse::proc_files;
 use netdoc_core::{Known, Missing};
@@ -151,7 +151,8 @@ fn add_driver_statistics(links: &mut [Link]) -> Result<()> {
     let ethtool = Ethtool::open()?;
     for link in links.iter_mut().filter(|link| link.kind.is_none() && link.up) {
         link.driver_counters = ethtool.statistics(&link.name)?;
-        link.driver_counters.retain(|name, _| driver_stat(name).is_some());
+        link.driver_counters
+            .retain(|name, _| driver_stat(name).is_some_and(DriverStat::is_certain));
         link.driver = ethtool.driver(&link.name);
         link.rx_ring = ethtool.rx_ring(&link.name);
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Ports;
 use crate::evidence::socket::{Owner, Socket, State};
@@ -65,9 +65,25 @@ pub struct Services {
     /// How many ephemeral ports each process has bound.
     pub(crate) binders: FxHashMap<Owner, u32>,
     pub(crate) by_address: FxHashMap<SocketAddr, usize>,
+    /// Those of a paste whose listeners it does not show.
+    pub(crate) inferred: FxHashSet<SocketAddr>,
 }
 
 impl Services {
+    /// For an excerpt without listeners: a local port that many peers are connected to is a service's.
+    pub(crate) fn infer_from<'a>(&mut self, sockets: impl Iterator<Item = &'a Socket>) {
+        /// A client uses one port toward a few destinations at most.
+        const MANY_PEERS: u32 = 5;
+        let mut peers = FxHashMap::<SocketAddr, u32>::default();
+        for socket in sockets.filter(|_| self.listeners.is_empty()) {
+            let count = peers.entry(socket.local).or_default();
+            *count += 1;
+            if *count == MANY_PEERS && socket.local.port() != 0 {
+                self.inferred.insert(socket.local);
+            }
+        }
+    }
+
     pub fn new(ephemeral: Option<PortRange>) -> Self {
         Self { ephemeral, ..Self::default() }
     }
@@ -135,6 +151,7 @@ impl Services {
             None if socket.state != State::SynSent && self.ephemeral.is_some_and(looks_inbound) => {
                 Service::Inbound(socket.local)
             }
+            None if self.inferred.contains(&socket.local) => Service::Inbound(socket.local),
             None => Service::Outbound(socket.peer),
         }
     }

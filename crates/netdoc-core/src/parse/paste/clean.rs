@@ -16,8 +16,32 @@ const MARKUP: [(&str, &str); 12] = [
     ("&gt;", ">"),
     ("&amp;", "&"),
 ];
-const TOOLS: [&str; 9] =
-    ["netstat", "nstat", "ss", "sysctl", "cat", "ethtool", "sudo", "watch", "grep"];
+const TOOLS: [&str; 24] = [
+    "netstat",
+    "nstat",
+    "ss",
+    "sysctl",
+    "cat",
+    "ethtool",
+    "sudo",
+    "watch",
+    "grep",
+    "dmesg",
+    "journalctl",
+    "logread",
+    "ip",
+    "ifconfig",
+    "sar",
+    "tc",
+    "conntrack",
+    "iptables",
+    "ip6tables",
+    "iptables-save",
+    "nft",
+    "lsof",
+    "ping",
+    "tail",
+];
 
 /// Calls `each` with the indentation and the text of every line in one that was saved.
 pub fn plain_lines(raw: &str, mut each: impl FnMut(usize, &str)) {
@@ -61,7 +85,7 @@ pub(super) fn command(line: &str) -> Option<(Option<&str>, &str)> {
     {
         return Some((None, command));
     }
-    if TOOLS.contains(&line.split(' ').next()?) {
+    if TOOLS.contains(&line.split(' ').next()?) && !line.contains(": ") {
         return Some((None, line));
     }
     let end = line
@@ -69,13 +93,23 @@ pub(super) fn command(line: &str) -> Option<(Option<&str>, &str)> {
         .filter(|&end| line[end + 1..].is_empty() || line[end + 1..].starts_with(' '))?;
     let (prompt, command) = (&line[..end], line[end + 1..].trim_start());
     let host = prompt.split_once('@').and_then(|(_, rest)| rest.split([':', ' ', ']']).next());
-    (prompt.is_empty() || host.is_some() || TOOLS.contains(&command.split(' ').next()?))
+    let is_prompt = host.is_some() && prompt.len() < 100 && prompt.split(' ').count() < 5
+        || prompt.len() < 40 && prompt.trim_end().ends_with('~');
+    (prompt.is_empty() || is_prompt || TOOLS.contains(&command.split(' ').next()?))
         .then_some((host, command))
 }
 
 pub(super) fn is_decoration(line: &str) -> bool {
     line.starts_with('`')
+        || line.starts_with("\\`")
+        || line.starts_with("-- Logs begin")
+        || line.starts_with("-- Journal begins")
         || line.starts_with("{code")
         || line.starts_with("{noformat")
         || line.chars().all(|c| "-=~.*_ \u{2026}".contains(c))
+}
+
+/// Whether a line of this width was probably cut by a terminal, which does so even inside a word.
+pub(super) fn is_cut_at(width: usize) -> bool {
+    [80, 100, 120, 132].contains(&width)
 }

@@ -33,9 +33,15 @@ pub(super) struct CounterTable {
 }
 
 pub(super) fn value(text: &str) -> Option<u64> {
+    let in_thousands = || {
+        let mut groups = text.split([',', '\'', '_']);
+        let is_grouped = groups.next()?.len() <= 3 && groups.all(|group| group.len() == 3);
+        is_grouped.then(|| text.replace([',', '\'', '_'], "").parse().ok())?
+    };
     // Old builds print through a signed 32-bit integer.
     text.parse()
         .ok()
+        .or_else(|| text.starts_with(|c: char| c.is_ascii_digit()).then(in_thousands)?)
         .or_else(|| text.parse::<i32>().ok().map(|wrapped| wrapped.cast_unsigned().into()))
 }
 
@@ -73,6 +79,11 @@ impl CounterTable {
         }
     }
 
+    /// For a tool whose reader sums the rows by itself.
+    pub(super) fn set_sum(&mut self, name: String, sum: u64) {
+        self.per_cpu.insert(name, sum);
+    }
+
     pub(super) fn begin_nstat(&mut self) {
         if std::mem::replace(&mut self.has_nstat_header, true) {
             self.stale = self.named.keys().cloned().collect();
@@ -100,7 +111,12 @@ impl CounterTable {
         }
     }
 
-    pub(super) fn finish(mut self, snapshot: &mut Snapshot, notes: &mut Vec<String>) {
+    pub(super) fn finish(
+        mut self,
+        snapshot: &mut Snapshot,
+        notes: &mut Vec<String>,
+        expects_repeats: bool,
+    ) {
         self.drop_stale();
         let is_whole = |counters: &Counters| {
             counters.len() >= FEWEST_IN_A_WHOLE
@@ -122,11 +138,11 @@ impl CounterTable {
             _ => &[],
         };
         snapshot.zeros_omitted = omitted.iter().map(ToString::to_string).collect();
-        notes.extend(self.repeated.map(|name| {
+        notes.extend(self.repeated.filter(|_| !expects_repeats).map(|name| {
             format!(
                 "{name} comes twice with different values, so this may be two moments or two \
-                 hosts. The later values are used, and nothing is subtracted. For that, split it \
-                 and use --since."
+                 hosts. The later values are used, and nothing is subtracted. For that, put the output of \
+                 `date` before each, or split it and use --since."
             )
         }));
         snapshot.counters = self.worded.into_iter().chain(self.named).chain(self.per_cpu).collect();
@@ -135,7 +151,7 @@ impl CounterTable {
             ("snmp6", "Ip6", "nstat -asz"),
             ("netstat", "TcpExt", "nstat -asz"),
             ("softnet", "Softnet", "cat /proc/net/softnet_stat"),
-            ("conntrack", "Conntrack", "cat /proc/net/stat/nf_conntrack"),
+            ("conntrack", "Conntrack", "conntrack -S"),
         ];
         for (source, section, command) in sources {
             let count = snapshot

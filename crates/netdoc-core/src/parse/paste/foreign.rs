@@ -5,7 +5,6 @@
 pub(super) enum Lookalike {
     Binary,
     ErrorMessage,
-    PingLog,
     Bsd,
     Windows,
 }
@@ -27,9 +26,8 @@ pub(super) fn recognise(line: &str) -> Option<Lookalike> {
             Lookalike::Bsd,
             ["tcp:", "udp:", "ip:"].contains(&line)
                 || line.starts_with("tcp4")
-                || has(&["data packet", "(including servers)"]),
+                || has(&["data packet", "(including servers)", "link state changed to"]),
         ),
-        (Lookalike::PingLog, has(&["icmp_seq=", " bytes from ", r#""type":"probe""#])),
         (Lookalike::ErrorMessage, has(&["not found", "No such file", "ermission denied"])),
         (Lookalike::Binary, line.contains('\0')),
     ];
@@ -44,15 +42,14 @@ impl Lookalike {
     pub(super) fn words(self) -> &'static str {
         match self {
             Self::Windows => "it looks like netstat from Windows, and netdoc reads only Linux",
-            Self::Bsd => "it looks like netstat from macOS or BSD, and netdoc reads only Linux",
-            Self::PingLog => "it looks like a log of ping. `netdoc ping --from` reads those",
+            Self::Bsd => "it looks like output from macOS or BSD, and netdoc reads only Linux",
             Self::ErrorMessage => {
                 "it looks like the error of a command that failed. `cat /proc/net/snmp \
                  /proc/net/netstat` needs nothing installed"
             }
             Self::Binary => {
-                "it looks like a binary file, or UTF-16 without a byte order mark. Unpack an archive \
-                 and give its folder, or save the text as UTF-8"
+                "it looks like a binary file, or UTF-16 without a byte order mark. Save text as UTF-8. \
+                 Archives must be tar, with gzip or xz, or zip"
             }
         }
     }

@@ -4,8 +4,10 @@
 
 mod clean;
 mod counter_table;
+mod first_values;
 mod foreign;
 mod netstat_sentences;
+mod prefixes;
 mod reader;
 mod socket_columns;
 mod socket_table;
@@ -14,7 +16,9 @@ use std::collections::BTreeSet;
 
 use crate::evidence::capture::Capture;
 use crate::evidence::device::Link;
+use crate::evidence::excerpts::PingResult;
 use crate::evidence::window::Window;
+use crate::parse::log::{after_syslog_tag, split_time};
 use crate::util::units::show;
 use crate::{Known, Missing};
 pub use clean::plain_lines;
@@ -52,6 +56,18 @@ declare_readers! {
     proc_stat,
     proc_interrupts,
     proc_limits,
+    ip_link,
+    ifconfig,
+    sar,
+    tc_qdisc,
+    conntrack_statistics,
+    iptables_list,
+    iptables_save,
+    nft_ruleset,
+    ss_summary,
+    state_counts,
+    lsof,
+    ping,
 }
 
 #[derive(Default)]
@@ -68,7 +84,25 @@ pub struct Paste {
     lines: u64,
     not_understood: u64,
     first_not_understood: Option<String>,
+    /// The last line, if it gave no evidence and so may be the first part of a wrapped one.
+    unfinished: Option<Unfinished>,
+    previous_width: usize,
+    /// Lines in a row that are a log's.
+    log_lines: u64,
 }
+
+struct Unfinished {
+    indent: usize,
+    text: String,
+    /// How many of its parts were counted as not understood.
+    counted: u64,
+}
+
+/// After so many, a line with syslog's prefix is not offered to the readers, which is many times as fast.
+const LOG_LINES_TO_TRUST: u64 = 64;
+/// No terminal or mail program wraps at less.
+const NARROWEST_WRAP: usize = 60;
+const LONGEST_REJOINED_BYTES: usize = 1 << 13;
 
 /// In the order of [`TOOLS`].
 struct Readers(Vec<Box<dyn Reader>>);
@@ -80,28 +114,124 @@ impl Default for Readers {
 }
 
 impl Paste {
+    /// Keeps every socket for a listing. Otherwise a long one is only summarised, in bounded memory.
+    pub fn keep_all_sockets(&mut self) {
+        self.found.sockets.keeps_all = true;
+    }
+
+    /// Its files were saved at about one time, so a counter or a socket that comes twice is no sign of two moments.
+    pub fn expect_repeats(&mut self) {
+        self.found.expects_repeats = true;
+    }
+
+    /// The lines of a ping log since the last call. This crate does not read those.
+    pub fn take_ping_lines(&mut self) -> impl Iterator<Item = String> + '_ {
+        self.found.ping_lines.drain(..)
+    }
+
+    pub fn add_ping(&mut self, result: PingResult) {
+        self.kinds.insert("ping");
+        self.found.snapshot.excerpts.pings.push(result);
+    }
+
     /// Takes a line as it was saved, which may hold several.
     pub fn feed(&mut self, raw: &str) {
+        if self.log_lines >= LOG_LINES_TO_TRUST
+            && let Some((moment, text)) = split_time(raw.trim_end_matches(['\r', '\n']))
+            && (moment.is_uptime || after_syslog_tag(text).is_some())
+            && !text.contains('\r')
+        {
+            self.lines += 1;
+            self.found.log.has_kernel_lines =
+                self.found.log.has_kernel_lines || prefixes::is_of_kernel(moment, text);
+            self.found.log.read(Some(moment), text);
+            return;
+        }
         plain_lines(raw, |indent, text| {
             self.lines += 1;
+            self.read_line(indent, text);
+            self.previous_width = indent + text.len();
+        });
+    }
+
+    fn read_line(&mut self, indent: usize, text: &str) {
+        let (unfinished, follows_log) =
+            (self.unfinished.take(), std::mem::take(&mut self.log_lines));
+        let mut attempts = prefixes::Attempts::of(indent, text);
+        let claim = attempts.by_ref().find_map(|attempt| {
+            self.found.now = attempt.moment.map(|moment| moment.seconds).or(self.found.now);
+            let (indent, text) = (attempt.indent, attempt.text);
             let claim = self
                 .offer(indent, text)
                 .or_else(|| self.offer(indent, clean::without_comment(text)?));
-            if claim.map_or_else(|| self.read_context(text), |claim| claim != Claim::NotUnderstood)
-            {
+            claim.or_else(|| self.read_context(text).then_some(Claim::Understood))
+        });
+        let mut line = Unfinished { indent, text: text.into(), counted: 0 };
+        if claim == Some(Claim::Evidence) {
+            return;
+        } else if claim == Some(Claim::Understood) {
+            self.unfinished = Some(line);
+            return;
+        } else if claim.is_none()
+            && !foreign::recognise(text).is_some_and(foreign::Lookalike::is_foreign)
+        {
+            let (moment, message) = attempts.log_message();
+            self.found.log.has_kernel_lines |=
+                moment.is_some_and(|moment| prefixes::is_of_kernel(moment, message));
+            if self.found.log.read(moment, message) {
+                self.log_lines = follows_log + 1;
+                return;
+            } else if moment.is_some() && (follows_log > 0 || attempts.is_of_log()) {
+                (self.log_lines, self.unfinished) = (follows_log + 1, Some(line));
+                return;
+            } else if let Some(start) = unfinished.filter(|start| {
+                self.previous_width >= NARROWEST_WRAP && start.text.len() < LONGEST_REJOINED_BYTES
+            }) {
+                let gap = if clean::is_cut_at(self.previous_width) { "" } else { " " };
+                line = Unfinished { text: format!("{}{gap}{text}", start.text), ..start };
+                if self.read_rejoined(&mut line) {
+                    return;
+                }
+            }
+            // The rest of a message, or a stack trace.
+            if follows_log > 0 && (indent > 0 || self.previous_width >= NARROWEST_WRAP) {
+                self.log_lines = if indent > 0 { follows_log } else { 0 };
                 return;
             }
-            // An unknown line under a heading is still part of that block.
-            self.open_block.take_if(|(_, block)| claim.is_none() && indent <= block.indent);
-            self.lookalike = self.lookalike.max(foreign::recognise(text));
-            self.not_understood += 1;
-            self.first_not_understood.get_or_insert_with(|| text.chars().take(60).collect());
-        });
+        }
+        // An unknown line under a heading is still part of that block.
+        self.open_block.take_if(|(_, block)| claim.is_none() && indent <= block.indent);
+        self.lookalike = self.lookalike.max(foreign::recognise(text));
+        self.not_understood += 1;
+        self.first_not_understood.get_or_insert_with(|| text.chars().take(60).collect());
+        self.unfinished = Some(Unfinished { counted: line.counted + 1, ..line });
+    }
+
+    /// Whether two parts of a wrapped line make sense together.
+    fn read_rejoined(&mut self, line: &mut Unfinished) -> bool {
+        let (moment, message) = split_time(&line.text)
+            .map_or((None, &*line.text), |(moment, rest)| (Some(moment), rest));
+        let claim = self.offer(line.indent, &line.text);
+        let is_logged = claim.is_none()
+            && clean::command(&line.text).is_none()
+            && self.found.log.read(moment, message);
+        if !is_logged && claim.is_none_or(|claim| claim == Claim::NotUnderstood) {
+            return false;
+        }
+        self.not_understood -= std::mem::take(&mut line.counted);
+        self.first_not_understood.take_if(|_| self.not_understood == 0);
+        self.log_lines = is_logged.into();
+        if claim == Some(Claim::Understood) {
+            self.unfinished = Some(Unfinished { text: std::mem::take(&mut line.text), ..*line });
+        }
+        true
     }
 
     /// What follows is the output of this command.
     pub fn begin(&mut self, command: &str) {
         self.open_block = None;
+        self.found.log.has_kernel_lines |=
+            command.split_whitespace().any(|word| word == "dmesg") && !command.contains('|');
         for (index, reader) in self.readers.0.iter_mut().enumerate() {
             if reader.begin(command, &mut self.found) {
                 self.open_block = Some((index, Block { indent: 0, has_indented_lines: false }));
@@ -111,10 +241,12 @@ impl Paste {
 
     fn offer(&mut self, indent: usize, text: &str) -> Option<Claim> {
         let words: Vec<&str> = text.split_whitespace().collect();
+        words.first()?;
         let owner = self.open_block.map(|(index, block)| (index, Some(block)));
         let others = (0..TOOLS.len()).filter(|&index| owner.is_none_or(|owner| owner.0 != index));
         owner.into_iter().chain(others.map(|index| (index, None))).find_map(|(index, block)| {
-            let line = Line { text, words: &words, indent, block };
+            let line =
+                Line { text, words: &words, indent, block, previous_width: self.previous_width };
             let claim = self.readers.0[index].read(&line, &mut self.found)?;
             let block = block.unwrap_or(Block { indent, has_indented_lines: false });
             let has_indented_lines = block.has_indented_lines || indent > block.indent;
@@ -140,6 +272,10 @@ impl Paste {
 
     /// Or what the text looks like, if it holds nothing to go by.
     pub fn finish(mut self) -> Known<Capture> {
+        let has_kernel_lines = self.found.log.has_kernel_lines;
+        let (kernel_log, program_errors) = std::mem::take(&mut self.found.log).finish();
+        self.kinds.extend(has_kernel_lines.then_some("kernel messages"));
+        self.kinds.extend((!program_errors.is_empty()).then_some("programs' errors"));
         let is_usable = !self.kinds.is_empty();
         match self.lookalike {
             // BSD's netstat shares a few sentences with Linux's.
@@ -149,20 +285,36 @@ impl Paste {
                 return Err(Missing::new(lookalike.words()));
             }
             _ if !is_usable => {
-                let start = self
-                    .first_not_understood
-                    .map_or("it is empty, or only headings".into(), |line| {
-                        format!("it starts with '{line}'")
-                    });
+                let start = match self.first_not_understood {
+                    Some(line) => format!("it starts with '{line}'"),
+                    None if self.lines == 0 => "it is empty".into(),
+                    None => {
+                        "it has only headings, or log lines that are not about the network".into()
+                    }
+                };
                 return Err(Missing::new(format!(
-                    "{start}. netdoc reads netstat -s, nstat, ss, netstat, sysctl -a, files of \
-                     /proc/net and its own snapshots"
+                    "{start}. netdoc reads logs, the output of tools such as ss, netstat, nstat, ip, tc, \
+                     iptables and sysctl, files of /proc/net, and its own snapshots"
                 )));
             }
             _ => {}
         }
         self.begin("");
-        let Found { snapshot: mut now, counters, sockets, cpus, links } = self.found;
+        let Found {
+            snapshot: mut now,
+            counters,
+            sockets,
+            cpus,
+            links,
+            first_values,
+            expects_repeats,
+            ..
+        } = self.found;
+        let earlier = first_values.earlier_snapshot();
+        if has_kernel_lines {
+            now.kernel_log = Ok(kernel_log);
+        }
+        now.excerpts.program_errors = program_errors;
         let mut notes = Vec::new();
         if self.prompts.len() > 1 {
             let hosts = show::list(&self.prompts.iter().collect::<Vec<_>>());
@@ -171,7 +323,7 @@ impl Paste {
                  of its own."
             ));
         }
-        counters.finish(&mut now, &mut notes);
+        counters.finish(&mut now, &mut notes, expects_repeats || earlier.is_some());
         if !links.is_empty() {
             now.links = Ok((1..)
                 .zip(links.into_values())
@@ -181,7 +333,7 @@ impl Paste {
         if !cpus.sample.cpus.is_empty() {
             now.cpu = Ok(cpus.sample);
         }
-        let sockets = sockets.finish(&mut now, &mut notes);
+        let sockets = sockets.finish(&mut now, &mut notes, expects_repeats);
         if let Some(first) = self.first_not_understood {
             notes.push(format!(
                 "{} not understood, the first being '{first}'.",
@@ -191,12 +343,16 @@ impl Paste {
                 }
             ));
         }
-        Ok(Capture {
+        let mut capture = Capture {
             window: Window::new(None, now),
             sockets,
             kinds: self.kinds.into_iter().collect(),
             lines_not_understood: self.not_understood,
             notes,
-        })
+        };
+        if let Some((earlier, apart)) = earlier {
+            capture.subtract(Capture::live(Window::new(None, earlier)), Some(apart));
+        }
+        Ok(capture)
     }
 }

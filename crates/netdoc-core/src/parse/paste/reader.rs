@@ -2,13 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use super::counter_table::CounterTable;
-use super::socket_table::SocketTable;
+use super::counter_table::{CounterTable, Source};
+use super::first_values::{FirstValues, Place};
+use super::socket_columns::Row;
+use super::socket_table::{Listing, SocketTable};
 use crate::evidence::device::Link;
+use crate::evidence::excerpts::{Chain, FirewallRule};
 use crate::evidence::snapshot::Snapshot;
+use crate::parse::log::LogReader;
 use crate::parse::proc_files::cpu::CpuFiles;
 
 const MOST_LINKS: usize = 20_000;
+const MOST_CHAINS: usize = 500;
+const MOST_RULES_IN_A_CHAIN: usize = 2000;
+const LONGEST_RULE_CHARS: usize = 200;
 
 pub struct Tool {
     /// As a report lists it in `read_from`.
@@ -48,6 +55,8 @@ pub(super) struct Line<'a> {
     pub(super) indent: usize,
     /// The open block, if it is this reader's.
     pub(super) block: Option<Block>,
+    /// Of the line before, for a reader that joins wrapped lines by itself.
+    pub(super) previous_width: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -75,12 +84,29 @@ pub(super) struct Found {
     pub(super) sockets: SocketTable,
     pub(super) cpus: CpuFiles,
     pub(super) links: BTreeMap<String, Link>,
+    pub(super) log: LogReader,
+    pub(super) ping_lines: Vec<String>,
+    /// The latest time that the paste has stated, in seconds.
+    pub(super) now: Option<f64>,
+    pub(super) first_values: FirstValues,
+    pub(super) expects_repeats: bool,
 }
 
 impl Default for Found {
     fn default() -> Self {
-        let (counters, sockets, cpus, links) = Default::default();
-        Self { snapshot: Snapshot::of_text(), counters, sockets, cpus, links }
+        let (counters, sockets, cpus, links, log, ping_lines, first_values) = Default::default();
+        Self {
+            snapshot: Snapshot::of_text(),
+            counters,
+            sockets,
+            cpus,
+            links,
+            log,
+            ping_lines,
+            now: None,
+            first_values,
+            expects_repeats: false,
+        }
     }
 }
 
@@ -89,5 +115,56 @@ impl Found {
         let fresh = || Link { name: name.to_owned(), up: true, carrier: true, ..Link::default() };
         (self.links.len() < MOST_LINKS)
             .then(|| self.links.entry(name.to_owned()).or_insert_with(fresh))
+    }
+
+    pub(super) fn keep_counter(&mut self, source: Source, name: String, value: u64) {
+        self.first_values.note(Place::Host, &name, value, self.now);
+        self.counters.keep(source, name, value);
+    }
+
+    pub(super) fn keep_link_counter(
+        &mut self,
+        link: &str,
+        name: &str,
+        value: u64,
+    ) -> Option<Claim> {
+        self.link(link)?.counters.insert(name.into(), value);
+        self.first_values.note(Place::Link(link.into()), name, value, self.now);
+        Some(Claim::Evidence)
+    }
+
+    /// Gives the index of the socket, unless its details are known already.
+    pub(super) fn keep_socket(&mut self, row: Row, listing: Listing) -> Option<usize> {
+        self.sockets.make_room(&mut self.snapshot);
+        self.sockets.keep(row, listing)
+    }
+
+    /// The chain of this name, which is made if it is new.
+    pub(super) fn chain(&mut self, table: &str, name: &str) -> Option<&mut Chain> {
+        let chains = &mut self.snapshot.excerpts.firewall;
+        let known = chains.iter().rposition(|chain| chain.name == name && chain.table == table);
+        if known.is_none() && chains.len() < MOST_CHAINS {
+            let hook = ["INPUT", "FORWARD", "OUTPUT", "PREROUTING", "POSTROUTING"]
+                .contains(&name)
+                .then(|| name.to_lowercase());
+            chains.push(Chain { table: table.into(), name: name.into(), hook, ..Chain::default() });
+            return chains.last_mut();
+        }
+        chains.get_mut(known?)
+    }
+}
+
+impl Chain {
+    pub(super) fn add(&mut self, mut rule: FirewallRule) {
+        rule.text = rule.text.chars().take(LONGEST_RULE_CHARS).collect();
+        // Only the others can be a finding, or explain one.
+        let matters = rule.discards() || rule.verdict == "ACCEPT" || self.rules.is_empty();
+        if self.rules.len() < MOST_RULES_IN_A_CHAIN {
+            self.rules.push(if matters {
+                rule
+            } else {
+                FirewallRule { text: String::new(), ..rule }
+            });
+        }
     }
 }

@@ -69,7 +69,7 @@ pub(super) fn state(word: &str) -> Option<State> {
 }
 
 /// The second value is whether all of it is known.
-fn endpoint(word: &str) -> Option<(SocketAddr, bool)> {
+pub(super) fn endpoint(word: &str) -> Option<(SocketAddr, bool)> {
     // conntrack and firewall logs have `src=fd00::1`.
     let (host, port) = word.rsplit_once(':').filter(|_| !word.contains('='))?;
     let host = host.split('%').next()?.trim_matches(['[', ']']);

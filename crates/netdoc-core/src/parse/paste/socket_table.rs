@@ -1,8 +1,9 @@
 //! The sockets of a paste. Several listings may show the same one.
 
+use std::hash::BuildHasher;
 use std::net::SocketAddr;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::socket_columns::{Row, SOME_INODE};
 use crate::evidence::snapshot::Snapshot;
@@ -12,6 +13,7 @@ use crate::util::units::show;
 /// A later one says more of a socket.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Listing {
+    Lsof,
     Proc,
     Netstat,
     Ss,
@@ -20,8 +22,19 @@ pub(super) enum Listing {
 /// Listeners can share an address, so theirs has the inode too.
 type Place = (Protocol, SocketAddr, SocketAddr, u32);
 
+/// More are added to the summaries and forgotten, unless all are wanted.
+const MOST_KEPT: usize = 20_000;
+/// A UDP queue that is worth a look, though its buffer's size is not shown.
+const LONG_QUEUE_BYTES: u32 = 64 << 10;
+pub(super) const MOST_UDP_EXCERPTS: usize = 1000;
+
 #[derive(Default)]
 pub(super) struct SocketTable {
+    pub(super) keeps_all: bool,
+    /// The hashes of the places of those that were forgotten, so that each is still counted once.
+    summarised: FxHashSet<u64>,
+    count: u64,
+    lacks_states: bool,
     pub(super) sockets: Vec<Socket>,
     listings: Vec<Listing>,
     places: FxHashMap<Place, usize>,
@@ -39,6 +52,38 @@ impl SocketTable {
         }
     }
 
+    pub(super) fn make_room(&mut self, snapshot: &mut Snapshot) {
+        if self.sockets.len() < MOST_KEPT || self.keeps_all {
+            return;
+        }
+        self.end_run_of_ss(
+            self.sockets[self.first_of_run..].iter().any(|socket| socket.timer.is_some()),
+        );
+        self.summarise(snapshot);
+        self.summarised.extend(self.places.drain().map(|(place, _)| FxBuildHasher.hash_one(place)));
+        self.sockets.clear();
+        self.listings.clear();
+        self.first_of_run = 0;
+    }
+
+    fn summarise(&mut self, snapshot: &mut Snapshot) {
+        self.lacks_states |= self.sockets.iter().any(|socket| socket.unseen.state);
+        snapshot.fold_sockets(&self.sockets);
+        let is_long = |socket: &&Socket| {
+            socket.protocol == Protocol::Udp
+                && socket.memory.is_none()
+                && socket.recv_q >= LONG_QUEUE_BYTES
+        };
+        let excerpts = &mut snapshot.excerpts.udp_sockets;
+        for socket in self.sockets.iter().filter(is_long) {
+            match excerpts.iter().position(|(known, _)| known.local == socket.local) {
+                Some(index) => excerpts[index].0 = socket.clone(),
+                None if excerpts.len() < MOST_UDP_EXCERPTS => excerpts.push((socket.clone(), None)),
+                None => {}
+            }
+        }
+    }
+
     /// Gives the index of the socket, unless its details are known already.
     pub(super) fn keep(
         &mut self,
@@ -53,8 +98,16 @@ impl SocketTable {
             if is_unconnected { socket.inode } else { 0 },
         );
         let is_nameless = has_names || is_unconnected && socket.inode == SOME_INODE;
+        if !is_nameless
+            && !self.summarised.is_empty()
+            && self.summarised.contains(&FxBuildHasher.hash_one(place))
+        {
+            self.repeated += 1;
+            return None;
+        }
         let index = if is_nameless { next } else { *self.places.entry(place).or_insert(next) };
-        socket.cookie = index as u64 + 1;
+        self.count += u64::from(index == next);
+        socket.cookie = self.sockets.get(index).map_or(self.count, |known| known.cookie);
         self.has_names |= has_names;
         if index == next {
             self.sockets.push(socket);
@@ -76,24 +129,29 @@ impl SocketTable {
         takes_details.then_some(index)
     }
 
-    pub(super) fn finish(self, snapshot: &mut Snapshot, notes: &mut Vec<String>) -> Vec<Socket> {
+    pub(super) fn finish(
+        mut self,
+        snapshot: &mut Snapshot,
+        notes: &mut Vec<String>,
+        expects_repeats: bool,
+    ) -> Vec<Socket> {
+        self.summarise(snapshot);
         notes.extend(self.has_names.then(|| {
-            "Some hosts or ports are names, and are shown as 0.0.0.0 or port 0. Add -n to the \
-             command."
+            "Some hosts or ports are names or are masked, and are shown as 0.0.0.0 or port 0. \
+             With -n, a tool prints no names."
                 .into()
         }));
-        notes.extend(self.sockets.iter().any(|socket| socket.unseen.state).then(|| {
+        notes.extend(self.lacks_states.then(|| {
             "Some rows have no state, as when ss is asked for only one, and are shown as \
              established. Paste the command's line too."
                 .into()
         }));
-        notes.extend((self.repeated > 0).then(|| {
+        notes.extend((self.repeated > 0 && !expects_repeats).then(|| {
             format!(
                 "{} listed again, as by a second run or another host. Each is counted once.",
                 show::plural(self.repeated, "socket")
             )
         }));
-        snapshot.fold_sockets(&self.sockets);
         self.sockets
     }
 }

@@ -14,7 +14,10 @@ pub(crate) static RULE: Rule = Rule {
                  samples, the accept loop has stopped.",
     remedy: "Raise the application's backlog, or somaxconn if that is what caps it. Neither \
              helps a loop that has stopped.",
-    detectors: &[Detector::Host(&[Command::Drops, Command::Conns, Command::Load], on_host)],
+    detectors: &[
+        Detector::Host(&[Command::Drops, Command::Conns, Command::Load], on_host),
+        Detector::Pasted(&[Command::Conns], without_backlogs),
+    ],
     caused_by: &[(RuleId::FdLimit, process_is_out_of_files)],
     not_checked: Some(|window| {
         refusals_unknown(window, OVERFLOWS).filter(|_| window.earlier.is_some())
@@ -134,4 +137,31 @@ fn full_accept_queue(
 
 fn process_is_out_of_files(_: &Window, cause: &Finding, effect: &Finding) -> bool {
     cause.severity == Severity::Critical && same_process(cause, effect)
+}
+
+/// netstat shows the queue but not its limit. A full queue holds one more than the backlog.
+fn without_backlogs(window: &Window) -> Option<Vec<Finding>> {
+    const SMALL_BACKLOGS: [u32; 4] = [5, 10, 16, 32];
+    /// A program that keeps up has none waiting.
+    const LONG_QUEUE: u32 = 50;
+    let listeners =
+        &window.now.tcp.as_ref().ok().filter(|summary| summary.unseen.backlog)?.services.listeners;
+    let is_long =
+        |waiting: u32| waiting >= LONG_QUEUE || SMALL_BACKLOGS.contains(&waiting.wrapping_sub(1));
+    let finding = |listener: &Listener| {
+        let socket = &listener.socket;
+        let title = format!(
+            "{} is probably not accepting connections on {} fast enough",
+            who(socket.owner.as_ref()),
+            socket.local
+        );
+        let finding = Finding::new(Severity::Warning, None, title)
+            .evidence(format!("{} wait to be accepted; the listing does not show the limit", show::plural(socket.recv_q, "connection")))
+            .subject(Subject::socket(socket))
+            .fix("`ss -ltn` shows the limit as Send-Q. If the number stays the same, the program has stopped accepting: find what it waits for, or restart it")
+            .fix("If it only falls behind in bursts, raise its backlog, and net.core.somaxconn if that caps it");
+        is_long(socket.recv_q).then_some(finding)
+    };
+    Some(listeners.iter().filter_map(finding).collect::<Vec<_>>())
+        .filter(|findings| !findings.is_empty())
 }

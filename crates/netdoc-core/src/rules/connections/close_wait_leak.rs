@@ -1,3 +1,4 @@
+use crate::evidence::socket::State;
 use std::time::Duration;
 
 use crate::evidence::tcp_summary::{Service, Tally};
@@ -8,7 +9,10 @@ pub(crate) static RULE: Rule = Rule {
     fires_when: "It holds eight or more idle sockets in CLOSE_WAIT, or three for ten minutes. \
                  No counter shows this.",
     remedy: "Fix the program; no sysctl ends CLOSE_WAIT. A restart frees them.",
-    detectors: &[Detector::Host(&[Command::Conns], on_host)],
+    detectors: &[
+        Detector::Host(&[Command::Conns], on_host),
+        Detector::Pasted(&[], in_state_counts),
+    ],
     not_checked: Some(|window| window.now.tcp.as_ref().ok()?.mptcp_error.clone()),
     ..Rule::DEFAULT
 };
@@ -33,7 +37,9 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             || window.earlier_tcp().is_none() && tally.close_wait >= LEAKED_IN_ONE_SAMPLE
             || tally.stale_close_wait >= LEAKED_FOR_LONG.0
                 && tally.longest_close_wait >= LEAKED_FOR_LONG.1;
-        if !leaking {
+        // A paste without -i does not show how long they have waited, and is often an excerpt.
+        let is_probable = summary.unseen.details && tally.close_wait >= FEWEST_LEAKED;
+        if !leaking && !is_probable {
             continue;
         }
         let mut parts: Vec<_> = groups
@@ -42,7 +48,9 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             .collect();
         parts.sort_by_key(|(_, part)| std::cmp::Reverse(part.close_wait));
         let owner = tally.owner.as_ref();
-        let title = format!("{} does not close connections that its peers have closed", who(owner));
+        let doubt = if leaking { "" } else { " probably" };
+        let title =
+            format!("{}{doubt} does not close connections that its peers have closed", who(owner));
         let finding = Finding::new(Severity::Warning, window.ongoing(), title)
             .evidence_lines(parts.iter().take(3).map(|(group, part)| {
                 format!("{} in CLOSE_WAIT {}", show::count(part.close_wait), group.service)
@@ -51,12 +59,33 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                 format!("the oldest has waited {}", show::duration(tally.longest_close_wait))
             }))
             .subjects(parts.iter().map(|(group, _)| Subject::service(group.service, owner)))
-            .fix(
-                "The program must close a socket once a read returns 0, on its error paths too. \
-                 No sysctl ends CLOSE_WAIT",
-            )
+            .fix(CLOSE_THEM)
             .fix("A restart frees them for now");
         findings.push(finding);
     }
     Ok(findings)
+}
+
+const CLOSE_THEM: &str = "The program must close a socket once a read returns 0, on its error paths too. No sysctl ends CLOSE_WAIT";
+
+fn in_state_counts(window: &Window) -> Option<Vec<Finding>> {
+    let counts = &window.now.excerpts;
+    let (waiting, established) =
+        (counts.sockets_in(State::CloseWait)?, counts.sockets_in(State::Established));
+    let is_leak = waiting >= LEAKED_IN_ONE_SAMPLE.into()
+        && waiting.saturating_mul(10) >= established.unwrap_or(0);
+    let beside =
+        established.map(|count| format!(", beside {} that are established", show::count(count)));
+    let finding = Finding::new(
+        Severity::Warning,
+        None,
+        "some process probably does not close connections that its peers have closed",
+    )
+    .evidence(format!(
+        "{} in CLOSE_WAIT{}",
+        show::plural(waiting, "socket"),
+        beside.unwrap_or_default()
+    ))
+    .fix("Find the process: `netdoc conns --state close-wait --group-by process`");
+    Some(Vec::from_iter(is_leak.then(|| finding.fix(CLOSE_THEM))))
 }

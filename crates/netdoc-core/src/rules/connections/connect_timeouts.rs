@@ -9,12 +9,14 @@ use crate::rules::side_effects::{
 pub(crate) static RULE: Rule = Rule {
     cause: "Our SYNs get no answer.",
     fires_when: "Connects to one peer have had to resend their SYN, or several were given up \
-                 unanswered while sampling.",
+                 unanswered while sampling. \
+                 Or a program logs it.",
     remedy: "Ping the peer. If it answers, look for a firewall that drops, or a full queue at \
              its listener.",
     detectors: &[
         Detector::Host(&[Command::Drops, Command::Conns], on_host),
         Detector::Pcap(in_pcap),
+        Detector::Pasted(&[], in_program_log),
     ],
     caused_by: &[
         (RuleId::AcceptQueueOverflow, reaches_that_listener),
@@ -102,4 +104,11 @@ fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
         "capture at the server. If the SYNs arrive, `netdoc drops --trace` there tells a firewall \
          from a full queue",
     ))
+}
+
+fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
+    let logged = program_errors(window, &[ProgramError::ConnectTimeout])?;
+    let (host, port) = logged.host_and_port();
+    let title = format!("connects{} have timed out", logged.addresses_after("to"));
+    Some(vec![logged.finding(Severity::Warning, title, "a timeout of a connect").fix(format!("A firewall drops them, the host is down, or its accept queue is full. `netdoc ping --tcp {port} {host}` shows whether it goes on, and `netdoc doctor` there shows a full queue"))])
 }

@@ -8,12 +8,14 @@ pub(crate) static RULE: Rule = Rule {
     cause: "Our connects are refused.",
     fires_when: "Handshakes fail more than once a second, not counting timeouts and incoming \
                  ones. The peer comes from the sockets that closed; the process is gone too \
-                 soon to be seen.",
+                 soon to be seen. \
+                 Or a program logs it.",
     remedy: "Start the service, correct its address, or remove the firewall rule that rejects.",
     detectors: &[
         Detector::Host(&[Command::Drops], on_host),
         Detector::Load(in_load),
         Detector::Pcap(in_pcap),
+        Detector::Pasted(&[], in_program_log),
     ],
     caused_by: &[(RuleId::NeighbourUnreachable, behind_that_neighbour)],
     ..Rule::DEFAULT
@@ -90,4 +92,14 @@ fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
         "check that the service runs and listens on that address, with `netdoc conns --state \
          listen -p` there",
     ))
+}
+
+fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
+    let logged = program_errors(window, &[ProgramError::Refused])?;
+    let (host, port) = logged.host_and_port();
+    let title = format!(
+        "connects{} were refused, so probably nothing listens there",
+        logged.addresses_after("to")
+    );
+    Some(vec![logged.finding(Severity::Warning, title, "'connection refused'").fix(format!("On {host}, check that the service runs and listens on that address: `netdoc conns --state listen --port {port} -p`. A firewall that rejects gives the same error")).fix_if(host == "::1" || host == "localhost", "localhost may mean ::1, while the service listens only on 127.0.0.1").fix_if(["::1", "localhost", "127.0.0.1"].contains(&&*host), "In a container, that address is the container itself")])
 }

@@ -7,10 +7,16 @@ use crate::util::text::shell_word;
 pub(crate) static RULE: Rule = Rule {
     cause: "A process with sockets in this namespace is at or near its limit of open files.",
     fires_when: "Its open descriptors are 90% of its soft RLIMIT_NOFILE or more. No counter \
-                 shows this.",
+                 shows this. \
+                 Or a log says that there are too many open files.",
     remedy: "Raise the limit with prlimit, and in its unit file. Check first that it is not \
              leaking.",
-    detectors: &[Detector::Host(&[], on_host), Detector::Load(in_load)],
+    detectors: &[
+        Detector::Host(&[], on_host),
+        Detector::Load(in_load),
+        Detector::Pasted(&[], in_program_log),
+        Detector::KernelLog(&[], in_kernel_log),
+    ],
     caused_by: &[(RuleId::CloseWaitLeak, leak_fills_the_table)],
     not_checked: Some(unseen_processes),
     ..Rule::DEFAULT
@@ -139,4 +145,39 @@ fn leak_fills_the_table(window: &Window, cause: &Finding, effect: &Finding) -> b
     same_process(cause, effect)
         && processes
             .any(|process| Some(process.owner.pid) == pid && leaked * 2 > process.open_files)
+}
+
+fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
+    let of_process = program_errors(window, &[ProgramError::OutOfFiles]).map(|logged| {
+        let owner = logged.details().owner.as_ref();
+        let pid = owner.map_or("PID".into(), |owner| owner.pid.to_string());
+        logged.finding(Severity::Warning, format!("{} has reached its limit on open files", who(owner)), "'too many open files'")
+            .fix(format!("`netdoc doctor` on that host, or `ls -l /proc/{pid}/fd`, shows whether it leaks them. A higher limit only delays a leak"))
+            .fix(format!("If the load is real, see the limit with `prlimit --nofile --pid {pid}`, and raise it where the program starts: `ulimit -n`, or LimitNOFILE in its systemd unit"))
+            .fixes(owner.filter(|owner| &*owner.name == "nginx").map(|_| "In nginx, worker_rlimit_nofile sets it. It should be at least twice worker_connections".into()))
+    });
+    let of_host = program_errors(window, &[ProgramError::SystemOutOfFiles])
+        .map(|logged| whole_host(&logged, "'too many open files in system'"));
+    Some(of_process.into_iter().chain(of_host).collect::<Vec<_>>())
+        .filter(|findings| !findings.is_empty())
+}
+
+fn in_kernel_log(window: &Window) -> Vec<Finding> {
+    Logged::by_kernel(window, &[KernelMessage::FileMaxReached])
+        .iter()
+        .map(|logged| whole_host(logged, "'file-max limit reached'"))
+        .collect()
+}
+
+fn whole_host(logged: &Logged<'_>, message: &str) -> Finding {
+    logged
+        .finding(
+            Severity::Warning,
+            "the host has reached its limit on open files, for all processes together",
+            message,
+        )
+        .fix(format!(
+            "Find the process that holds them with `netdoc doctor`. If the load is real: {}",
+            raise("fs.file-max", None)
+        ))
 }

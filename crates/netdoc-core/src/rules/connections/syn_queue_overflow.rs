@@ -1,3 +1,4 @@
+use crate::evidence::socket::State;
 use crate::evidence::tcp_summary::Listener;
 use crate::rules::listener_samples::{at_syn_backlog, half_open_is_full, listener_samples};
 use crate::rules::prelude::*;
@@ -6,9 +7,14 @@ use crate::rules::side_effects::same_local;
 pub(crate) static RULE: Rule = Rule {
     cause: "A listener has too many half-open connections.",
     fires_when: "They reach its backlog, or three quarters of tcp_max_syn_backlog with \
-                 cookies off; or the kernel counts a full queue.",
+                 cookies off; or the kernel counts a full queue. \
+                 Or the kernel logs possible SYN flooding.",
     remedy: "Keep SYN cookies on. Then look for a flood, or a broken way back to the clients.",
-    detectors: &[Detector::Host(&[Command::Drops, Command::Conns, Command::Load], on_host)],
+    detectors: &[
+        Detector::Host(&[Command::Drops, Command::Conns, Command::Load], on_host),
+        Detector::KernelLog(&[Command::Drops], in_kernel_log),
+        Detector::Pasted(&[], in_state_counts),
+    ],
     caused_by: &[(RuleId::AcceptQueueOverflow, same_local)],
     ..Rule::DEFAULT
 };
@@ -110,4 +116,39 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         ));
     }
     Ok(findings)
+}
+
+fn in_kernel_log(window: &Window) -> Vec<Finding> {
+    let Some(logged) =
+        Logged::by_kernel(window, &[KernelMessage::SynCookiesSent, KernelMessage::SynDropped])
+    else {
+        return Vec::new();
+    };
+    let has_dropped = Logged::by_kernel(window, &[KernelMessage::SynDropped]).is_some();
+    let (severity, effect) = if has_dropped {
+        (Severity::Warning, "SYN cookies were off, so new connections were dropped")
+    } else {
+        (Severity::Info, "SYN cookies took over, so connections could still open")
+    };
+    let title = format!(
+        "the queue of half-open connections has overflowed{}",
+        logged.addresses_after("on port")
+    );
+    let finding = logged.finding_about_local(severity, title, "'possible SYN flooding'")
+        .evidence(effect.to_owned())
+        .evidence("a burst of real clients or a small backlog causes this as well as an attack; the kernel logs it only once for each listener".to_owned())
+        .fix_if(has_dropped, "Turn on SYN cookies: `sysctl -w net.ipv4.tcp_syncookies=1`")
+        .fix("If the clients are real, raise the program's backlog, and net.core.somaxconn if that caps it. `ss -ltn` shows the backlog as Send-Q")
+        .fix("Check that the program accepts fast enough: `netdoc doctor` on that host, while it happens");
+    vec![finding]
+}
+
+fn in_state_counts(window: &Window) -> Option<Vec<Finding>> {
+    /// A handshake takes one round trip, so few are ever under way.
+    const MANY: u64 = 100;
+    let count = window.now.excerpts.sockets_in(State::SynRecv)?;
+    let finding = Finding::new(Severity::Warning, None, "many handshakes are not completed, so the queue of half-open connections is probably full")
+        .evidence(format!("{} in SYN_RECV", show::plural(count, "socket")))
+        .fix("`netdoc doctor` on that host tells a SYN flood from lost replies and from a full accept queue");
+    Some(Vec::from_iter((count >= MANY).then_some(finding)))
 }

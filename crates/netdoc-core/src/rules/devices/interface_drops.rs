@@ -9,7 +9,10 @@ pub(crate) static RULE: Rule = Rule {
     fires_when: "Its counters or its driver's rise. The trickle of frames that no protocol \
                  claims is left out.",
     remedy: "Enlarge the ring, match the MTUs, or check the cable, as the counter suggests.",
-    detectors: &[Detector::Host(&[Command::Drops], on_host)],
+    detectors: &[
+        Detector::Host(&[Command::Drops], on_host),
+        Detector::Pasted(&[Command::Drops], in_rates),
+    ],
     caused_by: &[(RuleId::SoftnetBacklog, enough_to_explain)],
     ..Rule::DEFAULT
 };
@@ -26,32 +29,48 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         .iter()
         .all(|link| link.counters.is_empty() && link.driver_counters.is_empty())
     {
-        return Err(crate::evidence::snapshot::not_captured("cat /proc/net/dev"));
+        return Err(crate::evidence::snapshot::not_captured("ip -s link"));
     }
     Ok(window.now.links.as_ref()?.iter().filter_map(|link| judge_link(window, link)).collect())
 }
 
-fn judge_link(window: &Window, link: &Link) -> Option<Finding> {
-    let counter = |name: &'static str| (name, window.link_counter(link, name).unwrap_or_default());
-    let dev = shell_word(&link.name);
-    // Drivers count a full ring under several names at once, so take the largest.
-    let ring = ["rx_missed_errors", "rx_fifo_errors", "rx_over_errors"].map(counter).into_iter();
-    let is_ring_full_dropped = link.counts_full_ring_as_dropped();
-    let ring = ring
-        .chain(is_ring_full_dropped.then(|| counter("rx_dropped")))
-        .chain(driver_counters(window, link, DriverStat::RingFull))
-        .max_by_key(|(_, reading)| (reading.rise(), reading.total))?;
-    let ring_fix = match link.rx_ring {
+fn ring_fix(window: &Window, link: &Link, dev: &str) -> String {
+    match link.rx_ring {
         Some((size, most)) if size < most => format!(
             "Its receive ring holds {size} of a possible {most}: `ethtool -G {dev} rx {most}`. Most \
              drivers take the link down for a moment to do that"
         ),
         _ if window.now.has_one_cpu() => "The one CPU does not empty its ring in time. Give the machine more CPUs, or less traffic".into(),
         _ => format!(
-            "The CPUs do not empty its ring in time. Spread the work over more queues: `ethtool \
-             -l {dev}`"
+            "The CPUs do not empty its ring in time. {}pread the work over more queues: `ethtool -l {dev}`",
+            if link.rx_ring.is_none() { format!("Enlarge the ring if `ethtool -g {dev}` shows room, or s") } else { "S".into() }
         ),
+    }
+}
+
+fn judge_link<'a>(window: &'a Window, link: &'a Link) -> Option<Finding> {
+    let counter = |name: &'static str| (name, window.link_counter(link, name).unwrap_or_default());
+    let is_named = link.name != Link::UNNAMED;
+    let dev = shell_word(if is_named { &link.name } else { "DEV" });
+    let largest = |readings: &mut dyn Iterator<Item = (&'a str, Reading)>| {
+        readings.max_by_key(|(_, reading)| (reading.rise(), reading.total))
     };
+    // Drivers count a full ring under several names at once, so take the largest.
+    let ring = ["rx_missed_errors", "rx_fifo_errors", "rx_over_errors"].map(counter).into_iter();
+    let is_ring_full_dropped = link.counts_full_ring_as_dropped();
+    let ring = largest(
+        &mut ring
+            .chain(is_ring_full_dropped.then(|| counter("rx_dropped")))
+            .chain(driver_counters(window, link, DriverStat::RingFull)),
+    )?;
+    let damaged = largest(
+        &mut driver_counters(window, link, DriverStat::Damaged).chain([counter("rx_errors")]),
+    )?;
+    let others = largest(
+        &mut driver_counters(window, link, DriverStat::Dropped)
+            .filter(|(_, reading)| reading.total > ring.1.total),
+    );
+    let others = others.unwrap_or(("", Reading::default()));
     let error_fix = if counter("rx_length_errors").1.total > counter("rx_crc_errors").1.total {
         format!(
             "Frames are too long for its MTU of {}: make the MTU the same at both ends",
@@ -72,9 +91,10 @@ fn judge_link(window: &Window, link: &Link) -> Option<Finding> {
         _ => format!("{otherwise}. The driver may say more: `ethtool -S {dev}`"),
     };
     let kinds = [
-        (ring, "rx_packets", Tolerance::NONE, ring_fix),
-        (counter("rx_errors"), "rx_packets", Tolerance::NONE, error_fix.clone()),
-        (counter("tx_errors"), "tx_packets", Tolerance::NONE, error_fix),
+        (ring, "rx_packets", Tolerance::NONE, ring_fix(window, link, &dev)),
+        (damaged, "rx_packets", Tolerance::NONE, error_fix.clone()),
+        (counter("tx_errors"), "tx_packets", Tolerance::NONE, if counter("tx_carrier_errors").1.total > 0 { format!("On a tunnel, carrier errors count packets that had no route to its far end. On a card: {error_fix}") } else { error_fix }),
+        (others, if others.0.contains("tx") { "tx_packets" } else { "rx_packets" }, Tolerance { past_share: 0.001, ..Tolerance::NONE }, "The driver's documentation says what this counter means. Run the command twice, to see whether it still rises".into()),
         (
             counter("tx_dropped"),
             "tx_packets",
@@ -121,7 +141,63 @@ fn judge_link(window: &Window, link: &Link) -> Option<Finding> {
                 .iter()
                 .map(|(verdict, line, _)| format!("{line}; {}", verdict.share_of("its packets"))),
         )
-        .subject(Subject::interface(&link.name))
+        .subjects(is_named.then(|| Subject::interface(&link.name)))
         .fix(fix);
     Some(finding)
+}
+
+fn in_rates(window: &Window) -> Option<Vec<Finding>> {
+    const COLUMNS: [(&str, &str, &str); 5] = [
+        (
+            "rxfifo/s",
+            "rxpck/s",
+            "Its receive ring is full. Enlarge it if `ethtool -g` shows room, or spread the work over more queues",
+        ),
+        ("rxerr/s", "rxpck/s", "Check the cable, the optics, the duplex setting and the MTU"),
+        ("txerr/s", "txpck/s", "Check the cable, the optics and the duplex setting"),
+        (
+            "rxdrop/s",
+            "rxpck/s",
+            "`ethtool -S` tells a full ring from frames for an unknown VLAN or protocol",
+        ),
+        ("txdrop/s", "txpck/s", "Its transmit queue is full, or nothing reads the other side"),
+    ];
+    let excerpts = &window.now.excerpts;
+    let finding = |interface: &str| {
+        let high: Vec<_> = COLUMNS
+            .iter()
+            .filter_map(|&(column, traffic, fix)| {
+                let rate = excerpts.rate(interface, column)?;
+                let share = excerpts
+                    .rate(interface, traffic)
+                    .map(|packets| rate.mean() / (packets.mean() + rate.mean()));
+                let is_high = rate.highest >= UNCLAIMED_FRAMES.per_s
+                    && share.is_none_or(|share| share >= Tolerance::NONE.past_share);
+                let share = share
+                    .map(|share| format!("; that is {} of its packets", show::share(share)))
+                    .unwrap_or_default();
+                is_high.then(|| {
+                    (
+                        format!(
+                            "{column} is {} on average, and up to {}{share}",
+                            show::number(rate.mean()),
+                            show::number(rate.highest)
+                        ),
+                        fix,
+                    )
+                })
+            })
+            .collect();
+        let finding = Finding::new(Severity::Warning, None, format!("{interface} drops packets"))
+            .fix(high.first()?.1);
+        Some(
+            finding
+                .evidence_lines(high.into_iter().map(|(line, _)| line))
+                .subject(Subject::interface(interface)),
+        )
+    };
+    let mut interfaces =
+        excerpts.rates.keys().filter(|(_, column)| column == "rxdrop/s").peekable();
+    interfaces.peek()?;
+    Some(interfaces.filter_map(|(interface, _)| finding(interface)).collect())
 }

@@ -32,10 +32,9 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             .filter(|qdisc| qdisc.kind == "netem")
             .fold(drops_of(top), |drops, netem| drops.minus(drops_of(netem)));
         // A child counts the same drops as its parent, and is the one that makes them.
-        let dropper = tree
-            .iter()
-            .filter(|qdisc| qdisc.kind != "netem")
-            .max_by_key(|qdisc| (drops_of(qdisc).rise(), qdisc.drops, !qdisc.is_top()))?;
+        let dropper = tree.iter().filter(|qdisc| qdisc.kind != "netem").max_by_key(|qdisc| {
+            (qdisc.kind != "mq", drops_of(qdisc).rise(), qdisc.drops, !qdisc.is_top())
+        })?;
         let by_design = EARLY_DROPPERS.contains(&dropper.kind.as_str());
         let tolerance = if by_design {
             Tolerance { events: 5, share: 0.01, past_share: 0.01, ..Tolerance::NONE }
@@ -72,6 +71,9 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             }))
             .subject(Subject::interface(&top.dev))
             .fix(match rate {
+                _ if window.now.excerpts.flow_limit_drops.get(&top.dev).is_some_and(|&at_limit| at_limit >= drops.total / 2) => format!(
+                    "Single flows reach fq's flow_limit, as a UDP sender in bursts does. Pace the sender, or raise flow_limit on each fq that `tc qdisc show dev {dev}` lists"
+                ),
                 _ if inbound => format!(
                     "A filter or policer drops them on arrival: `tc -s filter show dev {dev} \
                      ingress`"

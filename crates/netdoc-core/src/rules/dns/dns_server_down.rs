@@ -6,10 +6,11 @@ use crate::rules::prelude::*;
 pub(crate) static RULE: Rule = Rule {
     cause: "A configured DNS server does not work.",
     fires_when: "It is silent, unreachable or closed, answers only REFUSED or SERVFAIL, or \
-                 answers after the resolver's timeout.",
+                 answers after the resolver's timeout. \
+                 Or a program logs a lookup that timed out or was refused.",
     remedy: "Repair it or take it out of resolv.conf. A silent first server costs every \
              lookup its timeout.",
-    detectors: &[Detector::Dns(in_lookup)],
+    detectors: &[Detector::Dns(in_lookup), Detector::Pasted(&[], in_program_log)],
     ..Rule::DEFAULT
 };
 
@@ -83,4 +84,17 @@ fn too_slow(lookup: &NameLookup, server: &ServerLookup, rtt: Duration) -> Option
         .subject(Subject::peer(server.server))
         .fix(format!("`netdoc ping {}` tells a slow path from a slow server", server.server.ip()));
     (rtt >= timeout).then_some(finding)
+}
+
+fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
+    let logged = program_errors(window, &[ProgramError::DnsServerFailed])?;
+    let title = format!(
+        "lookups{} have failed, because the DNS server did not answer",
+        logged.addresses_after("at")
+    );
+    Some(vec![
+        logged.finding(Severity::Warning, title, "a failed lookup").fix(
+            "`netdoc dns NAME` in the same container or host shows whether it goes on, and why",
+        ),
+    ])
 }

@@ -4,9 +4,13 @@ use crate::rules::prelude::*;
 pub(crate) static RULE: Rule = Rule {
     cause: "The connection tracking table is full or nearly so, and new flows are dropped.",
     fires_when: "It holds 90% of nf_conntrack_max, or drops and evictions rise. Races between \
-                 inserts are left out.",
+                 inserts are left out. \
+                 Or the kernel logs that it is full.",
     remedy: "Raise nf_conntrack_max on the host, or exempt bulk traffic.",
-    detectors: &[Detector::Host(&[Command::Drops, Command::Load], on_host)],
+    detectors: &[
+        Detector::Host(&[Command::Drops, Command::Load], on_host),
+        Detector::KernelLog(&[Command::Drops], in_kernel_log),
+    ],
     not_checked: Some(drops_unknown),
     ..Rule::DEFAULT
 };
@@ -53,4 +57,30 @@ fn drops_unknown(window: &Window) -> Option<String> {
         Some((_, Err(missing))) => Some(format!("only its level was checked: {missing}")),
         _ => refusals_unknown(window, "ConntrackDrop"),
     }
+}
+
+fn in_kernel_log(window: &Window) -> Vec<Finding> {
+    let Some(logged) = Logged::by_kernel(window, &[KernelMessage::ConntrackFull]) else {
+        return Vec::new();
+    };
+    vec![
+        logged
+            .finding(
+                Severity::Warning,
+                "the connection tracking table has been full",
+                "'table full, dropping packet'",
+            )
+            .fix(format!(
+                "On the host: {}. An entry takes about 300 bytes",
+                raise(
+                    "net.netfilter.nf_conntrack_max",
+                    window
+                        .now
+                        .sysctl("net.netfilter.nf_conntrack_max")
+                        .ok()
+                        .map(|limit| with_headroom(limit, 65_536))
+                )
+            ))
+            .fix("If it fills again, find what makes so many flows: `conntrack -L` lists them"),
+    ]
 }

@@ -3,9 +3,14 @@ use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The host's neighbour table is full or nearly so.",
-    fires_when: "The kernel counts refusals. Or it holds 90% of gc_thresh3 besides its permanent entries, and has had to evict some. All namespaces share it.",
+    fires_when: "The kernel counts refusals. Or it holds 90% of gc_thresh3 besides its permanent entries, and has had to evict some. All namespaces share it. \
+                 Or the kernel logs an overflow, or a program logs ENOBUFS for a connect.",
     remedy: "Raise gc_thresh2 and gc_thresh3 on the host.",
-    detectors: &[Detector::Host(&[Command::Drops], on_host)],
+    detectors: &[
+        Detector::Host(&[Command::Drops], on_host),
+        Detector::KernelLog(&[Command::Drops], in_kernel_log),
+        Detector::Pasted(&[], in_program_log),
+    ],
     is_host_wide: true,
     ..Rule::DEFAULT
 };
@@ -41,4 +46,33 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         );
     }
     Ok(findings)
+}
+
+fn doubling(family: &str) -> String {
+    let [hard, soft] =
+        [3, 2].map(|number| raise(&format!("net.{family}.neigh.default.gc_thresh{number}"), None));
+    format!("On the host: {hard} and {soft}. An entry takes about 500 bytes")
+}
+
+fn in_kernel_log(window: &Window) -> Vec<Finding> {
+    let tables = [(KernelMessage::ArpTableFull, "IPv4"), (KernelMessage::NdiscTableFull, "IPv6")];
+    let finding = |(message, family): (_, &str)| {
+        let title = format!("the {family} neighbour table has been full");
+        Some(
+            Logged::by_kernel(window, &[message])?
+                .finding(Severity::Warning, title, "'neighbor table overflow'")
+                .fix(doubling(&family.to_lowercase())),
+        )
+    };
+    tables.into_iter().filter_map(finding).collect()
+}
+
+fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
+    let logged = program_errors(window, &[ProgramError::NoBufferToConnect])?;
+    let finding = logged.finding(Severity::Warning, "connects have failed for lack of buffer space, probably because the neighbour table is full", "ENOBUFS");
+    Some(vec![
+        finding
+            .fix("`dmesg | grep 'table overflow'` on the host confirms it")
+            .fix(doubling("ipv4")),
+    ])
 }

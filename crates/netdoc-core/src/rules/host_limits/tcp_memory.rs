@@ -4,9 +4,13 @@ use crate::rules::prelude::*;
 pub(crate) static RULE: Rule = Rule {
     cause: "All TCP sockets together use too much memory.",
     fires_when: "They hold 90% of the pressure mark of tcp_mem, or the kernel counts \
-                 pressure. A namespace hides the mark.",
+                 pressure. A namespace hides the mark. \
+                 Or the kernel logs that TCP is out of memory.",
     remedy: "Find the sockets with large queues; raise tcp_mem if the load is real.",
-    detectors: &[Detector::Host(&[Command::Drops, Command::Load], on_host)],
+    detectors: &[
+        Detector::Host(&[Command::Drops, Command::Load], on_host),
+        Detector::KernelLog(&[Command::Drops], in_kernel_log),
+    ],
     not_checked: Some(|window| refusals_unknown(window, PRESSURES)),
     is_host_wide: true,
     ..Rule::DEFAULT
@@ -46,4 +50,11 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             })
     };
     Ok(table.judge(window)?.map(describe).into_iter().collect())
+}
+
+fn in_kernel_log(window: &Window) -> Vec<Finding> {
+    let Some(logged) = Logged::by_kernel(window, &[KernelMessage::TcpOutOfMemory]) else {
+        return Vec::new();
+    };
+    vec![logged.finding(Severity::Warning, "TCP has run out of memory, and dropped segments or reset connections", "'out of memory'").fix("Find the sockets that hold it: `netdoc conns -p --top 10`").fix("If the load is real and there is RAM, raise net.ipv4.tcp_mem on the host. `netdoc doctor` there gives the values")]
 }

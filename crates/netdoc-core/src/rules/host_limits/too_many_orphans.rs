@@ -4,9 +4,13 @@ use crate::rules::prelude::*;
 pub(crate) static RULE: Rule = Rule {
     cause: "Too many closed sockets still have data to send, so the kernel resets them.",
     fires_when: "They reach 90% of tcp_max_orphans, or TCPAbortOnMemory rises while memory is \
-                 not short. A namespace hides the limit.",
+                 not short. A namespace hides the limit. \
+                 Or the kernel logs it.",
     remedy: "Find the peers that do not read; raise tcp_max_orphans if the load is real.",
-    detectors: &[Detector::Host(&[Command::Drops], on_host)],
+    detectors: &[
+        Detector::Host(&[Command::Drops], on_host),
+        Detector::KernelLog(&[Command::Drops], in_kernel_log),
+    ],
     not_checked: Some(|window| refusals_unknown(window, KILLED)),
     is_host_wide: true,
     ..Rule::DEFAULT
@@ -49,4 +53,11 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         ))
     };
     Ok(table.judge(window)?.map(describe).into_iter().collect())
+}
+
+fn in_kernel_log(window: &Window) -> Vec<Finding> {
+    let Some(logged) = Logged::by_kernel(window, &[KernelMessage::TooManyOrphans]) else {
+        return Vec::new();
+    };
+    vec![logged.finding(Severity::Warning, "there have been too many orphans (closed sockets with data still to send), and the kernel reset some", "'too many orphaned sockets'").fix("Find the peers that do not take their data: `netdoc conns --state fin-wait-1,last-ack --group-by peer`").fix(format!("If the load is real, on the host: {}. An orphan can hold 64 KiB of memory or more", raise("net.ipv4.tcp_max_orphans", window.now.sysctl("net.ipv4.tcp_max_orphans").ok().map(|limit| with_headroom(limit, 65_536)))))]
 }

@@ -9,9 +9,10 @@ use crate::rules::side_effects::cause_is_critical;
 pub(crate) static RULE: Rule = Rule {
     cause: "An on-link address does not answer ARP or neighbour discovery.",
     fires_when: "Its entry has just failed, or has been incomplete for half a second. For a \
-                 gateway it is critical.",
+                 gateway it is critical. \
+                 Or a program logs that there is no route to a host.",
     remedy: "Check the host, its VLAN and our prefix length.",
-    detectors: &[Detector::Host(&[Command::Drops], on_host)],
+    detectors: &[Detector::Host(&[Command::Drops], on_host), Detector::Pasted(&[], in_program_log)],
     caused_by: &[(RuleId::NeighbourTableFull, cause_is_critical)],
     ..Rule::DEFAULT
 };
@@ -83,4 +84,14 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         })
     });
     Ok(findings.collect())
+}
+
+fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
+    let logged = program_errors(window, &[ProgramError::HostUnreachable])?;
+    let (host, port) = logged.host_and_port();
+    let title = format!(
+        "packets{} were reported as undeliverable, so that host is probably down or its firewall rejects them",
+        logged.addresses_after("to")
+    );
+    Some(vec![logged.finding(Severity::Warning, title, "'no route to host'").fix(format!("`netdoc ping --tcp {port} {host}` says who reports it. If that is the host itself, its firewall rejects the port, as firewalld does by default. Otherwise the address does not answer ARP"))])
 }

@@ -4,9 +4,13 @@ use crate::rules::prelude::*;
 pub(crate) static RULE: Rule = Rule {
     cause: "Sends fail for lack of a route.",
     fires_when: "OutNoRoutes rises more than once a second. IPv6 is left out on a host that \
-                 has only IPv4.",
+                 has only IPv4. \
+                 Or a program logs that the network is unreachable.",
     remedy: "Add the default route, or bring its interface up.",
-    detectors: &[Detector::Host(&[Command::Drops, Command::Load], on_host)],
+    detectors: &[
+        Detector::Host(&[Command::Drops, Command::Load], on_host),
+        Detector::Pasted(&[], in_program_log),
+    ],
     ..Rule::DEFAULT
 };
 
@@ -71,4 +75,12 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         Some(finding)
     };
     Ok(families.into_iter().filter_map(judge_family).collect())
+}
+
+fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
+    let logged = program_errors(window, &[ProgramError::NetworkUnreachable])?;
+    let (host, _) = logged.host_and_port();
+    let is_ipv6 = host.contains(':');
+    let title = format!("this host has had no route{}", logged.addresses_after("to"));
+    Some(vec![logged.finding(if is_ipv6 { Severity::Info } else { Severity::Warning }, title, "'network is unreachable'").fix(format!("`ip route get {host}` confirms it. Add a default route, or bring up the interface that has it")).fix_if(is_ipv6, "If the host is not meant to have IPv6, this is harmless where the program then tries IPv4")])
 }

@@ -6,9 +6,13 @@ pub(crate) static RULE: Rule = Rule {
     cause: "rp_filter discards packets, because the way back to their source is another \
             interface.",
     fires_when: "IPReversePathFilter rises more than once a second. The larger of 'all' and \
-                 the interface's setting applies.",
+                 the interface's setting applies. \
+                 Or the kernel logs a martian source.",
     remedy: "Add the route back, or use loose mode (2).",
-    detectors: &[Detector::Host(&[Command::Drops], on_host)],
+    detectors: &[
+        Detector::Host(&[Command::Drops], on_host),
+        Detector::KernelLog(&[Command::Drops], in_kernel_log),
+    ],
     ..Rule::DEFAULT
 };
 
@@ -65,4 +69,32 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         ));
     }
     Ok(vec![finding])
+}
+
+fn in_kernel_log(window: &Window) -> Vec<Finding> {
+    let Some(logged) = Logged::by_kernel(window, &[KernelMessage::MartianSource]) else {
+        return Vec::new();
+    };
+    // Broadcasts from hosts that have no address yet, or one of another network, are discarded harmlessly.
+    let is_broadcast = |lines: &&crate::evidence::log::Occurrences| {
+        lines.details.more.as_deref().is_some_and(|to| to.ends_with(".255"))
+            || lines.details.address.as_deref() == Some("0.0.0.0")
+    };
+    let severity =
+        if logged.lines.iter().all(is_broadcast) { Severity::Info } else { Severity::Warning };
+    let details = logged.details();
+    let (source, dev) = (
+        details.address.as_deref().unwrap_or("SOURCE"),
+        details.interface.as_deref().unwrap_or("DEV"),
+    );
+    let title = format!(
+        "packets{} failed the check of their source on {dev}, probably because of rp_filter",
+        logged.addresses_after("from")
+    );
+    let key =
+        shell_word(&format!("net.ipv4.conf.{}.rp_filter=2", dev.replace('.', "/"))).to_string();
+    let finding = logged.finding(severity, title, "a martian source")
+        .fix(format!("`ip route get {}` should name {dev}. If it names another interface, add a route back. If it says local, another host uses this host's address", shell_word(source)))
+        .fix(format!("If routes are asymmetric on purpose: `sysctl -w {key}`. That also lets in more packets with forged sources"));
+    vec![finding]
 }

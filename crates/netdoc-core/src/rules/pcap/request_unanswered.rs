@@ -5,9 +5,10 @@ use crate::rules::prelude::*;
 pub(crate) static RULE: Rule = Rule {
     cause: "The server takes a request and never answers it.",
     fires_when: "It acknowledges one and then closes, or is silent for a second or more. It \
-                 is info if the capture ends first, since that may be a long poll.",
+                 is info if the capture ends first, since that may be a long poll. \
+                 Or a proxy logs a timeout while it reads a response.",
     remedy: "Look in the server for a crash, a lock or a slow query.",
-    detectors: &[Detector::Pcap(in_pcap)],
+    detectors: &[Detector::Pcap(in_pcap), Detector::Pasted(&[], in_program_log)],
     ..Rule::DEFAULT
 };
 
@@ -24,4 +25,10 @@ fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
         "unless it is a long poll, look in the server for a crash, a lock or a slow query at that \
          time",
     ))
+}
+
+fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
+    let logged = program_errors(window, &[ProgramError::ResponseTimeout])?;
+    let title = format!("requests{} got no response in time", logged.addresses_after("to"));
+    Some(vec![logged.finding(Severity::Warning, title, "a timeout while it waited for a response").fix("The connection was made, so look in that server for slow requests, a lock or too few workers. `netdoc pcap` shows its response times")])
 }

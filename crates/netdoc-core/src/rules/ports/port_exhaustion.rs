@@ -11,13 +11,16 @@ pub(crate) static RULE: Rule = Rule {
     cause: "Local ports run out, toward one destination or in the pool that bound sockets \
             share.",
     fires_when: "80% of the usable range is taken. TIME_WAIT counts only on the side that \
-                 connected, and not if tcp_tw_reuse is seen to free it (TWRecycled rises). No counter shows the failures.",
+                 connected, and not if tcp_tw_reuse is seen to free it (TWRecycled rises). No counter shows the failures. \
+                 In a paste: a program logs EADDRNOTAVAIL, or the count of TIME_WAIT is the size of the range.",
     remedy: "Reuse connections. Else tcp_tw_reuse=1, a wider range or more addresses; \
              IP_BIND_ADDRESS_NO_PORT if the program binds first.",
     detectors: &[
         Detector::PortDemand(in_demand),
         Detector::Host(&[Command::Conns, Command::Portcalc], on_host),
         Detector::Load(in_load),
+        Detector::Pasted(&[Command::Portcalc], in_state_counts),
+        Detector::Pasted(&[Command::Portcalc], in_program_log),
     ],
     ..Rule::DEFAULT
 };
@@ -125,7 +128,7 @@ fn toward(window: &Window, pool: &Pool, ports: u32, destination: &Destination) -
         finding = finding
             .evidence(limit)
             .evidence(reuse_settings(pool))
-            .fix("Reuse connections: turn on keep-alive or a pool in the client")
+            .fix(REUSE_CONNECTIONS)
             .fixes(own_setting(owner.as_ref(), Setting::ReuseConnections, 0))
             .fixes(enable_reuse(pool, source.is_loopback()));
     }
@@ -243,4 +246,42 @@ fn in_demand(budget: &Budget, demand: &Demand) -> Option<Finding> {
         "this assumes that the client closes first; where the server does, the client's port is free at once".to_owned()
     });
     Some(finding.evidence(assumption).fixes(demand.remedies.clone()))
+}
+
+const REUSE_CONNECTIONS: &str = "Reuse connections: turn on keep-alive or a pool in the client";
+const CONFIRM_ON_HOST: &str =
+    "`netdoc portcalc` on that host confirms it, and says what else would help";
+
+fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
+    let logged = program_errors(window, &[ProgramError::NoFreePort])?;
+    let is_ipv6 = logged.details().address.as_ref().is_some_and(|address| address.starts_with('['));
+    let title = format!("local ports{} have probably run out", logged.addresses_after("toward"));
+    let finding = logged.finding(Severity::Warning, title, "that it could not get a local address")
+        .fix_if(is_ipv6, "First check that the host has a global IPv6 address, with `ip -6 addr`. Without one, a connect fails in the same way")
+        .fix(CONFIRM_ON_HOST)
+        .fix(REUSE_CONNECTIONS)
+        .fixes(own_setting(logged.details().owner.as_ref(), Setting::ReuseConnections, 0));
+    Some(vec![finding])
+}
+
+/// A count does not say where the sockets lead. But one that has stopped at the size of the range was stopped by it.
+fn in_state_counts(window: &Window) -> Option<Vec<Finding>> {
+    const USUAL_PORTS: u32 = 28_232;
+    let waiting = window.now.excerpts.sockets_in(crate::evidence::socket::State::TimeWait)?;
+    let known = Pool::of(&window.now).ok().map(|pool| pool.budget().ports());
+    let ports = known.unwrap_or(USUAL_PORTS);
+    let severity = match waiting as f64 / f64::from(ports.max(1)) {
+        share if share < NEARLY_OUT => return Some(Vec::new()),
+        share if (OUT..=1.03).contains(&share) => Severity::Warning,
+        _ => Severity::Info,
+    };
+    let title = if severity == Severity::Warning {
+        "local ports have probably run out"
+    } else {
+        "local ports may be running out"
+    };
+    let finding = Finding::new(severity, None, title)
+        .evidence(format!("{} in TIME_WAIT, and {} has {} ports", show::plural(waiting, "socket"), if known.is_some() { "the range" } else { "the usual range" }, show::count(ports)))
+        .evidence("that matters only for connections that this host opened toward one destination; on a server it is harmless".to_owned());
+    Some(vec![finding.fix(CONFIRM_ON_HOST).fix(REUSE_CONNECTIONS)])
 }

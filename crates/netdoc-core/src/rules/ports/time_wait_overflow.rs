@@ -3,9 +3,13 @@ use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The TIME_WAIT table is full, so closed connections skip that state.",
-    fires_when: "TCPTimeWaitOverflow rises.",
+    fires_when: "TCPTimeWaitOverflow rises. \
+                 Or the kernel logs it.",
     remedy: "Nothing is lost. Reuse connections. Raise tcp_max_tw_buckets only if the local ports can hold that many, since a low limit keeps them free.",
-    detectors: &[Detector::Host(&[Command::Drops, Command::Portcalc], on_host)],
+    detectors: &[
+        Detector::Host(&[Command::Drops, Command::Portcalc], on_host),
+        Detector::KernelLog(&[Command::Drops], in_kernel_log),
+    ],
     ..Rule::DEFAULT
 };
 
@@ -65,4 +69,11 @@ fn raise_or_keep(window: &Window) -> String {
         })
     };
     advice().unwrap_or_else(|| "Raise tcp_max_tw_buckets only on a server. On a client, a low limit keeps local ports free".into())
+}
+
+fn in_kernel_log(window: &Window) -> Vec<Finding> {
+    let Some(logged) = Logged::by_kernel(window, &[KernelMessage::TimeWaitTableFull]) else {
+        return Vec::new();
+    };
+    vec![logged.finding(Severity::Info, "the TIME_WAIT table has been full, so some connections skipped that state", "'time wait bucket table overflow'").evidence("no data is lost by that, but it shows very many short connections".to_owned()).fix("Reuse connections: turn on keep-alive or a pool in the clients").fix("On a server, raising net.ipv4.tcp_max_tw_buckets ends the message. On a client that can use up its ports, so run `netdoc portcalc` first")]
 }

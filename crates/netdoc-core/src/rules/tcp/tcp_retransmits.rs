@@ -12,7 +12,11 @@ pub(crate) static RULE: Rule = Rule {
                  resends and dead connections are left out.",
     remedy: "Find the lossy hop or the policer. Loss on this host is reported as its own \
              cause.",
-    detectors: &[Detector::Host(&[Command::Drops], on_host), Detector::Pcap(in_pcap)],
+    detectors: &[
+        Detector::Host(&[Command::Drops], on_host),
+        Detector::Pcap(in_pcap),
+        Detector::Pasted(&[Command::Drops], in_rates),
+    ],
     caused_by: &[
         (RuleId::TcpReceiveBuffer, enough_to_explain),
         (RuleId::QdiscDrops, enough_to_explain),
@@ -176,4 +180,25 @@ fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
         "find where they are lost: `netdoc drops` at both ends, then `netdoc ping` to each hop \
          between",
     ))
+}
+
+fn in_rates(window: &Window) -> Option<Vec<Finding>> {
+    const HIGH_SHARE: f64 = 0.02;
+    let excerpts = &window.now.excerpts;
+    let (resent, sent) = (
+        excerpts.rate("", "retrans/s").or(excerpts.rate("", "retrseg/s"))?.mean(),
+        excerpts.rate("", "oseg/s")?.mean(),
+    );
+    let finding = Finding::new(
+        Severity::Warning,
+        None,
+        format!("TCP resends {} of its segments", show::share(resent / (sent + resent))),
+    )
+    .evidence(format!(
+        "sar shows {} resent and {} sent a second",
+        show::number(resent),
+        show::number(sent)
+    ))
+    .fix("`netdoc doctor` on that host names the peers whose paths lose them");
+    Some(Vec::from_iter((resent >= 1.0 && resent >= HIGH_SHARE * sent).then_some(finding)))
 }

@@ -6,7 +6,10 @@ pub(crate) static RULE: Rule = Rule {
     cause: "A UDP socket overflows.",
     fires_when: "RcvbufErrors or MemErrors rises. Each socket's own drop counter names the culprit. If its buffer stays over half full the overload is steady, and else it comes in bursts.",
     remedy: "Raise SO_RCVBUF and rmem_max for bursts; add readers for a steady excess.",
-    detectors: &[Detector::Host(&[Command::Drops, Command::UdpConns], on_host)],
+    detectors: &[
+        Detector::Host(&[Command::Drops, Command::UdpConns], on_host),
+        Detector::Pasted(&[Command::Drops, Command::UdpConns], without_buffer_sizes),
+    ],
     not_checked: Some(ipv6_unknown),
     ..Rule::DEFAULT
 };
@@ -79,6 +82,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             _ if reads_nothing => finding.fix("It read nothing while sampling, so no buffer is large enough: find why it has stopped"),
             Some(true) => finding.fix(format!("It needs {MORE_READERS}. A larger buffer would fill up too, and add delay")),
             Some(false) => finding.fixes(larger()),
+            None if larger()[0].contains(MORE_READERS) => finding.fixes(larger()),
             None => finding.fixes(larger()).fix(format!("That absorbs bursts. If it is behind all the time, it needs {MORE_READERS}")),
         }
     };
@@ -149,7 +153,16 @@ fn larger_buffer(window: &Window, socket: Option<&Socket>) -> Vec<String> {
     const CAP: &str = "net.core.rmem_max";
     let current =
         socket.and_then(|socket| socket.memory).map(|memory| u64::from(memory.receive_limit));
-    let wanted = current.unwrap_or(0).saturating_mul(2).max(AMPLE_BUFFER_BYTES);
+    let setting = |key| window.now.sysctl::<u64>(key).unwrap_or(0);
+    if current.is_none() && setting("net.core.rmem_default") >= AMPLE_BUFFER_BYTES {
+        let size = show::bytes(setting("net.core.rmem_default"));
+        return vec![format!(
+            "Its buffer is probably {size} already, which is rmem_default, so it needs {MORE_READERS}"
+        )];
+    }
+    // Where its size is unknown, it may be as large as the cap.
+    let wanted =
+        current.map_or(setting(CAP), |current| current.saturating_mul(2)).max(AMPLE_BUFFER_BYTES);
     let size = if current.is_some() { wanted.to_string() } else { format!("{wanted} or more") };
     let in_program = match window.now.sysctl::<u64>(CAP) {
         Ok(cap) if cap >= wanted => {
@@ -177,4 +190,35 @@ fn larger_buffer(window: &Window, socket: Option<&Socket>) -> Vec<String> {
         wanted,
     );
     [in_program].into_iter().chain(own).chain(by_default).collect()
+}
+
+fn without_buffer_sizes(window: &Window) -> Option<Vec<Finding>> {
+    const USUAL_DEFAULT_BYTES: u64 = 212_992;
+    /// Fewer can come from one burst at the start.
+    const MANY_DROPS: u64 = 1000;
+    let default = window.now.sysctl("net.core.rmem_default").unwrap_or(USUAL_DEFAULT_BYTES);
+    let finding = |(socket, drops): &(Socket, Option<u64>)| {
+        let is_full = u64::from(socket.recv_q) >= default / 10 * 9;
+        let (name, place) = (who(socket.owner.as_ref()), socket.local);
+        let title = match drops {
+            Some(_) => format!("{name} on UDP {place} has dropped datagrams"),
+            None if is_full => format!(
+                "{name} on UDP {place} is not reading fast enough, and probably drops datagrams"
+            ),
+            None => return None,
+        };
+        let severity =
+            if is_full || *drops >= Some(MANY_DROPS) { Severity::Warning } else { Severity::Info };
+        let finding = Finding::new(severity, None, title)
+            .evidence(drops.map(|drops| format!("{} dropped since the socket was opened", show::count(drops))))
+            .evidence(format!("{} wait in its queue, and a buffer holds {} unless the program has set another size", show::bytes(socket.recv_q), show::bytes(default)))
+            .subject(Subject::socket(socket));
+        Some(if is_full {
+            finding.fix(format!("If the queue stays full, it has stopped reading or needs {MORE_READERS}. `ss -uanpm` shows its size and its drops"))
+        } else {
+            finding.fixes(larger_buffer(window, Some(socket)))
+        })
+    };
+    Some(window.now.excerpts.udp_sockets.iter().filter_map(finding).collect::<Vec<_>>())
+        .filter(|findings| !findings.is_empty())
 }

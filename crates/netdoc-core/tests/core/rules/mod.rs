@@ -3,6 +3,7 @@
 mod built;
 mod dns;
 mod missing_counters;
+mod pasted;
 mod recorded;
 
 use netdoc_core::evidence::snapshot::Snapshot;
@@ -48,7 +49,7 @@ impl Case {
     }
 
     fn check(&self) {
-        let Self { name, diagnosis: Diagnosis { findings, skipped, checks }, .. } = self;
+        let Self { name, diagnosis: Diagnosis { findings, skipped, checks, .. }, .. } = self;
         assert!(*checks > 0, "{name}");
         for (id, severity, words) in &self.finds {
             let finding = findings.iter().find(|finding| finding.id == *id);
@@ -77,7 +78,10 @@ fn recorded_window(name: &str) -> Window {
 }
 
 fn all_cases() -> Vec<Case> {
-    [recorded::cases(), built::cases(), dns::cases()].into_iter().flatten().collect()
+    [recorded::cases(), built::cases(), dns::cases(), pasted::cases()]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 #[test]
@@ -110,7 +114,7 @@ fn every_rule_has_its_entry_in_the_manual() {
 
 #[test]
 fn with_no_evidence_every_check_is_skipped_and_none_passes() {
-    let Diagnosis { findings, skipped, checks } =
+    let Diagnosis { findings, skipped, checks, .. } =
         diagnose(&Window::new(None, Snapshot::default()), Command::Doctor);
     let of_doctor = RuleId::ALL.iter().filter(|id| id.rule().shown_by()[0] == "doctor");
     assert_eq!((checks, findings.len(), skipped.len()), (0, 0, of_doctor.count()));

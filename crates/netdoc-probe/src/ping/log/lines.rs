@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use netdoc_core::store::ping_log::Record;
+use netdoc_linux::Errno;
 
 use super::recorded;
 use crate::ping::{Change, Outcome, Summary};
@@ -29,6 +30,8 @@ pub(super) enum Line {
         at: Option<Timestamp>,
         outcome: Outcome,
     },
+    /// A probe that this host did not send. Its line has no number.
+    Unsent(Failure),
     Closing {
         sent: u64,
         received: u64,
@@ -173,6 +176,32 @@ fn failure(text: &str, reporter: Option<&str>) -> Failure {
     }
 }
 
+/// `ping: sendmsg: Operation not permitted`, and the like.
+fn local_error(line: &str) -> Option<Failure> {
+    const ERRORS: [(&str, Errno); 7] = [
+        ("not permitted", Errno::EPERM),
+        ("message too l", Errno::EMSGSIZE),
+        ("no buffer space", Errno::ENOBUFS),
+        ("network is unreachable", Errno::ENETUNREACH),
+        ("network unreachable", Errno::ENETUNREACH),
+        ("network is down", Errno::ENETDOWN),
+        ("invalid argument", Errno::EINVAL),
+    ];
+    let line = line.strip_prefix("ping: ").unwrap_or(line).to_lowercase();
+    let (_, words) = line
+        .split_once(": ")
+        .filter(|(call, _)| ["sendmsg", "sendto", "local error", "connect"].contains(call))?;
+    let known = ERRORS.into_iter().find(|(phrase, _)| words.contains(phrase));
+    let failure = known.map_or_else(
+        || Failure::local(Cause::Other, words.to_owned()),
+        |(_, errno)| Failure::of_send(errno),
+    );
+    let mtu = words.split_once("mtu").map(|(_, mtu)| mtu.trim_matches(['=', ':', ' ']));
+    Some(mtu.map_or(failure, |mtu| {
+        Failure::local(Cause::TooBig, format!("it is larger than this host's MTU of {mtu}"))
+    }))
+}
+
 fn other_ping(at: Option<Timestamp>, line: &str) -> Option<Line> {
     if let Some(rest) = line.strip_prefix("PING ") {
         // `db (10.0.0.1)`, or in IPv6 also `db(db.example (fd00::1))`.
@@ -188,6 +217,9 @@ fn other_ping(at: Option<Timestamp>, line: &str) -> Option<Line> {
     if let Some((sent, rest)) = line.split_once(" packets transmitted") {
         let received = rest.split([',', ' ']).find_map(|word| word.parse().ok()).unwrap_or(0);
         return Some(Line::Closing { sent: sent.parse().ok()?, received });
+    }
+    if let Some(failure) = local_error(line) {
+        return Some(Line::Unsent(failure));
     }
     let Some((before, after)) = line.split_once("seq=") else {
         let known = ["---", "rtt ", "round-trip", "pipe ", "PATTERN", "WARNING", "ping: ", "^C"];

@@ -70,6 +70,14 @@ impl Log {
                 self.closing = self.open.contains(&target).then_some(target);
                 None
             }
+            Line::Unsent(failure) => {
+                let target = self.open.last().cloned().or_else(|| self.target_of(None, 0));
+                if let Some(run) = target.map(|target| self.run(&target)) {
+                    run.unsent =
+                        Some((run.unsent.take().map_or(1, |(count, _)| count + 1), failure));
+                }
+                None
+            }
             Line::Closing { sent, received } => {
                 if let Some(target) = self.closing.take().or(self.open.last().cloned()) {
                     self.close(&target, sent, received);
@@ -190,6 +198,7 @@ impl Log {
         } else if is_from_start {
             run.fill_up_to(sent.min(MOST_UNMENTIONED) + 1, None, &mut changes);
         }
+        self.runs.get_mut(target).into_iter().for_each(|run| run.unsent = None);
         self.tell(target, changes);
         self.end(target, None);
     }
@@ -214,7 +223,10 @@ impl Log {
     /// The log's own summary is used only where it has no probes.
     fn end(&mut self, target: &str, stated: Option<Box<Summary>>) {
         self.open.retain(|open| open != target);
-        let (run, mut changes) = (self.runs.remove(target).unwrap_or_default(), Vec::new());
+        let (mut run, mut changes) = (self.runs.remove(target).unwrap_or_default(), Vec::new());
+        if let Some((count, _)) = run.unsent {
+            run.fill_up_to(run.latest.map_or(0, |(seq, _)| seq) + count + 1, None, &mut changes);
+        }
         let (has_times, last) = match stated {
             _ if run.impossible_lines > MOST_IMPOSSIBLE_LINES => (false, News::Mixed),
             _ if run.latest.is_some() => {

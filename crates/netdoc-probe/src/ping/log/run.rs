@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use crate::Failure;
 use crate::ping::{Change, Event, History, Outcome, Summary};
 
 const WRAP: u64 = 1 << 16;
@@ -26,6 +27,8 @@ pub(super) struct Run {
     pub(super) impossible_lines: u64,
     /// The changes that the log itself has, while it has shown no probe.
     pub(super) recorded: Summary,
+    /// Errors of this host that have not been put down to a probe yet, and the latest of them.
+    pub(super) unsent: Option<(u64, Failure)>,
     latest_rtt: Duration,
     began: Option<Timestamp>,
     spacing: Option<Duration>,
@@ -115,6 +118,10 @@ impl Run {
     }
 
     fn lose(&mut self, seq: u64, sent_at: Timestamp, changes: &mut Vec<Change>) {
+        if let Some((count, failure)) = self.unsent.take() {
+            self.unsent = (count > 1).then(|| (count - 1, failure.clone()));
+            return self.record(seq, sent_at, Outcome::Failed(failure), changes);
+        }
         self.awaited.insert(seq);
         if self.awaited.len() > MOST_AWAITED {
             self.awaited.pop_first();

@@ -22,7 +22,7 @@ struct NetstatSockets;
 impl Reader for NetstatSockets {
     fn read(&mut self, line: &Line<'_>, found: &mut Found) -> Option<Claim> {
         if let Some(row) = netstat_row(line.words) {
-            found.sockets.keep(row, Listing::Netstat);
+            found.keep_socket(row, Listing::Netstat);
             return Some(Claim::Evidence);
         }
         let is_understood = match *line.words {
@@ -50,6 +50,16 @@ fn netstat_row(words: &[&str]) -> Option<Row> {
 /// What follows the state in netstat: user, inode, process and timer, each if it was asked for.
 fn add_netstat_details(socket: &mut Socket, words: &[&str]) {
     socket.unseen.backlog = socket.send_q == 0;
+    // Some builds print `off(0.00/0/0)` as one word.
+    let words: Vec<&str> = words
+        .iter()
+        .flat_map(|word| {
+            match word.find('(').filter(|&at| at > 0 && word[at..].matches('/').count() == 2) {
+                Some(at) => vec![&word[..at], &word[at..]],
+                None => vec![*word],
+            }
+        })
+        .collect();
     let timer_place = words
         .iter()
         .position(|word| word.starts_with('(') && word.matches('/').count() == 2)

@@ -50,7 +50,7 @@ impl Reader for NetstatStatistics {
                 self.name_of(&sentence.to_lowercase())?
             }
         };
-        found.counters.keep(Source::Worded, name, number);
+        found.keep_counter(Source::Worded, name, number);
         Some(Claim::Evidence)
     }
 

@@ -20,7 +20,7 @@ impl Reader for Nstat {
                 Some(Claim::Understood)
             }
             [name, number, rate] if is_full_name(name) && rate.parse::<f64>().is_ok() => {
-                found.counters.keep(Source::Named, name.into(), value(number)?);
+                found.keep_counter(Source::Named, name.into(), value(number)?);
                 Some(Claim::Evidence)
             }
             _ if line.text.starts_with(['{', '"', '}']) => {
@@ -48,7 +48,7 @@ fn read_json(text: &str, is_continued: bool, found: &mut Found) -> Option<Claim>
     found.counters.has_nstat_header |= has_header;
     let claim = (!pairs.is_empty() || has_header || is_continued).then_some(Claim::Evidence);
     for (name, value) in pairs {
-        found.counters.keep(Source::Named, name, value);
+        found.keep_counter(Source::Named, name, value);
     }
     claim
 }

@@ -33,8 +33,9 @@ impl Reader for Interfaces {
         let values: Vec<u64> =
             rest.split_whitespace().map(|word| word.parse().ok()).collect::<Option<_>>()?;
         let values: [u64; 16] = values.try_into().ok()?;
-        found.link(name)?.counters =
-            COLUMNS.map(|(column, counter)| (counter.to_owned(), values[column])).into();
+        for (column, counter) in COLUMNS {
+            found.keep_link_counter(name, counter, values[column])?;
+        }
         Some(Claim::Evidence)
     }
 }

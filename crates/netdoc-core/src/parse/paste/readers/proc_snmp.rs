@@ -25,7 +25,7 @@ impl Reader for Snmp {
         for (name, value) in
             proc_files::snmp(&format!("{}\n{}", self.names.as_ref()?, line.text)).ok()?
         {
-            found.counters.keep(Source::Named, name, value);
+            found.keep_counter(Source::Named, name, value);
         }
         self.names = None;
         Some(Claim::Evidence)

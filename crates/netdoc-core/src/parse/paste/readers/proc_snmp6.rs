@@ -9,7 +9,7 @@ struct Snmp6;
 impl Reader for Snmp6 {
     fn read(&mut self, line: &Line<'_>, found: &mut Found) -> Option<Claim> {
         let &[name, number] = line.words else { return None };
-        found.counters.keep(
+        found.keep_counter(
             Source::Named,
             is_full_name(name).then_some(name)?.into(),
             value(number)?,

@@ -4,7 +4,7 @@ use std::time::Duration;
 use crate::evidence::socket::{Protocol, Socket, State, Timer};
 use crate::parse::paste::prelude::*;
 use crate::parse::paste::socket_columns::{Row, SOME_INODE};
-use crate::parse::paste::socket_table::Listing;
+use crate::parse::paste::socket_table::{Listing, MOST_UDP_EXCERPTS};
 
 pub(crate) static TOOL: Tool = Tool {
     name: "/proc/net/tcp or udp",
@@ -19,7 +19,20 @@ impl Reader for ProcSockets {
         if let ["sl", "local_address", ..] = line.words {
             return Some(Claim::Understood);
         }
-        found.sockets.keep(Row { socket: proc_row(line.words)?, has_names: false }, Listing::Proc);
+        let socket = proc_row(line.words)?;
+        let drops = line
+            .words
+            .last()?
+            .parse()
+            .ok()
+            .filter(|&drops| drops > 0 && socket.protocol == Protocol::Udp);
+        let excerpts = &mut found.snapshot.excerpts.udp_sockets;
+        if drops.is_some() && excerpts.len() < MOST_UDP_EXCERPTS {
+            excerpts
+                .retain(|(known, _)| (known.local, known.inode) != (socket.local, socket.inode));
+            excerpts.push((socket.clone(), drops));
+        }
+        found.keep_socket(Row { socket, has_names: false }, Listing::Proc);
         Some(Claim::Evidence)
     }
 }

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
-use crate::evidence::socket::{Memory, Owner, Protocol, Socket, State, TcpInfo};
+use crate::evidence::socket::{Memory, Owner, Protocol, Socket, State, TcpInfo, Timer};
+use crate::parse::paste::clean::is_cut_at;
 use crate::parse::paste::prelude::*;
 use crate::parse::paste::socket_columns::{self, Row, protocol_named, seconds, timer_kind};
 use crate::parse::paste::socket_table::Listing;
@@ -9,6 +10,7 @@ use crate::util::units;
 pub(crate) static TOOL: Tool =
     Tool { name: "ss", collect: "ss -tuanpoemi", reader: || Box::<Ss>::default() };
 
+const LONGEST_DETAILS_BYTES: usize = 4096;
 const OTHER_FAMILIES: [&str; 13] = [
     "raw", "sctp", "nl", "u_str", "u_dgr", "u_seq", "p_raw", "p_dgr", "icmp", "icmp6", "v_str",
     "mptcp", "???",
@@ -18,6 +20,8 @@ const OTHER_FAMILIES: [&str; 13] = [
 struct Ss {
     /// The socket that a second line belongs to; none for a row that was passed over.
     latest: Option<usize>,
+    /// All that ss has said of that socket, which may have been wrapped over several lines.
+    details: String,
     has_rows: bool,
     /// This run has shown that it prints timers.
     has_timers: bool,
@@ -30,7 +34,8 @@ impl Reader for Ss {
     fn read(&mut self, line: &Line<'_>, found: &mut Found) -> Option<Claim> {
         let &Line { text, words, .. } = line;
         if let Some(row) = self.ss_row(text, words) {
-            (self.latest, self.has_rows) = (found.sockets.keep(row, Listing::Ss), true);
+            (self.latest, self.has_rows) = (found.keep_socket(row, Listing::Ss), true);
+            text.clone_into(&mut self.details);
             return Some(Claim::Evidence);
         }
         let is_other_row = words.len() > 3
@@ -46,10 +51,18 @@ impl Reader for Ss {
             if self.has_rows {
                 self.begin("", found);
             }
-        } else if !(is_second_line && line.is_in_block()) {
+        } else if !(line.is_in_block() && (is_second_line || self.is_continued_by(line))) {
             return None;
-        } else if let Some(latest) = self.latest {
-            add_ss_details(&mut found.sockets.sockets[latest], text);
+        } else if self.details.len() < LONGEST_DETAILS_BYTES * 64
+            && let Some(socket) =
+                self.latest.and_then(|latest| found.sockets.sockets.get_mut(latest))
+        {
+            let is_cut = line.indent == 0 && is_cut_at(line.previous_width);
+            self.details.extend([if is_cut { "" } else { " " }, text]);
+            add_ss_details(socket, &self.details);
+            self.has_timers |= self.details.contains("timer:(");
+            // So that the line is not joined with the next once more.
+            return Some(Claim::Evidence);
         }
         Some(Claim::Understood)
     }
@@ -73,6 +86,25 @@ impl Reader for Ss {
 }
 
 impl Ss {
+    /// Whether this is the rest of a line that a terminal or a mail program has wrapped.
+    fn is_continued_by(&self, line: &Line<'_>) -> bool {
+        let is_pair = |word: &&str| {
+            word.split_once(':').is_some_and(|(key, value)| {
+                !key.contains(char::is_uppercase)
+                    && value.starts_with(|c: char| c.is_ascii_digit() || c == '(')
+            })
+        };
+        let is_of_details = line.words.iter().filter(|word| is_pair(word)).count() * 2
+            >= line.words.len()
+            && !line.text.contains(": ");
+        let is_last_part = is_cut_at(line.previous_width)
+            && line.words.len() == 1
+            && line.text.contains(|c: char| c.is_ascii_digit() || c == ')');
+        line.previous_width >= 60
+            && self.details.len() < LONGEST_DETAILS_BYTES
+            && (is_of_details || is_last_part || line.text.ends_with("))"))
+    }
+
     fn ss_row(&mut self, line: &str, words: &[&str]) -> Option<Row> {
         let named = protocol_named(words.first()?).filter(|_| words[0].len() == 3);
         let words = &words[usize::from(named.is_some())..];
@@ -96,7 +128,7 @@ impl Ss {
         }
         if words.len() > 4 + usize::from(shown.is_some()) {
             add_ss_details(&mut row.socket, line);
-            self.has_timers |= row.socket.timer.is_some() || line.contains(" ino:");
+            self.has_timers |= line.contains("timer:(") || line.contains(" ino:");
         }
         row.socket.unseen.backlog = row.socket.send_q == 0;
         row.socket.unseen.state = told.is_none() && !has_no_peer && protocol == Protocol::Tcp;
@@ -153,6 +185,15 @@ fn add_ss_details(socket: &mut Socket, text: &str) {
         text.split_whitespace().filter_map(|word| word.split_once(':')).collect();
     let find = |key: &str| pairs.iter().find(|(name, _)| *name == key).map(|(_, value)| *value);
     socket.inode = find("ino").and_then(|inode| inode.parse().ok()).unwrap_or(socket.inode);
+    // Without -o there is no timer, but only the timer for resends backs off while data is unacknowledged.
+    if let (None, Some(Ok(backoff)), Some(_)) =
+        (socket.timer, find("backoff").map(str::parse), find("unacked"))
+    {
+        let milliseconds = |key| find(key).and_then(|value| value.parse().ok()).unwrap_or(0.0_f64);
+        let left = seconds((milliseconds("rto") - milliseconds("lastsnd")).max(0.0) / 1000.0);
+        (socket.timer, socket.unanswered, socket.unseen.timer) =
+            (Some((Timer::Retransmit, left.unwrap_or_default())), backoff, false);
+    }
     // ss leaves out zeros. Before it knew these fields, an absent idle time meant nothing.
     if find("mss").is_none()
         || ["segs_out", "segs_in", "lastsnd"].iter().all(|key| find(key).is_none())

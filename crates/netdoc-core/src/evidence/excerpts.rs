@@ -1,0 +1,84 @@
+//! Evidence that only a paste has, because netdoc reads something more exact from a live host.
+
+use std::collections::BTreeMap;
+
+use crate::evidence::log::{Log, ProgramError};
+use crate::evidence::socket::{Socket, State};
+
+#[derive(Debug, Clone, Default)]
+pub struct Excerpts {
+    pub(crate) program_errors: Log<ProgramError>,
+    pub(crate) firewall: Vec<Chain>,
+    /// TCP sockets by state, where the sockets themselves are not listed.
+    pub(crate) state_counts: BTreeMap<State, u64>,
+    /// From sar: by interface, which is empty for the whole host, and by column.
+    pub(crate) rates: BTreeMap<(String, String), Rate>,
+    /// Those with a long queue or with drops, from listings that do not show the buffer's size.
+    pub(crate) udp_sockets: Vec<(Socket, Option<u64>)>,
+    /// By interface, how often the carrier has come or gone.
+    pub(crate) carrier_changes: BTreeMap<String, u64>,
+    /// By interface, the drops of an fq qdisc at its limit for one flow.
+    pub(crate) flow_limit_drops: BTreeMap<String, u64>,
+    pub pings: Vec<PingResult>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Chain {
+    pub(crate) table: String,
+    pub(crate) name: String,
+    /// `input`, `forward` and so on. None for a chain that others jump to.
+    pub(crate) hook: Option<String>,
+    pub(crate) policy: Option<FirewallRule>,
+    pub(crate) rules: Vec<FirewallRule>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct FirewallRule {
+    /// Its matches and its comment, as the tool prints them.
+    pub(crate) text: String,
+    /// In upper case, such as `DROP`, or the name of a chain.
+    pub(crate) verdict: String,
+    pub(crate) matches_all: bool,
+    pub(crate) packets: Option<u64>,
+}
+
+impl FirewallRule {
+    pub(crate) fn discards(&self) -> bool {
+        ["DROP", "REJECT"].contains(&self.verdict.as_str())
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Rate {
+    pub(crate) sum: f64,
+    pub(crate) samples: u32,
+    pub(crate) highest: f64,
+}
+
+impl Rate {
+    pub(crate) fn mean(self) -> f64 {
+        self.sum / f64::from(self.samples.max(1))
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct PingResult {
+    pub target: String,
+    pub sent: u64,
+    pub lost: u64,
+    pub outages: u64,
+    /// The last error that was more than a timeout.
+    pub error: Option<String>,
+    /// This host did not send those probes, so the path did not lose them.
+    pub is_error_local: bool,
+}
+
+impl Excerpts {
+    pub(crate) fn rate(&self, interface: &str, column: &str) -> Option<Rate> {
+        self.rates.get(&(interface.to_owned(), column.to_owned())).copied()
+    }
+
+    pub(crate) fn sockets_in(&self, state: State) -> Option<u64> {
+        self.state_counts.get(&state).copied()
+    }
+}

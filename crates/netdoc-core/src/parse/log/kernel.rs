@@ -1,0 +1,161 @@
+//! The kernel's messages, in the wordings of Linux 2.6.32 and later.
+
+use super::{Around, detail};
+use crate::evidence::log::{Details, KernelMessage};
+use KernelMessage as M;
+use Meaning::{LinkUp, Message, Suppressed};
+
+#[derive(Clone, Copy)]
+pub(super) enum Meaning {
+    Message(KernelMessage),
+    LinkUp,
+    Suppressed,
+}
+
+pub(super) enum Entry {
+    Message(KernelMessage, Details),
+    LinkUp(Details),
+    Suppressed(u64),
+}
+
+pub(super) const PHRASES: [(&str, Meaning); 32] = [
+    ("conntrack: table full", Message(M::ConntrackFull)),
+    ("table full, dropping packet", Message(M::ConntrackFull)),
+    ("possible SYN flooding on port ", Message(M::SynCookiesSent)),
+    ("neighbor table overflow", Message(M::ArpTableFull)),
+    ("neighbour table overflow", Message(M::ArpTableFull)),
+    ("out of memory -- consider tuning", Message(M::TcpOutOfMemory)),
+    ("out of socket memory", Message(M::TcpOutOfMemory)),
+    ("too many orphaned sockets", Message(M::TooManyOrphans)),
+    ("too many of orphaned sockets", Message(M::TooManyOrphans)),
+    ("time wait bucket table overflow", Message(M::TimeWaitTableFull)),
+    ("martian source ", Message(M::MartianSource)),
+    ("file-max limit ", Message(M::FileMaxReached)),
+    (" OUT=", Message(M::FirewallDrop)),
+    ("NETDEV WATCHDOG", Message(M::TransmitHang)),
+    ("hardware unit hang", Message(M::TransmitHang)),
+    ("tx unit hang", Message(M::TransmitHang)),
+    ("tx hang", Message(M::TransmitHang)),
+    ("reset adapter", Message(M::TransmitHang)),
+    ("tx timeout", Message(M::TransmitHang)),
+    ("tx_timeout", Message(M::TransmitHang)),
+    ("transmit timed out", Message(M::TransmitHang)),
+    ("Tx that wasn't completed on time", Message(M::TransmitHang)),
+    ("link is down", Message(M::LinkDown)),
+    ("link down", Message(M::LinkDown)),
+    ("link status definitely down", Message(M::LinkDown)),
+    ("lost carrier", Message(M::LinkDown)),
+    ("link is up", LinkUp),
+    ("link up", LinkUp),
+    ("link status definitely up", LinkUp),
+    ("gained carrier", LinkUp),
+    (" callbacks suppressed", Suppressed),
+    (" messages suppressed", Suppressed),
+];
+
+/// How the names of cards begin. Those of containers' veths are not here, since they come and go all day.
+const CARD_NAMES: [&str; 16] = [
+    "eth", "en", "em", "p", "bond", "team", "ib", "wl", "ww", "lan", "wan", "usb", "swp", "vmnic",
+    "end", "nic",
+];
+/// A line of a firewall's log does not say what became of the packet, so its prefix has to.
+const DROP_WORDS: [&str; 6] = ["drop", "block", "reject", "deny", "denied", "refused"];
+
+pub(super) fn read(line: Around<'_>, meaning: Meaning) -> Option<Entry> {
+    let on_card = || Some(Details { interface: Some(card_in(line)?), ..Details::default() });
+    let message = match meaning {
+        Suppressed => {
+            let (source, count) = line.before.rsplit_once(": ")?;
+            let is_of_network = ["net_ratelimit", "__ratelimit", "printk"]
+                .iter()
+                .any(|name| source.ends_with(name));
+            return count.parse().ok().filter(|_| is_of_network).map(Entry::Suppressed);
+        }
+        LinkUp => return on_card().map(Entry::LinkUp),
+        Message(message) => message,
+    };
+    let (message, details) = match message {
+        M::SynCookiesSent => {
+            let address =
+                line.after.split(' ').next().map(|port| detail(port.trim_end_matches('.')));
+            let message = if line.after.contains("Dropping") { M::SynDropped } else { message };
+            (message, Details { address, ..Details::default() })
+        }
+        M::ArpTableFull if line.before.contains("ndisc_cache") || line.before.contains("ipv6:") => {
+            (M::NdiscTableFull, Details::default())
+        }
+        M::MartianSource => (message, martian(line.after)?),
+        M::FirewallDrop => (message, firewall_line(line)?),
+        // A function's name in a stack trace has an offset after it.
+        M::TransmitHang if line.after.contains("+0x") => return None,
+        M::TransmitHang if line.phrase.contains("Unit") || line.phrase.contains("WATCHDOG") => {
+            (message, on_card().unwrap_or_default())
+        }
+        M::TransmitHang | M::LinkDown => (message, on_card()?),
+        _ => (message, Details::default()),
+    };
+    Some(Entry::Message(message, details))
+}
+
+/// The name nearest before the phrase, or else the first after it. A syslog line's host name is left out.
+fn card_in(line: Around<'_>) -> Option<String> {
+    let is_card = |word: &&str| {
+        let rest = CARD_NAMES.iter().find_map(|start| word.strip_prefix(start));
+        let is_named_so = match word.as_bytes() {
+            // p2p1, and not pcie0 or phy0.
+            [b'p', second, ..] => second.is_ascii_digit(),
+            _ => rest.is_some_and(|rest| {
+                rest.contains(|c: char| c.is_ascii_digit()) || ["lan", "wan"].contains(word)
+            }),
+        };
+        is_named_so && word.len() < 16 && !word.contains('_')
+    };
+    let words = |text| str::split(text, |c: char| !c.is_ascii_alphanumeric() && !"._-".contains(c));
+    let before = super::after_syslog_tag(line.before).unwrap_or(line.before);
+    words(before)
+        .rev()
+        .chain(words(line.after))
+        .map(|word| word.trim_end_matches('.'))
+        .find(is_card)
+        .map(Into::into)
+}
+
+/// `10.0.0.1 from 10.9.9.9, on dev eth0`, where the first address is the destination.
+fn martian(text: &str) -> Option<Details> {
+    let [destination, "from", source, rest @ ..] =
+        &text.split([' ', ',']).filter(|word| !word.is_empty()).collect::<Vec<_>>()[..]
+    else {
+        return None;
+    };
+    Some(Details {
+        interface: rest.get(2).copied().map(detail),
+        address: Some(detail(source)),
+        more: Some(detail(destination)),
+        owner: None,
+    })
+}
+
+fn firewall_line(line: Around<'_>) -> Option<Details> {
+    let (prefix, inbound) = line.before.rsplit_once("IN=")?;
+    let prefix = super::after_syslog_tag(prefix).unwrap_or(prefix).trim_start();
+    let prefix = super::split_time(prefix).map_or(prefix, |(_, rest)| rest).trim();
+    let field = |name| line.after.split(' ').find_map(|word| word.strip_prefix(name));
+    let outbound = line.after.split(' ').next()?;
+    let way = match (inbound.is_empty(), outbound.is_empty()) {
+        (true, _) => "outgoing",
+        (false, true) => "incoming",
+        (false, false) => "forwarded",
+    };
+    let port = field("DPT=").map(|port| format!(" port {port}")).unwrap_or_default();
+    let packet = format!(
+        "{way} {} to {}{port}, logged as '{prefix}'",
+        field("PROTO=").unwrap_or("IP"),
+        field("DST=")?
+    );
+    DROP_WORDS.iter().any(|word| prefix.to_lowercase().contains(word)).then(|| Details {
+        interface: Some(detail(if inbound.is_empty() { outbound } else { inbound })),
+        address: field("SRC=").map(detail),
+        more: Some(detail(&packet)),
+        owner: None,
+    })
+}

@@ -1,0 +1,136 @@
+//! `iptables -L`, with or without `-v`, `-n`, `-x` and `--line-numbers`.
+
+use crate::evidence::excerpts::FirewallRule;
+use crate::parse::paste::prelude::*;
+
+pub(crate) static TOOL: Tool = Tool {
+    name: "iptables -L",
+    collect: "iptables -nvL",
+    reader: || Box::<IptablesList>::default(),
+};
+
+const EVERYTHING: [&str; 8] = ["all", "0", "--", "*", "any", "anywhere", "0.0.0.0/0", "::/0"];
+
+#[derive(Default)]
+struct IptablesList {
+    table: Option<String>,
+    chain: Option<String>,
+    has_numbers: bool,
+    is_verbose: bool,
+}
+
+/// Without -x, as `48K`.
+fn count(word: &str) -> Option<u64> {
+    let (power, _) =
+        (1..).zip(['K', 'M', 'G', 'T']).find(|(_, unit)| word.ends_with(*unit)).unwrap_or((0, ' '));
+    word.trim_end_matches(['K', 'M', 'G', 'T'])
+        .parse::<u64>()
+        .ok()?
+        .checked_mul(1000_u64.pow(power))
+}
+
+impl Reader for IptablesList {
+    fn read(&mut self, line: &Line<'_>, found: &mut Found) -> Option<Claim> {
+        let table = self.table.as_deref().unwrap_or("filter");
+        match *line.words {
+            ["Chain", name, first, ref rest @ ..] if first.starts_with('(') => {
+                let chain = found.chain(table, name);
+                if let Some(chain) = chain {
+                    chain.rules.clear();
+                    chain.policy =
+                        rest.first().filter(|_| first == "(policy").map(|verdict| FirewallRule {
+                            text: String::new(),
+                            verdict: verdict.trim_end_matches(')').into(),
+                            matches_all: true,
+                            packets: rest.get(1).and_then(|packets| count(packets)),
+                        });
+                }
+                self.chain = Some(name.into());
+                Some(Claim::Evidence)
+            }
+            ["num" | "pkts" | "target", ..] if line.words.contains(&"prot") => {
+                (self.has_numbers, self.is_verbose) =
+                    (line.words[0] == "num", line.words.contains(&"pkts"));
+                Some(Claim::Understood)
+            }
+            _ => {
+                let name = self.chain.as_deref().filter(|_| line.is_in_block())?;
+                let rule = self.rule(line.words.get(usize::from(self.has_numbers)..)?)?;
+                found
+                    .chain(table, name)
+                    .into_iter()
+                    .zip([rule])
+                    .for_each(|(chain, rule)| chain.add(rule));
+                Some(Claim::Evidence)
+            }
+        }
+    }
+
+    fn begin(&mut self, command: &str, _: &mut Found) -> bool {
+        let table = command
+            .split_once("tables -t ")
+            .or(command.split_once(" -t "))
+            .and_then(|(_, rest)| rest.split([' ', '_']).next());
+        let table = if command.contains("ip6tables") {
+            Some(format!("ip6 {}", table.unwrap_or("filter")))
+        } else {
+            table.map(Into::into)
+        };
+        *self = Self { table, ..Self::default() };
+        false
+    }
+}
+
+impl IptablesList {
+    fn rule(&self, words: &[&str]) -> Option<FirewallRule> {
+        let (packets, words) = match words {
+            [packets, bytes, rest @ ..] if self.is_verbose => {
+                (Some(count(bytes).and(count(packets))?), rest)
+            }
+            _ if self.is_verbose => return None,
+            _ => (None, words),
+        };
+        let is_address = |word: &&str| {
+            *word == "anywhere"
+                || word.contains(['.', ':'])
+                    && word.starts_with(|c: char| c.is_ascii_hexdigit() || "!:".contains(c))
+        };
+        let [verdict, protocol, rest @ ..] = words else { return None };
+        if !rest.contains(&"--") && !rest.iter().any(is_address) {
+            return None;
+        }
+        // The columns after the protocol and its flags: the two interfaces with -v, and then the two addresses.
+        let rest = rest.strip_prefix(&["--"]).unwrap_or(rest);
+        let labels: &[&str] =
+            if self.is_verbose { &["in", "out", "from", "to"] } else { &["from", "to"] };
+        let (columns, matches) = rest.split_at_checked(labels.len())?;
+        let protocol = [("1", "icmp"), ("6", "tcp"), ("17", "udp")]
+            .into_iter()
+            .find(|(number, _)| number == protocol)
+            .map_or(*protocol, |(_, name)| name);
+        let named = labels
+            .iter()
+            .zip(columns)
+            .filter(|(_, cell)| !EVERYTHING.contains(cell))
+            .map(|(label, cell)| format!("{label} {cell}"));
+        let mut parts: Vec<String> = (!EVERYTHING.contains(&protocol))
+            .then(|| protocol.into())
+            .into_iter()
+            .chain(named)
+            .collect();
+        let matches = matches.join(" ");
+        let conditions = matches.split("/*").next().unwrap_or_default().to_owned()
+            + matches.split("*/").nth(1).unwrap_or_default();
+        // Without -v, a rule may have an interface that is not shown.
+        let matches_all = self.is_verbose
+            && parts.is_empty()
+            && conditions.split("reject-with").next()?.trim().is_empty();
+        parts.push(matches);
+        Some(FirewallRule {
+            text: parts.join(" ").trim().into(),
+            verdict: (*verdict).into(),
+            matches_all,
+            packets,
+        })
+    }
+}

@@ -1,0 +1,86 @@
+use crate::evidence::excerpts::FirewallRule;
+use crate::parse::paste::prelude::*;
+
+pub(crate) static TOOL: Tool = Tool {
+    name: "nft list ruleset",
+    collect: "nft list ruleset",
+    reader: || Box::<Nft>::default(),
+};
+
+const FAMILIES: [&str; 6] = ["ip", "ip6", "inet", "bridge", "netdev", "arp"];
+
+#[derive(Default)]
+struct Nft {
+    table: String,
+    chain: Option<String>,
+    /// Of braces.
+    depth: usize,
+}
+
+impl Reader for Nft {
+    fn read(&mut self, line: &Line<'_>, found: &mut Found) -> Option<Claim> {
+        let words = line.words;
+        let after = |word: &str| {
+            words
+                .iter()
+                .skip_while(|each| **each != word)
+                .nth(1)
+                .map(|next| next.trim_end_matches(';'))
+        };
+        match *words {
+            ["table", family, name, "{", ..] if FAMILIES.contains(&family) => {
+                *self = Self { table: format!("{family} {name}"), ..Self::default() }
+            }
+            ["chain", name, "{", ..] => {
+                self.chain = Some(name.into());
+                found.chain(&self.table, name).into_iter().for_each(|chain| chain.rules.clear());
+            }
+            _ if self.depth == 0
+                || !line.is_in_block()
+                || crate::parse::paste::clean::command(line.text).is_some()
+                    && !["ip", "tc"].contains(&words[0]) =>
+            {
+                return None;
+            }
+            ["}", ..] => self.chain = None,
+            _ => match (
+                self.chain.as_deref().and_then(|name| found.chain(&self.table, name)),
+                words[0],
+            ) {
+                (Some(chain), "type" | "policy") => {
+                    chain.hook = after("hook").map(Into::into).or(chain.hook.take());
+                    chain.policy = after("policy").map(|verdict| FirewallRule {
+                        text: String::new(),
+                        verdict: verdict.to_uppercase(),
+                        matches_all: true,
+                        packets: None,
+                    });
+                }
+                (Some(chain), _) => chain.add(rule(words)),
+                (None, _) => {}
+            },
+        }
+        self.depth = (self.depth + line.text.matches('{').count())
+            .saturating_sub(line.text.matches('}').count());
+        Some(Claim::Evidence)
+    }
+}
+
+fn rule(words: &[&str]) -> FirewallRule {
+    let counter = words.windows(5).position(|part| part[..2] == ["counter", "packets"]);
+    let packets = counter.and_then(|at| words[at + 2].parse().ok());
+    let words = counter.map_or(words.to_vec(), |at| [&words[..at], &words[at + 5..]].concat());
+    let end = words.iter().position(|word| *word == "comment").unwrap_or(words.len());
+    // A verdict inside a map or a quoted prefix is not the rule's.
+    let start =
+        words[..end].iter().rposition(|word| word.ends_with(['}', '"'])).map_or(0, |at| at + 1);
+    let verdict = (start..end)
+        .find(|&at| ["accept", "drop", "reject", "jump", "goto", "return"].contains(&words[at]));
+    let conditions = &words[..verdict.unwrap_or(end)];
+    FirewallRule {
+        text: [conditions, &words[end..]].concat().join(" "),
+        verdict: verdict.map(|at| words[at].to_uppercase()).unwrap_or_default(),
+        matches_all: conditions.first().is_none_or(|first| *first == "log"),
+        packets,
+    }
+}

@@ -1,0 +1,107 @@
+use crate::evidence::device::{Handle, Qdisc};
+use crate::parse::paste::counter_table::value;
+use crate::parse::paste::prelude::*;
+use crate::util::units;
+
+pub(crate) static TOOL: Tool =
+    Tool { name: "tc -s qdisc", collect: "tc -s qdisc", reader: || Box::<Tc>::default() };
+
+const MOST_QDISCS: usize = 5000;
+const UNNAMED: &str = "DEV";
+
+#[derive(Default)]
+struct Tc {
+    /// tc leaves the interface out when its command names it.
+    dev: Option<String>,
+    /// It becomes evidence with its line of statistics.
+    heading: Option<Qdisc>,
+    latest_dev: String,
+}
+
+fn handle(word: &str) -> Option<Handle> {
+    let number = |digits: &str| {
+        if digits.is_empty() { Some(0) } else { u16::from_str_radix(digits, 16).ok() }
+    };
+    let (major, minor) = word.split_once(':')?;
+    Some(Handle { major: number(major)?, minor: number(minor)? })
+}
+
+fn after<'a>(words: &[&'a str], word: &str) -> Option<&'a str> {
+    Some(
+        words
+            .iter()
+            .skip_while(|each| each.trim_start_matches('(') != word)
+            .nth(1)?
+            .trim_end_matches([',', ')']),
+    )
+}
+
+impl Reader for Tc {
+    #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a positive rate")]
+    fn read(&mut self, line: &Line<'_>, found: &mut Found) -> Option<Claim> {
+        let words = line.words;
+        match *words {
+            ["qdisc", kind, own, ..] => {
+                let rate = after(words, "rate")
+                    .filter(|_| kind == "tbf")
+                    .and_then(|rate| units::bits_per_second(rate).ok());
+                self.heading = Some(Qdisc {
+                    dev: after(words, "dev").or(self.dev.as_deref()).unwrap_or(UNNAMED).into(),
+                    kind: kind.into(),
+                    handle: handle(own)?,
+                    parent: after(words, "parent").map_or(Some(Handle::ROOT), handle)?,
+                    rate_bytes_per_s: rate.map(|bits_per_s| (bits_per_s / 8.0) as u64),
+                    ..Qdisc::default()
+                });
+            }
+            // A class counts the same packets as its qdisc.
+            ["class", _, own, ..] => self.heading = handle(own).map(|_| None)?,
+            ["Sent", _, "bytes", packets, ..] if line.is_in_block() => {
+                let counts = (value(packets)?, value(after(words, "dropped")?)?);
+                let Some(heading) = self.heading.take() else { return Some(Claim::Understood) };
+                self.latest_dev.clone_from(&heading.dev);
+                keep(found, Qdisc { sent_packets: counts.0, drops: counts.1, ..heading });
+                return Some(Claim::Evidence);
+            }
+            _ if line.is_in_block()
+                && line.is_under_heading()
+                && (line.indent > 0
+                    || ["backlog", "maxpacket", "new_flows_len", "flows", "gc", "rate"]
+                        .contains(&words[0])) =>
+            {
+                // Older releases print the number first.
+                let before =
+                    words.windows(2).find(|pair| pair[1] == "flows_plimit").map(|pair| pair[0]);
+                if let Some(drops) = after(words, "flows_plimit").or(before).and_then(value) {
+                    let sum = found
+                        .snapshot
+                        .excerpts
+                        .flow_limit_drops
+                        .entry(self.latest_dev.clone())
+                        .or_default();
+                    *sum = sum.saturating_add(drops);
+                }
+            }
+            _ => return None,
+        }
+        Some(Claim::Understood)
+    }
+
+    fn begin(&mut self, command: &str, _: &mut Found) -> bool {
+        let words: Vec<&str> = command.split_whitespace().collect();
+        *self = Self { dev: after(&words, "dev").map(Into::into), ..Self::default() };
+        false
+    }
+}
+
+fn keep(found: &mut Found, qdisc: Qdisc) {
+    let mut all = std::mem::replace(&mut found.snapshot.qdiscs, Ok(Vec::new())).unwrap_or_default();
+    let same_dev = all.iter().find(|other| other.dev == qdisc.dev).map(|other| other.link_index);
+    let link_index =
+        same_dev.unwrap_or(all.iter().map(|other| other.link_index).max().unwrap_or(0) + 1);
+    all.retain(|other| (other.link_index, other.parent) != (link_index, qdisc.parent));
+    if all.len() < MOST_QDISCS {
+        all.push(Qdisc { link_index, ..qdisc });
+    }
+    found.snapshot.qdiscs = Ok(all);
+}

@@ -1,0 +1,74 @@
+use crate::rules::prelude::*;
+use crate::rules::side_effects::covers;
+use crate::util::text::shell_word;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "A link loses its carrier again and again.",
+    fires_when: "The kernel logs three losses within an hour. It is info if a paste has fewer, or if `ip -s -s link` counts 20 changes of the carrier.",
+    remedy: "Replace the cable or the optic, or try another port of the switch.",
+    detectors: &[
+        Detector::KernelLog(&[Command::Drops], in_kernel_log),
+        Detector::Pasted(&[Command::Drops], in_counter),
+    ],
+    caused_by: &[(RuleId::NicHang, |_, hang, flapping| {
+        covers(hang, flapping, |a, b| a.interface == b.interface)
+    })],
+    is_host_wide: true,
+    ..Rule::DEFAULT
+};
+
+/// A boot or a change of settings takes a link down once or twice.
+const FEWEST_IN_AN_HOUR: u64 = 3;
+const BOOT_S: u64 = 300;
+const MANY_CHANGES: u64 = 20;
+
+fn with_fixes(finding: Finding, name: &str) -> Finding {
+    finding
+        .fix("Replace the cable or the optic, or try another port of the switch. The switch's log shows which end drops the link")
+        .fix(format!("If `ethtool --show-eee {}` says that Energy-Efficient Ethernet is on, try it off", shell_word(name)))
+}
+
+fn in_kernel_log(window: &Window) -> Vec<Finding> {
+    let finding = |logged: Logged<'_>| {
+        let (name, lines) = (logged.details().interface.as_deref()?, logged.lines[0]);
+        let uptime_s = lines
+            .first_and_last_time
+            .as_ref()
+            .and_then(|(_, last)| last.strip_suffix(" s after boot")?.parse::<u64>().ok());
+        let (severity, title) = if lines.most_in_an_hour >= FEWEST_IN_AN_HOUR {
+            (Severity::Warning, format!("{name} has lost its link again and again"))
+        } else if window.now.from_text && uptime_s.is_none_or(|uptime_s| uptime_s > BOOT_S) {
+            (
+                Severity::Info,
+                format!(
+                    "{name} has lost its link, though not often; a reboot or a change of settings does that too"
+                ),
+            )
+        } else {
+            return None;
+        };
+        Some(with_fixes(logged.finding(severity, title, "that the link is down"), name))
+    };
+    Logged::by_kernel(window, &[KernelMessage::LinkDown])
+        .iter()
+        .flat_map(Logged::each)
+        .filter_map(finding)
+        .collect()
+}
+
+fn in_counter(window: &Window) -> Option<Vec<Finding>> {
+    let changes =
+        Some(&window.now.excerpts.carrier_changes).filter(|changes| !changes.is_empty())?;
+    let is_card = |name: &str| ["eth", "en", "em"].iter().any(|start| name.starts_with(start));
+    let finding = |(name, count): (&String, &u64)| {
+        let finding = Finding::new(
+            Severity::Info,
+            None,
+            format!("{name} has lost its link about {}", show::plural(count / 2, "time")),
+        )
+        .evidence("`dmesg -T | grep -i link` says when".to_owned());
+        (*count >= MANY_CHANGES && is_card(name))
+            .then(|| with_fixes(finding.subject(Subject::interface(name)), name))
+    };
+    Some(changes.iter().filter_map(finding).collect())
+}

@@ -1,0 +1,106 @@
+use crate::evidence::excerpts::{Chain, FirewallRule};
+use crate::evidence::log::Occurrences;
+use crate::rules::prelude::*;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "A rule or a policy of this host's firewall drops or rejects packets.",
+    fires_when: "A pasted rule has counted such packets, or the kernel logs them. It is a warning where that is probably not meant: for forwarded or outgoing packets, for the same flow again and again, or where a rule hides later ones.",
+    remedy: "If that traffic is wanted, accept it in a rule that stands earlier.",
+    detectors: &[
+        Detector::Pasted(&[Command::Drops], in_ruleset),
+        Detector::KernelLog(&[Command::Drops], in_kernel_log),
+        Detector::Pasted(&[], in_program_log),
+    ],
+    ..Rule::DEFAULT
+};
+
+/// For a warning.
+const FEWEST_PACKETS: u64 = 10;
+/// A scanner tries each port once, and a real client tries again.
+const RETRIES: u64 = 3;
+
+fn in_ruleset(window: &Window) -> Option<Vec<Finding>> {
+    let chains = Some(&window.now.excerpts.firewall).filter(|chains| !chains.is_empty())?;
+    let mut found = Vec::new();
+    for chain in chains {
+        let numbered = (1..).zip(&chain.rules).map(|(number, rule)| (Some(number), rule));
+        let all = numbered.chain(chain.policy.iter().map(|policy| (None, policy)));
+        found.extend(all.filter_map(|(number, rule)| judge_rule(chain, number, rule)));
+    }
+    found.sort_by_key(|(packets, finding)| std::cmp::Reverse((finding.severity, *packets)));
+    Some(found.into_iter().map(|(_, finding)| finding).collect())
+}
+
+/// `number` is none for the chain's policy.
+fn judge_rule(chain: &Chain, number: Option<usize>, rule: &FirewallRule) -> Option<(u64, Finding)> {
+    let later = number.and_then(|number| chain.rules.get(number..)).unwrap_or_default();
+    let hidden =
+        later.iter().filter(|later| rule.matches_all && later.verdict == "ACCEPT").count() as u64;
+    if !rule.discards() || hidden == 0 && rule.packets.unwrap_or(0) == 0 {
+        return None;
+    }
+    let is_routine = rule.text.to_lowercase().contains("invalid")
+        || !matches!(chain.hook.as_deref(), Some("forward" | "output"));
+    let severity = if hidden > 0 && rule.packets != Some(0)
+        || !is_routine && rule.packets >= Some(FEWEST_PACKETS)
+    {
+        Severity::Warning
+    } else {
+        Severity::Info
+    };
+    let place = format!("chain {} of table {}", chain.name, chain.table);
+    let which = number.map_or(format!("the {} policy of {place}", rule.verdict), |number| {
+        format!("the {} in rule {number} of {place}", rule.verdict)
+    });
+    let title = match rule.packets.filter(|&packets| packets > 0) {
+        Some(packets) => format!("{which} has discarded {}", show::plural(packets, "packet")),
+        None => format!("{which} discards every packet that gets that far"),
+    };
+    let what = match number {
+        None => "those packets matched no rule that accepts".to_owned(),
+        Some(_) if rule.text.is_empty() => "it matches every packet".to_owned(),
+        Some(_) => format!("the rule is '{}'", rule.text),
+    };
+    let finding = Finding::new(severity, None, title)
+        .evidence(what)
+        .evidence((hidden > 0).then(|| format!("{} after it can never match", show::plural(hidden, "ACCEPT rule"))))
+        .evidence((hidden == 0).then(|| "the text does not say whether that is meant, or whether it still goes on".to_owned()))
+        .fix_if(hidden > 0, "Move those rules before it. `iptables -A` adds a rule at the end, and `iptables -I` at the start")
+        .fix_if(hidden == 0, "List the rules again while the failing program tries. If this count rises, accept its traffic in an earlier rule");
+    Some((rule.packets.unwrap_or(0), finding))
+}
+
+fn in_kernel_log(window: &Window) -> Vec<Finding> {
+    let Some(logged) = Logged::by_kernel(window, &[KernelMessage::FirewallDrop]) else {
+        return Vec::new();
+    };
+    let is_probably_wanted = |lines: &&Occurrences| {
+        let packet = lines.details.more.as_deref().unwrap_or_default();
+        let is_broadcast =
+            [" to 224.", " to 239.", " to ff0", ".255"].iter().any(|mark| packet.contains(mark));
+        !packet.is_empty()
+            && !is_broadcast
+            && (lines.most_in_an_hour >= RETRIES || !packet.starts_with("incoming"))
+    };
+    let severity = if logged.lines.iter().any(is_probably_wanted) {
+        Severity::Warning
+    } else {
+        Severity::Info
+    };
+    let finding = logged.finding(
+        severity,
+        format!("this host's firewall has dropped packets{}", logged.addresses_after("from")),
+        "a dropped packet",
+    );
+    vec![finding.fix("If that traffic is wanted, accept it in a rule before the one that logs it. `nft list ruleset` or `iptables-save -c` shows that rule by its prefix")]
+}
+
+fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
+    let logged = program_errors(window, &[ProgramError::SendNotPermitted])?;
+    let title = format!(
+        "this host refused to send packets{}, probably because of its firewall",
+        logged.addresses_after("to")
+    );
+    let finding = logged.finding(Severity::Warning, title, "'operation not permitted' for a send");
+    Some(vec![finding.fix("Look for a rule or a policy that drops outgoing packets: `nft list ruleset` or `iptables -nvL OUTPUT`").fix("A full connection tracking table gives the same error: `dmesg | grep conntrack`")])
+}

@@ -1,0 +1,22 @@
+use crate::rules::prelude::*;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "A program cannot listen, because another socket has its port.",
+    fires_when: "A program logs EADDRINUSE for a bind.",
+    remedy: "Stop the other program, or use another port.",
+    detectors: &[Detector::Pasted(&[], in_program_log)],
+    ..Rule::DEFAULT
+};
+
+fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
+    let logged = program_errors(window, &[ProgramError::AddressInUse])?;
+    let (_, port) = logged.host_and_port();
+    let title = format!(
+        "a program cannot listen{}, because another socket has that port",
+        logged.addresses_after("on")
+    );
+    let finding = logged.finding_about_local(Severity::Warning, title, "'address already in use'")
+        .fix(format!("`netdoc conns -p --port {port}` names its process; add -u for UDP. Stop that one, or use another port"))
+        .fix("If only sockets in TIME_WAIT are listed, the program should set SO_REUSEADDR");
+    Some(vec![finding])
+}

@@ -1,0 +1,86 @@
+//! A paste, with the ping logs in it.
+
+use std::path::Path;
+
+use netdoc_core::evidence::capture::Capture;
+use netdoc_core::evidence::excerpts::PingResult;
+use netdoc_core::parse::paste::Paste;
+use netdoc_probe::ping::log::{Entry, Log, News};
+
+use super::text::Input;
+use crate::failure::Unreadable;
+
+/// A million sockets from `ss -tanpoemi` take about half of it.
+const LARGEST_TEXT_BYTES: u64 = 1 << 30;
+const MOST_PINGS: usize = 1000;
+
+/// Whether a command lists the sockets, or only needs their summary.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sockets {
+    Summarised,
+    Listed,
+}
+
+pub(super) struct MixedText {
+    pub(super) paste: Paste,
+    ping_log: Log,
+    pings: usize,
+}
+
+impl MixedText {
+    pub(super) fn new(sockets: Sockets) -> Self {
+        let mut paste = Paste::default();
+        if sockets == Sockets::Listed {
+            paste.keep_all_sockets();
+        }
+        Self { paste, ping_log: Log::default(), pings: 0 }
+    }
+
+    pub(super) fn feed(&mut self, line: &str) {
+        self.paste.feed(line);
+        let ping_lines = self.paste.take_ping_lines().map(|line| self.ping_log.feed(&line)).count();
+        if ping_lines > 0 {
+            self.take_pings();
+        }
+    }
+
+    pub(super) fn feed_all(&mut self, input: Input<'_>) -> anyhow::Result<()> {
+        input.each_line(LARGEST_TEXT_BYTES, |line| {
+            self.feed(line);
+            Ok(())
+        })
+    }
+
+    fn take_pings(&mut self) {
+        for Entry { target, news, .. } in self.ping_log.take_entries() {
+            let (sent, lost, outages, failure) = match news {
+                News::Summary(summary) => {
+                    (summary.sent, summary.lost(), summary.outage_count, summary.last_failure)
+                }
+                News::LinesMissing { sent, received, .. } => {
+                    (sent, sent.saturating_sub(received), 0, None)
+                }
+                News::Change(_) | News::Mixed => continue,
+            };
+            let is_error_local = failure.as_ref().is_some_and(|failure| failure.is_local);
+            let error = failure.map(|failure| failure.to_string());
+            if sent > 0 && self.pings < MOST_PINGS {
+                self.pings += 1;
+                self.paste.add_ping(PingResult {
+                    target,
+                    sent,
+                    lost,
+                    outages,
+                    error,
+                    is_error_local,
+                });
+            }
+        }
+    }
+
+    pub(super) fn finish(mut self, path: &Path) -> anyhow::Result<Capture> {
+        self.ping_log.finish();
+        self.take_pings();
+        Ok(self.paste.finish().map_err(|missing| Unreadable::new(path, missing.to_string()))?)
+    }
+}

@@ -1,0 +1,266 @@
+//! Pastes in the forms of public bug reports, and bundles. The answers in `expected.json` are model-labelled.
+
+use std::fs;
+use std::io::Write;
+
+use serde_json::{Value, json};
+
+use crate::fixtures;
+use crate::lab::{Lab, Run, lab};
+
+fn read(lab: &Lab, command: &str, bytes: &[u8]) -> Run {
+    fs::write("/run/paste", bytes).unwrap();
+    lab.client.netdoc(&format!("{command} --json --from /run/paste"))
+}
+
+fn expectations() -> serde_json::Map<String, Value> {
+    serde_json::from_slice(&fixtures::bytes("pastes/expected.json")).unwrap()
+}
+
+fn gzipped(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn ids(report: &Value) -> Vec<&str> {
+    let mut ids: Vec<&str> = report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|found| found["id"].as_str().unwrap())
+        .collect();
+    ids.sort_unstable();
+    ids
+}
+
+fn mistakes(run: &Run, expected: &Value) -> Vec<String> {
+    let list =
+        |field: &str| expected[field].as_array().unwrap().iter().map(|text| text.as_str().unwrap());
+    let mut mistakes: Vec<String> = list("says")
+        .filter(|text| !run.stdout.contains(text))
+        .map(|text| format!("lacks {text}"))
+        .collect();
+    mistakes.extend(
+        list("never").filter(|text| run.stdout.contains(text)).map(|text| format!("says {text}")),
+    );
+    if run.code > Some(1) {
+        mistakes.push(run.stderr.clone());
+    } else if expected["command"] != "ping" {
+        let report = run.json();
+        mistakes.extend(
+            list("finds").filter(|id| !ids(&report).contains(id)).map(|id| format!("misses {id}")),
+        );
+        let alarms =
+            report["findings"].as_array().unwrap().iter().any(|found| found["severity"] != "info");
+        mistakes.extend(
+            expected["alarms"]
+                .as_bool()
+                .filter(|wanted| *wanted != alarms)
+                .map(|_| format!("alarms is {alarms}")),
+        );
+    }
+    mistakes
+}
+
+#[test]
+fn each_paste_gets_its_answer_however_it_was_saved() {
+    lab(|lab| {
+        let mut wrong = Vec::new();
+        for (name, expected) in expectations() {
+            let text = String::from_utf8(fixtures::bytes(&format!("pastes/{name}"))).unwrap();
+            let command = expected["command"].as_str().unwrap();
+            let run = read(lab, command, text.as_bytes());
+            wrong.extend(
+                mistakes(&run, &expected).into_iter().map(|mistake| format!("{name}: {mistake}")),
+            );
+            let utf_16 = format!("\u{feff}{}", text.replace('\n', "\r\n"))
+                .encode_utf16()
+                .flat_map(u16::to_le_bytes)
+                .collect();
+            let copies = [
+                ("UTF-16", utf_16),
+                ("blank lines", text.replace('\n', "\n\n").into()),
+                ("gzip", gzipped(text.as_bytes())),
+            ];
+            let differing =
+                copies.iter().filter(|(_, bytes)| read(lab, command, bytes).stdout != run.stdout);
+            wrong.extend(differing.map(|(form, _)| format!("{name}: differs with {form}")));
+        }
+        assert!(expectations().len() >= 54 && wrong.is_empty(), "{wrong:#?}");
+    });
+}
+
+#[test]
+fn a_prefix_before_each_line_changes_no_finding() {
+    lab(|lab| {
+        for name in [
+            "ifconfig-overruns",
+            "netstat-listener-recvq",
+            "iptables-L-reject-port",
+            "dmesg-netdev-watchdog",
+            "conntrack-S-table-full",
+        ] {
+            let text = String::from_utf8(fixtures::bytes(&format!("pastes/{name}.txt"))).unwrap();
+            let plain = read(lab, "doctor", text.as_bytes()).json();
+            for prefix in
+                ["2025-03-18T10:15:00.1234567Z ", "[build] ", "web-1  | ", "12:", "logs/web1.txt:"]
+            {
+                let dressed: String = text.lines().flat_map(|line| [prefix, line, "\n"]).collect();
+                assert_eq!(
+                    ids(&read(lab, "doctor", dressed.as_bytes()).expect(0).json()),
+                    ids(&plain),
+                    "{name} after '{prefix}'"
+                );
+            }
+        }
+    });
+}
+
+#[test]
+fn a_healthy_paste_says_what_was_checked_and_what_would_help() {
+    lab(|lab| {
+        let run = lab.client.netdoc(&format!(
+            "doctor --from {}",
+            fixtures::path("pastes/healthy-ip-s-link.txt").display()
+        ));
+        let run =
+            run.expect(0).says("looks fine").says("checked interface-drops").says("`nstat -asz`");
+        assert!(run.stdout.lines().count() < 10, "{}", run.stdout);
+    });
+}
+
+#[test]
+fn ping_logs_keep_their_errors_and_are_judged_among_other_text() {
+    lab(|lab| {
+        let log = "PING db (10.0.0.9) 1472(1500) bytes of data.\nFrom 10.0.0.1 icmp_seq=1 Frag needed and DF set (mtu = 1400)\n";
+        let summary = &read(lab, "ping", log.as_bytes()).records("summary")[0];
+        assert_eq!(
+            json!([summary["last_error"], summary["reported_by"], summary["mtu_bytes"]]),
+            json!(["too-big", "10.0.0.1", 1400])
+        );
+        let blocked = "PING db (10.0.0.9) 56(84) bytes of data.\n".to_owned()
+            + &"ping: sendmsg: Operation not permitted\n".repeat(3);
+        assert_eq!(
+            read(lab, "ping", blocked.as_bytes()).records("outage")[0]["cause"],
+            "local-firewall"
+        );
+
+        let mixed = [
+            include_bytes!("../../examples/captures/ping.log"),
+            &fixtures::bytes("pastes/ifconfig-overruns.txt")[..],
+        ]
+        .concat();
+        assert_eq!(ids(&read(lab, "doctor", &mixed).json()), ["interface-drops", "path-loss"]);
+    });
+}
+
+#[test]
+fn a_sosreport_is_read_from_a_folder_and_from_each_kind_of_archive() {
+    lab(|lab| {
+        let paste = |name: &str| fixtures::bytes(&format!("pastes/{name}.txt"));
+        let files = [
+            ("sos_commands/kernel/dmesg", paste("dmesg-conntrack-full")),
+            ("sos_commands/networking/tc_-s_qdisc_show_dev_ens5", paste("tc-fq-flow-limit")),
+            (
+                "sos_commands/networking/nstat_-zas",
+                b"UdpInDatagrams 900 0.0\nUdpRcvbufErrors 101 0.0\n".into(),
+            ),
+            ("proc/net/snmp", b"Udp: InDatagrams RcvbufErrors\nUdp: 900 100\n".into()),
+            ("sos.log", b"connect: connection refused\n".into()),
+        ];
+        let (mut tar, mut zip) =
+            (tar::Builder::new(Vec::new()), zip::ZipWriter::new(std::io::Cursor::new(Vec::new())));
+        for (name, bytes) in &files {
+            let name = format!("sosreport-web1/{name}");
+            let path = std::path::Path::new("/run").join(&name);
+            fs::create_dir_all(path.parent().unwrap())
+                .and_then(|()| fs::write(&path, bytes))
+                .unwrap();
+            tar.append_path_with_name(path, &name).unwrap();
+            zip.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();
+            zip.write_all(bytes).unwrap();
+        }
+        let report = lab.client.json("doctor --from /run/sosreport-web1");
+        assert_eq!(
+            json!([ids(&report), report["notes"]]),
+            json!([["conntrack-full", "qdisc-drops", "udp-receive-buffer"], []])
+        );
+        let tar = tar.into_inner().unwrap();
+        fs::write("/run/sos.tar", &tar).unwrap();
+        lab.client.tool("xz /run/sos.tar");
+        for archive in [
+            gzipped(&tar),
+            fs::read("/run/sos.tar.xz").unwrap(),
+            zip.finish().unwrap().into_inner(),
+        ] {
+            let packed = read(lab, "doctor", &archive).expect(0).json();
+            assert_eq!((ids(&packed), &packed["notes"]), (ids(&report), &report["notes"]));
+            read(lab, "doctor", &archive[..archive.len() / 2]).expect(2);
+        }
+    });
+}
+
+#[test]
+fn a_folder_of_snapshots_is_a_fleet() {
+    lab(|lab| {
+        fs::create_dir("/run/fleet").unwrap();
+        for name in ["lossy-path", "healthy-client"] {
+            fs::write(format!("/run/fleet/{name}.json"), fixtures::snapshot(name)).unwrap();
+        }
+        assert_eq!(
+            lab.client.json("doctor --from /run/fleet")["hosts"].as_array().unwrap().len(),
+            2
+        );
+        lab.client.netdoc("drops --from /run/fleet").expect(2).says("several snapshots");
+    });
+}
+
+#[test]
+fn a_listing_too_long_to_keep_is_still_counted_whole_and_once() {
+    lab(|lab| {
+        let rows: String = (0..45_000)
+            .flat_map(|n| {
+                [
+                    "CLOSE-WAIT 1 0 10.0.0.1:80 ".into(),
+                    format!("10.1.{}.{}:4000\n", n / 250, n % 250),
+                ]
+            })
+            .collect();
+        let text = format!("LISTEN 0 128 10.0.0.1:80 0.0.0.0:*\n{rows}{rows}");
+        read(lab, "doctor", text.as_bytes()).says("45,000 in CLOSE_WAIT on 10.0.0.1:80");
+    });
+}
+
+#[test]
+fn the_live_kernel_log_is_of_the_past_and_of_the_whole_host() {
+    lab(|lab| {
+        let now = std::time::Duration::from(
+            nix::time::clock_gettime(nix::time::ClockId::CLOCK_MONOTONIC).unwrap(),
+        )
+        .as_micros();
+        let records = [
+            "neighbour: arp_cache: neighbor table overflow!",
+            "TCP: request_sock_TCP: Possible SYN flooding on port 80. Sending cookies.",
+        ];
+        fs::write("/run/kmsg", records.map(|text| format!("4,1,{now},-;{text}\n")).concat())
+            .unwrap();
+        nix::mount::mount(
+            Some("/run/kmsg"),
+            "/dev/kmsg",
+            None::<&str>,
+            nix::mount::MsFlags::MS_BIND,
+            None::<&str>,
+        )
+        .unwrap();
+        lab.client.netdoc("snapshot --interval 0 -o /run/saved.json").expect(0);
+        for command in ["doctor --interval 0", "doctor --from /run/saved.json"] {
+            let report = lab.client.json(&format!("{command} --fail-on warning"));
+            assert_eq!(ids(&report), ["neighbour-table-full"]);
+            lab.client
+                .netdoc(command)
+                .says("'neighbor table overflow' once, at 20")
+                .says("the whole host's");
+        }
+    });
+}
