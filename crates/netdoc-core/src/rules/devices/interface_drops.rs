@@ -21,6 +21,17 @@ pub(crate) static RULE: Rule = Rule {
 const UNCLAIMED_FRAMES: Tolerance =
     Tolerance { events: 3, per_s: 2.5, share: 0.001, past_share: 0.05, worst: Severity::Critical };
 
+/// More than that trickle gives in a day.
+const MANY_DROPPED: u64 = 100_000;
+
+/// Without a rate or an uptime, many drops may or may not be that trickle. That is worth a note.
+fn may_be_unclaimed_frames(window: &Window, dropped: Reading, received: Reading) -> bool {
+    window.now.uptime.is_none()
+        && dropped.delta.is_none()
+        && dropped.total >= MANY_DROPPED
+        && (dropped.total as f64) < UNCLAIMED_FRAMES.past_share * received.total as f64
+}
+
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
     if window
         .now
@@ -90,6 +101,26 @@ fn judge_link<'a>(window: &'a Window, link: &'a Link) -> Option<Finding> {
         ),
         _ => format!("{otherwise}. The driver may say more: `ethtool -S {dev}`"),
     };
+    let (unclaimed, unclaimed_fix) = if may_be_unclaimed_frames(
+        window,
+        counter("rx_dropped").1,
+        counter("rx_packets").1,
+    ) {
+        (
+            Tolerance {
+                past_share: UNCLAIMED_FRAMES.share,
+                worst: Severity::Info,
+                ..UNCLAIMED_FRAMES
+            },
+            "Run the command twice, a minute apart. About one drop a second is harmless: those are \
+             frames of spanning tree or LLDP, which no protocol here claims",
+        )
+    } else {
+        (
+            UNCLAIMED_FRAMES,
+            "Frames are too long, for an unknown VLAN or protocol, or the driver is short of memory",
+        )
+    };
     let kinds = [
         (ring, "rx_packets", Tolerance::NONE, ring_fix(window, link, &dev)),
         (damaged, "rx_packets", Tolerance::NONE, error_fix.clone()),
@@ -108,11 +139,8 @@ fn judge_link<'a>(window: &'a Window, link: &'a Link) -> Option<Finding> {
                 counter("rx_dropped")
             },
             "rx_packets",
-            UNCLAIMED_FRAMES,
-            drop_fix(
-                "Frames are too long, for an unknown VLAN or protocol, or the driver is short of \
-                 memory",
-            ),
+            unclaimed,
+            drop_fix(unclaimed_fix),
         ),
     ];
     let mut judged: Vec<_> = kinds

@@ -158,6 +158,8 @@ pub(super) fn cases() -> Vec<Case> {
         case(&(1..=9).map(|peer| format!("tcp6 1 0 10.0.0.1:43434 10.0.1.{peer}:5000 CLOSE_WAIT\n")).collect::<Vec<_>>().concat()).finds(CloseWaitLeak, Warning, ["9 in CLOSE_WAIT on 10.0.0.1:43434"]),
         case("entries 90\nsearched 2\ninsert_failed 500\ndrop 500").finds(ConntrackInsertFailed, Info, ["insert_failed 500"]),
         case("\"RX packets:1394337434 errors:0 dropped:5 overruns:0 frame:1\"").not([InterfaceDrops]),
+        case("RX packets:150000000 errors:0 dropped:900000 overruns:0 frame:0").finds(InterfaceDrops, Info, ["rx_dropped 900,000", "Run the command twice"]),
+        case("RX packets:1500000 errors:0 dropped:9000 overruns:0 frame:0").not([InterfaceDrops]),
         pinged(20).finds(PathLoss, Warning, ["10% of its pings"]),
         pinged(1).not([PathLoss]),
     ];
