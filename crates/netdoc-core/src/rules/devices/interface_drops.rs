@@ -25,11 +25,29 @@ const UNCLAIMED_FRAMES: Tolerance =
 const MANY_DROPPED: u64 = 100_000;
 
 /// Without a rate or an uptime, many drops may or may not be that trickle. That is worth a note.
-fn may_be_unclaimed_frames(window: &Window, dropped: Reading, received: Reading) -> bool {
-    window.now.uptime.is_none()
+fn rx_dropped_tolerance_and_fix(window: &Window, link: &Link) -> (Tolerance, &'static str) {
+    let [dropped, received] = ["rx_dropped", "rx_packets"]
+        .map(|name| window.link_counter(link, name).unwrap_or_default());
+    let may_be_unclaimed = window.now.uptime.is_none()
         && dropped.delta.is_none()
         && dropped.total >= MANY_DROPPED
-        && (dropped.total as f64) < UNCLAIMED_FRAMES.past_share * received.total as f64
+        && (dropped.total as f64) < UNCLAIMED_FRAMES.past_share * received.total as f64;
+    if may_be_unclaimed {
+        (
+            Tolerance {
+                past_share: UNCLAIMED_FRAMES.share,
+                worst: Severity::Info,
+                ..UNCLAIMED_FRAMES
+            },
+            "Run the command twice, a minute apart. About one drop a second is harmless: those are \
+             frames of spanning tree or LLDP, which no protocol here claims",
+        )
+    } else {
+        (
+            UNCLAIMED_FRAMES,
+            "Frames are too long, for an unknown VLAN or protocol, or the driver is short of memory",
+        )
+    }
 }
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
@@ -101,26 +119,7 @@ fn judge_link<'a>(window: &'a Window, link: &'a Link) -> Option<Finding> {
         ),
         _ => format!("{otherwise}. The driver may say more: `ethtool -S {dev}`"),
     };
-    let (unclaimed, unclaimed_fix) = if may_be_unclaimed_frames(
-        window,
-        counter("rx_dropped").1,
-        counter("rx_packets").1,
-    ) {
-        (
-            Tolerance {
-                past_share: UNCLAIMED_FRAMES.share,
-                worst: Severity::Info,
-                ..UNCLAIMED_FRAMES
-            },
-            "Run the command twice, a minute apart. About one drop a second is harmless: those are \
-             frames of spanning tree or LLDP, which no protocol here claims",
-        )
-    } else {
-        (
-            UNCLAIMED_FRAMES,
-            "Frames are too long, for an unknown VLAN or protocol, or the driver is short of memory",
-        )
-    };
+    let (unclaimed, unclaimed_fix) = rx_dropped_tolerance_and_fix(window, link);
     let kinds = [
         (ring, "rx_packets", Tolerance::NONE, ring_fix(window, link, &dev)),
         (damaged, "rx_packets", Tolerance::NONE, error_fix.clone()),
