@@ -51,6 +51,15 @@ pub fn ask_for_details(socket: &impl AsFd, ipv6: bool) -> io::Result<()> {
     Ok(())
 }
 
+/// With the error queue on, any ICMP error would end an established TCP connection.
+pub fn ignore_icmp_errors(socket: &impl AsFd, ipv6: bool) -> io::Result<()> {
+    if ipv6 {
+        Ok(socket::setsockopt(socket, sockopt::Ipv6RecvErr, &false)?)
+    } else {
+        Ok(socket::setsockopt(socket, sockopt::Ipv4RecvErr, &false)?)
+    }
+}
+
 /// Has each datagram say which local address it was sent to.
 pub fn ask_for_destinations(socket: &impl AsFd, ipv6: bool) -> io::Result<()> {
     socket::setsockopt(socket, sockopt::ReceiveTimestampns, &true)?;

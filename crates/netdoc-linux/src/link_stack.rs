@@ -1,12 +1,15 @@
 //! Which interfaces lie on which: ports of bridges and bonds, VLANs, macvlans and tunnels.
 
 use std::net::IpAddr;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 use netlink_packet_route::link::LinkMessage;
 use nix::libc;
 
 use crate::Result;
-use crate::netlink::{Field, Request, attribute, text};
+use crate::netlink::{
+    Attributes, Connection, Field, NETLINK_ROUTE, Request, address, attribute, text,
+};
 use crate::rtnetlink::{LINK_HEADER_BYTES, dump, interface_name};
 
 /// Each kind with the attributes that may hold its far end.
@@ -43,6 +46,10 @@ pub struct StackedLink {
     pub is_tunnel: bool,
     /// Of a tunnel that has only one.
     pub far_end: Option<IpAddr>,
+    /// Of a veth whose other end is in another namespace: this namespace's id for that one, and the index there.
+    pub peer: Option<(u32, u32)>,
+    /// The routing table of a VRF.
+    pub vrf_table: Option<u32>,
 }
 
 pub fn links() -> Result<Vec<StackedLink>> {
@@ -68,15 +75,14 @@ fn decode(payload: &[u8]) -> Option<StackedLink> {
         parent: number(libc::IFLA_LINK).filter(|_| has_parent_here),
         is_tunnel: tunnel.is_some(),
         far_end,
+        peer: number(libc::IFLA_LINK_NETNSID)
+            .zip(number(libc::IFLA_LINK))
+            .filter(|_| kind == "veth" || kind == "netkit"),
+        vrf_table: info(libc::IFLA_INFO_DATA)
+            .filter(|_| kind == "vrf")
+            .and_then(|data| u32::at(attribute(data, 1)?, 0)),
         kind,
     })
-}
-
-fn address(bytes: &[u8]) -> Option<IpAddr> {
-    <[u8; 4]>::try_from(bytes)
-        .map(IpAddr::from)
-        .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from))
-        .ok()
 }
 
 /// An entry of the neighbour table, or of an interface's table of Ethernet addresses.
@@ -92,19 +98,15 @@ fn address_entries(family: i32) -> Result<Vec<AddressEntry>> {
     const NDA_MASTER: u16 = 9;
     let mut header = [0; HEADER_BYTES];
     header[0] = family.to_le_bytes()[0];
-    dump(
-        "neighbours",
-        Request::new(libc::RTM_GETNEIGH, crate::netlink::Attributes::after(&header)),
-        |payload| {
-            let body = payload.get(HEADER_BYTES..)?;
-            Some(AddressEntry {
-                link_index: u32::at(payload, 4)?,
-                ip: attribute(body, libc::NDA_DST).and_then(address),
-                ethernet: attribute(body, libc::NDA_LLADDR)?.try_into().ok()?,
-                bridge: attribute(body, NDA_MASTER).and_then(|index| u32::at(index, 0)),
-            })
-        },
-    )
+    dump("neighbours", Request::new(libc::RTM_GETNEIGH, Attributes::after(&header)), |payload| {
+        let body = payload.get(HEADER_BYTES..)?;
+        Some(AddressEntry {
+            link_index: u32::at(payload, 4)?,
+            ip: attribute(body, libc::NDA_DST).and_then(address),
+            ethernet: attribute(body, libc::NDA_LLADDR)?.try_into().ok()?,
+            bridge: attribute(body, NDA_MASTER).and_then(|index| u32::at(index, 0)),
+        })
+    })
 }
 
 /// The port on which a bridge has heard this neighbour.
@@ -129,4 +131,20 @@ pub fn receives_for_others(link_index: u32) -> bool {
             && entry.ip.is_none()
             && is_unicast(entry)
     })
+}
+
+/// The id by which this namespace's links refer to another namespace, if any does.
+pub fn namespace_id(other: BorrowedFd<'_>) -> Option<u32> {
+    const NETNSA_NSID: u16 = 1;
+    const NETNSA_FD: u16 = 3;
+    let question = Attributes::after(&[0]).bytes(NETNSA_FD, &other.as_raw_fd().to_ne_bytes());
+    let mut id = None;
+    let decode = |payload: &[u8]| {
+        id = payload.get(4..).and_then(|body| u32::at(attribute(body, NETNSA_NSID)?, 0))
+    };
+    Connection::open(NETLINK_ROUTE)
+        .ok()?
+        .get(Request::new(libc::RTM_GETNSID, question), decode)
+        .ok()?;
+    id.filter(|id| id.cast_signed() >= 0)
 }

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Read;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
 use netdoc_core::util::text::shell_word;
@@ -24,6 +25,40 @@ pub enum Namespace {
     Named(String),
     OfProcess(u32),
     File(PathBuf),
+}
+
+/// A namespace that is kept open, so that it can be entered after the process has left it.
+#[derive(Debug)]
+pub struct OpenNamespace(File);
+
+impl OpenNamespace {
+    /// That of the calling thread.
+    pub fn current() -> Result<Self> {
+        File::open("/proc/thread-self/ns/net").map(Self).doing("open this network namespace")
+    }
+
+    /// Runs `work` on a thread inside it.
+    pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T> {
+        on_thread(|| {
+            setns(&self.0, CloneFlags::CLONE_NEWNET)
+                .doing("enter a network namespace")
+                .map(|()| work())
+        })
+    }
+}
+
+impl AsFd for OpenNamespace {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+fn on_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| {
+        let thread =
+            std::thread::Builder::new().spawn_scoped(scope, work).doing("start a thread")?;
+        thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    })
 }
 
 impl Namespace {
@@ -70,14 +105,7 @@ impl Namespace {
 
     /// Runs `work` on a thread inside it. Sockets that `work` opens stay in the namespace.
     pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T> {
-        std::thread::scope(|scope| {
-            let thread =
-                std::thread::Builder::new().spawn_scoped(scope, || self.enter().map(|()| work()));
-            thread
-                .doing("start a thread")?
-                .join()
-                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })
+        on_thread(|| self.enter().map(|()| work()))
     }
 
     /// Moves the calling thread, and so the threads that it starts later.

@@ -8,10 +8,11 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 
 fn poll<'a>(
     sources: impl IntoIterator<Item = BorrowedFd<'a>>,
+    events: PollFlags,
     longest: Option<Duration>,
 ) -> impl Iterator<Item = bool> {
     let mut polled: Vec<PollFd<'_>> =
-        sources.into_iter().map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
+        sources.into_iter().map(|source| PollFd::new(source, events)).collect();
     let start = Instant::now();
     let left = || longest.map(|longest| longest.saturating_sub(start.elapsed()).into());
     while ppoll(&mut polled, left(), None) == Err(Errno::EINTR) {}
@@ -23,14 +24,22 @@ pub fn any_of<'a>(
     sources: impl IntoIterator<Item = BorrowedFd<'a>>,
     longest: Option<Duration>,
 ) -> bool {
-    poll(sources, longest).any(|has_news| has_news)
+    poll(sources, PollFlags::POLLIN, longest).any(|has_news| has_news)
 }
 
-/// The same for each of them.
+/// Whether one of the connects has ended.
+pub fn any_connected<'a>(
+    sockets: impl IntoIterator<Item = BorrowedFd<'a>>,
+    longest: Duration,
+) -> bool {
+    poll(sockets, PollFlags::POLLOUT, Some(longest)).any(|has_ended| has_ended)
+}
+
+/// Which of the sources have news, or have hung up.
 pub fn which_of<const N: usize>(
     sources: [Option<BorrowedFd<'_>>; N],
     longest: Option<Duration>,
 ) -> [bool; N] {
-    let mut news = poll(sources.into_iter().flatten(), longest);
+    let mut news = poll(sources.into_iter().flatten(), PollFlags::POLLIN, longest);
     sources.map(|source| source.is_some() && news.next() == Some(true))
 }

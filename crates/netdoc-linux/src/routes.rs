@@ -3,14 +3,20 @@
 use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
-use netlink_packet_core::Parseable;
-use netlink_packet_route::AddressFamily;
-use netlink_packet_route::route::{RouteAddress, RouteAttribute, RouteMessage, RouteMetric};
 use nix::libc;
 use nix::sys::socket::SockaddrStorage;
 
-use crate::netlink::{Connection, NETLINK_ROUTE, Request};
+use crate::netlink::{
+    Attributes, Connection, Field, NETLINK_ROUTE, Request, address, attribute, octets,
+};
 use crate::{Context, Result};
+
+pub(crate) const ROUTE_HEADER_BYTES: usize = 12;
+/// Without it, the answer for IPv4 always names the main table.
+const RTM_F_LOOKUP_TABLE: u32 = 0x1000;
+const RTA_IP_PROTO: u16 = 27;
+const RTA_DPORT: u16 = 29;
+const RTAX_MTU: u16 = 2;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Route {
@@ -18,48 +24,77 @@ pub struct Route {
     pub gateway: Option<IpAddr>,
     /// Set on the route, or learned from a router.
     pub mtu: Option<u32>,
+    /// The address that the kernel would choose to send from.
+    pub source: Option<IpAddr>,
+    pub table: u32,
+    pub is_local: bool,
+}
+
+/// What a policy rule can select by, besides the addresses.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Selectors {
+    pub source: Option<IpAddr>,
+    pub output: Option<u32>,
+    /// For a packet that is forwarded.
+    pub input: Option<u32>,
+    /// TCP or UDP. The destination's port then counts too.
+    pub protocol: Option<u8>,
+    pub mark: Option<u32>,
+}
+
+pub fn toward(to: SocketAddr, source: Option<IpAddr>, link_index: Option<u32>) -> Result<Route> {
+    for_flow(to, Selectors { source, output: link_index, ..Selectors::default() })
 }
 
 /// What `ip route get` answers. A link-local destination brings its own interface.
-pub fn toward(to: SocketAddr, source: Option<IpAddr>, link_index: Option<u32>) -> Result<Route> {
-    let mut question = RouteMessage::default();
-    let (family, bits, scope) = match to {
-        SocketAddr::V4(_) => (AddressFamily::Inet, 32, 0),
-        SocketAddr::V6(v6) => (AddressFamily::Inet6, 128, v6.scope_id()),
+pub fn for_flow(to: SocketAddr, selectors: Selectors) -> Result<Route> {
+    let (bits, scope) = match to {
+        SocketAddr::V4(_) => (32, None),
+        SocketAddr::V6(v6) => (128, Some(v6.scope_id()).filter(|scope| *scope != 0)),
     };
-    question.header.address_family = family;
-    question.header.destination_prefix_length = bits;
-    question.attributes.push(RouteAttribute::Destination(to.ip().into()));
-    if let Some(source) = source {
-        question.header.source_prefix_length = bits;
-        question.attributes.push(RouteAttribute::Source(source.into()));
-    }
-    question
-        .attributes
-        .extend(link_index.or((scope != 0).then_some(scope)).map(RouteAttribute::Oif));
-
+    let mut header = [0; ROUTE_HEADER_BYTES];
+    header[..3].copy_from_slice(&[
+        family_of(to.ip()),
+        bits,
+        if selectors.source.is_some() { bits } else { 0 },
+    ]);
+    header[8..].copy_from_slice(&if to.is_ipv4() { RTM_F_LOOKUP_TABLE } else { 0 }.to_ne_bytes());
+    let word = |value: u32| value.to_ne_bytes().to_vec();
+    let parts = [
+        (libc::RTA_DST, Some(octets(to.ip()))),
+        (libc::RTA_SRC, selectors.source.map(octets)),
+        (libc::RTA_OIF, selectors.output.or(scope).map(word)),
+        (libc::RTA_IIF, selectors.input.map(word)),
+        (libc::RTA_MARK, selectors.mark.map(word)),
+        (RTA_IP_PROTO, selectors.protocol.map(|protocol| vec![protocol])),
+        (RTA_DPORT, selectors.protocol.map(|_| to.port().to_be_bytes().to_vec())),
+    ];
+    let question =
+        parts.iter().fold(Attributes::after(&header), |question, (kind, value)| match value {
+            Some(value) => question.bytes(*kind, value),
+            None => question,
+        });
     let mut route = Route::default();
     let decode = |payload: &[u8]| {
-        for attribute in RouteMessage::parse(payload).into_iter().flat_map(|found| found.attributes)
-        {
-            match attribute {
-                RouteAttribute::Oif(index) => route.link_index = index,
-                RouteAttribute::Gateway(RouteAddress::Inet(v4)) => route.gateway = Some(v4.into()),
-                RouteAttribute::Gateway(RouteAddress::Inet6(v6)) => route.gateway = Some(v6.into()),
-                RouteAttribute::Metrics(metrics) => {
-                    route.mtu = metrics.iter().find_map(|metric| match metric {
-                        RouteMetric::Mtu(mtu) => Some(*mtu),
-                        _ => None,
-                    });
-                }
-                _ => {}
-            }
-        }
+        let body = payload.get(ROUTE_HEADER_BYTES..).unwrap_or_default();
+        let number = |body, kind| u32::at(attribute(body, kind)?, 0);
+        route = Route {
+            link_index: number(body, libc::RTA_OIF).unwrap_or(0),
+            gateway: attribute(body, libc::RTA_GATEWAY).and_then(address),
+            mtu: attribute(body, libc::RTA_METRICS).and_then(|metrics| number(metrics, RTAX_MTU)),
+            source: selectors.source.or(attribute(body, libc::RTA_PREFSRC).and_then(address)),
+            table: number(body, libc::RTA_TABLE).unwrap_or(libc::RT_TABLE_MAIN.into()),
+            is_local: u8::at(payload, 7) == Some(libc::RTN_LOCAL),
+        };
     };
     Connection::open(NETLINK_ROUTE)?
-        .get(Request::typed(libc::RTM_GETROUTE, &question), decode)
+        .get(Request::new(libc::RTM_GETROUTE, question), decode)
         .doing(format!("find a route to {}", to.ip()))?;
     Ok(route)
+}
+
+pub(crate) fn family_of(address: IpAddr) -> u8 {
+    if address.is_ipv4() { libc::AF_INET } else { libc::AF_INET6 }.to_le_bytes()[0]
 }
 
 /// An address of this host, with the length of its network.

@@ -63,16 +63,22 @@ pub fn drops(socket: &impl AsFd) -> Option<u32> {
     Some(u32::from_ne_bytes(*words.last_chunk()?))
 }
 
-/// The kernel's account of a TCP handshake that has just ended.
+/// The kernel's account of a TCP handshake, or of a young connection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Handshake {
     /// None if the kernel cannot tell which of several SYNs was answered.
     pub rtt: Option<Duration>,
+    /// It also counts the tries that this host itself dropped.
     pub retransmits: u32,
+    /// The resent segments that have left this host and are not acknowledged.
+    pub resent_in_flight: u32,
+    pub unacknowledged_segments: u32,
 }
 
 pub fn handshake(socket: &impl AsFd) -> io::Result<Handshake> {
     // Offsets in `struct tcp_info`.
+    const UNACKED: usize = 24;
+    const RETRANS: usize = 36;
     const RTT: usize = 68;
     const TOTAL_RETRANS: usize = 100;
     let info: [u8; 104] = get(socket, libc::IPPROTO_TCP, libc::TCP_INFO)?;
@@ -80,6 +86,8 @@ pub fn handshake(socket: &impl AsFd) -> io::Result<Handshake> {
     Ok(Handshake {
         rtt: micros.map(|micros| Duration::from_micros(micros.into())),
         retransmits: u32::at(&info, TOTAL_RETRANS).unwrap_or(0),
+        resent_in_flight: u32::at(&info, RETRANS).unwrap_or(0),
+        unacknowledged_segments: u32::at(&info, UNACKED).unwrap_or(0),
     })
 }
 
@@ -94,9 +102,21 @@ pub(crate) fn get<const N: usize>(
     level: libc::c_int,
     name: libc::c_int,
 ) -> io::Result<[u8; N]> {
-    let (mut bytes, mut length) = ([0; N], N.try_into().map_err(|_| Errno::EINVAL)?);
-    // SAFETY: the kernel writes at most `length` bytes, which is the size of `bytes`.
-    Errno::result(unsafe {
+    let mut bytes = [0; N];
+    exchange(socket, level, name, &mut bytes)?;
+    Ok(bytes)
+}
+
+/// A `getsockopt` whose buffer may also hold the question.
+pub(crate) fn exchange(
+    socket: &impl AsFd,
+    level: libc::c_int,
+    name: libc::c_int,
+    bytes: &mut [u8],
+) -> nix::Result<()> {
+    let mut length = bytes.len().try_into().map_err(|_| Errno::EINVAL)?;
+    // SAFETY: the kernel reads and writes at most `length` bytes, which is the size of `bytes`.
+    let status = unsafe {
         libc::getsockopt(
             socket.as_fd().as_raw_fd(),
             level,
@@ -104,8 +124,8 @@ pub(crate) fn get<const N: usize>(
             bytes.as_mut_ptr().cast(),
             &raw mut length,
         )
-    })?;
-    Ok(bytes)
+    };
+    Errno::result(status).map(drop)
 }
 
 /// Resets a TCP connection. Unlike `close`, the kernel does not count that as a program's mistake.

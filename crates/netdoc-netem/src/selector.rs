@@ -1,7 +1,5 @@
 //! An aim as simple matches, any one of which selects a packet. Both engines build their filters from these.
 
-use std::net::IpAddr;
-
 use ipnet::IpNet;
 use netdoc_core::evidence::impairment::{Aim, Protocol};
 use netdoc_core::util::units::{PortRange, PortSet};
@@ -53,13 +51,6 @@ pub(crate) fn all(aim: &Aim) -> impl Iterator<Item = Selector> + '_ {
             })
         })
     })
-}
-
-pub(crate) fn octets(address: IpAddr) -> Vec<u8> {
-    match address {
-        IpAddr::V4(v4) => v4.octets().to_vec(),
-        IpAddr::V6(v6) => v6.octets().to_vec(),
-    }
 }
 
 /// The fewest aligned blocks that make up a range.

@@ -1,14 +1,18 @@
 //! Arithmetic on evidence, for the rules and for the tables of commands.
 
 pub mod capacity;
+pub mod check;
 pub mod cpu_rates;
 pub mod dns;
 pub mod drop_trace;
 pub mod drops;
+pub mod firewall;
+mod hops;
 pub(crate) mod keepalive;
 pub mod lifetimes;
 pub mod limits;
 pub mod pcap;
 pub mod ports;
+mod routing;
 pub mod scaling;
 pub mod socket_sort;

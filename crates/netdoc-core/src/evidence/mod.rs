@@ -2,15 +2,18 @@
 
 pub mod capture;
 pub mod catalogue;
+pub mod check;
 pub mod counters;
 pub mod cpu;
 pub mod device;
 pub mod dns;
 pub mod excerpts;
+pub mod firewall;
 pub mod host;
 pub mod impairment;
 pub mod log;
 pub mod probes;
+pub mod routing;
 pub mod snapshot;
 pub mod socket;
 pub mod tcp_summary;

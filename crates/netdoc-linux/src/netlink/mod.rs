@@ -11,7 +11,9 @@ use nix::errno::Errno;
 use nix::sys::socket::{self, MsgFlags};
 
 pub use netlink_sys::protocols::{NETLINK_NETFILTER, NETLINK_ROUTE, NETLINK_SOCK_DIAG};
-pub use wire::{Attributes, Field, Message, Request, attribute, attributes, messages, text};
+pub use wire::{
+    Attributes, Field, Message, Request, address, attribute, attributes, messages, octets, text,
+};
 
 use crate::{Context, Error, Result};
 

@@ -82,6 +82,6 @@ impl Matches {
 }
 
 fn words_of(address: IpAddr) -> Vec<u32> {
-    let bytes = crate::selector::octets(address);
+    let bytes = netdoc_linux::netlink::octets(address);
     bytes.as_chunks().0.iter().map(|word| u32::from_be_bytes(*word)).collect()
 }

@@ -1,67 +1,17 @@
-//! The parts of an nftables rule (`linux/netfilter/nf_tables.h`). All use one register.
+//! The parts of the nftables rules that divert packets.
 
-use netdoc_linux::netlink::Attributes;
+use netdoc_linux::firewall::statements::{
+    Meta, NETWORK_HEADER, NOT_EQUAL, REGISTER, Steps, TRANSPORT_HEADER, compare, fields,
+    header_has, immediate, mask, meta_is, set_meta, step, value,
+};
+use netdoc_linux::netlink::octets;
 
 use super::place::Place;
-use crate::selector::{Selector, octets};
-
-pub(super) type Steps = Vec<Attributes>;
+use crate::selector::Selector;
 
 const VERDICT_REGISTER: u32 = 0;
-const REGISTER: u32 = 1;
-const EQUAL: u32 = 0;
-const NOT_EQUAL: u32 = 1;
-const NETWORK_HEADER: u32 = 1;
-const TRANSPORT_HEADER: u32 = 2;
 /// Packets pass when nothing reads the queue.
 const BYPASS: u16 = 1;
-
-#[derive(Debug, Clone, Copy)]
-pub(super) enum Meta {
-    EtherType = 1,
-    Mark = 3,
-    InputInterface = 4,
-    OutputInterface = 5,
-    Family = 15,
-    Protocol = 16,
-}
-
-fn fields() -> Attributes {
-    Attributes::default()
-}
-
-fn step(name: &str, data: &Attributes) -> Attributes {
-    fields().text(1, name).nested(2, data)
-}
-
-fn value(bytes: &[u8]) -> Attributes {
-    fields().bytes(1, bytes)
-}
-
-fn compare(operator: u32, with: &[u8]) -> Attributes {
-    step("cmp", &fields().be32(1, REGISTER).be32(2, operator).nested(3, &value(with)))
-}
-
-fn length(bytes: &[u8]) -> u32 {
-    bytes.len().try_into().unwrap_or(0)
-}
-
-fn mask(bits: &[u8]) -> Attributes {
-    let registers = fields().be32(1, REGISTER).be32(2, REGISTER).be32(3, length(bits));
-    step("bitwise", &registers.nested(4, &value(bits)).nested(5, &value(&vec![0; bits.len()])))
-}
-
-pub(super) fn meta_is(key: Meta, wanted: &[u8]) -> Steps {
-    vec![step("meta", &fields().be32(1, REGISTER).be32(2, key as u32)), compare(EQUAL, wanted)]
-}
-
-fn header_has(header: u32, offset: u32, bits: &[u8], wanted: &[u8]) -> Steps {
-    let load = step(
-        "payload",
-        &fields().be32(1, REGISTER).be32(2, header).be32(3, offset).be32(4, length(bits)),
-    );
-    vec![load, mask(bits), compare(EQUAL, wanted)]
-}
 
 pub(super) fn selects(
     Selector { ipv6, peer, protocol, ports }: Selector,
@@ -104,15 +54,8 @@ pub(super) fn is_translated() -> Steps {
     vec![load, mask(&SOURCE_OR_DESTINATION_NAT.to_ne_bytes()), compare(NOT_EQUAL, &[0; 4])]
 }
 
-fn immediate(register: u32, data: &Attributes) -> Attributes {
-    step("immediate", &fields().be32(1, register).nested(2, data))
-}
-
 pub(super) fn set_mark(mark: u32) -> Steps {
-    vec![
-        immediate(REGISTER, &value(&mark.to_ne_bytes())),
-        step("meta", &fields().be32(2, Meta::Mark as u32).be32(3, REGISTER)),
-    ]
+    set_meta(Meta::Mark, &mark.to_ne_bytes())
 }
 
 pub(super) fn accept() -> Steps {

@@ -1,0 +1,167 @@
+//! Why a connect failed: the first thing on its way, or on the way of its reply, that stops it.
+
+use std::net::{IpAddr, SocketAddr};
+
+use crate::analysis::hops::repeating;
+use crate::evidence::check::{Attempt, Ending, HostView, IcmpError, IcmpKind};
+use crate::evidence::firewall::{Blocker, Proof};
+use crate::evidence::routing::NoRoute;
+use crate::evidence::socket::Socket;
+
+/// One of the two namespaces that were looked into.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Side<'a> {
+    pub(crate) view: &'a HostView,
+    /// It is the namespace around the one that `--netns` names.
+    pub(crate) is_outer: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum ConnectCause<'a> {
+    NoRoute(Side<'a>, Option<&'a NoRoute>),
+    NoLocalPort,
+    NoCarrier(&'a str),
+    SilentNeighbour(Side<'a>, IpAddr, &'a str),
+    ForwardingOff(Side<'a>),
+    ConntrackFull,
+    ReversePathFilter(Side<'a>),
+    FirewallRule(Side<'a>, &'a Blocker, Proof),
+    /// This host discards it, and it is not known by which rule.
+    DiscardedHere,
+    /// With the listeners on that port, none of which has the address.
+    BoundElsewhere(Side<'a>, &'a [Socket]),
+    QueueFull(&'a Socket),
+    /// With the routers that the probes met again and again.
+    Loop(Vec<IpAddr>),
+    RejectedOnPath(&'a IcmpError),
+    ResetOnPath(IpAddr),
+    Refused,
+    NoAnswer,
+}
+
+impl Attempt {
+    pub(crate) fn sides(&self) -> impl DoubleEndedIterator<Item = Side<'_>> {
+        let outer = self.investigation.outer.iter().map(|view| Side { view, is_outer: true });
+        [self.own_side()].into_iter().chain(outer)
+    }
+
+    pub(crate) fn own_side(&self) -> Side<'_> {
+        Side { view: &self.investigation.own, is_outer: false }
+    }
+
+    pub(crate) fn cause(&self) -> ConnectCause<'_> {
+        match self.ending {
+            Ending::NoRoute => ConnectCause::NoRoute(
+                self.own_side(),
+                self.route.as_ref().ok().and_then(|route| route.as_ref().err()),
+            ),
+            Ending::NoLocalPort => ConnectCause::NoLocalPort,
+            Ending::Forbidden => ConnectCause::DiscardedHere,
+            _ => (self.sides().find_map(|side| self.stops_request(side)))
+                .or_else(|| self.sides().find_map(|side| self.at_listener(side)))
+                .or_else(|| self.sides().rev().find_map(|side| self.stops_reply(side)))
+                .unwrap_or_else(|| self.on_path()),
+        }
+    }
+
+    fn stops_request<'a>(&'a self, side: Side<'a>) -> Option<ConnectCause<'a>> {
+        let view = side.view;
+        let is_from_here = |error: &IcmpError| {
+            error.from.is_none_or(|from| from.is_loopback() || view.addresses.contains(&from))
+        };
+        let is_unanswered = match &self.ending {
+            Ending::Icmp(error) => {
+                error.kind != IcmpKind::Filtered
+                    && error.kind != IcmpKind::TtlExceeded
+                    && is_from_here(error)
+            }
+            ending => matches!(ending, Ending::Silence | Ending::NeverSent),
+        };
+        let without_carrier =
+            self.usable_route().filter(|route| !route.has_carrier && !side.is_outer);
+        let culprit =
+            view.firewall.culprit.as_ref().filter(|(blocker, _)| !blocker.packet.is_reply);
+        Some(match (culprit, without_carrier, &view.silent_neighbour) {
+            _ if is_unanswered && view.forwarding_is_off => ConnectCause::ForwardingOff(side),
+            (Some((blocker, proof)), ..) => ConnectCause::FirewallRule(side, blocker, *proof),
+            _ if is_unanswered && view.no_route.is_some() => {
+                ConnectCause::NoRoute(side, view.no_route.as_ref())
+            }
+            (_, Some(route), _) if is_unanswered => ConnectCause::NoCarrier(&route.interface),
+            _ if self.ending == Ending::NeverSent && view.conntrack_is_full => {
+                ConnectCause::ConntrackFull
+            }
+            _ if self.ending == Ending::NeverSent => ConnectCause::DiscardedHere,
+            (.., Some((address, interface))) if is_unanswered => {
+                ConnectCause::SilentNeighbour(side, *address, interface)
+            }
+            _ if !side.is_outer
+                && matches!(&self.ending, Ending::Icmp(error) if error.kind == IcmpKind::Filtered && is_from_here(error)) =>
+            {
+                ConnectCause::DiscardedHere
+            }
+            _ => return None,
+        })
+    }
+
+    fn at_listener<'a>(&self, side: Side<'a>) -> Option<ConnectCause<'a>> {
+        let (to, listeners) = (side.view.local_destination?, side.view.listeners.as_ref().ok()?);
+        match self.ending {
+            // A listener on :: that took IPv4 would not have refused.
+            Ending::Reset
+                if !listeners.is_empty()
+                    && !listeners.iter().any(|socket| has_address(socket, to)) =>
+            {
+                Some(ConnectCause::BoundElsewhere(side, listeners))
+            }
+            Ending::Silence => {
+                let is_full =
+                    |socket: &&Socket| may_serve(socket, to) && socket.recv_q > socket.send_q;
+                listeners.iter().find(is_full).map(ConnectCause::QueueFull)
+            }
+            _ => None,
+        }
+    }
+
+    fn stops_reply<'a>(&self, side: Side<'a>) -> Option<ConnectCause<'a>> {
+        match &side.view.firewall.culprit {
+            _ if self.ending != Ending::Silence => None,
+            _ if side.view.filters_reverse_path => Some(ConnectCause::ReversePathFilter(side)),
+            Some((blocker, proof)) => Some(ConnectCause::FirewallRule(side, blocker, *proof)),
+            None => side.view.conntrack_is_full.then_some(ConnectCause::ConntrackFull),
+        }
+    }
+
+    fn on_path(&self) -> ConnectCause<'_> {
+        let (hops, cycle) = (&self.investigation.hops, repeating(&self.investigation.hops));
+        match (&self.ending, hops.first()) {
+            (Ending::Icmp(error), _) if error.kind == IcmpKind::TtlExceeded => {
+                ConnectCause::Loop(cycle)
+            }
+            (Ending::Icmp(error), _) => ConnectCause::RejectedOnPath(error),
+            (Ending::Reset, Some(Some(router))) if self.investigation.reset_is_from_first_hop => {
+                ConnectCause::ResetOnPath(*router)
+            }
+            (Ending::Reset, _) => ConnectCause::Refused,
+            _ if !cycle.is_empty() => ConnectCause::Loop(cycle),
+            _ => ConnectCause::NoAnswer,
+        }
+    }
+}
+
+impl HostView {
+    /// The listener that a connection which ends here goes to.
+    pub(crate) fn serving_listener(&self) -> Option<&Socket> {
+        let to = self.local_destination?;
+        self.listeners.as_ref().ok()?.iter().find(|socket| may_serve(socket, to))
+    }
+}
+
+fn has_address(listener: &Socket, to: SocketAddr) -> bool {
+    let address = listener.local.ip();
+    address == to.ip() || address.is_unspecified() && address.is_ipv4() == to.is_ipv4()
+}
+
+fn may_serve(listener: &Socket, to: SocketAddr) -> bool {
+    has_address(listener, to) || listener.local.is_ipv6() && listener.local.ip().is_unspecified()
+}

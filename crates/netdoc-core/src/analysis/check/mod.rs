@@ -1,0 +1,161 @@
+//! The one fault that stopped a check. Each rule of `netdoc check` words one kind of it.
+
+mod connect;
+mod steps;
+mod words;
+
+use std::net::SocketAddr;
+
+pub(crate) use connect::{ConnectCause, Side};
+pub use steps::{Status, Step, StepName, steps};
+pub(crate) use words::{ending_words, route_words, status_words};
+
+use crate::evidence::check::{
+    Attempt, Break, Check, Ending, Exchange, Request, RequestFailure, Response, Retry, Tls,
+    TlsFailure, Visit,
+};
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Fault<'a> {
+    Name,
+    HostsFile,
+    Proxy,
+    Connect(&'a Attempt),
+    Blackhole {
+        mss_bytes: u32,
+    },
+    /// TLS was spoken to a plain port, or the reverse.
+    WrongProtocol,
+    ClientCertificate,
+    Tls(&'a Tls, &'a TlsFailure),
+    NoResponse(&'a Request, &'a RequestFailure),
+    IncompleteBody(&'a Response, Break),
+    Status(&'a Response),
+    TooManyRedirects,
+}
+
+impl Check {
+    pub fn is_reachable(&self) -> bool {
+        self.fault().is_none()
+    }
+
+    pub(crate) fn fault(&self) -> Option<Fault<'_>> {
+        let fault = match &self.name {
+            Some(name) if name.addresses.is_err() => Fault::Name,
+            _ if self.has_too_many_redirects => Fault::TooManyRedirects,
+            _ => self.visit.fault()?,
+        };
+        let is_before_target = matches!(fault, Fault::Name | Fault::Connect(_));
+        Some(match &self.visit_by_dns {
+            _ if self.proxy.is_some() && is_before_target => Fault::Proxy,
+            Some(by_dns) if is_before_target || by_dns.fault().is_none() => Fault::HostsFile,
+            _ => fault,
+        })
+    }
+
+    pub fn proxy_has_failed(&self) -> bool {
+        matches!(self.fault(), Some(Fault::Proxy))
+    }
+
+    /// How a printed netdoc command must begin, to act in the namespace that was checked.
+    pub(crate) fn own_command(&self) -> String {
+        self.namespace.as_ref().map_or("netdoc".into(), |path| format!("netdoc --netns {path}"))
+    }
+}
+
+impl Visit {
+    /// The attempt whose connection was used.
+    pub fn connected(&self) -> Option<&Attempt> {
+        self.attempts.iter().find(|attempt| attempt.is_connected())
+    }
+
+    /// A missing IPv6 route says least, since many hosts have no IPv6.
+    pub fn most_telling_failure(&self) -> Option<usize> {
+        let failed =
+            self.attempts.iter().enumerate().filter(|(_, attempt)| !attempt.is_connected());
+        let rank = |attempt: &Attempt| {
+            let has_no_route = attempt.ending == Ending::NoRoute;
+            (has_no_route, has_no_route && attempt.to.is_ipv6())
+        };
+        failed.min_by_key(|(_, attempt)| rank(attempt)).map(|(index, _)| index)
+    }
+
+    pub(crate) fn peer(&self) -> Option<SocketAddr> {
+        self.connected().map(|attempt| attempt.to)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.fault().is_some()
+    }
+
+    pub(crate) fn fault(&self) -> Option<Fault<'_>> {
+        if self.connected().is_none() {
+            return Some(Fault::Connect(&self.attempts[self.most_telling_failure()?]));
+        }
+        let exchange = &self.exchange;
+        let response = exchange.response();
+        if let Some(Retry::NeedsSmallSegments { mss_bytes }) = self.retry {
+            return Some(Fault::Blackhole { mss_bytes });
+        } else if exchange.tunnel.is_some() && exchange.tls.is_none()
+            || response.is_some_and(|response| response.is_from_proxy && response.status >= 400)
+        {
+            return Some(Fault::Proxy);
+        } else if self.speaks_other_protocol {
+            return Some(Fault::WrongProtocol);
+        } else if exchange.lacks_client_certificate() {
+            return Some(Fault::ClientCertificate);
+        } else if let Some(tls @ Tls { outcome: Err(failure), .. }) = &exchange.tls {
+            return Some(Fault::Tls(tls, failure));
+        }
+        let request = exchange.request.as_ref()?;
+        match &request.outcome {
+            Err(failure) => Some(Fault::NoResponse(request, failure)),
+            Ok(response) if response.status >= 400 => Some(Fault::Status(response)),
+            // A body of unknown length may be a stream, which is silent until it has news.
+            Ok(Response { broke: Some(Break::Stalled), expected_bytes: None, .. }) => None,
+            Ok(response) => response.broke.map(|how| Fault::IncompleteBody(response, how)),
+        }
+    }
+}
+
+impl Exchange {
+    pub fn response(&self) -> Option<&Response> {
+        self.request.as_ref()?.outcome.as_ref().ok()
+    }
+
+    pub fn has_stalled(&self) -> bool {
+        let is_stalled = |request: &Request| match &request.outcome {
+            Ok(response) => response.broke == Some(Break::Stalled),
+            Err(failure) => *failure == RequestFailure::Broken(Break::Stalled),
+        };
+        self.tunnel.iter().chain(&self.request).any(is_stalled)
+            || self
+                .tls
+                .as_ref()
+                .is_some_and(|tls| tls.outcome == Err(TlsFailure::Broken(Break::Stalled)))
+    }
+
+    /// A server may ask for one and do without. nginx says in a 400 response that it cannot.
+    fn lacks_client_certificate(&self) -> bool {
+        let Some(tls) = self.tls.as_ref().filter(|tls| tls.asks_for_client_certificate) else {
+            return false;
+        };
+        match (&tls.outcome, self.request.as_ref().map(|request| &request.outcome)) {
+            (Err(TlsFailure::Alert(_) | TlsFailure::Broken(Break::Closed | Break::Reset)), _)
+            | (
+                _,
+                Some(Err(
+                    RequestFailure::Alert(_) | RequestFailure::Broken(Break::Closed | Break::Reset),
+                )),
+            ) => true,
+            (_, Some(Ok(response))) => {
+                response.status >= 400
+                    && response
+                        .excerpt
+                        .as_ref()
+                        .is_some_and(|text| text.to_lowercase().contains("certificate"))
+            }
+            _ => false,
+        }
+    }
+}

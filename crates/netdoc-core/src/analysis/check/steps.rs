@@ -1,0 +1,234 @@
+//! A check as its six steps, each with its result and its time.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::{ConnectCause, Fault, ending_words, route_words, status_words};
+use crate::evidence::check::{
+    Attempt, Break, Check, Request, RequestFailure, Resolution, Tls, TlsFailure,
+};
+use crate::util::units::show;
+
+/// Of addresses, in one step's detail.
+const MOST_LISTED: usize = 4;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum StepName {
+    Name,
+    Proxy,
+    Route,
+    Connect,
+    Tls,
+    Request,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Ok,
+    Failed,
+    /// It is not needed for this target, or an earlier step failed.
+    Skipped,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Step {
+    pub name: StepName,
+    pub status: Status,
+    /// None if it was skipped.
+    pub took: Option<Duration>,
+    pub detail: String,
+}
+
+/// The error says why the step is not needed.
+type Done = Result<(Duration, String), String>;
+
+pub fn steps(check: &Check) -> Vec<Step> {
+    let failed = check.fault().map(|fault| failed_step(check, fault));
+    let exchange = &check.visit.exchange;
+    let attempt = check
+        .visit
+        .connected()
+        .or_else(|| check.visit.attempts.get(check.visit.most_telling_failure()?));
+    let not_tried = || "not tried".to_owned();
+    let all: [(StepName, Done); 6] = [
+        (StepName::Name, name(check)),
+        (StepName::Proxy, proxy(check)),
+        (StepName::Route, attempt.ok_or_else(not_tried).and_then(route)),
+        (
+            StepName::Connect,
+            attempt.map(|attempt| (attempt.took, connects(check, attempt))).ok_or_else(not_tried),
+        ),
+        (
+            StepName::Tls,
+            exchange
+                .tls
+                .as_ref()
+                .map(|tls| (tls.took, handshake(tls)))
+                .ok_or_else(|| "the target does not ask for TLS".into()),
+        ),
+        (
+            StepName::Request,
+            exchange
+                .request
+                .as_ref()
+                .map(|request| (request.took, response(request)))
+                .ok_or_else(|| "the target is not an HTTP URL".into()),
+        ),
+    ];
+    let step = |(name, done): (StepName, Done)| {
+        let (status, took, detail) = match done {
+            _ if failed.is_some_and(|failed| failed < name) => {
+                (Status::Skipped, None, "an earlier step failed".into())
+            }
+            Ok((took, detail)) if failed == Some(name) => (Status::Failed, Some(took), detail),
+            Ok((took, detail)) => (Status::Ok, Some(took), detail),
+            Err(reason) if failed == Some(name) => (Status::Failed, None, reason),
+            Err(reason) => (Status::Skipped, None, reason),
+        };
+        Step { name, status, took, detail }
+    };
+    let mut steps: Vec<Step> = all.into_iter().map(step).collect();
+    if let Some(step) = steps.iter_mut().find(|step| step.status == Status::Failed) {
+        step.detail = failure_detail(check, step.name, attempt).unwrap_or(step.detail.clone());
+    }
+    steps
+}
+
+fn failed_step(check: &Check, fault: Fault<'_>) -> StepName {
+    let has_no_tls = check.visit.exchange.tls.as_ref().is_some_and(|tls| tls.outcome.is_err());
+    match fault {
+        Fault::Name | Fault::HostsFile => StepName::Name,
+        Fault::Proxy => StepName::Proxy,
+        Fault::Connect(attempt) => match attempt.cause() {
+            ConnectCause::NoRoute(..)
+            | ConnectCause::NoCarrier(_)
+            | ConnectCause::SilentNeighbour(..)
+            | ConnectCause::ForwardingOff(_)
+            | ConnectCause::ReversePathFilter(_)
+            | ConnectCause::FirewallRule(..)
+            | ConnectCause::DiscardedHere => StepName::Route,
+            _ => StepName::Connect,
+        },
+        Fault::WrongProtocol | Fault::ClientCertificate | Fault::Tls(..) => StepName::Tls,
+        Fault::Blackhole { .. } if has_no_tls => StepName::Tls,
+        Fault::Blackhole { .. } if check.visit.exchange.request.is_none() => StepName::Proxy,
+        _ => StepName::Request,
+    }
+}
+
+/// For a step that seemed to work, and whose fault showed in a later one.
+fn failure_detail(check: &Check, step: StepName, attempt: Option<&Attempt>) -> Option<String> {
+    Some(match (check.fault()?, step) {
+        (Fault::HostsFile, _) => format!("{}, which fails", name(check).ok()?.1),
+        (Fault::Connect(attempt), StepName::Route) => match attempt.usable_route() {
+            Some(route) => format!("{}; {}", route_words(route), ending_words(attempt)),
+            None => ending_words(attempt),
+        },
+        (Fault::ClientCertificate, _) => "the server demands a client certificate".into(),
+        (Fault::WrongProtocol, _) if !check.target.speaks_tls => "the port expects TLS".into(),
+        (Fault::Proxy, _) => {
+            let exchange = &check.visit.exchange;
+            let answer = exchange.request.as_ref().or(exchange.tunnel.as_ref()).map(response);
+            let unresolved = || check.name.as_ref()?.addresses.clone().err();
+            let what = answer.or_else(|| attempt.map(ending_words)).or_else(unresolved)?;
+            format!("{}; {what}", proxy(check).ok()?.1)
+        }
+        _ => return None,
+    })
+}
+
+fn name(check: &Check) -> Done {
+    if check.proxy.is_some() {
+        return Err("the proxy looks it up".into());
+    }
+    let Resolution { took, addresses, hosts_line, .. } =
+        check.name.as_ref().ok_or("the target is an address")?;
+    let detail = addresses.as_ref().map_or_else(Clone::clone, |addresses| {
+        let from =
+            hosts_line.map(|line| format!(" from line {line} of /etc/hosts")).unwrap_or_default();
+        at_most(addresses.iter().map(|address| address.ip().to_string()).collect(), ", ") + &from
+    });
+    Ok((*took, detail))
+}
+
+fn proxy(check: &Check) -> Done {
+    let proxy = check
+        .proxy
+        .as_ref()
+        .ok_or_else(|| check.without_proxy.clone().unwrap_or("none is set".into()))?;
+    let lookup = check.name.as_ref().map(|name| name.took).unwrap_or_default();
+    let tunnel = check.visit.exchange.tunnel.as_ref().map(|tunnel| tunnel.took).unwrap_or_default();
+    Ok((lookup + tunnel, format!("{}, from {}", proxy.endpoint(), proxy.origin())))
+}
+
+fn route(attempt: &Attempt) -> Done {
+    let route = attempt.route.as_ref().map_err(ToString::to_string)?;
+    Ok((attempt.route_took, route.as_ref().map_or_else(|_| "no route".into(), route_words)))
+}
+
+fn connects(check: &Check, first: &Attempt) -> String {
+    let others = check.visit.attempts.iter().filter(|other| other.to != first.to);
+    let words = |attempt: &Attempt| {
+        if attempt.is_connected() && attempt.to != first.to {
+            format!("{} accepts too", attempt.to)
+        } else {
+            ending_words(attempt)
+        }
+    };
+    at_most([first].into_iter().chain(others).map(words).collect(), "; ")
+}
+
+fn at_most(mut items: Vec<String>, separator: &str) -> String {
+    if items.len() > MOST_LISTED + 1 {
+        let more = items.split_off(MOST_LISTED).len();
+        items.push(format!("and {more} more"));
+    }
+    items.join(separator)
+}
+
+fn broken(how: Break) -> &'static str {
+    match how {
+        Break::Stalled => "no answer",
+        Break::Closed => "the connection was closed",
+        Break::Reset => "the connection was reset",
+    }
+}
+
+fn handshake(tls: &Tls) -> String {
+    match (&tls.outcome, tls.chain.first()) {
+        (Ok(version), Some(own)) => {
+            format!("{version}, issued by {}, valid until {}", own.issuer, own.not_after.shown)
+        }
+        (Ok(version), None) => version.clone(),
+        (Err(TlsFailure::Dates), _) => "a certificate is not valid at this time".into(),
+        (Err(TlsFailure::Name), _) => "the certificate is for another name".into(),
+        (Err(TlsFailure::UnknownIssuer), _) => "the certificate is not trusted".into(),
+        (Err(TlsFailure::Alert(alert)), _) => format!("the alert '{alert}'"),
+        (Err(TlsFailure::NotTls(_)), _) => "the answer is not TLS".into(),
+        (Err(TlsFailure::Broken(how)), _) => broken(*how).into(),
+        (Err(TlsFailure::Certificate(words) | TlsFailure::Other(words)), _) => words.clone(),
+    }
+}
+
+fn response(request: &Request) -> String {
+    match &request.outcome {
+        Ok(response) => {
+            let to = response.location.as_ref().map(|to| format!(", to {to}")).unwrap_or_default();
+            let rest = response.broke.map(|how| {
+                format!(
+                    ", and after {} of the body, {}",
+                    show::bytes(response.body_bytes),
+                    broken(how)
+                )
+            });
+            format!("{}{to}{}", status_words(response), rest.unwrap_or_default())
+        }
+        Err(RequestFailure::Broken(how)) => broken(*how).into(),
+        Err(RequestFailure::NotHttp(_)) => "the answer is not HTTP".into(),
+        Err(RequestFailure::Alert(alert)) => format!("the TLS alert '{alert}'"),
+    }
+}

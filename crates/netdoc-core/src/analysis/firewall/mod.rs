@@ -1,0 +1,27 @@
+//! Tries a flow on a firewall's rules, to find the one that discards it.
+
+mod blame;
+mod describe;
+mod matching;
+mod walk;
+
+use std::net::IpAddr;
+
+pub use blame::{Observed, PROBES, Probed, Traced, judge};
+pub use walk::{Journey, Start, follow};
+
+use crate::evidence::firewall::{Interface, Packet};
+
+/// What the rules can ask about the host that they run on.
+#[derive(Clone, Copy)]
+pub struct Host<'a> {
+    pub addresses: &'a [IpAddr],
+    /// The interface that a packet leaves by.
+    pub route: &'a dyn Fn(&Packet) -> Option<Interface>,
+}
+
+impl Host<'_> {
+    pub fn has(&self, address: IpAddr) -> bool {
+        address.is_loopback() || self.addresses.contains(&address)
+    }
+}

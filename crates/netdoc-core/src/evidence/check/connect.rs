@@ -1,0 +1,119 @@
+//! One TCP connect, and what was found out about it if it failed.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+use crate::evidence::firewall::FirewallVerdict;
+use crate::evidence::routing::{NoRoute, Route};
+use crate::evidence::socket::Socket;
+use crate::{Known, Missing};
+
+#[derive(Debug, Clone)]
+pub struct Attempt {
+    pub to: SocketAddr,
+    pub route: Known<Result<Route, NoRoute>>,
+    pub route_took: Duration,
+    pub ending: Ending,
+    pub took: Duration,
+    /// Made for one failed attempt: the one that says most.
+    pub investigation: Investigation,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Ending {
+    Connected {
+        resent_syns: u32,
+    },
+    Reset,
+    Icmp(IcmpError),
+    Silence,
+    /// The kernel tried to send the SYN again, and something on this host dropped it.
+    NeverSent,
+    NoRoute,
+    NoLocalPort,
+    /// `connect` itself was not permitted.
+    Forbidden,
+    Other(String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct IcmpError {
+    pub kind: IcmpKind,
+    pub from: Option<IpAddr>,
+    /// Such as "host unreachable".
+    pub words: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum IcmpKind {
+    NoRoute,
+    HostUnreachable,
+    /// Prohibited, or port unreachable. A closed TCP port answers with a reset, so that is a filter too.
+    Filtered,
+    TtlExceeded,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Investigation {
+    pub own: HostView,
+    /// With `--netns`: the namespace that netdoc was started in, if the flow goes through it.
+    pub outer: Option<HostView>,
+    /// Who answered a SYN with a TTL of 1, 2 and so on, up to the last that did.
+    pub hops: Vec<Option<IpAddr>>,
+    /// Of the further connects that were tried: how many were accepted, and how many there were.
+    pub later_connects: (usize, usize),
+    /// None if this user may not ping.
+    pub answers_ping: Option<bool>,
+    /// The reset arrived with an untouched TTL, though a router lies before the server.
+    pub reset_is_from_first_hop: bool,
+}
+
+/// What one network namespace does with the flow.
+#[derive(Debug, Clone)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate observation")]
+pub struct HostView {
+    pub addresses: Vec<IpAddr>,
+    /// The interface by which the flow arrives from the inner namespace. Empty in that one.
+    pub interface: String,
+    pub firewall: FirewallVerdict,
+    /// After any NAT, if the flow ends here.
+    pub local_destination: Option<SocketAddr>,
+    /// Those on the destination's port, at any address.
+    pub listeners: Known<Vec<Socket>>,
+    /// The next hop and its interface, if it does not answer ARP or neighbour discovery.
+    pub silent_neighbour: Option<(IpAddr, String)>,
+    pub is_routed_through: bool,
+    pub forwarding_is_off: bool,
+    pub no_route: Option<NoRoute>,
+    /// `rp_filter` discarded as many packets as there were probes.
+    pub filters_reverse_path: bool,
+    pub conntrack_is_full: bool,
+}
+
+impl Default for HostView {
+    fn default() -> Self {
+        Self {
+            addresses: Vec::new(),
+            interface: String::new(),
+            firewall: FirewallVerdict::default(),
+            local_destination: None,
+            listeners: Err(Missing::new("the listeners were not read")),
+            silent_neighbour: None,
+            is_routed_through: false,
+            forwarding_is_off: false,
+            no_route: None,
+            filters_reverse_path: false,
+            conntrack_is_full: false,
+        }
+    }
+}
+
+impl Attempt {
+    pub fn is_connected(&self) -> bool {
+        matches!(self.ending, Ending::Connected { .. })
+    }
+
+    pub fn usable_route(&self) -> Option<&Route> {
+        self.route.as_ref().ok()?.as_ref().ok()
+    }
+}

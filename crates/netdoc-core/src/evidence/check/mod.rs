@@ -1,0 +1,116 @@
+//! What `netdoc check` saw on its way to a service.
+
+mod connect;
+mod exchange;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+pub use connect::{Attempt, Ending, HostView, IcmpError, IcmpKind, Investigation};
+pub use exchange::{
+    Break, Certificate, Date, Exchange, Request, RequestFailure, Response, Retry, Tls, TlsFailure,
+    Tunnel,
+};
+
+use super::dns::NameLookup;
+use super::firewall::Blocker;
+
+#[derive(Debug, Clone, Default)]
+pub struct Check {
+    /// After any redirects. All that follows is about this one.
+    pub target: Target,
+    /// Those that were followed, in order.
+    pub redirects: Vec<Redirect>,
+    /// The last response is one more redirect than is followed.
+    pub has_too_many_redirects: bool,
+    pub proxy: Option<Proxy>,
+    /// Why no proxy is used, where a proxy variable is set.
+    pub without_proxy: Option<String>,
+    /// Of the proxy if there is one. None if the host is given as an address.
+    pub name: Option<Resolution>,
+    pub visit: Visit,
+    /// If the address from the hosts file failed: the same with the addresses that DNS has.
+    pub visit_by_dns: Option<Visit>,
+    /// If the proxy failed: whether the target accepts a connection without it.
+    pub connects_directly: Option<bool>,
+    /// The namespace that `--netns` names, as a word of a printed command.
+    pub namespace: Option<String>,
+    pub has_traced_firewall: bool,
+    /// Seconds since 1970.
+    pub now_s: i64,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Target {
+    /// Without any password.
+    pub shown: String,
+    /// An IPv6 address has no brackets here.
+    pub host: String,
+    pub port: u16,
+    pub speaks_tls: bool,
+    pub speaks_http: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Redirect {
+    pub from: String,
+    pub status: u16,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Proxy {
+    pub variable: String,
+    /// The process whose environment has the variable, if that is not netdoc's own.
+    pub of_process: Option<u32>,
+    pub host: String,
+    pub port: u16,
+    pub has_credentials: bool,
+}
+
+#[derive(Debug, Clone)]
+pub struct Resolution {
+    pub name: String,
+    pub took: Duration,
+    /// Or the resolver's error.
+    pub addresses: Result<Vec<SocketAddr>, String>,
+    /// The line of /etc/hosts that gave the first address.
+    pub hosts_line: Option<usize>,
+    /// The servers are asked directly only if the lookup was slow, or something failed.
+    pub lookup: Option<NameLookup>,
+    /// A rule of this host's firewall that discards the questions to the first server, or its answers.
+    pub blocker: Option<Blocker>,
+}
+
+/// One try to connect to each address, and the conversation with the first that accepted.
+#[derive(Debug, Clone, Default)]
+pub struct Visit {
+    pub attempts: Vec<Attempt>,
+    pub exchange: Exchange,
+    /// If the conversation stalled.
+    pub retry: Option<Retry>,
+    /// The conversation failed, and the port speaks plain HTTP where TLS was tried, or the reverse.
+    pub speaks_other_protocol: bool,
+}
+
+/// `db.example.com:5432` or `[fd00::5]:5432`
+pub fn endpoint(host: &str, port: u16) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
+impl Target {
+    pub fn endpoint(&self) -> String {
+        endpoint(&self.host, self.port)
+    }
+}
+
+impl Proxy {
+    pub fn endpoint(&self) -> String {
+        endpoint(&self.host, self.port)
+    }
+
+    /// `https_proxy`, or `https_proxy of process 812`
+    pub fn origin(&self) -> String {
+        self.of_process
+            .map_or(self.variable.clone(), |pid| format!("{} of process {pid}", self.variable))
+    }
+}

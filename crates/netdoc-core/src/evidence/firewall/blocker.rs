@@ -1,0 +1,89 @@
+//! The rules that stand in the way of one flow.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use super::{Family, Frontend, Hook, Packet, Place};
+use crate::Missing;
+
+/// A rule or a policy, as its owner would find it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RuleName {
+    pub frontend: Frontend,
+    pub program: String,
+    pub family: Family,
+    pub table: String,
+    pub chain: String,
+    /// Counted from 1, as `iptables --line-numbers` does. None for the policy.
+    pub number: Option<usize>,
+    pub handle: Option<u64>,
+    pub comment: Option<String>,
+    /// What it matches, in words. Empty if it matches every packet.
+    pub conditions: String,
+}
+
+/// A rule or a policy that discards the packet, or may.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Blocker {
+    pub place: Place,
+    pub rule: RuleName,
+    pub hook: Hook,
+    /// It tells the sender, with a reset or an ICMP error.
+    pub rejects: bool,
+    /// As the rule sees it, which may be after NAT.
+    pub packet: Packet,
+    /// Where it is not certain that the rule gets the packet: what that depends on.
+    pub depends_on: Option<String>,
+}
+
+/// Destination NAT that applies to the flow.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Translation {
+    pub rule: RuleName,
+    /// None if it is one of several.
+    pub to: Option<SocketAddr>,
+}
+
+/// How it is known that a rule discards the flow.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Proof {
+    /// The flow meets its conditions, and no earlier rule accepts it.
+    Match,
+    /// Its counter rose by the number of probes, and stood still before and after them.
+    Counter {
+        probes: u64,
+    },
+    Trace,
+}
+
+/// What one namespace's firewall does to a flow.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct FirewallVerdict {
+    pub culprit: Option<(Blocker, Proof)>,
+    /// They would discard the flow as well, if its packets got as far as them.
+    pub further: Vec<Blocker>,
+    /// They may discard it, and neither their conditions nor their counters can tell.
+    pub suspects: Vec<Blocker>,
+    pub translation: Option<Translation>,
+    pub has_source_nat: bool,
+    pub unread: Vec<Missing>,
+}
+
+impl fmt::Display for RuleName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let is_nft = self.frontend == Frontend::Nft;
+        match (self.number, self.handle) {
+            (None, _) => write!(f, "the policy")?,
+            (_, Some(handle)) if is_nft => write!(f, "the rule with handle {handle}")?,
+            (Some(number), _) => write!(f, "rule {number}")?,
+        }
+        if let Some(comment) = &self.comment {
+            write!(f, " (\"{comment}\")")?;
+        }
+        if is_nft {
+            write!(f, " of chain {} in table {} {}", self.chain, self.family.name(), self.table)
+        } else {
+            write!(f, " of chain {} in table {} of {}", self.chain, self.table, self.program)
+        }
+    }
+}

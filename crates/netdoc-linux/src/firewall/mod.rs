@@ -1,0 +1,63 @@
+//! Reads this namespace's firewall from the kernel, without running `nft` or `iptables`.
+
+mod expressions;
+mod legacy;
+pub mod message;
+mod nftables;
+mod sets;
+pub mod statements;
+pub mod trace;
+mod xtables;
+
+use std::path::Path;
+
+use netdoc_core::Missing;
+use netdoc_core::evidence::firewall::{Family, Frontend, Ruleset};
+
+use crate::Errno;
+
+/// Whatever could not be read is listed in the result.
+pub fn read() -> Ruleset {
+    let mut ruleset = Ruleset::default();
+    for part in [nftables::read(), legacy::read(Family::Ip), legacy::read(Family::Ip6)] {
+        let missing = match part {
+            Ok(tables) => {
+                ruleset.tables.extend(tables);
+                continue;
+            }
+            Err(error) if error.is_permission() => Missing::new(
+                "reading the firewall's rules needs CAP_NET_ADMIN. Run netdoc with sudo",
+            ),
+            // The kernel has no nftables, or no iptables.
+            Err(error)
+                if matches!(
+                    error.errno,
+                    Errno::EPROTONOSUPPORT | Errno::EOPNOTSUPP | Errno::EINVAL | Errno::ENOENT
+                ) =>
+            {
+                continue;
+            }
+            Err(error) => error.into(),
+        };
+        if !ruleset.unread.contains(&missing) {
+            ruleset.unread.push(missing);
+        }
+    }
+    ruleset
+}
+
+/// Where both kinds of iptables are installed, the plain name may be the other kind.
+fn program(frontend: Frontend, family: Family) -> String {
+    let plain = if family == Family::Ip6 { "ip6tables" } else { "iptables" };
+    let exact = match frontend {
+        Frontend::Nft => return "nft".into(),
+        Frontend::IptablesNft => format!("{plain}-nft"),
+        Frontend::IptablesLegacy => format!("{plain}-legacy"),
+    };
+    let is_installed = |name: &str| {
+        ["/usr/sbin", "/sbin", "/usr/bin"]
+            .iter()
+            .any(|folder| Path::new(folder).join(name).exists())
+    };
+    if is_installed(plain) && !is_installed(&exact) { plain.into() } else { exact }
+}
