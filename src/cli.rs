@@ -18,6 +18,7 @@ netdoc names the cause, the culprit and the fix of Linux network trouble.
 
 Where to start:
   netdoc doctor          Something is wrong on this host; takes a second
+  netdoc check URL       A service cannot be reached; HOST:PORT works too
   netdoc ping HOST       A link comes and goes
   netdoc udp HOST PORT   UDP may not get through
   netdoc portcalc        A load test will go no faster

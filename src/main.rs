@@ -10,7 +10,7 @@ use std::process::ExitCode;
 
 use clap::CommandFactory;
 use cmd::{Context, Destination};
-use netdoc_linux::netns::Namespace;
+use netdoc_linux::netns::{Namespace, OpenNamespace};
 use netdoc_linux::signals::Signals;
 use render::{Draft, Output};
 
@@ -31,6 +31,7 @@ fn run(cli: cli::Cli, stdout: &mut Output) -> anyhow::Result<ExitCode> {
     let context = Context {
         signals: Signals::of_this_process(),
         namespace: cli.netns.as_deref().map(Namespace::find),
+        started_in: cli.netns.as_ref().and_then(|_| OpenNamespace::current().ok()),
         definition: cli::Cli::command,
     };
     cli.command.prepare(&context, Destination { format, is_file: cli.output.is_some() })?;

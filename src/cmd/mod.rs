@@ -1,6 +1,7 @@
 //! A file for each subcommand, with its arguments, its work and its view.
 
 mod capacity;
+mod check;
 mod completions;
 mod conns;
 mod cpu;
@@ -65,6 +66,7 @@ declare_commands! {
     Portcalc in portcalc,
     Ping in ping,
     Udp in udp,
+    Check in check,
     Mtu in mtu,
     Dns in dns,
     Pcap in pcap,

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use netdoc_linux::netns::Namespace;
+use netdoc_linux::netns::{Namespace, OpenNamespace};
 use netdoc_linux::signals::Signals;
 
 use crate::failure::Usage;
@@ -29,6 +29,8 @@ pub(crate) struct Context {
     pub(crate) signals: Signals,
     /// The one that `--netns` names.
     pub(crate) namespace: Option<Namespace>,
+    /// With `--netns`: the one that netdoc was started in.
+    pub(crate) started_in: Option<OpenNamespace>,
     /// The whole command line, for the commands that describe it.
     pub(crate) definition: fn() -> clap::Command,
 }

@@ -11,6 +11,8 @@ macro_rules! with_all_rules {
                 FdLimit = "fd-limit" in fd_limit,
                 ConnectTimeouts = "connect-timeouts" in connect_timeouts,
                 ConnectionRefused = "connection-refused" in connection_refused,
+                BoundElsewhere = "bound-elsewhere" in bound_elsewhere,
+                SomeAddressesDown = "some-addresses-down" in some_addresses_down,
                 CloseWaitLeak = "close-wait-leak" in close_wait_leak,
             }
             ports {
@@ -45,6 +47,8 @@ macro_rules! with_all_rules {
                 ForwardingOff = "forwarding-off" in forwarding_off,
                 AddressMissing = "address-missing" in address_missing,
                 PathLoss = "path-loss" in path_loss,
+                PathRejected = "path-rejected" in path_rejected,
+                RoutingLoop = "routing-loop" in routing_loop,
             }
             netfilter {
                 FirewallDrop = "firewall-drop" in firewall_drop,
@@ -78,6 +82,17 @@ macro_rules! with_all_rules {
                 ResolvConfIgnored = "resolv-conf-ignored" in resolv_conf_ignored,
                 DnsQueryDropped = "dns-query-dropped" in dns_query_dropped,
                 SearchListBroken = "search-list-broken" in search_list_broken,
+                NameNotFound = "name-not-found" in name_not_found,
+            }
+            tls {
+                CertificateExpired = "certificate-expired" in certificate_expired,
+                CertificateNameMismatch = "certificate-name-mismatch" in certificate_name_mismatch,
+                CertificateUntrusted = "certificate-untrusted" in certificate_untrusted,
+                TlsHandshakeFailed = "tls-handshake-failed" in tls_handshake_failed,
+            }
+            http {
+                ProxyFailed = "proxy-failed" in proxy_failed,
+                HttpError = "http-error" in http_error,
             }
             settings {
                 TwRecycleOn = "tw-recycle-on" in tw_recycle_on,

@@ -8,16 +8,26 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use netdoc_core::evidence::device::Link;
+use netdoc_core::evidence::firewall::{ICMP, ICMPV6, TCP, UDP};
 use netdoc_linux::neighbours;
 use netdoc_linux::routes::{self, Route, Subnet};
 use netdoc_linux::rtnetlink::{self, LinkChanges};
 
+use crate::firewall::RecentRules;
 use crate::{Cause, Failure, Source};
 
 /// How stale a route or the list of silent neighbours may be. It bounds the cost of a flood of failures.
 const REFRESH_INTERVAL: Duration = Duration::from_millis(100);
 /// Routes are remembered for this many targets; a larger sweep asks each time.
 const MOST_ROUTES: usize = 1024;
+
+/// With its destination port.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Probe {
+    Echo,
+    Tcp(u16),
+    Udp(u16),
+}
 
 struct Downtime {
     link: Link,
@@ -37,6 +47,8 @@ pub(crate) struct Egress {
     /// The last route that each target had, and when it was last looked for.
     routes: HashMap<SocketAddr, (Option<Route>, Duration)>,
     unresolved: (HashSet<IpAddr>, Option<Duration>),
+    /// Read when a probe first fails.
+    rules: Option<RecentRules>,
 }
 
 impl Egress {
@@ -52,6 +64,7 @@ impl Egress {
             downtimes: HashMap::new(),
             routes: targets.into_iter().take(MOST_ROUTES / 16).map(route).collect(),
             unresolved: (HashSet::new(), None),
+            rules: None,
         };
         egress.read_links(Duration::ZERO);
         egress
@@ -116,6 +129,49 @@ impl Egress {
 
     /// A better account of a probe's failure, or of its timeout if there was none.
     pub(crate) fn explain(
+        &mut self,
+        (to, probe): (SocketAddr, Probe),
+        failure: Option<&Failure>,
+        times: (Duration, Duration),
+    ) -> Option<Failure> {
+        let better = self.by_links_and_routes(to, failure, times);
+        self.by_firewall_rule(to, probe, better.as_ref().or(failure)).or(better)
+    }
+
+    fn by_firewall_rule(
+        &mut self,
+        mut to: SocketAddr,
+        probe: Probe,
+        failure: Option<&Failure>,
+    ) -> Option<Failure> {
+        let may_be_from_here = |failure: &Failure| match failure.reported_by {
+            Some(reporter) => self.is_ours(reporter),
+            None => matches!(failure.cause, Cause::LocalFirewall | Cause::Refused),
+        };
+        if !failure.is_none_or(may_be_from_here) {
+            return None;
+        }
+        let (protocol, port) = match probe {
+            Probe::Echo => (if to.is_ipv4() { ICMP } else { ICMPV6 }, 0),
+            Probe::Tcp(port) => (TCP, port),
+            Probe::Udp(port) => (UDP, port),
+        };
+        to.set_port(port);
+        self.rules.take_if(|rules| rules.is_stale());
+        let rules = self.rules.get_or_insert_with(RecentRules::read);
+        let blocker = rules.blocker(protocol, &self.source, to)?;
+        let effect = match (failure.map(|failure| failure.cause), blocker.packet.is_reply) {
+            // A UDP service may work without ever replying.
+            (None, true) if protocol != UDP => "drops any reply",
+            (_, false) if blocker.rejects => "rejected it",
+            (None | Some(Cause::LocalFirewall), false) => "dropped it",
+            _ => return None,
+        };
+        let reason = format!("this host's firewall {effect}, by {}", blocker.rule);
+        Some(Failure::local(Cause::LocalFirewall, reason))
+    }
+
+    fn by_links_and_routes(
         &mut self,
         to: SocketAddr,
         failure: Option<&Failure>,

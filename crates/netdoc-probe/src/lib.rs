@@ -3,12 +3,17 @@
 //! Each probe is a state machine that is told the time and what arrived, and a thin loop that owns
 //! the sockets. Loss, lateness and wrap-around are tested on the former, without sleeping.
 
+pub mod check;
 mod clock;
+mod connect;
 pub mod dns;
 mod echo;
 mod egress;
 mod error;
 mod failure;
+mod firewall;
+mod hops;
+pub mod http;
 pub mod load;
 pub mod mtu;
 pub mod pcap;

@@ -22,7 +22,7 @@ pub(crate) struct Host {
 }
 
 impl Host {
-    pub(super) fn new(net: u8, number: u8) -> Self {
+    pub(crate) fn new(net: u8, number: u8) -> Self {
         let create = || {
             unshare(CloneFlags::CLONE_NEWNET)
                 .map(|()| File::open("/proc/thread-self/ns/net").unwrap())
@@ -49,6 +49,25 @@ impl Host {
         host.sysctl("net.ipv4.ip_forward", "0");
         host.ip("link set lo up");
         host
+    }
+
+    /// A namespace at 10.0.7.`number`, behind this host's bridge br0 at 10.0.7.1.
+    pub(crate) fn container(&self, number: u8) -> Self {
+        if !self.tool("ip -br link").contains("br0") {
+            self.ip("link add br0 type bridge\naddr add 10.0.7.1/24 dev br0\nlink set br0 up");
+        }
+        let container = Self::new(7, number);
+        self.ip(&format!(
+            "link add veth{number} master br0 up type veth peer name eth0 netns {}",
+            container.path()
+        ));
+        container.ip(&format!(
+            "addr add 10.0.7.{number}/24 dev eth0\nlink set eth0 up\nroute add default via 10.0.7.1"
+        ));
+        super::wait_until("the bridge port", || {
+            self.tool(&format!("bridge link show dev veth{number}")).contains("forwarding")
+        });
+        container
     }
 
     pub(crate) fn addresses(&self) -> [IpAddr; 2] {
@@ -89,6 +108,10 @@ impl Host {
             .args(arguments.split_whitespace())
             .env_remove("COLUMNS")
             .env_remove("CLICOLOR_FORCE");
+        for variable in ["http_proxy", "https_proxy", "all_proxy", "no_proxy"] {
+            command.env_remove(variable).env_remove(variable.to_uppercase());
+        }
+        command.env_remove("SSL_CERT_FILE").env_remove("SSL_CERT_DIR").env_remove("CURL_CA_BUNDLE");
         command.env("PATH", format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default()));
         let namespace = self.namespace.as_raw_fd();
         // SAFETY: one system call, on a descriptor that outlives the spawn.
@@ -124,7 +147,25 @@ impl Host {
             .stderr(Stdio::null())
             .spawn()
             .unwrap();
-        super::wait_until("dnsmasq", || self.tool("ss -Htln").contains(":53 "));
+        self.await_listener(53);
+    }
+
+    /// Debian's nginx with these `server` blocks, ready on `port`. It ends with the test.
+    pub(crate) fn nginx(&self, port: u16, servers: &str) {
+        let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
+        let folders = folders.map(|name| format!("{name}_temp_path /run;")).join(" ");
+        let path = format!("/run/nginx-{}-{port}", self.v4);
+        let text = format!(
+            "user root; daemon off; master_process off; pid {path}.pid; events {{}}
+             http {{ access_log off; {folders} {servers} }}"
+        );
+        fs::write(format!("{path}.conf"), text).unwrap();
+        self.command("nginx", &format!("-e {path}.log -c {path}.conf")).spawn().unwrap();
+        self.await_listener(port);
+    }
+
+    pub(crate) fn await_listener(&self, port: u16) {
+        super::wait_until("a listener", || self.tool("ss -Htln").contains(&format!(":{port} ")));
     }
 
     pub(crate) fn netdoc(&self, arguments: &str) -> Run {

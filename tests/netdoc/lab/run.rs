@@ -15,9 +15,10 @@ pub(crate) const NETDOC: &str = env!("CARGO_BIN_EXE_netdoc");
 pub(crate) fn offline(arguments: &[&str]) -> Run {
     assert!(
         arguments.contains(&"--help")
-            || !arguments
-                .iter()
-                .any(|word| ["netem", "ping", "udp", "mtu", "dns", "load"].contains(word))
+            || !arguments.iter().any(|word| [
+                "netem", "ping", "udp", "mtu", "dns", "load", "check", "path", "craft"
+            ]
+            .contains(word))
     );
     let mut command = Command::new(NETDOC);
     command.args(arguments).env_remove("COLUMNS").env_remove("CLICOLOR_FORCE");

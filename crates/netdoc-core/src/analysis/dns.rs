@@ -1,8 +1,9 @@
 //! What programs get, beside what the servers say.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
-use crate::evidence::dns::{Libc, NameLookup, Query, ServerLookup};
+use crate::evidence::dns::{Libc, NameLookup, Query, ServerLookup, SystemLookup};
 use crate::finding::Severity;
 use crate::util::units::show;
 
@@ -73,7 +74,7 @@ impl NameLookup {
         misses.iter().find(|query| query.outcome() != "NXDOMAIN").map(MuslMiss::EndsAt)
     }
 
-    pub(crate) fn dns_answer(&self) -> Option<(&ServerLookup, &Query)> {
+    pub fn dns_answer(&self) -> Option<(&ServerLookup, &Query)> {
         self.servers.iter().find_map(|server| Some((server, server.hit()?)))
     }
 
@@ -103,6 +104,28 @@ impl NameLookup {
                 self.dns_answer().is_some() && self.musl_miss().is_none() || self.is_in_hosts()
             }
         }
+    }
+
+    /// What programs get, or else what their resolver's rules make of the hosts file and the servers.
+    pub fn for_programs(&self) -> SystemLookup {
+        if let Ok(system) = &self.system {
+            return system.clone();
+        }
+        let in_hosts = self.hosts.iter().flatten().map(|entry| entry.address);
+        let answer = self.dns_answer().filter(|_| self.resolves());
+        let addresses = match answer {
+            _ if self.is_in_hosts() => Ok(in_hosts.collect()),
+            Some((_, query)) => Ok(query.addresses().to_vec()),
+            None => Err("no address was found".into()),
+        };
+        let time =
+            |server: &ServerLookup| server.queries.iter().map(|query| query.took).sum::<Duration>();
+        // glibc asks the servers in turn, and musl asks all at once.
+        let passed_over = self.servers.iter().take_while(|server| server.hit().is_none());
+        let passed_over =
+            passed_over.filter(|_| self.resolv_conf.libc == Libc::Glibc || answer.is_none());
+        let took = passed_over.chain(answer.map(|(server, _)| server)).map(time).sum();
+        SystemLookup { addresses, took }
     }
 
     pub(crate) fn is_in_hosts(&self) -> bool {

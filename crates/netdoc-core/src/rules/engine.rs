@@ -2,11 +2,13 @@
 
 use std::cmp::Reverse;
 
+use super::failed_connect::FailedConnect;
 use super::prelude::*;
 use super::{logged, pcap_incidents, side_effects};
 use crate::analysis::limits::Limit;
 use crate::analysis::pcap::Conclusion;
 use crate::analysis::ports::{Budget, Demand};
+use crate::evidence::check::Check;
 use crate::evidence::dns::NameLookup;
 use crate::evidence::probes::{LoadResult, PathMtu};
 use crate::finding::{Diagnosis, Skipped};
@@ -24,6 +26,7 @@ pub struct Evidence<'a> {
     pub load: Option<&'a LoadResult>,
     pub path_mtu: Option<&'a PathMtu>,
     pub dns: Option<&'a NameLookup>,
+    pub check: Option<&'a Check>,
     pub pcap: Option<&'a Conclusion>,
 }
 
@@ -55,6 +58,10 @@ impl Evidence<'_> {
             Detector::Load(detect) => at_most_one(detect(self.load?)),
             Detector::PathMtu(detect) => detect(self.path_mtu?),
             Detector::Dns(detect) => detect(self.dns?),
+            Detector::Check(detect) => detect(self.check?),
+            Detector::Connect(detect) => {
+                at_most_one(FailedConnect::of(self.check?).as_ref().and_then(detect))
+            }
             Detector::Pcap(detect) => pcap_incidents::findings(self.pcap?, detect),
         })
     }

@@ -5,8 +5,11 @@
 #![expect(clippy::unnecessary_wraps, reason = "all detectors of one kind have one type")]
 
 mod advice;
+mod checked;
 mod culprit;
 mod engine;
+mod failed_connect;
+mod firewall_advice;
 mod kernel_table;
 mod listener_samples;
 mod logged;

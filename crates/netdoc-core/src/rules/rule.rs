@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use super::failed_connect::FailedConnect;
 use super::pcap_incidents::ServiceIncidents;
 use super::prelude::*;
 use super::side_effects::Explains;
 use crate::analysis::limits::Limit;
 use crate::analysis::ports::{Budget, Demand};
+use crate::evidence::check::Check;
 use crate::evidence::dns::NameLookup;
 use crate::evidence::probes::{LoadResult, PathMtu};
 use crate::evidence::snapshot::Snapshot;
@@ -42,6 +44,9 @@ pub(super) enum Detector {
     Load(fn(&LoadResult) -> Option<Finding>),
     PathMtu(fn(&PathMtu) -> Known<Vec<Finding>>),
     Dns(fn(&NameLookup) -> Known<Vec<Finding>>),
+    Check(fn(&Check) -> Known<Vec<Finding>>),
+    /// For a check in which no address accepted the connection.
+    Connect(fn(&FailedConnect<'_>) -> Option<Finding>),
     Pcap(fn(&ServiceIncidents<'_>) -> Option<Finding>),
 }
 
@@ -57,6 +62,7 @@ pub enum Command {
     Cpu,
     Limits,
     Load,
+    Check,
     Mtu,
     Dns,
     Pcap,
@@ -82,6 +88,7 @@ impl Detector {
             Self::Load(_) => (Command::Load, &[]),
             Self::PathMtu(_) => (Command::Mtu, &[]),
             Self::Dns(_) => (Command::Dns, &[]),
+            Self::Check(_) | Self::Connect(_) => (Command::Check, &[]),
             Self::Pcap(_) => (Command::Pcap, &[]),
         };
         others.iter().copied().chain([first])

@@ -1,26 +1,24 @@
 //! Resolves a name as programs do, and asks each configured server directly.
 
 mod exchange;
+mod system;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::atomic::Ordering;
-use std::sync::mpsc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{env, thread};
 
-use dns_lookup::AddrInfoHints;
 use hickory_proto::rr::{Name, RecordType};
+use netdoc_core::Known;
 use netdoc_core::evidence::dns::{
-    Libc, NameLookup, NameService, Query, ResolvConf, ServerLookup, SystemLookup,
+    HostsEntry, Libc, NameLookup, NameService, Query, ResolvConf, ServerLookup, SystemLookup,
 };
 use netdoc_core::parse::name_service::hosts_entries;
-use netdoc_core::util::text::shell_word;
-use netdoc_core::{Known, Missing};
 use netdoc_linux::{Errno, procfs};
-use nix::libc;
 
 pub(crate) use exchange::{question, rcode};
+pub(crate) use system::{SystemQuestion, can_be_asked};
 
 use crate::{Error, Family};
 
@@ -51,6 +49,17 @@ pub fn look_up(
     family: Family,
     timeout: Option<Duration>,
     still_waiting: impl FnOnce(),
+) -> Result<NameLookup, Error> {
+    look_up_beside(name, libc, family, timeout, || ask_system(name, family, still_waiting))
+}
+
+/// Asks the servers while `ask_system` runs. That is not called where the system cannot be asked.
+pub(crate) fn look_up_beside(
+    name: &str,
+    libc: Libc,
+    family: Family,
+    timeout: Option<Duration>,
+    ask_system: impl FnOnce() -> SystemLookup,
 ) -> Result<NameLookup, Error> {
     if name.parse::<IpAddr>().is_ok() {
         return Err(Error::Usage(format!(
@@ -98,12 +107,7 @@ pub fn look_up(
         let walks: Vec<_> = addresses(&resolv_conf)
             .map(|server| begin(scope, move || walk(server, candidates, querier)))
             .collect();
-        let system = match libc {
-            Libc::Glibc => ask_system(name, family, still_waiting),
-            Libc::Musl => Err(Missing::new(
-                "programs here use musl's resolver, so netdoc applies its rules to the servers' answers",
-            )),
-        };
+        let system = system::can_be_asked(name, libc).map(|()| ask_system());
         querier.is_patient.store(false, Ordering::Relaxed);
         (system, walks.into_iter().filter_map(|finish| finish()).collect())
     });
@@ -114,14 +118,16 @@ pub fn look_up(
             Libc::Glibc => file("/etc/nsswitch.conf").map(|text| NameService::read(&text)),
             Libc::Musl => Ok(NameService::read("hosts: files dns")),
         },
-        hosts: file("/etc/hosts").map(|text| {
-            let mut entries = hosts_entries(&text, name);
-            entries.retain(|entry| family.allows(entry.address));
-            entries
-        }),
+        hosts: in_hosts_file(name, family),
         resolv_conf,
         servers,
     })
+}
+
+pub(crate) fn in_hosts_file(name: &str, family: Family) -> Known<Vec<HostsEntry>> {
+    let mut entries = hosts_entries(&file("/etc/hosts")?, name);
+    entries.retain(|entry| family.allows(entry.address));
+    Ok(entries)
 }
 
 /// Starts `work` on a thread. Where none can be started, it runs when its result is asked for.
@@ -158,41 +164,12 @@ fn addresses(conf: &ResolvConf) -> impl Iterator<Item = SocketAddr> + '_ {
     configured.chain(default)
 }
 
-/// On a thread that is left behind if need be: with TCP blocked, glibc waits for minutes.
-fn ask_system(name: &str, family: Family, still_waiting: impl FnOnce()) -> Known<SystemLookup> {
-    if cfg!(target_feature = "crt-static") {
-        // Its own C library would answer, and that knows nothing of nsswitch.conf or nscd.
-        return Err(Missing::new(format!(
-            "this static build cannot load the system's resolver; `getent ahosts {}` asks it",
-            shell_word(name)
-        )));
-    }
-    let (began, copy, (sender, receiver)) = (Instant::now(), name.to_owned(), mpsc::channel());
-    if thread::Builder::new().spawn(move || sender.send(getaddrinfo(&copy, family)).ok()).is_err() {
-        return Ok(SystemLookup { addresses: getaddrinfo(name, family), took: began.elapsed() });
-    }
-    let found = receiver.recv_timeout(NOTICEABLE_WAIT).or_else(|_| {
+fn ask_system(name: &str, family: Family, still_waiting: impl FnOnce()) -> SystemLookup {
+    let mut question = SystemQuestion::ask(name, family);
+    if question.wait(NOTICEABLE_WAIT).is_none() {
         still_waiting();
-        receiver.recv_timeout(LONGEST_WAIT.saturating_sub(began.elapsed()))
-    });
-    Ok(SystemLookup {
-        addresses: found.unwrap_or_else(|_| Err("still no answer".into())),
-        took: began.elapsed(),
-    })
-}
-
-fn getaddrinfo(name: &str, family: Family) -> Result<Vec<IpAddr>, String> {
-    let address = match family {
-        Family::Any => libc::AF_UNSPEC,
-        Family::V4 => libc::AF_INET,
-        Family::V6 => libc::AF_INET6,
-    };
-    let hints = AddrInfoHints { address, socktype: libc::SOCK_STREAM, ..AddrInfoHints::default() };
-    let found = dns_lookup::getaddrinfo(Some(name), None, Some(hints))
-        .map_err(|error| crate::target::resolver_words(&error.into()))?;
-    let mut addresses: Vec<IpAddr> = found.flatten().map(|info| info.sockaddr.ip()).collect();
-    addresses.dedup();
-    Ok(addresses)
+    }
+    question.finish(LONGEST_WAIT)
 }
 
 /// Goes down the search list. After a silence the rest go at once, so that a dead server costs two timeouts at most.

@@ -11,7 +11,7 @@ pub use search::{Limit, Report};
 
 use crate::clock::Clock;
 use crate::echo::Echo;
-use crate::egress::Egress;
+use crate::egress::{Egress, Probe};
 use crate::{Cause, Error, Failure, Sending, Source, Target, wait};
 use search::Search;
 
@@ -121,7 +121,7 @@ pub async fn measure(
             "it does not answer even small pings"
         };
         let better = egress.explain(
-            to,
+            (to, Probe::Echo),
             prober.last_failure.as_ref(),
             (prober.last_reply, prober.clock.now()),
         );

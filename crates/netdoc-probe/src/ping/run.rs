@@ -14,7 +14,7 @@ use super::tracker::Tracker;
 use super::{Change, Config, History, Notice, Outcome, Summary};
 use crate::clock::Clock;
 use crate::echo::Echo;
-use crate::egress::Egress;
+use crate::egress::{Egress, Probe};
 use crate::wait;
 use crate::{Error, Failure, Target};
 
@@ -187,6 +187,7 @@ impl<F: FnMut(Notice<'_>) -> io::Result<()>> Ping<'_, F> {
     fn report(&mut self, now: Duration) -> io::Result<()> {
         for mut event in self.tracker.take_events() {
             let (to, times) = (self.targets[event.target].at_port(0), (event.sent, now));
+            let to = (to, self.config.tcp_port.map_or(Probe::Echo, Probe::Tcp));
             match &mut event.outcome {
                 Outcome::Timeout if self.overflow.explains(event.sent) => {
                     event.outcome = Outcome::Unread

@@ -13,7 +13,7 @@ use super::schedule::{Schedule, Step};
 use super::wire::{Kind, Message, preview};
 use super::{Answer, Config, PortReport, Progress, Service};
 use crate::clock::Clock;
-use crate::egress::Egress;
+use crate::egress::{Egress, Probe};
 use crate::{Cause, Error, Failure, Target};
 
 /// Each port has a socket of its own up to this, so that a reply from another port has an owner.
@@ -91,8 +91,9 @@ pub(super) fn run(
     let (now, heard) = (scan.clock.now(), scan.schedule.settled() > 0);
     let report = |(port, &number): (Port, &u16)| {
         let first_sent = port.requests.iter().chain(&port.probes).min().copied().unwrap_or(now);
-        let mut explain =
-            |failure: Option<&Failure>| egress.explain(host, failure, (first_sent, now));
+        let mut explain = |failure: Option<&Failure>| {
+            egress.explain((host, Probe::Udp(number)), failure, (first_sent, now))
+        };
         let answer = match port.answer {
             Some(Answer::Failed { failure, rtt }) => {
                 Answer::Failed { failure: explain(Some(&failure)).unwrap_or(failure), rtt }

@@ -30,7 +30,7 @@ pub(crate) enum ConnectCause<'a> {
     DiscardedHere,
     /// With the listeners on that port, none of which has the address.
     BoundElsewhere(Side<'a>, &'a [Socket]),
-    QueueFull(&'a Socket),
+    QueueFull(Side<'a>, &'a Socket),
     /// With the routers that the probes met again and again.
     Loop(Vec<IpAddr>),
     RejectedOnPath(&'a IcmpError),
@@ -117,7 +117,7 @@ impl Attempt {
             Ending::Silence => {
                 let is_full =
                     |socket: &&Socket| may_serve(socket, to) && socket.recv_q > socket.send_q;
-                listeners.iter().find(is_full).map(ConnectCause::QueueFull)
+                listeners.iter().find(is_full).map(|socket| ConnectCause::QueueFull(side, socket))
             }
             _ => None,
         }

@@ -56,11 +56,6 @@ impl Check {
     pub fn proxy_has_failed(&self) -> bool {
         matches!(self.fault(), Some(Fault::Proxy))
     }
-
-    /// How a printed netdoc command must begin, to act in the namespace that was checked.
-    pub(crate) fn own_command(&self) -> String {
-        self.namespace.as_ref().map_or("netdoc".into(), |path| format!("netdoc --netns {path}"))
-    }
 }
 
 impl Visit {

@@ -25,6 +25,19 @@ pub enum StepName {
     Request,
 }
 
+impl StepName {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Name => "name",
+            Self::Proxy => "proxy",
+            Self::Route => "route",
+            Self::Connect => "connect",
+            Self::Tls => "TLS",
+            Self::Request => "request",
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {

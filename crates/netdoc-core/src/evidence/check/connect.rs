@@ -11,6 +11,8 @@ use crate::{Known, Missing};
 #[derive(Debug, Clone)]
 pub struct Attempt {
     pub to: SocketAddr,
+    /// 0 if the connect failed before it had one.
+    pub source_port: u16,
     pub route: Known<Result<Route, NoRoute>>,
     pub route_took: Duration,
     pub ending: Ending,

@@ -1,7 +1,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use crate::analysis::check::ConnectCause;
 use crate::evidence::tcp_summary::Listener;
+use crate::rules::failed_connect::FailedConnect;
 use crate::rules::kernel_table::refusals_unknown;
 use crate::rules::listener_samples::{ListenerSamples, half_open_is_full, listener_samples};
 use crate::rules::prelude::*;
@@ -17,6 +19,7 @@ pub(crate) static RULE: Rule = Rule {
     detectors: &[
         Detector::Host(&[Command::Drops, Command::Conns, Command::Load], on_host),
         Detector::Pasted(&[Command::Conns], without_backlogs),
+        Detector::Connect(in_connect),
     ],
     caused_by: &[(RuleId::FdLimit, process_is_out_of_files)],
     not_checked: Some(|window| {
@@ -164,4 +167,14 @@ fn without_backlogs(window: &Window) -> Option<Vec<Finding>> {
     };
     Some(listeners.iter().filter_map(finding).collect::<Vec<_>>())
         .filter(|findings| !findings.is_empty())
+}
+
+fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
+    let ConnectCause::QueueFull(side, socket) = failed.cause else { return None };
+    let finding = failed
+        .finding(format!("the accept queue of {} on {} is full, so the kernel drops new connections", who(socket.owner.as_ref()), socket.local))
+        .evidence(format!("accept queue {} of {}", socket.recv_q, socket.send_q))
+        .subject(Subject::socket(socket))
+        .fix(format!("If it has stopped accepting, find what it waits for, or restart it. If it only falls behind, it needs a larger backlog or more workers. {} tells which it is", failed.command(side, "netdoc doctor")));
+    Some(finding)
 }

@@ -1,5 +1,9 @@
+use crate::analysis::check::ConnectCause;
+use crate::analysis::check::Side;
 use crate::analysis::pcap::Kind;
+use crate::evidence::check::Ending;
 use crate::evidence::tcp_summary::{Service, Tally};
+use crate::rules::failed_connect::FailedConnect;
 use crate::rules::pcap_incidents::ServiceIncidents;
 use crate::rules::prelude::*;
 use crate::rules::side_effects::{
@@ -10,13 +14,15 @@ pub(crate) static RULE: Rule = Rule {
     cause: "Our SYNs get no answer.",
     fires_when: "Connects to one peer have had to resend their SYN, or several were given up \
                  unanswered while sampling. \
-                 Or a program logs it.",
+                 Or a program logs it. \
+                 In a check: nothing answers, and no cause is found on this host.",
     remedy: "Ping the peer. If it answers, look for a firewall that drops, or a full queue at \
              its listener.",
     detectors: &[
         Detector::Host(&[Command::Drops, Command::Conns], on_host),
         Detector::Pcap(in_pcap),
         Detector::Pasted(&[], in_program_log),
+        Detector::Connect(in_connect),
     ],
     caused_by: &[
         (RuleId::AcceptQueueOverflow, reaches_that_listener),
@@ -111,4 +117,55 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     let (host, port) = logged.host_and_port();
     let title = format!("connects{} have timed out", logged.addresses_after("to"));
     Some(vec![logged.finding(Severity::Warning, title, "a timeout of a connect").fix(format!("A firewall drops them, the host is down, or its accept queue is full. `netdoc ping --tcp {port} {host}` shows whether it goes on, and `netdoc doctor` there shows a full queue"))])
+}
+
+fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
+    let ConnectCause::NoAnswer = failed.cause else { return None };
+    let (attempt, to) = (failed.attempt, failed.final_destination());
+    if let Ending::Other(_) = attempt.ending {
+        return Some(failed.finding(format!("the connect to {} fails", failed.to())).fix(format!(
+            "{} looks for a limit of this host that explains it",
+            failed.check.command("netdoc doctor")
+        )));
+    }
+    let (found, port) = (&attempt.investigation, to.port());
+    let last_hop =
+        found.hops.iter().enumerate().rev().find_map(|(index, hop)| Some((index + 1, (*hop)?)));
+    let route = attempt.usable_route();
+    let is_local = attempt.sides().any(|side| side.view.local_destination.is_some());
+    let path = match (last_hop, route.and_then(|route| route.gateway)) {
+        _ if is_local => None,
+        (Some((number, router)), _) => {
+            Some(format!("the last hop that answered a SYN to this port is {router}, hop {number}"))
+        }
+        (None, Some(gateway)) => Some(format!(
+            "no router answered a probe, not even the gateway {gateway}. Routers may also be set not to answer"
+        )),
+        (None, None) => Some("no router lies between, and no hop answered".to_owned()),
+    };
+    let (accepted, tried) = found.later_connects;
+    let lacks_nat = |side: &Side<'_>| {
+        side.view.is_routed_through
+            && !side.view.firewall.has_source_nat
+            && side.view.firewall.unread.is_empty()
+    };
+    let without_nat = route.and_then(|route| route.source).filter(|_| {
+        attempt.sides().any(|side| lacks_nat(&side)) && found.answers_ping != Some(true)
+    });
+    let finding = failed
+        .finding(if accepted > 0 { format!("some connects to {} get no answer", failed.to()) } else { format!("{} does not answer", failed.to()) })
+        .evidence((accepted > 0).then(|| format!("{accepted} of {tried} further connects were accepted")))
+        .evidence(path)
+        .evidence(found.answers_ping.filter(|_| !is_local).map(|answers| format!("{} {}", failed.to().ip(), if answers { "answers ping" } else { "does not answer ping either" })))
+        .evidence(route.and_then(|route| Some(format!("it leaves by {}, in {}", route.interface, route.policy.as_ref()?))))
+        .evidence(without_nat.map(|source| format!("the host forwards it without source NAT, so the server needs a route back to {source}")))
+        .subjects(last_hop.map(|(_, router)| Subject::peer((router, 0).into())));
+    let after = last_hop.map_or("on the way".into(), |(_, router)| format!("at or after {router}"));
+    let there = format!("`netdoc check {to}` on the server names its own rule or queue");
+    Some(match found.answers_ping {
+        _ if accepted > 0 => finding.fix(format!("Packets are lost, one of several paths or servers is down, or the listener's queue is often full. {} measures how many fail", failed.check.command(&format!("netdoc ping --tcp {} {}", failed.to().port(), failed.to().ip())))),
+        _ if is_local => finding.fix(format!("The address is on this machine, so the SYN or its reply is dropped here. {} shows where", failed.check.command("netdoc drops --trace"))),
+        Some(true) => finding.fix(format!("The host is up, so a firewall {after} drops port {port}, or the listener's queue is full. Check security groups too. {there}")),
+        _ => finding.fix(format!("The host is down, a firewall {after} drops the packets, or the reply has no route back. If the host is up, {there}")),
+    })
 }

@@ -1,5 +1,7 @@
+use crate::analysis::check::ConnectCause;
 use crate::analysis::pcap::Kind;
 use crate::evidence::probes::LoadResult;
+use crate::rules::failed_connect::FailedConnect;
 use crate::rules::pcap_incidents::ServiceIncidents;
 use crate::rules::prelude::*;
 use crate::rules::side_effects::behind_that_neighbour;
@@ -9,13 +11,15 @@ pub(crate) static RULE: Rule = Rule {
     fires_when: "Handshakes fail more than once a second, not counting timeouts and incoming \
                  ones. The peer comes from the sockets that closed; the process is gone too \
                  soon to be seen. \
-                 Or a program logs it.",
+                 Or a program logs it. \
+                 In a check: the answer to the SYN is a reset.",
     remedy: "Start the service, correct its address, or remove the firewall rule that rejects.",
     detectors: &[
         Detector::Host(&[Command::Drops], on_host),
         Detector::Load(in_load),
         Detector::Pcap(in_pcap),
         Detector::Pasted(&[], in_program_log),
+        Detector::Connect(in_connect),
     ],
     caused_by: &[(RuleId::NeighbourUnreachable, behind_that_neighbour)],
     ..Rule::DEFAULT
@@ -102,4 +106,31 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
         logged.addresses_after("to")
     );
     Some(vec![logged.finding(Severity::Warning, title, "'connection refused'").fix(format!("On {host}, check that the service runs and listens on that address: `netdoc conns --state listen --port {port} -p`. A firewall that rejects gives the same error")).fix_if(host == "::1" || host == "localhost", "localhost may mean ::1, while the service listens only on 127.0.0.1").fix_if(["::1", "localhost", "127.0.0.1"].contains(&&*host), "In a container, that address is the container itself")])
+}
+
+fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
+    let ConnectCause::Refused = failed.cause else { return None };
+    let to = failed.final_destination();
+    let local = failed
+        .attempt
+        .sides()
+        .find(|side| side.view.local_destination.is_some() && side.view.listeners.is_ok());
+    let Some(side) = local else {
+        let finding = failed.finding(format!("{} refuses the connection", failed.to())).evidence(
+            "nothing listens on that address and port, or a firewall answers with a reset"
+                .to_owned(),
+        );
+        return Some(finding.fix(format!("Check the port, and that the service runs. `netdoc check {to}` on the server shows whether it listens on another address")));
+    };
+    let place = failed.place(side);
+    Some(match side.view.serving_listener() {
+        Some(listener) => failed
+            .finding(format!("{} refuses the connection, though {} listens on {}", failed.to(), who(listener.owner.as_ref()), listener.local))
+            .subject(Subject::socket(listener))
+            .fix("The listener may be bound to one interface, or a firewall rule may answer with a reset"),
+        None => failed
+            .finding(format!("nothing listens on port {} of {place}", to.port()))
+            .fix(format!("Start the service, or correct the port. {} lists the listeners", failed.command(side, "netdoc conns --state listen -p")))
+            .fix_if(to.ip().is_loopback() && failed.check.namespace.is_some(), "In a container, that address is the container itself. To reach the host or another container, use its address"),
+    })
 }

@@ -1,4 +1,5 @@
 use crate::evidence::dns::NameLookup;
+use crate::rules::checked::in_lookup_of;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
@@ -6,7 +7,10 @@ pub(crate) static RULE: Rule = Rule {
     fires_when: "Programs do not get DNS's answer, and the hosts line of nsswitch.conf lacks \
                  dns or ends the lookup before it, as mDNS does for .local.",
     remedy: "Put dns on that line, ahead of any [NOTFOUND=return].",
-    detectors: &[Detector::Dns(in_lookup)],
+    detectors: &[
+        Detector::Dns(in_lookup),
+        Detector::Check(|check| in_lookup_of(check, RuleId::DnsNotConsulted)),
+    ],
     ..Rule::DEFAULT
 };
 

@@ -1,4 +1,5 @@
 use crate::evidence::dns::{Gap, Libc, NameLookup, Pairing, ServerLookup};
+use crate::rules::checked::in_lookup_of;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
@@ -6,7 +7,10 @@ pub(crate) static RULE: Rule = Rule {
     fires_when: "It answers only one of A and AAAA, or an answer too long for UDP cannot be \
                  fetched over TCP.",
     remedy: "Let both kinds, and TCP port 53, through the firewall.",
-    detectors: &[Detector::Dns(in_lookup)],
+    detectors: &[
+        Detector::Dns(in_lookup),
+        Detector::Check(|check| in_lookup_of(check, RuleId::DnsQueryDropped)),
+    ],
     ..Rule::DEFAULT
 };
 

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use crate::evidence::dns::{Libc, NameLookup, ServerLookup};
+use crate::rules::checked::in_lookup_of;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
@@ -10,7 +11,11 @@ pub(crate) static RULE: Rule = Rule {
                  Or a program logs a lookup that timed out or was refused.",
     remedy: "Repair it or take it out of resolv.conf. A silent first server costs every \
              lookup its timeout.",
-    detectors: &[Detector::Dns(in_lookup), Detector::Pasted(&[], in_program_log)],
+    detectors: &[
+        Detector::Dns(in_lookup),
+        Detector::Pasted(&[], in_program_log),
+        Detector::Check(|check| in_lookup_of(check, RuleId::DnsServerDown)),
+    ],
     ..Rule::DEFAULT
 };
 

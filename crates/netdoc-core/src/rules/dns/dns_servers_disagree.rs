@@ -1,4 +1,5 @@
 use crate::evidence::dns::{NameLookup, ServerLookup};
+use crate::rules::checked::in_lookup_of;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
@@ -7,7 +8,10 @@ pub(crate) static RULE: Rule = Rule {
                  takes a denial as final.",
     remedy: "List only servers that give the same answers, or route by domain with a local \
              forwarder.",
-    detectors: &[Detector::Dns(in_lookup)],
+    detectors: &[
+        Detector::Dns(in_lookup),
+        Detector::Check(|check| in_lookup_of(check, RuleId::DnsServersDisagree)),
+    ],
     ..Rule::DEFAULT
 };
 

@@ -1,14 +1,18 @@
 use std::net::IpAddr;
 
+use crate::analysis::check::{Fault, ending_words};
+use crate::evidence::check::Check;
 use crate::evidence::dns::NameLookup;
+use crate::rules::failed_connect::FailedConnect;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The hosts file gives programs another address than DNS has.",
     fires_when: "Programs get the address of a line in /etc/hosts, and a server answers with \
-                 others.",
+                 others. \
+                 In a check: that address fails.",
     remedy: "Remove or correct the line.",
-    detectors: &[Detector::Dns(in_lookup)],
+    detectors: &[Detector::Dns(in_lookup), Detector::Check(in_check)],
     ..Rule::DEFAULT
 };
 
@@ -41,4 +45,46 @@ fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
         .evidence(lookup.dns_says())
         .fix(format!("remove the name from line {} of /etc/hosts, unless it is meant", first.line));
     Ok(vec![finding])
+}
+
+fn in_check(check: &Check) -> Known<Vec<Finding>> {
+    Ok(stale_line(check).into_iter().collect())
+}
+
+fn stale_line(check: &Check) -> Option<Finding> {
+    let Fault::HostsFile = check.fault()? else { return None };
+    let (name, by_dns) = (check.name.as_ref()?, check.visit_by_dns.as_ref()?);
+    let (line, from_file) = (name.hosts_line?, check.visit.attempts.first()?);
+    let cause = match check.visit.fault()? {
+        Fault::Connect(attempt) => FailedConnect::new(check, attempt).explained(),
+        _ => None,
+    };
+    let with_dns = match by_dns.connected() {
+        _ if !by_dns.has_failed() => "the same check works with the address from DNS".to_owned(),
+        Some(attempt) => {
+            format!("{} from DNS accepts the connection, but the check fails later", attempt.to)
+        }
+        None => {
+            format!("the address from DNS fails too: {}", ending_words(by_dns.attempts.first()?))
+        }
+    };
+    let title = format!(
+        "/etc/hosts sends {} to {}, which fails, and DNS has another address",
+        name.name,
+        from_file.to.ip()
+    );
+    let finding = Finding::new(Severity::Critical, Some(true), title)
+        .evidence(cause.as_ref().map_or(
+            format!("{} accepts the connection, but the check fails later", from_file.to),
+            |cause| cause.title.clone(),
+        ))
+        .evidence(name.lookup.as_ref()?.dns_says())
+        .evidence(with_dns)
+        .subject(Subject::peer(from_file.to))
+        .fix(format!(
+            "Remove the name from line {line} of /etc/hosts, unless that address is meant"
+        ));
+    let if_meant =
+        cause.filter(|_| by_dns.has_failed()).and_then(|cause| cause.fix.into_iter().next());
+    Some(finding.fixes(if_meant.map(|fix| format!("For the address in the file: {fix}"))))
 }

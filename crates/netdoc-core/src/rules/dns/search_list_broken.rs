@@ -1,5 +1,6 @@
 use crate::analysis::dns::MuslMiss;
 use crate::evidence::dns::{Libc, NameLookup, ServerLookup};
+use crate::rules::checked::in_lookup_of;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
@@ -8,7 +9,10 @@ pub(crate) static RULE: Rule = Rule {
     fires_when: "Programs fail, a later name on the list has an address, and an earlier one \
                  is refused or unanswered. With musl, also if an earlier one exists without an address, or if the name has too many dots to be searched.",
     remedy: "Take that domain off the search line, or put it last.",
-    detectors: &[Detector::Dns(in_lookup)],
+    detectors: &[
+        Detector::Dns(in_lookup),
+        Detector::Check(|check| in_lookup_of(check, RuleId::SearchListBroken)),
+    ],
     ..Rule::DEFAULT
 };
 

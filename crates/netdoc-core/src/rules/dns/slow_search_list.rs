@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use crate::evidence::dns::NameLookup;
+use crate::rules::checked::in_lookup_of;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
@@ -8,7 +9,10 @@ pub(crate) static RULE: Rule = Rule {
     fires_when: "Two or more fail first, or one before a name that was complete as typed. It \
                  is a warning once they take 50 ms.",
     remedy: "End the name with a dot, lower ndots, or shorten the search list.",
-    detectors: &[Detector::Dns(in_lookup)],
+    detectors: &[
+        Detector::Dns(in_lookup),
+        Detector::Check(|check| in_lookup_of(check, RuleId::SlowSearchList)),
+    ],
     ..Rule::DEFAULT
 };
 

@@ -1,3 +1,5 @@
+use crate::analysis::check::ConnectCause;
+use crate::rules::failed_connect::FailedConnect;
 use crate::rules::kernel_table::{Table, both, refusals_unknown};
 use crate::rules::prelude::*;
 
@@ -10,6 +12,7 @@ pub(crate) static RULE: Rule = Rule {
     detectors: &[
         Detector::Host(&[Command::Drops, Command::Load], on_host),
         Detector::KernelLog(&[Command::Drops], in_kernel_log),
+        Detector::Connect(in_connect),
     ],
     not_checked: Some(drops_unknown),
     ..Rule::DEFAULT
@@ -83,4 +86,16 @@ fn in_kernel_log(window: &Window) -> Vec<Finding> {
             ))
             .fix("If it fills again, find what makes so many flows: `conntrack -L` lists them"),
     ]
+}
+
+fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
+    let ConnectCause::ConntrackFull = failed.cause else { return None };
+    let finding = failed
+        .finding("the connection tracking table is full, so new connections are dropped")
+        .evidence("nf_conntrack_count has reached nf_conntrack_max".to_owned())
+        .fix(format!(
+            "On the host: {}. An entry takes about 300 bytes",
+            raise("net.netfilter.nf_conntrack_max", None)
+        ));
+    Some(finding)
 }

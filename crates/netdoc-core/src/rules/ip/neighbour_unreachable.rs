@@ -2,7 +2,9 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use crate::analysis::check::ConnectCause;
 use crate::evidence::host::Neighbour;
+use crate::rules::failed_connect::FailedConnect;
 use crate::rules::prelude::*;
 use crate::rules::side_effects::cause_is_critical;
 
@@ -12,7 +14,11 @@ pub(crate) static RULE: Rule = Rule {
                  gateway it is critical. \
                  Or a program logs that there is no route to a host.",
     remedy: "Check the host, its VLAN and our prefix length.",
-    detectors: &[Detector::Host(&[Command::Drops], on_host), Detector::Pasted(&[], in_program_log)],
+    detectors: &[
+        Detector::Host(&[Command::Drops], on_host),
+        Detector::Pasted(&[], in_program_log),
+        Detector::Connect(in_connect),
+    ],
     caused_by: &[(RuleId::NeighbourTableFull, cause_is_critical)],
     ..Rule::DEFAULT
 };
@@ -94,4 +100,40 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
         logged.addresses_after("to")
     );
     Some(vec![logged.finding(Severity::Warning, title, "'no route to host'").fix(format!("`netdoc ping --tcp {port} {host}` says who reports it. If that is the host itself, its firewall rejects the port, as firewalld does by default. Otherwise the address does not answer ARP"))])
+}
+
+fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
+    let (side, address, interface) = match failed.cause {
+        ConnectCause::SilentNeighbour(side, address, interface) => (side, address, interface),
+        ConnectCause::NoCarrier(interface) => {
+            let finding = failed.finding(format!(
+                "{interface} has no carrier, and the route to {} uses it",
+                failed.to().ip()
+            ));
+            return Some(
+                finding
+                    .subject(Subject::interface(interface))
+                    .fix(format!("Check the cable, or the port at the other end of {interface}")),
+            );
+        }
+        _ => return None,
+    };
+    let is_gateway = address != failed.final_destination().ip();
+    let protocol = if address.is_ipv4() { "ARP" } else { "neighbour discovery" };
+    let title = format!(
+        "{}{address} does not answer {protocol} on {interface}",
+        if is_gateway { "the gateway " } else { "" }
+    );
+    let finding = failed
+        .finding(title)
+        .evidence(format!("so no packet for it leaves {}", failed.place(side)))
+        .subject(Subject {
+            peer: Some(SocketAddr::new(address, 0)),
+            ..Subject::interface(interface)
+        });
+    Some(finding.fix(if is_gateway {
+        format!("Check that {address} is the right gateway, and that it is up and on this VLAN")
+    } else {
+        format!("Check that {address} is up and on this VLAN, and that the prefix length on {interface} is right")
+    }))
 }

@@ -1,15 +1,22 @@
+use crate::analysis::check::ConnectCause;
+use crate::analysis::check::Side;
 use crate::evidence::device::Link;
+use crate::evidence::routing::{LOCAL_TABLE, MAIN_TABLE, NoRoute, PolicyAction, RouteKind};
+use crate::rules::failed_connect::FailedConnect;
 use crate::rules::prelude::*;
+use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Sends fail for lack of a route.",
     fires_when: "OutNoRoutes rises more than once a second. IPv6 is left out on a host that \
                  has only IPv4. \
-                 Or a program logs that the network is unreachable.",
+                 Or a program logs that the network is unreachable. \
+                 In a check: the kernel has no route for that connection.",
     remedy: "Add the default route, or bring its interface up.",
     detectors: &[
         Detector::Host(&[Command::Drops, Command::Load], on_host),
         Detector::Pasted(&[], in_program_log),
+        Detector::Connect(in_connect),
     ],
     ..Rule::DEFAULT
 };
@@ -83,4 +90,72 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     let is_ipv6 = host.contains(':');
     let title = format!("this host has had no route{}", logged.addresses_after("to"));
     Some(vec![logged.finding(if is_ipv6 { Severity::Info } else { Severity::Warning }, title, "'network is unreachable'").fix(format!("`ip route get {host}` confirms it. Add a default route, or bring up the interface that has it")).fix_if(is_ipv6, "If the host is not meant to have IPv6, this is harmless where the program then tries IPv4")])
+}
+
+fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
+    let ConnectCause::NoRoute(side, no_route) = failed.cause else { return None };
+    let (place, to) = (
+        failed.place(side),
+        no_route.map_or(failed.to().ip(), |no_route| no_route.flow.destination),
+    );
+    let ip = |rest: &str| {
+        failed.command(side, &format!("{} {rest}", if to.is_ipv6() { "ip -6" } else { "ip" }))
+    };
+    let Some(NoRoute { flow, routing, .. }) = no_route else {
+        return Some(failed.finding(format!("{place} has no route to {to}")).fix(format!(
+            "{} and {} show the routes and the policy rules",
+            ip("route show table all"),
+            ip("rule")
+        )));
+    };
+    Some(match routing.decide(flow).map(|(rule, route)| (rule, rule.action, route.map(|route| (route, route.kind)))) {
+        Some((rule, PolicyAction::Refuse(_), _)) => failed
+            .finding(format!("a policy rule on {place} refuses packets to {to}"))
+            .evidence(format!("the rule is '{}'", rule.words()))
+            .fix(format!("A VPN can add such a rule to stop traffic while it is down. If the rule is not meant: {}", ip(&format!("rule del priority {}", rule.priority)))),
+        Some((rule, _, Some((route, RouteKind::Refuses(refusal))))) => {
+            let is_main = route.table == MAIN_TABLE;
+            let table = if is_main { String::new() } else { format!(" table {}", route.table) };
+            failed
+                .finding(format!("a route on {place} refuses packets to {to}"))
+                .evidence(format!("the route is '{} {}' in {}", refusal.name(), route.network, routing.table_words(route.table)))
+                .evidence((!is_main).then(|| format!("policy rule '{}' chooses that table", rule.words())))
+                .fix(format!("A VPN or a routing daemon can add such a route while the real one is missing. If it is not meant: {}", ip(&format!("route del {} {}{table}", refusal.name(), route.network))))
+        }
+        _ => missing_route(failed, side, no_route?, &ip),
+    })
+}
+
+fn missing_route(
+    failed: &FailedConnect<'_>,
+    side: Side<'_>,
+    no_route: &NoRoute,
+    ip: &dyn Fn(&str) -> String,
+) -> Finding {
+    let NoRoute { flow, routing, down_interfaces, addressed_interfaces } = no_route;
+    let (place, to) = (failed.place(side), flow.destination);
+    let family = if to.is_ipv6() { "IPv6" } else { "IPv4" };
+    let unused = routing
+        .routes
+        .iter()
+        .find(|route| route.kind == RouteKind::Usable && route.table != LOCAL_TABLE);
+    let finding = failed.finding(format!("{place} has no route to {to}"));
+    match (down_interfaces.first(), unused) {
+        (Some(down), _) => finding
+            .evidence(format!("{down} is switched off, which removes its routes"))
+            .subject(Subject::interface(down))
+            .fix(format!("If that is the interface for it: {}. Routes through a gateway must then be added again", failed.command(side, &format!("ip link set dev {} up", shell_word(down))))),
+        (None, Some(route)) => finding
+            .evidence(format!("{} has a route to {}, but no policy rule sends this connection there", routing.table_words(route.table), route.network))
+            .fix(match routing.vrfs.get(&route.table) {
+                Some(vrf) => format!("Start the program in that VRF: {}", failed.command(side, &format!("ip vrf exec {} COMMAND", shell_word(vrf)))),
+                None => format!("If that table is meant for it: {}", ip(&format!("rule add to {to} lookup {}", route.table))),
+            }),
+        (None, None) if addressed_interfaces.is_empty() => finding
+            .evidence(format!("no interface has an {family} address that can reach other networks"))
+            .fix(format!("Give {place} an {family} address and a default route, or use an address of the other family")),
+        (None, None) => finding
+            .evidence(format!("no route covers that address, and there is no {family} default route"))
+            .fix(format!("{}, or renew the DHCP lease", ip("route add default via GATEWAY"))),
+    }
 }

@@ -1,4 +1,6 @@
+use crate::analysis::check::ConnectCause;
 use crate::evidence::device::Link;
+use crate::rules::failed_connect::FailedConnect;
 use crate::rules::prelude::*;
 use crate::util::text::shell_word;
 
@@ -12,6 +14,7 @@ pub(crate) static RULE: Rule = Rule {
     detectors: &[
         Detector::Host(&[Command::Drops], on_host),
         Detector::KernelLog(&[Command::Drops], in_kernel_log),
+        Detector::Connect(in_connect),
     ],
     ..Rule::DEFAULT
 };
@@ -97,4 +100,16 @@ fn in_kernel_log(window: &Window) -> Vec<Finding> {
         .fix(format!("`ip route get {}` should name {dev}. If it names another interface, add a route back. If it says local, another host uses this host's address", shell_word(source)))
         .fix(format!("If routes are asymmetric on purpose: `sysctl -w {key}`. That also lets in more packets with forged sources"));
     vec![finding]
+}
+
+fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
+    let ConnectCause::ReversePathFilter(side) = failed.cause else { return None };
+    let to = failed.to().ip();
+    let finding = failed
+        .finding(format!("rp_filter on {} discards the packets of the connection to {to}", failed.place(side)))
+        .evidence("IPReversePathFilter rose with each probe, and stood still before and after them".to_owned())
+        .evidence("so they arrive on another interface than the one that the route back to their sender uses".to_owned())
+        .fix(format!("Route both directions through one interface. {} shows this end's choice", failed.command(side, &format!("ip route get {to}"))))
+        .fix(format!("If routes are asymmetric on purpose: {}. That also lets in more packets with forged sources", failed.command(side, "sysctl -w net.ipv4.conf.all.rp_filter=2")));
+    Some(finding)
 }

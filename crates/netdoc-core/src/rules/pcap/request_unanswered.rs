@@ -1,4 +1,7 @@
+use crate::analysis::check::Fault;
 use crate::analysis::pcap::{Kind, Side};
+use crate::evidence::check::{Break, Check, RequestFailure};
+use crate::rules::checked::stall_lines;
 use crate::rules::pcap_incidents::ServiceIncidents;
 use crate::rules::prelude::*;
 
@@ -6,9 +9,14 @@ pub(crate) static RULE: Rule = Rule {
     cause: "The server takes a request and never answers it.",
     fires_when: "It acknowledges one and then closes, or is silent for a second or more. It \
                  is info if the capture ends first, since that may be a long poll. \
-                 Or a proxy logs a timeout while it reads a response.",
+                 Or a proxy logs a timeout while it reads a response. \
+                 In a check: the response does not come, or is cut off.",
     remedy: "Look in the server for a crash, a lock or a slow query.",
-    detectors: &[Detector::Pcap(in_pcap), Detector::Pasted(&[], in_program_log)],
+    detectors: &[
+        Detector::Pcap(in_pcap),
+        Detector::Pasted(&[], in_program_log),
+        Detector::Check(in_check),
+    ],
     ..Rule::DEFAULT
 };
 
@@ -31,4 +39,67 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     let logged = program_errors(window, &[ProgramError::ResponseTimeout])?;
     let title = format!("requests{} got no response in time", logged.addresses_after("to"));
     Some(vec![logged.finding(Severity::Warning, title, "a timeout while it waited for a response").fix("The connection was made, so look in that server for slow requests, a lock or too few workers. `netdoc pcap` shows its response times")])
+}
+
+fn in_check(check: &Check) -> Known<Vec<Finding>> {
+    let (server, visit) = (check.target.endpoint(), &check.visit);
+    let (title, how) = match check.fault() {
+        Some(Fault::NoResponse(request, &RequestFailure::Broken(how))) => (
+            match how {
+                Break::Stalled => format!(
+                    "{server} accepts the connection, but does not answer the request in {}",
+                    show::duration(request.took)
+                ),
+                Break::Closed => format!("{server} closes the connection without a response"),
+                Break::Reset => format!("the connection to {server} is reset before a response"),
+            },
+            how,
+        ),
+        Some(Fault::IncompleteBody(response, how)) => {
+            let whole = response
+                .expected_bytes
+                .map(|bytes| format!(" of {}", show::bytes(bytes)))
+                .unwrap_or_default();
+            (
+                format!(
+                    "the response of {server} {} after {}{whole}",
+                    if how == Break::Stalled { "stalls" } else { "is cut off" },
+                    show::bytes(response.body_bytes)
+                ),
+                how,
+            )
+        }
+        _ => return Ok(Vec::new()),
+    };
+    let listener =
+        visit.connected().and_then(|attempt| attempt.investigation.own.serving_listener());
+    let waiting = listener.filter(|listener| listener.recv_q > 0);
+    let finding = check
+        .finding(title)
+        .evidence_lines(if how == Break::Stalled {
+            stall_lines(&visit.exchange, visit.retry)
+        } else {
+            Vec::new()
+        })
+        .evidence(
+            listener.map(|listener| format!("the server is {}", who(listener.owner.as_ref()))),
+        )
+        .evidence(waiting.map(|listener| {
+            format!(
+                "it has not accepted {} that the kernel holds for it",
+                show::plural(listener.recv_q, "connection")
+            )
+        }))
+        .evidence(check.proxy.as_ref().map(|proxy| {
+            format!(
+                "the request goes through the proxy {}, which may be the cause too",
+                proxy.endpoint()
+            )
+        }))
+        .subjects(listener.map(Subject::socket));
+    Ok(vec![finding.fix(match how {
+        Break::Stalled if visit.exchange.has_unacknowledged_data => "Look for a firewall or a load balancer that lets the handshake through and drops what follows",
+        Break::Stalled => "Look in the server for a lock, a slow query or too few workers. If this request is meant to take long, wait longer with -W",
+        _ => "Look in the server's log for a crash or a rule that closes the connection. A load balancer or a published container port does the same when nothing is behind it",
+    })])
 }

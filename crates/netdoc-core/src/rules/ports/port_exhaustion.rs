@@ -1,10 +1,12 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
+use crate::analysis::check::ConnectCause;
 use crate::analysis::ports::{Budget, Demand, Destination, Pool, USUAL_LOWEST_PORT};
 use crate::evidence::probes::LoadResult;
 use crate::evidence::socket::TIME_WAIT;
 use crate::evidence::tcp_summary::{PortUse, Service};
+use crate::rules::failed_connect::FailedConnect;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
@@ -21,6 +23,7 @@ pub(crate) static RULE: Rule = Rule {
         Detector::Load(in_load),
         Detector::Pasted(&[Command::Portcalc], in_state_counts),
         Detector::Pasted(&[Command::Portcalc], in_program_log),
+        Detector::Connect(in_connect),
     ],
     ..Rule::DEFAULT
 };
@@ -284,4 +287,19 @@ fn in_state_counts(window: &Window) -> Option<Vec<Finding>> {
         .evidence(format!("{} in TIME_WAIT, and {} has {} ports", show::plural(waiting, "socket"), if known.is_some() { "the range" } else { "the usual range" }, show::count(ports)))
         .evidence("that matters only for connections that this host opened toward one destination; on a server it is harmless".to_owned());
     Some(vec![finding.fix(CONFIRM_ON_HOST).fix(REUSE_CONNECTIONS)])
+}
+
+fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
+    let ConnectCause::NoLocalPort = failed.cause else { return None };
+    let finding = failed
+        .finding(format!("local ports toward {} have run out", failed.to()))
+        .evidence(
+            "connect() fails with EADDRNOTAVAIL, though there is a route and a source address"
+                .to_owned(),
+        )
+        .fix(format!(
+            "{} shows who holds them, and which change gives more",
+            failed.check.command("netdoc portcalc")
+        ));
+    Some(finding)
 }

@@ -1,19 +1,24 @@
+use crate::analysis::check::Fault;
+use crate::evidence::check::Check;
 use crate::evidence::probes::PathMtu;
 use crate::evidence::socket::Socket;
 use crate::rules::culprit::by_culprit;
 use crate::rules::prelude::*;
 use crate::rules::side_effects::same_local;
 use crate::rules::stalls::{small_packets_pass, stall_line, stalled};
+use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Full-size packets vanish while small ones reach the same peer.",
     fires_when: "A stalled connection never had a full-size segment acknowledged, though the \
-                 peer answered small ones at that moment or since.",
+                 peer answered small ones at that moment or since. \
+                 In a check: a stalled request works with a small MSS.",
     remedy: "Let ICMP's too-big messages through, or clamp the MSS. tcp_mtu_probing=1 works \
              around it.",
     detectors: &[
         Detector::Host(&[Command::Drops, Command::Conns], on_host),
         Detector::PathMtu(on_path),
+        Detector::Check(in_check),
     ],
     caused_by: &[(RuleId::TcpSendQueueStall, same_local)],
     ..Rule::DEFAULT
@@ -75,5 +80,41 @@ fn on_path(path: &PathMtu) -> Known<Vec<Finding>> {
              both ends",
             path_mtu.saturating_sub(tcp_headers)
         ));
+    Ok(vec![finding])
+}
+
+fn in_check(check: &Check) -> Known<Vec<Finding>> {
+    let (Some(Fault::Blackhole { mss_bytes }), Some(attempt)) =
+        (check.fault(), check.visit.connected())
+    else {
+        return Ok(Vec::new());
+    };
+    let peer = attempt.to.ip();
+    let (direction, way) = if check.visit.exchange.has_unacknowledged_data {
+        ("to", "there")
+    } else {
+        ("from", "back")
+    };
+    let (icmp, ip) = if peer.is_ipv4() {
+        ("ICMP fragmentation-needed", "ip")
+    } else {
+        ("ICMPv6 packet-too-big", "ip -6")
+    };
+    let route = attempt
+        .usable_route()
+        .filter(|route| route.policy.is_none() && !route.is_local)
+        .map(|route| {
+            let via = route.gateway.map(|gateway| format!(" via {gateway}")).unwrap_or_default();
+            check.command(&format!(
+                "{ip} route add {peer}{via} dev {} advmss {mss_bytes} mtu {}",
+                shell_word(&route.interface),
+                mss_bytes + if peer.is_ipv4() { 40 } else { 60 }
+            ))
+        });
+    let finding = check
+        .finding(format!("full-size packets {direction} {peer} vanish on the way {way}"))
+        .evidence(format!("twice, a connection with an MSS of {mss_bytes} bytes worked, and one with the usual MSS stalled"))
+        .fix(format!("A link on the path has a smaller MTU. Let {icmp} messages through, or clamp the MSS at that link. {} finds the size", check.command(&format!("netdoc mtu {peer}"))))
+        .fixes(route.map(|route| format!("Until then, use small packets with this server: {route}")));
     Ok(vec![finding])
 }

@@ -1,0 +1,89 @@
+//! What several rules of `netdoc check` share.
+
+use std::time::Duration;
+
+use super::prelude::*;
+use super::{Evidence, diagnose, firewall_advice};
+use crate::analysis::check::Fault;
+use crate::evidence::check::{Check, Exchange, Resolution, Retry};
+
+/// A lookup that works is reported only if it takes this long.
+const SLOW_LOOKUP: Duration = Duration::from_millis(500);
+const DELAYS_LOOKUPS: [RuleId; 3] =
+    [RuleId::DnsServerDown, RuleId::SlowSearchList, RuleId::DnsQueryDropped];
+
+impl Check {
+    /// A command in backticks that acts in the namespace that was checked.
+    pub(super) fn command(&self, command: &str) -> String {
+        match (&self.namespace, command.strip_prefix("netdoc ")) {
+            (None, _) => format!("`{command}`"),
+            (Some(path), Some(rest)) => format!("`netdoc --netns {path} {rest}`"),
+            (Some(path), None) => format!("`nsenter --net={path} {command}`"),
+        }
+    }
+
+    /// For a fault that showed after the connect.
+    pub(super) fn finding(&self, title: impl Into<String>) -> Finding {
+        Finding::new(Severity::Critical, Some(true), title)
+            .subjects(self.visit.peer().map(Subject::peer))
+    }
+}
+
+/// The finding of `netdoc dns` that says why the lookup failed or was slow.
+pub(super) fn dns_cause(check: &Check, name: &Resolution) -> Option<Finding> {
+    let lookup = name.lookup.as_ref()?;
+    let is_cause = |finding: &Finding| match (&name.addresses, lookup.dns_answer()) {
+        _ if finding.severity == Severity::Info => false,
+        (Ok(_), _) => name.took >= SLOW_LOOKUP && DELAYS_LOOKUPS.contains(&finding.id),
+        (Err(_), Some(_)) => true,
+        // A second server that is down is not why the first one lacks the name.
+        (Err(_), None) => finding.severity == Severity::Critical,
+    };
+    let evidence = Evidence { dns: Some(lookup), ..Evidence::default() };
+    let finding = diagnose(evidence, Command::Dns).findings.into_iter().find(is_cause)?;
+    let Some(blocker) = name.blocker.as_ref().filter(|_| finding.id == RuleId::DnsServerDown)
+    else {
+        return Some(finding);
+    };
+    let place = if check.namespace.is_some() { "the namespace" } else { "this host" };
+    let fix = firewall_advice::fixes(blocker, |command| check.command(command));
+    Some(Finding { fix, ..finding }.evidence(format!(
+        "the cause is on {place}: {} {}",
+        blocker.rule,
+        firewall_advice::effect(blocker)
+    )))
+}
+
+/// The detector of each DNS rule for a check, which gives one finding for its lookup at most.
+pub(super) fn in_lookup_of(check: &Check, id: RuleId) -> Known<Vec<Finding>> {
+    let name = check
+        .name
+        .as_ref()
+        .filter(|_| !matches!(check.fault(), Some(Fault::Proxy | Fault::HostsFile)));
+    Ok(name
+        .and_then(|name| dns_cause(check, name))
+        .filter(|finding| finding.id == id)
+        .into_iter()
+        .collect())
+}
+
+/// What is known about a conversation that stalled.
+pub(super) fn stall_lines(exchange: &Exchange, retry: Option<Retry>) -> Vec<String> {
+    let acknowledged = if exchange.has_unacknowledged_data {
+        "the connection was accepted, but the data that followed was not acknowledged"
+    } else {
+        "the server's kernel acknowledged all that was sent"
+    };
+    let again = retry.and_then(|retry| match retry {
+        Retry::StallsAgain => Some(
+            "a new connection with small packets stalled too, so the MTU is probably not the cause"
+                .into(),
+        ),
+        Retry::Works(took) => Some(format!(
+            "a new connection was answered in {}, so not every connection stalls",
+            show::duration(took)
+        )),
+        Retry::NeedsSmallSegments { .. } => None,
+    });
+    [acknowledged.to_owned()].into_iter().chain(again).collect()
+}

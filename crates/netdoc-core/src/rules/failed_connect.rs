@@ -1,0 +1,70 @@
+//! A connect of `netdoc check` that failed, as the rules word it.
+
+use std::net::SocketAddr;
+
+use super::prelude::*;
+use crate::analysis::check::{ConnectCause, Fault, Side, ending_words};
+use crate::evidence::check::{Attempt, Check};
+
+pub(super) struct FailedConnect<'a> {
+    pub(super) check: &'a Check,
+    pub(super) attempt: &'a Attempt,
+    pub(super) cause: ConnectCause<'a>,
+}
+
+impl<'a> FailedConnect<'a> {
+    pub(super) fn new(check: &'a Check, attempt: &'a Attempt) -> Self {
+        Self { check, attempt, cause: attempt.cause() }
+    }
+
+    /// None unless a connect is what stopped the check.
+    pub(super) fn of(check: &'a Check) -> Option<Self> {
+        let Fault::Connect(attempt) = check.fault()? else { return None };
+        Some(Self::new(check, attempt))
+    }
+
+    pub(super) fn to(&self) -> SocketAddr {
+        self.attempt.to
+    }
+
+    /// Where the connection goes after any NAT that netdoc can see.
+    pub(super) fn final_destination(&self) -> SocketAddr {
+        let translated = |side: Side<'_>| side.view.firewall.translation.as_ref()?.to;
+        self.attempt.sides().rev().find_map(translated).unwrap_or(self.to())
+    }
+
+    pub(super) fn finding(&self, title: impl Into<String>) -> Finding {
+        let nat = |side: Side<'_>| {
+            let translation = side.view.firewall.translation.as_ref()?;
+            let to = translation.to.map_or("another address".into(), |to| to.to_string());
+            Some(format!("NAT on {} sends it to {to}, by {}", self.place(side), translation.rule))
+        };
+        Finding::new(Severity::Critical, Some(true), title)
+            .evidence(ending_words(self.attempt))
+            .evidence_lines(self.attempt.sides().filter_map(nat))
+            .subject(Subject::peer(self.to()))
+    }
+
+    pub(super) fn place(&self, side: Side<'_>) -> &'static str {
+        match (&self.check.namespace, side.is_outer) {
+            (None, _) => "this host",
+            (Some(_), true) => "the host",
+            (Some(_), false) => "the namespace",
+        }
+    }
+
+    /// A command in backticks that acts on that side, when it is typed where netdoc was started.
+    pub(super) fn command(&self, side: Side<'_>, command: &str) -> String {
+        if side.is_outer { format!("`{command}`") } else { self.check.command(command) }
+    }
+
+    /// The finding that it would give, for a rule that reports it as a part of a larger fault.
+    pub(super) fn explained(&self) -> Option<Finding> {
+        RuleId::ALL.iter().find_map(|&id| {
+            id.rule().detectors.iter().find_map(|detector| match detector {
+                Detector::Connect(detect) => Some(Finding { id, ..detect(self)? }),
+                _ => None,
+            })
+        })
+    }
+}

@@ -1,0 +1,62 @@
+use crate::analysis::check::{Fault, status_words};
+use crate::evidence::check::{Check, RequestFailure, Response};
+use crate::rules::prelude::*;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "The server answers with an error.",
+    fires_when: "The status is 400 or more, the redirects do not end, or the answer is not HTTP. A status below 500 is a warning.",
+    remedy: "The network works. Correct the request, or read the server's log.",
+    detectors: &[Detector::Check(in_check)],
+    ..Rule::DEFAULT
+};
+
+fn in_check(check: &Check) -> Known<Vec<Finding>> {
+    let server = check.target.endpoint();
+    let finding = match check.fault() {
+        Some(Fault::Status(response)) => error_status(check, response),
+        Some(Fault::NoResponse(_, RequestFailure::NotHttp(start))) => check
+            .finding(format!("{server} does not answer in HTTP/1"))
+            .evidence(format!("its answer begins with \"{start}\""))
+            .fix(format!("Check the port. For another protocol, check it as {server}, without a scheme")),
+        Some(Fault::TooManyRedirects) => check
+            .finding(format!("the redirects of {} do not end", check.target.host))
+            .evidence_lines(check.redirects.iter().take(3).map(|redirect| format!("{} answers {}", redirect.from, redirect.status)))
+            .fix("If a proxy in front of the server ends TLS, tell the server so with X-Forwarded-Proto, or it redirects to https forever. A site that needs cookies looks the same, since netdoc sends none"),
+        _ => return Ok(Vec::new()),
+    };
+    Ok(vec![finding])
+}
+
+fn error_status(check: &Check, response: &Response) -> Finding {
+    let fix = match response.status {
+        401 => {
+            "The network works. The server wants credentials, or does not accept those in the URL"
+        }
+        403 => {
+            "The network works. Check the server's access rules for this path and for this host's address"
+        }
+        404 | 410 => {
+            "The network works. Check the path, and that the server has a virtual host for this name"
+        }
+        405 => "The network works. netdoc sends GET, which this path does not take",
+        429 => "The network works. This client has sent more requests than the server allows",
+        502 | 504 => {
+            "This server is a proxy, and the server behind it fails or does not answer. Run `netdoc check` on the proxy, against its upstream"
+        }
+        503 => {
+            "The server is overloaded or in maintenance, or it is a proxy with no healthy server behind it. Its log says which"
+        }
+        _ => "The network works. The server's log has the reason",
+    };
+    let severity = if response.status >= 500 { Severity::Critical } else { Severity::Warning };
+    Finding {
+        severity,
+        ..check.finding(format!("{} answers {}", check.target.shown, status_words(response)))
+    }
+    .evidence(response.server.as_ref().map(|server| format!("its Server header is \"{server}\"")))
+    .evidence(response.excerpt.as_ref().map(|text| format!("its body says \"{text}\"")))
+    .evidence(check.proxy.as_ref().filter(|_| !check.target.speaks_tls).map(|proxy| {
+        format!("the response came through the proxy {}, which may have made it", proxy.endpoint())
+    }))
+    .fix(fix)
+}

@@ -1,0 +1,34 @@
+use crate::analysis::check::ConnectCause;
+use crate::evidence::check::Ending;
+use crate::rules::failed_connect::FailedConnect;
+use crate::rules::prelude::*;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "Routers pass the packets to each other until their TTL runs out.",
+    fires_when: "Probes meet the same router at three or more hops, or a router reports that the TTL of an ordinary packet ran out.",
+    remedy: "Correct the route on one of those routers.",
+    detectors: &[Detector::Connect(in_connect)],
+    ..Rule::DEFAULT
+};
+
+fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
+    let ConnectCause::Loop(routers) = &failed.cause else { return None };
+    let host = failed.to().ip();
+    let reporter = if let Ending::Icmp(error) = &failed.attempt.ending { error.from } else { None };
+    let routers = if routers.is_empty() { Vec::from_iter(reporter) } else { routers.clone() };
+    let names: Vec<String> = routers.iter().map(ToString::to_string).collect();
+    let hops: Vec<String> = failed
+        .attempt
+        .investigation
+        .hops
+        .iter()
+        .take(8)
+        .map(|hop| hop.map_or("*".into(), |hop| hop.to_string()))
+        .collect();
+    let finding = failed
+        .finding(format!("packets to {host} go round in a loop through {}", show::list(&names)))
+        .evidence((!hops.is_empty()).then(|| format!("the first hops are {}", hops.join(", "))))
+        .subjects(routers.iter().map(|router| Subject::peer((*router, 0).into())))
+        .fix(format!("Compare `ip route get {host}` on those routers. Usually one has lost its route to that network, and sends the packets back by its default route"));
+    Some(finding)
+}

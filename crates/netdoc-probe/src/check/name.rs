@@ -1,0 +1,97 @@
+//! Looks up the name as programs do, and asks the servers directly only if that goes badly.
+
+use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use netdoc_core::evidence::check::Resolution;
+use netdoc_core::evidence::dns::{NameLookup, SystemLookup};
+use netdoc_core::evidence::firewall::UDP;
+
+use super::Config;
+use crate::dns::{self, SystemQuestion};
+use crate::firewall::RecentRules;
+use crate::{Error, Source};
+
+const SLOW_LOOKUP: Duration = Duration::from_millis(500);
+/// glibc goes on to the second server after 5 s.
+const LONGEST_WAIT: Duration = Duration::from_millis(6500);
+const SERVER_WAIT: Duration = Duration::from_millis(2500);
+/// For a name that the hosts file has answered already.
+const SECOND_OPINION_WAIT: Duration = Duration::from_secs(1);
+const MOST_ADDRESSES: usize = 16;
+
+pub(super) fn resolve(name: &str, port: u16, config: &Config<'_>) -> Result<Resolution, Error> {
+    let began = Instant::now();
+    let in_hosts = dns::in_hosts_file(name, config.family).unwrap_or_default();
+    let mut question = dns::can_be_asked(name, config.libc)
+        .ok()
+        .map(|()| SystemQuestion::ask(name, config.family));
+    let prompt_answer = match &mut question {
+        Some(question) => {
+            question.wait(SLOW_LOOKUP).filter(|found| found.addresses.is_ok()).cloned()
+        }
+        None => (!in_hosts.is_empty()).then(|| SystemLookup {
+            addresses: Ok(in_hosts.iter().map(|entry| entry.address).collect()),
+            took: began.elapsed(),
+        }),
+    };
+    let (found, lookup) = if let Some(found) = prompt_answer {
+        (found, None)
+    } else {
+        let longest = LONGEST_WAIT.max(config.timeout.unwrap_or_default());
+        let finish =
+            || question.unwrap_or_else(|| SystemQuestion::ask(name, config.family)).finish(longest);
+        let lookup =
+            dns::look_up_beside(name, config.libc, config.family, Some(SERVER_WAIT), finish)?;
+        (lookup.for_programs(), Some(lookup))
+    };
+    let first = found.addresses.iter().flatten().next();
+    let silent_server = lookup.as_ref().and_then(|lookup| {
+        let is_silent = lookup.servers.first()?.queries.iter().all(|query| query.rtt.is_none());
+        is_silent.then_some(lookup.servers.first()?.server)
+    });
+    Ok(Resolution {
+        name: name.into(),
+        took: found.took,
+        hosts_line: in_hosts
+            .iter()
+            .find(|entry| Some(&entry.address) == first)
+            .map(|entry| entry.line),
+        addresses: found.addresses.map(|addresses| at_port(&addresses, port)),
+        lookup,
+        blocker: silent_server
+            .and_then(|server| RecentRules::read().blocker(UDP, &Source::Any, server).cloned()),
+    })
+}
+
+/// What DNS has for a name from the hosts file, apart from the addresses that were tried.
+pub(super) fn other_addresses(
+    name: &mut Resolution,
+    config: &Config<'_>,
+) -> Option<Vec<SocketAddr>> {
+    let tried = name.addresses.as_ref().ok().filter(|_| name.name != "localhost")?;
+    name.hosts_line?;
+    let from_file = || SystemLookup {
+        addresses: Ok(tried.iter().map(SocketAddr::ip).collect()),
+        took: name.took,
+    };
+    let wait = Some(SECOND_OPINION_WAIT);
+    let lookup: NameLookup =
+        dns::look_up_beside(&name.name, config.libc, config.family, wait, from_file).ok()?;
+    let others = at_port(lookup.dns_answer()?.1.addresses(), tried.first()?.port());
+    let agrees = others.iter().any(|address| tried.contains(address));
+    name.lookup = Some(lookup);
+    (!agrees).then_some(others)
+}
+
+/// Each once. Of too many, both families keep a share.
+fn at_port(addresses: &[IpAddr], port: u16) -> Vec<SocketAddr> {
+    let mut kept: Vec<SocketAddr> = Vec::new();
+    for address in addresses.iter().map(|address| SocketAddr::new(address.to_canonical(), port)) {
+        let of_family = kept.iter().filter(|other| other.is_ipv4() == address.is_ipv4()).count();
+        if of_family < MOST_ADDRESSES / 2 && !kept.contains(&address) {
+            kept.push(address);
+        }
+    }
+    kept
+}

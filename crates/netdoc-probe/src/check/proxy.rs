@@ -1,0 +1,182 @@
+//! Chooses the proxy from the environment, as curl does.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use netdoc_core::evidence::check::{Proxy, Target};
+use netdoc_linux::procfs;
+use url::Url;
+
+use crate::Error;
+use crate::http::{basic_credentials, may_have_split_password};
+
+const DEFAULT_PORT: u16 = 1080;
+
+/// The variables of netdoc, or of the container that is checked.
+#[derive(Default)]
+pub struct Environment {
+    variables: HashMap<String, String>,
+    of_process: Option<u32>,
+}
+
+#[derive(Clone)]
+pub(super) struct ChosenProxy {
+    pub(super) proxy: Proxy,
+    /// The value of the `Proxy-Authorization` header.
+    pub(super) credentials: Option<String>,
+}
+
+pub(super) enum Choice {
+    Through(ChosenProxy),
+    /// With the reason, if a proxy variable is set.
+    Direct(Option<String>),
+}
+
+impl Environment {
+    pub fn own() -> Self {
+        let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+        let variables = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
+        Self { variables: variables.collect(), of_process: None }
+    }
+
+    pub fn of_process(pid: u32) -> Result<Self, Error> {
+        let text = procfs::read(&format!("/proc/{pid}/environ"))?;
+        let pairs = text.split('\0').filter_map(|entry| entry.split_once('='));
+        let variables = pairs.map(|(name, value)| (name.into(), value.into())).collect();
+        Ok(Self { variables, of_process: Some(pid) })
+    }
+
+    fn first_of<'a>(&self, names: &[&'a str]) -> Option<(&'a str, &str)> {
+        let set = |name: &&'a str| Some((*name, self.variables.get(*name)?.trim()));
+        names.iter().filter_map(set).find(|(_, value)| !value.is_empty())
+    }
+
+    pub(super) fn choose(&self, target: &Target) -> Result<Choice, Error> {
+        // A CGI program gets HTTP_PROXY from a request's header, so curl does not read it.
+        let names: &[&str] = if target.speaks_tls {
+            &["https_proxy", "HTTPS_PROXY", "all_proxy", "ALL_PROXY"]
+        } else {
+            &["http_proxy", "all_proxy", "ALL_PROXY"]
+        };
+        let exception = self.first_of(&["no_proxy", "NO_PROXY"]);
+        let exception = exception.filter(|(_, list)| is_listed(&target.host, list));
+        let reason = match (self.first_of(names), exception) {
+            (found, _) if !target.speaks_http => {
+                found.map(|_| "the proxy variables are only for HTTP URLs".into())
+            }
+            (Some(_), Some((name, _))) => Some(format!("{name} lists this host")),
+            (Some((name, value)), None) => return self.parse(name, value).map(Choice::Through),
+            (None, _) => self.overlooked(names),
+        };
+        Ok(Choice::Direct(reason))
+    }
+
+    /// A variable that the user may expect to apply.
+    fn overlooked(&self, names: &[&str]) -> Option<String> {
+        let is_inherited = |name: &&&str| {
+            self.first_of(&["SUDO_USER"]).is_some()
+                && procfs::inherited_values(name).iter().any(|value| !value.is_empty())
+        };
+        match names.iter().find(is_inherited).filter(|_| self.of_process.is_none()) {
+            Some(name) => Some(format!("sudo has removed {name}. `sudo -E` keeps it")),
+            None => self.first_of(&["HTTP_PROXY", "http_proxy", "https_proxy", "HTTPS_PROXY"]).map(
+                |(name, _)| {
+                    format!("{name} is set, but for this URL curl and netdoc read {}", names[0])
+                },
+            ),
+        }
+    }
+
+    fn parse(&self, variable: &str, value: &str) -> Result<ChosenProxy, Error> {
+        let refused = |reason: &str| {
+            Error::Usage(format!(
+                "cannot use the proxy in {variable}: {reason}. To check without a proxy, set no_proxy='*'"
+            ))
+        };
+        let (scheme, rest) = value.split_once("://").unwrap_or(("http", value));
+        if !scheme.eq_ignore_ascii_case("http") {
+            return Err(refused("netdoc can use only a proxy whose URL begins with http://"));
+        } else if may_have_split_password(rest) {
+            return Err(refused("in its password, write /, ? and # as %2F, %3F and %23"));
+        }
+        // Under the scheme http, the parser would not tell port 80 from none.
+        let url =
+            Url::parse(&format!("proxy://{rest}")).map_err(|error| refused(&error.to_string()))?;
+        let host = url.host_str().ok_or_else(|| refused("it has no host"))?;
+        let credentials = basic_credentials(&url);
+        let proxy = Proxy {
+            variable: variable.into(),
+            of_process: self.of_process,
+            host: host.trim_matches(['[', ']']).into(),
+            port: url.port().unwrap_or(DEFAULT_PORT),
+            has_credentials: credentials.is_some(),
+        };
+        Ok(ChosenProxy { proxy, credentials })
+    }
+}
+
+/// A name stands for its subdomains too. A `*` means something only if it is the whole list.
+fn is_listed(host: &str, list: &str) -> bool {
+    let matches = |entry: &str| match host.parse::<IpAddr>() {
+        Ok(address) => {
+            entry.parse() == Ok(address)
+                || entry.parse().is_ok_and(|network: IpNet| network.contains(&address))
+        }
+        Err(_) => format!(".{}", host.trim_end_matches('.'))
+            .ends_with(&format!(".{}", entry.trim_matches('.').to_lowercase())),
+    };
+    list == "*" || list.split([',', ' ', '\t']).filter(|entry| !entry.is_empty()).any(matches)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::http::Address;
+
+    fn chosen(variables: &[(&str, &str)], url: &str) -> String {
+        let variables =
+            variables.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        match (Environment { variables, of_process: None })
+            .choose(&Address::parse(url).unwrap().target)
+        {
+            Ok(Choice::Through(chosen)) => chosen.proxy.endpoint(),
+            Ok(Choice::Direct(reason)) => reason.unwrap_or_default(),
+            Err(error) => error.to_string(),
+        }
+    }
+
+    #[test]
+    fn the_variables_are_read_as_curl_reads_them() {
+        assert_eq!(chosen(&[("http_proxy", "p")], "http://web"), "p:1080");
+        assert_eq!(chosen(&[("http_proxy", "http://u:x@p:80/")], "http://web"), "p:80");
+        assert_eq!(
+            chosen(&[("https_proxy", ""), ("HTTPS_PROXY", "[::1]:3")], "https://web"),
+            "[::1]:3"
+        );
+        assert_eq!(chosen(&[("ALL_PROXY", "a:1"), ("https_proxy", "b:2")], "https://web"), "b:2");
+        assert!(chosen(&[("HTTP_PROXY", "p:1")], "http://web").contains("read http_proxy"));
+        assert!(chosen(&[("all_proxy", "p:1")], "web:80").contains("only for HTTP"));
+        for value in ["socks5://u:hunter2@p", "u:1/hunter2@p", "u:hunter2@p:x"] {
+            let message = chosen(&[("all_proxy", value)], "http://web");
+            assert!(message.contains("in all_proxy") && !message.contains("hunter2"), "{message}");
+        }
+    }
+
+    #[test]
+    fn no_proxy_matches_whole_labels_and_networks() {
+        for (host, list, expected) in [
+            ("a.corp.example", "x, .Corp.Example", true),
+            ("corp.example", ".corp.example", true),
+            ("notcorp.example", "corp.example", false),
+            ("a.corp.example", "*.corp.example", false),
+            ("web", "*", true),
+            ("web", "x,*", false),
+            ("10.1.2.3", "10.0.0.0/8", true),
+            ("10.1.2.3", "2.3", false),
+            ("fd00::1", "fd00::/8", true),
+        ] {
+            assert_eq!(is_listed(host, list), expected, "{host} in {list}");
+        }
+    }
+}

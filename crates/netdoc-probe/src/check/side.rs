@@ -1,0 +1,175 @@
+//! Looks into one network namespace that a failed connect passes through.
+
+use std::net::{IpAddr, SocketAddr};
+use std::ops::ControlFlow;
+use std::os::fd::AsFd;
+
+use netdoc_core::analysis::firewall::Start;
+use netdoc_core::evidence::check::HostView;
+use netdoc_core::evidence::firewall::{Family, FirewallVerdict, Packet, Ruleset, TCP};
+use netdoc_core::evidence::socket::{Filter, Protocol, Socket, State};
+use netdoc_core::{Known, Missing};
+use netdoc_linux::netns::OpenNamespace;
+use netdoc_linux::processes::Owners;
+use netdoc_linux::sock_diag::{self, Query};
+use netdoc_linux::{link_stack, neighbours, procfs, routes, rtnetlink};
+
+use super::route;
+use crate::firewall::{Network, own_packet};
+
+pub(super) struct Side<'a> {
+    /// None for the one that the check runs in.
+    namespace: Option<&'a OpenNamespace>,
+    pub(super) network: Network,
+    pub(super) first: Packet,
+    pub(super) start: Start,
+    /// The flow passes a bridge, and is not routed.
+    is_only_bridged: bool,
+}
+
+impl<'a> Side<'a> {
+    pub(super) fn own(source: SocketAddr, to: SocketAddr) -> Self {
+        Self {
+            namespace: None,
+            network: Network::read(),
+            first: own_packet(TCP, source, to),
+            start: Start::Here,
+            is_only_bridged: false,
+        }
+    }
+
+    /// The namespace at the other end of the veth that the flow leaves by, if that is `outer` and
+    /// its IP layer gets the packets. `to` is the destination after this side's NAT.
+    pub(super) fn beyond(&self, outer: &'a OpenNamespace, to: SocketAddr) -> Option<Self> {
+        let route = route::kernel_route(to).ok()?;
+        let (namespace_id, peer_index) = self.network.link(route.link_index)?.peer?;
+        if link_stack::namespace_id(outer.as_fd()) != Some(namespace_id) {
+            return None;
+        }
+        let first = Packet::first(TCP, self.first.source, to);
+        let look = || {
+            let network = Network::read();
+            let master = network.link(peer_index)?.master.and_then(|index| network.link(index));
+            let is_next_hop = network.has(route.gateway.unwrap_or(to.ip()));
+            let (arrival, is_only_bridged) = match master {
+                Some(bridge) if bridge.kind == "bridge" => (bridge.index, !is_next_hop),
+                // Calico's gateway is an address that nobody has.
+                None if is_next_hop || route.gateway.is_some() => (peer_index, false),
+                _ => return None,
+            };
+            if is_only_bridged && !filters_bridged(arrival, to) {
+                return None;
+            }
+            let start = Start::Arrives(network.interface(arrival)?);
+            Some(Self { namespace: Some(outer), network, first, start, is_only_bridged })
+        };
+        outer.run(look).ok()?
+    }
+
+    /// Runs `work` in this side's namespace.
+    pub(super) fn inside<T: Send>(
+        &self,
+        work: impl FnOnce() -> T + Send,
+    ) -> netdoc_linux::Result<T> {
+        match self.namespace {
+            Some(namespace) => namespace.run(work),
+            None => Ok(work()),
+        }
+    }
+
+    /// Call it inside the namespace.
+    pub(super) fn view(&self, firewall: FirewallVerdict) -> HostView {
+        let arrival = match &self.start {
+            Start::Here => None,
+            Start::Arrives(interface) => Some(interface),
+        };
+        let mut view = HostView {
+            addresses: self.network.addresses.clone(),
+            interface: arrival.map(|interface| interface.name.clone()).unwrap_or_default(),
+            conntrack_is_full: conntrack_is_full(),
+            firewall,
+            ..HostView::default()
+        };
+        let translated = view.firewall.translation.as_ref().map(|translation| translation.to);
+        let Some(to) = translated.unwrap_or(Some(self.first.destination)) else { return view };
+        if self.network.has(to.ip()) {
+            (view.local_destination, view.listeners) = (Some(to), listeners(to.port()));
+        } else if !self.is_only_bridged {
+            let input = arrival.cloned().unwrap_or_default();
+            let route =
+                self.network.route(&Packet { destination: to, input, ..self.first.clone() });
+            view.is_routed_through = arrival.is_some();
+            view.forwarding_is_off = arrival.is_some_and(|arrival| !forwards(&arrival.name, to));
+            view.silent_neighbour =
+                route.and_then(|route| silent_neighbour(route.gateway.unwrap_or(to.ip())));
+            if route.is_none() && arrival.is_some() {
+                let flow = route::flow(Some(self.first.source.ip()), to, &view.interface);
+                view.no_route = route::no_route(flow).ok();
+            }
+        }
+        view
+    }
+
+    /// Tables that see the flow, and that netdoc does not try it on.
+    pub(super) fn unfollowed(&self, ruleset: &Ruleset) -> Option<Missing> {
+        let Start::Arrives(arrival) = &self.start else { return None };
+        self.network.link(arrival.index).filter(|link| link.kind == "bridge")?;
+        let table = ruleset.tables.iter().find(|table| table.family == Family::Bridge)?;
+        Some(Missing::new(format!(
+            "netdoc does not follow the rules of table bridge {}",
+            table.name
+        )))
+    }
+}
+
+/// `br_netfilter` shows bridged packets to the IP firewall, as if they were routed back to the bridge.
+fn filters_bridged(bridge: u32, to: SocketAddr) -> bool {
+    let tables = if to.is_ipv4() { "iptables" } else { "ip6tables" };
+    procfs::sysctl(&format!("net.bridge.bridge-nf-call-{tables}")).is_ok_and(|value| value == "1")
+        && routes::toward(to, None, None).is_ok_and(|route| route.link_index == bridge)
+}
+
+fn forwards(interface: &str, to: SocketAddr) -> bool {
+    let conf = |family: &str, name: &str, key: &str| {
+        procfs::sysctl(&format!("net.{family}.conf.{}.{key}", name.replace('.', "/"))).ok()
+    };
+    let is_off = |value: Option<String>| value.is_some_and(|value| value == "0");
+    if to.is_ipv4() {
+        !is_off(conf("ipv4", interface, "forwarding"))
+    } else {
+        !is_off(conf("ipv6", "all", "forwarding"))
+            || conf("ipv6", interface, "force_forwarding").is_some_and(|value| value == "1")
+    }
+}
+
+fn conntrack_is_full() -> bool {
+    let number = |key: &str| -> Option<u64> {
+        procfs::sysctl(&format!("net.netfilter.nf_conntrack_{key}")).ok()?.parse().ok()
+    };
+    number("count").zip(number("max")).is_some_and(|(count, most)| most > 0 && count >= most)
+}
+
+fn silent_neighbour(next_hop: IpAddr) -> Option<(IpAddr, String)> {
+    let silent = neighbours::unresolved(&rtnetlink::links().ok()?).ok()?;
+    let found = silent.into_iter().find(|neighbour| neighbour.address == next_hop)?;
+    Some((next_hop, found.dev))
+}
+
+fn listeners(port: u16) -> Known<Vec<Socket>> {
+    let filter = Filter {
+        states: vec![State::Listen],
+        ports: Some([port].into_iter().collect()),
+        ..Filter::default()
+    };
+    let mut found = Vec::new();
+    sock_diag::visit(&Query { filter, ..Query::all(Protocol::Tcp) }, |socket| {
+        found.push(socket);
+        ControlFlow::Continue(())
+    })?;
+    if let Some(Ok(owners)) = (!found.is_empty()).then(Owners::scan) {
+        for socket in &mut found {
+            socket.owner = owners.holders(socket.inode).next().cloned();
+        }
+    }
+    Ok(found)
+}

@@ -1,0 +1,100 @@
+//! Connects to each address of a host at once, and talks to the first that accepts.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use netdoc_core::evidence::check::{Attempt, Ending, Exchange, Investigation, Visit};
+
+use super::conversation::Conversation;
+use super::{Config, investigate, route};
+use crate::Error;
+use crate::connect::{self, Connect};
+use crate::http::Address;
+
+/// As in curl, the first address has this long before a later one is used.
+const HEAD_START: Duration = Duration::from_millis(200);
+/// Once one address works, the others have time for a SYN and its repetition.
+pub(super) const SHORT_WAIT: Duration = Duration::from_millis(2200);
+
+/// A visit whose other connects may still go on.
+pub(super) struct OpenVisit {
+    began: Instant,
+    wait: Duration,
+    /// The one that was used stands first.
+    connects: Vec<Connect>,
+    exchange: Exchange,
+    /// Where a redirect leads.
+    pub(super) next: Option<Address>,
+}
+
+impl OpenVisit {
+    pub(super) fn connect(addresses: &[SocketAddr], wait: Duration) -> Result<Self, Error> {
+        let began = Instant::now();
+        let mut connects: Vec<Connect> =
+            addresses.iter().map(|to| Connect::begin(*to)).collect::<Result<_, _>>()?;
+        connect::wait(&mut connects, began + HEAD_START.min(wait), |all| {
+            all.first().is_some_and(|first| first.ended().is_some())
+        });
+        connect::wait(&mut connects, began + wait, |all| all.iter().any(Connect::is_connected));
+        if let Some(used) = connects.iter().position(Connect::is_connected) {
+            connects[..=used].rotate_right(1);
+        }
+        Ok(Self { began, wait, connects, exchange: Exchange::default(), next: None })
+    }
+
+    pub(super) fn is_connected(&self) -> bool {
+        self.connects.first().is_some_and(Connect::is_connected)
+    }
+
+    pub(super) fn talk(mut self, conversation: &Conversation<'_>) -> Result<Self, Error> {
+        if self.is_connected() {
+            (self.exchange, self.next) = conversation.hold(self.connects[0].take_stream()?);
+        }
+        Ok(self)
+    }
+
+    pub(super) fn status(&self) -> Option<u16> {
+        Some(self.exchange.response()?.status)
+    }
+
+    pub(super) fn finish(mut self) -> Visit {
+        connect::wait(&mut self.connects, self.began + SHORT_WAIT.min(self.wait), |_| false);
+        let attempts = self.connects.into_iter().map(attempt);
+        Visit { attempts: attempts.collect(), exchange: self.exchange, ..Visit::default() }
+    }
+}
+
+fn attempt(connect: Connect) -> Attempt {
+    let (to, source_port, (ending, took)) = (connect.to, connect.source_port, connect.finish());
+    let began = Instant::now();
+    let route = route::toward(to);
+    // A prohibit route and a missing IPv6 address have the errno of other faults.
+    let ending = match (ending, &route) {
+        (Ending::Forbidden | Ending::NoLocalPort, Ok(Err(_))) => Ending::NoRoute,
+        (Ending::NoLocalPort, Ok(Ok(route))) if route.source.is_none() => Ending::NoRoute,
+        (ending, _) => ending,
+    };
+    let investigation = Investigation::default();
+    Attempt { to, source_port, route, route_took: began.elapsed(), ending, took, investigation }
+}
+
+/// Looks further into whatever has failed.
+pub(super) fn explain(
+    visit: &mut Visit,
+    conversation: &Conversation<'_>,
+    config: &Config<'_>,
+) -> Result<(), Error> {
+    if let Some(index) = visit.most_telling_failure() {
+        visit.attempts[index].investigation =
+            investigate::failure_of(&visit.attempts[index], config)?;
+    }
+    let Some(to) = visit.connected().map(|attempt| attempt.to) else { return Ok(()) };
+    if visit.exchange.has_stalled() {
+        visit.attempts[0].investigation = investigate::listener_of(&visit.attempts[0]);
+        visit.retry = conversation.retry(to)?;
+    }
+    if visit.has_failed() {
+        visit.speaks_other_protocol = conversation.speaks_other_protocol(to, &visit.exchange)?;
+    }
+    Ok(())
+}

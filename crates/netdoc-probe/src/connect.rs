@@ -1,0 +1,161 @@
+//! A TCP connect that does not block, and that tells how it ended.
+
+use std::io;
+use std::net::{SocketAddr, TcpStream};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use netdoc_core::evidence::check::{Ending, IcmpError, IcmpKind};
+use netdoc_linux::datagram::{self, QueuedError};
+use netdoc_linux::{Context, Errno, poll, sockopts};
+use socket2::{Domain, Socket, Type};
+
+use crate::{Cause, Error, Failure};
+
+/// A SYN that this host drops wakes nobody, so the sockets are looked at this often.
+const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+
+pub(crate) struct Connect {
+    pub(crate) to: SocketAddr,
+    /// 0 if it failed before it had one.
+    pub(crate) source_port: u16,
+    /// None if the kernel lacks the address family.
+    socket: Option<Socket>,
+    began: Instant,
+    ended: Option<(Ending, Duration)>,
+}
+
+impl Connect {
+    pub(crate) fn begin(to: SocketAddr) -> Result<Self, Error> {
+        Self::begin_with(to, |_| Ok(()))
+    }
+
+    /// `prepare` sets the socket's options, or binds it.
+    pub(crate) fn begin_with(
+        to: SocketAddr,
+        prepare: impl FnOnce(&Socket) -> Result<(), Error>,
+    ) -> Result<Self, Error> {
+        let socket = match Socket::new(Domain::for_address(to), Type::STREAM.nonblocking(), None) {
+            Err(error) if errno_of(&error) == Errno::EAFNOSUPPORT => {
+                let ended = Some((Ending::NoRoute, Duration::ZERO));
+                return Ok(Self { to, source_port: 0, socket: None, began: Instant::now(), ended });
+            }
+            opened => opened.doing("open a TCP socket")?,
+        };
+        datagram::ask_for_details(&socket, to.is_ipv6()).doing("configure the TCP socket")?;
+        prepare(&socket)?;
+        let began = Instant::now();
+        let ending = match socket.connect(&to.into()).map_err(|error| errno_of(&error)) {
+            Ok(()) | Err(Errno::EINPROGRESS) => None,
+            Err(Errno::ENETUNREACH | Errno::EHOSTUNREACH | Errno::EINVAL) => Some(Ending::NoRoute),
+            Err(Errno::EADDRNOTAVAIL) => Some(Ending::NoLocalPort),
+            Err(Errno::EACCES | Errno::EPERM) => Some(Ending::Forbidden),
+            Err(errno) => Some(failed(errno, datagram::queued_error(&socket))),
+        };
+        let ended = ending.map(|ending| (ending, began.elapsed()));
+        let local = socket.local_addr().ok().and_then(|local| local.as_socket());
+        let source_port = local.map_or(0, |local| local.port());
+        Ok(Self { to, source_port, socket: Some(socket), began, ended })
+    }
+
+    /// With the time that it took. None while it goes on.
+    pub(crate) fn ended(&self) -> Option<&(Ending, Duration)> {
+        self.ended.as_ref()
+    }
+
+    pub(crate) fn is_connected(&self) -> bool {
+        matches!(self.ended, Some((Ending::Connected { .. }, _)))
+    }
+
+    /// One that still goes on counts as unanswered.
+    pub(crate) fn finish(self) -> (Ending, Duration) {
+        self.ended.unwrap_or((Ending::Silence, self.began.elapsed()))
+    }
+
+    /// The connection, which blocks from now on.
+    pub(crate) fn take_stream(&mut self) -> Result<TcpStream, Error> {
+        let take = |socket: Socket| {
+            datagram::ignore_icmp_errors(&socket, self.to.is_ipv6())?;
+            socket.set_nonblocking(false)?;
+            socket.set_tcp_nodelay(true)?;
+            Ok(socket.into())
+        };
+        let socket = self.socket.take().ok_or(io::Error::from(io::ErrorKind::NotConnected));
+        Ok(socket.and_then(take).doing("use the connection")?)
+    }
+
+    fn look(&mut self) {
+        let Some(socket) = self.socket.as_ref().filter(|_| self.ended.is_none()) else { return };
+        // Read first: a handshake that ends after this is caught by the poll.
+        let handshake = sockopts::handshake(socket).ok();
+        let ending = if poll::any_connected([socket.as_fd()], Duration::ZERO) {
+            let errno = socket.take_error().ok().flatten().map(|error| errno_of(&error));
+            let queued = datagram::queued_error(socket);
+            match (errno, queued) {
+                // The server had accepted before it hung up.
+                (None, None) | (Some(Errno::ECONNRESET | Errno::EPIPE), _) => Ending::Connected {
+                    resent_syns: handshake.map_or(0, |handshake| handshake.retransmits),
+                },
+                (Some(errno), _) | (_, Some(QueuedError { errno, .. })) => failed(errno, queued),
+            }
+        } else if handshake.is_some_and(|seen| seen.retransmits > 0 && seen.resent_in_flight == 0) {
+            Ending::NeverSent
+        } else {
+            return;
+        };
+        self.ended = Some((ending, self.began.elapsed()));
+    }
+}
+
+/// Returns when all have ended, when `is_enough` says so, or at `deadline`.
+pub(crate) fn wait(
+    connects: &mut [Connect],
+    deadline: Instant,
+    is_enough: impl Fn(&[Connect]) -> bool,
+) {
+    loop {
+        connects.iter_mut().for_each(Connect::look);
+        let left = deadline.saturating_duration_since(Instant::now());
+        let going_on = || connects.iter().filter(|connect| connect.ended.is_none());
+        if left.is_zero() || going_on().next().is_none() || is_enough(connects) {
+            return;
+        }
+        let sockets = going_on().filter_map(|connect| Some(connect.socket.as_ref()?.as_fd()));
+        poll::any_connected(sockets, left.min(LOOK_INTERVAL));
+    }
+}
+
+/// For a probe. It then leaves no TIME_WAIT, and the server need not handle an empty connection.
+pub(crate) fn close_with_reset(socket: &Socket) -> Result<(), Error> {
+    Ok(socket.set_linger(Some(Duration::ZERO)).doing("configure the TCP socket")?)
+}
+
+fn errno_of(error: &io::Error) -> Errno {
+    Errno::from_raw(error.raw_os_error().unwrap_or_default())
+}
+
+fn failed(errno: Errno, queued: Option<QueuedError>) -> Ending {
+    match (queued.as_ref().and_then(icmp_error), errno) {
+        (Some(error), _) => Ending::Icmp(error),
+        (None, Errno::ECONNREFUSED) => Ending::Reset,
+        (None, Errno::ETIMEDOUT) => Ending::Silence,
+        // Before Linux 5.8, a TCP socket does not say who sent the ICMP error.
+        (None, Errno::EHOSTUNREACH) => Ending::Icmp(IcmpError {
+            kind: IcmpKind::HostUnreachable,
+            from: None,
+            words: "host unreachable".into(),
+        }),
+        (None, errno) => Ending::Other(errno.desc().to_lowercase()),
+    }
+}
+
+pub(crate) fn icmp_error(queued: &QueuedError) -> Option<IcmpError> {
+    let failure = Failure::of_queued(queued)?;
+    let kind = match failure.cause {
+        Cause::TtlExceeded => IcmpKind::TtlExceeded,
+        Cause::Unreachable if queued.errno == Errno::ENETUNREACH => IcmpKind::NoRoute,
+        Cause::Unreachable => IcmpKind::HostUnreachable,
+        _ => IcmpKind::Filtered,
+    };
+    Some(IcmpError { kind, from: failure.reported_by, words: failure.reason.into_owned() })
+}

@@ -1,0 +1,79 @@
+//! Asks the system's resolver, on a thread that can be left behind: with TCP blocked, glibc waits for minutes.
+
+use std::net::IpAddr;
+use std::sync::mpsc::{self, Receiver};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use dns_lookup::AddrInfoHints;
+use netdoc_core::evidence::dns::{Libc, SystemLookup};
+use netdoc_core::util::text::shell_word;
+use netdoc_core::{Known, Missing};
+use nix::libc;
+
+use crate::Family;
+
+pub(crate) fn can_be_asked(name: &str, libc: Libc) -> Known<()> {
+    if libc == Libc::Musl {
+        Err(Missing::new(
+            "programs here use musl's resolver, so netdoc applies its rules to the servers' answers",
+        ))
+    } else if cfg!(target_feature = "crt-static") {
+        // Its own C library would answer, and that knows nothing of nsswitch.conf or nscd.
+        Err(Missing::new(format!(
+            "this static build cannot load the system's resolver; `getent ahosts {}` asks it",
+            shell_word(name)
+        )))
+    } else {
+        Ok(())
+    }
+}
+
+pub(crate) struct SystemQuestion {
+    began: Instant,
+    receiver: Receiver<SystemLookup>,
+    answer: Option<SystemLookup>,
+}
+
+impl SystemQuestion {
+    pub(crate) fn ask(name: &str, family: Family) -> Self {
+        let (began, copy, (sender, receiver)) = (Instant::now(), name.to_owned(), mpsc::channel());
+        let look_up = move |name: &str| SystemLookup {
+            addresses: getaddrinfo(name, family),
+            took: began.elapsed(),
+        };
+        let thread = thread::Builder::new().spawn(move || sender.send(look_up(&copy)).ok());
+        Self { began, receiver, answer: thread.is_err().then(|| look_up(name)) }
+    }
+
+    /// `longest` counts from the question.
+    pub(crate) fn wait(&mut self, longest: Duration) -> Option<&SystemLookup> {
+        if self.answer.is_none() {
+            let left = longest.saturating_sub(self.began.elapsed());
+            self.answer = self.receiver.recv_timeout(left).ok();
+        }
+        self.answer.as_ref()
+    }
+
+    pub(crate) fn finish(mut self, longest: Duration) -> SystemLookup {
+        self.wait(longest);
+        self.answer.unwrap_or_else(|| SystemLookup {
+            addresses: Err("still no answer".into()),
+            took: self.began.elapsed(),
+        })
+    }
+}
+
+fn getaddrinfo(name: &str, family: Family) -> Result<Vec<IpAddr>, String> {
+    let address = match family {
+        Family::Any => libc::AF_UNSPEC,
+        Family::V4 => libc::AF_INET,
+        Family::V6 => libc::AF_INET6,
+    };
+    let hints = AddrInfoHints { address, socktype: libc::SOCK_STREAM, ..AddrInfoHints::default() };
+    let found = dns_lookup::getaddrinfo(Some(name), None, Some(hints))
+        .map_err(|error| crate::target::resolver_words(&error.into()))?;
+    let mut addresses: Vec<IpAddr> = found.flatten().map(|info| info.sockaddr.ip()).collect();
+    addresses.dedup();
+    Ok(addresses)
+}

@@ -1,0 +1,254 @@
+//! A URL or `HOST:PORT`. No message repeats what was typed, because that may hold a password.
+
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use netdoc_core::evidence::check::{Target, endpoint};
+use percent_encoding::percent_decode_str;
+use url::{Host, Position, Url};
+
+use crate::Error;
+
+const EXAMPLES: &str = "Examples: https://example.com/health, db.example.com:5432, [fd00::5]:22";
+const LONGEST_BYTES: usize = 8192;
+/// The values of query parameters with such a name are not shown.
+const SECRET_NAMES: [&str; 8] =
+    ["pass", "pwd", "secret", "token", "key", "sig", "auth", "credential"];
+
+/// Each with its usual port, or 0, and whether it begins with a TLS handshake.
+const SCHEMES: [(&str, u16, bool); 21] = [
+    ("http", 80, false),
+    ("https", 443, true),
+    ("tcp", 0, false),
+    ("tls", 0, true),
+    ("ssl", 0, true),
+    ("amqp", 5672, false),
+    ("amqps", 5671, true),
+    ("imaps", 993, true),
+    ("ldap", 389, false),
+    ("ldaps", 636, true),
+    ("mongodb", 27017, false),
+    ("mqtt", 1883, false),
+    ("mqtts", 8883, true),
+    ("mysql", 3306, false),
+    ("postgres", 5432, false),
+    ("postgresql", 5432, false),
+    ("redis", 6379, false),
+    ("rediss", 6379, true),
+    ("smtp", 25, false),
+    ("smtps", 465, true),
+    ("ssh", 22, false),
+];
+
+#[derive(Clone)]
+pub struct Address {
+    pub target: Target,
+    /// Only for HTTP.
+    url: Option<Url>,
+}
+
+fn refused(reason: &str) -> Error {
+    Error::Usage(format!("cannot use that target: {reason}. {EXAMPLES}"))
+}
+
+impl Address {
+    pub fn parse(typed: &str) -> Result<Self, Error> {
+        let typed = typed.trim();
+        if typed.len() > LONGEST_BYTES {
+            return Err(refused("it is longer than the limit of 8,192 bytes"));
+        } else if let Some(address) = Self::with_zone(typed) {
+            return Ok(address);
+        }
+        let (scheme, rest) = match typed.split_once("://") {
+            Some(parts) => parts,
+            None if typed.contains(":/") => return Err(refused("a scheme needs :// after it")),
+            None if typed.parse::<Ipv6Addr>().is_ok() => {
+                return Err(refused("an IPv6 address needs brackets and a port"));
+            }
+            None => (if typed.contains('/') { "http" } else { "tcp" }, typed),
+        };
+        let scheme = scheme.to_ascii_lowercase();
+        if !SCHEMES.iter().any(|(name, ..)| *name == scheme) {
+            return Err(refused(
+                "netdoc does not know its scheme. For any TCP service, give the host and the port",
+            ));
+        } else if rest.starts_with('/') || rest.is_empty() {
+            return Err(refused("it has no host"));
+        } else if may_have_split_password(rest) {
+            return Err(refused(
+                "it has an @ after a /, ? or #. In a password, write those as %2F, %3F and %23. In a path, write @ as %40",
+            ));
+        }
+        let url = Url::parse(&format!("{scheme}://{rest}"));
+        Self::of(url.map_err(|error| refused(&error.to_string()))?)
+    }
+
+    /// `[fe80::1%eth0]:22`, which is not a URL's host.
+    fn with_zone(typed: &str) -> Option<Self> {
+        let (host, port) = typed.strip_prefix('[')?.split_once("]:")?;
+        host.split_once('%')?.0.parse::<Ipv6Addr>().ok()?;
+        let port = port.parse().ok().filter(|port| *port != 0)?;
+        let target = Target { shown: typed.into(), host: host.into(), port, ..Target::default() };
+        Some(Self { target, url: None })
+    }
+
+    fn of(mut url: Url) -> Result<Self, Error> {
+        let scheme = SCHEMES.iter().find(|(name, ..)| *name == url.scheme());
+        let &(scheme, usual_port, speaks_tls) = scheme.ok_or_else(|| refused("unknown scheme"))?;
+        // Only for the web's schemes has the URL parser checked the host.
+        let host = match Host::parse(url.host_str().unwrap_or_default()) {
+            Ok(Host::Ipv6(address)) => IpAddr::from(address).to_canonical().to_string(),
+            Ok(host) => host.to_string(),
+            Err(error) => return Err(refused(&error.to_string())),
+        };
+        let port = url.port().unwrap_or(usual_port);
+        if port == 0 {
+            return Err(refused("it needs a port from 1 to 65535, or a scheme such as https://"));
+        }
+        url.set_fragment(None);
+        let speaks_http = scheme.starts_with("http");
+        let shown = match scheme {
+            _ if speaks_http => without_secrets(&url),
+            "tcp" => endpoint(&host, port),
+            _ => format!("{scheme}://{}", endpoint(&host, port)),
+        };
+        let target = Target { shown, host, port, speaks_tls, speaks_http };
+        Ok(Self { target, url: speaks_http.then_some(url) })
+    }
+
+    /// Where a `Location` header leads: in words, and as an address if it is HTTP.
+    pub(crate) fn redirected(&self, location: &str) -> Option<(String, Option<Self>)> {
+        let from = self.url.as_ref()?;
+        let mut url = from.join(location).ok()?;
+        // As in curl, credentials stay with their scheme, host and port.
+        if url.origin() == from.origin() && url.username().is_empty() {
+            url.set_username(from.username()).ok()?;
+            url.set_password(from.password()).ok()?;
+        }
+        Some((without_secrets(&url), Self::of(url).ok().filter(|next| next.target.speaks_http)))
+    }
+
+    /// The value of the `Host` header.
+    pub(crate) fn authority(&self) -> &str {
+        self.url.as_ref().map_or("", |url| &url[Position::BeforeHost..Position::AfterPort])
+    }
+
+    /// With the query.
+    pub(crate) fn path(&self) -> &str {
+        self.url.as_ref().map_or("/", |url| &url[Position::BeforePath..])
+    }
+
+    /// The value of the `Authorization` header.
+    pub(crate) fn credentials(&self) -> Option<String> {
+        basic_credentials(self.url.as_ref()?)
+    }
+
+    /// Whether a request has something in it that a response must not be allowed to show.
+    pub(crate) fn has_secrets(&self) -> bool {
+        self.url.as_ref().is_some_and(|url| url.as_str() != self.target.shown)
+    }
+}
+
+/// None if the host is a name.
+pub(crate) fn literal(host: &str, port: u16) -> Option<Result<SocketAddr, Error>> {
+    let address: IpAddr = host.split('%').next()?.parse().ok()?;
+    let found = (host, port).to_socket_addrs().ok().and_then(|mut found| found.next());
+    Some(match found {
+        Some(SocketAddr::V6(v6)) if v6.ip().is_unicast_link_local() && v6.scope_id() == 0 => {
+            Err(refused(&format!(
+                "it is link-local, so it needs an interface, as in [{address}%eth0]:{port}"
+            )))
+        }
+        found => found.ok_or_else(|| refused("there is no interface of the name after the %")),
+    })
+}
+
+pub(crate) fn basic_credentials(url: &Url) -> Option<String> {
+    let pair = format!("{}:{}", url.username(), url.password().unwrap_or_default());
+    let bytes: Vec<u8> = percent_decode_str(&pair).collect();
+    (pair != ":").then(|| format!("Basic {}", BASE64_STANDARD.encode(bytes)))
+}
+
+/// In `user:12/34@host`, the start of the password would be read as a port and its end as a path.
+pub(crate) fn may_have_split_password(after_scheme: &str) -> bool {
+    let Some(end) = after_scheme.find(['/', '?', '#', '\\']) else { return false };
+    let (authority, rest) = after_scheme.split_at(end);
+    authority.contains(':') && !authority.starts_with('[') && rest.replace("/@", "").contains('@')
+}
+
+/// A user name goes too, since it is often a token.
+fn without_secrets(url: &Url) -> String {
+    let hide = |pair: &str| {
+        let name = pair.split_once('=').map(|(name, _)| name);
+        name.filter(|name| SECRET_NAMES.iter().any(|part| name.to_lowercase().contains(part)))
+            .map_or(pair.to_owned(), |name| format!("{name}=***"))
+    };
+    let query = url.query().map(|query| query.split('&').map(hide).collect::<Vec<_>>().join("&"));
+    format!(
+        "{}://{}{}",
+        url.scheme(),
+        &url[Position::BeforeHost..Position::AfterPath],
+        query.map(|query| format!("?{query}")).unwrap_or_default()
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn targets_are_read_as_people_type_them() {
+        for (typed, shown, port, tls, http) in [
+            ("db:5432", "db:5432", 5432, false, false),
+            (" DB.Example:80 ", "db.example:80", 80, false, false),
+            ("[fd00::5]:22", "[fd00::5]:22", 22, false, false),
+            ("web:8080/health", "http://web:8080/health", 8080, false, true),
+            ("HTTPS://web#top", "https://web/", 443, true, true),
+            ("https://bücher.example", "https://xn--bcher-kva.example/", 443, true, true),
+            ("http://npm:4873/@types/node", "http://npm:4873/@types/node", 4873, false, true),
+            ("postgres://app:hunter2@db/shop", "postgres://db:5432", 5432, false, false),
+            ("ldaps://ad", "ldaps://ad:636", 636, true, false),
+            (
+                "https://u:hunter2@web/?a=1&API_KEY=hunter2",
+                "https://web/?a=1&API_KEY=***",
+                443,
+                true,
+                true,
+            ),
+        ] {
+            let target = Address::parse(typed).expect(typed).target;
+            let found = (target.shown.as_str(), target.port, target.speaks_tls, target.speaks_http);
+            assert_eq!(found, (shown, port, tls, http));
+        }
+    }
+
+    #[test]
+    fn a_bad_target_is_refused_with_its_reason_and_without_its_password() {
+        for (typed, reason) in [
+            ("", "no host"),
+            ("db", "needs a port"),
+            ("db:0", "needs a port"),
+            ("db:99999", "invalid port"),
+            ("fd00::5", "brackets"),
+            ("http:/web", "://"),
+            ("htps://u:hunter2@web", "scheme"),
+            ("http://u:hunter2@", "empty host"),
+            ("http://u:12/hunter2@web", "%2F"),
+            ("http://u:p@ss#hunter2@web", "%23"),
+            ("http://a b/", "invalid"),
+        ] {
+            let message = Address::parse(typed).err().expect(typed).to_string();
+            assert!(message.contains(reason) && !message.contains("hunter2"), "{typed}: {message}");
+        }
+    }
+
+    #[test]
+    fn credentials_follow_a_redirect_only_within_their_origin() {
+        let first = Address::parse("https://u:p%40ss@web/a").unwrap();
+        let credentials = |location| first.redirected(location).unwrap().1.unwrap().credentials();
+        assert_eq!(credentials("/b").as_deref(), Some("Basic dTpwQHNz"));
+        assert_eq!(credentials("https://web/b"), credentials("/b"));
+        assert_eq!(credentials("http://web/b"), None);
+        assert_eq!(credentials("https://web:8443/b"), None);
+    }
+}

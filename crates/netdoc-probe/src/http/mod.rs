@@ -1,0 +1,12 @@
+//! What `check` and `load` share of HTTP/1.1 and TLS.
+
+mod address;
+pub(crate) mod response;
+mod trust;
+
+pub use address::Address;
+pub(crate) use address::{basic_credentials, literal, may_have_split_password};
+pub use trust::Trust;
+pub(crate) use trust::{Roots, crypto_provider};
+
+pub(crate) const USER_AGENT: &str = concat!("netdoc/", env!("CARGO_PKG_VERSION"));

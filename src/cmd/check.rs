@@ -1,0 +1,221 @@
+use std::io;
+use std::time::Duration;
+
+use netdoc_core::analysis::check::{self, Status, StepName};
+use netdoc_core::evidence::check::Check;
+use netdoc_core::finding::Diagnosis;
+use netdoc_core::rules::{self, Evidence};
+use netdoc_core::util::units::{milliseconds, show};
+use netdoc_linux::netns::Namespace;
+use netdoc_probe::check::{Config, Environment};
+use netdoc_probe::http::Address;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::prelude::*;
+use crate::cmd::flags::fail_on::FailOn;
+use crate::cmd::flags::trust::TrustArgs;
+use crate::cmd::flags::values::{FamilyArgs, positive_duration};
+use crate::render::{Cell, Column, Output, Report, Tone};
+
+/// From this total on, the verdict names the step that took most of it.
+const NOTICEABLE_MS: f64 = 100.0;
+
+/// Find out why this host cannot reach a service
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  netdoc check https://shop.example.com/health
+  netdoc check db.example.com:5432                 only the TCP connection
+  netdoc check --cacert ca.pem tls://mq:5671       TCP and the TLS handshake
+  netdoc --netns 4211 check db:5432                from the container of process 4211
+
+It goes through the name, the proxy, the route, the connect, TLS and one GET request, and looks
+further where a step fails. It reads http_proxy, https_proxy, all_proxy and no_proxy as curl does.
+With sudo, it also names the rule of this host's firewall that is in the way.
+Exits 1 if the service cannot be reached, or answers with a status of 400 or more.")]
+pub(crate) struct Args {
+    /// A URL, or a host and a port
+    #[arg(value_name = "URL|HOST:PORT")]
+    target: String,
+    /// How long to wait at each step [default: 3.5s for the connect, 5s for each answer]
+    #[arg(short = 'W', long, value_name = "TIME", value_parser = positive_duration)]
+    timeout: Option<Duration>,
+    /// If the connect fails, have the kernel trace a probe through nftables. This adds a table of
+    /// netdoc's own for a moment
+    #[arg(long)]
+    trace_firewall: bool,
+    #[command(flatten)]
+    trust: TrustArgs,
+    #[command(flatten)]
+    family: FamilyArgs,
+    #[command(flatten)]
+    fail_on: FailOn,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Checked<'a> {
+    /// After any redirects that were followed, and without credentials. The steps are about this one.
+    target: &'a str,
+    /// False if a step failed, or the HTTP status is 400 or more.
+    reachable: bool,
+    /// Null if no HTTP response came.
+    http_status: Option<u16>,
+    /// The redirects on the same host that led to the target, in order.
+    redirects: Vec<Redirect<'a>>,
+    /// Where the last response redirects to, if that was not followed.
+    location: Option<&'a str>,
+    /// Always all six, in order.
+    steps: Vec<Step>,
+    #[serde(flatten)]
+    diagnosis: Diagnosis,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Redirect<'a> {
+    /// The URL that answered with a redirect.
+    from: &'a str,
+    /// Its HTTP status.
+    status: u16,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Step {
+    /// Which step it is.
+    name: StepName,
+    /// How it ended.
+    status: Status,
+    /// Null if it was skipped.
+    duration_ms: Option<f64>,
+    /// What was found, in words.
+    detail: String,
+}
+
+impl Subcommand for Args {
+    const HELP_SECTION: HelpSection = HelpSection::Path;
+    const RESOLVER: Resolver = Resolver::Required;
+    const SCHEMA: Schema = Some(|shapes| _ = shapes.report::<Checked<'_>>());
+
+    fn run(&self, context: &Context, out: &mut Output) -> Outcome {
+        let address = Address::parse(&self.target)?;
+        let namespace = context.namespace.as_ref();
+        let config = Config {
+            family: self.family.family(),
+            timeout: self.timeout,
+            traces_firewall: self.trace_firewall,
+            libc: netdoc_probe::dns::libc_of(&namespace.map_or("/".into(), Namespace::root)),
+            environment: match namespace {
+                Some(Namespace::OfProcess(pid)) => Environment::of_process(*pid)?,
+                _ => Environment::own(),
+            },
+            trust: self.trust.read(address.target.speaks_tls)?,
+            outer: context.started_in.as_ref(),
+        };
+        let check = Check {
+            namespace: namespace.map(Namespace::shell_word),
+            ..netdoc_probe::check::run(address, &config)?
+        };
+        let report = Checked::new(&check);
+        out.report(&report)?;
+        Ok(if report.reachable {
+            self.fail_on.status(&report.diagnosis)?
+        } else {
+            super::succeeded(false)
+        })
+    }
+}
+
+impl<'a> Checked<'a> {
+    fn new(check: &'a Check) -> Self {
+        let response = check.visit.exchange.response();
+        let step = |step: check::Step| Step {
+            name: step.name,
+            status: step.status,
+            duration_ms: step.took.map(milliseconds),
+            detail: step.detail,
+        };
+        let redirects = check.redirects.iter();
+        Self {
+            target: &check.target.shown,
+            reachable: check.is_reachable(),
+            http_status: response.map(|response| response.status),
+            redirects: redirects
+                .map(|each| Redirect { from: &each.from, status: each.status })
+                .collect(),
+            location: response.and_then(|response| response.location.as_deref()),
+            steps: check::steps(check).into_iter().map(step).collect(),
+            diagnosis: rules::diagnose(
+                Evidence { check: Some(check), ..Evidence::default() },
+                rules::Command::Check,
+            ),
+        }
+    }
+
+    fn verdict(&self) -> (Tone, String) {
+        let time = |step: &Step| step.duration_ms.unwrap_or_default();
+        if let Some(failed) = self.steps.iter().find(|step| step.status == Status::Failed) {
+            return (
+                Tone::Bad,
+                format!("{} fails at the {} step.", self.target, failed.name.word()),
+            );
+        }
+        let total_ms: f64 = self.steps.iter().map(time).sum();
+        let longest =
+            self.steps.iter().find(|step| time(step) > total_ms / 2.0 && total_ms >= NOTICEABLE_MS);
+        let mostly = longest.map(|step| format!(", most of it in the {} step", step.name.word()));
+        let took = format!("{} ms{}", show::number(total_ms), mostly.unwrap_or_default());
+        (Tone::Good, format!("{} is reachable. That took {took}.", self.target))
+    }
+}
+
+impl Report for Checked<'_> {
+    const COMMAND: &'static str = "check";
+
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        let (tone, verdict) = self.verdict();
+        out.prose(tone, &verdict)?;
+        for Redirect { from, status } in self.redirects.iter().take(1) {
+            let count = show::plural(self.redirects.len() as u64, "redirect");
+            out.prose(
+                Tone::Plain,
+                &format!("{from} leads there with the status {status}, in {count}."),
+            )?;
+        }
+        out.blank()?;
+        let last = self.steps.iter().rposition(|step| step.status != Status::Skipped);
+        let rows = self.steps.iter().take(last.map_or(0, |last| last + 1)).map(|step| {
+            let (word, tone) = match step.status {
+                Status::Ok => ("ok", Tone::Good),
+                Status::Failed => ("FAILED", Tone::Bad),
+                Status::Skipped => ("-", Tone::Plain),
+            };
+            [
+                Cell::new(step.name.word()),
+                Cell::new(word).tone(tone),
+                Cell::maybe(step.duration_ms.map(|ms| format!("{} ms", show::number(ms)))),
+                Cell::new(&step.detail),
+            ]
+        });
+        let columns = [
+            Column::text("STEP"),
+            Column::text("RESULT"),
+            Column::number("TIME"),
+            Column::prose("DETAIL"),
+        ];
+        out.table(columns, rows)?;
+        let elsewhere = self.location.filter(|_| self.reachable);
+        if elsewhere.is_some()
+            || !self.diagnosis.findings.is_empty()
+            || !self.diagnosis.skipped.is_empty()
+        {
+            out.blank()?;
+        }
+        out.findings(&self.diagnosis.findings)?;
+        out.notes(&Vec::from_iter(elsewhere.map(|to| {
+            format!(
+                "the redirect leads to another host, so it was not followed. To go on, check {to}"
+            )
+        })))?;
+        out.skipped(&self.diagnosis.skipped)
+    }
+}

@@ -1,0 +1,35 @@
+//! `--cacert`, for the commands that speak TLS.
+
+use std::path::PathBuf;
+
+use netdoc_probe::http::Trust;
+
+use crate::failure::Unreadable;
+use crate::input::text::read_text;
+
+const LARGEST_FILE_BYTES: u64 = 16 << 20;
+const VARIABLES: [&str; 2] = ["CURL_CA_BUNDLE", "SSL_CERT_FILE"];
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct TrustArgs {
+    #[arg(
+        long,
+        value_name = "FILE",
+        help = "Trust the certificates in this PEM file [default: $SSL_CERT_FILE, or the system's]"
+    )]
+    cacert: Option<PathBuf>,
+}
+
+impl TrustArgs {
+    /// A variable is read only if TLS is needed, so that a wrong one does not stop other checks.
+    pub(crate) fn read(&self, needs_tls: bool) -> anyhow::Result<Trust> {
+        let in_variable = VARIABLES.iter().filter(|_| needs_tls).find_map(|name| {
+            let path = PathBuf::from(std::env::var_os(name).filter(|value| !value.is_empty())?);
+            Some((format!("{} (from {name})", path.display()), path))
+        });
+        let chosen = self.cacert.clone().map(|path| (path.display().to_string(), path));
+        let Some((name, path)) = chosen.or(in_variable) else { return Ok(Trust::default()) };
+        let text = read_text(&path, LARGEST_FILE_BYTES)?;
+        Ok(Trust::of_pem(name, &text).map_err(|reason| Unreadable::new(&path, reason))?)
+    }
+}

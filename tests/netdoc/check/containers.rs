@@ -1,0 +1,63 @@
+//! The lab's client is the host here, with a container behind a bridge.
+
+use super::*;
+
+fn with_container(test: impl FnOnce(&Lab, &Host)) {
+    with_site(|lab| {
+        let container = lab.client.container(2);
+        lab.client.tool("iptables-nft -t nat -A POSTROUTING -s 10.0.7.0/24 ! -o br0 -j MASQUERADE");
+        lab.client.sysctl("net.ipv4.ip_forward", "1");
+        container.asks(WEB).works();
+        test(lab, &container);
+    });
+}
+
+#[track_caller]
+fn from_the_host(lab: &Lab, container: &Host, target: &str, id: &str) -> Advice {
+    let arguments = format!("--json --netns {} check {target}", container.path());
+    only_alarm(&lab.client.netdoc(&arguments).expect(1).json(), id)
+}
+
+#[test]
+#[ignore = "needs nginx, curl and iptables"]
+fn the_hosts_forward_policy_and_its_forwarding_are_named_and_the_fixes_work() {
+    with_container(|lab, container| {
+        lab.client.sysctl("net.ipv4.ip_forward", "0");
+        container.asks(WEB).curl_exits(TIMED_OUT);
+        from_the_host(lab, container, WEB, "forwarding-off").run(&lab.client, "sysctl");
+        container.asks(WEB).works();
+        lab.client.tool("iptables-nft -P FORWARD DROP");
+        container.asks(WEB).curl_exits(TIMED_OUT);
+        let advice = from_the_host(lab, container, WEB, "firewall-drop")
+            .mentions("the policy of chain FORWARD");
+        advice.run(&lab.client, "meant to pass");
+        advice.run(&lab.client, "And:");
+        container.asks(WEB).works();
+    });
+}
+
+#[test]
+#[ignore = "needs nginx, curl, nft and iptables"]
+fn a_fix_for_the_container_acts_inside_it() {
+    with_container(|lab, container| {
+        container.firewall("output", "tcp dport 80 reject");
+        from_the_host(lab, container, WEB, "firewall-drop")
+            .mentions("nsenter")
+            .run(&lab.client, "meant to pass");
+        container.asks(WEB).works();
+    });
+}
+
+#[test]
+#[ignore = "needs nginx, curl and iptables"]
+fn a_database_on_the_hosts_loopback_and_a_missing_masquerade_rule() {
+    with_container(|lab, container| {
+        let _database = lab.client.listen((std::net::Ipv4Addr::LOCALHOST, 5432), 16);
+        from_the_host(lab, container, "10.0.7.1:5432", "bound-elsewhere")
+            .mentions("127.0.0.1:5432");
+        from_the_host(lab, container, "127.0.0.1:5432", "connection-refused")
+            .mentions("the container itself");
+        lab.client.tool("iptables-nft -t nat -F");
+        from_the_host(lab, container, WEB, "connect-timeouts").mentions("without source NAT");
+    });
+}

@@ -1,0 +1,167 @@
+use nix::sys::signal::Signal;
+
+use super::*;
+use crate::lab::wait_until;
+
+#[test]
+#[ignore = "needs nginx, curl and nft"]
+fn an_nft_rule_is_named_with_its_comment_and_the_fix_works() {
+    with_site(|lab| {
+        lab.client.firewall("output", "udp dport 9 counter drop comment \"unrelated\"");
+        lab.client.firewall("output", "tcp dport { 80, 443 } drop comment \"egress\"");
+        for target in [WEB, "http://[fd00:2::2]/"] {
+            let web = lab.client.asks(target);
+            let advice = web.fails(TIMED_OUT, "firewall-drop");
+            advice
+                .mentions("('egress') of chain output in table inet lab")
+                .run(&lab.client, "meant to pass");
+            web.works();
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs nginx, curl and nft"]
+fn a_policy_that_drops_the_reply_is_named() {
+    with_site(|lab| {
+        lab.client.tool("nft add table ip guard ; add chain ip guard in { type filter hook input priority 0 ; policy drop ; } ; add rule ip guard in tcp dport 22 accept");
+        let web = lab.client.asks(WEB);
+        let advice = web
+            .fails(TIMED_OUT, "firewall-drop")
+            .mentions("the policy of chain in")
+            .mentions("drops the reply");
+        lab.client
+            .netdoc("ping -c 1 10.0.2.2")
+            .expect(1)
+            .says("drops any reply, by the policy of chain in");
+        advice.run(&lab.client, "meant to pass");
+        web.works();
+    });
+}
+
+#[test]
+#[ignore = "needs nginx, curl and iptables"]
+fn rules_and_policies_of_both_kinds_of_iptables_are_named() {
+    with_site(|lab| {
+        let web = lab.client.asks(WEB);
+        for program in ["iptables-nft", "iptables-legacy"] {
+            let run = |lines: &str| {
+                lines.lines().for_each(|line| _ = lab.client.tool(&format!("{program} {line}")))
+            };
+            for (rules, curl_code, words) in [
+                (
+                    "-N out\n-A OUTPUT -j out\n-A out -p udp -j DROP\n-A out -p tcp -m multiport --dports 80,443 -m comment --comment audit -j REJECT",
+                    CANNOT_CONNECT,
+                    "rule 2 ('audit') of chain out",
+                ),
+                (
+                    "-A OUTPUT -p tcp --dport 80 -j REJECT --reject-with tcp-reset",
+                    CANNOT_CONNECT,
+                    "rule 1 of chain OUTPUT",
+                ),
+                ("-P OUTPUT DROP", TIMED_OUT, "the policy of chain OUTPUT"),
+                ("-A INPUT -s 10.0.2.0/24 -j DROP", TIMED_OUT, "drops the reply"),
+            ] {
+                run(rules);
+                web.fails(curl_code, "firewall-drop")
+                    .mentions(words)
+                    .mentions(program)
+                    .run(&lab.client, "meant to pass");
+                web.works();
+                run("-F\n-P OUTPUT ACCEPT");
+            }
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs nginx, curl and nft"]
+fn a_busy_rule_is_not_blamed_for_a_drop_on_the_path() {
+    with_site(|lab| {
+        // netdoc cannot decide this rule from its conditions, and other traffic keeps hitting it.
+        lab.client.firewall("output", "meta length > 500 counter drop");
+        let noise = lab.client.udp((lab.client.v4, 0));
+        let _noise = lab.client.every(1, move || _ = noise.send_to(&[0; 600], "10.0.2.2:9"));
+        lab.router.firewall("forward", "tcp dport 80 drop");
+        lab.client.asks(WEB).fails(TIMED_OUT, "connect-timeouts");
+        let traced =
+            lab.client.netdoc(&format!("--json check --trace-firewall {WEB}")).expect(1).json();
+        only_alarm(&traced, "connect-timeouts");
+        assert_eq!(traced["skipped"], serde_json::json!([]));
+    });
+}
+
+#[test]
+#[ignore = "needs nginx, curl and nft"]
+fn a_rule_that_cannot_be_decided_is_found_by_its_counter_or_by_a_trace() {
+    with_site(|lab| {
+        lab.client
+            .firewall("output", "tcp dport 81 meta length < 500 counter drop comment \"counted\"");
+        lab.client
+            .asks("10.0.2.2:81")
+            .fails(TIMED_OUT, "firewall-drop")
+            .mentions("counted")
+            .mentions("counter rose");
+        lab.client.firewall("output", "tcp dport 80 meta length < 500 drop comment \"uncounted\"");
+        lab.client
+            .asks(WEB)
+            .fails(TIMED_OUT, "firewall-drop")
+            .mentions("it may be")
+            .first_says("--trace-firewall");
+        let rules = || lab.client.tool("nft -s list ruleset");
+        let (before, traced) = (rules(), format!("--json check --trace-firewall {WEB}"));
+        let report = lab.client.netdoc(&traced).expect(1).json();
+        only_alarm(&report, "firewall-drop")
+            .mentions("uncounted")
+            .mentions("trace of a probe ends there");
+        assert_eq!(rules(), before);
+        // Nothing ends this probe, so the trace stands for its whole wait.
+        lab.client.firewall("output", "tcp dport 82 drop");
+        let before = rules();
+        let mut killed = None;
+        wait_until("the trace's table", || {
+            let running = killed
+                .get_or_insert_with(|| lab.client.start("check --trace-firewall 10.0.2.2:82"));
+            running.signal(Signal::SIGSTOP);
+            let is_tracing = rules().contains("netdoc-trace");
+            running.signal(if is_tracing { Signal::SIGKILL } else { Signal::SIGCONT });
+            is_tracing
+        });
+        killed.unwrap().finish();
+        assert_eq!(rules(), before);
+    });
+}
+
+#[test]
+#[ignore = "needs nginx, curl and nft"]
+fn a_normal_user_learns_that_this_host_drops_it_and_what_needs_root() {
+    with_site(|lab| {
+        lab.client.firewall("output", "tcp dport 80 drop");
+        let report = lab.client.unprivileged(&format!("--json check {WEB}")).expect(1).json();
+        only_alarm(&report, "firewall-drop").first_says("sudo");
+        lab.router.firewall("forward", "tcp dport 81 drop");
+        let report = lab.client.unprivileged("--json check 10.0.2.2:81").expect(1).json();
+        only_alarm(&report, "connect-timeouts").mentions("10.0.1.1, hop 1");
+        assert!(report["skipped"][0]["reason"].as_str().unwrap().contains("CAP_NET_ADMIN"));
+    });
+}
+
+#[test]
+#[ignore = "needs nft"]
+fn ping_and_udp_name_the_local_rule() {
+    lab(|lab| {
+        lab.client.firewall("output", "tcp dport 80 drop comment \"web\"");
+        lab.client.firewall("output", "tcp dport 81 reject comment \"other\"");
+        lab.client.firewall("output", "udp dport 53 drop comment \"dns\"");
+        lab.client.firewall("output", "icmp type echo-request drop comment \"echo\"");
+        for (arguments, words) in [
+            ("ping -c 1 --tcp 80 10.0.2.2", "dropped it, by the rule with handle 2 (\"web\")"),
+            ("ping -c 1 --tcp 81 10.0.2.2", "rejected it, by the rule with handle 3 (\"other\")"),
+            ("udp 10.0.2.2 53", "(\"dns\")"),
+            ("ping -c 1 10.0.2.2", "(\"echo\")"),
+            ("ping -c 1 --tcp 82 10.0.2.2", "the port is closed"),
+        ] {
+            lab.client.netdoc(arguments).expect(1).says(words);
+        }
+    });
+}

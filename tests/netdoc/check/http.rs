@@ -1,0 +1,99 @@
+use std::io::{Read, Write};
+
+use super::*;
+
+const PAGES: &str = "server { listen 80;
+    location /ok { return 200 ok; }
+    location /gone { return 404; }
+    location /app { proxy_pass http://127.0.0.1:9; }
+    location /moved { return 301 /ok; }
+    location /broken { return 302 /gone; }
+    location /away { return 302 http://user:hunter2@10.0.2.1/; }
+    location /loop { return 302 /loop; }
+    location /close { return 444; }
+    location /login { if ($http_authorization = 'Basic dTpodW50ZXIy') { return 200; } return 401; }
+    location /echo { return 500 $http_authorization$args; }
+}";
+
+#[test]
+#[ignore = "needs nginx and curl"]
+fn statuses_and_redirects() {
+    lab(|lab| {
+        lab.server.nginx(80, PAGES);
+        let client = &lab.client;
+        client
+            .asks("http://10.0.2.2/gone")
+            .fails(ERROR_STATUS, "http-error")
+            .mentions("404 Not Found");
+        client.asks("http://10.0.2.2/app").fails(ERROR_STATUS, "http-error").mentions("is a proxy");
+        client
+            .asks("http://10.0.2.2/broken")
+            .fails(ERROR_STATUS, "http-error")
+            .mentions("/gone answers 404");
+        client.asks("http://10.0.2.2/loop").fails(47, "http-error").mentions("do not end");
+        client
+            .asks("http://10.0.2.2/close")
+            .fails(52, "request-unanswered")
+            .mentions("without a response");
+        let moved = client.asks("http://10.0.2.2/moved").works();
+        assert_eq!(
+            (&moved["target"], &moved["redirects"][0]["status"]),
+            (&"http://10.0.2.2/ok".into(), &301.into())
+        );
+        let opened_before = client.counter("TcpActiveOpens");
+        assert_eq!(client.json("check http://10.0.2.2/away")["location"], "http://10.0.2.1/");
+        assert_eq!(client.counter("TcpActiveOpens"), opened_before + 1);
+    });
+}
+
+#[test]
+#[ignore = "needs nginx and curl"]
+fn a_password_is_sent_and_never_shown() {
+    lab(|lab| {
+        lab.server.nginx(80, PAGES);
+        lab.client.asks("http://u:hunter2@10.0.2.2/login").works();
+        for target in
+            ["u:hunter2@10.0.2.2/echo", "10.0.2.2/echo?token=hunter2", "u:hunter2@10.0.2.2:81"]
+        {
+            for format in ["table", "json"] {
+                let run = lab.client.netdoc(&format!("--format {format} check {target}")).expect(1);
+                let said = run.stdout + &run.stderr;
+                assert!(!said.contains("hunter2") && !said.contains("dTpodW50ZXIy"), "{said}");
+            }
+        }
+    });
+}
+
+#[test]
+fn what_a_server_sends_is_bounded_and_stays_text() {
+    lab(|lab| {
+        let endless_header = format!("HTTP/1.1 200 OK\r\nX: {}", "y".repeat(200_000));
+        let long_body = format!(
+            "HTTP/1.1 500 Bad\r\nContent-Type: text/plain\r\n\r\n\x1b[2J{}",
+            "z".repeat(1 << 20)
+        );
+        for (port, answer, words) in [
+            (81, "SSH-2.0-\x1b]0;x\x07\r\n".into(), "does not answer in HTTP"),
+            (82, endless_header, "does not answer in HTTP"),
+            (83, long_body, "answers 500"),
+            (
+                84,
+                "HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nabc".into(),
+                "is cut off after 3 B of 9 B",
+            ),
+        ] {
+            let listener = lab.server.listen((lab.server.v4, port), 4);
+            std::thread::spawn(move || {
+                for mut stream in listener.incoming().flatten() {
+                    stream
+                        .read(&mut [0; 4096])
+                        .and_then(|_| stream.write_all(answer.as_bytes()))
+                        .ok();
+                }
+            });
+            let run =
+                lab.client.netdoc(&format!("check http://10.0.2.2:{port}")).expect(1).says(words);
+            assert!(run.stdout.len() < 2000 && !run.stdout.contains(['\x1b', '\x07']), "{run:?}");
+        }
+    });
+}

@@ -1,0 +1,81 @@
+use super::*;
+
+const ZONE: &str = "--local=/#/ --host-record=web.test,10.0.2.2,fd00:2::2 --txt-record=text.test,x";
+
+fn with_dns(test: impl FnOnce(&Lab)) {
+    with_site(|lab| {
+        lab.server.dnsmasq(ZONE);
+        test(lab);
+    });
+}
+
+#[test]
+#[ignore = "needs nginx, curl and dnsmasq"]
+fn a_missing_name_and_one_without_an_address() {
+    with_dns(|lab| {
+        lab.client.asks("http://web.test").works();
+        lab.client
+            .asks("http://wbe.test")
+            .fails(NO_SUCH_HOST, "name-not-found")
+            .mentions("NXDOMAIN");
+        lab.client
+            .asks("http://text.test")
+            .fails(NO_SUCH_HOST, "name-not-found")
+            .mentions("exists");
+    });
+}
+
+#[test]
+#[ignore = "needs nginx, curl, nft and dnsmasq"]
+fn a_server_that_is_down_and_one_that_our_firewall_blocks() {
+    with_dns(|lab| {
+        let web = lab.client.asks("http://web.test");
+        etc("resolv.conf", "nameserver 10.0.2.1\n");
+        web.fails(NO_SUCH_HOST, "dns-server-down").mentions("10.0.2.1");
+        etc("resolv.conf", "nameserver 10.0.2.2\n");
+        lab.client.firewall("output", "udp dport 53 drop");
+        web.fails(NO_SUCH_HOST, "dns-server-down")
+            .mentions("chain output")
+            .run(&lab.client, "meant to pass");
+        web.works();
+    });
+}
+
+#[test]
+#[ignore = "needs nginx, curl, nft and dnsmasq"]
+fn a_silent_first_server_is_named_though_the_second_answers() {
+    with_dns(|lab| {
+        lab.router.firewall("input", "udp dport 53 drop");
+        etc("resolv.conf", "nameserver 10.0.2.1\nnameserver 10.0.2.2\noptions timeout:1\n");
+        only_alarm(&lab.client.json("check http://web.test"), "dns-server-down")
+            .mentions("10.0.2.1");
+    });
+}
+
+#[test]
+#[ignore = "needs nginx, curl and dnsmasq"]
+fn a_hosts_line_is_blamed_only_if_it_fails_and_dns_differs() {
+    with_dns(|lab| {
+        let web = lab.client.asks("http://web.test");
+        etc("hosts", "127.0.0.1 localhost\n10.0.2.1 web.test only.test\n");
+        web.fails(CANNOT_CONNECT, "hosts-override")
+            .mentions("line 2")
+            .mentions("works with the address from DNS");
+        lab.client.asks("http://only.test").fails(CANNOT_CONNECT, "connection-refused");
+        lab.router.nginx(80, SITE);
+        web.works();
+    });
+}
+
+#[test]
+#[ignore = "needs nginx, curl, nft and dnsmasq"]
+fn broken_ipv6_is_found_behind_a_working_ipv4_but_a_host_without_ipv6_is_healthy() {
+    with_dns(|lab| {
+        lab.router.firewall("forward", "meta nfproto ipv6 drop");
+        lab.client.asks("-6 http://web.test").fails(TIMED_OUT, "connect-timeouts");
+        let report = lab.client.json("check http://web.test");
+        only_alarm(&report, "some-addresses-down").mentions("works over IPv4, but not over IPv6");
+        lab.client.sysctl("net.ipv6.conf.all.disable_ipv6", "1");
+        lab.client.asks("http://web.test").works();
+    });
+}

@@ -1,0 +1,155 @@
+use std::net::{Ipv4Addr, SocketAddr};
+
+use super::*;
+
+const WEB6: &str = "http://[fd00:2::2]/";
+
+#[test]
+#[ignore = "needs nginx and curl"]
+fn each_kind_of_missing_route_is_named_and_its_fix_works() {
+    with_site(|lab| {
+        let web = lab.client.asks(WEB);
+        lab.client.ip("rule add to 10.0.2.0/24 prohibit priority 50");
+        web.fails(CANNOT_CONNECT, "no-route").mentions("policy rule").run(&lab.client, "not meant");
+        web.works();
+        lab.client
+            .ip("route add blackhole default table 77\nrule add dport 80 lookup 77 priority 60");
+        web.fails(CANNOT_CONNECT, "no-route").mentions("table 77").run(&lab.client, "not meant");
+        lab.client.ip("route add default via 10.0.1.1 table 77");
+        assert!(web.works()["steps"][2]["detail"].as_str().unwrap().contains("table 77"));
+        lab.client.ip("-6 route del default");
+        lab.client.asks(WEB6).fails(CANNOT_CONNECT, "no-route").mentions("no IPv6 default route");
+        lab.client.ip("link set eth0 down");
+        web.fails(CANNOT_CONNECT, "no-route").mentions("eth0 is switched off");
+    });
+}
+
+#[test]
+#[ignore = "needs nginx and curl"]
+fn a_gateway_that_does_not_answer_and_a_link_without_carrier() {
+    with_site(|lab| {
+        lab.client.ip("route replace default via 10.0.1.9");
+        lab.client
+            .asks(WEB)
+            .fails(CANNOT_CONNECT, "neighbour-unreachable")
+            .mentions("the gateway 10.0.1.9");
+        lab.router.ip("link set to-client down");
+        lab.client.asks(WEB).fails(CANNOT_CONNECT, "neighbour-unreachable").mentions("no carrier");
+    });
+}
+
+#[test]
+#[ignore = "needs nginx, curl and nft"]
+fn silence_names_the_last_hop_that_answered() {
+    with_site(|lab| {
+        lab.server.firewall("input", "tcp dport 80 drop");
+        for (target, router) in [(WEB, "10.0.1.1"), (WEB6, "fd00:1::1")] {
+            let advice = lab.client.asks(target).fails(TIMED_OUT, "connect-timeouts");
+            advice.mentions(&format!("port is {router}, hop 1")).mentions("answers ping");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs nginx, curl and nft"]
+fn a_router_that_rejects_is_told_from_a_closed_port() {
+    with_site(|lab| {
+        lab.router.firewall("forward", "tcp dport 81 reject with icmpx admin-prohibited");
+        lab.router.firewall("forward", "tcp dport 82 reject with tcp reset");
+        for (host, router) in [("10.0.2.2", "10.0.1.1"), ("[fd00:2::2]", "fd00:1::1")] {
+            for port in [81, 82] {
+                let target = format!("{host}:{port}");
+                lab.client
+                    .asks(&target)
+                    .fails(CANNOT_CONNECT, "path-rejected")
+                    .mentions(&format!("router {router}"));
+            }
+            lab.client.asks(&format!("{host}:83")).fails(CANNOT_CONNECT, "connection-refused");
+        }
+        lab.client
+            .asks("10.0.3.3:80")
+            .fails(CANNOT_CONNECT, "path-rejected")
+            .mentions("has no route to 10.0.3.3");
+    });
+}
+
+#[test]
+#[ignore = "needs nginx and curl"]
+fn a_loop_names_its_routers() {
+    with_site(|lab| {
+        lab.server.sysctl("net.ipv4.ip_forward", "1");
+        lab.router.ip("route add 10.0.9.0/24 via 10.0.2.2");
+        let advice = lab.client.asks("10.0.9.9:80").fails(CANNOT_CONNECT, "routing-loop");
+        advice.mentions("through 10.0.1.1 and 10.0.2.2");
+    });
+}
+
+#[test]
+#[ignore = "needs nginx and curl"]
+fn a_reply_that_rp_filter_discards() {
+    with_site(|lab| {
+        lab.router
+            .ip(&format!("link add second type veth peer name eth1 netns {}", lab.client.path()));
+        lab.router.ip("addr add 10.0.5.1/24 dev second\nlink set second up");
+        lab.client.ip("addr add 10.0.5.2/24 dev eth1\nlink set eth1 up");
+        lab.router.ip("route add 10.0.1.2/32 via 10.0.5.2");
+        lab.client.ip(&format!(
+            "neigh replace 10.0.1.1 dev eth0 lladdr {}",
+            ethernet_address(&lab.router, "to-client")
+        ));
+        lab.client.sysctl("net.ipv4.conf.all.rp_filter", "1");
+        let web = lab.client.asks(WEB);
+        only_alarm(&web.run(NETDOC, "--json check").expect(1).json(), "reverse-path-filter");
+        web.curl_exits(TIMED_OUT);
+        lab.client.sysctl("net.ipv4.conf.all.rp_filter", "2");
+        web.works();
+    });
+}
+
+fn ethernet_address(host: &Host, link: &str) -> String {
+    host.tool(&format!("ip -br link show {link}")).split_whitespace().nth(2).unwrap().into()
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn on_the_server_a_listener_on_another_address_or_with_a_full_queue_is_named() {
+    lab(|lab| {
+        let listener = lab.server.listen((Ipv4Addr::LOCALHOST, 5432), 1);
+        let _holder = lab.server.holder("postgres", vec![listener], None);
+        let advice = lab.server.asks("10.0.2.2:5432").fails(CANNOT_CONNECT, "bound-elsewhere");
+        advice.mentions("postgres").mentions("listens on 127.0.0.1:5432");
+        lab.server
+            .asks("10.0.2.2:5433")
+            .fails(CANNOT_CONNECT, "connection-refused")
+            .mentions("nothing listens");
+        let _waiting =
+            [(); 2].map(|()| lab.server.connect(SocketAddr::from((Ipv4Addr::LOCALHOST, 5432))));
+        lab.server
+            .asks("127.0.0.1:5432")
+            .fails(TIMED_OUT, "accept-queue-overflow")
+            .mentions("postgres");
+    });
+}
+
+#[test]
+#[ignore = "needs nginx, curl and nft"]
+fn a_black_hole_is_told_from_a_silent_server_and_the_printed_route_gets_round_it() {
+    lab(|lab| {
+        std::fs::write("/run/large", "x".repeat(20_000)).unwrap();
+        lab.server.nginx(80, "server { listen 80; listen [::]:80; root /run; }");
+        lab.router.ip("route replace 10.0.1.0/24 dev to-client mtu lock 1300");
+        lab.router.ip("route add fd00:1::2 dev to-client mtu lock 1300");
+        lab.server.firewall("input", "icmp type destination-unreachable drop");
+        lab.server.firewall("input", "icmpv6 type packet-too-big drop");
+        for target in ["http://10.0.2.2/large", "http://[fd00:2::2]/large"] {
+            let large = lab.client.asks(target);
+            large.fails(TIMED_OUT, "pmtu-blackhole").run(&lab.client, "Until then");
+            large.works();
+        }
+        let _silent = lab.server.listen((lab.server.v4, 81), 16);
+        lab.client
+            .asks("http://10.0.2.2:81")
+            .fails(TIMED_OUT, "request-unanswered")
+            .mentions("acknowledged all");
+    });
+}
