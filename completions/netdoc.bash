@@ -19,6 +19,9 @@ _netdoc() {
             netdoc,capacity)
                 cmd="netdoc__subcmd__capacity"
                 ;;
+            netdoc,check)
+                cmd="netdoc__subcmd__check"
+                ;;
             netdoc,completions)
                 cmd="netdoc__subcmd__completions"
                 ;;
@@ -81,6 +84,9 @@ _netdoc() {
                 ;;
             netdoc__subcmd__help,capacity)
                 cmd="netdoc__subcmd__help__subcmd__capacity"
+                ;;
+            netdoc__subcmd__help,check)
+                cmd="netdoc__subcmd__help__subcmd__check"
                 ;;
             netdoc__subcmd__help,completions)
                 cmd="netdoc__subcmd__help__subcmd__completions"
@@ -200,7 +206,7 @@ _netdoc() {
 
     case "${cmd}" in
         netdoc)
-            opts="-o -h -V --json --format --color --output --netns --help --version doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help"
+            opts="-o -h -V --json --format --color --output --netns --help --version doctor drops conns keepalive portcalc ping udp check mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -262,6 +268,56 @@ _netdoc() {
                     ;;
                 --cores)
                     COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --format)
+                    COMPREPLY=($(compgen -W "table json prometheus" -- "${cur}"))
+                    return 0
+                    ;;
+                --color)
+                    COMPREPLY=($(compgen -W "auto always never" -- "${cur}"))
+                    return 0
+                    ;;
+                --output)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -o)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --netns)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        netdoc__subcmd__check)
+            opts="-W -4 -6 -o -h --timeout --trace-firewall --cacert --fail-on --json --format --color --output --netns --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -W)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --cacert)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --fail-on)
+                    COMPREPLY=($(compgen -W "info warning critical" -- "${cur}"))
                     return 0
                     ;;
                 --format)
@@ -662,7 +718,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__help)
-            opts="doctor drops conns keepalive portcalc ping udp mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help"
+            opts="doctor drops conns keepalive portcalc ping udp check mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -676,6 +732,20 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__help__subcmd__capacity)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        netdoc__subcmd__help__subcmd__check)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -2066,7 +2136,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__schema)
-            opts="-o -h --json --format --color --output --netns --help doctor drops conns keepalive snapshot ping udp mtu dns pcap portcalc limits cpu capacity load netem explain"
+            opts="-o -h --json --format --color --output --netns --help doctor drops conns keepalive snapshot ping udp check mtu dns pcap portcalc limits cpu capacity load netem explain"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

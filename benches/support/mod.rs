@@ -5,6 +5,7 @@ use std::env;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::resource::{UsageWho, getrusage};
 
@@ -81,6 +82,23 @@ pub(crate) fn iputils_rtts_ms(output: &str) -> Vec<f64> {
         .collect()
 }
 
+/// Moves this process into a mount namespace with an empty /run.
+pub(crate) fn own_run_folder() {
+    let none = None::<&str>;
+    unshare(CloneFlags::CLONE_NEWNS).unwrap();
+    mount(none, "/", none, MsFlags::MS_REC | MsFlags::MS_PRIVATE, none).unwrap();
+    mount(Some("tmpfs"), "/run", Some("tmpfs"), MsFlags::empty(), none).unwrap();
+}
+
+/// It ends when this is dropped.
+pub(crate) struct Server(Child);
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.0.kill().and_then(|()| self.0.wait()).ok();
+    }
+}
+
 /// The host 10.0.0.2, at the far end of this process's `eth0`. It ends when this process does.
 pub(crate) struct Peer(Child);
 
@@ -104,6 +122,23 @@ impl Peer {
         }
         run("ping -c 1 -w 5 10.0.0.2");
         peer
+    }
+
+    /// With one worker and this `server` block, which must listen on port 80. It needs [`own_run_folder`].
+    pub(crate) fn nginx(&self, server: &str) -> Server {
+        let folders = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"];
+        let folders = folders.map(|name| format!("{name}_temp_path /run;")).join(" ");
+        let text = format!(
+            "daemon off; master_process off; events {{ worker_connections 10000; }}
+             http {{ access_log off; {folders} server {{ {server} }} }}"
+        );
+        std::fs::write("/run/nginx.conf", text).unwrap();
+        let line = self.inside("nginx -e /run/nginx.log -c /run/nginx.conf");
+        let nginx = Server(command(&line).spawn().unwrap());
+        while std::net::TcpStream::connect("10.0.0.2:80").is_err() {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        nginx
     }
 
     pub(crate) fn inside(&self, line: &str) -> String {

@@ -153,11 +153,9 @@ impl<'a> Checked<'a> {
 
     fn verdict(&self) -> (Tone, String) {
         let time = |step: &Step| step.duration_ms.unwrap_or_default();
-        if let Some(failed) = self.steps.iter().find(|step| step.status == Status::Failed) {
-            return (
-                Tone::Bad,
-                format!("{} fails at the {} step.", self.target, failed.name.word()),
-            );
+        if !self.reachable {
+            let cause = self.diagnosis.findings.first().map_or(self.target, |cause| &cause.title);
+            return (Tone::Bad, format!("The check fails: {cause}."));
         }
         let total_ms: f64 = self.steps.iter().map(time).sum();
         let longest =

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, Instant};
 
 use netdoc_core::Known;
 use netdoc_core::evidence::firewall::TCP;
@@ -16,9 +17,19 @@ pub(super) fn kernel_route(to: SocketAddr) -> netdoc_linux::Result<routes::Route
     routes::for_flow(to, Selectors { source: first.source, ..selectors })
 }
 
-pub(super) fn toward(to: SocketAddr) -> Known<Result<Route, NoRoute>> {
+/// With the time that the kernel took to answer.
+pub(super) fn toward(to: SocketAddr) -> (Known<Result<Route, NoRoute>>, Duration) {
+    let (began, answer) = (Instant::now(), kernel_route(to));
+    let took = began.elapsed();
+    (described(to, answer), took)
+}
+
+fn described(
+    to: SocketAddr,
+    answer: netdoc_linux::Result<routes::Route>,
+) -> Known<Result<Route, NoRoute>> {
     let links = rtnetlink::links()?;
-    let route = match kernel_route(to) {
+    let route = match answer {
         Ok(route) => route,
         Err(error) if is_refusal(error.errno) => return no_route(flow(None, to, "lo")).map(Err),
         Err(error) => return Err(error.into()),

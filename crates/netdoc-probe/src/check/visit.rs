@@ -66,8 +66,7 @@ impl OpenVisit {
 
 fn attempt(connect: Connect) -> Attempt {
     let (to, source_port, (ending, took)) = (connect.to, connect.source_port, connect.finish());
-    let began = Instant::now();
-    let route = route::toward(to);
+    let (route, route_took) = route::toward(to);
     // A prohibit route and a missing IPv6 address have the errno of other faults.
     let ending = match (ending, &route) {
         (Ending::Forbidden | Ending::NoLocalPort, Ok(Err(_))) => Ending::NoRoute,
@@ -75,7 +74,7 @@ fn attempt(connect: Connect) -> Attempt {
         (ending, _) => ending,
     };
     let investigation = Investigation::default();
-    Attempt { to, source_port, route, route_took: began.elapsed(), ending, took, investigation }
+    Attempt { to, source_port, route, route_took, ending, took, investigation }
 }
 
 /// Looks further into whatever has failed.
