@@ -9,6 +9,7 @@ PATH=$PATH:/usr/sbin:/sbin
 
 if [ "$$" != 1 ] || [ -z "${NETDOC_LAB:-}" ]; then
     NETDOC_LAB=$(command -v "${1:-netdoc}") || { echo "usage: $0 [PATH_TO_NETDOC]" >&2; exit 2; }
+    NETDOC_LAB=$(realpath "$NETDOC_LAB")
     export NETDOC_LAB
     exec unshare --user --map-root-user --net --pid --kill-child --mount-proc bash "$0"
 fi

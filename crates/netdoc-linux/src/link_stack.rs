@@ -52,6 +52,10 @@ pub struct StackedLink {
     pub vrf_table: Option<u32>,
 }
 
+pub fn is_tunnel(kind: &str) -> bool {
+    TUNNELS.iter().any(|(name, _)| *name == kind)
+}
+
 pub fn links() -> Result<Vec<StackedLink>> {
     dump("interfaces", Request::typed(libc::RTM_GETLINK, &LinkMessage::default()), decode)
 }

@@ -17,15 +17,23 @@ use crate::{Result, link_stack, procfs};
 /// The same number in a route and in a rule.
 const TABLE: u16 = 15;
 
+fn request(kind: u16, like: IpAddr) -> Request {
+    let mut header = [0; ROUTE_HEADER_BYTES];
+    header[0] = family_of(like);
+    Request::new(kind, Attributes::after(&header))
+}
+
+/// Those of this address's family.
+pub fn rules(like: IpAddr) -> Result<Vec<PolicyRule>> {
+    dump("policy rules", request(libc::RTM_GETRULE, like), policy_rule)
+}
+
 pub fn toward(destination: IpAddr) -> Result<Routing> {
-    let request = |kind| {
-        let mut header = [0; ROUTE_HEADER_BYTES];
-        header[0] = family_of(destination);
-        Request::new(kind, Attributes::after(&header))
-    };
     Ok(Routing {
-        rules: dump("policy rules", request(libc::RTM_GETRULE), policy_rule)?,
-        routes: dump("routes", request(libc::RTM_GETROUTE), |payload| route(payload, destination))?,
+        rules: rules(destination)?,
+        routes: dump("routes", request(libc::RTM_GETROUTE, destination), |payload| {
+            route(payload, destination)
+        })?,
         table_names: table_names(),
         vrfs: link_stack::links()?
             .into_iter()

@@ -73,6 +73,10 @@ pub struct Handshake {
     /// The resent segments that have left this host and are not acknowledged.
     pub resent_in_flight: u32,
     pub unacknowledged_segments: u32,
+    /// From Linux 4.6, and else 0.
+    pub unsent_bytes: u32,
+    /// From Linux 5.4, and else 0.
+    pub peer_window_bytes: u32,
 }
 
 pub fn handshake(socket: &impl AsFd) -> io::Result<Handshake> {
@@ -81,13 +85,17 @@ pub fn handshake(socket: &impl AsFd) -> io::Result<Handshake> {
     const RETRANS: usize = 36;
     const RTT: usize = 68;
     const TOTAL_RETRANS: usize = 100;
-    let info: [u8; 104] = get(socket, libc::IPPROTO_TCP, libc::TCP_INFO)?;
+    const NOTSENT_BYTES: usize = 144;
+    const SND_WND: usize = 228;
+    let info: [u8; 232] = get(socket, libc::IPPROTO_TCP, libc::TCP_INFO)?;
     let micros = u32::at(&info, RTT).filter(|&micros| micros > 0);
     Ok(Handshake {
         rtt: micros.map(|micros| Duration::from_micros(micros.into())),
         retransmits: u32::at(&info, TOTAL_RETRANS).unwrap_or(0),
         resent_in_flight: u32::at(&info, RETRANS).unwrap_or(0),
         unacknowledged_segments: u32::at(&info, UNACKED).unwrap_or(0),
+        unsent_bytes: u32::at(&info, NOTSENT_BYTES).unwrap_or(0),
+        peer_window_bytes: u32::at(&info, SND_WND).unwrap_or(0),
     })
 }
 

@@ -61,3 +61,18 @@ fn a_database_on_the_hosts_loopback_and_a_missing_masquerade_rule() {
         from_the_host(lab, container, WEB, "connect-timeouts").mentions("without source NAT");
     });
 }
+
+#[test]
+#[ignore = "needs nginx, curl, dnsmasq and iptables"]
+fn the_hosts_rule_against_dns_and_a_veth_that_left_its_bridge() {
+    with_container(|lab, container| {
+        lab.server.dnsmasq("--host-record=web.test,10.0.2.2 --local=/#/");
+        lab.client.tool("iptables-nft -A FORWARD -p udp --dport 53 -j REJECT");
+        let advice = from_the_host(lab, container, "web.test:80", "dns-server-down");
+        advice.mentions("chain FORWARD").run(&lab.client, "meant to pass");
+        container.asks("http://web.test").works();
+        lab.client.ip("link set veth2 nomaster");
+        from_the_host(lab, container, WEB, "neighbour-unreachable").run(&lab.client, "master br0");
+        container.asks(WEB).works();
+    });
+}

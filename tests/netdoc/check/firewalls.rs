@@ -165,3 +165,56 @@ fn ping_and_udp_name_the_local_rule() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs nginx, curl and nft"]
+fn a_rule_that_lets_only_the_syn_out_is_named() {
+    with_site(|lab| {
+        lab.client.firewall("output", "tcp dport 80 ct state established drop comment \"data\"");
+        let web = lab.client.asks(WEB);
+        web.fails(TIMED_OUT, "firewall-drop")
+            .mentions("('data')")
+            .run(&lab.client, "meant to pass");
+        web.works();
+    });
+}
+
+#[test]
+#[ignore = "needs nginx, curl and nft"]
+fn a_check_that_works_says_if_other_hosts_or_the_sudo_user_are_blocked() {
+    with_site(|lab| {
+        assert_eq!(lab.server.asks(WEB).works()["findings"], serde_json::json!([]));
+        lab.server.firewall("input", "iifname != lo tcp dport 80 drop");
+        let advice = Advice(lab.server.asks(WEB).works()["findings"][0].clone())
+            .mentions("from other hosts");
+        lab.client.asks(WEB).curl_exits(TIMED_OUT);
+        lab.server.tool(&advice.quoted("meant to pass")[0].replace("CLIENT_ADDRESS", "10.0.1.2"));
+        lab.client.firewall("output", "meta skuid != 0 tcp dport 80 reject");
+        let report = lab.client.asks(WEB).with("SUDO_UID", "1000").with("SUDO_GID", "1000").works();
+        Advice(report["findings"][0].clone()).mentions("by user 1000");
+    });
+}
+
+#[test]
+#[ignore = "needs nginx, curl and iptables"]
+fn nat_and_marks_are_followed() {
+    with_site(|lab| {
+        lab.router.ip("route add unreachable 10.0.2.9");
+        lab.client
+            .tool("iptables-nft -t nat -A OUTPUT -d 10.96.0.1 -p tcp -j DNAT --to 10.0.2.9:80");
+        lab.client
+            .asks("10.96.0.1:80")
+            .fails(CANNOT_CONNECT, "path-rejected")
+            .mentions("cannot reach 10.0.2.9");
+        lab.client.tool("iptables-nft -t mangle -A OUTPUT -p tcp --dport 80 -j MARK --set-mark 7");
+        lab.client.ip("rule add fwmark 7 table 7\nroute add blackhole default table 7");
+        let web = lab.client.asks(WEB);
+        web.fails(TIMED_OUT, "no-route")
+            .mentions("sets the mark 0x7")
+            .run(&lab.client, "not meant");
+        lab.client.ip("route add default via 10.0.1.1 table 7");
+        assert!(web.works()["steps"][2]["detail"].as_str().unwrap().contains("table 7"));
+        lab.client.tool("iptables-nft -t nat -A POSTROUTING -j SNAT --to 192.0.2.7");
+        web.fails(TIMED_OUT, "connect-timeouts").mentions("changes its source address");
+    });
+}

@@ -154,3 +154,22 @@ fn a_file_that_is_no_certificate_gets_its_reason() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs nginx, curl and openssl"]
+fn what_a_plain_openssl_recipe_makes_works_as_in_curl() {
+    lab(|lab| {
+        Authority::new("ca");
+        lab.server.tool("openssl req -new -newkey rsa:2048 -nodes -subj /CN=10.0.2.2 -keyout /run/own.key -out /run/own.csr");
+        lab.server.tool("openssl x509 -req -in /run/own.csr -CA /run/ca.pem -CAkey /run/ca.key -set_serial 1 -out /run/own.pem");
+        lab.server.nginx(443, &site(443, "own", ""));
+        lab.server.nginx(444, &site(444, "own", "").replace(" TLSv1.3", ""));
+        lab.client.asks(&trusting(443)).works();
+        lab.client.asks(&trusting(444)).works();
+        Authority::new("ca");
+        lab.client
+            .netdoc(&format!("check {}", trusting(443)))
+            .expect(1)
+            .says("certificate-untrusted");
+    });
+}

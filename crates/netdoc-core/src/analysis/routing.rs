@@ -67,7 +67,7 @@ impl PolicyRule {
                 .source
                 .is_none_or(|network| flow.source.is_some_and(|source| network.contains(&source)))
             && self.destination.is_none_or(|network| network.contains(&flow.destination))
-            && self.mark.is_none_or(|(mark, mask)| mark & mask == 0)
+            && self.mark.is_none_or(|(mark, mask)| (mark ^ flow.mark) & mask == 0)
             && self.input.as_ref().is_none_or(|name| *name == flow.input)
             && self.output.is_none()
             && self.users.as_ref().is_none_or(|users| users.contains(&flow.user))

@@ -13,12 +13,21 @@ pub const LOCAL_TABLE: u32 = 255;
 pub struct Route {
     pub interface: String,
     pub has_carrier: bool,
+    pub kind: InterfaceKind,
     pub source: Option<IpAddr>,
     pub gateway: Option<IpAddr>,
     /// The destination is an address of this host.
     pub is_local: bool,
     /// Unless the main table decided: the table and the policy rule that did, in words.
     pub policy: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum InterfaceKind {
+    Bridge,
+    Tunnel,
+    #[default]
+    Other,
 }
 
 /// The routes are those whose network holds the flow's destination.
@@ -93,6 +102,7 @@ pub struct RoutedFlow {
     pub protocol: u8,
     pub destination_port: u16,
     pub user: u32,
+    pub mark: u32,
     /// `lo` for a flow that starts on this host.
     pub input: String,
 }
@@ -101,6 +111,8 @@ pub struct RoutedFlow {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct NoRoute {
     pub flow: RoutedFlow,
+    /// The firewall rule that gives the flow its mark, in words.
+    pub marked_by: Option<String>,
     pub routing: Routing,
     /// The interfaces that are switched off but have an address of the flow's family.
     pub down_interfaces: Vec<String>,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::prelude::*;
 use super::{Evidence, diagnose, firewall_advice};
 use crate::analysis::check::Fault;
-use crate::evidence::check::{Check, Exchange, Resolution, Retry};
+use crate::evidence::check::{Check, DnsBlocker, Exchange, Resolution, Retry};
 
 /// A lookup that works is reported only if it takes this long.
 const SLOW_LOOKUP: Duration = Duration::from_millis(500);
@@ -19,6 +19,14 @@ impl Check {
             (None, _) => format!("`{command}`"),
             (Some(path), Some(rest)) => format!("`netdoc --netns {path} {rest}`"),
             (Some(path), None) => format!("`nsenter --net={path} {command}`"),
+        }
+    }
+
+    pub(super) fn place(&self, is_outer: bool) -> &'static str {
+        match (&self.namespace, is_outer) {
+            (None, _) => "this host",
+            (Some(_), true) => "the host",
+            (Some(_), false) => "the namespace",
         }
     }
 
@@ -41,12 +49,15 @@ pub(super) fn dns_cause(check: &Check, name: &Resolution) -> Option<Finding> {
     };
     let evidence = Evidence { dns: Some(lookup), ..Evidence::default() };
     let finding = diagnose(evidence, Command::Dns).findings.into_iter().find(is_cause)?;
-    let Some(blocker) = name.blocker.as_ref().filter(|_| finding.id == RuleId::DnsServerDown)
+    let Some(DnsBlocker { blocker, is_outer }) =
+        name.blocker.as_ref().filter(|_| finding.id == RuleId::DnsServerDown)
     else {
         return Some(finding);
     };
-    let place = if check.namespace.is_some() { "the namespace" } else { "this host" };
-    let fix = firewall_advice::fixes(blocker, |command| check.command(command));
+    let place = check.place(*is_outer);
+    let fix = firewall_advice::fixes(blocker, |command| {
+        if *is_outer { format!("`{command}`") } else { check.command(command) }
+    });
     Some(Finding { fix, ..finding }.evidence(format!(
         "the cause is on {place}: {} {}",
         blocker.rule,

@@ -46,11 +46,7 @@ impl<'a> FailedConnect<'a> {
     }
 
     pub(super) fn place(&self, side: Side<'_>) -> &'static str {
-        match (&self.check.namespace, side.is_outer) {
-            (None, _) => "this host",
-            (Some(_), true) => "the host",
-            (Some(_), false) => "the namespace",
-        }
+        self.check.place(side.is_outer)
     }
 
     /// A command in backticks that acts on that side, when it is typed where netdoc was started.

@@ -1,6 +1,6 @@
 //! The words and commands for a firewall rule that stands in a flow's way.
 
-use crate::evidence::firewall::{Blocker, Frontend, Hook, RuleName, TCP};
+use crate::evidence::firewall::{Blocker, Frontend, Hook, RuleName, TCP, Tracking};
 use crate::util::text::shell_word;
 
 /// Each with the start of its chains' or tables' names.
@@ -19,7 +19,7 @@ const MANAGERS: [(&str, &[&str]); 8] = [
 pub(super) fn effect(blocker: &Blocker) -> String {
     let what = match (blocker.packet.is_reply, blocker.packet.protocol) {
         (true, _) => "the reply",
-        (false, TCP) => "the SYN",
+        (false, TCP) if blocker.packet.tracking != Tracking::Established => "the SYN",
         (false, _) => "the request",
     };
     format!("{} {what}", if blocker.rejects { "rejects" } else { "drops" })

@@ -10,6 +10,7 @@ mod culprit;
 mod engine;
 mod failed_connect;
 mod firewall_advice;
+mod firewall_in_check;
 mod kernel_table;
 mod listener_samples;
 mod logged;

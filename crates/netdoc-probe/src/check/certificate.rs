@@ -7,11 +7,13 @@ use netdoc_core::evidence::check::{Certificate, Date, TlsFailure};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, ServerName, SignatureVerificationAlgorithm, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, DigitallySignedStruct, SignatureScheme};
 use x509_parser::oid_registry::OID_PKIX_ACCESS_DESCRIPTOR_CA_ISSUERS;
-use x509_parser::prelude::{ASN1Time, GeneralName, ParsedExtension, X509Name};
+use x509_parser::prelude::{
+    ASN1Time, GeneralName, ParsedExtension, X509Certificate, X509Name, X509Version,
+};
 
 use super::outside_text;
 use crate::http::Roots;
@@ -62,6 +64,8 @@ impl Verifier {
                 algorithms,
             )
         });
+        let chained =
+            chained.or_else(|error| self.is_old_but_trusted(own).then_some(()).ok_or(error));
         let validity = described.not_before.unix_s..=described.not_after.unix_s;
         let failure = match chained {
             _ if !validity.contains(&now.as_secs().cast_signed()) => Some(TlsFailure::Dates),
@@ -74,6 +78,53 @@ impl Verifier {
         let others = intermediates.iter().filter_map(describe);
         Seen { chain: [described].into_iter().chain(others).collect(), is_for_this_name, failure }
     }
+
+    /// rustls cannot read X.509 version 1, which `openssl x509 -req` makes before OpenSSL 3.2.
+    fn is_old_but_trusted(&self, own: &CertificateDer<'_>) -> bool {
+        let Some(parsed) = version_1(own) else { return false };
+        let has_signed = |root: &CertificateDer<'_>| {
+            x509_parser::parse_x509_certificate(root).is_ok_and(|(_, root)| {
+                let (message, signature) =
+                    (parsed.tbs_certificate.as_ref(), &parsed.signature_value.data);
+                root.subject() == parsed.issuer()
+                    && is_signed_by(&root, self.algorithms.all, message, signature)
+            })
+        };
+        self.roots.certificates.iter().any(has_signed)
+    }
+
+    /// None for a later version.
+    fn verify_with_old(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Option<Result<HandshakeSignatureValid, rustls::Error>> {
+        let parsed = version_1(certificate)?;
+        let (_, algorithms) =
+            self.algorithms.mapping.iter().find(|(scheme, _)| *scheme == signed.scheme)?;
+        let is_valid = is_signed_by(&parsed, algorithms, message, signed.signature());
+        Some(
+            is_valid
+                .then(HandshakeSignatureValid::assertion)
+                .ok_or(CertificateError::BadSignature.into()),
+        )
+    }
+}
+
+fn version_1<'a>(der: &'a CertificateDer<'_>) -> Option<X509Certificate<'a>> {
+    let (_, parsed) = x509_parser::parse_x509_certificate(der).ok()?;
+    (parsed.version() == X509Version::V1).then_some(parsed)
+}
+
+fn is_signed_by(
+    signer: &X509Certificate<'_>,
+    algorithms: &[&dyn SignatureVerificationAlgorithm],
+    message: &[u8],
+    signature: &[u8],
+) -> bool {
+    let key = &signer.public_key().subject_public_key.data;
+    algorithms.iter().any(|algorithm| algorithm.verify_signature(key, message, signature).is_ok())
 }
 
 impl ServerCertVerifier for Verifier {
@@ -97,7 +148,9 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        self.verify_with_old(message, certificate, signature).unwrap_or_else(|| {
+            verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        })
     }
 
     fn verify_tls13_signature(
@@ -106,7 +159,9 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        self.verify_with_old(message, certificate, signature).unwrap_or_else(|| {
+            verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        })
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -127,7 +182,7 @@ fn chain_failure(error: &rustls::Error) -> TlsFailure {
             "a trusted CA has its issuer's name, but another key. The CA may have been made anew"
         }
         _ if name.contains("UnsupportedCertVersion") => {
-            "it is an X.509 version 1 certificate, which has no alternative names"
+            "it is an X.509 version 1 certificate, and no trusted CA has signed it directly"
         }
         _ if name.contains("CaUsedAsEndEntity") => "it is marked as a CA's certificate",
         _ if name.contains("EndEntityUsedAsCa") => "its issuer is not marked as a CA",

@@ -34,6 +34,7 @@ impl Conversation<'_> {
         let (mut wire, mut exchange) = (Wire::new(stream), Exchange::default());
         let location = self.speak(&mut wire, &mut exchange);
         exchange.has_unacknowledged_data = wire.has_unacknowledged_data();
+        exchange.has_unsent_data = wire.has_unsent_data();
         (exchange.sent_bytes, exchange.received_bytes) = (wire.sent_bytes, wire.received_bytes);
         let has_secrets = self.address.has_secrets()
             || self

@@ -1,15 +1,17 @@
 //! Finds out why a connect failed, with a few more probes.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use netdoc_core::analysis::firewall::{Journey, Observed, PROBES, Probed, judge};
-use netdoc_core::evidence::check::{Attempt, Ending, HostView, IcmpKind, Investigation};
-use netdoc_core::evidence::firewall::{FirewallVerdict, Ruleset};
+use netdoc_core::analysis::firewall::{Journey, Observed, PROBES, Probed, Start, judge};
+use netdoc_core::evidence::check::{
+    Attempt, Ending, Exchange, HostView, IcmpKind, Investigation, OtherClient,
+};
+use netdoc_core::evidence::firewall::{Blocker, FirewallVerdict, Packet, Ruleset, TCP, Tracking};
 use netdoc_core::parse::proc_files;
 use netdoc_linux::firewall::trace::Trace;
-use netdoc_linux::{Context, firewall, procfs};
+use netdoc_linux::{Context, firewall, procfs, routes};
 
 use super::side::Side;
 use super::{Config, reset};
@@ -24,6 +26,9 @@ const PROBING: Duration = Duration::from_millis(250);
 /// A ruleset that takes longer to read is only matched, and its counters are not compared.
 const SLOWEST_READING: Duration = Duration::from_millis(300);
 const MOST_HOPS: u8 = 30;
+/// Addresses for documentation, which no rule is likely to name. They are only tried on the rules.
+const STRANGERS: (Ipv4Addr, Ipv6Addr) =
+    (Ipv4Addr::new(203, 0, 113, 77), Ipv6Addr::new(0x2001, 0xdb8, 0x77, 0, 0, 0, 0, 1));
 
 struct Subject<'a> {
     side: Side<'a>,
@@ -39,15 +44,49 @@ struct Reading {
     reverse_path_drops: Option<u64>,
 }
 
-/// For a connection that was accepted and then stalled: its listener, if that is on this host.
-pub(super) fn listener_of(attempt: &Attempt) -> Investigation {
-    let source =
-        attempt.usable_route().filter(|route| route.is_local).and_then(|route| route.source);
-    let view = |source| {
-        Side::own(SocketAddr::new(source, attempt.source_port), attempt.to)
-            .view(FirewallVerdict::default())
+fn own_side<'a>(attempt: &Attempt) -> Option<Side<'a>> {
+    Some(Side::own((attempt.usable_route()?.source?, attempt.source_port).into(), attempt.to))
+}
+
+/// For a connection that was accepted and then stalled: its listener, if that is on this host, and
+/// the rule that drops its data, if that never left.
+pub(super) fn stall_of(attempt: &Attempt, exchange: &Exchange) -> Investigation {
+    let view = |mut side: Side<'_>| {
+        side.first.tracking = Tracking::Established;
+        side.view(if exchange.has_unsent_data {
+            side.verdict()
+        } else {
+            FirewallVerdict::default()
+        })
     };
-    Investigation { own: source.map(view).unwrap_or_default(), ..Investigation::default() }
+    Investigation {
+        own: own_side(attempt).map(view).unwrap_or_default(),
+        ..Investigation::default()
+    }
+}
+
+/// For a connect that worked, where it says little about those whom the user has in mind.
+pub(super) fn blocked_clients(attempt: &Attempt) -> Vec<(OtherClient, Blocker)> {
+    let as_user = || {
+        let id = |name| std::env::var(name).ok()?.parse().ok();
+        let (user, group) = id("SUDO_UID").zip(id("SUDO_GID"))?;
+        let mut side = own_side(attempt)?;
+        side.first.owner = Some((user, group));
+        Some((OtherClient::User(user), side.verdict().culprit?.0))
+    };
+    let from_outside = || {
+        attempt.usable_route().filter(|route| route.is_local && !attempt.to.ip().is_loopback())?;
+        let subnets = routes::subnets().ok()?;
+        let device = &subnets.iter().find(|subnet| subnet.address.addr() == attempt.to.ip())?.dev;
+        let mut side = own_side(attempt)?;
+        let link =
+            side.network.links.iter().find(|link| link.name == *device && link.name != "lo")?;
+        side.start = Start::Arrives(side.network.interface(link.index)?);
+        let stranger = if attempt.to.is_ipv4() { STRANGERS.0.into() } else { STRANGERS.1.into() };
+        side.first = Packet::first(TCP, SocketAddr::new(stranger, attempt.source_port), attempt.to);
+        Some((OtherClient::OtherHost, side.verdict().culprit?.0))
+    };
+    as_user().into_iter().chain(from_outside()).collect()
 }
 
 pub(super) fn failure_of(attempt: &Attempt, config: &Config<'_>) -> Result<Investigation, Error> {

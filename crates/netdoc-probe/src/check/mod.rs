@@ -74,6 +74,8 @@ pub fn run(mut address: Address, config: &Config<'_>) -> Result<Check, Error> {
         }
         check.visit = visit.finish();
         visit::explain(&mut check.visit, &conversation, config)?;
+        check.blocked_clients =
+            check.visit.connected().map(investigate::blocked_clients).unwrap_or_default();
         try_other_ways(&mut check, &conversation, config)?;
         return Ok(check);
     }

@@ -3,14 +3,15 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
-use netdoc_core::evidence::check::Resolution;
+use netdoc_core::evidence::check::{DnsBlocker, Resolution};
 use netdoc_core::evidence::dns::{NameLookup, SystemLookup};
 use netdoc_core::evidence::firewall::UDP;
+use socket2::{Domain, Socket, Type};
 
 use super::Config;
+use super::side::Side;
+use crate::Error;
 use crate::dns::{self, SystemQuestion};
-use crate::firewall::RecentRules;
-use crate::{Error, Source};
 
 const SLOW_LOOKUP: Duration = Duration::from_millis(500);
 /// glibc goes on to the second server after 5 s.
@@ -59,9 +60,28 @@ pub(super) fn resolve(name: &str, port: u16, config: &Config<'_>) -> Result<Reso
             .map(|entry| entry.line),
         addresses: found.addresses.map(|addresses| at_port(&addresses, port)),
         lookup,
-        blocker: silent_server
-            .and_then(|server| RecentRules::read().blocker(UDP, &Source::Any, server).cloned()),
+        blocker: silent_server.and_then(|server| blocker_toward(server, config)),
     })
+}
+
+fn blocker_toward(server: SocketAddr, config: &Config<'_>) -> Option<DnsBlocker> {
+    let socket = Socket::new(Domain::for_address(server), Type::DGRAM, None).ok()?;
+    let source =
+        socket.connect(&server.into()).and_then(|()| socket.local_addr()).ok()?.as_socket()?;
+    let mut own = Side::own(source, server);
+    own.first.protocol = UDP;
+    let verdict = own.verdict();
+    let in_outer = || {
+        let after_nat =
+            verdict.translation.as_ref().map_or(Some(server), |translation| translation.to);
+        let blocker = own.beyond(config.outer?, after_nat?)?.verdict().culprit?.0;
+        Some(DnsBlocker { blocker, is_outer: true })
+    };
+    verdict
+        .culprit
+        .clone()
+        .map(|(blocker, _)| DnsBlocker { blocker, is_outer: false })
+        .or_else(in_outer)
 }
 
 /// What DNS has for a name from the hosts file, apart from the addresses that were tried.

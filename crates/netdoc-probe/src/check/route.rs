@@ -5,10 +5,13 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use netdoc_core::Known;
-use netdoc_core::evidence::firewall::TCP;
-use netdoc_core::evidence::routing::{MAIN_TABLE, NoRoute, Route, RoutedFlow};
+use netdoc_core::analysis::firewall::Start;
+use netdoc_core::evidence::firewall::{RuleName, TCP};
+use netdoc_core::evidence::routing::{InterfaceKind, MAIN_TABLE, NoRoute, Route, RoutedFlow};
 use netdoc_linux::routes::{self, Selectors};
-use netdoc_linux::{Errno, policy_routing, rtnetlink};
+use netdoc_linux::{Errno, link_stack, policy_routing, rtnetlink};
+
+use crate::firewall::{Network, own_packet};
 
 pub(super) fn kernel_route(to: SocketAddr) -> netdoc_linux::Result<routes::Route> {
     let selectors = Selectors { protocol: Some(TCP), ..Selectors::default() };
@@ -18,31 +21,62 @@ pub(super) fn kernel_route(to: SocketAddr) -> netdoc_linux::Result<routes::Route
 }
 
 /// With the time that the kernel took to answer.
-pub(super) fn toward(to: SocketAddr) -> (Known<Result<Route, NoRoute>>, Duration) {
-    let (began, answer) = (Instant::now(), kernel_route(to));
+pub(super) fn toward(
+    to: SocketAddr,
+    source_port: u16,
+) -> (Known<Result<Route, NoRoute>>, Duration) {
+    let (began, mut answer) = (Instant::now(), kernel_route(to));
     let took = began.elapsed();
-    (described(to, answer), took)
+    let source = answer.as_ref().ok().and_then(|route| route.source);
+    let mark = source.and_then(|source| firewall_mark((source, source_port).into(), to));
+    let mut flow = flow(source, to, "lo");
+    if let Some((mark, _)) = mark {
+        flow.mark = mark;
+        answer = routes::for_flow(
+            to,
+            Selectors { source, protocol: Some(TCP), mark: Some(mark), ..Selectors::default() },
+        );
+    }
+    let marked_by = mark.map(|(mark, rule)| format!("{rule} sets the mark {mark:#x}"));
+    (described(flow, marked_by, answer), took)
+}
+
+/// The kernel routes a packet again when the firewall has marked it.
+fn firewall_mark(source: SocketAddr, to: SocketAddr) -> Option<(u32, RuleName)> {
+    policy_routing::rules(to.ip()).ok()?.iter().find(|rule| rule.mark.is_some())?;
+    let first = own_packet(TCP, source, to);
+    Network::read().follow(&netdoc_linux::firewall::read(), (&first, &Start::Here), false).mark
 }
 
 fn described(
-    to: SocketAddr,
+    flow: RoutedFlow,
+    marked_by: Option<String>,
     answer: netdoc_linux::Result<routes::Route>,
 ) -> Known<Result<Route, NoRoute>> {
-    let links = rtnetlink::links()?;
     let route = match answer {
         Ok(route) => route,
-        Err(error) if is_refusal(error.errno) => return no_route(flow(None, to, "lo")).map(Err),
+        Err(error) if is_refusal(error.errno) => {
+            return Ok(Err(NoRoute { marked_by, ..no_route(flow)? }));
+        }
         Err(error) => return Err(error.into()),
     };
-    let link = links.iter().find(|link| link.index == route.link_index);
+    let link = rtnetlink::links()?.into_iter().find(|link| link.index == route.link_index);
+    let kind = link.as_ref().and_then(|link| link.kind.as_deref()).unwrap_or_default();
     // A router can hold a million routes, so they are read only where the words need them.
     let policy = (route.table != MAIN_TABLE && !route.is_local).then(|| {
-        let routing = policy_routing::toward(to.ip()).unwrap_or_default();
-        routing.policy_words(&flow(route.source, to, "lo"), route.table)
+        let words = policy_routing::toward(flow.destination)
+            .unwrap_or_default()
+            .policy_words(&flow, route.table);
+        marked_by.map_or(words.clone(), |marked_by| format!("{words}, because {marked_by}"))
     });
     Ok(Ok(Route {
-        interface: link.map(|link| link.name.clone()).unwrap_or_default(),
-        has_carrier: link.is_none_or(|link| link.carrier),
+        has_carrier: link.as_ref().is_none_or(|link| link.carrier),
+        kind: match kind {
+            "bridge" => InterfaceKind::Bridge,
+            _ if link_stack::is_tunnel(kind) => InterfaceKind::Tunnel,
+            _ => InterfaceKind::Other,
+        },
+        interface: link.map(|link| link.name).unwrap_or_default(),
         source: route.source,
         gateway: route.gateway,
         is_local: route.is_local,
@@ -62,6 +96,7 @@ pub(super) fn flow(source: Option<IpAddr>, to: SocketAddr, input: &str) -> Route
         protocol: TCP,
         destination_port: to.port(),
         user: nix::unistd::geteuid().as_raw(),
+        mark: 0,
         input: input.into(),
     }
 }
@@ -87,5 +122,6 @@ pub(super) fn no_route(flow: RoutedFlow) -> Known<NoRoute> {
         down_interfaces: down.filter(is_needed).collect(),
         addressed_interfaces: addressed.into_iter().collect(),
         flow,
+        marked_by: None,
     })
 }

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::ControlFlow;
 use std::os::fd::AsFd;
 
-use netdoc_core::analysis::firewall::Start;
+use netdoc_core::analysis::firewall::{Observed, Start, judge};
 use netdoc_core::evidence::check::HostView;
 use netdoc_core::evidence::firewall::{Family, FirewallVerdict, Packet, Ruleset, TCP};
 use netdoc_core::evidence::socket::{Filter, Protocol, Socket, State};
@@ -12,7 +12,7 @@ use netdoc_core::{Known, Missing};
 use netdoc_linux::netns::OpenNamespace;
 use netdoc_linux::processes::Owners;
 use netdoc_linux::sock_diag::{self, Query};
-use netdoc_linux::{link_stack, neighbours, procfs, routes, rtnetlink};
+use netdoc_linux::{firewall, link_stack, neighbours, procfs, routes, rtnetlink};
 
 use super::route;
 use crate::firewall::{Network, own_packet};
@@ -46,7 +46,7 @@ impl<'a> Side<'a> {
         if link_stack::namespace_id(outer.as_fd()) != Some(namespace_id) {
             return None;
         }
-        let first = Packet::first(TCP, self.first.source, to);
+        let first = Packet::first(self.first.protocol, self.first.source, to);
         let look = || {
             let network = Network::read();
             let master = network.link(peer_index)?.master.and_then(|index| network.link(index));
@@ -86,6 +86,7 @@ impl<'a> Side<'a> {
         let mut view = HostView {
             addresses: self.network.addresses.clone(),
             interface: arrival.map(|interface| interface.name.clone()).unwrap_or_default(),
+            bridge_left: arrival.and_then(|arrival| self.bridge_left(arrival.index)),
             conntrack_is_full: conntrack_is_full(),
             firewall,
             ..HostView::default()
@@ -96,8 +97,12 @@ impl<'a> Side<'a> {
             (view.local_destination, view.listeners) = (Some(to), listeners(to.port()));
         } else if !self.is_only_bridged {
             let input = arrival.cloned().unwrap_or_default();
-            let route =
-                self.network.route(&Packet { destination: to, input, ..self.first.clone() });
+            let route = self.network.route(&Packet {
+                destination: to,
+                input,
+                mark: view.firewall.mark,
+                ..self.first.clone()
+            });
             view.is_routed_through = arrival.is_some();
             view.forwarding_is_off = arrival.is_some_and(|arrival| !forwards(&arrival.name, to));
             view.silent_neighbour =
@@ -108,6 +113,25 @@ impl<'a> Side<'a> {
             }
         }
         view
+    }
+
+    fn bridge_left(&self, arrival: u32) -> Option<String> {
+        let way_back =
+            self.network.link(routes::toward(self.first.source, None, None).ok()?.link_index)?;
+        (way_back.kind == "bridge" && way_back.index != arrival).then(|| way_back.name.clone())
+    }
+
+    /// By its rules alone, without any probe.
+    pub(super) fn verdict(&self) -> FirewallVerdict {
+        let judged = self.inside(|| {
+            let ruleset = firewall::read();
+            let journey = self.network.follow(&ruleset, (&self.first, &self.start), false);
+            judge(&ruleset, journey, Observed::Silence, |_| None)
+        });
+        judged.unwrap_or_else(|error| FirewallVerdict {
+            unread: vec![error.into()],
+            ..FirewallVerdict::default()
+        })
     }
 
     /// Tables that see the flow, and that netdoc does not try it on.

@@ -66,10 +66,13 @@ impl OpenVisit {
 
 fn attempt(connect: Connect) -> Attempt {
     let (to, source_port, (ending, took)) = (connect.to, connect.source_port, connect.finish());
-    let (route, route_took) = route::toward(to);
-    // A prohibit route and a missing IPv6 address have the errno of other faults.
+    let (route, route_took) = route::toward(to, source_port);
+    // A prohibit route and a missing IPv6 address have the errno of other faults. A packet that has
+    // no route after the firewall's mark is dropped without an error.
     let ending = match (ending, &route) {
-        (Ending::Forbidden | Ending::NoLocalPort, Ok(Err(_))) => Ending::NoRoute,
+        (Ending::Forbidden | Ending::NoLocalPort | Ending::NeverSent, Ok(Err(_))) => {
+            Ending::NoRoute
+        }
         (Ending::NoLocalPort, Ok(Ok(route))) if route.source.is_none() => Ending::NoRoute,
         (ending, _) => ending,
     };
@@ -89,7 +92,8 @@ pub(super) fn explain(
     }
     let Some(to) = visit.connected().map(|attempt| attempt.to) else { return Ok(()) };
     if visit.exchange.has_stalled() {
-        visit.attempts[0].investigation = investigate::listener_of(&visit.attempts[0]);
+        visit.attempts[0].investigation =
+            investigate::stall_of(&visit.attempts[0], &visit.exchange);
         visit.retry = conversation.retry(to)?;
     }
     if visit.has_failed() {

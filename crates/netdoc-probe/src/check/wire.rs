@@ -35,7 +35,16 @@ impl Wire {
     }
 
     pub(super) fn has_unacknowledged_data(&self) -> bool {
-        sockopts::handshake(&self.stream).is_ok_and(|seen| seen.unacknowledged_segments > 0)
+        sockopts::handshake(&self.stream)
+            .is_ok_and(|seen| seen.unacknowledged_segments > 0 || seen.unsent_bytes > 0)
+    }
+
+    pub(super) fn has_unsent_data(&self) -> bool {
+        sockopts::handshake(&self.stream).is_ok_and(|seen| {
+            seen.unsent_bytes > 0
+                && seen.unacknowledged_segments == 0
+                && seen.peer_window_bytes >= seen.unsent_bytes
+        })
     }
 
     fn time_left(&self) -> io::Result<Option<Duration>> {

@@ -21,6 +21,8 @@ pub(crate) enum ConnectCause<'a> {
     NoRoute(Side<'a>, Option<&'a NoRoute>),
     NoLocalPort,
     NoCarrier(&'a str),
+    /// With the bridge that the veth should be a port of.
+    OffItsBridge(Side<'a>, &'a str),
     SilentNeighbour(Side<'a>, IpAddr, &'a str),
     ForwardingOff(Side<'a>),
     ConntrackFull,
@@ -57,10 +59,13 @@ impl Attempt {
             ),
             Ending::NoLocalPort => ConnectCause::NoLocalPort,
             Ending::Forbidden => ConnectCause::DiscardedHere,
-            _ => (self.sides().find_map(|side| self.stops_request(side)))
-                .or_else(|| self.sides().find_map(|side| self.at_listener(side)))
-                .or_else(|| self.sides().rev().find_map(|side| self.stops_reply(side)))
-                .unwrap_or_else(|| self.on_path()),
+            _ => (self.sides().find_map(|side| {
+                Some(ConnectCause::OffItsBridge(side, side.view.bridge_left.as_ref()?))
+            }))
+            .or_else(|| self.sides().find_map(|side| self.stops_request(side)))
+            .or_else(|| self.sides().find_map(|side| self.at_listener(side)))
+            .or_else(|| self.sides().rev().find_map(|side| self.stops_reply(side)))
+            .unwrap_or_else(|| self.on_path()),
         }
     }
 

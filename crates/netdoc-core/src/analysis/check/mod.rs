@@ -21,6 +21,8 @@ pub(crate) enum Fault<'a> {
     HostsFile,
     Proxy,
     Connect(&'a Attempt),
+    /// The connection was accepted, and this host drops its data.
+    DataNotSent(&'a Attempt),
     Blackhole {
         mss_bytes: u32,
     },
@@ -91,6 +93,8 @@ impl Visit {
         let response = exchange.response();
         if let Some(Retry::NeedsSmallSegments { mss_bytes }) = self.retry {
             return Some(Fault::Blackhole { mss_bytes });
+        } else if exchange.has_unsent_data && exchange.has_stalled() {
+            return self.connected().map(Fault::DataNotSent);
         } else if exchange.tunnel.is_some() && exchange.tls.is_none()
             || response.is_some_and(|response| response.is_from_proxy && response.status >= 400)
         {

@@ -119,6 +119,7 @@ fn failed_step(check: &Check, fault: Fault<'_>) -> StepName {
         Fault::Connect(attempt) => match attempt.cause() {
             ConnectCause::NoRoute(..)
             | ConnectCause::NoCarrier(_)
+            | ConnectCause::OffItsBridge(..)
             | ConnectCause::SilentNeighbour(..)
             | ConnectCause::ForwardingOff(_)
             | ConnectCause::ReversePathFilter(_)
@@ -127,8 +128,12 @@ fn failed_step(check: &Check, fault: Fault<'_>) -> StepName {
             _ => StepName::Connect,
         },
         Fault::WrongProtocol | Fault::ClientCertificate | Fault::Tls(..) => StepName::Tls,
-        Fault::Blackhole { .. } if has_no_tls => StepName::Tls,
-        Fault::Blackhole { .. } if check.visit.exchange.request.is_none() => StepName::Proxy,
+        Fault::Blackhole { .. } | Fault::DataNotSent(_) if has_no_tls => StepName::Tls,
+        Fault::Blackhole { .. } | Fault::DataNotSent(_)
+            if check.visit.exchange.request.is_none() =>
+        {
+            StepName::Proxy
+        }
         _ => StepName::Request,
     }
 }

@@ -51,7 +51,8 @@ pub fn judge(
 ) -> FirewallVerdict {
     let mut verdict = FirewallVerdict {
         translation: journey.translation,
-        has_source_nat: journey.has_source_nat,
+        source_nat: journey.source_nat,
+        mark: journey.mark.map(|(mark, _)| mark),
         unread: ruleset.unread.clone(),
         ..FirewallVerdict::default()
     };

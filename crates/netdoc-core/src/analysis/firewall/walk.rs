@@ -9,8 +9,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use super::matching::Matcher;
 use super::{Host, describe};
 use crate::evidence::firewall::{
-    Action, BaseChain, Blocker, Family, Hook, Interface, Operand, Packet, Place, Rule, Ruleset,
-    Step, Table, Tracking, Translation,
+    Action, BaseChain, Blocker, Family, Hook, Interface, Operand, Packet, Place, Rule, RuleName,
+    Ruleset, Step, Table, Tracking, Translation,
 };
 
 /// The kernel allows 16 levels in nftables. iptables has no limit but forbids loops.
@@ -35,7 +35,9 @@ pub struct Journey {
     /// In the order in which the first packet and then its reply meet them.
     pub blockers: Vec<Blocker>,
     pub translation: Option<Translation>,
-    pub has_source_nat: bool,
+    pub source_nat: Option<RuleName>,
+    /// The mark that the first packet has when it is routed, and the rule that set it.
+    pub mark: Option<(u32, RuleName)>,
     /// The walk was given up, because the ruleset has too many uncertain jumps.
     pub is_cut_short: bool,
 }
@@ -312,11 +314,18 @@ impl Walk<'_> {
             }
             Action::UnknownNat => self.note_nat(place, None, doubt),
             Action::SourceNat => {
-                self.journey.has_source_nat = true;
+                self.journey
+                    .source_nat
+                    .get_or_insert_with(|| describe::rule_name(self.ruleset, place, &self.packet));
                 self.accept(doubt)
             }
             Action::SetMark(ref operand) => {
                 self.packet.mark = self.new_mark(operand, self.packet.mark, doubt);
+                if !self.packet.is_reply && matches!(self.hook, Hook::Output | Hook::Prerouting) {
+                    let rule = || describe::rule_name(self.ruleset, place, &self.packet);
+                    self.journey.mark =
+                        self.packet.mark.filter(|mark| *mark != 0).map(|mark| (mark, rule()));
+                }
                 Flow::GoesOn
             }
             Action::SetConnectionMark(ref operand) => {

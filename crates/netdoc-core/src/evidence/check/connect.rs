@@ -77,6 +77,8 @@ pub struct HostView {
     pub addresses: Vec<IpAddr>,
     /// The interface by which the flow arrives from the inner namespace. Empty in that one.
     pub interface: String,
+    /// The route back to the inner namespace uses this bridge, and that interface is not its port.
+    pub bridge_left: Option<String>,
     pub firewall: FirewallVerdict,
     /// After any NAT, if the flow ends here.
     pub local_destination: Option<SocketAddr>,
@@ -97,6 +99,7 @@ impl Default for HostView {
         Self {
             addresses: Vec::new(),
             interface: String::new(),
+            bridge_left: None,
             firewall: FirewallVerdict::default(),
             local_destination: None,
             listeners: Err(Missing::new("the listeners were not read")),

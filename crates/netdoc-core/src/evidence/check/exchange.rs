@@ -10,6 +10,8 @@ pub struct Exchange {
     pub request: Option<Request>,
     /// At the end, the peer had not acknowledged all that was sent.
     pub has_unacknowledged_data: bool,
+    /// At the end, the peer had room for data that this host had not let out.
+    pub has_unsent_data: bool,
     pub sent_bytes: u64,
     pub received_bytes: u64,
 }

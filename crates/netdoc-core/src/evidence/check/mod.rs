@@ -35,6 +35,7 @@ pub struct Check {
     pub connects_directly: Option<bool>,
     /// The namespace that `--netns` names, as a word of a printed command.
     pub namespace: Option<String>,
+    pub blocked_clients: Vec<(OtherClient, Blocker)>,
     pub has_traced_firewall: bool,
     /// Seconds since 1970.
     pub now_s: i64,
@@ -77,8 +78,24 @@ pub struct Resolution {
     pub hosts_line: Option<usize>,
     /// The servers are asked directly only if the lookup was slow, or something failed.
     pub lookup: Option<NameLookup>,
-    /// A rule of this host's firewall that discards the questions to the first server, or its answers.
-    pub blocker: Option<Blocker>,
+    pub blocker: Option<DnsBlocker>,
+}
+
+/// A firewall rule that discards the questions to the first server, or its answers.
+#[derive(Debug, Clone)]
+pub struct DnsBlocker {
+    pub blocker: Blocker,
+    /// It belongs to the namespace around the one that `--netns` names.
+    pub is_outer: bool,
+}
+
+/// Someone whose connection would be discarded, though netdoc's own works.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OtherClient {
+    /// The target is this host, so netdoc's connection came over loopback.
+    OtherHost,
+    /// The one who called sudo.
+    User(u32),
 }
 
 /// One try to connect to each address, and the conversation with the first that accepted.

@@ -65,7 +65,9 @@ pub struct FirewallVerdict {
     /// They may discard it, and neither their conditions nor their counters can tell.
     pub suspects: Vec<Blocker>,
     pub translation: Option<Translation>,
-    pub has_source_nat: bool,
+    pub source_nat: Option<RuleName>,
+    /// The flow is routed with it.
+    pub mark: Option<u32>,
     pub unread: Vec<Missing>,
 }
 

@@ -22,7 +22,7 @@ pub enum Tracking {
     Untracked = 64,
 }
 
-/// The first packet of a flow, or the reply to it. What is none is not known.
+/// The first packet of a flow, the reply to it, or the first data after them. What is none is not known.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Packet {
     pub protocol: u8,
@@ -94,6 +94,7 @@ impl Packet {
     /// The same for the TCP, UDP or ICMP header.
     pub(crate) fn transport_header(&self) -> Vec<(usize, Vec<u8>)> {
         const SYN: u8 = 0x02;
+        const PUSH: u8 = 0x08;
         const ACK: u8 = 0x10;
         let echo = |request: u8, reply: u8| {
             vec![(0, vec![if self.is_reply { reply } else { request }, 0])]
@@ -105,7 +106,14 @@ impl Packet {
         match self.protocol {
             ICMP => echo(8, 0),
             ICMPV6 => echo(128, 129),
-            TCP => ports.chain([(13, vec![if self.is_reply { SYN | ACK } else { SYN }])]).collect(),
+            TCP => {
+                let flags = match (self.is_reply, self.tracking) {
+                    (true, _) => SYN | ACK,
+                    (false, Tracking::Established) => PUSH | ACK,
+                    (false, _) => SYN,
+                };
+                ports.chain([(13, vec![flags])]).collect()
+            }
             _ => ports.collect(),
         }
     }

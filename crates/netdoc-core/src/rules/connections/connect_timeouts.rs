@@ -2,6 +2,7 @@ use crate::analysis::check::ConnectCause;
 use crate::analysis::check::Side;
 use crate::analysis::pcap::Kind;
 use crate::evidence::check::Ending;
+use crate::evidence::routing::InterfaceKind;
 use crate::evidence::tcp_summary::{Service, Tally};
 use crate::rules::failed_connect::FailedConnect;
 use crate::rules::pcap_incidents::ServiceIncidents;
@@ -141,17 +142,28 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
         (None, Some(gateway)) => Some(format!(
             "no router answered a probe, not even the gateway {gateway}. Routers may also be set not to answer"
         )),
+        (None, None) if route.is_some_and(|route| route.kind == InterfaceKind::Tunnel) => {
+            Some("nothing answered through the tunnel".to_owned())
+        }
         (None, None) => Some("no router lies between, and no hop answered".to_owned()),
     };
     let (accepted, tried) = found.later_connects;
     let lacks_nat = |side: &Side<'_>| {
         side.view.is_routed_through
-            && !side.view.firewall.has_source_nat
+            && side.view.firewall.source_nat.is_none()
             && side.view.firewall.unread.is_empty()
     };
     let without_nat = route.and_then(|route| route.source).filter(|_| {
         attempt.sides().any(|side| lacks_nat(&side)) && found.answers_ping != Some(true)
     });
+    let is_all_silent = last_hop.is_none() && found.answers_ping != Some(true);
+    let translated = attempt
+        .sides()
+        .find_map(|side| side.view.firewall.source_nat.as_ref())
+        .filter(|_| is_all_silent);
+    let tunnel = route
+        .filter(|route| route.kind == InterfaceKind::Tunnel && is_all_silent)
+        .map(|route| &route.interface);
     let finding = failed
         .finding(if accepted > 0 { format!("some connects to {} get no answer", failed.to()) } else { format!("{} does not answer", failed.to()) })
         .evidence((accepted > 0).then(|| format!("{accepted} of {tried} further connects were accepted")))
@@ -159,12 +171,14 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
         .evidence(found.answers_ping.filter(|_| !is_local).map(|answers| format!("{} {}", failed.to().ip(), if answers { "answers ping" } else { "does not answer ping either" })))
         .evidence(route.and_then(|route| Some(format!("it leaves by {}, in {}", route.interface, route.policy.as_ref()?))))
         .evidence(without_nat.map(|source| format!("the host forwards it without source NAT, so the server needs a route back to {source}")))
+        .evidence(translated.map(|rule| format!("{rule} changes its source address, so the reply must find its way back to the new one")))
         .subjects(last_hop.map(|(_, router)| Subject::peer((router, 0).into())));
     let after = last_hop.map_or("on the way".into(), |(_, router)| format!("at or after {router}"));
     let there = format!("`netdoc check {to}` on the server names its own rule or queue");
     Some(match found.answers_ping {
         _ if accepted > 0 => finding.fix(format!("Packets are lost, one of several paths or servers is down, or the listener's queue is often full. {} measures how many fail", failed.check.command(&format!("netdoc ping --tcp {} {}", failed.to().port(), failed.to().ip())))),
         _ if is_local => finding.fix(format!("The address is on this machine, so the SYN or its reply is dropped here. {} shows where", failed.check.command("netdoc drops --trace"))),
+        _ if tunnel.is_some() => finding.fix(format!("Check first that the VPN or tunnel on {} is connected. If it is, the host is down or a firewall drops the packets", tunnel?)),
         Some(true) => finding.fix(format!("The host is up, so a firewall {after} drops port {port}, or the listener's queue is full. Check security groups too. {there}")),
         _ => finding.fix(format!("The host is down, a firewall {after} drops the packets, or the reply has no route back. If the host is up, {there}")),
     })

@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use crate::analysis::check::ConnectCause;
 use crate::evidence::host::Neighbour;
+use crate::evidence::routing::InterfaceKind;
 use crate::rules::failed_connect::FailedConnect;
 use crate::rules::prelude::*;
 use crate::rules::side_effects::cause_is_critical;
+use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "An on-link address does not answer ARP or neighbour discovery.",
@@ -105,20 +107,45 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
 fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
     let (side, address, interface) = match failed.cause {
         ConnectCause::SilentNeighbour(side, address, interface) => (side, address, interface),
+        ConnectCause::OffItsBridge(side, bridge) => {
+            let port = &side.view.interface;
+            let command =
+                format!("ip link set dev {} master {}", shell_word(port), shell_word(bridge));
+            let finding = failed
+                .finding(format!(
+                    "the host's end of the namespace's link, {port}, is not a port of {bridge}"
+                ))
+                .evidence(format!(
+                    "the host sends its packets for the namespace to {bridge}, so they never arrive"
+                ));
+            return Some(
+                finding.subject(Subject::interface(port)).fix(failed.command(side, &command)),
+            );
+        }
         ConnectCause::NoCarrier(interface) => {
             let finding = failed.finding(format!(
                 "{interface} has no carrier, and the route to {} uses it",
                 failed.to().ip()
             ));
-            return Some(
-                finding
-                    .subject(Subject::interface(interface))
-                    .fix(format!("Check the cable, or the port at the other end of {interface}")),
-            );
+            return Some(finding.subject(Subject::interface(interface)).fix(
+                match failed.attempt.usable_route()? {
+                    route if route.kind == InterfaceKind::Bridge => format!(
+                        "No port of that bridge is up. {}",
+                        overlap_advice(failed, interface)
+                    ),
+                    route if route.kind == InterfaceKind::Tunnel => {
+                        format!("Check that the VPN or tunnel on {interface} is connected")
+                    }
+                    _ => format!("Check the cable, or the port at the other end of {interface}"),
+                },
+            ));
         }
         _ => return None,
     };
     let is_gateway = address != failed.final_destination().ip();
+    let may_overlap = !is_gateway
+        && !side.is_outer
+        && failed.attempt.usable_route().is_some_and(|route| route.kind == InterfaceKind::Bridge);
     let protocol = if address.is_ipv4() { "ARP" } else { "neighbour discovery" };
     let title = format!(
         "{}{address} does not answer {protocol} on {interface}",
@@ -135,5 +162,12 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
         format!("Check that {address} is the right gateway, and that it is up and on this VLAN")
     } else {
         format!("Check that {address} is up and on this VLAN, and that the prefix length on {interface} is right")
-    }))
+    }).fixes(may_overlap.then(|| overlap_advice(failed, interface))))
+}
+
+fn overlap_advice(failed: &FailedConnect<'_>, bridge: &str) -> String {
+    format!(
+        "If {} is on another network, the addresses of {bridge} overlap with that one, as those of a Docker network can. Give the bridge other addresses",
+        failed.to().ip()
+    )
 }

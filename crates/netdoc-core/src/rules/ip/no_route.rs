@@ -101,14 +101,14 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
     let ip = |rest: &str| {
         failed.command(side, &format!("{} {rest}", if to.is_ipv6() { "ip -6" } else { "ip" }))
     };
-    let Some(NoRoute { flow, routing, .. }) = no_route else {
+    let Some(NoRoute { flow, routing, marked_by, .. }) = no_route else {
         return Some(failed.finding(format!("{place} has no route to {to}")).fix(format!(
             "{} and {} show the routes and the policy rules",
             ip("route show table all"),
             ip("rule")
         )));
     };
-    Some(match routing.decide(flow).map(|(rule, route)| (rule, rule.action, route.map(|route| (route, route.kind)))) {
+    let finding = match routing.decide(flow).map(|(rule, route)| (rule, rule.action, route.map(|route| (route, route.kind)))) {
         Some((rule, PolicyAction::Refuse(_), _)) => failed
             .finding(format!("a policy rule on {place} refuses packets to {to}"))
             .evidence(format!("the rule is '{}'", rule.words()))
@@ -123,7 +123,8 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
                 .fix(format!("A VPN or a routing daemon can add such a route while the real one is missing. If it is not meant: {}", ip(&format!("route del {} {}{table}", refusal.name(), route.network))))
         }
         _ => missing_route(failed, side, no_route?, &ip),
-    })
+    };
+    Some(finding.evidence(marked_by.clone()))
 }
 
 fn missing_route(
@@ -132,7 +133,7 @@ fn missing_route(
     no_route: &NoRoute,
     ip: &dyn Fn(&str) -> String,
 ) -> Finding {
-    let NoRoute { flow, routing, down_interfaces, addressed_interfaces } = no_route;
+    let NoRoute { flow, routing, down_interfaces, addressed_interfaces, .. } = no_route;
     let (place, to) = (failed.place(side), flow.destination);
     let family = if to.is_ipv6() { "IPv6" } else { "IPv4" };
     let unused = routing

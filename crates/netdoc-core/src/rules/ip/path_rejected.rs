@@ -12,7 +12,8 @@ pub(crate) static RULE: Rule = Rule {
 };
 
 fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
-    let (host, port) = (failed.to().ip(), failed.to().port());
+    let to = failed.final_destination();
+    let (host, port) = (to.ip(), to.port());
     let source = failed
         .attempt
         .usable_route()
@@ -23,9 +24,12 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
         ConnectCause::ResetOnPath(router) => (Some(router), None),
         _ => return None,
     };
+    // NAT puts the address that was asked for in place of the real sender's.
+    let from = from.filter(|from| to == failed.to() || *from != failed.to().ip());
     let who = match from {
         Some(from) if from == host => format!("the server {host}"),
         Some(from) => format!("the router {from}"),
+        None if kind == Some(IcmpKind::Filtered) => "a router or the server".to_owned(),
         None => "a router".to_owned(),
     };
     let (title, fix) = match kind {
@@ -39,6 +43,12 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
             format!("{who} cannot reach {host}"),
             format!(
                 "Check that {host} is up. A router gives this answer when the next hop does not answer ARP or neighbour discovery, or when a route or a firewall rule says so"
+            ),
+        ),
+        Some(IcmpKind::NoRoute | IcmpKind::HostUnreachable) => (
+            format!("{host} answers that the service cannot be reached"),
+            format!(
+                "If {host} passes port {port} on with NAT, the host behind it is down. Otherwise its firewall rejects the port"
             ),
         ),
         _ => (

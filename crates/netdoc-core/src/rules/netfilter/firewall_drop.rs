@@ -1,17 +1,12 @@
-use crate::analysis::check::ConnectCause;
-use crate::analysis::check::Side;
-use crate::evidence::check::{Check, Ending};
 use crate::evidence::excerpts::{Chain, FirewallRule};
-use crate::evidence::firewall::{Blocker, Frontend, Proof};
 use crate::evidence::log::Occurrences;
-use crate::rules::failed_connect::FailedConnect;
-use crate::rules::firewall_advice::{accept_command, effect, fixes};
+use crate::rules::firewall_in_check::{after_connect, in_connect, what_is_unknown};
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A rule or a policy of this host's firewall drops or rejects packets.",
     fires_when: "A pasted rule has counted such packets, or the kernel logs them. It is a warning where that is probably not meant: for forwarded or outgoing packets, for the same flow again and again, or where a rule hides later ones. \
-                 In a check: the probe or its reply meets such a rule.",
+                 In a check: the probe or its reply meets such a rule. It is info if only other hosts or users would.",
     remedy: "If that traffic is wanted, accept it in a rule that stands earlier.",
     detectors: &[
         Detector::Pasted(&[Command::Drops], in_ruleset),
@@ -19,6 +14,7 @@ pub(crate) static RULE: Rule = Rule {
         Detector::Pasted(&[], in_program_log),
         Detector::Connect(in_connect),
         Detector::Check(what_is_unknown),
+        Detector::Check(after_connect),
     ],
     ..Rule::DEFAULT
 };
@@ -112,125 +108,4 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     );
     let finding = logged.finding(Severity::Warning, title, "'operation not permitted' for a send");
     Some(vec![finding.fix("Look for a rule or a policy that drops outgoing packets: `nft list ruleset` or `iptables -nvL OUTPUT`").fix("A full connection tracking table gives the same error: `dmesg | grep conntrack`")])
-}
-
-fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
-    match failed.cause {
-        ConnectCause::FirewallRule(side, blocker, proof) => {
-            Some(by_rule(failed, side, blocker, proof))
-        }
-        ConnectCause::DiscardedHere => Some(by_unknown_rule(failed)),
-        _ => None,
-    }
-}
-
-fn by_rule(failed: &FailedConnect<'_>, side: Side<'_>, blocker: &Blocker, proof: Proof) -> Finding {
-    let Blocker { rule, packet, rejects, .. } = blocker;
-    let what = if packet.is_reply { "the reply from" } else { "the connection to" };
-    let title = format!(
-        "{}'s firewall {} {what} {}",
-        failed.place(side),
-        if *rejects { "rejects" } else { "drops" },
-        failed.to()
-    );
-    let matches = match rule.number {
-        None => "no rule of that chain accepts it".to_owned(),
-        Some(_) if rule.conditions.is_empty() => {
-            "that rule matches every packet that reaches it".to_owned()
-        }
-        Some(_) => format!("that rule matches: {}", rule.conditions),
-    };
-    let proof = match proof {
-        Proof::Match => None,
-        Proof::Counter { probes } => Some(format!(
-            "its counter rose with each of {probes} probes, and stood still before and after them"
-        )),
-        Proof::Trace => Some("the kernel's trace of a probe ends there".to_owned()),
-    };
-    let is_later = |other: &Side<'_>| other.is_outer != side.is_outer;
-    let elsewhere = failed
-        .attempt
-        .sides()
-        .filter(is_later)
-        .filter_map(|other| Some((other, &other.view.firewall.culprit.as_ref()?.0)));
-    let further: Vec<_> = failed
-        .attempt
-        .sides()
-        .flat_map(|side| side.view.firewall.further.iter().map(move |other| (side, other)))
-        .chain(elsewhere)
-        .collect();
-    let mut fix = fixes(blocker, |command| failed.command(side, command));
-    if fix.len() > 1 {
-        fix.splice(
-            1..1,
-            further.iter().map(|(side, other)| {
-                format!("And: {}", failed.command(*side, &accept_command(other)))
-            }),
-        );
-    }
-    failed
-        .finding(title)
-        .evidence(format!("{rule} {}", effect(blocker)))
-        .evidence(matches)
-        .evidence(proof)
-        .evidence_lines(
-            further
-                .iter()
-                .map(|(_, other)| format!("also in the way: {} {}", other.rule, effect(other))),
-        )
-        .fixes(fix)
-}
-
-fn by_unknown_rule(failed: &FailedConnect<'_>) -> Finding {
-    let side = failed.attempt.own_side();
-    let (place, firewall) = (failed.place(side), &side.view.firewall);
-    let verb = if failed.attempt.ending == Ending::NeverSent { "drops" } else { "rejects" };
-    let finding = failed
-        .finding(format!("{place} itself {verb} the connection to {}", failed.to()))
-        .evidence_lines(firewall.suspects.iter().take(3).map(|suspect| {
-            format!(
-                "it may be {}, which depends on {}",
-                suspect.rule,
-                suspect.depends_on.as_deref().unwrap_or("more than netdoc can see")
-            )
-        }));
-    match (undecided(failed.check, side), &failed.attempt.ending) {
-        (_, Ending::Forbidden) => finding.fix("Look for what forbids it: SELinux, AppArmor, IPAddressDeny in a systemd unit, or a BPF program of the cgroup"),
-        (Some(_), _) if !firewall.unread.is_empty() => finding.fix("Run the same check with sudo, to have the rule named"),
-        (Some(_), _) if !failed.check.has_traced_firewall => finding.fix("Run the same check with --trace-firewall, to have the kernel name the rule"),
-        _ => finding
-            .evidence(firewall.suspects.is_empty().then(|| "no rule of nftables or iptables was found to do it".to_owned()))
-            .fix(format!("Look at the qdisc and the tc filters of the interface, at IPsec policies, and at BPF programs. {} shows where the kernel drops packets", failed.check.command("netdoc drops --trace"))),
-    }
-}
-
-/// Why this side's firewall can be neither blamed nor cleared.
-fn undecided(check: &Check, side: Side<'_>) -> Option<Missing> {
-    let firewall = &side.view.firewall;
-    let suspect = || {
-        let suspect = firewall.suspects.first()?;
-        let can_trace =
-            !check.has_traced_firewall && suspect.rule.frontend != Frontend::IptablesLegacy;
-        Some(Missing::new(format!(
-            "netdoc cannot tell whether {} {}. That depends on {}{}",
-            suspect.rule,
-            effect(suspect),
-            suspect.depends_on.as_deref()?,
-            if can_trace { ". --trace-firewall decides it" } else { "" }
-        )))
-    };
-    firewall.unread.first().cloned().or_else(suspect)
-}
-
-/// Lists the check as skipped where the firewall could be the cause of a failed connect.
-fn what_is_unknown(check: &Check) -> Known<Vec<Finding>> {
-    let unknown = check.visit.most_telling_failure().and_then(|index| {
-        let attempt = &check.visit.attempts[index];
-        let is_open = matches!(
-            attempt.cause(),
-            ConnectCause::NoAnswer | ConnectCause::Refused | ConnectCause::DiscardedHere
-        );
-        attempt.sides().filter(|_| is_open).find_map(|side| undecided(check, side))
-    });
-    unknown.map_or(Ok(Vec::new()), Err)
 }

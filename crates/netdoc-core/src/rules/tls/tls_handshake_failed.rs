@@ -35,7 +35,7 @@ fn failed_handshake(check: &Check) -> Option<Finding> {
             .fix(if alert.contains("name") {
                 format!("The server has no virtual host for {}. Add one, or use a name that it serves", check.target.host)
             } else {
-                "The server's log has the reason. It may have no certificate for this name, or no version or cipher in common with netdoc, which offers TLS 1.2 and 1.3 with forward secrecy".to_owned()
+                "The server's log has the reason. It may have no certificate for this name, or no version or cipher in common with netdoc, which offers TLS 1.2 and 1.3 with forward secrecy, and cannot use a key on the curve P-521".to_owned()
             }),
         Fault::Tls(_, TlsFailure::NotTls(start)) => check
             .finding(format!("{server} does not speak TLS"))
