@@ -64,6 +64,9 @@ _netdoc() {
             netdoc,netem)
                 cmd="netdoc__subcmd__netem"
                 ;;
+            netdoc,path)
+                cmd="netdoc__subcmd__path"
+                ;;
             netdoc,pcap)
                 cmd="netdoc__subcmd__pcap"
                 ;;
@@ -129,6 +132,9 @@ _netdoc() {
                 ;;
             netdoc__subcmd__help,netem)
                 cmd="netdoc__subcmd__help__subcmd__netem"
+                ;;
+            netdoc__subcmd__help,path)
+                cmd="netdoc__subcmd__help__subcmd__path"
                 ;;
             netdoc__subcmd__help,pcap)
                 cmd="netdoc__subcmd__help__subcmd__pcap"
@@ -206,7 +212,7 @@ _netdoc() {
 
     case "${cmd}" in
         netdoc)
-            opts="-o -h -V --json --format --color --output --netns --help --version doctor drops conns keepalive portcalc ping udp check mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help"
+            opts="-o -h -V --json --format --color --output --netns --help --version doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -718,7 +724,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__help)
-            opts="doctor drops conns keepalive portcalc ping udp check mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help"
+            opts="doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1014,6 +1020,20 @@ _netdoc() {
         netdoc__subcmd__help__subcmd__netem__subcmd__show)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 4 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        netdoc__subcmd__help__subcmd__path)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
@@ -1885,6 +1905,88 @@ _netdoc() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        netdoc__subcmd__path)
+            opts="-c -i -m -n -I -4 -6 -o -h --count --interval --max-hops --tcp --udp --numeric --watch --from --interface --fail-on --json --format --color --output --netns --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --count)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -c)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --interval)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -i)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --max-hops)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -m)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --tcp)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --udp)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --from)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --interface)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -I)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --fail-on)
+                    COMPREPLY=($(compgen -W "info warning critical" -- "${cur}"))
+                    return 0
+                    ;;
+                --format)
+                    COMPREPLY=($(compgen -W "table json prometheus" -- "${cur}"))
+                    return 0
+                    ;;
+                --color)
+                    COMPREPLY=($(compgen -W "auto always never" -- "${cur}"))
+                    return 0
+                    ;;
+                --output)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -o)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --netns)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         netdoc__subcmd__pcap)
             opts="-o -h --dev --for --save --port --fail-on --json --format --color --output --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
@@ -2136,7 +2238,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__schema)
-            opts="-o -h --json --format --color --output --netns --help doctor drops conns keepalive snapshot ping udp check mtu dns pcap portcalc limits cpu capacity load netem explain"
+            opts="-o -h --json --format --color --output --netns --help doctor drops conns keepalive snapshot ping udp check path mtu dns pcap portcalc limits cpu capacity load netem explain"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

@@ -16,6 +16,7 @@ mod load;
 mod man;
 mod mtu;
 mod netem;
+mod path;
 mod pcap;
 mod ping;
 mod portcalc;
@@ -67,6 +68,7 @@ declare_commands! {
     Ping in ping,
     Udp in udp,
     Check in check,
+    Path in path,
     Mtu in mtu,
     Dns in dns,
     Pcap in pcap,

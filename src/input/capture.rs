@@ -59,6 +59,10 @@ impl From<&Capture> for Provenance {
 }
 
 impl Provenance {
+    pub(crate) fn note(&mut self, note: String) {
+        self.notes.push(note);
+    }
+
     pub(crate) fn is_capture(&self) -> bool {
         !self.read_from.is_empty()
     }

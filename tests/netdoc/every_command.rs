@@ -12,7 +12,7 @@ use crate::lab::traffic::connection;
 use crate::lab::{Lab, NETDOC, Run, etc, lab, wait_until};
 
 /// What is in force after one of them is gone after the next.
-const FOR_PEOPLE: [&str; 28] = [
+const FOR_PEOPLE: [&str; 29] = [
     "doctor --interval 50ms",
     "doctor --watch --count 2 --interval 50ms",
     "drops --interval 50ms",
@@ -26,6 +26,7 @@ const FOR_PEOPLE: [&str; 28] = [
     "udp 10.0.2.2 53",
     "udp --listen 5353 --for 50ms",
     "check http://10.0.2.2:7000/",
+    "path -n -c 1 10.0.2.2",
     "mtu 10.0.2.2",
     "dns db.test",
     "pcap --dev eth0 --for 50ms",

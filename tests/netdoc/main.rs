@@ -25,6 +25,7 @@ mod namespaces;
 mod netem;
 mod output_files;
 mod pastes;
+mod path;
 mod pcap;
 mod ping;
 mod portcalc;

@@ -72,7 +72,12 @@ fn shortened(line: &str) -> String {
     let line = line.split(" #").next().unwrap();
     let ending = match line {
         _ if line.contains("netem") || line.contains("--from") => "",
-        _ if line.contains("netdoc ping") || line.contains("--watch") => " -c 1",
+        _ if line.contains("netdoc ping")
+            || line.contains("netdoc path")
+            || line.contains("--watch") =>
+        {
+            " -c 1"
+        }
         _ if line.contains("--listen") || line.contains("--trace") => " --for 200ms",
         _ => "",
     };
@@ -187,6 +192,7 @@ fn each_scenario_shows_what_it_promises() {
         ("blocked-port", "10.0.2.2:5432 is reachable"),
         ("full-accept-queue", "has stopped accepting connections on [::]:7000"),
         ("idle-server", "the load is not arriving"),
+        ("lossy-path", "the loss begins between 10.0.1.1 (hop 1) and 10.0.2.2 (hop 2)"),
         ("one-way-loss", "there 0% 0 0 back"),
         ("outage", "1 outage:"),
         ("port-exhaustion", "local ports toward 10.0.2.2:7000 have run out"),

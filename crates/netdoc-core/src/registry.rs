@@ -47,6 +47,7 @@ macro_rules! with_all_rules {
                 ForwardingOff = "forwarding-off" in forwarding_off,
                 AddressMissing = "address-missing" in address_missing,
                 PathLoss = "path-loss" in path_loss,
+                PathLatency = "path-latency" in path_latency,
                 PathRejected = "path-rejected" in path_rejected,
                 RoutingLoop = "routing-loop" in routing_loop,
             }

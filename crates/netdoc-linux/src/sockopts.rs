@@ -32,6 +32,11 @@ pub fn set_mtu_discovery(socket: &impl AsFd, ipv6: bool, mode: MtuDiscovery) -> 
     set(socket, level, name, &[mode as u32])
 }
 
+/// The kernel otherwise gives each IPv6 socket a random flow label, which routers choose a path by.
+pub fn send_no_flow_label(socket: &impl AsFd) -> io::Result<()> {
+    set(socket, libc::IPPROTO_IPV6, libc::IPV6_AUTOFLOWLABEL, &[0])
+}
+
 /// Spares a raw ICMP socket all but echo replies. Errors still reach its error queue.
 pub fn pass_only_echo_replies(socket: &impl AsFd, ipv6: bool) -> io::Result<()> {
     const FILTER: libc::c_int = 1;

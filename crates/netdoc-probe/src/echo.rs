@@ -33,10 +33,7 @@ pub struct Sending {
 impl Sending {
     pub(crate) fn apply(&self, socket: &Socket, ipv6: bool) -> Result<(), Error> {
         datagram::ask_for_details(socket, ipv6).doing("configure the socket")?;
-        if let Some(ttl) = self.ttl.map(u32::from) {
-            if ipv6 { socket.set_unicast_hops_v6(ttl) } else { socket.set_ttl_v4(ttl) }
-                .doing("set the TTL")?;
-        }
+        self.ttl.map_or(Ok(()), |ttl| set_ttl(socket, ipv6, ttl))?;
         if let Some(mode) = self.mtu_discovery {
             sockopts::set_mtu_discovery(socket, ipv6, mode).doing("set MTU discovery")?;
         }
@@ -47,6 +44,12 @@ impl Sending {
         }
         .map_err(Error::of_bind)
     }
+}
+
+pub(crate) fn set_ttl(socket: &Socket, ipv6: bool, ttl: u8) -> Result<(), Error> {
+    let ttl = ttl.into();
+    Ok(if ipv6 { socket.set_unicast_hops_v6(ttl) } else { socket.set_ttl_v4(ttl) }
+        .doing("set the TTL")?)
 }
 
 /// A reply to one of our requests, or an error that quotes one.
@@ -70,6 +73,11 @@ impl Answer {
 
 struct Channel {
     socket: UdpSocket,
+    kind: SocketKind,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct SocketKind {
     ipv6: bool,
     /// A raw socket gets everyone's ICMP, and in IPv4 the IP header with it.
     raw: bool,
@@ -98,7 +106,11 @@ impl Echo {
     pub(crate) fn open(targets: &[Target], sending: &Sending) -> Result<Self, Error> {
         let channel = |ipv6| {
             let needed = targets.iter().any(|target| target.ip().is_ipv6() == ipv6);
-            needed.then(|| Channel::open(ipv6, sending)).transpose()
+            let open = || {
+                let (socket, kind) = SocketKind::open(ipv6, sending)?;
+                Ok::<_, Error>(Channel { socket: wait::watch(socket)?, kind })
+            };
+            needed.then(open).transpose()
         };
         Ok(Self {
             channels: [channel(false)?, channel(true)?],
@@ -117,14 +129,8 @@ impl Echo {
         if let Some(room) = self.request[HEADER_BYTES..].first_chunk_mut() {
             *room = number.to_be_bytes();
         }
-        let Some(mut packet) = MutableEchoRequestPacket::new(&mut self.request) else { return };
-        packet.set_icmp_type(request_type(to.is_ipv6()));
-        packet.set_icmp_code(pnet::packet::icmp::IcmpCode(0));
-        packet.set_identifier(self.identifier);
         #[expect(clippy::cast_possible_truncation, reason = "the wire's sequence number wraps")]
-        packet.set_sequence_number(number as u16);
-        // The kernel does it again for all but raw IPv4.
-        packet.set_checksum(util::checksum(packet.packet(), 1));
+        write_header(&mut self.request, to.is_ipv6(), self.identifier, number as u16);
     }
 
     pub(crate) fn send(&self, to: SocketAddr) -> Result<(), Failure> {
@@ -146,7 +152,8 @@ impl Echo {
             while let Some(received) = datagram::receive(&channel.socket, &mut self.buffer)
                 .doing("read from the ICMP socket")?
             {
-                if let Some(answer) = channel.decode(&received, &self.buffer, self.identifier) {
+                if let Some(answer) = channel.kind.decode(&received, &self.buffer, self.identifier)
+                {
                     return Ok(Some(answer));
                 }
             }
@@ -155,12 +162,23 @@ impl Echo {
     }
 }
 
+/// Into a request that has its payload.
+pub(crate) fn write_header(request: &mut [u8], ipv6: bool, identifier: u16, sequence: u16) {
+    let Some(mut packet) = MutableEchoRequestPacket::new(request) else { return };
+    packet.set_icmp_type(request_type(ipv6));
+    packet.set_icmp_code(pnet::packet::icmp::IcmpCode(0));
+    packet.set_identifier(identifier);
+    packet.set_sequence_number(sequence);
+    // The kernel does it again for all but raw IPv4.
+    packet.set_checksum(util::checksum(packet.packet(), 1));
+}
+
 fn request_type(ipv6: bool) -> IcmpType {
     if ipv6 { IcmpType(Icmpv6Types::EchoRequest.0) } else { IcmpTypes::EchoRequest }
 }
 
-impl Channel {
-    fn open(ipv6: bool, sending: &Sending) -> Result<Self, Error> {
+impl SocketKind {
+    pub(crate) fn open(ipv6: bool, sending: &Sending) -> Result<(Socket, Self), Error> {
         let (domain, protocol) =
             if ipv6 { (Domain::IPV6, Protocol::ICMPV6) } else { (Domain::IPV4, Protocol::ICMPV4) };
         let (socket, raw) = match Socket::new(domain, Type::DGRAM, Some(protocol)) {
@@ -184,10 +202,15 @@ impl Channel {
         }
         sending.apply(&socket, ipv6)?;
         datagram::enlarge_buffers(&socket, BUFFER_BYTES);
-        Ok(Self { socket: wait::watch(socket)?, ipv6, raw })
+        Ok((socket, Self { ipv6, raw }))
     }
 
-    fn decode(&self, received: &Received, buffer: &[u8], identifier: u16) -> Option<Answer> {
+    pub(crate) fn decode(
+        self,
+        received: &Received,
+        buffer: &[u8],
+        identifier: u16,
+    ) -> Option<Answer> {
         let mut bytes = buffer.get(..received.length)?;
         if self.raw && !self.ipv6 && received.error.is_none() {
             bytes = bytes.get(usize::from(Ipv4Packet::new(bytes)?.get_header_length()) * 4..)?;

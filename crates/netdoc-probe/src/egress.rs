@@ -23,7 +23,7 @@ const MOST_ROUTES: usize = 1024;
 
 /// With its destination port.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Probe {
+pub enum Probe {
     Echo,
     Tcp(u16),
     Udp(u16),

@@ -16,6 +16,7 @@ mod hops;
 pub mod http;
 pub mod load;
 pub mod mtu;
+pub mod path;
 pub mod pcap;
 pub mod ping;
 mod source;
@@ -24,6 +25,7 @@ pub mod udp;
 mod wait;
 
 pub use echo::Sending;
+pub use egress::Probe;
 pub use error::Error;
 pub use failure::{Cause, Failure};
 pub use source::Source;

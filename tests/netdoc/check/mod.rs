@@ -85,7 +85,7 @@ impl<'a> Client<'a> {
     }
 }
 
-fn alarms(report: &Value) -> Vec<&Value> {
+pub(crate) fn alarms(report: &Value) -> Vec<&Value> {
     report["findings"]
         .as_array()
         .unwrap()

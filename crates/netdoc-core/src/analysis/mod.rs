@@ -11,6 +11,7 @@ mod hops;
 pub(crate) mod keepalive;
 pub mod lifetimes;
 pub mod limits;
+pub mod path;
 pub mod pcap;
 pub mod ports;
 mod routing;

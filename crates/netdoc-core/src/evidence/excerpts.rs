@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::evidence::log::{Log, ProgramError};
+use crate::evidence::path::Path;
 use crate::evidence::socket::{Socket, State};
 
 #[derive(Debug, Clone, Default)]
@@ -20,6 +21,8 @@ pub struct Excerpts {
     /// By interface, the drops of an fq qdisc at its limit for one flow.
     pub(crate) flow_limit_drops: BTreeMap<String, u64>,
     pub pings: Vec<PingResult>,
+    /// From mtr, traceroute and tracepath.
+    pub paths: Vec<Path>,
 }
 
 #[derive(Debug, Clone, Default)]

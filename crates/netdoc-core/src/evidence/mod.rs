@@ -12,6 +12,7 @@ pub mod firewall;
 pub mod host;
 pub mod impairment;
 pub mod log;
+pub mod path;
 pub mod probes;
 pub mod routing;
 pub mod snapshot;

@@ -10,6 +10,7 @@ use crate::analysis::pcap::Conclusion;
 use crate::analysis::ports::{Budget, Demand};
 use crate::evidence::check::Check;
 use crate::evidence::dns::NameLookup;
+use crate::evidence::path::Path;
 use crate::evidence::probes::{LoadResult, PathMtu};
 use crate::finding::{Diagnosis, Skipped};
 
@@ -27,6 +28,7 @@ pub struct Evidence<'a> {
     pub path_mtu: Option<&'a PathMtu>,
     pub dns: Option<&'a NameLookup>,
     pub check: Option<&'a Check>,
+    pub path: Option<&'a Path>,
     pub pcap: Option<&'a Conclusion>,
 }
 
@@ -62,6 +64,7 @@ impl Evidence<'_> {
             Detector::Connect(detect) => {
                 at_most_one(FailedConnect::of(self.check?).as_ref().and_then(detect))
             }
+            Detector::Path(detect) => at_most_one(detect(self.path?)),
             Detector::Pcap(detect) => pcap_incidents::findings(self.pcap?, detect),
         })
     }

@@ -14,6 +14,7 @@ mod firewall_in_check;
 mod kernel_table;
 mod listener_samples;
 mod logged;
+mod path_words;
 mod pcap_incidents;
 mod programs;
 mod queue_drain;

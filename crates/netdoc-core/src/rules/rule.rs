@@ -10,6 +10,7 @@ use crate::analysis::limits::Limit;
 use crate::analysis::ports::{Budget, Demand};
 use crate::evidence::check::Check;
 use crate::evidence::dns::NameLookup;
+use crate::evidence::path::Path;
 use crate::evidence::probes::{LoadResult, PathMtu};
 use crate::evidence::snapshot::Snapshot;
 
@@ -47,6 +48,7 @@ pub(super) enum Detector {
     Check(fn(&Check) -> Known<Vec<Finding>>),
     /// For a check in which no address accepted the connection.
     Connect(fn(&FailedConnect<'_>) -> Option<Finding>),
+    Path(fn(&Path) -> Option<Finding>),
     Pcap(fn(&ServiceIncidents<'_>) -> Option<Finding>),
 }
 
@@ -63,6 +65,7 @@ pub enum Command {
     Limits,
     Load,
     Check,
+    Path,
     Mtu,
     Dns,
     Pcap,
@@ -89,6 +92,7 @@ impl Detector {
             Self::PathMtu(_) => (Command::Mtu, &[]),
             Self::Dns(_) => (Command::Dns, &[]),
             Self::Check(_) | Self::Connect(_) => (Command::Check, &[]),
+            Self::Path(_) => (Command::Path, &[]),
             Self::Pcap(_) => (Command::Pcap, &[]),
         };
         others.iter().copied().chain([first])

@@ -51,7 +51,7 @@ impl Service {
         Self::BY_NAME[self as usize].0
     }
 
-    pub(super) fn usual_on(port: u16) -> Option<Self> {
+    pub(crate) fn usual_on(port: u16) -> Option<Self> {
         match port {
             53 | 5353 => Some(Self::Dns),
             69 => Some(Self::Tftp),
@@ -63,7 +63,7 @@ impl Service {
         }
     }
 
-    pub(super) fn request(self, attempt: u32) -> Option<Vec<u8>> {
+    pub(crate) fn request(self, attempt: u32) -> Option<Vec<u8>> {
         let random =
             |length| std::iter::repeat_with(|| fastrand::u8(..)).take(length).collect::<Vec<u8>>();
         Some(match self {

@@ -16,7 +16,7 @@ const MARKUP: [(&str, &str); 12] = [
     ("&gt;", ">"),
     ("&amp;", "&"),
 ];
-const TOOLS: [&str; 24] = [
+const TOOLS: [&str; 27] = [
     "netstat",
     "nstat",
     "ss",
@@ -41,6 +41,9 @@ const TOOLS: [&str; 24] = [
     "lsof",
     "ping",
     "tail",
+    "mtr",
+    "traceroute",
+    "tracepath",
 ];
 
 /// Calls `each` with the indentation and the text of every line in one that was saved.

@@ -7,6 +7,7 @@ mod counter_table;
 mod first_values;
 mod foreign;
 mod netstat_sentences;
+mod path_table;
 mod prefixes;
 mod reader;
 mod socket_columns;
@@ -68,6 +69,9 @@ declare_readers! {
     state_counts,
     lsof,
     ping,
+    mtr,
+    traceroute,
+    tracepath,
 }
 
 #[derive(Default)]

@@ -1,14 +1,21 @@
 use std::net::IpAddr;
 
+use crate::analysis::path::{BadFlows, Fault, Loss, likely_shares};
 use crate::evidence::excerpts::PingResult;
+use crate::evidence::path::{Hop, Node, Path, Protocol, Tally};
+use crate::rules::path_words::{hop_words, in_pasted_paths, subjects};
 use crate::rules::prelude::*;
 use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The path to a host loses packets.",
-    fires_when: "A pasted ping log has lost 1% of its probes, or has an outage. It is a warning from two lost probes.",
+    fires_when: "The destination loses 1% of the probes, in a path or a pasted ping log, or that log has an outage. It is a warning from two lost probes. Loss at a router counts only if it carries on to the destination.",
     remedy: "Find the hop where the loss begins.",
-    detectors: &[Detector::Pasted(&[], in_ping_log)],
+    detectors: &[
+        Detector::Path(in_path),
+        Detector::Pasted(&[], |window| in_pasted_paths(window, in_path)),
+        Detector::Pasted(&[], in_ping_log),
+    ],
     ..Rule::DEFAULT
 };
 
@@ -26,9 +33,24 @@ fn judge_ping(ping: &PingResult) -> Option<Finding> {
         return None;
     }
     let (title, fix) = match (is_error_local, lost == sent) {
-        (true, _) => (format!("this host could not send its pings to {target}"), "The path did not lose them, so look on this host: `netdoc doctor`".into()),
-        (_, true) => (format!("{target} answered no ping"), format!("It is down, the path is cut, or a firewall drops ICMP. `netdoc ping --tcp PORT {}` tries a service in place of ICMP", shell_word(target))),
-        _ => (format!("the path to {target} has lost {} of its pings", show::share(share)), "`netdoc ping --from FILE` gives the times. Ping the first router too, to see whether the loss begins at this host's link".to_owned()),
+        (true, _) => (
+            format!("this host could not send its pings to {target}"),
+            "The path did not lose them, so look on this host: `netdoc doctor`".into(),
+        ),
+        (_, true) => (
+            format!("{target} answered no ping"),
+            format!(
+                "It is down, the path is cut, or a firewall drops ICMP. `netdoc ping --tcp PORT {}` tries a service in place of ICMP",
+                shell_word(target)
+            ),
+        ),
+        _ => (
+            format!("the path to {target} has lost {} of its pings", show::share(share)),
+            format!(
+                "`netdoc ping --from FILE` gives the times. `netdoc path {}` finds the hop where the loss begins",
+                shell_word(target)
+            ),
+        ),
     };
     let severity = if *lost > 1 && !is_error_local { Severity::Warning } else { Severity::Info };
     let finding = Finding::new(severity, None, title)
@@ -44,4 +66,143 @@ fn judge_ping(ping: &PingResult) -> Option<Finding> {
         .evidence(error.as_ref().map(|error| format!("the last error: {error}")))
         .subjects(target.parse::<IpAddr>().map(|address| Subject::peer((address, 0).into())));
     Some(finding.fix(fix))
+}
+
+fn in_path(path: &Path) -> Option<Finding> {
+    match path.fault()? {
+        Fault::Unanswered(last) => Some(unanswered(path, last)),
+        Fault::SomeFlows(bad) => Some(on_some_flows(path, &bad)),
+        Fault::Loss(loss) => Some(on_all_flows(path, &loss)),
+        Fault::Loop(_) | Fault::Rejected(_) => None,
+    }
+}
+
+fn lost_words(tally: Tally) -> String {
+    let share = show::share(tally.lost_share().unwrap_or_default());
+    format!("{} of {} ({share})", show::count(tally.lost), show::plural(tally.sent, "probe"))
+}
+
+fn unanswered(path: &Path, last: Option<&Hop>) -> Finding {
+    let (target, argument) = (path.target_words(), path.target_argument());
+    let title = match last {
+        Some(last) => {
+            format!("{target} does not answer, and the last hop that does is {}", hop_words(last))
+        }
+        None => format!("neither {target} nor any router on the way answers"),
+    };
+    if let Some(last) = last.filter(|last| path.hops.last() == Some(last)) {
+        let title = format!("the probes end at {}, before they reach {target}", hop_words(last));
+        return path
+            .finding(Severity::Info, title)
+            .fix("Allow more hops with -m, or let it run for longer");
+    }
+    // Most firewalls drop UDP to a closed port, and many services ignore what they do not understand.
+    let severity =
+        if path.protocol == Some(Protocol::Udp) { Severity::Info } else { Severity::Warning };
+    let finding =
+        path.finding(severity, title).subjects(subjects(last.iter().flat_map(|last| &last.nodes)));
+    if path.protocol == Some(Protocol::Tcp) {
+        return finding
+            .evidence("the host is down, the path or the way back is cut, or a firewall drops this port".to_owned())
+            .fix("Check the firewall and the routes of that hop and the next, and the server's own. Check security groups too");
+    }
+    finding
+        .evidence("the host is down or the path is cut, or a firewall drops only this kind of probe while the service works".to_owned())
+        .fix(format!("Probe the port of the service, which firewalls let through: `netdoc path --tcp PORT {argument}`"))
+}
+
+fn on_some_flows(path: &Path, bad: &BadFlows<'_>) -> Finding {
+    let (target, ttl) = (path.target_words(), bad.hop.ttl);
+    let before = path.answering().into_iter().rfind(|hop| hop.ttl < ttl);
+    let splitter = before.map_or("this host".into(), hop_words);
+    let good = bad.hop.nodes.iter().filter(|node| node.address != bad.router).map(Node::word);
+    let (title, fix) = match bad.router {
+        Some(router) => (
+            format!(
+                "one of the equal-cost paths to {target} loses packets: the one through {router} (hop {ttl})"
+            ),
+            format!(
+                "Check {router} and its links. Until it is repaired, take it out of the route on {splitter}"
+            ),
+        ),
+        None => (
+            format!(
+                "some connections to {target} lose their packets after {splitter}, and others work"
+            ),
+            format!(
+                "One of several equal-cost paths or bonded links is probably down. Check the next hops of the route on {splitter}"
+            ),
+        ),
+    };
+    let culprit = bad.router.map(|router| Subject::peer((router, 0).into()));
+    path.finding(Severity::Warning, title)
+        .evidence(format!(
+            "{} of the {} flows that were tried, each from its own port, lost {}",
+            bad.count,
+            path.flows.len(),
+            lost_words(bad.theirs)
+        ))
+        .evidence(format!(
+            "the flows through {} lost {}",
+            show::list(&good.take(4).collect::<Vec<_>>()),
+            lost_words(bad.others)
+        ))
+        .evidence(
+            "a connection stays on one path, so some connections fail and others do not".to_owned(),
+        )
+        .subjects(culprit)
+        .subjects(subjects(
+            before.filter(|_| bad.router.is_none()).iter().flat_map(|hop| &hop.nodes),
+        ))
+        .fix(fix)
+}
+
+fn on_all_flows(path: &Path, loss: &Loss<'_>) -> Finding {
+    let Loss { at_destination, begins, within } = *loss;
+    let (target, argument) = (path.target_words(), path.target_argument());
+    let is_only_at_end =
+        path.destination() == Some(begins.to) && path.protocol != Some(Protocol::Tcp);
+    // Another tool does not say when it sent each probe, so a limit on the answers cannot be ruled out.
+    let may_be_limit = path.is_answered_by_errors && path.tool.is_some();
+    let severity =
+        if at_destination.lost > 1 && !may_be_limit { Severity::Warning } else { Severity::Info };
+    let title = if at_destination.lost == 1 {
+        format!("one probe to {target} was lost, which is too little to judge by")
+    } else {
+        let verb = if within.is_some() { "probably begins" } else { "begins" };
+        format!("packets to {target} are lost, and the loss {verb} {}", path.stretch_words(begins))
+    };
+    let (least, most) = likely_shares(at_destination);
+    let more_probes =
+        format!("More probes make it certain: `netdoc path -c 100 -i 1.1s {argument}`");
+    let finding = path.finding(severity, title).evidence(format!(
+        "the destination lost {}, so the true loss is probably from {} to {}",
+        lost_words(at_destination),
+        show::share(least),
+        show::share(most)
+    ));
+    if at_destination.lost == 1 {
+        return finding.fix(more_probes);
+    }
+    let skipped = begins.to.ttl - begins.from.map_or(0, |from| from.ttl) - 1;
+    let is_vague = path
+        .answering()
+        .iter()
+        .any(|hop| hop.ttl < begins.to.ttl && hop.ttl + skipped >= begins.to.ttl);
+    let has_members = begins.from.into_iter().chain([begins.to]).any(|hop| hop.nodes.len() > 1);
+    let place = if begins.from.is_none() && skipped == 0 {
+        "Check the sender's own link: `netdoc drops` there shows errors and full queues"
+    } else {
+        "Check the links between those hops for errors and full queues. If they are not yours, send this report to their operator"
+    };
+    finding
+        .evidence(within.map(|range| format!("with this many probes, it could begin anywhere {}", path.stretch_words(range))))
+        .evidence((skipped > 0).then(|| "the routers between those two answer too few probes to narrow it down".to_owned()))
+        .evidence((is_only_at_end || may_be_limit).then(|| format!("{target} may only be limiting its answers. `netdoc path --tcp PORT {argument}` rules that out")))
+        .evidence("the way back cannot be seen from this end, and the answers may be lost there".to_owned())
+        .subjects(begins.subjects())
+        .fix(place)
+        .fix_if(has_members && path.protocol != Some(Protocol::Udp), format!("Only one of the routers of a hop may be bad. `netdoc path --udp 33434 -c 100 {argument}` compares them"))
+        .fix(format!("Run `netdoc path` from {target} to this end too, to see the way back"))
+        .fix_if(within.is_some() || is_vague, more_probes)
 }

@@ -1,13 +1,20 @@
 use crate::analysis::check::ConnectCause;
+use crate::analysis::path::Fault;
 use crate::evidence::check::IcmpKind;
+use crate::evidence::path::{Path, Protocol};
 use crate::rules::failed_connect::FailedConnect;
+use crate::rules::path_words::{in_pasted_paths, subjects};
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A router or a firewall on the path turns the packets away.",
     fires_when: "It answers a probe with an ICMP error, or the first router answers a SYN with a reset.",
     remedy: "Allow the traffic in its firewall, or repair its route or the host behind it.",
-    detectors: &[Detector::Connect(in_connect)],
+    detectors: &[
+        Detector::Connect(in_connect),
+        Detector::Path(in_path),
+        Detector::Pasted(&[], |window| in_pasted_paths(window, in_path)),
+    ],
     ..Rule::DEFAULT
 };
 
@@ -32,35 +39,66 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
         None if kind == Some(IcmpKind::Filtered) => "a router or the server".to_owned(),
         None => "a router".to_owned(),
     };
-    let (title, fix) = match kind {
-        Some(IcmpKind::NoRoute) if from != Some(host) => (
-            format!("{who} has no route to {host}"),
-            format!(
-                "Check the address. If it is right, add a route to it on {who}. A firewall there can give the same answer"
-            ),
+    let by_route = kind
+        .filter(|_| from != Some(host))
+        .and_then(|kind| cannot_route(&who, &host.to_string(), kind));
+    let (title, fix) = by_route.unwrap_or((
+        format!("the firewall of {who} rejects the connection to {}", failed.to()),
+        format!(
+            "If this traffic is meant to pass, allow TCP port {port} from {source} in that firewall"
         ),
-        Some(IcmpKind::HostUnreachable) if from != Some(host) => (
-            format!("{who} cannot reach {host}"),
-            format!(
-                "Check that {host} is up. A router gives this answer when the next hop does not answer ARP or neighbour discovery, or when a route or a firewall rule says so"
-            ),
-        ),
-        Some(IcmpKind::NoRoute | IcmpKind::HostUnreachable) => (
-            format!("{host} answers that the service cannot be reached"),
-            format!(
-                "If {host} passes port {port} on with NAT, the host behind it is down. Otherwise its firewall rejects the port"
-            ),
-        ),
-        _ => (
-            format!("the firewall of {who} rejects the connection to {}", failed.to()),
-            format!(
-                "If this traffic is meant to pass, allow TCP port {port} from {source} in that firewall"
-            ),
-        ),
-    };
+    ));
     let finding = failed
         .finding(title)
         .evidence(kind.is_none().then(|| "the reset arrived with the TTL that a sender starts with, so no router has forwarded it".to_owned()))
         .subjects(from.map(|from| Subject::peer((from, 0).into())));
+    Some(finding.fix(fix))
+}
+
+/// The title and the fix. None if the error is a filter's.
+fn cannot_route(who: &str, host: &str, kind: IcmpKind) -> Option<(String, String)> {
+    match kind {
+        IcmpKind::NoRoute => Some((
+            format!("{who} has no route to {host}"),
+            format!(
+                "Check the address. If it is right, add a route to it on {who}. A firewall there can give the same answer"
+            ),
+        )),
+        IcmpKind::HostUnreachable => Some((
+            format!("{who} cannot reach {host}"),
+            format!(
+                "Check that {host} is up. A router gives this answer when the next hop does not answer ARP or neighbour discovery, or when a route or a firewall rule says so"
+            ),
+        )),
+        IcmpKind::Filtered | IcmpKind::TtlExceeded => None,
+    }
+}
+
+fn in_path(path: &Path) -> Option<Finding> {
+    let Fault::Rejected(rejection) = path.fault()? else { return None };
+    let (host, by) = (path.target_words(), rejection.by.word());
+    let is_destination =
+        path.target.as_ref().and_then(|target| target.is(&rejection.by)) == Some(true);
+    let who =
+        if is_destination { format!("the destination {by}") } else { format!("the router {by}") };
+    let is_tcp = path.protocol == Some(Protocol::Tcp);
+    let by_route = cannot_route(&who, &host, rejection.kind).filter(|_| !is_destination);
+    let (title, fix) = by_route.unwrap_or((
+        format!("the firewall of {who} rejects the probes"),
+        if is_tcp {
+            "If this traffic is meant to pass, allow the port in that firewall".into()
+        } else {
+            format!("It may reject only this kind of probe. `netdoc path --tcp PORT {}` tries the port of the service", path.target_argument())
+        },
+    ));
+    let severity = if is_destination && !is_tcp { Severity::Info } else { Severity::Warning };
+    let finding = path
+        .finding(severity, title)
+        .evidence(format!("it answers with ICMP '{}'", rejection.words))
+        .evidence((!is_destination && path.is_reached == Some(true)).then(|| {
+            "other probes reach the destination, so only some paths or moments are affected"
+                .to_owned()
+        }))
+        .subjects(subjects([&rejection.by]));
     Some(finding.fix(fix))
 }

@@ -1,13 +1,20 @@
 use crate::analysis::check::ConnectCause;
+use crate::analysis::path::Fault;
 use crate::evidence::check::Ending;
+use crate::evidence::path::{Node, Path};
 use crate::rules::failed_connect::FailedConnect;
+use crate::rules::path_words::{in_pasted_paths, subjects};
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Routers pass the packets to each other until their TTL runs out.",
     fires_when: "Probes meet the same router at three or more hops, or a router reports that the TTL of an ordinary packet ran out.",
     remedy: "Correct the route on one of those routers.",
-    detectors: &[Detector::Connect(in_connect)],
+    detectors: &[
+        Detector::Connect(in_connect),
+        Detector::Path(in_path),
+        Detector::Pasted(&[], |window| in_pasted_paths(window, in_path)),
+    ],
     ..Rule::DEFAULT
 };
 
@@ -26,9 +33,30 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
         .map(|hop| hop.map_or("*".into(), |hop| hop.to_string()))
         .collect();
     let finding = failed
-        .finding(format!("packets to {host} go round in a loop through {}", show::list(&names)))
+        .finding(title(&host.to_string(), &names))
         .evidence((!hops.is_empty()).then(|| format!("the first hops are {}", hops.join(", "))))
         .subjects(routers.iter().map(|router| Subject::peer((*router, 0).into())))
-        .fix(format!("Compare `ip route get {host}` on those routers. Usually one has lost its route to that network, and sends the packets back by its default route"));
+        .fix(fix(&host.to_string()));
     Some(finding)
+}
+
+fn in_path(path: &Path) -> Option<Finding> {
+    let Fault::Loop(routers) = path.fault()? else { return None };
+    let names: Vec<String> = routers.iter().map(Node::word).collect();
+    let first = path.hops.iter().find(|hop| hop.nodes.first() == routers.first())?;
+    let finding = path
+        .finding(Severity::Critical, title(&path.target_words(), &names))
+        .evidence(format!("from hop {} on, the same routers answer again and again", first.ttl))
+        .subjects(subjects(&routers));
+    Some(finding.fix(fix(&path.target_argument())))
+}
+
+fn title(host: &str, routers: &[String]) -> String {
+    format!("packets to {host} go round in a loop through {}", show::list(routers))
+}
+
+fn fix(host: &str) -> String {
+    format!(
+        "Compare `ip route get {host}` on those routers. Usually one has lost its route to that network, and sends the packets back by its default route"
+    )
 }

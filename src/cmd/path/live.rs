@@ -1,0 +1,160 @@
+//! What is shown while the probes run: the table so far, and with `--watch` each change.
+
+use std::io;
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use netdoc_core::finding::{Finding, RuleId, Severity};
+use netdoc_core::util::units::show;
+use netdoc_probe::path::{Notice, Progress};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::report::{Traced, Traces};
+use crate::render::{Output, Record, Report, Tone, time};
+
+/// A verdict needs this many rounds, at the start and after a change of the route.
+const SETTLING_ROUNDS: u64 = 5;
+const ADDRESS_WIDTH: usize = 34;
+
+#[derive(Serialize, JsonSchema)]
+#[serde(tag = "type", rename_all = "kebab-case")]
+pub(super) enum Event {
+    /// A flow meets another router than before. The counts of all hops begin again.
+    RouteChange {
+        /// When it was seen.
+        time: String,
+        /// The hop that has changed.
+        ttl: u8,
+        /// Its address until now.
+        from: IpAddr,
+        /// Its new address.
+        to: IpAddr,
+        #[serde(skip)]
+        moment: Timestamp,
+    },
+    /// The first verdict, and each that differs from the one before.
+    Verdict {
+        /// When it was reached.
+        time: String,
+        /// Whether the destination has answered.
+        reached: bool,
+        /// The conclusion, in a sentence.
+        verdict: String,
+        /// Worst first.
+        findings: Vec<Finding>,
+        #[serde(skip)]
+        moment: Timestamp,
+    },
+    /// Covers the last 300 rounds, or those since the route changed.
+    Summary {
+        #[serde(flatten)]
+        report: Box<Traces>,
+    },
+}
+
+impl Record for Event {
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        let (moment, text) = match self {
+            Self::RouteChange { ttl, from, to, moment, .. } => {
+                (moment, format!("The route has changed: hop {ttl} is now {to}, and was {from}."))
+            }
+            Self::Verdict { verdict, moment, .. } => (moment, verdict.clone()),
+            Self::Summary { report } => return out.blank().and_then(|()| report.view(out)),
+        };
+        out.line(&[(Tone::Faint, &time::line_start(*moment)), (Tone::Plain, &text)])
+    }
+}
+
+pub(super) struct Live<'a> {
+    out: &'a mut Output,
+    watches: bool,
+    rounds: u64,
+    judged_up_to: u64,
+    /// Whether the destination was reached, and the alarms.
+    last_verdict: Option<(bool, Vec<RuleId>)>,
+}
+
+impl<'a> Live<'a> {
+    pub(super) fn new(out: &'a mut Output, watches: bool) -> Self {
+        Self { out, watches, rounds: 0, judged_up_to: SETTLING_ROUNDS, last_verdict: None }
+    }
+
+    pub(super) fn erase(&mut self) -> io::Result<()> {
+        self.out.redraw(&[])
+    }
+
+    pub(super) fn show(&mut self, notice: &Notice<'_>) -> io::Result<()> {
+        let moment = Timestamp::now();
+        match *notice {
+            Notice::RouteChange { ttl, from, to } => {
+                self.judged_up_to = self.rounds + SETTLING_ROUNDS;
+                self.erase()?;
+                self.out.record(&Event::RouteChange {
+                    time: time::rfc3339(moment),
+                    ttl,
+                    from,
+                    to,
+                    moment,
+                })
+            }
+            Notice::Progress(ref progress) => self.progress(progress, moment),
+        }
+    }
+
+    fn progress(&mut self, progress: &Progress<'_>, moment: Timestamp) -> io::Result<()> {
+        self.rounds = progress.rounds;
+        let is_due = self.watches && self.rounds > self.judged_up_to;
+        let screen = self.out.screen();
+        if !is_due && screen.is_none() {
+            return Ok(());
+        }
+        let traced = Traced::new(&(progress.path)(), None);
+        if is_due {
+            self.judged_up_to = self.rounds;
+            let findings = traced.diagnosis.findings.clone();
+            let alarms = findings.iter().filter(|found| found.severity > Severity::Info);
+            let now = Some((traced.reached, alarms.map(|found| found.id).collect()));
+            if std::mem::replace(&mut self.last_verdict, now.clone()) != now {
+                self.erase()?;
+                let (reached, verdict) = (traced.reached, traced.verdict.clone());
+                self.out.record(&Event::Verdict {
+                    time: time::rfc3339(moment),
+                    reached,
+                    verdict,
+                    findings,
+                    moment,
+                })?;
+            }
+        }
+        let Some((_, height)) = screen else { return Ok(()) };
+        self.out.redraw(&lines(&traced, progress, height.saturating_sub(3)))?;
+        self.out.flush()
+    }
+}
+
+fn lines(traced: &Traced, progress: &Progress<'_>, room: usize) -> Vec<Vec<(Tone, String)>> {
+    let row = |[ttl, address, loss, sent, rtt]: [&str; 5]| {
+        format!("{ttl:>3}  {address:<ADDRESS_WIDTH$.ADDRESS_WIDTH$} {loss:>6} {sent:>5} {rtt:>8}  ")
+    };
+    let mut lines =
+        vec![vec![(Tone::Strong, row(["HOP", "ADDRESS", "LOSS", "SENT", "AVG ms"]) + "NOTE")]];
+    for hop in traced.hops.iter().take(room) {
+        let addresses: Vec<String> = hop.nodes.iter().map(ToString::to_string).collect();
+        let figures = row([
+            &hop.ttl.to_string(),
+            &addresses.join(", "),
+            &hop.loss_pct.map(|pct| show::share(pct / 100.0)).unwrap_or_default(),
+            &hop.sent.unwrap_or_default().to_string(),
+            &hop.rtt_avg_ms.map(|ms| format!("{ms:.2}")).unwrap_or_default(),
+        ]);
+        lines.push(vec![(Tone::Plain, figures), hop.note()]);
+    }
+    let why = if progress.is_extended {
+        " Some probes got no answer, so it goes on more slowly."
+    } else {
+        ""
+    };
+    lines.push(vec![(Tone::Faint, format!("Round {}.{why}", progress.rounds))]);
+    lines
+}

@@ -1,0 +1,247 @@
+//! The table of hops, and the verdict on it.
+
+use std::io;
+
+use netdoc_core::analysis::path::Remark;
+use netdoc_core::evidence::path::{self, Node, Path};
+use netdoc_core::finding::{Diagnosis, Severity};
+use netdoc_core::rules::{self, Evidence};
+use netdoc_core::util::units::{milliseconds, show};
+use netdoc_probe::Failure;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::input::capture::Provenance;
+use crate::render::{Cell, Column, Output, Report, Tone};
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Traces {
+    #[serde(flatten)]
+    pub(super) first: Traced,
+    /// The second and later paths of a paste.
+    pub(super) other_paths: Vec<Traced>,
+    #[serde(flatten)]
+    pub(super) provenance: Provenance,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Traced {
+    /// As it was typed. Null if a paste does not say.
+    pub(super) target: Option<String>,
+    /// `icmp`, `udp` or `tcp`. Null if a paste does not say.
+    pub(super) protocol: Option<String>,
+    /// Whether the destination answered. Where a paste does not name it, the last hop is taken for it.
+    pub(super) reached: bool,
+    /// Why no probe left this host, in the words of `ping`'s `error`. Otherwise null.
+    pub(super) error: Option<&'static str>,
+    /// The conclusion, in a sentence.
+    pub(super) verdict: String,
+    /// Up to the destination, or to the first hop after which none answers.
+    pub(super) hops: Vec<Hop>,
+    #[serde(flatten)]
+    pub(super) diagnosis: Diagnosis,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Hop {
+    /// Its distance, from 1.
+    pub(super) ttl: u8,
+    /// Several where there are equal-cost paths, and none if it is silent. A name, where a paste has only that.
+    addresses: Vec<String>,
+    /// For each address, its reverse name or null.
+    names: Vec<Option<String>>,
+    /// The number of probes. Null if a paste does not say.
+    pub(super) sent: Option<u64>,
+    /// The share of those that got no answer, whatever the reason.
+    pub(super) loss_pct: Option<f64>,
+    /// It leaves probes unanswered that the path did not lose.
+    rate_limited: bool,
+    /// It answers much later than the hops after it, which delays no traffic.
+    slow_to_answer: bool,
+    /// The fastest round trip.
+    rtt_min_ms: Option<f64>,
+    /// The median. Null from mtr, which gives only the mean.
+    rtt_p50_ms: Option<f64>,
+    /// The mean.
+    pub(super) rtt_avg_ms: Option<f64>,
+    /// The slowest.
+    rtt_max_ms: Option<f64>,
+    #[serde(skip)]
+    pub(super) nodes: Vec<Node>,
+    #[serde(skip)]
+    remarks: Vec<Remark>,
+}
+
+impl Traces {
+    pub(super) fn worst(&self) -> Option<Severity> {
+        self.other_paths.iter().chain([&self.first]).filter_map(|path| path.diagnosis.worst()).max()
+    }
+}
+
+impl Traced {
+    pub(super) fn new(path: &Path, local_failure: Option<&Failure>) -> Self {
+        let evidence = Evidence {
+            path: Some(path).filter(|_| local_failure.is_none()),
+            ..Evidence::default()
+        };
+        let diagnosis = rules::diagnose(evidence, rules::Command::Path);
+        let target = path.target.as_ref().map(Node::word);
+        let name = target.as_deref().unwrap_or("The last hop");
+        let alarm = diagnosis.findings.first().filter(|found| found.severity > Severity::Info);
+        let verdict = match (local_failure, alarm, path.destination()) {
+            (Some(failure), ..) => format!("No probe gets anywhere: {failure}."),
+            (_, Some(alarm), _) => format!("The path has a fault: {}.", alarm.title),
+            (_, _, Some(last)) => {
+                let time = last
+                    .rtt
+                    .median
+                    .or(last.rtt.mean)
+                    .map(|rtt| format!(", in {} ms", show::number(milliseconds(rtt))));
+                let loss = match (path.tool, last.telling().lost) {
+                    (Some("tracepath"), _) => "tracepath does not measure loss",
+                    (_, 0) => "No loss carries on to it",
+                    _ => "It is not certain whether packets are lost",
+                };
+                format!("{name} answers at hop {}{}. {loss}.", last.ttl, time.unwrap_or_default())
+            }
+            _ => format!(
+                "The probes do not reach {}.",
+                target.as_deref().unwrap_or("the destination")
+            ),
+        };
+        let shown = path.hops.iter().rposition(|hop| !hop.is_silent()).map_or(1, |last| last + 2);
+        Self {
+            protocol: path.protocol.map(|protocol| protocol.name().to_lowercase()),
+            reached: path.destination().is_some(),
+            error: local_failure.map(|failure| failure.cause.name()),
+            hops: path.hops.iter().zip(path.remarks()).take(shown).map(Hop::new).collect(),
+            target,
+            verdict,
+            diagnosis,
+        }
+    }
+
+    pub(super) fn tone(&self) -> Tone {
+        match (self.reached, self.diagnosis.worst()) {
+            (true, None | Some(Severity::Info)) => Tone::Good,
+            _ => Tone::Bad,
+        }
+    }
+
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        out.prose(self.tone(), &self.verdict)?;
+        if self.error.is_some() {
+            return out.prose(
+                Tone::Plain,
+                "`netdoc check HOST:PORT` names the route or the rule, and gives the fix.",
+            );
+        }
+        out.blank()?;
+        let columns = [
+            Column::number("HOP"),
+            Column::prose("ADDRESS"),
+            Column::number("LOSS"),
+            Column::number("SENT"),
+            Column::number("AVG ms"),
+            Column::number("BEST"),
+            Column::number("WORST"),
+            Column::prose("NOTE"),
+        ];
+        // After two turns, a loop shows nothing new.
+        let in_loop = |hop: &&Hop| hop.remarks.contains(&Remark::InLoop);
+        let last = self.hops.iter().filter(in_loop).nth(5).map_or(u8::MAX, |hop| hop.ttl);
+        out.table(columns, self.hops.iter().take_while(|hop| hop.ttl <= last).flat_map(Hop::rows))?;
+        let has = |remark| self.hops.iter().any(|hop| hop.remarks.contains(&remark));
+        let harmless: Vec<&str> = [
+            (Remark::Silent, "silent"),
+            (Remark::RateLimited, "rate-limited"),
+            (Remark::SlowToAnswer, "slow to answer"),
+        ]
+        .into_iter()
+        .filter_map(|(remark, words)| has(remark).then_some(words))
+        .collect();
+        if self.reached && !harmless.is_empty() {
+            out.blank()?;
+            out.prose(Tone::Plain, &format!("A hop that is {} is no fault. That affects only its own answers, and not the traffic that it passes on.", harmless.join(" or ")))?;
+        }
+        if !self.diagnosis.findings.is_empty() {
+            out.blank()?;
+        }
+        out.findings(&self.diagnosis.findings)
+    }
+}
+
+impl Hop {
+    fn new((hop, remarks): (&path::Hop, Vec<Remark>)) -> Self {
+        Self {
+            ttl: hop.ttl,
+            addresses: hop.nodes.iter().map(Node::word).collect(),
+            names: hop.nodes.iter().map(|node| node.name.clone()).collect(),
+            sent: Some(hop.probes.sent).filter(|sent| *sent > 0),
+            loss_pct: hop.probes.lost_share().map(|share| share * 100.0),
+            rate_limited: remarks.contains(&Remark::RateLimited),
+            slow_to_answer: remarks.contains(&Remark::SlowToAnswer),
+            rtt_min_ms: hop.rtt.min.map(milliseconds),
+            rtt_p50_ms: hop.rtt.median.map(milliseconds),
+            rtt_avg_ms: hop.rtt.mean.map(milliseconds),
+            rtt_max_ms: hop.rtt.max.map(milliseconds),
+            nodes: hop.nodes.clone(),
+            remarks,
+        }
+    }
+
+    pub(super) fn note(&self) -> (Tone, String) {
+        let words = self.remarks.iter().map(|remark| match remark {
+            Remark::Silent => "silent",
+            Remark::RateLimited => "rate-limited",
+            Remark::SlowToAnswer => "slow to answer",
+            Remark::LossBegins => "loss begins",
+            Remark::DelayBegins => "delay begins",
+            Remark::Rejects => "rejects",
+            Remark::InLoop => "in a loop",
+        });
+        let is_fault = matches!(
+            self.remarks.first(),
+            Some(Remark::LossBegins | Remark::Rejects | Remark::InLoop)
+        );
+        (if is_fault { Tone::Bad } else { Tone::Faint }, words.collect::<Vec<_>>().join(", "))
+    }
+
+    /// Each further address has a row of its own.
+    fn rows(&self) -> impl Iterator<Item = [Cell; 8]> {
+        let time = |ms: Option<f64>| Cell::maybe(ms.map(|ms| format!("{ms:.2}")));
+        let (tone, note) = self.note();
+        let first = [
+            Cell::new(self.ttl.to_string()),
+            Cell::maybe(self.nodes.first().map(ToString::to_string)),
+            Cell::maybe(self.loss_pct.map(|pct| show::share(pct / 100.0))),
+            Cell::maybe(self.sent.map(show::count)),
+            time(self.rtt_avg_ms),
+            time(self.rtt_min_ms),
+            time(self.rtt_max_ms),
+            Cell::new(if note.is_empty() { " ".into() } else { note }).tone(tone),
+        ];
+        let further = self.nodes.iter().skip(1).map(|node| {
+            std::array::from_fn(|column| {
+                Cell::new(if column == 1 { node.to_string() } else { " ".into() })
+            })
+        });
+        [first].into_iter().chain(further)
+    }
+}
+
+impl Report for Traces {
+    const COMMAND: &'static str = "path";
+
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        self.first.view(out)?;
+        let mut ends_with_blank = !self.first.diagnosis.findings.is_empty();
+        for path in &self.other_paths {
+            if !std::mem::replace(&mut ends_with_blank, !path.diagnosis.findings.is_empty()) {
+                out.blank()?;
+            }
+            path.view(out)?;
+        }
+        self.provenance.view(out)
+    }
+}
