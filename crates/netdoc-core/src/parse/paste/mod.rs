@@ -170,6 +170,10 @@ impl Paste {
                 .or_else(|| self.offer(indent, clean::without_comment(text)?));
             claim.or_else(|| self.read_context(text).then_some(Claim::Understood))
         });
+        if std::mem::take(&mut self.found.claims_previous_line) {
+            self.not_understood -= unfinished.as_ref().map_or(0, |previous| previous.counted);
+            self.first_not_understood.take_if(|_| self.not_understood == 0);
+        }
         let mut line = Unfinished { indent, text: text.into(), counted: 0 };
         if claim == Some(Claim::Evidence) {
             return;

@@ -90,6 +90,8 @@ pub(super) struct Found {
     pub(super) now: Option<f64>,
     pub(super) first_values: FirstValues,
     pub(super) expects_repeats: bool,
+    /// The line before, which any tool could have printed, turns out to be the start of this block.
+    pub(super) claims_previous_line: bool,
 }
 
 impl Default for Found {
@@ -106,6 +108,7 @@ impl Default for Found {
             now: None,
             first_values,
             expects_repeats: false,
+            claims_previous_line: false,
         }
     }
 }

@@ -121,8 +121,7 @@ impl Mtr {
         if start.strip_prefix(r#""report""#).is_some_and(|rest| rest.trim_start().starts_with(':'))
         {
             self.json = Some(format!("{{{start}"));
-        } else if line.text == "{" && self.json.is_none() {
-            return Some(Claim::Understood);
+            found.claims_previous_line = !line.text.starts_with('{');
         } else {
             self.json.take_if(|json| json.len() > LONGEST_JSON_BYTES || !line.is_in_block());
             self.json.as_mut()?.push_str(line.text);
