@@ -566,7 +566,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__doctor)
-            opts="-c -o -h --interval --watch --count --from --since --fail-on --idle-timeout --json --format --color --output --netns --help"
+            opts="-c -o -h --interval --watch --count --from --since --fail-on --idle-timeout --all-netns --json --format --color --output --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -628,7 +628,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__drops)
-            opts="-c -a -o -h --interval --watch --count --from --since --fail-on --all --trace --for --json --format --color --output --netns --help"
+            opts="-c -a -o -h --interval --watch --count --from --since --fail-on --all --trace --for --all-netns --json --format --color --output --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -2272,7 +2272,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__snapshot)
-            opts="-o -h --interval --json --format --color --output --netns --help"
+            opts="-o -h --interval --all-netns --json --format --color --output --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

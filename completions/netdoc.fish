@@ -75,6 +75,7 @@ never\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l watch -d 'Keep sampling and print what changes, until Ctrl-C'
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l all-netns -d 'Also every other network namespace, such as those of containers; needs root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l interval -d 'How long to sample, and 0 for the totals at once; with --since, how far apart the captures are [default: 1s]' -r
@@ -96,6 +97,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l netns -d 'Run in
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l watch -d 'Keep sampling and print what changes, until Ctrl-C'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s a -l all -d 'List every counter, not only trouble'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l trace -d 'Count the kernel\'s own reasons for each drop, a firewall\'s too; host-wide, and needs root'
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l all-netns -d 'Also every other network namespace, such as those of containers; needs root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l state -d 'Only these states, such as established,close-wait' -r
@@ -569,6 +571,7 @@ always\t''
 never\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l all-netns -d 'Also every other network namespace, such as those of containers; needs root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''

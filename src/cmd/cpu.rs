@@ -6,14 +6,14 @@ use netdoc_core::evidence::cpu::Task;
 use netdoc_core::finding::Diagnosis;
 use netdoc_core::rules;
 use netdoc_core::util::units::show;
-use netdoc_linux::collect::Threads;
+use netdoc_linux::collect::{Plan, Threads};
 use netdoc_linux::processes;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::prelude::*;
 use crate::cmd::flags::values::pid;
-use crate::cmd::sampling::{Sampled, SamplingArgs};
+use crate::cmd::sampling::{Sampled, SamplingArgs, Wanted};
 use crate::input::capture::Provenance;
 use crate::render::{Cell, Column, Listing, Output, Report, Tone, sparkline};
 
@@ -59,7 +59,8 @@ impl Subcommand for Args {
 
     fn run(&self, context: &Context, out: &mut Output) -> Outcome {
         self.pid.map(processes::require).transpose()?;
-        let wanted = (rules::Command::Cpu, None, self.pid.map_or(Threads::All, Threads::Of));
+        let plan = Plan { threads: self.pid.map_or(Threads::All, Threads::Of), ..Plan::default() };
+        let wanted = Wanted { command: rules::Command::Cpu, plan };
         self.sampling.run(context, out, wanted, |window, diagnosis, provenance| Cpu {
             cpus: cpu_rates::cpus(window).unwrap_or_default(),
             irqs: cpu_rates::irqs(window).unwrap_or_default(),

@@ -100,7 +100,8 @@ impl Subcommand for Args {
             self.timeout,
             || remark("waiting for the system's resolver, for up to 30 s"),
         )?;
-        let report = Dns::new(&evidence);
+        let mut report = Dns::new(&evidence);
+        context.adapt(&mut report.diagnosis.findings);
         out.report(&report)?;
         Ok(if evidence.resolves() {
             self.fail_on.status(&report.diagnosis)?

@@ -1,13 +1,16 @@
 use std::io;
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use netdoc_core::analysis::lifetimes::{self, Lifetimes};
 use netdoc_core::evidence::capture::Capture;
+use netdoc_core::evidence::snapshot::CONNTRACK_TIMEOUT;
 use netdoc_core::evidence::socket::{Keepalive, Protocol, State};
 use netdoc_core::finding::Diagnosis;
 use netdoc_core::rules;
 use netdoc_core::util::units::{self, seconds, show};
 use netdoc_linux::collect::{Plan, Sampler};
+use netdoc_linux::{conntrack, link_stack};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -20,6 +23,7 @@ use crate::render::{Cell, Column, Listing, Output, Tone};
 
 /// More would push the groups, which are the answer, off the screen.
 const SOCKETS_SHOWN: usize = 10;
+const USUAL_KEEPALIVE_TIME: Duration = Duration::from_hours(2);
 
 /// Tell long connections from short, and check their keepalive
 #[derive(Debug, clap::Args)]
@@ -49,6 +53,9 @@ pub(crate) struct Args {
 struct Answer {
     groups: Vec<Lifetimes>,
     idle_timeout_s: Option<f64>,
+    /// When this machine's connection tracking forgets an idle connection, if they pass it. Up to
+    /// two hours, it counts as an idle timeout.
+    conntrack_timeout_s: Option<f64>,
     /// What the kernel does not tell.
     caveats: Vec<String>,
     #[serde(flatten)]
@@ -62,7 +69,11 @@ impl Subcommand for Args {
     const RESOLVER: Resolver = Resolver::Unused;
     const SCHEMA: Schema = Some(|shapes| _ = shapes.report_of::<WithSockets<Answer>>("keepalive"));
 
-    fn run(&self, _: &Context, out: &mut Output) -> Outcome {
+    fn run(&self, context: &Context, out: &mut Output) -> Outcome {
+        let by_conntrack = self.from.is_none().then(|| conntrack_timeout(context)).flatten();
+        // Linux's own is five days. A warning about that on every host with a firewall would help nobody.
+        let shortened = by_conntrack.filter(|timeout| *timeout <= USUAL_KEEPALIVE_TIME);
+        let idle_timeout = self.idle_timeout.into_iter().chain(shortened).min();
         let streams = self.all || out.is_json();
         let (mut list, mut few, mut written) =
             (SocketList::new("keepalive", false), Vec::new(), Ok(()));
@@ -79,7 +90,7 @@ impl Subcommand for Args {
             few.extend((established <= SOCKETS_SHOWN).then_some(socket));
             Ok(())
         });
-        let capture = match &self.from {
+        let mut capture = match &self.from {
             Some(path) => {
                 let capture =
                     capture::read_with(path, self.idle_timeout, capture::Sockets::Listed)?;
@@ -94,13 +105,18 @@ impl Subcommand for Args {
             None => Capture::live(
                 Sampler::new(Plan {
                     interval: self.interval,
-                    idle_timeout: self.idle_timeout,
+                    idle_timeout,
                     track_lifetimes: true,
                     ..Plan::default()
                 })
                 .window(None, each),
             ),
         };
+        capture
+            .window
+            .now
+            .levels
+            .extend(by_conntrack.map(|timeout| (CONNTRACK_TIMEOUT.into(), timeout.as_secs())));
         let window = &capture.window;
         written?;
         let groups = lifetimes::groups(window)
@@ -113,8 +129,9 @@ impl Subcommand for Args {
             ),
             provenance: Provenance::from(&capture),
             groups,
-            idle_timeout_s: self.idle_timeout.map(seconds),
-            diagnosis: rules::diagnose(window, rules::Command::Keepalive),
+            idle_timeout_s: idle_timeout.map(seconds),
+            conntrack_timeout_s: by_conntrack.map(seconds),
+            diagnosis: context.diagnose(window, rules::Command::Keepalive),
         };
         let listed = streams || established <= SOCKETS_SHOWN;
         few.iter().filter(|_| listed).try_for_each(|socket| list.push(out, socket))?;
@@ -136,6 +153,20 @@ impl Subcommand for Args {
         }
         self.fail_on.status(&answer.diagnosis)
     }
+}
+
+/// The shorter of this namespace's and, behind a veth, that of the host.
+fn conntrack_timeout(context: &Context) -> Option<Duration> {
+    let of_host = || {
+        let host = context.started_in.as_ref()?;
+        let id = link_stack::namespace_id(host.as_fd())?;
+        link_stack::links()
+            .ok()?
+            .iter()
+            .find(|link| link.peer.is_some_and(|(peer, _)| peer == id))?;
+        host.run(conntrack::established_timeout).ok()?
+    };
+    conntrack::established_timeout().into_iter().chain(of_host()).min()
 }
 
 fn caveats(groups: &[Lifetimes], hidden: u64, lacks_rights: bool) -> Vec<String> {
@@ -181,6 +212,10 @@ impl Answer {
         out.blank()?;
         out.findings(&self.diagnosis.findings)?;
         self.caveats.iter().try_for_each(|caveat| out.prose(Tone::Faint, caveat))?;
+        if let Some(timeout_s) = self.conntrack_timeout_s {
+            let timeout = show::duration(Duration::from_secs_f64(timeout_s));
+            out.prose(Tone::Faint, &format!("Connection tracking on this machine forgets an idle connection after {timeout}."))?;
+        }
         self.provenance.view(out)?;
         out.skipped(&self.diagnosis.skipped)
     }

@@ -64,7 +64,7 @@ impl Subcommand for Args {
     const RESOLVER: Resolver = Resolver::Unused;
     const SCHEMA: Schema = Some(|shapes| _ = shapes.report::<Answer>());
 
-    fn run(&self, _: &Context, out: &mut Output) -> Outcome {
+    fn run(&self, context: &Context, out: &mut Output) -> Outcome {
         let capture = if let Some(path) = &self.from {
             capture::read(path)?
         } else {
@@ -96,7 +96,7 @@ impl Subcommand for Args {
             max_connections: first.and_then(|limit| limit.allows),
             first_limit: first.map(|limit| limit.name),
             sysctl: self.emit.is_some().then(|| file.collect()),
-            diagnosis: rules::diagnose(
+            diagnosis: context.diagnose(
                 rules::Evidence {
                     limits: self.connections.and(Some(&limits)),
                     ..(&capture.window).into()

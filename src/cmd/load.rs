@@ -150,8 +150,9 @@ impl Subcommand for Args {
         };
         let [latency_p50_ms, latency_p90_ms, latency_p99_ms, latency_max_ms] =
             [50.0, 90.0, 99.0, 100.0].map(|rank| run.tally.latency_at(rank).map(milliseconds));
-        let (counts, findings) =
+        let (counts, mut findings) =
             (Counts::new(run.elapsed, &run.tally), self.ceilings(&run, target)?);
+        context.adapt(&mut findings);
         out.record(&Entry::Summary {
             counts,
             latency_p50_ms,

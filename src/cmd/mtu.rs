@@ -59,14 +59,15 @@ impl Subcommand for Args {
     const RESOLVER: Resolver = Resolver::Preferred;
     const SCHEMA: Schema = Some(|shapes| _ = shapes.report::<Mtu>());
 
-    fn run(&self, _: &Context, out: &mut Output) -> Outcome {
+    fn run(&self, context: &Context, out: &mut Output) -> Outcome {
         let source = self.source.source()?;
         let target = Target::resolve(&self.host, self.source.family(), &source)?;
         let progress = Progress::default();
         let measuring = mtu::measure(&target, &source, self.timeout, move |size| {
             progress.show(&format!("{size} bytes arrive; trying more"))
         });
-        let report = Mtu::new(&target, netdoc_probe::block_on(measuring)??);
+        let mut report = Mtu::new(&target, netdoc_probe::block_on(measuring)??);
+        context.adapt(&mut report.diagnosis.findings);
         out.report(&report)?;
         Ok(if report.error.is_none() {
             self.fail_on.status(&report.diagnosis)?

@@ -3,6 +3,7 @@ use std::ops::ControlFlow;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use netdoc_core::evidence::capture::Capture;
 use netdoc_core::store::snapshot::Saved;
 use netdoc_core::util::units;
 use netdoc_linux::collect::{self, Plan, Sampler};
@@ -29,6 +30,8 @@ pub(crate) struct Args {
     /// The time between its two samples; 0 takes one
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = units::duration)]
     interval: Duration,
+    #[command(flatten)]
+    scope: sampling::ScopeArgs,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -49,13 +52,15 @@ impl Subcommand for Args {
             idle_timeout: None,
             track_lifetimes: true,
             threads: collect::Threads::OfNamespace,
+            scope: self.scope.scope()?,
         });
-        let mut window = sampling::live_window(context, &mut sampler, None, |socket| {
+        let mut capture = sampling::live_capture(context, &mut sampler, None, |socket| {
             sockets.extend((sockets.len() < LISTED_SOCKETS).then_some(socket));
             ControlFlow::Continue(())
         })?;
-        window.now = collect::with_process_limits(window.now, None)?;
-        let saved = Saved::new(&window, &sockets, time::rfc3339(jiff::Timestamp::now()));
+        capture.window.now = collect::with_process_limits(capture.window.now, None)?;
+        let saved =
+            Saved::new(&Capture { sockets, ..capture }, time::rfc3339(jiff::Timestamp::now()));
         out.report(&Snapshot { saved })?;
         Ok(ExitCode::SUCCESS)
     }

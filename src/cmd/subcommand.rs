@@ -2,6 +2,8 @@
 
 use std::process::ExitCode;
 
+use netdoc_core::finding::{Diagnosis, Finding};
+use netdoc_core::rules;
 use netdoc_linux::netns::{Namespace, OpenNamespace};
 use netdoc_linux::signals::Signals;
 
@@ -84,6 +86,23 @@ impl HelpSection {
 }
 
 impl Context {
+    /// Has the printed commands act in the namespace that `--netns` names.
+    pub(super) fn adapt(&self, findings: &mut [Finding]) {
+        if let Some(namespace) = &self.namespace {
+            rules::act_in_namespace(findings, &namespace.shell_word());
+        }
+    }
+
+    pub(super) fn diagnose<'a>(
+        &self,
+        evidence: impl Into<rules::Evidence<'a>>,
+        command: rules::Command,
+    ) -> Diagnosis {
+        let mut diagnosis = rules::diagnose(evidence, command);
+        self.adapt(&mut diagnosis.findings);
+        diagnosis
+    }
+
     /// How a printed netdoc command must begin, to act in the same namespace as this one.
     pub(super) fn own_command(&self) -> String {
         let in_namespace =

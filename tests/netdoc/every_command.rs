@@ -12,9 +12,10 @@ use crate::lab::traffic::connection;
 use crate::lab::{Lab, NETDOC, Run, etc, lab, wait_until};
 
 /// What is in force after one of them is gone after the next.
-const FOR_PEOPLE: [&str; 29] = [
+const FOR_PEOPLE: [&str; 30] = [
     "doctor --interval 50ms",
     "doctor --watch --count 2 --interval 50ms",
+    "doctor --all-netns --interval 50ms",
     "drops --interval 50ms",
     "drops --all --interval 0",
     "drops --trace --for 50ms",

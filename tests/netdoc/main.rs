@@ -7,6 +7,7 @@
 mod check;
 mod cli;
 mod conns;
+mod containers;
 mod dns;
 mod drops;
 mod elsewhere;
@@ -21,7 +22,6 @@ mod lab;
 mod load_tests;
 mod manual;
 mod mtu;
-mod namespaces;
 mod netem;
 mod output_files;
 mod pastes;

@@ -190,6 +190,7 @@ fn each_scenario_shows_what_it_promises() {
     let scenarios = [
         ("black-hole", "[pmtu-blackhole]"),
         ("blocked-port", "10.0.2.2:5432 is reachable"),
+        ("container-host", "drops the connects of the namespace web"),
         ("full-accept-queue", "has stopped accepting connections on [::]:7000"),
         ("idle-server", "the load is not arriving"),
         ("lossy-path", "the loss begins between 10.0.1.1 (hop 1) and 10.0.2.2 (hop 2)"),

@@ -53,6 +53,7 @@ macro_rules! with_all_rules {
             }
             netfilter {
                 FirewallDrop = "firewall-drop" in firewall_drop,
+                NatPortExhaustion = "nat-port-exhaustion" in nat_port_exhaustion,
                 ConntrackInsertFailed = "conntrack-insert-failed" in conntrack_insert_failed,
             }
             devices {
@@ -61,6 +62,7 @@ macro_rules! with_all_rules {
                 NicThrottled = "nic-throttled" in nic_throttled,
                 NetemActive = "netem-active" in netem_active,
                 NicHang = "nic-hang" in nic_hang,
+                MtuMismatch = "mtu-mismatch" in mtu_mismatch,
                 LinkFlapping = "link-flapping" in link_flapping,
             }
             host_limits {

@@ -1,12 +1,33 @@
-//! Connection tracking's counters over netlink, for kernels that have no file for them, such as Ubuntu's.
+//! Connection tracking over netlink: its table, and its counters for kernels that have no file for them.
 
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use netdoc_core::evidence::conntrack::{FlowCounter, TrackedFlow, TrackedFlows};
 use netdoc_core::evidence::counters::Counters;
+use netdoc_core::evidence::firewall::{TCP, UDP};
+use netdoc_core::util::units::PortRange;
 
-use crate::netlink::{Attributes, Connection, Field, NETLINK_NETFILTER, Request, attribute};
-use crate::{Context, Result};
+use crate::netlink::{
+    Attributes, Connection, Field, NETLINK_NETFILTER, Request, address, attribute, attributes,
+};
+use crate::{Context, Result, procfs};
 
 /// `IPCTNL_MSG_CT_GET_STATS_CPU` of `NFNL_SUBSYS_CTNETLINK`.
 const GET_STATISTICS: u16 = 1 << 8 | 4;
+/// `IPCTNL_MSG_CT_GET`
+const GET_ENTRIES: u16 = 1 << 8 | 1;
+const TCP_STATES: [&str; 9] = [
+    "NONE",
+    "SYN_SENT",
+    "SYN_RECV",
+    "ESTABLISHED",
+    "FIN_WAIT",
+    "CLOSE_WAIT",
+    "LAST_ACK",
+    "TIME_WAIT",
+    "CLOSE",
+];
 const HEADER: [u8; 4] = [0; 4];
 /// `CTA_STATS_*`, with the names that the columns of `/proc/net/stat/nf_conntrack` get.
 const COUNTERS: [(u16, &str); 8] = [
@@ -31,13 +52,80 @@ pub fn counters() -> Result<Counters> {
             }
         }
     };
+    dump(GET_STATISTICS, add_cpu).doing("read connection tracking's counters")?;
+    Ok(counters)
+}
+
+fn dump(kind: u16, visit: impl FnMut(&[u8])) -> Result<()> {
     Connection::open(NETLINK_NETFILTER)
         .and_then(|connection| {
-            connection.dump(Request::new(GET_STATISTICS, Attributes::after(&HEADER)), add_cpu)
+            connection.dump(Request::new(kind, Attributes::after(&HEADER)), visit)
         })
         .map_err(|error| {
             if error.is_permission() { error.because("it needs CAP_NET_ADMIN") } else { error }
         })
-        .doing("read connection tracking's counters")?;
-    Ok(counters)
+}
+
+fn setting(name: &str) -> Option<u64> {
+    procfs::sysctl(&format!("net.netfilter.nf_conntrack_{name}")).ok()?.parse().ok()
+}
+
+/// Whether the calling thread's namespace has any entry.
+pub fn is_in_use() -> bool {
+    setting("count") > Some(0)
+}
+
+/// When an idle TCP connection is forgotten. None if nothing is tracked here.
+pub fn established_timeout() -> Option<Duration> {
+    setting("tcp_timeout_established").filter(|_| is_in_use()).map(Duration::from_secs)
+}
+
+/// `nat_ranges` are the port ranges that rules for source NAT name.
+pub fn flows(nat_ranges: &[PortRange]) -> Result<TrackedFlows> {
+    let mut counter = FlowCounter::default();
+    dump(GET_ENTRIES, |payload| decode_flow(payload).iter().for_each(|flow| counter.add(flow)))
+        .doing("read the connection tracking table")?;
+    Ok(counter.finish(nat_ranges))
+}
+
+pub fn decode_flow(payload: &[u8]) -> Option<TrackedFlow> {
+    const SEEN_REPLY: u32 = 1 << 1;
+    const SOURCE_NAT: u32 = 1 << 4;
+    // CTA_TUPLE_ORIG, CTA_TUPLE_REPLY, CTA_STATUS and CTA_PROTOINFO are 1 to 4.
+    let mut parts: [&[u8]; 5] = [&[]; 5];
+    for (kind, value) in attributes(payload.get(HEADER.len()..)?) {
+        if let Some(part) = parts.get_mut(usize::from(kind)) {
+            *part = value;
+        }
+    }
+    let (protocol, source, destination) = tuple(parts[1])?;
+    let status = u32::from_be(u32::at(parts[3], 0)?);
+    let tcp_state =
+        || TCP_STATES.get(usize::from(*attribute(attribute(parts[4], 1)?, 1)?.first()?)).copied();
+    let state = match protocol {
+        TCP => tcp_state().unwrap_or("tcp"),
+        UDP if status & SEEN_REPLY == 0 => "UDP without a reply",
+        UDP => "UDP",
+        _ => "other protocols",
+    };
+    let reply = (status & SOURCE_NAT != 0).then(|| tuple(parts[2])).flatten();
+    Some(TrackedFlow {
+        protocol,
+        source,
+        destination,
+        translated: reply.map(|(_, from, to)| (to, from)),
+        state,
+    })
+}
+
+/// The protocol, the source and the destination.
+fn tuple(body: &[u8]) -> Option<(u8, SocketAddr, SocketAddr)> {
+    let (mut addresses, transport) = (attributes(attribute(body, 1)?), attribute(body, 2)?);
+    let mut end = |port_kind| {
+        let port = attribute(transport, port_kind)
+            .and_then(|port| u16::at(port, 0))
+            .map_or(0, u16::from_be);
+        Some(SocketAddr::new(address(addresses.next()?.1)?, port))
+    };
+    Some((*attribute(transport, 1)?.first()?, end(2)?, end(3)?))
 }

@@ -39,6 +39,9 @@ pub struct StackedLink {
     pub name: String,
     /// Empty for a physical card.
     pub kind: String,
+    pub mtu: u32,
+    /// It is switched on and has a carrier.
+    pub is_running: bool,
     /// The bridge, bond or VRF that it is a port of.
     pub master: Option<u32>,
     /// Of a VLAN, a macvlan or the like, if that is in this namespace.
@@ -75,6 +78,8 @@ fn decode(payload: &[u8]) -> Option<StackedLink> {
     Some(StackedLink {
         index: u32::at(payload, 4)?,
         name: interface_name(attribute(body, libc::IFLA_IFNAME)?),
+        mtu: number(libc::IFLA_MTU)?,
+        is_running: u32::at(payload, 8)? & libc::IFF_LOWER_UP.cast_unsigned() != 0,
         master: number(libc::IFLA_MASTER),
         parent: number(libc::IFLA_LINK).filter(|_| has_parent_here),
         is_tunnel: tunnel.is_some(),

@@ -107,7 +107,10 @@ pub fn decode_link(payload: &[u8]) -> Option<Link> {
             libc::IFLA_IFNAME => link.name = interface_name(value),
             libc::IFLA_MTU => link.mtu = u32::at(value, 0)?,
             libc::IFLA_LINKINFO => link.kind = attribute(value, libc::IFLA_INFO_KIND).map(text),
-            libc::IFLA_STATS64 => link.counters = link_counters(value),
+            libc::IFLA_STATS64 => link.counters.extend(link_counters(value)),
+            libc::IFLA_CARRIER_CHANGES => {
+                link.counters.insert("carrier_changes".into(), u32::at(value, 0)?.into());
+            }
             _ => {}
         }
     }

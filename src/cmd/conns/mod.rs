@@ -91,7 +91,7 @@ impl Subcommand for Args {
     const SCHEMA: Schema =
         Some(|shapes| _ = shapes.report_of::<WithSockets<Totals>>("conns").report::<Groups>());
 
-    fn run(&self, _: &Context, out: &mut Output) -> Outcome {
+    fn run(&self, context: &Context, out: &mut Output) -> Outcome {
         let wants_owners = self.processes
             || self.group_by == Some(GroupBy::Process)
             || self.sort == Some(SortKey::Process);
@@ -125,7 +125,7 @@ impl Subcommand for Args {
                     .unwrap_or_default(),
             };
             let mut grouper = Grouper::new(by, services);
-            let totals = self.scan(origin, to_the_end(|socket| grouper.add(socket)))?;
+            let totals = self.scan(context, origin, to_the_end(|socket| grouper.add(socket)))?;
             let groups =
                 grouper.finish().into_iter().take(self.top.unwrap_or(usize::MAX)).collect();
             let report = Groups { groups, totals };
@@ -135,12 +135,14 @@ impl Subcommand for Args {
             let mut list = SocketList::new("conns", self.info);
             let totals = if self.sort.is_some() || self.top.is_some() {
                 let mut ranking = Ranking::new(self.sort.unwrap_or(SortKey::Queues), self.top);
-                let totals = self.scan(origin, to_the_end(|socket| ranking.add(socket)))?;
+                let totals =
+                    self.scan(context, origin, to_the_end(|socket| ranking.add(socket)))?;
                 ranking.finish().iter().try_for_each(|socket| list.push(out, socket))?;
                 totals
             } else {
                 let mut written = Ok(());
                 let totals = self.scan(
+                    context,
                     origin,
                     until_failure((out, self.fail_on.is_set()), &mut written, |out, socket| {
                         list.push(out, &socket)
@@ -172,6 +174,7 @@ fn to_the_end(mut each: impl FnMut(Socket)) -> impl FnMut(Socket) -> ControlFlow
 impl Args {
     fn scan(
         &self,
+        context: &Context,
         origin: Origin<'_>,
         mut each: impl FnMut(Socket) -> ControlFlow<()>,
     ) -> anyhow::Result<Totals> {
@@ -200,12 +203,12 @@ impl Args {
         }
         let command = self.command();
         let mut window = Window::new(None, host);
-        let mut diagnosis = rules::diagnose(&window, command);
+        let mut diagnosis = context.diagnose(&window, command);
         // Finding the owners costs as much as the listing, so it waits until there is a culprit to name.
         if !diagnosis.findings.is_empty() && !scan.has_owners() {
             let owners = Owners::scan()?;
             window.now.attach_owners(|inode| owners.holders(inode).next().cloned());
-            diagnosis = rules::diagnose(&window, command);
+            diagnosis = context.diagnose(&window, command);
         }
         Ok(Totals { count, diagnosis, provenance: Provenance::default() })
     }

@@ -6,22 +6,24 @@ use std::time::Duration;
 
 use netdoc_core::finding::{Diagnosis, Severity};
 use netdoc_core::util::units::{seconds, show};
+use netdoc_linux::collect::{Plan, Scope, Threads};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::prelude::*;
 use crate::cmd::flags::values::positive_duration;
-use crate::cmd::sampling::{Sampled, SamplingArgs};
+use crate::cmd::sampling::{Sampled, SamplingArgs, ScopeArgs, Wanted};
 use crate::input::capture::{self, Provenance};
 use crate::render::{Metrics, Output, Report, Tone};
 use fleet::Fleet;
 
 /// Run every check, and name the cause, the culprit and the fix
 #[derive(Debug, clap::Args)]
-#[command(after_help = "\
+#[command(mut_arg("all_netns", |flag| flag.conflicts_with_all(["from", "since"])), after_help = "\
 Examples:
   netdoc doctor                             What is wrong now?
   netdoc doctor --watch                     Catch what comes and goes
+  netdoc doctor --all-netns                 With every container; needs root
   netdoc doctor --json --fail-on warning    For a health check
   netdoc doctor --from ticket.txt           A paste, or an unpacked sosreport
   netdoc doctor --from web1.json web2.json  How do these hosts differ?
@@ -30,6 +32,8 @@ It changes nothing: fixes are printed, never applied.")]
 pub(crate) struct Args {
     #[command(flatten)]
     pub(super) sampling: SamplingArgs,
+    #[command(flatten)]
+    scope: ScopeArgs,
     /// When a balancer, NAT or firewall forgets an idle connection
     #[arg(long, value_name = "TIME", value_parser = positive_duration)]
     idle_timeout: Option<Duration>,
@@ -79,14 +83,13 @@ impl Subcommand for Args {
             let worst = fleet.findings.iter().map(|finding| finding.severity).max();
             return self.sampling.fail_on.status_at(worst, fleet.has_evidence_of_all());
         }
+        let scope = self.scope.scope()?;
+        let threads = if scope == Scope::All { Threads::All } else { Threads::OfNamespace };
+        let plan = Plan { idle_timeout: self.idle_timeout, threads, scope, ..Plan::default() };
         self.sampling.run(
             context,
             out,
-            (
-                netdoc_core::rules::Command::Doctor,
-                self.idle_timeout,
-                netdoc_linux::collect::Threads::OfNamespace,
-            ),
+            Wanted { command: netdoc_core::rules::Command::Doctor, plan },
             |window, diagnosis, provenance| Doctor {
                 provenance,
                 untimed: window.untimed,

@@ -10,12 +10,13 @@ use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::Diagnosis;
 use netdoc_core::rules;
 use netdoc_core::util::units::{seconds, show};
+use netdoc_linux::collect::Plan;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::prelude::*;
 use crate::cmd::flags::values::positive_duration;
-use crate::cmd::sampling::{Sampled, SamplingArgs};
+use crate::cmd::sampling::{Sampled, SamplingArgs, ScopeArgs, Wanted};
 use crate::input::capture::Provenance;
 use crate::render::{Cell, Column, Metrics, Output, Report, Tone};
 
@@ -24,7 +25,7 @@ const MOST_DEVICE_SERIES: usize = 100;
 
 /// Show what this host drops, how fast, and what that means
 #[derive(Debug, clap::Args)]
-#[command(after_help = "\
+#[command(mut_arg("all_netns", |flag| flag.conflicts_with_all(["from", "since"])), after_help = "\
 Examples:
   netdoc drops                  Sample for a second
   netdoc drops --interval 10s   Catch what happens only now and then
@@ -35,12 +36,14 @@ Examples:
 pub(crate) struct Args {
     #[command(flatten)]
     pub(super) sampling: SamplingArgs,
+    #[command(flatten)]
+    scope: ScopeArgs,
     /// List every counter, not only trouble
     #[arg(short, long)]
     all: bool,
 
     /// Count the kernel's own reasons for each drop, a firewall's too; host-wide, and needs root
-    #[arg(long, conflicts_with_all = ["all", "watch", "count", "from", "since", "interval", "fail_on"])]
+    #[arg(long, conflicts_with_all = ["all", "all_netns", "watch", "count", "from", "since", "interval", "fail_on"])]
     trace: bool,
 
     /// How long to trace
@@ -98,7 +101,10 @@ impl Subcommand for Args {
         self.sampling.run(
             context,
             out,
-            (rules::Command::Drops, None, netdoc_linux::collect::Threads::None),
+            Wanted {
+                command: rules::Command::Drops,
+                plan: Plan { scope: self.scope.scope()?, ..Plan::default() },
+            },
             |window, diagnosis, provenance| Drops::new(window, diagnosis, provenance, self.all),
         )
     }
@@ -124,12 +130,14 @@ impl Drops {
         let now = &window.now;
         let devices =
             [("interface", now.links.as_ref().err()), ("qdisc", now.qdiscs.as_ref().err())];
+        let firewall = (!now.from_text).then(|| ("firewall", window.firewall_drops.as_ref().err()));
         let (mut checked, mut unread) = (Vec::new(), Vec::new());
         for (source, missing) in now
             .sources
             .iter()
             .map(|(source, read)| (source.as_str(), read.as_ref().err()))
             .chain(devices)
+            .chain(firewall)
         {
             match missing {
                 Some(missing) => {

@@ -66,7 +66,7 @@ impl Subcommand for Args {
         let conclusion = &mut examined.conclusion;
         let has_connections = !conclusion.services.is_empty();
         let evidence = Evidence { pcap: Some(conclusion), ..Evidence::default() };
-        let diagnosis = rules::diagnose(evidence, rules::Command::Pcap);
+        let diagnosis = context.diagnose(evidence, rules::Command::Pcap);
         if self.dev.is_some() && self.save.is_none() && !diagnosis.findings.is_empty() {
             conclusion.notes.push(
             "The packets were not kept. To open them in Wireshark, run it again with --save FILE."

@@ -9,14 +9,14 @@ use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::RuleId;
 use netdoc_core::rules::{self, Evidence};
 use netdoc_core::util::units::{self, PortRange, PortSet, seconds};
-use netdoc_linux::collect::{Plan, Sampler};
+use netdoc_linux::collect::{self, Plan, Sampler};
 
 use super::prelude::*;
 use crate::cmd::flags::fail_on::FailOn;
 use crate::cmd::flags::values::{positive_count, positive_duration};
 use crate::input::capture;
 use crate::render::{Output, Tone, remark};
-use report::{Live, Portcalc};
+use report::{Live, NatPool, Portcalc};
 
 /// Work out how many new connections a second the ports allow
 #[derive(Debug, clap::Args)]
@@ -66,7 +66,7 @@ impl Subcommand for Args {
         OutputKind::ReportWithMetrics
     }
 
-    fn run(&self, _: &Context, out: &mut Output) -> Outcome {
+    fn run(&self, context: &Context, out: &mut Output) -> Outcome {
         let (base, live, window) = if let Some(range) = self.range {
             let reserved = self.reserved.as_ref().map_or(0, |ports| ports.count_within(range));
             (Budget { reserved, ..Budget::new(range) }, None, None)
@@ -77,7 +77,10 @@ impl Subcommand for Args {
                         .inspect(|capture| capture.notes.iter().for_each(|note| remark(note)))?
                         .window
                 }
-                None => self.sample(),
+                None => Window {
+                    tracked_flows: collect::tracked_flows().map_err(Into::into),
+                    ..self.sample()
+                },
             };
             let pool = Pool::of(&window.now)
                 .map_err(|missing| anyhow::anyhow!("{missing}. Give the range with --range"))?;
@@ -85,6 +88,11 @@ impl Subcommand for Args {
                 tcp_tw_reuse: pool.reuse.mode,
                 lacks_timestamps: pool.reuse.lacks_timestamps,
                 destinations: pool.destinations(&window.now).ok(),
+                nat_pools: window
+                    .tracked_flows
+                    .as_ref()
+                    .ok()
+                    .map(|flows| flows.iter().flat_map(NatPool::all_of).collect()),
             };
             let pool = self.reserved.clone().into_iter().fold(pool, Pool::reserving);
             (pool.budget(), Some(live), Some(window))
@@ -108,7 +116,7 @@ impl Subcommand for Args {
         let demand = self.rate.map(|rate| budget.demand(rate));
         let port_demand = demand.as_ref().map(|demand| (&budget, demand));
         let evidence = Evidence { host: window.as_ref(), port_demand, ..Evidence::default() };
-        let diagnosis = rules::diagnose(evidence, rules::Command::Portcalc);
+        let diagnosis = context.diagnose(evidence, rules::Command::Portcalc);
         let report = Portcalc {
             range_low: budget.range.low(),
             range_high: budget.range.high(),

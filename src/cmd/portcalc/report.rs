@@ -1,8 +1,10 @@
 //! The arithmetic, step by step, and the ports in use now.
 
 use std::io;
+use std::net::{IpAddr, SocketAddr};
 
 use netdoc_core::analysis::ports::{Budget, Demand, Destination};
+use netdoc_core::evidence::conntrack::TrackedFlows;
 use netdoc_core::finding::Diagnosis;
 use netdoc_core::util::units::show;
 use schemars::JsonSchema;
@@ -47,6 +49,71 @@ pub(super) struct Live {
     pub(super) lacks_timestamps: bool,
     /// Unknown if the sockets could not be listed; `skipped` says why.
     pub(super) destinations: Option<Vec<Destination>>,
+    /// The ten fullest pools of source NAT. Null if the connection tracking table could not be read.
+    pub(super) nat_pools: Option<Vec<NatPool>>,
+}
+
+/// The ports that source NAT has given out on one address toward one destination.
+#[derive(Serialize, JsonSchema)]
+pub(super) struct NatPool {
+    /// `tcp` or `udp`.
+    proto: &'static str,
+    /// The address that the connections have after NAT.
+    source: IpAddr,
+    /// The destination.
+    peer: SocketAddr,
+    /// How many ports NAT may choose from.
+    ports: u32,
+    /// How many of those are taken.
+    used: u32,
+    /// How many of those belong to connections that have closed.
+    time_wait: u32,
+    /// `used` as a share of `ports`.
+    used_pct: f64,
+    /// The address before NAT that has the most, with the name of its namespace.
+    largest_client: Option<String>,
+}
+
+impl NatPool {
+    pub(super) fn all_of(flows: &TrackedFlows) -> impl Iterator<Item = Self> {
+        flows.nat_pools.iter().map(|pool| Self {
+            proto: if pool.is_tcp { "tcp" } else { "udp" },
+            source: pool.address,
+            peer: pool.destination,
+            ports: pool.ports(),
+            used: pool.used,
+            time_wait: pool.time_wait,
+            used_pct: pool.used_share() * 100.0,
+            largest_client: pool.sources.first().map(|(source, _)| flows.source_words(*source)),
+        })
+    }
+
+    fn view(pools: &[Self], out: &mut Output) -> io::Result<()> {
+        out.blank()?;
+        out.prose(Tone::Plain, "Source NAT has its own ports toward each destination:")?;
+        let columns = [
+            Column::text("DESTINATION"),
+            Column::text("NAT ADDRESS").folds(1),
+            Column::number("USED"),
+            Column::number("OF"),
+            Column::number("FULL"),
+            Column::text("LARGEST CLIENT").folds(2),
+        ];
+        let row = |pool: &Self| {
+            let (peer, source) = (format!("{} {}", pool.proto, pool.peer), pool.source.to_string());
+            let client = pool.largest_client.clone().unwrap_or_default();
+            [
+                peer,
+                source,
+                show::count(pool.used),
+                show::count(pool.ports),
+                format!("{:.1}%", pool.used_pct),
+                client,
+            ]
+            .map(Cell::new)
+        };
+        Listing::print(out, columns, pools.iter().map(row))
+    }
 }
 
 impl Portcalc {
@@ -178,6 +245,10 @@ impl Report for Portcalc {
         if let Some(live) = &self.live {
             out.blank()?;
             live.view(out)?;
+            live.nat_pools
+                .iter()
+                .filter(|pools| !pools.is_empty())
+                .try_for_each(|pools| NatPool::view(pools, out))?;
         }
         if !self.diagnosis.findings.is_empty() {
             out.blank()?;

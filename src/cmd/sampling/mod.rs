@@ -1,5 +1,6 @@
 //! Where `doctor`, `drops` and `cpu` get their evidence: the host once or round after round, or a capture.
 
+mod namespaces;
 mod watch;
 
 use std::ops::ControlFlow;
@@ -14,7 +15,8 @@ use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::Diagnosis;
 use netdoc_core::rules;
 use netdoc_core::util::units;
-use netdoc_linux::collect::{Plan, Sampler, Threads};
+use netdoc_linux::collect::{Plan, Sampler, Scope};
+use netdoc_linux::netns::OpenNamespace;
 use netdoc_linux::signals::Cancel;
 
 use super::flags::fail_on::FailOn;
@@ -24,6 +26,7 @@ use crate::failure::Usage;
 use crate::input::capture::{self, Provenance};
 use crate::render::time::Style;
 use crate::render::{Output, Shapes};
+use namespaces::WithNamespaces;
 pub(crate) use watch::Sampled;
 use watch::{Round, Summary};
 
@@ -50,13 +53,50 @@ pub(crate) struct SamplingArgs {
     pub(crate) fail_on: FailOn,
 }
 
-pub(crate) fn live_window(
+/// `--all-netns`
+#[derive(Debug, Default, clap::Args)]
+pub(crate) struct ScopeArgs {
+    /// Also every other network namespace, such as those of containers; needs root
+    #[arg(long)]
+    all_netns: bool,
+}
+
+impl ScopeArgs {
+    pub(crate) fn scope(&self) -> anyhow::Result<Scope> {
+        if !self.all_netns {
+            return Ok(Scope::WithFirewall);
+        }
+        // Entering one's own namespace needs the same right as entering any other.
+        OpenNamespace::current()?.run(|| ()).map_err(|error| {
+            if error.is_permission() {
+                error.because("--all-netns needs CAP_SYS_ADMIN. Run netdoc with sudo")
+            } else {
+                error
+            }
+        })?;
+        Ok(Scope::All)
+    }
+}
+
+/// What a command needs of the evidence.
+pub(crate) struct Wanted {
+    pub(crate) command: rules::Command,
+    /// Its interval comes from the arguments.
+    pub(crate) plan: Plan,
+}
+
+pub(crate) fn live_capture(
     context: &Context,
     sampler: &mut Sampler,
     cancel: Option<&Cancel>,
     each: impl FnMut(Socket) -> ControlFlow<()>,
-) -> anyhow::Result<Window> {
-    let mut window = sampler.window(cancel, each);
+) -> anyhow::Result<Capture> {
+    let impairments =
+        |netdoc: &str| netdoc_netem::list(netdoc).map_err(|error| Missing::new(error.to_string()));
+    let mut capture = sampler.capture(cancel, each, &|identity, window| {
+        window.now.impairments = impairments(&format!("netdoc --netns {}", identity.path));
+    });
+    let window = &mut capture.window;
     if let (true, Some((_, Err(missing)))) =
         (window.counter("TcpInSegs").is_err(), window.now.sources.first())
     {
@@ -69,33 +109,42 @@ pub(crate) fn live_window(
             .unwrap_or_default()
     };
     window.now.kernel_log = netdoc_linux::kernel_log::recent(show_time).map_err(Missing::from);
-    window.now.impairments =
-        netdoc_netem::list(&context.own_command()).map_err(|error| Missing::new(error.to_string()));
-    Ok(window)
+    window.now.impairments = impairments(&context.own_command());
+    Ok(capture)
 }
 
 impl SamplingArgs {
     pub(crate) fn shapes<R: Sampled>(shapes: &mut Shapes) -> &mut Shapes {
-        shapes.report::<R>().record::<Round<'_, R>>().record::<Summary>()
+        shapes
+            .report::<WithNamespaces<R>>()
+            .record::<Round<'_, WithNamespaces<R>>>()
+            .record::<Summary>()
     }
 
     pub(crate) fn run<R: Sampled>(
         &self,
         context: &Context,
         out: &mut Output,
-        (command, idle_timeout, threads): (rules::Command, Option<Duration>, Threads),
+        Wanted { command, plan }: Wanted,
         build: impl Fn(&Window, Diagnosis, Provenance) -> R,
     ) -> Outcome {
         let interval =
             if self.since.is_some() { Duration::ZERO } else { self.interval.unwrap_or(INTERVAL) };
-        let mut sampler =
-            Sampler::new(Plan { interval, idle_timeout, track_lifetimes: false, threads });
+        let mut sampler = Sampler::new(Plan { interval, ..plan });
+        let counts_others = command == rules::Command::Doctor
+            && self.from.is_empty()
+            && context.namespace.is_none();
+        let build = |capture: &Capture| {
+            WithNamespaces::new(context, capture, command, counts_others, &build)
+        };
         let go_on = |_| ControlFlow::Continue(());
         if !self.watch {
             let earlier = self.since.as_deref().map(capture::read).transpose()?;
             let mut capture = match &self.from[..] {
-                [] => Capture::live(live_window(context, &mut sampler, None, go_on)?),
-                [path] => capture::read_with(path, idle_timeout, capture::Sockets::Summarised)?,
+                [] => live_capture(context, &mut sampler, None, go_on)?,
+                [path] => {
+                    capture::read_with(path, plan.idle_timeout, capture::Sockets::Summarised)?
+                }
                 _ => {
                     return Err(Usage(
                         "only doctor compares several hosts, and not with --since. For two \
@@ -108,12 +157,8 @@ impl SamplingArgs {
             if let Some(earlier) = earlier {
                 capture.subtract(earlier, self.interval);
             }
-            let report = build(
-                &capture.window,
-                rules::diagnose(&capture.window, command),
-                Provenance::from(&capture),
-            );
-            let status = self.fail_on.status(report.diagnosis());
+            let report = build(&capture);
+            let status = self.fail_on.status_at(report.worst(), report.diagnosis().checks > 0);
             // With --json, the error is the one object that is printed.
             if status.is_ok() || !out.is_json() {
                 out.report(&report)?;
@@ -131,14 +176,14 @@ impl SamplingArgs {
             (context.signals.cancel_on_interrupt()?, Summary::new(R::COMMAND));
         let mut has_checked = false;
         while self.count.is_none_or(|count| summary.rounds < count) {
-            let window = live_window(context, &mut sampler, Some(&cancel), go_on)?;
+            let capture = live_capture(context, &mut sampler, Some(&cancel), go_on)?;
             // A round that was cut short is too brief to judge.
             if cancel.is_requested() {
                 break;
             }
-            let report = build(&window, rules::diagnose(&window, command), Provenance::default());
+            let report = build(&capture);
             has_checked |= report.diagnosis().checks > 0;
-            sampler.continue_from(window, Vec::new());
+            sampler.continue_from(capture);
             out.record(&summary.round(&report, Timestamp::now()))?;
         }
         out.record(&summary)?;

@@ -1,5 +1,6 @@
 //! `--watch`: what is new in each round, and the summary of them all.
 
+use std::borrow::Cow;
 use std::io;
 
 use jiff::Timestamp;
@@ -16,6 +17,11 @@ const MOST_SEEN_FINDINGS: usize = 100;
 /// A report that can be one round of a watch.
 pub(crate) trait Sampled: Report {
     fn diagnosis(&self) -> &Diagnosis;
+
+    /// With those of other namespaces.
+    fn all_findings(&self) -> Cow<'_, [Finding]> {
+        Cow::Borrowed(&self.diagnosis().findings)
+    }
 
     /// A line for one round of a watch, besides its findings.
     fn news(&self) -> Option<String> {
@@ -59,7 +65,8 @@ fn is_same(a: &Finding, b: &Finding) -> bool {
             subject.local.filter(|_| subject.peer.is_none()),
         )
     };
-    a.id == b.id && a.subjects.first().map(culprit) == b.subjects.first().map(culprit)
+    (a.id, &a.namespace) == (b.id, &b.namespace)
+        && a.subjects.first().map(culprit) == b.subjects.first().map(culprit)
 }
 
 impl Summary {
@@ -68,7 +75,7 @@ impl Summary {
     }
 
     pub(super) fn round<'a, R: Sampled>(&mut self, report: &'a R, at: Timestamp) -> Round<'a, R> {
-        let all = &report.diagnosis().findings;
+        let all = report.all_findings();
         let current: Vec<Finding> =
             all.iter().filter(|finding| finding.active != Some(false)).cloned().collect();
         let is_news = |finding: &&Finding| {
@@ -78,7 +85,7 @@ impl Summary {
                 .any(|old| is_same(old, finding) && old.severity >= finding.severity);
             self.rounds == 0 || !known && finding.active != Some(false)
         };
-        let new = all.iter().filter(is_news).collect();
+        let new = all.iter().filter(is_news).cloned().collect();
         let mut over = std::mem::replace(&mut self.previous, current);
         over.retain(|old| !self.previous.iter().any(|finding| is_same(old, finding)));
         self.worst = all.iter().map(|finding| finding.severity).max().max(self.worst);
@@ -133,7 +140,7 @@ pub(super) struct Round<'a, R> {
     #[serde(skip)]
     first: bool,
     #[serde(skip)]
-    new: Vec<&'a Finding>,
+    new: Vec<Finding>,
     #[serde(skip)]
     over: Vec<Finding>,
     #[serde(skip)]
@@ -165,7 +172,7 @@ impl<R: Sampled> Record for Round<'_, R> {
         if !self.new.is_empty() && !self.first {
             out.line(&[(Tone::Faint, &stamp), (Tone::Strong, "new:")])?;
         }
-        out.findings(self.new.iter().copied())
+        out.findings(&self.new)
     }
 }
 

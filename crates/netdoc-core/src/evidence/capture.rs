@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::evidence::containers::Identity;
 use crate::evidence::snapshot::{Snapshot, not_read};
 use crate::evidence::socket::Socket;
 use crate::evidence::window::Window;
@@ -19,6 +20,8 @@ const TRAFFIC: [&str; 6] = [
 #[derive(Debug, Clone)]
 pub struct Capture {
     pub window: Window,
+    /// The other network namespaces of its host, if all were sampled.
+    pub namespaces: Option<Vec<(Identity, Window)>>,
     pub sockets: Vec<Socket>,
     /// What it was made of.
     pub kinds: Vec<&'static str>,
@@ -30,6 +33,7 @@ impl Capture {
     pub fn live(window: Window) -> Self {
         Self {
             window,
+            namespaces: None,
             sockets: Vec::new(),
             kinds: Vec::new(),
             lines_not_understood: 0,
@@ -67,8 +71,13 @@ impl Capture {
             });
             before.sort_by_key(|link| link.index);
         }
-        self.window =
-            Window { untimed: apart.is_none(), ..Window::new(Some(earlier), std::mem::take(now)) };
+        let pair = Window::new(Some(earlier), std::mem::take(now));
+        let single = std::mem::replace(&mut self.window, pair);
+        self.window.untimed = apart.is_none();
+        (self.window.firewall_drops, self.window.stuck_connects) =
+            (single.firewall_drops, single.stuck_connects);
+        (self.window.tracked_flows, self.window.mtu_pairs) =
+            (single.tracked_flows, single.mtu_pairs);
     }
 }
 

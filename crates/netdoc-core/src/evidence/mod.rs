@@ -3,6 +3,8 @@
 pub mod capture;
 pub mod catalogue;
 pub mod check;
+pub mod conntrack;
+pub mod containers;
 pub mod counters;
 pub mod cpu;
 pub mod device;

@@ -14,6 +14,8 @@ use crate::evidence::socket::{Owner, Protocol, Socket, State, Unseen};
 use crate::evidence::tcp_summary::{Services, TcpSummary};
 use crate::{Known, Missing};
 
+/// The name of a level.
+pub const CONNTRACK_TIMEOUT: &str = "Conntrack.established_timeout_s";
 const ALL_OF_TCP: &str = "ss -tanpoemi";
 
 #[derive(Debug, Clone)]
@@ -195,6 +197,11 @@ impl Snapshot {
         let counts_4_kib =
             self.kernel_version().is_some_and(|version| ((4, 10)..(6, 0)).contains(&version));
         Ok(self.level("TCP.mem")? / if counts_4_kib { (page_bytes / 4096).max(1) } else { 1 })
+    }
+
+    /// When connection tracking forgets this namespace's idle TCP connections, if they pass it.
+    pub fn conntrack_timeout(&self) -> Option<Duration> {
+        self.levels.get(CONNTRACK_TIMEOUT).copied().map(Duration::from_secs)
     }
 
     /// Only if that is known.

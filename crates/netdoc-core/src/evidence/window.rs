@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::Known;
+use crate::evidence::conntrack::TrackedFlows;
+use crate::evidence::containers::{FirewallDrops, MtuPair, StuckConnects};
 use crate::evidence::counters::Counters;
 use crate::evidence::device::{Link, Qdisc};
 use crate::evidence::host::ClosedUdpPort;
@@ -25,6 +27,11 @@ pub struct Window {
     pub untimed: bool,
     /// The threads that switched most between the two.
     pub tasks: Option<Vec<crate::evidence::cpu::Task>>,
+    pub firewall_drops: Known<FirewallDrops>,
+    pub stuck_connects: Known<Vec<StuckConnects>>,
+    /// None if no counter gave a reason to read the table.
+    pub tracked_flows: Known<Option<TrackedFlows>>,
+    pub mtu_pairs: Known<Vec<MtuPair>>,
 }
 
 /// A counter's total, and its rise if two samples give one.
@@ -101,6 +108,10 @@ impl Window {
             lowest_udp_fill: None,
             untimed: false,
             tasks: None,
+            firewall_drops: not_read("the firewall's counters"),
+            stuck_connects: not_read("the connects of other namespaces"),
+            tracked_flows: not_read("the tracked flows"),
+            mtu_pairs: not_read("the interfaces under each interface"),
         }
     }
 

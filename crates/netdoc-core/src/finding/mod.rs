@@ -44,6 +44,12 @@ pub struct Finding {
     /// Of a packet capture: the packets to look at, numbered from 1 as Wireshark does.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub packets: Vec<u64>,
+    /// In a list that mixes namespaces: the one that it was found in, unless that is netdoc's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// The other namespaces whose connections it breaks.
+    #[serde(skip)]
+    pub(crate) affected: Vec<String>,
     /// How many events a second it stands for, to tell whether it can explain another finding.
     #[serde(skip)]
     pub(crate) per_s: f64,
@@ -132,8 +138,20 @@ impl Finding {
             fix: Vec::new(),
             side_effects: Vec::new(),
             packets: Vec::new(),
+            namespace: None,
+            affected: Vec::new(),
             per_s: 0.0,
             rank: 0,
+        }
+    }
+
+    /// For a list that mixes namespaces.
+    #[must_use]
+    pub fn found_in(self, namespace: &str) -> Self {
+        Self {
+            title: format!("in {namespace}: {}", self.title),
+            namespace: Some(namespace.into()),
+            ..self
         }
     }
 

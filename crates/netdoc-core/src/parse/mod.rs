@@ -1,5 +1,6 @@
 //! Text into evidence.
 
+pub mod container;
 pub mod log;
 pub mod name_service;
 pub mod paste;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::prelude::*;
-use super::{Evidence, diagnose, firewall_advice};
+use super::{Evidence, act_in_namespace, diagnose, firewall_advice};
 use crate::analysis::check::Fault;
 use crate::evidence::check::{Check, DnsBlocker, Exchange, Resolution, Retry};
 
@@ -48,7 +48,9 @@ pub(super) fn dns_cause(check: &Check, name: &Resolution) -> Option<Finding> {
         (Err(_), None) => finding.severity == Severity::Critical,
     };
     let evidence = Evidence { dns: Some(lookup), ..Evidence::default() };
-    let finding = diagnose(evidence, Command::Dns).findings.into_iter().find(is_cause)?;
+    let mut findings = diagnose(evidence, Command::Dns).findings;
+    check.namespace.iter().for_each(|path| act_in_namespace(&mut findings, path));
+    let finding = findings.into_iter().find(is_cause)?;
     let Some(DnsBlocker { blocker, is_outer }) =
         name.blocker.as_ref().filter(|_| finding.id == RuleId::DnsServerDown)
     else {

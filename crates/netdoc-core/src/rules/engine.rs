@@ -42,7 +42,7 @@ impl Evidence<'_> {
     fn run(&self, detector: &Detector) -> Option<Known<Vec<Finding>>> {
         let at_most_one = |finding| Ok(Vec::from_iter(finding));
         Some(match *detector {
-            Detector::Host(_, detect) => detect(self.host?),
+            Detector::Host(_, detect) | Detector::Live(_, detect) => detect(self.host?),
             Detector::KernelLog(_, detect) => self
                 .host?
                 .now
@@ -76,9 +76,11 @@ impl Evidence<'_> {
 pub fn diagnose<'a>(evidence: impl Into<Evidence<'a>>, command: Command) -> Diagnosis {
     let evidence = evidence.into();
     let (mut diagnosis, mut findings, mut shown) = (Diagnosis::default(), Vec::new(), Vec::new());
+    let is_paste = evidence.host.is_some_and(|window| window.now.from_text);
     for &id in RuleId::ALL {
         let (rule, mut has_run, mut reason, mut of_rule) = (id.rule(), false, None, Vec::new());
-        for (place, detector) in rule.detectors.iter().enumerate() {
+        let applies = |detector: &&Detector| !(is_paste && matches!(detector, Detector::Live(..)));
+        for (place, detector) in rule.detectors.iter().filter(applies).enumerate() {
             let Some(outcome) = evidence.run(detector) else { continue };
             let is_extra = matches!(detector, Detector::KernelLog(..) | Detector::Pasted(..));
             let has_found = outcome.as_ref().is_ok_and(|found| !found.is_empty());
@@ -86,9 +88,7 @@ pub fn diagnose<'a>(evidence: impl Into<Evidence<'a>>, command: Command) -> Diag
                 shown.push(id);
                 if is_extra && place > 0 {
                     // Its silence does not stand in for the rule's main evidence.
-                    has_run |= has_found
-                        || outcome.is_ok()
-                            && evidence.host.is_some_and(|window| window.now.from_text);
+                    has_run |= has_found || outcome.is_ok() && is_paste;
                     reason = reason.filter(|_| !has_found);
                 } else {
                     has_run |= outcome.is_ok();

@@ -11,6 +11,7 @@ mod engine;
 mod failed_connect;
 mod firewall_advice;
 mod firewall_in_check;
+mod in_namespace;
 mod kernel_table;
 mod listener_samples;
 mod logged;
@@ -21,9 +22,11 @@ mod queue_drain;
 mod rule;
 mod side_effects;
 mod stalls;
+mod stuck;
 mod tolerance;
 
 pub use engine::{Evidence, diagnose};
+pub use in_namespace::{act_in_namespace, diagnose_other_namespace};
 pub use rule::{Command, Rule};
 
 /// What nearly every rule uses.

@@ -28,6 +28,8 @@ pub struct Rule {
     pub(super) not_checked: Option<fn(&Window) -> Option<String>>,
     /// Its figures are the whole host's, even when they are read inside a namespace.
     pub(super) is_host_wide: bool,
+    /// Where all namespaces are sampled, its evidence is read only once, for all of them.
+    pub(super) is_read_once: bool,
     /// Someone wants this fault, so its side effects do not make it more severe.
     pub(super) is_deliberate: bool,
 }
@@ -36,6 +38,8 @@ pub struct Rule {
 pub(super) enum Detector {
     /// With the commands that show it besides `doctor`.
     Host(&'static [Command], fn(&Window) -> Known<Vec<Finding>>),
+    /// The same, for evidence that no paste has. On a paste it is neither run nor skipped.
+    Live(&'static [Command], fn(&Window) -> Known<Vec<Finding>>),
     /// For a rule that also has other detectors, a missing log does not make it skipped.
     KernelLog(&'static [Command], fn(&Window) -> Vec<Finding>),
     /// None if the paste has no evidence of this kind. The check is then neither run nor skipped.
@@ -83,9 +87,10 @@ impl Command {
 impl Detector {
     pub(super) fn commands(&self) -> impl Iterator<Item = Command> {
         let (first, others): (_, &[Command]) = match self {
-            Self::Host(others, _) | Self::KernelLog(others, _) | Self::Pasted(others, _) => {
-                (Command::Doctor, others)
-            }
+            Self::Host(others, _)
+            | Self::Live(others, _)
+            | Self::KernelLog(others, _)
+            | Self::Pasted(others, _) => (Command::Doctor, others),
             Self::PortDemand(_) => (Command::Portcalc, &[]),
             Self::Limits(_) => (Command::Limits, &[]),
             Self::Load(_) => (Command::Load, &[]),
@@ -109,12 +114,18 @@ impl Rule {
         leads_to: &[],
         not_checked: None,
         is_host_wide: false,
+        is_read_once: false,
         is_deliberate: false,
     };
 
     /// The faults whose findings can take its own in.
     pub(super) fn folds_into(&self) -> impl Iterator<Item = &(RuleId, Explains)> {
         self.caused_by.iter().chain(self.leads_to)
+    }
+
+    /// Its evidence is the same in every namespace, or is read for the whole host at once.
+    pub(super) fn is_of_whole_host(&self) -> bool {
+        self.is_host_wide || self.is_read_once
     }
 
     /// The names of the commands that can show its findings.

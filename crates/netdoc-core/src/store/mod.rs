@@ -3,6 +3,7 @@
 //! Each format has types of its own, so that a change to the evidence cannot change it by accident.
 //! A test compares their schemas with those in `tests/fixtures/`.
 
+mod container_types;
 mod convert;
 pub mod netem_state;
 pub mod ping_log;

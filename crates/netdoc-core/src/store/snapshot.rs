@@ -4,10 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::container_types::Identity;
 use super::{Format, Stored, snapshot_types as stored};
 use crate::evidence::capture::Capture;
-use crate::evidence::socket::Socket;
-use crate::evidence::window::Window;
 use crate::{Known, Missing};
 
 const FORMAT: Format = Format { name: "snapshot", version_field: "version", migrations: &[] };
@@ -23,12 +22,21 @@ pub struct Saved {
     /// The first few, for `conns --from`. The same holds for them.
     #[schemars(with = "Vec<Value>")]
     sockets: Vec<stored::Socket>,
+    /// With `--all-netns`, the same for each other namespace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Vec<Value>>")]
+    namespaces: Option<Vec<(Identity, stored::Window)>>,
 }
 
 impl Saved {
-    pub fn new(window: &Window, sockets: &[Socket], taken_at: String) -> Self {
-        let sockets = sockets.iter().map(Stored::store).collect();
-        Self { version: FORMAT.version(), taken_at, window: Stored::store(window), sockets }
+    pub fn new(capture: &Capture, taken_at: String) -> Self {
+        Self {
+            version: FORMAT.version(),
+            taken_at,
+            window: Stored::store(&capture.window),
+            sockets: Stored::store(&capture.sockets),
+            namespaces: Stored::store(&capture.namespaces),
+        }
     }
 
     /// Of the parts that the schema of `netdoc snapshot` leaves open.
@@ -63,17 +71,20 @@ impl Saved {
             ));
         }
         let saved: Self = serde_json::from_value(value).map_err(damaged)?;
-        let (mut window, sockets): (Window, _) = (saved.window.load(), saved.sockets.load());
-        for summary in window
-            .earlier
-            .iter_mut()
-            .chain([&mut window.now])
-            .flat_map(|snapshot| &mut snapshot.tcp)
-        {
-            // This builds the index of the listeners, which is not stored.
-            summary.services.retain(|_| true);
+        let mut capture = Capture {
+            sockets: saved.sockets.load(),
+            namespaces: saved.namespaces.load(),
+            kinds: vec!["netdoc snapshot"],
+            ..Capture::live(saved.window.load())
+        };
+        let others = capture.namespaces.iter_mut().flatten().map(|(_, window)| window);
+        for window in others.chain([&mut capture.window]) {
+            for snapshot in window.earlier.iter_mut().chain([&mut window.now]) {
+                // This builds the index of the listeners, which is not stored.
+                snapshot.tcp.iter_mut().for_each(|summary| summary.services.retain(|_| true));
+            }
         }
-        Ok(Capture { sockets, kinds: vec!["netdoc snapshot"], ..Capture::live(window) })
+        Ok(capture)
     }
 }
 

@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use super::container_types::{FirewallDrops, MtuPair, StuckConnects, TrackedFlows};
 use super::convert::{Nullable, Section, Stored, stored};
 use super::netem_state::{Aim, Direction, Effects};
 use crate::evidence::{cpu, device, host, impairment, log, snapshot, socket, tcp_summary, window};
@@ -18,6 +19,8 @@ stored! {
         #[serde(rename = "closures")] closed_connections: Section<Vec<(Service, Closed)>>,
         #[serde(rename = "strays")] closed_udp_ports: Section<Vec<ClosedUdpPort>>,
         lowest_udp_fill: Option<BTreeMap<u64, u32>>, untimed: bool, tasks: Option<Vec<Task>>,
+        firewall_drops: Section<FirewallDrops>, stuck_connects: Section<Vec<StuckConnects>>,
+        tracked_flows: Section<Option<TrackedFlows>>, mtu_pairs: Section<Vec<MtuPair>>,
     }
     struct Snapshot for snapshot::Snapshot {
         taken_at: Duration, live: bool, from_text: bool, uptime: Option<Duration>,

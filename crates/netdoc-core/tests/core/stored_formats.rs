@@ -50,7 +50,7 @@ fn every_stored_snapshot_opens_whole() {
     for text in recorded.chain([fixtures::text("snapshot-v1.json")]) {
         let (mut stored, capture): (Value, _) = (text.parse().unwrap(), open(&text));
         stored.as_object_mut().unwrap().retain(|key, _| key == "window" || key == "sockets");
-        let again = json!(Saved::new(&capture.window, &capture.sockets, String::new()));
+        let again = json!(Saved::new(&capture, String::new()));
         for pointer in leaves(&stored, "") {
             assert_eq!(again.pointer(&pointer), stored.pointer(&pointer), "{pointer}");
         }

@@ -38,6 +38,7 @@ pub const SYSCTLS: &[&str] = &[
     "net.core.rmem_max",
     "net.core.somaxconn",
     "net.ipv4.conf.all.rp_filter",
+    "net.ipv4.ip_forward",
     "net.ipv4.ip_local_port_range",
     "net.ipv4.ip_local_reserved_ports",
     "net.ipv4.ipfrag_high_thresh",
@@ -90,10 +91,15 @@ pub fn with_port_reuse(mut host: Snapshot) -> Snapshot {
     host
 }
 
-pub(super) fn snapshot(taken_at: Duration) -> Snapshot {
-    let mut snapshot =
-        Snapshot { taken_at, cpu: super::cpu::sample().map_err(Missing::from), ..settings() };
-    for (source, file, reader) in COUNTER_FILES {
+/// What the whole host shares need not be read again in each namespace.
+pub(super) fn snapshot(taken_at: Duration, reads_host_wide: bool) -> Snapshot {
+    let mut snapshot = Snapshot { taken_at, ..settings() };
+    if reads_host_wide {
+        snapshot.cpu = super::cpu::sample().map_err(Missing::from);
+        neighbours::add_tables(&mut snapshot).ok();
+    }
+    let is_wanted = |(source, ..): &(&str, _, _)| reads_host_wide || *source != "softnet";
+    for (source, file, reader) in COUNTER_FILES.into_iter().filter(is_wanted) {
         let mut counters = procfs::net(file, reader);
         let is_tracking = snapshot.sysctls.contains_key("net.netfilter.nf_conntrack_count");
         if source == "conntrack" && counters.is_err() && is_tracking {
@@ -110,7 +116,6 @@ pub(super) fn snapshot(taken_at: Duration) -> Snapshot {
             .flatten(),
     );
     snapshot.levels.insert("Ip6.addresses".into(), global_ipv6_addresses());
-    neighbours::add_tables(&mut snapshot).ok();
 
     let mut links = rtnetlink::links();
     if let Ok(links) = &mut links {

@@ -2,16 +2,22 @@
 
 mod closed_udp_ports;
 mod cpu;
+mod guests;
 mod host;
+mod mtu_pairs;
+mod netfilter;
 mod process_limits;
 mod sockets;
 mod udp_fill;
 
+use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::os::fd::AsFd;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use netdoc_core::evidence::capture::Capture;
+use netdoc_core::evidence::containers::Identity;
 use netdoc_core::evidence::snapshot::Snapshot;
 use netdoc_core::evidence::socket::{Protocol, Socket};
 use netdoc_core::evidence::tcp_summary::{ClosedConnections, Services};
@@ -20,15 +26,17 @@ use netdoc_core::{Known, Missing};
 
 pub use cpu::Threads;
 pub use host::{SYSCTLS, settings, with_port_reuse};
+pub use netfilter::tracked_flows;
 pub use process_limits::with_process_limits;
 pub use sockets::{SocketScan, with_services};
 
-use crate::netns::Namespace;
+use crate::netns::{self, Found};
 use crate::processes::Owners;
 use crate::signals::Cancel;
 use crate::sock_diag::{CloseEvents, Query};
 use crate::{Result, poll};
 use closed_udp_ports::ClosedPortWatch;
+use netfilter::NetfilterWatch;
 use udp_fill::UdpFillWatch;
 
 /// Between reads of a busy stream of events, so that watching costs the host little.
@@ -42,6 +50,18 @@ pub struct Plan {
     /// Tell which connections last from one sample to the next, at eight bytes each.
     pub track_lifetimes: bool,
     pub threads: Threads,
+    pub scope: Scope,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Scope {
+    /// The counters, sockets and interfaces of the calling thread's namespace.
+    #[default]
+    Own,
+    /// Also its firewall and NAT, and what they do to the namespaces behind its veths.
+    WithFirewall,
+    /// Also every other namespace.
+    All,
 }
 
 /// Samples the calling thread's namespace, and any others, over one interval.
@@ -49,23 +69,29 @@ pub struct Sampler {
     plan: Plan,
     start: Instant,
     own: Target,
-    others: Vec<(Namespace, Target)>,
+    /// By inode.
+    others: HashMap<u64, Target>,
 }
 
 #[derive(Default)]
 struct Target {
+    is_other: bool,
     earlier: Option<Snapshot>,
     earlier_cookies: Vec<u64>,
+    netfilter: Option<NetfilterWatch>,
+}
+
+/// What all namespaces share at the second sample.
+#[derive(Clone, Copy)]
+struct Ending<'a> {
+    plan: Plan,
+    start: Instant,
+    owners: &'a Result<Owners>,
 }
 
 impl Sampler {
     pub fn new(plan: Plan) -> Self {
-        Self::with_namespaces(plan, [])
-    }
-
-    pub fn with_namespaces(plan: Plan, others: impl IntoIterator<Item = Namespace>) -> Self {
-        let others = others.into_iter().map(|namespace| (namespace, Target::default())).collect();
-        Self { plan, start: Instant::now(), own: Target::default(), others }
+        Self { plan, start: Instant::now(), own: Target::default(), others: HashMap::new() }
     }
 
     /// The next window of the calling thread's namespace. `each` sees its last sample's TCP sockets.
@@ -74,15 +100,17 @@ impl Sampler {
         cancel: Option<&Cancel>,
         each: impl FnMut(Socket) -> ControlFlow<()>,
     ) -> Window {
-        self.windows(cancel, each).0
+        self.capture(cancel, each, &|_, _| ()).window
     }
 
-    /// Also that of each other namespace, or why it could not be entered. A signal cuts them short.
-    pub fn windows(
+    /// With the other namespaces of the plan's scope. `complete` is called inside each of those.
+    /// A signal cuts the interval short.
+    pub fn capture(
         &mut self,
         cancel: Option<&Cancel>,
         each: impl FnMut(Socket) -> ControlFlow<()>,
-    ) -> (Window, Vec<Result<Window>>) {
+        complete: &(dyn Fn(&Identity, &mut Window) + Sync),
+    ) -> Capture {
         let (plan, start) = (self.plan, self.start);
         // Owners are best read last, when they are freshest. On a huge host that takes seconds, so
         // there it starts at once.
@@ -90,26 +118,55 @@ impl Sampler {
             .then(|| thread::Builder::new().spawn(Owners::scan).ok())
             .flatten();
         let mut watches = vec![self.own.begin(plan, start)];
-        for (namespace, target) in &mut self.others {
-            watches.push(namespace.run(|| target.begin(plan, start)).ok().flatten());
+        let others = if plan.scope == Scope::Own {
+            Vec::new()
+        } else {
+            netns::others(plan.scope != Scope::All)
+        };
+        self.own.begin_netfilter(plan, &others);
+        let sampled = if plan.scope == Scope::All { &others[..] } else { &[] };
+        let other_plan = Plan { threads: Threads::None, ..plan };
+        let mut earlier = std::mem::take(&mut self.others);
+        for Found { identity, namespace, .. } in sampled {
+            let target = earlier
+                .remove(&identity.inode)
+                .unwrap_or(Target { is_other: true, ..Target::default() });
+            let target = self.others.entry(identity.inode).or_insert(target);
+            let begin =
+                || target.begin(other_plan, start).inspect(|_| target.begin_netfilter(plan, &[]));
+            watches.push(namespace.run(begin).ok().flatten());
         }
-        if let Some(latest) = watches.iter().flatten().map(|watch| watch.earlier.taken_at).max() {
-            watch_until(&mut watches, start + latest + plan.interval, cancel);
+        let guests = guests::look_into(&others);
+        if let Some(first) = watches[0].as_ref().map(|watch| watch.earlier.taken_at) {
+            watch_until(&mut watches, start + first + plan.interval, cancel);
         }
         let owners = early_scan.and_then(|scan| scan.join().ok()).unwrap_or_else(Owners::scan);
-        let own = self.own.finish(watches.remove(0), plan, start, &owners, each);
-        let others = self.others.iter_mut().zip(watches).map(|((namespace, target), watch)| {
-            namespace
-                .run(|| target.finish(watch, plan, start, &owners, |_| ControlFlow::Continue(())))
-        });
-        (own, others.collect())
+        let (mut watches, ending) = (watches.into_iter(), Ending { plan, start, owners: &owners });
+        let mut window = self.own.finish(watches.next().flatten(), ending, each);
+        self.own.finish_netfilter(&mut window, ending, (&others, &guests));
+        let finish = |(found, watch): (&Found, Option<Watch>)| {
+            let (target, ending) = (
+                self.others.get_mut(&found.identity.inode)?,
+                Ending { plan: other_plan, ..ending },
+            );
+            let inside = || {
+                let mut window = target.finish(watch, ending, |_| ControlFlow::Continue(()));
+                target.finish_netfilter(&mut window, ending, (&[], &[]));
+                complete(&found.identity, &mut window);
+                window
+            };
+            Some((found.identity.clone(), found.namespace.run(inside).ok()?))
+        };
+        let namespaces = (plan.scope == Scope::All)
+            .then(|| sampled.iter().zip(watches).filter_map(finish).collect());
+        Capture { namespaces, ..Capture::live(window) }
     }
 
     /// Makes the end of each window the start of the next, so that nothing falls between them.
-    pub fn continue_from(&mut self, own: Window, others: Vec<Result<Window>>) {
-        self.own.earlier = Some(own.now);
-        for ((_, target), window) in self.others.iter_mut().zip(others) {
-            target.earlier = window.ok().map(|window| window.now);
+    pub fn continue_from(&mut self, capture: Capture) {
+        self.own.earlier = Some(capture.window.now);
+        for (identity, window) in capture.namespaces.into_iter().flatten() {
+            self.others.entry(identity.inode).or_default().earlier = Some(window.now);
         }
     }
 }
@@ -119,18 +176,37 @@ impl Target {
         (!plan.interval.is_zero()).then(|| Watch::begin(self, plan, start))
     }
 
+    fn begin_netfilter(&mut self, plan: Plan, others: &[Found]) {
+        if plan.scope != Scope::Own && !plan.interval.is_zero() {
+            self.netfilter.get_or_insert_with(|| NetfilterWatch::begin(others));
+        }
+    }
+
     fn finish(
         &mut self,
         watch: Option<Watch>,
-        plan: Plan,
-        start: Instant,
-        owners: &Result<Owners>,
+        ending: Ending<'_>,
         each: impl FnMut(Socket) -> ControlFlow<()>,
     ) -> Window {
-        let now = self.snapshot(plan, start, Some(owners), each);
+        let now = self.snapshot(ending.plan, ending.start, Some(ending.owners), each);
         match watch {
-            Some(watch) => watch.finish(now, plan),
+            Some(watch) => watch.finish(now, ending.plan),
             None => Window::new(None, now),
+        }
+    }
+
+    fn finish_netfilter(
+        &mut self,
+        window: &mut Window,
+        ending: Ending<'_>,
+        (others, guests): (&[Found], &[guests::Guest<'_>]),
+    ) {
+        if ending.plan.scope != Scope::Own {
+            let watch = self.netfilter.take().unwrap_or_default();
+            self.netfilter =
+                Some(watch.finish(window, others, guests, ending.owners.as_ref().ok()));
+            let forwards = window.now.sysctl("net.ipv4.ip_forward") == Ok(1);
+            window.mtu_pairs = mtu_pairs::find(guests, forwards).map_err(Missing::from);
         }
     }
 
@@ -142,7 +218,7 @@ impl Target {
         mut each: impl FnMut(Socket) -> ControlFlow<()>,
     ) -> Snapshot {
         let track = plan.track_lifetimes && owners.is_none();
-        let mut snapshot = host::snapshot(start.elapsed());
+        let mut snapshot = host::snapshot(start.elapsed(), !self.is_other);
         let mut scan = SocketScan::new(
             &snapshot,
             owners.and_then(|owners| owners.as_ref().ok()),

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use netdoc_core::evidence::firewall::{
     Action, Condition, Family, Field, Operand, Rule, Set, Step, left_aligned,
 };
+use netdoc_core::util::units::PortRange;
 
 use super::message::{be32, be64, data};
 use super::xtables::Extension;
@@ -130,7 +131,8 @@ impl Decoder<'_> {
             b"nat" if be32(body, 1)? == 1 => {
                 self.act(self.destination_nat(body).unwrap_or(Action::UnknownNat))
             }
-            b"nat" | b"masq" => self.act(Action::SourceNat),
+            b"nat" => self.act(Action::SourceNat(self.port_range(body, 5))),
+            b"masq" => self.act(Action::SourceNat(self.port_range(body, 2))),
             b"redir" => self.act(self.redirect(body).unwrap_or(Action::UnknownNat)),
             b"notrack" => self.act(Action::NoTrack),
             b"queue" => self.act(Action::HandOver("a program that reads a queue".into())),
@@ -324,6 +326,15 @@ impl Decoder<'_> {
 
     fn port(&self, body: &[u8], kind: u16) -> Option<u16> {
         Some(u16::from_be_bytes(*self.single_value(body, kind)?.xor.to_be_bytes().first_chunk()?))
+    }
+
+    /// The attribute after `kind` has the register of the highest port.
+    fn port_range(&self, body: &[u8], kind: u16) -> Option<PortRange> {
+        let port = |kind| {
+            let constant = self.read(word(body, kind)?).filter(|operand| operand.mask == 0)?;
+            Some(u16::from_be_bytes(*constant.xor.to_be_bytes().first_chunk()?))
+        };
+        PortRange::new(port(kind)?, port(kind + 1).or(port(kind))?)
     }
 
     fn address(&self, body: &[u8], kind: u16) -> Option<IpAddr> {

@@ -3,6 +3,7 @@
 mod expressions;
 mod legacy;
 pub mod message;
+pub mod network;
 mod nftables;
 mod sets;
 pub mod statements;

@@ -7,6 +7,7 @@ use std::net::IpAddr;
 use netdoc_core::evidence::firewall::{
     Action, Condition, Family, Field, Operand, Rule, Step, Tracking, left_aligned,
 };
+use netdoc_core::util::units::PortRange;
 
 use crate::netlink::{Field as _, text};
 
@@ -234,7 +235,7 @@ impl Extension<'_> {
         };
         Some(match (self.name, self.revision) {
             ("REJECT", _) => Action::Reject,
-            ("SNAT" | "MASQUERADE", _) => Action::SourceNat,
+            ("SNAT" | "MASQUERADE", _) => Action::SourceNat(self.nat_ports()),
             ("DNAT", _) => self.nat_range().map_or(Action::UnknownNat, |(address, port)| {
                 Action::DestinationNat { address, port }
             }),
@@ -273,8 +274,7 @@ impl Extension<'_> {
 
     /// None unless it is one address and one port. Revision 0 for IPv4 has a shorter layout.
     fn nat_range(&self) -> Option<(Option<IpAddr>, Option<u16>)> {
-        let is_short = self.revision == 0 && self.family == Family::Ip;
-        let (flags, addresses, step, ports) = if is_short { (4, 8, 4, 16) } else { (0, 4, 16, 36) };
+        let (flags, addresses, step, ports) = self.nat_layout();
         let single = |offset: usize, bytes: usize| {
             let (low, high) = self.data.get(offset..offset + 2 * bytes)?.split_at(bytes);
             (low == high).then_some(low)
@@ -289,6 +289,18 @@ impl Extension<'_> {
             (flags & 1 != 0).then_some(address),
             (flags & 2 != 0).then_some(u16::from_be_bytes(*port.first_chunk()?)),
         ))
+    }
+
+    /// Where the flags and the addresses are, the size of an address, and where the ports are.
+    fn nat_layout(&self) -> (usize, usize, usize, usize) {
+        if self.revision == 0 && self.family == Family::Ip { (4, 8, 4, 16) } else { (0, 4, 16, 36) }
+    }
+
+    fn nat_ports(&self) -> Option<PortRange> {
+        let (flags, .., ports) = self.nat_layout();
+        let port = |offset| u16::at(self.data, offset).map(u16::from_be);
+        u32::at(self.data, flags).filter(|flags| flags & 2 != 0)?;
+        PortRange::new(port(ports)?, port(ports + 2)?)
     }
 }
 

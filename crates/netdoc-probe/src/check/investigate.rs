@@ -181,7 +181,7 @@ impl<'a> Subject<'a> {
         let rise = |index: usize| {
             let [earlier, later] =
                 [index, index + 1].map(|at| self.readings.get(at)?.ruleset.as_ref());
-            Some(later?.clone().since(earlier?))
+            Some(later?.since(earlier?))
         };
         Some([rise(0)?, rise(1)?, rise(2)?])
     }

@@ -8,10 +8,9 @@ use netdoc_core::Known;
 use netdoc_core::analysis::firewall::Start;
 use netdoc_core::evidence::firewall::{RuleName, TCP};
 use netdoc_core::evidence::routing::{InterfaceKind, MAIN_TABLE, NoRoute, Route, RoutedFlow};
+use netdoc_linux::firewall::network::{Network, own_packet};
 use netdoc_linux::routes::{self, Selectors};
 use netdoc_linux::{Errno, link_stack, policy_routing, rtnetlink};
-
-use crate::firewall::{Network, own_packet};
 
 pub(super) fn kernel_route(to: SocketAddr) -> netdoc_linux::Result<routes::Route> {
     let selectors = Selectors { protocol: Some(TCP), ..Selectors::default() };

@@ -9,13 +9,13 @@ use netdoc_core::evidence::check::HostView;
 use netdoc_core::evidence::firewall::{Family, FirewallVerdict, Packet, Ruleset, TCP};
 use netdoc_core::evidence::socket::{Filter, Protocol, Socket, State};
 use netdoc_core::{Known, Missing};
+use netdoc_linux::firewall::network::{Network, forwards, own_packet};
 use netdoc_linux::netns::OpenNamespace;
 use netdoc_linux::processes::Owners;
 use netdoc_linux::sock_diag::{self, Query};
 use netdoc_linux::{firewall, link_stack, neighbours, procfs, routes, rtnetlink};
 
 use super::route;
-use crate::firewall::{Network, own_packet};
 
 pub(super) struct Side<'a> {
     /// None for the one that the check runs in.
@@ -49,18 +49,8 @@ impl<'a> Side<'a> {
         let first = Packet::first(self.first.protocol, self.first.source, to);
         let look = || {
             let network = Network::read();
-            let master = network.link(peer_index)?.master.and_then(|index| network.link(index));
-            let is_next_hop = network.has(route.gateway.unwrap_or(to.ip()));
-            let (arrival, is_only_bridged) = match master {
-                Some(bridge) if bridge.kind == "bridge" => (bridge.index, !is_next_hop),
-                // Calico's gateway is an address that nobody has.
-                None if is_next_hop || route.gateway.is_some() => (peer_index, false),
-                _ => return None,
-            };
-            if is_only_bridged && !filters_bridged(arrival, to) {
-                return None;
-            }
-            let start = Start::Arrives(network.interface(arrival)?);
+            let (arrival, is_only_bridged) = network.arrival(peer_index, route.gateway, to)?;
+            let start = Start::Arrives(arrival);
             Some(Self { namespace: Some(outer), network, first, start, is_only_bridged })
         };
         outer.run(look).ok()?
@@ -143,26 +133,6 @@ impl<'a> Side<'a> {
             "netdoc does not follow the rules of table bridge {}",
             table.name
         )))
-    }
-}
-
-/// `br_netfilter` shows bridged packets to the IP firewall, as if they were routed back to the bridge.
-fn filters_bridged(bridge: u32, to: SocketAddr) -> bool {
-    let tables = if to.is_ipv4() { "iptables" } else { "ip6tables" };
-    procfs::sysctl(&format!("net.bridge.bridge-nf-call-{tables}")).is_ok_and(|value| value == "1")
-        && routes::toward(to, None, None).is_ok_and(|route| route.link_index == bridge)
-}
-
-fn forwards(interface: &str, to: SocketAddr) -> bool {
-    let conf = |family: &str, name: &str, key: &str| {
-        procfs::sysctl(&format!("net.{family}.conf.{}.{key}", name.replace('.', "/"))).ok()
-    };
-    let is_off = |value: Option<String>| value.is_some_and(|value| value == "0");
-    if to.is_ipv4() {
-        !is_off(conf("ipv4", interface, "forwarding"))
-    } else {
-        !is_off(conf("ipv6", "all", "forwarding"))
-            || conf("ipv6", interface, "force_forwarding").is_some_and(|value| value == "1")
     }
 }
 

@@ -1,6 +1,7 @@
 //! Tries a flow on a firewall's rules, to find the one that discards it.
 
 mod blame;
+mod counted;
 mod describe;
 mod matching;
 mod walk;
@@ -8,6 +9,7 @@ mod walk;
 use std::net::IpAddr;
 
 pub use blame::{Observed, PROBES, Probed, Traced, judge};
+pub use counted::{certain_blockers, drops_between};
 pub use walk::{Journey, Start, follow};
 
 use crate::evidence::firewall::{Interface, Packet};

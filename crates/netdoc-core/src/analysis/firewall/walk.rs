@@ -313,7 +313,7 @@ impl Walk<'_> {
                 )
             }
             Action::UnknownNat => self.note_nat(place, None, doubt),
-            Action::SourceNat => {
+            Action::SourceNat(_) => {
                 self.journey
                     .source_nat
                     .get_or_insert_with(|| describe::rule_name(self.ruleset, place, &self.packet));

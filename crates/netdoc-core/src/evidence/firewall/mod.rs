@@ -9,6 +9,7 @@ pub use packet::{ICMP, ICMPV6, Interface, Packet, TCP, Tracking, UDP};
 pub use rule::{Action, Condition, Element, Field, Operand, Rule, Set, Step, left_aligned};
 
 use crate::Missing;
+use crate::util::units::PortRange;
 
 #[derive(Debug, Clone, Default)]
 pub struct Ruleset {
@@ -76,7 +77,7 @@ pub enum Hook {
 }
 
 /// Where a rule or a policy stands in one [`Ruleset`].
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Place {
     pub table: usize,
     pub chain: usize,
@@ -106,30 +107,79 @@ impl Ruleset {
         }
     }
 
-    /// The same rules, with the packets that each has counted since an earlier reading.
-    /// The counts of a chain that was changed in between are unknown.
+    /// Every rule and policy that discards packets.
+    pub fn droppers(&self) -> impl Iterator<Item = Place> {
+        let chains = self.tables.iter().enumerate().flat_map(|(table, found)| {
+            found
+                .chains
+                .iter()
+                .enumerate()
+                .map(move |(chain, found)| (Place { table, chain, rule: None }, found))
+        });
+        chains.flat_map(|(place, chain)| {
+            let discards = |rule: &Rule| {
+                rule.steps
+                    .iter()
+                    .any(|step| matches!(step, Step::Do(Action::Drop | Action::Reject)))
+            };
+            let rules = chain.rules.iter().enumerate().filter(move |(_, rule)| discards(rule));
+            let policy = chain.base.as_ref().filter(|base| base.policy_drops).map(|_| place);
+            rules.map(move |(index, _)| Place { rule: Some(index), ..place }).chain(policy)
+        })
+    }
+
+    /// Those that rules for source NAT are limited to.
+    pub fn source_nat_ranges(&self) -> Vec<PortRange> {
+        let rules =
+            self.tables.iter().flat_map(|table| &table.chains).flat_map(|chain| &chain.rules);
+        let range =
+            |step: &Step| if let Step::Do(Action::SourceNat(range)) = step { *range } else { None };
+        rules.flat_map(|rule| &rule.steps).filter_map(range).collect()
+    }
+
+    /// Keeps only what [`Self::since`] needs of an earlier reading.
     #[must_use]
-    pub fn since(mut self, earlier: &Self) -> Self {
-        let rise = |now: Option<u64>, before: Option<u64>| now?.checked_sub(before?);
-        for (index, table) in self.tables.iter_mut().enumerate() {
-            let old_table = earlier.tables.get(index).filter(|old| {
-                (old.frontend, old.family, &old.name) == (table.frontend, table.family, &table.name)
-            });
-            for (index, chain) in table.chains.iter_mut().enumerate() {
-                let old = old_table.and_then(|old| old.chains.get(index)).filter(|old| {
-                    let handle = |rule: &Rule| rule.handle;
-                    old.name == chain.name
-                        && old.rules.iter().map(handle).eq(chain.rules.iter().map(handle))
-                });
-                if let Some(base) = &mut chain.base {
-                    let before = old.and_then(|old| old.base.as_ref()?.policy_packets);
-                    base.policy_packets = rise(base.policy_packets, before);
+    pub fn only_counters(mut self) -> Self {
+        for rule in self
+            .tables
+            .iter_mut()
+            .flat_map(|table| &mut table.chains)
+            .flat_map(|chain| &mut chain.rules)
+        {
+            (rule.steps, rule.comment) = (Vec::new(), None);
+        }
+        self
+    }
+
+    /// How much the counter has risen. None if there is none, or its chain was changed in between.
+    pub fn rise_at(&self, place: Place, earlier: &Self) -> Option<u64> {
+        let table = self.tables.get(place.table)?;
+        let old_table = earlier.tables.get(place.table).filter(|old| {
+            (old.frontend, old.family, &old.name) == (table.frontend, table.family, &table.name)
+        })?;
+        let (chain, old) = (table.chains.get(place.chain)?, old_table.chains.get(place.chain)?);
+        let handle = |chain: &Chain| chain.rules.get(place.rule?)?.handle;
+        let is_same = old.name == chain.name
+            && old.rules.len() == chain.rules.len()
+            && handle(old) == handle(chain);
+        self.packets_at(place)?.checked_sub(earlier.packets_at(place).filter(|_| is_same)?)
+    }
+
+    /// The same rules, with the packets that each has counted since an earlier reading.
+    #[must_use]
+    pub fn since(&self, earlier: &Self) -> Self {
+        let mut risen = self.clone();
+        for (table, found) in risen.tables.iter_mut().enumerate() {
+            for (chain, found) in found.chains.iter_mut().enumerate() {
+                let rise = |rule| self.rise_at(Place { table, chain, rule }, earlier);
+                if let Some(base) = &mut found.base {
+                    base.policy_packets = rise(None);
                 }
-                for (index, rule) in chain.rules.iter_mut().enumerate() {
-                    rule.packets = rise(rule.packets, old.and_then(|old| old.rules[index].packets));
+                for (index, rule) in found.rules.iter_mut().enumerate() {
+                    rule.packets = rise(Some(index));
                 }
             }
         }
-        self
+        risen
     }
 }

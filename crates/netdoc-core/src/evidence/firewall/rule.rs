@@ -70,7 +70,8 @@ pub enum Action {
     },
     /// Destination NAT to an address that a map, a range or a hash chooses.
     UnknownNat,
-    SourceNat,
+    /// With the ports that it may choose from, if the rule names them.
+    SourceNat(Option<crate::util::units::PortRange>),
     SetMark(Operand),
     SetConnectionMark(Operand),
     NoTrack,

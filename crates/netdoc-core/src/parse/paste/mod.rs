@@ -353,6 +353,7 @@ impl Paste {
         }
         let mut capture = Capture {
             window: Window::new(None, now),
+            namespaces: None,
             sockets,
             kinds: self.kinds.into_iter().collect(),
             lines_not_understood: self.not_understood,

@@ -10,6 +10,7 @@ use crate::rules::prelude::*;
 use crate::rules::side_effects::{
     behind_that_neighbour, cause_is_critical, impairment_loses_packets, reaches_that_listener,
 };
+use crate::rules::stuck::same_peer;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Our SYNs get no answer.",
@@ -26,6 +27,8 @@ pub(crate) static RULE: Rule = Rule {
         Detector::Connect(in_connect),
     ],
     caused_by: &[
+        (RuleId::FirewallDrop, same_peer),
+        (RuleId::NatPortExhaustion, same_peer),
         (RuleId::AcceptQueueOverflow, reaches_that_listener),
         (RuleId::SynQueueOverflow, reaches_that_listener),
         (RuleId::NeighbourUnreachable, behind_that_neighbour),
@@ -97,6 +100,9 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                     "If it does, a firewall drops port {}, or that listener's queue is full: run \
                      `netdoc doctor` there",
                     peer.port()
+                ))
+                .fix(format!(
+                    "`netdoc check {peer}` finds the rule or the hop where the SYN is lost"
                 ))
             })
         };

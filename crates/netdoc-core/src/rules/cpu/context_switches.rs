@@ -10,6 +10,7 @@ pub(crate) static RULE: Rule = Rule {
     remedy: "Find the lock with a thread dump or perf. If the switches are forced, run fewer \
              threads.",
     detectors: &[Detector::Host(&[Command::Cpu], on_host)],
+    is_read_once: true,
     ..Rule::DEFAULT
 };
 

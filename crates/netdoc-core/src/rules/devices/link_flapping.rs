@@ -1,24 +1,27 @@
+use crate::evidence::device::Link;
 use crate::rules::prelude::*;
 use crate::rules::side_effects::covers;
 use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A link loses its carrier again and again.",
-    fires_when: "The kernel logs three losses within an hour. It is info if a paste has fewer, or if `ip -s -s link` counts 20 changes of the carrier.",
+    fires_when: "Its carrier changes three times while sampling, or once more after ten changes. Or the kernel logs three losses within an hour. It is info if a paste has fewer, or if `ip -s -s link` counts 20 changes of the carrier.",
     remedy: "Replace the cable or the optic, or try another port of the switch.",
     detectors: &[
+        Detector::Live(&[Command::Drops], on_host),
         Detector::KernelLog(&[Command::Drops], in_kernel_log),
         Detector::Pasted(&[Command::Drops], in_counter),
     ],
     caused_by: &[(RuleId::NicHang, |_, hang, flapping| {
         covers(hang, flapping, |a, b| a.interface == b.interface)
     })],
-    is_host_wide: true,
     ..Rule::DEFAULT
 };
 
 /// A boot or a change of settings takes a link down once or twice.
 const FEWEST_IN_AN_HOUR: u64 = 3;
+const FEWEST_WHILE_SAMPLING: u64 = 3;
+const CHANGES: &str = "carrier_changes";
 const BOOT_S: u64 = 300;
 const MANY_CHANGES: u64 = 20;
 
@@ -26,6 +29,39 @@ fn with_fixes(finding: Finding, name: &str) -> Finding {
     finding
         .fix("Replace the cable or the optic, or try another port of the switch. The switch's log shows which end drops the link")
         .fix(format!("If `ethtool --show-eee {}` says that Energy-Efficient Ethernet is on, try it off", shell_word(name)))
+}
+
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    let links = window.now.links.as_ref()?;
+    if !links.iter().any(|link| link.counters.contains_key(CHANGES)) {
+        return Err(Missing::new("the changes of the carrier were not counted"));
+    }
+    let finding = |link: &Link| {
+        let changes = window.link_counter(link, CHANGES)?;
+        let is_flapping = changes.rise() >= FEWEST_WHILE_SAMPLING
+            || changes.is_rising() && changes.total > MANY_CHANGES / 2;
+        let finding = Finding::new(
+            Severity::Warning,
+            Some(true),
+            format!("{} is losing its link again and again", link.name),
+        )
+        .evidence(format!(
+            "its carrier changed {} while sampling, and {} in all",
+            show::plural(changes.rise(), "time"),
+            show::count(changes.total)
+        ))
+        .subject(Subject::interface(&link.name));
+        is_flapping.then(|| match link.kind.as_deref() {
+            None => with_fixes(finding, &link.name),
+            Some(_) => finding.fix("Find what sets its other end, or the interface under it, down and up. `ip -t monitor link` shows each change as it happens"),
+        })
+    };
+    // A bridge has no carrier whenever its last container has stopped.
+    Ok(links
+        .iter()
+        .filter(|link| link.kind.as_deref() != Some("bridge"))
+        .filter_map(finding)
+        .collect())
 }
 
 fn in_kernel_log(window: &Window) -> Vec<Finding> {

@@ -1,4 +1,5 @@
 use crate::analysis::check::ConnectCause;
+use crate::evidence::conntrack::TrackedFlows;
 use crate::rules::failed_connect::FailedConnect;
 use crate::rules::kernel_table::{Table, both, refusals_unknown};
 use crate::rules::prelude::*;
@@ -44,6 +45,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         finding
             .evidence(table.line("entries", "nf_conntrack_max"))
             .evidence_lines(counter_lines(window, &["ConntrackDrop", "ConntrackEarlyDrop"]))
+            .evidence_lines(window.tracked_flows.iter().flatten().flat_map(who_fills_it))
             .fix(format!(
                 "On the host: {}. An entry takes about 300 bytes",
                 raise("net.netfilter.nf_conntrack_max", table.raised(65_536))
@@ -53,6 +55,30 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             )
     };
     Ok(table.judge(window)?.map(describe).into_iter().collect())
+}
+
+fn who_fills_it(flows: &TrackedFlows) -> [String; 3] {
+    let line = |start: &str, parts: Vec<(String, u64)>| {
+        let share = |(name, count): &(String, u64)| {
+            format!("{name} with {}", show::share(*count as f64 / flows.entries.max(1) as f64))
+        };
+        format!("{start} {}", show::list(&parts.iter().take(3).map(share).collect::<Vec<_>>()))
+    };
+    [
+        line(
+            "the largest sources are",
+            flows
+                .sources
+                .iter()
+                .map(|(source, count)| (flows.source_words(*source), *count))
+                .collect(),
+        ),
+        line(
+            "the largest destinations are",
+            flows.destinations.iter().map(|(to, count)| (to.to_string(), *count)).collect(),
+        ),
+        line("the most common states are", flows.states.clone()),
+    ]
 }
 
 fn drops_unknown(window: &Window) -> Option<String> {

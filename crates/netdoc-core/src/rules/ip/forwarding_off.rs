@@ -1,22 +1,35 @@
 use crate::analysis::check::ConnectCause;
+use crate::evidence::device::Link;
 use crate::rules::failed_connect::FailedConnect;
 use crate::rules::prelude::*;
 use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Packets have to be routed through this host, and ip_forward is 0.",
-    fires_when: "Docker warns that IPv4 forwarding is disabled. \
+    fires_when: "A container's connect waits while its host does not forward, or IpInAddrErrors rises on a host with containers or tunnels. Or Docker warns that IPv4 forwarding is disabled. \
                  Or a check finds that the host must route for a namespace, and does not.",
     remedy: "Turn forwarding on, and find what turned it off.",
-    detectors: &[Detector::Pasted(&[], in_program_log), Detector::Connect(in_connect)],
+    detectors: &[
+        Detector::Live(&[Command::Drops], on_host),
+        Detector::Pasted(&[], in_program_log),
+        Detector::Connect(in_connect),
+    ],
     ..Rule::DEFAULT
 };
 
+const FIND_THE_FILE: &str =
+    "Find the file that turns it off again: `grep -r ip_forward /etc/sysctl.conf /etc/sysctl.d`";
+
 fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     let logged = program_errors(window, &[ProgramError::ForwardingOff])?;
-    let finding = logged.finding(Severity::Warning, "IPv4 forwarding is off, so containers cannot reach the network", "that forwarding is disabled")
-        .fix("`sysctl -w net.ipv4.ip_forward=1`. The host then routes between all its interfaces, unless its firewall forbids that")
-        .fix("Find the file that turns it off again: `grep -r ip_forward /etc/sysctl.conf /etc/sysctl.d`");
+    let finding = logged
+        .finding(
+            Severity::Warning,
+            "IPv4 forwarding is off, so containers cannot reach the network",
+            "that forwarding is disabled",
+        )
+        .fix(turn_on(false, None))
+        .fix(FIND_THE_FILE);
     Some(vec![finding])
 }
 
@@ -29,14 +42,71 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
             "they arrive on {interface}, and their destination is not an address of the host"
         ))
         .subject(Subject::interface(interface));
+    Some(finding.fix(turn_on(failed.to().is_ipv6(), Some(interface))))
+}
+
+fn turn_on(is_ipv6: bool, interface: Option<&String>) -> String {
     let both_ways =
         "The host then routes between all its interfaces, unless its firewall forbids that";
+    if is_ipv6 {
+        return format!(
+            "`sysctl -w net.ipv6.conf.all.forwarding=1`. {both_ways}. If its own route comes from router advertisements, first set accept_ra=2 on that interface"
+        );
+    }
     // Writing ip_forward sets every interface, but only if its own value changes.
-    let own_key = format!("net.ipv4.conf.{}.forwarding=1", interface.replace('.', "/"));
-    Some(if failed.to().is_ipv4() {
-        finding
-            .fix(format!("`sysctl -w net.ipv4.ip_forward=1 {}`. {both_ways}", shell_word(&own_key)))
-    } else {
-        finding.fix(format!("`sysctl -w net.ipv6.conf.all.forwarding=1`. {both_ways}. If its own route comes from router advertisements, first set accept_ra=2 on that interface"))
-    })
+    let own_key =
+        interface.map(|name| format!("net.ipv4.conf.{}.forwarding=1", name.replace('.', "/")));
+    format!(
+        "`sysctl -w net.ipv4.ip_forward=1{}`. {both_ways}",
+        own_key.map(|key| format!(" {}", shell_word(&key))).unwrap_or_default()
+    )
+}
+
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    let is_off = window.now.sysctls.get("net.ipv4.ip_forward").map(|value| value == "0");
+    let is_off = is_off.ok_or_else(|| Missing::new("net.ipv4.ip_forward was not read"))?;
+    let refused = window.counter("IpInAddrErrors")?;
+    let stuck: Vec<_> = window
+        .stuck_connects
+        .iter()
+        .flatten()
+        .filter(|stuck| stuck.unforwarded_on.is_some())
+        .collect();
+    // A host with one interface gets stray packets for other addresses, and has nowhere to route them.
+    let usable = || {
+        window
+            .now
+            .links
+            .iter()
+            .flatten()
+            .filter(|link| link.up && link.carrier && link.name != "lo")
+    };
+    let leads_to_guests =
+        |link: &Link| matches!(link.kind.as_deref(), Some("veth" | "netkit" | "tun" | "wireguard"));
+    let should_route = usable().count() > 1 && usable().any(leads_to_guests);
+    let finding = match stuck.first() {
+        Some(first) => Finding::new(
+            Severity::Critical,
+            window.ongoing(),
+            "forwarding is off, so containers cannot reach the network",
+        )
+        .with_stuck_connects(&stuck)
+        .fix(turn_on(first.to.is_ipv6(), first.unforwarded_on.as_ref().filter(|_| !is_off))),
+        None if is_off && refused.is_rising() && should_route => Finding::new(
+            Severity::Warning,
+            Some(true),
+            "packets arrive to be routed, and forwarding is off",
+        )
+        .fix(format!(
+            "If this host is meant to route for containers or a VPN: {}",
+            turn_on(false, None)
+        )),
+        None => return Ok(Vec::new()),
+    };
+    let finding = finding
+        .evidence((is_off && refused.total > 0).then(|| {
+            format!("net.ipv4.ip_forward is 0, and {}", refused.describe("IpInAddrErrors"))
+        }))
+        .fix(FIND_THE_FILE);
+    Ok(vec![finding])
 }

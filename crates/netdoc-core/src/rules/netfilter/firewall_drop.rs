@@ -1,14 +1,20 @@
+use crate::evidence::containers::StuckConnects;
 use crate::evidence::excerpts::{Chain, FirewallRule};
+use crate::evidence::firewall::RuleName;
 use crate::evidence::log::Occurrences;
+use crate::rules::firewall_advice::{accept_command, effect, fixes};
 use crate::rules::firewall_in_check::{after_connect, in_connect, what_is_unknown};
 use crate::rules::prelude::*;
+use crate::rules::stuck::origin_words;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A rule or a policy of this host's firewall drops or rejects packets.",
-    fires_when: "A pasted rule has counted such packets, or the kernel logs them. It is a warning where that is probably not meant: for forwarded or outgoing packets, for the same flow again and again, or where a rule hides later ones. \
+    fires_when: "A connect of this host or of a container behind it waits, and meets such a rule. If only the counter of such a rule rises, it is info. \
+                 Or a pasted rule has counted such packets, or the kernel logs them. It is a warning where that is probably not meant: for forwarded or outgoing packets, for the same flow again and again, or where a rule hides later ones. \
                  In a check: the probe or its reply meets such a rule. It is info if only other hosts or users would.",
     remedy: "If that traffic is wanted, accept it in a rule that stands earlier.",
     detectors: &[
+        Detector::Live(&[Command::Drops], on_host),
         Detector::Pasted(&[Command::Drops], in_ruleset),
         Detector::KernelLog(&[Command::Drops], in_kernel_log),
         Detector::Pasted(&[], in_program_log),
@@ -16,6 +22,7 @@ pub(crate) static RULE: Rule = Rule {
         Detector::Check(what_is_unknown),
         Detector::Check(after_connect),
     ],
+    not_checked: Some(uncounted),
     ..Rule::DEFAULT
 };
 
@@ -23,6 +30,71 @@ pub(crate) static RULE: Rule = Rule {
 const FEWEST_PACKETS: u64 = 10;
 /// A scanner tries each port once, and a real client tries again.
 const RETRIES: u64 = 3;
+
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    let drops = window.firewall_drops.as_ref()?;
+    let blocked =
+        window.stuck_connects.iter().flatten().filter(|stuck| stuck.unforwarded_on.is_none());
+    let mut by_rule: Vec<Vec<&StuckConnects>> = Vec::new();
+    for stuck in blocked.filter(|stuck| !stuck.blockers.is_empty()) {
+        match by_rule.iter_mut().find(|group| group[0].blockers[0].rule == stuck.blockers[0].rule) {
+            Some(group) => group.push(stuck),
+            None => by_rule.push(vec![stuck]),
+        }
+    }
+    let is_blamed = |rule: &RuleName| {
+        by_rule.iter().any(|group| group[0].blockers[0].rule.to_string() == rule.to_string())
+    };
+    let others: Vec<_> = drops.rising.iter().filter(|(rule, _)| !is_blamed(rule)).collect();
+    let routine = (!others.is_empty()).then(|| {
+        Finding::new(Severity::Info, Some(true), "this host's firewall is dropping packets")
+            .evidence_lines(others.iter().take(3).map(|(rule, rise)| format!("{rule} dropped {} while sampling", show::plural(*rise, "packet"))))
+            .evidence("no waiting connect of this host or its containers was seen to meet those rules. Dropping strangers' packets is normal".to_owned())
+            .fix("If a connection fails, `netdoc check HOST:PORT` tries it on the rules")
+    });
+    Ok(by_rule.iter().map(|group| blocks_connects(window, group)).chain(routine).collect())
+}
+
+fn blocks_connects(window: &Window, group: &[&StuckConnects]) -> Finding {
+    let (first, blocker) = (group[0], &group[0].blockers[0]);
+    let more = if group.len() > 1 { ", and others" } else { "" };
+    let title = format!(
+        "this host's firewall drops the connects of {} to {}{more}",
+        origin_words(first),
+        first.to
+    );
+    let counter = match first.counter_rise {
+        Some(0) | None => None,
+        Some(rise) => Some(format!("its counter rose by {} while sampling", show::count(rise))),
+    };
+    let mut fix = fixes(blocker, |command| format!("`{command}`"));
+    if fix.len() > 1 {
+        fix.splice(
+            1..1,
+            first.blockers[1..].iter().map(|other| format!("And: `{}`", accept_command(other))),
+        );
+    }
+    Finding::new(Severity::Warning, window.ongoing(), title)
+        .evidence(format!("{} {}", blocker.rule, effect(blocker)))
+        .evidence(counter)
+        .evidence_lines(
+            first.blockers[1..]
+                .iter()
+                .map(|other| format!("also in the way: {} {}", other.rule, effect(other))),
+        )
+        .with_stuck_connects(group)
+        .fixes(fix)
+}
+
+fn uncounted(window: &Window) -> Option<String> {
+    let count = window.firewall_drops.as_ref().ok()?.uncounted;
+    (count > 0).then(|| {
+        format!(
+            "only waiting connects were checked for {} without a counter",
+            show::plural(count, "dropping rule")
+        )
+    })
+}
 
 fn in_ruleset(window: &Window) -> Option<Vec<Finding>> {
     let chains = Some(&window.now.excerpts.firewall).filter(|chains| !chains.is_empty())?;

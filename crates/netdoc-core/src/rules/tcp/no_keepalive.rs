@@ -70,6 +70,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             ),
         ),
     };
+    let by_conntrack = timeout.is_some() && timeout == window.now.conntrack_timeout();
     let wanted_s = timeout.map_or(60, |timeout| (timeout.as_secs() / 3).max(1));
     let in_program = groups.iter().take(3).filter_map(|group| {
         let is_server = matches!(group.service, Service::Inbound(_));
@@ -79,6 +80,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     });
     let finding = Finding::new(severity, window.ongoing(), title)
         .evidence_lines(groups.iter().take(5).map(|group| group.describe(settings, !summary.unseen.details)))
+        .evidence(by_conntrack.then(|| "that is the nf_conntrack_tcp_timeout_established of the firewall or NAT that they pass on this machine".to_owned()))
         .subjects(groups.iter().map(|group| Subject::service(group.service, group.owner.as_ref())))
         .fix_if(
             total(|exposure| exposure.off) > 0,

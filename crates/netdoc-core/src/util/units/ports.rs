@@ -17,6 +17,10 @@ pub struct PortRange {
 }
 
 impl PortRange {
+    pub fn new(low: u16, high: u16) -> Option<Self> {
+        (0 < low && low <= high).then_some(Self { low, high })
+    }
+
     pub fn low(self) -> u16 {
         self.low
     }

@@ -18,7 +18,7 @@ fn with_idle_timeout(name: &str, timeout: Duration) -> Case {
 }
 
 pub(super) fn cases() -> Vec<Case> {
-    [listeners(), connects_and_ports(), transfers(), packets(), whole_hosts()]
+    [listeners(), connects_and_ports(), transfers(), packets(), whole_hosts(), container_hosts()]
         .into_iter()
         .flatten()
         .collect()
@@ -296,4 +296,27 @@ fn whole_hosts() -> Vec<Case> {
             .not([SoftirqImbalance]),
         case("one-thread-that-sleeps-often").not([ContextSwitches]),
     ]
+}
+
+fn container_hosts() -> Vec<Case> {
+    vec![
+        case("container-forward-policy").finds(FirewallDrop, Warning, ["process:shop-api", "interface:veth2", "-I FORWARD -s 10.0.7.2"]),
+        case("container-strangers-dropped")
+            .finds(FirewallDrop, Info, ["chain INPUT"])
+            .not([ForwardingOff, NatPortExhaustion, MtuMismatch, LinkFlapping]),
+        case("container-forwarding-off").finds(ForwardingOff, Critical, ["in web", "ip_forward=1`"]),
+        case("container-nat-out-of-ports")
+            .finds(NatPortExhaustion, Critical, ["peer:10.0.2.2:5432", "10.0.7.2 (web) has 8"])
+            .not([ConntrackFull]),
+        case("container-mtu-mismatch").finds(MtuMismatch, Warning, ["dev eth0 mtu 1300"]),
+        case("container-link-flapping").finds(LinkFlapping, Warning, ["interface:veth2", "!cable"]),
+    ]
+}
+
+#[test]
+fn a_snapshot_from_before_the_container_checks_skips_them() {
+    let skipped = case("accept-loop-stopped").diagnosis.skipped;
+    for id in [FirewallDrop, ForwardingOff, NatPortExhaustion, MtuMismatch, LinkFlapping] {
+        assert!(skipped.iter().any(|skipped| skipped.id == id), "{id}");
+    }
 }

@@ -1,5 +1,8 @@
 //! Finds a network namespace, and runs the process or one piece of work in it.
 
+mod discovery;
+mod owner;
+
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -9,6 +12,8 @@ use netdoc_core::util::text::shell_word;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, setns, unshare};
+
+pub use discovery::{Found, count_others, others};
 
 use crate::{Context, Errno, Error, Result};
 

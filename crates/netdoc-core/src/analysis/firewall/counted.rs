@@ -1,0 +1,38 @@
+//! What a firewall's counters show between two readings, without any probe.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use super::{Journey, describe};
+use crate::evidence::containers::FirewallDrops;
+use crate::evidence::firewall::{Blocker, Family, Packet, Place, Ruleset, TCP};
+
+const MOST_RISING: usize = 10;
+
+pub fn drops_between(earlier: Option<&Ruleset>, now: &Ruleset) -> FirewallDrops {
+    let rise = |place| Some((place, now.rise_at(place, earlier?).filter(|rise| *rise > 0)?));
+    let mut rising: Vec<(Place, u64)> = now.droppers().filter_map(rise).collect();
+    rising.sort_by_key(|(_, rise)| std::cmp::Reverse(*rise));
+    let named = |&(place, rise): &(Place, u64)| {
+        let end: SocketAddr = match now.tables[place.table].family {
+            Family::Ip6 => (Ipv6Addr::UNSPECIFIED, 0).into(),
+            _ => (Ipv4Addr::UNSPECIFIED, 0).into(),
+        };
+        let mut name = describe::rule_name(now, place, &Packet::first(TCP, end, end));
+        // Without a packet, it is not known which header the conditions mean.
+        name.conditions.clear();
+        (name, rise)
+    };
+    FirewallDrops {
+        rising: rising.iter().take(MOST_RISING).map(named).collect(),
+        uncounted: now.droppers().filter(|place| now.packets_at(*place).is_none()).count() as u64,
+    }
+}
+
+/// Those that certainly get the flow. The first of them has counted packets, if it has a counter.
+pub fn certain_blockers(ruleset: &Ruleset, journey: Journey) -> Vec<Blocker> {
+    let mut blockers = journey.blockers;
+    blockers.retain(|blocker| blocker.depends_on.is_none());
+    let has_seen_none =
+        blockers.first().is_some_and(|first| ruleset.packets_at(first.place) == Some(0));
+    if has_seen_none { Vec::new() } else { blockers }
+}

@@ -1,0 +1,203 @@
+//! The connection tracking table, summed up in bounded memory.
+
+use std::collections::BTreeMap;
+use std::hash::Hash;
+use std::net::{IpAddr, SocketAddr};
+
+use rustc_hash::FxHashMap;
+
+use super::firewall::{TCP, UDP};
+use crate::util::units::PortRange;
+
+const MOST_KEYS: usize = 20_000;
+const MOST_LISTED: usize = 10;
+/// Without `--to-ports`, NAT chooses among all ports from 1024 on.
+const USUAL_POOL_PORTS: u32 = 64_512;
+
+/// One entry of the table.
+#[derive(Debug, Clone, Copy)]
+pub struct TrackedFlow {
+    pub protocol: u8,
+    pub source: SocketAddr,
+    pub destination: SocketAddr,
+    /// The source and the destination after NAT, if the source was translated.
+    pub translated: Option<(SocketAddr, SocketAddr)>,
+    /// Such as `ESTABLISHED`, or `udp unreplied`.
+    pub state: &'static str,
+}
+
+/// Each list has the largest first. With very many keys, the counts can be a little low.
+#[derive(Debug, Clone, Default)]
+pub struct TrackedFlows {
+    pub entries: u64,
+    pub sources: Vec<(IpAddr, u64)>,
+    pub destinations: Vec<(SocketAddr, u64)>,
+    pub states: Vec<(String, u64)>,
+    /// The fullest first.
+    pub nat_pools: Vec<NatPool>,
+    /// The namespaces that have the listed source addresses.
+    pub names: BTreeMap<IpAddr, String>,
+}
+
+/// The ports that source NAT has given out on one address toward one destination.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NatPool {
+    pub is_tcp: bool,
+    pub address: IpAddr,
+    pub destination: SocketAddr,
+    pub used: u32,
+    pub time_wait: u32,
+    /// Where a rule limits the ports.
+    pub range: Option<PortRange>,
+    pub sources: Vec<(IpAddr, u64)>,
+}
+
+impl NatPool {
+    pub fn ports(&self) -> u32 {
+        self.range.map_or(USUAL_POOL_PORTS, |range| u32::from(range.high() - range.low()) + 1)
+    }
+
+    pub fn used_share(&self) -> f64 {
+        f64::from(self.used) / f64::from(self.ports())
+    }
+}
+
+type PoolKey = (bool, IpAddr, SocketAddr);
+
+#[derive(Debug, Default)]
+pub struct FlowCounter {
+    entries: u64,
+    sources: Frequent<IpAddr, ()>,
+    destinations: Frequent<SocketAddr, ()>,
+    states: Frequent<&'static str, ()>,
+    pools: Frequent<PoolKey, PoolUse>,
+    pool_sources: Frequent<(PoolKey, IpAddr), ()>,
+}
+
+#[derive(Debug, Default)]
+struct PoolUse {
+    time_wait: u32,
+    /// The lowest and the highest.
+    ports: Option<(u16, u16)>,
+}
+
+/// Counts keys, and forgets the rarer half when there are too many.
+#[derive(Debug)]
+struct Frequent<K, V>(FxHashMap<K, (u64, V)>);
+
+impl<K, V> Default for Frequent<K, V> {
+    fn default() -> Self {
+        Self(FxHashMap::default())
+    }
+}
+
+impl<K: Hash + Ord + Copy, V: Default> Frequent<K, V> {
+    fn count(&mut self, key: K) -> &mut V {
+        if self.0.len() >= MOST_KEYS && !self.0.contains_key(&key) {
+            let mut counts: Vec<u64> = self.0.values().map(|(count, _)| *count).collect();
+            let median = *counts.select_nth_unstable(MOST_KEYS / 2).1;
+            self.0.retain(|_, (count, _)| *count > median);
+        }
+        let (count, value) = self.0.entry(key).or_default();
+        *count += 1;
+        value
+    }
+
+    fn largest(&self, is_wanted: impl Fn(&K) -> bool) -> Vec<(K, u64)> {
+        let wanted = self.0.iter().filter(|(key, _)| is_wanted(key));
+        let mut all: Vec<(K, u64)> = wanted.map(|(key, (count, _))| (*key, *count)).collect();
+        all.sort_unstable_by_key(|&(key, count)| (std::cmp::Reverse(count), key));
+        all.truncate(MOST_LISTED);
+        all
+    }
+}
+
+impl FlowCounter {
+    pub fn add(&mut self, flow: &TrackedFlow) {
+        self.entries += 1;
+        self.sources.count(flow.source.ip());
+        self.destinations.count(flow.destination);
+        self.states.count(flow.state);
+        if let Some((source, destination)) =
+            flow.translated.filter(|_| [TCP, UDP].contains(&flow.protocol))
+        {
+            let (key, port) = ((flow.protocol == TCP, source.ip(), destination), source.port());
+            let pool = self.pools.count(key);
+            pool.time_wait += u32::from(["TIME_WAIT", "CLOSE"].contains(&flow.state));
+            pool.ports = Some(
+                pool.ports.map_or((port, port), |(low, high)| (low.min(port), high.max(port))),
+            );
+            self.pool_sources.count((key, flow.source.ip()));
+        }
+    }
+
+    /// `ranges` are those that the source NAT rules name.
+    pub fn finish(self, ranges: &[PortRange]) -> TrackedFlows {
+        let pool =
+            |(&(is_tcp, address, destination), (used, usage)): (&PoolKey, &(u64, PoolUse))| {
+                let (low, high) = usage.ports.unwrap_or_default();
+                let fitting =
+                    ranges.iter().filter(|range| range.contains(low) && range.contains(high));
+                NatPool {
+                    is_tcp,
+                    address,
+                    destination,
+                    used: u32::try_from(*used).unwrap_or(u32::MAX),
+                    time_wait: usage.time_wait,
+                    range: fitting.min_by_key(|range| range.high() - range.low()).copied(),
+                    sources: Vec::new(),
+                }
+            };
+        let mut nat_pools: Vec<NatPool> = self.pools.0.iter().map(pool).collect();
+        nat_pools.sort_by(|a, b| {
+            b.used_share().total_cmp(&a.used_share()).then(a.destination.cmp(&b.destination))
+        });
+        nat_pools.truncate(MOST_LISTED);
+        for pool in &mut nat_pools {
+            let sources = self
+                .pool_sources
+                .largest(|(key, _)| *key == (pool.is_tcp, pool.address, pool.destination));
+            pool.sources =
+                sources.into_iter().map(|((_, source), count)| (source, count)).collect();
+        }
+        let states = self.states.largest(|_| true).into_iter();
+        TrackedFlows {
+            entries: self.entries,
+            sources: self.sources.largest(|_| true),
+            destinations: self.destinations.largest(|_| true),
+            states: states.map(|(state, count)| (state.into(), count)).collect(),
+            nat_pools,
+            names: BTreeMap::new(),
+        }
+    }
+}
+
+impl TrackedFlows {
+    /// `10.0.7.2 (web)`
+    pub fn source_words(&self, source: IpAddr) -> String {
+        self.names.get(&source).map_or(source.to_string(), |name| format!("{source} ({name})"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_heavy_source_is_found_among_more_keys_than_are_kept() {
+        let mut counter = FlowCounter::default();
+        for number in 0..200_000_u32 {
+            let source = if number % 10 == 0 { 7 } else { number + 100 };
+            let source = SocketAddr::from((source.to_be_bytes(), 1));
+            counter.add(&TrackedFlow {
+                protocol: UDP,
+                source,
+                destination: source,
+                translated: None,
+                state: "udp",
+            });
+            assert!(counter.sources.0.len() <= MOST_KEYS);
+        }
+        assert_eq!(counter.finish(&[]).sources[0], ([0, 0, 0, 7].into(), 20_000));
+    }
+}

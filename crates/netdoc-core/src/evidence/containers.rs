@@ -1,0 +1,75 @@
+//! Other network namespaces, and what a host does to their traffic and to its own.
+
+use std::net::SocketAddr;
+
+use super::firewall::{Blocker, RuleName};
+use super::socket::Owner;
+
+/// A network namespace, as its owner would name it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Identity {
+    /// No two have the same.
+    pub name: String,
+    pub inode: u64,
+    /// Its file, as a word of a printed command.
+    pub path: String,
+    /// Such as `pod web-5d8f` or `process nginx`.
+    pub owner: Option<String>,
+    /// Of its first process.
+    pub pid: Option<u32>,
+    /// The ends of its veths in the namespace that netdoc runs in.
+    pub host_interfaces: Vec<String>,
+}
+
+/// What the firewall dropped between two samples.
+#[derive(Debug, Clone, Default)]
+pub struct FirewallDrops {
+    /// The rules and policies whose counters rose most, with the rise.
+    pub rising: Vec<(RuleName, u64)>,
+    /// The dropping rules and policies that have no counter.
+    pub uncounted: u64,
+}
+
+/// Connects from one address to one service that wait for an answer, which this host prevents.
+#[derive(Debug, Clone)]
+pub struct StuckConnects {
+    /// None if they are this namespace's own.
+    pub origin: Option<Identity>,
+    pub owner: Option<Owner>,
+    pub source: SocketAddr,
+    pub to: SocketAddr,
+    pub sockets: u32,
+    /// The interface that they arrive on, if it does not forward them.
+    pub unforwarded_on: Option<String>,
+    /// The first discards them, and the others would too.
+    pub blockers: Vec<Blocker>,
+    /// Of the first one's counter, between the two samples.
+    pub counter_rise: Option<u64>,
+}
+
+/// An interface whose largest packets do not fit into the one that carries them on.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct MtuPair {
+    pub relation: Relation,
+    pub interface: String,
+    pub mtu: u32,
+    pub carrier: String,
+    pub carrier_mtu: u32,
+    /// Of a tunnel's headers.
+    pub overhead_bytes: u32,
+    /// For a veth: the namespace at its other end, and the interface there.
+    pub far_end: Option<(Identity, String)>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Relation {
+    /// The interface is in another namespace, and the carrier is its peer here.
+    FarEndIsLarger,
+    /// The interface is here, and the carrier is its peer.
+    FarEndIsSmaller,
+    /// Both are ports of one bridge.
+    Bridged,
+    /// The interface leads to a container, and the carrier has the default route.
+    Routed,
+    Tunnelled,
+}

@@ -1,0 +1,46 @@
+//! Connects that this host keeps from being answered, as the rules word them.
+
+use super::prelude::*;
+use super::side_effects::covers;
+use crate::evidence::containers::StuckConnects;
+
+const MOST_SHOWN: usize = 5;
+
+/// `container web`, or this host's process.
+pub(super) fn origin_words(stuck: &StuckConnects) -> String {
+    stuck.origin.as_ref().map_or_else(
+        || who(stuck.owner.as_ref()),
+        |origin| format!("the namespace {}", origin.name),
+    )
+}
+
+impl Finding {
+    pub(super) fn with_stuck_connects(mut self, all: &[&StuckConnects]) -> Self {
+        let line = |stuck: &&StuckConnects| {
+            let inside = stuck
+                .origin
+                .as_ref()
+                .map(|origin| format!(" in {}", origin.name))
+                .unwrap_or_default();
+            let (count, who) = (show::plural(stuck.sockets, "connect"), who(stuck.owner.as_ref()));
+            format!("{who}{inside} has {count} from {} to {} waiting", stuck.source.ip(), stuck.to)
+        };
+        let subject = |stuck: &&StuckConnects| Subject {
+            local: Some((stuck.source.ip(), 0).into()),
+            peer: Some(stuck.to),
+            interface: stuck
+                .origin
+                .as_ref()
+                .and_then(|origin| origin.host_interfaces.first().cloned()),
+            ..Subject::process(stuck.owner.as_ref())
+        };
+        self.affected
+            .extend(all.iter().filter_map(|stuck| Some(stuck.origin.as_ref()?.name.clone())));
+        self.evidence_lines(all.iter().take(MOST_SHOWN).map(line)).subjects(all.iter().map(subject))
+    }
+}
+
+pub(super) fn same_peer(_: &Window, cause: &Finding, effect: &Finding) -> bool {
+    cause.severity > Severity::Info
+        && covers(cause, effect, |source, hit| source.peer.is_some() && source.peer == hit.peer)
+}

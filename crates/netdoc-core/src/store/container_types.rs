@@ -1,0 +1,54 @@
+//! What a snapshot holds of namespaces, the firewall and connection tracking.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+
+use super::convert::{Stored, stored};
+use super::snapshot_types::Owner;
+use crate::evidence::{conntrack, containers, firewall};
+use crate::util::units::PortRange;
+
+stored! {
+    struct Identity for containers::Identity {
+        name: String, inode: u64, path: String, owner: Option<String>, pid: Option<u32>,
+        host_interfaces: Vec<String>,
+    }
+    struct FirewallDrops for containers::FirewallDrops { rising: Vec<(RuleName, u64)>, uncounted: u64, }
+    struct StuckConnects for containers::StuckConnects {
+        origin: Option<Identity>, owner: Option<Owner>, source: SocketAddr, to: SocketAddr, sockets: u32,
+        unforwarded_on: Option<String>, blockers: Vec<Blocker>, counter_rise: Option<u64>,
+    }
+    struct MtuPair for containers::MtuPair {
+        relation: Relation, interface: String, mtu: u32, carrier: String, carrier_mtu: u32,
+        overhead_bytes: u32, far_end: Option<(Identity, String)>,
+    }
+
+    struct RuleName for firewall::RuleName {
+        frontend: Frontend, program: String, family: Family, table: String, chain: String,
+        number: Option<usize>, handle: Option<u64>, comment: Option<String>, conditions: String,
+    }
+    struct Blocker for firewall::Blocker {
+        rule: RuleName, hook: Hook, rejects: bool, packet: Packet, depends_on: Option<String>,
+    } except place;
+    struct Packet for firewall::Packet {
+        protocol: u8, source: SocketAddr, destination: SocketAddr, is_reply: bool,
+        tracking: Tracking, has_destination_nat: bool,
+    } except owner, input, output, mark, connection_mark;
+
+    struct TrackedFlows for conntrack::TrackedFlows {
+        entries: u64, sources: Vec<(IpAddr, u64)>, destinations: Vec<(SocketAddr, u64)>,
+        states: Vec<(String, u64)>, nat_pools: Vec<NatPool>, names: BTreeMap<IpAddr, String>,
+    }
+    struct NatPool for conntrack::NatPool {
+        is_tcp: bool, address: IpAddr, destination: SocketAddr, used: u32, time_wait: u32,
+        #[schemars(with = "Option<String>")] range: Option<PortRange>, sources: Vec<(IpAddr, u64)>,
+    }
+}
+
+stored! {
+    enum Relation for containers::Relation { FarEndIsLarger, FarEndIsSmaller, Bridged, Routed, Tunnelled }
+    enum Frontend for firewall::Frontend { Nft, IptablesNft, IptablesLegacy }
+    enum Family for firewall::Family { Ip, Ip6, Inet, Netdev, Bridge }
+    enum Hook for firewall::Hook { Ingress, Prerouting, Input, Forward, Output, Postrouting, Egress }
+    enum Tracking for firewall::Tracking { Invalid, Established, New, Untracked }
+}

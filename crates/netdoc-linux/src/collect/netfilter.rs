@@ -1,0 +1,170 @@
+//! What this namespace's firewall, routing and NAT do to connections between two samples.
+
+use std::os::unix::fs::MetadataExt;
+
+use netdoc_core::analysis::firewall::{Start, certain_blockers, drops_between};
+use netdoc_core::evidence::conntrack::TrackedFlows;
+use netdoc_core::evidence::containers::StuckConnects;
+use netdoc_core::evidence::firewall::{Packet, Ruleset, TCP};
+use netdoc_core::evidence::window::{Reading, Window};
+
+use super::guests::{self, Guest, Waiting};
+use crate::firewall::network::{Network, forwards};
+use crate::netns::Found;
+use crate::processes::Owners;
+use crate::{Result, conntrack, firewall};
+
+/// Each takes a walk through all the rules.
+const MOST_FOLLOWED: usize = 100;
+/// A table up to this size is read in a few milliseconds.
+const SMALL_TABLE_ENTRIES: u64 = 10_000;
+
+/// What was seen at the first sample.
+#[derive(Default)]
+pub(super) struct NetfilterWatch {
+    counters: Option<Ruleset>,
+    /// A program with a short timeout may have no connect waiting at the second sample.
+    waiting: Vec<Waiting>,
+}
+
+impl NetfilterWatch {
+    pub(super) fn begin(others: &[Found]) -> Self {
+        let ruleset = firewall::read();
+        Self {
+            waiting: waiting_if_needed(&ruleset, others),
+            counters: Some(ruleset.only_counters()),
+        }
+    }
+
+    /// Gives the start of the next watch.
+    pub(super) fn finish(
+        self,
+        window: &mut Window,
+        others: &[Found],
+        guests: &[Guest<'_>],
+        owners: Option<&Owners>,
+    ) -> Self {
+        let ruleset = firewall::read();
+        window.firewall_drops = match ruleset.unread.first() {
+            Some(missing) => Err(missing.clone()),
+            None => Ok(drops_between(self.counters.as_ref(), &ruleset)),
+        };
+        let mut waiting = waiting_if_needed(&ruleset, others);
+        let key = |each: &Waiting| (each.socket.local.ip(), each.socket.peer);
+        let earlier: Vec<Waiting> = self
+            .waiting
+            .into_iter()
+            .filter(|old| waiting.iter().all(|now| key(now) != key(old)))
+            .collect();
+        waiting.extend(earlier);
+        waiting.sort_by_key(|each| std::cmp::Reverse(each.socket.unanswered));
+        let network = (!waiting.is_empty()).then(Network::read);
+        let has_refused = window.counter("IpInAddrErrors").is_ok_and(Reading::is_rising);
+        let stuck = |each: Waiting| {
+            let is_retrying = each.socket.unanswered > 0;
+            let stuck =
+                follow(each, (&ruleset, self.counters.as_ref()), network.as_ref()?, owners)?;
+            // Without a resent SYN or a rising counter, it may only be young.
+            let has_counted = if stuck.unforwarded_on.is_some() {
+                has_refused
+            } else {
+                stuck.counter_rise > Some(0)
+            };
+            (is_retrying || has_counted).then_some(stuck)
+        };
+        window.stuck_connects =
+            Ok(waiting.into_iter().take(MOST_FOLLOWED).filter_map(stuck).collect());
+        let flows = gives_reason_to_read(window).then(|| named_flows(&ruleset, guests));
+        window.tracked_flows = flows.transpose().map_err(Into::into);
+        Self { counters: Some(ruleset.only_counters()), waiting: Vec::new() }
+    }
+}
+
+fn waiting_if_needed(ruleset: &Ruleset, others: &[Found]) -> Vec<Waiting> {
+    let may_refuse = |to: &str| to.parse().is_ok_and(|to| !forwards("all", to));
+    let is_needed = ruleset.droppers().next().is_some()
+        || !others.is_empty() && ["0.0.0.0:0", "[::]:0"].into_iter().any(may_refuse);
+    if is_needed { guests::waiting_connects(others) } else { Vec::new() }
+}
+
+/// None if this namespace lets the connects through, as far as is certain.
+fn follow(
+    Waiting { socket, count, from }: Waiting,
+    (ruleset, earlier): (&Ruleset, Option<&Ruleset>),
+    network: &Network,
+    owners: Option<&Owners>,
+) -> Option<StuckConnects> {
+    let owner = owners.and_then(|owners| owners.holders(socket.inode).next().cloned());
+    let mut first = Packet::first(TCP, socket.local, socket.peer);
+    let (start, is_only_bridged) = if let Some((_, veth, gateway)) = &from {
+        let (arrival, is_only_bridged) = network.arrival(*veth, *gateway, socket.peer)?;
+        (Start::Arrives(arrival), is_only_bridged)
+    } else {
+        let process =
+            owner.as_ref().and_then(|owner| std::fs::metadata(format!("/proc/{}", owner.pid)).ok());
+        first.owner = process.map(|process| (process.uid(), process.gid()));
+        (Start::Here, false)
+    };
+    let journey = network.follow(ruleset, (&first, &start), false);
+    let to =
+        journey.translation.as_ref().and_then(|translation| translation.to).unwrap_or(socket.peer);
+    let unforwarded_on = match start {
+        Start::Arrives(arrival)
+            if !is_only_bridged && !network.has(to.ip()) && !forwards(&arrival.name, to) =>
+        {
+            Some(arrival.name)
+        }
+        _ => None,
+    };
+    let blockers = certain_blockers(ruleset, journey);
+    (unforwarded_on.is_some() || !blockers.is_empty()).then(|| StuckConnects {
+        origin: from.map(|(identity, ..)| identity),
+        owner,
+        source: socket.local,
+        to: socket.peer,
+        sockets: count,
+        unforwarded_on,
+        counter_rise: blockers.first().and_then(|first| ruleset.rise_at(first.place, earlier?)),
+        blockers,
+    })
+}
+
+fn gives_reason_to_read(window: &Window) -> bool {
+    let setting = |name: &str| {
+        window.now.sysctl::<u64>(&format!("net.netfilter.nf_conntrack_{name}")).unwrap_or(0)
+    };
+    let counter = |name| window.counter(name).unwrap_or_default();
+    let (entries, failed) = (setting("count"), counter("ConntrackInsertFailed"));
+    let has_trouble = ["ConntrackInsertFailed", "ConntrackDrop", "ConntrackEarlyDrop"]
+        .into_iter()
+        .any(|name| counter(name).is_rising());
+    entries > 0
+        && (has_trouble
+            || entries * 10 >= setting("max") * 9
+            || failed.total > 0 && entries <= SMALL_TABLE_ENTRIES)
+}
+
+fn named_flows(ruleset: &Ruleset, guests: &[Guest<'_>]) -> Result<TrackedFlows> {
+    let mut flows = conntrack::flows(&ruleset.source_nat_ranges())?;
+    let listed = flows.sources.iter().chain(flows.nat_pools.iter().flat_map(|pool| &pool.sources));
+    let name = |&(source, _): &(_, u64)| {
+        Some((
+            source,
+            guests
+                .iter()
+                .find(|guest| guest.addresses.contains(&source))?
+                .found
+                .identity
+                .name
+                .clone(),
+        ))
+    };
+    flows.names = listed.filter_map(name).collect();
+    Ok(flows)
+}
+
+/// Reads the table whatever the counters say. None if nothing is tracked.
+pub fn tracked_flows() -> Result<Option<TrackedFlows>> {
+    let read = || named_flows(&firewall::read(), &guests::look_into(&crate::netns::others(true)));
+    conntrack::is_in_use().then(read).transpose()
+}

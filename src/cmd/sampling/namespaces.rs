@@ -1,0 +1,273 @@
+//! A report with the same report for each other network namespace.
+
+use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::io;
+
+use netdoc_core::evidence::capture::Capture;
+use netdoc_core::evidence::containers::Identity;
+use netdoc_core::evidence::window::Window;
+use netdoc_core::finding::{Diagnosis, Finding, Severity, Skipped};
+use netdoc_core::rules;
+use netdoc_core::util::units::show;
+use netdoc_linux::netns;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Sampled;
+use crate::cmd::Context;
+use crate::input::capture::Provenance;
+use crate::render::{Metrics, Output, Report, Tone};
+
+/// Pods come and go, and each name makes new series.
+const MOST_SERIES: usize = 200;
+const MOST_HEALTHY_NAMES: usize = 12;
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "{R}WithNamespaces")]
+pub(super) struct WithNamespaces<R> {
+    #[serde(flatten)]
+    own: R,
+    /// With `--all-netns`: each other network namespace, the worst first. The findings above are those
+    /// of netdoc's own namespace and of the whole host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    namespaces: Option<Vec<Namespace<R>>>,
+    /// How many other namespaces were left out, if there are any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    other_namespaces: Option<usize>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "{R}OfNamespace")]
+struct Namespace<R> {
+    /// As `ip netns` has it, or else the name of its container, its pod or its first process.
+    name: String,
+    /// As `lsns` shows it.
+    inode: u64,
+    /// Such as `pod web-5d8f`. Null if no process is in it.
+    owner: Option<String>,
+    /// Its first process, for `--netns`.
+    pid: Option<u32>,
+    /// The ends of its veths in netdoc's own namespace.
+    host_interfaces: Vec<String>,
+    #[serde(flatten)]
+    report: R,
+}
+
+impl<R: Sampled> WithNamespaces<R> {
+    pub(super) fn new(
+        context: &Context,
+        capture: &Capture,
+        command: rules::Command,
+        counts_others: bool,
+        build: &impl Fn(&Window, Diagnosis, Provenance) -> R,
+    ) -> Self {
+        let own =
+            build(&capture.window, context.diagnose(&capture.window, command), capture.into());
+        let of_namespace = |(identity, window): &(Identity, Window)| {
+            let diagnosis = rules::diagnose_other_namespace(
+                identity,
+                window,
+                command,
+                &own.diagnosis().findings,
+            );
+            let Identity { name, inode, owner, pid, host_interfaces, .. } = identity.clone();
+            Namespace {
+                name,
+                inode,
+                owner,
+                pid,
+                host_interfaces,
+                report: build(window, diagnosis, Provenance::default()),
+            }
+        };
+        let mut namespaces: Option<Vec<_>> =
+            capture.namespaces.as_ref().map(|all| all.iter().map(of_namespace).collect());
+        if let Some(all) = &mut namespaces {
+            all.sort_by_key(|namespace| Reverse(namespace.report.diagnosis().worst()));
+        }
+        let left_out = (counts_others && namespaces.is_none()).then(netns::count_others);
+        Self { own, namespaces, other_namespaces: left_out.filter(|count| *count > 0) }
+    }
+
+    pub(super) fn worst(&self) -> Option<Severity> {
+        let others = self.others().iter().map(|namespace| &namespace.report);
+        others.chain([&self.own]).filter_map(|report| report.diagnosis().worst()).max()
+    }
+
+    fn others(&self) -> &[Namespace<R>] {
+        self.namespaces.as_deref().unwrap_or_default()
+    }
+
+    fn view_own(&self, out: &mut Output) -> io::Result<()> {
+        out.prose(Tone::Strong, "== this host")?;
+        self.own.view(out)?;
+        out.blank()
+    }
+
+    fn view_healthy(&self, out: &mut Output) -> io::Result<()> {
+        let is_healthy =
+            |namespace: &&Namespace<R>| namespace.report.diagnosis().findings.is_empty();
+        let names: Vec<&str> = self
+            .others()
+            .iter()
+            .filter(is_healthy)
+            .map(|namespace| namespace.name.as_str())
+            .collect();
+        if !names.is_empty() {
+            let more = names
+                .len()
+                .checked_sub(MOST_HEALTHY_NAMES + 1)
+                .map(|more| format!(" and {} more", more + 1));
+            let listed = names[..names.len().min(MOST_HEALTHY_NAMES)].join(", ");
+            out.prose(
+                Tone::Good,
+                &format!(
+                    "No finding in {}: {listed}{}.",
+                    show::plural(names.len() as u64, "namespace"),
+                    more.unwrap_or_default()
+                ),
+            )?;
+        }
+        let mut skipped: Vec<Skipped> = Vec::new();
+        for each in self.others().iter().flat_map(|namespace| &namespace.report.diagnosis().skipped)
+        {
+            if self.own.diagnosis().skipped.iter().chain(&skipped).all(|known| known.id != each.id)
+            {
+                skipped.push(Skipped {
+                    reason: format!("in some namespaces, {}", each.reason),
+                    ..each.clone()
+                });
+            }
+        }
+        out.skipped(&skipped)
+    }
+}
+
+impl<R> Namespace<R> {
+    fn heading(&self) -> String {
+        let kind = self.owner.as_ref().map(|owner| {
+            owner.strip_suffix(&format!(" {}", self.name)).unwrap_or(owner).to_owned()
+        });
+        let links = (!self.host_interfaces.is_empty())
+            .then(|| format!("behind {}", self.host_interfaces.join(" and ")));
+        let details: Vec<String> =
+            [kind, self.pid.map(|pid| format!("pid {pid}")), links].into_iter().flatten().collect();
+        if details.is_empty() {
+            format!("== {}", self.name)
+        } else {
+            format!("== {} ({})", self.name, details.join(", "))
+        }
+    }
+}
+
+impl<R: Sampled> Sampled for WithNamespaces<R> {
+    fn diagnosis(&self) -> &Diagnosis {
+        self.own.diagnosis()
+    }
+
+    fn all_findings(&self) -> Cow<'_, [Finding]> {
+        let mut all = self.own.diagnosis().findings.clone();
+        for Namespace { name, report, .. } in self.others() {
+            all.extend(
+                report.diagnosis().findings.iter().map(|finding| finding.clone().found_in(name)),
+            );
+        }
+        all.into()
+    }
+
+    fn news(&self) -> Option<String> {
+        let of_others = self
+            .others()
+            .iter()
+            .filter_map(|other| Some(format!("in {}: {}", other.name, other.report.news()?)));
+        let news: Vec<String> = self.own.news().into_iter().chain(of_others).collect();
+        (!news.is_empty()).then(|| news.join("; "))
+    }
+}
+
+impl<R: Sampled> Report for WithNamespaces<R> {
+    const COMMAND: &'static str = R::COMMAND;
+
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        let Some(namespaces) = &self.namespaces else {
+            self.own.view(out)?;
+            let note = |count: usize| {
+                format!(
+                    "This host has {}, which `sudo netdoc doctor --all-netns` checks too.",
+                    show::plural(count as u64, "other network namespace")
+                )
+            };
+            return out.notes(&Vec::from_iter(self.other_namespaces.map(note)));
+        };
+        let has_fault = |report: &R| report.diagnosis().worst() > Some(Severity::Info);
+        let sick = namespaces.iter().filter(|namespace| has_fault(&namespace.report)).count();
+        let others = show::plural(namespaces.len() as u64, "other namespace");
+        let (tone, verdict) = match (has_fault(&self.own), sick) {
+            (false, 0) => {
+                (Tone::Good, format!("No fault was found on this host or in its {others}."))
+            }
+            (true, 0) => {
+                (Tone::Bad, format!("This host has a fault. None was found in its {others}."))
+            }
+            (true, _) => (
+                Tone::Bad,
+                format!("Faults were found on this host, and in {sick} of its {others}."),
+            ),
+            (false, _) => {
+                (Tone::Bad, format!("Faults were found in {sick} of this host's {others}."))
+            }
+        };
+        out.prose(tone, &verdict)?;
+        out.blank()?;
+        // The host's fault is often the cause of the others.
+        if has_fault(&self.own) {
+            self.view_own(out)?;
+        }
+        for namespace in
+            namespaces.iter().filter(|namespace| !namespace.report.diagnosis().findings.is_empty())
+        {
+            out.prose(Tone::Strong, &namespace.heading())?;
+            out.findings(&namespace.report.diagnosis().findings)?;
+        }
+        if !has_fault(&self.own) {
+            self.view_own(out)?;
+        }
+        self.view_healthy(out)
+    }
+
+    fn metrics(&self, metrics: &mut Metrics) {
+        self.own.metrics(metrics);
+        let Some(namespaces) = &self.namespaces else { return };
+        let severities =
+            [None, Some(Severity::Info), Some(Severity::Warning), Some(Severity::Critical)];
+        let count = |worst: Option<Severity>| {
+            let alike =
+                namespaces.iter().filter(|namespace| namespace.report.diagnosis().worst() == worst);
+            ([("worst", worst.map_or("none", Severity::name))], alike.count() as f64)
+        };
+        metrics.add(
+            "netdoc_namespaces",
+            "The other network namespaces, by their worst finding.",
+            severities.map(count),
+        );
+        let series = namespaces.iter().flat_map(|Namespace { name, report, .. }| {
+            let findings = &report.diagnosis().findings;
+            // The worst of an id comes first.
+            let is_first = |(index, finding): &(usize, &Finding)| {
+                findings[..*index].iter().all(|other| other.id != finding.id)
+            };
+            findings.iter().enumerate().filter(is_first).map(|(_, finding)| {
+                (
+                    [("namespace", name.as_str()), ("id", finding.id.name())],
+                    f64::from(finding.severity as u8 + 1),
+                )
+            })
+        });
+        metrics.add(
+            "netdoc_namespace_finding_severity",
+            "1 info, 2 warning, 3 critical. Only for findings, and at most the 200 worst.",
+            series.take(MOST_SERIES),
+        );
+    }
+}
