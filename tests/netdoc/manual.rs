@@ -122,18 +122,21 @@ fn every_command_in_the_docs_runs() {
     });
 }
 
-/// A scenario's measured times differ in each run, and with them the widths of its columns.
-fn without_times(text: &str) -> String {
-    let words: Vec<&str> = text.split_whitespace().chain([""]).collect();
-    let is_time = |pair: &[&str]| {
-        pair[0].parse::<f64>().is_ok() && (pair[0].contains('.') || pair[1].starts_with("ms"))
-    };
-    let word = |pair: &[&str]| match pair[0] {
+/// What a scenario measures differs in each run, and with it the widths of its columns.
+fn without_figures(text: &str) -> String {
+    let word = |word: &str| match word {
         "..." => "...\n".to_owned(),
-        _ if is_time(pair) => "TIME ".to_owned(),
-        word => format!("{word} "),
+        _ if word
+            .trim_matches(['(', ')', '%', ',', '.'])
+            .replace(',', "")
+            .parse::<f64>()
+            .is_ok() =>
+        {
+            "N ".to_owned()
+        }
+        _ => format!("{word} "),
     };
-    words.windows(2).map(word).collect()
+    text.split_whitespace().map(word).collect()
 }
 
 #[test]
@@ -148,7 +151,7 @@ fn output_in_the_docs_is_real() {
             let (command, shown) = session.strip_prefix("$ ").unwrap().split_once('\n').unwrap();
             let (mut real, mut shown) = (shell(lab, command).expect(0).stdout, shown.to_owned());
             if command.starts_with("examples/") {
-                (real, shown) = (without_times(&real), without_times(&shown));
+                (real, shown) = (without_figures(&real), without_figures(&shown));
             }
             let is_shown = if shown.contains("...\n") {
                 let mut parts = shown.split("...\n").filter(|part| !part.is_empty()).peekable();

@@ -56,6 +56,8 @@ pub(crate) struct Prober {
     identifier: u16,
     last_number: u16,
     connects: Vec<Connect>,
+    /// The last one whose probe was no longer waited for.
+    pub(crate) late_rejection: Option<Answer>,
 }
 
 /// Who answers a SYN with a TTL of 1, 2 and so on, up to the last router that does.
@@ -96,6 +98,7 @@ impl Prober {
             identifier: fastrand::u16(..),
             last_number: 0,
             connects: Vec::new(),
+            late_rejection: None,
         })
     }
 
@@ -203,7 +206,14 @@ impl Prober {
                     }),
                 };
                 let answer = self.answer(received.error).filter(|_| is_from_target);
-                if let Some((flow, answer)) = flow.zip(answer)
+                let is_late = flow.is_none_or(|flow| self.flows[flow].waiting.is_none());
+                // A raw socket also gets the errors about other programs' pings.
+                let is_ours = self.icmp.as_ref().is_none_or(|(_, kind)| {
+                    kind.decode(&received, &buffer, self.identifier).is_some()
+                });
+                if is_late && is_ours && matches!(answer, Some(Answer::Rejected(..))) {
+                    self.late_rejection = answer;
+                } else if let Some((flow, answer)) = flow.zip(answer)
                     && let Some((_, sent)) = self.flows[flow].waiting
                     && replies.iter().all(|reply| reply.flow != flow)
                 {

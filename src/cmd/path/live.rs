@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use jiff::Timestamp;
 use netdoc_core::finding::{Finding, RuleId, Severity};
-use netdoc_core::util::units::show;
+use netdoc_core::util::units::{seconds, show};
 use netdoc_probe::path::{Notice, Progress};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -30,6 +30,24 @@ pub(super) enum Event {
         from: IpAddr,
         /// Its new address.
         to: IpAddr,
+        #[serde(skip)]
+        moment: Timestamp,
+    },
+    /// The destination has stopped answering. The counts begin again.
+    OutageStart {
+        /// When that was noticed.
+        time: String,
+        /// How long it had been silent by then.
+        silent_s: f64,
+        #[serde(skip)]
+        moment: Timestamp,
+    },
+    /// The destination answers again. The counts begin again.
+    OutageEnd {
+        /// When it did.
+        time: String,
+        /// How long it was silent.
+        silent_s: f64,
         #[serde(skip)]
         moment: Timestamp,
     },
@@ -59,6 +77,12 @@ impl Record for Event {
             Self::RouteChange { ttl, from, to, moment, .. } => {
                 (moment, format!("The route has changed: hop {ttl} is now {to}, and was {from}."))
             }
+            Self::OutageStart { silent_s, moment, .. } => {
+                (moment, format!("The destination has not answered for {silent_s:.0}s."))
+            }
+            Self::OutageEnd { silent_s, moment, .. } => {
+                (moment, format!("The destination answers again, after {silent_s:.0}s."))
+            }
             Self::Verdict { verdict, moment, .. } => (moment, verdict.clone()),
             Self::Summary { report } => return out.blank().and_then(|()| report.view(out)),
         };
@@ -86,20 +110,22 @@ impl<'a> Live<'a> {
 
     pub(super) fn show(&mut self, notice: &Notice<'_>) -> io::Result<()> {
         let moment = Timestamp::now();
-        match *notice {
+        let time = || time::rfc3339(moment);
+        let event = match *notice {
+            Notice::Progress(ref progress) => return self.progress(progress, moment),
             Notice::RouteChange { ttl, from, to } => {
-                self.judged_up_to = self.rounds + SETTLING_ROUNDS;
-                self.erase()?;
-                self.out.record(&Event::RouteChange {
-                    time: time::rfc3339(moment),
-                    ttl,
-                    from,
-                    to,
-                    moment,
-                })
+                Event::RouteChange { time: time(), ttl, from, to, moment }
             }
-            Notice::Progress(ref progress) => self.progress(progress, moment),
-        }
+            Notice::StopsAnswering { silence } => {
+                Event::OutageStart { time: time(), silent_s: seconds(silence), moment }
+            }
+            Notice::AnswersAgain { after } => {
+                Event::OutageEnd { time: time(), silent_s: seconds(after), moment }
+            }
+        };
+        self.judged_up_to = self.rounds + SETTLING_ROUNDS;
+        self.erase()?;
+        self.out.record(&event)
     }
 
     fn progress(&mut self, progress: &Progress<'_>, moment: Timestamp) -> io::Result<()> {

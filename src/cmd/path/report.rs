@@ -2,7 +2,7 @@
 
 use std::io;
 
-use netdoc_core::analysis::path::Remark;
+use netdoc_core::analysis::path::{Remark, likely_shares};
 use netdoc_core::evidence::path::{self, Node, Path};
 use netdoc_core::finding::{Diagnosis, Severity};
 use netdoc_core::rules::{self, Evidence};
@@ -97,10 +97,14 @@ impl Traced {
                     .median
                     .or(last.rtt.mean)
                     .map(|rtt| format!(", in {} ms", show::number(milliseconds(rtt))));
-                let loss = match (path.tool, last.telling().lost) {
-                    (Some("tracepath"), _) => "tracepath does not measure loss",
-                    (_, 0) => "No loss carries on to it",
-                    _ => "It is not certain whether packets are lost",
+                let loss = match (path.tool, last.telling()) {
+                    (Some("tracepath"), _) => "tracepath does not measure loss".into(),
+                    (_, seen) if seen.lost == 0 && seen.sent > 0 => format!(
+                        "No loss carries on to it in {}, which rules out a loss of more than {:.0}%",
+                        show::plural(seen.sent, "probe"),
+                        (likely_shares(seen).1 * 100.0).ceil()
+                    ),
+                    _ => "It is not certain whether packets are lost".into(),
                 };
                 format!("{name} answers at hop {}{}. {loss}.", last.ttl, time.unwrap_or_default())
             }
@@ -196,13 +200,14 @@ impl Hop {
             Remark::RateLimited => "rate-limited",
             Remark::SlowToAnswer => "slow to answer",
             Remark::LossBegins => "loss begins",
+            Remark::OneWayIsBad => "one path is bad",
             Remark::DelayBegins => "delay begins",
             Remark::Rejects => "rejects",
             Remark::InLoop => "in a loop",
         });
         let is_fault = matches!(
             self.remarks.first(),
-            Some(Remark::LossBegins | Remark::Rejects | Remark::InLoop)
+            Some(Remark::LossBegins | Remark::OneWayIsBad | Remark::Rejects | Remark::InLoop)
         );
         (if is_fault { Tone::Bad } else { Tone::Faint }, words.collect::<Vec<_>>().join(", "))
     }

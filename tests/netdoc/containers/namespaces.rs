@@ -86,7 +86,8 @@ fn a_watch_follows_namespaces_that_come_and_go() {
 fn a_printed_fix_acts_in_the_namespace_and_not_on_the_host() {
     lab(|lab| {
         let (web, to) = (named(lab, "web", 2), SocketAddr::from(([10, 0, 7, 1], 80)));
-        let (_listener, range) = (lab.client.listen(to, 128), "sysctl -n net.ipv4.ip_local_port_range");
+        let (_listener, range) =
+            (lab.client.listen(to, 128), "sysctl -n net.ipv4.ip_local_port_range");
         let of_host = lab.client.tool(range);
         web.sysctl("net.ipv4.ip_local_port_range", "40000 40019");
         let _held: Vec<_> = (0..20).map(|_| web.connect(to)).collect();

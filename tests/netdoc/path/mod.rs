@@ -249,3 +249,44 @@ fn names_are_shown_and_a_silent_dns_server_does_not_hold_up_the_result() {
         );
     });
 }
+
+#[test]
+#[ignore = "needs nft"]
+fn a_destination_that_limits_pings_is_no_fault() {
+    row(|row| {
+        row.server.firewall("input", "icmp type echo-request limit rate over 2/second drop");
+        let report = row.client.json(&format!("path -n {SERVER}"));
+        assert!(
+            alarms(&report).is_empty() && report["hops"][3]["rate_limited"] == true,
+            "{report:#}"
+        );
+    });
+}
+
+#[test]
+fn the_late_error_about_a_dead_host_is_heard() {
+    row(|row| {
+        only_alarm(&unreached(row, "-n -c 5 -i 1s 10.1.4.99"), "path-rejected", &HOPS[2..3])
+            .mentions("cannot reach");
+    });
+}
+
+#[test]
+fn watch_reports_both_ends_of_an_outage() {
+    row(|row| {
+        row.without_icmp_limits();
+        let mut watch = row.client.start(&format!("--json path --watch -n -i 50ms {SERVER}"));
+        watch.await_record(|record| record["type"] == "verdict");
+        row.server.sysctl("net.ipv4.icmp_echo_ignore_all", "1");
+        watch.await_record(|record| record["type"] == "outage-start");
+        watch.await_record(|record| {
+            record["verdict"]
+                .as_str()
+                .is_some_and(|text| text.contains("last hop that does is 10.1.3.2"))
+        });
+        row.server.sysctl("net.ipv4.icmp_echo_ignore_all", "0");
+        watch.await_record(|record| record["type"] == "outage-end");
+        watch.await_record(|record| record["reached"] == true && record["findings"] == json!([]));
+        watch.stop(Signal::SIGINT).expect(0);
+    });
+}

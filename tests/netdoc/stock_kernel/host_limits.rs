@@ -47,7 +47,11 @@ fn conntrack_full() {
             "{}",
             advice.0
         );
-        assert!(advice.0["evidence"].to_string().contains("destinations are 10.0.2.2:80 with"), "{}", advice.0);
+        assert!(
+            advice.0["evidence"].to_string().contains("destinations are 10.0.2.2:80 with"),
+            "{}",
+            advice.0
+        );
         let from_file = netdoc_core::parse::proc_files::conntrack_stat(
             &fs::read_to_string("/proc/net/stat/nf_conntrack").unwrap(),
         )

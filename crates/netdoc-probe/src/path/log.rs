@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use netdoc_core::analysis::path::rate_limit::{
-    Outcome, fits_usual_limit, has_steady_rate, within_usual_limit,
+    Outcome, answered_slow_probes, fits_usual_limit, has_steady_rate, within_usual_limit,
 };
 use netdoc_core::evidence::path::{Flow, Hop, Path, Protocol, Rejection};
 
@@ -24,6 +24,8 @@ pub(super) struct Log {
     pub(super) destination: IpAddr,
     pub(super) protocol: Protocol,
     pub(super) samples: VecDeque<Sample>,
+    /// It came after its probe was given up, as "host unreachable" does when ARP fails.
+    pub(super) late_rejection: Option<Answer>,
 }
 
 impl Log {
@@ -36,7 +38,8 @@ impl Log {
 
     pub(super) fn path(&self, extent: &Extent) -> Path {
         let answers = || self.samples.iter().filter_map(|sample| Some(&sample.reply.as_ref()?.0));
-        let rejection = answers().find_map(|answer| match answer {
+        let late = self.late_rejection.iter().filter(|_| !extent.is_reached());
+        let rejection = answers().chain(late).find_map(|answer| match answer {
             Answer::Rejected(by, error) => {
                 Some(Rejection { by: (*by).into(), kind: error.kind, words: error.words.clone() })
             }
@@ -78,7 +81,13 @@ impl Log {
             }
             _ => fits_usual_limit(&outcomes),
         };
-        let is_within = within_usual_limit(&outcomes);
+        let has_lossless_routers =
+            path.hops.iter().all(|hop| hop.is_silent() || hop.telling().lost == 0);
+        let own_limit = (is_destination && has_lossless_routers)
+            .then(|| answered_slow_probes(&outcomes))
+            .flatten();
+        let may_be_limited = may_be_limited || own_limit.is_some();
+        let is_within = own_limit.unwrap_or_else(|| within_usual_limit(&outcomes));
         let is_limited = may_be_limited
             && outcomes
                 .iter()

@@ -66,6 +66,13 @@ pub enum Notice<'a> {
         from: IpAddr,
         to: IpAddr,
     },
+    /// The same holds for these two, which are about the destination.
+    StopsAnswering {
+        silence: Duration,
+    },
+    AnswersAgain {
+        after: Duration,
+    },
 }
 
 pub struct Trace {
@@ -89,6 +96,9 @@ struct Run<'a, F> {
     rounds: u64,
     longest_rtt: Duration,
     last_frame: Duration,
+    /// When the last probe was sent that the destination answered.
+    last_arrival: Option<Duration>,
+    is_cut_off: bool,
     last_failure: Option<Failure>,
     egress: Egress,
 }
@@ -115,11 +125,13 @@ pub fn run(
         extent: Extent::new(config.most_hops),
         flows: Flows::default(),
         waiting: BTreeMap::new(),
-        log: Log { destination: to.ip(), protocol, samples: VecDeque::new() },
+        log: Log { destination: to.ip(), protocol, samples: VecDeque::new(), late_rejection: None },
         names: Names::default(),
         rounds: 0,
         longest_rtt: Duration::ZERO,
         last_frame: Duration::ZERO,
+        last_arrival: None,
+        is_cut_off: false,
         last_failure: None,
     };
     run.all_rounds()?;
@@ -269,6 +281,7 @@ impl<F: FnMut(Notice<'_>) -> io::Result<()>> Run<'_, F> {
         if self.config.watches {
             let oldest = start.saturating_sub(interval.saturating_mul(WATCHED_ROUNDS));
             self.log.samples.retain(|sample| sample.sent >= oldest);
+            self.watch_for_outage(interval)?;
         }
         Ok(())
     }
@@ -309,6 +322,12 @@ impl<F: FnMut(Notice<'_>) -> io::Result<()>> Run<'_, F> {
             {
                 self.take(reply.flow, reply.answer, reply.rtt)?;
             }
+            let late = self
+                .prober
+                .late_rejection
+                .take()
+                .filter(|late| !self.egress.is_ours(self.log.sender(late)));
+            self.log.late_rejection = late.or(self.log.late_rejection.take());
             self.give_up(self.longest_wait());
             if self.clock.now() >= self.last_frame + FRAME {
                 let path = || path_of(&self.log, &self.extent, &self.names);
@@ -344,17 +363,20 @@ impl<F: FnMut(Notice<'_>) -> io::Result<()>> Run<'_, F> {
             return Ok(());
         }
         let is_rejection = matches!(answer, Answer::Rejected(..));
+        if matches!(answer, Answer::Destination { .. }) {
+            let since = self.last_arrival.replace(sent).unwrap_or_default();
+            if std::mem::take(&mut self.is_cut_off) {
+                (self.tell)(Notice::AnswersAgain { after: sent.saturating_sub(since) })?;
+                self.begin_again();
+            }
+        }
         let may_wander = self.log.protocol == Protocol::Tcp;
         let is_watched = self.config.watches && !is_rejection;
         if let Some((from, to)) =
             is_watched.then(|| self.flows.note(ttl, flow, sender, may_wander)).flatten()
         {
             (self.tell)(Notice::RouteChange { ttl, from, to })?;
-            (self.extent, self.flows) = (Extent::new(self.config.most_hops), Flows::default());
-            for flow in std::mem::take(&mut self.waiting).into_keys() {
-                self.prober.give_up(flow);
-            }
-            self.log.samples.clear();
+            self.begin_again();
         }
         if self.config.looks_up_names {
             self.names.look_up(sender);
@@ -362,6 +384,27 @@ impl<F: FnMut(Notice<'_>) -> io::Result<()>> Run<'_, F> {
         self.longest_rtt = self.longest_rtt.max(rtt);
         self.extent.note(ttl, &answer);
         self.log.samples.push_back(Sample { flow, ttl, sent, reply: Some((answer, rtt)) });
+        Ok(())
+    }
+
+    /// The counts so far would hide what happens from now on.
+    fn begin_again(&mut self) {
+        (self.extent, self.flows) = (Extent::new(self.config.most_hops), Flows::default());
+        for flow in std::mem::take(&mut self.waiting).into_keys() {
+            self.prober.give_up(flow);
+        }
+        (self.log.samples, self.log.late_rejection) = (VecDeque::new(), None);
+    }
+
+    fn watch_for_outage(&mut self, interval: Duration) -> Result<(), Error> {
+        let silence = self.clock.now().saturating_sub(self.last_arrival.unwrap_or_default());
+        if !self.is_cut_off && silence > interval.saturating_mul(4).max(WAIT + self.longest_rtt) {
+            self.is_cut_off = true;
+            if self.last_arrival.is_some() {
+                (self.tell)(Notice::StopsAnswering { silence })?;
+                self.begin_again();
+            }
+        }
         Ok(())
     }
 

@@ -7,7 +7,7 @@ pub mod rate_limit;
 use std::time::Duration;
 
 pub(crate) use flows::BadFlows;
-pub(crate) use onset::likely_shares;
+pub use onset::likely_shares;
 
 use super::hops::repeating;
 use crate::evidence::path::{Hop, Node, Path, Rejection, Tally};
@@ -53,6 +53,8 @@ pub enum Remark {
     /// It answers later than the hops after it.
     SlowToAnswer,
     LossBegins,
+    /// Of the equal-cost paths at this hop.
+    OneWayIsBad,
     DelayBegins,
     Rejects,
     InLoop,
@@ -122,10 +124,17 @@ impl Path {
             let before = from.and_then(|from| self.least_from(from)).unwrap_or_default();
             Some((index, self.least_from(to)?.saturating_sub(before)))
         };
-        let (index, rise) =
-            hops.iter().enumerate().filter_map(step).max_by_key(|(_, rise)| *rise)?;
-        let stretch = Stretch { from: hops[..index].last().copied(), to: hops[index] };
-        (rise >= NOTICEABLE_DELAY.max(whole / 3)).then_some((stretch, rise))
+        let steps: Vec<(usize, Duration)> = hops.iter().enumerate().filter_map(step).collect();
+        let largest = steps
+            .iter()
+            .map(|(_, rise)| *rise)
+            .max()
+            .filter(|rise| *rise >= NOTICEABLE_DELAY.max(whole / 3))?;
+        // A queue's delay varies so much that later hops seem to add to it.
+        let is_queue = self.destination()?.rtt.min.is_some_and(|fastest| fastest * 2 < whole);
+        let least = if is_queue { NOTICEABLE_DELAY.max(largest / 2) } else { largest };
+        let (index, rise) = steps.into_iter().find(|(_, rise)| *rise >= least)?;
+        Some((Stretch { from: hops[..index].last().copied(), to: hops[index] }, rise))
     }
 
     /// The shortest usual round trip of this hop and those after it.
@@ -148,7 +157,7 @@ impl Path {
                     let last = self.hops.iter().rfind(|hop| hop.nodes.contains(&rejection.by));
                     (last == Some(hop)).then_some(Remark::Rejects)
                 }
-                Some(Fault::SomeFlows(bad)) => (bad.hop == hop).then_some(Remark::LossBegins),
+                Some(Fault::SomeFlows(bad)) => (bad.hop == hop).then_some(Remark::OneWayIsBad),
                 Some(Fault::Loss(loss)) => {
                     let is_next = self
                         .answering()
@@ -162,9 +171,10 @@ impl Path {
             let is_slow = typical(hop)
                 .zip(self.least_from(hop))
                 .is_some_and(|(own, least)| own > least + NOTICEABLE_DELAY.max(least));
+            let is_after_onset = matches!(&fault, Some(Fault::Loss(loss)) if loss.begins.from.is_none_or(|from| from.ttl < hop.ttl));
             let others = [
                 delay.is_some_and(|(stretch, _)| stretch.to == hop).then_some(Remark::DelayBegins),
-                self.is_rate_limited(hop).then_some(Remark::RateLimited),
+                self.is_rate_limited(hop, is_after_onset).then_some(Remark::RateLimited),
                 is_slow.then_some(Remark::SlowToAnswer),
             ];
             of_fault.into_iter().chain(others.into_iter().flatten()).collect()
@@ -173,14 +183,17 @@ impl Path {
     }
 
     /// It has lost more than the path can have.
-    fn is_rate_limited(&self, hop: &Hop) -> bool {
+    fn is_rate_limited(&self, hop: &Hop, is_after_onset: bool) -> bool {
         let later = self.answering().into_iter().filter(|later| later.ttl > hop.ttl);
         let of_path = |later: &Hop| match later.telling() {
             Tally { sent: 0, .. } => 1.0,
             Tally { lost: 0, .. } => 0.0,
             tally => likely_shares(tally).1,
         };
-        let is_explained = hop.within_limit.is_some_and(|within| within.lost == 0);
+        let is_explained = hop.within_limit.is_some_and(|within| {
+            within.lost == 0 && !is_after_onset
+                || within.sent > 0 && likely_shares(hop.probes).0 > likely_shares(within).1
+        });
         hop.probes.lost > 0
             && (is_explained || later.map(of_path).any(|most| likely_shares(hop.probes).0 > most))
     }

@@ -81,7 +81,7 @@ fn binomial(count: u64, tries: u64, each: f64) -> f64 {
 }
 
 /// The Wilson interval for 95%.
-pub(crate) fn likely_shares(Tally { sent, lost }: Tally) -> (f64, f64) {
+pub fn likely_shares(Tally { sent, lost }: Tally) -> (f64, f64) {
     const Z: f64 = 1.96;
     let (sent, lost) = (sent as f64, lost as f64);
     let spread = Z * (lost * (sent - lost) / sent + Z * Z / 4.0).sqrt();

@@ -55,6 +55,29 @@ pub fn within_usual_limit(outcomes: &[Outcome]) -> Vec<bool> {
     outcomes.iter().map(is_within).collect()
 }
 
+/// For a destination with a limit of its own, as on pings: the probes that came slowly, if it has
+/// answered all of those and lost too many of the others for that to be chance.
+pub fn answered_slow_probes(outcomes: &[Outcome]) -> Option<Vec<bool>> {
+    const CHANCE: f64 = 0.01;
+    // So many probes before it at most, within so long.
+    const PACES: [(usize, Duration); 2] =
+        [(3, Duration::from_millis(900)), (0, Duration::from_millis(600))];
+    let lost = outcomes.iter().filter(|(_, is_answered)| !is_answered).count() as f64;
+    PACES.into_iter().find_map(|(most, span)| {
+        let is_slow = |index: usize| {
+            index
+                .checked_sub(most + 1)
+                .is_none_or(|other| outcomes[other].0 + span <= outcomes[index].0)
+        };
+        let slow: Vec<bool> = (0..outcomes.len()).map(is_slow).collect();
+        let fast_share =
+            slow.iter().filter(|is_slow| !**is_slow).count() as f64 / slow.len() as f64;
+        let has_answered =
+            outcomes.iter().zip(&slow).all(|((_, is_answered), is_slow)| *is_answered || !is_slow);
+        (has_answered && fast_share.powf(lost) < CHANCE).then_some(slow)
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -91,6 +91,9 @@ pub(super) fn command(line: &str) -> Option<(Option<&str>, &str)> {
     if TOOLS.contains(&line.split(' ').next()?) && !line.contains(": ") {
         return Some((None, line));
     }
+    if let Some(rest) = line.strip_prefix(['\u{279c}', '\u{276f}']) {
+        return Some((None, rest.trim_start()));
+    }
     let end = line
         .find(['$', '#', '%'])
         .filter(|&end| line[end + 1..].is_empty() || line[end + 1..].starts_with(' '))?;
@@ -98,8 +101,10 @@ pub(super) fn command(line: &str) -> Option<(Option<&str>, &str)> {
     let host = prompt.split_once('@').and_then(|(_, rest)| rest.split([':', ' ', ']']).next());
     let is_prompt = host.is_some() && prompt.len() < 100 && prompt.split(' ').count() < 5
         || prompt.len() < 40 && prompt.trim_end().ends_with('~');
-    (prompt.is_empty() || is_prompt || TOOLS.contains(&command.split(' ').next()?))
-        .then_some((host, command))
+    (prompt.is_empty()
+        || is_prompt
+        || TOOLS.contains(&command.split(' ').next()?.rsplit('/').next()?))
+    .then_some((host, command))
 }
 
 pub(super) fn is_decoration(line: &str) -> bool {

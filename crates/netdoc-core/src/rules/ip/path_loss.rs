@@ -103,7 +103,7 @@ fn unanswered(path: &Path, last: Option<&Hop>) -> Finding {
         path.finding(severity, title).subjects(subjects(last.iter().flat_map(|last| &last.nodes)));
     if path.protocol == Some(Protocol::Tcp) {
         return finding
-            .evidence("the host is down, the path or the way back is cut, or a firewall drops this port".to_owned())
+            .evidence("the host is down, the path or the way back is cut, or a firewall drops this port. An answer that takes more than 0.95 s is also missed".to_owned())
             .fix("Check the firewall and the routes of that hop and the next, and the server's own. Check security groups too");
     }
     finding
@@ -197,8 +197,9 @@ fn on_all_flows(path: &Path, loss: &Loss<'_>) -> Finding {
     };
     finding
         .evidence(within.map(|range| format!("with this many probes, it could begin anywhere {}", path.stretch_words(range))))
-        .evidence((skipped > 0).then(|| "the routers between those two answer too few probes to narrow it down".to_owned()))
+        .evidence((skipped > 0).then(|| "the counts of the routers between those two do not narrow it down".to_owned()))
         .evidence((is_only_at_end || may_be_limit).then(|| format!("{target} may only be limiting its answers. `netdoc path --tcp PORT {argument}` rules that out")))
+        .evidence((path.destination() == Some(begins.to) && path.protocol == Some(Protocol::Tcp)).then(|| format!("a full listen queue on {target}, or a limit on new connections, looks the same")))
         .evidence("the way back cannot be seen from this end, and the answers may be lost there".to_owned())
         .subjects(begins.subjects())
         .fix(place)

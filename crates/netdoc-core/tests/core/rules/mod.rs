@@ -4,6 +4,7 @@ mod built;
 mod dns;
 mod missing_counters;
 mod pasted;
+mod paths;
 mod recorded;
 
 use netdoc_core::evidence::snapshot::Snapshot;
@@ -78,7 +79,7 @@ fn recorded_window(name: &str) -> Window {
 }
 
 fn all_cases() -> Vec<Case> {
-    [recorded::cases(), built::cases(), dns::cases(), pasted::cases()]
+    [recorded::cases(), built::cases(), dns::cases(), pasted::cases(), paths::cases()]
         .into_iter()
         .flatten()
         .collect()

@@ -300,11 +300,22 @@ fn whole_hosts() -> Vec<Case> {
 
 fn container_hosts() -> Vec<Case> {
     vec![
-        case("container-forward-policy").finds(FirewallDrop, Warning, ["process:shop-api", "interface:veth2", "-I FORWARD -s 10.0.7.2"]),
-        case("container-strangers-dropped")
-            .finds(FirewallDrop, Info, ["chain INPUT"])
-            .not([ForwardingOff, NatPortExhaustion, MtuMismatch, LinkFlapping]),
-        case("container-forwarding-off").finds(ForwardingOff, Critical, ["in web", "ip_forward=1`"]),
+        case("container-forward-policy").finds(
+            FirewallDrop,
+            Warning,
+            ["process:shop-api", "interface:veth2", "-I FORWARD -s 10.0.7.2"],
+        ),
+        case("container-strangers-dropped").finds(FirewallDrop, Info, ["chain INPUT"]).not([
+            ForwardingOff,
+            NatPortExhaustion,
+            MtuMismatch,
+            LinkFlapping,
+        ]),
+        case("container-forwarding-off").finds(
+            ForwardingOff,
+            Critical,
+            ["in web", "ip_forward=1`"],
+        ),
         case("container-nat-out-of-ports")
             .finds(NatPortExhaustion, Critical, ["peer:10.0.2.2:5432", "10.0.7.2 (web) has 8"])
             .not([ConntrackFull]),

@@ -1,8 +1,11 @@
 //! mtr's report, its screen as people copy it, and its JSON.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
-use crate::evidence::path::{Hop, Node, Protocol, RoundTrips, Tally};
+use crate::evidence::check::IcmpKind;
+use crate::evidence::path::{Hop, Node, Path, Protocol, Rejection, RoundTrips, Tally};
 use crate::parse::paste::path_table::{OpenPath, milliseconds, node};
 use crate::parse::paste::prelude::*;
 
@@ -96,6 +99,7 @@ impl Mtr {
         let path = self.path.add_hop(found, TOOL.name, hop)?;
         path.is_answered_by_errors = path.protocol == Some(Protocol::Udp);
         path.note_arrival();
+        path.rejection = repeated_last_router(path);
         Some(Claim::Evidence)
     }
 
@@ -153,6 +157,18 @@ impl Mtr {
         }
         claim
     }
+}
+
+/// mtr shows an ICMP error as one more hop of the router that sent it. After failed ARP, that takes seconds.
+fn repeated_last_router(path: &Path) -> Option<Rejection> {
+    let [.., before, last] = &path.hops[..] else { return None };
+    let by = last.nodes.first().filter(|node| before.nodes.contains(node))?;
+    let is_late = || Some(last.rtt.mean? > before.rtt.mean? + Duration::from_millis(900));
+    path.is_reached.map(|is_reached| !is_reached).or_else(is_late)?.then(|| Rejection {
+        by: by.clone(),
+        kind: IcmpKind::HostUnreachable,
+        words: "destination unreachable".into(),
+    })
 }
 
 /// `figure` gives the value of a column.
