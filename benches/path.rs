@@ -35,9 +35,9 @@ fn main() {
     let mtr = time(&["mtr", "-rn"]);
     println!("| Command | Time | Share of mtr's |\n|---|---|---|\n| `mtr -rn` | {mtr:.1?} | |");
     for flags in [&[][..], &["--udp", "33434"], &["--tcp", "80"]] {
-        let took = time(&[&[NETDOC, "path"], flags].concat());
+        let took = time(&[&[NETDOC, "path", "-n"], flags].concat());
         println!(
-            "| `netdoc path {}` | {took:.1?} | {:.2} |",
+            "| `netdoc path -n {}` | {took:.1?} | {:.2} |",
             flags.join(" "),
             took.div_duration_f64(mtr)
         );

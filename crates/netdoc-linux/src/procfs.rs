@@ -1,11 +1,17 @@
 //! Files under /proc, for the network namespace of the calling thread.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
 
 use netdoc_core::{Known, Missing};
+use nix::fcntl::{OFlag, openat};
+use nix::sys::stat::Mode;
 
 use crate::{Context, Result};
+
+/// A value must be read with one call, and a list of reserved ports can be long.
+const SYSCTL_BYTES: usize = 16 << 10;
 
 pub fn read(path: &str) -> Result<String> {
     let bytes = fs::read(path).doing(format!("read {path}"))?;
@@ -26,22 +32,49 @@ pub fn net<T>(name: &str, reader: fn(&str) -> Known<T>) -> Known<T> {
     })
 }
 
-/// A value, with tabs turned into blanks. As in sysctl(8), a `/` in a key stands for a dot.
-pub fn sysctl(key: &str) -> Result<String> {
+/// As in sysctl(8), a `/` in a key stands for a dot.
+fn sysctl_path(key: &str) -> String {
     let swap = |c: char| match c {
         '.' => '/',
         '/' => '.',
         other => other,
     };
-    let value = read(&format!("/proc/sys/{}", key.chars().map(swap).collect::<String>()))?;
-    Ok(value.split_whitespace().collect::<Vec<_>>().join(" "))
+    format!("/proc/sys/{}", key.chars().map(swap).collect::<String>())
+}
+
+fn with_blanks(value: &str) -> String {
+    value.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// A value, with tabs turned into blanks.
+pub fn sysctl(key: &str) -> Result<String> {
+    Ok(with_blanks(&read(&sysctl_path(key))?))
 }
 
 /// Those of the keys that exist here: a namespace hides some, and old kernels lack some.
+///
+/// To find a folder such as `net/ipv4`, the kernel goes through those of all namespaces. So keys of
+/// one folder that follow each other share its descriptor.
 pub fn sysctls<K: AsRef<str>>(keys: impl IntoIterator<Item = K>) -> BTreeMap<String, String> {
-    keys.into_iter()
-        .filter_map(|key| Some((key.as_ref().to_owned(), sysctl(key.as_ref()).ok()?)))
-        .collect()
+    let mut open_folder: (String, Option<File>) = Default::default();
+    let read_one = |key: K| {
+        let path = sysctl_path(key.as_ref());
+        let (folder, name) = path.rsplit_once('/')?;
+        if open_folder.0 != folder {
+            open_folder = (folder.into(), File::open(folder).ok());
+        }
+        let file = openat(
+            open_folder.1.as_ref()?,
+            name,
+            OFlag::O_RDONLY | OFlag::O_CLOEXEC,
+            Mode::empty(),
+        )
+        .ok()?;
+        let mut bytes = Vec::with_capacity(SYSCTL_BYTES);
+        File::from(file).read_to_end(&mut bytes).ok()?;
+        Some((key.as_ref().to_owned(), with_blanks(&String::from_utf8_lossy(&bytes))))
+    };
+    keys.into_iter().filter_map(read_one).collect()
 }
 
 /// The values that an environment variable has in this process and its ancestors, where they can be read.

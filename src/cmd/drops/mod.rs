@@ -7,7 +7,7 @@ use netdoc_core::analysis::drop_trace;
 use netdoc_core::analysis::drops::{self, CounterRow};
 use netdoc_core::evidence::catalogue::Class;
 use netdoc_core::evidence::window::Window;
-use netdoc_core::finding::Diagnosis;
+use netdoc_core::finding::{Diagnosis, RuleId};
 use netdoc_core::rules;
 use netdoc_core::util::units::{seconds, show};
 use netdoc_linux::collect::Plan;
@@ -130,14 +130,12 @@ impl Drops {
         let now = &window.now;
         let devices =
             [("interface", now.links.as_ref().err()), ("qdisc", now.qdiscs.as_ref().err())];
-        let firewall = (!now.from_text).then(|| ("firewall", window.firewall_drops.as_ref().err()));
         let (mut checked, mut unread) = (Vec::new(), Vec::new());
         for (source, missing) in now
             .sources
             .iter()
             .map(|(source, read)| (source.as_str(), read.as_ref().err()))
             .chain(devices)
-            .chain(firewall)
         {
             match missing {
                 Some(missing) => {
@@ -146,6 +144,14 @@ impl Drops {
                 None => checked.push(source.into()),
             }
         }
+        let of_firewall =
+            diagnosis.skipped.iter().find(|skipped| skipped.id == RuleId::FirewallDrop);
+        unread.extend(
+            of_firewall.map(|skipped| Unread {
+                source: "firewall".into(),
+                reason: skipped.reason.clone(),
+            }),
+        );
         let mut counters = drops::rows(window);
         for row in counters.iter_mut().filter(|row| row.host_wide && now.is_of_namespace()) {
             row.meaning = row

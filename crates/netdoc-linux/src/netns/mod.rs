@@ -42,13 +42,16 @@ impl OpenNamespace {
         File::open("/proc/thread-self/ns/net").map(Self).doing("open this network namespace")
     }
 
-    /// Runs `work` on a thread inside it.
-    pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T> {
-        on_thread(|| {
-            setns(&self.0, CloneFlags::CLONE_NEWNET)
-                .doing("enter a network namespace")
-                .map(|()| work())
-        })
+    /// Runs `work` inside it, and returns. That needs no new thread, which a sick host may refuse.
+    pub fn run<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
+        let enter = |namespace: &Self| {
+            setns(&namespace.0, CloneFlags::CLONE_NEWNET).doing("enter a network namespace")
+        };
+        let home = Self::current()?;
+        // The first call changes nothing. It shows that the way back is allowed.
+        enter(&home).and_then(|()| enter(self))?;
+        let result = work();
+        enter(&home).map(|()| result)
     }
 }
 

@@ -162,8 +162,9 @@ fn on_all_flows(path: &Path, loss: &Loss<'_>) -> Finding {
     let (target, argument) = (path.target_words(), path.target_argument());
     let is_only_at_end =
         path.destination() == Some(begins.to) && path.protocol != Some(Protocol::Tcp);
-    // Another tool does not say when it sent each probe, so a limit on the answers cannot be ruled out.
-    let may_be_limit = path.is_answered_by_errors && path.tool.is_some();
+    // Another tool does not say when it sent each probe, and other programs can use up a limit too.
+    let may_be_limit = path.is_answered_by_errors
+        && (path.tool.is_some() || is_only_at_end && begins.to.within_limit.is_some());
     let severity =
         if at_destination.lost > 1 && !may_be_limit { Severity::Warning } else { Severity::Info };
     let title = if at_destination.lost == 1 {

@@ -14,7 +14,10 @@ const FULL_SHARE: f64 = 0.9;
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let Some(flows) = window.tracked_flows.as_ref()? else { return Ok(Vec::new()) };
-    let failed = window.or_zero("ConntrackInsertFailed");
+    if flows.nat_pools.iter().all(|pool| pool.used_share() < FULL_SHARE) {
+        return Ok(Vec::new());
+    }
+    let failed = window.counter("ConntrackInsertFailed")?;
     // A recent kernel takes over the port of a closed connection.
     let is_exhausted = |pool: &&NatPool| {
         pool.used_share() >= FULL_SHARE && failed.is_rising()
