@@ -76,6 +76,9 @@ _netdoc() {
             netdoc,portcalc)
                 cmd="netdoc__subcmd__portcalc"
                 ;;
+            netdoc,record)
+                cmd="netdoc__subcmd__record"
+                ;;
             netdoc,schema)
                 cmd="netdoc__subcmd__schema"
                 ;;
@@ -145,6 +148,9 @@ _netdoc() {
             netdoc__subcmd__help,portcalc)
                 cmd="netdoc__subcmd__help__subcmd__portcalc"
                 ;;
+            netdoc__subcmd__help,record)
+                cmd="netdoc__subcmd__help__subcmd__record"
+                ;;
             netdoc__subcmd__help,schema)
                 cmd="netdoc__subcmd__help__subcmd__schema"
                 ;;
@@ -212,7 +218,7 @@ _netdoc() {
 
     case "${cmd}" in
         netdoc)
-            opts="-o -h -V --json --format --color --output --netns --help --version doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help"
+            opts="-o -h -V --json --format --color --output --netns --help --version doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -388,7 +394,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__conns)
-            opts="-u -p -i -4 -6 -o -h --udp --show-processes --info --state --port --peer --pid --sort --top --group-by --from --fail-on --json --format --color --output --netns --help"
+            opts="-u -p -i -4 -6 -o -h --udp --show-processes --info --state --port --peer --pid --sort --top --group-by --from --at --fail-on --json --format --color --output --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -426,6 +432,10 @@ _netdoc() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --at)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --fail-on)
                     COMPREPLY=($(compgen -W "info warning critical" -- "${cur}"))
                     return 0
@@ -458,7 +468,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__cpu)
-            opts="-c -o -h --interval --watch --count --from --since --fail-on --pid --json --format --color --output --netns --help"
+            opts="-c -o -h --interval --watch --count --from --at --since --fail-on --pid --json --format --color --output --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -477,6 +487,10 @@ _netdoc() {
                     return 0
                     ;;
                 --from)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --at)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -566,7 +580,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__doctor)
-            opts="-c -o -h --interval --watch --count --from --since --fail-on --idle-timeout --all-netns --json --format --color --output --netns --help"
+            opts="-c -o -h --interval --watch --count --from --at --since --fail-on --after --before --idle-timeout --all-netns --json --format --color --output --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -588,12 +602,24 @@ _netdoc() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --at)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --since)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 --fail-on)
                     COMPREPLY=($(compgen -W "info warning critical" -- "${cur}"))
+                    return 0
+                    ;;
+                --after)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --before)
+                    COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 --idle-timeout)
@@ -628,7 +654,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__drops)
-            opts="-c -a -o -h --interval --watch --count --from --since --fail-on --all --trace --for --all-netns --json --format --color --output --netns --help"
+            opts="-c -a -o -h --interval --watch --count --from --at --since --fail-on --all --trace --for --all-netns --json --format --color --output --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -647,6 +673,10 @@ _netdoc() {
                     return 0
                     ;;
                 --from)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --at)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -724,7 +754,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__help)
-            opts="doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help"
+            opts="doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1087,6 +1117,20 @@ _netdoc() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        netdoc__subcmd__help__subcmd__record)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         netdoc__subcmd__help__subcmd__schema)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
@@ -1130,7 +1174,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__keepalive)
-            opts="-a -o -h --idle-timeout --interval --all --from --fail-on --json --format --color --output --netns --help"
+            opts="-a -o -h --idle-timeout --interval --all --from --at --fail-on --json --format --color --output --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1145,6 +1189,10 @@ _netdoc() {
                     return 0
                     ;;
                 --from)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --at)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -1180,7 +1228,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__limits)
-            opts="-o -h --connections --pid --client --emit --from --fail-on --json --format --color --output --netns --help"
+            opts="-o -h --connections --pid --client --emit --from --at --fail-on --json --format --color --output --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1199,6 +1247,10 @@ _netdoc() {
                     return 0
                     ;;
                 --from)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --at)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -2164,7 +2216,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__portcalc)
-            opts="-o -h --range --tw --reserved --clients --source-ips --destinations --hold --rate --from --fail-on --json --format --color --output --netns --help"
+            opts="-o -h --range --tw --reserved --clients --source-ips --destinations --hold --rate --from --at --fail-on --json --format --color --output --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -2206,6 +2258,10 @@ _netdoc() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --at)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --fail-on)
                     COMPREPLY=($(compgen -W "info warning critical" -- "${cur}"))
                     return 0
@@ -2237,8 +2293,62 @@ _netdoc() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        netdoc__subcmd__record)
+            opts="-o -h --dir --interval --for --keep --max-size --all-netns --json --format --color --output --netns --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --dir)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --interval)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --for)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --keep)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --max-size)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --format)
+                    COMPREPLY=($(compgen -W "table json prometheus" -- "${cur}"))
+                    return 0
+                    ;;
+                --color)
+                    COMPREPLY=($(compgen -W "auto always never" -- "${cur}"))
+                    return 0
+                    ;;
+                --output)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -o)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --netns)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         netdoc__subcmd__schema)
-            opts="-o -h --json --format --color --output --netns --help doctor drops conns keepalive snapshot ping udp check path mtu dns pcap portcalc limits cpu capacity load netem explain"
+            opts="-o -h --json --format --color --output --netns --help doctor drops conns keepalive record snapshot ping udp check path mtu dns pcap portcalc limits cpu capacity load netem explain"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

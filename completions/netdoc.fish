@@ -39,6 +39,7 @@ complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "doctor" -d 'Run every
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "drops" -d 'Show what this host drops, how fast, and what that means'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "conns" -d 'List sockets with their queues and timers, and who holds each up'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "keepalive" -d 'Tell long connections from short, and check their keepalive'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "record" -d 'Keep what doctor reads, to find out later what happened'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "portcalc" -d 'Work out how many new connections a second the ports allow'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "ping" -d 'Ping with a time and a cause for every probe and every outage'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "udp" -d 'Find out whether UDP gets through to some ports, without root'
@@ -61,10 +62,13 @@ complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "help" -d 'Print this 
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l interval -d 'How long to sample, and 0 for the totals at once; with --since, how far apart the captures are [default: 1s]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s c -l count -d 'Stop watching after this many rounds' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l at -d 'The moment of a recording to report on, such as 03:12, \'2026-12-24 03:12\' or \'20m ago\'' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l since -d 'Subtract this earlier capture, from --from or from this host' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l after -d 'List only what a recording has from this time on' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l before -d 'List only what a recording has before this time' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l idle-timeout -d 'When a balancer, NAT or firewall forgets an idle connection' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
 json\t''
@@ -81,6 +85,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s h -l help -d 'P
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l interval -d 'How long to sample, and 0 for the totals at once; with --since, how far apart the captures are [default: 1s]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s c -l count -d 'Stop watching after this many rounds' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l at -d 'The moment of a recording to report on, such as 03:12, \'2026-12-24 03:12\' or \'20m ago\'' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l since -d 'Subtract this earlier capture, from --from or from this host' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
@@ -120,6 +125,7 @@ peer\t''
 port\t''
 process\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l at -d 'The moment of a recording to report on, such as 03:12, \'2026-12-24 03:12\' or \'20m ago\'' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
@@ -141,6 +147,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s h -l help -d 'Pr
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l idle-timeout -d 'When a balancer, NAT or firewall forgets an idle connection' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l interval -d 'How long to watch connections open and close; 0 goes by TIME_WAIT alone' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l at -d 'The moment of a recording to report on, such as 03:12, \'2026-12-24 03:12\' or \'20m ago\'' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
@@ -155,6 +162,22 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l netns -d 'Ru
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s a -l all -d 'List every connection, however many; JSON always does'
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l dir -d 'The folder to write to; it is made if need be' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l interval -d 'The time between two samples' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l for -d 'Stop after this long' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l keep -d 'Delete the recorder\'s own files when they are older than this' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l max-size -d 'Delete its oldest files when all together are larger than this' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+json\t''
+prometheus\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand record" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l all-netns -d 'Also every other network namespace, such as those of containers; needs root'
+complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand record" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l range -d 'The local port range, both ends included; with it nothing is read from the host' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l tw -d 'How long a closed connection keeps its port [default: 60s, as in Linux]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l reserved -d 'Ports that are never handed out, such as 8080,30000-32767' -r
@@ -164,6 +187,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l destinations 
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l hold -d 'How long each connection stays open' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l rate -d 'The new connections a second that you want, over all clients' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l at -d 'The moment of a recording to report on, such as 03:12, \'2026-12-24 03:12\' or \'20m ago\'' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
@@ -493,6 +517,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l connections -d 
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l pid -d 'The process that is to hold them [default: one started from this shell]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l emit -d 'Print a file for sysctl -p that raises what falls short' -r -f -a "sysctl\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l at -d 'The moment of a recording to report on, such as 03:12, \'2026-12-24 03:12\' or \'20m ago\'' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
@@ -510,6 +535,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -s h -l help -d 'P
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l interval -d 'How long to sample, and 0 for the totals at once; with --since, how far apart the captures are [default: 1s]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -s c -l count -d 'Stop watching after this many rounds' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l at -d 'The moment of a recording to report on, such as 03:12, \'2026-12-24 03:12\' or \'20m ago\'' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l since -d 'Subtract this earlier capture, from --from or from this host' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
@@ -615,29 +641,30 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand man" -s o -l output -d 'Wr
 complete -c netdoc -n "__fish_netdoc_using_subcommand man" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand man" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand man" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "doctor" -d 'Run every check, and name the cause, the culprit and the fix'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "drops" -d 'Show what this host drops, how fast, and what that means'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "conns" -d 'List sockets with their queues and timers, and who holds each up'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "keepalive" -d 'Tell long connections from short, and check their keepalive'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "portcalc" -d 'Work out how many new connections a second the ports allow'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "ping" -d 'Ping with a time and a cause for every probe and every outage'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "udp" -d 'Find out whether UDP gets through to some ports, without root'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "check" -d 'Find out why this host cannot reach a service'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "path" -d 'Find the hop where loss or delay begins'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "mtu" -d 'Find the largest packet that arrives, and any black hole'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "dns" -d 'Find out why a name resolves for nslookup but not for programs'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "pcap" -d 'Tell from a capture if the server, client or network is slow'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "netem" -d 'Add delay, loss and more to an interface, and take it away again'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "limits" -d 'Find the limit that stops this host first as connections grow'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "cpu" -d 'Show which CPUs do the network\'s work, and which threads switch'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "capacity" -d 'Check a load test\'s figures, and what more cores can give'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "load" -d 'Put a TCP echo load on a path, to prove a predicted ceiling'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "snapshot" -d 'Save what doctor reads, to diagnose later or elsewhere'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "explain" -d 'Say what a finding or a counter means'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "schema" -d 'Print the JSON Schema of a command\'s output'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "completions" -d 'Print a shell\'s completion script'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "man" -d 'Print a manual page, or write them all'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "doctor" -d 'Run every check, and name the cause, the culprit and the fix'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "drops" -d 'Show what this host drops, how fast, and what that means'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "conns" -d 'List sockets with their queues and timers, and who holds each up'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "keepalive" -d 'Tell long connections from short, and check their keepalive'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "record" -d 'Keep what doctor reads, to find out later what happened'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "portcalc" -d 'Work out how many new connections a second the ports allow'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "ping" -d 'Ping with a time and a cause for every probe and every outage'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "udp" -d 'Find out whether UDP gets through to some ports, without root'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "check" -d 'Find out why this host cannot reach a service'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "path" -d 'Find the hop where loss or delay begins'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "mtu" -d 'Find the largest packet that arrives, and any black hole'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "dns" -d 'Find out why a name resolves for nslookup but not for programs'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "pcap" -d 'Tell from a capture if the server, client or network is slow'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "netem" -d 'Add delay, loss and more to an interface, and take it away again'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "limits" -d 'Find the limit that stops this host first as connections grow'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "cpu" -d 'Show which CPUs do the network\'s work, and which threads switch'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "capacity" -d 'Check a load test\'s figures, and what more cores can give'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "load" -d 'Put a TCP echo load on a path, to prove a predicted ceiling'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "snapshot" -d 'Save what doctor reads, to diagnose later or elsewhere'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "explain" -d 'Say what a finding or a counter means'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "schema" -d 'Print the JSON Schema of a command\'s output'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "completions" -d 'Print a shell\'s completion script'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "man" -d 'Print a manual page, or write them all'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "add" -d 'Impair the packets of an interface, or some of them'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "change" -d 'Alter the values named and keep the rest; 0 clears one'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "show" -d 'List the impairments in force, those of other tools too'

@@ -20,6 +20,11 @@ pub(crate) struct Usage(pub(crate) String);
 )]
 pub(crate) struct NoEvidence;
 
+/// Another process is in the way.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Conflict(pub(crate) String);
+
 /// A file that could be opened, but not used.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot use {source_name}: {reason}")]
@@ -131,6 +136,7 @@ fn kind(error: &anyhow::Error) -> ErrorKind {
         | (_, Some(Netem::System(error)), _)
         | (.., Some(error)) => of_system(error),
         _ if error.is::<Unreadable>() || error.is::<NoEvidence>() => ErrorKind::Input,
+        _ if error.is::<Conflict>() => ErrorKind::Conflict,
         _ if error.is::<Usage>() => ErrorKind::Usage,
         _ => ErrorKind::System,
     }

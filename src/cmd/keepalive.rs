@@ -46,6 +46,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE|DIR", conflicts_with = "interval")]
     from: Option<std::path::PathBuf>,
     #[command(flatten)]
+    at: capture::AtArgs,
+    #[command(flatten)]
     fail_on: FailOn,
 }
 
@@ -92,8 +94,7 @@ impl Subcommand for Args {
         });
         let mut capture = match &self.from {
             Some(path) => {
-                let capture =
-                    capture::read_with(path, self.idle_timeout, capture::Sockets::Listed)?;
+                let capture = self.at.read(path, self.idle_timeout, capture::Sockets::Listed)?;
                 _ = capture
                     .sockets
                     .iter()

@@ -41,6 +41,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE|DIR")]
     from: Option<PathBuf>,
     #[command(flatten)]
+    at: capture::AtArgs,
+    #[command(flatten)]
     fail_on: FailOn,
 }
 
@@ -66,7 +68,7 @@ impl Subcommand for Args {
 
     fn run(&self, context: &Context, out: &mut Output) -> Outcome {
         let capture = if let Some(path) = &self.from {
-            capture::read(path)?
+            self.at.read(path, None, capture::Sockets::Summarised)?
         } else {
             let host = collect::with_process_limits(collect::settings(), self.pid)?;
             Capture::live(Window::new(

@@ -20,6 +20,7 @@ mod path;
 mod pcap;
 mod ping;
 mod portcalc;
+mod record;
 mod sampling;
 mod schema;
 mod snapshot;
@@ -64,6 +65,7 @@ declare_commands! {
     Drops in drops,
     Conns in conns,
     Keepalive in keepalive,
+    Record in record,
     Portcalc in portcalc,
     Ping in ping,
     Udp in udp,

@@ -53,6 +53,7 @@ impl Subcommand for Args {
             track_lifetimes: true,
             threads: collect::Threads::OfNamespace,
             scope: self.scope.scope()?,
+            saves_cpu: false,
         });
         let mut capture = sampling::live_capture(context, &mut sampler, None, |socket| {
             sockets.extend((sockets.len() < LISTED_SOCKETS).then_some(socket));

@@ -271,7 +271,7 @@ pub(super) fn read_folder(given: &Path, sockets: Sockets) -> anyhow::Result<Capt
             .filter(|path| is_inside(path) && !paths.contains(path))
             .collect();
         match &loose[..] {
-            [only] if paths.is_empty() => return super::capture::read_with(only, None, sockets),
+            [only] if paths.is_empty() => return super::capture::read_one(only, sockets),
             _ if loose.len() > MOST_FILES => return Err(too_many_files(given)),
             _ => paths.extend(loose),
         }

@@ -11,32 +11,54 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 pub(crate) use super::bundle::snapshots_in;
+use super::moment::TypedTime;
 pub(crate) use super::paste::Sockets;
-use super::{archive, bundle, file, text};
+use super::{archive, bundle, file, recording, text};
+use crate::failure::{Unreadable, Usage};
 use crate::render::{Output, Tone};
 
 pub(crate) fn read(path: &Path) -> anyhow::Result<Capture> {
-    read_with(path, None, Sockets::Summarised)
+    AtArgs::default().read(path, None, Sockets::Summarised)
 }
 
-/// Also applies the idle timeout, which a capture was taken without.
-pub(crate) fn read_with(
-    path: &Path,
-    idle_timeout: Option<Duration>,
-    sockets: Sockets,
-) -> anyhow::Result<Capture> {
-    let mut capture = if path != "-" && path.is_dir() {
+/// `--at`
+#[derive(Debug, Default, clap::Args)]
+pub(crate) struct AtArgs {
+    /// The moment of a recording to report on, such as 03:12, '2026-12-24 03:12' or '20m ago'
+    #[arg(long, value_name = "TIME", requires = "from")]
+    pub(crate) at: Option<TypedTime>,
+}
+
+impl AtArgs {
+    /// Also applies the idle timeout, which a capture was taken without.
+    pub(crate) fn read(
+        &self,
+        path: &Path,
+        idle_timeout: Option<Duration>,
+        sockets: Sockets,
+    ) -> anyhow::Result<Capture> {
+        let mut capture = match (recording::files(path), &self.at) {
+            (files, None) if files.is_empty() => read_one(path, sockets)?,
+            (files, Some(at)) if !files.is_empty() => recording::capture_at(path, &files, at)?,
+            (_, None) => return Err(Usage(format!("{} is a recording, so it needs a time, as in --at 03:12. `netdoc doctor --from` lists its episodes", path.display())).into()),
+            (_, Some(_)) => return Err(Unreadable::new(path, "--at needs a folder that `netdoc record` has written, and the right to read it").into()),
+        };
+        for window in capture.windows_mut().filter(|_| idle_timeout.is_some()) {
+            window.now.tcp.iter_mut().for_each(|summary| summary.set_idle_timeout(idle_timeout));
+        }
+        Ok(capture)
+    }
+}
+
+pub(super) fn read_one(path: &Path, sockets: Sockets) -> anyhow::Result<Capture> {
+    Ok(if path != "-" && path.is_dir() {
         bundle::read_folder(path, sockets)?
     } else {
         match archive::kind_of(archive::open(path)?).doing(text::action(path))? {
             (Some(kind), source) => bundle::read_archive(path, (kind, source), sockets)?,
             (None, source) => file::read(path, source, sockets)?,
         }
-    };
-    if let (Ok(summary), Some(_)) = (&mut capture.window.now.tcp, idle_timeout) {
-        summary.set_idle_timeout(idle_timeout);
-    }
-    Ok(capture)
+    })
 }
 
 /// What a report was made from, where that is not just the running kernel.

@@ -4,5 +4,7 @@ mod archive;
 mod bundle;
 pub(crate) mod capture;
 mod file;
+pub(crate) mod moment;
 mod paste;
+pub(crate) mod recording;
 pub(crate) mod text;

@@ -34,3 +34,22 @@ impl Style {
         }
     }
 }
+
+pub(crate) fn local_zone() -> &'static TimeZone {
+    &LOCAL
+}
+
+pub(crate) fn of_micros(micros: i64) -> Timestamp {
+    Timestamp::from_microsecond(micros).unwrap_or_default()
+}
+
+/// `2026-12-24 03:12:07`, in local time.
+pub(crate) fn to_the_second(time: Timestamp) -> String {
+    LOCAL.to_datetime(time).strftime("%Y-%m-%d %H:%M:%S").to_string()
+}
+
+/// `CET (UTC+01:00)`
+pub(crate) fn zone_words(time: Timestamp) -> String {
+    let zoned = time.to_zoned_datetime(LOCAL.clone());
+    zoned.strftime(if zoned.offset().seconds() == 0 { "%Z" } else { "%Z (UTC%:z)" }).to_string()
+}

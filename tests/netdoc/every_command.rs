@@ -12,7 +12,7 @@ use crate::lab::traffic::connection;
 use crate::lab::{Lab, NETDOC, Run, etc, lab, wait_until};
 
 /// What is in force after one of them is gone after the next.
-const FOR_PEOPLE: [&str; 30] = [
+const FOR_PEOPLE: [&str; 31] = [
     "doctor --interval 50ms",
     "doctor --watch --count 2 --interval 50ms",
     "doctor --all-netns --interval 50ms",
@@ -31,6 +31,7 @@ const FOR_PEOPLE: [&str; 30] = [
     "mtu 10.0.2.2",
     "dns db.test",
     "pcap --dev eth0 --for 50ms",
+    "record --dir /run/recording --interval 50ms --for 100ms",
     "portcalc",
     "limits --connections 1m",
     "cpu --interval 50ms",

@@ -29,6 +29,7 @@ mod path;
 mod pcap;
 mod ping;
 mod portcalc;
+mod record;
 mod released;
 mod signals;
 mod stock_kernel;

@@ -78,6 +78,7 @@ fn shortened(line: &str) -> String {
         {
             " -c 1"
         }
+        _ if line.contains("netdoc record") => " --for 200ms",
         _ if line.contains("--listen") || line.contains("--trace") => " --for 200ms",
         _ => "",
     };
@@ -124,16 +125,14 @@ fn every_command_in_the_docs_runs() {
 
 /// What a scenario measures differs in each run, and with it the widths of its columns.
 fn without_figures(text: &str) -> String {
+    // A number, a time or a timeline, but no address.
+    let is_figure = |word: &str| {
+        word.starts_with(|c: char| c.is_ascii_digit()) && word.matches('.').count() < 3
+            || word.chars().all(|c| ".#".contains(c))
+    };
     let word = |word: &str| match word {
         "..." => "...\n".to_owned(),
-        _ if word
-            .trim_matches(['(', ')', '%', ',', '.'])
-            .replace(',', "")
-            .parse::<f64>()
-            .is_ok() =>
-        {
-            "N ".to_owned()
-        }
+        _ if is_figure(word.trim_start_matches(['(', '\''])) => "N ".to_owned(),
         _ => format!("{word} "),
     };
     text.split_whitespace().map(word).collect()
@@ -194,6 +193,7 @@ fn each_scenario_shows_what_it_promises() {
         ("black-hole", "[pmtu-blackhole]"),
         ("blocked-port", "10.0.2.2:5432 is reachable"),
         ("container-host", "drops the connects of the namespace web"),
+        ("fault-in-the-past", "[qdisc-drops]"),
         ("full-accept-queue", "has stopped accepting connections on [::]:7000"),
         ("idle-server", "the load is not arriving"),
         ("lossy-path", "the loss begins between 10.0.1.1 (hop 1) and 10.0.2.2 (hop 2)"),

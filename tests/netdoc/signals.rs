@@ -10,12 +10,13 @@ use nix::unistd::Pid;
 
 use crate::lab::{NETDOC, Running, lab, wait_for, wait_until};
 
-const STREAMS: [&str; 8] = [
+const STREAMS: [&str; 9] = [
     "doctor --watch --interval 20ms",
     "drops --watch --interval 20ms",
     "cpu --watch --interval 20ms",
     "ping -i 20ms 10.0.2.2",
     "path --watch -n -i 20ms 10.0.2.2",
+    "record --dir /run/recording --interval 20ms",
     "udp --listen 53",
     "load --listen 7000",
     "pcap --dev lo --for 5m",

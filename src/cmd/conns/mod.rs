@@ -75,6 +75,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE|DIR")]
     from: Option<std::path::PathBuf>,
     #[command(flatten)]
+    at: capture::AtArgs,
+    #[command(flatten)]
     fail_on: FailOn,
 }
 
@@ -102,7 +104,7 @@ impl Subcommand for Args {
             .flatten()
             .transpose()?;
         let mut origin = if let Some(path) = &self.from {
-            Origin::Capture(capture::read_with(path, None, capture::Sockets::Listed)?)
+            Origin::Capture(self.at.read(path, None, capture::Sockets::Listed)?)
         } else {
             let host = collect::with_port_reuse(collect::settings());
             let mut scan = SocketScan::new(&host, owners.as_ref(), None);
@@ -245,6 +247,9 @@ impl Args {
             capture.notes.push(
                 "A snapshot lists only its first TCP sockets. The findings cover all.".into(),
             );
+        }
+        if capture.kinds == ["netdoc record"] {
+            capture.notes.push("A recording keeps only the listeners and the troubled sockets. The findings cover all.".into());
         }
         let mut diagnosis = rules::diagnose(&capture.window, self.command());
         let is_listed = |subject: &Subject| {

@@ -63,10 +63,14 @@ impl Fleet {
         self.hosts.iter().all(|host| host.diagnosis.checks > 0)
     }
 
-    pub(super) fn of(paths: &[PathBuf], idle_timeout: Option<Duration>) -> anyhow::Result<Self> {
+    pub(super) fn of(
+        paths: &[PathBuf],
+        at: &capture::AtArgs,
+        idle_timeout: Option<Duration>,
+    ) -> anyhow::Result<Self> {
         let (mut hosts, mut settings) = (Vec::new(), Vec::new());
         for path in paths {
-            let capture = capture::read_with(path, idle_timeout, capture::Sockets::Summarised)?;
+            let capture = at.read(path, idle_timeout, capture::Sockets::Summarised)?;
             let (sysctls, source) = (&capture.window.now.sysctls, path.display().to_string());
             let short =
                 path.file_name().map_or(source.clone(), |name| name.to_string_lossy().into_owned());

@@ -1,7 +1,8 @@
 mod fleet;
+mod history;
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use netdoc_core::finding::{Diagnosis, Severity};
@@ -13,9 +14,12 @@ use serde::Serialize;
 use super::prelude::*;
 use crate::cmd::flags::values::positive_duration;
 use crate::cmd::sampling::{Sampled, SamplingArgs, ScopeArgs, Wanted};
+use crate::failure::Usage;
 use crate::input::capture::{self, Provenance};
+use crate::input::recording::{self, RecordedFile};
 use crate::render::{Metrics, Output, Report, Tone};
 use fleet::Fleet;
+use history::{History, Period};
 
 /// Run every check, and name the cause, the culprit and the fix
 #[derive(Debug, clap::Args)]
@@ -26,6 +30,7 @@ Examples:
   netdoc doctor --all-netns                 With every container; needs root
   netdoc doctor --json --fail-on warning    For a health check
   netdoc doctor --from ticket.txt           A paste, or an unpacked sosreport
+  netdoc doctor --from /var/lib/netdoc      The episodes that `netdoc record` saw
   netdoc doctor --from web1.json web2.json  How do these hosts differ?
 
 It changes nothing: fixes are printed, never applied.")]
@@ -34,6 +39,8 @@ pub(crate) struct Args {
     pub(super) sampling: SamplingArgs,
     #[command(flatten)]
     scope: ScopeArgs,
+    #[command(flatten)]
+    period: Period,
     /// When a balancer, NAT or firewall forgets an idle connection
     #[arg(long, value_name = "TIME", value_parser = positive_duration)]
     idle_timeout: Option<Duration>,
@@ -51,6 +58,14 @@ struct Doctor {
 }
 
 impl Args {
+    /// If its episodes are asked for.
+    fn recording(&self) -> Option<(&Path, Vec<RecordedFile>)> {
+        let [path] = &self.sampling.from[..] else { return None };
+        let is_whole = self.sampling.at.at.is_none() && self.sampling.since.is_none();
+        Some((path.as_path(), recording::files(path)))
+            .filter(|(_, files)| is_whole && !files.is_empty())
+    }
+
     /// A folder of snapshots stands for each of them.
     fn hosts(&self) -> Vec<PathBuf> {
         self.sampling
@@ -64,21 +79,33 @@ impl Args {
 impl Subcommand for Args {
     const HELP_SECTION: HelpSection = HelpSection::Host;
     const RESOLVER: Resolver = Resolver::Unused;
-    const SCHEMA: Schema =
-        Some(|shapes| _ = SamplingArgs::shapes::<Doctor>(shapes).report::<Fleet>());
+    const SCHEMA: Schema = Some(|shapes| {
+        _ = SamplingArgs::shapes::<Doctor>(shapes).report::<Fleet>().report::<History>()
+    });
 
     fn output_kind(&self) -> OutputKind {
         match (self.sampling.watch, self.hosts().len()) {
             (true, _) => OutputKind::Stream,
+            _ if self.recording().is_some() => OutputKind::Report,
             (false, 0 | 1) => OutputKind::ReportWithMetrics,
             _ => OutputKind::Report,
         }
     }
 
     fn run(&self, context: &Context, out: &mut Output) -> Outcome {
+        if let Some((path, files)) = self.recording() {
+            let history = History::of(path, &files, &self.period)?;
+            out.report(&history)?;
+            return self.sampling.fail_on.status_at(history.worst(), true);
+        } else if self.period.is_set() {
+            return Err(Usage(
+                "--after and --before narrow the episodes of one recording, without --at".into(),
+            )
+            .into());
+        }
         let hosts = self.hosts();
         if hosts.len() > 1 && self.sampling.since.is_none() {
-            let fleet = Fleet::of(&hosts, self.idle_timeout)?;
+            let fleet = Fleet::of(&hosts, &self.sampling.at, self.idle_timeout)?;
             out.report(&fleet)?;
             let worst = fleet.findings.iter().map(|finding| finding.severity).max();
             return self.sampling.fail_on.status_at(worst, fleet.has_evidence_of_all());

@@ -54,6 +54,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE|DIR", conflicts_with = "range")]
     from: Option<std::path::PathBuf>,
     #[command(flatten)]
+    at: capture::AtArgs,
+    #[command(flatten)]
     fail_on: FailOn,
 }
 
@@ -73,7 +75,8 @@ impl Subcommand for Args {
         } else {
             let window = match &self.from {
                 Some(path) => {
-                    capture::read(path)
+                    self.at
+                        .read(path, None, capture::Sockets::Summarised)
                         .inspect(|capture| capture.notes.iter().for_each(|note| remark(note)))?
                         .window
                 }

@@ -24,7 +24,7 @@ use super::flags::values::positive_count;
 use crate::cmd::{Context, Outcome};
 use crate::failure::Usage;
 use crate::input::capture::{self, Provenance};
-use crate::render::time::Style;
+use crate::render::time;
 use crate::render::{Output, Shapes};
 use namespaces::WithNamespaces;
 pub(crate) use watch::Sampled;
@@ -46,6 +46,8 @@ pub(crate) struct SamplingArgs {
     /// Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin
     #[arg(long, value_name = "FILE|DIR", num_args = 1..)]
     pub(crate) from: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(crate) at: capture::AtArgs,
     /// Subtract this earlier capture, from --from or from this host
     #[arg(long, value_name = "FILE|DIR")]
     pub(crate) since: Option<PathBuf>,
@@ -103,11 +105,8 @@ pub(crate) fn live_capture(
         let mounted = std::path::Path::new("/proc/net/snmp").exists();
         anyhow::bail!("{missing}{}", if mounted { "" } else { ". Is /proc mounted?" });
     }
-    let show_time = |time| {
-        Timestamp::try_from(time)
-            .map(|time| format!("{:.19}", Style::Local.show(time)))
-            .unwrap_or_default()
-    };
+    let show_time =
+        |moment| Timestamp::try_from(moment).map(time::to_the_second).unwrap_or_default();
     window.now.kernel_log = netdoc_linux::kernel_log::recent(show_time).map_err(Missing::from);
     window.now.impairments = impairments(&context.own_command());
     Ok(capture)
@@ -142,9 +141,7 @@ impl SamplingArgs {
             let earlier = self.since.as_deref().map(capture::read).transpose()?;
             let mut capture = match &self.from[..] {
                 [] => live_capture(context, &mut sampler, None, go_on)?,
-                [path] => {
-                    capture::read_with(path, plan.idle_timeout, capture::Sockets::Summarised)?
-                }
+                [path] => self.at.read(path, plan.idle_timeout, capture::Sockets::Summarised)?,
                 _ => {
                     return Err(Usage(
                         "only doctor compares several hosts, and not with --since. For two \

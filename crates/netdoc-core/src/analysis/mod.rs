@@ -6,6 +6,7 @@ pub mod cpu_rates;
 pub mod dns;
 pub mod drop_trace;
 pub mod drops;
+pub mod episodes;
 pub mod firewall;
 mod hops;
 pub(crate) mod keepalive;

@@ -41,6 +41,13 @@ impl Capture {
         }
     }
 
+    /// Its own first.
+    pub fn windows_mut(&mut self) -> impl Iterator<Item = &mut Window> {
+        [&mut self.window]
+            .into_iter()
+            .chain(self.namespaces.iter_mut().flatten().map(|(_, window)| window))
+    }
+
     /// Subtracts an earlier capture's counters, or notes why it cannot. `apart` overrides the uptimes.
     pub fn subtract(&mut self, earlier: Self, apart: Option<Duration>) {
         self.notes

@@ -45,6 +45,8 @@ pub struct Snapshot {
     pub tcp: Known<TcpSummary>,
     pub udp: Known<UdpSockets>,
     pub processes: Known<Processes>,
+    /// If `tcp`, `udp` and `processes` are from an earlier sample: how much older they are.
+    pub sockets_age: Option<Duration>,
     pub unresolved_neighbours: Known<Vec<Neighbour>>,
     pub default_routes: Known<Vec<DefaultRoute>>,
     pub kernel_log: Known<Log<KernelMessage>>,
@@ -73,6 +75,7 @@ impl Default for Snapshot {
             tcp: not_read("TCP sockets"),
             udp: not_read("UDP sockets"),
             processes: not_read("processes"),
+            sockets_age: None,
             unresolved_neighbours: not_read("neighbours"),
             default_routes: not_read("routes"),
             kernel_log: not_read("the kernel's messages"),
@@ -108,6 +111,37 @@ impl Snapshot {
             default_routes: Err(own()),
             ..Self::default()
         }
+    }
+
+    /// For a sample that did not look at the sockets.
+    pub fn reuse_sockets_of(&mut self, earlier: &Self) {
+        (self.tcp, self.udp, self.processes) =
+            (earlier.tcp.clone(), earlier.udp.clone(), earlier.processes.clone());
+        let since = self.taken_at.saturating_sub(earlier.taken_at);
+        self.sockets_age = Some(earlier.sockets_age.unwrap_or_default() + since);
+    }
+
+    /// The listeners, and the sockets that the summaries keep because they look troubled.
+    pub fn notable_sockets(&self) -> Vec<Socket> {
+        let listeners = self
+            .tcp
+            .iter()
+            .flat_map(|summary| &summary.services.listeners)
+            .map(|listener| &listener.socket);
+        let suspects =
+            self.tcp.iter().flat_map(|summary| &summary.suspects).flat_map(|kind| kind.values());
+        let by_cookie: BTreeMap<u64, &Socket> =
+            suspects.map(|socket| (socket.cookie, socket)).collect();
+        listeners
+            .chain(by_cookie.into_values())
+            .chain(self.udp.iter().flat_map(|udp| &udp.troubled))
+            .cloned()
+            .collect()
+    }
+
+    pub(crate) fn forget_sockets(&mut self) {
+        (self.tcp, self.udp, self.processes) =
+            (not_read("TCP sockets"), not_read("UDP sockets"), not_read("processes"));
     }
 
     /// Adds listed sockets to the summaries. A protocol with none stays unknown: the listing may have left it out.

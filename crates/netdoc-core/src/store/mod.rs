@@ -7,6 +7,7 @@ mod container_types;
 mod convert;
 pub mod netem_state;
 pub mod ping_log;
+pub mod recording;
 pub mod snapshot;
 mod snapshot_types;
 

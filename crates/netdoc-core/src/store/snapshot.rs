@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::container_types::Identity;
 use super::{Format, Stored, snapshot_types as stored};
 use crate::evidence::capture::Capture;
+use crate::evidence::window::Window;
 use crate::{Known, Missing};
 
 const FORMAT: Format = Format { name: "snapshot", version_field: "version", migrations: &[] };
@@ -77,14 +78,15 @@ impl Saved {
             kinds: vec!["netdoc snapshot"],
             ..Capture::live(saved.window.load())
         };
-        let others = capture.namespaces.iter_mut().flatten().map(|(_, window)| window);
-        for window in others.chain([&mut capture.window]) {
-            for snapshot in window.earlier.iter_mut().chain([&mut window.now]) {
-                // This builds the index of the listeners, which is not stored.
-                snapshot.tcp.iter_mut().for_each(|summary| summary.services.retain(|_| true));
-            }
-        }
+        capture.windows_mut().for_each(index_listeners);
         Ok(capture)
+    }
+}
+
+/// That index is not stored.
+pub(super) fn index_listeners(window: &mut Window) {
+    for snapshot in window.earlier.iter_mut().chain([&mut window.now]) {
+        snapshot.tcp.iter_mut().for_each(|summary| summary.services.retain(|_| true));
     }
 }
 

@@ -29,6 +29,7 @@ stored! {
         cpu: Section<Cpus>, links: Section<Vec<Link>>, driver_statistics: Section<()>,
         qdiscs: Section<Vec<Qdisc>>, impairments: Section<Vec<Impairment>>,
         tcp: Section<TcpSummary>, udp: Section<UdpSockets>, processes: Section<Processes>,
+        sockets_age: Option<Duration>,
         unresolved_neighbours: Section<Vec<Neighbour>>, default_routes: Section<Vec<DefaultRoute>>,
         kernel_log: Section<Vec<(KernelMessage, Occurrences)>>,
         #[serde(default)] sysctls: BTreeMap<String, String>,

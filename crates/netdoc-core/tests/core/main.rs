@@ -3,6 +3,7 @@
 
 mod fixtures;
 mod pastes;
+mod recordings;
 mod rules;
 mod stored_formats;
 mod units;

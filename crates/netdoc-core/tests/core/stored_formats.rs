@@ -30,6 +30,7 @@ fn leaves(value: &Value, pointer: &str) -> Vec<String> {
 fn the_schemas_are_the_pinned_ones() {
     let schemas = json!({
         "snapshot": [schemars::schema_for!(Saved), Saved::inner_schema()],
+        "recording": netdoc_core::store::recording::schema(),
         "ping log": schemars::schema_for!(ping_log::Record),
         "netem state": schemars::schema_for!(netem_state::State),
     });

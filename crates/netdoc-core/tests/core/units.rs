@@ -142,3 +142,22 @@ proptest! {
         prop_assert!(read.abs_diff(duration) <= duration / 50);
     }
 }
+
+#[test]
+fn sizes_count_in_thousands_or_in_1024s() {
+    let read = ["900", "40kB", "1.5 GB", "2M", "2MiB", "2 parsecs", "-1k", "9999999999T"]
+        .map(|text| netdoc_core::util::units::bytes(text).ok());
+    assert_eq!(
+        read,
+        [
+            Some(900),
+            Some(40_000),
+            Some(1_500_000_000),
+            Some(2 << 20),
+            Some(2 << 20),
+            None,
+            None,
+            None
+        ]
+    );
+}

@@ -60,6 +60,11 @@ pub const SYSCTLS: &[&str] = &[
     "net.netfilter.nf_conntrack_max",
 ];
 
+/// It goes on during a suspend.
+pub fn uptime() -> Option<Duration> {
+    clock_gettime(ClockId::CLOCK_BOOTTIME).ok().map(Duration::from)
+}
+
 /// A snapshot with nothing but the sysctls.
 pub fn settings() -> Snapshot {
     let page_bytes = sysconf(SysconfVar::PAGE_SIZE).ok().flatten();
@@ -70,7 +75,7 @@ pub fn settings() -> Snapshot {
             .map(|bytes| ("Memory.page_bytes".into(), bytes.cast_unsigned()))
             .into_iter()
             .collect(),
-        uptime: clock_gettime(ClockId::CLOCK_BOOTTIME).ok().map(Duration::from),
+        uptime: uptime(),
         namespace: std::fs::metadata("/proc/thread-self/ns/net")
             .ok()
             .map(|namespace| namespace.ino()),

@@ -6,6 +6,7 @@ mod guests;
 mod host;
 mod mtu_pairs;
 mod netfilter;
+mod pace;
 mod process_limits;
 mod sockets;
 mod udp_fill;
@@ -13,6 +14,7 @@ mod udp_fill;
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::os::fd::AsFd;
+use std::sync::OnceLock;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -25,8 +27,9 @@ use netdoc_core::evidence::window::Window;
 use netdoc_core::{Known, Missing};
 
 pub use cpu::Threads;
-pub use host::{SYSCTLS, settings, with_port_reuse};
+pub use host::{SYSCTLS, settings, uptime, with_port_reuse};
 pub use netfilter::tracked_flows;
+pub use pace::cpu_time;
 pub use process_limits::with_process_limits;
 pub use sockets::{SocketScan, with_services};
 
@@ -37,6 +40,7 @@ use crate::sock_diag::{CloseEvents, Query};
 use crate::{Result, poll};
 use closed_udp_ports::ClosedPortWatch;
 use netfilter::NetfilterWatch;
+use pace::{Pace, TroubleWatch};
 use udp_fill::UdpFillWatch;
 
 /// Between reads of a busy stream of events, so that watching costs the host little.
@@ -51,6 +55,8 @@ pub struct Plan {
     pub track_lifetimes: bool,
     pub threads: Threads,
     pub scope: Scope,
+    /// Where the sockets or the firewall are costly to read, read them less often than the counters.
+    pub saves_cpu: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -79,6 +85,10 @@ struct Target {
     earlier: Option<Snapshot>,
     earlier_cookies: Vec<u64>,
     netfilter: Option<NetfilterWatch>,
+    socket_pace: Pace,
+    netfilter_pace: Pace,
+    trouble: TroubleWatch,
+    has_new_trouble: bool,
 }
 
 /// What all namespaces share at the second sample.
@@ -86,7 +96,8 @@ struct Target {
 struct Ending<'a> {
     plan: Plan,
     start: Instant,
-    owners: &'a Result<Owners>,
+    /// Scanned when they are first needed.
+    owners: &'a OnceLock<Result<Owners>>,
 }
 
 impl Sampler {
@@ -114,7 +125,7 @@ impl Sampler {
         let (plan, start) = (self.plan, self.start);
         // Owners are best read last, when they are freshest. On a huge host that takes seconds, so
         // there it starts at once.
-        let early_scan = (!plan.interval.is_zero() && host::has_many_sockets())
+        let early_scan = (!plan.interval.is_zero() && !plan.saves_cpu && host::has_many_sockets())
             .then(|| thread::Builder::new().spawn(Owners::scan).ok())
             .flatten();
         let mut watches = vec![self.own.begin(plan, start)];
@@ -140,7 +151,8 @@ impl Sampler {
         if let Some(first) = watches[0].as_ref().map(|watch| watch.earlier.taken_at) {
             watch_until(&mut watches, start + first + plan.interval, cancel);
         }
-        let owners = early_scan.and_then(|scan| scan.join().ok()).unwrap_or_else(Owners::scan);
+        let owners =
+            early_scan.and_then(|scan| scan.join().ok()).map(OnceLock::from).unwrap_or_default();
         let (mut watches, ending) = (watches.into_iter(), Ending { plan, start, owners: &owners });
         let mut window = self.own.finish(watches.next().flatten(), ending, each);
         self.own.finish_netfilter(&mut window, ending, (&others, &guests));
@@ -188,7 +200,20 @@ impl Target {
         ending: Ending<'_>,
         each: impl FnMut(Socket) -> ControlFlow<()>,
     ) -> Window {
-        let now = self.snapshot(ending.plan, ending.start, Some(ending.owners), each);
+        let Ending { plan, start, owners } = ending;
+        let mut now = host::snapshot(start.elapsed(), !self.is_other);
+        let earlier = watch.as_ref().map(|watch| &watch.earlier).filter(|_| plan.saves_cpu);
+        self.has_new_trouble = earlier.is_some_and(|earlier| self.trouble.has_news(earlier, &now));
+        if let Some(earlier) =
+            earlier.filter(|_| !self.has_new_trouble && !self.socket_pace.is_due())
+        {
+            now.reuse_sockets_of(earlier);
+        } else {
+            let cookies = &mut self.earlier_cookies;
+            self.socket_pace.run(|| {
+                add_sockets(&mut now, plan, cookies, Some(owners.get_or_init(Owners::scan)), each)
+            });
+        }
         match watch {
             Some(watch) => watch.finish(now, ending.plan),
             None => Window::new(None, now),
@@ -201,46 +226,45 @@ impl Target {
         ending: Ending<'_>,
         (others, guests): (&[Found], &[guests::Guest<'_>]),
     ) {
-        if ending.plan.scope != Scope::Own {
-            let watch = self.netfilter.take().unwrap_or_default();
-            self.netfilter =
-                Some(watch.finish(window, others, guests, ending.owners.as_ref().ok()));
-            let forwards = window.now.sysctl("net.ipv4.ip_forward") == Ok(1);
-            window.mtu_pairs = mtu_pairs::find(guests, forwards).map_err(Missing::from);
+        let is_due = !ending.plan.saves_cpu || self.has_new_trouble || self.netfilter_pace.is_due();
+        if ending.plan.scope == Scope::Own || !is_due {
+            return;
         }
+        let watch = self.netfilter.take().unwrap_or_default();
+        self.netfilter =
+            Some(self.netfilter_pace.run(|| watch.finish(window, others, guests, ending.owners)));
+        let forwards = window.now.sysctl("net.ipv4.ip_forward") == Ok(1);
+        window.mtu_pairs = mtu_pairs::find(guests, forwards).map_err(Missing::from);
     }
+}
 
-    fn snapshot(
-        &mut self,
-        plan: Plan,
-        start: Instant,
-        owners: Option<&Result<Owners>>,
-        mut each: impl FnMut(Socket) -> ControlFlow<()>,
-    ) -> Snapshot {
-        let track = plan.track_lifetimes && owners.is_none();
-        let mut snapshot = host::snapshot(start.elapsed(), !self.is_other);
-        let mut scan = SocketScan::new(
-            &snapshot,
-            owners.and_then(|owners| owners.as_ref().ok()),
-            plan.idle_timeout,
-        );
-        scan.earlier_cookies = std::mem::take(&mut self.earlier_cookies);
-
-        let note = |socket: Socket| {
-            self.earlier_cookies.extend(track.then_some(socket.cookie));
-            each(socket)
-        };
-        snapshot.tcp = scan.tcp(&Query::all(Protocol::Tcp), note).map_err(Missing::from);
-        snapshot.udp = scan
-            .udp(&Query::all(Protocol::Udp), |_| ControlFlow::Continue(()))
-            .map_err(Missing::from);
-        snapshot.processes = match (owners, &snapshot.tcp) {
-            (Some(Err(error)), _) => Err(error.clone().into()),
-            (_, Err(missing)) => Err(missing.clone()),
-            _ => Ok(scan.processes()),
-        };
-        snapshot
-    }
+/// The first sample has no `owners`, and leaves its cookies for the second if the plan wants that.
+fn add_sockets(
+    snapshot: &mut Snapshot,
+    plan: Plan,
+    cookies: &mut Vec<u64>,
+    owners: Option<&Result<Owners>>,
+    mut each: impl FnMut(Socket) -> ControlFlow<()>,
+) {
+    let track = plan.track_lifetimes && owners.is_none();
+    let mut scan = SocketScan::new(
+        snapshot,
+        owners.and_then(|owners| owners.as_ref().ok()),
+        plan.idle_timeout,
+    );
+    scan.earlier_cookies = std::mem::take(cookies);
+    let note = |socket: Socket| {
+        cookies.extend(track.then_some(socket.cookie));
+        each(socket)
+    };
+    snapshot.tcp = scan.tcp(&Query::all(Protocol::Tcp), note).map_err(Missing::from);
+    snapshot.udp =
+        scan.udp(&Query::all(Protocol::Udp), |_| ControlFlow::Continue(())).map_err(Missing::from);
+    snapshot.processes = match (owners, &snapshot.tcp) {
+        (Some(Err(error)), _) => Err(error.clone().into()),
+        (_, Err(missing)) => Err(missing.clone()),
+        _ => Ok(scan.processes()),
+    };
 }
 
 /// A namespace between its two samples.
@@ -278,10 +302,13 @@ fn watch_until(watches: &mut [Option<Watch>], deadline: Instant, cancel: Option<
 impl Watch {
     fn begin(target: &mut Target, plan: Plan, start: Instant) -> Self {
         let close_events = CloseEvents::subscribe().map_err(Missing::from);
-        let earlier = target
-            .earlier
-            .take()
-            .unwrap_or_else(|| target.snapshot(plan, start, None, |_| ControlFlow::Continue(())));
+        let earlier = target.earlier.take().unwrap_or_else(|| {
+            let mut first = host::snapshot(start.elapsed(), !target.is_other);
+            add_sockets(&mut first, plan, &mut target.earlier_cookies, None, |_| {
+                ControlFlow::Continue(())
+            });
+            first
+        });
         Self {
             close_events,
             services: earlier

@@ -1,6 +1,7 @@
 //! What this namespace's firewall, routing and NAT do to connections between two samples.
 
 use std::os::unix::fs::MetadataExt;
+use std::sync::OnceLock;
 
 use netdoc_core::analysis::firewall::{Start, certain_blockers, drops_between};
 use netdoc_core::evidence::conntrack::TrackedFlows;
@@ -42,7 +43,7 @@ impl NetfilterWatch {
         window: &mut Window,
         others: &[Found],
         guests: &[Guest<'_>],
-        owners: Option<&Owners>,
+        owners: &OnceLock<Result<Owners>>,
     ) -> Self {
         let ruleset = firewall::read();
         window.firewall_drops = match ruleset.unread.first() {
@@ -92,9 +93,10 @@ fn follow(
     Waiting { socket, count, from }: Waiting,
     (ruleset, earlier): (&Ruleset, Option<&Ruleset>),
     network: &Network,
-    owners: Option<&Owners>,
+    owners: &OnceLock<Result<Owners>>,
 ) -> Option<StuckConnects> {
-    let owner = owners.and_then(|owners| owners.holders(socket.inode).next().cloned());
+    let owners = || owners.get_or_init(Owners::scan).as_ref().ok();
+    let owner = owners().and_then(|owners| owners.holders(socket.inode).next().cloned());
     let mut first = Packet::first(TCP, socket.local, socket.peer);
     let (start, is_only_bridged) = if let Some((_, veth, gateway)) = &from {
         let (arrival, is_only_bridged) = network.arrival(*veth, *gateway, socket.peer)?;

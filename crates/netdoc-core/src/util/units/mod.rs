@@ -9,7 +9,9 @@ mod quantity;
 pub mod show;
 
 pub use ports::{PortRange, PortSet};
-pub use quantity::{Percent, bits_per_second, count, duration, duration_with_unit, per_second};
+pub use quantity::{
+    Percent, bits_per_second, bytes, count, duration, duration_with_unit, per_second,
+};
 
 /// Why a typed value was refused. The caller names the value and its flag.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

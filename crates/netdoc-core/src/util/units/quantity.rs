@@ -132,6 +132,26 @@ pub fn count(text: &str) -> Result<u64, ValueError> {
     read().map_err(|reason| ValueError::new(reason, "100, 20k or 1,000,000"))
 }
 
+/// `500MB` counts in thousands. `500MiB` counts in 1,024s, and so does `500M`, as in systemd.
+pub fn bytes(text: &str) -> Result<u64, ValueError> {
+    let read = || {
+        let number = text.trim().trim_end_matches(|c: char| c.is_ascii_alphabetic());
+        let unit = text.trim()[number.len()..].to_lowercase();
+        let power = ["k", "m", "g", "t"]
+            .into_iter()
+            .zip(1..)
+            .find_map(|(prefix, power)| Some((unit.strip_prefix(prefix)?, power)));
+        let factor = match power.unwrap_or((&unit, 0)) {
+            ("b", power) => 1000_f64.powi(power),
+            ("" | "i" | "ib", power) => 1024_f64.powi(power),
+            _ => return Err(format!("'{unit}' is not a unit of size")),
+        };
+        let whole = (scaled(number.trim(), Kind::Whole)? * factor).round();
+        whole.to_string().parse().map_err(|_| "it is too large".to_owned())
+    };
+    read().map_err(|reason| ValueError::new(reason, "200MB or 2GiB"))
+}
+
 /// Events a second: `1000`, `20k/s`, `600/min`.
 pub fn per_second(text: &str) -> Result<f64, ValueError> {
     let read = || {

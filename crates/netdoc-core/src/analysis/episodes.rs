@@ -1,0 +1,119 @@
+//! Joins the findings of samples that follow each other into episodes.
+
+use crate::finding::{Finding, RuleId, Severity, Subject};
+use crate::store::recording::Span;
+
+/// A fault that is absent for this many samples is over. One less is allowed for a resent SYN's wait.
+const QUIET_SAMPLES: u32 = 2;
+const MOST_EPISODES: usize = 10_000;
+
+/// What the rules made of one sample.
+#[derive(Debug, Clone)]
+pub struct Judged {
+    pub span: Span,
+    /// Those that were active.
+    pub findings: Vec<Finding>,
+    /// The checks that lacked their evidence.
+    pub unknown: Vec<RuleId>,
+}
+
+/// Its times are the ends of samples, in microseconds since 1970.
+#[derive(Debug, Clone)]
+pub struct Episode {
+    /// As it was at its worst.
+    pub finding: Finding,
+    pub first_us: i64,
+    pub last_us: i64,
+    pub worst_us: i64,
+    pub samples: u64,
+    /// False if the recording stops before it was seen to end.
+    pub has_ended: bool,
+    quiet_samples: u32,
+}
+
+#[derive(Debug, Default)]
+pub struct Episodes {
+    all: Vec<Episode>,
+    /// Indexes of those that may go on.
+    open: Vec<usize>,
+    /// Past the limit, nothing new is listed.
+    pub is_cut_short: bool,
+}
+
+impl Episodes {
+    /// Nothing is known of a gap, so no episode spans one.
+    pub fn note_gap(&mut self) {
+        self.open.clear();
+    }
+
+    pub fn add(&mut self, Judged { span, findings, unknown }: Judged) {
+        for finding in findings {
+            let is_same = |index: &&usize| is_same_fault(&self.all[**index].finding, &finding);
+            if let Some(&index) = self.open.iter().find(is_same) {
+                self.all[index].extend(finding, span.end_us);
+            } else if self.all.len() < MOST_EPISODES {
+                let time = span.end_us;
+                self.open.push(self.all.len());
+                self.all.push(Episode {
+                    finding,
+                    first_us: time,
+                    last_us: time,
+                    worst_us: time,
+                    samples: 1,
+                    has_ended: false,
+                    quiet_samples: 0,
+                });
+            } else {
+                self.is_cut_short = true;
+            }
+        }
+        self.open.retain(|&index| {
+            let episode = &mut self.all[index];
+            if episode.last_us != span.end_us && !unknown.contains(&episode.finding.id) {
+                (episode.quiet_samples, episode.has_ended) = (episode.quiet_samples + 1, true);
+            }
+            episode.quiet_samples < QUIET_SAMPLES
+        });
+    }
+
+    /// Oldest first.
+    pub fn finish(self) -> Vec<Episode> {
+        self.all
+    }
+}
+
+impl Episode {
+    fn extend(&mut self, finding: Finding, time_us: i64) {
+        self.samples += u64::from(self.last_us != time_us);
+        (self.last_us, self.quiet_samples, self.has_ended) = (time_us, 0, false);
+        if finding.weight() > self.finding.weight() {
+            (self.finding, self.worst_us) = (finding, time_us);
+        }
+    }
+}
+
+impl Finding {
+    /// Orders the moments of one fault. A moment that names the process comes before a busier one.
+    pub fn weight(&self) -> (Severity, bool, f64) {
+        (self.severity, self.subjects.iter().any(|subject| subject.pid.is_some()), self.per_s)
+    }
+}
+
+/// One sample may know less of the culprit than the next.
+fn is_same_fault(one: &Finding, other: &Finding) -> bool {
+    fn agree<T: PartialEq>(one: Option<T>, other: Option<T>) -> bool {
+        one.zip(other).is_none_or(|(one, other)| one == other)
+    }
+    let is_same_culprit = |(one, other): (&Subject, &Subject)| {
+        let listener = |subject: &Subject| subject.local.filter(|_| subject.peer.is_none());
+        let peer = |subject: &Subject| subject.peer.map(|peer| peer.ip());
+        agree(one.process.as_ref(), other.process.as_ref())
+            && agree(one.interface.as_ref(), other.interface.as_ref())
+            && agree(listener(one), listener(other))
+            && agree(peer(one), peer(other))
+    };
+    let mut pairs =
+        one.subjects.iter().flat_map(|a| other.subjects.iter().map(move |b| (a, b))).peekable();
+    (one.id, &one.namespace) == (other.id, &other.namespace)
+        && (pairs.peek().is_none() || pairs.any(is_same_culprit))
+}

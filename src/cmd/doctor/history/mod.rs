@@ -1,0 +1,284 @@
+//! `doctor --from` on a recording: its episodes and its gaps.
+
+mod view;
+
+use std::num::NonZero;
+use std::path::Path;
+use std::time::Duration;
+
+use netdoc_core::analysis::episodes::{self, Episodes, Judged};
+use netdoc_core::finding::{Finding, RuleId, Severity, Skipped};
+use netdoc_core::store::recording::{Sample, Span};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::failure::Unreadable;
+use crate::input::moment::TypedTime;
+use crate::input::recording::{self, RecordedFile};
+use crate::render::time;
+
+/// A smaller difference between the two clocks is not a step.
+const CLOCK_STEP: Duration = Duration::from_millis(500);
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Period {
+    /// List only what a recording has from this time on
+    #[arg(long, value_name = "TIME", requires = "from")]
+    after: Option<TypedTime>,
+    /// List only what a recording has before this time
+    #[arg(long, value_name = "TIME", requires = "from")]
+    before: Option<TypedTime>,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct History {
+    /// The start of the first sample that was read.
+    first_at: String,
+    /// The end of the last one.
+    last_at: String,
+    /// How many samples were judged.
+    samples: u64,
+    /// Oldest first.
+    episodes: Vec<Episode>,
+    /// The times of which nothing is known, oldest first.
+    gaps: Vec<Gap>,
+    /// Always empty. Each episode is a finding.
+    findings: [Finding; 0],
+    /// The checks that could run on no sample.
+    skipped: Vec<Skipped>,
+    /// Such as damage to a file.
+    notes: Vec<String>,
+    #[serde(skip)]
+    span: Span,
+    #[serde(skip)]
+    path: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Episode {
+    /// As it was at its worst.
+    #[serde(flatten)]
+    finding: Finding,
+    /// The end of the first sample that shows it.
+    first_at: String,
+    /// The end of the last sample that shows it.
+    last_at: String,
+    /// A time for `--at`.
+    worst_at: String,
+    /// How many samples show it.
+    samples: u64,
+    /// False if the recording stops before it was seen to end.
+    ended: bool,
+    #[serde(skip)]
+    times_us: [i64; 3],
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Gap {
+    /// The end of the sample before it.
+    first_at: String,
+    /// The start of the sample after it. That is earlier if the clock was set back.
+    last_at: String,
+    /// Why there is no sample.
+    cause: GapCause,
+    #[serde(skip)]
+    span: Span,
+}
+
+#[derive(Clone, Copy, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum GapCause {
+    Reboot,
+    NotRunning,
+    ClockStep,
+    /// The recorder was paused, could not write, or its file is damaged.
+    SamplesMissing,
+}
+
+/// What is kept of a sample.
+struct Seen {
+    judged: Judged,
+    run: u64,
+    boot: Option<String>,
+    uptime: Option<Duration>,
+}
+
+impl Period {
+    pub(super) fn is_set(&self) -> bool {
+        self.after.is_some() || self.before.is_some()
+    }
+
+    fn span(&self, files: &[RecordedFile]) -> anyhow::Result<Span> {
+        let end = self
+            .is_set()
+            .then(|| recording::end_of(files))
+            .transpose()?
+            .flatten()
+            .unwrap_or_default();
+        let start_of = |typed: &Option<TypedTime>, end| {
+            typed.as_ref().map(|typed| typed.before(end).map(|moment| moment.start)).transpose()
+        };
+        let after = start_of(&self.after, end)?;
+        // A time of day then means the first such time after the start.
+        let before = start_of(
+            &self.before,
+            after.map_or(Ok(end), |after| after.checked_add(Duration::from_hours(24)))?,
+        )?;
+        let micros = jiff::Timestamp::as_microsecond;
+        Ok(Span {
+            start_us: after.map_or(i64::MIN, micros),
+            end_us: before.map_or(i64::MAX, micros),
+        })
+    }
+}
+
+fn judge_file(file: &RecordedFile, wanted: Span) -> anyhow::Result<(Vec<Seen>, Option<String>)> {
+    let mut all = Vec::new();
+    let see = |Sample { span, run, capture }: &Sample| {
+        // Totals alone would show old trouble as new.
+        if capture.window.earlier.is_some() {
+            let ((findings, unknown), now) = (recording::judge(capture), &capture.window.now);
+            let boot = now.sysctls.get("kernel.random.boot_id").cloned();
+            all.push(Seen {
+                judged: Judged { span: *span, findings, unknown },
+                run: *run,
+                boot,
+                uptime: now.uptime,
+            });
+        }
+    };
+    let damaged =
+        file.read(|span| wanted.start_us < span.end_us && span.start_us < wanted.end_us, see)?;
+    Ok((all, file.damage_note(damaged)))
+}
+
+fn gap_between(before: &Seen, after: &Seen) -> Option<Gap> {
+    let span = Span { start_us: before.judged.span.end_us, end_us: after.judged.span.start_us };
+    let by_wall_clock_s = (after.judged.span.end_us as f64 - span.start_us as f64) / 1e6;
+    let by_uptime_s = || Some(after.uptime?.as_secs_f64() - before.uptime?.as_secs_f64());
+    let cause = match by_uptime_s() {
+        _ if span.start_us == span.end_us => return None,
+        _ if before.boot != after.boot => GapCause::Reboot,
+        _ if before.run != after.run => GapCause::NotRunning,
+        Some(passed_s) if (by_wall_clock_s - passed_s).abs() > CLOCK_STEP.as_secs_f64() => {
+            GapCause::ClockStep
+        }
+        _ => GapCause::SamplesMissing,
+    };
+    Some(Gap { first_at: stamp(span.start_us), last_at: stamp(span.end_us), cause, span })
+}
+
+fn stamp(micros: i64) -> String {
+    time::rfc3339(time::of_micros(micros))
+}
+
+#[derive(Default)]
+struct Reading {
+    episodes: Episodes,
+    gaps: Vec<Gap>,
+    samples: u64,
+    start_us: Option<i64>,
+    last: Option<Seen>,
+    never_checked: Option<Vec<RuleId>>,
+}
+
+impl Reading {
+    fn add(&mut self, mut seen: Seen) {
+        if let Some(gap) = self.last.as_ref().and_then(|last| gap_between(last, &seen)) {
+            self.episodes.note_gap();
+            self.gaps.push(gap);
+        }
+        let Judged { span, unknown, .. } = &seen.judged;
+        self.never_checked.get_or_insert_with(|| unknown.clone()).retain(|id| unknown.contains(id));
+        self.start_us.get_or_insert(span.start_us);
+        self.samples += 1;
+        let findings = std::mem::take(&mut seen.judged.findings);
+        self.episodes.add(Judged { findings, ..seen.judged.clone() });
+        self.last = Some(seen);
+    }
+}
+
+impl History {
+    pub(super) fn of(path: &Path, files: &[RecordedFile], period: &Period) -> anyhow::Result<Self> {
+        let (wanted, mut reading, mut notes) =
+            (period.span(files)?, Reading::default(), Vec::new());
+        for batch in
+            files.chunks(std::thread::available_parallelism().map_or(1, NonZero::get).min(8))
+        {
+            let judged: Vec<_> = std::thread::scope(|scope| {
+                let begin = |file| {
+                    std::thread::Builder::new()
+                        .spawn_scoped(scope, move || judge_file(file, wanted))
+                };
+                let threads: Vec<_> = batch.iter().map(begin).collect();
+                let finish =
+                    |(thread, file): (std::io::Result<std::thread::ScopedJoinHandle<'_, _>>, _)| {
+                        thread
+                            .ok()
+                            .and_then(|thread| thread.join().ok())
+                            .unwrap_or_else(|| judge_file(file, wanted))
+                    };
+                threads.into_iter().zip(batch).map(finish).collect()
+            });
+            for file in judged {
+                let (all, note) = file?;
+                notes.extend(note);
+                for seen in all {
+                    reading.add(seen);
+                }
+            }
+        }
+        let Some((start_us, last)) = reading.start_us.zip(reading.last) else {
+            let reason = if period.is_set() {
+                "nothing was recorded in that period"
+            } else {
+                "the recording has no whole sample"
+            };
+            return Err(Unreadable::new(
+                path,
+                [reason.into()].into_iter().chain(notes).collect::<Vec<String>>().join(". "),
+            )
+            .into());
+        };
+        notes.extend(
+            reading
+                .episodes
+                .is_cut_short
+                .then(|| "It has more than 10,000 episodes. --after shows the later ones.".into()),
+        );
+        let skipped =
+            |id| Skipped { id, reason: "no sample has their evidence. --at says why".into() };
+        Ok(Self {
+            first_at: stamp(start_us),
+            last_at: stamp(last.judged.span.end_us),
+            samples: reading.samples,
+            episodes: reading.episodes.finish().into_iter().map(Episode::from).collect(),
+            gaps: reading.gaps,
+            findings: [],
+            skipped: reading.never_checked.into_iter().flatten().map(skipped).collect(),
+            notes,
+            span: Span { start_us, end_us: last.judged.span.end_us },
+            path: path.display().to_string(),
+        })
+    }
+
+    pub(super) fn worst(&self) -> Option<Severity> {
+        self.episodes.iter().map(|episode| episode.finding.severity).max()
+    }
+}
+
+impl From<episodes::Episode> for Episode {
+    fn from(episode: episodes::Episode) -> Self {
+        let times_us = [episode.first_us, episode.last_us, episode.worst_us];
+        let [first_at, last_at, worst_at] = times_us.map(stamp);
+        Self {
+            finding: episode.finding,
+            first_at,
+            last_at,
+            worst_at,
+            samples: episode.samples,
+            ended: episode.has_ended,
+            times_us,
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! The episodes of a recording, on a timeline and in a list.
+
+use std::cmp::Reverse;
+use std::io;
+use std::time::Duration;
+
+use netdoc_core::finding::Severity;
+use netdoc_core::util::text::shell_word;
+use netdoc_core::util::units::show;
+
+use super::{Episode, Gap, GapCause, History};
+use crate::render::{Output, Report, Tone, time};
+
+const MOST_EPISODES: usize = 30;
+const MOST_GAPS: usize = 10;
+const LABEL_WIDTH: usize = 27;
+const TIMELINE_WIDTH: usize = 52;
+
+fn second(micros: i64) -> String {
+    time::to_the_second(time::of_micros(micros))
+}
+
+/// The date is left out where it is that of the time before.
+fn second_after(earlier_us: i64, micros: i64) -> String {
+    let (earlier, this) = (second(earlier_us), second(micros));
+    let same_day = earlier.split_once(' ').and_then(|(day, _)| this.strip_prefix(day));
+    same_day.map_or(this.clone(), |time| time.trim().into())
+}
+
+fn length(start_us: i64, end_us: i64) -> String {
+    show::duration(Duration::from_micros(start_us.abs_diff(end_us)))
+}
+
+impl History {
+    /// The worst and the longest, oldest first.
+    fn shown(&self) -> Vec<&Episode> {
+        let mut shown: Vec<&Episode> = self.episodes.iter().collect();
+        shown.sort_by_key(|episode| Reverse((episode.finding.severity, episode.samples)));
+        shown.truncate(MOST_EPISODES);
+        shown.sort_by_key(|episode| episode.times_us[0]);
+        shown
+    }
+
+    fn column(&self, micros: i64) -> usize {
+        let whole = i128::from(self.span.end_us) - i128::from(self.span.start_us);
+        let place = (i128::from(micros) - i128::from(self.span.start_us))
+            * (TIMELINE_WIDTH as i128 - 1)
+            / whole.max(1);
+        usize::try_from(place).unwrap_or(0).min(TIMELINE_WIDTH - 1)
+    }
+
+    /// A row for each finding id.
+    fn timeline(&self, out: &mut Output) -> io::Result<()> {
+        let mut empty = ['.'; TIMELINE_WIDTH];
+        for Gap { span, .. } in &self.gaps {
+            (self.column(span.start_us)..=self.column(span.end_us))
+                .for_each(|column| empty[column] = '?');
+        }
+        let mut rows: Vec<(&str, Severity, [char; TIMELINE_WIDTH])> = Vec::new();
+        for Episode { finding, times_us: [first, last, _], .. } in &self.episodes {
+            let index =
+                rows.iter().position(|(id, ..)| *id == finding.id.name()).unwrap_or(rows.len());
+            rows.extend((index == rows.len()).then_some((
+                finding.id.name(),
+                finding.severity,
+                empty,
+            )));
+            rows[index].1 = rows[index].1.max(finding.severity);
+            (self.column(*first)..=self.column(*last))
+                .for_each(|column| rows[index].2[column] = '#');
+        }
+        let (start, end) =
+            (second(self.span.start_us), second_after(self.span.start_us, self.span.end_us));
+        let axis = format!(
+            "{:LABEL_WIDTH$}{start}{end:>room$}",
+            "",
+            room = TIMELINE_WIDTH.saturating_sub(start.len())
+        );
+        out.line(&[(Tone::Faint, &axis)])?;
+        for (id, severity, marks) in rows {
+            out.line(&[
+                (Tone::Plain, &format!("{id:LABEL_WIDTH$}")),
+                (Tone::of(severity), &String::from_iter(marks)),
+            ])?;
+        }
+        out.blank()
+    }
+}
+
+impl Episode {
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        let (finding, [first, last, worst]) = (&self.finding, self.times_us);
+        let label = format!("{:<9}", finding.severity.name().to_uppercase());
+        out.hanging(
+            (Tone::of(finding.severity), &label),
+            Tone::Strong,
+            &format!("{} [{}]", finding.title, finding.id),
+        )?;
+        let when = if first == last {
+            format!("at {}, in one sample", second(first))
+        } else {
+            format!(
+                "from {} to {} ({}), worst at {}",
+                second(first),
+                second_after(first, last),
+                length(first, last),
+                second_after(first, worst)
+            )
+        };
+        let open_end = if self.ended { "" } else { ". The recording stops before it ends" };
+        out.hanging((Tone::Plain, "       - "), Tone::Plain, &format!("{when}{open_end}"))
+    }
+}
+
+impl Gap {
+    fn words(&self) -> String {
+        let (start, end) = (self.span.start_us, self.span.end_us);
+        let cause = match self.cause {
+            GapCause::Reboot => "the host was restarted",
+            GapCause::NotRunning => "the recorder was not running",
+            GapCause::ClockStep => "the clock was changed",
+            GapCause::SamplesMissing => {
+                "the recorder was paused or could not write, or its file is damaged"
+            }
+        };
+        format!(
+            "nothing is known from {} to {}, because {cause}",
+            second(start),
+            second_after(start, end)
+        )
+    }
+}
+
+impl Report for History {
+    const COMMAND: &'static str = "doctor";
+
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        let (start, end) = (self.span.start_us, self.span.end_us);
+        let period = format!(
+            "from {} to {}, in the time zone {}",
+            second(start),
+            second_after(start, end),
+            time::zone_words(time::of_micros(end))
+        );
+        let gaps = if self.gaps.is_empty() {
+            String::new()
+        } else {
+            format!(" It has {}.", show::plural(self.gaps.len() as u64, "gap"))
+        };
+        let (tone, count) = match (self.worst(), self.episodes.len() as u64) {
+            (None, _) => (Tone::Good, "no fault".into()),
+            (Some(worst), count) => (Tone::of(worst), show::plural(count, "episode")),
+        };
+        out.prose(tone, &format!("The recording shows {count} {period}.{gaps}"))?;
+        let shown = self.shown();
+        if let Some(worst) =
+            shown.iter().max_by_key(|episode| (episode.finding.severity, episode.samples))
+        {
+            out.blank()?;
+            self.timeline(out)?;
+            shown.iter().try_for_each(|episode| episode.view(out))?;
+            out.blank()?;
+            if self.episodes.len() > shown.len() {
+                out.prose(Tone::Plain, &format!("Those are the {MOST_EPISODES} worst. --after and --before narrow the period."))?;
+            }
+            let command = format!(
+                "netdoc doctor --from {} --at '{}'",
+                shell_word(&self.path),
+                second(worst.times_us[2])
+            );
+            out.prose(
+                Tone::Plain,
+                &format!("For the evidence and the fix at one moment: `{command}`"),
+            )?;
+        }
+        for gap in self.gaps.iter().rev().take(MOST_GAPS).rev() {
+            out.hanging((Tone::Warn, "gap      "), Tone::Plain, &gap.words())?;
+        }
+        out.notes(&self.notes)?;
+        out.skipped(&self.skipped)
+    }
+}

@@ -1,0 +1,140 @@
+//! Times as people type them.
+
+use std::str::FromStr;
+
+use jiff::civil::{Date, DateTime, Time};
+use jiff::{SignedDuration, Timestamp};
+use netdoc_core::util::units::{self, ValueError};
+
+use crate::failure::Usage;
+use crate::render::time;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct TypedTime {
+    kind: Kind,
+    /// How exactly it was typed.
+    unit: SignedDuration,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Kind {
+    Exact(Timestamp),
+    Local(DateTime),
+    TimeOfDay(Time),
+}
+
+/// From its start up to its end, which is not included.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Moment {
+    pub(crate) start: Timestamp,
+    pub(crate) end: Timestamp,
+}
+
+impl FromStr for TypedTime {
+    type Err = ValueError;
+
+    fn from_str(text: &str) -> Result<Self, ValueError> {
+        let text = text.trim();
+        let error = || {
+            ValueError::new(
+                "it is not a time that netdoc knows",
+                "03:12, '2026-12-24 03:12', 2026-12-24T03:12:00Z or '20m ago'",
+            )
+        };
+        let clock = text
+            .rsplit([' ', 'T'])
+            .find(|part| part.contains(':'))
+            .and_then(|part| part.split(['+', '-']).next());
+        let unit = match clock {
+            Some(clock) if clock.contains('.') => SignedDuration::from_micros(1),
+            Some(clock) if clock.matches(':').count() == 1 => SignedDuration::from_mins(1),
+            None if text.parse::<Date>().is_ok() => SignedDuration::from_hours(24),
+            _ => SignedDuration::from_secs(1),
+        };
+        let time_of_day = |text: &str| {
+            ["%H:%M", "%H:%M:%S", "%H:%M:%S%.f"]
+                .iter()
+                .find_map(|form| Time::strptime(form, text).ok())
+        };
+        let kind = if let Some(age) = text.strip_suffix("ago") {
+            Kind::Exact(
+                Timestamp::now().checked_sub(units::duration(age.trim())?).map_err(|_| error())?,
+            )
+        } else if let Some(rest) = text.strip_prefix("yesterday ") {
+            Kind::Local(
+                time::local_zone()
+                    .to_datetime(Timestamp::now())
+                    .date()
+                    .yesterday()
+                    .map_err(|_| error())?
+                    .to_datetime(time_of_day(rest).ok_or_else(error)?),
+            )
+        } else {
+            let exact = text.replace(" UTC", "Z").parse().ok().map(Kind::Exact);
+            let local = || text.parse().ok().map(Kind::Local);
+            exact
+                .or_else(|| time_of_day(text).map(Kind::TimeOfDay))
+                .or_else(local)
+                .ok_or_else(error)?
+        };
+        Ok(Self { kind, unit })
+    }
+}
+
+impl TypedTime {
+    /// A time of day is the last such time up to `end`, which is where a recording ends.
+    pub(crate) fn before(&self, end: Timestamp) -> Result<Moment, Usage> {
+        let in_zone = |local: DateTime| time::local_zone().to_timestamp(local);
+        let start = || match self.kind {
+            Kind::Exact(exact) => Ok(exact),
+            Kind::Local(local) => in_zone(local),
+            Kind::TimeOfDay(time) => {
+                let day = time::local_zone().to_datetime(end).date();
+                let on_that_day = in_zone(day.to_datetime(time))?;
+                if on_that_day <= end {
+                    Ok(on_that_day)
+                } else {
+                    in_zone(day.yesterday()?.to_datetime(time))
+                }
+            }
+        };
+        let moment =
+            start().and_then(|start| Ok(Moment { start, end: start.checked_add(self.unit)? }));
+        moment.map_err(|_| Usage("that time is out of range".into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_form_names_its_moment_and_how_exact_it_is() {
+        let local = |text: &str| time::local_zone().to_timestamp(text.parse().unwrap()).unwrap();
+        let end = local("2026-12-24 05:00");
+        for (typed, start, seconds) in [
+            ("03:12", local("2026-12-24 03:12"), 60),
+            ("3:12:05", local("2026-12-24 03:12:05"), 1),
+            ("23:50", local("2026-12-23 23:50"), 60),
+            ("2026-12-20 03:12", local("2026-12-20 03:12"), 60),
+            ("2026-12-20", local("2026-12-20"), 86_400),
+            ("2026-12-20T03:12:00+01:00", "2026-12-20T02:12:00Z".parse().unwrap(), 1),
+            ("2026-12-20 03:12 UTC", "2026-12-20T03:12:00Z".parse().unwrap(), 60),
+            ("2026-12-20T03:12:00.5Z", "2026-12-20T03:12:00.5Z".parse().unwrap(), 0),
+        ] {
+            let moment = typed.parse::<TypedTime>().expect(typed).before(end).unwrap();
+            assert_eq!(
+                (moment.start, moment.end.duration_since(moment.start).as_secs()),
+                (start, seconds),
+                "{typed}"
+            );
+        }
+        let before = Timestamp::now();
+        let ago = "20m ago".parse::<TypedTime>().unwrap().before(end).unwrap().start
+            + SignedDuration::from_mins(20);
+        assert!(before <= ago && ago <= Timestamp::now());
+        for bad in ["", "25:00", "noon", "12/24/2026", "x ago"] {
+            assert!(bad.parse::<TypedTime>().is_err(), "{bad}");
+        }
+    }
+}
