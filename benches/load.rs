@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use serde_json::Value;
-use support::{Peer, command, median, run};
+use support::{Peer, command, median, memory_kib, run};
 
 const CONNECTIONS: usize = 100;
 const SECONDS: u64 = 3;
@@ -97,15 +97,6 @@ fn netdoc_per_s(peer: &Peer) -> f64 {
     summary["throughput_per_s"].as_f64().unwrap()
 }
 
-/// The proportional set size of a process and its descendants.
-fn memory_kib(pid: &str) -> u64 {
-    let rollup = std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
-    let own = rollup.lines().find_map(|line| line.strip_prefix("Pss:")?.split_whitespace().next());
-    let children = command(&format!("pgrep -P {pid}")).output().unwrap().stdout;
-    own.unwrap().parse::<u64>().unwrap()
-        + String::from_utf8(children).unwrap().lines().map(memory_kib).sum::<u64>()
-}
-
 fn hold(peer: &Peer, count: u64) {
     (10..110).for_each(|host| _ = run(&format!("ip addr add 10.0.0.{host}/24 dev eth0")));
     let server = netdoc_server(peer);
@@ -121,7 +112,7 @@ fn hold(peer: &Peer, count: u64) {
     // The server may still be accepting the last few.
     std::thread::sleep(Duration::from_secs(1));
     let [at_client, at_server] =
-        [&client, &server].map(|child| memory_kib(&child.id().to_string()) * 1024 / count);
+        [&client, &server].map(|child| memory_kib(&child.id().to_string(), "Pss:") * 1024 / count);
     println!(
         "{count} connections in {:.0} s; bytes for each: client {at_client}, server {at_server}",
         held["elapsed_s"].as_f64().unwrap()

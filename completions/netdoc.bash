@@ -31,6 +31,9 @@ _netdoc() {
             netdoc,cpu)
                 cmd="netdoc__subcmd__cpu"
                 ;;
+            netdoc,craft)
+                cmd="netdoc__subcmd__craft"
+                ;;
             netdoc,dns)
                 cmd="netdoc__subcmd__dns"
                 ;;
@@ -102,6 +105,9 @@ _netdoc() {
                 ;;
             netdoc__subcmd__help,cpu)
                 cmd="netdoc__subcmd__help__subcmd__cpu"
+                ;;
+            netdoc__subcmd__help,craft)
+                cmd="netdoc__subcmd__help__subcmd__craft"
                 ;;
             netdoc__subcmd__help,dns)
                 cmd="netdoc__subcmd__help__subcmd__dns"
@@ -218,7 +224,7 @@ _netdoc() {
 
     case "${cmd}" in
         netdoc)
-            opts="-o -h -V --json --format --color --output --netns --help --version doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help"
+            opts="-o -h -V --json --format --color --output --netns --help --version doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -533,6 +539,56 @@ _netdoc() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        netdoc__subcmd__craft)
+            opts="-W -4 -6 -o -h --isn --timeout --save --json --format --color --output --netns --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --isn)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -W)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --save)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --format)
+                    COMPREPLY=($(compgen -W "table json prometheus" -- "${cur}"))
+                    return 0
+                    ;;
+                --color)
+                    COMPREPLY=($(compgen -W "auto always never" -- "${cur}"))
+                    return 0
+                    ;;
+                --output)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -o)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --netns)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         netdoc__subcmd__dns)
             opts="-W -4 -6 -o -h --timeout --fail-on --json --format --color --output --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
@@ -754,7 +810,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__help)
-            opts="doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap netem limits cpu capacity load snapshot explain schema completions man help"
+            opts="doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -824,6 +880,20 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__help__subcmd__cpu)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        netdoc__subcmd__help__subcmd__craft)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -1286,7 +1356,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__load)
-            opts="-l -4 -6 -o -h --listen --connections --for --short --idle --rate --processes --source --json --format --color --output --netns --help"
+            opts="-l -4 -6 -X -H -d -k -o -h --listen --connections --steps --for --short --idle --rate --processes --source --method --request --header --data --insecure --cacert --json --format --color --output --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1304,6 +1374,10 @@ _netdoc() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --steps)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --for)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
@@ -1317,6 +1391,38 @@ _netdoc() {
                     return 0
                     ;;
                 --source)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --request)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --method)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -X)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --header)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -H)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --data)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -d)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --cacert)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -2348,7 +2454,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__schema)
-            opts="-o -h --json --format --color --output --netns --help doctor drops conns keepalive record snapshot ping udp check path mtu dns pcap portcalc limits cpu capacity load netem explain"
+            opts="-o -h --json --format --color --output --netns --help doctor drops conns keepalive record snapshot ping udp check path mtu dns craft pcap portcalc limits cpu capacity load netem explain"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

@@ -74,6 +74,16 @@ pub(crate) fn median(mut values: Vec<f64>) -> f64 {
     values[values.len() / 2]
 }
 
+/// A field of `smaps_rollup`, summed over a process and its descendants.
+pub(crate) fn memory_kib(pid: &str, field: &str) -> u64 {
+    let rollup = std::fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).unwrap();
+    let own = rollup.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
+    let children = command(&format!("pgrep -P {pid}")).output().unwrap().stdout;
+    let children = String::from_utf8(children).unwrap();
+    own.unwrap().parse::<u64>().unwrap()
+        + children.lines().map(|child| memory_kib(child, field)).sum::<u64>()
+}
+
 /// The round trips in the output of iputils' ping.
 pub(crate) fn iputils_rtts_ms(output: &str) -> Vec<f64> {
     output

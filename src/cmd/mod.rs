@@ -5,6 +5,7 @@ mod check;
 mod completions;
 mod conns;
 mod cpu;
+mod craft;
 mod dns;
 mod doctor;
 mod drops;
@@ -74,6 +75,7 @@ declare_commands! {
     Mtu in mtu,
     Dns in dns,
     Pcap in pcap,
+    Craft in craft,
     Netem in netem,
     Limits in limits,
     Cpu in cpu,

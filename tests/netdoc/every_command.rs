@@ -12,7 +12,7 @@ use crate::lab::traffic::connection;
 use crate::lab::{Lab, NETDOC, Run, etc, lab, wait_until};
 
 /// What is in force after one of them is gone after the next.
-const FOR_PEOPLE: [&str; 31] = [
+const FOR_PEOPLE: [&str; 33] = [
     "doctor --interval 50ms",
     "doctor --watch --count 2 --interval 50ms",
     "doctor --all-netns --interval 50ms",
@@ -37,6 +37,8 @@ const FOR_PEOPLE: [&str; 31] = [
     "cpu --interval 50ms",
     "capacity --serial 5% --cores 8",
     "load 10.0.2.2:7000 --connections 1 --for 50ms",
+    "load http://10.0.2.2:7000/ --steps 1,2 --for 50ms",
+    "craft 10.0.2.2:7000 syn ack send=abc",
     "netem add --delay 1ms --port 9 --for 10m",
     "netem change --delay 2ms",
     "netem show",

@@ -79,6 +79,7 @@ fn shortened(line: &str) -> String {
             " -c 1"
         }
         _ if line.contains("netdoc record") => " --for 200ms",
+        _ if line.contains("netdoc load URL") => " --for 200ms",
         _ if line.contains("--listen") || line.contains("--trace") => " --for 200ms",
         _ => "",
     };
@@ -195,11 +196,14 @@ fn each_scenario_shows_what_it_promises() {
         ("container-host", "drops the connects of the namespace web"),
         ("fault-in-the-past", "[qdisc-drops]"),
         ("full-accept-queue", "has stopped accepting connections on [::]:7000"),
+        ("http-ceiling", "The knee is at"),
         ("idle-server", "the load is not arriving"),
         ("lossy-path", "the loss begins between 10.0.1.1 (hop 1) and 10.0.2.2 (hop 2)"),
         ("one-way-loss", "there 0% 0 0 back"),
         ("outage", "1 outage:"),
+        ("overtaken-fin", "It sent a FIN"),
         ("port-exhaustion", "local ports toward 10.0.2.2:7000 have run out"),
+        ("sequence-wrap", "acknowledged 3 of 6 bytes"),
         ("six-recipes", "Removed 20ms delay from eth0"),
     ];
     lab(|lab| {

@@ -6,6 +6,7 @@
 pub mod check;
 mod clock;
 mod connect;
+pub mod craft;
 pub mod dns;
 mod echo;
 mod egress;

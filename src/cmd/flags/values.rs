@@ -109,3 +109,14 @@ pub(crate) fn local_end(text: &str) -> Result<(Option<IpAddr>, u16), ValueError>
             )
         })
 }
+
+pub(crate) fn host_and_port(typed: &str) -> Result<(&str, u16), crate::failure::Usage> {
+    let end = typed
+        .rsplit_once(':')
+        .and_then(|(host, port)| Some((host, port.parse().ok().filter(|&port| port != 0)?)));
+    end.filter(|(host, _)| !host.contains(':') || host.ends_with(']')).ok_or_else(|| {
+        crate::failure::Usage(format!(
+            "'{typed}' is not a host and a port. Example: 10.0.0.2:7000 or [fd00::2]:7000"
+        ))
+    })
+}

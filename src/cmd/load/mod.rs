@@ -1,29 +1,36 @@
-use std::collections::BTreeMap;
+mod report;
+mod request;
+mod verdict;
+
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
 use netdoc_core::evidence::probes::LoadResult;
 use netdoc_core::finding::Finding;
 use netdoc_core::rules::{self, Evidence};
-use netdoc_core::util::units::{self, milliseconds, seconds, show};
+use netdoc_core::util::units::{self, show};
 use netdoc_linux::collect::{self, Plan, Sampler};
 use netdoc_probe::load::{self, Config, Listener, Mode, Run, Tally};
 use netdoc_probe::{Source, Target};
-use schemars::JsonSchema;
-use serde::Serialize;
 
 use super::prelude::*;
 use super::succeeded;
-use crate::cmd::flags::values::{FamilyArgs, count_between, local_end, positive_duration};
+use crate::cmd::flags::values::{
+    FamilyArgs, count_between, host_and_port, local_end, positive_duration,
+};
 use crate::failure::Usage;
-use crate::render::{Output, Progress, Record, Tone};
+use crate::render::{Output, Progress};
+use report::{Counts, Entry, Figures, Ladder, Step};
+use request::HttpArgs;
 
-/// Put a TCP echo load on a path, to prove a predicted ceiling
+/// Put an HTTP or TCP echo load on a server, and say what limits it
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
+  netdoc load http://10.0.0.2/ --connections 100   What is the limit, and whose?
+  netdoc load http://10.0.0.2/ --steps 1,10,100    Where does throughput stop rising?
   netdoc load --listen 7000                        At the far end, then:
   netdoc load 10.0.0.2:7000 --connections 100 --for 10s
   netdoc load 10.0.0.2:7000 --short --rate 2000    Do the ports hold?
@@ -31,15 +38,18 @@ Examples:
 
 Exits 1 if anything failed. Aim it only at what is yours.")]
 pub(crate) struct Args {
-    /// An echo server, such as netdoc load --listen
-    #[arg(value_name = "HOST:PORT", required_unless_present = "listen")]
+    /// An http:// or https:// URL, or an echo server such as netdoc load --listen
+    #[arg(value_name = "URL|HOST:PORT", required_unless_present = "listen")]
     target: Option<String>,
     /// Be the echo server
-    #[arg(short, long, value_name = "[ADDRESS:]PORT", value_parser = local_end, conflicts_with_all = ["target", "short", "idle", "rate", "source"])]
+    #[arg(short, long, value_name = "[ADDRESS:]PORT", value_parser = local_end, conflicts_with_all = ["target", "short", "idle", "rate", "source", "steps", "method", "headers", "data", "insecure", "cacert"])]
     listen: Option<(Option<IpAddr>, u16)>,
     /// How many at once
     #[arg(long, value_name = "N", default_value = "10", value_parser = count_between(1_u32, 10_000_000, "100"))]
     connections: u32,
+    /// Run each of these numbers of connections in turn, each for the time of --for
+    #[arg(long, value_name = "N,N,...", value_delimiter = ',', conflicts_with_all = ["connections", "idle", "rate"], value_parser = count_between(1_u32, 10_000_000, "1,10,100"))]
+    steps: Vec<u32>,
     /// When to stop [default: 10s; for --listen, 1h]
     #[arg(long = "for", value_name = "TIME", value_parser = positive_duration)]
     duration: Option<Duration>,
@@ -60,52 +70,8 @@ pub(crate) struct Args {
     source: Vec<IpAddr>,
     #[command(flatten)]
     family: FamilyArgs,
-}
-
-#[derive(Serialize, JsonSchema)]
-#[serde(tag = "type", rename_all = "lowercase")]
-enum Entry<'a> {
-    Listening {
-        local: SocketAddr,
-    },
-    Progress {
-        #[serde(flatten)]
-        counts: Counts<'a>,
-    },
-    Summary {
-        #[serde(flatten)]
-        counts: Counts<'a>,
-        latency_p50_ms: Option<f64>,
-        latency_p90_ms: Option<f64>,
-        latency_p99_ms: Option<f64>,
-        latency_max_ms: Option<f64>,
-        processes: usize,
-        findings: Vec<Finding>,
-    },
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Counts<'a> {
-    elapsed_s: f64,
-    connected: u64,
-    open: u64,
-    requests: u64,
-    throughput_per_s: f64,
-    errors: &'a BTreeMap<String, u64>,
-}
-
-impl<'a> Counts<'a> {
-    fn new(elapsed: Duration, Tally { connected, open, requests, errors, .. }: &'a Tally) -> Self {
-        let elapsed_s = seconds(elapsed);
-        Self {
-            elapsed_s,
-            connected: *connected,
-            open: *open,
-            requests: *requests,
-            throughput_per_s: *requests as f64 / elapsed_s,
-            errors,
-        }
-    }
+    #[command(flatten)]
+    http: HttpArgs,
 }
 
 impl Subcommand for Args {
@@ -118,103 +84,122 @@ impl Subcommand for Args {
     }
 
     fn run(&self, context: &Context, out: &mut Output) -> Outcome {
-        let cancel_on_interrupt = || context.signals.cancel_on_interrupt();
-        let listener =
-            self.listen.map(|(address, port)| Listener::bind(address, port)).transpose()?;
+        let Some((address, port)) = self.listen else { return self.run_client(context, out) };
+        let listener = Listener::bind(address, port)?;
         // A server catches signals before it says that it listens. A client waits until it has an address.
-        let listener = listener
-            .map(|listener| cancel_on_interrupt().map(|cancel| (listener, cancel)))
-            .transpose()?;
-        listener.iter().try_for_each(|(listener, _)| {
-            out.record(&Entry::Listening { local: listener.local })
-        })?;
-        let (line, to) = (Progress::default(), &mut *out);
-        let progress = move |elapsed: Duration, tally: &Tally| {
-            if to.is_json() {
-                return to.record(&Entry::Progress { counts: Counts::new(elapsed, tally) });
-            }
-            let errors = show::plural(tally.errors.values().sum::<u64>(), "error");
-            line.show(&format!(
-                "{} open, {}, {errors}",
-                show::count(tally.open),
-                show::plural(tally.requests, "request")
-            ));
-            Ok(())
-        };
-        let (run, target) = if let Some((listener, cancel)) = listener {
-            let duration = self.duration.unwrap_or(Duration::from_hours(1));
-            (listener.serve(duration, self.processes, &cancel, progress)?, None)
-        } else {
-            let config = self.config()?;
-            (load::run(&config, &cancel_on_interrupt()?, progress)?, Some(config.to))
-        };
-        let [latency_p50_ms, latency_p90_ms, latency_p99_ms, latency_max_ms] =
-            [50.0, 90.0, 99.0, 100.0].map(|rank| run.tally.latency_at(rank).map(milliseconds));
-        let (counts, mut findings) =
-            (Counts::new(run.elapsed, &run.tally), self.ceilings(&run, target)?);
+        let cancel = context.signals.cancel_on_interrupt()?;
+        out.record(&Entry::Listening { local: listener.local })?;
+        let duration = self.duration.unwrap_or(Duration::from_hours(1));
+        let run = listener.serve(duration, self.processes, &cancel, progress(out))?;
+        let mut findings = self.ceilings(&run, None)?;
         context.adapt(&mut findings);
-        out.record(&Entry::Summary {
-            counts,
-            latency_p50_ms,
-            latency_p90_ms,
-            latency_p99_ms,
-            latency_max_ms,
-            processes: run.processes,
-            findings,
-        })?;
+        let figures = Figures::new(run.elapsed, &run.tally, None);
+        out.record(&Entry::Summary { figures, processes: run.processes, findings, ladder: None })?;
         Ok(succeeded(run.tally.errors.is_empty()))
     }
 }
 
+fn progress(out: &mut Output) -> impl FnMut(Duration, &Tally) -> io::Result<()> {
+    let line = Progress::default();
+    move |elapsed, tally| {
+        if out.is_json() {
+            return out.record(&Entry::Progress { counts: Counts::new(elapsed, tally) });
+        }
+        let errors = show::plural(tally.errors.values().sum::<u64>(), "error");
+        let requests = show::plural(tally.requests, "request");
+        line.show(&format!("{} open, {requests}, {errors}", show::count(tally.open)));
+        Ok(())
+    }
+}
+
 impl Args {
-    fn config(&self) -> anyhow::Result<Config> {
+    fn run_client(&self, context: &Context, out: &mut Output) -> Outcome {
+        let (mut config, shown) = self.config()?;
+        let cancel = context.signals.cancel_on_interrupt()?;
+        let mut counts =
+            if self.steps.is_empty() { vec![self.connections] } else { self.steps.clone() };
+        counts.sort_unstable();
+        counts.dedup();
+        let (mut total, mut elapsed, mut processes) = (Tally::default(), Duration::ZERO, 0);
+        let (mut steps, mut findings, mut verdict) = (Vec::new(), Vec::<Finding>::new(), None);
+        for connections in counts {
+            config.connections = connections;
+            let run = load::run(&config, &cancel, progress(out))?;
+            let found = self.ceilings(&run, Some((&config, &shown)))?;
+            findings.retain(|earlier| found.iter().all(|finding| finding.id != earlier.id));
+            findings.extend(found);
+            verdict = verdict::of(&run, &config, &shown);
+            total.add(&run.tally);
+            (total.open, elapsed, processes) =
+                (run.tally.open, elapsed + run.elapsed, run.processes);
+            if !self.steps.is_empty() {
+                let step = Step::new(connections, &run, verdict.as_ref());
+                out.record(&Entry::Step { step: &step })?;
+                steps.push(step);
+            }
+            if cancel.is_requested() || run.tally.successes() == 0 {
+                break;
+            }
+        }
+        context.adapt(&mut findings);
+        let (figures, ladder) = (Figures::new(elapsed, &total, verdict), Ladder::of(steps));
+        out.record(&Entry::Summary { figures, processes, findings, ladder })?;
+        Ok(succeeded(total.errors.is_empty()))
+    }
+
+    /// With the target as it may be shown.
+    fn config(&self) -> anyhow::Result<(Config, String)> {
         let typed = self.target.as_deref().unwrap_or_default();
-        let end = typed
-            .rsplit_once(':')
-            .and_then(|(host, port)| Some((host, port.parse().ok().filter(|&port| port != 0)?)));
-        let (host, port) = end
-            .filter(|(host, _)| !host.contains(':') || host.ends_with(']'))
-            .ok_or_else(|| {
-                Usage(format!(
-                    "'{typed}' is not a host and a port. Example: 10.0.0.2:7000 or [fd00::2]:7000"
-                ))
-            })?;
-        Ok(Config {
-            to: Target::resolve(
-                host,
-                self.family.family(),
-                &self.source.first().copied().map_or(Source::Any, Source::Address),
-            )?
-            .at_port(port),
+        let (host, port, shown, request) = if typed.contains('/') {
+            let (target, request) = self.http.request(typed)?;
+            if self.idle {
+                return Err(Usage(
+                    "--idle sends nothing, so it takes HOST:PORT and not a URL".into(),
+                )
+                .into());
+            }
+            (target.host, target.port, target.shown, Some(request.into()))
+        } else {
+            let (host, port) = host_and_port(typed)?;
+            self.http.refuse_without_url()?;
+            (host.to_owned(), port, typed.to_owned(), None)
+        };
+        let source = self.source.first().copied().map_or(Source::Any, Source::Address);
+        let config = Config {
+            to: Target::resolve(&host, self.family.family(), &source)?.at_port(port),
+            request,
             connections: self.connections,
-            mode: if self.short {
-                Mode::Short
-            } else if self.idle {
-                Mode::Idle
-            } else {
-                Mode::Long
+            mode: match (self.short, self.idle) {
+                (true, _) => Mode::Short,
+                (_, true) => Mode::Idle,
+                _ => Mode::Long,
             },
             rate: self.rate,
             duration: self.duration.unwrap_or(Duration::from_secs(10)),
             processes: self.processes,
             sources: self.source.clone(),
-        })
+        };
+        Ok((config, shown))
     }
 
     fn ceilings(
         &self,
         Run { tally, processes, .. }: &Run,
-        target: Option<SocketAddr>,
+        client: Option<(&Config, &str)>,
     ) -> anyhow::Result<Vec<Finding>> {
         let (met, limit) =
             (|cause| tally.errors.contains_key(cause), load::file_limit(self.processes)?);
+        let http = client.filter(|(config, _)| config.request.is_some());
         let result = LoadResult {
             connected: tally.connected,
             processes: *processes,
             is_short: self.short,
             file_limit_reached: met(load::OUT_OF_FILES).then_some(limit),
             out_of_ports: met(load::OUT_OF_PORTS).then(collect::settings),
-            refused: target.zip(tally.errors.get(load::REFUSED).copied()),
+            refused: client
+                .map(|(config, _)| config.to)
+                .zip(tally.errors.get(load::REFUSED).copied()),
+            http: http.map(|(_, url)| (url.to_owned(), tally.statuses.clone())),
         };
         let evidence = Evidence { load: Some(&result), ..Evidence::default() };
         let mut findings = rules::diagnose(evidence, rules::Command::Load).findings;
@@ -223,65 +208,5 @@ impl Args {
             findings = rules::diagnose(&window, rules::Command::Load).findings;
         }
         Ok(findings)
-    }
-}
-
-impl Record for Entry<'_> {
-    fn view(&self, out: &mut Output) -> io::Result<()> {
-        match self {
-            Self::Listening { local } => out.prose(
-                Tone::Plain,
-                &format!(
-                    "Echoing on {local}. At the other end: `netdoc load HOST:{}`",
-                    local.port()
-                ),
-            ),
-            Self::Progress { .. } => Ok(()),
-            Self::Summary {
-                counts,
-                latency_p50_ms,
-                latency_p90_ms,
-                latency_p99_ms,
-                latency_max_ms,
-                findings,
-                ..
-            } => {
-                out.findings(findings)?;
-                let (connected, requests) = (
-                    show::plural(counts.connected, "connection"),
-                    show::plural(counts.requests, "request"),
-                );
-                out.prose(
-                    Tone::Strong,
-                    &format!(
-                        "{connected} and {requests} in {} s: {} a second",
-                        show::number(counts.elapsed_s),
-                        show::number(counts.throughput_per_s)
-                    ),
-                )?;
-                let latencies = [
-                    ("p50", latency_p50_ms),
-                    ("p90", latency_p90_ms),
-                    ("p99", latency_p99_ms),
-                    ("max", latency_max_ms),
-                ];
-                let latencies: Vec<String> = latencies
-                    .iter()
-                    .filter_map(|(name, value)| value.map(|value| format!("{name} {value:.3}")))
-                    .collect();
-                let errors: Vec<String> = counts
-                    .errors
-                    .iter()
-                    .map(|(cause, count)| format!("{} {cause}", show::count(*count)))
-                    .collect();
-                let lines = [
-                    ("latency ms: ", Tone::Plain, latencies.join("  ")),
-                    ("errors: ", Tone::Bad, errors.join(", ")),
-                ];
-                lines.iter().filter(|(.., text)| !text.is_empty()).try_for_each(
-                    |(label, tone, text)| out.hanging((Tone::Plain, label), *tone, text),
-                )
-            }
-        }
     }
 }

@@ -111,16 +111,7 @@ impl Args {
     fn watch(&self, dev: &str, context: &Context) -> anyhow::Result<Examined> {
         let cancel = context.signals.cancel_on_interrupt()?;
         let watch = Watch::begin(dev)?;
-        // It holds the start of payloads, and must not replace an earlier capture.
-        let create = |path: &PathBuf| {
-            File::options()
-                .write(true)
-                .create_new(true)
-                .mode(0o600)
-                .open(path)
-                .doing(format!("create {}", path.display()))
-        };
-        let save = self.save.as_ref().map(create).transpose()?;
+        let save = self.save.as_deref().map(create_capture_file).transpose()?;
         remark(&format!(
             "Capturing on {dev} for {}, or until Ctrl-C.",
             show::duration(self.duration)
@@ -131,4 +122,10 @@ impl Args {
             progress.advance(tenths(elapsed), || show::plural(packets, "packet"));
         })?)
     }
+}
+
+/// It holds payloads, and must not replace an earlier capture.
+pub(super) fn create_capture_file(path: &std::path::Path) -> netdoc_linux::Result<File> {
+    let file = File::options().write(true).create_new(true).mode(0o600).open(path);
+    file.doing(format!("create {}", path.display()))
 }

@@ -6,7 +6,7 @@ mod http;
 mod names;
 mod paths;
 mod proxies;
-mod tls;
+pub(crate) mod tls;
 
 use serde_json::Value;
 

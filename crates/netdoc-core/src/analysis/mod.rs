@@ -12,6 +12,7 @@ mod hops;
 pub(crate) mod keepalive;
 pub mod lifetimes;
 pub mod limits;
+pub mod load;
 pub mod path;
 pub mod pcap;
 pub mod ports;

@@ -1,5 +1,6 @@
 //! What netdoc's own probes found out, for the rules.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 
 use super::snapshot::Snapshot;
@@ -18,6 +19,8 @@ pub struct LoadResult {
     pub out_of_ports: Option<Snapshot>,
     /// The target, if it refused connects, and how many.
     pub refused: Option<(SocketAddr, u64)>,
+    /// For HTTP: the URL without its secrets, and the number of responses with each status.
+    pub http: Option<(String, BTreeMap<u16, u64>)>,
 }
 
 /// A run of `netdoc mtu`.

@@ -19,14 +19,14 @@ use super::outside_text;
 use crate::http::Roots;
 
 #[derive(Debug)]
-pub(super) struct Verifier {
-    pub(super) roots: Arc<Roots>,
-    pub(super) algorithms: WebPkiSupportedAlgorithms,
-    pub(super) seen: OnceLock<Seen>,
+pub(crate) struct Verifier {
+    pub(crate) roots: Arc<Roots>,
+    pub(crate) algorithms: WebPkiSupportedAlgorithms,
+    pub(crate) seen: OnceLock<Seen>,
 }
 
 #[derive(Debug, Clone, Default)]
-pub(super) struct Seen {
+pub(crate) struct Seen {
     pub(super) chain: Vec<Certificate>,
     pub(super) is_for_this_name: bool,
     pub(super) failure: Option<TlsFailure>,

@@ -1,6 +1,6 @@
 //! Goes to a service step by step, and looks further where a step fails.
 
-mod certificate;
+pub(crate) mod certificate;
 mod conversation;
 mod investigate;
 mod name;

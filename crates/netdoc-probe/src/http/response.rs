@@ -11,6 +11,7 @@ pub(crate) struct NotHttp;
 pub(crate) struct Head<'a> {
     pub(crate) status: u16,
     pub(crate) reason: &'a str,
+    is_version_1_0: bool,
     headers: &'a [Header<'a>],
 }
 
@@ -55,6 +56,11 @@ impl Head<'_> {
     pub(crate) fn lists(&self, name: &str, word: &str) -> bool {
         let mut words = self.header(name).unwrap_or_default().split(|byte| b",;".contains(byte));
         words.any(|listed| listed.trim_ascii().eq_ignore_ascii_case(word.as_bytes()))
+    }
+
+    pub(crate) fn ends_connection(&self) -> bool {
+        self.lists("connection", "close")
+            || self.is_version_1_0 && !self.lists("connection", "keep-alive")
     }
 
     pub(crate) fn content_length(&self) -> Option<u64> {
@@ -149,6 +155,7 @@ impl ResponseReader {
         let head = Head {
             status: response.code.ok_or(NotHttp)?,
             reason: response.reason.unwrap_or_default(),
+            is_version_1_0: response.version == Some(0),
             headers: response.headers,
         };
         let next = head.body(self.skips_body);

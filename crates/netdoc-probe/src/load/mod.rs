@@ -1,29 +1,39 @@
-//! A TCP echo client and server. Each worker is a process with one epoll loop and a few dozen bytes a connection:
+//! An HTTP client, and a TCP echo client and server. Each worker is a process with one epoll loop and a few dozen bytes a connection:
 //! a tokio task for each would cost more than the kernel's own entry.
 
 mod client;
+mod http;
 mod server;
+mod tally;
 mod workers;
 
-use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
-use hdrhistogram::Histogram;
 use netdoc_core::util::units::PortRange;
 use netdoc_linux::signals::Cancel;
 use netdoc_linux::{Context, Errno, procfs, routes};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use serde::{Deserialize, Serialize};
 
 use crate::{Error, Source};
+pub use http::{Request, Wishes};
 pub use server::Listener;
+pub use tally::Tally;
 use workers::Workers;
 
 pub const MOST_PROCESSES: u32 = 256;
 pub const OUT_OF_FILES: &str = "fd-limit";
 pub const OUT_OF_PORTS: &str = "port-exhaustion";
 pub const REFUSED: &str = "refused";
+pub const HTTP_STATUS: &str = "http-status";
+pub const NOT_HTTP: &str = "not-http";
+pub const TLS_FAILED: &str = "tls";
+pub const TIMEOUT: &str = "timeout";
+pub const BEHIND_SCHEDULE: &str = "behind-schedule";
+pub const NOT_OPENED: &str = "not-opened";
+const CLOSED: &str = "closed";
+const RESET: &str = "reset";
 const SPARE_FILES: u64 = 32;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,6 +47,8 @@ pub enum Mode {
 #[derive(Debug, Clone)]
 pub struct Config {
     pub to: SocketAddr,
+    /// None for an echo server.
+    pub request: Option<Arc<Request>>,
     pub connections: u32,
     pub mode: Mode,
     /// Requests a second in all; none for as many as possible.
@@ -48,44 +60,13 @@ pub struct Config {
     pub sources: Vec<IpAddr>,
 }
 
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Tally {
-    /// Handshakes that were completed, or connections accepted.
-    pub connected: u64,
-    pub open: u64,
-    pub requests: u64,
-    pub errors: BTreeMap<String, u64>,
-    /// In a last report: nanoseconds, and how many took that long.
-    latencies: Vec<(u64, u64)>,
-    is_last: bool,
-    /// A server that has no file left.
-    is_full: bool,
-}
-
-impl Tally {
-    fn fail(&mut self, cause: &str, count: u64) {
-        if count > 0 {
-            *self.errors.entry(cause.to_owned()).or_default() += count;
-        }
-    }
-
-    pub fn latency_at(&self, percentile: f64) -> Option<Duration> {
-        let mut all = Histogram::<u64>::new(3).ok()?;
-        self.latencies
-            .iter()
-            .try_for_each(|&(nanoseconds, count)| all.record_n(nanoseconds, count))
-            .ok()?;
-        (!all.is_empty()).then(|| Duration::from_nanos(all.value_at_percentile(percentile)))
-    }
-}
-
 fn cause_of(error: &std::io::Error) -> &'static str {
     match Errno::from_raw(error.raw_os_error().unwrap_or_default()) {
         Errno::EMFILE | Errno::ENFILE => OUT_OF_FILES,
         Errno::EADDRNOTAVAIL | Errno::EADDRINUSE => OUT_OF_PORTS,
         Errno::ECONNREFUSED => REFUSED,
-        Errno::ECONNRESET | Errno::EPIPE => "reset",
-        Errno::ETIMEDOUT => "timeout",
+        Errno::ECONNRESET | Errno::EPIPE => RESET,
+        Errno::ETIMEDOUT => TIMEOUT,
         Errno::ENETUNREACH | Errno::EHOSTUNREACH | Errno::EACCES | Errno::EAFNOSUPPORT => {
             "unreachable"
         }

@@ -85,16 +85,9 @@ impl Workers {
     }
 
     fn total(&self) -> Tally {
-        self.all.iter().map(|worker| &worker.latest).fold(Tally::default(), |mut total, part| {
-            (total.connected, total.open, total.requests) = (
-                total.connected + part.connected,
-                total.open + part.open,
-                total.requests + part.requests,
-            );
-            part.errors.iter().for_each(|(cause, count)| total.fail(cause, *count));
-            total.latencies.extend(&part.latencies);
-            total
-        })
+        let mut total = Tally::default();
+        self.all.iter().for_each(|worker| total.add(&worker.latest));
+        total
     }
 
     /// Until the time is up, a signal comes or all are done. `add_workers` may start more of them.

@@ -1,7 +1,6 @@
 //! Frames from an interface, without their link headers.
 
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io;
 use std::os::fd::AsFd;
 use std::time::{Duration, SystemTime};
 
@@ -12,7 +11,7 @@ use super::decode::{Frame, link};
 use crate::Error;
 
 /// The longest IP and TCP headers.
-const SNAP_BYTES: u16 = 120;
+pub(super) const SNAP_BYTES: u16 = 120;
 /// How soon the end of the time, or a signal, is noticed on a quiet interface.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -59,36 +58,4 @@ impl Tap {
 
 pub(super) fn now() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
-}
-
-/// A pcap file of what was captured, so that the packet numbers of findings can be looked up.
-pub(super) struct Copy(BufWriter<File>);
-
-impl Copy {
-    pub(super) fn begin(file: File) -> io::Result<Self> {
-        const NANOSECOND_MAGIC: u32 = 0xa1b2_3c4d;
-        const VERSION_2_4: u32 = 4 << 16 | 2;
-        let mut copy = Self(BufWriter::new(file));
-        copy.words([NANOSECOND_MAGIC, VERSION_2_4, 0, 0, SNAP_BYTES.into(), link::RAW.into()])?;
-        Ok(copy)
-    }
-
-    fn words<const N: usize>(&mut self, words: [u32; N]) -> io::Result<()> {
-        self.0.write_all(words.map(u32::to_le_bytes).as_flattened())
-    }
-
-    #[expect(clippy::cast_possible_truncation, reason = "the format has 32 bits for each")]
-    pub(super) fn add(&mut self, frame: &Frame<'_>) -> io::Result<()> {
-        self.words([
-            frame.at.as_secs() as u32,
-            frame.at.subsec_nanos(),
-            frame.bytes.len() as u32,
-            frame.wire_length as u32,
-        ])?;
-        self.0.write_all(frame.bytes)
-    }
-
-    pub(super) fn finish(mut self) -> io::Result<()> {
-        self.0.flush()
-    }
 }

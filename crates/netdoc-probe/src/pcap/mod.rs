@@ -3,6 +3,7 @@
 mod decode;
 mod file;
 mod live;
+pub(crate) mod writer;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -199,7 +200,10 @@ impl Watch {
         mut progress: impl FnMut(Duration, u64),
     ) -> Result<Examined, Error> {
         const SAVE: &str = "save the packets";
-        let mut copy = save.map(live::Copy::begin).transpose().doing(SAVE)?;
+        let mut copy = save
+            .map(|file| writer::Writer::begin(file, live::SNAP_BYTES))
+            .transpose()
+            .doing(SAVE)?;
         let mut counter = PacketCounter { ports, ..PacketCounter::default() };
         let (start, mut next_look) = (Instant::now(), Duration::ZERO);
         // What had arrived when the end came is still read.
@@ -208,7 +212,9 @@ impl Watch {
             match self.tap.next() {
                 Ok(Some(frame)) if ended_at.is_none_or(|end| frame.at <= end) => {
                     counter.add(&frame);
-                    if let Some(Err(error)) = copy.as_mut().map(|copy| copy.add(&frame)) {
+                    if let Some(Err(error)) =
+                        copy.as_mut().map(|copy| copy.add(frame.at, frame.bytes, frame.wire_length))
+                    {
                         (copy, unsaved) = (None, Some(error));
                         break Some(
                             "The capture ended early, because the packets could not be saved."

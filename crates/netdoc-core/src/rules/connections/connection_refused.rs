@@ -81,12 +81,13 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
 fn in_load(load: &LoadResult) -> Option<Finding> {
     let (target, count) = load.refused?;
     let title = format!("{target} refused {}", show::plural(count, "connection"));
-    Some(Finding::new(Severity::Critical, Some(true), title).subject(Subject::peer(target)).fix(
-        format!(
-            "run `netdoc load --listen {}` there, or look for a firewall that rejects",
-            target.port()
-        ),
-    ))
+    let remedy = match load.http {
+        Some(_) => "check that the server runs and listens on that address".into(),
+        None => format!("run `netdoc load --listen {}` there", target.port()),
+    };
+    let finding =
+        Finding::new(Severity::Critical, Some(true), title).subject(Subject::peer(target));
+    Some(finding.fix(format!("{remedy}, or look for a firewall that rejects")))
 }
 
 fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {

@@ -1,12 +1,13 @@
 use crate::analysis::check::{Fault, status_words};
 use crate::evidence::check::{Check, RequestFailure, Response};
+use crate::evidence::probes::LoadResult;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The server answers with an error.",
-    fires_when: "The status is 400 or more, the redirects do not end, or the answer is not HTTP. A status below 500 is a warning.",
+    fires_when: "The status is 400 or more, the redirects do not end, or the answer is not HTTP. A status below 500 is a warning. In a load: a response has such a status.",
     remedy: "The network works. Correct the request, or read the server's log.",
-    detectors: &[Detector::Check(in_check)],
+    detectors: &[Detector::Check(in_check), Detector::Load(in_load)],
     ..Rule::DEFAULT
 };
 
@@ -27,8 +28,28 @@ fn in_check(check: &Check) -> Known<Vec<Finding>> {
     Ok(vec![finding])
 }
 
-fn error_status(check: &Check, response: &Response) -> Finding {
-    let fix = match response.status {
+fn in_load(load: &LoadResult) -> Option<Finding> {
+    let (url, statuses) = load.http.as_ref()?;
+    let (&status, &count) = statuses.range(400..).max_by_key(|(_, count)| **count)?;
+    let all = show::plural(statuses.values().sum::<u64>(), "request");
+    let title = format!("{url} answered {} of {all} with status {status}", show::count(count));
+    let has_successes = statuses.range(..400).next().is_some();
+    let fix = match status {
+        405 => "The network works. This path does not take that method; choose another with -X",
+        429 | 503 if has_successes => {
+            "The server limits its clients, or is overloaded. Its log says which. Lower --rate or --connections until the errors stop, to find what it sustains"
+        }
+        _ => advice(status),
+    };
+    Some(Finding::new(severity(status), Some(true), title).fix(fix))
+}
+
+fn severity(status: u16) -> Severity {
+    if status >= 500 { Severity::Critical } else { Severity::Warning }
+}
+
+fn advice(status: u16) -> &'static str {
+    match status {
         401 => {
             "The network works. The server wants credentials, or does not accept those in the URL"
         }
@@ -47,10 +68,12 @@ fn error_status(check: &Check, response: &Response) -> Finding {
             "The server is overloaded or in maintenance, or it is a proxy with no healthy server behind it. Its log says which"
         }
         _ => "The network works. The server's log has the reason",
-    };
-    let severity = if response.status >= 500 { Severity::Critical } else { Severity::Warning };
+    }
+}
+
+fn error_status(check: &Check, response: &Response) -> Finding {
     Finding {
-        severity,
+        severity: severity(response.status),
         ..check.finding(format!("{} answers {}", check.target.shown, status_words(response)))
     }
     .evidence(response.server.as_ref().map(|server| format!("its Server header is \"{server}\"")))
@@ -58,5 +81,5 @@ fn error_status(check: &Check, response: &Response) -> Finding {
     .evidence(check.proxy.as_ref().filter(|_| !check.target.speaks_tls).map(|proxy| {
         format!("the response came through the proxy {}, which may have made it", proxy.endpoint())
     }))
-    .fix(fix)
+    .fix(advice(response.status))
 }

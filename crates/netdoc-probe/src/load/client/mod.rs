@@ -1,4 +1,7 @@
-//! One process's connections. Each sends eight bytes, the time at which it meant to, and waits for them to return.
+//! One process's connections. To an echo server each sends eight bytes, the time at which it meant to, and waits for
+//! them to return.
+
+mod requests;
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read};
@@ -8,18 +11,23 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
-use netdoc_linux::poll;
+use netdoc_linux::{poll, procfs, sockopts};
 use nix::libc;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::socket::{setsockopt, sockopt};
+use nix::time::ClockId;
 use socket2::{Domain, Socket, Type};
 
+use super::http::Exchange;
 use super::workers::{OpenConnections, PARENT, REPORT_EVERY, report};
-use super::{Config, Mode, OUT_OF_FILES, OUT_OF_PORTS, Tally, cause_of};
+use super::{
+    BEHIND_SCHEDULE, CLOSED, Config, Mode, NOT_OPENED, OUT_OF_FILES, OUT_OF_PORTS, TIMEOUT, Tally,
+    cause_of,
+};
 
 /// Over all processes, so that the ramp does not overflow a listener's queue by itself.
 const MOST_CONNECTING: u32 = 512;
-/// Before a short connection is tried again after a failure.
+/// Before a connection is tried again after a failure.
 const RETRY_DELAY: Duration = Duration::from_millis(100);
 /// What has waited longer than this at the end has timed out.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(1);
@@ -39,6 +47,15 @@ struct Client<'a> {
     start: Instant,
     epoll: Epoll,
     slots: Vec<Slot>,
+    /// For HTTP, one for each slot, from when TCP is connected.
+    exchanges: Vec<Option<Exchange>>,
+    buffer: Vec<u8>,
+    /// Slots whose HTTP connection has ended, and when to open it again.
+    to_reopen: VecDeque<(usize, Duration)>,
+    /// When the requests were due that met a connection which the server was closing.
+    to_resend: Vec<u64>,
+    /// When the time was over.
+    ended: Option<Duration>,
     /// Slots that can take a request: connected, or for short connections free.
     ready: VecDeque<usize>,
     unopened: std::ops::Range<usize>,
@@ -60,11 +77,19 @@ pub(super) fn work(
     parent: &UnixStream,
 ) -> io::Result<(Tally, OpenConnections)> {
     let (count, is_short) = (config.connections as usize, config.mode == Mode::Short);
+    let speaks_http = config.request.is_some();
     let mut client = Client {
         config,
         start: Instant::now(),
         epoll: Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?,
         slots: std::iter::repeat_with(Slot::default).take(count).collect(),
+        exchanges: std::iter::repeat_with(|| None)
+            .take(if speaks_http { count } else { 0 })
+            .collect(),
+        buffer: vec![0; if speaks_http { 64 << 10 } else { 0 }],
+        to_reopen: VecDeque::new(),
+        to_resend: Vec::new(),
+        ended: None,
         ready: (0..if is_short { count } else { 0 }).collect(),
         unopened: 0..if is_short { 0 } else { count },
         connecting: 0,
@@ -104,12 +129,19 @@ pub(super) fn work(
         if events[..count].iter().any(|event| event.data() == PARENT) {
             break;
         }
-        events[..count]
-            .iter()
-            .filter_map(|event| event.data().try_into().ok())
-            .for_each(|slot| client.advance(slot));
+        client.advance_all(&events[..count]);
     }
+    client.epoll.delete(parent)?;
     Ok(client.finish())
+}
+
+/// This process's shares of its lifetime: on a core, and waiting for one.
+fn core_shares(lifetime: Duration) -> (f64, f64) {
+    let running = ClockId::CLOCK_PROCESS_CPUTIME_ID.now().map(Duration::from).unwrap_or_default();
+    let waiting = procfs::read("/proc/self/schedstat").ok();
+    let waiting = waiting.and_then(|text| text.split(' ').nth(1)?.parse().ok());
+    let waiting = Duration::from_nanos(waiting.unwrap_or(0));
+    (running.div_duration_f64(lifetime), waiting.div_duration_f64(lifetime))
 }
 
 impl Client<'_> {
@@ -121,6 +153,19 @@ impl Client<'_> {
 
     /// Opens and sends what it can. Returns when there is next something to do without any news.
     fn issue(&mut self, now: Duration) -> Option<Duration> {
+        while self.connecting < self.most_connecting
+            && let Some(&(slot, _)) = self.to_reopen.front().filter(|(_, due)| *due <= now)
+        {
+            self.to_reopen.pop_front();
+            self.connect(slot, now);
+        }
+        let next_request = self.open_and_send(now);
+        let next_reopening =
+            self.to_reopen.front().filter(|_| self.connecting < self.most_connecting);
+        next_request.into_iter().chain(next_reopening.map(|(_, due)| *due)).min()
+    }
+
+    fn open_and_send(&mut self, now: Duration) -> Option<Duration> {
         for _ in 0..self.most_connecting.saturating_sub(self.connecting) {
             let Some(slot) = self.unopened.next() else { break };
             self.connect(slot, now);
@@ -160,6 +205,10 @@ impl Client<'_> {
             }
             // If netdoc is killed, a reset leaves no TIME_WAIT to trip the next run. For short ones, TIME_WAIT is the point.
             socket.set_linger((self.config.mode != Mode::Short).then_some(Duration::ZERO))?;
+            if self.config.request.is_some() {
+                // Or the end of a long request, or one after a TLS handshake, would wait for an ACK.
+                socket.set_tcp_nodelay(true)?;
+            }
             socket.connect(&self.config.to.into()).or_else(|error| {
                 if error.raw_os_error() == Some(libc::EINPROGRESS) { Ok(()) } else { Err(error) }
             })?;
@@ -192,7 +241,16 @@ impl Client<'_> {
     }
 
     fn close(&mut self, slot: usize, cause: Option<&str>) {
-        let Slot { socket, is_connecting, .. } = std::mem::take(&mut self.slots[slot]);
+        let Slot { socket, is_connecting, since, .. } = std::mem::take(&mut self.slots[slot]);
+        if let Some(exchange) = self.exchanges.get_mut(slot) {
+            *exchange = None;
+            if self.config.mode == Mode::Long && cause.is_some() {
+                self.retry_later(slot);
+            }
+            if since.is_none() && self.config.mode == Mode::Long && self.config.rate.is_some() {
+                self.ready.retain(|ready| *ready != slot);
+            }
+        }
         self.connecting -= u32::from(is_connecting);
         self.tally.open -= u64::from(socket.is_some() && !is_connecting);
         if let Some(cause) = cause {
@@ -207,13 +265,24 @@ impl Client<'_> {
 
     fn send(&mut self, slot: usize, meant: u64) {
         let Some(socket) = &self.slots[slot].socket else { return self.issued -= 1 };
+        if let Some(request) = &self.config.request {
+            return self.send_request(slot, meant, request);
+        }
         match socket.send(&meant.to_be_bytes()) {
             Ok(_) => self.slots[slot].since = Some(meant),
             Err(error) => self.close(slot, Some(cause_of(&error))),
         }
     }
 
+    fn advance_all(&mut self, events: &[EpollEvent]) {
+        let slots = events.iter().filter_map(|event| event.data().try_into().ok());
+        slots.for_each(|slot| self.advance(slot));
+    }
+
     fn advance(&mut self, index: usize) {
+        if let (Some(request), Some(Some(_))) = (&self.config.request, self.exchanges.get(index)) {
+            return self.advance_exchange(index, request);
+        }
         let Slot { socket: Some(socket), is_connecting, since, reply, reply_bytes } =
             &mut self.slots[index]
         else {
@@ -229,17 +298,18 @@ impl Client<'_> {
             {
                 return self.close(index, Some(cause_of(&error)));
             }
-            (*is_connecting, self.connecting) = (false, self.connecting - 1);
-            (self.tally.connected, self.tally.open) =
-                (self.tally.connected + 1, self.tally.open + 1);
-            return match (self.config.mode, since.take()) {
-                (Mode::Short, Some(meant)) => self.send(index, meant),
-                (Mode::Long, _) => self.ready.push_back(index),
-                _ => {}
+            if let Ok(handshake) = sockopts::handshake(socket) {
+                self.tally.dropped_connects += u64::from(handshake.retransmits > 0);
+                self.tally.round_trip =
+                    self.tally.round_trip.into_iter().chain(handshake.rtt).min();
+            }
+            return match &self.config.request {
+                Some(request) => self.begin_exchanges(index, request),
+                None => self.on_connected(index),
             };
         }
         match socket.read(&mut reply[usize::from(*reply_bytes)..]) {
-            Ok(0) => return self.close(index, Some("closed")),
+            Ok(0) => return self.close(index, Some(CLOSED)),
             Ok(length) => *reply_bytes = (*reply_bytes + length.to_le_bytes()[0]) % 8,
             Err(error) if error.kind() == ErrorKind::WouldBlock => return,
             Err(error) => return self.close(index, Some(cause_of(&error))),
@@ -250,9 +320,36 @@ impl Client<'_> {
         let Some(meant) = since.take().filter(|meant| meant.to_be_bytes() == *reply) else {
             return self.close(index, Some("wrong-reply"));
         };
-        let now = nanoseconds(self.start.elapsed());
-        self.latencies.record(now.saturating_sub(meant)).ok();
+        let now = self.count_response(Some(meant));
+        self.after_response(index, now);
+    }
+
+    /// After the TLS handshake, if there is one.
+    fn on_connected(&mut self, index: usize) {
+        let Slot { is_connecting, since, .. } = &mut self.slots[index];
+        (*is_connecting, self.connecting) = (false, self.connecting - 1);
+        (self.tally.connected, self.tally.open) = (self.tally.connected + 1, self.tally.open + 1);
+        match (self.config.mode, since.take(), self.to_resend.pop()) {
+            (Mode::Short, Some(meant), _) | (Mode::Long, _, Some(meant)) => self.send(index, meant),
+            (Mode::Long, ..) => self.ready.push_back(index),
+            _ => {}
+        }
+    }
+
+    /// Only a success has a latency, since a fast error would make the server look better. Gives the time.
+    fn count_response(&mut self, success_meant: Option<u64>) -> u64 {
+        let now = self.start.elapsed();
         self.tally.requests += 1;
+        if let Some(meant) = success_meant {
+            self.latencies.record(nanoseconds(now).saturating_sub(meant)).ok();
+            if let Some(ended) = self.ended {
+                self.tally.late = (self.tally.late.0 + 1, now.saturating_sub(ended));
+            }
+        }
+        nanoseconds(now)
+    }
+
+    fn after_response(&mut self, index: usize, now: u64) {
         match (self.config.mode, self.config.rate) {
             (Mode::Short, _) => self.close(index, None),
             (_, None) => self.send(index, now),
@@ -261,21 +358,37 @@ impl Client<'_> {
     }
 
     fn finish(mut self) -> (Tally, OpenConnections) {
-        let long_ago = self.start.elapsed().saturating_sub(REPLY_TIMEOUT);
-        let waiting = self
-            .slots
-            .iter()
-            .filter(|slot| slot.since.is_some_and(|since| since < nanoseconds(long_ago)))
-            .count();
-        self.tally.fail("timeout", waiting as u64);
-        self.tally.fail("not-opened", self.unopened.len() as u64);
+        let ended = *self.ended.insert(self.start.elapsed());
+        self.tally.core = core_shares(ended);
+        let long_ago = ended.saturating_sub(REPLY_TIMEOUT);
+        let requests_time_out_before = match self.config.request {
+            Some(_) => self.await_last_responses(ended),
+            None => nanoseconds(long_ago),
+        };
+        for slot in &self.slots {
+            let before =
+                if slot.is_connecting { nanoseconds(long_ago) } else { requests_time_out_before };
+            let has_timed_out = slot.since.is_some_and(|since| since < before);
+            let is_dropped = has_timed_out
+                && slot.socket.as_ref().is_some_and(|socket| socket.peer_addr().is_err())
+                && slot.socket.iter().flat_map(sockopts::handshake).any(|it| it.retransmits > 0);
+            // A connect that is merely behind its schedule has not waited long.
+            let is_only_late = slot.is_connecting
+                && !is_dropped
+                && self.config.rate.is_some()
+                && self.config.mode == Mode::Short;
+            self.tally.fail(TIMEOUT, (has_timed_out && !is_only_late).into());
+            self.tally.dropped_connects += u64::from(is_dropped);
+            self.tally.unanswered_connects += u64::from(is_dropped);
+        }
+        self.tally.fail(NOT_OPENED, self.unopened.len() as u64);
         #[expect(
             clippy::cast_possible_truncation,
             clippy::cast_sign_loss,
             reason = "a count of requests"
         )]
         let meant = self.config.rate.map_or(0, |rate| (rate * long_ago.as_secs_f64()) as u64);
-        self.tally.fail("behind-schedule", meant.saturating_sub(self.issued));
+        self.tally.fail(BEHIND_SCHEDULE, meant.saturating_sub(self.issued));
         self.tally.latencies = self
             .latencies
             .iter_recorded()

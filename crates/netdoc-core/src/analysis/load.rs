@@ -1,0 +1,297 @@
+//! What kept a load from going faster.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::util::units::show;
+
+/// From this share of the time on a core or waiting for one, a process has none to spare.
+const BUSY_SHARE: f64 = 0.9;
+/// A step with this share of the best throughput has reached the ceiling.
+const KNEE_SHARE: f64 = 0.9;
+/// A shorter time in the server cannot be told from the scheduler's noise.
+const SHORTEST_SERVICE: Duration = Duration::from_micros(500);
+/// A larger exchange takes several packets, so a full link delays it as a busy server would.
+const SMALL_EXCHANGE_BYTES: f64 = 4096.0;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Limit {
+    LocalPorts,
+    LocalFiles,
+    ConnectsRefused,
+    ConnectsDropped,
+    Errors,
+    RequestedRate,
+    OwnCore,
+    OneAtATime,
+    RoundTrip,
+    ResponseTime,
+    Queueing,
+    Unknown,
+}
+
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+pub struct Verdict {
+    pub limit: Limit,
+    pub text: String,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Measured {
+    /// What `netdoc check` takes.
+    pub target: String,
+    pub connections: u32,
+    pub rate_per_s: Option<f64>,
+    pub is_out_of_ports: bool,
+    pub is_out_of_files: bool,
+    pub is_behind_schedule: bool,
+    pub connects: u64,
+    pub refused_connects: u64,
+    /// Their SYN had to be sent again, whether or not it was answered then.
+    pub dropped_connects: u64,
+    pub successes: u64,
+    /// Without those that have a field of their own.
+    pub failures: u64,
+    /// The commonest kind of those, in words.
+    pub main_failure: String,
+    pub throughput_per_s: f64,
+    /// In both directions.
+    pub bytes_per_request: f64,
+    /// The fastest and the median.
+    pub latency: Option<(Duration, Duration)>,
+    /// Of the fastest TCP handshake.
+    pub round_trip: Option<Duration>,
+    /// More than 1 if each request has handshakes of its own.
+    pub round_trips_per_request: u32,
+    /// The busiest worker's shares of the time: on a core, and waiting for one.
+    pub core: (f64, f64),
+}
+
+impl Measured {
+    pub fn verdict(&self) -> Verdict {
+        let (limit, text) = self
+            .local_shortage()
+            .or_else(|| self.mostly_failures())
+            // A server that takes one at a time also lets its accept queue overflow.
+            .or_else(|| self.one_at_a_time())
+            .or_else(|| self.dropped_connects())
+            .or_else(|| self.generator())
+            .or_else(|| self.waiting())
+            .unwrap_or_else(|| (Limit::Unknown, "No request was answered before the time was over. Run the load for longer, with --for.".into()));
+        Verdict { limit, text }
+    }
+
+    fn local_shortage(&self) -> Option<(Limit, String)> {
+        let (limit, what) = match (self.is_out_of_ports, self.is_out_of_files) {
+            (true, _) => (Limit::LocalPorts, "This host ran out of local ports"),
+            (_, true) => (Limit::LocalFiles, "netdoc ran out of open files"),
+            _ => return None,
+        };
+        Some((limit, format!("{what}, so the figures do not show the server's limit.")))
+    }
+
+    fn check_hint(&self) -> String {
+        format!("`netdoc check {}` looks for the cause.", self.target)
+    }
+
+    fn mostly_failures(&self) -> Option<(Limit, String)> {
+        if self.refused_connects > 0 && self.refused_connects * 10 >= self.connects {
+            let (refused, all) = (self.refused_connects, self.refused_connects + self.connects);
+            let text =
+                format!("Connects are refused: {} of {}.", show::count(refused), show::count(all));
+            return Some((Limit::ConnectsRefused, format!("{text} {}", self.check_hint())));
+        }
+        (self.failures > 0 && self.failures * 10 >= self.successes).then(|| {
+            let share = show::share(self.failures as f64 / (self.failures + self.successes) as f64);
+            let hint = if self.successes == 0 {
+                self.check_hint()
+            } else {
+                "They are not counted as throughput.".into()
+            };
+            (
+                Limit::Errors,
+                format!(
+                    "{share} of the attempts failed, most often with {}. {hint}",
+                    self.main_failure
+                ),
+            )
+        })
+    }
+
+    fn on_the_wire(&self) -> Duration {
+        self.round_trip.unwrap_or_default() * self.round_trips_per_request
+    }
+
+    fn is_own_core_full(&self) -> bool {
+        self.core.0 + self.core.1 >= BUSY_SHARE
+    }
+
+    fn keeps_its_rate(&self) -> bool {
+        !self.is_behind_schedule
+            && self.rate_per_s.is_some_and(|rate| self.throughput_per_s >= 0.95 * rate)
+    }
+
+    /// The fastest request waited for no other. By Little's law, its time and the throughput give the number in service.
+    fn one_at_a_time(&self) -> Option<(Limit, String)> {
+        let (fastest, median) = self.latency?;
+        let service = fastest.saturating_sub(self.on_the_wire());
+        let in_service = self.throughput_per_s * service.as_secs_f64();
+        let others_wait = median >= 2 * fastest
+            || self.rate_per_s.is_none() && self.throughput_per_s * median.as_secs_f64() < 1.25;
+        let applies = self.connections >= 3
+            && service >= SHORTEST_SERVICE
+            && self.bytes_per_request <= SMALL_EXCHANGE_BYTES
+            && !self.is_own_core_full()
+            && !self.keeps_its_rate();
+        (applies && others_wait && (0.7..1.25).contains(&in_service)).then(|| {
+            let text = format!(
+                "The server handles one request at a time: one alone takes it {}, and {} get only {} a second. Give it more workers, or look for a lock that all requests take.",
+                show::duration(service),
+                show::plural(self.connections, "connection"),
+                show::number(self.throughput_per_s)
+            );
+            (Limit::OneAtATime, text)
+        })
+    }
+
+    fn dropped_connects(&self) -> Option<(Limit, String)> {
+        let is_common = self.dropped_connects > 0 && self.dropped_connects * 20 >= self.connects;
+        is_common.then(|| {
+            let hint = if self.connects == 0 { self.check_hint() } else { "The usual causes are a full accept queue and loss on the path. `netdoc doctor` on the server tells which.".into() };
+            let dropped = show::plural(self.dropped_connects, "connect");
+            (Limit::ConnectsDropped, format!("Connects are dropped: {dropped} got no answer to the first SYN. {hint}"))
+        })
+    }
+
+    fn generator(&self) -> Option<(Limit, String)> {
+        if self.keeps_its_rate() {
+            let text = "The load ran at the rate that was asked for, so it met no ceiling. The latency shows whether it stalled.";
+            return Some((Limit::RequestedRate, text.into()));
+        }
+        let (running, waiting) = (show::share(self.core.0.min(1.0)), show::share(self.core.1));
+        let advice = if self.core.1 > 0.2 {
+            format!(
+                "it ran {running} of the time and waited for a core {waiting}. Run it on a host with an idle core"
+            )
+        } else {
+            format!(
+                "it ran {running} of the time. Use more cores with --processes, or a second host"
+            )
+        };
+        (self.is_own_core_full() && self.successes > 0).then(|| {
+            (
+                Limit::OwnCore,
+                format!(
+                    "netdoc's own core is full, so the server may be able to do more: {advice}."
+                ),
+            )
+        })
+    }
+
+    fn waiting(&self) -> Option<(Limit, String)> {
+        let (fastest, median) = self.latency?;
+        let (usual, wire) = (show::duration(median), self.on_the_wire());
+        let more =
+            "Each connection waits for its answer, so raise --connections for more throughput.";
+        // With a rate that it cannot keep, the median is mostly the time behind the schedule.
+        let spent = match self.rate_per_s {
+            Some(_) => {
+                Duration::try_from_secs_f64(f64::from(self.connections) / self.throughput_per_s)
+                    .ok()?
+                    .min(median)
+            }
+            None => median,
+        };
+        let link = (self.bytes_per_request > SMALL_EXCHANGE_BYTES).then(|| {
+            let megabits = self.bytes_per_request * self.throughput_per_s * 8e-6;
+            format!(
+                " The load moves {} Mbit/s, so check whether that fills a link.",
+                show::number(megabits)
+            )
+        });
+        let link = link.unwrap_or_default();
+        Some(if spent <= wire.mul_f64(1.3) {
+            let trips = match self.round_trips_per_request {
+                1 => "the round trip".into(),
+                trips => format!("{trips} round trips"),
+            };
+            let each = show::duration(self.round_trip?);
+            (Limit::RoundTrip, format!("The latency is simply {trips} of {each}. {more}"))
+        } else if spent <= fastest * 2 || self.connections == 1 {
+            let (spent, wire) = (show::duration(spent), show::duration(wire));
+            (
+                Limit::ResponseTime,
+                format!(
+                    "A request takes {spent}, of which round trips are {wire}, and requests do not queue. {more}{link}"
+                ),
+            )
+        } else {
+            let fastest = show::duration(fastest);
+            (
+                Limit::Queueing,
+                format!(
+                    "The limit is the server or the path, not netdoc. The fastest request took {fastest} and the median is {usual}, so requests queue or their cost varies; --steps shows which.{link}"
+                ),
+            )
+        })
+    }
+}
+
+/// Of (connections, throughput) in rising order: the first that comes near the best, unless throughput still rises at the end.
+pub fn knee(steps: &[(u32, f64)]) -> Option<u32> {
+    let best = steps.iter().map(|(_, throughput)| *throughput).fold(0.0, f64::max);
+    let (_, earlier) = steps.split_last()?;
+    let is_near = |throughput: f64| best > 0.0 && throughput >= KNEE_SHARE * best;
+    earlier.iter().find(|(_, throughput)| is_near(*throughput)).map(|(connections, _)| *connections)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Twenty connections that wait for their answers.
+    fn closed_loop(fastest_ms: u64, median_ms: u64, round_trip_ms: u64) -> Measured {
+        Measured {
+            connections: 20,
+            connects: 20,
+            successes: 1000,
+            throughput_per_s: 20_000.0 / median_ms as f64,
+            latency: Some((Duration::from_millis(fastest_ms), Duration::from_millis(median_ms))),
+            round_trip: Some(Duration::from_millis(round_trip_ms)),
+            round_trips_per_request: 1,
+            ..Measured::default()
+        }
+    }
+
+    #[test]
+    fn each_ceiling_is_told_from_its_neighbours() {
+        let serial = || closed_loop(11, 200, 1);
+        for (measured, limit) in [
+            (serial(), Limit::OneAtATime),
+            (Measured { dropped_connects: 9, ..serial() }, Limit::OneAtATime),
+            (Measured { bytes_per_request: 1e5, ..serial() }, Limit::Queueing),
+            (Measured { core: (0.5, 0.45), ..serial() }, Limit::OwnCore),
+            (Measured { rate_per_s: Some(100.0), ..serial() }, Limit::RequestedRate),
+            (Measured { is_out_of_ports: true, ..serial() }, Limit::LocalPorts),
+            (Measured { failures: 500, ..serial() }, Limit::Errors),
+            (closed_loop(11, 50, 1), Limit::Queueing),
+            (closed_loop(11, 12, 1), Limit::ResponseTime),
+            (closed_loop(50, 51, 50), Limit::RoundTrip),
+            (Measured { dropped_connects: 9, ..closed_loop(11, 12, 1) }, Limit::ConnectsDropped),
+            (Measured { refused_connects: 1, ..Measured::default() }, Limit::ConnectsRefused),
+            (Measured::default(), Limit::Unknown),
+        ] {
+            assert_eq!(measured.verdict().limit, limit, "{measured:?}");
+        }
+    }
+
+    #[test]
+    fn the_knee_is_where_throughput_stops_rising() {
+        assert_eq!(knee(&[(1, 100.0), (10, 950.0), (100, 1000.0), (1000, 700.0)]), Some(10));
+        assert_eq!(knee(&[(1, 100.0), (10, 1000.0)]), None);
+        assert_eq!(knee(&[(1, 0.0), (10, 0.0)]), None);
+    }
+}

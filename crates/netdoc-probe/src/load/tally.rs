@@ -1,0 +1,90 @@
+//! What a worker counts, and reports to its parent.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Tally {
+    /// Handshakes that were completed, or connections accepted.
+    pub connected: u64,
+    pub open: u64,
+    /// Every response, whatever its status.
+    pub requests: u64,
+    pub errors: BTreeMap<String, u64>,
+    pub statuses: BTreeMap<u16, u64>,
+    pub received_bytes: u64,
+    /// Kept-alive connections that the server closed.
+    pub reopened: u64,
+    /// Their first SYN got no answer.
+    pub dropped_connects: u64,
+    /// Of those, the ones that got none by the end. They are among the timeouts.
+    pub unanswered_connects: u64,
+    /// Of the fastest TCP handshake.
+    pub round_trip: Option<Duration>,
+    /// The busiest worker's shares of the time: on a core, and waiting for one.
+    pub core: (f64, f64),
+    /// Successes that were awaited after the time was over, and how long that took.
+    pub(super) late: (u64, Duration),
+    /// In a last report: nanoseconds, and how many successes took that long.
+    pub(super) latencies: Vec<(u64, u64)>,
+    pub(super) is_last: bool,
+    /// A server that has no file left.
+    pub(super) is_full: bool,
+}
+
+impl Tally {
+    pub(super) fn fail(&mut self, cause: &str, count: u64) {
+        match self.errors.get_mut(cause) {
+            Some(total) => *total += count,
+            None if count > 0 => _ = self.errors.insert(cause.to_owned(), count),
+            None => {}
+        }
+    }
+
+    pub fn failed(&self, cause: &str) -> u64 {
+        self.errors.get(cause).copied().unwrap_or(0)
+    }
+
+    pub fn successes(&self) -> u64 {
+        self.requests - self.failed(super::HTTP_STATUS)
+    }
+
+    /// Leaving out the last responses understates a slow server, and waiting for one straggler understates a fast one.
+    pub fn throughput_per_s(&self, elapsed: Duration) -> f64 {
+        let (late, waited) = self.late;
+        let per_s = |count: u64, time: Duration| count as f64 / time.as_secs_f64().max(1e-9);
+        per_s(self.successes() - late, elapsed).max(per_s(self.successes(), elapsed + waited))
+    }
+
+    pub fn add(&mut self, part: &Self) {
+        self.connected += part.connected;
+        self.open += part.open;
+        self.requests += part.requests;
+        self.received_bytes += part.received_bytes;
+        self.reopened += part.reopened;
+        self.dropped_connects += part.dropped_connects;
+        self.unanswered_connects += part.unanswered_connects;
+        self.round_trip = self.round_trip.into_iter().chain(part.round_trip).min();
+        if part.core.0 + part.core.1 > self.core.0 + self.core.1 {
+            self.core = part.core;
+        }
+        self.late = (self.late.0 + part.late.0, self.late.1.max(part.late.1));
+        part.errors.iter().for_each(|(cause, count)| self.fail(cause, *count));
+        for (status, count) in &part.statuses {
+            *self.statuses.entry(*status).or_default() += count;
+        }
+        self.latencies.extend(&part.latencies);
+    }
+
+    pub fn latency_at(&self, percentile: f64) -> Option<Duration> {
+        let mut all = Histogram::<u64>::new(3).ok()?;
+        self.latencies
+            .iter()
+            .try_for_each(|&(nanoseconds, count)| all.record_n(nanoseconds, count))
+            .ok()?;
+        (!all.is_empty()).then(|| Duration::from_nanos(all.value_at_percentile(percentile)))
+    }
+}

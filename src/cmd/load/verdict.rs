@@ -1,0 +1,67 @@
+//! Hands a run's figures to the analysis.
+
+use netdoc_core::analysis::load::{Measured, Verdict};
+use netdoc_probe::load::{self, Config, Mode, Run};
+
+/// The errors that are not a failed attempt, or that the analysis takes by themselves.
+const COUNTED_APART: [&str; 3] = [load::BEHIND_SCHEDULE, load::NOT_OPENED, load::REFUSED];
+
+fn in_words(cause: &str) -> &str {
+    match cause {
+        load::HTTP_STATUS => "an error status",
+        load::NOT_HTTP => "an answer that is not HTTP",
+        load::TLS_FAILED => "a TLS failure",
+        load::TIMEOUT => "no answer in time",
+        "closed" => "a connection that the server closed",
+        "reset" => "a reset",
+        "unreachable" => "an unreachable server",
+        "wrong-reply" => "an answer that is not an echo (for HTTP, give a URL)",
+        "memory" => "a lack of memory on this host",
+        _ => "an error on this host",
+    }
+}
+
+/// None for idle connections that all were opened.
+pub(super) fn of(
+    Run { tally, elapsed, .. }: &Run,
+    config: &Config,
+    shown: &str,
+) -> Option<Verdict> {
+    if config.mode == Mode::Idle && tally.errors.is_empty() {
+        return None;
+    }
+    let failures =
+        tally.errors.iter().filter(|(cause, _)| !COUNTED_APART.contains(&cause.as_str()));
+    let failures = failures.map(|(cause, count)| {
+        (cause, count - if cause == load::TIMEOUT { tally.unanswered_connects } else { 0 })
+    });
+    let main_failure = failures.clone().max_by_key(|(_, count)| *count);
+    let request = config.request.as_deref();
+    let measured = Measured {
+        target: netdoc_core::util::text::shell_word(shown).to_string(),
+        connections: config.connections,
+        rate_per_s: config.rate,
+        is_out_of_ports: tally.failed(load::OUT_OF_PORTS) > 0,
+        is_out_of_files: tally.failed(load::OUT_OF_FILES) > 0,
+        is_behind_schedule: tally.failed(load::BEHIND_SCHEDULE) > 0,
+        connects: tally.connected,
+        refused_connects: tally.failed(load::REFUSED),
+        dropped_connects: tally.dropped_connects,
+        successes: if config.mode == Mode::Idle { tally.open } else { tally.successes() },
+        failures: failures.map(|(_, count)| count).sum(),
+        main_failure: main_failure.map_or("", |(cause, _)| in_words(cause)).into(),
+        throughput_per_s: tally.throughput_per_s(*elapsed),
+        bytes_per_request: (tally.received_bytes / tally.requests.max(1)) as f64
+            + request.map_or(0, load::Request::length) as f64,
+        latency: tally.latency_at(0.0).zip(tally.latency_at(50.0)),
+        round_trip: tally.round_trip,
+        round_trips_per_request: match config.mode {
+            Mode::Short => 2 + u32::from(request.is_some_and(load::Request::uses_tls)),
+            _ => 1,
+        },
+        core: tally.core,
+    };
+    Some(measured.verdict()).filter(|verdict| {
+        config.mode != Mode::Idle || verdict.limit != netdoc_core::analysis::load::Limit::Unknown
+    })
+}
