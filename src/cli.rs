@@ -78,7 +78,16 @@ impl Cli {
 
 pub(crate) fn parse() -> Result<Cli, clap::Error> {
     let command = let_values_start_with_a_dash(group_the_help(Cli::command()));
-    Cli::from_arg_matches(&command.try_get_matches()?)
+    let matches = command.try_get_matches()?;
+    // clap does not see a conflict with a flag that stands before the subcommand.
+    let reads_a_recording = |(_, own): (_, &clap::ArgMatches)| {
+        ["at", "after", "before"].iter().any(|flag| own.try_contains_id(flag).unwrap_or(false))
+    };
+    if matches.contains_id("netns") && matches.subcommand().is_some_and(reads_a_recording) {
+        let reason = "--netns enters a namespace of this host, and cannot choose one in a recording. `netdoc doctor --from DIR --at TIME` shows all that were recorded\n";
+        return Err(clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, reason));
+    }
+    Cli::from_arg_matches(&matches)
 }
 
 /// clap has one heading for all subcommands, so their list is part of the template.

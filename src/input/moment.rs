@@ -60,15 +60,20 @@ impl FromStr for TypedTime {
             Kind::Exact(
                 Timestamp::now().checked_sub(units::duration(age.trim())?).map_err(|_| error())?,
             )
-        } else if let Some(rest) = text.strip_prefix("yesterday ") {
-            Kind::Local(
-                time::local_zone()
-                    .to_datetime(Timestamp::now())
-                    .date()
-                    .yesterday()
-                    .map_err(|_| error())?
-                    .to_datetime(time_of_day(rest).ok_or_else(error)?),
+        } else if text == "now" {
+            Kind::Exact(Timestamp::now())
+        } else if let Some(seconds) = text.strip_prefix('@') {
+            Kind::Exact(
+                seconds
+                    .parse()
+                    .ok()
+                    .and_then(|unix_s| Timestamp::from_second(unix_s).ok())
+                    .ok_or_else(error)?,
             )
+        } else if let Some((day, clock)) =
+            text.rsplit_once(' ').and_then(|(day, clock)| Some((named_day(day)?, clock)))
+        {
+            Kind::Local(day.to_datetime(time_of_day(clock).ok_or_else(error)?))
         } else {
             let exact = text.replace(" UTC", "Z").parse().ok().map(Kind::Exact);
             let local = || text.parse().ok().map(Kind::Local);
@@ -81,7 +86,32 @@ impl FromStr for TypedTime {
     }
 }
 
+/// `today`, `yesterday`, or the last such day as a log writes it: `Dec 24`.
+fn named_day(text: &str) -> Option<Date> {
+    let today = time::local_zone().to_datetime(Timestamp::now()).date();
+    let in_year = |year: i16| Date::strptime("%Y %b %d", format!("{year} {text}")).ok();
+    match text {
+        "today" => Some(today),
+        "yesterday" => today.yesterday().ok(),
+        _ => {
+            in_year(today.year()).filter(|day| *day <= today).or_else(|| in_year(today.year() - 1))
+        }
+    }
+}
+
 impl TypedTime {
+    pub(crate) fn is_time_of_day(&self) -> bool {
+        matches!(self.kind, Kind::TimeOfDay(_))
+    }
+
+    /// A time of day that is not in the recording is the one that lies nearest to it.
+    pub(crate) fn near(&self, start: Timestamp, end: Timestamp) -> Result<Moment, Usage> {
+        let earlier = self.before(end)?;
+        let later = self.before(end.checked_add(SignedDuration::from_hours(24)).unwrap_or(end))?;
+        let is_nearer = later.start.duration_since(end) < start.duration_since(earlier.end);
+        Ok(if is_nearer { later } else { earlier })
+    }
+
     /// A time of day is the last such time up to `end`, which is where a recording ends.
     pub(crate) fn before(&self, end: Timestamp) -> Result<Moment, Usage> {
         let in_zone = |local: DateTime| time::local_zone().to_timestamp(local);
@@ -120,6 +150,7 @@ mod tests {
             ("2026-12-20", local("2026-12-20"), 86_400),
             ("2026-12-20T03:12:00+01:00", "2026-12-20T02:12:00Z".parse().unwrap(), 1),
             ("2026-12-20 03:12 UTC", "2026-12-20T03:12:00Z".parse().unwrap(), 60),
+            ("@86400", "1970-01-02T00:00:00Z".parse().unwrap(), 1),
             ("2026-12-20T03:12:00.5Z", "2026-12-20T03:12:00.5Z".parse().unwrap(), 0),
         ] {
             let moment = typed.parse::<TypedTime>().expect(typed).before(end).unwrap();
@@ -128,6 +159,17 @@ mod tests {
                 (start, seconds),
                 "{typed}"
             );
+        }
+        let start = local("2026-12-24 04:00");
+        for (typed, near) in [("05:10", "2026-12-24 05:10"), ("03:00", "2026-12-24 03:00")] {
+            assert_eq!(
+                typed.parse::<TypedTime>().unwrap().near(start, end).unwrap().start,
+                local(near)
+            );
+        }
+        for (typed, clock) in [("today 03:12", "03:12:00"), ("Jan  2 03:12:05", "03:12:05")] {
+            let moment = typed.parse::<TypedTime>().expect(typed).before(end).unwrap();
+            assert_eq!(time::local_zone().to_datetime(moment.start).time().to_string(), clock);
         }
         let before = Timestamp::now();
         let ago = "20m ago".parse::<TypedTime>().unwrap().before(end).unwrap().start

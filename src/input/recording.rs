@@ -1,12 +1,13 @@
 //! A folder that `netdoc record` has written.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use netdoc_core::evidence::capture::Capture;
-use netdoc_core::finding::{Finding, RuleId};
+use netdoc_core::finding::{Finding, RuleId, Severity};
 use netdoc_core::rules::{self, Command};
 use netdoc_core::store::recording::{Decoder, Sample, Span};
 use netdoc_core::util::units::show;
@@ -140,16 +141,20 @@ pub(super) fn capture_at(
 ) -> anyhow::Result<Capture> {
     let end =
         end_of(files)?.ok_or_else(|| Unreadable::new(path, "the recording has no whole sample"))?;
-    let moment: Moment = typed.before(end)?;
+    let moment: Moment = typed.near(files[0].start, end)?;
     let (from_us, last_us) = (moment.start.as_microsecond(), moment.end.as_microsecond() - 1);
-    let mut worst = None;
+    let (mut worst, mut alarms) = (None, BTreeMap::new());
     for file in files.iter().rev().filter(|file| file.start <= moment.end) {
         let keep_worst = |sample: &Sample| {
-            let weight = judge(&sample.capture)
-                .0
-                .iter()
-                .map(Finding::weight)
-                .reduce(|a, b| if b > a { b } else { a });
+            let findings = judge(&sample.capture).0;
+            for finding in findings.iter().filter(|finding| finding.severity > Severity::Info) {
+                alarms.entry(finding.id).or_insert(sample.span.end_us);
+            }
+            // An episode's times are the ends of its samples.
+            let is_named = last_us - from_us < 1_000_000 && sample.span.end_us <= last_us;
+            let heaviest =
+                findings.iter().map(Finding::weight).reduce(|a, b| if b > a { b } else { a });
+            let weight = (is_named, heaviest);
             if worst.as_ref().is_none_or(|(known, _)| weight > *known) {
                 worst = Some((weight, sample.clone()));
             }
@@ -183,6 +188,16 @@ pub(super) fn capture_at(
         time::zone_words(end)
     );
     capture.notes.insert(0, when);
+    let shown = judge(&capture).0;
+    alarms.retain(|id, _| shown.iter().all(|finding| !finding.is_or_causes(*id)));
+    let others: Vec<String> = alarms
+        .iter()
+        .map(|(id, end_us)| format!("{id} at {}", time::to_the_second(time::of_micros(*end_us))))
+        .collect();
+    capture.notes.extend(
+        (!others.is_empty())
+            .then(|| format!("Other samples of that time show {}.", show::list(&others))),
+    );
     capture.sockets = capture.window.now.notable_sockets();
     Ok(capture)
 }

@@ -235,3 +235,20 @@ fn a_full_disk_and_a_damaged_file_cost_only_their_own_samples() {
         assert_eq!(damaged["samples"], whole["samples"].as_u64().unwrap() - 1);
     });
 }
+
+#[test]
+fn a_period_or_a_namespace_that_cannot_be_meant_is_refused() {
+    lab(|lab| {
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/recording-v1");
+        for (arguments, words) in [
+            ("doctor --after 20:42 --before 20:42", "must be later"),
+            ("doctor --after 20:43 --before 20:41", "must be later"),
+            ("doctor --after 20:58", "nothing was recorded in that period"),
+            ("--netns 1 conns --at 20:43", "cannot choose one in a recording"),
+        ] {
+            let mut command = lab.client.command(crate::lab::NETDOC, arguments);
+            command.args(["--from", folder]).env("TZ", "UTC");
+            crate::lab::Run::of(command).expect(2).says(words);
+        }
+    });
+}

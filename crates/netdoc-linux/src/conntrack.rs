@@ -82,10 +82,10 @@ pub fn established_timeout() -> Option<Duration> {
 
 /// `nat_ranges` are the port ranges that rules for source NAT name.
 pub fn flows(nat_ranges: &[PortRange]) -> Result<TrackedFlows> {
-    let mut counter = FlowCounter::default();
+    let mut counter = FlowCounter::new(nat_ranges);
     dump(GET_ENTRIES, |payload| decode_flow(payload).iter().for_each(|flow| counter.add(flow)))
         .doing("read the connection tracking table")?;
-    Ok(counter.finish(nat_ranges))
+    Ok(counter.finish())
 }
 
 pub fn decode_flow(payload: &[u8]) -> Option<TrackedFlow> {

@@ -154,10 +154,9 @@ impl Drops {
         );
         let mut counters = drops::rows(window);
         for row in counters.iter_mut().filter(|row| row.host_wide && now.is_of_namespace()) {
-            row.meaning = row
-                .meaning
-                .take()
-                .map(|meaning| meaning + " (host-wide, not this namespace alone)");
+            row.meaning = row.meaning.take().map(|meaning| {
+                meaning.replace(" (whole host)", "") + " (host-wide, not this namespace alone)"
+            });
         }
         let exported = counters
             .iter()

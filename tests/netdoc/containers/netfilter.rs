@@ -106,6 +106,19 @@ fn forwarding_that_is_off_is_named_also_for_a_normal_user() {
 }
 
 #[test]
+#[ignore = "needs iptables"]
+fn forwarding_that_is_off_only_for_the_replies_is_named() {
+    with_containers("-j MASQUERADE", |lab, web| {
+        lab.client.sysctl("net.ipv4.conf.eth0.forwarding", "0");
+        let app = client_of(web, database(lab));
+        app.fails_with(&lab.client, "forwarding-off")
+            .mentions("arrive on eth0")
+            .run(&lab.client, "sysctl");
+        app.succeeds(5);
+    });
+}
+
+#[test]
 #[ignore = "needs iptables and nft"]
 fn nat_that_is_out_of_ports_names_the_destination_and_the_container() {
     with_containers("-p tcp -j MASQUERADE --to-ports 40000-40007", |lab, web| {

@@ -10,6 +10,7 @@ use super::firewall::{TCP, UDP};
 use crate::util::units::PortRange;
 
 const MOST_KEYS: usize = 20_000;
+const MOST_RANGES: usize = 64;
 const MOST_LISTED: usize = 10;
 /// Without `--to-ports`, NAT chooses among all ports from 1024 on.
 const USUAL_POOL_PORTS: u32 = 64_512;
@@ -66,6 +67,8 @@ type PoolKey = (bool, IpAddr, SocketAddr);
 
 #[derive(Debug, Default)]
 pub struct FlowCounter {
+    /// Those that the source NAT rules name, the narrowest first.
+    ranges: Vec<PortRange>,
     entries: u64,
     sources: Frequent<IpAddr, ()>,
     destinations: Frequent<SocketAddr, ()>,
@@ -77,8 +80,8 @@ pub struct FlowCounter {
 #[derive(Debug, Default)]
 struct PoolUse {
     time_wait: u32,
-    /// The lowest and the highest.
-    ports: Option<(u16, u16)>,
+    /// For each of the rules' ranges.
+    in_range: Vec<u32>,
 }
 
 /// Counts keys, and forgets the rarer half when there are too many.
@@ -113,6 +116,14 @@ impl<K: Hash + Ord + Copy, V: Default> Frequent<K, V> {
 }
 
 impl FlowCounter {
+    pub fn new(nat_ranges: &[PortRange]) -> Self {
+        let mut ranges = nat_ranges.to_vec();
+        ranges.sort_by_key(|range| (range.size(), range.low()));
+        ranges.dedup();
+        ranges.truncate(MOST_RANGES);
+        Self { ranges, ..Self::default() }
+    }
+
     pub fn add(&mut self, flow: &TrackedFlow) {
         self.entries += 1;
         self.sources.count(flow.source.ip());
@@ -124,27 +135,31 @@ impl FlowCounter {
             let (key, port) = ((flow.protocol == TCP, source.ip(), destination), source.port());
             let pool = self.pools.count(key);
             pool.time_wait += u32::from(["TIME_WAIT", "CLOSE"].contains(&flow.state));
-            pool.ports = Some(
-                pool.ports.map_or((port, port), |(low, high)| (low.min(port), high.max(port))),
-            );
+            pool.in_range.resize(self.ranges.len(), 0);
+            for (count, range) in pool.in_range.iter_mut().zip(&self.ranges) {
+                *count += u32::from(range.contains(port));
+            }
             self.pool_sources.count((key, flow.source.ip()));
         }
     }
 
-    /// `ranges` are those that the source NAT rules name.
-    pub fn finish(self, ranges: &[PortRange]) -> TrackedFlows {
+    pub fn finish(self) -> TrackedFlows {
         let pool =
             |(&(is_tcp, address, destination), (used, usage)): (&PoolKey, &(u64, PoolUse))| {
-                let (low, high) = usage.ports.unwrap_or_default();
-                let fitting =
-                    ranges.iter().filter(|range| range.contains(low) && range.contains(high));
+                let all = u32::try_from(*used).unwrap_or(u32::MAX);
+                // The flows from before a rule changed lie outside its range.
+                let counts = self.ranges.iter().zip(&usage.in_range).rev();
+                let fitting = counts
+                    .max_by_key(|(_, count)| **count)
+                    .filter(|(_, count)| **count >= all.div_ceil(2));
+                let used = fitting.map_or(all, |(_, count)| *count);
                 NatPool {
                     is_tcp,
                     address,
                     destination,
-                    used: u32::try_from(*used).unwrap_or(u32::MAX),
-                    time_wait: usage.time_wait,
-                    range: fitting.min_by_key(|range| range.high() - range.low()).copied(),
+                    used,
+                    time_wait: usage.time_wait.min(used),
+                    range: fitting.map(|(range, _)| *range),
                     sources: Vec::new(),
                 }
             };
@@ -184,6 +199,25 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_flow_from_before_the_range_was_narrowed_does_not_hide_that_it_is_full() {
+        let narrow = PortRange::new(46_000, 46_009).unwrap();
+        let mut counter = FlowCounter::new(&[PortRange::new(40_000, 49_999).unwrap(), narrow]);
+        for port in (46_000..46_010).chain([33_000]) {
+            let (source, destination) = (([10, 0, 0, 1], port).into(), ([10, 0, 0, 2], 80).into());
+            let translated = Some((source, destination));
+            counter.add(&TrackedFlow {
+                protocol: TCP,
+                source,
+                destination,
+                translated,
+                state: "ESTABLISHED",
+            });
+        }
+        let pool = &counter.finish().nat_pools[0];
+        assert_eq!((pool.used, pool.range), (10, Some(narrow)));
+    }
+
+    #[test]
     fn a_heavy_source_is_found_among_more_keys_than_are_kept() {
         let mut counter = FlowCounter::default();
         for number in 0..200_000_u32 {
@@ -198,6 +232,6 @@ mod tests {
             });
             assert!(counter.sources.0.len() <= MOST_KEYS);
         }
-        assert_eq!(counter.finish(&[]).sources[0], ([0, 0, 0, 7].into(), 20_000));
+        assert_eq!(counter.finish().sources[0], ([0, 0, 0, 7].into(), 20_000));
     }
 }

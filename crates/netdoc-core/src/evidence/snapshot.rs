@@ -195,6 +195,12 @@ impl Snapshot {
         };
         self.counters.get(name).copied().or_else(|| is_omitted().then_some(0)).ok_or_else(|| {
             match name {
+                _ if !self.from_text && name.starts_with("Files") => {
+                    Missing::new("the limit on open files was not read")
+                }
+                _ if !self.from_text && name.starts_with("Memory") => {
+                    Missing::new("the host's memory figures were not read")
+                }
                 _ if !self.from_text => Missing::new(format!("there is no {name} counter")),
                 _ if name.starts_with("Softnet") => not_captured("cat /proc/net/softnet_stat"),
                 _ if name.starts_with("Conntrack") => not_captured("conntrack -S"),

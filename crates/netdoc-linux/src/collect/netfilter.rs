@@ -13,7 +13,7 @@ use super::guests::{self, Guest, Waiting};
 use crate::firewall::network::{Network, forwards};
 use crate::netns::Found;
 use crate::processes::Owners;
-use crate::{Result, conntrack, firewall};
+use crate::{Result, conntrack, firewall, routes};
 
 /// Each takes a walk through all the rules.
 const MOST_FOLLOWED: usize = 100;
@@ -82,9 +82,7 @@ impl NetfilterWatch {
 }
 
 fn waiting_if_needed(ruleset: &Ruleset, others: &[Found]) -> Vec<Waiting> {
-    let may_refuse = |to: &str| to.parse().is_ok_and(|to| !forwards("all", to));
-    let is_needed = ruleset.droppers().next().is_some()
-        || !others.is_empty() && ["0.0.0.0:0", "[::]:0"].into_iter().any(may_refuse);
+    let is_needed = ruleset.droppers().next().is_some() || !others.is_empty();
     if is_needed { guests::waiting_connects(others) } else { Vec::new() }
 }
 
@@ -111,10 +109,12 @@ fn follow(
     let to =
         journey.translation.as_ref().and_then(|translation| translation.to).unwrap_or(socket.peer);
     let unforwarded_on = match start {
-        Start::Arrives(arrival)
-            if !is_only_bridged && !network.has(to.ip()) && !forwards(&arrival.name, to) =>
-        {
-            Some(arrival.name)
+        Start::Arrives(arrival) if !is_only_bridged && !network.has(to.ip()) => {
+            // The reply must be forwarded too, from the interface that leads to the server.
+            let route = routes::toward(to, None, None).ok();
+            let way_back = route.and_then(|route| network.interface(route.link_index));
+            let mut names = [arrival].into_iter().chain(way_back).map(|interface| interface.name);
+            names.find(|name| !forwards(name, to))
         }
         _ => None,
     };

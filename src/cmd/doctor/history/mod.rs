@@ -12,7 +12,7 @@ use netdoc_core::store::recording::{Sample, Span};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::failure::Unreadable;
+use crate::failure::{Unreadable, Usage};
 use crate::input::moment::TypedTime;
 use crate::input::recording::{self, RecordedFile};
 use crate::render::time;
@@ -101,6 +101,8 @@ struct Seen {
     run: u64,
     boot: Option<String>,
     uptime: Option<Duration>,
+    /// It is the last that could be read of a damaged file.
+    may_have_lost_followers: bool,
 }
 
 impl Period {
@@ -115,15 +117,25 @@ impl Period {
             .transpose()?
             .flatten()
             .unwrap_or_default();
-        let start_of = |typed: &Option<TypedTime>, end| {
-            typed.as_ref().map(|typed| typed.before(end).map(|moment| moment.start)).transpose()
+        let start = files.first().map_or(end, |file| file.start);
+        let after = self.after.as_ref().map(|typed| typed.near(start, end)).transpose()?;
+        let after = after.map(|moment| moment.start);
+        let before = match (&self.before, after) {
+            (Some(typed), Some(after)) => {
+                // A time of day means the first such time after the start.
+                let before = typed.before(after.checked_add(Duration::from_hours(24))?)?.start;
+                let day = |time| time::local_zone().to_datetime(time).date();
+                let is_reversed = typed.is_time_of_day()
+                    && day(before) > day(end)
+                    && before.duration_since(after).as_hours() >= 12;
+                if is_reversed || before <= after {
+                    return Err(Usage("--before must be later than --after".into()).into());
+                }
+                Some(before)
+            }
+            (Some(typed), None) => Some(typed.near(start, end)?.start),
+            (None, _) => None,
         };
-        let after = start_of(&self.after, end)?;
-        // A time of day then means the first such time after the start.
-        let before = start_of(
-            &self.before,
-            after.map_or(Ok(end), |after| after.checked_add(Duration::from_hours(24)))?,
-        )?;
         let micros = jiff::Timestamp::as_microsecond;
         Ok(Span {
             start_us: after.map_or(i64::MIN, micros),
@@ -144,11 +156,13 @@ fn judge_file(file: &RecordedFile, wanted: Span) -> anyhow::Result<(Vec<Seen>, O
                 run: *run,
                 boot,
                 uptime: now.uptime,
+                may_have_lost_followers: false,
             });
         }
     };
     let damaged =
         file.read(|span| wanted.start_us < span.end_us && span.start_us < wanted.end_us, see)?;
+    all.last_mut().into_iter().for_each(|last| last.may_have_lost_followers = damaged > 0);
     Ok((all, file.damage_note(damaged)))
 }
 
@@ -159,6 +173,7 @@ fn gap_between(before: &Seen, after: &Seen) -> Option<Gap> {
     let cause = match by_uptime_s() {
         _ if span.start_us == span.end_us => return None,
         _ if before.boot != after.boot => GapCause::Reboot,
+        _ if before.may_have_lost_followers => GapCause::SamplesMissing,
         _ if before.run != after.run => GapCause::NotRunning,
         Some(passed_s) if (by_wall_clock_s - passed_s).abs() > CLOCK_STEP.as_secs_f64() => {
             GapCause::ClockStep

@@ -18,7 +18,7 @@ pub(crate) static RULE: Rule = Rule {
 };
 
 const FIND_THE_FILE: &str =
-    "Find the file that turns it off again: `grep -r ip_forward /etc/sysctl.conf /etc/sysctl.d`";
+    "Find the file that turns it off again: `grep -r forward /etc/sysctl.conf /etc/sysctl.d`";
 
 fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     let logged = program_errors(window, &[ProgramError::ForwardingOff])?;
@@ -107,6 +107,13 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         .evidence((is_off && refused.total > 0).then(|| {
             format!("net.ipv4.ip_forward is 0, and {}", refused.describe("IpInAddrErrors"))
         }))
+        .evidence(
+            stuck
+                .first()
+                .and_then(|first| first.unforwarded_on.as_ref())
+                .filter(|_| !is_off)
+                .map(|name| format!("packets that arrive on {name} are not forwarded")),
+        )
         .fix(FIND_THE_FILE);
     Ok(vec![finding])
 }

@@ -33,7 +33,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         .evidence(failed.describe("insert_failed"))
         .evidence("that delays a DNS lookup by 5 s, or a connect by 1 s; a larger table does not help".to_owned())
         .fix("If DNS lookups stall, put `options single-request-reopen` into the clients' resolv.conf (glibc only), or run a DNS cache on each node")
-        .evidence(has_spare_ports.then(|| "source NAT has ports to spare, so two first packets of one flow raced".to_owned()))
-        .fix(format!("If connects through source NAT stall, add --random-fully to its rule{}", if has_spare_ports { "" } else { ". If that does not end it, NAT is out of ports and needs more addresses" }));
+        .evidence(has_spare_ports.then(|| "no pool of source NAT looks full, so probably two first packets of one flow raced".to_owned()))
+        .fix("If connects through source NAT stall, add --random-fully to its rule. If that does not end it, NAT is out of ports and needs a wider range or more addresses");
     Ok(vec![finding])
 }

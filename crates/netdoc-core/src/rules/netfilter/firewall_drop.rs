@@ -43,14 +43,19 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         }
     }
     let is_blamed = |rule: &RuleName| {
-        by_rule.iter().any(|group| group[0].blockers[0].rule.to_string() == rule.to_string())
+        by_rule.iter().any(|group| {
+            group
+                .iter()
+                .flat_map(|stuck| &stuck.blockers)
+                .any(|blocker| blocker.rule.to_string() == rule.to_string())
+        })
     };
     let others: Vec<_> = drops.rising.iter().filter(|(rule, _)| !is_blamed(rule)).collect();
     let routine = (!others.is_empty()).then(|| {
         Finding::new(Severity::Info, Some(true), "this host's firewall is dropping packets")
             .evidence_lines(others.iter().take(3).map(|(rule, rise)| format!("{rule} dropped {} while sampling", show::plural(*rise, "packet"))))
-            .evidence("no waiting connect of this host or its containers was seen to meet those rules. Dropping strangers' packets is normal".to_owned())
-            .fix("If a connection fails, `netdoc check HOST:PORT` tries it on the rules")
+            .evidence("no waiting connect of this host or its containers was seen to meet those rules, but a connect that is rejected does not wait. Dropping strangers' packets is normal".to_owned())
+            .fix("If a connection fails, `netdoc check HOST:PORT` tries it on the rules. For a container, add --netns with its name or pid")
     });
     Ok(by_rule.iter().map(|group| blocks_connects(window, group)).chain(routine).collect())
 }

@@ -94,7 +94,8 @@ fn each_fault_is_named_with_its_culprit_and_nothing_else_is() {
 #[test]
 fn every_rule_has_a_fault_and_a_look_alike_and_every_recording_is_used() {
     let cases = all_cases();
-    let needs_traffic = |command: &String| ["pcap", "check", "path", "load"].contains(&command.as_str());
+    let needs_traffic =
+        |command: &String| ["pcap", "check", "path", "load"].contains(&command.as_str());
     for id in RuleId::ALL.iter().filter(|id| !id.rule().shown_by().iter().all(needs_traffic)) {
         assert!(cases.iter().flat_map(|case| &case.finds).any(|found| found.0 == *id), "{id}");
         assert!(cases.iter().any(|case| case.quiet.contains(id)), "{id} has no look-alike");
