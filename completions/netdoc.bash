@@ -1356,7 +1356,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__load)
-            opts="-l -4 -6 -X -H -d -k -o -h --listen --connections --steps --for --short --idle --rate --processes --source --method --request --header --data --insecure --cacert --json --format --color --output --netns --help"
+            opts="-l -c -4 -6 -X -H -d -k -o -h --listen --connections --steps --for --short --idle --rate --processes --source --method --request --header --data --insecure --cacert --json --format --color --output --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1371,6 +1371,10 @@ _netdoc() {
                     return 0
                     ;;
                 --connections)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -c)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

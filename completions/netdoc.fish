@@ -585,7 +585,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l netns -d 'Run
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s l -l listen -d 'Be the echo server' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l connections -d 'How many at once' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s c -l connections -d 'How many at once' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l steps -d 'Run each of these numbers of connections in turn, each for the time of --for' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l for -d 'When to stop [default: 10s; for --listen, 1h]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l rate -d 'Requests a second in all; latency counts from when each was due' -r

@@ -163,7 +163,8 @@ impl Subcommand for Args {
             craft::play(wire, &script, config, &context.signals.cancel_on_interrupt()?, tell)?;
         let (sent_bytes, acked_bytes) = conversation.payload_bytes();
         let unacknowledged: Vec<Header> = conversation.unacknowledged().map(Header::of).collect();
-        let has_worked = unacknowledged.is_empty() && !conversation.peer_has_reset;
+        let has_worked =
+            unacknowledged.is_empty() && !conversation.peer_has_reset && steps_left == 0;
         out.record(&Entry::Summary {
             peer,
             sent: conversation.sent_count(),
@@ -205,16 +206,17 @@ impl Record for Entry {
                 ..
             } => {
                 let sentences = [
-                    (*received == 0).then(|| format!("Nothing came back. `netdoc check {peer}` shows whether the port can be reached.")),
+                    (*received == 0).then(|| format!("No TCP segment came back. `netdoc check {peer}` shows whether the port can be reached.")),
 (*received > 0).then(|| match (sent_bytes, unacknowledged.is_empty()) {
- (0, true) if *peer_reset => format!("No data was sent to {peer}."),
+                         (0, false) if *peer_reset && *received == 1 => format!("{peer} refused the connection."),
+                        (0, true) if *peer_reset => format!("No data was sent to {peer}."),
  (0, true) => format!("{peer} left nothing unacknowledged."),
  (0, false) => format!("{peer} did not acknowledge everything."),
  _ => format!("{peer} acknowledged {acked_bytes} of {}.", show::plural(*sent_bytes as u64, "byte")),
 }),
                     peer_closed.then(|| "It sent a FIN.".into()),
                     peer_reset.then(|| "A reset came from its address.".into()),
-                    (*steps_not_played > 0).then(|| format!("netdoc left out the last {}.", show::plural(*steps_not_played as u64, "step"))),
+                    (*steps_not_played > 0).then(|| format!("netdoc left out {} at the end.", show::plural(*steps_not_played as u64, "step"))),
                 ];
                 out.blank()?;
                 out.prose(

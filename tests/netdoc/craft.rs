@@ -110,6 +110,7 @@ fn a_signal_and_a_reset_that_the_peer_ignores_leave_nothing_open() {
             .netdoc("craft 10.0.2.2:80 syn ack rst seq=+9")
             .expect(0)
             .says("nothing stays open");
+        lab.client.netdoc("craft 10.0.2.2:80 syn ack ack=+5").expect(1).says("nothing stays open");
         wait_until("the resets", || has_no_connection(&lab.server));
     });
 }
@@ -120,7 +121,8 @@ fn a_closed_port_bad_steps_and_a_missing_right_are_explained() {
         lab.client
             .netdoc("craft 10.0.2.2:81 syn ack fin")
             .expect(1)
-            .says("left out the last 2 steps");
+            .says("refused the connection")
+            .says("left out 2 steps");
         for (steps, words) in [
             ("syn sned=x", "The steps are"),
             ("hold syn", "must follow"),

@@ -160,6 +160,21 @@ fn a_stall_counts_for_every_request_that_was_due_and_a_silent_close_for_none() {
 }
 
 #[test]
+fn a_lost_post_and_half_a_response_are_errors_of_their_own() {
+    lab(|lab| {
+        serve(&lab.server, 80, |number, stream| number == 1 && stream.write_all(OK).is_ok());
+        let posted = load(lab, "http://10.0.2.2/ -X POST -c 1 --for 500ms", 1);
+        assert!(
+            posted["errors"]["closed"].as_u64() > Some(0) && posted["reopened"] == 0,
+            "{posted}"
+        );
+        serve(&lab.server, 81, |_, stream| stream.write_all(&OK[..OK.len() - 1]).is_ok());
+        let halved = load(lab, "http://10.0.2.2:81/ -c 2 --for 500ms", 1);
+        assert_eq!(halved["errors"], json!({"incomplete": 2}));
+    });
+}
+
+#[test]
 fn bad_requests_are_refused_before_anything_is_sent() {
     lab(|lab| {
         for (arguments, words) in [

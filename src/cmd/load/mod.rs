@@ -45,7 +45,7 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "[ADDRESS:]PORT", value_parser = local_end, conflicts_with_all = ["target", "short", "idle", "rate", "source", "steps", "method", "headers", "data", "insecure", "cacert"])]
     listen: Option<(Option<IpAddr>, u16)>,
     /// How many at once
-    #[arg(long, value_name = "N", default_value = "10", value_parser = count_between(1_u32, 10_000_000, "100"))]
+    #[arg(short, long, value_name = "N", default_value = "10", value_parser = count_between(1_u32, 10_000_000, "100"))]
     connections: u32,
     /// Run each of these numbers of connections in turn, each for the time of --for
     #[arg(long, value_name = "N,N,...", value_delimiter = ',', conflicts_with_all = ["connections", "idle", "rate"], value_parser = count_between(1_u32, 10_000_000, "1,10,100"))]
@@ -191,7 +191,8 @@ impl Args {
             (|cause| tally.errors.contains_key(cause), load::file_limit(self.processes)?);
         let http = client.filter(|(config, _)| config.request.is_some());
         let result = LoadResult {
-            connected: tally.connected,
+            // A connection that was opened again took no further file.
+            connected: tally.connected - if met(load::OUT_OF_FILES) { tally.reopened } else { 0 },
             processes: *processes,
             is_short: self.short,
             file_limit_reached: met(load::OUT_OF_FILES).then_some(limit),

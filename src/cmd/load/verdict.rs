@@ -10,8 +10,11 @@ fn in_words(cause: &str) -> &str {
     match cause {
         load::HTTP_STATUS => "an error status",
         load::NOT_HTTP => "an answer that is not HTTP",
-        load::TLS_FAILED => "a TLS failure",
+        load::TLS_FAILED => "a TLS failure (for a private certificate, there are --cacert and -k)",
         load::TIMEOUT => "no answer in time",
+        load::INCOMPLETE => {
+            "a response that had begun, but came too slowly to end in time (try a longer --for)"
+        }
         "closed" => "a connection that the server closed",
         "reset" => "a reset",
         "unreachable" => "an unreachable server",
@@ -50,6 +53,11 @@ pub(super) fn of(
         successes: if config.mode == Mode::Idle { tally.open } else { tally.successes() },
         failures: failures.map(|(_, count)| count).sum(),
         main_failure: main_failure.map_or("", |(cause, _)| in_words(cause)).into(),
+        failures_are_timeouts: tally
+            .errors
+            .keys()
+            .all(|cause| [load::TIMEOUT, load::BEHIND_SCHEDULE].contains(&cause.as_str())),
+        slowest: tally.latency_at(100.0).unwrap_or_default(),
         throughput_per_s: tally.throughput_per_s(*elapsed),
         bytes_per_request: (tally.received_bytes / tally.requests.max(1)) as f64
             + request.map_or(0, load::Request::length) as f64,

@@ -15,6 +15,8 @@ const KNEE_SHARE: f64 = 0.9;
 const SHORTEST_SERVICE: Duration = Duration::from_micros(500);
 /// A larger exchange takes several packets, so a full link delays it as a busy server would.
 const SMALL_EXCHANGE_BYTES: f64 = 4096.0;
+const SLOWEST_LINK_MEGABITS: f64 = 0.5;
+const SHORTEST_STALL: Duration = Duration::from_millis(200);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -40,6 +42,7 @@ pub struct Verdict {
 }
 
 #[derive(Debug, Clone, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "separate facts about one run")]
 pub struct Measured {
     /// What `netdoc check` takes.
     pub target: String,
@@ -57,11 +60,13 @@ pub struct Measured {
     pub failures: u64,
     /// The commonest kind of those, in words.
     pub main_failure: String,
+    pub failures_are_timeouts: bool,
     pub throughput_per_s: f64,
     /// In both directions.
     pub bytes_per_request: f64,
     /// The fastest and the median.
     pub latency: Option<(Duration, Duration)>,
+    pub slowest: Duration,
     /// Of the fastest TCP handshake.
     pub round_trip: Option<Duration>,
     /// More than 1 if each request has handshakes of its own.
@@ -74,6 +79,8 @@ impl Measured {
     pub fn verdict(&self) -> Verdict {
         let (limit, text) = self
             .local_shortage()
+            // A server that stays with one connection leaves the others without an answer.
+            .or_else(|| self.one_at_a_time().filter(|_| self.failures_are_timeouts))
             .or_else(|| self.mostly_failures())
             // A server that takes one at a time also lets its accept queue overflow.
             .or_else(|| self.one_at_a_time())
@@ -81,7 +88,15 @@ impl Measured {
             .or_else(|| self.generator())
             .or_else(|| self.waiting())
             .unwrap_or_else(|| (Limit::Unknown, "No request was answered before the time was over. Run the load for longer, with --for.".into()));
-        Verdict { limit, text }
+        let missed =
+            self.rate_per_s.filter(|_| self.successes > 0 && !self.keeps_its_rate()).map(|rate| {
+                format!(
+                    " The load reached {} of the {} a second that were asked for.",
+                    show::number(self.throughput_per_s),
+                    show::number(rate)
+                )
+            });
+        Verdict { limit, text: text + &missed.unwrap_or_default() }
     }
 
     fn local_shortage(&self) -> Option<(Limit, String)> {
@@ -122,7 +137,20 @@ impl Measured {
     }
 
     fn on_the_wire(&self) -> Duration {
-        self.round_trip.unwrap_or_default() * self.round_trips_per_request
+        // Even the fastest handshake may have waited in a queue.
+        let by_handshake = self.round_trip.unwrap_or_default() * self.round_trips_per_request;
+        self.latency.map_or(by_handshake, |(fastest, _)| by_handshake.min(fastest))
+    }
+
+    fn link_hint(&self) -> String {
+        let megabits = self.bytes_per_request * self.throughput_per_s * 8e-6;
+        if megabits < SLOWEST_LINK_MEGABITS {
+            return String::new();
+        }
+        format!(
+            " The load moves {} Mbit/s, so also check whether that fills a link.",
+            show::number(megabits)
+        )
     }
 
     fn is_own_core_full(&self) -> bool {
@@ -148,10 +176,11 @@ impl Measured {
             && !self.keeps_its_rate();
         (applies && others_wait && (0.7..1.25).contains(&in_service)).then(|| {
             let text = format!(
-                "The server handles one request at a time: one alone takes it {}, and {} get only {} a second. Give it more workers, or look for a lock that all requests take.",
+                "The server handles one request at a time: one alone takes it {}, and {} get only {} a second. Give it more workers, or look for a lock that all requests take.{}",
                 show::duration(service),
                 show::plural(self.connections, "connection"),
-                show::number(self.throughput_per_s)
+                show::number(self.throughput_per_s),
+                self.link_hint()
             );
             (Limit::OneAtATime, text)
         })
@@ -168,8 +197,19 @@ impl Measured {
 
     fn generator(&self) -> Option<(Limit, String)> {
         if self.keeps_its_rate() {
-            let text = "The load ran at the rate that was asked for, so it met no ceiling. The latency shows whether it stalled.";
-            return Some((Limit::RequestedRate, text.into()));
+            let (_, median) = self.latency?;
+            let ending = if self.slowest > SHORTEST_STALL.max(median * 20) {
+                let (slowest, median) = (show::duration(self.slowest), show::duration(median));
+                format!(
+                    "but something stalled: the slowest request took {slowest}, and the median is {median}"
+                )
+            } else {
+                "so it met no ceiling".into()
+            };
+            return Some((
+                Limit::RequestedRate,
+                format!("The load ran at the rate that was asked for, {ending}."),
+            ));
         }
         let (running, waiting) = (show::share(self.core.0.min(1.0)), show::share(self.core.1));
         let advice = if self.core.1 > 0.2 {
@@ -205,27 +245,20 @@ impl Measured {
             }
             None => median,
         };
-        let link = (self.bytes_per_request > SMALL_EXCHANGE_BYTES).then(|| {
-            let megabits = self.bytes_per_request * self.throughput_per_s * 8e-6;
-            format!(
-                " The load moves {} Mbit/s, so check whether that fills a link.",
-                show::number(megabits)
-            )
-        });
-        let link = link.unwrap_or_default();
-        Some(if spent <= wire.mul_f64(1.3) {
+        let link = self.link_hint();
+        Some(if spent <= wire.mul_f64(1.3) && self.round_trip? <= spent * 2 {
             let trips = match self.round_trips_per_request {
                 1 => "the round trip".into(),
                 trips => format!("{trips} round trips"),
             };
-            let each = show::duration(self.round_trip?);
-            (Limit::RoundTrip, format!("The latency is simply {trips} of {each}. {more}"))
-        } else if spent <= fastest * 2 || self.connections == 1 {
+            let each = show::duration(wire / self.round_trips_per_request.max(1));
+            (Limit::RoundTrip, format!("The latency is simply {trips} of {each}. {more}{link}"))
+        } else if spent <= fastest.mul_f64(1.25) || self.connections == 1 {
             let (spent, wire) = (show::duration(spent), show::duration(wire));
             (
                 Limit::ResponseTime,
                 format!(
-                    "A request takes {spent}, of which round trips are {wire}, and requests do not queue. {more}{link}"
+                    "A request takes {spent}, of which round trips are {wire}, and most requests do not queue. {more}{link}"
                 ),
             )
         } else {
@@ -233,7 +266,7 @@ impl Measured {
             (
                 Limit::Queueing,
                 format!(
-                    "The limit is the server or the path, not netdoc. The fastest request took {fastest} and the median is {usual}, so requests queue or their cost varies; --steps shows which.{link}"
+                    "The limit is the server or the path, not netdoc. The fastest request took {fastest} and the median is {usual}, so requests queue or their cost varies. If more connections give no more throughput, they queue.{link}"
                 ),
             )
         })
@@ -278,6 +311,12 @@ mod tests {
             (Measured { is_out_of_ports: true, ..serial() }, Limit::LocalPorts),
             (Measured { failures: 500, ..serial() }, Limit::Errors),
             (closed_loop(11, 50, 1), Limit::Queueing),
+            (closed_loop(20, 39, 1), Limit::Queueing),
+            (closed_loop(12, 12, 120), Limit::ResponseTime),
+            (
+                Measured { failures: 500, failures_are_timeouts: true, ..serial() },
+                Limit::OneAtATime,
+            ),
             (closed_loop(11, 12, 1), Limit::ResponseTime),
             (closed_loop(50, 51, 50), Limit::RoundTrip),
             (Measured { dropped_connects: 9, ..closed_loop(11, 12, 1) }, Limit::ConnectsDropped),
@@ -286,6 +325,17 @@ mod tests {
         ] {
             assert_eq!(measured.verdict().limit, limit, "{measured:?}");
         }
+    }
+
+    #[test]
+    fn a_missed_rate_and_a_link_that_may_be_full_are_stated() {
+        let measured = Measured {
+            rate_per_s: Some(400.0),
+            bytes_per_request: 2500.0,
+            ..closed_loop(11, 200, 1)
+        };
+        let text = measured.verdict().text;
+        assert!(text.contains("moves 2 Mbit/s") && text.contains("100 of the 400"), "{text}");
     }
 
     #[test]

@@ -58,6 +58,8 @@ pub struct Conversation {
     pub received_count: u64,
     pub peer_has_closed: bool,
     pub peer_has_reset: bool,
+    /// A reset that only answers a wrong acknowledgement leaves the connection as it was.
+    peer_has_aborted: bool,
 }
 
 impl Conversation {
@@ -91,6 +93,7 @@ impl Conversation {
         self.received_count += 1;
         if segment.has(TcpFlags::RST) {
             self.peer_has_reset = true;
+            self.peer_has_aborted |= self.next_ack.is_none_or(|next| next == segment.seq);
             return;
         }
         if segment.acknowledges()
@@ -144,7 +147,7 @@ impl Conversation {
             && sent(TcpFlags::FIN).any(|fin| self.is_acknowledged(fin))
             && sent(TcpFlags::ACK).any(|segment| Some(segment.ack) == self.next_ack);
         let is_reset =
-            self.peer_has_reset || sent(TcpFlags::RST).any(|reset| reset.seq == expected);
+            self.peer_has_aborted || sent(TcpFlags::RST).any(|reset| reset.seq == expected);
         (sent(TcpFlags::SYN).next().is_some() && !is_closed && !is_reset).then(|| Segment {
             flags: TcpFlags::RST,
             seq: expected,

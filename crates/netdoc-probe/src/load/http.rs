@@ -27,6 +27,8 @@ pub struct Wishes<'a> {
 pub struct Request {
     bytes: Vec<u8>,
     is_head: bool,
+    /// Sending it twice does no harm.
+    pub(super) is_idempotent: bool,
     tls: Option<Tls>,
 }
 
@@ -103,6 +105,7 @@ impl Request {
         Ok(Self {
             bytes: [head.as_bytes(), wishes.body.as_deref().unwrap_or_default()].concat(),
             is_head: method == "HEAD",
+            is_idempotent: ["GET", "HEAD", "OPTIONS", "PUT", "DELETE"].contains(&method),
             tls: address.target.speaks_tls.then(tls).transpose()?,
         })
     }

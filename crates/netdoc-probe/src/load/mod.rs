@@ -30,6 +30,7 @@ pub const HTTP_STATUS: &str = "http-status";
 pub const NOT_HTTP: &str = "not-http";
 pub const TLS_FAILED: &str = "tls";
 pub const TIMEOUT: &str = "timeout";
+pub const INCOMPLETE: &str = "incomplete";
 pub const BEHIND_SCHEDULE: &str = "behind-schedule";
 pub const NOT_OPENED: &str = "not-opened";
 const CLOSED: &str = "closed";

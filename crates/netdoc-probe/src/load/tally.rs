@@ -20,7 +20,7 @@ pub struct Tally {
     pub reopened: u64,
     /// Their first SYN got no answer.
     pub dropped_connects: u64,
-    /// Of those, the ones that got none by the end. They are among the timeouts.
+    /// Of those, the ones that are counted among the timeouts.
     pub unanswered_connects: u64,
     /// Of the fastest TCP handshake.
     pub round_trip: Option<Duration>,

@@ -21,8 +21,8 @@ use socket2::{Domain, Socket, Type};
 use super::http::Exchange;
 use super::workers::{OpenConnections, PARENT, REPORT_EVERY, report};
 use super::{
-    BEHIND_SCHEDULE, CLOSED, Config, Mode, NOT_OPENED, OUT_OF_FILES, OUT_OF_PORTS, TIMEOUT, Tally,
-    cause_of,
+    BEHIND_SCHEDULE, CLOSED, Config, INCOMPLETE, Mode, NOT_OPENED, OUT_OF_FILES, OUT_OF_PORTS,
+    TIMEOUT, Tally, cause_of,
 };
 
 /// Over all processes, so that the ramp does not overflow a listener's queue by itself.
@@ -365,21 +365,28 @@ impl Client<'_> {
             Some(_) => self.await_last_responses(ended),
             None => nanoseconds(long_ago),
         };
-        for slot in &self.slots {
-            let before =
-                if slot.is_connecting { nanoseconds(long_ago) } else { requests_time_out_before };
-            let has_timed_out = slot.since.is_some_and(|since| since < before);
-            let is_dropped = has_timed_out
-                && slot.socket.as_ref().is_some_and(|socket| socket.peer_addr().is_err())
-                && slot.socket.iter().flat_map(sockopts::handshake).any(|it| it.retransmits > 0);
-            // A connect that is merely behind its schedule has not waited long.
-            let is_only_late = slot.is_connecting
-                && !is_dropped
-                && self.config.rate.is_some()
-                && self.config.mode == Mode::Short;
-            self.tally.fail(TIMEOUT, (has_timed_out && !is_only_late).into());
+        // A SYN is sent again only after a second, which a short run may not see.
+        let overdue =
+            self.tally.round_trip.map_or(REPLY_TIMEOUT, |rtt| (rtt * 10).max(REPLY_TIMEOUT / 5));
+        let overdue_before = nanoseconds(self.start.elapsed().saturating_sub(overdue));
+        // There `since` is when a connect was due, and not when it began.
+        let is_scheduled = self.config.rate.is_some() && self.config.mode == Mode::Short;
+        for (index, slot) in self.slots.iter().enumerate() {
+            let (Some(socket), Some(since)) = (&slot.socket, slot.since) else { continue };
+            if !slot.is_connecting {
+                let exchange = self.exchanges.get(index).and_then(Option::as_ref);
+                let has_begun = exchange.is_some_and(|exchange| exchange.received_bytes > 0);
+                let cause = if has_begun { INCOMPLETE } else { TIMEOUT };
+                self.tally.fail(cause, (since < requests_time_out_before).into());
+                continue;
+            }
+            let has_resent = || sockopts::handshake(socket).is_ok_and(|it| it.retransmits > 0);
+            let is_dropped = socket.peer_addr().is_err()
+                && (!is_scheduled && since < overdue_before || has_resent());
+            let has_timed_out = since < nanoseconds(long_ago) && (is_dropped || !is_scheduled);
+            self.tally.fail(TIMEOUT, has_timed_out.into());
             self.tally.dropped_connects += u64::from(is_dropped);
-            self.tally.unanswered_connects += u64::from(is_dropped);
+            self.tally.unanswered_connects += u64::from(is_dropped && has_timed_out);
         }
         self.tally.fail(NOT_OPENED, self.unopened.len() as u64);
         #[expect(

@@ -87,7 +87,8 @@ impl Client<'_> {
         let (slot, exchange) = (&self.slots[index], self.exchanges[index].as_ref());
         // A server may close a kept-alive connection between requests, or as the next one is on its way.
         let was_not_begun = exchange.is_some_and(|it| it.has_answered && it.received_bytes == 0);
-        let is_between_requests = slot.since.is_none() || was_not_begun;
+        let may_resend = self.config.request.as_ref().is_some_and(|request| request.is_idempotent);
+        let is_between_requests = slot.since.is_none() || was_not_begun && may_resend;
         if is_between_requests && self.config.mode == Mode::Long && [CLOSED, RESET].contains(&cause)
         {
             self.reopen(index, slot.since);
