@@ -24,7 +24,7 @@ function __fish_netdoc_using_subcommand
     contains -- $cmd[1] $argv
 end
 
-complete -c netdoc -n "__fish_netdoc_needs_command" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_needs_command" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_needs_command" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -71,7 +71,7 @@ critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l after -d 'List only what a recording has from this time on' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l before -d 'List only what a recording has before this time' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l idle-timeout -d 'When a balancer, NAT or firewall forgets an idle connection' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -92,7 +92,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l fail-on -d 'Exit
 warning\t''
 critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l for -d 'How long to trace' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -130,7 +130,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l at -d 'The momen
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -152,7 +152,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l at -d 'The m
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -168,7 +168,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l interval -d 'Th
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l for -d 'Stop after this long' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l keep -d 'Delete the recorder\'s own files when they are older than this' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l max-size -d 'Delete its oldest files when all together are larger than this' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -192,7 +192,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l at -d 'The mo
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -220,7 +220,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l max-loss -d 'Exit
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l timestamp -d 'How the table shows times' -r -f -a "local\t''
 utc\t''
 unix\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -255,7 +255,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s i -l interval -d '
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s s -l size -d 'Bytes in each of netdoc\'s own probes' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s l -l listen -d 'Be the far end: log what arrives, and answer netdoc\'s probes' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l for -d 'Stop listening after this long' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -272,7 +272,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand check" -l cacert -d 'Trust
 complete -c netdoc -n "__fish_netdoc_using_subcommand check" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand check" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand check" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand check" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -295,7 +295,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand path" -s I -l interface -d
 complete -c netdoc -n "__fish_netdoc_using_subcommand path" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand path" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand path" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand path" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -314,7 +314,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s I -l interface -d 
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -330,7 +330,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s W -l timeout -d 'H
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -349,7 +349,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l port -d 'Only the
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -362,7 +362,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -s h -l help -d 'Pri
 complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -l isn -d 'The sequence number of our SYN [default: random]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -s W -l timeout -d 'How long to wait for the answer to a SYN, and for the last acknowledgement' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -l save -d 'Save both directions in this new pcap file' -r -F
-complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -375,7 +375,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -s 6 -d 'Use IPv6 o
 complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -416,7 +416,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_sub
 kernel\t''
 userspace\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -449,7 +449,7 @@ ingress\t''
 both\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l for -d 'Remove it after this long, though the terminal has closed' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -462,7 +462,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_sub
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -474,7 +474,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_sub
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -511,7 +511,7 @@ kernel\t''
 userspace\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l user -d 'Run the command as this user, by name or number' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -537,7 +537,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l at -d 'The mome
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -557,7 +557,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l fail-on -d 'Exit 1
 warning\t''
 critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l pid -d 'Only this process\'s threads' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -574,7 +574,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l latency -d 'T
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l serial -d 'The share of the work that cannot run in parallel' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l fit -d 'Fit that share to throughputs measured on several numbers of cores' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l cores -d 'Give the speedup on this many cores' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -595,7 +595,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s X -l request -l m
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s H -l header -d 'A header, such as \'Accept: text/html\'; may be repeated' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s d -l data -d 'The body, or @FILE for a file\'s bytes as they are; several are joined with &' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l cacert -d 'Trust the certificates in this PEM file [default: $SSL_CERT_FILE, or the system\'s]' -r -F
-complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -611,7 +611,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s k -l insecure -d 
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l interval -d 'The time between its two samples; 0 takes one' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -622,7 +622,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l netns -d 'Run
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l all-netns -d 'Also every other network namespace, such as those of containers; needs root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -632,7 +632,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -s o -l output -d
 complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -642,7 +642,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -s o -l output -d 
 complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
@@ -653,7 +653,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l netns -d '
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand man" -l dir -d 'Write every page into this folder' -r -F
-complete -c netdoc -n "__fish_netdoc_using_subcommand man" -l format -d 'How to print the result; prometheus is for doctor, drops and portcalc' -r -f -a "table\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand man" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand man" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''

@@ -49,7 +49,7 @@ pub(crate) struct Cli {
     /// Print JSON; the same as --format json
     #[arg(long, global = true, help_heading = "Output", display_order = 100)]
     json: bool,
-    /// How to print the result; prometheus is for doctor, drops and portcalc
+    /// How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check
     #[arg(long, global = true, value_enum, default_value_t = Format::Table, help_heading = "Output", display_order = 100)]
     format: Format,
     #[arg(long, global = true, value_name = "WHEN", default_value_t = ColorChoice::Auto, help_heading = "Output", display_order = 100,

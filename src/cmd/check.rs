@@ -16,7 +16,7 @@ use super::prelude::*;
 use crate::cmd::flags::fail_on::FailOn;
 use crate::cmd::flags::trust::TrustArgs;
 use crate::cmd::flags::values::{FamilyArgs, positive_duration};
-use crate::render::{Cell, Column, Output, Report, Tone};
+use crate::render::{Cell, Column, Metrics, Output, Report, Tone};
 
 /// From this total on, the verdict names the step that took most of it.
 const NOTICEABLE_MS: f64 = 100.0;
@@ -69,6 +69,9 @@ struct Checked<'a> {
     steps: Vec<Step>,
     #[serde(flatten)]
     diagnosis: Diagnosis,
+    /// In seconds since 1970, for the server's own certificate.
+    #[serde(skip)]
+    certificate_expiry: Option<i64>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -95,6 +98,10 @@ impl Subcommand for Args {
     const HELP_SECTION: HelpSection = HelpSection::Path;
     const RESOLVER: Resolver = Resolver::Required;
     const SCHEMA: Schema = Some(|shapes| _ = shapes.report::<Checked<'_>>());
+
+    fn output_kind(&self) -> OutputKind {
+        OutputKind::ReportWithMetrics
+    }
 
     fn run(&self, context: &Context, out: &mut Output) -> Outcome {
         let address = Address::parse(&self.target)?;
@@ -143,6 +150,12 @@ impl<'a> Checked<'a> {
                 .map(|each| Redirect { from: &each.from, status: each.status })
                 .collect(),
             location: response.and_then(|response| response.location.as_deref()),
+            certificate_expiry: check
+                .visit
+                .exchange
+                .tls
+                .as_ref()
+                .and_then(|tls| Some(tls.chain.first()?.not_after.unix_s)),
             steps: check::steps(check).into_iter().map(step).collect(),
             diagnosis: rules::diagnose(
                 Evidence { check: Some(check), ..Evidence::default() },
@@ -215,5 +228,41 @@ impl Report for Checked<'_> {
             )
         })))?;
         out.skipped(&self.diagnosis.skipped)
+    }
+
+    fn metrics(&self, metrics: &mut Metrics) {
+        // The URL that was asked for, so that a new redirect does not start new series.
+        metrics.label_all("target", self.redirects.first().map_or(self.target, |first| first.from));
+        metrics.add(
+            "netdoc_target_reachable",
+            "1 if every step worked and any HTTP status is below 400.",
+            [([], f64::from(self.reachable))],
+        );
+        let taken = || self.steps.iter().filter(|step| step.status != Status::Skipped);
+        metrics.add(
+            "netdoc_step_failed",
+            "1 if this step failed. Absent if it was skipped.",
+            taken().map(|step| {
+                ([("step", step.name.word())], f64::from(step.status == Status::Failed))
+            }),
+        );
+        metrics.add(
+            "netdoc_step_duration_seconds",
+            "How long this step took.",
+            taken().filter_map(|step| {
+                Some(([("step", step.name.word())], step.duration_ms? / 1000.0))
+            }),
+        );
+        metrics.add(
+            "netdoc_http_status_code",
+            "The status of the last HTTP response.",
+            self.http_status.map(|status| ([], status.into())),
+        );
+        metrics.add(
+            "netdoc_certificate_expiry_timestamp_seconds",
+            "When the server's certificate expires.",
+            self.certificate_expiry.map(|time| ([], time as f64)),
+        );
+        metrics.diagnosis(&self.diagnosis);
     }
 }

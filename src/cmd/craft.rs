@@ -34,8 +34,7 @@ Examples:
   netdoc craft 10.0.0.2:80 --isn 4294967292 syn ack send=abc send=def
   netdoc craft 10.0.0.2:80 syn ack send=abc hold send=def release
 
-Needs CAP_NET_RAW. Exits 1 if the peer resets or leaves something
-unacknowledged. Aim it only at what is yours.")]
+Needs CAP_NET_RAW. Exits 1 if the peer resets, if it leaves something unacknowledged, or if a step could not be sent. Aim it only at what is yours.")]
 pub(crate) struct Args {
     /// The server
     #[arg(value_name = "HOST:PORT")]

@@ -3,7 +3,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use netdoc_core::analysis::dns;
-use netdoc_core::evidence::dns::{NameLookup, Query};
+use netdoc_core::evidence::dns::{NameLookup, Query, ServerLookup};
 use netdoc_core::finding::Diagnosis;
 use netdoc_core::rules::{self, Evidence};
 use netdoc_core::util::units::{milliseconds, show};
@@ -24,7 +24,8 @@ Examples:
   netdoc dns -4 --fail-on warning db
 
 It resolves the name as programs do, and asks each server of /etc/resolv.conf directly.
-Exits 1 if programs cannot resolve it. A static build can only ask the servers and read /etc/hosts.")]
+Behind systemd-resolved, it also asks the servers that systemd-resolved forwards to.
+Exits 1 if programs cannot resolve the name.")]
 pub(crate) struct Args {
     /// The name, as the program has it
     name: String,
@@ -44,6 +45,8 @@ struct Dns<'a> {
     system: System<'a>,
     /// Those of resolv.conf, each asked directly.
     servers: Vec<Server<'a>>,
+    /// The servers that systemd-resolved forwards to, each asked directly. Empty without systemd-resolved.
+    upstream_servers: Vec<Server<'a>>,
     /// What /etc/hosts has for the name; null if it cannot be read.
     hosts_file: Option<Vec<IpAddr>>,
     /// The hosts line of nsswitch.conf.
@@ -57,10 +60,12 @@ struct Dns<'a> {
 
 #[derive(Serialize, JsonSchema)]
 struct System<'a> {
-    /// Null where netdoc cannot ask, as in a static build or under musl; `error` then says so.
+    /// Null where netdoc cannot tell, as under musl; `error` then says why.
     addresses: Option<&'a [IpAddr]>,
     error: Option<String>,
     took_ms: Option<f64>,
+    /// True if a static build worked this out from nsswitch.conf, /etc/hosts and the servers' answers.
+    predicted: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -127,27 +132,32 @@ impl<'a> From<&'a Query> for Asked<'a> {
 
 impl<'a> Dns<'a> {
     fn new(evidence: &'a NameLookup) -> Self {
-        let servers = evidence.servers.iter().filter_map(|lookup| {
+        let server = |lookup: &'a ServerLookup| {
             Some(Server {
                 address: lookup.server.ip(),
                 decisive: lookup.decisive(&evidence.name)?.into(),
                 queries: lookup.queries.iter().map(Asked::from).collect(),
             })
-        });
+        };
         let system = match &evidence.system {
             Ok(found) => System {
                 addresses: Some(found.addresses.as_deref().unwrap_or_default()),
                 error: found.addresses.clone().err(),
                 took_ms: Some(milliseconds(found.took)),
+                predicted: evidence.is_system_predicted,
             },
-            Err(missing) => {
-                System { addresses: None, error: Some(missing.to_string()), took_ms: None }
-            }
+            Err(missing) => System {
+                addresses: None,
+                error: Some(missing.to_string()),
+                took_ms: None,
+                predicted: false,
+            },
         };
         Self {
             name: &evidence.name,
             system,
-            servers: servers.collect(),
+            servers: evidence.servers.iter().filter_map(server).collect(),
+            upstream_servers: evidence.upstream.iter().filter_map(server).collect(),
             hosts_file: evidence
                 .hosts
                 .as_ref()
@@ -191,9 +201,11 @@ impl Report for Dns<'_> {
                 .addresses
                 .map_or(Cell::new("unknown").tone(Tone::Warn), |found| answer(found, error)),
         ];
-        let servers = self.servers.iter().map(|Server { address, decisive, .. }| {
+        let servers = self.servers.iter().map(|server| (server, ""));
+        let upstream = self.upstream_servers.iter().map(|server| (server, " (upstream)"));
+        let servers = servers.chain(upstream).map(|(Server { address, decisive, .. }, role)| {
             [
-                Cell::new(address.to_string()),
+                Cell::new(format!("{address}{role}")),
                 Cell::new(decisive.name),
                 time(decisive.rtt_ms.unwrap_or(milliseconds(decisive.query.took))),
                 answer(decisive.addresses, decisive.query.outcome()),
@@ -216,6 +228,9 @@ impl Report for Dns<'_> {
             && !self.diagnosis.skipped.iter().any(|skipped| skipped.reason == error)
         {
             out.notes(&[error.to_owned()])?;
+        }
+        if self.system.predicted {
+            out.notes(&["this static build cannot load the system's resolver. It works out what programs get from nsswitch.conf, /etc/hosts and the answers above".into()])?;
         }
         out.skipped(&self.diagnosis.skipped)
     }

@@ -19,10 +19,12 @@ use crate::cmd::flags::fail_on::FailOn;
 use crate::cmd::flags::values::positive_duration;
 use crate::input::capture::{self, Provenance};
 use crate::render::socket_row::{SocketList, WithSockets, until_failure};
-use crate::render::{Cell, Column, Listing, Output, Tone};
+use crate::render::{Cell, Column, Listing, Metrics, Output, Tone};
 
 /// More would push the groups, which are the answer, off the screen.
 const SOCKETS_SHOWN: usize = 10;
+/// In metrics. A crawler has a group for each of thousands of services.
+const MOST_GROUPS_EXPORTED: usize = 100;
 const USUAL_KEEPALIVE_TIME: Duration = Duration::from_hours(2);
 
 /// Tell long connections from short, and check their keepalive
@@ -71,12 +73,16 @@ impl Subcommand for Args {
     const RESOLVER: Resolver = Resolver::Unused;
     const SCHEMA: Schema = Some(|shapes| _ = shapes.report_of::<WithSockets<Answer>>("keepalive"));
 
+    fn output_kind(&self) -> OutputKind {
+        OutputKind::ReportWithMetrics
+    }
+
     fn run(&self, context: &Context, out: &mut Output) -> Outcome {
         let by_conntrack = self.from.is_none().then(|| conntrack_timeout(context)).flatten();
         // Linux's own is five days. A warning about that on every host with a firewall would help nobody.
         let shortened = by_conntrack.filter(|timeout| *timeout <= USUAL_KEEPALIVE_TIME);
         let idle_timeout = self.idle_timeout.into_iter().chain(shortened).min();
-        let streams = self.all || out.is_json();
+        let streams = self.all && out.is_table() || out.is_json();
         let (mut list, mut few, mut written) =
             (SocketList::new("keepalive", false), Vec::new(), Ok(()));
         let (mut established, mut hidden) = (0, 0_u64);
@@ -134,6 +140,10 @@ impl Subcommand for Args {
             conntrack_timeout_s: by_conntrack.map(seconds),
             diagnosis: context.diagnose(window, rules::Command::Keepalive),
         };
+        if out.is_prometheus() {
+            out.metrics("keepalive", |metrics| answer.metrics(metrics))?;
+            return self.fail_on.status(&answer.diagnosis);
+        }
         let listed = streams || established <= SOCKETS_SHOWN;
         few.iter().filter(|_| listed).try_for_each(|socket| list.push(out, socket))?;
         list.finish(out, &answer)?;
@@ -195,6 +205,48 @@ fn caveats(groups: &[Lifetimes], hidden: u64, lacks_rights: bool) -> Vec<String>
 }
 
 impl Answer {
+    fn metrics(&self, metrics: &mut Metrics) {
+        let mut largest: Vec<&Lifetimes> = self.groups.iter().collect();
+        largest.sort_by_key(|group| std::cmp::Reverse(group.established + group.time_wait));
+        largest.truncate(MOST_GROUPS_EXPORTED);
+        let services: Vec<String> = largest.iter().map(|group| group.service.to_string()).collect();
+        // No pid, which would start new series at each restart.
+        let labelled = || {
+            largest.iter().zip(&services).map(|(group, service)| {
+                let process = group.process.as_deref().unwrap_or_default();
+                (
+                    group,
+                    [
+                        ("process", process),
+                        ("service", service.as_str()),
+                        ("direction", group.direction),
+                    ],
+                )
+            })
+        };
+        let by_setting = labelled().flat_map(|(group, [process, service, direction])| {
+            let unknown =
+                group.established.saturating_sub(group.keepalive_on + group.keepalive_off);
+            [("on", group.keepalive_on), ("off", group.keepalive_off), ("unknown", unknown)].map(
+                |(setting, count)| {
+                    ([process, service, direction, ("keepalive", setting)], count.into())
+                },
+            )
+        });
+        metrics.add(
+            "netdoc_established_connections",
+            "Established TCP connections, by whether TCP keepalive is on. Only the 100 largest groups.",
+            by_setting,
+        );
+        metrics.add(
+            "netdoc_new_connections_per_second",
+            "How many connections are opened each second.",
+            labelled().filter_map(|(group, labels)| Some((labels, group.opens_per_s?))),
+        );
+        metrics.diagnosis(&self.diagnosis);
+        metrics.last_run([[]]);
+    }
+
     fn view(&self, out: &mut Output) -> io::Result<()> {
         if self.groups.is_empty() {
             return out.prose(Tone::Plain, "No TCP connection is open, or was closed lately.");

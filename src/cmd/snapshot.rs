@@ -54,6 +54,7 @@ impl Subcommand for Args {
             threads: collect::Threads::OfNamespace,
             scope: self.scope.scope()?,
             saves_cpu: false,
+            shortcuts_for: None,
         });
         let mut capture = sampling::live_capture(context, &mut sampler, None, |socket| {
             sockets.extend((sockets.len() < LISTED_SOCKETS).then_some(socket));

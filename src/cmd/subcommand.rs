@@ -64,6 +64,8 @@ pub(super) enum OutputKind {
     ReportWithMetrics,
     /// Printed as it comes.
     Stream,
+    /// A stream, whose summary can be printed alone as metrics.
+    StreamWithMetrics,
 }
 
 #[derive(Clone, Copy)]
@@ -117,11 +119,18 @@ pub(super) fn prepare<C: Subcommand>(
     context: &Context,
     to: Destination,
 ) -> anyhow::Result<()> {
-    if to.format == Format::Prometheus && command.output_kind() != OutputKind::ReportWithMetrics {
-        let advice = "--format prometheus is for one run of doctor, drops or portcalc, on one host. \
-                      Use --json here";
+    let kind = match command.output_kind() {
+        OutputKind::StreamWithMetrics if to.format == Format::Prometheus => {
+            OutputKind::ReportWithMetrics
+        }
+        OutputKind::StreamWithMetrics => OutputKind::Stream,
+        other => other,
+    };
+    if to.format == Format::Prometheus && kind != OutputKind::ReportWithMetrics {
+        let advice = "--format prometheus is for one run of doctor, drops, portcalc, keepalive or \
+                      check on one host, and for ping with -c or -w. Use --json here";
         return Err(Usage(advice.into()).into());
-    } else if to.is_file && command.output_kind() == OutputKind::Stream {
+    } else if to.is_file && kind == OutputKind::Stream {
         let advice = "-o writes a finished report, and this output comes as it goes. Redirect it \
                       with > instead";
         return Err(Usage(advice.into()).into());

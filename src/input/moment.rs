@@ -18,6 +18,7 @@ pub(crate) struct TypedTime {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 enum Kind {
+    Now(Timestamp),
     Exact(Timestamp),
     Local(DateTime),
     TimeOfDay(Time),
@@ -61,7 +62,7 @@ impl FromStr for TypedTime {
                 Timestamp::now().checked_sub(units::duration(age.trim())?).map_err(|_| error())?,
             )
         } else if text == "now" {
-            Kind::Exact(Timestamp::now())
+            Kind::Now(Timestamp::now())
         } else if let Some(seconds) = text.strip_prefix('@') {
             Kind::Exact(
                 seconds
@@ -100,6 +101,10 @@ fn named_day(text: &str) -> Option<Date> {
 }
 
 impl TypedTime {
+    pub(crate) fn is_now(&self) -> bool {
+        matches!(self.kind, Kind::Now(_))
+    }
+
     pub(crate) fn is_time_of_day(&self) -> bool {
         matches!(self.kind, Kind::TimeOfDay(_))
     }
@@ -116,7 +121,7 @@ impl TypedTime {
     pub(crate) fn before(&self, end: Timestamp) -> Result<Moment, Usage> {
         let in_zone = |local: DateTime| time::local_zone().to_timestamp(local);
         let start = || match self.kind {
-            Kind::Exact(exact) => Ok(exact),
+            Kind::Now(exact) | Kind::Exact(exact) => Ok(exact),
             Kind::Local(local) => in_zone(local),
             Kind::TimeOfDay(time) => {
                 let day = time::local_zone().to_datetime(end).date();

@@ -107,6 +107,9 @@ pub(crate) fn end_of(files: &[RecordedFile]) -> anyhow::Result<Option<Timestamp>
     Ok(None)
 }
 
+/// `--at now` gives the latest sample, unless the recorder stopped longer ago than this.
+const LATEST_SAMPLE_LASTS: jiff::SignedDuration = jiff::SignedDuration::from_mins(5);
+
 /// The active findings of all its namespaces, and the checks that could not run.
 pub(crate) fn judge(capture: &Capture) -> (Vec<Finding>, Vec<RuleId>) {
     let own = rules::diagnose(&capture.window, Command::Doctor);
@@ -141,7 +144,11 @@ pub(super) fn capture_at(
 ) -> anyhow::Result<Capture> {
     let end =
         end_of(files)?.ok_or_else(|| Unreadable::new(path, "the recording has no whole sample"))?;
-    let moment: Moment = typed.near(files[0].start, end)?;
+    let mut moment: Moment = typed.near(files[0].start, end)?;
+    // The sample that covers the present has not been written yet.
+    if typed.is_now() && moment.start.duration_since(end) <= LATEST_SAMPLE_LASTS {
+        moment.start = moment.start.min(end);
+    }
     let (from_us, last_us) = (moment.start.as_microsecond(), moment.end.as_microsecond() - 1);
     let (mut worst, mut alarms) = (None, BTreeMap::new());
     for file in files.iter().rev().filter(|file| file.start <= moment.end) {

@@ -9,21 +9,35 @@ use netdoc_core::util::text::printable;
 /// Every series has a `command` label, so that the files of several commands can share a folder.
 pub(crate) struct Metrics {
     command: &'static str,
+    /// The labels that every series has besides, as they are printed.
+    common_labels: String,
     pub(super) text: String,
 }
 
 type Sample<'a, const N: usize> = ([(&'static str, &'a str); N], f64);
 
+fn label((label, text): &(&str, &str)) -> String {
+    format!(r#",{label}="{}""#, printable(text).replace('\\', r"\\").replace('"', r#"\""#))
+}
+
 impl Metrics {
     pub(super) fn new(command: &'static str) -> Self {
-        let mut metrics = Self { command, text: String::new() };
+        Self { command, common_labels: String::new(), text: String::new() }
+    }
+
+    /// Lets the files of several runs of one command share a folder. Call it before the first `add`.
+    pub(crate) fn label_all(&mut self, name: &str, value: &str) {
+        self.common_labels += &label(&(name, value));
+    }
+
+    /// One series for each set of labels.
+    pub(crate) fn last_run<'a, const N: usize>(
+        &mut self,
+        labels: impl IntoIterator<Item = [(&'static str, &'a str); N]>,
+    ) {
         let now = jiff::Timestamp::now().as_second() as f64;
-        metrics.add(
-            "netdoc_last_run_timestamp_seconds",
-            "When netdoc wrote these metrics.",
-            [([], now)],
-        );
-        metrics
+        let samples = labels.into_iter().map(|labels| (labels, now));
+        self.add("netdoc_last_run_timestamp_seconds", "When netdoc wrote these metrics.", samples);
     }
 
     /// A counter if its name ends in `_total`, and else a gauge.
@@ -34,9 +48,6 @@ impl Metrics {
         samples: impl IntoIterator<Item = Sample<'a, N>>,
     ) {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        let label = |(label, text): &(&str, &str)| {
-            format!(r#",{label}="{}""#, printable(text).replace('\\', r"\\").replace('"', r#"\""#))
-        };
         // Prometheus rejects a whole file for a repeated series, so names that print alike are added up.
         let mut series = BTreeMap::<String, f64>::new();
         for (labels, value) in samples {
@@ -46,7 +57,8 @@ impl Metrics {
             writeln!(self.text, "# HELP {name} {help}\n# TYPE {name} {kind}").ok();
         }
         for (labels, value) in series {
-            writeln!(self.text, r#"{name}{{command="{}"{labels}}} {value}"#, self.command).ok();
+            let Self { command, common_labels, text } = self;
+            writeln!(text, r#"{name}{{command="{command}"{common_labels}{labels}}} {value}"#).ok();
         }
     }
 

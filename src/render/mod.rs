@@ -149,6 +149,10 @@ impl Output {
         self.format == Format::Table
     }
 
+    pub(crate) fn is_prometheus(&self) -> bool {
+        self.format == Format::Prometheus
+    }
+
     pub(crate) fn is_json(&self) -> bool {
         self.format == Format::Json
     }
@@ -157,12 +161,21 @@ impl Output {
         match self.format {
             Format::Json => self.json_report(R::COMMAND, report),
             Format::Table => report.view(self),
-            Format::Prometheus => {
-                let mut metrics = Metrics::new(R::COMMAND);
-                report.metrics(&mut metrics);
-                self.verbatim(metrics.text.as_bytes())
-            }
+            Format::Prometheus => self.metrics(R::COMMAND, |metrics| {
+                report.metrics(metrics);
+                metrics.last_run([[]]);
+            }),
         }
+    }
+
+    pub(crate) fn metrics(
+        &mut self,
+        command: &'static str,
+        add: impl FnOnce(&mut Metrics),
+    ) -> io::Result<()> {
+        let mut metrics = Metrics::new(command);
+        add(&mut metrics);
+        self.verbatim(metrics.text.as_bytes())
     }
 
     pub(crate) fn record(&mut self, record: &impl Record) -> io::Result<()> {

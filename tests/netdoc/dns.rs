@@ -277,3 +277,104 @@ fn each_printed_change_to_the_resolvers_files_makes_the_lookup_work() {
         works("other");
     });
 }
+
+/// dnsmasq stands in for systemd-resolved, at its address and with its file.
+fn behind_stub(lab: &Lab, stub_arguments: Option<&str>, upstream: &[&str]) {
+    let lines: Vec<String> =
+        upstream.iter().map(|server| format!("nameserver {server}\n")).collect();
+    fs::create_dir_all("/run/systemd/resolve").unwrap();
+    fs::write("/run/systemd/resolve/resolv.conf", lines.concat()).unwrap();
+    etc("resolv.conf", "nameserver 127.0.0.53\noptions timeout:1 attempts:1\nsearch .\n");
+    if let Some(arguments) = stub_arguments {
+        lab.client.dnsmasq(&format!("--listen-address=127.0.0.53 --bind-interfaces {arguments}"));
+    }
+}
+
+#[test]
+#[ignore = "needs dnsmasq and nftables"]
+fn a_dead_server_behind_systemd_resolved_is_the_culprit() {
+    with_server(|lab| {
+        behind_stub(lab, Some("--server=10.0.2.2 --cache-size=0"), &["10.0.2.2"]);
+        let healthy = diagnosed(lab, "db.corp.test", true, &[]);
+        assert_eq!(healthy["upstream_servers"][0]["addresses"][0], "10.9.0.1");
+        diagnosed(lab, "web.corp.test", false, &[]);
+
+        behind_stub(lab, None, &["10.0.2.2", "fd00:2::2", "10.0.2.2", "10.0.1.1"]);
+        let spare = diagnosed(lab, "db.corp.test", true, &["dns-server-down"]);
+        assert_eq!(spare["findings"][0]["subjects"][0]["peer"], "10.0.1.1:53");
+
+        behind_stub(lab, None, &["10.0.2.2"]);
+        lab.router.firewall("forward", "udp dport 53 drop");
+        let by_dns = diagnosed(lab, "db.corp.test", false, &["dns-server-down"]);
+        let by_check = lab.client.netdoc("--json check db.corp.test:80").expect(1).json();
+        for report in [by_dns, by_check] {
+            assert_eq!(report["findings"].as_array().unwrap().len(), 1, "{report}");
+            assert_eq!(report["findings"][0]["subjects"][0]["peer"], "10.0.2.2:53");
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs dnsmasq"]
+fn systemd_resolved_itself_is_the_culprit_where_its_server_has_the_name() {
+    with_server(|lab| {
+        behind_stub(lab, None, &["10.0.2.2"]);
+        let stopped = diagnosed(lab, "db.corp.test", false, &["dns-server-down"]);
+        assert_eq!(
+            stopped["findings"][0]["title"],
+            "systemd-resolved is not listening on 127.0.0.53"
+        );
+        behind_stub(lab, Some("--local=/#/"), &["10.0.2.2"]);
+        let denied = diagnosed(lab, "db.corp.test", false, &["dns-servers-disagree"]);
+        assert!(denied["findings"][0]["fix"][1].as_str().unwrap().contains("'~corp.test'"));
+    });
+}
+
+#[test]
+#[ignore = "needs dnsmasq"]
+fn what_a_static_build_predicts_is_what_glibc_gives() {
+    use netdoc_core::evidence::dns::{Libc, SystemLookup};
+    with_server(|lab| {
+        lab.router.dnsmasq("--local=/#/");
+        etc("hosts", "10.8.0.1 db.corp.test\n10.8.0.2 only.here\n");
+        let look_up = |name: &str| {
+            let family = netdoc_probe::Family::V4;
+            lab.client.enter(|| {
+                netdoc_probe::dns::look_up(name, Libc::Glibc, family, None, || ()).unwrap()
+            })
+        };
+        let orders = [
+            "files dns",
+            "dns files",
+            "files",
+            "dns",
+            "files [NOTFOUND=return] dns",
+            "dns [NOTFOUND=return] files",
+        ];
+        for servers in [
+            "10.0.2.2",
+            "10.0.1.1\nnameserver 10.0.2.2",
+            "127.0.0.1\nnameserver 10.0.2.2",
+            "127.0.0.1",
+        ] {
+            etc("resolv.conf", &format!("nameserver {servers}\nsearch corp.test\n"));
+            for order in orders {
+                etc("nsswitch.conf", &format!("hosts: {order}\n"));
+                for name in ["db.corp.test", "db", "only.here", "nowhere.test"] {
+                    // In a process of its own, since glibc keeps the files that it has read.
+                    let run = lab.client.netdoc(&format!("--json dns -4 {name}"));
+                    let SystemLookup { addresses, .. } = look_up(name).predicted().unwrap();
+                    let given = &run.json()["system"]["addresses"];
+                    assert_eq!(
+                        json!(addresses.unwrap_or_default()),
+                        *given,
+                        "{name}, {order}, {servers}"
+                    );
+                }
+            }
+        }
+        etc("nsswitch.conf", "hosts: files ldap dns\n");
+        assert!(look_up("only.here").predicted().is_ok());
+        assert!(look_up("db").predicted().unwrap_err().to_string().contains("'ldap'"));
+    });
+}

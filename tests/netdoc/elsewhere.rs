@@ -1,17 +1,16 @@
 //! Evidence from other machines and namespaces, and metrics for fleets.
 
 use std::fs;
-use std::io::{Read, Write};
 
 use serde_json::{Value, json};
 
 use crate::lab::traffic::Load;
 use crate::lab::{Lab, lab, wait_until};
 
-const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
+pub(crate) const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples");
 
 /// A listener that never accepts, and a UDP socket that never reads.
-fn two_faults(lab: &Lab) -> (impl Sized, [Load; 2]) {
+pub(crate) fn two_faults(lab: &Lab) -> (impl Sized, [Load; 2]) {
     let (listener, mute) =
         (lab.server.listen((lab.server.v4, 80), 2), lab.server.udp((lab.server.v4, 8125)));
     let (to, mut clients) = (std::net::SocketAddr::from((lab.server.v4, 80)), Vec::new());
@@ -239,43 +238,6 @@ fn ping_logs_of_each_kind_give_their_outages() {
             .expect(0)
             .says("1 outage")
             .says("1 shift");
-    });
-}
-
-#[test]
-#[ignore = "needs promtool and node_exporter"]
-fn prometheus_accepts_the_metrics_and_the_rules() {
-    lab(|lab| {
-        let _faults = two_faults(lab);
-        fs::create_dir("/run/metrics").unwrap();
-        for command in ["doctor", "drops", "portcalc"] {
-            let file = format!("/run/metrics/{command}.prom");
-            lab.server.netdoc(&format!("{command} --format prometheus -o {file}")).expect(0);
-            let mut check = lab.server.command("promtool", "check metrics");
-            check.stdin(fs::File::open(file).unwrap());
-            crate::lab::Run::of(check).expect(0);
-        }
-        lab.server.tool(&format!("promtool test rules {EXAMPLES}/prometheus/alerts-test.yml"));
-        let flags = "--web.listen-address=127.0.0.1:9100 --collector.disable-defaults --collector.textfile --collector.textfile.directory=/run/metrics";
-        lab.router
-            .command("prometheus-node-exporter", flags)
-            .stderr(std::process::Stdio::null())
-            .spawn()
-            .unwrap();
-        wait_until("node_exporter", || lab.router.tool("ss -Htln").contains(":9100"));
-        let (mut stream, mut page) = (lab.router.connect(([127, 0, 0, 1], 9100)), String::new());
-        stream
-            .write_all(b"GET /metrics HTTP/1.0\r\n\r\n")
-            .and_then(|()| stream.read_to_string(&mut page))
-            .unwrap();
-        for line in [
-            r#"netdoc_finding_severity{command="doctor",id="accept-queue-overflow"} 3"#,
-            "netdoc_local_ports{",
-            "netdoc_trouble_events_total{",
-            "node_textfile_scrape_error 0",
-        ] {
-            assert!(page.contains(line), "{line}\n{page}");
-        }
     });
 }
 

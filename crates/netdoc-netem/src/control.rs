@@ -66,7 +66,8 @@ pub(crate) fn kill(role: Role, id: Id) -> Result<()> {
         let sockets = procfs::read_net("unix").ok()?;
         sockets.lines().find_map(|line| line.strip_suffix(&name)?.rsplit(' ').next()?.parse().ok())
     };
-    let owner = inode().and_then(|inode| Owners::scan().ok()?.holders(inode).next().cloned());
+    let owner = inode()
+        .and_then(|inode| Owners::scan_for(&[inode].into()).ok()?.holders(inode).next().cloned());
     // Anyone can take an abstract name, and a stranger's process is not ours to kill.
     let owner = owner
         .filter(|owner| &*owner.name == "netdoc-netem")

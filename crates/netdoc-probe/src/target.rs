@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 
 use ipnet::IpNet;
 
-use crate::{Error, Source};
+use crate::{Error, Source, dns};
 
 /// A /16 of IPv4.
 const MOST_TARGETS: usize = 1 << 16;
@@ -39,14 +39,24 @@ impl Target {
         let family = source.narrow(family);
         let name = typed.strip_prefix('[').and_then(|name| name.strip_suffix(']')).unwrap_or(typed);
         let unresolved = |reason: String| Error::Resolve { name: name.to_owned(), reason };
-        let found =
-            (name, 0).to_socket_addrs().map_err(|error| unresolved(resolver_words(&error)))?;
+        let found: Vec<SocketAddr> = match dns::in_order_of_nsswitch(name, family) {
+            Some(found) => {
+                found.map_err(unresolved)?.into_iter().map(|ip| (ip, 0).into()).collect()
+            }
+            None => (name, 0)
+                .to_socket_addrs()
+                .map_err(|error| unresolved(resolver_words(&error)))?
+                .collect(),
+        };
         let canonical = |address: SocketAddr| match address.ip().to_canonical() {
             IpAddr::V4(v4) => SocketAddr::from((v4, 0)),
             IpAddr::V6(_) => address,
         };
-        let address =
-            found.map(canonical).find(|address| family.allows(address.ip())).ok_or_else(|| {
+        let address = found
+            .into_iter()
+            .map(canonical)
+            .find(|address| family.allows(address.ip()))
+            .ok_or_else(|| {
                 unresolved(format!(
                     "it has no {} address",
                     if family == Family::V6 { "IPv6" } else { "IPv4" }

@@ -8,7 +8,7 @@ use netdoc_core::evidence::snapshot::Snapshot;
 use netdoc_core::evidence::socket::{Filter, Network, Protocol, Socket, State};
 use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::Subject;
-use netdoc_core::rules::{self};
+use netdoc_core::rules::{self, MissingOwners};
 use netdoc_core::util::units::PortSet;
 use netdoc_linux::collect::{self, SocketScan};
 use netdoc_linux::processes::Owners;
@@ -206,9 +206,12 @@ impl Args {
         let command = self.command();
         let mut window = Window::new(None, host);
         let mut diagnosis = context.diagnose(&window, command);
-        // Finding the owners costs as much as the listing, so it waits until there is a culprit to name.
+        // Finding the owners costs more than the listing, so it waits until there is a culprit to name.
         if !diagnosis.findings.is_empty() && !scan.has_owners() {
-            let owners = Owners::scan()?;
+            let owners = match rules::missing_owners(&window, command) {
+                MissingOwners::All => Owners::scan()?,
+                MissingOwners::Of(inodes) => Owners::scan_for(&inodes)?,
+            };
             window.now.attach_owners(|inode| owners.holders(inode).next().cloned());
             diagnosis = context.diagnose(&window, command);
         }

@@ -1,5 +1,6 @@
 mod changes;
 mod live;
+mod metrics;
 mod probes;
 mod replay;
 mod summary;
@@ -124,7 +125,8 @@ impl Subcommand for Args {
     });
 
     fn output_kind(&self) -> OutputKind {
-        OutputKind::Stream
+        let ends = self.count.is_some() || self.deadline.is_some();
+        if ends { OutputKind::StreamWithMetrics } else { OutputKind::Stream }
     }
 
     fn run(&self, context: &Context, out: &mut Output) -> Outcome {
@@ -132,10 +134,22 @@ impl Subcommand for Args {
             return replay::run(self, path, out);
         }
         let source = self.source.source()?;
-        let (targets, unresolved) = self.targets(&source)?;
+        let (targets, mut unresolved) = self.targets(&source)?;
+        // Metrics must say that such a target is down. An error would leave the last file in place.
+        if let Some(error) = unresolved.pop_if(|_| targets.is_empty() && !out.is_prometheus()) {
+            return Err(error.into());
+        }
         for error in &unresolved {
             remark(&format!("left out: {error}"));
         }
+        if out.is_prometheus() && targets.len() > metrics::MOST_TARGETS {
+            let most = show::count(metrics::MOST_TARGETS as u64);
+            return Err(Usage(format!(
+                "--format prometheus takes at most {most} targets. Use --json for more"
+            ))
+            .into());
+        }
+        let quiet = self.quiet || out.is_prometheus();
         let config = Config {
             count: self.count,
             interval: self.interval.unwrap_or(if self.flood { FLOOD_INTERVAL } else { INTERVAL }),
@@ -155,16 +169,13 @@ impl Subcommand for Args {
             target_width: sample.map(|target| target.to_string().len()).max().unwrap_or(0),
             timeout: config.timeout,
         };
-        let is_live = (targets.len() > 1 || self.flood)
-            && !self.quiet
-            && !self.changes
-            && out.screen().is_some();
+        let is_live =
+            (targets.len() > 1 || self.flood) && !quiet && !self.changes && out.screen().is_some();
         let mut stream = Stream {
             targets: &targets,
             layout,
-            shows_changes: !self.quiet,
-            shows_probes: !(self.quiet || self.changes || is_live)
-                && (out.is_json() || !self.flood),
+            shows_changes: !quiet,
+            shows_probes: !(quiet || self.changes || is_live) && (out.is_json() || !self.flood),
             live_table: is_live.then(|| LiveTable::new(&targets)),
         };
         let summaries = netdoc_probe::block_on(ping::run(
@@ -175,10 +186,24 @@ impl Subcommand for Args {
         ))?;
         out.redraw(&[])?;
         let summaries = summaries?;
-        summary::print(out, &targets, &summaries, layout)?;
-        Ok(succeeded(
-            unresolved.is_empty() && summaries.iter().all(|summary| self.is_met_by(summary)),
-        ))
+        let is_met =
+            unresolved.is_empty() && summaries.iter().all(|summary| self.is_met_by(summary));
+        if out.is_prometheus() {
+            let without_address = unresolved.into_iter().filter_map(|error| match error {
+                netdoc_probe::Error::Resolve { name, .. } => Some((name, Summary::default())),
+                _ => None,
+            });
+            let all = targets
+                .iter()
+                .map(ToString::to_string)
+                .zip(summaries)
+                .chain(without_address)
+                .collect();
+            out.metrics("ping", |metrics| metrics::add(metrics, self.tcp, &all))?;
+        } else {
+            summary::print(out, &targets, &summaries, layout)?;
+        }
+        Ok(succeeded(is_met))
     }
 }
 
@@ -203,11 +228,8 @@ impl Args {
             .chain(listed)
             .flat_map(|words| words.split(|c: char| c.is_whitespace() || c == ','))
             .filter(|word| !word.is_empty());
-        let (targets, mut unresolved) = Target::expand(words, self.source.family(), source)?;
-        if let Some(error) = unresolved.pop_if(|_| targets.is_empty()) {
-            return Err(error.into());
-        }
-        if targets.is_empty() {
+        let (targets, unresolved) = Target::expand(words, self.source.family(), source)?;
+        if targets.is_empty() && unresolved.is_empty() {
             return Err(Usage(
                 "there is no target: give names, addresses or networks, one on each line".into(),
             )

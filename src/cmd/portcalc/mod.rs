@@ -153,7 +153,7 @@ impl Args {
     /// Who closes first, and whether ports are reused, shows only between two samples.
     fn sample(&self) -> Window {
         let over = |interval| {
-            Sampler::new(Plan { interval, ..Plan::default() })
+            Sampler::new(Plan { interval, ..Plan::default() }.only_for(rules::Command::Portcalc))
                 .window(None, |_| ControlFlow::Continue(()))
         };
         let is_in_doubt = |window: &Window| {

@@ -129,7 +129,7 @@ impl SamplingArgs {
     ) -> Outcome {
         let interval =
             if self.since.is_some() { Duration::ZERO } else { self.interval.unwrap_or(INTERVAL) };
-        let mut sampler = Sampler::new(Plan { interval, ..plan });
+        let mut sampler = Sampler::new(Plan { interval, ..plan }.only_for(command));
         let counts_others = command == rules::Command::Doctor
             && self.from.is_empty()
             && context.namespace.is_none();

@@ -58,7 +58,7 @@ pub struct UdpSockets {
     /// Those that have ever dropped a datagram, or are filling up.
     pub troubled: Vec<Socket>,
     /// The listing did not show their use.
-    pub(crate) lacks_buffers: bool,
+    pub lacks_buffers: bool,
 }
 
 impl UdpSockets {

@@ -185,7 +185,13 @@ impl Snapshot {
     pub(crate) fn tcp_showing(&self, lacks: fn(Unseen) -> bool) -> Known<&TcpSummary> {
         Some(self.tcp.as_ref()?)
             .filter(|summary| !lacks(summary.unseen))
-            .ok_or_else(|| not_captured(ALL_OF_TCP))
+            .ok_or_else(|| {
+                if self.from_text {
+                    not_captured(ALL_OF_TCP)
+                } else {
+                    Missing::new("sock_diag is not available, and /proc/net/tcp does not show what this check needs")
+                }
+            })
     }
 
     pub(crate) fn count(&self, name: &str) -> Known<u64> {
@@ -255,7 +261,7 @@ impl Snapshot {
             summary.attach_owners(&owner_of);
         }
         for socket in self.udp.iter_mut().flat_map(|udp| &mut udp.troubled) {
-            socket.owner = owner_of(socket.inode);
+            socket.owner = socket.owner.take().or_else(|| owner_of(socket.inode));
         }
     }
 

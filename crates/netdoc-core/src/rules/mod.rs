@@ -5,6 +5,7 @@
 #![expect(clippy::unnecessary_wraps, reason = "all detectors of one kind have one type")]
 
 mod advice;
+mod behind_resolved;
 mod checked;
 mod culprit;
 mod engine;
@@ -15,6 +16,7 @@ mod in_namespace;
 mod kernel_table;
 mod listener_samples;
 mod logged;
+mod missing_owners;
 mod path_words;
 mod pcap_incidents;
 mod programs;
@@ -27,6 +29,7 @@ mod tolerance;
 
 pub use engine::{Evidence, diagnose};
 pub use in_namespace::{act_in_namespace, diagnose_other_namespace};
+pub use missing_owners::{MissingOwners, missing_owners};
 pub use rule::{Command, Rule};
 
 /// What nearly every rule uses.

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::container_types::Identity;
 use super::{Format, Stored, snapshot_types as stored};
 use crate::evidence::capture::Capture;
+use crate::evidence::tcp_summary::TcpSummary;
 use crate::evidence::window::Window;
 use crate::{Known, Missing};
 
@@ -78,15 +79,14 @@ impl Saved {
             kinds: vec!["netdoc snapshot"],
             ..Capture::live(saved.window.load())
         };
-        capture.windows_mut().for_each(index_listeners);
+        capture.windows_mut().for_each(restore_summaries);
         Ok(capture)
     }
 }
 
-/// That index is not stored.
-pub(super) fn index_listeners(window: &mut Window) {
+pub(super) fn restore_summaries(window: &mut Window) {
     for snapshot in window.earlier.iter_mut().chain([&mut window.now]) {
-        snapshot.tcp.iter_mut().for_each(|summary| summary.services.retain(|_| true));
+        snapshot.tcp.iter_mut().for_each(TcpSummary::restore);
     }
 }
 

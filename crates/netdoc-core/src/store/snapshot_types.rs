@@ -46,7 +46,7 @@ stored! {
         services: Services, idle_timeout: Option<Duration>, unseen: Unseen, connections: u64,
         mptcp_error: Option<String>, ownerless: u64, groups: Vec<(Group, Tally)>, suspects: [BTreeMap<u64, Socket>; 4],
         heard: BTreeMap<IpAddr, Duration>, sources: BTreeMap<IpAddr, PortUse>,
-    } except earlier_cookies;
+    } except earlier_cookies, has_only_some_owners;
     struct Services for tcp_summary::Services {
         listeners: Vec<Listener>, bound: PortRuns,
         #[schemars(with = "Option<String>")] ephemeral: Option<PortRange>,

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::ops::ControlFlow;
 
 use netdoc_core::evidence::containers::Identity;
-use netdoc_core::evidence::socket::{Filter, Protocol, Socket, State};
+use netdoc_core::evidence::socket::{Socket, State};
 
 use crate::link_stack::{self, StackedLink};
 use crate::netns::Found;
@@ -68,10 +68,6 @@ pub(super) fn waiting_connects(others: &[Found]) -> Vec<Waiting> {
 }
 
 fn waiting_here() -> Vec<Waiting> {
-    let query = Query {
-        filter: Filter { states: vec![State::SynSent], ..Filter::default() },
-        ..Query::all(Protocol::Tcp)
-    };
     let mut found = BTreeMap::<(IpAddr, SocketAddr), Waiting>::new();
     let add = |socket: Socket| {
         let (key, has_room) = ((socket.local.ip(), socket.peer), found.len() < MOST_DESTINATIONS);
@@ -86,6 +82,6 @@ fn waiting_here() -> Vec<Waiting> {
         }
         ControlFlow::Continue(())
     };
-    sock_diag::visit(&query, add).ok();
+    sock_diag::visit(&Query::tcp_in(State::SynSent), add).ok();
     found.into_values().collect()
 }

@@ -146,11 +146,6 @@ pub(super) fn snapshot(taken_at: Duration, reads_host_wide: bool) -> Snapshot {
     snapshot
 }
 
-pub(super) fn has_many_sockets() -> bool {
-    procfs::net("sockstat", proc_files::sockstat)
-        .is_ok_and(|levels| levels.get("TCP.alloc") > Some(&200_000))
-}
-
 fn global_ipv6_addresses() -> u64 {
     let table = procfs::read_net("if_inet6").unwrap_or_default();
     table.lines().filter(|row| row.split_whitespace().nth(3) == Some("00")).count() as u64

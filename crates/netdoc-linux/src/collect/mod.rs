@@ -8,6 +8,7 @@ mod mtu_pairs;
 mod netfilter;
 mod pace;
 mod process_limits;
+mod shortcuts;
 mod sockets;
 mod udp_fill;
 
@@ -24,6 +25,7 @@ use netdoc_core::evidence::snapshot::Snapshot;
 use netdoc_core::evidence::socket::{Protocol, Socket};
 use netdoc_core::evidence::tcp_summary::{ClosedConnections, Services};
 use netdoc_core::evidence::window::Window;
+use netdoc_core::rules::Command;
 use netdoc_core::{Known, Missing};
 
 pub use cpu::Threads;
@@ -51,12 +53,23 @@ pub struct Plan {
     /// Zero for a single sample.
     pub interval: Duration,
     pub idle_timeout: Option<Duration>,
-    /// Tell which connections last from one sample to the next, at eight bytes each.
+    /// Tell which connections last from one sample to the next, at four bytes each.
     pub track_lifetimes: bool,
     pub threads: Threads,
     pub scope: Scope,
     /// Where the sockets or the firewall are costly to read, read them less often than the counters.
     pub saves_cpu: bool,
+    /// Read only what the findings of this command need. The caller is then shown no socket.
+    pub shortcuts_for: Option<Command>,
+}
+
+impl Plan {
+    /// For a command that prints findings and no sockets. It takes shortcuts only where they matter.
+    #[must_use]
+    pub fn only_for(self, command: Command) -> Self {
+        let takes_shortcuts = self.scope != Scope::All && sockets::has_many_sockets();
+        Self { shortcuts_for: takes_shortcuts.then_some(command), ..self }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -83,7 +96,7 @@ pub struct Sampler {
 struct Target {
     is_other: bool,
     earlier: Option<Snapshot>,
-    earlier_cookies: Vec<u64>,
+    earlier_cookies: Vec<u32>,
     netfilter: Option<NetfilterWatch>,
     socket_pace: Pace,
     netfilter_pace: Pace,
@@ -125,9 +138,11 @@ impl Sampler {
         let (plan, start) = (self.plan, self.start);
         // Owners are best read last, when they are freshest. On a huge host that takes seconds, so
         // there it starts at once.
-        let early_scan = (!plan.interval.is_zero() && !plan.saves_cpu && host::has_many_sockets())
-            .then(|| thread::Builder::new().spawn(Owners::scan).ok())
-            .flatten();
+        let needs_all_owners = !plan.saves_cpu && plan.shortcuts_for.is_none();
+        let early_scan =
+            (!plan.interval.is_zero() && needs_all_owners && sockets::has_many_sockets())
+                .then(|| thread::Builder::new().spawn(Owners::scan).ok())
+                .flatten();
         let mut watches = vec![self.own.begin(plan, start)];
         let others = if plan.scope == Scope::Own {
             Vec::new()
@@ -202,6 +217,15 @@ impl Target {
     ) -> Window {
         let Ending { plan, start, owners } = ending;
         let mut now = host::snapshot(start.elapsed(), !self.is_other);
+        let window_of = |watch: Option<Watch>, now| match watch {
+            Some(watch) => watch.finish(now, plan),
+            None => Window::new(None, now),
+        };
+        if let Some(command) = plan.shortcuts_for {
+            let mut window = window_of(watch, now);
+            shortcuts::complete(&mut window, command, ending);
+            return window;
+        }
         let earlier = watch.as_ref().map(|watch| &watch.earlier).filter(|_| plan.saves_cpu);
         self.has_new_trouble = earlier.is_some_and(|earlier| self.trouble.has_news(earlier, &now));
         if let Some(earlier) =
@@ -214,10 +238,7 @@ impl Target {
                 add_sockets(&mut now, plan, cookies, Some(owners.get_or_init(Owners::scan)), each)
             });
         }
-        match watch {
-            Some(watch) => watch.finish(now, ending.plan),
-            None => Window::new(None, now),
-        }
+        window_of(watch, now)
     }
 
     fn finish_netfilter(
@@ -242,7 +263,7 @@ impl Target {
 fn add_sockets(
     snapshot: &mut Snapshot,
     plan: Plan,
-    cookies: &mut Vec<u64>,
+    cookies: &mut Vec<u32>,
     owners: Option<&Result<Owners>>,
     mut each: impl FnMut(Socket) -> ControlFlow<()>,
 ) {
@@ -252,9 +273,10 @@ fn add_sockets(
         owners.and_then(|owners| owners.as_ref().ok()),
         plan.idle_timeout,
     );
+    scan.reads_bound_ports = owners.is_some() && plan.shortcuts_for != Some(Command::Drops);
     scan.earlier_cookies = std::mem::take(cookies);
     let note = |socket: Socket| {
-        cookies.extend(track.then_some(socket.cookie));
+        cookies.extend(track.then_some(socket.short_cookie()));
         each(socket)
     };
     snapshot.tcp = scan.tcp(&Query::all(Protocol::Tcp), note).map_err(Missing::from);
@@ -302,13 +324,17 @@ fn watch_until(watches: &mut [Option<Watch>], deadline: Instant, cancel: Option<
 impl Watch {
     fn begin(target: &mut Target, plan: Plan, start: Instant) -> Self {
         let close_events = CloseEvents::subscribe().map_err(Missing::from);
-        let earlier = target.earlier.take().unwrap_or_else(|| {
-            let mut first = host::snapshot(start.elapsed(), !target.is_other);
-            add_sockets(&mut first, plan, &mut target.earlier_cookies, None, |_| {
-                ControlFlow::Continue(())
-            });
-            first
-        });
+        let is_first = target.earlier.is_none();
+        let mut earlier = target
+            .earlier
+            .take()
+            .unwrap_or_else(|| host::snapshot(start.elapsed(), !target.is_other));
+        if plan.shortcuts_for.is_some() && (is_first || earlier.sockets_age.is_some()) {
+            shortcuts::add_sockets_quickly(&mut earlier, plan);
+        } else if is_first {
+            let go_on = |_| ControlFlow::Continue(());
+            add_sockets(&mut earlier, plan, &mut target.earlier_cookies, None, go_on);
+        }
         Self {
             close_events,
             services: earlier

@@ -46,18 +46,22 @@ pub(super) struct TroubleWatch {
 impl TroubleWatch {
     /// True for that sample and the next, since many rules compare the sockets of two.
     pub(super) fn has_news(&mut self, earlier: &Snapshot, now: &Snapshot) -> bool {
-        let is_trouble = |name: &str| {
-            catalogue::find(name).is_some_and(|entry| {
-                matches!(entry.class, Class::Lost | Class::Warning | Class::Path)
-            })
-        };
-        let rising = now.counters.iter().filter(|(name, total)| {
-            earlier.counters.get(*name).is_some_and(|before| before < total)
-        });
-        let rising: BTreeSet<String> =
-            rising.map(|(name, _)| name).filter(|name| is_trouble(name)).cloned().collect();
+        let rising = rising_trouble(earlier, now);
         let begins = !rising.is_subset(&self.rising);
         self.rising = rising;
         std::mem::replace(&mut self.has_just_begun, begins) || begins
     }
+}
+
+/// The names of the counters of trouble that rose between two samples.
+pub(super) fn rising_trouble(earlier: &Snapshot, now: &Snapshot) -> BTreeSet<String> {
+    let is_trouble = |name: &str| {
+        catalogue::find(name)
+            .is_some_and(|entry| matches!(entry.class, Class::Lost | Class::Warning | Class::Path))
+    };
+    let rising = now
+        .counters
+        .iter()
+        .filter(|(name, total)| earlier.counters.get(*name).is_some_and(|before| before < total));
+    rising.map(|(name, _)| name).filter(|name| is_trouble(name)).cloned().collect()
 }

@@ -2,18 +2,43 @@
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
+use std::thread;
 use std::time::Duration;
 
 use netdoc_core::Missing;
 use netdoc_core::evidence::host::{Processes, UdpSockets};
 use netdoc_core::evidence::snapshot::Snapshot;
-use netdoc_core::evidence::socket::{Protocol, Socket};
+use netdoc_core::evidence::socket::{Protocol, Socket, State};
 use netdoc_core::evidence::tcp_summary::{Services, TcpSummary};
 use netdoc_core::util::units::PortRange;
 
 use crate::Result;
 use crate::processes::Owners;
-use crate::sock_diag::{self, MptcpSockets, Query};
+use crate::sock_diag::{self, MptcpSockets, Query, Source, TcpCounts};
+
+/// On the whole host, since finding the processes of sockets reads those of all namespaces.
+const MANY_SOCKETS: u64 = 100_000;
+/// Less than half a percent of the usual range of local ports.
+const FEW_BOUND_PORTS: u64 = 128;
+
+pub(super) fn has_many_sockets() -> bool {
+    sock_diag::tcp_sockets_here().of_host > MANY_SOCKETS
+}
+
+/// The (port, inode) of each TCP socket that is bound and nothing more. To find them the kernel walks
+/// every connection, so a large host is not asked if its totals leave room for only a few.
+fn bound_sockets() -> Vec<(u16, u32)> {
+    let TcpCounts { in_use, of_host, .. } = sock_diag::tcp_sockets_here();
+    let mut bound = Vec::new();
+    if in_use <= MANY_SOCKETS || of_host > in_use + FEW_BOUND_PORTS {
+        // If it fails, so does the listing of the connections.
+        _ = sock_diag::visit(&Query::tcp_in(State::Close), |socket| {
+            bound.push((socket.local.port(), socket.inode));
+            ControlFlow::Continue(())
+        });
+    }
+    bound
+}
 
 pub struct SocketScan<'a> {
     owners: Option<&'a Owners>,
@@ -21,7 +46,9 @@ pub struct SocketScan<'a> {
     idle_timeout: Option<Duration>,
     /// Leaves out the sockets of other processes.
     pub only_pid: Option<u32>,
-    pub(super) earlier_cookies: Vec<u64>,
+    pub(super) earlier_cookies: Vec<u32>,
+    /// Only the rules about local ports need them.
+    pub(super) reads_bound_ports: bool,
     pids_seen: BTreeSet<u32>,
 }
 
@@ -38,6 +65,7 @@ impl<'a> SocketScan<'a> {
             idle_timeout,
             only_pid: None,
             earlier_cookies: Vec::new(),
+            reads_bound_ports: true,
             pids_seen: BTreeSet::new(),
         }
     }
@@ -47,7 +75,7 @@ impl<'a> SocketScan<'a> {
         query: &Query,
         mptcp: MptcpSockets,
         mut each: impl FnMut(Socket) -> ControlFlow<()>,
-    ) -> Result<()> {
+    ) -> Result<Source> {
         sock_diag::visit_with_mptcp(query, mptcp, |mut socket| {
             for holder in self.owners.iter().flat_map(|owners| owners.holders(socket.inode)) {
                 self.pids_seen.insert(holder.pid);
@@ -72,10 +100,10 @@ impl<'a> SocketScan<'a> {
         Services::new(self.ephemeral)
     }
 
-    /// The listeners and bound ports, which the kernel lists without walking the connections.
+    /// The listeners, which the kernel lists without walking the connections.
     pub fn services(&mut self) -> Result<Services> {
         let mut services = self.no_services();
-        self.visit(&Query::listening_or_bound(), MptcpSockets::default(), |socket| {
+        self.visit(&Query::tcp_in(State::Listen), MptcpSockets::default(), |socket| {
             services.add(socket);
             ControlFlow::Continue(())
         })?;
@@ -94,12 +122,41 @@ impl<'a> SocketScan<'a> {
         );
         let mptcp = MptcpSockets::read();
         summary.mptcp_error = mptcp.as_ref().err().map(ToString::to_string);
-        self.visit(query, mptcp.unwrap_or_default(), |socket| {
-            summary.add(&socket);
-            each(socket)
-        })?;
+        summary.has_only_some_owners = self.owners.is_some_and(Owners::is_partial);
+        let mut lacks_timers = false;
+        let (source, bound) = thread::scope(|scope| {
+            let bound = self
+                .reads_bound_ports
+                .then(|| thread::Builder::new().spawn_scoped(scope, bound_sockets));
+            let source = self.visit(query, mptcp.unwrap_or_default(), |socket| {
+                lacks_timers |= socket.unseen.timer;
+                summary.add(&socket);
+                each(socket)
+            });
+            (
+                source,
+                bound.map(|thread| {
+                    thread.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(bound_sockets)
+                }),
+            )
+        });
+        self.add_bound(&mut summary.services, bound.unwrap_or_default());
+        if source? == Source::ProcFiles {
+            summary.note_missing_details(lacks_timers);
+        }
         summary.services.retain(|listener| query.filter.matches(listener));
         Ok(summary)
+    }
+
+    fn add_bound(&mut self, services: &mut Services, bound: Vec<(u16, u32)>) {
+        for (port, inode) in bound {
+            let holders = || self.owners.into_iter().flat_map(|owners| owners.holders(inode));
+            let owner = holders().find(|holder| self.only_pid.is_none_or(|pid| pid == holder.pid));
+            self.pids_seen.extend(holders().map(|holder| holder.pid));
+            if self.only_pid.is_none() || owner.is_some() {
+                services.add_bound(port, owner);
+            }
+        }
     }
 
     pub fn udp(
@@ -108,11 +165,11 @@ impl<'a> SocketScan<'a> {
         mut each: impl FnMut(Socket) -> ControlFlow<()>,
     ) -> Result<UdpSockets> {
         let mut sockets = UdpSockets::default();
-        self.visit(query, MptcpSockets::default(), |socket| {
+        let source = self.visit(query, MptcpSockets::default(), |socket| {
             sockets.add(&socket);
             each(socket)
         })?;
-        Ok(sockets)
+        Ok(UdpSockets { lacks_buffers: source == Source::ProcFiles, ..sockets })
     }
 
     /// Those that hold any of the sockets seen so far.
@@ -129,7 +186,10 @@ pub fn with_services(mut host: Snapshot) -> Snapshot {
     let mut scan = SocketScan::new(&host, None, None);
     host.tcp = scan
         .services()
-        .map(|services| TcpSummary::new(services, None, Vec::new()))
+        .map(|mut services| {
+            scan.add_bound(&mut services, bound_sockets());
+            TcpSummary::new(services, None, Vec::new())
+        })
         .map_err(Missing::from);
     host.udp =
         scan.udp(&Query::all(Protocol::Udp), |_| ControlFlow::Continue(())).map_err(Missing::from);

@@ -9,11 +9,17 @@ use netdoc_core::evidence::socket::{Filter, Network};
 use netdoc_core::util::units::PortRange;
 use nix::libc;
 
+use super::query::Half;
+
 const JUMP: u8 = 1;
 const LOCAL_PORT_AT_LEAST: u8 = 2;
 const PEER_PORT_AT_LEAST: u8 = 4;
 const PEER_IN_NETWORK: u8 = 8;
 const OPERATION_BYTES: usize = 4;
+
+/// The first half is the sockets with a port in these ranges. They cover about half of the ephemeral
+/// ports of Linux (32768-60999), of Windows (49152-65535) and of a host that uses all ports.
+const FIRST_HALF_PORTS: &str = "12288-28671,36864-45055,53248-61439";
 
 /// A code and its argument.
 type Test = (u8, Vec<u8>);
@@ -34,6 +40,19 @@ pub(super) fn compile(filter: &Filter) -> Option<Vec<u8>> {
     Some(program).filter(|program| (1..60_000).contains(&program.len()))
 }
 
+pub(super) fn of_half(half: Half) -> Option<Vec<u8>> {
+    let first = compile(&Filter { ports: FIRST_HALF_PORTS.parse().ok(), ..Filter::default() })?;
+    Some(match half {
+        Half::First => first,
+        // What the first accepts lands on this jump and is rejected. What it rejects lands on the new end.
+        Half::Second => [first, operation(JUMP, OPERATION_BYTES, 2 * OPERATION_BYTES)?].concat(),
+    })
+}
+
+fn operation(code: u8, yes: usize, no: usize) -> Option<Vec<u8>> {
+    Some([[code, u8::try_from(yes).ok()?], u16::try_from(no).ok()?.to_ne_bytes()].concat())
+}
+
 fn within(at_least: u8, range: PortRange) -> Vec<Test> {
     let port = |port: u16| [[0, 0], port.to_ne_bytes()].concat();
     vec![(at_least, port(range.low())), (at_least + 1, port(range.high()))]
@@ -50,9 +69,6 @@ fn in_network(Network(network): Network) -> Test {
 }
 
 fn emit(clause: &Clause, bytes_after: usize) -> Option<Vec<u8>> {
-    let operation = |code: u8, yes: usize, no: usize| {
-        Some([[code, u8::try_from(yes).ok()?], u16::try_from(no).ok()?.to_ne_bytes()].concat())
-    };
     let mut later = Vec::new();
     for alternative in clause.iter().rev() {
         let is_last = later.is_empty();

@@ -103,14 +103,59 @@ fn memory(protocol: Protocol, values: &[u8]) -> Option<Memory> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::netlink::Attributes;
+
+    /// An established IPv4 socket with attributes of these lengths, in which every byte is 1.
+    fn decoded(lengths: &[(u16, usize)]) -> Socket {
+        let mut reply = [0; REPLY_BYTES];
+        reply[..2].copy_from_slice(&[2, 1]);
+        let add = |payload: Attributes, &(kind, length): &(u16, usize)| {
+            payload.bytes(kind, &vec![1; length])
+        };
+        let payload = lengths.iter().fold(Attributes::after(&reply), add).into_bytes();
+        socket(Protocol::Tcp, &payload).unwrap()
+    }
 
     #[test]
     fn fields_past_an_old_kernels_tcp_info_are_unknown() {
-        let info = tcp_info(&[1; 104]).unwrap();
+        // The length of `tcp_info` in each version, and how many of these fields it has.
+        for (linux, length, known) in [
+            ("3.10", 104, 0),
+            ("4.2", 144, 2),
+            ("4.6", 160, 4),
+            ("4.18", 200, 6),
+            ("5.4", 232, 7),
+            ("later", 400, 7),
+        ] {
+            let info = decoded(&[(INET_DIAG_INFO, length)]).info.unwrap();
+            let are_known = [
+                info.bytes_acked.is_some(),
+                info.segments_in.is_some(),
+                info.unsent_bytes.is_some(),
+                info.data_segments_out.is_some(),
+                info.delivery_rate_bytes_per_s.is_some(),
+                info.window_limited.is_some(),
+                info.peer_window.is_some(),
+            ];
+            assert_eq!(are_known, std::array::from_fn(|place| place < known), "{linux}");
+            assert_eq!(info.retransmits, 0x0101_0101);
+        }
+    }
+
+    #[test]
+    fn a_missing_or_short_attribute_leaves_the_rest_of_the_socket() {
+        let bare = decoded(&[]);
         assert_eq!(
-            (info.retransmits, info.bytes_acked, info.peer_window),
-            (0x0101_0101, None, None)
+            (bare.state, &bare.info, bare.memory, bare.idle()),
+            (State::Established, &None, None, None)
         );
-        assert_eq!(tcp_info(&[0; 100]), None);
+        assert_eq!(
+            decoded(&[(INET_DIAG_INFO, 100), (INET_DIAG_CONG, 4), (INET_DIAG_SKMEMINFO, 8)]),
+            bare
+        );
+        // Linux 3.10 has no count of drops.
+        let drops =
+            |length| decoded(&[(99, 3), (INET_DIAG_SKMEMINFO, length)]).memory.unwrap().drops;
+        assert_eq!((drops(32), drops(36)), (None, Some(0x0101_0101)));
     }
 }

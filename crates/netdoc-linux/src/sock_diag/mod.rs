@@ -3,33 +3,49 @@
 mod bytecode;
 mod close_events;
 pub mod decode;
+mod dump;
 mod mptcp;
+mod proc_files;
 mod query;
 
 use std::ops::ControlFlow;
-use std::sync::mpsc;
-use std::thread;
 
+use netdoc_core::evidence::counters::Counters;
 use netdoc_core::evidence::socket::{Protocol, Socket, State};
-use nix::libc;
+use netdoc_core::parse::proc_files::sockstat;
 
 pub(crate) use close_events::CloseEvents;
 pub(crate) use mptcp::MptcpSockets;
 pub use query::Query;
 
-use crate::netlink::{self, Connection, DUMP_PART_BYTES, NETLINK_SOCK_DIAG};
-use crate::{Context, Errno, Error, Result};
+use crate::{Context, Errno, Result, netlink, procfs};
 
-/// Enough sockets for each hand-over between the threads to cost nothing.
-const BATCH_BYTES: usize = 8 * DUMP_PART_BYTES;
-const BATCHES_IN_FLIGHT: usize = 4;
+/// From `/proc/net/sockstat`, which costs nothing to read. A count that is missing there is 0.
+pub(crate) struct TcpCounts {
+    /// This namespace's listeners and connections, of both families.
+    pub(crate) in_use: u64,
+    pub(crate) with_time_wait: u64,
+    /// Those of every namespace, and also the sockets that are only bound or not even that.
+    pub(crate) of_host: u64,
+}
+
+pub(crate) fn tcp_sockets_here() -> TcpCounts {
+    let levels: Counters = ["sockstat", "sockstat6"]
+        .iter()
+        .flat_map(|file| procfs::net(file, sockstat))
+        .flatten()
+        .collect();
+    let level = |name: &str| levels.get(name).copied().unwrap_or(0);
+    let in_use = level("TCP.inuse") + level("TCP6.inuse");
+    TcpCounts { in_use, with_time_wait: in_use + level("TCP.tw"), of_host: level("TCP.alloc") }
+}
 
 /// As [`visit`], with each first subflow standing for its MPTCP socket.
 pub(crate) fn visit_with_mptcp(
     query: &Query,
     mut mptcp: MptcpSockets,
     mut visitor: impl FnMut(Socket) -> ControlFlow<()>,
-) -> Result<()> {
+) -> Result<Source> {
     if mptcp.is_empty() {
         return visit(query, visitor);
     }
@@ -40,7 +56,7 @@ pub(crate) fn visit_with_mptcp(
     let mut matching = |socket: Socket| {
         if query.filter.matches(&socket) { visitor(socket) } else { ControlFlow::Continue(()) }
     };
-    visit(&wider, |mut socket| {
+    let source = visit(&wider, |mut socket| {
         mptcp.apply_to(&mut socket);
         flow = matching(socket);
         flow
@@ -48,98 +64,55 @@ pub(crate) fn visit_with_mptcp(
     if flow.is_continue() {
         _ = mptcp.into_rest().try_for_each(matching);
     }
-    Ok(())
+    Ok(source)
 }
 
-/// Visits the sockets that match, IPv4 first. Under churn the kernel may repeat or skip some.
-///
-/// The kernel does its work inside our reads, so those run on a second thread, beside the visitor.
-pub fn visit(query: &Query, mut visitor: impl FnMut(Socket) -> ControlFlow<()>) -> Result<()> {
+/// Where a listing came from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Source {
+    SockDiag,
+    /// It has no `tcp_info`, no buffer sizes and no backlogs.
+    ProcFiles,
+}
+
+/// Visits the sockets that match. Under churn the kernel may repeat or skip some.
+pub fn visit(query: &Query, mut visitor: impl FnMut(Socket) -> ControlFlow<()>) -> Result<Source> {
     let action = match query.protocol {
         Protocol::Tcp => "list the TCP sockets",
         Protocol::Udp => "list the UDP sockets",
     };
-    let connection = Connection::open(NETLINK_SOCK_DIAG).doing(action)?;
-    let mut visit_batch = |batch: &[u8]| {
-        let replies =
-            netlink::messages(batch).filter(|message| message.kind == query::SOCK_DIAG_BY_FAMILY);
-        let sockets = replies.filter_map(|reply| decode::socket(query.protocol, reply.payload));
-        // The kernel's filter only saves work; this one decides.
-        sockets
-            .filter(|socket| query.filter.matches(socket))
-            .try_for_each(&mut visitor)
-            .is_continue()
+    let mut has_begun = false;
+    // The kernel's filter only saves work. This one decides.
+    let mut matching = |socket: Socket| {
+        if query.filter.matches(&socket) { visitor(socket) } else { ControlFlow::Continue(()) }
     };
-    let (full_sender, full) = mpsc::sync_channel::<Batch>(BATCHES_IN_FLIGHT);
-    let (empty_sender, empty) = mpsc::channel();
-    let connection = &connection;
-    let read = move || {
-        read_families(
-            connection,
-            query,
-            || empty.try_recv().ok(),
-            |batch| full_sender.send(batch).is_ok(),
-        )
-    };
-    thread::scope(|scope| {
-        // A host that has run out of processes must still be examined.
-        let Ok(reader) = thread::Builder::new().spawn_scoped(scope, read) else {
-            return read_families(
-                connection,
-                query,
-                || None,
-                |(batch, length)| visit_batch(&batch[..length]),
-            );
-        };
-        for (batch, length) in full {
-            if !visit_batch(&batch[..length]) {
-                break;
-            }
-            empty_sender.send(batch).ok();
-        }
-        reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
-    .doing(action)
-}
-
-type Batch = (Vec<u8>, usize);
-
-fn read_families(
-    connection: &Connection,
-    query: &Query,
-    used_buffer: impl Fn() -> Option<Vec<u8>>,
-    mut wants_more_after: impl FnMut(Batch) -> bool,
-) -> Result<()> {
-    for family in [libc::AF_INET, libc::AF_INET6] {
-        connection.send(&query.request(family).into_bytes())?;
-        let mut outcome = None;
-        while outcome.is_none() {
-            let mut batch = used_buffer().unwrap_or_else(|| vec![0; BATCH_BYTES]);
-            let mut length = 0;
-            while outcome.is_none() && length + DUMP_PART_BYTES <= BATCH_BYTES {
-                let received = connection.receive(&mut batch[length..length + DUMP_PART_BYTES])?;
-                outcome = netlink::messages(&batch[length..length + received])
-                    .last()
-                    .and_then(|last| last.outcome());
-                length += received;
-            }
-            if !wants_more_after((batch, length)) {
-                return Ok(());
-            }
-        }
-        match outcome {
-            Some(Err(error)) if error.errno == Errno::ENOENT && family == libc::AF_INET => {
-                return Err(missing_module(error, query.protocol));
-            }
-            // IPv4 answered, so this is a kernel without IPv6.
-            Some(Err(error)) if error.errno != Errno::ENOENT => return Err(error),
-            _ => {}
-        }
+    let dumped = dump::run(query, |batch| {
+        let replies = netlink::messages(batch).filter(|message| {
+            matches!(message.kind, query::SOCK_DIAG_BY_FAMILY | query::TCPDIAG_GETSOCK)
+        });
+        replies
+            .filter_map(|reply| decode::socket(query.protocol, reply.payload))
+            .inspect(|_| has_begun = true)
+            .try_for_each(&mut matching)
+    });
+    match dumped {
+        Ok(()) => Ok(Source::SockDiag),
+        Err(error) if has_begun || !lacks_sock_diag(error.errno) => Err(error).doing(action),
+        Err(_) => proc_files::visit(query.protocol, matching).map(|()| Source::ProcFiles),
     }
-    Ok(())
 }
 
-fn missing_module(error: Error, protocol: Protocol) -> Error {
-    let module = if protocol == Protocol::Tcp { "tcp_diag" } else { "udp_diag" };
-    error.because(format!("this kernel lacks the {module} module; try `modprobe {module}`"))
+/// A missing module gives `ENOENT`. Sandboxes and security policies give the others.
+fn lacks_sock_diag(errno: Errno) -> bool {
+    use Errno as E;
+    matches!(
+        errno,
+        E::ENOENT
+            | E::EPROTONOSUPPORT
+            | E::EAFNOSUPPORT
+            | E::EOPNOTSUPP
+            | E::EINVAL
+            | E::EPERM
+            | E::EACCES
+    )
 }

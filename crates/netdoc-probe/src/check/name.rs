@@ -24,16 +24,17 @@ const MOST_ADDRESSES: usize = 16;
 pub(super) fn resolve(name: &str, port: u16, config: &Config<'_>) -> Result<Resolution, Error> {
     let began = Instant::now();
     let in_hosts = dns::in_hosts_file(name, config.family).unwrap_or_default();
-    let mut question = dns::can_be_asked(name, config.libc)
-        .ok()
-        .map(|()| SystemQuestion::ask(name, config.family));
+    let mut question =
+        dns::can_be_asked(config.libc).then(|| SystemQuestion::ask(name, config.family));
     let prompt_answer = match &mut question {
         Some(question) => {
             question.wait(SLOW_LOOKUP).filter(|found| found.addresses.is_ok()).cloned()
         }
-        None => (!in_hosts.is_empty()).then(|| SystemLookup {
-            addresses: Ok(in_hosts.iter().map(|entry| entry.address).collect()),
-            took: began.elapsed(),
+        None => (!in_hosts.is_empty() && dns::asks_files_then_dns(name, config.libc)).then(|| {
+            SystemLookup {
+                addresses: Ok(in_hosts.iter().map(|entry| entry.address).collect()),
+                took: began.elapsed(),
+            }
         }),
     };
     let (found, lookup) = if let Some(found) = prompt_answer {
@@ -48,8 +49,10 @@ pub(super) fn resolve(name: &str, port: u16, config: &Config<'_>) -> Result<Reso
     };
     let first = found.addresses.iter().flatten().next();
     let silent_server = lookup.as_ref().and_then(|lookup| {
-        let is_silent = lookup.servers.first()?.queries.iter().all(|query| query.rtt.is_none());
-        is_silent.then_some(lookup.servers.first()?.server)
+        let mut first_servers = lookup.upstream.first().into_iter().chain(lookup.servers.first());
+        let silent =
+            first_servers.find(|server| server.queries.iter().all(|query| query.rtt.is_none()));
+        silent.map(|silent| silent.server)
     });
     Ok(Resolution {
         name: name.into(),

@@ -160,7 +160,7 @@ fn listeners(port: u16) -> Known<Vec<Socket>> {
         found.push(socket);
         ControlFlow::Continue(())
     })?;
-    if let Some(Ok(owners)) = (!found.is_empty()).then(Owners::scan) {
+    if let Ok(owners) = Owners::scan_for(&found.iter().map(|socket| socket.inode).collect()) {
         for socket in &mut found {
             socket.owner = owners.holders(socket.inode).next().cloned();
         }

@@ -198,7 +198,7 @@ fn connect(server: SocketAddr) -> io::Result<UdpSocket> {
 fn words(error: &io::Error) -> String {
     match error.kind() {
         ErrorKind::TimedOut | ErrorKind::WouldBlock => "no answer".into(),
-        ErrorKind::ConnectionRefused => "port 53 is closed".into(),
+        ErrorKind::ConnectionRefused => dns::Query::PORT_CLOSED.into(),
         ErrorKind::PermissionDenied => "a firewall refuses it".into(),
         kind => kind.to_string(),
     }

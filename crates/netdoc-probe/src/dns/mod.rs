@@ -10,11 +10,12 @@ use std::time::Duration;
 use std::{env, thread};
 
 use hickory_proto::rr::{Name, RecordType};
-use netdoc_core::Known;
 use netdoc_core::evidence::dns::{
     HostsEntry, Libc, NameLookup, NameService, Query, ResolvConf, ServerLookup, SystemLookup,
+    is_resolved_stub,
 };
 use netdoc_core::parse::name_service::hosts_entries;
+use netdoc_core::{Known, Missing};
 use netdoc_linux::{Errno, procfs};
 
 pub(crate) use exchange::{question, rcode};
@@ -26,6 +27,9 @@ const NOTICEABLE_WAIT: Duration = Duration::from_secs(2);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// Longer search lists are cut here.
 const MOST_CANDIDATES: usize = 40;
+/// Where systemd-resolved lists the servers that it forwards to.
+const UPSTREAM_FILE: &str = "/run/systemd/resolve/resolv.conf";
+const MOST_UPSTREAM: usize = 8;
 
 /// Which C library the programs under this root use. Where both are installed, musl is the extra.
 pub fn libc_of(root: &Path) -> Libc {
@@ -102,26 +106,58 @@ pub(crate) fn look_up_beside(
         .take(MOST_CANDIDATES)
         .filter_map(|candidate| exchange::name(&candidate).map(|name| (candidate, name)))
         .collect();
-    let (system, servers) = thread::scope(|scope| {
+    let (system, servers, upstream) = thread::scope(|scope| {
         let (querier, candidates) = (&querier, &candidates);
-        let walks: Vec<_> = addresses(&resolv_conf)
-            .map(|server| begin(scope, move || walk(server, candidates, querier)))
-            .collect();
-        let system = system::can_be_asked(name, libc).map(|()| ask_system());
+        let begin_walk = |server| begin(scope, move || walk(server, candidates, querier));
+        let walks: Vec<_> = addresses(&resolv_conf).map(begin_walk).collect();
+        let upstream_walks: Vec<_> =
+            upstream_addresses(&resolv_conf).into_iter().map(begin_walk).collect();
+        let system = system::can_be_asked(libc).then(ask_system);
         querier.is_patient.store(false, Ordering::Relaxed);
-        (system, walks.into_iter().filter_map(|finish| finish()).collect())
+        let [servers, upstream] = [walks, upstream_walks]
+            .map(|walks| walks.into_iter().filter_map(|finish| finish()).collect());
+        (system, servers, upstream)
     });
-    Ok(NameLookup {
+    let mut lookup = NameLookup {
         name: name.to_owned(),
-        system,
-        name_service: match libc {
-            Libc::Glibc => file("/etc/nsswitch.conf").map(|text| NameService::read(&text)),
-            Libc::Musl => Ok(NameService::read("hosts: files dns")),
-        },
+        system: system.ok_or_else(|| {
+            Missing::new("programs here use musl's resolver, so netdoc applies its rules to the servers' answers")
+        }),
+        is_system_predicted: false,
+        name_service: name_service(libc),
         hosts: in_hosts_file(name, family),
         resolv_conf,
         servers,
-    })
+        upstream,
+    };
+    if system::IS_STATIC && libc == Libc::Glibc {
+        lookup.system = lookup.predicted();
+        lookup.is_system_predicted = lookup.system.is_ok();
+    }
+    Ok(lookup)
+}
+
+fn name_service(libc: Libc) -> Known<NameService> {
+    match libc {
+        Libc::Glibc => file("/etc/nsswitch.conf").map(|text| NameService::read(&text)),
+        Libc::Musl => Ok(NameService::read("hosts: files dns")),
+    }
+}
+
+pub(crate) fn asks_files_then_dns(name: &str, libc: Libc) -> bool {
+    name_service(libc).ok().is_none_or(|order| order.is_files_then_dns(name))
+}
+
+/// For a static build on a host whose nsswitch.conf has another order than the built-in resolver.
+/// None wherever that resolver gives what other programs get.
+pub(crate) fn in_order_of_nsswitch(
+    name: &str,
+    family: Family,
+) -> Option<Result<Vec<IpAddr>, String>> {
+    let libc = system::IS_STATIC.then(|| libc_of(Path::new("/")))?;
+    let is_address = name.contains(':') || name.chars().all(|c| c.is_ascii_digit() || c == '.');
+    (!is_address && !asks_files_then_dns(name, libc)).then_some(())?;
+    Some(look_up(name, libc, family, None, || ()).ok()?.for_programs().addresses)
 }
 
 pub(crate) fn in_hosts_file(name: &str, family: Family) -> Known<Vec<HostsEntry>> {
@@ -149,19 +185,28 @@ fn file(path: &str) -> Known<String> {
 
 fn addresses(conf: &ResolvConf) -> impl Iterator<Item = SocketAddr> + '_ {
     let default = conf.servers.is_empty().then_some((Ipv4Addr::LOCALHOST, 53).into());
-    let configured = conf.servers.iter().map(|(address, scope)| {
-        let mut server = SocketAddr::new(*address, 53);
-        if let (SocketAddr::V6(v6), Some(scope)) = (&mut server, scope) {
-            v6.set_scope_id(
-                scope
-                    .parse()
-                    .or_else(|_| nix::net::if_::if_nametoindex(scope.as_str()))
-                    .unwrap_or(0),
-            );
-        }
-        server
-    });
-    configured.chain(default)
+    conf.servers.iter().map(at_port_53).chain(default)
+}
+
+fn upstream_addresses(conf: &ResolvConf) -> Vec<SocketAddr> {
+    if !conf.servers.iter().any(|(address, _)| is_resolved_stub(*address)) {
+        return Vec::new();
+    }
+    // Line by line, since systemd-resolved uses more servers than the three that glibc reads.
+    let text = file(UPSTREAM_FILE).unwrap_or_default();
+    let lines = text.lines().map(|line| ResolvConf::read(line, ""));
+    let servers = lines.flat_map(|line| line.servers);
+    let others = servers.filter(|server| !conf.servers.contains(server));
+    others.take(MOST_UPSTREAM).map(|server| at_port_53(&server)).collect()
+}
+
+fn at_port_53((address, scope): &(IpAddr, Option<String>)) -> SocketAddr {
+    let mut server = SocketAddr::new(*address, 53);
+    if let (SocketAddr::V6(v6), Some(scope)) = (&mut server, scope) {
+        let index = scope.parse().or_else(|_| nix::net::if_::if_nametoindex(scope.as_str()));
+        v6.set_scope_id(index.unwrap_or(0));
+    }
+    server
 }
 
 fn ask_system(name: &str, family: Family, still_waiting: impl FnOnce()) -> SystemLookup {

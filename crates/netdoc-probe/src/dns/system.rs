@@ -7,26 +7,15 @@ use std::time::{Duration, Instant};
 
 use dns_lookup::AddrInfoHints;
 use netdoc_core::evidence::dns::{Libc, SystemLookup};
-use netdoc_core::util::text::shell_word;
-use netdoc_core::{Known, Missing};
 use nix::libc;
 
 use crate::Family;
 
-pub(crate) fn can_be_asked(name: &str, libc: Libc) -> Known<()> {
-    if libc == Libc::Musl {
-        Err(Missing::new(
-            "programs here use musl's resolver, so netdoc applies its rules to the servers' answers",
-        ))
-    } else if cfg!(target_feature = "crt-static") {
-        // Its own C library would answer, and that knows nothing of nsswitch.conf or nscd.
-        Err(Missing::new(format!(
-            "this static build cannot load the system's resolver; `getent ahosts {}` asks it",
-            shell_word(name)
-        )))
-    } else {
-        Ok(())
-    }
+/// A static build has its own C library, and that knows nothing of nsswitch.conf or nscd.
+pub(super) const IS_STATIC: bool = cfg!(target_feature = "crt-static");
+
+pub(crate) fn can_be_asked(libc: Libc) -> bool {
+    libc == Libc::Glibc && !IS_STATIC
 }
 
 pub(crate) struct SystemQuestion {

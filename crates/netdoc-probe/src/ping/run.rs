@@ -50,6 +50,9 @@ pub async fn run(
     cancel: &Cancel,
     mut tell: impl FnMut(Notice<'_>) -> io::Result<()>,
 ) -> Result<Vec<Summary>, Error> {
+    if targets.is_empty() {
+        return Ok(Vec::new());
+    }
     let wire = match config.tcp_port {
         Some(port) => Wire::Tcp(Connects::new(port, &config.sending, config.timeout)?),
         None => Wire::Icmp(Echo::open(targets, &config.sending)?),

@@ -3,13 +3,18 @@
 mod name_service;
 mod resolv_conf;
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 pub use name_service::{HostsEntry, NameService};
 pub use resolv_conf::{Libc, Pairing, ResolvConf};
 
 use crate::Known;
+
+/// Whether systemd-resolved listens at this address.
+pub fn is_resolved_stub(address: IpAddr) -> bool {
+    [53, 54].into_iter().any(|last| address == Ipv4Addr::new(127, 0, 0, last))
+}
 
 /// What `getaddrinfo` gave.
 #[derive(Debug, Clone, PartialEq)]
@@ -47,6 +52,9 @@ pub struct Query {
 }
 
 impl Query {
+    /// The reason for no response, if nothing listens at the server's address.
+    pub const PORT_CLOSED: &str = "port 53 is closed";
+
     pub fn addresses(&self) -> &[IpAddr] {
         self.response.as_ref().map_or(&[], |response| &response.addresses)
     }
@@ -96,11 +104,15 @@ impl ServerLookup {
 #[derive(Debug, Clone, PartialEq)]
 pub struct NameLookup {
     pub name: String,
-    /// Unknown to a static build, which cannot load the system's resolver, and where that is musl's.
+    /// Unknown where programs use musl, and where a static build cannot work it out.
     pub system: Known<SystemLookup>,
+    /// `system` was worked out from nsswitch.conf, the hosts file and the servers' answers.
+    pub is_system_predicted: bool,
     pub resolv_conf: ResolvConf,
     pub name_service: Known<NameService>,
     pub hosts: Known<Vec<HostsEntry>>,
     /// In the order of resolv.conf.
     pub servers: Vec<ServerLookup>,
+    /// The servers that systemd-resolved forwards to, if resolv.conf names its address.
+    pub upstream: Vec<ServerLookup>,
 }

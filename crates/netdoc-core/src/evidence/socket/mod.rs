@@ -206,6 +206,9 @@ pub struct Unseen {
 }
 
 impl Socket {
+    /// For a listing that shows that a file holds the socket, but not which.
+    pub(crate) const SOME_INODE: u32 = u32::MAX;
+
     /// A socket of which nothing but its place is known.
     pub fn new(protocol: Protocol, state: State, local: SocketAddr, peer: SocketAddr) -> Self {
         Self {
@@ -224,6 +227,12 @@ impl Socket {
             owner: None,
             unseen: Unseen::default(),
         }
+    }
+
+    /// Cookies count up, so their low half tells apart the sockets of two samples.
+    #[expect(clippy::cast_possible_truncation, reason = "that is the purpose")]
+    pub fn short_cookie(&self) -> u32 {
+        self.cookie as u32
     }
 
     pub fn connected_peer(&self) -> Option<SocketAddr> {

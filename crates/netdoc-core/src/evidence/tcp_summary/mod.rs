@@ -60,15 +60,18 @@ pub struct TcpSummary {
     pub(crate) suspects: [FxHashMap<u64, Socket>; 4],
     pub(crate) heard: FxHashMap<IpAddr, Duration>,
     pub(crate) sources: FxHashMap<IpAddr, PortUse>,
-    /// Sorted. Those of an earlier sample, to tell which connections have lasted.
-    pub(crate) earlier_cookies: Vec<u64>,
+    /// Sorted. The short cookies of an earlier sample, to tell which connections have lasted.
+    pub(crate) earlier_cookies: Vec<u32>,
+    /// Only some sockets came with their process. A group then has the connections of all processes
+    /// with its service, and the owner of one of them.
+    pub has_only_some_owners: bool,
 }
 
 impl TcpSummary {
     pub fn new(
         services: Services,
         idle_timeout: Option<Duration>,
-        mut earlier_cookies: Vec<u64>,
+        mut earlier_cookies: Vec<u32>,
     ) -> Self {
         earlier_cookies.sort_unstable();
         Self { services, idle_timeout, earlier_cookies, ..Self::default() }
@@ -87,12 +90,13 @@ impl TcpSummary {
         {
             ports.add(socket, self.services.ephemeral);
         }
-        let group = Group { service, source, pid: socket.owner.as_ref().map(|owner| owner.pid) };
+        let owner = socket.owner.as_ref().filter(|_| !self.has_only_some_owners);
+        let group = Group { service, source, pid: owner.map(|owner| owner.pid) };
         if let Some(tally) = slot(&mut self.groups, group, MOST_GROUPS) {
             tally.add(
                 socket,
                 self.idle_timeout,
-                self.earlier_cookies.binary_search(&socket.cookie).is_ok(),
+                self.earlier_cookies.binary_search(&socket.short_cookie()).is_ok(),
             );
         }
         self.note_suspicions(socket);
@@ -124,14 +128,27 @@ impl TcpSummary {
         }
     }
 
+    /// For sockets that were read from /proc/net, which may lack the timers too.
+    pub fn note_missing_details(&mut self, lacks_timers: bool) {
+        self.unseen = Unseen { timer: lacks_timers, backlog: true, details: true, state: false };
+    }
+
+    /// Fills in what a stored summary leaves out because it follows from the rest.
+    pub(crate) fn restore(&mut self) {
+        self.services.retain(|_| true);
+        for listener in &mut self.services.listeners {
+            listener.socket.unseen.backlog = self.unseen.backlog;
+        }
+    }
+
     /// A group takes the owner of one of its sockets.
     pub(crate) fn attach_owners(&mut self, owner_of: impl Fn(u32) -> Option<Owner>) {
         let listeners = self.services.listeners.iter_mut().map(|listener| &mut listener.socket);
         for socket in self.suspects.iter_mut().flat_map(FxHashMap::values_mut).chain(listeners) {
-            socket.owner = owner_of(socket.inode);
+            socket.owner = socket.owner.take().or_else(|| owner_of(socket.inode));
         }
         for tally in self.groups.values_mut() {
-            tally.owner = owner_of(tally.example_inode);
+            tally.owner = tally.owner.take().or_else(|| owner_of(tally.example_inode));
         }
     }
 

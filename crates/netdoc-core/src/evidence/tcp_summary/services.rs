@@ -88,16 +88,19 @@ impl Services {
         Self { ephemeral, ..Self::default() }
     }
 
+    /// For the port of a listener, or of a socket that is bound and nothing more.
+    pub fn add_bound(&mut self, port: u16, owner: Option<&Owner>) {
+        self.bound.insert(port);
+        if let Some(owner) =
+            owner.filter(|_| self.ephemeral.is_some_and(|range| range.contains(port)))
+        {
+            *self.binders.entry(owner.clone()).or_default() += 1;
+        }
+    }
+
     /// Takes a listener, or a socket that is bound and nothing more.
     pub fn add(&mut self, socket: Socket) {
-        self.bound.insert(socket.local.port());
-        if let Some(owner) = socket
-            .owner
-            .clone()
-            .filter(|_| self.ephemeral.is_some_and(|range| range.contains(socket.local.port())))
-        {
-            *self.binders.entry(owner).or_default() += 1;
-        }
+        self.add_bound(socket.local.port(), socket.owner.as_ref());
         if socket.state == State::Listen {
             self.listening_ports.insert(socket.local.port());
             self.by_address.entry(socket.local).or_insert(self.listeners.len());

@@ -67,9 +67,10 @@ impl Tally {
         self.buffered_bytes += socket
             .memory
             .map_or(0, |memory| u64::from(memory.receive_used) + u64::from(memory.send_used));
-        if socket.inode != 0
-            && (self.example_inode == 0 || socket.state == State::CloseWait && self.close_wait == 0)
-        {
+        let is_better_example = self.example_inode == 0
+            || self.owner.is_none() && socket.owner.is_some()
+            || socket.state == State::CloseWait && self.close_wait == 0;
+        if socket.inode != 0 && is_better_example {
             (self.example_inode, self.owner) = (socket.inode, socket.owner.clone());
         }
         if let Some(info) = socket.connection_info().filter(|_| !socket.is_stalled()) {

@@ -5,8 +5,6 @@ use std::time::Duration;
 
 use crate::evidence::socket::{Protocol, Socket, State, Timer};
 
-/// For a socket whose inode the listing does not show, since 0 would say that no process holds it.
-pub(super) const SOME_INODE: u32 = u32::MAX;
 const SERVICES: [(&str, u16); 26] = [
     ("ftp", 21),
     ("ssh", 22),
@@ -97,7 +95,8 @@ pub(super) fn row(
     let ((local, local_is_known), (peer, peer_is_known)) = (endpoint(local)?, endpoint(peer)?);
     let mut socket = Socket::new(protocol, state, local, peer);
     (socket.recv_q, socket.send_q) = (recv_q.parse().ok()?, send_q.parse().ok()?);
-    socket.inode = if matches!(state, State::TimeWait | State::SynRecv) { 0 } else { SOME_INODE };
+    socket.inode =
+        if matches!(state, State::TimeWait | State::SynRecv) { 0 } else { Socket::SOME_INODE };
     socket.unseen.timer = true;
     Some(Row { socket, has_names: !local_is_known || !peer_is_known })
 }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use super::socket_columns::{Row, SOME_INODE};
+use super::socket_columns::Row;
 use crate::evidence::snapshot::Snapshot;
 use crate::evidence::socket::{Protocol, Socket};
 use crate::util::units::show;
@@ -97,7 +97,7 @@ impl SocketTable {
             socket.peer,
             if is_unconnected { socket.inode } else { 0 },
         );
-        let is_nameless = has_names || is_unconnected && socket.inode == SOME_INODE;
+        let is_nameless = has_names || is_unconnected && socket.inode == Socket::SOME_INODE;
         if !is_nameless
             && !self.summarised.is_empty()
             && self.summarised.contains(&FxBuildHasher.hash_one(place))

@@ -3,10 +3,12 @@
 mod counters;
 pub mod cpu;
 mod levels;
+mod sockets;
 
 pub(crate) use counters::is_gauge;
 pub use counters::{conntrack_stat, snmp, snmp6, softnet_stat};
 pub use levels::{available_memory, file_limits, sockstat, systemd_unit};
+pub use sockets::socket_row;
 
 use crate::{Known, Missing};
 

@@ -24,6 +24,13 @@ const LEAKED_IN_ONE_SAMPLE: u32 = 30;
 /// No pool leaves them this long.
 const LEAKED_FOR_LONG: (u32, Duration) = (3, Duration::from_mins(10));
 
+pub(in crate::rules) fn is_leak(window: &Window, tally: &Tally) -> bool {
+    tally.stale_close_wait >= FEWEST_LEAKED
+        || window.earlier_tcp().is_none() && tally.close_wait >= LEAKED_IN_ONE_SAMPLE
+        || tally.stale_close_wait >= LEAKED_FOR_LONG.0
+            && tally.longest_close_wait >= LEAKED_FOR_LONG.1
+}
+
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let summary = window.now.tcp_showing(|unseen| unseen.state)?;
     let groups = summary.groups();
@@ -33,10 +40,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     };
     let mut findings = Vec::new();
     for (key, tally) in summary.merged(|group, tally| culprit(group.service, tally)) {
-        let leaking = tally.stale_close_wait >= FEWEST_LEAKED
-            || window.earlier_tcp().is_none() && tally.close_wait >= LEAKED_IN_ONE_SAMPLE
-            || tally.stale_close_wait >= LEAKED_FOR_LONG.0
-                && tally.longest_close_wait >= LEAKED_FOR_LONG.1;
+        let leaking = is_leak(window, &tally);
         // A paste without -i does not show how long they have waited, and is often an excerpt.
         let is_probable = summary.unseen.details && tally.close_wait >= FEWEST_LEAKED;
         if !leaking && !is_probable {

@@ -104,6 +104,9 @@ fn unseen_processes(window: &Window) -> Option<String> {
         (window.now.processes.as_ref().ok()?.hidden, summary.ownerless + listeners as u64);
     match (hidden, listeners) {
         (0, 0) => None,
+        _ if summary.has_only_some_owners => (hidden > 0).then(|| {
+            "other users' processes were not checked; run as root, with CAP_SYS_PTRACE".into()
+        }),
         (0, _) => Some(
             "some listeners belong to the kernel, or to processes outside this PID namespace"
                 .into(),

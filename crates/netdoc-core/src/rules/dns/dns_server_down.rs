@@ -1,11 +1,12 @@
 use std::time::Duration;
 
 use crate::evidence::dns::{Libc, NameLookup, ServerLookup};
+use crate::rules::behind_resolved;
 use crate::rules::checked::in_lookup_of;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "A configured DNS server does not work.",
+    cause: "A DNS server does not work: one in resolv.conf, or one that systemd-resolved forwards to.",
     fires_when: "It is silent, unreachable or closed, answers only REFUSED or SERVFAIL, or \
                  answers after the resolver's timeout. \
                  Or a program logs a lookup that timed out or was refused.",
@@ -77,7 +78,11 @@ fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
                 .fix(fix),
         )
     };
-    Ok(lookup.servers.iter().enumerate().filter_map(finding).collect())
+    let of_stub = behind_resolved::server_down(lookup);
+    let is_covered = |server| of_stub.is_some() && lookup.stub() == Some(server);
+    let others = lookup.servers.iter().enumerate().filter(|(_, server)| !is_covered(server));
+    let others: Vec<Finding> = others.filter_map(finding).collect();
+    Ok(of_stub.into_iter().chain(others).collect())
 }
 
 fn too_slow(lookup: &NameLookup, server: &ServerLookup, rtt: Duration) -> Option<Finding> {

@@ -1,11 +1,12 @@
 use crate::evidence::dns::{NameLookup, ServerLookup};
+use crate::rules::behind_resolved;
 use crate::rules::checked::in_lookup_of;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "One configured server knows the name and another denies it.",
     fires_when: "One answers with addresses and another with NXDOMAIN or none. The resolver \
-                 takes a denial as final.",
+                 takes a denial as final. Or systemd-resolved denies a name that one of its servers has.",
     remedy: "List only servers that give the same answers, or route by domain with a local \
              forwarder.",
     detectors: &[
@@ -16,7 +17,9 @@ pub(crate) static RULE: Rule = Rule {
 };
 
 fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
-    let Some((knows, hit)) = lookup.dns_answer() else { return Ok(Vec::new()) };
+    let Some((knows, hit)) = lookup.dns_answer() else {
+        return Ok(behind_resolved::name_not_forwarded(lookup).into_iter().collect());
+    };
     let denies = |server: &&ServerLookup| {
         server.hit().is_none()
             && server.queries.iter().any(|query| query.name == hit.name && query.is_served())

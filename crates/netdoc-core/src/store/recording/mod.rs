@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use zstd::bulk::{Compressor, Decompressor};
 
 use super::container_types::Identity;
-use super::snapshot::index_listeners;
+use super::snapshot::restore_summaries;
 use super::{Stored, snapshot_types as stored};
 use crate::evidence::capture::Capture;
 use crate::evidence::snapshot::Snapshot;
@@ -169,7 +169,7 @@ impl<'a> Decoder<'a> {
             kinds: vec!["netdoc record"],
             ..Capture::live(entry.window.load())
         };
-        capture.windows_mut().for_each(index_listeners);
+        capture.windows_mut().for_each(restore_summaries);
         Some(Sample {
             span: Span { start_us: frame.start_us, end_us: frame.end_us },
             run: entry.run,

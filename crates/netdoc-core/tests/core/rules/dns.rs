@@ -43,6 +43,8 @@ fn case(name: &str, programs_get: Option<&str>, change: impl FnOnce(&mut NameLoo
         name_service: Ok(NameService::read("hosts: files dns")),
         hosts: Ok(Vec::new()),
         servers: vec![server("10.0.2.2", &[(NAME, ADDRESS)])],
+        upstream: Vec::new(),
+        is_system_predicted: false,
     };
     change(&mut lookup);
     Case::new(name, diagnose(Evidence { dns: Some(&lookup), ..Evidence::default() }, Command::Dns))

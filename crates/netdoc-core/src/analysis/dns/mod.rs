@@ -1,9 +1,10 @@
 //! What programs get, beside what the servers say.
 
-use std::net::IpAddr;
-use std::time::Duration;
+mod prediction;
 
-use crate::evidence::dns::{Libc, NameLookup, Query, ServerLookup, SystemLookup};
+use std::net::IpAddr;
+
+use crate::evidence::dns::{Libc, NameLookup, Query, ServerLookup};
 use crate::finding::Severity;
 use crate::util::units::show;
 
@@ -96,36 +97,12 @@ impl NameLookup {
         Some(format!("programs waited {}", show::duration(took)))
     }
 
-    /// For programs; where that is unknown, in DNS or the hosts file.
+    /// For programs. Where that is unknown, as far as DNS and the hosts file go.
     pub fn resolves(&self) -> bool {
         match &self.system {
             Ok(system) => system.addresses.is_ok(),
-            Err(_) => {
-                self.dns_answer().is_some() && self.musl_miss().is_none() || self.is_in_hosts()
-            }
+            Err(_) => self.for_programs().addresses.is_ok(),
         }
-    }
-
-    /// What programs get, or else what their resolver's rules make of the hosts file and the servers.
-    pub fn for_programs(&self) -> SystemLookup {
-        if let Ok(system) = &self.system {
-            return system.clone();
-        }
-        let in_hosts = self.hosts.iter().flatten().map(|entry| entry.address);
-        let answer = self.dns_answer().filter(|_| self.resolves());
-        let addresses = match answer {
-            _ if self.is_in_hosts() => Ok(in_hosts.collect()),
-            Some((_, query)) => Ok(query.addresses().to_vec()),
-            None => Err("no address was found".into()),
-        };
-        let time =
-            |server: &ServerLookup| server.queries.iter().map(|query| query.took).sum::<Duration>();
-        // glibc asks the servers in turn, and musl asks all at once.
-        let passed_over = self.servers.iter().take_while(|server| server.hit().is_none());
-        let passed_over =
-            passed_over.filter(|_| self.resolv_conf.libc == Libc::Glibc || answer.is_none());
-        let took = passed_over.chain(answer.map(|(server, _)| server)).map(time).sum();
-        SystemLookup { addresses, took }
     }
 
     pub(crate) fn is_in_hosts(&self) -> bool {

@@ -1,0 +1,50 @@
+//! On a host with very many sockets, reads only what the findings of one command need.
+
+use std::ops::ControlFlow;
+
+use netdoc_core::evidence::snapshot::Snapshot;
+use netdoc_core::evidence::window::Window;
+use netdoc_core::rules::{self, Command, MissingOwners};
+
+use super::{Ending, Plan, add_sockets, pace};
+use crate::Result;
+use crate::processes::Owners;
+
+/// Lists the sockets, and knows the process of only the first few of each process.
+pub(super) fn add_sockets_quickly(snapshot: &mut Snapshot, plan: Plan) {
+    add_sockets_of(snapshot, plan, &Owners::scan_first_of_each());
+}
+
+fn add_sockets_of(snapshot: &mut Snapshot, plan: Plan, owners: &Result<Owners>) {
+    snapshot.sockets_age = None;
+    add_sockets(snapshot, plan, &mut Vec::new(), Some(owners), |_| ControlFlow::Continue(()));
+}
+
+/// Adds the sockets to a window whose last sample has none yet.
+pub(super) fn complete(window: &mut Window, command: Command, ending: Ending<'_>) {
+    if command != Command::Drops || !reuses_first_sockets(window) {
+        add_sockets_quickly(&mut window.now, ending.plan);
+    }
+    match rules::missing_owners(window, command) {
+        MissingOwners::All => {
+            add_sockets_of(&mut window.now, ending.plan, ending.owners.get_or_init(Owners::scan))
+        }
+        MissingOwners::Of(inodes) if inodes.is_empty() => {}
+        MissingOwners::Of(inodes) => {
+            if let Ok(owners) = Owners::scan_for(&inodes) {
+                window.now.attach_owners(|inode| owners.holders(inode).next().cloned());
+            }
+        }
+    }
+}
+
+/// If no counter of trouble rose and the first sample shows no fault, a second look would show none.
+fn reuses_first_sockets(window: &mut Window) -> bool {
+    let Some(earlier) = &window.earlier else { return false };
+    if !pace::rising_trouble(earlier, &window.now).is_empty() {
+        return false;
+    }
+    window.now.reuse_sockets_of(earlier);
+    let findings = rules::diagnose(&*window, Command::Drops).findings;
+    findings.iter().all(|finding| finding.active == Some(false))
+}
