@@ -18,19 +18,10 @@ jobs:
       # The tests make namespaces, mount inside them and trace the kernel.
       options: --privileged --init
     strategy:
+      fail-fast: false
       matrix:
-        script: [run, package]
+        script: [.ci/run, .ci/install && .ci/other-platforms]
     steps:
       - uses: actions/checkout@v4
-      - if: matrix.script == 'run'
-        run: rustup component add clippy rustfmt && .ci/run
-      - if: matrix.script == 'package'
-        run: |
-          apt-get update -qq && apt-get install -y -qq iproute2
-          cargo install --locked cargo-deb
-          .ci/package
-      - if: matrix.script == 'package'
-        uses: actions/upload-artifact@v4
-        with:
-          name: netdoc
-          path: target/package/netdoc*
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE" && rustup component add clippy rustfmt
+      - run: ${{ matrix.script }}
