@@ -332,6 +332,18 @@ fn systemd_resolved_itself_is_the_culprit_where_its_server_has_the_name() {
 
 #[test]
 #[ignore = "needs dnsmasq"]
+fn a_name_that_systemd_resolved_keeps_for_mdns_is_no_dead_server() {
+    with_server(|lab| {
+        lab.router.dnsmasq("--local=/#/ --host-record=printer.corp.local,10.9.0.7");
+        // With no server of its own, dnsmasq answers REFUSED, as systemd-resolved does for .local.
+        behind_stub(lab, Some("--cache-size=0"), &["10.0.1.1"]);
+        let report = diagnosed(lab, "printer.corp.local", false, &["dns-servers-disagree"]);
+        assert!(report["findings"][0]["fix"][0].as_str().unwrap().contains("'~corp.local'"));
+    });
+}
+
+#[test]
+#[ignore = "needs dnsmasq"]
 fn what_a_static_build_predicts_is_what_glibc_gives() {
     use netdoc_core::evidence::dns::{Libc, SystemLookup};
     with_server(|lab| {

@@ -10,6 +10,24 @@ impl NameLookup {
         let stub = self.servers.iter().find(|server| is_resolved_stub(server.server.ip()));
         stub.filter(|_| !self.upstream.is_empty())
     }
+
+    /// systemd-resolved keeps names in .local for mDNS, and names without a dot for LLMNR.
+    /// It refuses them or lets them time out, though it works for other names.
+    pub(super) fn stub_keeps_name_from_dns(&self) -> bool {
+        let mut hits = self.upstream.iter().filter_map(ServerLookup::hit);
+        self.stub().is_some_and(is_running)
+            && !self.resolves()
+            && self.dns_answer().is_none()
+            && hits.any(|hit| is_mdns_name(&hit.name) || !hit.name.contains('.'))
+    }
+}
+
+fn is_running(stub: &ServerLookup) -> bool {
+    stub.queries.iter().any(|query| query.outcome() != Query::PORT_CLOSED)
+}
+
+fn is_mdns_name(name: &str) -> bool {
+    name.rsplit_once('.').is_some_and(|(_, last_label)| last_label.eq_ignore_ascii_case("local"))
 }
 
 fn answer_line(server: &ServerLookup, query: &Query) -> String {
@@ -19,11 +37,11 @@ fn answer_line(server: &ServerLookup, query: &Query) -> String {
 
 /// Blames the servers behind systemd-resolved where they fail, and else systemd-resolved itself.
 pub(super) fn server_down(lookup: &NameLookup) -> Option<Finding> {
-    let stub = lookup.stub()?;
+    let stub = lookup.stub().filter(|_| !lookup.stub_keeps_name_from_dns())?;
     let line = |server| Some(answer_line(server, server.decisive(&lookup.name)?));
     let (working, failing): (Vec<_>, Vec<_>) =
         lookup.upstream.iter().partition(|each| each.works());
-    let is_running = stub.queries.iter().any(|query| query.outcome() != Query::PORT_CLOSED);
+    let is_running = is_running(stub);
     if !stub.works() && (!is_running || failing.is_empty()) {
         return stub_fails(lookup, stub, working.first().copied(), is_running);
     }
@@ -98,7 +116,8 @@ fn stub_fails(
 
 /// systemd-resolved denies a name that a server behind it has.
 pub(super) fn name_not_forwarded(lookup: &NameLookup) -> Option<Finding> {
-    let stub = lookup.stub().filter(|stub| stub.works() && !lookup.resolves())?;
+    let denies = |stub: &&ServerLookup| stub.works() && !lookup.resolves();
+    let stub = lookup.stub().filter(|stub| denies(stub) || lookup.stub_keeps_name_from_dns())?;
     lookup.dns_answer().is_none().then_some(())?;
     let (server, hit) = lookup.upstream.iter().find_map(|each| Some((each, each.hit()?)))?;
     let address = server.server.ip();
@@ -116,13 +135,22 @@ pub(super) fn name_not_forwarded(lookup: &NameLookup) -> Option<Finding> {
             ),
         );
     }
-    let finding = finding
-        .fix("If the name is new, remove the cached denial: `resolvectl flush-caches`")
-        .fix(format!(
-            "Otherwise send this domain to that server: `resolvectl domain INTERFACE {}`. This replaces \
-             the interface's domains, so repeat those that `resolvectl domain` lists. `resolvectl dns` \
-             shows which interface has {address}",
-            shell_word(&format!("~{domain}"))
-        ));
-    Some(finding)
+    let routing_domain = shell_word(&format!("~{domain}")).to_string();
+    let how = format!(
+        "`resolvectl domain INTERFACE {routing_domain}`. This replaces the interface's domains, so \
+         repeat those that `resolvectl domain` lists. `resolvectl dns` shows which interface has {address}"
+    );
+    Some(if is_mdns_name(&hit.name) {
+        finding
+            .evidence("systemd-resolved keeps names that end in .local for multicast DNS".to_owned())
+            .fix(format!("Send this domain to DNS: {how}"))
+            .fix(format!(
+                "If the server is set in /etc/systemd/resolved.conf, add ~{domain} to Domains= there, \
+                 and run `systemctl restart systemd-resolved`"
+            ))
+    } else {
+        finding
+            .fix("If the name is new, remove the cached denial: `resolvectl flush-caches`")
+            .fix(format!("Otherwise send this domain to that server: {how}"))
+    })
 }

@@ -14,8 +14,11 @@ const USUAL_FILES: u64 = 6;
 pub fn with_process_limits(mut snapshot: Snapshot, pid: Option<u32>) -> Result<Snapshot> {
     pid.map(processes::require).transpose()?;
     let process = pid.map_or("/proc/self".into(), |pid| format!("/proc/{pid}"));
-    let limit =
-        proc_files::file_limits(&procfs::read(&format!("{process}/limits"))?).map(|(soft, _)| soft);
+    // gVisor has no such file.
+    let limit = procfs::read(&format!("{process}/limits"))
+        .ok()
+        .and_then(|text| proc_files::file_limits(&text))
+        .map(|(soft, _)| soft);
     let open = pid
         .and_then(|_| std::fs::read_dir(format!("{process}/fd")).ok())
         .map_or(USUAL_FILES, |files| files.count() as u64);

@@ -46,6 +46,9 @@ pub fn explain(lookup: &NameLookup) -> &'static str {
              these servers."
         }
         (false, true) => "DNS has this name, but programs do not get it.",
+        (false, false) if lookup.upstream.iter().any(|server| server.hit().is_some()) => {
+            "A server behind systemd-resolved has this name, but programs do not get it."
+        }
         (false, false) if exists => {
             "The name exists, but has no address of the family that was asked for."
         }

@@ -58,7 +58,11 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         .iter()
         .all(|link| link.counters.is_empty() && link.driver_counters.is_empty())
     {
-        return Err(crate::evidence::snapshot::not_captured("ip -s link"));
+        return Err(if window.now.from_text {
+            crate::evidence::snapshot::not_captured("ip -s link")
+        } else {
+            crate::Missing::new("the kernel gives no statistics for its interfaces")
+        });
     }
     Ok(window.now.links.as_ref()?.iter().filter_map(|link| judge_link(window, link)).collect())
 }

@@ -79,7 +79,8 @@ fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
         )
     };
     let of_stub = behind_resolved::server_down(lookup);
-    let is_covered = |server| of_stub.is_some() && lookup.stub() == Some(server);
+    let is_stub_explained = of_stub.is_some() || lookup.stub_keeps_name_from_dns();
+    let is_covered = |server| is_stub_explained && lookup.stub() == Some(server);
     let others = lookup.servers.iter().enumerate().filter(|(_, server)| !is_covered(server));
     let others: Vec<Finding> = others.filter_map(finding).collect();
     Ok(of_stub.into_iter().chain(others).collect())
