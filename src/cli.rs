@@ -65,6 +65,9 @@ pub(crate) struct Cli {
         display_order = 100
     )]
     pub(crate) output: Option<std::path::PathBuf>,
+    /// List each check that could not run, with the reason
+    #[arg(long, global = true, help_heading = "Output", display_order = 100)]
+    pub(crate) show_skipped: bool,
     /// Run inside this network namespace: a name from ip netns, a path, or a process's pid
     #[arg(long, global = true, value_name = "NAME|PATH|PID")]
     pub(crate) netns: Option<String>,

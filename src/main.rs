@@ -22,7 +22,7 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return failure::of_arguments(&error),
     };
-    let mut out = Output::stdout(cli.format(), cli.color);
+    let mut out = Output::stdout(cli.format(), cli.color).showing_skipped(cli.show_skipped);
     run(cli, &mut out).unwrap_or_else(|error| failure::of_command(&error, &mut out))
 }
 
@@ -40,7 +40,7 @@ fn run(cli: cli::Cli, stdout: &mut Output) -> anyhow::Result<ExitCode> {
         return Ok(stdout.flush().map(|()| status)?);
     };
     let (draft, writer) = Draft::begin(&path)?;
-    let mut file = Output::file(format, writer);
+    let mut file = Output::file(format, writer).showing_skipped(cli.show_skipped);
     let status = cli.command.run(&context, &mut file)?;
     Ok(file.flush().and_then(|()| draft.finish()).map(|()| status)?)
 }

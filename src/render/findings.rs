@@ -18,6 +18,25 @@ impl Tone {
 }
 
 impl Output {
+    /// The sentence that opens a report, and an empty line.
+    pub(crate) fn verdict(&mut self, tone: Tone, text: &str) -> io::Result<()> {
+        self.prose(tone, text)?;
+        self.blank()
+    }
+
+    /// Opens a report with its worst warning, or with `otherwise` if it has none.
+    pub(crate) fn verdict_of(&mut self, findings: &[Finding], otherwise: &str) -> io::Result<()> {
+        let alarms = || findings.iter().filter(|finding| finding.severity > Severity::Info);
+        let Some(worst) = alarms().rev().max_by_key(|finding| finding.severity) else {
+            return self.verdict(Tone::Strong, otherwise);
+        };
+        let rest = match alarms().count() - 1 {
+            0 => String::new(),
+            more => format!(" See also {} below.", show::plural(more as u64, "other problem")),
+        };
+        self.verdict(Tone::of(worst.severity), &format!("Problem: {}.{rest}", worst.title))
+    }
+
     /// Each finding is followed by an empty line.
     pub(crate) fn findings<'a>(
         &mut self,
@@ -48,10 +67,7 @@ impl Output {
 
     /// For a paste, which lacks the evidence of most checks: the commands that most of those need.
     pub(crate) fn most_helpful_commands(&mut self, skipped: &[Skipped]) -> io::Result<()> {
-        const MOST_LISTED_IN_FULL: usize = 4;
-        if skipped.len() <= MOST_LISTED_IN_FULL {
-            return self.skipped(skipped);
-        }
+        self.skipped(skipped)?;
         let mut wanted = std::collections::BTreeMap::<&str, usize>::new();
         for command in skipped.iter().filter_map(|skipped| skipped.reason.split('`').nth(1)) {
             *wanted.entry(command).or_default() += usize::from(!command.starts_with("netdoc"));
@@ -60,20 +76,29 @@ impl Output {
         wanted.sort_by_key(|(_, checks)| std::cmp::Reverse(*checks));
         let commands: Vec<String> =
             wanted.iter().take(2).map(|(command, _)| format!("`{command}`")).collect();
-        let help = if commands.is_empty() {
-            String::new()
-        } else {
-            format!(" The output of {} would help most.", show::list(&commands))
-        };
+        if commands.is_empty() || self.shows_skipped {
+            return Ok(());
+        }
         let text = format!(
-            "{} lack evidence; --json lists them.{help} `netdoc snapshot` on that host gives all of it.",
-            show::plural(skipped.len() as u64, "check")
+            "The output of {} would let the most checks run. `netdoc snapshot` on that host gives all that they need.",
+            show::list(&commands)
         );
-        self.hanging((Tone::Faint, "skipped  "), Tone::Faint, &text)
+        self.hanging((Tone::Faint, "next     "), Tone::Faint, &text)
     }
 
-    /// Checks with the same reason share a line.
+    /// One line, unless the user asked for the reasons. Checks with the same reason then share a line.
     pub(crate) fn skipped(&mut self, skipped: &[Skipped]) -> io::Result<()> {
+        if !self.shows_skipped && !skipped.is_empty() {
+            let needs_root =
+                |each: &&Skipped| ["root", "CAP_"].iter().any(|word| each.reason.contains(word));
+            let of_root = match skipped.iter().filter(needs_root).count() {
+                0 => String::new(),
+                count => format!(" ({count} for lack of root)"),
+            };
+            let checks = show::plural(skipped.len() as u64, "check");
+            let text = format!("{checks} could not run{of_root}. See --show-skipped.");
+            return self.hanging((Tone::Faint, "skipped  "), Tone::Faint, &text);
+        }
         let mut reasons: Vec<(&str, Vec<&str>)> = Vec::new();
         for Skipped { id, reason } in skipped {
             match reasons.iter_mut().find(|(known, _)| known == reason) {

@@ -98,6 +98,7 @@ pub(crate) struct Output {
     width: Option<usize>,
     /// How many lines the next redraw erases.
     live_lines: usize,
+    shows_skipped: bool,
 }
 
 impl Output {
@@ -126,6 +127,7 @@ impl Output {
             colored,
             width,
             live_lines: 0,
+            shows_skipped: false,
         }
     }
 
@@ -137,7 +139,17 @@ impl Output {
             colored: false,
             width: None,
             live_lines: 0,
+            shows_skipped: false,
         }
+    }
+
+    pub(crate) fn showing_skipped(self, shows_skipped: bool) -> Self {
+        Self { shows_skipped, ..self }
+    }
+
+    /// Whether the user asked for the reason of each check that could not run.
+    pub(crate) fn shows_skipped(&self) -> bool {
+        self.shows_skipped
     }
 
     /// Its reader has gone, so what is written is thrown away.
