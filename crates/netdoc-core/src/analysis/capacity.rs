@@ -2,7 +2,7 @@
 
 use crate::util::units::show;
 
-/// Ramp-up, rounding and a mean that is really a median explain this much.
+/// Ramp-up, rounding, or a median given as the mean can explain a mismatch of this factor.
 const TOLERANCE: f64 = 1.25;
 
 /// Concurrency = throughput x latency.
@@ -18,7 +18,7 @@ fn is_near(value: f64, wanted: f64) -> bool {
 }
 
 impl Little {
-    /// None with fewer than two of the three.
+    /// Calculates the missing value. None if fewer than two of the three are given.
     pub fn complete(
         concurrency: Option<f64>,
         per_s: Option<f64>,
@@ -45,22 +45,27 @@ impl Little {
             _ if [1e3, 1e6, 1e-6].iter().any(|factor| is_near(ratio, *factor))
                 || is_near(ratio, 1e-3) && !is_near(effective, 1.0) =>
             {
-                format!("the latency's unit is probably wrong: the other two give {implied_ms} ms")
+                format!(
+                    "the latency's unit is probably wrong. The concurrency and the throughput \
+                     imply a latency of {implied_ms} ms"
+                )
             }
             _ if is_near(effective, 1.0) && ratio < 1.0 => format!(
-                "the server handles one request at a time. The rest queue, so a client waits \
-                 {implied_ms} ms. Look for a lock, one worker or a pool of one"
+                "the server handles one request at a time. The other requests wait in a queue, \
+                 so a client waits {implied_ms} ms. Look for a lock, a single worker or a pool \
+                 of size one"
             ),
             _ if is_near(ratio, 60.0) => {
-                "the throughput is probably for a minute, not a second".into()
+                "the throughput is probably per minute, not per second".into()
             }
             _ if ratio < 1.0 => format!(
-                "only about {} requests are in the measured part at once. The rest wait outside \
-                 it: in a queue before a pool of that size, or in the client between requests",
+                "only about {} requests at a time are in the part of the system whose latency \
+                 was measured. The others wait elsewhere: in a queue in front of a pool of that \
+                 size, or in the client between requests",
                 show::number(effective)
             ),
-            _ => "more requests are in flight than there are connections: they are pipelined, or \
-                  the latency is a percentile and not the mean"
+            _ => "more requests are in flight than there are connections. Either the requests are \
+                 pipelined, or the latency is a percentile and not the mean"
                 .into(),
         })
     }

@@ -1,4 +1,4 @@
-//! Which CPUs and which queues did the network's work during a window.
+//! The network load of each CPU and each interrupt during a window.
 
 use std::collections::BTreeMap;
 
@@ -9,19 +9,40 @@ use crate::Known;
 use crate::evidence::cpu::{Counts, Irq, Sample};
 use crate::evidence::window::Window;
 
-/// Shares are of the time between two samples, or with one of all since boot. So is what a count says of balance.
+/// One CPU. Percentages and counts cover the time between the two samples, or the time since boot
+/// if there is only one sample.
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct CpuRow {
+    /// The CPU's number.
     pub cpu: u32,
+    /// The CPU's NUMA node. Null if unknown.
     pub node: Option<u32>,
+    /// The percentage of the CPU's time that went to softirqs, where the kernel processes packets.
+    /// Null if unknown.
     pub softirq_pct: Option<f64>,
+    /// The percentage of time that the CPU was idle. Null if unknown.
     pub idle_pct: Option<f64>,
+    /// `NET_RX` softirqs per second. Null if there is only one sample, or if the counter is
+    /// unknown.
     pub net_rx_per_s: Option<f64>,
+    /// How many times per second packet processing used up its budget with work left. Null if there
+    /// is only one sample, or if the counter is unknown.
     pub squeezed_per_s: Option<f64>,
+    /// Packets dropped per second because the CPU's backlog queue was full. Null if there is only
+    /// one sample, or if the counter is unknown.
     pub dropped_per_s: Option<f64>,
+    /// The number of `NET_RX` softirqs between the two samples, or since boot if there is only one
+    /// sample. Null if unknown.
     pub net_rx: Option<u64>,
+    /// The number of packets that the CPU processed between the two samples, or since boot if there
+    /// is only one sample. Null if unknown.
     pub packets: Option<u64>,
+    /// How many times packet processing used up its budget with work left (`time_squeeze`), between
+    /// the two samples, or since boot if there is only one sample. This is not a drop. Null if
+    /// unknown.
     pub squeezed: Option<u64>,
+    /// The number of packets dropped because the CPU's backlog queue was full, between the two
+    /// samples, or since boot if there is only one sample. Null if unknown.
     pub dropped: Option<u64>,
 }
 
@@ -33,13 +54,20 @@ impl CpuRow {
 
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct IrqRow {
+    /// The interrupt's number.
     pub irq: u32,
+    /// The interrupt's name in `/proc/interrupts`.
     pub name: String,
-    /// The one that takes most of them, and its node.
+    /// The CPU that handled this interrupt most often. Null if unknown.
     pub cpu: Option<u32>,
+    /// The NUMA node of that CPU. Null if unknown.
     pub node: Option<u32>,
+    /// The NUMA node of the network card. Null if unknown.
     pub card_node: Option<u32>,
+    /// The number of interrupts on all CPUs between the two samples, or since boot if there is only
+    /// one sample.
     pub count: u64,
+    /// Interrupts per second on all CPUs. Null if there is only one sample.
     pub per_s: Option<f64>,
 }
 
@@ -59,7 +87,7 @@ fn rise(before: u64, now: u64) -> u64 {
 
 pub fn cpus(window: &Window) -> Known<Vec<CpuRow>> {
     let (earlier, now, seconds) = samples(window)?;
-    // softirqs has a column for every CPU that could ever be plugged in.
+    // /proc/softirqs also has a column for each CPU that could be added later.
     let is_online = |counts: &Counts| {
         counts.ticks.is_some() || counts.packets.is_some() || counts.net_rx > Some(0)
     };

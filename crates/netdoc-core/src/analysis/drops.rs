@@ -11,17 +11,26 @@ use crate::evidence::window::{Reading, Window};
 
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct CounterRow {
-    /// As nstat spells it; `eth0:rx_dropped` for a device.
+    /// The counter's name as nstat spells it. An interface's counter is written like
+    /// `eth0:rx_dropped`.
     pub name: String,
+    /// The interface that the counter belongs to. Null for a counter of the network stack.
     pub interface: Option<String>,
+    /// The counter's latest value.
     pub total: u64,
+    /// How much the counter rose between the two samples. Null if there is only one sample, or if
+    /// the counter is new or fell.
     pub delta: Option<u64>,
+    /// The rise per second. Null if `delta` is null or the time between the samples is unknown.
     pub per_s: Option<f64>,
+    /// What kind of event the counter counts. Null if netdoc does not know the counter.
     pub class: Option<Class>,
+    /// What the counter counts, in words. Null if netdoc does not know the counter.
     pub meaning: Option<String>,
-    /// The counter that counts each of these events too.
+    /// The name of another counter that includes all of these events, so do not add the two. Null
+    /// if there is none.
     pub part_of: Option<String>,
-    /// It counts for every network namespace of the host.
+    /// True if the counter covers every network namespace of the host.
     pub host_wide: bool,
 }
 
@@ -53,7 +62,8 @@ impl CounterRow {
     }
 }
 
-/// Every counter: rising trouble first, then past trouble, then the rest.
+/// Every counter. Error and drop counters that are rising come first, then those that rose in the
+/// past, then the rest.
 pub fn rows(window: &Window) -> Vec<CounterRow> {
     let now = &window.now;
     let mut rows: Vec<CounterRow> = now

@@ -3,30 +3,32 @@
 use crate::finding::{Finding, RuleId, Severity, Subject};
 use crate::store::recording::Span;
 
-/// A fault that is absent for this many samples is over. One less is allowed for a resent SYN's wait.
+/// A fault is over once it is absent for this many samples. A shorter gap can be just the wait
+/// before a SYN is retransmitted.
 const QUIET_SAMPLES: u32 = 2;
 const MOST_EPISODES: usize = 10_000;
 
-/// What the rules made of one sample.
+/// The result of the rules for one sample.
 #[derive(Debug, Clone)]
 pub struct Judged {
     pub span: Span,
-    /// Those that were active.
+    /// Only the active findings.
     pub findings: Vec<Finding>,
     /// The checks that lacked their evidence.
     pub unknown: Vec<RuleId>,
 }
 
-/// Its times are the ends of samples, in microseconds since 1970.
+/// One fault over consecutive samples. Each time is the end of a sample, in microseconds since
+/// 1970.
 #[derive(Debug, Clone)]
 pub struct Episode {
-    /// As it was at its worst.
+    /// The finding from the worst sample.
     pub finding: Finding,
     pub first_us: i64,
     pub last_us: i64,
     pub worst_us: i64,
     pub samples: u64,
-    /// False if the recording stops before it was seen to end.
+    /// False if the recording stops before the fault was seen to end.
     pub has_ended: bool,
     quiet_samples: u32,
 }
@@ -34,9 +36,9 @@ pub struct Episode {
 #[derive(Debug, Default)]
 pub struct Episodes {
     all: Vec<Episode>,
-    /// Indexes of those that may go on.
+    /// Indexes of the episodes that may still continue.
     open: Vec<usize>,
-    /// Past the limit, nothing new is listed.
+    /// True if episodes were left out because there were more than `MOST_EPISODES`.
     pub is_cut_short: bool,
 }
 
@@ -93,13 +95,14 @@ impl Episode {
 }
 
 impl Finding {
-    /// Orders the moments of one fault. A moment that names the process comes before a busier one.
+    /// Ranks the samples of one fault. A sample that names the process ranks above one with a
+    /// higher rate.
     pub fn weight(&self) -> (Severity, bool, f64) {
         (self.severity, self.subjects.iter().any(|subject| subject.pid.is_some()), self.per_s)
     }
 }
 
-/// One sample may know less of the culprit than the next.
+/// A detail of the culprit that only one of the findings has does not count as a difference.
 fn is_same_fault(one: &Finding, other: &Finding) -> bool {
     fn agree<T: PartialEq>(one: Option<T>, other: Option<T>) -> bool {
         one.zip(other).is_none_or(|(one, other)| one == other)

@@ -1,4 +1,4 @@
-//! What a list of hops shows.
+//! Finds routing loops in a list of hops.
 
 /// Paths of different lengths can show one router at two hops, but not at three.
 const FEWEST_REPEATS: usize = 3;

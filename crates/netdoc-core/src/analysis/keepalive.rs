@@ -1,4 +1,5 @@
-//! Whether keepalive, or the program's own traffic, keeps connections alive through an idle timeout.
+//! Whether TCP keepalive, or the program's own traffic, keeps connections alive through an idle
+//! timeout.
 //!
 //! While its probes are answered, the kernel waits between them for the longer of two settings: the
 //! time before the first probe, and the interval. A socket shows only its timer, and not either setting.
@@ -23,9 +24,9 @@ pub(crate) struct Settings {
 pub(crate) struct Exposure {
     pub(crate) off: u32,
     pub(crate) too_slow: u32,
-    /// The first probe is in time. The later ones are only if the program has set the interval too.
+    /// The first probe comes in time. Later probes do so only if the program also set the interval.
     pub(crate) doubtful: u32,
-    /// They would be among the above, but they carry data often enough for now.
+    /// Connections that would be at risk, but that currently carry data often enough.
     pub(crate) active: u32,
 }
 

@@ -1,4 +1,5 @@
-//! For each process and service: long or short connections, and how well keepalive guards them.
+//! For each process and service: whether its connections are long or short, and whether TCP
+//! keepalive protects them.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -13,36 +14,56 @@ use crate::evidence::socket::TIME_WAIT;
 use crate::evidence::tcp_summary::{Service, Tally};
 use crate::evidence::window::Window;
 
-/// Fewer closes than this in a minute are restarts and one-off requests, not a habit.
-const CLOSES_FOR_A_HABIT: u32 = 5;
+/// Fewer closes than this in a minute can be restarts or single requests, so they do not show that
+/// connections are short.
+const FEWEST_CLOSES_FOR_SHORT: u32 = 5;
 
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Lifetimes {
+    /// The id of the process that holds the connections. Null if unknown.
     pub pid: Option<u32>,
+    /// The name of that process. Null if unknown.
     pub process: Option<String>,
+    /// The server's address and port: the local listener for inbound connections, and the peer for
+    /// outbound ones.
     pub service: SocketAddr,
-    /// `inbound` where we are the server.
+    /// `inbound` if this host is the server, and `outbound` if it is the client.
     pub direction: &'static str,
-    /// `long`, `short` or `mixed`; null if a few young connections are all there is to go by.
+    /// How long the connections last: `long`, `short` or `mixed`. Null if there are only a few new
+    /// connections to judge by.
     pub lifetime: Option<&'static str>,
+    /// The number of established connections.
     pub established: u32,
+    /// The number of sockets in TIME_WAIT.
     pub time_wait: u32,
-    /// Taken from the closes, which in a steady state come as fast.
+    /// New connections per second, estimated from the rate at which connections close. Null if
+    /// there is nothing to estimate it from.
     pub opens_per_s: Option<f64>,
+    /// The longest time that an established connection has been idle, in seconds. Null if none is
+    /// established, or if idle times are unknown.
     pub(crate) longest_idle_s: Option<f64>,
-    /// `on`, `off`, `mixed` or `unknown`.
+    /// Whether the connections use TCP keepalive: `on`, `off`, `mixed` or `unknown`.
     pub keepalive: &'static str,
+    /// The number of established connections with TCP keepalive on.
     pub keepalive_on: u32,
+    /// The number of established connections with TCP keepalive off.
     pub keepalive_off: u32,
-    /// The longest silence before the first probe.
+    /// The longest idle time before the first TCP keepalive probe, in seconds. Null if no
+    /// connection is known to have TCP keepalive on.
     pub keepalive_after_s: Option<f64>,
-    /// The longest silence between probes. Null until a probe has shown it, if the program sets its own timing.
+    /// The longest time between TCP keepalive probes, in seconds. Null if no connection is known to
+    /// have TCP keepalive on, or if the program sets its own timing and no probe has been sent yet.
     pub keepalive_gap_s: Option<f64>,
-    /// Connections that keepalive would not save, but that carry data more often than the idle timeout.
+    /// The number of connections that TCP keepalive would not protect, but that carry data more
+    /// often than the idle timeout. Null if there is no idle timeout, or if `keepalive` is
+    /// `unknown`.
     pub kept_alive_by_traffic: Option<u32>,
-    /// Null if it is for ever, or unknown: `keepalive` tells which.
+    /// How many seconds it would take to detect a dead peer on an idle connection. Null if it would
+    /// never be detected (`keepalive` is `off` or `mixed`), or if the time is unknown.
     pub dead_peer_unnoticed_s: Option<f64>,
-    /// Null without a timeout, and where the answer depends on the program's traffic or on a setting that cannot be seen.
+    /// True if TCP keepalive probes are frequent enough for the idle timeout, and false if some
+    /// connections are at risk. Null if there is no idle timeout, or if the answer depends on the
+    /// program's traffic or on a setting that netdoc cannot see.
     pub beats_idle_timeout: Option<bool>,
 }
 
@@ -99,7 +120,7 @@ fn describe(
         (tally.time_wait > 0).then(|| f64::from(tally.time_wait) / TIME_WAIT.as_secs_f64());
     let ended = tally.time_wait.max(closed.unwrap_or(0));
     // A large pool renews a few of its connections all the time.
-    let churning = ended >= CLOSES_FOR_A_HABIT.max(tally.lasting / 10)
+    let churning = ended >= FEWEST_CLOSES_FOR_SHORT.max(tally.lasting / 10)
         || closed >= Some(2) && tally.lasting == 0;
     let (on, off) = (tally.keepalive_on > 0, tally.keepalive_off > 0);
     let setting = |key: &str| window.now.sysctl::<f64>(key).ok();

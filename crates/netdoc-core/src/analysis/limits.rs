@@ -1,4 +1,4 @@
-//! What stands between a host and a number of connections.
+//! The limits on how many connections a host can hold.
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -16,16 +16,24 @@ const PORT_RANGE: &str = "net.ipv4.ip_local_port_range";
 
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Limit {
-    /// The sysctl's key, where there is one.
+    /// The sysctl's key, or else `nofile`, `memory` or `cgroup memory`.
     pub name: &'static str,
+    /// The limit's current value: available bytes for `memory` and `cgroup memory`, pages for
+    /// `net.ipv4.tcp_mem`, and a count for the others. Null if unknown.
     pub current: Option<u64>,
+    /// The value that the requested connections need, in the unit of `current`. Null without
+    /// `--connections`, and for the port range without `--client`.
     pub needed: Option<u64>,
+    /// True if `current` is at least `needed`. Null if either is null.
     pub ok: Option<bool>,
+    /// What the limit applies to: `process`, `user`, `cgroup`, `namespace` or `host`.
     pub scope: &'static str,
-    /// How many more connections it lets in. Null for one that only slows them, or binds only clients.
+    /// How many more connections the limit allows. Null if `current` is unknown, if the limit only
+    /// slows connections down, and for the port range without `--client`.
     pub allows: Option<u64>,
+    /// How connections use up this limit, in words.
     pub why: &'static str,
-    /// Why `current` is unknown.
+    /// Why `current` is unknown. Null if it is known.
     pub unknown: Option<String>,
 }
 
@@ -40,7 +48,7 @@ impl Limit {
     }
 }
 
-/// Those that fall short first, and of them the first to be hit.
+/// Limits that are too low come first, in the order in which they would be reached.
 pub fn of(host: &Snapshot, connections: Option<u64>, is_client: bool) -> Vec<Limit> {
     let limit = |name, scope, current: Known<u64>, needed: Option<u64>, why| Limit {
         name,
@@ -62,7 +70,7 @@ pub fn of(host: &Snapshot, connections: Option<u64>, is_client: bool) -> Vec<Lim
     let setting = |name, scope, used, why| counted(name, scope, host.sysctl(name), (used, 1), why);
     let (field, level) =
         (|key| host.sysctl_field(key, 0).unwrap_or(0), |name| host.level(name).unwrap_or(0));
-    let burst = |key, why| {
+    let queue = |key, why| {
         limit(
             key,
             "namespace",
@@ -76,7 +84,7 @@ pub fn of(host: &Snapshot, connections: Option<u64>, is_client: bool) -> Vec<Lim
         "namespace",
         Pool::of(host).map(|pool| pool.budget().ports().into()),
         (0, 1),
-        "a client needs a port for each connection from one address to one destination",
+        "each connection from one source address to one destination needs its own local port",
     );
     let mut limits = vec![
         counted(
@@ -84,59 +92,70 @@ pub fn of(host: &Snapshot, connections: Option<u64>, is_client: bool) -> Vec<Lim
             "process",
             host.level("Files.limit"),
             (level("Files.open"), 1),
-            "each connection is an open file",
+            "each connection uses one file descriptor",
         ),
-        setting("fs.nr_open", "process", level("Files.open"), "it caps nofile"),
+        setting(
+            "fs.nr_open",
+            "process",
+            level("Files.open"),
+            "nofile cannot be set higher than this",
+        ),
         setting(
             "fs.file-max",
             "host",
             field("fs.file-nr"),
-            "all open files together; root may pass it",
+            "this limits the open files of all processes together, but root may exceed it",
         ),
-        setting("fs.epoll.max_user_watches", "user", 0, "each connection is an entry in epoll"),
+        setting("fs.epoll.max_user_watches", "user", 0, "each connection uses one epoll watch"),
         setting(
             "net.netfilter.nf_conntrack_max",
             "host",
             field("net.netfilter.nf_conntrack_count"),
-            "each is tracked, if a firewall or NAT rule asks for that",
+            "each connection uses one conntrack entry, if a firewall or NAT rule needs \
+             connection tracking",
         ),
         counted(
             TCP_MEM,
             "host",
             host.sysctl_field(TCP_MEM, 2),
             (host.tcp_memory_pages().unwrap_or(0), 1),
-            "pages, at one of data for each connection",
+            "this is counted in memory pages, and netdoc assumes one page of buffered data per \
+             connection",
         ),
         counted(
             "memory",
             "host",
             host.level("Memory.available"),
             (0, KERNEL_BYTES_EACH),
-            "free bytes, at 8 KiB in the kernel for each; the program's own come on top",
+            "netdoc assumes 8 KiB of kernel memory per connection, and does not count the \
+             program's own memory",
         ),
         if is_client { ports } else { Limit { allows: None, needed: None, ok: None, ..ports } },
-        burst("net.core.somaxconn", "room for 1% of them to wait for accept at once"),
-        burst(
+        queue("net.core.somaxconn", "the accept queue should hold 1% of the connections at once"),
+        queue(
             "net.ipv4.tcp_max_syn_backlog",
-            "the same for handshakes; it matters only with SYN cookies off",
+            "the SYN queue should hold 1% of the connections at once, but only if SYN cookies \
+             are off",
         ),
     ];
-    if let Ok(room) = host.level("Cgroup.available") {
+    if let Ok(available) = host.level("Cgroup.available") {
         limits.push(counted(
             "cgroup memory",
             "cgroup",
-            Ok(room),
+            Ok(available),
             (0, KERNEL_BYTES_EACH),
-            "bytes left under its limit, to which sockets are charged too",
+            "this much is left under the cgroup's memory limit, and sockets count toward that \
+             limit",
         ));
     }
     limits.sort_by_key(|limit| (limit.ok != Some(false), limit.allows.is_none(), limit.allows));
     limits
 }
 
-/// Lines for `sysctl -p` that raise what falls short, with a quarter to spare, and never lower anything.
+/// Lines for `sysctl -p` that raise each limit that is too low, with 25% to spare. They never lower
+/// a value.
 pub fn sysctl_lines(host: &Snapshot, limits: &[Limit]) -> Vec<String> {
-    /// The kernel refuses more for `fs.nr_open`, and it fits the others.
+    /// The largest value that the kernel accepts for `fs.nr_open`. The other limits accept it too.
     const LARGEST: u64 = (1 << 30) - 64;
     let line = |limit: &Limit| {
         let (name, needed) = (limit.name, limit.needed.filter(|_| limit.ok == Some(false))?);
@@ -155,7 +174,7 @@ pub fn sysctl_lines(host: &Snapshot, limits: &[Limit]) -> Vec<String> {
             ),
             _ if !name.contains('.') => {
                 format!(
-                    "# Give it more memory, or fewer connections: {name} needs {}.",
+                    "# Add memory, or use fewer connections. These connections need {} of {name}.",
                     show::bytes(needed)
                 )
             }
@@ -188,7 +207,8 @@ pub(crate) fn advice(host: &Snapshot, limit: &Limit) -> String {
 
 fn port_range_lines(host: &Snapshot) -> String {
     let mut lines = vec![
-        "# Past about 55,000 toward one destination, a client needs more source addresses."
+        "# For more than about 55,000 connections to one destination, a client needs more source \
+         addresses."
             .to_owned(),
     ];
     if let Some(wider) =

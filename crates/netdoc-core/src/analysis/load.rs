@@ -1,4 +1,4 @@
-//! What kept a load from going faster.
+//! What limited the throughput of a load test.
 
 use std::time::Duration;
 
@@ -7,10 +7,10 @@ use serde::Serialize;
 
 use crate::util::units::show;
 
-/// From this share of the time on a core or waiting for one, a process has none to spare.
+/// A process is CPU-bound if it runs, or waits for a core, for this share of the time.
 const BUSY_SHARE: f64 = 0.9;
-/// A step with this share of the best throughput has reached the ceiling.
-const KNEE_SHARE: f64 = 0.9;
+/// A step with this share of the best throughput has reached the plateau.
+const PLATEAU_SHARE: f64 = 0.9;
 /// A shorter time in the server cannot be told from the scheduler's noise.
 const SHORTEST_SERVICE: Duration = Duration::from_micros(500);
 /// A larger exchange takes several packets, so a full link delays it as a busy server would.
@@ -37,14 +37,16 @@ pub enum Limit {
 
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct Verdict {
+    /// What limited the load's throughput.
     pub limit: Limit,
+    /// The explanation, and what to try next, in words.
     pub text: String,
 }
 
 #[derive(Debug, Clone, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "separate facts about one run")]
 pub struct Measured {
-    /// What `netdoc check` takes.
+    /// The target, as an argument for `netdoc check`.
     pub target: String,
     pub connections: u32,
     pub rate_per_s: Option<f64>,
@@ -53,12 +55,12 @@ pub struct Measured {
     pub is_behind_schedule: bool,
     pub connects: u64,
     pub refused_connects: u64,
-    /// Their SYN had to be sent again, whether or not it was answered then.
+    /// Connects whose SYN was retransmitted, whether or not they succeeded later.
     pub dropped_connects: u64,
     pub successes: u64,
-    /// Without those that have a field of their own.
+    /// Failures other than those that have a field of their own.
     pub failures: u64,
-    /// The commonest kind of those, in words.
+    /// The most common kind of those failures, in words.
     pub main_failure: String,
     pub failures_are_timeouts: bool,
     pub throughput_per_s: f64,
@@ -79,7 +81,7 @@ impl Measured {
     pub fn verdict(&self) -> Verdict {
         let (limit, text) = self
             .local_shortage()
-            // A server that stays with one connection leaves the others without an answer.
+            // A server that serves only one connection lets the others time out.
             .or_else(|| self.one_at_a_time().filter(|_| self.failures_are_timeouts))
             .or_else(|| self.mostly_failures())
             // A server that takes one at a time also lets its accept queue overflow.
@@ -87,11 +89,18 @@ impl Measured {
             .or_else(|| self.dropped_connects())
             .or_else(|| self.generator())
             .or_else(|| self.waiting())
-            .unwrap_or_else(|| (Limit::Unknown, "No request was answered before the time was over. Run the load for longer, with --for.".into()));
+            .unwrap_or_else(|| {
+                (
+                    Limit::Unknown,
+                    "No request was answered before the run ended. Use --for to run the load for \
+                 longer."
+                        .into(),
+                )
+            });
         let missed =
             self.rate_per_s.filter(|_| self.successes > 0 && !self.keeps_its_rate()).map(|rate| {
                 format!(
-                    " The load reached {} of the {} a second that were asked for.",
+                    " The load reached {} of the requested {} per second.",
                     show::number(self.throughput_per_s),
                     show::number(rate)
                 )
@@ -115,8 +124,11 @@ impl Measured {
     fn mostly_failures(&self) -> Option<(Limit, String)> {
         if self.refused_connects > 0 && self.refused_connects * 10 >= self.connects {
             let (refused, all) = (self.refused_connects, self.refused_connects + self.connects);
-            let text =
-                format!("Connects are refused: {} of {}.", show::count(refused), show::count(all));
+            let text = format!(
+                "Connection attempts are being refused: {} of {}.",
+                show::count(refused),
+                show::count(all)
+            );
             return Some((Limit::ConnectsRefused, format!("{text} {}", self.check_hint())));
         }
         (self.failures > 0 && self.failures * 10 >= self.successes).then(|| {
@@ -124,7 +136,7 @@ impl Measured {
             let hint = if self.successes == 0 {
                 self.check_hint()
             } else {
-                "They are not counted as throughput.".into()
+                "Failed attempts are not counted as throughput.".into()
             };
             (
                 Limit::Errors,
@@ -136,7 +148,7 @@ impl Measured {
         })
     }
 
-    fn on_the_wire(&self) -> Duration {
+    fn network_time(&self) -> Duration {
         // Even the fastest handshake may have waited in a queue.
         let by_handshake = self.round_trip.unwrap_or_default() * self.round_trips_per_request;
         self.latency.map_or(by_handshake, |(fastest, _)| by_handshake.min(fastest))
@@ -148,7 +160,7 @@ impl Measured {
             return String::new();
         }
         format!(
-            " The load moves {} Mbit/s, so also check whether that fills a link.",
+            " The load moves {} Mbit/s, so also check whether a link is saturated.",
             show::number(megabits)
         )
     }
@@ -162,10 +174,11 @@ impl Measured {
             && self.rate_per_s.is_some_and(|rate| self.throughput_per_s >= 0.95 * rate)
     }
 
-    /// The fastest request waited for no other. By Little's law, its time and the throughput give the number in service.
+    /// The fastest request did not queue. By Little's law, its time multiplied by the throughput is
+    /// the number of requests that the server works on at once.
     fn one_at_a_time(&self) -> Option<(Limit, String)> {
         let (fastest, median) = self.latency?;
-        let service = fastest.saturating_sub(self.on_the_wire());
+        let service = fastest.saturating_sub(self.network_time());
         let in_service = self.throughput_per_s * service.as_secs_f64();
         let others_wait = median >= 2 * fastest
             || self.rate_per_s.is_none() && self.throughput_per_s * median.as_secs_f64() < 1.25;
@@ -176,7 +189,9 @@ impl Measured {
             && !self.keeps_its_rate();
         (applies && others_wait && (0.7..1.25).contains(&in_service)).then(|| {
             let text = format!(
-                "The server handles one request at a time: one alone takes it {}, and {} get only {} a second. Give it more workers, or look for a lock that all requests take.{}",
+                "The server handles one request at a time. A single request takes the server {}, \
+                 and {} together get only {} responses per second. Give the server more workers, \
+                 or look for a lock that all requests take.{}",
                 show::duration(service),
                 show::plural(self.connections, "connection"),
                 show::number(self.throughput_per_s),
@@ -189,9 +204,21 @@ impl Measured {
     fn dropped_connects(&self) -> Option<(Limit, String)> {
         let is_common = self.dropped_connects > 0 && self.dropped_connects * 20 >= self.connects;
         is_common.then(|| {
-            let hint = if self.connects == 0 { self.check_hint() } else { "The usual causes are a full accept queue and loss on the path. `netdoc doctor` on the server tells which.".into() };
-            let dropped = show::plural(self.dropped_connects, "connect");
-            (Limit::ConnectsDropped, format!("Connects are dropped: {dropped} got no answer to the first SYN. {hint}"))
+            let hint = if self.connects == 0 {
+                self.check_hint()
+            } else {
+                "The usual causes are a full accept queue and loss on the path. Run `netdoc \
+                 doctor` on the server to see which it is."
+                    .into()
+            };
+            let dropped = show::plural(self.dropped_connects, "attempt");
+            (
+                Limit::ConnectsDropped,
+                format!(
+                    "Connection attempts are being dropped: {dropped} got no answer to the first \
+                 SYN. {hint}"
+                ),
+            )
         })
     }
 
@@ -204,28 +231,31 @@ impl Measured {
                     "but something stalled: the slowest request took {slowest}, and the median is {median}"
                 )
             } else {
-                "so it met no ceiling".into()
+                "so it did not reach any limit".into()
             };
             return Some((
                 Limit::RequestedRate,
-                format!("The load ran at the rate that was asked for, {ending}."),
+                format!("The load ran at the requested rate, {ending}."),
             ));
         }
         let (running, waiting) = (show::share(self.core.0.min(1.0)), show::share(self.core.1));
         let advice = if self.core.1 > 0.2 {
             format!(
-                "it ran {running} of the time and waited for a core {waiting}. Run it on a host with an idle core"
+                "netdoc ran {running} of the time, and waited for a core {waiting} of the time. \
+                 Run netdoc on a host with an idle core"
             )
         } else {
             format!(
-                "it ran {running} of the time. Use more cores with --processes, or a second host"
+                "netdoc ran {running} of the time. Use more cores with --processes, or add a \
+                 second host"
             )
         };
         (self.is_own_core_full() && self.successes > 0).then(|| {
             (
                 Limit::OwnCore,
                 format!(
-                    "netdoc's own core is full, so the server may be able to do more: {advice}."
+                    "netdoc's own CPU core is saturated, so the server may be able to do more. \
+                     {advice}."
                 ),
             )
         })
@@ -233,10 +263,10 @@ impl Measured {
 
     fn waiting(&self) -> Option<(Limit, String)> {
         let (fastest, median) = self.latency?;
-        let (usual, wire) = (show::duration(median), self.on_the_wire());
-        let more =
-            "Each connection waits for its answer, so raise --connections for more throughput.";
-        // With a rate that it cannot keep, the median is mostly the time behind the schedule.
+        let (usual, wire) = (show::duration(median), self.network_time());
+        let more = "Each connection waits for a response before its next request, so raise \
+             --connections for more throughput.";
+        // If the load cannot keep its rate, the median is mostly time spent behind schedule.
         let spent = match self.rate_per_s {
             Some(_) => {
                 Duration::try_from_secs_f64(f64::from(self.connections) / self.throughput_per_s)
@@ -248,17 +278,21 @@ impl Measured {
         let link = self.link_hint();
         Some(if spent <= wire.mul_f64(1.3) && self.round_trip? <= spent * 2 {
             let trips = match self.round_trips_per_request {
-                1 => "the round trip".into(),
+                1 => "one round trip".into(),
                 trips => format!("{trips} round trips"),
             };
             let each = show::duration(wire / self.round_trips_per_request.max(1));
-            (Limit::RoundTrip, format!("The latency is simply {trips} of {each}. {more}{link}"))
+            (
+                Limit::RoundTrip,
+                format!("The latency is network time: {trips} of {each}. {more}{link}"),
+            )
         } else if spent <= fastest.mul_f64(1.25) || self.connections == 1 {
             let (spent, wire) = (show::duration(spent), show::duration(wire));
             (
                 Limit::ResponseTime,
                 format!(
-                    "A request takes {spent}, of which round trips are {wire}, and most requests do not queue. {more}{link}"
+                    "A request takes {spent}, of which {wire} is network round trips. Most \
+                     requests do not wait in a queue. {more}{link}"
                 ),
             )
         } else {
@@ -266,18 +300,23 @@ impl Measured {
             (
                 Limit::Queueing,
                 format!(
-                    "The limit is the server or the path, not netdoc. The fastest request took {fastest} and the median is {usual}, so requests queue or their cost varies. If more connections give no more throughput, they queue.{link}"
+                    "The limit is the server or the network path, not netdoc. The fastest \
+                     request took {fastest} and the median is {usual}, so either requests wait \
+                     in a queue or some need more work than others. If more connections give no \
+                     more throughput, requests are waiting in a queue.{link}"
                 ),
             )
         })
     }
 }
 
-/// Of (connections, throughput) in rising order: the first that comes near the best, unless throughput still rises at the end.
+/// The number of connections at which throughput stops rising: the first step that comes near the
+/// best throughput. None if throughput still rises at the last step. `steps` are (connections,
+/// throughput), fewest connections first.
 pub fn knee(steps: &[(u32, f64)]) -> Option<u32> {
     let best = steps.iter().map(|(_, throughput)| *throughput).fold(0.0, f64::max);
     let (_, earlier) = steps.split_last()?;
-    let is_near = |throughput: f64| best > 0.0 && throughput >= KNEE_SHARE * best;
+    let is_near = |throughput: f64| best > 0.0 && throughput >= PLATEAU_SHARE * best;
     earlier.iter().find(|(_, throughput)| is_near(*throughput)).map(|(connections, _)| *connections)
 }
 
@@ -335,7 +374,10 @@ mod tests {
             ..closed_loop(11, 200, 1)
         };
         let text = measured.verdict().text;
-        assert!(text.contains("moves 2 Mbit/s") && text.contains("100 of the 400"), "{text}");
+        assert!(
+            text.contains("moves 2 Mbit/s") && text.contains("100 of the requested 400"),
+            "{text}"
+        );
     }
 
     #[test]

@@ -50,7 +50,7 @@ impl Routing {
         }
     }
 
-    /// For a flow that the kernel routes by this table.
+    /// Names the table that routes the flow, and the policy rule that chose the table.
     pub fn policy_words(&self, flow: &RoutedFlow, table: u32) -> String {
         let table_words = self.table_words(table);
         match self.decide(flow).filter(|(rule, _)| rule.action == PolicyAction::Lookup(table)) {

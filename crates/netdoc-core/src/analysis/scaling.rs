@@ -10,7 +10,7 @@ const LARGEST_GOOD_ERROR: f64 = 0.15;
 pub struct Model {
     /// The share of the work that cannot run in parallel.
     pub serial: f64,
-    /// What each pair of cores costs the other. With none, this is Amdahl's law.
+    /// The cost of coordination between each pair of cores. With 0, the model is Amdahl's law.
     pub coherency: f64,
 }
 
@@ -21,7 +21,7 @@ pub type Point = (f64, f64);
 pub struct Fit {
     pub model: Model,
     pub one_core_per_s: f64,
-    /// The most by which it misses a measurement, as a share of that.
+    /// The model's largest error, as a share of the measurement that it misses.
     pub largest_error: f64,
 }
 
@@ -63,7 +63,8 @@ impl Fit {
         self.largest_error <= LARGEST_GOOD_ERROR
     }
 
-    /// The first of these choices of the serial and the coherency term that makes neither negative.
+    /// Each choice says whether to use the serial and the coherency term. Returns the first fit in
+    /// which neither term is negative.
     fn best(points: &[Point], choices: &[[bool; 2]]) -> Option<Self> {
         points.iter().find(|point| point.0.total_cmp(&points[0].0).is_ne())?;
         choices.iter().find_map(|&terms| {

@@ -62,7 +62,8 @@ impl SortKey {
     }
 }
 
-/// With a limit it holds about twice that many sockets; without one, all.
+/// Keeps the top sockets. With a limit it holds about twice that many at a time, and without one it
+/// holds all.
 pub struct Ranking {
     key: SortKey,
     limit: usize,
@@ -109,14 +110,22 @@ enum Key {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct SocketGroup {
-    /// Null for sockets that have no peer, or no known process.
+    /// What the sockets have in common: the state, the peer's address, the service's port or the
+    /// process name. Null for sockets with no peer or no known process.
     pub key: Option<String>,
+    /// The process id, if sockets are grouped by process and the process is known. Otherwise null.
     pub pid: Option<u32>,
+    /// The number of sockets in the group.
     pub count: u64,
+    /// How many of the sockets are established.
     pub established: u64,
+    /// How many of the sockets are in TIME_WAIT.
     pub time_wait: u64,
+    /// How many of the sockets are in CLOSE_WAIT.
     pub close_wait: u64,
+    /// The total bytes that were received and not yet read. Listeners are not counted.
     pub recv_q_bytes: u64,
+    /// The total bytes that are not yet sent or not yet acknowledged. Listeners are not counted.
     pub send_q_bytes: u64,
 }
 

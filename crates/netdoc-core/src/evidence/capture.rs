@@ -7,7 +7,7 @@ use crate::evidence::snapshot::{Snapshot, not_read};
 use crate::evidence::socket::Socket;
 use crate::evidence::window::Window;
 
-/// They only grow while a host is up.
+/// These counters never fall while a host is up.
 const TRAFFIC: [&str; 6] = [
     "IpInReceives",
     "IpInDelivers",
@@ -23,7 +23,7 @@ pub struct Capture {
     /// The other network namespaces of its host, if all were sampled.
     pub namespaces: Option<Vec<(Identity, Window)>>,
     pub sockets: Vec<Socket>,
-    /// What it was made of.
+    /// The kinds of input that the capture was read from.
     pub kinds: Vec<&'static str>,
     pub lines_not_understood: u64,
     pub notes: Vec<String>,
@@ -41,7 +41,7 @@ impl Capture {
         }
     }
 
-    /// Its own first.
+    /// The window of the capture's own namespace comes first.
     pub fn windows_mut(&mut self) -> impl Iterator<Item = &mut Window> {
         [&mut self.window]
             .into_iter()
@@ -51,19 +51,21 @@ impl Capture {
     /// Subtracts an earlier capture's counters, or notes why it cannot. `apart` overrides the uptimes.
     pub fn subtract(&mut self, earlier: Self, apart: Option<Duration>) {
         self.notes
-            .extend(earlier.notes.iter().map(|note| format!("Of the earlier capture: {note}")));
+            .extend(earlier.notes.iter().map(|note| format!("In the earlier capture: {note}")));
         let mut earlier = earlier.window.now;
         let now = &mut self.window.now;
         if let Some(reason) = mismatch(&earlier, now) {
-            return self.notes.push(format!("Nothing is subtracted: {reason}."));
+            return self.notes.push(format!(
+                "netdoc did not subtract the earlier capture's counters: {reason}."
+            ));
         }
         let apart = apart
             .or_else(|| now.uptime?.checked_sub(earlier.uptime?))
             .filter(|apart| !apart.is_zero());
         if apart.is_none() {
             self.notes.push(
-                "The time between the captures is unknown, so there are no rates. --interval \
-                 gives it."
+                "The time between the captures is unknown, so there are no rates. Give that time \
+                 with --interval."
                     .into(),
             );
         }
@@ -92,13 +94,15 @@ fn mismatch(earlier: &Snapshot, now: &Snapshot) -> Option<String> {
     let differing =
         |key: &str| earlier.sysctls.get(key).zip(now.sysctls.get(key)).filter(|(a, b)| a != b);
     if let Some((then, other)) = differing("kernel.hostname") {
-        return Some(format!("the earlier capture is of another host, {then} and not {other}"));
+        return Some(format!("the earlier capture is from another host ({then}, not {other})"));
     }
     if differing("kernel.random.boot_id").is_some() {
-        return Some("there was a reboot between the captures, or they are of another host".into());
+        return Some(
+            "there was a reboot between the captures, or they are from different hosts".into(),
+        );
     }
     if earlier.namespace.zip(now.namespace).is_some_and(|(a, b)| a != b) {
-        return Some("the captures are of different network namespaces".into());
+        return Some("the captures are from different network namespaces".into());
     }
     let fell = |name: &&str| {
         earlier
@@ -117,7 +121,7 @@ fn mismatch(earlier: &Snapshot, now: &Snapshot) -> Option<String> {
         shared.peek().copied().filter(|_| shared.all(|name| fell(&name)))
     })?;
     Some(format!(
-        "{name} has fallen, so there was a reboot, or the earlier capture is the later one or of \
-         another host"
+        "{name} is lower than before. Either there was a reboot, or the captures are in the \
+         wrong order, or one is from another host"
     ))
 }

@@ -67,7 +67,7 @@ type PoolKey = (bool, IpAddr, SocketAddr);
 
 #[derive(Debug, Default)]
 pub struct FlowCounter {
-    /// Those that the source NAT rules name, the narrowest first.
+    /// The port ranges that source NAT rules name, smallest first.
     ranges: Vec<PortRange>,
     entries: u64,
     sources: Frequent<IpAddr, ()>,

@@ -8,7 +8,7 @@ use super::socket::Owner;
 /// A network namespace, as its owner would name it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Identity {
-    /// No two have the same.
+    /// Unique among the host's namespaces.
     pub name: String,
     pub inode: u64,
     /// Its file, as a word of a printed command.
@@ -30,7 +30,8 @@ pub struct FirewallDrops {
     pub uncounted: u64,
 }
 
-/// Connects from one address to one service that wait for an answer, which this host prevents.
+/// Connection attempts from one address to one service that get no answer because this host blocks
+/// them.
 #[derive(Debug, Clone)]
 pub struct StuckConnects {
     /// None if they are this namespace's own.
@@ -41,13 +42,14 @@ pub struct StuckConnects {
     pub sockets: u32,
     /// The interface that they arrive on, if it does not forward them.
     pub unforwarded_on: Option<String>,
-    /// The first discards them, and the others would too.
+    /// The first rule discards the packets. The others would too, if the packets reached them.
     pub blockers: Vec<Blocker>,
-    /// Of the first one's counter, between the two samples.
+    /// How much the first rule's counter rose between the two samples.
     pub counter_rise: Option<u64>,
 }
 
-/// An interface whose largest packets do not fit into the one that carries them on.
+/// An interface whose largest packets exceed the MTU of the next interface on their path, the
+/// carrier.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct MtuPair {
     pub relation: Relation,

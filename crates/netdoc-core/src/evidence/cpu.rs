@@ -27,7 +27,7 @@ pub struct Counts {
 pub struct Irq {
     pub number: u32,
     pub(crate) name: String,
-    /// The card's.
+    /// The card's NUMA node.
     pub node: Option<u32>,
     pub(crate) counts: BTreeMap<u32, u64>,
 }
@@ -51,13 +51,19 @@ impl Sample {
     }
 }
 
-/// One thread's switches between two samples.
+/// One thread's context switches between two samples.
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Task {
+    /// The id of the thread's process.
     pub pid: u32,
+    /// The thread's id.
     pub tid: u32,
+    /// The thread's name.
     pub name: String,
+    /// The name of the thread's process.
     pub process: String,
+    /// Voluntary context switches per second: the thread gave up the CPU to wait.
     pub voluntary_per_s: f64,
+    /// Involuntary context switches per second: the scheduler took the CPU from the thread.
     pub involuntary_per_s: f64,
 }

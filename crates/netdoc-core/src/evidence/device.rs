@@ -26,10 +26,10 @@ pub struct Link {
 }
 
 impl Link {
-    /// Of the card of a pasted `ethtool -S` that came without its command.
+    /// The name used when a paste has the output of `ethtool -S` without the command line.
     pub(crate) const UNNAMED: &str = "the card";
 
-    /// Amazon's ENA does. Only it has allowances among its statistics.
+    /// True for Amazon's ENA, which is the only driver with allowance counters.
     pub(crate) fn counts_full_ring_as_dropped(&self) -> bool {
         self.driver.as_deref() == Some("ena")
             || self
@@ -52,7 +52,7 @@ pub enum DriverStat {
 }
 
 impl DriverStat {
-    /// The others are guesses from a name. A live host has exact counters for those.
+    /// The other kinds are guessed from the name. A live host has exact counters for them.
     pub fn is_certain(self) -> bool {
         matches!(self, Self::RingFull | Self::AllowanceExceeded)
     }

@@ -14,7 +14,8 @@ pub struct Excerpts {
     pub(crate) state_counts: BTreeMap<State, u64>,
     /// From sar: by interface, which is empty for the whole host, and by column.
     pub(crate) rates: BTreeMap<(String, String), Rate>,
-    /// Those with a long queue or with drops, from listings that do not show the buffer's size.
+    /// UDP sockets with a long queue or with drops, from listings that do not show the buffer's
+    /// size.
     pub(crate) udp_sockets: Vec<(Socket, Option<u64>)>,
     /// By interface, how often the carrier has come or gone.
     pub(crate) carrier_changes: BTreeMap<String, u64>,

@@ -20,7 +20,7 @@ pub struct Process {
 #[derive(Debug, Clone, Default)]
 pub struct Processes {
     pub visible: Vec<Process>,
-    /// How many kept their descriptors from us, and would not if we had more rights.
+    /// The number of processes whose descriptors netdoc could read only with more permissions.
     pub hidden: usize,
 }
 
@@ -57,7 +57,7 @@ pub struct UdpSockets {
     pub ports: Ports,
     /// Those that have ever dropped a datagram, or are filling up.
     pub troubled: Vec<Socket>,
-    /// The listing did not show their use.
+    /// The listing did not show buffer use.
     pub lacks_buffers: bool,
 }
 

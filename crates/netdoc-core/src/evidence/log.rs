@@ -54,7 +54,7 @@ pub struct Details {
 pub struct Occurrences {
     pub details: Details,
     pub count: u64,
-    /// Further ones that the kernel's rate limit left out.
+    /// The number of further messages that the kernel's rate limit suppressed.
     pub suppressed: u64,
     /// Equal to `count` if the log has no times.
     pub most_in_an_hour: u64,

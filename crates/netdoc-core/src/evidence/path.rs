@@ -17,7 +17,8 @@ pub struct Path {
     pub hops: Vec<Hop>,
     /// None if a paste does not say where it was going.
     pub is_reached: Option<bool>,
-    /// The destination answers with "port unreachable", which hosts limit as routers do.
+    /// The destination answers with "port unreachable". Hosts rate-limit those errors, as routers
+    /// do.
     pub is_answered_by_errors: bool,
     pub rejection: Option<Rejection>,
     /// Only netdoc's own probes tell flows apart.
@@ -44,7 +45,7 @@ pub struct Hop {
     /// Empty if nobody answered.
     pub nodes: Vec<Node>,
     pub probes: Tally,
-    /// Where a rate limit can explain some of the loss: the probes that it cannot have affected.
+    /// If an ICMP rate limit can explain some of the loss, the probes that it cannot have affected.
     pub within_limit: Option<Tally>,
     pub rtt: RoundTrips,
 }
@@ -72,7 +73,7 @@ pub struct Rejection {
     pub words: String,
 }
 
-/// Probes that routers cannot tell apart, and so send the same way.
+/// Probes with the same addresses and ports, which routers therefore send along the same path.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Flow {
     /// For each hop. None where it was not answered, or not tried.

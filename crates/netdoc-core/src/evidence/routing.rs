@@ -18,7 +18,7 @@ pub struct Route {
     pub gateway: Option<IpAddr>,
     /// The destination is an address of this host.
     pub is_local: bool,
-    /// Unless the main table decided: the table and the policy rule that did, in words.
+    /// The table and the policy rule that chose the route, in words. None for the main table.
     pub policy: Option<String>,
 }
 

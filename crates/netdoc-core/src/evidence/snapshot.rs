@@ -14,7 +14,7 @@ use crate::evidence::socket::{Owner, Protocol, Socket, State, Unseen};
 use crate::evidence::tcp_summary::{Services, TcpSummary};
 use crate::{Known, Missing};
 
-/// The name of a level.
+/// A key of [`Snapshot::levels`].
 pub const CONNTRACK_TIMEOUT: &str = "Conntrack.established_timeout_s";
 const ALL_OF_TCP: &str = "ss -tanpoemi";
 
@@ -27,7 +27,7 @@ pub struct Snapshot {
     /// Made from the output of other tools.
     pub from_text: bool,
     pub uptime: Option<Duration>,
-    /// Its inode.
+    /// The inode of the network namespace.
     pub namespace: Option<u64>,
     pub counters: Counters,
     /// The sections in which a counter that is not listed is zero.
@@ -90,7 +90,7 @@ pub(crate) fn not_read<T>(what: &str) -> Known<T> {
 }
 
 pub(crate) fn not_captured(command: &str) -> Missing {
-    Missing::new(format!("not in the capture; `{command}` gives it"))
+    Missing::new(format!("the capture lacks the output of `{command}`"))
 }
 
 impl Snapshot {
@@ -148,7 +148,8 @@ impl Snapshot {
     pub(crate) fn fold_sockets(&mut self, sockets: &[Socket]) {
         let of = |protocol| sockets.iter().filter(move |socket| socket.protocol == protocol);
         if self.tcp.is_err() && of(Protocol::Tcp).next().is_some() {
-            // The usual range serves to tell clients from servers, though not to count ports.
+            // The default range is good enough to tell clients from servers, but not to count
+            // ports.
             let range =
                 self.sysctl("net.ipv4.ip_local_port_range").ok().or("32768-60999".parse().ok());
             let unseen = Unseen { timer: true, backlog: true, details: true, state: false };
@@ -215,7 +216,8 @@ impl Snapshot {
         })
     }
 
-    /// Of a network namespace that is not the host's first: only that one has the host-wide settings.
+    /// Whether this is a network namespace other than the host's initial one. Only the initial one
+    /// has the host-wide settings.
     pub fn is_of_namespace(&self) -> bool {
         self.sysctls.contains_key("net.ipv4.tcp_syncookies")
             && !self.from_text
@@ -267,7 +269,9 @@ impl Snapshot {
 
     pub(crate) fn level(&self, name: &str) -> Known<u64> {
         self.levels.get(name).copied().ok_or_else(|| match name {
-            _ if !self.from_text => Missing::new(format!("the level of {name} could not be read")),
+            _ if !self.from_text => {
+                Missing::new(format!("the current value of {name} could not be read"))
+            }
             _ if name.starts_with("Files") => not_captured("cat /proc/PID/limits"),
             _ if name.starts_with("Memory") => not_captured("cat /proc/meminfo"),
             _ if name.starts_with("TCP") => not_captured("cat /proc/net/sockstat"),
@@ -291,7 +295,7 @@ impl Snapshot {
                 return Missing::new("no setting can be read. Is /proc/sys mounted?");
             }
             Missing::new(format!(
-                "{key} is not visible here; a network namespace hides host-wide settings"
+                "{key} is not visible here, because a network namespace hides host-wide settings"
             ))
         })?;
         value.parse().map_err(|_| Missing::new(format!("{key} has the unexpected value '{value}'")))

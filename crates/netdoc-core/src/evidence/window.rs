@@ -18,7 +18,7 @@ use crate::util::units::show;
 pub struct Window {
     pub earlier: Option<Snapshot>,
     pub now: Snapshot,
-    /// What was seen to happen between the two.
+    /// The connections that closed between the two samples.
     pub closed_connections: Known<ClosedConnections>,
     pub closed_udp_ports: Known<Vec<ClosedUdpPort>>,
     /// By cookie, the least that each UDP socket with drops was seen to hold between the two.
@@ -41,7 +41,8 @@ pub struct Reading {
     /// Unknown with one sample, and if the counter is new or fell.
     pub delta: Option<u64>,
     seconds: f64,
-    /// A stand-in for traffic that the evidence does not give. No share of it can be told.
+    /// True for a placeholder where the amount of traffic is unknown. No percentage can be
+    /// calculated from it.
     pub(crate) is_unknown: bool,
 }
 
@@ -83,17 +84,17 @@ impl Reading {
     pub fn describe(self, name: &str) -> String {
         match self.per_s() {
             Some(rate) if rate > 0.0 => {
-                format!("{name} +{}/s ({} in all)", show::number(rate), show::count(self.total))
+                format!("{name} +{}/s ({} in total)", show::number(rate), show::count(self.total))
             }
             None if self.is_rising() => format!(
-                "{name} +{} since the earlier capture ({} in all)",
+                "{name} +{} since the earlier capture ({} in total)",
                 show::count(self.rise()),
                 show::count(self.total)
             ),
             _ if self.delta.is_some() => {
-                format!("{name} {} in all, not rising", show::count(self.total))
+                format!("{name}: {} in total, not rising", show::count(self.total))
             }
-            _ => format!("{name} {} in all", show::count(self.total)),
+            _ => format!("{name}: {} in total", show::count(self.total)),
         }
     }
 }
@@ -139,7 +140,8 @@ impl Window {
         summary.services.owner(service).or_else(|| summary.user_of(service))
     }
 
-    /// The sum of those that this kernel has. Without the first, a sum of zero proves nothing.
+    /// The sum of the named counters that this kernel has. If the first is missing, a sum of zero
+    /// counts as unknown.
     pub(crate) fn sum(&self, names: &[&str]) -> Known<Reading> {
         let present = names.iter().filter_map(|name| self.counter(name).ok());
         match (self.counter(names[0]), present.reduce(Reading::plus)) {
@@ -153,7 +155,8 @@ impl Window {
         self.counter(name).unwrap_or_default()
     }
 
-    /// What events are weighed against. Without it they are still reported, but with no share.
+    /// The traffic that a count of events is compared with. If it is unknown, the events are still
+    /// reported, but without a percentage.
     pub(crate) fn traffic(&self, names: &[&str]) -> Reading {
         self.sum(names).unwrap_or(Reading::UNKNOWN)
     }

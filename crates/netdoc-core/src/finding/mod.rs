@@ -31,20 +31,29 @@ impl Severity {
 
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Finding {
+    /// The stable id of this kind of finding. `netdoc explain ID` describes it.
     pub id: RuleId,
+    /// How serious the finding is. A problem that lies in the past is always `info`.
     pub severity: Severity,
-    /// True if it happens now, false if it lies in the past, null if one capture cannot tell.
+    /// True if the problem is happening now, and false if it lies in the past. Null if the evidence
+    /// cannot show which.
     pub active: Option<bool>,
+    /// The problem in one line. The wording may change between releases.
     pub title: String,
+    /// The observations that support the finding, one line each.
     pub evidence: Vec<String>,
+    /// The sockets, processes or interfaces that the finding is about, at most 10.
     pub subjects: Vec<Subject>,
+    /// What to do, one suggestion per item. Commands are in backticks.
     pub fix: Vec<String>,
-    /// The ids of the findings that were folded into this one. Its evidence says how each is related.
+    /// The ids of the findings that were merged into this one. `evidence` says how each is related.
     pub side_effects: Vec<RuleId>,
-    /// Of a packet capture: the packets to look at, numbered from 1 as Wireshark does.
+    /// The packets of a capture that show the problem, numbered from 1 as in Wireshark. Absent if
+    /// there are none.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub packets: Vec<u64>,
-    /// In a list that mixes namespaces: the one that it was found in, unless that is netdoc's own.
+    /// The network namespace that the finding is in, if the list covers several. Absent for
+    /// netdoc's own namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
     /// The other namespaces whose connections it breaks.
@@ -61,10 +70,17 @@ pub struct Finding {
 /// Who or what a finding is about.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Subject {
+    /// The local address and port. In a packet capture, this is the server. Null if unknown or not
+    /// relevant.
     pub local: Option<SocketAddr>,
+    /// The remote address and port. In a packet capture, this is the client. Null if unknown or not
+    /// relevant.
     pub peer: Option<SocketAddr>,
+    /// The name of the network interface. Null if unknown or not relevant.
     pub interface: Option<String>,
+    /// The process id. Null if unknown or not relevant.
     pub pid: Option<u32>,
+    /// The process name. Null if unknown or not relevant.
     pub process: Option<String>,
 }
 
@@ -101,19 +117,22 @@ impl Subject {
     }
 }
 
-/// A check that lacked data or rights.
+/// A check that could not run because it lacked data or permissions.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Skipped {
+    /// The id of the finding that netdoc could not check for.
     pub id: RuleId,
+    /// Why the check could not run.
     pub reason: String,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Diagnosis {
-    /// Worst first.
+    /// The problems that netdoc found, most severe first.
     pub findings: Vec<Finding>,
+    /// The checks that could not run because they lacked data or permissions.
     pub skipped: Vec<Skipped>,
-    /// How many checks ran.
+    /// The number of checks that ran.
     pub checks: usize,
     #[serde(skip)]
     pub checked: Vec<RuleId>,
@@ -126,7 +145,7 @@ impl Diagnosis {
 }
 
 impl Finding {
-    /// What lies in the past is `info`, whatever it would be today. The engine sets the id.
+    /// A problem in the past is always `info`, whatever `severity` says. The engine sets the id.
     pub(crate) fn new(severity: Severity, active: Option<bool>, title: impl Into<String>) -> Self {
         Self {
             id: RuleId::ALL[0],

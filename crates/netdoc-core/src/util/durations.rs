@@ -23,7 +23,7 @@ pub struct Spread {
 #[derive(Debug, Clone, Default)]
 pub struct Durations {
     count: u64,
-    /// Percentiles to 1% in place of 0.1%, in an eighth of the memory.
+    /// Percentiles are exact to 1% instead of 0.1%, which takes an eighth of the memory.
     coarse: bool,
     /// In nanoseconds, like all below.
     min: u64,

@@ -1,14 +1,14 @@
-//! Keeps text from outside, such as a process name, from acting as anything but text.
+//! Stops untrusted text, such as a process name, from controlling a terminal or a shell.
 
 use std::borrow::Cow;
 
-/// Whether a character would steer a terminal or reorder a line.
+/// Whether a character would control a terminal or reorder a line.
 pub fn steers(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Spells out the characters that steer.
+/// Escapes control characters and characters that reorder a line.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(steers) {
         return text.into();
@@ -24,7 +24,8 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     safe.into()
 }
 
-/// Every line then ends in `\n`, and every blank is a plain one.
+/// Normalises line endings to `\n`, turns non-breaking spaces into plain ones, and removes
+/// invisible characters.
 pub fn with_plain_spacing(text: &str) -> String {
     text.replace("\r\n", "\n")
         .chars()

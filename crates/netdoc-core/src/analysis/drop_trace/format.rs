@@ -7,7 +7,7 @@ use crate::{Known, Missing};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Format {
-    /// What perf calls the tracepoint.
+    /// The id by which perf opens the tracepoint.
     pub id: u64,
     location: Range<usize>,
     /// From Linux 5.17.
@@ -18,7 +18,7 @@ pub struct Format {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Discard {
     pub reason: Option<u64>,
-    /// The address of the code that dropped it.
+    /// The address of the kernel code that dropped the packet.
     pub location: u64,
 }
 
@@ -40,8 +40,9 @@ impl Format {
             Some((number.trim().parse().ok()?, rest.split('"').nth(1)?.to_owned()))
         };
         let id = text.lines().find_map(|line| line.strip_prefix("ID:")?.trim().parse().ok());
-        let (id, location) =
-            id.zip(field("location")).ok_or_else(|| Missing::new("it has no ID or no location"))?;
+        let (id, location) = id
+            .zip(field("location"))
+            .ok_or_else(|| Missing::new("it lacks the ID or the location field"))?;
         Ok(Self {
             id,
             location,
@@ -69,7 +70,7 @@ impl Format {
         })
     }
 
-    /// The number itself where the kernel gives no name, as for the reasons of Wi-Fi and Open vSwitch.
+    /// Falls back to the number if the kernel gives no name, as for Wi-Fi and Open vSwitch.
     pub fn name(&self, reason: u64) -> String {
         self.names.get(&reason).cloned().unwrap_or_else(|| format!("{reason:#x}"))
     }

@@ -9,7 +9,7 @@ pub use reasons::{Meaning, meaning};
 use crate::evidence::window::{Reading, Window};
 use crate::finding::{Finding, RuleId};
 
-/// What a firewall's drops look like from the counters' side.
+/// The findings that a firewall's drops can cause.
 const SYMPTOMS: [RuleId; 5] = [
     RuleId::ConnectTimeouts,
     RuleId::PeerNotAcking,
@@ -17,26 +17,29 @@ const SYMPTOMS: [RuleId; 5] = [
     RuleId::PmtuBlackhole,
     RuleId::InterfaceDrops,
 ];
-/// The counters are not read at one instant, so a few packets, and a small share, are always on their way.
+/// The counters are not read at the same instant, so they may differ by 3 packets plus 1 in 200.
 const IN_TRANSIT: (u64, u64) = (3, 200);
 
-/// Why a trace would tell more than the counters have, if it would.
+/// Why a trace would show more than the counters do. None if it would not.
 pub fn would_help(window: &Window, findings: &[Finding]) -> Option<String> {
-    let unexplained = vanished(window);
+    let unexplained = unaccounted_packets(window);
     if unexplained > 0 {
         let packets = crate::util::units::show::plural(unexplained, "packet");
         return Some(format!(
-            "No counter says what became of {packets} here, which is how a firewall's drops look"
+            "No counter says what happened to {packets} that this host received. A firewall's \
+             drops look like this"
         ));
     }
     let has_symptom = findings
         .iter()
         .any(|finding| SYMPTOMS.contains(&finding.id) && finding.active != Some(false));
-    has_symptom.then(|| "A firewall's drops on this host would move no counter".into())
+    has_symptom.then(|| {
+        "If a firewall on this host drops packets, these counters do not show the drops".into()
+    })
 }
 
-/// Packets that IP took in and neither delivered, forwarded nor counted as faulty.
-fn vanished(window: &Window) -> u64 {
+/// Packets that IP received and did not deliver, forward or count as an error.
+fn unaccounted_packets(window: &Window) -> u64 {
     let amount = |reading: Reading| reading.delta.unwrap_or(reading.total);
     let of_family = |prefix: &str| {
         let sum = |names: &[&str]| {
@@ -60,7 +63,7 @@ fn vanished(window: &Window) -> u64 {
             "*ExtInTruncatedPkts",
             "*InTooBigErrors",
             "*ReasmReqds",
-            // Groups that nobody has joined are dropped without a count.
+            // Multicast for a group that nobody has joined is dropped without being counted.
             "*InMcastPkts",
             "*ExtInMcastPkts",
         ]);

@@ -8,7 +8,7 @@ use super::segment::Segment;
 /// A bridge or a mirror port copies within microseconds, and no sender repeats itself that soon.
 const COPIED_WITHIN: Duration = Duration::from_millis(1);
 
-/// Of one direction.
+/// Detects copies in one direction of a connection.
 #[derive(Debug, Default)]
 pub(super) struct Copies {
     tap: Option<u64>,
@@ -20,9 +20,10 @@ pub(super) struct Copies {
 }
 
 impl Copies {
-    /// Only one tap is heard. News at another means that the path has moved there.
-    pub(super) fn is_copy(&mut self, segment: &Segment, is_news: impl Fn() -> bool) -> bool {
-        if self.tap.is_some_and(|tap| tap != segment.tap) && !is_news() {
+    /// Only packets from one capture point count. New data at another point means that the path has
+    /// moved there.
+    pub(super) fn is_copy(&mut self, segment: &Segment, is_new: impl Fn() -> bool) -> bool {
+        if self.tap.is_some_and(|tap| tap != segment.tap) && !is_new() {
             return true;
         }
         if segment.at.abs_diff(self.latest_at) < COPIED_WITHIN
@@ -30,7 +31,8 @@ impl Copies {
         {
             return true;
         }
-        // Captures of two places that were merged have each packet twice, at any distance. A resend is newer.
+        // A merge of captures from two places has each packet twice, with any delay between the
+        // two. A real retransmission has a newer IP id or timestamp.
         if let Some((id, timestamp)) = segment
             .ip_id
             .zip(segment.options.timestamp)
@@ -40,7 +42,7 @@ impl Copies {
                 id.wrapping_sub(newest.0).cast_signed() <= 0
                     && timestamp.wrapping_sub(newest.1).cast_signed() <= 0
             });
-            if is_old && !is_news() {
+            if is_old && !is_new() {
                 return true;
             }
             self.newest = self.newest.filter(|_| is_old).or(Some((id, timestamp)));

@@ -1,4 +1,4 @@
-//! One end of a connection: what it has sent, and what it has said that it can take.
+//! One end of a connection: what it has sent, and the window that it has advertised.
 
 use super::copies::Copies;
 use super::incident::IncidentPackets;
@@ -18,7 +18,7 @@ pub(super) struct End {
     pub(super) rtt_samples: RttSamples,
     pub(super) stalls: Stalls,
     pub(super) syns: IncidentPackets,
-    /// Its packets that ask for an ack.
+    /// The packets that need an ACK and that it has sent since the peer's last packet.
     pub(super) since_peer_was_heard: IncidentPackets,
     /// One of those was a resend or a probe. Otherwise the capture may only have missed the ack.
     pub(super) has_asked_again: bool,
@@ -33,10 +33,13 @@ pub(super) struct End {
 }
 
 impl End {
-    /// Whether its IP ids, which ran on by one, show that a few of its packets never came here.
+    /// Whether its IP ids, which rose by one until now, show that a few of its packets did not
+    /// reach the capture point.
     pub(super) fn skips_ids(&mut self, segment: &Segment) -> bool {
         let Some(id) = segment.ip_id else { return false };
-        let step = self.latest_id.map(|(latest, ran_on)| (id.wrapping_sub(latest), ran_on));
+        let step = self
+            .latest_id
+            .map(|(latest, was_consecutive)| (id.wrapping_sub(latest), was_consecutive));
         self.latest_id = Some((id, matches!(step, Some((1, _) | (2..=8, true)))));
         matches!(step, Some((2..=8, true)))
     }
@@ -63,7 +66,8 @@ impl End {
     pub(super) fn has_more(&mut self, peer: &Self, segment: &Segment) -> bool {
         let (full, is_pushed) =
             (self.full_length(peer, segment), segment.has(Segment::PSH | Segment::FIN));
-        // Offloads push every other segment or fewer. Two in a row are writes that happen to have that size.
+        // With offloads, at most every second segment has PSH. Two in a row are separate writes
+        // that happen to be one segment long.
         let is_one = is_pushed && full == Some(segment.length);
         let writes_that_size = std::mem::replace(&mut self.pushed_one_segment, is_one) && is_one;
         let is_multiple = |full: u32| segment.length.is_multiple_of(full);
@@ -73,20 +77,21 @@ impl End {
                     .map_or_else(|| USUAL_FULL_SEGMENTS.into_iter().any(is_multiple), is_multiple)
     }
 
-    /// Whether it is less than one segment, which is what Nagle's algorithm minds.
+    /// Whether it is shorter than a full segment. Nagle's algorithm delays only such segments.
     pub(super) fn is_short(&self, peer: &Self, segment: &Segment) -> bool {
         segment.length < self.full_length(peer, segment).unwrap_or(USUAL_FULL_SEGMENTS[0])
     }
 
-    /// Whether the peer's window has no room for another full segment. Its scale is only in the SYNs.
+    /// Whether another full segment would not fit in the peer's window. Only the SYNs give the
+    /// window scale.
     pub(super) fn has_filled_window_of(&self, peer: &Self) -> bool {
-        let room = || {
+        let is_full = || {
             let (ours, theirs) = (self.opening?.1, peer.opening?.1);
             let scale = theirs.window_scale.filter(|_| ours.window_scale.is_some()).unwrap_or(0);
             let window = i64::from(peer.window?) << scale.min(14);
             let segment = i64::from(ours.mss?.min(theirs.mss?)).min(window / 2).max(1);
             Some(window - self.sent.in_flight() < segment)
         };
-        room().unwrap_or(false)
+        is_full().unwrap_or(false)
     }
 }

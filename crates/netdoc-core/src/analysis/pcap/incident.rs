@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::segment::{Party, Segment, Side};
 
 const EXAMPLES: usize = 3;
-const PACKETS_IN_A_TRAIL: usize = 5;
+const MOST_PACKETS_LISTED: usize = 5;
 
 /// Each becomes one finding for a service. The side is the one that the finding names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,13 +24,14 @@ pub(crate) enum Kind {
     IgnoredDuplicateAcks(Side),
     NotAcking(Side),
     NeverArrived(Side),
-    /// With who closed the connection, if either did.
+    /// Holds the side that closed the connection, if either did.
     Unanswered(Option<Side>),
     /// The response began 100 ms or more after its request.
     SlowResponse,
     FinResent(Side),
     Nagle(Side),
-    /// With who holds it back since; none if the sender has less to send.
+    /// Throughput fell. Holds the party that limits it since then, or none if the sender has less
+    /// to send.
     Fall(Option<Party>),
     Loss,
 }
@@ -43,7 +44,7 @@ pub(crate) struct Incident {
     pub(crate) detail: Option<String>,
 }
 
-/// All of one kind, of which only the longest are kept.
+/// The incidents of one kind. All are counted, and the longest are kept as examples.
 #[derive(Debug, Default)]
 pub(crate) struct Incidents {
     pub(crate) count: u64,
@@ -69,7 +70,7 @@ impl Incidents {
 pub(super) struct IncidentPackets {
     pub(super) count: u64,
     pub(super) began: Duration,
-    first_packets: [u64; PACKETS_IN_A_TRAIL],
+    first_packets: [u64; MOST_PACKETS_LISTED],
 }
 
 impl IncidentPackets {

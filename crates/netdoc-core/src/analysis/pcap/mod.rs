@@ -1,4 +1,5 @@
-//! Who is slow, from the TCP headers of a packet capture alone.
+//! Finds whether the client, the server or the network is slow, from the TCP headers of a packet
+//! capture.
 //!
 //! Each packet updates its connection, and each connection the tally of its service. No packet is
 //! kept, and no connection for long after it closes.
@@ -33,15 +34,15 @@ pub use segment::{Content, Options, Party, Segment};
 pub use service::{Pattern, Point, Service};
 pub(crate) use tally::Tally;
 
-/// Past this, the quarter that has been quiet for longest is judged and forgotten.
+/// Past this, the quarter that has been idle longest is finished early and forgotten.
 const MOST_CONNECTIONS: usize = 200_000;
 /// Kept after they close, so that a late packet is not taken for a new connection.
 const MOST_CLOSED: usize = 8192;
 /// Only half are given to ports that carry no data, so that a scan cannot crowd the others out.
 const MOST_SERVICES: usize = 4096;
-/// The tally of the services that there was no room for.
+/// The index of the tally for services beyond `MOST_SERVICES`.
 const LEFT_OUT: usize = 0;
-/// Packets from several CPUs are out of order by less.
+/// A larger step back in time is reported. Packets from several CPUs are out of order by less.
 const CLOCK_STEP: Duration = Duration::from_secs(1);
 
 /// Both ends, the lower first.
@@ -75,7 +76,7 @@ pub struct Conclusion {
 }
 
 impl Analysis {
-    /// With ports, only their traffic counts, and they are the servers'.
+    /// If `ports` is given, only their traffic counts, and they are taken as server ports.
     pub fn new(ports: Option<PortSet>, start: Duration) -> Self {
         let left_out = Tally::new(([0; 4], 0).into(), start);
         Self {
@@ -91,7 +92,7 @@ impl Analysis {
         }
     }
 
-    /// Any packet tells how far the capture has come, and so how long a silence has lasted.
+    /// Called for every packet, TCP or not, because each shows how long a silence has lasted.
     pub fn advance_to(&mut self, at: Duration) {
         self.clock_steps += u64::from(at + CLOCK_STEP < self.latest);
         self.latest = at;
@@ -124,7 +125,7 @@ impl Analysis {
         if connection.service == LEFT_OUT && segment.length > 0 {
             let server = if key.0 == connection.client { key.1 } else { key.0 };
             connection.service =
-                place_of(&mut self.services, &mut self.tallies, server, MOST_SERVICES);
+                tally_index(&mut self.services, &mut self.tallies, server, MOST_SERVICES);
         }
         let was_over = connection.is_over();
         self.copies += u64::from(!connection.add(segment, &mut self.tallies[connection.service]));
@@ -152,18 +153,19 @@ impl Analysis {
             }
         }
         let (source, destination) = (segment.source, segment.destination);
-        // Without a handshake: the port that was asked for, one that is a service already, or the lower.
-        let likeness = |end: SocketAddr| {
+        // Without a handshake, the server is the end with a port from --port, or else a known
+        // service, or else the end with the lower port.
+        let server_rank = |end: SocketAddr| {
             (self.is_chosen(end), self.services.contains_key(&end), Reverse(end.port()))
         };
         let is_from_client = if segment.has(Segment::SYN) {
             segment.opens()
         } else {
-            likeness(destination) >= likeness(source)
+            server_rank(destination) >= server_rank(source)
         };
         let (client, server) =
             if is_from_client { (source, destination) } else { (destination, source) };
-        let service = place_of(&mut self.services, &mut self.tallies, server, MOST_SERVICES / 2);
+        let service = tally_index(&mut self.services, &mut self.tallies, server, MOST_SERVICES / 2);
         self.connections.insert(key, Box::new(Connection::new(client, service, segment.at)));
     }
 
@@ -192,23 +194,24 @@ impl Analysis {
         let notes = [
             (left_out > 0).then(|| {
                 format!(
-                    "There are too many services, so those of {} are left out. Choose some with \
-                     --port.",
+                    "The capture has too many services, so netdoc left out {}. Use --port to \
+                     choose the services.",
                     show::plural(left_out, "connection")
                 )
             }),
             (self.forgotten > 0).then(|| {
                 format!(
-                    "Over {} connections were open at once. The {} quietest were judged early, \
-                     and count again if they went on.",
+                    "More than {} connections were open at once, so netdoc stopped tracking the \
+                     {} that had been idle longest. Any of those that continued are counted \
+                     again.",
                     show::count(MOST_CONNECTIONS as u64),
                     show::count(self.forgotten)
                 )
             }),
             (self.clock_steps > 0).then(|| {
                 format!(
-                    "The time goes back {}, so waits around there are wrong. `reordercap` sorts \
-                     joined captures.",
+                    "The capture's timestamps jump backward {}, so the waits measured near a \
+                     jump are wrong. `reordercap` sorts a merged capture by time.",
                     show::plural(self.clock_steps, "time")
                 )
             }),
@@ -225,7 +228,7 @@ impl Analysis {
     }
 }
 
-fn place_of(
+fn tally_index(
     services: &mut FxHashMap<SocketAddr, usize>,
     tallies: &mut Vec<Tally>,
     server: SocketAddr,

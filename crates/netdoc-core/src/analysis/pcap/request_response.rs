@@ -1,12 +1,13 @@
-//! Requests and responses, told apart by whose turn it is, and whom each gap in the data waited for.
+//! Splits a connection into requests and responses, and assigns each gap in the data to the client,
+//! the server or the network. A turn is a run of data from one side.
 //!
 //! ```text
 //! client  ██ request             ██
 //! server       ·· response ·· ███  ·· pause ··
 //! ```
 //!
-//! A gap at a change of turn is a round trip and then the program's own time. A gap inside a turn is
-//! the network's, unless the sender had run out of data or the receiver out of room.
+//! A gap between turns is one round trip plus the program's own time. A gap inside a turn counts
+//! for the network, unless the sender had no more data or the receiver's window was full.
 
 use std::time::Duration;
 
@@ -33,12 +34,12 @@ pub(super) struct Piece {
     pub(super) at: Duration,
     pub(super) packet: u64,
     pub(super) length: u32,
-    /// Whom the same side's next piece will have waited for.
+    /// The party that a gap before this side's next piece is assigned to.
     pub(super) then_waits_for: Party,
     /// It was sent before the other side's latest data had arrived.
     pub(super) crosses: bool,
     pub(super) is_handshake: bool,
-    /// By Nagle's algorithm, so it was written sooner.
+    /// Nagle's algorithm delayed it, so the program wrote it earlier.
     pub(super) was_held: bool,
 }
 
@@ -68,16 +69,16 @@ enum Phase {
 pub(super) struct RequestResponse {
     last: Option<Piece>,
     phase: Phase,
-    /// Up to then, the network was repairing a loss.
+    /// Until this time, the network was recovering from a loss.
     repaired_at: Duration,
-    /// Then the last turn's data was still arriving.
+    /// At this time, the last turn's data was still arriving.
     delivering_at: Duration,
     turn_began: Duration,
     turn_pieces: u64,
     request_began: Duration,
     /// From the start of the last request to the start of this one, and the client's own part of it.
     cycle: Option<(Duration, Duration)>,
-    /// The wait for the last piece, if that may turn out to be a goodbye.
+    /// The wait before the last piece. It is subtracted again if that piece is a closing message.
     revocable: Option<(Party, Duration)>,
     spent: Spent,
     /// The part of the client's time in which it had no request under way.
@@ -87,14 +88,14 @@ pub(super) struct RequestResponse {
     /// The server's own time before the first piece of that response, and that piece's packet.
     response_start: (Duration, u64),
     requests: u64,
-    /// Until the connection passes them on.
+    /// Kept here until the connection takes them.
     slow_responses: Vec<Incident>,
     last_request_length: u32,
     streamed: Duration,
     /// Pieces that did not wait for their turn.
     overlaps: u64,
     /// Those of them that came before the first response.
-    head_start: u64,
+    early_overlaps: u64,
 }
 
 impl RequestResponse {
@@ -156,7 +157,8 @@ impl RequestResponse {
         }
     }
 
-    /// Returns whom the gap before it waited for. `rtt_samples` is that of its sender.
+    /// Returns how the gap before the piece is divided among the parties. `rtt_samples` belongs to
+    /// the piece's sender.
     pub(super) fn add(
         &mut self,
         mut piece: Piece,
@@ -215,7 +217,7 @@ impl RequestResponse {
             && !piece.was_held
             && pause >= MESSAGES_APART;
         self.overlaps += u64::from(asks_again || piece.crosses);
-        self.head_start += u64::from(asks_again && self.requests == 0);
+        self.early_overlaps += u64::from(asks_again && self.requests == 0);
     }
 
     fn advance(&mut self, piece: Piece, own: Duration, tally: &mut Tally) {
@@ -279,13 +281,13 @@ impl RequestResponse {
         }
     }
 
-    /// The wait before a few last bytes and a FIN was idleness, and nobody's slowness.
+    /// The wait before a closing message and its FIN is idle time, so it counts for no party.
     pub(super) fn close(&mut self, by: Side, at: Duration) {
-        let is_goodbye = self
+        let is_closing_message = self
             .last
             .is_some_and(|last| last.from == by && at.saturating_sub(last.at) < MESSAGES_APART);
         if let Some((party, wait)) =
-            self.revocable.take().filter(|(_, wait)| is_goodbye && *wait >= STREAM.0)
+            self.revocable.take().filter(|(_, wait)| is_closing_message && *wait >= STREAM.0)
         {
             self.spent[party] = self.spent[party].saturating_sub(wait);
             if let (Phase::Answering(response), Party::Server) = (&mut self.phase, party) {
@@ -310,21 +312,22 @@ impl RequestResponse {
         }
         tally.add_connection(self.spent, self.streamed);
         tally.between_requests += self.between_requests.min(self.spent[Party::Client]);
-        // At a steady pace, pipelined requests and their responses alternate like any others, and only
-        // the start gives them away. A TLS handshake overlaps twice.
+        // At a steady rate, pipelined requests and responses alternate like any others, so only the
+        // start of the connection shows the pipelining. A TLS handshake overlaps twice.
         let is_pipelined = self.overlaps >= 3 && self.overlaps * 5 >= self.requests
-            || self.head_start > 0 && self.requests >= 10;
+            || self.early_overlaps > 0 && self.requests >= 10;
         tally.pipelined_requests += if is_pipelined { self.requests } else { 0 };
         unanswered
     }
 
     fn unanswered(&self, last: Piece, ending: &Ending, tally: &mut Tally) -> Option<Incident> {
-        // Unlike a QUIT, which needs no answer.
+        // A closing message such as QUIT is not a request, because it needs no answer.
         let is_request = last.length > CLOSING_MESSAGE_BYTES
             || last.length.abs_diff(self.last_request_length) <= last.length / 4;
         let was_cut_off = is_request && ending.closed_by == Some(Side::Server);
         let lasted = ending.moment.at.saturating_sub(last.at);
-        // Whoever waits a second and then closes had wanted an answer, however short the message.
+        // A client that waits a second and then closes wanted an answer, however short its message
+        // was.
         let was_awaited = lasted >= UNANSWERED_AFTER
             && (is_request || ending.closed_by == Some(Side::Client) && self.requests > 0);
         let is_open = self.awaits_response()

@@ -69,7 +69,7 @@ impl RttSamples {
         Some(sample.min(self.quickest_answer.unwrap_or(sample)))
     }
 
-    /// With no sample, an end whose packets have crossed no router counts as right here.
+    /// With no sample, the round trip is zero if the TTL shows that the packets crossed no router.
     pub(super) fn estimate(&self) -> Option<Duration> {
         self.measured().or(matches!(self.hop_limit, Some(64 | 128 | 255)).then_some(Duration::ZERO))
     }

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Segment {
-    /// Its place in the capture, from 1.
+    /// The packet's number in the capture, from 1.
     pub number: u64,
     /// Since 1970.
     pub at: Duration,
@@ -25,13 +25,14 @@ pub struct Segment {
     pub ack: u32,
     pub flags: u8,
     pub window: u16,
-    /// Of the payload as it was sent, whatever the capture kept.
+    /// The length of the payload as sent, even if the capture kept less.
     pub length: u32,
     pub options: Options,
     pub content: Content,
 }
 
-/// As far as its first bytes tell, if the capture kept them. TLS has turns of its own, which are no requests.
+/// The kind of payload, judged by its first bytes if the capture kept them. TLS exchanges messages
+/// of its own, which are not requests.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Content {
     TlsHandshake,
@@ -103,7 +104,7 @@ impl Side {
     }
 }
 
-/// Whom a connection can be waiting for.
+/// A party that a connection can be waiting for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Party {
@@ -128,7 +129,7 @@ impl From<Side> for Party {
     }
 }
 
-/// Time, by whom it was spent waiting for.
+/// The time spent waiting for each party.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Spent([Duration; 3]);
 

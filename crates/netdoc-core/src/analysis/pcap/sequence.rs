@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use super::segment::Segment;
 
-/// Past this, what fills the oldest counts as resent.
+/// Past this, the oldest hole is forgotten, and data that fills it counts as retransmitted.
 const MOST_HOLES: usize = 64;
-/// Stands in for a round trip that is not known. Wireshark takes the same.
+/// Used if the round trip is unknown. Wireshark uses the same value.
 const REORDERED_WITHIN: Duration = Duration::from_millis(3);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Sent {
-    /// No data, or a byte that only probes for life or for a window.
+    /// No data, or the single byte of a TCP keepalive probe or a window probe.
     Nothing,
     New,
     /// It was sent once, and overtaken.
@@ -120,8 +120,9 @@ impl Sequence {
         Sent::New
     }
 
-    /// Bytes that the capture has not shown were either lost before it and resent, or overtaken.
-    /// Which it is follows from whether they left the sender after what skipped them.
+    /// Data that fills a hole was either lost before the capture point and retransmitted, or
+    /// reordered. It is a retransmission if it left the sender after the segment that made the
+    /// hole.
     fn fill(&mut self, segment: &Segment, bytes: Range<i64>, rtt: Duration) -> Sent {
         let Some(place) = self.holes.iter().position(|hole| hole.bytes.contains(&bytes.start))
         else {
@@ -129,9 +130,11 @@ impl Sequence {
         };
         let hole = self.holes.remove(place);
         let rest = [hole.bytes.start..bytes.start, bytes.end..hole.bytes.end].into_iter();
-        let room = MOST_HOLES - self.holes.len();
-        let rest =
-            rest.filter(|rest| !rest.is_empty()).take(room).map(|bytes| Hole { bytes, ..hole });
+        let free_slots = MOST_HOLES - self.holes.len();
+        let rest = rest
+            .filter(|rest| !rest.is_empty())
+            .take(free_slots)
+            .map(|bytes| Hole { bytes, ..hole });
         self.holes.splice(place..place, rest);
 
         let by_clock = segment
@@ -164,7 +167,7 @@ impl Sequence {
             let passed = self.holes.extract_if(.., |hole| hole.bytes.end <= ack);
             let unseen = passed.map(|hole| hole.bytes.end - hole.bytes.start).sum::<i64>()
                 + (ack - next).max(0);
-            // One byte is a probe's, which moved nothing when it passed.
+            // A single byte belongs to a probe, which did not advance the sequence number.
             self.unseen_bytes += if unseen > 1 { unseen.cast_unsigned() } else { 0 };
             (self.acked, self.next) = (ack, Some(next.max(ack)));
         }

@@ -12,19 +12,21 @@ use super::tally::Tally;
 use crate::util::durations::Durations;
 use crate::util::units::{milliseconds, seconds};
 
-/// Below this, where the capture was taken changes nothing that matters.
+/// With a shorter round trip, it does not matter where the capture was taken.
 pub(super) const SHORT_PATH: Duration = Duration::from_millis(1);
-/// A capture that lacks a tenth of the data has lost too many turns to judge by.
-const GAPS: u64 = 10;
-/// Streams that take a third of the time are the service's work, and the rest only controls them.
-const STREAMS: u32 = 3;
-/// More than a request that got no answer would have.
+/// A capture that lacks one byte in this many has too many gaps for a verdict.
+const MISSING_ONE_IN: u64 = 10;
+/// A service counts as streaming if streams take more than one part in this many of its time. Its
+/// other connections then only control the streams.
+const STREAMING_ONE_IN: u32 = 3;
+/// With this many segments in one turn and no response, the data is a stream and not an unanswered
+/// request.
 const STREAM_PIECES: u64 = 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Pattern {
-    /// The two sides take turns.
+    /// The client sends a request and waits for the response.
     Requests,
     /// Requests do not wait for responses, so the two cannot be paired.
     Pipelined,
@@ -35,59 +37,97 @@ pub enum Pattern {
 
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct Service {
+    /// The server's address and port.
     pub server: SocketAddr,
+    /// The number of connections to this server in the capture.
     pub connections: u64,
-    /// Those whose handshake is not in the capture.
+    /// The number of connections whose handshake is not in the capture.
     pub met_midway: u64,
+    /// The number of packets in both directions.
     pub packets: u64,
+    /// The payload bytes that clients sent, without retransmissions.
     pub client_bytes: u64,
+    /// The payload bytes that the server sent, without retransmissions.
     pub server_bytes: u64,
-    /// Unknown if there is too little data.
+    /// The kind of traffic. Null if there is too little data to tell.
     pub pattern: Option<Pattern>,
-    /// Turns of the client that got a response.
+    /// The number of requests that got a response. Null if `pattern` is `pipelined`, `streaming` or
+    /// `one-sided`.
     pub requests: Option<u64>,
-    /// Requests that the server acknowledged, and then closed on or left for a second or more.
+    /// The number of requests that the server acknowledged but did not answer: it closed the
+    /// connection, or sent no response for a second or more.
     pub unanswered: u64,
-    /// The server's own time, without the round trip to it.
+    /// The median time that the server took to respond, in milliseconds, without the network round
+    /// trip. Null unless `pattern` is `requests`.
     pub response_p50_ms: Option<f64>,
+    /// The 99th percentile of the time that the server took to respond, in milliseconds, without
+    /// the network round trip. Null unless `pattern` is `requests`.
     pub response_p99_ms: Option<f64>,
-    /// The client's own pause between a response and its next request.
+    /// The client's median pause between a response and its next request, in milliseconds. Null
+    /// unless `pattern` is `requests` and a connection made more than one request.
     pub think_p50_ms: Option<f64>,
-    /// The median over the connections, of each one's lowest.
+    /// The round-trip time between client and server, in milliseconds: the median of each
+    /// connection's lowest value. Null if unknown.
     pub rtt_ms: Option<f64>,
+    /// The round-trip time from the capture point to the client, in milliseconds. Null if unknown
+    /// or zero.
     pub(crate) rtt_to_client_ms: Option<f64>,
+    /// The round-trip time from the capture point to the server, in milliseconds. Null if unknown
+    /// or zero.
     pub(crate) rtt_to_server_ms: Option<f64>,
-    /// `client`, `server` or `network`; unknown too if the path is too short to tell.
+    /// Where the capture was taken: near the `client`, near the `server`, or in the `network`
+    /// between them. Null if the round-trip time is unknown or under 1 ms.
     pub captured_at: Option<Party>,
+    /// The number of retransmitted segments in both directions.
     pub retransmits: u64,
-    /// Those that the receiver reported as duplicates, so that nothing had been lost.
+    /// The number of retransmitted segments that the receiver reported as duplicates, which means
+    /// that the original was not lost.
     pub(crate) needless_retransmits: u64,
+    /// The number of segments that arrived out of order and were not retransmissions.
     pub reordered: u64,
-    /// Requests on one connection if the client never paused.
+    /// The requests per second that one connection could handle if the client never paused. Null if
+    /// `actual_per_s` is null.
     pub possible_per_s: Option<f64>,
-    /// Requests on one connection.
+    /// The requests per second that one connection handled. Null unless `pattern` is `requests` and
+    /// a connection made more than one request.
     pub actual_per_s: Option<f64>,
+    /// The percentage of the connections' time that was spent waiting for the client. Null unless
+    /// `pattern` is `requests` or `streaming`.
     pub client_pct: Option<f64>,
+    /// The percentage of the connections' time that was spent waiting for the server. Null unless
+    /// `pattern` is `requests` or `streaming`.
     pub server_pct: Option<f64>,
+    /// The percentage of the connections' time that was spent waiting for the network. Null unless
+    /// `pattern` is `requests` or `streaming`.
     pub network_pct: Option<f64>,
-    /// What limits throughput: whom the connections wait for most, pauses between requests included.
+    /// What limits throughput: the party that the connections wait for most, including the client's
+    /// pauses between requests. Null if the capture cannot show it.
     pub bottleneck: Option<Party>,
-    /// Where most of a request's time goes, from its first byte to the last of its response.
+    /// The party that takes most of a request's time, from the first byte of the request to the
+    /// last byte of the response. Null if the capture cannot show it.
     pub latency_source: Option<Party>,
-    /// That party's share of it.
+    /// The percentage of a request's time that `latency_source` takes. Null if `latency_source` is
+    /// null.
     pub latency_source_pct: Option<f64>,
+    /// The conclusion in words. It is written to follow the server's address.
     pub verdict: String,
-    /// What limits these figures.
+    /// Sentences that say why these figures may be inexact or incomplete.
     pub caveats: Vec<String>,
-    /// Equal slices from the start of the capture.
+    /// The traffic over time, in slices of equal length from the start of the capture. Empty if no
+    /// data was sent.
     pub timeline: Vec<Point>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, JsonSchema)]
 pub struct Point {
+    /// When the slice begins, in seconds from the start of the capture.
     pub offset_s: f64,
+    /// The payload bytes per second in both directions, without retransmissions.
     pub bytes_per_s: f64,
+    /// The server's mean response time in this slice, in milliseconds. Null if the slice has no
+    /// response.
     pub response_avg_ms: Option<f64>,
+    /// The number of segments that were retransmitted in this slice.
     pub retransmits: u64,
 }
 
@@ -96,7 +136,7 @@ impl Tally {
         let requests = self.responses.count();
         if self.one_sided * 2 > self.connections {
             Some(Pattern::OneSided)
-        } else if self.spent_streaming.total() * STREAMS > self.spent.total()
+        } else if self.spent_streaming.total() * STREAMING_ONE_IN > self.spent.total()
             || requests == 0 && self.longest_turn_pieces >= STREAM_PIECES
         {
             Some(Pattern::Streaming)
@@ -129,7 +169,7 @@ impl Tally {
     }
 
     pub(super) fn has_many_gaps(&self) -> bool {
-        self.unseen_bytes > (self.bytes[0] + self.bytes[1]) / GAPS
+        self.unseen_bytes > (self.bytes[0] + self.bytes[1]) / MISSING_ONE_IN
     }
 
     /// None if gaps in the capture, or round trips that are not known, could change the answer.

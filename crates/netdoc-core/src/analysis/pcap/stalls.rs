@@ -1,5 +1,5 @@
-//! The ways in which one end's data comes to a stop: a shut window, a loss that nobody repairs, a peer
-//! that falls silent, Nagle's wait and an overtaken FIN.
+//! The ways in which one end's data can stall: a zero window, a loss that is not retransmitted, a
+//! peer that stops answering, a Nagle delay, and a FIN that a later ACK overtook.
 
 use std::time::Duration;
 
@@ -8,11 +8,12 @@ use super::rtt::DELAYED_ACK;
 use super::segment::{Segment, Side};
 use crate::util::units::show;
 
-/// Three of them call for a resend at once.
+/// This many duplicate ACKs should trigger a fast retransmit.
 const DUPLICATE_ACKS: u64 = 3;
 /// A little under the shortest timeout, which is what ends such a stall.
 const IGNORED_FOR: Duration = Duration::from_millis(150);
-/// Random loss hits one segment three times now and then, but that is over sooner.
+/// The retransmissions of one segment, and the time, that show a silent peer. Random loss can hit
+/// one segment three times, but is over sooner.
 const SILENCE: (u64, Duration) = (3, Duration::from_secs(3));
 /// Windows delays an ack by 200 ms.
 const LONGEST_DELAYED_ACK: Duration = Duration::from_millis(260);
@@ -62,11 +63,11 @@ impl Stalls {
     }
 
     pub(super) fn window_opens(&mut self, sender: Side, now: Moment) -> Option<Incident> {
-        let trail = self.window_is_shut().then(|| std::mem::take(&mut self.shut_window))?;
-        let detail = now.packet.is_none().then(|| "it never opened again".into());
+        let packets = self.window_is_shut().then(|| std::mem::take(&mut self.shut_window))?;
+        let detail = now.packet.is_none().then(|| "the window never opened again".into());
         Some(Incident {
             detail,
-            ..trail.incident(Kind::ZeroWindow(sender.other()), now.at, now.packet)
+            ..packets.incident(Kind::ZeroWindow(sender.other()), now.at, now.packet)
         })
     }
 
@@ -94,9 +95,9 @@ impl Stalls {
         (lasted >= IGNORED_FOR + 2 * rtt).then(|| Incident {
             lasted,
             detail: Some(format!(
-                "{} duplicate acks{}",
+                "{} duplicate ACKs{}",
                 show::count(count),
-                if now.packet.is_none() { ", and never a resend" } else { "" }
+                if now.packet.is_none() { ", and no retransmission followed" } else { "" }
             )),
             ..self.duplicate_acks.incident(Kind::IgnoredDuplicateAcks(sender), now.at, now.packet)
         })
@@ -114,12 +115,12 @@ impl Stalls {
         let is_silence = count >= SILENCE.0 && (now.packet.is_none() || lasted >= SILENCE.1);
         (is_silence && !self.window_is_shut()).then(|| {
             let wrap = if self.resends_span_zero {
-                ". Its sequence number wraps to 0, which is legal: suspect a device on the path \
-                 that drops it"
+                ". Its sequence number wraps to 0. That is valid, so suspect a device on the \
+                 path that drops such segments"
             } else {
                 ""
             };
-            let detail = Some(format!("one segment was resent {count} times{wrap}"));
+            let detail = Some(format!("one segment was retransmitted {count} times{wrap}"));
             Incident {
                 detail,
                 ..self.resends.incident(Kind::NotAcking(sender.other()), now.at, now.packet)
@@ -135,7 +136,8 @@ impl Stalls {
         self.late_ack = (is_delayed && ack.span() == 0).then_some((ack.number, ack.at));
     }
 
-    /// Nagle's wait, if this goes on with a turn just as a delayed ack lets it. `rtt` is to the sender.
+    /// Reports a Nagle delay if this segment continues a turn right after a delayed ACK. `rtt` is
+    /// the round trip to the sender.
     pub(super) fn new_data(
         &mut self,
         sender: Side,

@@ -22,27 +22,28 @@ pub(crate) struct Tally {
     pub(super) unseen_bytes: u64,
     pub(crate) data_segments: u64,
     pub(crate) retransmits: u64,
-    /// Those that are no SYN, and of those the ones that the receiver says it had already.
+    /// Retransmissions other than SYNs. `needless_resends` are those that the receiver reported as
+    /// duplicates.
     pub(crate) data_resends: u64,
     pub(crate) needless_resends: u64,
-    /// Those from a client that the server had acknowledged nothing of.
+    /// Retransmissions by a client before the server had acknowledged any of its data.
     pub(crate) first_data_resends: u64,
     pub(super) reordered: u64,
     pub(crate) responses: Durations,
-    /// The waits of the incidents of that name.
+    /// The durations of the `SlowResponse` incidents.
     pub(crate) slow_responses: Durations,
     pub(super) pauses: Durations,
     /// From each request to the next, and the pauses in that.
     pub(super) cycle_time: Duration,
     pub(super) pause_time: Duration,
-    /// Each connection's, from the capture to the client and to the server.
+    /// Each connection's round trip from the capture point to the client, and to the server.
     pub(super) round_trips: [Durations; 2],
     pub(super) spent: Spent,
     /// The part of the client's time in which it had no request under way.
     pub(super) between_requests: Duration,
     /// The part of a side's time that may be a round trip, where that is not known.
     pub(super) maybe_network: Spent,
-    /// That of the connections that mostly stream.
+    /// The part of `spent` from connections that mostly stream.
     pub(super) spent_streaming: Spent,
     pub(super) longest_turn_pieces: u64,
     pub(super) pipelined_requests: u64,

@@ -8,7 +8,8 @@ use crate::util::units::show;
 
 const MOST_SLICES: usize = 64;
 const NARROWEST: Duration = Duration::from_micros(100);
-/// A fall leaves a third or less, after a level that lasted this long, and itself lasts that long.
+/// The factor by which throughput must fall, and how long the levels before and after the fall must
+/// last.
 const FALL: (f64, Duration, Duration) = (3.0, Duration::from_millis(200), Duration::from_secs(1));
 const EDGE_SLICES: usize = 3;
 
@@ -64,12 +65,12 @@ impl Fall {
         let Slice { resent, duplicate_acks, spent, first_packet, .. } = self.after;
         let party = spent.most().unwrap_or(Party::Network);
         let detail = format!(
-            "from {from} to {to}, {} into the capture. After that it mostly waits for the {}, \
-             with {} resent and {}",
+            "throughput fell from {from} to {to}, {} into the capture. After that, the \
+             connection mostly waited for the {}, with {} retransmitted and {}",
             show::duration(self.at.saturating_sub(capture_start)),
             party.name(),
             show::plural(resent, "segment"),
-            show::plural(duplicate_acks, "duplicate ack"),
+            show::plural(duplicate_acks, "duplicate ACK"),
         );
         let kind = Kind::Fall(if party == sender.into() { None } else { Some(party) });
         Incident {
@@ -102,7 +103,7 @@ impl Timeline {
         &mut self.slices[place]
     }
 
-    /// The step that fits best, if it is deep and sudden, and the data goes on at the lower level.
+    /// The best-fitting fall in throughput, if it is large and sudden and throughput stays low.
     pub(super) fn fall(&self) -> Option<Fall> {
         let (_unfinished, slices) = self.slices.split_last()?;
         let mean = |part: &[Slice]| Slice::sum(part).bytes as f64 / part.len() as f64;

@@ -1,4 +1,5 @@
-//! A service's figures in a sentence, and what limits them.
+//! A service's verdict in words, and the caveats on its figures. A verdict is printed after the
+//! server's address, so it starts with a verb.
 
 use super::incident::Kind;
 use super::segment::{Party, Side};
@@ -12,27 +13,30 @@ impl Tally {
         for side in [Side::Client, Side::Server] {
             if !self.maybe_network[side].is_zero() {
                 caveats.push(format!(
-                    "Without a handshake the round trip to the {0} is not known, and counts as \
-                     the {0}'s time.",
+                    "The capture has no handshake, so the round-trip time to the {0} is unknown \
+                     and is counted as the {0}'s own time.",
                     side.name()
                 ));
             }
         }
         if self.behind_proxy > 0 {
             caveats.push(
-                "Acks come far sooner than the handshake did, so a nearer proxy or NAT sends \
-                 them. The round trip is the handshake's."
+                "ACKs arrive much faster than the handshake did, so a closer proxy or NAT sends \
+                 them. netdoc uses the round-trip time of the handshake."
                     .into(),
             );
         }
         if self.unseen_bytes > 0 {
             let unseen = show::bytes(self.unseen_bytes);
-            caveats.push(format!("The capture lacks {unseen} that arrived, so it missed packets."));
+            caveats.push(format!(
+                "The capture missed packets: {unseen} of data was acknowledged but is not in the \
+                 capture."
+            ));
         }
         if self.resent_out_of_sight > 0 {
             caveats.push(format!(
-                "{} came a timeout late and after a gap in the IP ids, so the wait counts as loss \
-                 on the way here.",
+                "{} arrived late by a retransmission timeout, after a gap in the IP ids. netdoc \
+                 counts that wait as packet loss before the capture point.",
                 show::plural(self.resent_out_of_sight, "message")
             ));
         }
@@ -48,7 +52,8 @@ impl Tally {
         if service.bottleneck == Some(Party::Client) && self.waiting_for_server > 0 && has_slow_tail
         {
             caveats.push(format!(
-                "Not so on {} of the connections, where most of the time goes to the server.",
+                "On {} of the connections, most of the time is spent waiting for the server and \
+                 not for the client.",
                 show::count(self.waiting_for_server)
             ));
         }
@@ -58,8 +63,8 @@ impl Tally {
             .is_some_and(|(rtt, response)| rtt >= milliseconds(SHORT_PATH) && response < 3.0 * rtt);
         if service.bottleneck == Some(Party::Server) && is_near_path_time {
             caveats.push(
-                "Jitter or queueing on a path this long could be much of that time. Capture at \
-                 the server to be sure."
+                "On a path this long, much of the server's response time could be network jitter \
+                 or queueing. Capture on the server to be sure."
                     .into(),
             );
         }
@@ -68,19 +73,19 @@ impl Tally {
 
     pub(super) fn verdict(&self, service: &Service) -> String {
         let silent = [Side::Server, Side::Client].into_iter().find_map(|side| {
-            let connections =
-                show::plural(self.incidents.get(&Kind::NotAcking(side))?.count, "time");
-            Some(format!(". The {} stopped acknowledging packets {connections}", side.name()))
+            let times = show::plural(self.incidents.get(&Kind::NotAcking(side))?.count, "time");
+            Some(format!(". The {} stopped acknowledging packets {times}", side.name()))
         });
         let usual = match service.pattern {
-            None => self.of_too_little(service),
+            None => self.without_pattern(service),
             Some(Pattern::OneSided) => {
-                "is captured in one direction only, so its times are unknown".into()
+                "was captured in one direction only, so its response times are unknown".into()
             }
-            Some(Pattern::Pipelined) => "gets requests that overlap its responses, as with \
-                                         pipelining or HTTP/2, so response times would be \
-                                         meaningless"
-                .into(),
+            Some(Pattern::Pipelined) => {
+                "receives requests that overlap its responses, as with pipelining or HTTP/2, so \
+                 its response times cannot be measured"
+                    .into()
+            }
             Some(Pattern::Streaming) => self.of_stream(service),
             Some(Pattern::Requests) => self.of_requests(service),
         };
@@ -89,50 +94,59 @@ impl Tally {
 
     fn undecided(&self) -> String {
         match self.judged_time().most() {
-            _ if self.has_many_gaps() => "the capture has too many gaps to say who is slow".into(),
-            Some(party) => format!("the time goes to the {} or to the path to it", party.name()),
-            None => "it is too brief to judge".into(),
+            _ if self.has_many_gaps() => {
+                "The capture has too many gaps to show which side is slow".into()
+            }
+            Some(party) => format!(
+                "Most of the time is spent in the {} or on the network path to it",
+                party.name()
+            ),
+            None => "The traffic is too brief to judge".into(),
         }
     }
 
-    fn of_too_little(&self, service: &Service) -> String {
+    fn without_pattern(&self, service: &Service) -> String {
         let has_handshake = self.round_trips.iter().all(|times| times.count() > 0);
         if service.unanswered > 0 {
             let unanswered = show::plural(service.unanswered, "request");
             format!("leaves {unanswered} unanswered, and answers none")
         } else if self.incidents.keys().any(|kind| matches!(kind, Kind::NeverArrived(_))) {
-            "finishes no request: part of the data never arrives".into()
+            "completes no request, because part of the data never arrives".into()
         } else if self.bytes != [0; 2] {
-            "has no request with its response here".into()
+            "has no complete request and response in this capture".into()
         } else if !has_handshake && self.met_midway == 0 {
-            "completes no handshake here".into()
+            "completes no handshake in this capture".into()
         } else {
-            "carries no data here".into()
+            "carries no data in this capture".into()
         }
     }
 
     fn of_stream(&self, service: &Service) -> String {
         let sender = if self.bytes[0] > self.bytes[1] { Side::Client } else { Side::Server };
         let reason = match service.bottleneck {
-            Some(Party::Network) => "the network sets the pace".into(),
+            Some(Party::Network) => "The network limits the throughput".into(),
             Some(party) if party == sender.into() => {
-                format!("the {} sends no faster", sender.name())
+                format!("The {} does not send any faster", sender.name())
             }
-            Some(party) => format!("the {} takes it no faster, by its window", party.name()),
+            Some(party) => format!("The {}'s receive window limits the throughput", party.name()),
             None => self.undecided(),
         };
         let (bytes, sender) = (show::bytes(self.bytes[sender as usize]), sender.name());
         format!(
-            "streams {bytes} from the {sender}, so response times would be meaningless: {reason}"
+            "carries a stream of {bytes} from the {sender}, so it has no response times. {reason}"
         )
     }
 
     fn of_requests(&self, service: &Service) -> String {
-        // A rate that is a guide needs no decimals.
+        // These rates are estimates, so large ones need no decimals.
         let rate = |per_s: f64| show::number(if per_s >= 10.0 { per_s.round() } else { per_s });
         let rates = service.possible_per_s.zip(service.actual_per_s).map(|(possible, actual)| {
-            let each = if self.connections > 1 { " on each connection" } else { "" };
-            format!(", could do {} a second, gets {}{each}", rate(possible), rate(actual))
+            let which = if self.connections > 1 { "Each" } else { "The" };
+            format!(
+                ". {which} connection could handle {} requests per second, and receives {}",
+                rate(possible),
+                rate(actual)
+            )
         });
         let is_held_by_nagle = |side: Side| {
             let held = self.incidents.get(&Kind::Nagle(side));
@@ -140,23 +154,28 @@ impl Tally {
         };
         let reason = match service.bottleneck {
             Some(Party::Client) if is_held_by_nagle(Side::Client) => {
-                "the client holds its requests back for a delayed ack".into()
+                "The client delays its requests until a delayed ACK arrives (Nagle's algorithm)"
+                    .into()
             }
             Some(Party::Server) if is_held_by_nagle(Side::Server) => {
-                "the server holds its responses back for a delayed ack".into()
+                "The server delays its responses until a delayed ACK arrives (Nagle's algorithm)"
+                    .into()
             }
-            Some(Party::Client) if rates.is_some() => "the load is not arriving".into(),
-            Some(party) => format!("the time goes to the {}", party.name()),
+            Some(Party::Client) if rates.is_some() => {
+                "The client is not sending requests fast enough".into()
+            }
+            Some(party) => format!("Most of the time is spent waiting for the {}", party.name()),
             None => self.undecided(),
         };
         let response = service.response_p50_ms.unwrap_or_default();
         let answers = match service.rtt_to_server_ms {
-            // What is left after taking off a round trip is no surer than that round trip.
+            // The response time is what remains after subtracting the round trip, so a tiny
+            // remainder is within the error of that round trip.
             Some(rtt) if response < rtt / 20.0 => {
-                format!("within the round trip of {}", show::number(rtt))
+                format!("in much less than the round-trip time of {}", show::number(rtt))
             }
             _ => format!("in {}", show::number(response)),
         };
-        format!("answers {answers} ms{}: {reason}", rates.unwrap_or_default())
+        format!("answers {answers} ms{}. {reason}", rates.unwrap_or_default())
     }
 }

@@ -1,4 +1,4 @@
-//! The inverse question: does a wanted rate fit, and what would make it fit?
+//! Whether the port range allows a given connection rate, and what to change if it does not.
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -6,20 +6,25 @@ use serde::Serialize;
 use super::Budget;
 use crate::util::units::show;
 
-/// Those below are privileged.
+/// Lower ports are privileged.
 const LOWEST_PORT: u16 = 1024;
 /// An advised range has this many ports for each one that is needed.
 const HEADROOM: f64 = 1.25;
 
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Demand {
+    /// The wanted number of new connections per second, over all clients.
     pub rate_per_s: f64,
+    /// True if there are enough local ports for that rate.
     pub fits: bool,
-    /// For each source address and destination.
+    /// The number of local ports that the rate needs for each pair of source address and
+    /// destination.
     pub ports_needed: u64,
-    /// From a cold start; null if it fits.
+    /// After how many seconds the ports run out, if all are free at the start. Null if the rate
+    /// fits.
     pub exhausted_after_s: Option<f64>,
-    /// Best first. Each is enough by itself.
+    /// Changes that make the rate fit, best first. Each is enough by itself. Empty if the rate
+    /// fits.
     pub(crate) remedies: Vec<String>,
 }
 
@@ -72,15 +77,17 @@ impl Budget {
         // Connections that are open at once need their ports, however they are managed.
         if at_least(rate_per_s / self.pairs() * self.hold.as_secs_f64()) <= self.ports().into() {
             remedies.push(
-                "Reuse connections (keep-alive or a pool): one that stays open leaves no TIME_WAIT"
+                "Reuse connections, with HTTP keep-alive or a connection pool. A connection that \
+                 stays open leaves no socket in TIME_WAIT"
                     .to_owned(),
             );
         }
         let reusing = Self { reuse_after: Some(self.reuse.delay), ..self.clone() };
         if let Some(command) = self.reuse.command(false).filter(|_| reusing.fits(rate_per_s)) {
             remedies.push(format!(
-                "{command} on the clients frees a port after {}, for {} a second. It does not help \
-                 if the server sends no TCP timestamps, or if the program binds before it connects",
+                "{command} on the clients frees a port after {}, which allows {} connections per \
+                 second. It does not help if the server sends no TCP timestamps, or if the \
+                 program binds before it connects",
                 show::duration(self.reuse.delay),
                 show::number(reusing.total_per_s())
             ));
@@ -98,8 +105,8 @@ impl Budget {
             let shortage = self.ports_needed(rate_per_s) as f64 / f64::from(self.ports());
             let times = |now: u64| at_least(now as f64 * shortage);
             remedies.push(format!(
-                "Spread over {} source addresses on each client, or {} destination addresses or \
-                 ports",
+                "Spread the connections over {} source addresses on each client, or over {} \
+                 destination addresses or ports",
                 show::count(times(self.source_ips)),
                 show::count(times(self.destinations))
             ));
@@ -157,6 +164,8 @@ mod tests {
     #[test]
     fn reuse_is_not_offered_when_open_connections_alone_overflow() {
         let budget = Budget { hold: Duration::from_mins(10), ..generators(1) };
-        assert!(budget.demand(1000.0).remedies[0].starts_with("Spread over 14 source addresses"));
+        assert!(
+            budget.demand(1000.0).remedies[0].starts_with("Spread the connections over 14 source")
+        );
     }
 }

@@ -19,7 +19,7 @@ use crate::util::units::PortRange;
 /// With `tcp_tw_reuse`, unless `tcp_tw_reuse_delay` says otherwise.
 pub(crate) const REUSE_AFTER: Duration = Duration::from_secs(1);
 
-/// Clients that open a new connection for each request and close first.
+/// The local ports of clients that open a new connection for each request and close it first.
 #[derive(Debug, Clone)]
 pub struct Budget {
     pub range: PortRange,
@@ -36,7 +36,8 @@ pub struct Budget {
     pub destinations: u64,
     /// `tcp_max_tw_buckets`. Past it, a closed connection frees its port at once.
     pub most_time_wait: Option<u32>,
-    /// Of the connections. Where the server closes first, it has the TIME_WAIT and we do not.
+    /// The share of connections that leave a TIME_WAIT socket on the client. If the server closes
+    /// first, the TIME_WAIT socket is on the server.
     pub time_wait_share: f64,
     pub reuse: Reuse,
     pub kept_ports: KeptPorts,
@@ -76,7 +77,8 @@ impl Budget {
         Some(self.most_time_wait?.div_ceil(pairs)).filter(|&cap| cap < self.ports())
     }
 
-    /// From one address of one client, if each connection waits in full. A port serves each destination once at a time.
+    /// The highest rate from one source address to one destination, if each connection keeps its
+    /// port for a whole cycle.
     pub fn per_destination_per_s(&self) -> f64 {
         f64::from(self.ports()) / self.cycle().as_secs_f64()
     }

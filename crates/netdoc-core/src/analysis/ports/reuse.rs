@@ -9,7 +9,8 @@ use crate::evidence::tcp_summary::Service;
 use crate::evidence::window::Window;
 
 const REUSED: &str = "TcpExtTWRecycled";
-/// Of all connects since boot. With less, one sample does not show that reuse is doing the work.
+/// With only one sample, reuse counts as working if this share of all connects since boot reused a
+/// port.
 const REUSED_SHARE: f64 = 0.1;
 
 /// This host's settings.
@@ -42,7 +43,7 @@ impl Reuse {
         !self.lacks_timestamps && (self.mode == Some(1) || self.mode == Some(2) && is_loopback)
     }
 
-    /// The command that sets what is not yet set. None if that is nothing.
+    /// The command that turns reuse on. None if it is already on.
     pub(crate) fn command(self, is_loopback: bool) -> Option<String> {
         let is_on = Self { lacks_timestamps: false, ..self }.is_allowed(is_loopback);
         let settings = [
@@ -66,7 +67,8 @@ impl Reuse {
         let closed =
             window.closed(Service::Outbound(peer)).map(|closed| u64::from(closed.connections));
         let own = closed.map_or(reused.rise(), |closed| closed.min(reused.rise()));
-        // On loopback the peer's timestamps are our own, so it need not be seen again.
+        // On loopback the peer has this host's timestamp setting, so reuse works even if no
+        // connection closed during the window.
         let is_seen =
             own > 0 && Some(own * 2) >= closed || peer.ip().is_loopback() && closed == Some(0);
         let per_s = window.interval().map_or(0.0, |interval| own as f64 / interval.as_secs_f64());

@@ -25,12 +25,17 @@ pub struct Pool {
 
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Destination {
+    /// The local address that the connections come from.
     pub source: IpAddr,
+    /// The address and port that the connections go to.
     pub peer: SocketAddr,
+    /// The number of local ports in use toward this peer, including sockets in TIME_WAIT.
     pub used: u32,
+    /// How many of the used ports belong to sockets in TIME_WAIT.
     pub time_wait: u32,
+    /// `used` as a percentage of the usable local ports.
     pub used_pct: f64,
-    /// Whether this host's settings let a new connection take a port in TIME_WAIT.
+    /// True if this host's settings let a new connection reuse a port in TIME_WAIT.
     pub(crate) time_wait_reusable: bool,
     #[serde(skip)]
     pub owner: Option<Owner>,
@@ -44,7 +49,8 @@ impl Destination {
     }
 }
 
-/// The share of the connections that leave this host in TIME_WAIT, where most are seen not to.
+/// The share of closed connections that leave a TIME_WAIT socket on this host. None unless it is
+/// seen to be less than half.
 pub fn time_wait_share(window: &Window) -> Option<f64> {
     const FEWEST_CLOSES: u32 = 20;
     // Either of these takes sockets out of TIME_WAIT unseen.

@@ -5,7 +5,7 @@ use crate::util::units::{PortRange, PortSet};
 /// Few services listen above it.
 pub(crate) const USUAL_LOWEST_PORT: u16 = 10_000;
 
-/// What must stay out of the range.
+/// The ports that outgoing connections must not take.
 #[derive(Debug, Clone, Default)]
 pub struct KeptPorts {
     pub(super) reserved: PortSet,
@@ -33,9 +33,11 @@ impl KeptPorts {
             .then(|| ("net.ipv4.ip_local_reserved_ports", reserved.to_string()));
         let widen = ("net.ipv4.ip_local_port_range", format!("{low} 65535"));
         let risk = if self.of_services.is_some() {
-            "A service that is not running now may find its port taken, so reserve its port too"
+            "If a service is not running now, reserve its port too, or an outgoing connection \
+             may take it"
         } else {
-            "First add the ports of services to net.ipv4.ip_local_reserved_ports, or a connection may take them"
+            "First add the ports of your services to net.ipv4.ip_local_reserved_ports, or an \
+             outgoing connection may take them"
         };
         Some(Widening { settings: reserve.into_iter().chain([widen]).collect(), risk })
     }

@@ -17,7 +17,7 @@ pub struct Attempt {
     pub route_took: Duration,
     pub ending: Ending,
     pub took: Duration,
-    /// Made for one failed attempt: the one that says most.
+    /// Filled in for only one failed attempt: the most informative one.
     pub investigation: Investigation,
 }
 
@@ -60,7 +60,7 @@ pub struct Investigation {
     pub own: HostView,
     /// With `--netns`: the namespace that netdoc was started in, if the flow goes through it.
     pub outer: Option<HostView>,
-    /// Who answered a SYN with a TTL of 1, 2 and so on, up to the last that did.
+    /// The routers that answered a SYN with a TTL of 1, 2 and so on, up to the last that answered.
     pub hops: Vec<Option<IpAddr>>,
     /// Of the further connects that were tried: how many were accepted, and how many there were.
     pub later_connects: (usize, usize),
@@ -75,9 +75,11 @@ pub struct Investigation {
 #[expect(clippy::struct_excessive_bools, reason = "each is a separate observation")]
 pub struct HostView {
     pub addresses: Vec<IpAddr>,
-    /// The interface by which the flow arrives from the inner namespace. Empty in that one.
+    /// The interface on which the flow arrives from the inner namespace. Empty in the inner
+    /// namespace's own view.
     pub interface: String,
-    /// The route back to the inner namespace uses this bridge, and that interface is not its port.
+    /// The bridge that the route back to the inner namespace uses, if `interface` is not one of its
+    /// ports.
     pub bridge_left: Option<String>,
     pub firewall: FirewallVerdict,
     /// After any NAT, if the flow ends here.

@@ -1,4 +1,4 @@
-//! What was said on a connection: to the proxy, in the TLS handshake and in HTTP.
+//! What was exchanged on a connection: with the proxy, in the TLS handshake and in HTTP.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ pub struct Exchange {
     pub request: Option<Request>,
     /// At the end, the peer had not acknowledged all that was sent.
     pub has_unacknowledged_data: bool,
-    /// At the end, the peer had room for data that this host had not let out.
+    /// At the end, this host had unsent data although the peer's window was open.
     pub has_unsent_data: bool,
     pub sent_bytes: u64,
     pub received_bytes: u64,
@@ -19,7 +19,7 @@ pub struct Exchange {
 /// A `CONNECT` request to the proxy.
 pub type Tunnel = Request;
 
-/// How a connection ended before the peer had said what it should.
+/// How a connection ended before the peer's reply was complete.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Break {
     Stalled,
@@ -31,7 +31,7 @@ pub enum Break {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Retry {
     StallsAgain,
-    /// Twice in turn, it worked with a small MSS and stalled with the usual one.
+    /// In two rounds, the exchange worked with a small MSS and stalled with the usual one.
     NeedsSmallSegments {
         mss_bytes: u32,
     },

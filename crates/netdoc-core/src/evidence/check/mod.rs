@@ -17,16 +17,17 @@ use super::firewall::Blocker;
 
 #[derive(Debug, Clone, Default)]
 pub struct Check {
-    /// After any redirects. All that follows is about this one.
+    /// The target after any redirects. The fields below describe this target.
     pub target: Target,
     /// Those that were followed, in order.
     pub redirects: Vec<Redirect>,
-    /// The last response is one more redirect than is followed.
+    /// The last response is a redirect too, but the limit on redirects was reached.
     pub has_too_many_redirects: bool,
     pub proxy: Option<Proxy>,
     /// Why no proxy is used, where a proxy variable is set.
     pub without_proxy: Option<String>,
-    /// Of the proxy if there is one. None if the host is given as an address.
+    /// The lookup of the target's name, or of the proxy's if there is one. None if the host is
+    /// given as an address.
     pub name: Option<Resolution>,
     pub visit: Visit,
     /// If the address from the hosts file failed: the same with the addresses that DNS has.
@@ -94,7 +95,7 @@ pub struct DnsBlocker {
 pub enum OtherClient {
     /// The target is this host, so netdoc's connection came over loopback.
     OtherHost,
-    /// The one who called sudo.
+    /// The user who ran sudo.
     User(u32),
 }
 

@@ -30,7 +30,7 @@ pub struct Response {
     pub addresses: Vec<IpAddr>,
 }
 
-/// What a server that does answer failed at.
+/// A partial failure of a server that otherwise answers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Gap {
     /// `A` or `AAAA`, while the other was answered.
@@ -43,7 +43,7 @@ pub enum Gap {
 #[derive(Debug, Clone, PartialEq)]
 pub struct Query {
     pub name: String,
-    /// Or why there was none.
+    /// The response, or why there was none.
     pub response: Result<Response, String>,
     pub gap: Option<Gap>,
     /// Until the first reply.

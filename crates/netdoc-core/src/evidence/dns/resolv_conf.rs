@@ -24,7 +24,8 @@ pub enum Pairing {
 #[expect(clippy::struct_excessive_bools, reason = "each is an option of the file")]
 pub struct ResolvConf {
     pub libc: Libc,
-    /// With the interface of a link-local one. With none, glibc asks 127.0.0.1.
+    /// Each server, with its interface if its address is link-local. With no server, glibc asks
+    /// 127.0.0.1.
     pub servers: Vec<(IpAddr, Option<String>)>,
     pub search: Vec<String>,
     pub ndots: usize,

@@ -1,4 +1,4 @@
-//! The rules that stand in the way of one flow.
+//! The rules that block one flow.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -32,7 +32,7 @@ pub struct Blocker {
     pub rejects: bool,
     /// As the rule sees it, which may be after NAT.
     pub packet: Packet,
-    /// Where it is not certain that the rule gets the packet: what that depends on.
+    /// If it is not certain that the packet reaches and matches the rule, what that depends on.
     pub depends_on: Option<String>,
 }
 
@@ -60,13 +60,13 @@ pub enum Proof {
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct FirewallVerdict {
     pub culprit: Option<(Blocker, Proof)>,
-    /// They would discard the flow as well, if its packets got as far as them.
+    /// Rules that would discard the flow too, if its packets reached them.
     pub further: Vec<Blocker>,
-    /// They may discard it, and neither their conditions nor their counters can tell.
+    /// Rules that may discard the flow. Neither their conditions nor their counters settle it.
     pub suspects: Vec<Blocker>,
     pub translation: Option<Translation>,
     pub source_nat: Option<RuleName>,
-    /// The flow is routed with it.
+    /// The firewall mark that the flow is routed with.
     pub mark: Option<u32>,
     pub unread: Vec<Missing>,
 }

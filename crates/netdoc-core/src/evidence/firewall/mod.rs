@@ -128,7 +128,7 @@ impl Ruleset {
         })
     }
 
-    /// Those that rules for source NAT are limited to.
+    /// The port ranges that source NAT rules are limited to.
     pub fn source_nat_ranges(&self) -> Vec<PortRange> {
         let rules =
             self.tables.iter().flat_map(|table| &table.chains).flat_map(|chain| &chain.rules);

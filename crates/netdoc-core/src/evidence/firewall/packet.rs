@@ -1,4 +1,4 @@
-//! A packet, as far as a firewall's rules can be tried on it.
+//! The parts of a packet that firewall rules are evaluated against.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -22,7 +22,7 @@ pub enum Tracking {
     Untracked = 64,
 }
 
-/// The first packet of a flow, the reply to it, or the first data after them. What is none is not known.
+/// The first packet of a flow, the reply to it, or the first data after them. `None` means unknown.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Packet {
     pub protocol: u8,

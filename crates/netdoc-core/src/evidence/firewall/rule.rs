@@ -54,7 +54,7 @@ pub enum Action {
     Jump(usize),
     Goto(usize),
     Return,
-    /// The element that has the packet says what to do.
+    /// The element that matches the packet gives the verdict.
     VerdictMap {
         operands: Vec<Operand>,
         set: Arc<Set>,

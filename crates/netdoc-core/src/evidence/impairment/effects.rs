@@ -20,7 +20,7 @@ pub enum Distribution {
     Normal,
 }
 
-/// Zero means not at all.
+/// A value of zero turns that effect off.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Effects {
     pub delay: Duration,
@@ -35,7 +35,7 @@ pub struct Effects {
     pub corrupt: Percent,
     pub reorder: Percent,
     pub rate_bytes_per_s: u64,
-    /// Zero to have it worked out.
+    /// Zero means that netdoc calculates the limit.
     pub limit_packets: u32,
 }
 
@@ -45,8 +45,9 @@ impl Effects {
         self.delay.saturating_add(self.jitter.saturating_mul(spread))
     }
 
-    /// Delayed packets wait in the queue, so tc's 1,000 turn delay into loss. With no rate this holds twice
-    /// what 1 Gbit/s of full-size packets puts in flight, and with one what it does in the smallest.
+    /// Delayed packets wait in the queue, so tc's default limit of 1,000 packets turns delay into
+    /// loss. Without a rate, the limit is twice the full-size packets that 1 Gbit/s keeps in
+    /// flight. With a rate, it is the 64-byte packets that this rate keeps in flight.
     #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "clamped first")]
     pub fn queue_limit(&self) -> u32 {
         let (packets_per_s, least) = match self.rate_bytes_per_s {

@@ -40,9 +40,9 @@ pub struct Impairment {
     pub aim: Option<Aim>,
     pub limit_packets: u32,
     pub expires_at: Option<SystemTime>,
-    /// It should have ended, and nothing was left to end it.
+    /// It has expired, but no process was left to remove it.
     pub overdue: bool,
-    /// It is to end by itself, but its watchdog is dead.
+    /// It has an expiry time, but its watchdog is dead.
     pub unattended: bool,
     /// False if another tool made it.
     pub managed: bool,

@@ -193,7 +193,7 @@ pub struct Socket {
     pub unseen: Unseen,
 }
 
-/// What a listing in text did not show, where a zero would otherwise be taken at its word.
+/// The fields that a text listing did not show. Their zeros are not real values.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a column of its own")]
 pub struct Unseen {
@@ -209,7 +209,7 @@ impl Socket {
     /// For a listing that shows that a file holds the socket, but not which.
     pub(crate) const SOME_INODE: u32 = u32::MAX;
 
-    /// A socket of which nothing but its place is known.
+    /// A socket of which only the protocol, the state and the addresses are known.
     pub fn new(protocol: Protocol, state: State, local: SocketAddr, peer: SocketAddr) -> Self {
         Self {
             protocol,
@@ -229,7 +229,8 @@ impl Socket {
         }
     }
 
-    /// Cookies count up, so their low half tells apart the sockets of two samples.
+    /// Cookies are sequential, so their low 32 bits are enough to match sockets between two
+    /// samples.
     #[expect(clippy::cast_possible_truncation, reason = "that is the purpose")]
     pub fn short_cookie(&self) -> u32 {
         self.cookie as u32
@@ -243,7 +244,8 @@ impl Socket {
         self.timer.map(|(kind, _)| kind)
     }
 
-    /// The kernel exports no `SO_KEEPALIVE`, only the timer, which a more urgent one hides.
+    /// The kernel does not export `SO_KEEPALIVE`, only the TCP keepalive timer, and a more urgent
+    /// timer hides that one.
     pub fn keepalive(&self) -> Keepalive {
         let open = self.protocol == Protocol::Tcp
             && matches!(self.state, State::Established | State::CloseWait);

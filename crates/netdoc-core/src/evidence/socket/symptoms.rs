@@ -1,10 +1,10 @@
-//! What one look at a connection says about who holds it back.
+//! What one sample of a connection shows about its bottleneck.
 
 use std::time::Duration;
 
 use super::{Keepalive, Protocol, Socket, State, Timer};
 
-/// More than the session tickets and goodbyes that idle pools leave unread.
+/// More than the TLS session tickets and closing messages that idle pools leave unread.
 const UNREAD_BYTES: u32 = 16 * 1024;
 /// A single timeout is ordinary loss. Two in a row take at least 600 ms of silence.
 const TIMEOUTS_FOR_A_STALL: u8 = 2;
@@ -47,7 +47,7 @@ impl Socket {
             // Less than a segment may just be waiting for Nagle's algorithm.
             Some(Bottleneck::Network)
         } else {
-            // All that the application wrote is in flight, and its buffer has no room for more.
+            // All that the application wrote is in flight, and its send buffer is full.
             let full = self.memory.is_some_and(|memory| memory.send_used >= memory.send_limit);
             (full && self.send_q > 0).then_some(Bottleneck::LocalApp)
         }
@@ -101,7 +101,8 @@ impl Socket {
         self.unanswered >= TIMEOUTS_FOR_A_STALL && self.is_unanswered()
     }
 
-    /// The kernel exports no creation time, but both clocks of data start at the handshake.
+    /// The kernel exports no creation time, but the times since data was last sent and received
+    /// both start at the handshake.
     pub(crate) fn least_age(&self) -> Option<Duration> {
         self.connection_info().map(|info| info.since_data_sent.max(info.since_data_received))
     }

@@ -1,4 +1,4 @@
-//! A namespace's TCP sockets, folded into what the rules need. Its size has a bound, however many
+//! A namespace's TCP sockets, summarised for the rules. The summary's size is bounded, however many
 //! sockets there are.
 
 mod closed_connections;
@@ -20,7 +20,7 @@ use crate::evidence::socket::{Owner, Socket, State, Unseen};
 
 /// Sockets come in hash order, so a group large enough to matter is met long before this many.
 const MOST_GROUPS: usize = 20_000;
-/// Of each kind. Enough to name culprits; the tallies keep counting past it.
+/// The most sockets kept for each kind of suspicion. The tallies keep counting past it.
 const MOST_SUSPECTS: usize = 2_000;
 const MOST_SOURCES: usize = 256;
 /// A peer that was heard this recently is taken to be alive.
@@ -49,7 +49,7 @@ pub struct TcpSummary {
     pub services: Services,
     /// A middlebox's timeout for idle connections, if the user named one.
     pub idle_timeout: Option<Duration>,
-    /// What the listing showed of no socket at all.
+    /// The fields that the listing showed for none of its sockets.
     pub(crate) unseen: Unseen,
     pub connections: u64,
     /// Why the queues and states of MPTCP sockets are missing, if the host has such sockets.
@@ -152,7 +152,8 @@ impl TcpSummary {
         }
     }
 
-    /// For a summary that was taken without it. Of a group with several settings, one connection counts as too slow.
+    /// For a summary that was taken without an idle timeout. If only some of a group's TCP
+    /// keepalive times are too long, their number is unknown, so one connection counts as too slow.
     pub fn set_idle_timeout(&mut self, timeout: Option<Duration>) {
         self.idle_timeout = timeout;
         for tally in self.groups.values_mut() {
@@ -210,7 +211,7 @@ impl TcpSummary {
     }
 }
 
-/// The key's value, made if there is room for it.
+/// The key's value. A missing one is created only while the map has fewer than `most` entries.
 fn slot<K: Eq + std::hash::Hash, V: Default>(
     map: &mut FxHashMap<K, V>,
     key: K,

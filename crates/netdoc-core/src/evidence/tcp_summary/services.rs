@@ -65,7 +65,7 @@ pub struct Services {
     /// How many ephemeral ports each process has bound.
     pub(crate) binders: FxHashMap<Owner, u32>,
     pub(crate) by_address: FxHashMap<SocketAddr, usize>,
-    /// Those of a paste whose listeners it does not show.
+    /// Service addresses inferred from a paste that shows no listeners.
     pub(crate) inferred: FxHashSet<SocketAddr>,
 }
 

@@ -28,18 +28,19 @@ pub struct Tally {
     pub(crate) longest_close_wait: Duration,
     pub keepalive_on: u32,
     pub keepalive_off: u32,
-    /// On, but later than the idle timeout.
+    /// TCP keepalive is on, but its first probe comes after the idle timeout.
     pub(crate) keepalive_slow: u32,
     pub(crate) longest_keepalive: Duration,
     pub(crate) shortest_keepalive: Option<Duration>,
     /// Idle for [`Tally::LONG_IDLE`] with keepalive off, and not on loopback, where a peer cannot vanish.
     pub(crate) idle_unprotected: u32,
     pub(crate) longest_idle: Duration,
-    /// Those with keepalive off, and on, that have carried data more than once and lately.
+    /// Connections that have carried data more than once and recently, with TCP keepalive off and
+    /// with it on.
     pub(crate) active_off: u32,
     pub(crate) active_on: u32,
     pub(crate) longest_idle_of_active: Duration,
-    /// Keepalive is on and has yet to send a probe, so the time between probes has not shown.
+    /// TCP keepalive is on but has sent no probe yet, so the time between probes is unknown.
     pub(crate) unprobed: u32,
     /// Over the lives of the connections that are still being answered.
     pub resent: u64,
@@ -93,7 +94,7 @@ impl Tally {
                 self.orphans += u32::from(socket.inode == 0)
             }
             State::CloseWait if !socket.is_unaccepted() => {
-                // The peer's FIN was its last word, unless it answers keepalive probes.
+                // The FIN was the peer's last packet, unless the peer answers TCP keepalive probes.
                 let since_fin = socket
                     .info
                     .as_ref()

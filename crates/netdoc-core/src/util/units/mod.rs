@@ -1,7 +1,7 @@
 //! Values as people type them, and as people like to read them.
 //!
-//! Every flag goes through these parsers, so a spelling means the same everywhere. A value with two
-//! readings is refused, with both named.
+//! Every flag goes through these parsers, so a spelling means the same everywhere. An ambiguous
+//! value is refused, and the error names both meanings.
 
 mod number;
 mod ports;

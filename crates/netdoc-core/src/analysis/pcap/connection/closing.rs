@@ -1,4 +1,5 @@
-//! How a connection ends: by a reset, or with what was still awaited when it or the capture closed.
+//! How a connection ends: with a reset, or with data or a response still outstanding when the
+//! connection or the capture ends.
 
 use std::time::Duration;
 
@@ -11,11 +12,11 @@ use crate::analysis::pcap::stalls::Moment;
 use crate::analysis::pcap::tally::Tally;
 use crate::util::units::show;
 
-/// Several timeouts, by when a lost segment should have come.
+/// Several retransmission timeouts. A lost segment should have arrived by then.
 const OVERDUE: Duration = Duration::from_secs(1);
 /// Longer than two resends in a row take.
 const SILENT_FOR: Duration = Duration::from_millis(800);
-/// A reset after this much quiet is some timeout's work.
+/// A reset after this much idle time probably comes from an idle timeout.
 const LONG_IDLE: Duration = Duration::from_secs(10);
 
 impl Connection {
@@ -45,13 +46,13 @@ impl Connection {
             .filter(|usual| usual.abs_diff(segment.hop_limit) > 1);
         let detail = match usual {
             Some(usual) => Some(format!(
-                "its TTL is {}, not the {}'s {usual}, so a device between them may have sent it",
+                "the reset has TTL {}, but the {}'s other packets have TTL {usual}, so a device \
+                 between them may have sent it",
                 segment.hop_limit,
                 from.name()
             )),
-            None => {
-                (quiet >= LONG_IDLE).then(|| format!("after {} of quiet", show::duration(quiet)))
-            }
+            None => (quiet >= LONG_IDLE)
+                .then(|| format!("the connection had been idle for {}", show::duration(quiet))),
         };
         self.note(
             tally,
@@ -68,13 +69,13 @@ impl Connection {
                     kind: Kind::NeverArrived(side),
                     packets: [packet].into_iter().chain(end.packet).collect(),
                     lasted,
-                    detail: Some(format!("{} before it never came", show::bytes(bytes))),
+                    detail: Some(format!("{} of earlier data never arrived", show::bytes(bytes))),
                 }
             })
         })
     }
 
-    /// A side that was heard earlier, and then answered none of several packets up to the end.
+    /// A side that sent packets earlier, and then acknowledged none of the last few.
     fn silent_peer(&self, sender: Side, rtt: Duration) -> Option<Incident> {
         let (asked, peer) =
             (&self.ends[sender as usize].since_peer_was_heard, &self.ends[sender.other() as usize]);
@@ -85,7 +86,8 @@ impl Connection {
             && peer.sent.is_seen()
             && self.is_established_or_midway();
         let detail = Some(format!(
-            "it sent nothing more, though {} asked for an ack",
+            "the {} sent nothing more, although {} needed an ACK",
+            sender.other().name(),
             show::plural(asked.count, "packet")
         ));
         is_silence.then_some(Incident { detail, ..incident })
@@ -95,7 +97,7 @@ impl Connection {
         self.is_established || self.ends.iter().all(|end| end.opening.is_none())
     }
 
-    /// `capture_at` is how far the capture has come.
+    /// `capture_at` is the time of the capture's latest packet.
     pub(in crate::analysis::pcap) fn finish(&mut self, capture_at: Duration, tally: &mut Tally) {
         let now =
             Moment { at: if self.is_over() { self.last_at } else { capture_at }, packet: None };
@@ -147,7 +149,8 @@ impl Connection {
         if self.resends.count > 0 && !was_turned_away {
             tally.data_resends += self.resends.count;
             tally.first_data_resends += self.first_data_resends;
-            let detail = Some(format!("{} resent", show::plural(self.resends.count, "segment")));
+            let detail =
+                Some(format!("{} retransmitted", show::plural(self.resends.count, "segment")));
             self.note(
                 tally,
                 Some(Incident { detail, ..self.resends.incident(Kind::Loss, self.last_at, None) }),

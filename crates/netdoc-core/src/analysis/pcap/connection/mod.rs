@@ -15,14 +15,14 @@ use super::tally::Tally;
 use super::timeline::{Slice, Timeline};
 use super::tls::{Message, Tls};
 
-/// From here on a connection has a throughput worth following.
+/// A connection gets its own throughput timeline once it has carried this much.
 const BULK_BYTES: u64 = 256 << 10;
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(200);
 
 #[derive(Debug)]
 pub(super) struct Connection {
     pub(super) client: SocketAddr,
-    /// Its place among the tallies.
+    /// The index of its service's tally.
     pub(super) service: usize,
     pub(super) last_at: Duration,
     ends: [End; 2],
@@ -32,7 +32,7 @@ pub(super) struct Connection {
     old_connections_ack: Option<u64>,
     is_established: bool,
     is_reset: bool,
-    /// By the first FIN or reset.
+    /// The sender and the time of the first FIN or reset.
     closed: Option<(Side, Moment)>,
     bytes: u64,
     last_sender: Side,
@@ -95,13 +95,13 @@ impl Connection {
     pub(super) fn add(&mut self, segment: &Segment, tally: &mut Tally) -> bool {
         let from = self.side_of(segment);
         let (sender, peer) = pair(&mut self.ends, from);
-        let is_news = || {
+        let is_new = || {
             sender.sent.has_not_shown(segment)
                 || segment.has(Segment::ACK)
                     && peer.sent.is_seen()
                     && peer.sent.widen(segment.ack) > peer.sent.acked()
         };
-        if sender.copies.is_copy(segment, is_news) {
+        if sender.copies.is_copy(segment, is_new) {
             return false;
         }
         tally.packets += 1;
@@ -215,13 +215,13 @@ impl Connection {
             incident.packets.sort_unstable();
             return Some(incident);
         }
-        let (kind, trail) = match (syns.count, answers.count) {
+        let (kind, packets) = match (syns.count, answers.count) {
             (_, 2..) => (Kind::SynAckResent, answers),
             (2.., 0) if !self.is_established => (Kind::NeverAnswered, syns),
             (2.., _) => (Kind::SynResent, syns),
             _ => return None,
         };
-        Some(trail.incident(kind, now.at, now.packet))
+        Some(packets.incident(kind, now.at, now.packet))
     }
 
     fn send(&mut self, from: Side, segment: &Segment, tally: &mut Tally) {
@@ -230,7 +230,8 @@ impl Connection {
         let sent = sender.sent.send(segment, sender.stalls.window_is_shut(), rtt);
         let start = sender.sent.widen(segment.seq);
         let end = start + segment.span();
-        // A keepalive probe repeats the last byte's number, and asks for an ack as data does.
+        // A TCP keepalive probe repeats the last byte's sequence number, and needs an ACK as data
+        // does.
         if segment.span() > 0 || start + 1 == sender.sent.next() && !sender.has_sent_fin {
             sender.since_peer_was_heard.add(segment);
             sender.has_asked_again |= matches!(sent, Sent::Nothing | Sent::Resent);
@@ -302,14 +303,14 @@ impl Connection {
             (_, true) => Party::Network,
             _ => from.into(),
         };
-        let ran_dry = then_waits_for == from.into() && sender.is_short(peer, segment);
+        let has_no_more_data = then_waits_for == from.into() && sender.is_short(peer, segment);
         let to_sender = sender.rtt_samples.estimate().unwrap_or_default();
         let nagle = sender
             .stalls
-            .new_data(from, segment, ran_dry, to_sender)
+            .new_data(from, segment, has_no_more_data, to_sender)
             .filter(|_| self.request_response.speaker() == Some(from));
         let crosses = peer.has_data_in_flight();
-        let is_goodbye = segment.content == Content::TlsAlert
+        let is_closing_message = segment.content == Content::TlsAlert
             || peer.has_sent_fin
                 && segment.length <= CLOSING_MESSAGE_BYTES
                 && !self.request_response.awaits_response();
@@ -324,7 +325,7 @@ impl Connection {
             is_handshake: message == Message::Handshake,
             was_held: nagle.is_some(),
         };
-        let waited = if is_goodbye {
+        let waited = if is_closing_message {
             Spent::default()
         } else {
             self.request_response.add(piece, &mut sender.rtt_samples, tally)
