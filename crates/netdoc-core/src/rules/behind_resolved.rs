@@ -32,7 +32,11 @@ fn is_mdns_name(name: &str) -> bool {
 
 fn answer_line(server: &ServerLookup, query: &Query) -> String {
     let (address, took) = (server.server.ip(), show::duration(query.took));
-    format!("{address} was asked for {}: {} after {took}", query.name, query.outcome())
+    format!(
+        "the query to {address} for {} ended with '{}' after {took}",
+        query.name,
+        query.outcome()
+    )
 }
 
 /// Blames the servers behind systemd-resolved where they fail, and else systemd-resolved itself.
@@ -71,11 +75,16 @@ pub(super) fn server_down(lookup: &NameLookup) -> Option<Finding> {
         .evidence(effect)
         .subjects(failing.iter().map(|each| Subject::peer(each.server)))
         .fix(if are_servfail {
-            "Try another name. If that works, the fault is in this name's zone or in its DNSSEC".into()
+            "Try another name. If that works, the fault is in this name's zone or in its DNSSEC"
+                .into()
         } else {
             format!("Check the path to the server with `netdoc udp {} 53`", first.server.ip())
         })
-        .fix("`resolvectl dns` shows which interface has that server. `resolvectl dns INTERFACE ADDRESS` sets another one until the interface is configured again");
+        .fix(
+            "`resolvectl dns` shows which interface has that server. \
+             `resolvectl dns INTERFACE ADDRESS` sets another server until the interface is \
+             configured again",
+        );
     Some(finding)
 }
 
@@ -105,16 +114,17 @@ fn stub_fails(
             Some(true),
             format!("systemd-resolved is not listening on {address}"),
         )
-        .fix("On a host, start it: `systemctl restart systemd-resolved`")
+        .fix("On a host, start the service: `systemctl restart systemd-resolved`")
         .fix(format!(
-            "A container cannot reach the host's {address}. Name {other} in its /etc/resolv.conf"
+            "A container cannot reach the host's {address}. List {other} in the container's \
+             /etc/resolv.conf"
         ))
     };
     let lines = [stub].into_iter().chain(working).filter_map(line);
     Some(finding.evidence_lines(lines).subject(Subject::peer(stub.server)))
 }
 
-/// systemd-resolved denies a name that a server behind it has.
+/// systemd-resolved does not find a name that one of its upstream servers has.
 pub(super) fn name_not_forwarded(lookup: &NameLookup) -> Option<Finding> {
     let denies = |stub: &&ServerLookup| stub.works() && !lookup.resolves();
     let stub = lookup.stub().filter(|stub| denies(stub) || lookup.stub_keeps_name_from_dns())?;
@@ -126,7 +136,7 @@ pub(super) fn name_not_forwarded(lookup: &NameLookup) -> Option<Finding> {
         format!("systemd-resolved does not find {}, though its server {address} has it", hit.name);
     let finding = Finding::new(lookup.severity(), Some(true), title)
         .evidence(stub.decisive(&lookup.name).map(|query| answer_line(stub, query)))
-        .evidence(format!("{address} answers {}", hit.addresses().first()?))
+        .evidence(format!("{address} answers with the address {}", hit.addresses().first()?))
         .subject(Subject::peer(stub.server));
     if !hit.name.contains('.') {
         return Some(
@@ -137,20 +147,23 @@ pub(super) fn name_not_forwarded(lookup: &NameLookup) -> Option<Finding> {
     }
     let routing_domain = shell_word(&format!("~{domain}")).to_string();
     let how = format!(
-        "`resolvectl domain INTERFACE {routing_domain}`. This replaces the interface's domains, so \
-         repeat those that `resolvectl domain` lists. `resolvectl dns` shows which interface has {address}"
+        "`resolvectl domain INTERFACE {routing_domain}`. This replaces the interface's domains, \
+         so repeat those that `resolvectl domain` lists. `resolvectl dns` shows which interface \
+         has {address}"
     );
     Some(if is_mdns_name(&hit.name) {
         finding
-            .evidence("systemd-resolved keeps names that end in .local for multicast DNS".to_owned())
+            .evidence(
+                "systemd-resolved reserves names that end in .local for multicast DNS".to_owned(),
+            )
             .fix(format!("Send this domain to DNS: {how}"))
             .fix(format!(
-                "If the server is set in /etc/systemd/resolved.conf, add ~{domain} to Domains= there, \
-                 and run `systemctl restart systemd-resolved`"
+                "If the server is set in /etc/systemd/resolved.conf, add ~{domain} to Domains= \
+                 there, and run `systemctl restart systemd-resolved`"
             ))
     } else {
         finding
-            .fix("If the name is new, remove the cached denial: `resolvectl flush-caches`")
+            .fix("If the name is new, remove the cached negative answer: `resolvectl flush-caches`")
             .fix(format!("Otherwise send this domain to that server: {how}"))
     })
 }

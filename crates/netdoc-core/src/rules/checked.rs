@@ -1,4 +1,4 @@
-//! What several rules of `netdoc check` share.
+//! Phrases and helpers that several rules of `netdoc check` share.
 
 use std::time::Duration;
 
@@ -67,7 +67,7 @@ pub(super) fn dns_cause(check: &Check, name: &Resolution) -> Option<Finding> {
     )))
 }
 
-/// The detector of each DNS rule for a check, which gives one finding for its lookup at most.
+/// The detector that each DNS rule uses in a check. A check reports at most one DNS finding.
 pub(super) fn in_lookup_of(check: &Check, id: RuleId) -> Known<Vec<Finding>> {
     let name = check
         .name
@@ -80,16 +80,17 @@ pub(super) fn in_lookup_of(check: &Check, id: RuleId) -> Known<Vec<Finding>> {
         .collect())
 }
 
-/// What is known about a conversation that stalled.
+/// The evidence lines for a connection that stalled.
 pub(super) fn stall_lines(exchange: &Exchange, retry: Option<Retry>) -> Vec<String> {
     let acknowledged = if exchange.has_unacknowledged_data {
         "the connection was accepted, but the data that followed was not acknowledged"
     } else {
-        "the server's kernel acknowledged all that was sent"
+        "the server's kernel acknowledged all the data that netdoc sent"
     };
     let again = retry.and_then(|retry| match retry {
         Retry::StallsAgain => Some(
-            "a new connection with small packets stalled too, so the MTU is probably not the cause"
+            "a new connection with small packets stalled too, so the MTU is probably not the \
+             cause"
                 .into(),
         ),
         Retry::Works(took) => Some(format!(

@@ -1,4 +1,4 @@
-//! A connect of `netdoc check` that failed, as the rules word it.
+//! A failed connection attempt of `netdoc check`, with the phrases that its rules share.
 
 use std::net::SocketAddr;
 
@@ -37,7 +37,11 @@ impl<'a> FailedConnect<'a> {
         let nat = |side: Side<'_>| {
             let translation = side.view.firewall.translation.as_ref()?;
             let to = translation.to.map_or("another address".into(), |to| to.to_string());
-            Some(format!("NAT on {} sends it to {to}, by {}", self.place(side), translation.rule))
+            Some(format!(
+                "NAT on {} redirects the connection to {to}, because of {}",
+                self.place(side),
+                translation.rule
+            ))
         };
         Finding::new(Severity::Critical, Some(true), title)
             .evidence(ending_words(self.attempt))
@@ -54,7 +58,7 @@ impl<'a> FailedConnect<'a> {
         if side.is_outer { format!("`{command}`") } else { self.check.command(command) }
     }
 
-    /// The finding that it would give, for a rule that reports it as a part of a larger fault.
+    /// The finding for this attempt alone. A rule for a larger fault quotes it.
     pub(super) fn explained(&self) -> Option<Finding> {
         RuleId::ALL.iter().find_map(|&id| {
             id.rule().detectors.iter().find_map(|detector| match detector {

@@ -1,9 +1,9 @@
-//! The words and commands for a firewall rule that stands in a flow's way.
+//! The phrases and commands for a firewall rule that blocks a flow.
 
 use crate::evidence::firewall::{Blocker, Frontend, Hook, RuleName, TCP, Tracking};
 use crate::util::text::shell_word;
 
-/// Each with the start of its chains' or tables' names.
+/// Programs that manage firewall rules, with the prefixes of their chain or table names.
 const MANAGERS: [(&str, &[&str]); 8] = [
     ("ufw", &["ufw-", "ufw6-"]),
     ("firewalld", &["firewalld"]),
@@ -29,17 +29,26 @@ pub(super) fn effect(blocker: &Blocker) -> String {
 pub(super) fn fixes(blocker: &Blocker, printed: impl Fn(&str) -> String) -> Vec<String> {
     if let Some(command) = service_without_endpoints(&blocker.rule) {
         return vec![format!(
-            "This Kubernetes service has no ready pod, and the rule goes away when it has one. `{command}` shows its pods"
+            "This Kubernetes service has no ready pod, and the rule is removed when a pod \
+             becomes ready. `{command}` shows its pods"
         )];
     }
     let rule = &blocker.rule;
     let is_named = |start: &&str| rule.chain.starts_with(start) || rule.table.starts_with(start);
     let lasting = match MANAGERS.iter().find(|(_, starts)| starts.iter().any(is_named)) {
-        Some((manager, _)) => format!("{manager} manages this chain and can remove a rule that is added by hand, so make the lasting change in {manager}"),
-        None => "That rule lasts until the firewall is loaded again, so add it to the firewall's configuration too".to_owned(),
+        Some((manager, _)) => format!(
+            "{manager} manages this chain and can remove a rule that is added by hand, so make \
+             the permanent change in {manager}"
+        ),
+        None => "A rule that is added by hand is lost when the firewall is reloaded, so add it \
+                 to the firewall's configuration too"
+            .to_owned(),
     };
     vec![
-        format!("If this traffic is meant to pass: {}", printed(&accept_command(blocker))),
+        format!(
+            "If this traffic is meant to pass, allow it: {}",
+            printed(&accept_command(blocker))
+        ),
         lasting,
     ]
 }
@@ -80,7 +89,8 @@ pub(super) fn accept_command(blocker: &Blocker) -> String {
         let source = source.map(|source| format!("{ip} saddr {source} ")).unwrap_or_default();
         let flags = if is_tcp_reply { " tcp flags ack" } else { "" };
         format!(
-            "nft insert rule {} {} {} {source}{ip} daddr {destination} {protocol} {end} {port}{flags} accept",
+            "nft insert rule {} {} {} {source}{ip} daddr {destination} {protocol} {end} \
+             {port}{flags} accept",
             rule.family.name(),
             nft_name(&rule.table),
             nft_name(&rule.chain)
@@ -90,7 +100,8 @@ pub(super) fn accept_command(blocker: &Blocker) -> String {
         let source = source.map(|source| format!(" -s {source}")).unwrap_or_default();
         let flags = if is_tcp_reply { " ! --syn" } else { "" };
         format!(
-            "{}{table} -I {chain}{source} -d {destination} -p {protocol} --{end} {port}{flags} -j ACCEPT",
+            "{}{table} -I {chain}{source} -d {destination} -p {protocol} --{end} {port}{flags} \
+             -j ACCEPT",
             rule.program
         )
     }

@@ -27,18 +27,19 @@ fn by_rule(failed: &FailedConnect<'_>, side: Side<'_>, blocker: &Blocker, proof:
         failed.to()
     );
     let matches = match rule.number {
-        None => "no rule of that chain accepts it".to_owned(),
+        None => "no rule in that chain accepts the packet".to_owned(),
         Some(_) if rule.conditions.is_empty() => {
             "that rule matches every packet that reaches it".to_owned()
         }
-        Some(_) => format!("that rule matches: {}", rule.conditions),
+        Some(_) => format!("the conditions of that rule are: {}", rule.conditions),
     };
     let proof = match proof {
         Proof::Match => None,
         Proof::Counter { probes } => Some(format!(
-            "its counter rose with each of {probes} probes, and stood still before and after them"
+            "the rule's counter rose with each of {probes} probes, and did not rise before or \
+             after them"
         )),
-        Proof::Trace => Some("the kernel's trace of a probe ends there".to_owned()),
+        Proof::Trace => Some("the kernel's trace of a probe ends at that rule".to_owned()),
     };
     let is_later = |other: &Side<'_>| other.is_outer != side.is_outer;
     let elsewhere = failed
@@ -57,7 +58,7 @@ fn by_rule(failed: &FailedConnect<'_>, side: Side<'_>, blocker: &Blocker, proof:
         fix.splice(
             1..1,
             further.iter().map(|(side, other)| {
-                format!("And: {}", failed.command(*side, &accept_command(other)))
+                format!("Also run: {}", failed.command(*side, &accept_command(other)))
             }),
         );
     }
@@ -69,7 +70,7 @@ fn by_rule(failed: &FailedConnect<'_>, side: Side<'_>, blocker: &Blocker, proof:
         .evidence_lines(
             further
                 .iter()
-                .map(|(_, other)| format!("also in the way: {} {}", other.rule, effect(other))),
+                .map(|(_, other)| format!("in addition, {} {}", other.rule, effect(other))),
         )
         .fixes(fix)
 }
@@ -82,16 +83,29 @@ fn by_unknown_rule(failed: &FailedConnect<'_>) -> Finding {
         .finding(format!("{place} itself {verb} the connection to {}", failed.to()))
         .evidence_lines(suspects(firewall));
     match (undecided(failed.check, side), &failed.attempt.ending) {
-        (_, Ending::Forbidden) => finding.fix("Look for what forbids it: SELinux, AppArmor, IPAddressDeny in a systemd unit, or a BPF program of the cgroup"),
-        (Some(_), _) if !firewall.unread.is_empty() => finding.fix("Run the same check with sudo, to have the rule named"),
-        (Some(_), _) if !failed.check.has_traced_firewall => finding.fix("Run the same check with --trace-firewall, to have the kernel name the rule"),
+        (_, Ending::Forbidden) => finding.fix(
+            "Look for what forbids the connection: SELinux, AppArmor, IPAddressDeny in a systemd \
+             unit, or a BPF program of the cgroup",
+        ),
+        (Some(_), _) if !firewall.unread.is_empty() => {
+            finding.fix("Run the same check with sudo, so that netdoc can name the rule")
+        }
+        (Some(_), _) if !failed.check.has_traced_firewall => finding.fix(
+            "Run the same check with --trace-firewall, so that the kernel's trace names the rule",
+        ),
         _ => finding
-            .evidence(firewall.suspects.is_empty().then(|| "no rule of nftables or iptables was found to do it".to_owned()))
-            .fix(format!("Look at the qdisc and the tc filters of the interface, at IPsec policies, and at BPF programs. {} shows where the kernel drops packets", failed.check.command("netdoc drops --trace"))),
+            .evidence(firewall.suspects.is_empty().then(|| {
+                "netdoc found no nftables or iptables rule that blocks the connection".to_owned()
+            }))
+            .fix(format!(
+                "Look at the qdisc and the tc filters of the interface, at IPsec policies, and \
+                 at BPF programs. {} shows where the kernel drops packets",
+                failed.check.command("netdoc drops --trace")
+            )),
     }
 }
 
-/// Why this side's firewall can be neither blamed nor cleared.
+/// Why netdoc cannot tell whether this side's firewall is the cause.
 fn undecided(check: &Check, side: Side<'_>) -> Option<Missing> {
     let firewall = &side.view.firewall;
     let suspect = || {
@@ -103,7 +117,7 @@ fn undecided(check: &Check, side: Side<'_>) -> Option<Missing> {
             suspect.rule,
             effect(suspect),
             suspect.depends_on.as_deref()?,
-            if can_trace { ". --trace-firewall decides it" } else { "" }
+            if can_trace { ". Add --trace-firewall to find out" } else { "" }
         )))
     };
     firewall.unread.first().cloned().or_else(suspect)
@@ -125,9 +139,9 @@ pub(super) fn what_is_unknown(check: &Check) -> Known<Vec<Finding>> {
 fn suspects(firewall: &FirewallVerdict) -> impl Iterator<Item = String> {
     firewall.suspects.iter().take(3).map(|suspect| {
         format!(
-            "it may be {}, which depends on {}",
+            "the cause may be {}, but whether it applies depends on {}",
             suspect.rule,
-            suspect.depends_on.as_deref().unwrap_or("more than netdoc can see")
+            suspect.depends_on.as_deref().unwrap_or("something that netdoc cannot see")
         )
     })
 }
@@ -149,17 +163,25 @@ fn data_not_sent(check: &Check, attempt: &Attempt) -> Finding {
     let firewall = &attempt.investigation.own.firewall;
     let finding = check
         .finding(format!(
-            "{} lets the connection to {} begin, and then drops its data",
+            "{} lets the connection to {} open, and then drops its data",
             check.place(false),
             attempt.to
         ))
-        .evidence("the handshake worked, but the kernel could not send what followed".to_owned());
+        .evidence(
+            "the handshake worked, but the kernel could not send the data that followed".to_owned(),
+        );
     match &firewall.culprit {
-        Some((blocker, _)) => finding.evidence(format!("{} {}", blocker.rule, effect(blocker))).fixes(fixes(blocker, |command| check.command(command))),
-        None if !firewall.unread.is_empty() => finding.fix("Run the same check with sudo, to have the rule named"),
-        None => finding
-            .evidence_lines(suspects(firewall))
-            .fix(format!("Look for a rule that matches the content or the size of packets. {} shows where the kernel drops them", check.command("netdoc drops --trace"))),
+        Some((blocker, _)) => finding
+            .evidence(format!("{} {}", blocker.rule, effect(blocker)))
+            .fixes(fixes(blocker, |command| check.command(command))),
+        None if !firewall.unread.is_empty() => {
+            finding.fix("Run the same check with sudo, so that netdoc can name the rule")
+        }
+        None => finding.evidence_lines(suspects(firewall)).fix(format!(
+            "Look for a rule that matches the content or the size of packets. {} shows where the \
+             kernel drops them",
+            check.command("netdoc drops --trace")
+        )),
     }
 }
 
@@ -167,11 +189,12 @@ fn for_other_client(check: &Check, client: OtherClient, blocker: &Blocker) -> Fi
     let (who, why) = match client {
         OtherClient::OtherHost => (
             "from other hosts".to_owned(),
-            "this check came over loopback. The rules were also tried for a client at an address that none of them names",
+            "this check connected over loopback, so netdoc also tested the rules for a remote \
+             client whose address no rule names",
         ),
         OtherClient::User(user) => (
             format!("by user {user}"),
-            "this check ran as root. The rules were also tried for the user who called sudo",
+            "this check ran as root, so netdoc also tested the rules for the user who called sudo",
         ),
     };
     let stranger = blocker.packet.source.ip().to_string();
@@ -184,8 +207,7 @@ fn for_other_client(check: &Check, client: OtherClient, blocker: &Blocker) -> Fi
         OtherClient::OtherHost => check.command(&command.replace(&stranger, "CLIENT_ADDRESS")),
         OtherClient::User(_) => check.command(command),
     };
-    let title =
-        format!("{}'s firewall would not let a connection {who} through", check.place(false));
+    let title = format!("{}'s firewall would block a connection {who}", check.place(false));
     Finding { severity: Severity::Info, ..check.finding(title) }
         .evidence(format!("{} {}", blocker.rule, effect(blocker)))
         .evidence(why.to_owned())

@@ -1,4 +1,4 @@
-//! What the rules about a path share.
+//! Phrases and helpers that the rules for `netdoc path` share.
 
 use super::prelude::*;
 use crate::analysis::path::Stretch;

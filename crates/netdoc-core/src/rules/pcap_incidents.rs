@@ -56,10 +56,10 @@ impl ServiceIncidents<'_> {
         show::plural(self.incidents.count, "connection")
     }
 
-    /// `3 times, for 2s in all`
+    /// `3 times, for 2s in total`
     pub(super) fn cost(&self) -> String {
         let &Incidents { count, lasted, .. } = self.incidents;
-        format!("{}, for {} in all", show::plural(count, "time"), show::duration(lasted))
+        format!("{}, for {} in total", show::plural(count, "time"), show::duration(lasted))
     }
 
     fn with_examples(&self, mut finding: Finding) -> Option<Finding> {
@@ -67,17 +67,18 @@ impl ServiceIncidents<'_> {
             let numbers: Vec<String> = incident.packets.iter().map(u64::to_string).collect();
             let noun = if numbers.len() == 1 { "packet" } else { "packets" };
             let lasted = (!incident.lasted.is_zero() && self.kind != Kind::Loss)
-                .then(|| format!(", {}", show::duration(incident.lasted)));
+                .then(|| format!(", for {}", show::duration(incident.lasted)));
             let detail = incident.detail.as_ref().map(|detail| format!(": {detail}"));
             let rest: String = lasted.into_iter().chain(detail).collect();
             finding = finding
-                .evidence(format!("{client}, {noun} {}{rest}", show::list(&numbers)))
+                .evidence(format!("client {client}, {noun} {}{rest}", show::list(&numbers)))
                 .subject(Subject { local: Some(self.server()), ..Subject::peer(*client) });
             finding.packets.extend(&incident.packets);
         }
         let (client, server) = (self.incidents.examples.first()?.0.port(), self.server().port());
         Some(finding.fix(format!(
-            "see it in Wireshark with the filter `tcp.port == {client} && tcp.port == {server}`"
+            "To see an example in Wireshark, use the filter \
+             `tcp.port == {client} && tcp.port == {server}`"
         )))
     }
 }

@@ -1,4 +1,4 @@
-//! Why a connect failed: the first thing on its way, or on the way of its reply, that stops it.
+//! Why a connect failed: the first thing that stops the SYN or its reply.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -8,7 +8,7 @@ use crate::evidence::firewall::{Blocker, Proof};
 use crate::evidence::routing::NoRoute;
 use crate::evidence::socket::Socket;
 
-/// One of the two namespaces that were looked into.
+/// One of the two namespaces that netdoc inspected.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Side<'a> {
     pub(crate) view: &'a HostView,
@@ -112,7 +112,7 @@ impl Attempt {
     fn at_listener<'a>(&self, side: Side<'a>) -> Option<ConnectCause<'a>> {
         let (to, listeners) = (side.view.local_destination?, side.view.listeners.as_ref().ok()?);
         match self.ending {
-            // A listener on :: that took IPv4 would not have refused.
+            // A listener on :: that accepts IPv4 would not have refused.
             Ending::Reset
                 if !listeners.is_empty()
                     && !listeners.iter().any(|socket| has_address(socket, to)) =>

@@ -1,4 +1,4 @@
-//! The one fault that stopped a check. Each rule of `netdoc check` words one kind of it.
+//! The one fault that stopped a check. Each rule of `netdoc check` describes one kind of fault.
 
 mod connect;
 mod steps;
@@ -66,7 +66,8 @@ impl Visit {
         self.attempts.iter().find(|attempt| attempt.is_connected())
     }
 
-    /// A missing IPv6 route says least, since many hosts have no IPv6.
+    /// The index of the failed attempt to report. A missing IPv6 route ranks last, since many
+    /// hosts have no IPv6.
     pub fn most_telling_failure(&self) -> Option<usize> {
         let failed =
             self.attempts.iter().enumerate().filter(|(_, attempt)| !attempt.is_connected());
@@ -110,7 +111,7 @@ impl Visit {
         match &request.outcome {
             Err(failure) => Some(Fault::NoResponse(request, failure)),
             Ok(response) if response.status >= 400 => Some(Fault::Status(response)),
-            // A body of unknown length may be a stream, which is silent until it has news.
+            // A body of unknown length may be a stream, which can be silent for a long time.
             Ok(Response { broke: Some(Break::Stalled), expected_bytes: None, .. }) => None,
             Ok(response) => response.broke.map(|how| Fault::IncompleteBody(response, how)),
         }
@@ -134,7 +135,8 @@ impl Exchange {
                 .is_some_and(|tls| tls.outcome == Err(TlsFailure::Broken(Break::Stalled)))
     }
 
-    /// A server may ask for one and do without. nginx says in a 400 response that it cannot.
+    /// A server may ask for a client certificate without requiring it. If nginx requires one, it
+    /// says so in a 400 response.
     fn lacks_client_certificate(&self) -> bool {
         let Some(tls) = self.tls.as_ref().filter(|tls| tls.asks_for_client_certificate) else {
             return false;

@@ -11,9 +11,10 @@ use crate::evidence::check::{
 };
 use crate::util::units::show;
 
-/// Of addresses, in one step's detail.
+/// The most addresses that one step's detail lists.
 const MOST_LISTED: usize = 4;
 
+/// A step of a check. The steps are listed in the order in which they run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum StepName {
@@ -38,12 +39,13 @@ impl StepName {
     }
 }
 
+/// The result of one step of a check.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Ok,
     Failed,
-    /// It is not needed for this target, or an earlier step failed.
+    /// The step is not needed for this target, or an earlier step failed.
     Skipped,
 }
 
@@ -112,7 +114,7 @@ pub fn steps(check: &Check) -> Vec<Step> {
 }
 
 fn failed_step(check: &Check, fault: Fault<'_>) -> StepName {
-    let has_no_tls = check.visit.exchange.tls.as_ref().is_some_and(|tls| tls.outcome.is_err());
+    let has_tls_failed = check.visit.exchange.tls.as_ref().is_some_and(|tls| tls.outcome.is_err());
     match fault {
         Fault::Name | Fault::HostsFile => StepName::Name,
         Fault::Proxy => StepName::Proxy,
@@ -128,7 +130,7 @@ fn failed_step(check: &Check, fault: Fault<'_>) -> StepName {
             _ => StepName::Connect,
         },
         Fault::WrongProtocol | Fault::ClientCertificate | Fault::Tls(..) => StepName::Tls,
-        Fault::Blackhole { .. } | Fault::DataNotSent(_) if has_no_tls => StepName::Tls,
+        Fault::Blackhole { .. } | Fault::DataNotSent(_) if has_tls_failed => StepName::Tls,
         Fault::Blackhole { .. } | Fault::DataNotSent(_)
             if check.visit.exchange.request.is_none() =>
         {
@@ -161,10 +163,10 @@ fn failure_detail(check: &Check, step: StepName, attempt: Option<&Attempt>) -> O
 
 fn name(check: &Check) -> Done {
     if check.proxy.is_some() {
-        return Err("the proxy looks it up".into());
+        return Err("the proxy looks up the name".into());
     }
     let Resolution { took, addresses, hosts_line, .. } =
-        check.name.as_ref().ok_or("the target is an address")?;
+        check.name.as_ref().ok_or("the target is an IP address")?;
     let detail = addresses.as_ref().map_or_else(Clone::clone, |addresses| {
         let from =
             hosts_line.map(|line| format!(" from line {line} of /etc/hosts")).unwrap_or_default();
@@ -177,7 +179,7 @@ fn proxy(check: &Check) -> Done {
     let proxy = check
         .proxy
         .as_ref()
-        .ok_or_else(|| check.without_proxy.clone().unwrap_or("none is set".into()))?;
+        .ok_or_else(|| check.without_proxy.clone().unwrap_or("no proxy is set".into()))?;
     let lookup = check.name.as_ref().map(|name| name.took).unwrap_or_default();
     let tunnel = check.visit.exchange.tunnel.as_ref().map(|tunnel| tunnel.took).unwrap_or_default();
     Ok((lookup + tunnel, format!("{}, from {}", proxy.endpoint(), proxy.origin())))
@@ -192,7 +194,7 @@ fn connects(check: &Check, first: &Attempt) -> String {
     let others = check.visit.attempts.iter().filter(|other| other.to != first.to);
     let words = |attempt: &Attempt| {
         if attempt.is_connected() && attempt.to != first.to {
-            format!("{} accepts too", attempt.to)
+            format!("{} also accepts connections", attempt.to)
         } else {
             ending_words(attempt)
         }
@@ -210,7 +212,7 @@ fn at_most(mut items: Vec<String>, separator: &str) -> String {
 
 fn broken(how: Break) -> &'static str {
     match how {
-        Break::Stalled => "no answer",
+        Break::Stalled => "no answer came",
         Break::Closed => "the connection was closed",
         Break::Reset => "the connection was reset",
     }
@@ -225,7 +227,7 @@ fn handshake(tls: &Tls) -> String {
         (Err(TlsFailure::Dates), _) => "a certificate is not valid at this time".into(),
         (Err(TlsFailure::Name), _) => "the certificate is for another name".into(),
         (Err(TlsFailure::UnknownIssuer), _) => "the certificate is not trusted".into(),
-        (Err(TlsFailure::Alert(alert)), _) => format!("the alert '{alert}'"),
+        (Err(TlsFailure::Alert(alert)), _) => format!("the server sent the alert '{alert}'"),
         (Err(TlsFailure::NotTls(_)), _) => "the answer is not TLS".into(),
         (Err(TlsFailure::Broken(how)), _) => broken(*how).into(),
         (Err(TlsFailure::Certificate(words) | TlsFailure::Other(words)), _) => words.clone(),
@@ -235,7 +237,11 @@ fn handshake(tls: &Tls) -> String {
 fn response(request: &Request) -> String {
     match &request.outcome {
         Ok(response) => {
-            let to = response.location.as_ref().map(|to| format!(", to {to}")).unwrap_or_default();
+            let to = response
+                .location
+                .as_ref()
+                .map(|to| format!(", redirecting to {to}"))
+                .unwrap_or_default();
             let rest = response.broke.map(|how| {
                 format!(
                     ", and after {} of the body, {}",
@@ -247,6 +253,6 @@ fn response(request: &Request) -> String {
         }
         Err(RequestFailure::Broken(how)) => broken(*how).into(),
         Err(RequestFailure::NotHttp(_)) => "the answer is not HTTP".into(),
-        Err(RequestFailure::Alert(alert)) => format!("the TLS alert '{alert}'"),
+        Err(RequestFailure::Alert(alert)) => format!("the server sent the TLS alert '{alert}'"),
     }
 }

@@ -19,26 +19,29 @@ pub(crate) fn route_words(route: &Route) -> String {
     parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
-/// `10.0.2.2:80: no answer in 3.5s`
+/// `the SYN to 10.0.2.2:80 got no answer in 3.5s`, or only the address if it connected at once.
 pub(crate) fn ending_words(attempt: &Attempt) -> String {
-    let what = match &attempt.ending {
-        Ending::Connected { resent_syns: 0 } => return attempt.to.to_string(),
-        Ending::Connected { resent_syns } => {
-            format!("accepted after the SYN was resent {}", show::plural(*resent_syns, "time"))
+    let to = attempt.to;
+    match &attempt.ending {
+        Ending::Connected { resent_syns: 0 } => to.to_string(),
+        Ending::Connected { resent_syns } => format!(
+            "{to} accepted the connection after the SYN was resent {}",
+            show::plural(*resent_syns, "time")
+        ),
+        Ending::Reset => format!("the SYN to {to} was refused with a reset"),
+        Ending::Icmp(error) => {
+            let from = error.from.map(|from| format!(" from {from}")).unwrap_or_default();
+            format!("the SYN to {to} got the ICMP error '{}'{from}", error.words)
         }
-        Ending::Reset => "refused with a reset".into(),
-        Ending::Icmp(error) => match error.from {
-            Some(from) => format!("ICMP '{}' from {from}", error.words),
-            None => format!("ICMP '{}'", error.words),
-        },
-        Ending::Silence => format!("no answer in {}", show::duration(attempt.took)),
-        Ending::NeverSent => "the SYN did not leave this host".into(),
-        Ending::NoRoute => "no route".into(),
-        Ending::NoLocalPort => "no local port is free".into(),
-        Ending::Forbidden => "this process may not connect".into(),
-        Ending::Other(words) => words.clone(),
-    };
-    format!("{}: {what}", attempt.to)
+        Ending::Silence => {
+            format!("the SYN to {to} got no answer in {}", show::duration(attempt.took))
+        }
+        Ending::NeverSent => format!("the SYN to {to} did not leave this host"),
+        Ending::NoRoute => format!("there is no route to {to}"),
+        Ending::NoLocalPort => format!("no local port is free for a connection to {to}"),
+        Ending::Forbidden => format!("this process is not allowed to connect to {to}"),
+        Ending::Other(words) => format!("the connection to {to} failed: {words}"),
+    }
 }
 
 /// `503 Service Unavailable`

@@ -1,4 +1,4 @@
-//! What programs get, beside what the servers say.
+//! Compares the addresses that programs get with the answers of the DNS servers.
 
 mod prediction;
 
@@ -8,7 +8,7 @@ use crate::evidence::dns::{Libc, NameLookup, Query, ServerLookup};
 use crate::finding::Severity;
 use crate::util::units::show;
 
-/// How the two ways of asking compare, in a sentence.
+/// A sentence that compares what programs get with what the DNS servers answer.
 pub fn explain(lookup: &NameLookup) -> &'static str {
     let queries = || lookup.servers.iter().flat_map(|server| &server.queries);
     let is_served = queries().any(Query::is_served);
@@ -23,36 +23,45 @@ pub fn explain(lookup: &NameLookup) -> &'static str {
             Some(_) if lookup.musl_miss().is_some() => {
                 "DNS has this name, but musl's search does not reach it."
             }
-            Some(_) => "DNS has this name. It could not be tried as programs ask for it.",
-            None if is_served => "DNS has no address for this name. What programs get is unknown.",
-            None => "No server could say whether this name exists. What programs get is unknown.",
+            Some(_) => {
+                "DNS has this name. netdoc could not test the lookup the way programs do it."
+            }
+            None if is_served => {
+                "DNS has no address for this name. netdoc could not test what programs get."
+            }
+            None => {
+                "No server could say whether this name exists. netdoc could not test what \
+                 programs get."
+            }
         };
     };
     match (system.addresses.is_ok(), lookup.dns_answer().is_some()) {
         (true, true) if lookup.agrees() && !is_unanimous => {
-            "Programs get what one server says, but the servers give different addresses."
+            "Programs get the answer of one DNS server, but the servers give different addresses."
         }
-        (true, true) if lookup.agrees() => "Programs get what DNS says.",
+        (true, true) if lookup.agrees() => "Programs get the addresses that DNS gives.",
         (true, _) if lookup.comes_from_hosts() => "Programs get this name from /etc/hosts.",
         (true, true) => {
-            "Programs get other addresses than DNS gave: a cache such as nscd, another source in \
-             nsswitch.conf, or a name whose addresses rotate."
+            "Programs get different addresses than DNS gave. The cause may be a cache such as \
+             nscd, another source in nsswitch.conf, or a name whose addresses rotate."
         }
         (true, false) if !is_served => {
             "Programs resolve this name, though no server answered netdoc."
         }
         (true, false) => {
-            "Programs get this name from a cache or from another source in nsswitch.conf, not from \
-             these servers."
+            "Programs get this name from a cache or from another source in nsswitch.conf, not \
+             from these servers."
         }
         (false, true) => "DNS has this name, but programs do not get it.",
         (false, false) if lookup.upstream.iter().any(|server| server.hit().is_some()) => {
             "A server behind systemd-resolved has this name, but programs do not get it."
         }
         (false, false) if exists => {
-            "The name exists, but has no address of the family that was asked for."
+            "The name exists, but has no address of the requested IP version."
         }
-        (false, false) if is_served => "Neither programs nor DNS know this name.",
+        (false, false) if is_served => {
+            "Programs cannot resolve this name, and DNS does not have it."
+        }
         (false, false) => {
             "Programs cannot resolve this name, and no server could say whether it exists."
         }
@@ -63,7 +72,7 @@ pub fn explain(lookup: &NameLookup) -> &'static str {
 pub(crate) enum MuslMiss<'a> {
     /// It does not use the search list for a name with `ndots` dots or more.
     NotSearched,
-    /// It goes on only after NXDOMAIN.
+    /// It continues the search only after NXDOMAIN.
     EndsAt(&'a Query),
 }
 
@@ -90,17 +99,17 @@ impl NameLookup {
             .unwrap_or_default()
     }
 
-    /// False too if that is unknown.
+    /// Also false if it is unknown what programs get.
     pub(crate) fn programs_fail(&self) -> bool {
         self.system.as_ref().is_ok_and(|system| system.addresses.is_err())
     }
 
     pub(crate) fn programs_waited(&self) -> Option<String> {
         let took = self.system.as_ref().ok().filter(|_| !self.comes_from_hosts())?.took;
-        Some(format!("programs waited {}", show::duration(took)))
+        Some(format!("programs waited {} for the lookup", show::duration(took)))
     }
 
-    /// For programs. Where that is unknown, as far as DNS and the hosts file go.
+    /// Whether programs get an address. If that is unknown, DNS and the hosts file decide.
     pub fn resolves(&self) -> bool {
         match &self.system {
             Ok(system) => system.addresses.is_ok(),
@@ -134,7 +143,7 @@ impl NameLookup {
     pub(crate) fn dns_says(&self) -> Option<String> {
         let (server, query) = self.dns_answer()?;
         Some(format!(
-            "{} answers {} for {}",
+            "DNS server {} answers {} for {}",
             server.server.ip(),
             list(query.addresses()),
             query.name

@@ -20,13 +20,14 @@ impl NameLookup {
         match self.follow_sources() {
             (lookup, None) => Ok(lookup),
             (_, Some(source)) => Err(Missing::new(format!(
-                "this static build cannot ask the source '{source}' of nsswitch.conf. `getent ahosts {}` asks it",
+                "this static build cannot ask the source '{source}' of nsswitch.conf. \
+                 `getent ahosts {}` can ask that source",
                 shell_word(&self.name)
             ))),
         }
     }
 
-    /// With the first source that had to be passed over.
+    /// Also returns the first source that netdoc cannot ask and had to skip.
     fn follow_sources(&self) -> (SystemLookup, Option<String>) {
         let order = self.name_service.clone().unwrap_or_else(|_| NameService::read(""));
         let in_hosts: Vec<IpAddr> =

@@ -1,4 +1,4 @@
-//! Decides which of the rules in a flow's way is to blame, from what its probes did.
+//! Decides which of the rules that may block a flow is the cause, from what its probes did.
 
 use super::{Journey, describe};
 use crate::Missing;
@@ -56,11 +56,9 @@ pub fn judge(
         unread: ruleset.unread.clone(),
         ..FirewallVerdict::default()
     };
-    verdict.unread.extend(
-        journey
-            .is_cut_short
-            .then(|| Missing::new("the firewall has too many rules that netdoc cannot decide")),
-    );
+    verdict.unread.extend(journey.is_cut_short.then(|| {
+        Missing::new("the firewall has too many rules whose conditions netdoc cannot evaluate")
+    }));
     for blocker in journey.blockers {
         let counted = probed(blocker.place);
         let can_be_the_cause = verdict.culprit.is_none()

@@ -28,7 +28,7 @@ pub fn drops_between(earlier: Option<&Ruleset>, now: &Ruleset) -> FirewallDrops 
     }
 }
 
-/// Those that certainly get the flow. The first of them has counted packets, if it has a counter.
+/// The rules that certainly block the flow. There are none if the first one's counter is zero.
 pub fn certain_blockers(ruleset: &Ruleset, journey: Journey) -> Vec<Blocker> {
     let mut blockers = journey.blockers;
     blockers.retain(|blocker| blocker.depends_on.is_none());

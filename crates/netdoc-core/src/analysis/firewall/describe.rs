@@ -7,7 +7,7 @@ use crate::evidence::firewall::{
     Condition, Field, ICMP, ICMPV6, Operand, Packet, Place, RuleName, Ruleset, Step, TCP, UDP,
 };
 
-/// Of a set or a list of ports.
+/// The most values that are listed for a set or a list of ports.
 const MOST_VALUES: usize = 6;
 
 /// What a header's bytes mean depends on the packet's family and protocol.

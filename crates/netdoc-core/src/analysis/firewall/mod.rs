@@ -1,4 +1,4 @@
-//! Tries a flow on a firewall's rules, to find the one that discards it.
+//! Tests a flow against a firewall's rules, to find the one that discards it.
 
 mod blame;
 mod counted;

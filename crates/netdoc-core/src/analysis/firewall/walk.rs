@@ -2,7 +2,7 @@
 //!
 //! Where a condition cannot be decided, both outcomes are followed, and whatever is found after it
 //! says what it depends on. After a rule that discards the packet, the walk goes on with the next
-//! base chain, so that a fix can name all that is in the way.
+//! base chain, so that a fix can name every rule that blocks the flow.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
@@ -15,7 +15,7 @@ use crate::evidence::firewall::{
 
 /// The kernel allows 16 levels in nftables. iptables has no limit but forbids loops.
 const DEEPEST_JUMP: usize = 64;
-/// Chains that are reached in many uncertain ways are walked as often.
+/// Bounds the walk, since a chain is walked once for each uncertain jump that leads to it.
 const MOST_RULES: usize = 2_000_000;
 const CONNTRACK_PRIORITY: i32 = -200;
 const DESTINATION_NAT_PRIORITY: i32 = -100;
@@ -84,7 +84,7 @@ type Doubt = Option<String>;
 #[derive(PartialEq, Eq)]
 enum Flow {
     /// The packet may go on to the next rule.
-    GoesOn,
+    Continues,
     /// It returns from the chain.
     Returns,
     /// This base chain has decided.
@@ -217,7 +217,7 @@ impl Walk<'_> {
             let reached = reached.as_ref().or(maybe_returned.as_ref()).cloned();
             match self.rule(place, rule, &reached, depth) {
                 (Flow::Returns, Some(doubt)) => maybe_returned = maybe_returned.or(Some(doubt)),
-                (Flow::GoesOn, _) | (Flow::Ends, Some(_)) => {}
+                (Flow::Continues, _) | (Flow::Ends, Some(_)) => {}
                 (Flow::Ends, None) if maybe_returned.is_none() => return Flow::Ends,
                 (_, None) => break,
             }
@@ -260,7 +260,7 @@ impl Walk<'_> {
                                 if flows.contains(&Flow::Returns) {
                                     Flow::Returns
                                 } else {
-                                    Flow::GoesOn
+                                    Flow::Continues
                                 },
                                 doubt,
                             );
@@ -269,13 +269,13 @@ impl Walk<'_> {
                 }
                 Step::Do(action) => {
                     match self.act(place, action, &reached.clone().or(doubt.clone()), depth) {
-                        Flow::GoesOn => {}
+                        Flow::Continues => {}
                         flow => return (flow, doubt),
                     }
                 }
             }
         }
-        (Flow::GoesOn, None)
+        (Flow::Continues, None)
     }
 
     fn act(&mut self, place: Place, action: &Action, doubt: &Doubt, depth: usize) -> Flow {
@@ -292,7 +292,7 @@ impl Walk<'_> {
             Action::Return => Flow::Returns,
             Action::Jump(chain) | Action::Goto(chain) => {
                 match self.chain(Place { chain, ..place }, doubt, depth + 1) {
-                    Flow::Returns if matches!(action, Action::Jump(_)) => Flow::GoesOn,
+                    Flow::Returns if matches!(action, Action::Jump(_)) => Flow::Continues,
                     flow => flow,
                 }
             }
@@ -326,21 +326,21 @@ impl Walk<'_> {
                     self.journey.mark =
                         self.packet.mark.filter(|mark| *mark != 0).map(|mark| (mark, rule()));
                 }
-                Flow::GoesOn
+                Flow::Continues
             }
             Action::SetConnectionMark(ref operand) => {
                 self.packet.connection_mark =
                     self.new_mark(operand, self.packet.connection_mark, doubt);
-                Flow::GoesOn
+                Flow::Continues
             }
             Action::NoTrack => {
                 match doubt {
                     None => self.packet.tracking = Tracking::Untracked,
                     Some(_) => self.flow_doubt.clone_from(doubt),
                 }
-                Flow::GoesOn
+                Flow::Continues
             }
-            Action::VerdictMap { .. } => Flow::GoesOn,
+            Action::VerdictMap { .. } => Flow::Continues,
         }
     }
 

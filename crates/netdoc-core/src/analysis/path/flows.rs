@@ -9,7 +9,7 @@ const CHANCE: f64 = 1e-4;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct BadFlows<'a> {
-    /// Where their way differs from that of the others.
+    /// The hop where the route of these flows differs from that of the others.
     pub(crate) hop: &'a Hop,
     /// None if their router at that hop does not answer.
     pub(crate) router: Option<IpAddr>,

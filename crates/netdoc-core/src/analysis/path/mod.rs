@@ -1,4 +1,4 @@
-//! What the hops of a path show. Loss and delay count only if they carry on to the destination.
+//! What the hops of a path show. Loss and delay count only if they continue to the destination.
 
 mod flows;
 mod onset;
@@ -14,9 +14,9 @@ use crate::evidence::path::{Hop, Node, Path, Rejection, Tally};
 
 const NOTICEABLE_LOSS: f64 = 0.01;
 const NOTICEABLE_DELAY: Duration = Duration::from_millis(20);
-/// Below it, the finding names the whole range in which the loss may begin.
+/// Below this probability, the finding names the whole range in which the loss may begin.
 const PROBABLE: f64 = 0.6;
-/// The tools' usual limit. A trace that one router fills to here is a loop.
+/// The tools' usual limit. If one router answers at every hop up to here, it is a loop.
 const LONGEST_TRACE: usize = 30;
 
 #[derive(Debug, Clone)]
@@ -44,7 +44,7 @@ pub(crate) struct Loss<'a> {
     pub(crate) within: Option<Stretch<'a>>,
 }
 
-/// What a reader should make of a hop's figures.
+/// How to interpret a hop's figures.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Remark {
     Silent,
@@ -53,7 +53,7 @@ pub enum Remark {
     /// It answers later than the hops after it.
     SlowToAnswer,
     LossBegins,
-    /// Of the equal-cost paths at this hop.
+    /// One of the equal-cost paths at this hop loses packets.
     OneWayIsBad,
     DelayBegins,
     Rejects,
@@ -142,7 +142,7 @@ impl Path {
         self.hops.iter().filter(|other| other.ttl >= hop.ttl).filter_map(typical).min()
     }
 
-    /// For each hop.
+    /// The remarks for each hop, in the order of the hops.
     pub fn remarks(&self) -> Vec<Vec<Remark>> {
         let (fault, delay) = (self.fault(), self.delay());
         let remarks = |hop: &Hop| {
@@ -182,7 +182,7 @@ impl Path {
         self.hops.iter().map(remarks).collect()
     }
 
-    /// It has lost more than the path can have.
+    /// Whether the hop left more probes unanswered than loss on the path can explain.
     fn is_rate_limited(&self, hop: &Hop, is_after_onset: bool) -> bool {
         let later = self.answering().into_iter().filter(|later| later.ttl > hop.ttl);
         let of_path = |later: &Hop| match later.telling() {

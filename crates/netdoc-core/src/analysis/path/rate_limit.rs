@@ -1,4 +1,4 @@
-//! Tells the probes that a host's limit on ICMP errors may have left unanswered from those that were lost.
+//! Separates lost probes from those that a host's ICMP rate limit may have left unanswered.
 
 use std::time::Duration;
 
@@ -59,7 +59,7 @@ pub fn within_usual_limit(outcomes: &[Outcome]) -> Vec<bool> {
 /// answered all of those and lost too many of the others for that to be chance.
 pub fn answered_slow_probes(outcomes: &[Outcome]) -> Option<Vec<bool>> {
     const CHANCE: f64 = 0.01;
-    // So many probes before it at most, within so long.
+    // A probe is slow if at most this many probes were sent in this time before it.
     const PACES: [(usize, Duration); 2] =
         [(3, Duration::from_millis(900)), (0, Duration::from_millis(600))];
     let lost = outcomes.iter().filter(|(_, is_answered)| !is_answered).count() as f64;

@@ -5,10 +5,12 @@ use crate::rules::side_effects::enough_to_explain;
 use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "An interface or its ring drops packets, or counts errors.",
-    fires_when: "Its counters or its driver's rise. The trickle of frames that no protocol \
-                 claims is left out.",
-    remedy: "Enlarge the ring, match the MTUs, or check the cable, as the counter suggests.",
+    cause: "A network interface or its receive ring drops packets, or counts errors.",
+    fires_when: "The drop or error counters of the interface or of its driver rise. A low rate \
+                 of frames for protocols that this host does not use is normal, so it is not \
+                 reported.",
+    remedy: "Depending on the counter, enlarge the receive ring, set the same MTU at both ends, \
+             or check the cable.",
     detectors: &[
         Detector::Host(&[Command::Drops], on_host),
         Detector::Pasted(&[Command::Drops], in_rates),
@@ -18,34 +20,35 @@ pub(crate) static RULE: Rule = Rule {
 };
 
 /// Spanning tree and LLDP raise `rx_dropped` about once a second, as does a link that is starting.
-const UNCLAIMED_FRAMES: Tolerance =
+const UNHANDLED_FRAMES: Tolerance =
     Tolerance { events: 3, per_s: 2.5, share: 0.001, past_share: 0.05, worst: Severity::Critical };
 
-/// More than that trickle gives in a day.
+/// More drops than those frames cause in a day.
 const MANY_DROPPED: u64 = 100_000;
 
-/// Without a rate or an uptime, many drops may or may not be that trickle. That is worth a note.
+/// Without a rate or an uptime, a high count may or may not be harmless, so it is `info`.
 fn rx_dropped_tolerance_and_fix(window: &Window, link: &Link) -> (Tolerance, &'static str) {
     let [dropped, received] = ["rx_dropped", "rx_packets"]
         .map(|name| window.link_counter(link, name).unwrap_or_default());
-    let may_be_unclaimed = window.now.uptime.is_none()
+    let may_be_harmless = window.now.uptime.is_none()
         && dropped.delta.is_none()
         && dropped.total >= MANY_DROPPED
-        && (dropped.total as f64) < UNCLAIMED_FRAMES.past_share * received.total as f64;
-    if may_be_unclaimed {
+        && (dropped.total as f64) < UNHANDLED_FRAMES.past_share * received.total as f64;
+    if may_be_harmless {
         (
             Tolerance {
-                past_share: UNCLAIMED_FRAMES.share,
+                past_share: UNHANDLED_FRAMES.share,
                 worst: Severity::Info,
-                ..UNCLAIMED_FRAMES
+                ..UNHANDLED_FRAMES
             },
-            "Run the command twice, a minute apart. About one drop a second is harmless: those are \
-             frames of spanning tree or LLDP, which no protocol here claims",
+            "Run the command twice, a minute apart. About one drop per second is harmless: those \
+             are spanning tree or LLDP frames, which this host does not use",
         )
     } else {
         (
-            UNCLAIMED_FRAMES,
-            "Frames are too long, for an unknown VLAN or protocol, or the driver is short of memory",
+            UNHANDLED_FRAMES,
+            "Look for frames that are too long, frames for an unknown VLAN or protocol, or a \
+             driver that is short of memory",
         )
     }
 }
@@ -70,14 +73,49 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
 fn ring_fix(window: &Window, link: &Link, dev: &str) -> String {
     match link.rx_ring {
         Some((size, most)) if size < most => format!(
-            "Its receive ring holds {size} of a possible {most}: `ethtool -G {dev} rx {most}`. Most \
-             drivers take the link down for a moment to do that"
+            "Enlarge the receive ring from {size} entries to its maximum of {most}: \
+             `ethtool -G {dev} rx {most}`. Most drivers take the link down for a moment to do \
+             that"
         ),
-        _ if window.now.has_one_cpu() => "The one CPU does not empty its ring in time. Give the machine more CPUs, or less traffic".into(),
-        _ => format!(
-            "The CPUs do not empty its ring in time. {}pread the work over more queues: `ethtool -l {dev}`",
-            if link.rx_ring.is_none() { format!("Enlarge the ring if `ethtool -g {dev}` shows room, or s") } else { "S".into() }
+        _ if window.now.has_one_cpu() => "The only CPU does not empty the receive ring in time. \
+                                          Give the machine more CPUs, or send it less traffic"
+            .into(),
+        Some(_) => format!(
+            "The CPUs do not empty the receive ring in time. Spread the work over more queues, \
+             which `ethtool -l {dev}` lists"
         ),
+        None => format!(
+            "The CPUs do not empty the receive ring in time. Enlarge the ring if \
+             `ethtool -g {dev}` shows a higher maximum, or spread the work over more queues, \
+             which `ethtool -l {dev}` lists"
+        ),
+    }
+}
+
+fn error_fix(window: &Window, link: &Link, dev: &str) -> String {
+    let total = |name| window.link_counter(link, name).unwrap_or_default().total;
+    if total("rx_length_errors") > total("rx_crc_errors") {
+        format!(
+            "Frames are too long for the interface's MTU of {}: make the MTU the same at both \
+             ends",
+            link.mtu
+        )
+    } else {
+        format!("Check the cable, the optics and the duplex setting: `ethtool {dev}`")
+    }
+}
+
+fn drop_fix(link: &Link, dev: &str, otherwise: &str) -> String {
+    match link.kind.as_deref() {
+        _ if !link.carrier => "The interface has no carrier: check the cable, or bring up the \
+                               other end"
+            .to_owned(),
+        Some("veth") => format!(
+            "A veth usually drops a packet because it is too long for the receiving end. This \
+             end's MTU is {}. Compare the MTU of the other end, and make both the same",
+            link.mtu
+        ),
+        _ => format!("{otherwise}. The driver's counters may show more: `ethtool -S {dev}`"),
     }
 }
 
@@ -104,36 +142,38 @@ fn judge_link<'a>(window: &'a Window, link: &'a Link) -> Option<Finding> {
             .filter(|(_, reading)| reading.total > ring.1.total),
     );
     let others = others.unwrap_or(("", Reading::default()));
-    let error_fix = if counter("rx_length_errors").1.total > counter("rx_crc_errors").1.total {
+    let error_fix = error_fix(window, link, &dev);
+    let tx_error_fix = if counter("tx_carrier_errors").1.total > 0 {
         format!(
-            "Frames are too long for its MTU of {}: make the MTU the same at both ends",
-            link.mtu
+            "{error_fix}. If the interface is a tunnel, check the route to its far end instead: \
+             carrier errors on a tunnel count packets that had no route"
         )
     } else {
-        format!("Check the cable, the optics and the duplex setting: `ethtool {dev}`")
+        error_fix.clone()
     };
-    let drop_fix = |otherwise: &str| match link.kind.as_deref() {
-        _ if !link.carrier => {
-            "It has no carrier: check the cable, or bring up the other end".to_owned()
-        }
-        Some("veth") => format!(
-            "On a veth this is mostly a packet too long for the receiving end. This end's MTU is \
-             {}: make both the same",
-            link.mtu
-        ),
-        _ => format!("{otherwise}. The driver may say more: `ethtool -S {dev}`"),
-    };
-    let (unclaimed, unclaimed_fix) = rx_dropped_tolerance_and_fix(window, link);
+    let (rx_dropped_tolerance, rx_dropped_fix) = rx_dropped_tolerance_and_fix(window, link);
     let kinds = [
         (ring, "rx_packets", Tolerance::NONE, ring_fix(window, link, &dev)),
-        (damaged, "rx_packets", Tolerance::NONE, error_fix.clone()),
-        (counter("tx_errors"), "tx_packets", Tolerance::NONE, if counter("tx_carrier_errors").1.total > 0 { format!("On a tunnel, carrier errors count packets that had no route to its far end. On a card: {error_fix}") } else { error_fix }),
-        (others, if others.0.contains("tx") { "tx_packets" } else { "rx_packets" }, Tolerance { past_share: 0.001, ..Tolerance::NONE }, "The driver's documentation says what this counter means. Run the command twice, to see whether it still rises".into()),
+        (damaged, "rx_packets", Tolerance::NONE, error_fix),
+        (counter("tx_errors"), "tx_packets", Tolerance::NONE, tx_error_fix),
+        (
+            others,
+            if others.0.contains("tx") { "tx_packets" } else { "rx_packets" },
+            Tolerance { past_share: 0.001, ..Tolerance::NONE },
+            "Look up this counter in the driver's documentation. Run the command twice, to see \
+             whether the counter is still rising"
+                .into(),
+        ),
         (
             counter("tx_dropped"),
             "tx_packets",
             Tolerance { past_share: 0.01, ..Tolerance::OCCASIONAL },
-            drop_fix("Its transmit queue is full, or nothing reads the other side"),
+            drop_fix(
+                link,
+                &dev,
+                "Check whether the transmit queue is full, or whether nothing reads from the \
+                 other side of the interface",
+            ),
         ),
         (
             if is_ring_full_dropped {
@@ -142,8 +182,8 @@ fn judge_link<'a>(window: &'a Window, link: &'a Link) -> Option<Finding> {
                 counter("rx_dropped")
             },
             "rx_packets",
-            unclaimed,
-            drop_fix(unclaimed_fix),
+            rx_dropped_tolerance,
+            drop_fix(link, &dev, rx_dropped_fix),
         ),
     ];
     let mut judged: Vec<_> = kinds
@@ -167,11 +207,9 @@ fn judge_link<'a>(window: &'a Window, link: &'a Link) -> Option<Finding> {
             format!("{} drops packets", link.name),
             format!("{} has dropped packets", link.name),
         )
-        .evidence_lines(
-            judged
-                .iter()
-                .map(|(verdict, line, _)| format!("{line}; {}", verdict.share_of("its packets"))),
-        )
+        .evidence_lines(judged.iter().map(|(verdict, line, _)| {
+            format!("{line}; {}", verdict.share_of("the interface's packets"))
+        }))
         .subjects(is_named.then(|| Subject::interface(&link.name)))
         .fix(fix);
     Some(finding)
@@ -182,16 +220,23 @@ fn in_rates(window: &Window) -> Option<Vec<Finding>> {
         (
             "rxfifo/s",
             "rxpck/s",
-            "Its receive ring is full. Enlarge it if `ethtool -g` shows room, or spread the work over more queues",
+            "The receive ring overflows. Enlarge it if `ethtool -g` shows a higher maximum, or \
+             spread the work over more queues",
         ),
         ("rxerr/s", "rxpck/s", "Check the cable, the optics, the duplex setting and the MTU"),
         ("txerr/s", "txpck/s", "Check the cable, the optics and the duplex setting"),
         (
             "rxdrop/s",
             "rxpck/s",
-            "`ethtool -S` tells a full ring from frames for an unknown VLAN or protocol",
+            "`ethtool -S` shows whether the cause is a full receive ring, or frames for an \
+             unknown VLAN or protocol",
         ),
-        ("txdrop/s", "txpck/s", "Its transmit queue is full, or nothing reads the other side"),
+        (
+            "txdrop/s",
+            "txpck/s",
+            "Check whether the transmit queue is full, or whether nothing reads from the other \
+             side of the interface",
+        ),
     ];
     let excerpts = &window.now.excerpts;
     let finding = |interface: &str| {
@@ -202,15 +247,17 @@ fn in_rates(window: &Window) -> Option<Vec<Finding>> {
                 let share = excerpts
                     .rate(interface, traffic)
                     .map(|packets| rate.mean() / (packets.mean() + rate.mean()));
-                let is_high = rate.highest >= UNCLAIMED_FRAMES.per_s
+                let is_high = rate.highest >= UNHANDLED_FRAMES.per_s
                     && share.is_none_or(|share| share >= Tolerance::NONE.past_share);
                 let share = share
-                    .map(|share| format!("; that is {} of its packets", show::share(share)))
+                    .map(|share| {
+                        format!("; that is {} of the interface's packets", show::share(share))
+                    })
                     .unwrap_or_default();
                 is_high.then(|| {
                     (
                         format!(
-                            "{column} is {} on average, and up to {}{share}",
+                            "{column} is {} on average, and {} at its highest{share}",
                             show::number(rate.mean()),
                             show::number(rate.highest)
                         ),

@@ -4,8 +4,11 @@ use crate::rules::side_effects::covers;
 use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "A link loses its carrier again and again.",
-    fires_when: "Its carrier changes three times while sampling, or once more after ten changes. Or the kernel logs three losses within an hour. It is info if a paste has fewer, or if `ip -s -s link` counts 20 changes of the carrier.",
+    cause: "A network link goes down and comes back repeatedly.",
+    fires_when: "The link's carrier changes three times while netdoc samples, or it changes once \
+                 and has changed ten times before. It also fires when the kernel logs three link \
+                 losses within an hour. It is info if a pasted log has fewer losses, or if a \
+                 pasted `ip -s -s link` counts 20 carrier changes.",
     remedy: "Replace the cable or the optic, or try another port of the switch.",
     detectors: &[
         Detector::Live(&[Command::Drops], on_host),
@@ -27,14 +30,21 @@ const MANY_CHANGES: u64 = 20;
 
 fn with_fixes(finding: Finding, name: &str) -> Finding {
     finding
-        .fix("Replace the cable or the optic, or try another port of the switch. The switch's log shows which end drops the link")
-        .fix(format!("If `ethtool --show-eee {}` says that Energy-Efficient Ethernet is on, try it off", shell_word(name)))
+        .fix(
+            "Replace the cable or the optic, or try another port of the switch. The switch's log \
+             shows which end drops the link",
+        )
+        .fix(format!(
+            "If `ethtool --show-eee {}` says that Energy-Efficient Ethernet is on, try turning \
+             it off",
+            shell_word(name)
+        ))
 }
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let links = window.now.links.as_ref()?;
     if !links.iter().any(|link| link.counters.contains_key(CHANGES)) {
-        return Err(Missing::new("the changes of the carrier were not counted"));
+        return Err(Missing::new("the count of carrier changes was not read"));
     }
     let finding = |link: &Link| {
         let changes = window.link_counter(link, CHANGES)?;
@@ -43,17 +53,20 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         let finding = Finding::new(
             Severity::Warning,
             Some(true),
-            format!("{} is losing its link again and again", link.name),
+            format!("{} is losing its link repeatedly", link.name),
         )
         .evidence(format!(
-            "its carrier changed {} while sampling, and {} in all",
+            "its carrier changed {} while netdoc sampled, and {} since the interface was created",
             show::plural(changes.rise(), "time"),
-            show::count(changes.total)
+            show::plural(changes.total, "time")
         ))
         .subject(Subject::interface(&link.name));
         is_flapping.then(|| match link.kind.as_deref() {
             None => with_fixes(finding, &link.name),
-            Some(_) => finding.fix("Find what sets its other end, or the interface under it, down and up. `ip -t monitor link` shows each change as it happens"),
+            Some(_) => finding.fix(
+                "This is a virtual interface. Find what takes its other end, or the interface \
+                 under it, down and up. `ip -t monitor link` shows each change as it happens",
+            ),
         })
     };
     // A bridge has no carrier whenever its last container has stopped.
@@ -72,12 +85,13 @@ fn in_kernel_log(window: &Window) -> Vec<Finding> {
             .as_ref()
             .and_then(|(_, last)| last.strip_suffix(" s after boot")?.parse::<u64>().ok());
         let (severity, title) = if lines.most_in_an_hour >= FEWEST_IN_AN_HOUR {
-            (Severity::Warning, format!("{name} has lost its link again and again"))
+            (Severity::Warning, format!("{name} has lost its link repeatedly"))
         } else if window.now.from_text && uptime_s.is_none_or(|uptime_s| uptime_s > BOOT_S) {
             (
                 Severity::Info,
                 format!(
-                    "{name} has lost its link, though not often; a reboot or a change of settings does that too"
+                    "{name} has lost its link, but not often, so the cause may be a reboot or a \
+                     change of settings"
                 ),
             )
         } else {
@@ -102,7 +116,7 @@ fn in_counter(window: &Window) -> Option<Vec<Finding>> {
             None,
             format!("{name} has lost its link about {}", show::plural(count / 2, "time")),
         )
-        .evidence("`dmesg -T | grep -i link` says when".to_owned());
+        .evidence("`dmesg -T | grep -i link` shows when that happened".to_owned());
         (*count >= MANY_CHANGES && is_card(name))
             .then(|| with_fixes(finding.subject(Subject::interface(name)), name))
     };

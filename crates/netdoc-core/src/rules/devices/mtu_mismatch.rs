@@ -3,9 +3,13 @@ use crate::rules::prelude::*;
 use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "An interface sends larger packets than the one that carries them on can take.",
-    fires_when: "The two ends of a veth or two ports of a bridge differ in their MTU, a container has a larger one than the host's default route, or a tunnel leaves no room for its headers. It is info if only the container's end is smaller.",
-    remedy: "Lower the larger MTU, and set the same in the container runtime's configuration.",
+    cause: "An interface sends packets that are too large for the next interface on their way.",
+    fires_when: "The two ends of a veth, or two ports of a bridge, have different MTUs. It also \
+                 fires when a container has a larger MTU than the interface of the host's default \
+                 route, or when a tunnel's MTU plus its headers exceeds the MTU of the interface \
+                 under it. It is info if the smaller MTU is at the container's end of a veth.",
+    remedy: "Lower the larger MTU, and set the same value in the container runtime's \
+             configuration.",
     detectors: &[Detector::Live(&[Command::Drops], on_host)],
     leads_to: &[(RuleId::InterfaceDrops, |_, drops, mismatch| {
         drops.subjects.iter().any(|subject| mismatch.subjects.contains(subject))
@@ -36,29 +40,36 @@ fn describe(window: &Window, group: &[&MtuPair]) -> Finding {
     let (smaller, effect) = match relation {
         Relation::FarEndIsLarger => (
             format!("its peer {carrier}"),
-            "larger packets are dropped without any error, so large requests hang and small ones work",
+            "larger packets are dropped without any error, so large requests hang and small ones \
+             work",
         ),
         Relation::FarEndIsSmaller => (
             pair.far_end.as_ref().map_or(format!("its peer {carrier}"), |(far, name)| {
                 format!("its peer {name} in {}", far.name)
             }),
-            "TCP keeps to the smaller size by itself, but larger UDP datagrams are dropped",
+            "TCP adjusts to the smaller size automatically, but larger UDP datagrams are dropped",
         ),
         Relation::Bridged => (
             format!("{carrier} on the same bridge"),
-            "a bridge drops larger packets without any error, so large requests hang and small ones work",
+            "a bridge drops larger packets without any error, so large requests hang and small \
+             ones work",
         ),
         Relation::Routed => (
-            format!("the default route's {carrier}"),
-            "peers then send packets that are too large. Large responses hang wherever the ICMP error about that gets lost",
+            format!("the default route's interface {carrier}"),
+            "remote hosts therefore send packets that are too large, and large responses hang if \
+             the ICMP error that reports this is lost",
         ),
         Relation::Tunnelled => (
-            format!("{carrier} under it"),
-            "full-size packets are split in two or dropped, which makes the tunnel slow or makes large transfers hang",
+            format!("its underlying interface {carrier}"),
+            "full-size packets are split in two or dropped, which makes the tunnel slow or makes \
+             large transfers hang",
         ),
     };
     let headers = (*overhead_bytes > 0).then(|| {
-        format!("the tunnel's headers take {overhead_bytes} bytes, which leaves {fitting}")
+        format!(
+            "the tunnel's headers take {overhead_bytes} bytes, which leaves {fitting} bytes for \
+             the inner packet"
+        )
     });
     let severity =
         if *relation == Relation::FarEndIsSmaller { Severity::Info } else { Severity::Warning };
@@ -71,13 +82,29 @@ fn describe(window: &Window, group: &[&MtuPair]) -> Finding {
             &pair.interface
         })
     };
-    Finding::new(severity, window.ongoing(), format!("{larger} has an MTU of {mtu}, but {smaller} has only {carrier_mtu}"))
-        .evidence(headers)
-        .evidence(effect.to_owned())
-        .evidence((group.len() > 1).then(|| format!("the same holds for {} more, such as {}", group.len() - 1, show::list(&others))))
-        .subjects(group.iter().map(here))
-        .fixes(group.iter().take(MOST_COMMANDS).map(|pair| lower(pair, fitting)))
-        .fix_if(pair.far_end.is_some(), format!("To make it last, set the MTU to {fitting} in the container runtime's network settings, and restart the containers"))
+    Finding::new(
+        severity,
+        window.ongoing(),
+        format!("{larger} has an MTU of {mtu}, but {smaller} has only {carrier_mtu}"),
+    )
+    .evidence(headers)
+    .evidence(effect.to_owned())
+    .evidence((group.len() > 1).then(|| {
+        format!(
+            "the same mismatch affects {}, such as {}",
+            show::plural(group.len() as u64 - 1, "other interface"),
+            show::list(&others)
+        )
+    }))
+    .subjects(group.iter().map(here))
+    .fixes(group.iter().take(MOST_COMMANDS).map(|pair| lower(pair, fitting)))
+    .fix_if(
+        pair.far_end.is_some(),
+        format!(
+            "To make the change permanent, set the MTU to {fitting} in the container runtime's \
+             network settings, and restart the containers"
+        ),
+    )
 }
 
 fn larger_words(pair: &MtuPair) -> String {

@@ -2,8 +2,9 @@ use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Someone has added delay or loss on purpose.",
-    fires_when: "There is a netem qdisc, or a helper of netdoc's userspace engine.",
-    remedy: "Remove it when the test is over.",
+    fires_when: "An interface has a netem qdisc, or a helper process of netdoc's userspace \
+                 engine is running.",
+    remedy: "Remove the impairment when the test is over.",
     detectors: &[Detector::Host(&[Command::Drops], on_host)],
     is_deliberate: true,
     ..Rule::DEFAULT
@@ -11,7 +12,8 @@ pub(crate) static RULE: Rule = Rule {
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let findings = window.now.impairments.as_ref()?.iter().map(|impairment| {
-        let purpose = if impairment.overdue { ", which is overdue" } else { " on purpose" };
+        let purpose =
+            if impairment.overdue { ", which is overdue for removal" } else { " on purpose" };
         let title = format!("{} adds {}{purpose}", impairment.dev, impairment.effects.describe());
         let overflowed = impairment.dropped_packets > impairment.memory_drops.unwrap_or(0)
             && impairment.effects.loss.is_zero()
@@ -19,30 +21,30 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         let maker = if impairment.managed { "netdoc" } else { "another tool" };
         Finding::new(Severity::Warning, window.ongoing(), title)
             .evidence(format!(
-                "{}, made by {maker}, on the {} engine, for {}",
+                "the impairment {} was added by {maker}, runs on the {} engine, and applies to {}",
                 impairment.id,
                 impairment.engine.name(),
                 impairment.traffic()
             ))
-            .evidence(
-                impairment
-                    .unattended
-                    .then(|| "its watchdog is dead, so it will not end by itself".to_owned()),
-            )
+            .evidence(impairment.unattended.then(|| {
+                "its watchdog process has died, so the impairment will not be removed \
+                 automatically"
+                    .to_owned()
+            }))
             .evidence(format!(
-                "{} sent, {} dropped",
+                "it has sent {} and dropped {}",
                 show::plural(impairment.sent_packets, "packet"),
                 show::count(impairment.dropped_packets)
             ))
             .evidence(overflowed.then(|| {
                 format!(
-                    "no loss was asked for, so its queue of {} overflowed",
+                    "no loss was configured, so the drops mean that its queue of {} overflowed",
                     show::plural(impairment.limit_packets, "packet")
                 )
             }))
             .evidence(impairment.memory_drops_sentence())
             .subject(Subject::interface(&impairment.dev))
-            .fix(format!("If the test is over: `{}`", impairment.undo))
+            .fix(format!("If the test is over, remove the impairment: `{}`", impairment.undo))
     });
     Ok(findings.collect())
 }

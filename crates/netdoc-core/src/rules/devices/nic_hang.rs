@@ -2,9 +2,10 @@ use crate::rules::prelude::*;
 use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "A card's transmit queue hangs, and its driver resets it.",
-    fires_when: "The kernel logs a transmit timeout, a hang or such a reset.",
-    remedy: "Update the driver and the firmware. On Intel's e1000e, turning off segmentation offload often ends it.",
+    cause: "A network card's transmit queue hangs, and the driver resets the card.",
+    fires_when: "The kernel logs a transmit timeout, a transmit hang, or a reset of the card.",
+    remedy: "Update the driver and the firmware. On Intel's e1000e, turning off segmentation \
+             offload often stops the hangs.",
     detectors: &[Detector::KernelLog(&[Command::Drops], in_kernel_log)],
     is_host_wide: true,
     ..Rule::DEFAULT
@@ -18,10 +19,23 @@ fn in_kernel_log(window: &Window) -> Vec<Finding> {
     let finding = |logged: Logged<'_>| {
         let name = logged.details().interface.as_deref();
         let dev = shell_word(name.unwrap_or("DEV"));
-        let finding = logged.finding(Severity::Warning, format!("the transmit queue of {} has hung", name.unwrap_or("a card")), "a transmit timeout or a reset")
-            .evidence("nothing is sent until the driver has reset the card, which takes seconds".to_owned())
-            .fix(format!("Update the driver and the firmware that `ethtool -i {dev}` names"))
-            .fix(format!("Until then, try `ethtool -K {dev} tso off gso off`. It ends this on many e1000e cards, and costs some CPU time"));
+        let finding = logged
+            .finding(
+                Severity::Warning,
+                format!("the transmit queue of {} has hung", name.unwrap_or("a network card")),
+                "a transmit timeout or a reset",
+            )
+            .evidence(
+                "nothing is sent until the driver has reset the card, which takes seconds"
+                    .to_owned(),
+            )
+            .fix(format!(
+                "Update the card's driver and firmware. `ethtool -i {dev}` shows their versions"
+            ))
+            .fix(format!(
+                "Until then, try `ethtool -K {dev} tso off gso off`. It stops the hangs on many \
+                 e1000e cards, and costs some CPU time"
+            ));
         (name.is_some() || !has_names).then_some(finding)
     };
     all.each().filter_map(finding).collect()

@@ -3,9 +3,10 @@ use crate::rules::culprit::driver_counters;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "The cloud provider holds this machine to an allowance.",
+    cause: "The cloud provider throttles this machine, because it exceeds a network limit (an \
+            allowance).",
     fires_when: "One of the driver's *_allowance_exceeded statistics rises.",
-    remedy: "Use less of that allowance, or take a larger machine.",
+    remedy: "Stay below that limit, or use a larger instance.",
     detectors: &[Detector::Host(&[Command::Drops], on_host)],
     ..Rule::DEFAULT
 };
@@ -28,21 +29,21 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             let (limit, fix) = match name.trim_end_matches("_allowance_exceeded") {
                 "bw_in" => (
                     "inbound bandwidth",
-                    "Spread the traffic, or take a larger instance; 'up to' bandwidth lasts only \
-                     while its credits do",
+                    "Spread the traffic, or use a larger instance. Bandwidth that is sold as 'up \
+                     to' lasts only until the burst credits run out",
                 ),
                 "bw_out" => (
                     "outbound bandwidth",
-                    "Pace the senders, or take a larger instance; 'up to' bandwidth lasts only \
-                     while its credits do",
+                    "Pace the senders, or use a larger instance. Bandwidth that is sold as 'up \
+                     to' lasts only until the burst credits run out",
                 ),
                 "pps" => {
-                    ("packets a second", "Send fewer, larger packets, or take a larger instance")
+                    ("packets per second", "Send fewer, larger packets, or use a larger instance")
                 }
                 "conntrack" => (
                     "tracked connections",
-                    "Reuse connections, open the security group so that they go untracked, or \
-                     take a larger instance",
+                    "Reuse connections, open the security group so that the provider does not \
+                     track them, or use a larger instance",
                 ),
                 "linklocal" => (
                     "packets to DNS, NTP and metadata",
@@ -51,9 +52,12 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                 other => (other, "See the provider's limits for this size of machine"),
             };
             let finding = verdict.finding(
-                format!("the cloud provider throttles {} at its allowance of {limit}", link.name),
                 format!(
-                    "the cloud provider has throttled {} at its allowance of {limit}",
+                    "the cloud provider throttles {} for exceeding the limit on {limit}",
+                    link.name
+                ),
+                format!(
+                    "the cloud provider has throttled {} for exceeding the limit on {limit}",
                     link.name
                 ),
             );
@@ -61,7 +65,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                 finding
                     .evidence(exceeded.describe(name))
                     .subject(Subject::interface(&link.name))
-                    .fix(format!("{fix}. No sysctl helps")),
+                    .fix(format!("{fix}. No sysctl can raise this limit")),
             );
         }
     }

@@ -3,10 +3,11 @@ use crate::rules::prelude::*;
 use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "A queueing discipline drops packets.",
-    fires_when: "Its drop counter rises; by 1% of its packets for those that drop by design, \
-                 such as fq_codel.",
-    remedy: "Send less, or raise its rate or limit. A larger socket buffer does not help.",
+    cause: "A queueing discipline (qdisc) drops packets.",
+    fires_when: "The qdisc's drop counter rises. A qdisc that drops by design, such as fq_codel, \
+                 must drop 1% of its packets.",
+    remedy: "Send less, or raise the qdisc's rate or queue limit. A larger socket buffer does \
+             not help.",
     detectors: &[Detector::Host(&[Command::Drops], on_host)],
     ..Rule::DEFAULT
 };
@@ -26,12 +27,12 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                 qdisc.link_index == top.link_index && (qdisc.parent == Handle::INGRESS) == inbound
             })
             .collect();
-        // What netem drops is its own finding.
+        // The rule `netem-active` reports the drops of netem.
         let drops = tree
             .iter()
             .filter(|qdisc| qdisc.kind == "netem")
             .fold(drops_of(top), |drops, netem| drops.minus(drops_of(netem)));
-        // A child counts the same drops as its parent, and is the one that makes them.
+        // A parent qdisc also counts the drops of its child, so blame the child.
         let dropper = tree.iter().filter(|qdisc| qdisc.kind != "netem").max_by_key(|qdisc| {
             (qdisc.kind != "mq", drops_of(qdisc).rise(), qdisc.drops, !qdisc.is_top())
         })?;
@@ -59,32 +60,42 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                 format!("the {kind} qdisc on {} drops packets", top.dev),
                 format!("the {kind} qdisc on {} has dropped packets", top.dev),
             )
-            .evidence(drops.describe("drops"))
-            .evidence(verdict.share_of("its packets"))
-            .evidence(
-                (top.backlog_bytes > 0)
-                    .then(|| format!("{} wait in it", show::bytes(top.backlog_bytes))),
-            )
+            .evidence(drops.describe("the qdisc's drop counter"))
+            .evidence(verdict.share_of("the qdisc's packets"))
+            .evidence((top.backlog_bytes > 0).then(|| {
+                format!("its queue holds {} at this moment", show::bytes(top.backlog_bytes))
+            }))
             .evidence((on_senders && !inbound).then(|| {
-                "UdpSndbufErrors counts these same drops; a larger socket buffer does not help"
+                "UdpSndbufErrors counts these same drops, so a larger socket buffer does not help"
                     .to_owned()
             }))
             .subject(Subject::interface(&top.dev))
             .fix(match rate {
-                _ if window.now.excerpts.flow_limit_drops.get(&top.dev).is_some_and(|&at_limit| at_limit >= drops.total / 2) => format!(
-                    "Single flows reach fq's flow_limit, as a UDP sender in bursts does. Pace the sender, or raise flow_limit on each fq that `tc qdisc show dev {dev}` lists"
-                ),
+                _ if window
+                    .now
+                    .excerpts
+                    .flow_limit_drops
+                    .get(&top.dev)
+                    .is_some_and(|&at_limit| at_limit >= drops.total / 2) =>
+                {
+                    format!(
+                        "Single flows reach fq's flow_limit, as happens when a UDP sender sends \
+                         in bursts. Pace the sender, or raise flow_limit on each fq that \
+                         `tc qdisc show dev {dev}` lists"
+                    )
+                }
                 _ if inbound => format!(
-                    "A filter or policer drops them on arrival: `tc -s filter show dev {dev} \
-                     ingress`"
+                    "A tc filter or policer drops the packets on arrival. List the filters: \
+                     `tc -s filter show dev {dev} ingress`"
                 ),
                 Some(rate) => format!(
-                    "It shapes to {rate} and more is being sent. Send less, or raise the rate: \
-                     `tc -s qdisc show dev {dev}`"
+                    "The qdisc shapes to {rate}, and programs send more than that. Send less, or \
+                     raise the rate. Show its settings: `tc -s qdisc show dev {dev}`"
                 ),
                 None => format!(
-                    "More is sent than the link or its shaper carries. Send less, pace bursts, or \
-                     raise the rate or the queue's limit: `tc -s qdisc show dev {dev}`"
+                    "Programs send more than the link or its shaper can carry. Send less, pace \
+                     bursts, or raise the rate or the queue's limit. Show the settings: \
+                     `tc -s qdisc show dev {dev}`"
                 ),
             });
         Some(finding)

@@ -4,9 +4,10 @@ use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Programs never ask DNS for this name, though nslookup and dig do.",
-    fires_when: "Programs do not get DNS's answer, and the hosts line of nsswitch.conf lacks \
-                 dns or ends the lookup before it, as mDNS does for .local.",
-    remedy: "Put dns on that line, ahead of any [NOTFOUND=return].",
+    fires_when: "Programs do not get the answer that DNS has, and the hosts line of \
+                 nsswitch.conf does not list dns or ends the lookup before dns. mDNS does that \
+                 for names in .local.",
+    remedy: "Add dns to the hosts line, before any [NOTFOUND=return].",
     detectors: &[
         Detector::Dns(in_lookup),
         Detector::Check(|check| in_lookup_of(check, RuleId::DnsNotConsulted)),
@@ -24,8 +25,8 @@ fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
     let (title, fix) = match order.gate(name) {
         _ if lookup.comes_from_hosts() && order.asks_dns() => return Ok(Vec::new()),
         None if !order.asks_dns() && (misses_the_answer || lookup.programs_fail()) => (
-            "programs never ask DNS: nsswitch.conf does not list it".to_owned(),
-            format!("in /etc/nsswitch.conf, make the line `hosts: {} dns`", order.line),
+            "programs never ask DNS, because nsswitch.conf does not list it".to_owned(),
+            format!("In /etc/nsswitch.conf, change the hosts line to `hosts: {} dns`", order.line),
         ),
         Some(gate) if misses_the_answer => (
             if gate.starts_with("mdns") {
@@ -34,14 +35,14 @@ fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
                 format!("the lookup ends at '{gate}', before DNS is asked")
             },
             format!(
-                "in /etc/nsswitch.conf, remove the action in brackets after {gate}, or put dns \
-                 before it"
+                "In /etc/nsswitch.conf, remove the action in brackets after {gate}, or put dns \
+                 before {gate}"
             ),
         ),
         _ => return Ok(Vec::new()),
     };
     let finding = Finding::new(lookup.severity(), Some(true), title)
-        .evidence(format!("nsswitch.conf has hosts: {}", order.line))
+        .evidence(format!("nsswitch.conf has the line 'hosts: {}'", order.line))
         .evidence(lookup.dns_says());
     Ok(vec![finding.fix(fix)])
 }

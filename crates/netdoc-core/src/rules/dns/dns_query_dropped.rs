@@ -3,10 +3,10 @@ use crate::rules::checked::in_lookup_of;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "A server answers, but one kind of question never gets through.",
-    fires_when: "It answers only one of A and AAAA, or an answer too long for UDP cannot be \
-                 fetched over TCP.",
-    remedy: "Let both kinds, and TCP port 53, through the firewall.",
+    cause: "A DNS server answers, but one kind of query never gets an answer.",
+    fires_when: "The server answers only one of the A and AAAA queries, or an answer that is too \
+                 long for UDP cannot be fetched over TCP.",
+    remedy: "Let A queries, AAAA queries and TCP port 53 through the firewall.",
     detectors: &[
         Detector::Dns(in_lookup),
         Detector::Check(|check| in_lookup_of(check, RuleId::DnsQueryDropped)),
@@ -20,21 +20,30 @@ fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
         let address = server.server.ip();
         let (title, fix) = match gap {
             Gap::Unanswered(kind) => (
-                format!("{address} answers, but not the {kind} question for {}", query.name),
-                if lookup.resolv_conf.libc == Libc::Glibc && lookup.resolv_conf.pairing != Pairing::InTurnFromNewPort {
-                    "find the firewall or forwarder that drops it. If only pairs of questions fail, \
-                     `options single-request-reopen` helps"
+                format!(
+                    "DNS server {address} answers other queries, but not the {kind} query for {}",
+                    query.name
+                ),
+                if lookup.resolv_conf.libc == Libc::Glibc
+                    && lookup.resolv_conf.pairing != Pairing::InTurnFromNewPort
+                {
+                    "Find the firewall or DNS forwarder that drops the query. If only pairs of \
+                     queries (A and AAAA together) fail, add `options single-request-reopen` to \
+                     /etc/resolv.conf"
                 } else {
-                    "find the firewall or forwarder that drops it"
+                    "Find the firewall or DNS forwarder that drops the query"
                 }
                 .into(),
             ),
             Gap::NoTcp => (
                 format!(
-                    "the answer for {} needs TCP, which does not get through to {address}",
+                    "the answer for {} is too long for UDP, and DNS over TCP to {address} fails",
                     query.name
                 ),
-                format!("allow TCP port 53; `netdoc ping --tcp 53 {address}` shows whether it is"),
+                format!(
+                    "Allow TCP port 53 to that server. `netdoc ping --tcp 53 {address}` shows \
+                     whether the port is reachable"
+                ),
             ),
         };
 

@@ -6,12 +6,13 @@ use crate::rules::checked::in_lookup_of;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "A DNS server does not work: one in resolv.conf, or one that systemd-resolved forwards to.",
-    fires_when: "It is silent, unreachable or closed, answers only REFUSED or SERVFAIL, or \
-                 answers after the resolver's timeout. \
-                 Or a program logs a lookup that timed out or was refused.",
-    remedy: "Repair it or take it out of resolv.conf. A silent first server costs every \
-             lookup its timeout.",
+    cause: "A DNS server does not work. It is listed in resolv.conf, or systemd-resolved \
+            forwards queries to it.",
+    fires_when: "The server does not answer, is unreachable, has its port closed, answers only \
+                 REFUSED or SERVFAIL, or answers after the resolver's timeout. It also fires when \
+                 a program logs a lookup that timed out or was refused.",
+    remedy: "Repair the server, or remove it from resolv.conf. If the first server does not \
+             answer, every lookup waits for the timeout.",
     detectors: &[
         Detector::Dns(in_lookup),
         Detector::Pasted(&[], in_program_log),
@@ -37,38 +38,41 @@ fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
             Err(_) => format!("DNS server {address} does not answer"),
         };
         let effect = match first_working {
-            None => "no configured server works".to_owned(),
+            None => "none of the configured DNS servers works".to_owned(),
             Some(_) if is_asked => {
-                let waited = lookup.programs_waited().map(|waited| format!("; {waited}"));
-                format!("it is asked before one that works{}", waited.unwrap_or_default())
+                let waited = lookup.programs_waited().map(|waited| format!(", and {waited}"));
+                format!(
+                    "the resolver asks this server before one that works{}",
+                    waited.unwrap_or_default()
+                )
             }
-            Some(_) => {
-                "lookups do not wait for it, but it could not take over from the one that works"
-                    .to_owned()
-            }
+            Some(_) => "lookups do not wait for this server, but it is no backup if the working \
+                        server fails"
+                .to_owned(),
         };
         let fix = match (first_working, query.outcome()) {
-            (None, "SERVFAIL") => "try another name: if that works, the fault is in this name's \
-                                   zone or its DNSSEC"
+            (None, "SERVFAIL") => "Try another name. If that works, the fault is in this name's \
+                                   zone or in its DNSSEC"
                 .to_owned(),
             (None, _) if lookup.resolv_conf.servers.is_empty() => {
-                "/etc/resolv.conf names no usable server: add a `nameserver` line".to_owned()
+                "Add a `nameserver` line to /etc/resolv.conf, which lists no usable server"
+                    .to_owned()
             }
             (None, _) => format!(
-                "check the way with `netdoc udp {address} 53`, or name another server in \
-                 /etc/resolv.conf"
+                "Check the path to the server with `netdoc udp {address} 53`, or list another \
+                 server in /etc/resolv.conf"
             ),
             (Some(working), _) if is_asked => format!(
-                "in /etc/resolv.conf, remove it or put {} first",
+                "In /etc/resolv.conf, remove this server or put {} first",
                 lookup.servers[working].server.ip()
             ),
-            (Some(_), _) => "repair it, or replace it in /etc/resolv.conf".to_owned(),
+            (Some(_), _) => "Repair this server, or replace it in /etc/resolv.conf".to_owned(),
         };
         let severity = if first_working.is_none() { lookup.severity() } else { Severity::Warning };
         Some(
             Finding::new(severity, Some(true), title)
                 .evidence(format!(
-                    "{}: {} after {}",
+                    "the query for {} ended with '{}' after {}",
                     query.name,
                     query.outcome(),
                     show::duration(query.took)
@@ -93,7 +97,11 @@ fn too_slow(lookup: &NameLookup, server: &ServerLookup, rtt: Duration) -> Option
     let finding = Finding::new(lookup.severity(), Some(true), title)
         .evidence(format!("the resolver's timeout is {}", show::duration(timeout)))
         .subject(Subject::peer(server.server))
-        .fix(format!("`netdoc ping {}` tells a slow path from a slow server", server.server.ip()));
+        .fix(format!(
+            "`netdoc ping {}` shows whether the network path is slow. If it is not, the server \
+             is slow",
+            server.server.ip()
+        ));
     (rtt >= timeout).then_some(finding)
 }
 
@@ -103,9 +111,8 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
         "lookups{} have failed, because the DNS server did not answer",
         logged.addresses_after("at")
     );
-    Some(vec![
-        logged.finding(Severity::Warning, title, "a failed lookup").fix(
-            "`netdoc dns NAME` in the same container or host shows whether it goes on, and why",
-        ),
-    ])
+    Some(vec![logged.finding(Severity::Warning, title, "a failed lookup").fix(
+        "`netdoc dns NAME` in the same container or host shows whether lookups still fail, and \
+         why",
+    )])
 }

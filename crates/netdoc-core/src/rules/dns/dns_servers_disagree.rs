@@ -4,11 +4,13 @@ use crate::rules::checked::in_lookup_of;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "One configured server knows the name and another denies it.",
-    fires_when: "One answers with addresses and another with NXDOMAIN or none. The resolver \
-                 takes a denial as final. Or systemd-resolved denies a name that one of its servers has.",
-    remedy: "List only servers that give the same answers, or route by domain with a local \
-             forwarder.",
+    cause: "One configured DNS server has an address for the name, and another says that there \
+            is none.",
+    fires_when: "One server answers with addresses, and another with NXDOMAIN or an empty \
+                 answer. The resolver takes such a negative answer as final. It also fires when \
+                 systemd-resolved does not find a name that one of its servers has.",
+    remedy: "List only servers that give the same answers, or use a local forwarder that sends \
+             each domain to the right server.",
     detectors: &[
         Detector::Dns(in_lookup),
         Detector::Check(|check| in_lookup_of(check, RuleId::DnsServersDisagree)),
@@ -26,24 +28,28 @@ fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
     };
     let finding = lookup.servers.iter().find(denies).map(|denies| {
         let title = format!(
-            "{} denies {}, which {} knows",
+            "DNS server {} has no address for {}, but {} has one",
             denies.server.ip(),
             hit.name,
             knows.server.ip()
         );
-        let has_router = lookup.name_service.as_ref().is_ok_and(|order| order.has("resolve"));
+        let uses_resolved = lookup.name_service.as_ref().is_ok_and(|order| order.has("resolve"));
         Finding::new(lookup.severity(), Some(true), title)
             .evidence(lookup.dns_says())
             .evidence(
-                "the resolver goes on to the next server after a failure, but not after a denial"
+                "the resolver tries the next server when one fails, but not when one answers \
+                 that the name has no address"
                     .to_owned(),
             )
             .subject(Subject::peer(denies.server))
             .fix(format!(
-                "remove {} from /etc/resolv.conf, or have it forward this zone",
+                "Remove {} from /etc/resolv.conf, or have it forward this zone",
                 denies.server.ip()
             ))
-            .fix_if(has_router, "or give each interface its domains with `resolvectl domain`")
+            .fix_if(
+                uses_resolved,
+                "Or give each interface its own DNS domains with `resolvectl domain`",
+            )
     });
     Ok(finding.into_iter().collect())
 }

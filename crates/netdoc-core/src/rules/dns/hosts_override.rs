@@ -7,10 +7,10 @@ use crate::rules::failed_connect::FailedConnect;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "The hosts file gives programs another address than DNS has.",
-    fires_when: "Programs get the address of a line in /etc/hosts, and a server answers with \
-                 others. \
-                 In a check: that address fails.",
+    cause: "/etc/hosts gives programs a different address for the name than DNS does.",
+    fires_when: "Programs get the address from a line in /etc/hosts, and a DNS server answers \
+                 with other addresses. In `netdoc check`, it fires when the address from \
+                 /etc/hosts fails.",
     remedy: "Remove or correct the line.",
     detectors: &[Detector::Dns(in_lookup), Detector::Check(in_check)],
     ..Rule::DEFAULT
@@ -34,7 +34,10 @@ fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
         })
         .collect();
     let Some(first) = overriding.first() else { return Ok(Vec::new()) };
-    let title = format!("/etc/hosts sends {} to {}, and DNS does not", lookup.name, first.address);
+    let title = format!(
+        "/etc/hosts maps {} to {}, but DNS has a different address",
+        lookup.name, first.address
+    );
     let finding = Finding::new(Severity::Warning, Some(true), title)
         .evidence_lines(
             overriding
@@ -43,7 +46,10 @@ fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
                 .map(|entry| format!("line {} of /etc/hosts has {}", entry.line, entry.address)),
         )
         .evidence(lookup.dns_says())
-        .fix(format!("remove the name from line {} of /etc/hosts, unless it is meant", first.line));
+        .fix(format!(
+            "Remove the name from line {} of /etc/hosts, unless that address is intended",
+            first.line
+        ));
     Ok(vec![finding])
 }
 
@@ -62,29 +68,35 @@ fn stale_line(check: &Check) -> Option<Finding> {
     let with_dns = match by_dns.connected() {
         _ if !by_dns.has_failed() => "the same check works with the address from DNS".to_owned(),
         Some(attempt) => {
-            format!("{} from DNS accepts the connection, but the check fails later", attempt.to)
+            format!(
+                "the address from DNS, {}, accepts the connection, but a later step of the check \
+                 fails",
+                attempt.to
+            )
         }
         None => {
             format!("the address from DNS fails too: {}", ending_words(by_dns.attempts.first()?))
         }
     };
     let title = format!(
-        "/etc/hosts sends {} to {}, which fails, and DNS has another address",
+        "/etc/hosts maps {} to {}, which fails, and DNS has a different address",
         name.name,
         from_file.to.ip()
     );
     let finding = Finding::new(Severity::Critical, Some(true), title)
         .evidence(cause.as_ref().map_or(
-            format!("{} accepts the connection, but the check fails later", from_file.to),
+            format!("{} accepts the connection, but a later step of the check fails", from_file.to),
             |cause| cause.title.clone(),
         ))
         .evidence(name.lookup.as_ref()?.dns_says())
         .evidence(with_dns)
         .subject(Subject::peer(from_file.to))
         .fix(format!(
-            "Remove the name from line {line} of /etc/hosts, unless that address is meant"
+            "Remove the name from line {line} of /etc/hosts, unless that address is intended"
         ));
     let if_meant =
         cause.filter(|_| by_dns.has_failed()).and_then(|cause| cause.fix.into_iter().next());
-    Some(finding.fixes(if_meant.map(|fix| format!("For the address in the file: {fix}"))))
+    Some(finding.fixes(if_meant.map(|fix| {
+        format!("If the address in /etc/hosts is the right one, repair the connection to it. {fix}")
+    })))
 }

@@ -7,7 +7,8 @@ use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The name has no address.",
-    fires_when: "Its lookup fails, and no fault of a DNS server or of the resolver explains that.",
+    fires_when: "The lookup of the name fails, and no fault of a DNS server or of the resolver \
+                 explains that.",
     remedy: "Correct the name, add its record, or ask the DNS server that has its zone.",
     detectors: &[Detector::Check(in_check)],
     ..Rule::DEFAULT
@@ -36,15 +37,36 @@ fn in_check(check: &Check) -> Known<Vec<Finding>> {
         .filter(|(_, (server, _))| server.queries.len() > 1);
     let finding = Finding::new(Severity::Critical, Some(true), title)
         .evidence(name.addresses.as_ref().err().map(|error| format!("the resolver says: {error}")))
-        .evidence_lines(answers.iter().map(|(server, query)| format!("{} answers for {}: {}", server.server.ip(), query.name, query.outcome())))
-        .evidence(searched.map(|(lookup, _)| format!("it was also tried under {}", show::list(&lookup.resolv_conf.search))))
-        .evidence(name.lookup.as_ref().filter(|lookup| lookup.dns_answer().is_some()).map(|lookup| explain(lookup).to_owned()))
+        .evidence_lines(answers.iter().map(|(server, query)| {
+            format!(
+                "DNS server {} was asked for {}, and the result was '{}'",
+                server.server.ip(),
+                query.name,
+                query.outcome()
+            )
+        }))
+        .evidence(searched.map(|(lookup, _)| {
+            format!(
+                "the name was also tried with the search list: {}",
+                show::list(&lookup.resolv_conf.search)
+            )
+        }))
+        .evidence(
+            name.lookup
+                .as_ref()
+                .filter(|lookup| lookup.dns_answer().is_some())
+                .map(|lookup| explain(lookup).to_owned()),
+        )
         .subjects(answers.iter().map(|(server, _)| Subject::peer(server.server)))
         .fix(if exists {
-            "Add its A or AAAA record. If you gave -4 or -6, try without it"
+            "Add its A or AAAA record. If you gave -4 or -6, try without that flag"
         } else {
-            "Check the spelling. If it is an internal name, check that /etc/resolv.conf names a server that has its zone, and that the VPN is up"
+            "Check the spelling. If it is an internal name, check that /etc/resolv.conf names a \
+             server that has its zone, and that the VPN is up"
         })
-        .fix(format!("{} shows each server's answers", check.command(&format!("netdoc dns {}", shell_word(&name.name)))));
+        .fix(format!(
+            "{} shows each server's answers",
+            check.command(&format!("netdoc dns {}", shell_word(&name.name)))
+        ));
     Ok(vec![finding])
 }

@@ -4,11 +4,13 @@ use crate::rules::checked::in_lookup_of;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "A failure for one domain of the search list ends the lookup before the name that \
-            exists.",
-    fires_when: "Programs fail, a later name on the list has an address, and an earlier one \
-                 is refused or unanswered. With musl, also if an earlier one exists without an address, or if the name has too many dots to be searched.",
-    remedy: "Take that domain off the search line, or put it last.",
+    cause: "A failure for one domain of the search list ends the lookup before the resolver \
+            tries the name that exists.",
+    fires_when: "Programs cannot resolve the name. A later name from the search list has an \
+                 address, but the query for an earlier one is refused or gets no answer. With \
+                 musl, it also fires if an earlier name exists without an address, or if the name \
+                 has so many dots that musl does not use the search list.",
+    remedy: "Remove that domain from the search line, or put it last.",
     detectors: &[
         Detector::Dns(in_lookup),
         Detector::Check(|check| in_lookup_of(check, RuleId::SearchListBroken)),
@@ -27,18 +29,24 @@ fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
     let finding =
         lookup.dns_answer().filter(|_| lookup.programs_fail()).and_then(|(server, hit)| {
             let failed = server.queries.iter().find(|query| !query.is_served())?;
-            let title = format!("the search ends at {}, before {} is tried", failed.name, hit.name);
+            let title = format!(
+                "the resolver's search ends at {}, before {} is tried",
+                failed.name, hit.name
+            );
             let finding = Finding::new(Severity::Critical, Some(true), title)
                 .evidence(format!(
-                    "{}: {} from {}",
+                    "the query for {} ended with '{}' at DNS server {}",
                     failed.name,
                     failed.outcome(),
                     server.server.ip()
                 ))
                 .evidence(lookup.dns_says())
                 .subject(Subject::peer(server.server))
-                .fix("in /etc/resolv.conf, take its domain off the search line or put it last");
-            Some(finding.fix(format!("or use the full name with a dot at its end: {}.", hit.name)))
+                .fix(
+                    "In /etc/resolv.conf, remove the failing domain from the search line, or put \
+                     it last",
+                );
+            Some(finding.fix(format!("Or use the full name with a trailing dot: {}.", hit.name)))
         });
     Ok(finding.into_iter().collect())
 }
@@ -52,7 +60,7 @@ fn with_musl(lookup: &NameLookup) -> Option<Finding> {
                 lookup.name, hit.name
             ),
             format!(
-                "it searches only for names with fewer dots than ndots, which is {}",
+                "musl uses the search list only for names with fewer dots than ndots, which is {}",
                 lookup.resolv_conf.ndots
             ),
             format!("set `options ndots:{}` in /etc/resolv.conf", dots + 1),
@@ -60,11 +68,12 @@ fn with_musl(lookup: &NameLookup) -> Option<Finding> {
         MuslMiss::EndsAt(query) => (
             format!("musl ends the search at {}, before {} is tried", query.name, hit.name),
             format!(
-                "{} answers '{}' for it, and musl goes on only after NXDOMAIN",
+                "DNS server {} answers '{}' for that name, and musl continues the search only \
+                 after NXDOMAIN",
                 server.server.ip(),
                 query.outcome()
             ),
-            "in /etc/resolv.conf, take its domain off the search line".to_owned(),
+            "remove the failing domain from the search line in /etc/resolv.conf".to_owned(),
         ),
     };
     let finding = Finding::new(Severity::Critical, Some(true), title)
@@ -73,7 +82,7 @@ fn with_musl(lookup: &NameLookup) -> Option<Finding> {
     Some(
         finding
             .subject(Subject::peer(server.server))
-            .fix(format!("use the full name with a dot at its end: {}.", hit.name))
-            .fix(format!("or {fix}")),
+            .fix(format!("Use the full name with a trailing dot: {}.", hit.name))
+            .fix(format!("Or {fix}")),
     )
 }

@@ -6,8 +6,9 @@ use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The resolver tries names that do not exist before the one that does.",
-    fires_when: "Two or more fail first, or one before a name that was complete as typed. It \
-                 is a warning once they take 50 ms.",
+    fires_when: "Two or more names from the search list fail before the right one is tried. One \
+                 is enough if the name was already complete as typed. It is a warning if the \
+                 failed queries take 50 ms or more.",
     remedy: "End the name with a dot, lower ndots, or shorten the search list.",
     detectors: &[
         Detector::Dns(in_lookup),
@@ -35,7 +36,7 @@ fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
         return Ok(Vec::new());
     }
     let title = format!(
-        "each lookup first spends {} on {}",
+        "each lookup spends {} on {} before it tries the right one",
         show::duration(wasted),
         show::plural(misses.len() as u64, "wrong name")
     );
@@ -44,23 +45,30 @@ fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
     let severity = if wasted < NOTICEABLE { Severity::Info } else { lookup.severity() };
     let finding = Finding::new(severity, Some(true), title)
         .evidence_lines(misses.iter().take(8).map(|query| {
-            format!("{}: {} after {}", query.name, query.outcome(), show::duration(query.took))
+            format!(
+                "the query for {} ended with '{}' after {}",
+                query.name,
+                query.outcome(),
+                show::duration(query.took)
+            )
         }))
         .evidence(format!(
-            "ndots is {}, and {} has {}",
+            "ndots is {}, and {} has {}; a name with fewer dots than ndots is tried with the \
+             search list first",
             conf.ndots,
             lookup.name,
             show::plural(dots as u64, "dot")
         ))
         .subject(Subject::peer(server.server))
-        .fix(format!("use the full name with a dot at its end: {}.", hit.name))
+        .fix(format!("Use the full name with a trailing dot: {}.", hit.name))
         .fix(if was_complete {
             format!(
-                "or set `options ndots:{dots}` in /etc/resolv.conf; in Kubernetes, in the pod's \
-                 dnsConfig"
+                "Or set `options ndots:{dots}` in /etc/resolv.conf. In Kubernetes, set it in the \
+                 pod's dnsConfig"
             )
         } else {
-            "or move its domain to the front of the search line in /etc/resolv.conf".to_owned()
+            "Or move the name's domain to the front of the search line in /etc/resolv.conf"
+                .to_owned()
         });
     Ok(vec![finding])
 }

@@ -6,8 +6,9 @@ use crate::rules::prelude::*;
 use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "The proxy that a variable names does not pass the request on.",
-    fires_when: "Its name or its port fails, or it answers with an error of its own.",
+    cause: "The proxy that an environment variable names does not forward the request.",
+    fires_when: "The proxy's name does not resolve, its port cannot be reached, or it answers \
+                 with an error of its own.",
     remedy: "Correct the variable, repair the proxy, or add the host to no_proxy.",
     detectors: &[Detector::Check(in_check)],
     ..Rule::DEFAULT
@@ -53,7 +54,7 @@ fn failed_proxy(check: &Check) -> Option<Finding> {
     Some(match check.connects_directly {
         Some(true) => finding
             .evidence(format!("{target} accepts a connection without the proxy"))
-            .fix(format!("If it is meant to be reached without the proxy: {bypass}")),
+            .fix(format!("If this target should be reached without the proxy: {bypass}")),
         Some(false) => finding
             .evidence(format!("without the proxy, this host cannot connect to {target} either")),
         None => finding,
@@ -69,7 +70,10 @@ fn by_answer(check: &Check, proxy: &Proxy, which: &str, request: &Request) -> Fi
                 "{which} does not answer the request for {target} in {}",
                 show::duration(request.took)
             ));
-            return finding.fix(format!("It is stuck, or it still waits for the server. Run `netdoc check {target}` on the proxy's host"));
+            return finding.fix(format!(
+                "The proxy is stuck, or it is still waiting for the server. Run \
+                 `netdoc check {target}` on the proxy's host"
+            ));
         }
         Err(_) => {
             return check
@@ -81,7 +85,8 @@ fn by_answer(check: &Check, proxy: &Proxy, which: &str, request: &Request) -> Fi
         407 | 401 if proxy.has_credentials => (
             "does not accept the user and password".into(),
             format!(
-                "Correct them in {}. Write a special character as its code, such as %40 for @. netdoc sends Basic authentication only",
+                "Correct the user and password in {}. Percent-encode special characters, such as \
+                 %40 for @. netdoc sends Basic authentication only",
                 proxy.origin()
             ),
         ),
@@ -98,12 +103,12 @@ fn by_answer(check: &Check, proxy: &Proxy, which: &str, request: &Request) -> Fi
             format!("Run `netdoc check {target}` on the proxy's host"),
         ),
         _ => (
-            format!("does not pass on the request for {target}"),
-            format!("Check that the port in {} is a proxy's", proxy.origin()),
+            format!("does not forward the request for {target}"),
+            format!("Check that a proxy listens on the port that {} names", proxy.origin()),
         ),
     };
     check
         .finding(format!("{which} {what}"))
-        .evidence(format!("it answers {}", status_words(response)))
+        .evidence(format!("the proxy answers {}", status_words(response)))
         .fix(fix)
 }

@@ -15,8 +15,16 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
         "this host does not have the address that a program needs{}",
         logged.addresses_after("for")
     );
-    let finding = logged.finding_about_local(Severity::Warning, title, "'cannot assign requested address'")
-        .fix_if(host == "::1", "IPv6 is off here, as in many containers. Use 127.0.0.1 in place of localhost or ::1")
-        .fix("`ip addr` lists the host's addresses. Use one of those, or 0.0.0.0 to listen on all. A cloud's public address is usually not among them");
+    let finding = logged
+        .finding_about_local(Severity::Warning, title, "'cannot assign requested address'")
+        .fix_if(
+            host == "::1",
+            "IPv6 is turned off on this host, as it is in many containers. Use 127.0.0.1 in \
+             place of localhost or ::1",
+        )
+        .fix(
+            "`ip addr` lists the host's addresses. Use one of those, or 0.0.0.0 to listen on all \
+             of them. The public address of a cloud machine is usually not in that list",
+        );
     Some(vec![finding])
 }

@@ -3,8 +3,8 @@ use crate::rules::prelude::*;
 use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "Damaged packets arrive.",
-    fires_when: "A checksum counter of IP, TCP, UDP or ICMP rises.",
+    cause: "Packets arrive with a wrong checksum.",
+    fires_when: "A checksum error counter of IP, TCP, UDP or ICMP rises.",
     remedy: "Suspect checksum offload at the sender or in a tunnel, or a faulty router.",
     detectors: &[Detector::Host(&[Command::Drops], on_host)],
     not_checked: Some(|window| {
@@ -38,8 +38,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let place = only.map(|name| format!(" on {name}")).unwrap_or_default();
     let finding = verdict
         .finding(
-            format!("damaged packets arrive{place}"),
-            format!("damaged packets have arrived{place}"),
+            format!("packets with wrong checksums arrive{place}"),
+            format!("packets with wrong checksums have arrived{place}"),
         )
         .evidence_lines(counter_lines(window, &ERRORS))
         .evidence(verdict.share_of("the packets received"))
@@ -49,8 +49,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             shell_word(only.unwrap_or("any"))
         ))
         .fix(
-            "The link's own CRC passed, so suspect checksum offload at the sender or in a tunnel, \
-             or a faulty router",
+            "The frames passed the link's CRC check, so suspect checksum offload at the sender \
+             or in a tunnel, or a faulty router",
         );
     Ok(vec![finding])
 }

@@ -6,8 +6,10 @@ use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Packets have to be routed through this host, and ip_forward is 0.",
-    fires_when: "A container's connect waits while its host does not forward, or IpInAddrErrors rises on a host with containers or tunnels. Or Docker warns that IPv4 forwarding is disabled. \
-                 Or a check finds that the host must route for a namespace, and does not.",
+    fires_when: "A container is waiting to connect while its host does not forward packets, or \
+                 IpInAddrErrors rises on a host with containers or tunnels. It also fires when \
+                 Docker warns that IPv4 forwarding is disabled, and when `netdoc check` finds \
+                 that the host must route for a namespace but does not.",
     remedy: "Turn forwarding on, and find what turned it off.",
     detectors: &[
         Detector::Live(&[Command::Drops], on_host),
@@ -17,8 +19,8 @@ pub(crate) static RULE: Rule = Rule {
     ..Rule::DEFAULT
 };
 
-const FIND_THE_FILE: &str =
-    "Find the file that turns it off again: `grep -r forward /etc/sysctl.conf /etc/sysctl.d`";
+const FIND_THE_FILE: &str = "Look for a file that would turn forwarding off again: \
+                             `grep -r forward /etc/sysctl.conf /etc/sysctl.d`";
 
 fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     let logged = program_errors(window, &[ProgramError::ForwardingOff])?;
@@ -39,25 +41,28 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
     let finding = failed
         .finding("the host does not forward the namespace's packets, because forwarding is off")
         .evidence(format!(
-            "they arrive on {interface}, and their destination is not an address of the host"
+            "the packets arrive on {interface}, and their destination is not an address of the \
+             host"
         ))
         .subject(Subject::interface(interface));
     Some(finding.fix(turn_on(failed.to().is_ipv6(), Some(interface))))
 }
 
 fn turn_on(is_ipv6: bool, interface: Option<&String>) -> String {
-    let both_ways =
-        "The host then routes between all its interfaces, unless its firewall forbids that";
+    let side_effect = "The host then routes between all its interfaces, unless its firewall \
+                       forbids that";
     if is_ipv6 {
         return format!(
-            "`sysctl -w net.ipv6.conf.all.forwarding=1`. {both_ways}. If its own route comes from router advertisements, first set accept_ra=2 on that interface"
+            "`sysctl -w net.ipv6.conf.all.forwarding=1`. {side_effect}. If the host gets its own \
+             route from router advertisements, first set accept_ra=2 on the interface that \
+             receives them"
         );
     }
     // Writing ip_forward sets every interface, but only if its own value changes.
     let own_key =
         interface.map(|name| format!("net.ipv4.conf.{}.forwarding=1", name.replace('.', "/")));
     format!(
-        "`sysctl -w net.ipv4.ip_forward=1{}`. {both_ways}",
+        "`sysctl -w net.ipv4.ip_forward=1{}`. {side_effect}",
         own_key.map(|key| format!(" {}", shell_word(&key))).unwrap_or_default()
     )
 }
@@ -95,25 +100,26 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         None if is_off && refused.is_rising() && should_route => Finding::new(
             Severity::Warning,
             Some(true),
-            "packets arrive to be routed, and forwarding is off",
+            "packets arrive for other hosts, but forwarding is off",
         )
         .fix(format!(
-            "If this host is meant to route for containers or a VPN: {}",
+            "If this host is meant to route for containers or a VPN, turn forwarding on: {}",
             turn_on(false, None)
         )),
         None => return Ok(Vec::new()),
     };
-    let finding = finding
-        .evidence((is_off && refused.total > 0).then(|| {
-            format!("net.ipv4.ip_forward is 0, and {}", refused.describe("IpInAddrErrors"))
-        }))
-        .evidence(
-            stuck
-                .first()
-                .and_then(|first| first.unforwarded_on.as_ref())
-                .filter(|_| !is_off)
-                .map(|name| format!("packets that arrive on {name} are not forwarded")),
-        )
-        .fix(FIND_THE_FILE);
+    let finding =
+        finding
+            .evidence((is_off && refused.total > 0).then(|| {
+                format!("net.ipv4.ip_forward is 0; {}", refused.describe("IpInAddrErrors"))
+            }))
+            .evidence(
+                stuck
+                    .first()
+                    .and_then(|first| first.unforwarded_on.as_ref())
+                    .filter(|_| !is_off)
+                    .map(|name| format!("packets that arrive on {name} are not forwarded")),
+            )
+            .fix(FIND_THE_FILE);
     Ok(vec![finding])
 }

@@ -2,10 +2,11 @@ use crate::rules::prelude::*;
 use crate::rules::side_effects::enough_to_explain;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "Fragments go missing, so their datagrams are lost.",
-    fires_when: "ReasmFails rises, or incomplete datagrams pile up in the half minute before \
-                 they time out.",
-    remedy: "Keep datagrams under the MTU, or let later fragments through the firewall.",
+    cause: "Some IP fragments do not arrive, so their datagrams are lost.",
+    fires_when: "ReasmFails rises, or the number of incomplete datagrams grows. An incomplete \
+                 datagram waits 30 seconds before it counts as a failure.",
+    remedy: "Keep datagrams under the MTU, or let all fragments through the firewall, not only \
+             the first.",
     detectors: &[Detector::Host(&[Command::Drops], on_host)],
     caused_by: &[(RuleId::SoftnetBacklog, enough_to_explain)],
     ..Rule::DEFAULT
@@ -20,19 +21,21 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         host.level("FRAG.inuse").unwrap_or(0) + host.level("FRAG6.inuse").unwrap_or(0)
     };
     let incomplete = window.reading(waiting(&window.now), |earlier| Some(waiting(earlier)));
-    // A failure is counted only when it times out, half a minute later; the pile shows it at once.
-    let piling_up = incomplete.total >= FEWEST_WAITING
+    // A failure is counted only after a timeout of 30 s. The waiting datagrams show it at once.
+    let is_growing = incomplete.total >= FEWEST_WAITING
         && incomplete.is_rising()
         && incomplete.total > incomplete.rise();
     let datagrams = window.traffic(&["IpReasmOKs", "Ip6ReasmOKs"]).plus(failures);
-    let (present, past) =
-        ("fragments go missing, so their datagrams are lost", "fragments have gone missing");
+    let (present, past) = (
+        "some IP fragments do not arrive, so their datagrams are lost",
+        "some IP fragments have not arrived",
+    );
     let finding =
         match judge(failures, datagrams, Tolerance { past_share: 0.001, ..Tolerance::NONE }) {
-            Some(verdict) if verdict.active == Some(true) || !piling_up => {
+            Some(verdict) if verdict.active == Some(true) || !is_growing => {
                 verdict.finding(present, past)
             }
-            _ if piling_up => Finding::new(Severity::Warning, Some(true), present),
+            _ if is_growing => Finding::new(Severity::Warning, Some(true), present),
             _ if incomplete.total >= 3 * FEWEST_WAITING && !incomplete.is_rising() => {
                 Finding::new(Severity::Warning, incomplete.delta.map(|_| false), past)
             }
@@ -48,14 +51,15 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         .evidence_lines(counter_lines(window, &FAILURES))
         .evidence(full.map(|limit| {
             format!(
-                "they fill ipfrag_high_thresh ({}), so whole ones are refused too",
+                "the waiting fragments fill the memory limit ipfrag_high_thresh ({}), so the \
+                 kernel also refuses datagrams whose fragments all arrive",
                 show::bytes(limit)
             )
         }))
         .fix("Keep datagrams under the path's MTU (for DNS, an EDNS size of 1232), or use TCP")
         .fix(
-            "Look for a firewall or balancer that drops fragments after the first, which carry no \
-             port",
+            "Look for a firewall or load balancer that drops all fragments after the first. Only \
+             the first fragment has the port numbers",
         );
     Ok(vec![finding])
 }

@@ -11,11 +11,12 @@ use crate::rules::side_effects::cause_is_critical;
 use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "An on-link address does not answer ARP or neighbour discovery.",
-    fires_when: "Its entry has just failed, or has been incomplete for half a second. For a \
-                 gateway it is critical. \
-                 Or a program logs that there is no route to a host.",
-    remedy: "Check the host, its VLAN and our prefix length.",
+    cause: "An address on the local network does not answer ARP or neighbour discovery.",
+    fires_when: "The address's entry in the neighbour table has just failed, or has been \
+                 incomplete for half a second. It is critical if the address is a gateway. It \
+                 also fires when a program logs 'no route to host'.",
+    remedy: "Check that the other host is up and on the same VLAN, and that this host's prefix \
+             length is right.",
     detectors: &[
         Detector::Host(&[Command::Drops], on_host),
         Detector::Pasted(&[], in_program_log),
@@ -25,7 +26,7 @@ pub(crate) static RULE: Rule = Rule {
     ..Rule::DEFAULT
 };
 
-/// A neighbour that is there answers in milliseconds.
+/// A working neighbour answers in milliseconds.
 const SLOW_TO_RESOLVE: Duration = Duration::from_millis(500);
 /// While packets for it keep coming, a failed entry is tried again every three seconds.
 const JUST_FAILED: Duration = Duration::from_secs(3);
@@ -73,13 +74,15 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             format!("{role}{first} {verb} on {dev}"),
         )
         .evidence(format!(
-            "{} gets no reply",
+            "{} requests for that address get no reply",
             if first.is_ipv4() { "ARP" } else { "neighbour discovery" }
         ))
-        .evidence(
-            (silent.len() > 1)
-                .then(|| format!("nor does it for {} more", show::count(silent.len() as u64 - 1))),
-        )
+        .evidence((silent.len() > 1).then(|| {
+            format!(
+                "there is also no reply from {}",
+                show::plural(silent.len() as u64 - 1, "other neighbour")
+            )
+        }))
         .evidence(no_carrier.then(|| format!("{dev} has no carrier")))
         .subjects(silent.iter().map(subject))
         .fix(if no_carrier {
@@ -98,10 +101,15 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     let logged = program_errors(window, &[ProgramError::HostUnreachable])?;
     let (host, port) = logged.host_and_port();
     let title = format!(
-        "packets{} were reported as undeliverable, so that host is probably down or its firewall rejects them",
+        "packets{} were reported as undeliverable, so that host is probably down or its firewall \
+         rejects them",
         logged.addresses_after("to")
     );
-    Some(vec![logged.finding(Severity::Warning, title, "'no route to host'").fix(format!("`netdoc ping --tcp {port} {host}` says who reports it. If that is the host itself, its firewall rejects the port, as firewalld does by default. Otherwise the address does not answer ARP"))])
+    Some(vec![logged.finding(Severity::Warning, title, "'no route to host'").fix(format!(
+        "`netdoc ping --tcp {port} {host}` shows who reports the error. If it is the destination \
+         itself, its firewall rejects the port, as firewalld does by default. Otherwise the \
+         address does not answer ARP"
+    ))])
 }
 
 fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
@@ -116,7 +124,8 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
                     "the host's end of the namespace's link, {port}, is not a port of {bridge}"
                 ))
                 .evidence(format!(
-                    "the host sends its packets for the namespace to {bridge}, so they never arrive"
+                    "the host sends its packets for the namespace to {bridge}, so they never \
+                     arrive"
                 ));
             return Some(
                 finding.subject(Subject::interface(port)).fix(failed.command(side, &command)),
@@ -153,21 +162,35 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
     );
     let finding = failed
         .finding(title)
-        .evidence(format!("so no packet for it leaves {}", failed.place(side)))
+        .evidence(format!(
+            "without that answer, no packet for that address can leave {}",
+            failed.place(side)
+        ))
         .subject(Subject {
             peer: Some(SocketAddr::new(address, 0)),
             ..Subject::interface(interface)
         });
-    Some(finding.fix(if is_gateway {
-        format!("Check that {address} is the right gateway, and that it is up and on this VLAN")
-    } else {
-        format!("Check that {address} is up and on this VLAN, and that the prefix length on {interface} is right")
-    }).fixes(may_overlap.then(|| overlap_advice(failed, interface))))
+    Some(
+        finding
+            .fix(if is_gateway {
+                format!(
+                    "Check that {address} is the right gateway, and that it is up and on this \
+                     VLAN"
+                )
+            } else {
+                format!(
+                    "Check that {address} is up and on this VLAN, and that the prefix length on \
+                     {interface} is right"
+                )
+            })
+            .fixes(may_overlap.then(|| overlap_advice(failed, interface))),
+    )
 }
 
 fn overlap_advice(failed: &FailedConnect<'_>, bridge: &str) -> String {
     format!(
-        "If {} is on another network, the addresses of {bridge} overlap with that one, as those of a Docker network can. Give the bridge other addresses",
+        "If {} is on another network, the address range of {bridge} overlaps with that network, \
+         which can happen with a Docker network. Give the bridge another address range",
         failed.to().ip()
     )
 }

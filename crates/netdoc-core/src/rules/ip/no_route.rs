@@ -7,11 +7,11 @@ use crate::rules::prelude::*;
 use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "Sends fail for lack of a route.",
-    fires_when: "OutNoRoutes rises more than once a second. IPv6 is left out on a host that \
-                 has only IPv4. \
-                 Or a program logs that the network is unreachable. \
-                 In a check: the kernel has no route for that connection.",
+    cause: "Packets cannot be sent, because there is no route to their destination.",
+    fires_when: "OutNoRoutes rises more than once per second. IPv6 failures are ignored on a \
+                 host that has only IPv4. It also fires when a program logs 'network is \
+                 unreachable', and when `netdoc check` finds that the kernel has no route for the \
+                 connection.",
     remedy: "Add the default route, or bring its interface up.",
     detectors: &[
         Detector::Host(&[Command::Drops, Command::Load], on_host),
@@ -41,7 +41,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         if ipv6 && window.now.level("Ip6.addresses") == Ok(0) && has_default(false) == Some(true) {
             return None;
         }
-        // A capture does not say whether it is such a host.
+        // Pasted text does not say whether the host has IPv6.
         let worst = if ipv6 && window.now.from_text { Severity::Info } else { Severity::Critical };
         let failed = window.counter(failures).ok()?;
         let verdict = judge(
@@ -59,18 +59,26 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         let missing = has_default(ipv6) == Some(false);
         let finding = verdict
             .finding(
-                format!("{family} sends fail for lack of a route"),
-                format!("{family} sends have failed for lack of a route"),
+                format!("{family} packets cannot be sent, because they have no route"),
+                format!("{family} packets could not be sent, because they had no route"),
             )
             .evidence(failed.describe(failures))
-            .evidence(missing.then(|| format!("the main table has no {family} default route")))
+            .evidence(
+                missing.then(|| format!("the main routing table has no {family} default route")),
+            )
             .evidence_lines(down.iter().map(|link| {
-                format!("{} has carried traffic but is down, which removes its routes", link.name)
+                format!(
+                    "{} has sent packets before but is now down, so its routes are gone",
+                    link.name
+                )
             }))
             .subjects(down.iter().map(|link| Subject::interface(&link.name)))
             .fix_if(
                 missing,
-                format!("`{ip} route add default via GATEWAY`, or renew the DHCP lease"),
+                format!(
+                    "Add a default route with `{ip} route add default via GATEWAY`, or renew the \
+                     DHCP lease"
+                ),
             )
             .fix_if(
                 !missing,
@@ -88,8 +96,25 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     let logged = program_errors(window, &[ProgramError::NetworkUnreachable])?;
     let (host, _) = logged.host_and_port();
     let is_ipv6 = host.contains(':');
-    let title = format!("this host has had no route{}", logged.addresses_after("to"));
-    Some(vec![logged.finding(if is_ipv6 { Severity::Info } else { Severity::Warning }, title, "'network is unreachable'").fix(format!("`ip route get {host}` confirms it. Add a default route, or bring up the interface that has it")).fix_if(is_ipv6, "If the host is not meant to have IPv6, this is harmless where the program then tries IPv4")])
+    let title =
+        format!("a program found that this host had no route{}", logged.addresses_after("to"));
+    Some(vec![
+        logged
+            .finding(
+                if is_ipv6 { Severity::Info } else { Severity::Warning },
+                title,
+                "'network is unreachable'",
+            )
+            .fix(format!(
+                "`ip route get {host}` shows whether the route is still missing. Add a default \
+                 route, or bring up the interface that has it"
+            ))
+            .fix_if(
+                is_ipv6,
+                "If the host is not meant to have IPv6, this is harmless as long as the program \
+                 then tries IPv4",
+            ),
+    ])
 }
 
 fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
@@ -108,19 +133,38 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
             ip("rule")
         )));
     };
-    let finding = match routing.decide(flow).map(|(rule, route)| (rule, rule.action, route.map(|route| (route, route.kind)))) {
+    let finding = match routing
+        .decide(flow)
+        .map(|(rule, route)| (rule, rule.action, route.map(|route| (route, route.kind))))
+    {
         Some((rule, PolicyAction::Refuse(_), _)) => failed
             .finding(format!("a policy rule on {place} refuses packets to {to}"))
             .evidence(format!("the rule is '{}'", rule.words()))
-            .fix(format!("A VPN can add such a rule to stop traffic while it is down. If the rule is not meant: {}", ip(&format!("rule del priority {}", rule.priority)))),
+            .fix(format!(
+                "A VPN can add such a rule to stop traffic while it is down. If the rule is not \
+                 intended, delete it: {}",
+                ip(&format!("rule del priority {}", rule.priority))
+            )),
         Some((rule, _, Some((route, RouteKind::Refuses(refusal))))) => {
             let is_main = route.table == MAIN_TABLE;
             let table = if is_main { String::new() } else { format!(" table {}", route.table) };
             failed
                 .finding(format!("a route on {place} refuses packets to {to}"))
-                .evidence(format!("the route is '{} {}' in {}", refusal.name(), route.network, routing.table_words(route.table)))
-                .evidence((!is_main).then(|| format!("policy rule '{}' chooses that table", rule.words())))
-                .fix(format!("A VPN or a routing daemon can add such a route while the real one is missing. If it is not meant: {}", ip(&format!("route del {} {}{table}", refusal.name(), route.network))))
+                .evidence(format!(
+                    "the route is '{} {}' in {}",
+                    refusal.name(),
+                    route.network,
+                    routing.table_words(route.table)
+                ))
+                .evidence(
+                    (!is_main)
+                        .then(|| format!("policy rule '{}' chooses that table", rule.words())),
+                )
+                .fix(format!(
+                    "A VPN or a routing daemon can add such a route while the real route is \
+                     missing. If this route is not intended, delete it: {}",
+                    ip(&format!("route del {} {}{table}", refusal.name(), route.network))
+                ))
         }
         _ => missing_route(failed, side, no_route?, &ip),
     };
@@ -143,20 +187,42 @@ fn missing_route(
     let finding = failed.finding(format!("{place} has no route to {to}"));
     match (down_interfaces.first(), unused) {
         (Some(down), _) => finding
-            .evidence(format!("{down} is switched off, which removes its routes"))
+            .evidence(format!("{down} is administratively down, so its routes are gone"))
             .subject(Subject::interface(down))
-            .fix(format!("If that is the interface for it: {}. Routes through a gateway must then be added again", failed.command(side, &format!("ip link set dev {} up", shell_word(down))))),
+            .fix(format!(
+                "If the connection should use that interface, bring it up: {}. Routes through a \
+                 gateway must then be added again",
+                failed.command(side, &format!("ip link set dev {} up", shell_word(down)))
+            )),
         (None, Some(route)) => finding
-            .evidence(format!("{} has a route to {}, but no policy rule sends this connection there", routing.table_words(route.table), route.network))
+            .evidence(format!(
+                "{} has a route to {}, but no policy rule sends this connection to that table",
+                routing.table_words(route.table),
+                route.network
+            ))
             .fix(match routing.vrfs.get(&route.table) {
-                Some(vrf) => format!("Start the program in that VRF: {}", failed.command(side, &format!("ip vrf exec {} COMMAND", shell_word(vrf)))),
-                None => format!("If that table is meant for it: {}", ip(&format!("rule add to {to} lookup {}", route.table))),
+                Some(vrf) => format!(
+                    "Start the program in that VRF: {}",
+                    failed.command(side, &format!("ip vrf exec {} COMMAND", shell_word(vrf)))
+                ),
+                None => format!(
+                    "If the connection should use that table, add a rule: {}",
+                    ip(&format!("rule add to {to} lookup {}", route.table))
+                ),
             }),
         (None, None) if addressed_interfaces.is_empty() => finding
             .evidence(format!("no interface has an {family} address that can reach other networks"))
-            .fix(format!("Give {place} an {family} address and a default route, or use an address of the other family")),
+            .fix(format!(
+                "Give {place} an {family} address and a default route, or connect with the other \
+                 IP version"
+            )),
         (None, None) => finding
-            .evidence(format!("no route covers that address, and there is no {family} default route"))
-            .fix(format!("{}, or renew the DHCP lease", ip("route add default via GATEWAY"))),
+            .evidence(format!(
+                "no route covers that address, and there is no {family} default route"
+            ))
+            .fix(format!(
+                "Add a default route with {}, or renew the DHCP lease",
+                ip("route add default via GATEWAY")
+            )),
     }
 }

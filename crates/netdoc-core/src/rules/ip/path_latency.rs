@@ -4,8 +4,10 @@ use crate::rules::path_words::in_pasted_paths;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "One stretch of the path adds much of the round trip.",
-    fires_when: "The round trip rises by 20 ms and a third of its total at one hop, and stays that high up to the destination. It is always info, because distance does the same.",
+    cause: "One part of the path adds a large share of the round-trip time.",
+    fires_when: "At one hop, the round-trip time rises by at least 20 ms and by at least a third \
+                 of its total, and it stays that high up to the destination. It is always info, \
+                 because a long distance has the same effect.",
     remedy: "If the hops are not far apart, look for a full queue or a detour there.",
     detectors: &[
         Detector::Path(in_path),
@@ -19,7 +21,7 @@ fn in_path(path: &Path) -> Option<Finding> {
     let (usual, fastest) = (typical(destination)?, destination.rtt.min);
     let is_queue = fastest.is_some_and(|fastest| fastest + rise / 2 < usual);
     let title = format!(
-        "the round trip to {} rises by {} {}",
+        "the round-trip time to {} rises by {} {}",
         path.target_words(),
         show::duration(rise),
         path.stretch_words(stretch)
@@ -27,22 +29,26 @@ fn in_path(path: &Path) -> Option<Finding> {
     let finding = path
         .finding(Severity::Info, title)
         .evidence(format!(
-            "it stays that high up to the destination, where it is {}",
+            "all later hops have this delay too, and the round-trip time to the destination is {}",
             show::duration(usual)
         ))
         .evidence(fastest.filter(|_| is_queue).map(|fastest| {
             format!(
-                "the fastest probe took {}, so the rest is spent waiting and not travelling",
+                "the fastest probe took {}, so the rest of the time is spent waiting in a queue, \
+                 not covering distance",
                 show::duration(fastest)
             )
         }))
         .evidence(
-            "the way back cannot be seen from this end, and the delay may be there".to_owned(),
+            "the delay may also be on the return path, which cannot be seen from this end"
+                .to_owned(),
         )
         .subjects(stretch.subjects());
     Some(finding.fix(if is_queue {
-        "Look for a link there that is full. Less traffic, or a qdisc such as fq_codel, shortens its queue"
+        "Look for a saturated link between those hops. Less traffic, or a qdisc such as \
+         fq_codel, shortens its queue"
     } else {
-        "Each 100 km of fibre adds 1 ms. If those hops are not that far apart, look for a detour or a link that is always full"
+        "Each 100 km of fibre adds 1 ms. If those hops are not that far apart, look for a detour \
+         or a link that is always saturated"
     }))
 }

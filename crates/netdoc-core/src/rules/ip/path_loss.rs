@@ -9,7 +9,10 @@ use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The path to a host loses packets.",
-    fires_when: "The destination loses 1% of the probes, in a path or a pasted ping log, or that log has an outage. It is a warning from two lost probes. Loss at a router counts only if it carries on to the destination.",
+    fires_when: "At least 1% of the probes to the destination are lost, in a path trace or a \
+                 pasted ping log, or the ping log shows an outage. It is a warning if two or more \
+                 probes are lost. Loss at a router counts only if it continues to the \
+                 destination.",
     remedy: "Find the hop where the loss begins.",
     detectors: &[
         Detector::Path(in_path),
@@ -35,19 +38,23 @@ fn judge_ping(ping: &PingResult) -> Option<Finding> {
     let (title, fix) = match (is_error_local, lost == sent) {
         (true, _) => (
             format!("this host could not send its pings to {target}"),
-            "The path did not lose them, so look on this host: `netdoc doctor`".into(),
+            "The pings never reached the network, so look for the cause on this host: \
+             `netdoc doctor`"
+                .into(),
         ),
         (_, true) => (
             format!("{target} answered no ping"),
             format!(
-                "It is down, the path is cut, or a firewall drops ICMP. `netdoc ping --tcp PORT {}` tries a service in place of ICMP",
+                "The host is down, the path is broken, or a firewall drops ICMP. \
+                 `netdoc ping --tcp PORT {}` probes a TCP port instead of using ICMP",
                 shell_word(target)
             ),
         ),
         _ => (
             format!("the path to {target} has lost {} of its pings", show::share(share)),
             format!(
-                "`netdoc ping --from FILE` gives the times. `netdoc path {}` finds the hop where the loss begins",
+                "`netdoc ping --from FILE` shows when the pings were lost. `netdoc path {}` \
+                 finds the hop where the loss begins",
                 shell_word(target)
             ),
         ),
@@ -59,11 +66,13 @@ fn judge_ping(ping: &PingResult) -> Option<Finding> {
             show::count(*lost),
             show::plural(*sent, "probe")
         ))
-        .evidence(
-            (*outages > 0 && lost < sent)
-                .then(|| format!("{} of two probes or more", show::plural(*outages, "outage"))),
-        )
-        .evidence(error.as_ref().map(|error| format!("the last error: {error}")))
+        .evidence((*outages > 0 && lost < sent).then(|| {
+            format!(
+                "the log has {} in which two or more probes in a row were lost",
+                show::plural(*outages, "outage")
+            )
+        }))
+        .evidence(error.as_ref().map(|error| format!("the last error was: {error}")))
         .subjects(target.parse::<IpAddr>().map(|address| Subject::peer((address, 0).into())));
     Some(finding.fix(fix))
 }
@@ -94,7 +103,7 @@ fn unanswered(path: &Path, last: Option<&Hop>) -> Finding {
         let title = format!("the probes end at {}, before they reach {target}", hop_words(last));
         return path
             .finding(Severity::Info, title)
-            .fix("Allow more hops with -m, or let it run for longer");
+            .fix("Allow more hops with -m, or let the trace run for longer");
     }
     // Most firewalls drop UDP to a closed port, and many services ignore what they do not understand.
     let severity =
@@ -103,41 +112,59 @@ fn unanswered(path: &Path, last: Option<&Hop>) -> Finding {
         path.finding(severity, title).subjects(subjects(last.iter().flat_map(|last| &last.nodes)));
     if path.protocol == Some(Protocol::Tcp) {
         return finding
-            .evidence("the host is down, the path or the way back is cut, or a firewall drops this port. An answer that takes more than 0.95 s is also missed".to_owned())
-            .fix("Check the firewall and the routes of that hop and the next, and the server's own. Check security groups too");
+            .evidence(
+                "the host is down, the path or the return path is broken, or a firewall drops \
+                 packets for this port. netdoc also misses an answer that takes more than 0.95 s"
+                    .to_owned(),
+            )
+            .fix(
+                "Check the firewall and the routes on that hop, on the next hop and on the \
+                 server. Check security groups too",
+            );
     }
     finding
-        .evidence("the host is down or the path is cut, or a firewall drops only this kind of probe while the service works".to_owned())
-        .fix(format!("Probe the port of the service, which firewalls let through: `netdoc path --tcp PORT {argument}`"))
+        .evidence(
+            "the host is down, the path is broken, or a firewall drops only this kind of probe \
+             while the service works"
+                .to_owned(),
+        )
+        .fix(format!(
+            "Probe the port of the service, which firewalls let through: \
+             `netdoc path --tcp PORT {argument}`"
+        ))
 }
 
 fn on_some_flows(path: &Path, bad: &BadFlows<'_>) -> Finding {
     let (target, ttl) = (path.target_words(), bad.hop.ttl);
     let before = path.answering().into_iter().rfind(|hop| hop.ttl < ttl);
-    let splitter = before.map_or("this host".into(), hop_words);
+    let last_shared_hop = before.map_or("this host".into(), hop_words);
     let good = bad.hop.nodes.iter().filter(|node| node.address != bad.router).map(Node::word);
     let (title, fix) = match bad.router {
         Some(router) => (
             format!(
-                "one of the equal-cost paths to {target} loses packets: the one through {router} (hop {ttl})"
+                "one of the equal-cost paths to {target} loses packets: the one through {router} \
+                 (hop {ttl})"
             ),
             format!(
-                "Check {router} and its links. Until it is repaired, take it out of the route on {splitter}"
+                "Check {router} and its links. Until it is repaired, take it out of the route on \
+                 {last_shared_hop}"
             ),
         ),
         None => (
             format!(
-                "some connections to {target} lose their packets after {splitter}, and others work"
+                "some connections to {target} lose their packets after {last_shared_hop}, and \
+                 others work"
             ),
             format!(
-                "One of several equal-cost paths or bonded links is probably down. Check the next hops of the route on {splitter}"
+                "One of several equal-cost paths or bonded links is probably down. Check the \
+                 next hops of the route on {last_shared_hop}"
             ),
         ),
     };
     let culprit = bad.router.map(|router| Subject::peer((router, 0).into()));
     path.finding(Severity::Warning, title)
         .evidence(format!(
-            "{} of the {} flows that were tried, each from its own port, lost {}",
+            "{} of the {} test flows (each has its own source port) lost {}",
             bad.count,
             path.flows.len(),
             lost_words(bad.theirs)
@@ -168,16 +195,17 @@ fn on_all_flows(path: &Path, loss: &Loss<'_>) -> Finding {
     let severity =
         if at_destination.lost > 1 && !may_be_limit { Severity::Warning } else { Severity::Info };
     let title = if at_destination.lost == 1 {
-        format!("one probe to {target} was lost, which is too little to judge by")
+        format!("one probe to {target} was lost, which is too few for a conclusion")
     } else {
         let verb = if within.is_some() { "probably begins" } else { "begins" };
         format!("packets to {target} are lost, and the loss {verb} {}", path.stretch_words(begins))
     };
     let (least, most) = likely_shares(at_destination);
-    let more_probes =
-        format!("More probes make it certain: `netdoc path -c 100 -i 1.1s {argument}`");
+    let more_probes = format!(
+        "Send more probes for a more certain result: `netdoc path -c 100 -i 1.1s {argument}`"
+    );
     let finding = path.finding(severity, title).evidence(format!(
-        "the destination lost {}, so the true loss is probably from {} to {}",
+        "the destination did not answer {}, so the true loss rate is probably between {} and {}",
         lost_words(at_destination),
         show::share(least),
         show::share(most)
@@ -194,17 +222,50 @@ fn on_all_flows(path: &Path, loss: &Loss<'_>) -> Finding {
     let place = if begins.from.is_none() && skipped == 0 {
         "Check the sender's own link: `netdoc drops` there shows errors and full queues"
     } else {
-        "Check the links between those hops for errors and full queues. If they are not yours, send this report to their operator"
+        "Check the links between those hops for errors and full queues. If they are not yours, \
+         send this report to their operator"
     };
     finding
-        .evidence(within.map(|range| format!("with this many probes, it could begin anywhere {}", path.stretch_words(range))))
-        .evidence((skipped > 0).then(|| "the counts of the routers between those two do not narrow it down".to_owned()))
-        .evidence((is_only_at_end || may_be_limit).then(|| format!("{target} may only be limiting its answers. `netdoc path --tcp PORT {argument}` rules that out")))
-        .evidence((path.destination() == Some(begins.to) && path.protocol == Some(Protocol::Tcp)).then(|| format!("a full listen queue on {target}, or a limit on new connections, looks the same")))
-        .evidence("the way back cannot be seen from this end, and the answers may be lost there".to_owned())
+        .evidence(within.map(|range| {
+            format!(
+                "with only this many probes, the loss could begin anywhere {}",
+                path.stretch_words(range)
+            )
+        }))
+        .evidence((skipped > 0).then(|| {
+            "the results from the routers between those two hops do not locate the loss more \
+             exactly"
+                .to_owned()
+        }))
+        .evidence((is_only_at_end || may_be_limit).then(|| {
+            format!(
+                "{target} may only be rate-limiting its answers. Use \
+                 `netdoc path --tcp PORT {argument}` to rule that out"
+            )
+        }))
+        .evidence(
+            (path.destination() == Some(begins.to) && path.protocol == Some(Protocol::Tcp)).then(
+                || {
+                    format!(
+                        "a full listen queue on {target}, or a limit on new connections, would \
+                         give the same result"
+                    )
+                },
+            ),
+        )
+        .evidence(
+            "the loss may also be on the return path, which cannot be seen from this end"
+                .to_owned(),
+        )
         .subjects(begins.subjects())
         .fix(place)
-        .fix_if(has_members && path.protocol != Some(Protocol::Udp), format!("Only one of the routers of a hop may be bad. `netdoc path --udp 33434 -c 100 {argument}` compares them"))
-        .fix(format!("Run `netdoc path` from {target} to this end too, to see the way back"))
+        .fix_if(
+            has_members && path.protocol != Some(Protocol::Udp),
+            format!(
+                "Several routers answer at one hop, and perhaps only one of them loses packets. \
+                 `netdoc path --udp 33434 -c 100 {argument}` compares them"
+            ),
+        )
+        .fix(format!("Run `netdoc path` from {target} to this end too, to see the return path"))
         .fix_if(within.is_some() || is_vague, more_probes)
 }

@@ -7,9 +7,11 @@ use crate::rules::path_words::{in_pasted_paths, subjects};
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "A router or a firewall on the path turns the packets away.",
-    fires_when: "It answers a probe with an ICMP error, or the first router answers a SYN with a reset.",
-    remedy: "Allow the traffic in its firewall, or repair its route or the host behind it.",
+    cause: "A router or a firewall on the path rejects the packets.",
+    fires_when: "A router or a firewall answers a probe with an ICMP error, or the first router \
+                 answers a SYN with a reset.",
+    remedy: "Allow the traffic in that firewall, or repair the router's route or the host behind \
+             the router.",
     detectors: &[
         Detector::Connect(in_connect),
         Detector::Path(in_path),
@@ -31,7 +33,7 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
         ConnectCause::ResetOnPath(router) => (Some(router), None),
         _ => return None,
     };
-    // NAT puts the address that was asked for in place of the real sender's.
+    // NAT replaces the real sender of an ICMP error with the address that was dialled.
     let from = from.filter(|from| to == failed.to() || *from != failed.to().ip());
     let who = match from {
         Some(from) if from == host => format!("the server {host}"),
@@ -45,29 +47,37 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
     let (title, fix) = by_route.unwrap_or((
         format!("the firewall of {who} rejects the connection to {}", failed.to()),
         format!(
-            "If this traffic is meant to pass, allow TCP port {port} from {source} in that firewall"
+            "If this traffic is meant to pass, allow TCP port {port} from {source} in that \
+             firewall"
         ),
     ));
     let finding = failed
         .finding(title)
-        .evidence(kind.is_none().then(|| "the reset arrived with the TTL that a sender starts with, so no router has forwarded it".to_owned()))
+        .evidence(kind.is_none().then(|| {
+            "the TCP reset arrived with its initial TTL, so it came from the first hop: no \
+             router forwarded it"
+                .to_owned()
+        }))
         .subjects(from.map(|from| Subject::peer((from, 0).into())));
     Some(finding.fix(fix))
 }
 
-/// The title and the fix. None if the error is a filter's.
+/// The title and the fix. None if the error is not about routing.
 fn cannot_route(who: &str, host: &str, kind: IcmpKind) -> Option<(String, String)> {
     match kind {
         IcmpKind::NoRoute => Some((
             format!("{who} has no route to {host}"),
             format!(
-                "Check the address. If it is right, add a route to it on {who}. A firewall there can give the same answer"
+                "Check the address. If it is right, add a route to it on {who}. A firewall on \
+                 that router can send the same ICMP error"
             ),
         )),
         IcmpKind::HostUnreachable => Some((
             format!("{who} cannot reach {host}"),
             format!(
-                "Check that {host} is up. A router gives this answer when the next hop does not answer ARP or neighbour discovery, or when a route or a firewall rule says so"
+                "Check that {host} is up. A router sends this ICMP error when the next hop does \
+                 not answer ARP or neighbour discovery, or when a route or a firewall rule says \
+                 so"
             ),
         )),
         IcmpKind::Filtered | IcmpKind::TtlExceeded => None,
@@ -88,15 +98,20 @@ fn in_path(path: &Path) -> Option<Finding> {
         if is_tcp {
             "If this traffic is meant to pass, allow the port in that firewall".into()
         } else {
-            format!("It may reject only this kind of probe. `netdoc path --tcp PORT {}` tries the port of the service", path.target_argument())
+            format!(
+                "The firewall may reject only this kind of probe. `netdoc path --tcp PORT {}` \
+                 tries the port of the service",
+                path.target_argument()
+            )
         },
     ));
     let severity = if is_destination && !is_tcp { Severity::Info } else { Severity::Warning };
     let finding = path
         .finding(severity, title)
-        .evidence(format!("it answers with ICMP '{}'", rejection.words))
+        .evidence(format!("it answers with the ICMP error '{}'", rejection.words))
         .evidence((!is_destination && path.is_reached == Some(true)).then(|| {
-            "other probes reach the destination, so only some paths or moments are affected"
+            "other probes reach the destination, so the fault affects only some paths, or comes \
+             and goes"
                 .to_owned()
         }))
         .subjects(subjects([&rejection.by]));

@@ -5,12 +5,13 @@ use crate::rules::prelude::*;
 use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "rp_filter discards packets, because the way back to their source is another \
-            interface.",
-    fires_when: "IPReversePathFilter rises more than once a second. The larger of 'all' and \
-                 the interface's setting applies. \
-                 Or the kernel logs a martian source.",
-    remedy: "Add the route back, or use loose mode (2).",
+    cause: "The reverse path filter (rp_filter) discards packets, because the route back to \
+            their source uses another interface.",
+    fires_when: "IPReversePathFilter rises more than once per second, or the kernel logs a \
+                 martian source. The filter's mode is the larger of the setting for 'all' and the \
+                 setting for the interface.",
+    remedy: "Add a route back to the source through the same interface, or use loose mode \
+             (rp_filter=2).",
     detectors: &[
         Detector::Host(&[Command::Drops], on_host),
         Detector::KernelLog(&[Command::Drops], in_kernel_log),
@@ -22,7 +23,7 @@ pub(crate) static RULE: Rule = Rule {
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
     const DISCARDS: &str = "TcpExtIPReversePathFilter";
     let discards = window.counter(DISCARDS)?;
-    // A public address gets a trickle of forged sources, which is what the filter is for.
+    // A public address gets a few packets with forged sources, which is what the filter is for.
     let tolerance = Tolerance { past_share: 0.001, ..Tolerance::OCCASIONAL };
     let Some(verdict) = judge(discards, window.traffic(&["IpInReceives"]), tolerance) else {
         return Ok(Vec::new());
@@ -58,16 +59,21 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         )
         .evidence_lines(counter_lines(window, &[DISCARDS]))
         .evidence_lines(links.iter().map(|link| {
-            format!("{} is in {} mode", link.name, if mode(link) == 1 { "strict" } else { "loose" })
+            format!(
+                "rp_filter on {} is in {} mode",
+                link.name,
+                if mode(link) == 1 { "strict" } else { "loose" }
+            )
         }))
         .subjects(links.iter().map(|link| Subject::interface(&link.name)))
         .fix(
-            "Add a route back to their source through the interface they arrive on. `sysctl -w \
-             net.ipv4.conf.all.log_martians=1` logs the sources",
+            "Add a route back to the source of the packets, through the interface that they \
+             arrive on. `sysctl -w net.ipv4.conf.all.log_martians=1` logs the sources",
         );
     for link in links.iter().filter(|link| mode(link) == 1) {
         finding = finding.fix(format!(
-            "If routes are asymmetric on purpose: `sysctl -w {}`. That also lets in more packets with forged sources",
+            "If routes are asymmetric on purpose, use loose mode: `sysctl -w {}`. That also lets \
+             in more packets with forged sources",
             shell_word(&format!("{}=2", key(&link.name)))
         ));
     }
@@ -91,14 +97,22 @@ fn in_kernel_log(window: &Window) -> Vec<Finding> {
         details.interface.as_deref().unwrap_or("DEV"),
     );
     let title = format!(
-        "packets{} failed the check of their source on {dev}, probably because of rp_filter",
+        "packets{} failed the source address check on {dev}, probably because of rp_filter",
         logged.addresses_after("from")
     );
     let key =
         shell_word(&format!("net.ipv4.conf.{}.rp_filter=2", dev.replace('.', "/"))).to_string();
-    let finding = logged.finding(severity, title, "a martian source")
-        .fix(format!("`ip route get {}` should name {dev}. If it names another interface, add a route back. If it says local, another host uses this host's address", shell_word(source)))
-        .fix(format!("If routes are asymmetric on purpose: `sysctl -w {key}`. That also lets in more packets with forged sources"));
+    let finding = logged
+        .finding(severity, title, "a martian source")
+        .fix(format!(
+            "`ip route get {}` should name {dev}. If it names another interface, add a route \
+             back. If it says local, another host uses this host's address",
+            shell_word(source)
+        ))
+        .fix(format!(
+            "If routes are asymmetric on purpose, use loose mode: `sysctl -w {key}`. That also \
+             lets in more packets with forged sources"
+        ));
     vec![finding]
 }
 
@@ -106,10 +120,28 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
     let ConnectCause::ReversePathFilter(side) = failed.cause else { return None };
     let to = failed.to().ip();
     let finding = failed
-        .finding(format!("rp_filter on {} discards the packets of the connection to {to}", failed.place(side)))
-        .evidence("IPReversePathFilter rose with each probe, and stood still before and after them".to_owned())
-        .evidence("so they arrive on another interface than the one that the route back to their sender uses".to_owned())
-        .fix(format!("Route both directions through one interface. {} shows this end's choice", failed.command(side, &format!("ip route get {to}"))))
-        .fix(format!("If routes are asymmetric on purpose: {}. That also lets in more packets with forged sources", failed.command(side, "sysctl -w net.ipv4.conf.all.rp_filter=2")));
+        .finding(format!(
+            "rp_filter on {} discards the packets of the connection to {to}",
+            failed.place(side)
+        ))
+        .evidence(
+            "IPReversePathFilter rose with each probe, and did not rise before or after the \
+             probes"
+                .to_owned(),
+        )
+        .evidence(
+            "this means that the packets arrive on one interface, and the route back to their \
+             sender uses another"
+                .to_owned(),
+        )
+        .fix(format!(
+            "Route both directions through one interface. {} shows which interface this end uses",
+            failed.command(side, &format!("ip route get {to}"))
+        ))
+        .fix(format!(
+            "If routes are asymmetric on purpose, use loose mode: {}. That also lets in more \
+             packets with forged sources",
+            failed.command(side, "sysctl -w net.ipv4.conf.all.rp_filter=2")
+        ));
     Some(finding)
 }

@@ -8,7 +8,8 @@ use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Routers pass the packets to each other until their TTL runs out.",
-    fires_when: "Probes meet the same router at three or more hops, or a router reports that the TTL of an ordinary packet ran out.",
+    fires_when: "Probes meet the same router at three or more hops, or a router reports that the \
+                 TTL of an ordinary packet ran out.",
     remedy: "Correct the route on one of those routers.",
     detectors: &[
         Detector::Connect(in_connect),
@@ -46,17 +47,18 @@ fn in_path(path: &Path) -> Option<Finding> {
     let first = path.hops.iter().find(|hop| hop.nodes.first() == routers.first())?;
     let finding = path
         .finding(Severity::Critical, title(&path.target_words(), &names))
-        .evidence(format!("from hop {} on, the same routers answer again and again", first.ttl))
+        .evidence(format!("from hop {} on, the same routers answer repeatedly", first.ttl))
         .subjects(subjects(&routers));
     Some(finding.fix(fix(&path.target_argument())))
 }
 
 fn title(host: &str, routers: &[String]) -> String {
-    format!("packets to {host} go round in a loop through {}", show::list(routers))
+    format!("packets to {host} are caught in a routing loop through {}", show::list(routers))
 }
 
 fn fix(host: &str) -> String {
     format!(
-        "Compare `ip route get {host}` on those routers. Usually one has lost its route to that network, and sends the packets back by its default route"
+        "Compare `ip route get {host}` on those routers. Usually one has lost its route to that \
+         network, and sends the packets back by its default route"
     )
 }

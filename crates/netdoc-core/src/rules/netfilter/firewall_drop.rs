@@ -9,10 +9,15 @@ use crate::rules::stuck::origin_words;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A rule or a policy of this host's firewall drops or rejects packets.",
-    fires_when: "A connect of this host or of a container behind it waits, and meets such a rule. If only the counter of such a rule rises, it is info. \
-                 Or a pasted rule has counted such packets, or the kernel logs them. It is a warning where that is probably not meant: for forwarded or outgoing packets, for the same flow again and again, or where a rule hides later ones. \
-                 In a check: the probe or its reply meets such a rule. It is info if only other hosts or users would.",
-    remedy: "If that traffic is wanted, accept it in a rule that stands earlier.",
+    fires_when: "A pending connection from this host or one of its containers matches a rule \
+                 that drops packets. If only the counter of such a rule rises, it is info. It \
+                 also fires when a pasted rule has counted dropped packets, or the kernel logs \
+                 them. That is a warning if the drops are probably not intended: the packets are \
+                 forwarded or outgoing, the same flow is dropped repeatedly, or the rule makes \
+                 later rules unreachable. In `netdoc check`, it fires when the probe or its reply \
+                 matches such a rule. It is info if the rule would block only other hosts or \
+                 other users.",
+    remedy: "If that traffic is wanted, accept it in an earlier rule.",
     detectors: &[
         Detector::Live(&[Command::Drops], on_host),
         Detector::Pasted(&[Command::Drops], in_ruleset),
@@ -26,7 +31,7 @@ pub(crate) static RULE: Rule = Rule {
     ..Rule::DEFAULT
 };
 
-/// For a warning.
+/// A rule must have dropped this many packets to give a warning.
 const FEWEST_PACKETS: u64 = 10;
 /// A scanner tries each port once, and a real client tries again.
 const RETRIES: u64 = 3;
@@ -53,30 +58,46 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let others: Vec<_> = drops.rising.iter().filter(|(rule, _)| !is_blamed(rule)).collect();
     let routine = (!others.is_empty()).then(|| {
         Finding::new(Severity::Info, Some(true), "this host's firewall is dropping packets")
-            .evidence_lines(others.iter().take(3).map(|(rule, rise)| format!("{rule} dropped {} while sampling", show::plural(*rise, "packet"))))
-            .evidence("no waiting connect of this host or its containers was seen to meet those rules, but a connect that is rejected does not wait. Dropping strangers' packets is normal".to_owned())
-            .fix("If a connection fails, `netdoc check HOST:PORT` tries it on the rules. For a container, add --netns with its name or pid")
+            .evidence_lines(others.iter().take(3).map(|(rule, rise)| {
+                format!("{rule} dropped {} while netdoc sampled", show::plural(*rise, "packet"))
+            }))
+            .evidence(
+                "netdoc saw no pending connection from this host or its containers that matches \
+                 those rules, but it would miss a connection that is rejected at once"
+                    .to_owned(),
+            )
+            .evidence(
+                "it is normal for a firewall to drop unwanted packets from other hosts".to_owned(),
+            )
+            .fix(
+                "If a connection fails, `netdoc check HOST:PORT` tests it against the rules. For \
+                 a container, add --netns with its name or pid",
+            )
     });
     Ok(by_rule.iter().map(|group| blocks_connects(window, group)).chain(routine).collect())
 }
 
 fn blocks_connects(window: &Window, group: &[&StuckConnects]) -> Finding {
     let (first, blocker) = (group[0], &group[0].blockers[0]);
-    let more = if group.len() > 1 { ", and others" } else { "" };
+    let more = if group.len() > 1 { ", among others" } else { "" };
     let title = format!(
-        "this host's firewall drops the connects of {} to {}{more}",
+        "this host's firewall drops connection attempts from {} to {}{more}",
         origin_words(first),
         first.to
     );
     let counter = match first.counter_rise {
         Some(0) | None => None,
-        Some(rise) => Some(format!("its counter rose by {} while sampling", show::count(rise))),
+        Some(rise) => {
+            Some(format!("its counter rose by {} while netdoc sampled", show::count(rise)))
+        }
     };
     let mut fix = fixes(blocker, |command| format!("`{command}`"));
     if fix.len() > 1 {
         fix.splice(
             1..1,
-            first.blockers[1..].iter().map(|other| format!("And: `{}`", accept_command(other))),
+            first.blockers[1..]
+                .iter()
+                .map(|other| format!("Also run: `{}`", accept_command(other))),
         );
     }
     Finding::new(Severity::Warning, window.ongoing(), title)
@@ -85,7 +106,7 @@ fn blocks_connects(window: &Window, group: &[&StuckConnects]) -> Finding {
         .evidence_lines(
             first.blockers[1..]
                 .iter()
-                .map(|other| format!("also in the way: {} {}", other.rule, effect(other))),
+                .map(|other| format!("in addition, {} {}", other.rule, effect(other))),
         )
         .with_stuck_connects(group)
         .fixes(fix)
@@ -95,8 +116,9 @@ fn uncounted(window: &Window) -> Option<String> {
     let count = window.firewall_drops.as_ref().ok()?.uncounted;
     (count > 0).then(|| {
         format!(
-            "only waiting connects were checked for {} without a counter",
-            show::plural(count, "dropping rule")
+            "the firewall has {} without a counter, so netdoc could only compare pending \
+             connections with such rules",
+            show::plural(count, "drop rule")
         )
     })
 }
@@ -136,19 +158,34 @@ fn judge_rule(chain: &Chain, number: Option<usize>, rule: &FirewallRule) -> Opti
     });
     let title = match rule.packets.filter(|&packets| packets > 0) {
         Some(packets) => format!("{which} has discarded {}", show::plural(packets, "packet")),
-        None => format!("{which} discards every packet that gets that far"),
+        None => format!("{which} discards every packet that reaches it"),
     };
     let what = match number {
-        None => "those packets matched no rule that accepts".to_owned(),
-        Some(_) if rule.text.is_empty() => "it matches every packet".to_owned(),
+        None => "those packets matched no rule that accepts them".to_owned(),
+        Some(_) if rule.text.is_empty() => "the rule matches every packet".to_owned(),
         Some(_) => format!("the rule is '{}'", rule.text),
     };
-    let finding = Finding::new(severity, None, title)
-        .evidence(what)
-        .evidence((hidden > 0).then(|| format!("{} after it can never match", show::plural(hidden, "ACCEPT rule"))))
-        .evidence((hidden == 0).then(|| "the text does not say whether that is meant, or whether it still goes on".to_owned()))
-        .fix_if(hidden > 0, "Move those rules before it. `iptables -A` adds a rule at the end, and `iptables -I` at the start")
-        .fix_if(hidden == 0, "List the rules again while the failing program tries. If this count rises, accept its traffic in an earlier rule");
+    let finding =
+        Finding::new(severity, None, title)
+            .evidence(what)
+            .evidence((hidden > 0).then(|| {
+                format!("{} after it can never match", show::plural(hidden, "ACCEPT rule"))
+            }))
+            .evidence((hidden == 0).then(|| {
+                "the pasted text does not show whether these drops are intended, or whether they \
+                 are still happening"
+                    .to_owned()
+            }))
+            .fix_if(
+                hidden > 0,
+                "Move those ACCEPT rules before this rule. `iptables -A` adds a rule at the end, \
+                 and `iptables -I` at the start",
+            )
+            .fix_if(
+                hidden == 0,
+                "List the rules again while the failing program tries. If this count rises, \
+                 accept the program's traffic in an earlier rule",
+            );
     Some((rule.packets.unwrap_or(0), finding))
 }
 
@@ -174,7 +211,11 @@ fn in_kernel_log(window: &Window) -> Vec<Finding> {
         format!("this host's firewall has dropped packets{}", logged.addresses_after("from")),
         "a dropped packet",
     );
-    vec![finding.fix("If that traffic is wanted, accept it in a rule before the one that logs it. `nft list ruleset` or `iptables-save -c` shows that rule by its prefix")]
+    vec![finding.fix(
+        "If that traffic is wanted, accept it in a rule before the one that logs it. \
+         `nft list ruleset` or `iptables-save -c` lists the rules. Look for the prefix of the log \
+         line",
+    )]
 }
 
 fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
@@ -184,5 +225,12 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
         logged.addresses_after("to")
     );
     let finding = logged.finding(Severity::Warning, title, "'operation not permitted' for a send");
-    Some(vec![finding.fix("Look for a rule or a policy that drops outgoing packets: `nft list ruleset` or `iptables -nvL OUTPUT`").fix("A full connection tracking table gives the same error: `dmesg | grep conntrack`")])
+    Some(vec![
+        finding
+            .fix(
+                "Look for a rule or a policy that drops outgoing packets: `nft list ruleset` or \
+                 `iptables -nvL OUTPUT`",
+            )
+            .fix("A full connection tracking table gives the same error: `dmesg | grep conntrack`"),
+    ])
 }

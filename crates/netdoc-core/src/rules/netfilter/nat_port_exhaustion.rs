@@ -2,9 +2,12 @@ use crate::evidence::conntrack::{NatPool, TrackedFlows};
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "Source NAT has no port left toward one destination, so new connections to it are dropped.",
-    fires_when: "90% of the ports of one NAT address are in use toward one destination, and insert_failed rises. Or all of them are in use by open connections.",
-    remedy: "Give the NAT rule more ports or more addresses, or have the clients reuse their connections.",
+    cause: "Source NAT has no port left toward one destination, so new connections to it are \
+            dropped.",
+    fires_when: "90% of the ports of one NAT address are in use toward one destination, and \
+                 insert_failed rises. It also fires when open connections use all of the ports.",
+    remedy: "Give the NAT rule more ports or more addresses, or have the clients reuse their \
+             connections.",
     detectors: &[Detector::Live(&[Command::Drops, Command::Portcalc], on_host)],
     ..Rule::DEFAULT
 };
@@ -18,7 +21,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         return Ok(Vec::new());
     }
     let failed = window.counter("ConntrackInsertFailed")?;
-    // A recent kernel takes over the port of a closed connection.
+    // A recent kernel reuses the port of a closed connection.
     let is_exhausted = |pool: &&NatPool| {
         pool.used_share() >= FULL_SHARE && failed.is_rising()
             || pool.used.saturating_sub(pool.time_wait) >= pool.ports() && failed.total > 0
@@ -36,32 +39,53 @@ fn describe(window: &Window, flows: &TrackedFlows, pool: &NatPool, failed: Readi
     let sources = pool.sources.iter().take(5);
     let sources: Vec<String> = sources
         .map(|(source, count)| {
-            format!("{} has {}", flows.source_words(*source), show::count(*count))
+            format!("{} uses {}", flows.source_words(*source), show::count(*count))
         })
         .collect();
     let range = pool
         .range
-        .map(|range| format!(", since the rule allows only {}-{}", range.low(), range.high()));
+        .map(|range| format!("; the NAT rule allows only ports {}-{}", range.low(), range.high()));
     let subject = |(source, _): &(_, u64)| Subject {
         local: Some((*source, 0).into()),
         ..Subject::peer(pool.destination)
     };
-    let mut finding = Finding::new(severity, window.ongoing(), format!("source NAT has run out of ports toward {}", pool.destination))
-        .evidence(format!(
-            "{} of {} {} ports of {} are in use{}",
-            show::count(pool.used),
-            show::count(pool.ports()),
-            if pool.is_tcp { "TCP" } else { "UDP" },
-            pool.address,
-            range.unwrap_or_default()
-        ))
-        .evidence(format!("of those, {}", show::list(&sources)))
-        .evidence((pool.time_wait > 0).then(|| format!("{} of them belong to connections that have closed", show::count(pool.time_wait))))
-        .evidence(failed.describe("insert_failed"))
-        .subjects(pool.sources.iter().map(subject))
-        .fix_if(pool.range.is_some(), "Widen the port range of the NAT rule, or take it out. `iptables-save -t nat` or `nft list ruleset` shows the rule")
-        .fix("Have the clients keep their connections open and reuse them, or give the NAT rule more source addresses")
-        .fix_if(pool.time_wait * 2 > pool.used, "To free the ports of closed connections sooner: `sysctl -w net.netfilter.nf_conntrack_tcp_timeout_time_wait=10`. A server that still has such a port in TIME_WAIT may then ignore the first SYN");
+    let mut finding = Finding::new(
+        severity,
+        window.ongoing(),
+        format!("source NAT has run out of ports toward {}", pool.destination),
+    )
+    .evidence(format!(
+        "{} of {} {} ports of {} are in use{}",
+        show::count(pool.used),
+        show::count(pool.ports()),
+        if pool.is_tcp { "TCP" } else { "UDP" },
+        pool.address,
+        range.unwrap_or_default()
+    ))
+    .evidence(format!("of those ports, {}", show::list(&sources)))
+    .evidence((pool.time_wait > 0).then(|| {
+        format!(
+            "{} of those ports belong to connections that have closed",
+            show::count(pool.time_wait)
+        )
+    }))
+    .evidence(failed.describe("insert_failed"))
+    .subjects(pool.sources.iter().map(subject))
+    .fix_if(
+        pool.range.is_some(),
+        "Widen the port range of the NAT rule, or remove the range from the rule. \
+         `iptables-save -t nat` or `nft list ruleset` shows the rule",
+    )
+    .fix(
+        "Have the clients keep their connections open and reuse them, or give the NAT rule more \
+         source addresses",
+    )
+    .fix_if(
+        pool.time_wait * 2 > pool.used,
+        "To free the ports of closed connections sooner: \
+         `sysctl -w net.netfilter.nf_conntrack_tcp_timeout_time_wait=10`. A server that still has \
+         such a port in TIME_WAIT may then ignore the first SYN",
+    );
     finding
         .affected
         .extend(pool.sources.iter().filter_map(|(source, _)| flows.names.get(source).cloned()));

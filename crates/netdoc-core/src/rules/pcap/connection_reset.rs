@@ -4,10 +4,11 @@ use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Connections end with a reset.",
-    fires_when: "A reset comes before both FINs. It is a warning if a request or data was \
-                 still waiting, and else info.",
-    remedy: "Look in that side's log for a crash or a timeout. A TTL unlike its other \
-             packets' points to a firewall or balancer.",
+    fires_when: "A TCP reset (RST) comes before both sides have sent a FIN. It is a warning if a \
+                 request or data was still pending, and otherwise info.",
+    remedy: "Look for a crash or a timeout in the log of the side that sent the reset. If the \
+             reset has a different TTL than that side's other packets, suspect a firewall or a \
+             load balancer.",
     detectors: &[Detector::Pcap(in_pcap)],
     ..Rule::DEFAULT
 };
@@ -16,14 +17,17 @@ fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
     let (Kind::Reset(side) | Kind::IdleReset(side)) = found.kind else { return None };
     let reset = format!("{} reset {}", found.who(side), found.connections());
     Some(if found.kind == Kind::Reset(side) {
-        found.finding(true, format!("{reset} with work still waiting")).fix(format!(
-            "unless the {} abandons transfers on purpose, look in its log for a crash or a timeout",
-            side.name()
-        ))
+        found.finding(true, format!("{reset} while a request or data was still pending")).fix(
+            format!(
+                "Unless the {} abandons transfers on purpose, look in its log for a crash or a \
+                 timeout",
+                side.name()
+            ),
+        )
     } else {
-        found.finding(false, format!("{reset} with nothing waiting")).fix(
-            "this is harmless if the program closes that way, as health checks do. After a long \
-             quiet, it is an idle timeout",
+        found.finding(false, format!("{reset} while no request or data was pending")).fix(
+            "This is harmless if the program always closes with a reset, as health checks do. A \
+             reset after a long idle period means an idle timeout",
         )
     })
 }

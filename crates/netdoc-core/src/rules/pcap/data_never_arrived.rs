@@ -4,7 +4,8 @@ use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Later data arrives, but the segments before it never do.",
-    fires_when: "The receiver's acks stop at a hole for a second or more, up to the end.",
+    fires_when: "The receiver's ACKs stop at a gap in the data for a second or more, and the gap \
+                 is never filled.",
     remedy: "Look for an MTU black hole, or a device that drops those segments.",
     detectors: &[Detector::Pcap(in_pcap)],
     ..Rule::DEFAULT
@@ -13,12 +14,12 @@ pub(crate) static RULE: Rule = Rule {
 fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
     let Kind::NeverArrived(side) = found.kind else { return None };
     let title = format!(
-        "later data from {} arrived, but not what came before it, {}",
+        "data from {} never arrived, although later data did ({})",
         found.who(side),
         found.cost()
     );
     Some(found.finding(true, title).fix(
-        "something on the path drops the same segments each time. If they are the full-size ones, \
-         `netdoc mtu` finds the black hole",
+        "Look for a device on the path that drops the same segments each time. If those are the \
+         full-size segments, `netdoc mtu` finds the MTU black hole",
     ))
 }

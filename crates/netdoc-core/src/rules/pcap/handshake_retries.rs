@@ -5,9 +5,10 @@ use crate::rules::pcap_incidents::ServiceIncidents;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "Connections open only after a SYN or a SYN-ACK is sent again, which costs a \
-            second or more.",
-    fires_when: "A handshake has either of them twice, or the server answers a SYN for an earlier connection.",
+    cause: "Connections open only after a SYN or a SYN-ACK is sent again, which costs a second \
+            or more.",
+    fires_when: "A handshake has a repeated SYN or SYN-ACK, or the server answers a SYN as if it \
+                 belonged to an earlier connection.",
     remedy: "Look for a full accept queue on the server, and then for loss on the path.",
     detectors: &[Detector::Pcap(in_pcap)],
     ..Rule::DEFAULT
@@ -24,20 +25,22 @@ fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
         _ => return None,
     };
     Some(found.finding(true, title).fix(
-        "run `netdoc doctor` on the server, which shows a full accept queue. If it has none, the \
-         path loses packets",
+        "Run `netdoc doctor` on the server, to see whether its accept queue is full. If the \
+         queue is not full, the path loses packets",
     ))
 }
 
 fn met_old_connection(found: &ServiceIncidents<'_>) -> Finding {
     let title = format!(
-        "{} to {} used ports that it still had an earlier connection for, probably in TIME_WAIT",
+        "{} to {} reused the ports of an earlier connection that the server still had, probably \
+         in TIME_WAIT",
         found.connections(),
         found.server()
     );
     // Linux sends the SYN again within milliseconds, and other systems after a second.
     found.finding(found.incidents.lasted >= NOTICEABLE, title).fix(
-        "reuse connections, or give the client, or the NAT in front of it, more ports. The server \
-         takes a port over only for a SYN with a later timestamp or sequence number",
+        "Reuse connections, or give more ports to the client or to the NAT in front of it. The \
+         server replaces the earlier connection only if the new SYN has a later timestamp or \
+         sequence number",
     )
 }

@@ -6,11 +6,12 @@ use crate::rules::pcap_incidents::ServiceIncidents;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "The server takes a request and never answers it.",
-    fires_when: "It acknowledges one and then closes, or is silent for a second or more. It \
-                 is info if the capture ends first, since that may be a long poll. \
-                 Or a proxy logs a timeout while it reads a response. \
-                 In a check: the response does not come, or is cut off.",
+    cause: "The server receives a request and never answers it.",
+    fires_when: "The server acknowledges a request, and then closes the connection or sends \
+                 nothing for a second or more. It is info if the capture ends first, because the \
+                 request may be a long poll. It also fires when a proxy logs a timeout while it \
+                 reads a response. In `netdoc check`, it fires when the response does not come or \
+                 is cut off.",
     remedy: "Look in the server for a crash, a lock or a slow query.",
     detectors: &[
         Detector::Pcap(in_pcap),
@@ -30,15 +31,20 @@ fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
     let requests = show::plural(found.incidents.count, "request");
     let title = format!("{} left {requests} unanswered {how}", found.server());
     Some(found.finding(closed_by.is_some(), title).fix(
-        "unless it is a long poll, look in the server for a crash, a lock or a slow query at that \
-         time",
+        "Unless the request is a long poll, look in the server for a crash, a lock or a slow \
+         query at that time",
     ))
 }
 
 fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     let logged = program_errors(window, &[ProgramError::ResponseTimeout])?;
     let title = format!("requests{} got no response in time", logged.addresses_after("to"));
-    Some(vec![logged.finding(Severity::Warning, title, "a timeout while it waited for a response").fix("The connection was made, so look in that server for slow requests, a lock or too few workers. `netdoc pcap` shows its response times")])
+    Some(vec![
+        logged.finding(Severity::Warning, title, "a timeout while it waited for a response").fix(
+            "The connection was made, so look in that server for slow requests, a lock or too \
+             few workers. `netdoc pcap` shows its response times",
+        ),
+    ])
 }
 
 fn in_check(check: &Check) -> Known<Vec<Finding>> {
@@ -86,20 +92,29 @@ fn in_check(check: &Check) -> Known<Vec<Finding>> {
         )
         .evidence(waiting.map(|listener| {
             format!(
-                "it has not accepted {} that the kernel holds for it",
+                "its accept queue holds {} that it has not accepted yet",
                 show::plural(listener.recv_q, "connection")
             )
         }))
         .evidence(check.proxy.as_ref().map(|proxy| {
             format!(
-                "the request goes through the proxy {}, which may be the cause too",
+                "the request goes through the proxy {}, so the proxy may be the cause",
                 proxy.endpoint()
             )
         }))
         .subjects(listener.map(Subject::socket));
     Ok(vec![finding.fix(match how {
-        Break::Stalled if visit.exchange.has_unacknowledged_data => "Look for a firewall or a load balancer that lets the handshake through and drops what follows",
-        Break::Stalled => "Look in the server for a lock, a slow query or too few workers. If this request is meant to take long, wait longer with -W",
-        _ => "Look in the server's log for a crash or a rule that closes the connection. A load balancer or a published container port does the same when nothing is behind it",
+        Break::Stalled if visit.exchange.has_unacknowledged_data => {
+            "Look for a firewall or a load balancer that lets the handshake through and drops \
+             what follows"
+        }
+        Break::Stalled => {
+            "Look in the server for a lock, a slow query or too few workers. If this request is \
+             meant to take long, wait longer with -W"
+        }
+        _ => {
+            "Look in the server's log for a crash or a rule that closes the connection. A load \
+             balancer or a published container port has the same effect when it has no backend"
+        }
     })])
 }

@@ -6,16 +6,17 @@ use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A few responses take far longer than the rest.",
-    fires_when: "Of 20 responses or more, some begin over 100 ms and ten times the median after \
-                 their request. It is a warning if they take a quarter of all response time, and \
-                 there are several or one takes half a second.",
+    fires_when: "The capture has at least 20 responses, and some take more than 100 ms and ten \
+                 times the median to begin. It is a warning if the slow responses take a quarter \
+                 of the total response time, and either there are several of them or one takes \
+                 half a second.",
     remedy: "Look in the server for what happens at those moments: garbage collection, a lock, a \
              disk flush or a slow kind of request.",
     detectors: &[Detector::Pcap(in_pcap)],
     ..Rule::DEFAULT
 };
 
-/// Fewer do not show what is usual.
+/// Fewer responses do not give a reliable median.
 const FEWEST_RESPONSES: u64 = 20;
 const TIMES_THE_MEDIAN: u32 = 10;
 const SHARE_THAT_MATTERS: f64 = 0.25;
@@ -47,12 +48,17 @@ fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
     );
     let finding = found
         .finding(share >= SHARE_THAT_MATTERS && (count > 1 || slow.max >= LONG_STALL), title)
-        .evidence(format!("they take at least {} of all response time", show::share(share.min(1.0))))
+        .evidence(format!(
+            "those slow responses take at least {} of the total response time",
+            show::share(share.min(1.0))
+        ))
         .evidence((service.retransmits > 0).then(|| {
-            "the capture also has resends, and a response that is lost before the capture looks late too".to_owned()
+            "the capture also has retransmissions, and a response that was lost before it \
+             reached the capture point would look slow too"
+                .to_owned()
         }));
     Some(finding.fix(
-        "unless those are long polls or heavier requests, look in the server for garbage collection, \
-         a lock or a disk flush at those moments",
+        "Unless those are long polls or heavier requests, look in the server for garbage \
+         collection, a lock or a disk flush at those moments",
     ))
 }

@@ -4,9 +4,10 @@ use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A connection's throughput falls suddenly, and stays down.",
-    fires_when: "It drops to a third or less, from then to its end and for at least a second. \
-                 It is info if the sender has less to send.",
-    remedy: "If the network holds it back, look for a rate limit whose burst allowance ran \
+    fires_when: "Throughput drops to a third or less, and stays there until the connection's end \
+                 and for at least a second. It is info if the reason is that the sender has less \
+                 to send.",
+    remedy: "If the network is the bottleneck, look for a rate limit whose burst allowance ran \
              out.",
     detectors: &[Detector::Pcap(in_pcap)],
     ..Rule::DEFAULT
@@ -18,13 +19,13 @@ fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
         format!("throughput fell and stayed down on {} to {}", found.connections(), found.server());
     Some(found.finding(party.is_some(), title).fix(match party {
         Some(Party::Network) => {
-            "look for a rate limit whose burst allowance ran out, such as a cloud provider's: \
-             `netdoc drops` shows those that the host can see"
+            "Look for a rate limit whose burst allowance ran out, such as a cloud provider's. \
+             `netdoc drops` shows the limits that the host can see"
         }
-        Some(_) => "the receiver began to read more slowly: find what changed in that program",
+        Some(_) => "The receiver began to read more slowly. Find what changed in that program",
         None => {
-            "the sender had less to send from then on: if that was not meant, find what changed in \
-             that program"
+            "The sender had less to send from then on. If that was not intended, find what \
+             changed in that program"
         }
     }))
 }

@@ -5,22 +5,27 @@ use crate::rules::pcap_incidents::ServiceIncidents;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "One side reads so slowly that its window shuts, and the other must wait.",
-    fires_when: "It advertises a window of 0. That is info until the waits add up to 200 ms.",
-    remedy: "Find what keeps that program from reading. A larger buffer only helps with \
-             bursts.",
+    cause: "One side reads so slowly that its TCP receive window falls to zero, and the other \
+            side must wait.",
+    fires_when: "One side advertises a zero window. It is info if the waits add up to less than \
+                 200 ms.",
+    remedy: "Find what keeps that program from reading. A larger buffer only helps with bursts.",
     detectors: &[Detector::Pcap(in_pcap)],
     ..Rule::DEFAULT
 };
 
-/// A window that is shut for less than a timeout in all is a burst that was soon read.
-const SHUT_WINDOW: Duration = Duration::from_millis(200);
+/// Zero windows that add up to less than one retransmission timeout are only short bursts.
+const NOTICEABLE: Duration = Duration::from_millis(200);
 
 fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
     let Kind::ZeroWindow(side) = found.kind else { return None };
-    let title = format!("{} shut its window {}", found.who(side), found.cost());
-    Some(found.finding(found.incidents.lasted >= SHUT_WINDOW, title).fix(format!(
-        "the {} does not read fast enough: `netdoc doctor` there names the process",
+    let title = format!(
+        "{} advertised a zero window, so the sender had to wait ({})",
+        found.who(side),
+        found.cost()
+    );
+    Some(found.finding(found.incidents.lasted >= NOTICEABLE, title).fix(format!(
+        "The {} does not read fast enough. Run `netdoc doctor` there to find the process",
         side.name()
     )))
 }

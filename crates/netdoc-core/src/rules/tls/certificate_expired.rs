@@ -6,7 +6,8 @@ use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A certificate of the server has expired, or is not valid yet.",
-    fires_when: "This host's clock is outside its dates. It is info if the certificate expires within 14 days.",
+    fires_when: "The time on this host is outside the certificate's validity period. It is info \
+                 if the certificate expires within 14 days.",
     remedy: "Renew the certificate and reload the server, or correct this host's clock.",
     detectors: &[Detector::Check(in_check)],
     ..Rule::DEFAULT
@@ -55,12 +56,23 @@ fn not_valid_now(check: &Check) -> Option<Finding> {
         .evidence(format!("it is valid from {} to {}", not_before.shown, not_after.shown))
         .evidence(
             (!tls.is_for_this_name)
-                .then(|| format!("the server's certificate is also not for the name {host}")),
+                .then(|| format!("the server's certificate is also not valid for the name {host}")),
         );
     Some(match (is_early, place) {
-        (true, _) => finding.fix("Check this host's clock with `date -u`. If it is right, the server needs a certificate that is valid today"),
-        (false, 0) => finding.fix("Renew it, and reload the server. A server keeps using the old file until then").fix("If the dates look right to you, check this host's clock with `date -u`"),
-        (false, _) => finding.fix("Get the current intermediate certificate from the issuer, put it in the server's chain file, and reload the server"),
+        (true, _) => finding.fix(
+            "Check this host's clock with `date -u`. If the clock is right, the server needs a \
+             certificate that is valid today",
+        ),
+        (false, 0) => finding
+            .fix(
+                "Renew the certificate, and reload the server. The server uses the old \
+                 certificate until it is reloaded",
+            )
+            .fix("If the dates look right to you, check this host's clock with `date -u`"),
+        (false, _) => finding.fix(
+            "Get the current intermediate certificate from the issuer, put it in the server's \
+             chain file, and reload the server",
+        ),
     })
 }
 
@@ -73,6 +85,6 @@ fn expires_soon(check: &Check) -> Option<Finding> {
     );
     let finding = Finding { severity: Severity::Info, ..check.finding(title) }
         .evidence(format!("it is valid from {} to {}", own.not_before.shown, own.not_after.shown))
-        .fix("Renew it before then, or check that its automatic renewal works");
+        .fix("Renew the certificate before it expires, or check that its automatic renewal works");
     (own.not_after.unix_s - check.now_s < SOON_S).then_some(finding)
 }

@@ -4,8 +4,11 @@ use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The server's certificate is for other names.",
-    fires_when: "None of its subject alternative names matches the host in the URL. It is info if it has none and its common name matches, which curl accepts and browsers and Go do not.",
-    remedy: "Use a name that it has, or give the server a certificate for this name.",
+    fires_when: "None of the certificate's subject alternative names matches the host in the \
+                 URL. It is info if the certificate has no such names and its common name \
+                 matches. curl accepts that, but browsers and Go programs do not.",
+    remedy: "Use a name that the certificate lists, or give the server a certificate for this \
+             name.",
     detectors: &[Detector::Check(in_check)],
     ..Rule::DEFAULT
 };
@@ -26,11 +29,28 @@ fn other_names(check: &Check) -> Option<Finding> {
     let is_too_deep =
         |name: &String| name.strip_prefix('*').is_some_and(|domain| host.ends_with(domain));
     let finding = check
-        .finding(format!("the certificate of {} is not for the name {host}", check.target.endpoint()))
-        .evidence(if names.is_empty() { format!("it has no alternative names, and its subject is {}", own.subject) } else { format!("it is for {}", show::list(&names)) })
-        .evidence(own.names.iter().any(is_too_deep).then(|| "a * stands for one label only".to_owned()))
-        .fix(format!("Use a name that it has, or give the server a certificate with {host} among its subject alternative names"));
-    Some(finding.fix_if(host.parse::<std::net::IpAddr>().is_err(), "If those are another site's names, DNS leads to the wrong server, or the server has no virtual host for this name"))
+        .finding(format!(
+            "the certificate of {} is not valid for the name {host}",
+            check.target.endpoint()
+        ))
+        .evidence(if names.is_empty() {
+            format!("it has no subject alternative names, and its subject is {}", own.subject)
+        } else {
+            format!("it is valid for {}", show::list(&names))
+        })
+        .evidence(own.names.iter().any(is_too_deep).then(|| {
+            "a wildcard (*) matches only one label of a name, so it does not match across a dot"
+                .to_owned()
+        }))
+        .fix(format!(
+            "Use a name that the certificate lists, or give the server a certificate with {host} \
+             among its subject alternative names"
+        ));
+    Some(finding.fix_if(
+        host.parse::<std::net::IpAddr>().is_err(),
+        "If the certificate belongs to another site, DNS leads to the wrong server, or the \
+         server has no virtual host for this name",
+    ))
 }
 
 fn common_name_only(check: &Check) -> Option<Finding> {
@@ -43,6 +63,6 @@ fn common_name_only(check: &Check) -> Option<Finding> {
     .evidence(
         "curl accepts that, but browsers and programs written in Go or Rust do not".to_owned(),
     )
-    .fix(format!("Issue it again with {host} as a subject alternative name"));
+    .fix(format!("Issue the certificate again with {host} as a subject alternative name"));
     own.names.is_empty().then_some(finding)
 }
