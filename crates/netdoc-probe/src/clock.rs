@@ -21,7 +21,8 @@ impl Clock {
     }
 
     pub(crate) fn arrival(self, stamped: Option<SystemTime>) -> Arrival {
-        // In this order, a pause between the two readings cannot make the packet seem earlier.
+        // The clocks are read in this order so that a pause between them cannot make the packet
+        // seem earlier.
         let waited = stamped.and_then(|stamp| SystemTime::now().duration_since(stamp).ok());
         Arrival { read: self.now(), waited: waited.unwrap_or_default() }
     }
@@ -35,7 +36,8 @@ pub(crate) struct Arrival {
 }
 
 impl Arrival {
-    /// The timestamp is on the wall clock. If that was stepped, the time of reading has to do.
+    /// The kernel's timestamp is on the wall clock. If that clock was stepped, the time of reading
+    /// is used instead.
     pub(crate) fn since(self, sent: Duration) -> Duration {
         let until_read = self.read.saturating_sub(sent);
         until_read.checked_sub(self.waited).unwrap_or(until_read)

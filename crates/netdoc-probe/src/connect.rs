@@ -12,12 +12,12 @@ use socket2::{Domain, Socket, Type};
 
 use crate::{Cause, Error, Failure};
 
-/// A SYN that this host drops wakes nobody, so the sockets are looked at this often.
-const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+/// A SYN that this host drops causes no poll event, so the sockets are checked this often.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(crate) struct Connect {
     pub(crate) to: SocketAddr,
-    /// 0 if it failed before it had one.
+    /// 0 if the connect failed before it was given a port.
     pub(crate) source_port: u16,
     /// None if the kernel lacks the address family.
     socket: Option<Socket>,
@@ -58,7 +58,7 @@ impl Connect {
         Ok(Self { to, source_port, socket: Some(socket), began, ended })
     }
 
-    /// With the time that it took. None while it goes on.
+    /// The result and the time that it took. None while the connect is in progress.
     pub(crate) fn ended(&self) -> Option<&(Ending, Duration)> {
         self.ended.as_ref()
     }
@@ -67,12 +67,12 @@ impl Connect {
         matches!(self.ended, Some((Ending::Connected { .. }, _)))
     }
 
-    /// One that still goes on counts as unanswered.
+    /// A connect that is still in progress counts as unanswered.
     pub(crate) fn finish(self) -> (Ending, Duration) {
         self.ended.unwrap_or((Ending::Silence, self.began.elapsed()))
     }
 
-    /// The connection, which blocks from now on.
+    /// Takes the connection, and makes it blocking.
     pub(crate) fn take_stream(&mut self) -> Result<TcpStream, Error> {
         let take = |socket: Socket| {
             datagram::ignore_icmp_errors(&socket, self.to.is_ipv6())?;
@@ -84,7 +84,7 @@ impl Connect {
         Ok(socket.and_then(take).doing("use the connection")?)
     }
 
-    fn look(&mut self) {
+    fn update(&mut self) {
         let Some(socket) = self.socket.as_ref().filter(|_| self.ended.is_none()) else { return };
         // Read first: a handshake that ends after this is caught by the poll.
         let handshake = sockopts::handshake(socket).ok();
@@ -92,7 +92,7 @@ impl Connect {
             let errno = socket.take_error().ok().flatten().map(|error| errno_of(&error));
             let queued = datagram::queued_error(socket);
             match (errno, queued) {
-                // The server had accepted before it hung up.
+                // The server accepted the connection and then closed it.
                 (None, None) | (Some(Errno::ECONNRESET | Errno::EPIPE), _) => Ending::Connected {
                     resent_syns: handshake.map_or(0, |handshake| handshake.retransmits),
                 },
@@ -114,18 +114,19 @@ pub(crate) fn wait(
     is_enough: impl Fn(&[Connect]) -> bool,
 ) {
     loop {
-        connects.iter_mut().for_each(Connect::look);
+        connects.iter_mut().for_each(Connect::update);
         let left = deadline.saturating_duration_since(Instant::now());
-        let going_on = || connects.iter().filter(|connect| connect.ended.is_none());
-        if left.is_zero() || going_on().next().is_none() || is_enough(connects) {
+        let pending = || connects.iter().filter(|connect| connect.ended.is_none());
+        if left.is_zero() || pending().next().is_none() || is_enough(connects) {
             return;
         }
-        let sockets = going_on().filter_map(|connect| Some(connect.socket.as_ref()?.as_fd()));
-        poll::any_connected(sockets, left.min(LOOK_INTERVAL));
+        let sockets = pending().filter_map(|connect| Some(connect.socket.as_ref()?.as_fd()));
+        poll::any_connected(sockets, left.min(POLL_INTERVAL));
     }
 }
 
-/// For a probe. It then leaves no TIME_WAIT, and the server need not handle an empty connection.
+/// Makes a probe's socket close with a reset. That leaves no TIME_WAIT, and the server need not
+/// handle an empty connection.
 pub(crate) fn close_with_reset(socket: &Socket) -> Result<(), Error> {
     Ok(socket.set_linger(Some(Duration::ZERO)).doing("configure the TCP socket")?)
 }

@@ -19,7 +19,7 @@ use tokio::net::UdpSocket;
 use crate::{Error, Failure, Source, Target, wait};
 
 const HEADER_BYTES: usize = 8;
-/// Room for the replies of a fast sweep, and for probes that wait for address resolution.
+/// Large enough for the replies of a fast sweep, and for probes that wait for address resolution.
 const BUFFER_BYTES: usize = 4 << 20;
 
 /// How probes leave this host.
@@ -56,7 +56,7 @@ pub(crate) fn set_ttl(socket: &Socket, ipv6: bool, ttl: u8) -> Result<(), Error>
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Answer {
     pub(crate) sequence: u16,
-    /// The probe's whole number, if the payload had room for it.
+    /// The probe's full 64-bit number, if the payload was long enough to hold it.
     pub(crate) number: Option<u64>,
     /// Who replied, or where the failed request was going.
     address: Option<IpAddr>,
@@ -84,16 +84,16 @@ pub(crate) struct SocketKind {
 }
 
 pub(crate) struct Echo {
-    /// IPv4, IPv6; open only if a target needs it.
+    /// One for IPv4 and one for IPv6. Each is open only if a target needs it.
     channels: [Option<Channel>; 2],
-    /// A ping socket overwrites this with its own and filters for us.
+    /// A ping socket replaces this with its own identifier, and filters the replies by it.
     identifier: u16,
     request: Vec<u8>,
     buffer: Vec<u8>,
 }
 
 impl Echo {
-    /// Packets that reached this host and found the sockets full.
+    /// The number of packets that reached this host but were dropped because our sockets were full.
     pub(crate) fn overflowed(&self) -> u64 {
         self.channels
             .iter()
@@ -120,14 +120,15 @@ impl Echo {
         })
     }
 
-    /// Builds the request apart from sending it, so that this time is not in the round trip.
+    /// Builds the request before it is sent, so that building does not count in the round-trip
+    /// time.
     pub(crate) fn prepare(&mut self, to: SocketAddr, number: u64, payload_bytes: usize) {
         if self.request.len() != HEADER_BYTES + payload_bytes {
             self.request = (0..=u8::MAX).cycle().take(HEADER_BYTES + payload_bytes).collect();
         }
-        // The header has only 16 bits for the number, so the payload repeats it whole.
-        if let Some(room) = self.request[HEADER_BYTES..].first_chunk_mut() {
-            *room = number.to_be_bytes();
+        // The header has only 16 bits for the number, so the payload holds all 64.
+        if let Some(start) = self.request[HEADER_BYTES..].first_chunk_mut() {
+            *start = number.to_be_bytes();
         }
         #[expect(clippy::cast_possible_truncation, reason = "the wire's sequence number wraps")]
         write_header(&mut self.request, to.is_ipv6(), self.identifier, number as u16);
@@ -162,14 +163,14 @@ impl Echo {
     }
 }
 
-/// Into a request that has its payload.
+/// Writes the header into a request whose payload is already in place.
 pub(crate) fn write_header(request: &mut [u8], ipv6: bool, identifier: u16, sequence: u16) {
     let Some(mut packet) = MutableEchoRequestPacket::new(request) else { return };
     packet.set_icmp_type(request_type(ipv6));
     packet.set_icmp_code(pnet::packet::icmp::IcmpCode(0));
     packet.set_identifier(identifier);
     packet.set_sequence_number(sequence);
-    // The kernel does it again for all but raw IPv4.
+    // Only a raw IPv4 socket needs this. For the others, the kernel computes the checksum again.
     packet.set_checksum(util::checksum(packet.packet(), 1));
 }
 

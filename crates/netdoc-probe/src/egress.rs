@@ -16,12 +16,13 @@ use netdoc_linux::rtnetlink::{self, LinkChanges};
 use crate::firewall::RecentRules;
 use crate::{Cause, Failure, Source};
 
-/// How stale a route or the list of silent neighbours may be. It bounds the cost of a flood of failures.
+/// How old a cached route or the list of silent neighbours may be. This limits the cost of a flood
+/// of failures.
 const REFRESH_INTERVAL: Duration = Duration::from_millis(100);
 /// Routes are remembered for this many targets; a larger sweep asks each time.
 const MOST_ROUTES: usize = 1024;
 
-/// With its destination port.
+/// The protocol of a probe, with its destination port.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Probe {
     Echo,
@@ -38,11 +39,11 @@ struct Downtime {
 pub(crate) struct Egress {
     source: Source,
     changes: Option<LinkChanges>,
-    /// When the links were last read without a notice.
+    /// When the links were last read without a netlink notification.
     polled: Option<Duration>,
     links: Vec<Link>,
     subnets: Vec<Subnet>,
-    /// The latest for each interface that has been down.
+    /// The latest downtime of each interface that has been down.
     downtimes: HashMap<u32, Downtime>,
     /// The last route that each target had, and when it was last looked for.
     routes: HashMap<SocketAddr, (Option<Route>, Duration)>,
@@ -52,7 +53,7 @@ pub(crate) struct Egress {
 }
 
 impl Egress {
-    /// Where netlink is forbidden it explains nothing, and the probe goes on without it.
+    /// If netlink is forbidden, no failure is explained, but the probes still run.
     pub(crate) fn watch(source: &Source, targets: impl IntoIterator<Item = SocketAddr>) -> Self {
         let route = |to| (to, (source.route(to), Duration::ZERO));
         let mut egress = Self {
@@ -78,7 +79,7 @@ impl Egress {
         address.is_loopback() || self.subnets.iter().any(|subnet| subnet.address.addr() == address)
     }
 
-    /// Call it before sending, so that a change is dated before the probes that it hits.
+    /// Call this before sending, so that a change is dated before the probes that it affects.
     pub(crate) fn refresh(&mut self, now: Duration) {
         if self.changes.as_mut().is_some_and(LinkChanges::any) {
             self.read_links(now);
@@ -127,7 +128,7 @@ impl Egress {
         Some((link, route.mtu.filter(|&mtu| mtu < link.mtu)))
     }
 
-    /// A better account of a probe's failure, or of its timeout if there was none.
+    /// A more exact reason for a probe's failure, or for its timeout if `failure` is None.
     pub(crate) fn explain(
         &mut self,
         (to, probe): (SocketAddr, Probe),
@@ -163,8 +164,8 @@ impl Egress {
         let effect = match (failure.map(|failure| failure.cause), blocker.packet.is_reply) {
             // A UDP service may work without ever replying.
             (None, true) if protocol != UDP => "drops any reply",
-            (_, false) if blocker.rejects => "rejected it",
-            (None | Some(Cause::LocalFirewall), false) => "dropped it",
+            (_, false) if blocker.rejects => "rejected the probe",
+            (None | Some(Cause::LocalFirewall), false) => "dropped the probe",
             _ => return None,
         };
         let reason = format!("this host's firewall {effect}, by {}", blocker.rule);
@@ -182,7 +183,7 @@ impl Egress {
             return None;
         }
         let cause = failure.map(|failure| failure.cause);
-        // The notice of a lost carrier can take a second, while sends fail at once.
+        // The notification of a lost carrier can take a second, while sends fail at once.
         if cause == Some(Cause::Other)
             && self.polled.is_none_or(|at| now.saturating_sub(at) >= REFRESH_INTERVAL)
         {
@@ -199,7 +200,10 @@ impl Egress {
             Some(Cause::Refused | Cause::Prohibited)
                 if reporter.is_some() && !self.is_ours(to.ip()) =>
             {
-                Some(Failure::local(Cause::LocalFirewall, "this host's firewall rejected it"))
+                Some(Failure::local(
+                    Cause::LocalFirewall,
+                    "this host's firewall rejected the probe",
+                ))
             }
             Some(Cause::NoRoute | Cause::LinkDown | Cause::Other) => self.link_down(to, sent, now),
             Some(Cause::TooBig) => self.mtus(to, now).map(|(link, of_route)| {
@@ -214,7 +218,7 @@ impl Egress {
     }
 
     fn link_down(&mut self, to: SocketAddr, sent: Duration, now: Duration) -> Option<Failure> {
-        // The notice of a change may be read just after a probe that it hit.
+        // The notification of a change may be read just after a probe that the change affected.
         let covers = |down: &Downtime| {
             down.from <= sent + REFRESH_INTERVAL / 10 && down.until.is_none_or(|until| sent < until)
         };
@@ -222,14 +226,16 @@ impl Egress {
             return None;
         }
         let index = self.route(to, now).map(|route| route.link_index);
-        let index = index.or(self.source.link_index()).or_else(|| self.only_way_out(to.ip()))?;
+        let index =
+            index.or(self.source.link_index()).or_else(|| self.likely_interface(to.ip()))?;
         let link = &self.downtimes.get(&index).filter(|down| covers(down))?.link;
         let state = if link.up { "has no carrier" } else { "is down" };
         Some(Failure::local(Cause::LinkDown, format!("{} {state}", link.name)))
     }
 
-    /// With no route ever seen: the interface whose network holds the address, or the only one with an address.
-    fn only_way_out(&self, to: IpAddr) -> Option<u32> {
+    /// For a target that never had a route, the interface whose subnet contains it, or else the
+    /// only interface with an address.
+    fn likely_interface(&self, to: IpAddr) -> Option<u32> {
         let outward: Vec<&Subnet> =
             self.subnets.iter().filter(|subnet| subnet.dev != "lo").collect();
         let only =
@@ -249,7 +255,7 @@ impl Egress {
         }
         let protocol = if to.is_ipv4() { "ARP" } else { "neighbour discovery" };
         let reason = if self.unresolved.0.contains(&to.ip()) {
-            format!("it does not answer {protocol}")
+            format!("the target does not answer {protocol}")
         } else {
             let gateway = self
                 .route(to, now)?

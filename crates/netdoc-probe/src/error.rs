@@ -11,28 +11,28 @@ pub enum Error {
     #[error("{0}")]
     Usage(String),
     #[error(
-        "cannot resolve '{name}': {reason}. Check the spelling, give an address, or let `netdoc \
-         dns` find out why"
+        "cannot resolve '{name}': {reason}. Check the spelling, give an IP address, or run \
+         `netdoc dns` to find the cause"
     )]
     Resolve { name: String, reason: String },
     #[error(
-        "this user may open neither a ping socket nor a raw one. Allow ping sockets with `sudo \
-         sysctl -w net.ipv4.ping_group_range='{low} {high}'`, or run netdoc with sudo or \
+        "this user is not allowed to open a ping socket or a raw socket. Allow ping sockets with \
+         `sudo sysctl -w net.ipv4.ping_group_range='{low} {high}'`, or run netdoc with sudo or \
          CAP_NET_RAW"
     )]
     PingNotAllowed { low: u32, high: u32 },
-    /// With the reason, as a clause.
+    /// Holds the reason, as a clause.
     #[error("{0}")]
     NotACapture(String),
     #[error(transparent)]
     System(#[from] netdoc_linux::Error),
-    /// From the caller's sink for events.
+    /// The caller's event handler could not write.
     #[error(transparent)]
     Output(#[from] io::Error),
 }
 
 impl Error {
-    /// With a range that keeps the groups that may ping now.
+    /// The suggested range includes the groups that are already allowed to ping.
     pub(crate) fn ping_not_allowed() -> Self {
         let gid = nix::unistd::getegid().as_raw();
         let range = procfs::sysctl("net.ipv4.ping_group_range").unwrap_or_default();
@@ -44,10 +44,12 @@ impl Error {
         Self::PingNotAllowed { low: gid.min(low), high: gid.max(high) }
     }
 
-    /// Adds the next step to a failure to bind.
+    /// Adds advice to the error of a failed bind.
     pub(crate) fn of_bind(error: netdoc_linux::Error) -> Self {
         let advice = match error.errno {
-            Errno::EADDRINUSE => "it is in use. `netdoc conns -p` shows by whom, with -u for UDP",
+            Errno::EADDRINUSE => {
+                "the port is in use. `netdoc conns -p` shows which process has it (add -u for UDP)"
+            }
             Errno::EACCES => {
                 "a port below 1024 needs root or CAP_NET_BIND_SERVICE. Run netdoc with sudo"
             }

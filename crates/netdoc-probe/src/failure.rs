@@ -56,11 +56,12 @@ impl Cause {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Failure {
     pub cause: Cause,
-    /// What was said, in plain words.
+    /// The reason, in plain words. `ping --from` finds the cause in a saved table by key words of
+    /// this text, so a new wording must keep them (see `ping/log/lines.rs`).
     pub reason: Cow<'static, str>,
-    /// Who sent the ICMP message; none if this host refused to send.
+    /// The sender of the ICMP message. None if this host refused to send.
     pub reported_by: Option<IpAddr>,
-    /// Whether this host is the one that knows, though it may have told itself by ICMP.
+    /// Whether this host itself found the failure. It may have reported it to itself by ICMP.
     pub is_local: bool,
 }
 
@@ -78,30 +79,32 @@ impl Failure {
 
     pub(crate) fn of_send(errno: Errno) -> Self {
         match errno {
-            Errno::ENETUNREACH => Self::local(Cause::NoRoute, "this host has no route to it"),
+            Errno::ENETUNREACH => {
+                Self::local(Cause::NoRoute, "this host has no route to the target")
+            }
             Errno::EHOSTUNREACH => {
-                Self::local(Cause::NoRoute, "a route on this host marks it unreachable")
+                Self::local(Cause::NoRoute, "a route on this host marks the target as unreachable")
             }
             Errno::EINVAL => Self::local(
                 Cause::NoRoute,
-                "this host will not route it, as with a blackhole route",
+                "this host refuses to route the probe, perhaps because of a blackhole route",
             ),
             Errno::EADDRNOTAVAIL => {
-                Self::local(Cause::NoRoute, "this host has no address to send it from")
+                Self::local(Cause::NoRoute, "this host has no source address for the probe")
             }
             Errno::EACCES => Self::local(
                 Cause::Prohibited,
-                "a route on this host prohibits it, or it is a broadcast address",
+                "a route on this host prohibits the probe, or the target is a broadcast address",
             ),
             Errno::ENETDOWN | Errno::ENODEV | Errno::ENXIO => {
                 Self::local(Cause::LinkDown, "the interface is down")
             }
             Errno::EPERM => {
-                Self::local(Cause::LocalFirewall, "this host's firewall refused to send it")
+                Self::local(Cause::LocalFirewall, "this host's firewall refused to send the probe")
             }
-            Errno::EMSGSIZE => Self::local(Cause::TooBig, "it is larger than the MTU"),
+            Errno::EMSGSIZE => Self::local(Cause::TooBig, "the probe is larger than the MTU"),
             Errno::ENOBUFS | Errno::EAGAIN => {
-                Self::local(Cause::Other, "a queue on this host was full or dropped it")
+                Self::local(Cause::Other, "a queue on this host was full or dropped the probe")
             }
             other => Self::local(Cause::Other, other.desc().to_lowercase()),
         }
@@ -121,18 +124,16 @@ impl Failure {
             (false, 3, 2) => (Cause::Refused, "protocol unreachable".into()),
             (false, 3, 3) | (true, 1, 4) => (Cause::Refused, "port unreachable".into()),
             (false, 3, 4) | (true, 2, _) => {
-                (Cause::TooBig, format!("too big for an MTU of {}", error.info).into())
+                (Cause::TooBig, format!("packet too big for an MTU of {}", error.info).into())
             }
             (false, 3, 9 | 10 | 13) | (true, 1, 1 | 5 | 6) => {
                 (Cause::Prohibited, "prohibited by a filter".into())
             }
             (false, 3, _) | (true, 1, _) => {
-                (Cause::Unreachable, format!("unreachable, code {code}").into())
+                (Cause::Unreachable, format!("destination unreachable (ICMP code {code})").into())
             }
-            (false, 11, 0) | (true, 3, 0) => (Cause::TtlExceeded, "the TTL ran out".into()),
-            (false, 11, _) | (true, 3, _) => {
-                (Cause::Other, "its fragments did not all arrive".into())
-            }
+            (false, 11, 0) | (true, 3, 0) => (Cause::TtlExceeded, "TTL exceeded".into()),
+            (false, 11, _) | (true, 3, _) => (Cause::Other, "fragment reassembly timed out".into()),
             _ => (Cause::Other, format!("ICMP type {kind}, code {code}").into()),
         };
         Some(Self { cause, reason, reported_by: error.reporter, is_local: false })
@@ -142,7 +143,7 @@ impl Failure {
 impl std::fmt::Display for Failure {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self.reported_by.filter(|_| !self.is_local) {
-            Some(reporter) => write!(f, "{}, says {reporter}", self.reason),
+            Some(reporter) => write!(f, "{}, reported by {reporter}", self.reason),
             None => f.write_str(&self.reason),
         }
     }

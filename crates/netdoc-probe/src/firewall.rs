@@ -1,4 +1,4 @@
-//! Tries a probe on the firewall of the calling thread's network namespace.
+//! Matches a probe against the firewall rules of the calling thread's network namespace.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -11,10 +11,11 @@ use netdoc_linux::procfs;
 
 use crate::Source;
 
-/// The rules are read again after this long, or after this many times as long as reading took.
+/// The rules are read again after this duration, or after this multiple of the time that reading
+/// took, whichever is longer.
 const REFRESH: (Duration, u32) = (Duration::from_secs(1), 20);
-/// Of the time until then, this part may be spent on trying probes. It bounds the cost of a sweep.
-const WORK_SHARE: u32 = 10;
+/// Matching probes may use the refresh interval divided by this. That limits the cost of a sweep.
+const WORK_DIVISOR: u32 = 10;
 
 /// The rules as they were a moment ago, for probes that have failed.
 pub(crate) struct RecentRules {
@@ -34,7 +35,7 @@ impl RecentRules {
             ruleset,
             network,
             good_until: Instant::now() + good_for,
-            work_left: good_for / WORK_SHARE,
+            work_left: good_for / WORK_DIVISOR,
             blockers: HashMap::new(),
         }
     }
@@ -59,7 +60,8 @@ impl RecentRules {
         self.blockers.get(&to)?.as_ref()
     }
 
-    /// Each probe has a source port of its own, so the rule must discard both ends of their range.
+    /// Each probe has its own source port, so the same rule must discard both ends of the local
+    /// port range.
     fn find(&self, protocol: u8, source: &Source, to: SocketAddr) -> Option<Blocker> {
         let route = source.route(to)?;
         let range = procfs::sysctl("net.ipv4.ip_local_port_range").ok()?;
@@ -67,7 +69,8 @@ impl RecentRules {
         let [low, high] = [low, high].map(|port| {
             let first =
                 own_packet(protocol, SocketAddr::new(route.source?, port.parse().ok()?), to);
-            // With -I, the probe may leave by another interface than the one that would be followed.
+            // With -I, the probe may leave by an interface other than the one that the rule
+            // matching assumes.
             self.network.route(&first).filter(|usual| usual.link_index == route.link_index)?;
             let journey = self.network.follow(&self.ruleset, (&first, &Start::Here), false);
             Some(judge(&self.ruleset, journey, Observed::Silence, |_| None).culprit?.0)

@@ -20,12 +20,12 @@ use crate::{Cause, Error, Failure, Probe, Sending, Source};
 
 /// Long enough for the kernel to send each SYN a second time.
 const SINGLE_TRY_WAIT: Duration = Duration::from_millis(1200);
-/// Before the probe's number, in a UDP payload.
+/// In a UDP payload, this comes before the probe's number.
 const MARK: &[u8] = b"netdoc";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Answer {
-    /// The TTL ran out there.
+    /// The TTL was exceeded at this router.
     Router(IpAddr),
     Destination {
         is_icmp_error: bool,
@@ -56,11 +56,11 @@ pub(crate) struct Prober {
     identifier: u16,
     last_number: u16,
     connects: Vec<Connect>,
-    /// The last one whose probe was no longer waited for.
+    /// The latest rejection that arrived after its probe had timed out.
     pub(crate) late_rejection: Option<Answer>,
 }
 
-/// Who answers a SYN with a TTL of 1, 2 and so on, up to the last router that does.
+/// The routers that answer a SYN with a TTL of 1, 2 and so on, up to the last one that answers.
 pub(crate) fn routers_toward(to: SocketAddr, most_hops: u8) -> Result<Vec<Option<IpAddr>>, Error> {
     let mut prober = Prober::open(to, Probe::Tcp(to.port()), &Source::Any)?;
     for (flow, ttl) in (1..=most_hops).enumerate() {
@@ -117,7 +117,8 @@ impl Prober {
             }
             (_, Some((_, port)), _) => return self.connect(flow, *port, ttl),
             (_, _, Some((socket, _))) => {
-                // The payload cancels the sequence number, so that each flow keeps one checksum.
+                // The payload holds the complement of the sequence number, so that each flow keeps
+                // one checksum.
                 let words = [0, 0, 0, 0, !number, u16::try_from(flow + 1).unwrap_or_default()];
                 let mut request = words.map(u16::to_be_bytes).concat();
                 echo::write_header(&mut request, ipv6, self.identifier, number);
@@ -142,7 +143,8 @@ impl Prober {
             Socket::new(Domain::for_address(self.to), kind, None).doing("open a socket")?;
         datagram::ask_for_details(&socket, self.to.is_ipv6()).doing("configure the socket")?;
         self.source.bind(&socket, self.to.is_ipv6(), 0).map_err(Error::of_bind)?;
-        // Only now, or the kernel could have given it a port that another socket shares.
+        // This is set after the bind. Otherwise the kernel could choose a port that another socket
+        // shares.
         socket.set_reuse_address(kind == Type::STREAM).doing("configure the socket")?;
         let local = socket.local_addr().doing("read the socket's port")?.as_socket();
         Ok(local.map(|local| (socket, local.port())))
@@ -179,7 +181,7 @@ impl Prober {
         self.flows[flow].waiting = None;
     }
 
-    /// Returns at the first news, or after `longest`.
+    /// Returns as soon as something arrives, or after `longest`.
     pub(crate) fn receive(&mut self, longest: Duration) -> Result<Vec<Reply>, Error> {
         if matches!(self.probe, Probe::Tcp(_)) {
             return Ok(self.ended_connects(longest));

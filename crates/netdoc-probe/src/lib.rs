@@ -1,7 +1,7 @@
 //! The code that sends traffic, or watches it.
 //!
 //! Each probe is a state machine that is told the time and what arrived, and a thin loop that owns
-//! the sockets. Loss, lateness and wrap-around are tested on the former, without sleeping.
+//! the sockets. Tests of loss, lateness and wrap-around drive the state machine, and never sleep.
 
 pub mod check;
 mod clock;

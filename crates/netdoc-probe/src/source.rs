@@ -20,7 +20,7 @@ pub enum Source {
     },
 }
 
-/// `otherwise` says what the name is, if it is no interface's.
+/// `otherwise` completes the error "'NAME' is ..." if no interface has this name.
 pub(crate) fn interface_index(typed: &str, otherwise: &str) -> Result<u32, Error> {
     let links = rtnetlink::links()?;
     links.iter().find(|link| link.name == typed).map(|link| link.index).ok_or_else(|| {
@@ -41,7 +41,7 @@ impl Source {
         Ok(Self::Interface { name: typed.into(), index })
     }
 
-    /// A source address settles the family, unless a flag has.
+    /// A source address decides the address family, unless -4 or -6 was given.
     pub fn narrow(&self, family: Family) -> Family {
         match (self, family) {
             (Self::Address(IpAddr::V4(_)), Family::Any) => Family::V4,

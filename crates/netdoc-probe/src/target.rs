@@ -27,9 +27,9 @@ impl Family {
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Target {
-    /// As typed, unless that was just the address.
+    /// The target as it was typed. None if that was just the address.
     name: Option<Box<str>>,
-    /// With port 0; a link-local address keeps its interface here.
+    /// The port is 0. A link-local address keeps its interface here.
     address: SocketAddr,
 }
 
@@ -81,7 +81,8 @@ impl Target {
         Ok(self)
     }
 
-    /// Names, addresses and networks, in the order given and each once; and the names that do not resolve.
+    /// Expands names, addresses and networks into targets, in the given order and without
+    /// duplicates. Also returns an error for each name that does not resolve.
     pub fn expand<'a>(
         typed: impl IntoIterator<Item = &'a str>,
         family: Family,
@@ -101,7 +102,7 @@ impl Target {
                 }
             }
             if targets.len() > MOST_TARGETS {
-                return Err(too_many("these are"));
+                return Err(too_many("the list has"));
             }
         }
         if parts > 1 {
@@ -127,11 +128,11 @@ pub(crate) fn resolver_words(error: &std::io::Error) -> String {
         .to_string()
         .trim_start_matches("failed to lookup address information: ")
         .to_lowercase();
-    // musl's words for it would read as advice.
+    // musl's message for this error would read as advice.
     if words == "try again" { "temporary failure in name resolution".into() } else { words }
 }
 
-/// Without the addresses that name the network itself, or all its hosts or routers.
+/// The hosts of a network, without its network, broadcast and subnet-router anycast addresses.
 fn hosts_of(typed: &str, family: Family) -> Result<impl Iterator<Item = IpAddr>, Error> {
     let network: IpNet = typed.parse().map_err(|_| {
         Error::Usage(format!(
@@ -139,19 +140,21 @@ fn hosts_of(typed: &str, family: Family) -> Result<impl Iterator<Item = IpAddr>,
         ))
     })?;
     if !family.allows(network.addr()) {
-        return Err(Error::Usage(format!("{typed} is of the other address family")));
+        return Err(Error::Usage(format!(
+            "{typed} is not in the address family (IPv4 or IPv6) that -4, -6 or -I selects"
+        )));
     }
     let host_bits = network.max_prefix_len() - network.prefix_len();
     if u32::from(host_bits) > MOST_TARGETS.ilog2() {
-        return Err(too_many(&format!("{typed} holds")));
+        return Err(too_many(&format!("{typed} has")));
     }
     Ok(network.hosts().skip(usize::from(network.addr().is_ipv6() && host_bits > 1)))
 }
 
 fn too_many(subject: &str) -> Error {
     Error::Usage(format!(
-        "{subject} more than the limit of 65,536 targets. Take at most a /16, or a /112 of IPv6, \
-         at a time"
+        "{subject} more than the limit of 65,536 targets. Give at most a /16 of IPv4 or a /112 of \
+         IPv6 in one run"
     ))
 }
 

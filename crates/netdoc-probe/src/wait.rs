@@ -22,7 +22,7 @@ pub fn block_on<T>(probe: impl Future<Output = T>) -> Result<T> {
 /// An error on the queue wakes a socket with nothing to read.
 const WAKES: Interest = Interest::READABLE.add(Interest::ERROR);
 
-/// tokio's UDP socket serves for any datagram socket, ICMP too.
+/// tokio's UDP socket type works for any datagram socket, including ICMP.
 pub(crate) fn watch(socket: Socket) -> Result<UdpSocket> {
     socket
         .set_nonblocking(true)
@@ -30,11 +30,13 @@ pub(crate) fn watch(socket: Socket) -> Result<UdpSocket> {
         .doing("watch a socket")
 }
 
-/// Returns when there is news. The caller must then read until the socket would block.
+/// Returns when a packet or an error has arrived. The caller must then read until the socket would
+/// block.
 pub(crate) async fn readable(socket: Option<&UdpSocket>) {
     let Some(socket) = socket else { return std::future::pending().await };
     if socket.ready(WAKES).await.is_ok() {
-        // This is how tokio is told to wait for fresh news the next time. It takes one interest at a time.
+        // This clears tokio's readiness, so that the next call waits for a new event. It takes one
+        // interest at a time.
         for interest in [Interest::READABLE, Interest::ERROR] {
             socket.try_io(interest, || Err::<(), _>(std::io::ErrorKind::WouldBlock.into())).ok();
         }
@@ -50,7 +52,7 @@ pub(crate) async fn until(time: Instant) {
     }
 }
 
-/// tokio's pipe serves for any descriptor that is only waited on.
+/// tokio's pipe type works for any descriptor that is only waited on.
 pub(crate) fn watch_signals(cancel: &Cancel) -> Result<Receiver> {
     cancel
         .as_fd()

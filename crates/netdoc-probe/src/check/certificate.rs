@@ -41,7 +41,8 @@ impl Verifier {
         now: UnixTime,
     ) -> Seen {
         let Some(described) = describe(own) else {
-            let failure = TlsFailure::Certificate("it is not a valid X.509 certificate".into());
+            let failure =
+                TlsFailure::Certificate("the server did not send a valid X.509 certificate".into());
             return Seen { failure: Some(failure), ..Seen::default() };
         };
         let parsed = ParsedCertificate::try_from(own);
@@ -51,7 +52,8 @@ impl Verifier {
             parsed.as_ref().is_ok_and(|parsed| verify_server_name(parsed, name).is_ok())
         };
         let chained = parsed.and_then(|parsed| {
-            // rustls does not take a CA's certificate as a server's, and OpenSSL does if it is trusted.
+            // rustls rejects a CA certificate as a server certificate. OpenSSL accepts it if it is
+            // trusted.
             if self.roots.certificates.contains(own) {
                 return Ok(());
             }
@@ -65,7 +67,7 @@ impl Verifier {
             )
         });
         let chained =
-            chained.or_else(|error| self.is_old_but_trusted(own).then_some(()).ok_or(error));
+            chained.or_else(|error| self.is_trusted_version_1(own).then_some(()).ok_or(error));
         let validity = described.not_before.unix_s..=described.not_after.unix_s;
         let failure = match chained {
             _ if !validity.contains(&now.as_secs().cast_signed()) => Some(TlsFailure::Dates),
@@ -80,7 +82,7 @@ impl Verifier {
     }
 
     /// rustls cannot read X.509 version 1, which `openssl x509 -req` makes before OpenSSL 3.2.
-    fn is_old_but_trusted(&self, own: &CertificateDer<'_>) -> bool {
+    fn is_trusted_version_1(&self, own: &CertificateDer<'_>) -> bool {
         let Some(parsed) = version_1(own) else { return false };
         let has_signed = |root: &CertificateDer<'_>| {
             x509_parser::parse_x509_certificate(root).is_ok_and(|(_, root)| {
@@ -93,8 +95,8 @@ impl Verifier {
         self.roots.certificates.iter().any(has_signed)
     }
 
-    /// None for a later version.
-    fn verify_with_old(
+    /// Verifies a handshake signature. Returns None if the certificate is not X.509 version 1.
+    fn verify_with_version_1(
         &self,
         message: &[u8],
         certificate: &CertificateDer<'_>,
@@ -148,7 +150,7 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.verify_with_old(message, certificate, signature).unwrap_or_else(|| {
+        self.verify_with_version_1(message, certificate, signature).unwrap_or_else(|| {
             verify_tls12_signature(message, certificate, signature, &self.algorithms)
         })
     }
@@ -159,7 +161,7 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.verify_with_old(message, certificate, signature).unwrap_or_else(|| {
+        self.verify_with_version_1(message, certificate, signature).unwrap_or_else(|| {
             verify_tls13_signature(message, certificate, signature, &self.algorithms)
         })
     }
@@ -179,16 +181,19 @@ fn chain_failure(error: &rustls::Error) -> TlsFailure {
         ) => return TlsFailure::Dates,
         rustls::Error::InvalidCertificate(E::UnknownIssuer) => return TlsFailure::UnknownIssuer,
         _ if name.contains("BadSignature") => {
-            "a trusted CA has its issuer's name, but another key. The CA may have been made anew"
+            "a trusted CA has the same name as the certificate's issuer, but a different key. \
+             The CA may have been recreated"
         }
         _ if name.contains("UnsupportedCertVersion") => {
-            "it is an X.509 version 1 certificate, and no trusted CA has signed it directly"
+            "the certificate is X.509 version 1, and no trusted CA has signed it directly"
         }
-        _ if name.contains("CaUsedAsEndEntity") => "it is marked as a CA's certificate",
-        _ if name.contains("EndEntityUsedAsCa") => "its issuer is not marked as a CA",
-        _ if name.contains("InvalidPurpose") => "its extended key usage does not allow a server",
+        _ if name.contains("CaUsedAsEndEntity") => "the certificate is marked as a CA certificate",
+        _ if name.contains("EndEntityUsedAsCa") => "the certificate's issuer is not marked as a CA",
+        _ if name.contains("InvalidPurpose") => {
+            "the certificate's extended key usage does not allow server authentication"
+        }
         _ if name.contains("UnsupportedSignatureAlgorithm") => {
-            "it is signed with an algorithm that netdoc does not accept, such as SHA-1"
+            "the certificate is signed with an algorithm that netdoc does not accept, such as SHA-1"
         }
         _ => return TlsFailure::Certificate(outside_text(error.to_string().as_bytes())),
     };
@@ -251,7 +256,8 @@ fn host_name(name: &GeneralName<'_>) -> Option<String> {
 }
 
 fn date(time: ASN1Time) -> Date {
-    // A certificate that never expires has the last second of the year 9999, which is past jiff's last.
+    // A certificate that never expires ends in the last second of the year 9999, which is outside
+    // jiff's range.
     let moment = jiff::Timestamp::from_second(time.timestamp()).unwrap_or(jiff::Timestamp::MAX);
     Date { unix_s: time.timestamp(), shown: moment.strftime("%Y-%m-%d %H:%M UTC").to_string() }
 }

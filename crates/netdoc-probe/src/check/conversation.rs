@@ -1,4 +1,5 @@
-//! All that is said on one connection, and the further connections that explain a failure of it.
+//! The proxy tunnel, TLS handshake and HTTP request on one connection, and the extra connections
+//! that explain why one of them failed.
 
 use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
@@ -13,9 +14,9 @@ use crate::Error;
 use crate::connect::{self, Connect};
 use crate::http::{Address, Trust, USER_AGENT};
 
-/// Every IPv4 path carries it.
+/// Segments of this size fit every IPv4 path.
 const SMALL_MSS_BYTES: u32 = 536;
-/// With it, a packet has the 1280 bytes that every IPv6 path carries.
+/// With this MSS a packet has 1280 bytes, which fits every IPv6 path.
 const SMALL_IPV6_MSS_BYTES: u32 = 1220;
 const RETRY_WAIT: Duration = Duration::from_millis(1500);
 
@@ -24,13 +25,13 @@ pub(super) struct Conversation<'a> {
     pub(super) address: &'a Address,
     pub(super) proxy: Option<&'a ChosenProxy>,
     pub(super) trust: &'a Trust,
-    /// For each of its parts.
+    /// The timeout for each step: the tunnel, the TLS handshake and the request.
     pub(super) wait: Duration,
 }
 
 impl Conversation<'_> {
-    /// With the address that a redirect leads to.
-    pub(super) fn hold(&self, stream: TcpStream) -> (Exchange, Option<Address>) {
+    /// Also returns the address that a redirect leads to.
+    pub(super) fn run(&self, stream: TcpStream) -> (Exchange, Option<Address>) {
         let (mut wire, mut exchange) = (Wire::new(stream), Exchange::default());
         let location = self.speak(&mut wire, &mut exchange);
         exchange.has_unacknowledged_data = wire.has_unacknowledged_data();
@@ -43,7 +44,7 @@ impl Conversation<'_> {
         let mut next = None;
         match exchange.request.as_mut().map(|request| &mut request.outcome) {
             Some(Ok(response)) => {
-                // A server can repeat the request, with its credentials.
+                // A server can echo the request, including its credentials.
                 response.excerpt = response.excerpt.take().filter(|_| !has_secrets);
                 response.is_from_proxy &= self.proxy.is_some() && exchange.tls.is_none();
                 let location =
@@ -65,7 +66,7 @@ impl Conversation<'_> {
     fn speak(&self, wire: &mut Wire, exchange: &mut Exchange) -> Option<String> {
         let target = &self.address.target;
         if target.speaks_tls && self.proxy.is_some() {
-            wire.allow(self.wait);
+            wire.set_deadline_after(self.wait);
             let to = target.endpoint();
             let text = request_text(&format!("CONNECT {to}"), &to, &[self.proxy_credentials()]);
             let tunnel = exchange.tunnel.insert(request::send(wire, &text, true).0);
@@ -73,7 +74,7 @@ impl Conversation<'_> {
         }
         let mut session = None;
         if target.speaks_tls {
-            wire.allow(self.wait);
+            wire.set_deadline_after(self.wait);
             let (tls, established) = tls::handshake(wire, target, self.trust);
             exchange.tls = Some(tls);
             session = Some(established?);
@@ -81,7 +82,7 @@ impl Conversation<'_> {
         if !target.speaks_http {
             return None;
         }
-        wire.allow(self.wait);
+        wire.set_deadline_after(self.wait);
         let (request, location) = match &mut session {
             Some(session) => {
                 request::send(&mut rustls::Stream::new(session, wire), &self.get(), false)
@@ -108,12 +109,13 @@ impl Conversation<'_> {
         }
     }
 
-    /// After a stall. A server that stalls now and then is told from an MTU black hole by trying twice.
+    /// Tries again after a stall, with a small MSS and with the usual one. The small MSS must work
+    /// twice, so that a server that stalls now and then is not mistaken for an MTU black hole.
     pub(super) fn retry(&self, to: SocketAddr) -> Result<Option<Retry>, Error> {
         let mss_bytes = if to.is_ipv4() { SMALL_MSS_BYTES } else { SMALL_IPV6_MSS_BYTES };
         let again = |mss_bytes: Option<u32>, wait: Duration| {
             let began = Instant::now();
-            let held = open(to, mss_bytes)?.map(|stream| Self { wait, ..*self }.hold(stream).0);
+            let held = open(to, mss_bytes)?.map(|stream| Self { wait, ..*self }.run(stream).0);
             Ok::<_, Error>(held.map(|exchange| (exchange, began.elapsed())))
         };
         let Some((small, took)) = again(Some(mss_bytes), RETRY_WAIT)? else { return Ok(None) };
@@ -154,7 +156,7 @@ impl Conversation<'_> {
             return Ok(false);
         };
         let mut wire = Wire::new(stream);
-        wire.allow(RETRY_WAIT);
+        wire.set_deadline_after(RETRY_WAIT);
         if target.speaks_tls {
             let text = request_text("GET /", self.address.authority(), &[]);
             // A TLS port of nginx or Apache answers a plain request with 400.
@@ -168,7 +170,7 @@ impl Conversation<'_> {
     }
 }
 
-/// None if it does not connect.
+/// Returns None if the connect fails.
 fn open(to: SocketAddr, mss_bytes: Option<u32>) -> Result<Option<TcpStream>, Error> {
     let mut connects = [Connect::begin_with(to, |socket| {
         Ok(mss_bytes.map_or(Ok(()), |bytes| socket.set_tcp_mss(bytes)).doing("set the MSS")?)

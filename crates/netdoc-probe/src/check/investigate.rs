@@ -19,15 +19,18 @@ use crate::connect::{self, Connect};
 use crate::echo::Echo;
 use crate::{Error, Sending, Target, block_on, hops};
 
-/// Before and after the probes, to see what other traffic does to the counters.
-const QUIET: Duration = Duration::from_millis(150);
-/// For the replies to arrive. All must be over before the kernel resends a SYN, after a second.
-const PROBING: Duration = Duration::from_millis(250);
+/// The counters are also watched for this long before and after the probes, to measure how much
+/// other traffic raises them.
+const BASELINE_PERIOD: Duration = Duration::from_millis(150);
+/// How long to wait for replies. All three periods must end before the kernel resends a SYN, which
+/// it does after a second.
+const PROBE_PERIOD: Duration = Duration::from_millis(250);
 /// A ruleset that takes longer to read is only matched, and its counters are not compared.
 const SLOWEST_READING: Duration = Duration::from_millis(300);
 const MOST_HOPS: u8 = 30;
-/// Addresses for documentation, which no rule is likely to name. They are only tried on the rules.
-const STRANGERS: (Ipv4Addr, Ipv6Addr) =
+/// Addresses reserved for documentation, which no rule is likely to name. They are only matched
+/// against the rules, and no packet has them.
+const OUTSIDE_CLIENTS: (Ipv4Addr, Ipv6Addr) =
     (Ipv4Addr::new(203, 0, 113, 77), Ipv6Addr::new(0x2001, 0xdb8, 0x77, 0, 0, 0, 0, 1));
 
 struct Subject<'a> {
@@ -35,7 +38,8 @@ struct Subject<'a> {
     ruleset: Ruleset,
     journey: Journey,
     compares_counters: bool,
-    /// Before the first quiet time, before the probes, after them, and after the second quiet time.
+    /// Taken before the first baseline period, before the probes, after the probes, and after the
+    /// second baseline period.
     readings: Vec<Reading>,
 }
 
@@ -65,7 +69,8 @@ pub(super) fn stall_of(attempt: &Attempt, exchange: &Exchange) -> Investigation 
     }
 }
 
-/// For a connect that worked, where it says little about those whom the user has in mind.
+/// Finds clients that the firewall would block although netdoc's own connect worked: the user who
+/// ran sudo, and other hosts.
 pub(super) fn blocked_clients(attempt: &Attempt) -> Vec<(OtherClient, Blocker)> {
     let as_user = || {
         let id = |name| std::env::var(name).ok()?.parse().ok();
@@ -82,8 +87,9 @@ pub(super) fn blocked_clients(attempt: &Attempt) -> Vec<(OtherClient, Blocker)> 
         let link =
             side.network.links.iter().find(|link| link.name == *device && link.name != "lo")?;
         side.start = Start::Arrives(side.network.interface(link.index)?);
-        let stranger = if attempt.to.is_ipv4() { STRANGERS.0.into() } else { STRANGERS.1.into() };
-        side.first = Packet::first(TCP, SocketAddr::new(stranger, attempt.source_port), attempt.to);
+        let client =
+            if attempt.to.is_ipv4() { OUTSIDE_CLIENTS.0.into() } else { OUTSIDE_CLIENTS.1.into() };
+        side.first = Packet::first(TCP, SocketAddr::new(client, attempt.source_port), attempt.to);
         Some((OtherClient::OtherHost, side.verdict().culprit?.0))
     };
     as_user().into_iter().chain(from_outside()).collect()
@@ -145,11 +151,11 @@ fn probe_and_count(subjects: &mut [Subject<'_>], to: SocketAddr) -> Result<Vec<C
         subjects.iter_mut().try_for_each(Subject::add_reading)
     };
     read(Duration::ZERO)?;
-    read(QUIET)?;
+    read(BASELINE_PERIOD)?;
     let probes = (0..PROBES).map(|_| Connect::begin_with(to, connect::close_with_reset));
     let probes = probes.collect::<Result<_, _>>()?;
-    read(PROBING)?;
-    read(QUIET)?;
+    read(PROBE_PERIOD)?;
+    read(BASELINE_PERIOD)?;
     Ok(probes)
 }
 
@@ -215,7 +221,7 @@ fn probed(rise: impl Fn(usize) -> Option<u64>) -> Option<Probed> {
     Some(Probed { during: rise(1)?, beside: rise(0)? + rise(2)? })
 }
 
-/// Where a trace cannot be started, the verdict stays as it is and says why.
+/// If a trace cannot be started, the verdict is unchanged and records the reason.
 fn trace(
     subjects: &[Subject<'_>],
     views: &mut [HostView],
@@ -231,7 +237,7 @@ fn trace(
         }
         connect::close_with_reset(socket)
     })?;
-    connect::wait(&mut [probe], Instant::now() + 2 * PROBING, |_| false);
+    connect::wait(&mut [probe], Instant::now() + 2 * PROBE_PERIOD, |_| false);
     for ((subject, view), trace) in subjects.iter().zip(views).zip(started) {
         match trace.and_then(Trace::finish) {
             Ok(dropped_at) => {
@@ -243,7 +249,7 @@ fn trace(
     Ok(())
 }
 
-/// The pings have their answers by the time that the hops have.
+/// The pings need no wait of their own, because probing the hops takes long enough.
 #[expect(clippy::unused_async, reason = "the ICMP socket is registered with tokio")]
 async fn hops_and_ping(to: SocketAddr) -> Result<(Vec<Option<IpAddr>>, Option<bool>), Error> {
     let mut server = to;

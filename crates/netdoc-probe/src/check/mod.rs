@@ -1,4 +1,4 @@
-//! Goes to a service step by step, and looks further where a step fails.
+//! Connects to a service step by step, and investigates the step that fails.
 
 pub(crate) mod certificate;
 mod conversation;
@@ -32,14 +32,14 @@ use crate::{Error, Family};
 /// Longer than the 3 s after which ARP gives up.
 const CONNECT_WAIT: Duration = Duration::from_millis(3500);
 const ANSWER_WAIT: Duration = Duration::from_secs(5);
-/// For the name and for the connect, when the target is tried without the proxy.
+/// The timeout for the lookup and for the connect when the target is tried without the proxy.
 const DIRECT_WAIT: Duration = Duration::from_millis(750);
 const MOST_REDIRECTS: usize = 10;
 const LONGEST_OUTSIDE_TEXT: usize = 160;
 
 pub struct Config<'a> {
     pub family: Family,
-    /// For the connect, and for each answer after it.
+    /// The timeout for the connect, and for each answer after it.
     pub timeout: Option<Duration>,
     pub traces_firewall: bool,
     pub libc: Libc,
@@ -96,7 +96,8 @@ fn choose_proxy(
     Ok(chosen)
 }
 
-/// Those of the proxy, if there is one. None if the name does not resolve.
+/// The addresses to connect to, which are the proxy's if there is a proxy. The list is empty if the
+/// name does not resolve.
 fn find_addresses(check: &mut Check, config: &Config<'_>) -> Result<Vec<SocketAddr>, Error> {
     let (host, port) = (check.proxy.as_ref())
         .map_or((&check.target.host, check.target.port), |proxy| (&proxy.host, proxy.port));
@@ -104,7 +105,7 @@ fn find_addresses(check: &mut Check, config: &Config<'_>) -> Result<Vec<SocketAd
         check.name = None;
         if !config.family.allows(address.ip()) {
             return Err(Error::Usage(format!(
-                "{host} is of the other address family. Leave out -4 or -6"
+                "{host} is not in the address family that -4 or -6 selects. Leave out that option"
             )));
         }
         return Ok(vec![address]);
@@ -118,7 +119,8 @@ fn find_addresses(check: &mut Check, config: &Config<'_>) -> Result<Vec<SocketAd
     Ok(check.name.insert(name).addresses.clone().unwrap_or_default())
 }
 
-/// Without the proxy, or with the addresses from DNS in place of those from the hosts file.
+/// After a failure, tries without the proxy, or with the addresses from DNS in place of those from
+/// the hosts file.
 fn try_other_ways(
     check: &mut Check,
     conversation: &Conversation<'_>,
@@ -139,7 +141,7 @@ fn try_other_ways(
     Ok(())
 }
 
-/// None if the name does not resolve at once. Behind a proxy, it often does not.
+/// Returns None if the name does not resolve quickly, which is common behind a proxy.
 fn connects_directly(target: &Target, config: &Config<'_>) -> Result<Option<bool>, Error> {
     let look_up = || {
         let found = SystemQuestion::ask(&target.host, config.family).finish(DIRECT_WAIT);

@@ -1,4 +1,5 @@
-//! Looks up the name as programs do, and asks the servers directly only if that goes badly.
+//! Looks up the name as programs do, and asks the DNS servers directly only if that fails or is
+//! slow.
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
@@ -17,8 +18,8 @@ const SLOW_LOOKUP: Duration = Duration::from_millis(500);
 /// glibc goes on to the second server after 5 s.
 const LONGEST_WAIT: Duration = Duration::from_millis(6500);
 const SERVER_WAIT: Duration = Duration::from_millis(2500);
-/// For a name that the hosts file has answered already.
-const SECOND_OPINION_WAIT: Duration = Duration::from_secs(1);
+/// How long to wait for DNS about a name that the hosts file has already answered.
+const DNS_COMPARISON_WAIT: Duration = Duration::from_secs(1);
 const MOST_ADDRESSES: usize = 16;
 
 pub(super) fn resolve(name: &str, port: u16, config: &Config<'_>) -> Result<Resolution, Error> {
@@ -87,7 +88,7 @@ fn blocker_toward(server: SocketAddr, config: &Config<'_>) -> Option<DnsBlocker>
         .or_else(in_outer)
 }
 
-/// What DNS has for a name from the hosts file, apart from the addresses that were tried.
+/// For a name from the hosts file, returns its addresses in DNS if none of them has been tried.
 pub(super) fn other_addresses(
     name: &mut Resolution,
     config: &Config<'_>,
@@ -98,7 +99,7 @@ pub(super) fn other_addresses(
         addresses: Ok(tried.iter().map(SocketAddr::ip).collect()),
         took: name.took,
     };
-    let wait = Some(SECOND_OPINION_WAIT);
+    let wait = Some(DNS_COMPARISON_WAIT);
     let lookup: NameLookup =
         dns::look_up_beside(&name.name, config.libc, config.family, wait, from_file).ok()?;
     let others = at_port(lookup.dns_answer()?.1.addresses(), tried.first()?.port());
@@ -107,7 +108,7 @@ pub(super) fn other_addresses(
     (!agrees).then_some(others)
 }
 
-/// Each once. Of too many, both families keep a share.
+/// Removes duplicates, and limits each address family to half of `MOST_ADDRESSES`.
 fn at_port(addresses: &[IpAddr], port: u16) -> Vec<SocketAddr> {
     let mut kept: Vec<SocketAddr> = Vec::new();
     for address in addresses.iter().map(|address| SocketAddr::new(address.to_canonical(), port)) {

@@ -13,7 +13,7 @@ use crate::http::{basic_credentials, may_have_split_password};
 
 const DEFAULT_PORT: u16 = 1080;
 
-/// The variables of netdoc, or of the container that is checked.
+/// The environment variables of netdoc, or of the container that is checked.
 #[derive(Default)]
 pub struct Environment {
     variables: HashMap<String, String>,
@@ -29,7 +29,7 @@ pub(super) struct ChosenProxy {
 
 pub(super) enum Choice {
     Through(ChosenProxy),
-    /// With the reason, if a proxy variable is set.
+    /// Holds the reason why no proxy is used, if a proxy variable is set.
     Direct(Option<String>),
 }
 
@@ -72,14 +72,16 @@ impl Environment {
         Ok(Choice::Direct(reason))
     }
 
-    /// A variable that the user may expect to apply.
+    /// Explains why a variable that the user may expect to apply has no effect.
     fn overlooked(&self, names: &[&str]) -> Option<String> {
         let is_inherited = |name: &&&str| {
             self.first_of(&["SUDO_USER"]).is_some()
                 && procfs::inherited_values(name).iter().any(|value| !value.is_empty())
         };
         match names.iter().find(is_inherited).filter(|_| self.of_process.is_none()) {
-            Some(name) => Some(format!("sudo has removed {name}. `sudo -E` keeps it")),
+            Some(name) => {
+                Some(format!("sudo has removed {name} from the environment. `sudo -E` keeps it"))
+            }
             None => self.first_of(&["HTTP_PROXY", "http_proxy", "https_proxy", "HTTPS_PROXY"]).map(
                 |(name, _)| {
                     format!("{name} is set, but for this URL curl and netdoc read {}", names[0])
@@ -91,7 +93,8 @@ impl Environment {
     fn parse(&self, variable: &str, value: &str) -> Result<ChosenProxy, Error> {
         let refused = |reason: &str| {
             Error::Usage(format!(
-                "cannot use the proxy in {variable}: {reason}. To check without a proxy, set no_proxy='*'"
+                "cannot use the proxy in {variable}: {reason}. To check without a proxy, set \
+                 no_proxy='*'"
             ))
         };
         let (scheme, rest) = value.split_once("://").unwrap_or(("http", value));
@@ -100,7 +103,7 @@ impl Environment {
         } else if may_have_split_password(rest) {
             return Err(refused("in its password, write /, ? and # as %2F, %3F and %23"));
         }
-        // Under the scheme http, the parser would not tell port 80 from none.
+        // With the scheme http, the parser would not distinguish port 80 from a missing port.
         let url =
             Url::parse(&format!("proxy://{rest}")).map_err(|error| refused(&error.to_string()))?;
         let host = url.host_str().ok_or_else(|| refused("it has no host"))?;
@@ -116,7 +119,7 @@ impl Environment {
     }
 }
 
-/// A name stands for its subdomains too. A `*` means something only if it is the whole list.
+/// A name also matches its subdomains. A `*` is a wildcard only if it is the whole list.
 fn is_listed(host: &str, list: &str) -> bool {
     let matches = |entry: &str| match host.parse::<IpAddr>() {
         Ok(address) => {

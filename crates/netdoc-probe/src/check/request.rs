@@ -12,7 +12,7 @@ use crate::http::response::{Head, Part, ResponseReader};
 /// Enough to show that full-size packets arrive.
 const MOST_BODY_BYTES: u64 = 64 << 10;
 const KEPT_BODY_BYTES: usize = 4096;
-/// They mark a response that a forward proxy made itself.
+/// These headers mark a response that a forward proxy made itself.
 const PROXY_HEADERS: [&str; 2] = ["x-squid-error", "proxy-authenticate"];
 
 #[derive(Default)]
@@ -25,7 +25,7 @@ struct Progress {
     location: Option<String>,
 }
 
-/// With the `Location` header as it was sent.
+/// Also returns the `Location` header, exactly as the server sent it.
 pub(super) fn send(
     stream: &mut (impl Read + Write),
     text: &str,
@@ -54,7 +54,7 @@ impl Progress {
         is_tunnel: bool,
         began: Instant,
     ) -> io::Result<()> {
-        // A server that has refused may have said why, so its answer is read in any case.
+        // Even if the write fails, the server may have sent a reason, so its answer is still read.
         let sent = stream.write_all(text.as_bytes());
         let (mut reader, mut buffer) = (ResponseReader::new(is_tunnel), vec![0; 16 << 10]);
         let (mut first_byte, mut last_byte) = (None, began);

@@ -1,4 +1,4 @@
-//! Tells a reset by the first router from one by the server, by its TTL.
+//! Uses the TTL of a reset to tell whether the first router or the server sent it.
 
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};

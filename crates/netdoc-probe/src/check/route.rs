@@ -19,7 +19,7 @@ pub(super) fn kernel_route(to: SocketAddr) -> netdoc_linux::Result<routes::Route
     routes::for_flow(to, Selectors { source: first.source, ..selectors })
 }
 
-/// With the time that the kernel took to answer.
+/// Also returns the time that the kernel took to answer.
 pub(super) fn toward(
     to: SocketAddr,
     source_port: u16,
@@ -61,7 +61,7 @@ fn described(
     };
     let link = rtnetlink::links()?.into_iter().find(|link| link.index == route.link_index);
     let kind = link.as_ref().and_then(|link| link.kind.as_deref()).unwrap_or_default();
-    // A router can hold a million routes, so they are read only where the words need them.
+    // A router can hold a million routes, so they are read only when the description needs them.
     let policy = (route.table != MAIN_TABLE && !route.is_local).then(|| {
         let words = policy_routing::toward(flow.destination)
             .unwrap_or_default()
@@ -83,7 +83,8 @@ fn described(
     }))
 }
 
-/// No route, and the routes and rules of the kinds unreachable, blackhole and prohibit.
+/// True if there is no route, or if a route or rule of type unreachable, blackhole or prohibit
+/// matches.
 fn is_refusal(errno: Errno) -> bool {
     matches!(errno, Errno::ENETUNREACH | Errno::EHOSTUNREACH | Errno::EINVAL | Errno::EACCES)
 }

@@ -18,7 +18,7 @@ use netdoc_linux::{firewall, link_stack, neighbours, procfs, routes, rtnetlink};
 use super::route;
 
 pub(super) struct Side<'a> {
-    /// None for the one that the check runs in.
+    /// None for the namespace that the check runs in.
     namespace: Option<&'a OpenNamespace>,
     pub(super) network: Network,
     pub(super) first: Packet,
@@ -67,7 +67,7 @@ impl<'a> Side<'a> {
         }
     }
 
-    /// Call it inside the namespace.
+    /// Must be called inside this side's namespace.
     pub(super) fn view(&self, firewall: FirewallVerdict) -> HostView {
         let arrival = match &self.start {
             Start::Here => None,
@@ -106,12 +106,13 @@ impl<'a> Side<'a> {
     }
 
     fn bridge_left(&self, arrival: u32) -> Option<String> {
-        let way_back =
+        let return_link =
             self.network.link(routes::toward(self.first.source, None, None).ok()?.link_index)?;
-        (way_back.kind == "bridge" && way_back.index != arrival).then(|| way_back.name.clone())
+        (return_link.kind == "bridge" && return_link.index != arrival)
+            .then(|| return_link.name.clone())
     }
 
-    /// By its rules alone, without any probe.
+    /// Judges the firewall by its rules alone, without sending a probe.
     pub(super) fn verdict(&self) -> FirewallVerdict {
         let judged = self.inside(|| {
             let ruleset = firewall::read();
@@ -124,13 +125,13 @@ impl<'a> Side<'a> {
         })
     }
 
-    /// Tables that see the flow, and that netdoc does not try it on.
+    /// Names a table that the flow passes through but that netdoc does not evaluate.
     pub(super) fn unfollowed(&self, ruleset: &Ruleset) -> Option<Missing> {
         let Start::Arrives(arrival) = &self.start else { return None };
         self.network.link(arrival.index).filter(|link| link.kind == "bridge")?;
         let table = ruleset.tables.iter().find(|table| table.family == Family::Bridge)?;
         Some(Missing::new(format!(
-            "netdoc does not follow the rules of table bridge {}",
+            "netdoc does not evaluate the rules of the nftables table 'bridge {}'",
             table.name
         )))
     }

@@ -31,7 +31,7 @@ impl ResolvesClientCert for NoClientCertificate {
     }
 }
 
-/// With the session, if the handshake worked.
+/// Also returns the session, if the handshake succeeded.
 pub(super) fn handshake(
     wire: &mut Wire,
     target: &Target,
@@ -83,7 +83,7 @@ pub(super) fn handshake(
     (tls, session.ok())
 }
 
-/// An alert or a handshake record, of version 3.x.
+/// Whether the bytes begin a TLS alert or handshake record of version 3.x.
 pub(super) fn is_record(start: &[u8]) -> bool {
     matches!(start, [21 | 22] | [21 | 22, 3, ..])
 }
@@ -99,7 +99,7 @@ fn failure(error: &io::Error, start: &[u8]) -> TlsFailure {
     }
 }
 
-/// Such as "handshake failure".
+/// The name of the TLS alert that was received, such as "handshake failure".
 pub(super) fn alert(error: &io::Error) -> Option<String> {
     let rustls::Error::AlertReceived(alert) = error.get_ref()?.downcast_ref()? else { return None };
     let mut words = String::new();

@@ -13,14 +13,14 @@ use crate::http::Address;
 
 /// As in curl, the first address has this long before a later one is used.
 const HEAD_START: Duration = Duration::from_millis(200);
-/// Once one address works, the others have time for a SYN and its repetition.
+/// Once one address works, the others still get enough time for a SYN and one retransmission.
 pub(super) const SHORT_WAIT: Duration = Duration::from_millis(2200);
 
-/// A visit whose other connects may still go on.
+/// A visit whose connects to the other addresses may still be in progress.
 pub(super) struct OpenVisit {
     began: Instant,
     wait: Duration,
-    /// The one that was used stands first.
+    /// The connect that was used comes first.
     connects: Vec<Connect>,
     exchange: Exchange,
     /// Where a redirect leads.
@@ -48,7 +48,7 @@ impl OpenVisit {
 
     pub(super) fn talk(mut self, conversation: &Conversation<'_>) -> Result<Self, Error> {
         if self.is_connected() {
-            (self.exchange, self.next) = conversation.hold(self.connects[0].take_stream()?);
+            (self.exchange, self.next) = conversation.run(self.connects[0].take_stream()?);
         }
         Ok(self)
     }
@@ -80,7 +80,7 @@ fn attempt(connect: Connect) -> Attempt {
     Attempt { to, source_port, route, route_took, ending, took, investigation }
 }
 
-/// Looks further into whatever has failed.
+/// Investigates whatever has failed.
 pub(super) fn explain(
     visit: &mut Visit,
     conversation: &Conversation<'_>,

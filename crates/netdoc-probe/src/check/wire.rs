@@ -29,7 +29,7 @@ impl Wire {
         }
     }
 
-    pub(super) fn allow(&mut self, wait: Duration) {
+    pub(super) fn set_deadline_after(&mut self, wait: Duration) {
         self.deadline = Instant::now() + wait;
         self.start.clear();
     }
@@ -76,7 +76,7 @@ impl Write for Wire {
     }
 }
 
-/// rustls would take the socket's own error for that of a socket that does not block.
+/// A socket timeout gives `WouldBlock`, which rustls would take to mean a non-blocking socket.
 fn as_timeout(error: io::Error) -> io::Error {
     if error.kind() == ErrorKind::WouldBlock { ErrorKind::TimedOut.into() } else { error }
 }

@@ -24,7 +24,7 @@ impl Segment {
         self.has(TcpFlags::ACK)
     }
 
-    /// As tcpdump prints them.
+    /// The flags, as tcpdump prints them.
     pub fn flag_letters(&self) -> String {
         let set = FLAGS.iter().filter(|(_, flag)| self.has(*flag)).map(|(letter, _)| letter);
         if self.flags == 0 { "none".into() } else { set.collect() }
@@ -42,7 +42,7 @@ impl Segment {
     }
 }
 
-/// With wrap-around.
+/// The signed distance between two sequence numbers, allowing for wrap-around.
 fn distance(from: u32, to: u32) -> i64 {
     to.wrapping_sub(from).cast_signed().into()
 }
@@ -67,7 +67,8 @@ impl Conversation {
         Self { isn, next_seq: isn, ..Self::default() }
     }
 
-    /// A segment that is given its own sequence number does not move the count, so a step can send bytes again.
+    /// A segment with an explicit sequence number does not advance `next_seq`, so a step can send
+    /// the same bytes again.
     pub(super) fn make(&mut self, planned: &Planned) -> Segment {
         let is_syn = planned.flags & TcpFlags::SYN != 0;
         let usual_seq = if is_syn { self.isn } else { self.next_seq };
@@ -128,7 +129,8 @@ impl Conversation {
         self.sent.len()
     }
 
-    /// Of our payload: the bytes that were sent, and those acknowledged. A byte that was sent twice counts once.
+    /// The payload bytes that were sent, and those that were acknowledged. A byte that was sent
+    /// twice counts once.
     pub fn payload_bytes(&self) -> (usize, usize) {
         let offsets = |segment: &Segment| -> Range<i64> {
             let start = distance(self.isn, segment.seq) + i64::from(segment.has(TcpFlags::SYN));
@@ -138,8 +140,8 @@ impl Conversation {
         (all.len(), all.iter().filter(|offset| (1..self.acked_offset()).contains(offset)).count())
     }
 
-    /// What ends the connection at the peer, unless it has ended. A peer takes a reset only at the very number that
-    /// it expects.
+    /// The reset that ends the connection at the peer, or None if it has already ended. A peer
+    /// accepts a reset only with exactly the sequence number that it expects.
     pub(super) fn final_reset(&self) -> Option<Segment> {
         let expected = self.highest_ack.unwrap_or(self.isn.wrapping_add(1));
         let sent = |flag| self.sent.iter().filter(move |segment| segment.has(flag));

@@ -21,7 +21,7 @@ pub use script::Script;
 use script::Step;
 pub use wire::Wire;
 
-/// Beyond the round trip. Linux delays an ACK by 40 ms.
+/// How long to wait for an answer, in addition to the round trip. Linux delays an ACK by 40 ms.
 const ANSWER_DELAY: Duration = Duration::from_millis(60);
 const SAVE: &str = "save the capture";
 
@@ -35,9 +35,9 @@ pub enum Origin {
 
 #[derive(Debug)]
 pub struct Config {
-    /// None for a random one.
+    /// The initial sequence number, or None for a random one.
     pub isn: Option<u32>,
-    /// For the answer to a SYN, and for the last acknowledgement.
+    /// How long to wait for the answer to a SYN, and for the last acknowledgement.
     pub timeout: Duration,
     pub save: Option<File>,
 }
@@ -67,7 +67,7 @@ pub fn play(
     let capture = config.save.map(|file| Writer::begin(file, u16::MAX)).transpose().doing(SAVE)?;
     let mut player = Player { wire, conversation, capture, cancel, tell };
     let steps_left = player.follow(&script.0, config.timeout);
-    // Also after an error, so that nothing stays open at the peer.
+    // The reset is also sent after an error, so that nothing stays open at the peer.
     let cleaned = player.conversation.final_reset().map_or(Ok(()), |reset| {
         let packet = player.wire.send(&reset)?;
         player.report(Timestamp::now(), Origin::CleanUp, &reset, &packet)
@@ -79,7 +79,7 @@ pub fn play(
 }
 
 impl<Tell: FnMut(Timestamp, Origin, &Segment) -> io::Result<()>> Player<'_, Tell> {
-    /// Gives the number of steps that were not played.
+    /// Returns the number of steps that were not played.
     fn follow(&mut self, steps: &[Step], timeout: Duration) -> Result<usize, Error> {
         let (mut held, mut answer_time) = (Vec::new(), ANSWER_DELAY);
         for (index, step) in steps.iter().enumerate() {
@@ -104,7 +104,7 @@ impl<Tell: FnMut(Timestamp, Origin, &Segment) -> io::Result<()>> Player<'_, Tell
                     segments.iter().all(|sent| now.is_acknowledged(sent))
                 })?;
             }
-            // Another SYN may still open it.
+            // If the next step is another SYN, that may still open the connection.
             let retries = matches!(steps.get(index + 1), Some(Step::Segment(next)) if next.flags == TcpFlags::SYN);
             let has_failed =
                 self.conversation.received_count == 0 || self.conversation.peer_has_reset;

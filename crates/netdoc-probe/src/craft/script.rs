@@ -8,10 +8,11 @@ use pnet::packet::tcp::TcpFlags;
 use crate::Error;
 
 const MOST_STEPS: usize = 100;
-/// It fits the smallest MTU that IPv6 allows.
+/// A segment of this size fits the smallest MTU that IPv6 allows.
 pub(super) const LONGEST_TEXT_BYTES: u16 = 1220;
 const LONGEST_WAIT: Duration = Duration::from_hours(1);
-const WORDS: &str = "The steps are syn, ack, send=TEXT, fin, rst, wait=TIME and release. After a segment's step may come seq=N, ack=N, flags=LETTERS, win=N and hold";
+const STEPS_HELP: &str = "The steps are syn, ack, send=TEXT, fin, rst, wait=TIME and release. \
+    A step that sends a segment can be followed by seq=N, ack=N, flags=LETTERS, win=N and hold";
 
 /// In tcpdump's order and with its letters.
 pub(super) const FLAGS: [(char, u8); 8] = [
@@ -76,7 +77,7 @@ impl Number {
 
 fn payload(text: &str) -> Result<Vec<u8>, String> {
     const ESCAPES: &str =
-        r"after a backslash comes r, n, t, another backslash, or x and two hex digits";
+        "a backslash must be followed by r, n, t, another backslash, or x and two hex digits";
     let (mut bytes, mut typed) = (Vec::new(), text.bytes());
     while let Some(byte) = typed.next() {
         bytes.push(match (byte == b'\\').then(|| typed.next()) {
@@ -93,7 +94,7 @@ fn payload(text: &str) -> Result<Vec<u8>, String> {
         });
     }
     if !(1..=LONGEST_TEXT_BYTES.into()).contains(&bytes.len()) {
-        return Err("one segment takes from 1 to 1,220 bytes".into());
+        return Err("the text of one segment must have from 1 to 1,220 bytes".into());
     }
     Ok(bytes)
 }
@@ -101,7 +102,7 @@ fn payload(text: &str) -> Result<Vec<u8>, String> {
 fn flags(letters: &str) -> Result<u8, String> {
     letters.to_ascii_uppercase().replace('A', ".").chars().try_fold(0, |all, letter| {
         let known = FLAGS.iter().find(|(known, _)| *known == letter);
-        Ok(all | known.ok_or("the letters are S, A, P, F, R, U, E and W")?.1)
+        Ok(all | known.ok_or("the letters for the flags are S, A, P, F, R, U, E and W")?.1)
     })
 }
 
@@ -119,11 +120,13 @@ fn add(steps: &mut Vec<Step>, word: &str) -> Result<(), String> {
             Ok(time) if time <= LONGEST_WAIT => Step::Wait(time),
             _ => return Err("give a time with its unit, up to 1h, such as wait=200ms".into()),
         },
-        ("release", None) if held_count(steps) == 0 => return Err("no segment is held".into()),
+        ("release", None) if held_count(steps) == 0 => {
+            return Err("no segment is held, so there is nothing to release".into());
+        }
         ("release", None) => Step::Release,
         ("hold", None) | ("seq" | "ack" | "flags" | "win", Some(_)) => {
             let Some(Step::Segment(planned)) = steps.last_mut() else {
-                return Err("it must follow the step of the segment that it changes".into());
+                return Err("it changes a segment, so it must follow a step that sends one".into());
             };
             match (name, value.unwrap_or_default()) {
                 ("seq", text) => planned.seq = Some(Number::parse(text)?),
@@ -136,7 +139,7 @@ fn add(steps: &mut Vec<Step>, word: &str) -> Result<(), String> {
             }
             return Ok(());
         }
-        _ => return Err(format!("netdoc does not know it. {WORDS}")),
+        _ => return Err(format!("netdoc does not know this step. {STEPS_HELP}")),
     };
     steps.push(step);
     Ok(())
@@ -156,16 +159,19 @@ impl Script {
                 Error::Usage(format!("cannot use the step '{start}': {reason}"))
             })?;
             if steps.len() > MOST_STEPS {
-                return Err(Error::Usage(format!("a conversation has at most {MOST_STEPS} steps")));
+                return Err(Error::Usage(format!(
+                    "a conversation can have at most {MOST_STEPS} steps"
+                )));
             }
         }
         if held_count(&steps) > 0 {
             return Err(Error::Usage(
-                "a segment is held and never sent. Add the step release where it should leave"
+                "a segment is held and never sent. Add the step release at the point where it \
+                 should be sent"
                     .into(),
             ));
         } else if steps.iter().all(|step| matches!(step, Step::Wait(_))) {
-            return Err(Error::Usage(format!("no step sends a segment. {WORDS}")));
+            return Err(Error::Usage(format!("no step sends a segment. {STEPS_HELP}")));
         }
         Ok(Self(steps))
     }

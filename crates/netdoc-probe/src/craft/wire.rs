@@ -36,7 +36,7 @@ fn without_port(mut address: SocketAddr) -> socket2::SockAddr {
 impl Wire {
     pub fn open(peer: SocketAddr) -> Result<Self, Error> {
         if peer.ip().is_multicast() || peer.ip().is_unspecified() {
-            return Err(Error::Usage(format!("{} is not the address of one host", peer.ip())));
+            return Err(Error::Usage(format!("{} is not the address of a single host", peer.ip())));
         }
         let domain = Domain::for_address(peer);
         let raw = Socket::new(domain, Type::RAW.nonblocking(), Some(Protocol::TCP))
@@ -66,7 +66,7 @@ impl Wire {
         Ok(Self { local, peer, raw, _port_holder: port_holder, buffer: vec![0; 1 << 16] })
     }
 
-    /// Gives the IP packet.
+    /// Returns the IP packet, for the capture file.
     pub(super) fn send(&self, segment: &Segment) -> netdoc_linux::Result<Vec<u8>> {
         let [high, low] = LONGEST_TEXT_BYTES.to_be_bytes();
         let mss_option = [2, 4, high, low];
@@ -93,13 +93,15 @@ impl Wire {
         // An ICMP error about any connection to this peer would fail the send.
         self.raw.take_error().ok();
         self.raw.send(&bytes).doing(format!("send to {}", self.peer)).map_err(|error| {
-            let why = "this host's firewall drops the segment, perhaps as invalid for conntrack";
+            let why = "this host's firewall drops the segment, perhaps because conntrack \
+                       marks it as invalid";
             if error.is_permission() { error.because(why) } else { error }
         })?;
         Ok(with_ip_header(self.local.ip(), self.peer.ip(), &bytes))
     }
 
-    /// With its IP packet. None if what came, if anything, is not of this conversation.
+    /// Returns the next segment and its IP packet. None if nothing arrived, or if the packet
+    /// belongs to another connection.
     pub(super) fn receive(&mut self) -> Option<(Segment, Vec<u8>)> {
         let length = (&self.raw).read(&mut self.buffer).ok()?;
         let bytes = &self.buffer[..length];
@@ -132,7 +134,8 @@ impl Wire {
     }
 }
 
-/// For a capture, where the real header is the kernel's and cannot be seen.
+/// Builds an IP header for the capture file. The kernel makes the real one, which netdoc cannot
+/// see.
 fn with_ip_header(from: IpAddr, to: IpAddr, segment: &[u8]) -> Vec<u8> {
     let mut header = vec![0; if from.is_ipv4() { HEADER_BYTES } else { IPV6_HEADER_BYTES }];
     let length = |more: usize| u16::try_from(segment.len() + more).unwrap_or(u16::MAX);

@@ -1,4 +1,4 @@
-//! One name's questions to one server: over UDP, and over TCP where the answer does not fit.
+//! Queries one server for one name over UDP, and over TCP if the answer is truncated.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket};
@@ -20,8 +20,9 @@ pub(super) struct Querier {
     pub(super) tcp_only: bool,
     pub(super) edns0: bool,
     pub(super) pairing: Pairing,
-    /// While set, the wait goes on past the timeout: the system's resolver may yet get an answer too.
-    pub(super) is_patient: AtomicBool,
+    /// While this is set, the wait continues past the timeout, because the system's resolver may
+    /// still get an answer too.
+    pub(super) waits_past_timeout: AtomicBool,
 }
 
 pub(super) fn name(text: &str) -> Option<Name> {
@@ -129,7 +130,7 @@ impl Querier {
         rtt: &mut Option<Duration>,
     ) -> io::Result<()> {
         let (began, mut buffer) = (Instant::now(), vec![0; 1 << 16]);
-        // Twice, so that one lost packet does not condemn the server.
+        // The query is sent twice, so that one lost packet does not make the server look dead.
         for end in [self.timeout / 2, self.timeout] {
             for (question, _) in
                 questions.iter().zip(&*replies).filter(|(_, reply)| reply.is_none())
@@ -137,7 +138,7 @@ impl Querier {
                 socket.send(&question.to_vec().map_err(|_| ErrorKind::InvalidInput)?)?;
             }
             let overtime = || {
-                (end == self.timeout && self.is_patient.load(Ordering::Relaxed))
+                (end == self.timeout && self.waits_past_timeout.load(Ordering::Relaxed))
                     .then_some(POLL_INTERVAL)
             };
             while let Some(left) =
@@ -189,7 +190,7 @@ fn connect(server: SocketAddr) -> io::Result<UdpSocket> {
     let any: IpAddr =
         if server.is_ipv6() { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind((any, 0))?;
-    // Without this, the kernel keeps "host unreachable" to itself.
+    // Without this, the kernel does not report "host unreachable" to the socket.
     netdoc_linux::datagram::ask_for_details(&socket, server.is_ipv6())?;
     socket.connect(server)?;
     Ok(socket)
@@ -199,7 +200,7 @@ fn words(error: &io::Error) -> String {
     match error.kind() {
         ErrorKind::TimedOut | ErrorKind::WouldBlock => "no answer".into(),
         ErrorKind::ConnectionRefused => dns::Query::PORT_CLOSED.into(),
-        ErrorKind::PermissionDenied => "a firewall refuses it".into(),
+        ErrorKind::PermissionDenied => "a firewall rejects the query".into(),
         kind => kind.to_string(),
     }
 }

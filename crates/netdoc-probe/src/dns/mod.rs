@@ -31,7 +31,8 @@ const MOST_CANDIDATES: usize = 40;
 const UPSTREAM_FILE: &str = "/run/systemd/resolve/resolv.conf";
 const MOST_UPSTREAM: usize = 8;
 
-/// Which C library the programs under this root use. Where both are installed, musl is the extra.
+/// Which C library the programs under this root use. If both are installed, glibc is assumed,
+/// except on Alpine.
 pub fn libc_of(root: &Path) -> Libc {
     let has_loader = |prefix: &str| {
         let files =
@@ -46,7 +47,7 @@ pub fn libc_of(root: &Path) -> Libc {
     if is_musl { Libc::Musl } else { Libc::Glibc }
 }
 
-/// Without a timeout it waits as long as the system's resolver does.
+/// Without a timeout, this waits as long as the system's resolver does.
 pub fn look_up(
     name: &str,
     libc: Libc,
@@ -57,7 +58,8 @@ pub fn look_up(
     look_up_beside(name, libc, family, timeout, || ask_system(name, family, still_waiting))
 }
 
-/// Asks the servers while `ask_system` runs. That is not called where the system cannot be asked.
+/// Asks the servers while `ask_system` runs. `ask_system` is not called if the system's resolver
+/// cannot be used.
 pub(crate) fn look_up_beside(
     name: &str,
     libc: Libc,
@@ -67,13 +69,13 @@ pub(crate) fn look_up_beside(
 ) -> Result<NameLookup, Error> {
     if name.parse::<IpAddr>().is_ok() {
         return Err(Error::Usage(format!(
-            "{name} is an address already. Give a name, such as db.example.com"
+            "{name} is already an IP address. Give a host name, such as db.example.com"
         )));
     }
     if name.trim_matches('.').is_empty() || exchange::name(name).is_none() {
         return Err(Error::Usage(format!(
-            "'{name}' is not a host name. Give the name alone, such as db.example.com, and an \
-             international one in its xn-- form"
+            "'{name}' is not a host name. Give only the name, such as db.example.com. Write an \
+             international name in its xn-- form"
         )));
     }
     let mut resolv_conf = ResolvConf::read_as(
@@ -98,7 +100,7 @@ pub(crate) fn look_up_beside(
         tcp_only: resolv_conf.tcp_only,
         edns0: resolv_conf.edns0,
         pairing: resolv_conf.pairing,
-        is_patient: timeout.is_none().into(),
+        waits_past_timeout: timeout.is_none().into(),
     };
     let candidates: Vec<(String, Name)> = resolv_conf
         .candidates(name)
@@ -113,7 +115,7 @@ pub(crate) fn look_up_beside(
         let upstream_walks: Vec<_> =
             upstream_addresses(&resolv_conf).into_iter().map(begin_walk).collect();
         let system = system::can_be_asked(libc).then(ask_system);
-        querier.is_patient.store(false, Ordering::Relaxed);
+        querier.waits_past_timeout.store(false, Ordering::Relaxed);
         let [servers, upstream] = [walks, upstream_walks]
             .map(|walks| walks.into_iter().filter_map(|finish| finish()).collect());
         (system, servers, upstream)
@@ -121,7 +123,10 @@ pub(crate) fn look_up_beside(
     let mut lookup = NameLookup {
         name: name.to_owned(),
         system: system.ok_or_else(|| {
-            Missing::new("programs here use musl's resolver, so netdoc applies its rules to the servers' answers")
+            Missing::new(
+                "programs here use musl's resolver, so netdoc predicts their result from the DNS \
+                 servers' answers",
+            )
         }),
         is_system_predicted: false,
         name_service: name_service(libc),
@@ -148,8 +153,8 @@ pub(crate) fn asks_files_then_dns(name: &str, libc: Libc) -> bool {
     name_service(libc).ok().is_none_or(|order| order.is_files_then_dns(name))
 }
 
-/// For a static build on a host whose nsswitch.conf has another order than the built-in resolver.
-/// None wherever that resolver gives what other programs get.
+/// Resolves a name in a static build, whose built-in resolver ignores the order in nsswitch.conf.
+/// Returns None if the built-in resolver would give the same result as other programs get.
 pub(crate) fn in_order_of_nsswitch(
     name: &str,
     family: Family,
@@ -217,7 +222,8 @@ fn ask_system(name: &str, family: Family, still_waiting: impl FnOnce()) -> Syste
     question.finish(LONGEST_WAIT)
 }
 
-/// Goes down the search list. After a silence the rest go at once, so that a dead server costs two timeouts at most.
+/// Tries each name of the search list in turn. After a timeout the remaining names are sent
+/// together, so that a dead server costs two timeouts at most.
 fn walk(
     server: SocketAddr,
     candidates: &[(String, Name)],

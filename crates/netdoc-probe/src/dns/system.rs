@@ -1,4 +1,5 @@
-//! Asks the system's resolver, on a thread that can be left behind: with TCP blocked, glibc waits for minutes.
+//! Asks the system's resolver on a thread that can be abandoned, because glibc waits for minutes if
+//! TCP is blocked.
 
 use std::net::IpAddr;
 use std::sync::mpsc::{self, Receiver};
@@ -35,7 +36,7 @@ impl SystemQuestion {
         Self { began, receiver, answer: thread.is_err().then(|| look_up(name)) }
     }
 
-    /// `longest` counts from the question.
+    /// `longest` counts from the start of the lookup.
     pub(crate) fn wait(&mut self, longest: Duration) -> Option<&SystemLookup> {
         if self.answer.is_none() {
             let left = longest.saturating_sub(self.began.elapsed());

@@ -15,7 +15,7 @@ const LONGEST_BYTES: usize = 8192;
 const SECRET_NAMES: [&str; 8] =
     ["pass", "pwd", "secret", "token", "key", "sig", "auth", "credential"];
 
-/// Each with its usual port, or 0, and whether it begins with a TLS handshake.
+/// Each scheme with its default port (0 for none), and whether it begins with a TLS handshake.
 const SCHEMES: [(&str, u16, bool); 21] = [
     ("http", 80, false),
     ("https", 443, true),
@@ -76,7 +76,8 @@ impl Address {
             return Err(refused("it has no host"));
         } else if may_have_split_password(rest) {
             return Err(refused(
-                "it has an @ after a /, ? or #. In a password, write those as %2F, %3F and %23. In a path, write @ as %40",
+                "it has an @ after a /, ? or #. In a password, write those characters as %2F, %3F \
+                 and %23. In a path, write @ as %40",
             ));
         }
         let url = Url::parse(&format!("{scheme}://{rest}"));
@@ -95,7 +96,7 @@ impl Address {
     fn of(mut url: Url) -> Result<Self, Error> {
         let scheme = SCHEMES.iter().find(|(name, ..)| *name == url.scheme());
         let &(scheme, usual_port, speaks_tls) = scheme.ok_or_else(|| refused("unknown scheme"))?;
-        // Only for the web's schemes has the URL parser checked the host.
+        // The URL parser checks the host only for web schemes such as http.
         let host = match Host::parse(url.host_str().unwrap_or_default()) {
             Ok(Host::Ipv6(address)) => IpAddr::from(address).to_canonical().to_string(),
             Ok(host) => host.to_string(),
@@ -116,7 +117,7 @@ impl Address {
         Ok(Self { target, url: speaks_http.then_some(url) })
     }
 
-    /// Where a `Location` header leads: in words, and as an address if it is HTTP.
+    /// Where a `Location` header leads, as text to show and, if the URL is HTTP, as an address.
     pub(crate) fn redirected(&self, location: &str) -> Option<(String, Option<Self>)> {
         let from = self.url.as_ref()?;
         let mut url = from.join(location).ok()?;
@@ -133,7 +134,7 @@ impl Address {
         self.url.as_ref().map_or("", |url| &url[Position::BeforeHost..Position::AfterPort])
     }
 
-    /// With the query.
+    /// The path, including the query.
     pub(crate) fn path(&self) -> &str {
         self.url.as_ref().map_or("/", |url| &url[Position::BeforePath..])
     }
@@ -143,7 +144,7 @@ impl Address {
         basic_credentials(self.url.as_ref()?)
     }
 
-    /// Whether a request has something in it that a response must not be allowed to show.
+    /// Whether the request contains a secret, which a response could echo into netdoc's output.
     pub(crate) fn has_secrets(&self) -> bool {
         self.url.as_ref().is_some_and(|url| url.as_str() != self.target.shown)
     }
@@ -159,7 +160,9 @@ pub(crate) fn literal(host: &str, port: u16) -> Option<Result<SocketAddr, Error>
                 "it is link-local, so it needs an interface, as in [{address}%eth0]:{port}"
             )))
         }
-        found => found.ok_or_else(|| refused("there is no interface of the name after the %")),
+        found => {
+            found.ok_or_else(|| refused("the name after the % is not the name of an interface"))
+        }
     })
 }
 
@@ -176,7 +179,7 @@ pub(crate) fn may_have_split_password(after_scheme: &str) -> bool {
     authority.contains(':') && !authority.starts_with('[') && rest.replace("/@", "").contains('@')
 }
 
-/// A user name goes too, since it is often a token.
+/// The user name is removed too, since it is often a token.
 fn without_secrets(url: &Url) -> String {
     let hide = |pair: &str| {
         let name = pair.split_once('=').map(|(name, _)| name);

@@ -1,4 +1,4 @@
-//! What `check` and `load` share of HTTP/1.1 and TLS.
+//! The HTTP/1.1 and TLS code that `check` and `load` share.
 
 mod address;
 pub(crate) mod response;

@@ -26,7 +26,7 @@ enum Expecting {
     Head,
     Bytes(u64),
     AllUntilClose,
-    /// With the digits so far.
+    /// Holds the value of the digits read so far.
     ChunkSize(Option<u64>),
     ChunkSizeLineEnd(u64),
     ChunkBytes(u64),
@@ -167,7 +167,7 @@ impl ResponseReader {
     }
 }
 
-/// For the bytes around the chunks. None if the byte cannot stand there.
+/// The next state after a byte of chunk framing. None if the byte is not valid there.
 fn after_framing_byte(expecting: Expecting, byte: u8) -> Option<Expecting> {
     use Expecting as E;
     Some(match (expecting, byte, char::from(byte).to_digit(16)) {

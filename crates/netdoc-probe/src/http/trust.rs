@@ -1,4 +1,4 @@
-//! The certificates that a server's must lead to.
+//! The trusted root certificates, against which a server's certificate is verified.
 
 use std::sync::{Arc, OnceLock};
 
@@ -37,7 +37,9 @@ impl Trust {
         let roots =
             Roots::of(certificates.map_err(|_| "a certificate in it is cut off or damaged")?);
         match (roots.certificates.len(), roots.store.len()) {
-            (0, _) => Err("it has no line -----BEGIN CERTIFICATE-----. If it is in DER format, `openssl x509 -inform der -in FILE` converts it".into()),
+            (0, _) => Err("it has no line -----BEGIN CERTIFICATE-----. If it is in DER format, \
+                 `openssl x509 -inform der -in FILE` converts it"
+                .into()),
             (_, 0) => Err("the certificate in it is damaged".into()),
             _ => Ok(Self { file: Some(file), roots: roots.into() }),
         }

@@ -57,25 +57,30 @@ fn header(typed: &str, place: usize) -> Result<(&str, Option<&str>), Error> {
         Some((name, value)) => Some((name, Some(value.trim()).filter(|value| !value.is_empty()))),
         None => typed.strip_suffix(';').map(|name| (name, Some(""))),
     };
-    parts.filter(|(name, value)| is_token(name) && !value.unwrap_or("").contains(['\r', '\n'])).ok_or_else(|| {
-        Error::Usage(format!(
-            "header {place} is not a name, a colon and a value on one line. Example: -H 'Accept: text/html'"
-        ))
-    })
+    parts
+        .filter(|(name, value)| is_token(name) && !value.unwrap_or("").contains(['\r', '\n']))
+        .ok_or_else(|| {
+            Error::Usage(format!(
+                "header {place} is not one line of the form 'Name: value'. Example: \
+                 -H 'Accept: text/html'"
+            ))
+        })
 }
 
 impl Request {
     pub fn new(address: &Address, wishes: &Wishes<'_>, trust: &Trust) -> Result<Self, Error> {
         let method = wishes.method.unwrap_or(if wishes.body.is_some() { "POST" } else { "GET" });
         if !is_token(method) {
-            return Err(Error::Usage(format!("'{method}' is not a method. Example: -X PUT")));
+            return Err(Error::Usage(format!("'{method}' is not an HTTP method. Example: -X PUT")));
         }
         let chosen = wishes.headers.iter().zip(1..).map(|(typed, place)| header(typed, place));
         let chosen: Vec<_> = chosen.collect::<Result<_, _>>()?;
         let is_chosen = |name: &str| chosen.iter().any(|(own, _)| own.eq_ignore_ascii_case(name));
         if is_chosen("Transfer-Encoding") || is_chosen("Content-Length") {
             return Err(Error::Usage(
-                "netdoc states the body's length itself. Leave out Content-Length and Transfer-Encoding".into(),
+                "netdoc sets the length of the body itself. Leave out the headers Content-Length \
+                 and Transfer-Encoding"
+                    .into(),
             ));
         }
         let credentials = address.credentials();
@@ -120,7 +125,8 @@ impl Request {
 }
 
 impl Tls {
-    /// Each has a full handshake, as a new client would. A verifier examines only one certificate.
+    /// Each session has a full handshake, as a new client would. It also needs its own verifier,
+    /// since a verifier examines only one certificate.
     fn session(&self) -> Result<Box<ClientConnection>, rustls::Error> {
         let verifier = Verifier {
             roots: self.roots.clone(),
@@ -151,7 +157,7 @@ pub(super) struct Exchange {
     unsent_bytes: usize,
     response: ResponseReader,
     pub(super) status: u16,
-    /// Of the response under way.
+    /// The bytes received of the current response.
     pub(super) received_bytes: u64,
     /// The connection takes no more requests.
     pub(super) is_over: bool,
@@ -174,7 +180,7 @@ impl Exchange {
         (self.unsent_bytes, self.received_bytes) = (request.bytes.len(), 0);
     }
 
-    /// Whether some is left for when the socket has room.
+    /// Returns true if some bytes must wait until the socket is writable again.
     pub(super) fn write(&mut self, mut socket: &Socket, request: &Request) -> Outcome<bool> {
         let mut write_all = || -> io::Result<()> {
             loop {
@@ -193,7 +199,7 @@ impl Exchange {
         }
     }
 
-    /// Takes what has arrived. True if the server has closed.
+    /// Reads what has arrived. Returns true if the server has closed the connection.
     pub(super) fn read(&mut self, mut socket: &Socket, buffer: &mut [u8]) -> Outcome<bool> {
         let read = match &mut self.session {
             Some(session) => session.read_tls(&mut socket),

@@ -1,5 +1,6 @@
-//! An HTTP client, and a TCP echo client and server. Each worker is a process with one epoll loop and a few dozen bytes a connection:
-//! a tokio task for each would cost more than the kernel's own entry.
+//! An HTTP client, and a TCP echo client and server. Each worker is a process with one epoll loop,
+//! and uses a few dozen bytes per connection.
+//! A tokio task per connection would cost more than the kernel's own entry for it.
 
 mod client;
 mod http;
@@ -52,12 +53,12 @@ pub struct Config {
     pub request: Option<Arc<Request>>,
     pub connections: u32,
     pub mode: Mode,
-    /// Requests a second in all; none for as many as possible.
+    /// Requests per second over all connections. None means as many as possible.
     pub rate: Option<f64>,
     pub duration: Duration,
-    /// None for as many as the limit on open files calls for.
+    /// None starts as many processes as the limit on open files requires.
     pub processes: Option<u32>,
-    /// Empty for as many as the ports call for.
+    /// The source addresses. If empty, netdoc uses as many as it needs to have enough local ports.
     pub sources: Vec<IpAddr>,
 }
 
@@ -76,7 +77,8 @@ fn cause_of(error: &std::io::Error) -> &'static str {
     }
 }
 
-/// A number of processes that was asked for is taken with the limit as it is. Otherwise the soft limit is raised.
+/// Returns the limit on open files. The soft limit is raised first, unless the user chose the
+/// number of processes.
 pub fn file_limit(processes: Option<u32>) -> Result<u64, Error> {
     let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).doing("read the limit on open files")?;
     Ok(if processes.is_none() && setrlimit(Resource::RLIMIT_NOFILE, hard, hard).is_ok() {
@@ -86,7 +88,8 @@ pub fn file_limit(processes: Option<u32>) -> Result<u64, Error> {
     })
 }
 
-/// Past half of the range `connect` gets slow, so more addresses are used where there are any.
+/// `connect` gets slow once half of the port range is in use, so more source addresses are used if
+/// the host has them.
 fn sources_for(config: &Config) -> Vec<IpAddr> {
     let range = procfs::sysctl("net.ipv4.ip_local_port_range")
         .ok()

@@ -1,4 +1,5 @@
-//! The echo server. When a process has no file left, another takes over the listener.
+//! The echo server. When a process reaches its limit on open files, another takes over the
+//! listener.
 
 use std::collections::HashMap;
 use std::io::{self, ErrorKind, Read};
@@ -22,12 +23,12 @@ const LISTENER: u64 = PARENT - 1;
 pub struct Listener {
     socket: Socket,
     pub local: SocketAddr,
-    /// From here on Ctrl-C gets a summary.
+    /// Created at bind time, so the run's duration counts from then.
     workers: Workers,
 }
 
 impl Listener {
-    /// With no address it takes both families, or IPv4 where the host has no IPv6.
+    /// Without an address, listens on IPv4 and IPv6, or only on IPv4 if the host has no IPv6.
     pub fn bind(address: Option<IpAddr>, port: u16) -> Result<Self, Error> {
         let open = |address: IpAddr| {
             let local = SocketAddr::new(address, port);
@@ -130,7 +131,7 @@ fn work(listener: &Socket, parent: &UnixStream) -> io::Result<(Tally, OpenConnec
     }
 }
 
-/// A client that does not read is not read from either, so at most one buffer waits for each.
+/// The server stops reading from a client that does not read, so at most one buffer waits for each.
 fn echo(
     mut socket: &Socket,
     key: u64,

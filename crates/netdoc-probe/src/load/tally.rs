@@ -16,22 +16,23 @@ pub struct Tally {
     pub errors: BTreeMap<String, u64>,
     pub statuses: BTreeMap<u16, u64>,
     pub received_bytes: u64,
-    /// Kept-alive connections that the server closed.
+    /// Reused connections that the server closed.
     pub reopened: u64,
-    /// Their first SYN got no answer.
+    /// Connects whose first SYN got no answer.
     pub dropped_connects: u64,
-    /// Of those, the ones that are counted among the timeouts.
+    /// The dropped connects that are also counted as timeouts.
     pub unanswered_connects: u64,
-    /// Of the fastest TCP handshake.
+    /// The round-trip time of the fastest TCP handshake.
     pub round_trip: Option<Duration>,
-    /// The busiest worker's shares of the time: on a core, and waiting for one.
+    /// The shares of time that the busiest worker spent running on a core, and waiting for one.
     pub core: (f64, f64),
-    /// Successes that were awaited after the time was over, and how long that took.
+    /// The successes that arrived after the run ended, and how long netdoc waited for them.
     pub(super) late: (u64, Duration),
-    /// In a last report: nanoseconds, and how many successes took that long.
+    /// Pairs of a latency in nanoseconds and a count of successes. Only a worker's last report has
+    /// them.
     pub(super) latencies: Vec<(u64, u64)>,
     pub(super) is_last: bool,
-    /// A server that has no file left.
+    /// The server process has reached its limit on open files.
     pub(super) is_full: bool,
 }
 
@@ -52,7 +53,9 @@ impl Tally {
         self.requests - self.failed(super::HTTP_STATUS)
     }
 
-    /// Leaving out the last responses understates a slow server, and waiting for one straggler understates a fast one.
+    /// The higher of two rates, with and without the responses that came after the end. Leaving
+    /// them out understates a slow server, and waiting for one late response understates a fast
+    /// one.
     pub fn throughput_per_s(&self, elapsed: Duration) -> f64 {
         let (late, waited) = self.late;
         let per_s = |count: u64, time: Duration| count as f64 / time.as_secs_f64().max(1e-9);

@@ -1,4 +1,4 @@
-//! Worker processes. Each reports over a socket, and ends when the parent's end of it does.
+//! Worker processes. Each reports over a socket, and exits when the parent closes its end.
 //! Ctrl-C reaches them only through the parent.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -15,11 +15,12 @@ use nix::unistd::Pid;
 use super::{Run, Tally};
 use crate::Error;
 
-/// In epoll, for the socket to the parent.
+/// The epoll key of the socket to the parent.
 pub(super) const PARENT: u64 = u64::MAX;
 pub(super) const REPORT_EVERY: Duration = Duration::from_millis(250);
 
-/// They are reset at the end. Closing one with a reply unread would look like a program's fault to `doctor`.
+/// These connections are reset at the end. Closing one with an unread reply would look like a
+/// program's fault to `doctor`.
 pub(super) struct OpenConnections(pub(super) Vec<socket2::Socket>);
 
 impl Drop for OpenConnections {
@@ -57,7 +58,8 @@ impl Workers {
         self.all.iter().all(|worker| worker.latest.is_full)
     }
 
-    /// `work` ends when the socket has news, and returns its tally and what it holds open.
+    /// `work` must end when the socket becomes readable. It returns its tally and its open
+    /// connections.
     pub(super) fn start(
         &mut self,
         work: impl FnOnce(&UnixStream) -> io::Result<(Tally, OpenConnections)>,
@@ -90,7 +92,8 @@ impl Workers {
         total
     }
 
-    /// Until the time is up, a signal comes or all are done. `add_workers` may start more of them.
+    /// Runs until the time is up, a signal comes or all workers are done. `add_workers` may start
+    /// more workers.
     pub(super) fn supervise(
         mut self,
         duration: Duration,
@@ -134,7 +137,7 @@ impl Workers {
 impl Worker {
     fn tell_to_finish(&self) {
         self.channel.get_ref().write_all(b".").ok();
-        // Someone may have stopped it.
+        // The worker may have been stopped by a signal.
         kill(self.pid, Signal::SIGCONT).ok();
     }
 

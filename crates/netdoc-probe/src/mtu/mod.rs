@@ -1,4 +1,4 @@
-//! The largest packet that really arrives, by echo requests that may not be fragmented.
+//! Measures the largest packet that really arrives, with echo requests that must not be fragmented.
 
 mod search;
 
@@ -15,10 +15,10 @@ use crate::egress::{Egress, Probe};
 use crate::{Cause, Error, Failure, Sending, Source, Target, wait};
 use search::Search;
 
-/// Any link carries this.
-const SMALL: u32 = 68;
+/// A packet of this size fits every link.
+const SMALL_PROBE_BYTES: u32 = 68;
 const LARGEST_IP_PACKET: u32 = 65_535;
-/// How long a large packet's reply may trail a small one's, at least.
+/// After a small packet's reply, the large packet's reply is awaited for at least this long.
 const LEAST_GRACE: Duration = Duration::from_millis(15);
 const LEAST_WAIT: Duration = Duration::from_millis(60);
 /// Long enough for a rate limit on ICMP to let a full-size packet through again.
@@ -29,7 +29,7 @@ const MOST_TRIALS: u32 = 2000;
 pub struct Measurement {
     /// The interface toward the target, and its MTU.
     pub interface: Option<(String, u32)>,
-    /// What the kernel has for the route, where that is below the interface's.
+    /// The kernel's MTU for the route, if that is below the interface's.
     pub route_mtu: Option<u32>,
     pub probes: usize,
     /// The path's MTU and what sets it, or why even small packets get no reply.
@@ -65,13 +65,13 @@ pub async fn measure(
         .mtus(to, Duration::ZERO)
         .map(|(link, of_route)| ((link.name.clone(), link.mtu), of_route));
     let (interface, route_mtu) = mtus.unzip();
-    let widest =
+    let largest_size =
         interface.as_ref().map_or(LARGEST_IP_PACKET, |(_, mtu)| LARGEST_IP_PACKET.min(*mtu));
     let mut prober = Prober {
         to,
         echo: Echo::open(std::slice::from_ref(target), &sending)?,
         clock: Clock::start(),
-        search: Search::new(SMALL, widest),
+        search: Search::new(SMALL_PROBE_BYTES, largest_size),
         sent: Vec::new(),
         controls: 0,
         largest_rtt: None,
@@ -85,10 +85,11 @@ pub async fn measure(
             break;
         }
         match prober.search.next() {
-            // A limit on bytes a second drops large packets first, too. Unlike a black hole, it lifts after a rest.
+            // A byte rate limit also drops large packets first. Unlike a black hole, it lets them
+            // through after a pause.
             Err(limit @ Limit::Blackhole { .. }) if !is_policed => {
                 let edge = prober.search.largest_arrived;
-                prober.rest().await;
+                prober.wait_for_rate_limit().await;
                 prober.trial(Some(edge + 1), 0).await?;
                 is_policed = prober.search.largest_arrived > edge;
                 if !is_policed {
@@ -106,7 +107,7 @@ pub async fn measure(
                     progress(prober.search.largest_arrived);
                 }
                 if is_policed {
-                    prober.rest().await;
+                    prober.wait_for_rate_limit().await;
                 }
                 let size = next.ok().filter(|_| is_reachable);
                 silent_trials =
@@ -116,9 +117,9 @@ pub async fn measure(
     }
     let outcome = outcome.ok_or_else(|| {
         let silence = if prober.largest_rtt.is_some() {
-            "it stopped answering"
+            "the target stopped answering"
         } else {
-            "it does not answer even small pings"
+            "the target does not answer even small pings"
         };
         let better = egress.explain(
             (to, Probe::Echo),
@@ -141,7 +142,7 @@ pub fn overhead(ipv6: bool) -> u32 {
 }
 
 impl Prober {
-    async fn rest(&mut self) {
+    async fn wait_for_rate_limit(&mut self) {
         tokio::time::sleep(RATE_LIMIT_DELAY).await;
         self.last_reply += RATE_LIMIT_DELAY;
     }
@@ -152,12 +153,12 @@ impl Prober {
         self.sent.push((size, self.clock.now()));
         match self.echo.send(self.to) {
             Err(failure)
-                if size > SMALL
+                if size > SMALL_PROBE_BYTES
                     && matches!(failure.cause, Cause::TooBig | Cause::LocalFirewall) =>
             {
                 self.search.reported(size, Report { mtu: None, by: None })
             }
-            Err(failure) if size == SMALL => self.last_failure = Some(failure),
+            Err(failure) if size == SMALL_PROBE_BYTES => self.last_failure = Some(failure),
             _ => {}
         }
     }
@@ -168,11 +169,12 @@ impl Prober {
         if let Some(size) = size {
             self.send(size);
         }
-        // One, two and three in turn, so that loss of every nth packet cannot keep hitting the large one.
-        // By chance it could.
+        // The number of small packets cycles through 1, 2 and 3, so that a loss of every nth packet
+        // cannot always hit the large one.
+        // With a random number, it could do so by chance.
         self.controls = self.controls % 3 + 1;
         let controls = self.controls;
-        (0..controls).for_each(|_| self.send(SMALL));
+        (0..controls).for_each(|_| self.send(SMALL_PROBE_BYTES));
         let wait = self.largest_rtt.map_or(LEAST_WAIT * 4, |rtt| LEAST_WAIT.max(rtt * 3));
         let mut end = self.clock.now() + wait * (1 + silent_before.min(4));
         let mut answered = 0;
@@ -190,7 +192,7 @@ impl Prober {
                         (self.last_reply, self.largest_rtt) =
                             (self.clock.now(), self.largest_rtt.max(Some(rtt)));
                         self.search.arrived(probed);
-                        if probed == SMALL && number >= first {
+                        if probed == SMALL_PROBE_BYTES && number >= first {
                             answered += 1;
                             end = end.min(self.last_reply + LEAST_GRACE.max(rtt / 2));
                         }
@@ -200,7 +202,7 @@ impl Prober {
                             .reported(probed, Report { mtu: Some(error.info), by: error.reporter });
                     }
                     Some((error, Some(failure)))
-                        if probed > SMALL
+                        if probed > SMALL_PROBE_BYTES
                             && matches!(failure.cause, Cause::Prohibited | Cause::Refused) =>
                     {
                         self.search.reported(probed, Report { mtu: None, by: error.reporter });

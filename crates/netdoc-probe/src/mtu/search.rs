@@ -1,4 +1,4 @@
-//! Which size to try next. No socket and no clock.
+//! Chooses the size to try next. It uses no socket and no clock.
 //!
 //! One reply proves a size; silence proves nothing. So a size counts as too large only after several
 //! trials in which a small packet beside it got through, and any later reply overrules that.
@@ -6,17 +6,18 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-/// Enough to steer the search; a wrong turn is caught at the end.
+/// This many misses make the search try smaller sizes. The final confirmation corrects a wrong
+/// decision.
 const MISSES_TO_STEER: u32 = 2;
-/// The bounds on the misses that confirm the edge.
+/// The fewest and the most misses that are needed to confirm the MTU.
 const MISSES_TO_CONFIRM: (u32, u32) = (8, 60);
-/// The chance that stray loss alone explains them.
+/// The accepted probability that random loss alone caused those misses.
 const CHANCE_OF_ERROR: f64 = 1e-6;
 
-/// A refusal of one size: a "too big" message, or a filter's.
+/// A rejection of one size, by an ICMP "too big" message or by a filter.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Report {
-    /// None from a filter.
+    /// None if a filter rejected the packet.
     pub mtu: Option<u32>,
     /// None if this host refused to send.
     pub by: Option<IpAddr>,
@@ -24,7 +25,7 @@ pub struct Report {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Limit {
-    /// Nothing on the path is narrower than this host's interface.
+    /// No link on the path has a smaller MTU than this host's interface.
     Interface,
     Reported(Report),
     /// Larger packets vanish. A router may have reported a limit that is higher.
@@ -38,7 +39,7 @@ pub(super) struct Search {
     interface_mtu: u32,
     misses: BTreeMap<u32, u32>,
     reports: BTreeMap<u32, Report>,
-    /// Of the small packets.
+    /// The controls are the small packets that are sent with each trial.
     controls_sent: u32,
     controls_answered: u32,
 }
@@ -80,7 +81,8 @@ impl Search {
         size <= self.largest_arrived || self.reports.contains_key(&size)
     }
 
-    /// Large packets may be lost more often than small ones, so their own record counts too.
+    /// Large packets may be lost more often than small ones, so the misses of sizes that did arrive
+    /// count too.
     fn misses_to_confirm(&self) -> u32 {
         let stray: u32 = self.misses.range(..=self.largest_arrived).map(|(_, misses)| misses).sum();
         let of_small = f64::from(self.controls_sent.saturating_sub(self.controls_answered) + 1)
@@ -117,7 +119,7 @@ impl Search {
             {
                 Ok(above)
             }
-            // Its later messages were lost or rate-limited.
+            // The router's later messages were lost or rate-limited.
             Some((_, report)) if report.mtu == Some(self.largest_arrived) => {
                 Err(Limit::Reported(report))
             }

@@ -24,7 +24,8 @@ pub(super) struct Log {
     pub(super) destination: IpAddr,
     pub(super) protocol: Protocol,
     pub(super) samples: VecDeque<Sample>,
-    /// It came after its probe was given up, as "host unreachable" does when ARP fails.
+    /// A rejection that came after its probe had timed out, as "host unreachable" does when ARP
+    /// fails.
     pub(super) late_rejection: Option<Answer>,
 }
 

@@ -23,20 +23,21 @@ use crate::{Cause, Error, Failure, Probe, Source, Target};
 
 /// Linux routers answer six probes at once and then one a second, so they answer all of these.
 const QUICK_ROUNDS: (u64, Duration) = (10, Duration::from_millis(450));
-/// They answer every probe at this pace, however long it goes on.
+/// At this pace Linux routers answer every probe, however long the run lasts.
 pub const STEADY_INTERVAL: Duration = Duration::from_millis(1100);
-/// After loss in the quick rounds: at least so many more, and at most so many if it goes on.
+/// The number of extra rounds after loss in the quick rounds: the minimum, and the maximum if the
+/// loss continues.
 const FURTHER_ROUNDS: (u64, u64) = (4, 16);
-/// Besides the one that is part of each round. They show small loss, and loss on single flows.
-const MORE_TO_DESTINATION: u32 = 3;
+/// Extra probes to the destination in each round. They reveal low loss, and loss on single flows.
+const EXTRA_DESTINATION_PROBES: u32 = 3;
 const LONGEST_GAP: Duration = Duration::from_millis(25);
-/// Before the kernel would send the SYN again.
+/// This ends before the kernel would send the SYN again.
 const TCP_WAIT: Duration = Duration::from_millis(950);
 const WAIT: Duration = Duration::from_secs(2);
-/// After the last round. It is longer on a path whose answers have been slow.
+/// The wait after the last round. It is longer on a path whose answers have been slow.
 const SHORTEST_WAIT: Duration = Duration::from_millis(400);
-const FRAME: Duration = Duration::from_millis(100);
-/// In a run without end, older probes are forgotten.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
+/// With `--watch`, probes older than this many rounds are forgotten.
 const WATCHED_ROUNDS: u32 = 300;
 
 pub struct Config {
@@ -50,9 +51,9 @@ pub struct Config {
 }
 
 pub struct Progress<'a> {
-    /// Those that have begun.
+    /// The number of rounds that have begun.
     pub rounds: u64,
-    /// The quick rounds showed loss, so it goes on.
+    /// The quick rounds showed loss, so more rounds follow.
     pub is_extended: bool,
     /// Works out the path so far.
     pub path: &'a dyn Fn() -> Path,
@@ -60,13 +61,14 @@ pub struct Progress<'a> {
 
 pub enum Notice<'a> {
     Progress(Progress<'a>),
-    /// Only while watching. The counts begin again.
+    /// Sent only while watching. The counts restart from zero.
     RouteChange {
         ttl: u8,
         from: IpAddr,
         to: IpAddr,
     },
-    /// The same holds for these two, which are about the destination.
+    /// This notice and the next are about the destination. They too are sent only while watching,
+    /// and restart the counts.
     StopsAnswering {
         silence: Duration,
     },
@@ -89,13 +91,13 @@ struct Run<'a, F> {
     clock: Clock,
     extent: Extent,
     flows: Flows,
-    /// By flow: the TTL, and when it was sent.
+    /// The TTL and sending time of each flow's unanswered probe.
     waiting: BTreeMap<usize, (u8, Duration)>,
     log: Log,
     names: Names,
     rounds: u64,
     longest_rtt: Duration,
-    last_frame: Duration,
+    last_progress: Duration,
     /// When the last probe was sent that the destination answered.
     last_arrival: Option<Duration>,
     is_cut_off: bool,
@@ -129,7 +131,7 @@ pub fn run(
         names: Names::default(),
         rounds: 0,
         longest_rtt: Duration::ZERO,
-        last_frame: Duration::ZERO,
+        last_progress: Duration::ZERO,
         last_arrival: None,
         is_cut_off: false,
         last_failure: None,
@@ -178,7 +180,7 @@ impl<F: FnMut(Notice<'_>) -> io::Result<()>> Run<'_, F> {
         Ok(())
     }
 
-    /// Until the routers may answer again.
+    /// Waits until the routers' rate limits allow answers again.
     fn pause(&mut self) -> Result<(), Error> {
         let last_sent = self.log.samples.iter().map(|sample| sample.sent).max().unwrap_or_default();
         self.listen_until(last_sent + STEADY_INTERVAL, |_| false)
@@ -196,7 +198,7 @@ impl<F: FnMut(Notice<'_>) -> io::Result<()>> Run<'_, F> {
         let more = if is_limited && (!is_thorough || self.config.watches) {
             0
         } else {
-            MORE_TO_DESTINATION
+            EXTRA_DESTINATION_PROBES
         };
         for _ in 0..count {
             self.listen_until(start, |_| false)?;
@@ -298,7 +300,8 @@ impl<F: FnMut(Notice<'_>) -> io::Result<()>> Run<'_, F> {
         Ok(())
     }
 
-    /// A flow that waits cannot be used, so short intervals shorten the wait where flows are compared.
+    /// A flow cannot be reused while it waits for an answer. So for UDP and TCP, whose flows are
+    /// compared, a short interval shortens the wait.
     fn longest_wait(&self) -> Duration {
         let interval = self.config.interval.unwrap_or(STEADY_INTERVAL);
         let enough = (SHORTEST_WAIT / 2).max(2 * interval).max(10 * self.longest_rtt);
@@ -310,15 +313,16 @@ impl<F: FnMut(Notice<'_>) -> io::Result<()>> Run<'_, F> {
         }
     }
 
-    /// It looks for answers at least once.
+    /// Checks for answers at least once, even if `until` has passed.
     fn listen_until(
         &mut self,
         until: Duration,
         is_enough: impl Fn(&Self) -> bool,
     ) -> Result<(), Error> {
         while !self.cancel.is_requested() && !is_enough(self) {
-            for reply in
-                self.prober.receive(until.saturating_sub(self.clock.now()).min(FRAME / 4))?
+            for reply in self
+                .prober
+                .receive(until.saturating_sub(self.clock.now()).min(PROGRESS_INTERVAL / 4))?
             {
                 self.take(reply.flow, reply.answer, reply.rtt)?;
             }
@@ -329,7 +333,7 @@ impl<F: FnMut(Notice<'_>) -> io::Result<()>> Run<'_, F> {
                 .filter(|late| !self.egress.is_ours(self.log.sender(late)));
             self.log.late_rejection = late.or(self.log.late_rejection.take());
             self.give_up(self.longest_wait());
-            if self.clock.now() >= self.last_frame + FRAME {
+            if self.clock.now() >= self.last_progress + PROGRESS_INTERVAL {
                 let path = || path_of(&self.log, &self.extent, &self.names);
                 let is_extended = self.config.rounds.is_none()
                     && !self.config.watches
@@ -339,7 +343,7 @@ impl<F: FnMut(Notice<'_>) -> io::Result<()>> Run<'_, F> {
                     is_extended,
                     path: &path,
                 }))?;
-                self.last_frame = self.clock.now();
+                self.last_progress = self.clock.now();
             }
             if self.clock.now() >= until {
                 break;
@@ -356,7 +360,7 @@ impl<F: FnMut(Notice<'_>) -> io::Result<()>> Run<'_, F> {
         {
             let failure = Failure::local(
                 Cause::Unreachable,
-                format!("this host itself answers '{}'", error.words),
+                format!("this host itself answers with ICMP '{}'", error.words),
             );
             self.last_failure = Some(Failure { reported_by: Some(sender), ..failure });
             self.log.samples.push_back(Sample { flow, ttl, sent, reply: None });
@@ -370,10 +374,10 @@ impl<F: FnMut(Notice<'_>) -> io::Result<()>> Run<'_, F> {
                 self.begin_again();
             }
         }
-        let may_wander = self.log.protocol == Protocol::Tcp;
+        let may_switch_paths = self.log.protocol == Protocol::Tcp;
         let is_watched = self.config.watches && !is_rejection;
         if let Some((from, to)) =
-            is_watched.then(|| self.flows.note(ttl, flow, sender, may_wander)).flatten()
+            is_watched.then(|| self.flows.note(ttl, flow, sender, may_switch_paths)).flatten()
         {
             (self.tell)(Notice::RouteChange { ttl, from, to })?;
             self.begin_again();
@@ -387,7 +391,7 @@ impl<F: FnMut(Notice<'_>) -> io::Result<()>> Run<'_, F> {
         Ok(())
     }
 
-    /// The counts so far would hide what happens from now on.
+    /// Restarts the counts, since the old ones would hide what happens from now on.
     fn begin_again(&mut self) {
         (self.extent, self.flows) = (Extent::new(self.config.most_hops), Flows::default());
         for flow in std::mem::take(&mut self.waiting).into_keys() {
@@ -408,7 +412,7 @@ impl<F: FnMut(Notice<'_>) -> io::Result<()>> Run<'_, F> {
         Ok(())
     }
 
-    /// Counts the probes as lost that have waited this long.
+    /// Counts every probe that has waited this long as lost.
     fn give_up(&mut self, longest: Duration) {
         let now = self.clock.now();
         for (flow, (ttl, sent)) in

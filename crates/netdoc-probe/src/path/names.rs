@@ -21,7 +21,7 @@ impl Names {
         }
     }
 
-    /// Those that have arrived.
+    /// Adds the names whose lookups have finished.
     pub(super) fn add_to(&self, path: &mut Path) {
         let rejecting = path.rejection.iter_mut().map(|rejection| &mut rejection.by);
         for node in path.hops.iter_mut().flat_map(|hop| &mut hop.nodes).chain(rejecting) {

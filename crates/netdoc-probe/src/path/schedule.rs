@@ -8,7 +8,7 @@ use crate::hops::Answer;
 /// These flows are compared with each other. More are used only while all of these wait for answers.
 pub(super) const MAIN_FLOWS: usize = 16;
 const MOST_FLOWS: usize = 128;
-/// Past the last hop that has answered, while the end is not known.
+/// While the path's length is unknown, this many hops are probed beyond the last one that answered.
 const HOPS_AHEAD: u8 = 5;
 
 /// How far the path goes.
@@ -56,7 +56,7 @@ impl Extent {
     }
 }
 
-/// What each flow has met at each TTL.
+/// The address that answered each flow at each TTL.
 #[derive(Debug, Default)]
 pub(super) struct Flows {
     tries: HashMap<(u8, usize), u64>,
@@ -71,7 +71,8 @@ struct Senders {
     by_flow: HashMap<usize, IpAddr>,
     /// A flow to try next. It shows whether a new address is a second path or a changed one.
     to_recheck: Option<usize>,
-    /// The last time that one flow met another address.
+    /// The old and the new address, from the last time that a flow was answered by a different
+    /// address.
     change: Option<(IpAddr, IpAddr)>,
 }
 
@@ -90,16 +91,17 @@ impl Flows {
         Some(flow)
     }
 
-    /// Gives the old and the new address, once it is clear that the route has changed here.
+    /// Returns the old and the new address, once it is clear that the route has changed at this
+    /// TTL.
     ///
-    /// `may_wander` is for TCP. Each SYN has a socket of its own, and a router on the same machine
-    /// chooses the path by the socket and not by the ports.
+    /// `may_switch_paths` is for TCP. Each SYN has a socket of its own, and a router on the same
+    /// machine chooses the path by the socket and not by the ports.
     pub(super) fn note(
         &mut self,
         ttl: u8,
         flow: usize,
         sender: IpAddr,
-        may_wander: bool,
+        may_switch_paths: bool,
     ) -> Option<(IpAddr, IpAddr)> {
         let hop = self.hops.entry(ttl).or_default();
         hop.answers += 1;
@@ -112,7 +114,7 @@ impl Flows {
         let (old, new) = hop.change?;
         let (old_last, new_first) = (hop.seen.get(&old)?.1, hop.seen.get(&new)?.0);
         let is_clean_switch =
-            old_last < new_first && (!may_wander || new_first > MAIN_FLOWS as u64 / 2);
+            old_last < new_first && (!may_switch_paths || new_first > MAIN_FLOWS as u64 / 2);
         (is_clean_switch || hop.answers - old_last > MAIN_FLOWS as u64).then_some((old, new))
     }
 }

@@ -29,7 +29,7 @@ pub(super) struct Frame<'a> {
     pub(super) link: u16,
     pub(super) interface: u32,
     pub(super) bytes: &'a [u8],
-    /// Before the capture cut it.
+    /// The length of the frame before the capture truncated it.
     pub(super) wire_length: usize,
 }
 
@@ -81,7 +81,7 @@ pub(super) fn segment(frame: &Frame<'_>, number: u64) -> Result<Segment, Skip> {
     let length =
         datagram.tcp_length.checked_sub(header_length).and_then(|length| length.try_into().ok());
     let options = options(after(header, TcpPacket::minimum_packet_size())?);
-    // Not the checksum, which an offload fills in between one tap and the next.
+    // The checksum is left out, because checksum offload fills it in between two capture points.
     let mut hasher = rustc_hash::FxHasher::default();
     (&header[..16], &header[18..], datagram.id, length).hash(&mut hasher);
     Ok(Segment {
@@ -103,7 +103,7 @@ pub(super) fn segment(frame: &Frame<'_>, number: u64) -> Result<Segment, Skip> {
     })
 }
 
-/// By the header of a TLS record: its type, version and length.
+/// Classifies the payload by the type, version and length in its TLS record header.
 fn content(payload: &[u8], length: Option<u32>) -> Content {
     const CHANGE_CIPHER_SPEC_BYTES: u32 = 6;
     let record_bytes = |high: &u8, low: &u8| 5 + u32::from(u16::from_be_bytes([*high, *low]));
@@ -113,7 +113,7 @@ fn content(payload: &[u8], length: Option<u32>) -> Content {
                 && length > CHANGE_CIPHER_SPEC_BYTES + record_bytes(high, low),
         },
         ([20 | 22, 3, 0..=3, _, _, ..], _) => Content::TlsHandshake,
-        // TLS 1.3 disguises an alert as data, but its size gives it away.
+        // TLS 1.3 sends an alert as application data, but its size identifies it.
         ([21, 3, 0..=3, 0, _, ..], _) | ([23, 3, 3, 0, 19, ..], Some(24)) => Content::TlsAlert,
         ([23, 3, 3, high, low, ..], _) => {
             Content::TlsData { record_bytes: record_bytes(high, low) }
@@ -122,7 +122,7 @@ fn content(payload: &[u8], length: Option<u32>) -> Content {
     }
 }
 
-/// Also gives the interface and the direction, which only cooked captures have.
+/// Also returns the interface and the direction, which only cooked captures have.
 fn strip_link<'a>(frame: &Frame<'a>) -> Result<(&'a [u8], u64), Skip> {
     let bytes = frame.bytes;
     let (mut kind, mut rest, tap) = match frame.link {
@@ -158,7 +158,7 @@ fn ipv4(bytes: &[u8], wire_length: usize) -> Result<Datagram<'_>, Skip> {
         return Err(Skip::Fragment);
     }
     let header_length = usize::from(ip.get_header_length()) * 4;
-    // A segment that the card is yet to cut up may have no length of its own.
+    // With segmentation offload, a packet that is not yet split may have a length of 0.
     let length = Some(usize::from(ip.get_total_length()))
         .filter(|&length| length > 0)
         .unwrap_or(wire_length);
@@ -199,7 +199,7 @@ fn ipv6(bytes: &[u8], wire_length: usize) -> Result<Datagram<'_>, Skip> {
     })
 }
 
-/// As many as the capture kept.
+/// Reads as many TCP options as the capture kept.
 fn options(mut bytes: &[u8]) -> Options {
     let mut options = Options::default();
     while let [kind, rest @ ..] = bytes {

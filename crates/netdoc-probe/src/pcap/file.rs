@@ -9,7 +9,7 @@ use pcap_parser::{Block, InterfaceDescriptionBlock, PcapHeader};
 use super::decode::Frame;
 
 const CHUNK_BYTES: usize = 1 << 18;
-/// Far above any packet. A length past it is damage.
+/// This is far larger than any packet, so a greater length means that the file is damaged.
 const LARGEST_BLOCK_BYTES: usize = 16 << 20;
 const MOST_INTERFACES: usize = 1 << 16;
 const SECTION_MAGIC: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
@@ -24,9 +24,9 @@ const COMPRESSORS: [(&[u8], &str); 4] = [
 /// What a file holds, besides its own bookkeeping.
 pub(super) enum Entry<'a> {
     Frame(Frame<'a>),
-    /// It has a number in Wireshark, but no time or no packet.
+    /// An entry that Wireshark numbers, but that has no timestamp or no packet.
     Unusable,
-    /// The program that captured had no room for so many more.
+    /// The capturing program dropped this many more packets.
     Dropped(u64),
 }
 
@@ -119,10 +119,11 @@ fn diagnose(start: &[u8]) -> String {
             format!("it is compressed with {tool}. Run `{tool} -dc FILE | netdoc pcap -`")
         }
         None if start.is_empty() => "it is empty".into(),
-        None if start.starts_with(&[0xff, 0xfe]) => "it was saved as UTF-16 text, as PowerShell's \
-                                                     > does, which destroys a capture. Use \
-                                                     `tcpdump -w FILE`"
-            .into(),
+        None if start.starts_with(&[0xff, 0xfe]) => {
+            "it was saved as UTF-16 text, which destroys a capture. PowerShell's > does this. Use \
+             `tcpdump -w FILE`"
+                .into()
+        }
         None if is_text => {
             "it is text. netdoc needs the packets themselves, from `tcpdump -w FILE`".into()
         }
@@ -153,7 +154,7 @@ fn read_pcap(
         };
         let (_, packet) = parsed.map_err(|_| Stop::Damaged)?;
         let fraction = Duration::from_nanos(u64::from(packet.ts_usec) * tick_ns);
-        // The format has no marker, so this is how a stream that has lost its place shows.
+        // Records have no start marker, so impossible values are the only sign of a wrong offset.
         if fraction > Duration::from_secs(1) || packet.origlen == 0 {
             return Err(Stop::Damaged);
         }
@@ -173,7 +174,7 @@ struct Interface {
     link: u16,
     ticks_per_s: u128,
     offset_s: i64,
-    /// As of its latest statistics, which count from the start of the capture.
+    /// The drops in the latest statistics block, which counts from the start of the capture.
     dropped: u64,
 }
 

@@ -21,7 +21,7 @@ pub(super) struct Tap {
 }
 
 impl Tap {
-    /// It stays out of promiscuous mode, which would change the system.
+    /// Does not turn on promiscuous mode, because that would change the system.
     pub(super) fn open(dev: &str) -> Result<Self, Error> {
         let action = format!("capture on {dev}");
         let index =
@@ -36,7 +36,8 @@ impl Tap {
         Ok(Self { socket, buffer: [0; _] })
     }
 
-    /// None after a short wait for nothing. It fails when the interface goes down or away.
+    /// Returns None if no frame arrives within a short wait. Fails if the interface goes down or is
+    /// removed.
     pub(super) fn next(&mut self) -> io::Result<Option<Frame<'_>>> {
         let mut packet = self.socket.receive(&mut self.buffer)?;
         if packet.is_none() && poll::any_of([self.socket.as_fd()], Some(POLL_INTERVAL)) {

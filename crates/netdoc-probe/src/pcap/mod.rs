@@ -20,7 +20,7 @@ use crate::Error;
 use decode::{Frame, Skip};
 use file::{Entry, Stop};
 
-/// Ctrl-C reaches a tcpdump that writes to us too, which then flushes what it has.
+/// Ctrl-C also reaches a tcpdump that writes into our pipe. It gets this long to flush its packets.
 const FLUSH_TIMEOUT: Duration = Duration::from_millis(300);
 const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 
@@ -28,9 +28,9 @@ const PROGRESS_EVERY: Duration = Duration::from_millis(100);
 pub struct Packets {
     pub all: u64,
     pub tcp: u64,
-    /// By the capture itself, for lack of room.
+    /// Packets that the capture itself dropped because its buffer was full.
     pub dropped: u64,
-    /// Of the first and the last, since 1970.
+    /// The times of the first and the last packet, since 1970.
     pub times: Option<(Duration, Duration)>,
     /// False if the reading stopped before the end.
     pub is_complete: bool,
@@ -40,7 +40,7 @@ pub struct Packets {
 pub struct Examined {
     pub packets: Packets,
     pub conclusion: Conclusion,
-    /// Why the packets that were to be saved are not all there.
+    /// The error that stopped the packets from being saved completely.
     pub unsaved: Option<io::Error>,
 }
 
@@ -52,7 +52,7 @@ struct PacketCounter {
     cut_short: u64,
     fragments: u64,
     unusable: u64,
-    /// How many, and the latest type.
+    /// The number of frames with an unknown link type, and the latest such type.
     unknown_link: (u64, u16),
 }
 
@@ -85,16 +85,17 @@ impl PacketCounter {
                 self.cut_short,
                 "whose headers are cut short or damaged. Capture with `-s 128` or more".into(),
             ),
-            (self.fragments, "that IP had cut into fragments".into()),
-            (self.unusable, "with no time or no content".into()),
-            (self.unknown_link.0, format!("of link type {}", self.unknown_link.1)),
+            (self.fragments, "with only an IP fragment".into()),
+            (self.unusable, "with no timestamp or no content".into()),
+            (self.unknown_link.0, format!("of the unsupported link type {}", self.unknown_link.1)),
         ];
         let left_out = left_out.iter().filter(|(count, _)| *count > 0);
         let left_out = left_out
             .map(|(count, which)| format!("Left out: {} {which}.", show::plural(*count, "packet")));
         let dropped = (self.packets.dropped > 0).then(|| {
             format!(
-                "The capture had no room for {}, so counts are low and some waits too long.",
+                "The capture itself dropped {}, so the counts are too low and some waits seem \
+                 longer than they were.",
                 show::plural(self.packets.dropped, "packet")
             )
         });
@@ -103,7 +104,7 @@ impl PacketCounter {
     }
 }
 
-/// Reads a pcap or pcapng stream. What is wrong part of the way in becomes a note.
+/// Reads a pcap or pcapng stream. An error after the first packet becomes a note.
 pub fn examine(source: impl Read, ports: Option<PortSet>) -> Result<Examined, Error> {
     let mut counter = PacketCounter { ports, ..PacketCounter::default() };
     let outcome = file::read(source, |entry| match entry {
@@ -123,7 +124,7 @@ pub fn examine(source: impl Read, ports: Option<PortSet>) -> Result<Examined, Er
         Err(Stop::CutOff) => Some("is cut off".to_owned()),
         Err(Stop::Damaged) => Some("is damaged".to_owned()),
         Err(Stop::Failed(error)) if error.raw_os_error() == Some(nix::libc::ECANCELED) => {
-            Some("was read until Ctrl-C, which came".to_owned())
+            Some("was interrupted by Ctrl-C".to_owned())
         }
         Err(Stop::Failed(error)) if read == 0 => return Err(error).doing("read the capture")?,
         Err(Stop::Failed(error)) => Some(format!("cannot be read ({error})")),
@@ -133,12 +134,13 @@ pub fn examine(source: impl Read, ports: Option<PortSet>) -> Result<Examined, Er
             Err(Error::NotACapture(format!("it {how} before its first packet")))
         }
         _ if read > 0 && counter.unknown_link.0 == read => Err(Error::NotACapture(format!(
-            "its link type is {}, and netdoc reads Ethernet, Linux cooked, loopback and raw IP",
+            "its link type is {}, but netdoc reads only Ethernet, Linux cooked, loopback and \
+             raw IP",
             counter.unknown_link.1
         ))),
         _ => Ok(counter.finish(
             stopped.map(|how| {
-                format!("The capture {how} after packet {read}. These are the results up to there.")
+                format!("The capture {how} after packet {read}. The results end there.")
             }),
             false,
         )),
@@ -206,7 +208,7 @@ impl Watch {
             .doing(SAVE)?;
         let mut counter = PacketCounter { ports, ..PacketCounter::default() };
         let (start, mut next_look) = (Instant::now(), Duration::ZERO);
-        // What had arrived when the end came is still read.
+        // Packets that arrived before the end are still read.
         let (mut ended_at, mut unsaved) = (None, None);
         let stopped = loop {
             match self.tap.next() {

@@ -22,7 +22,7 @@ pub struct Config {
     /// Probes for each target; none to go on until interrupted.
     pub count: Option<u64>,
     pub interval: Duration,
-    /// For each probe. A reply after this is late, but not lost.
+    /// The timeout of each probe. A reply that comes after it is late, but not lost.
     pub timeout: Duration,
     /// How long to wait after the last probe if none has been answered, so that no round trip is known.
     pub first_reply_timeout: Duration,
@@ -58,7 +58,7 @@ pub enum Outcome {
 }
 
 impl Outcome {
-    /// Logs have these words, and are read back by them.
+    /// Do not reword this. Saved logs contain it, and the log reader matches it exactly.
     pub const UNREAD_REASON: &str = "not read: netdoc's own socket was full";
 }
 
@@ -82,14 +82,14 @@ pub enum Notice<'a> {
         target: usize,
         change: &'a Change,
     },
-    /// So many targets are on the local network that they are resolved a part at a time.
+    /// So many targets are on the local network that their addresses are resolved in batches.
     Throttled {
         addresses: usize,
         at_once: usize,
     },
-    /// Nothing more for the moment. It comes at least four times a second.
+    /// There is nothing more to report for now. This is sent at least four times a second.
     Pause,
-    /// At the end, if ping's own socket dropped any.
+    /// Sent at the end, if netdoc's own socket dropped any packets.
     Overflowed {
         packets: u64,
     },

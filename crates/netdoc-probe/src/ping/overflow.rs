@@ -1,11 +1,12 @@
-//! Replies that netdoc's own socket had no room for. The kernel counts them, but does not say whose they were.
+//! Replies that were dropped because netdoc's own socket was full. The kernel counts them, but does
+//! not say which probes they answer.
 
 use std::time::Duration;
 
 #[derive(Default)]
 pub(super) struct Overflow {
     counted: u64,
-    /// Drops that no silent probe has been put down to.
+    /// Drops that are not yet assigned to an unanswered probe.
     unclaimed: u64,
     /// When the count was last seen to rise. A probe sent after that lost its reply elsewhere.
     noticed: Duration,

@@ -98,7 +98,7 @@ async fn handshake(stream: TcpStream, began: Instant) -> Option<Result<Duration,
     stream.writable().await.ok()?;
     let elapsed = began.elapsed();
     match stream.take_error().ok()?.and_then(|error| error.raw_os_error()).map(Errno::from_raw) {
-        // The server had accepted before it hung up.
+        // The server accepted the connection and then closed it.
         None | Some(Errno::ECONNRESET | Errno::EPIPE) => {}
         Some(Errno::ETIMEDOUT) => return None,
         Some(errno) => return Some(Err(failure(errno, &stream))),
@@ -114,7 +114,7 @@ fn failure(errno: Errno, socket: &impl std::os::fd::AsFd) -> Failure {
     let from_icmp = datagram::queued_error(socket).and_then(|error| Failure::of_queued(&error));
     from_icmp.unwrap_or_else(|| match errno {
         Errno::ECONNREFUSED => {
-            Failure::local(Cause::Refused, "refused with a reset: the port is closed")
+            Failure::local(Cause::Refused, "refused with a TCP reset: the port is closed")
         }
         errno => Failure::of_send(errno),
     })

@@ -1,4 +1,4 @@
-//! The schedule and the state of each probe. No socket and no clock: it is told the time.
+//! The schedule and the state of each probe. It uses no socket and no clock, and is told the time.
 //!
 //! Probes are numbered from 1 across all targets, which take turns. Only the latest are remembered,
 //! so memory does not grow however long it runs.
@@ -90,7 +90,8 @@ impl Tracker {
         self.probes.get_mut(usize::try_from(number.checked_sub(self.oldest)?).ok()?)
     }
 
-    /// Whether a flood may go on at once.
+    /// Whether the latest probe is still unanswered. A flood sends the next one as soon as it is
+    /// answered.
     pub(super) fn awaits_latest(&self) -> bool {
         self.probes.back().is_some_and(|probe| probe.state == ProbeState::Pending)
     }
@@ -240,7 +241,7 @@ impl Tracker {
         self.events.len() > before
     }
 
-    /// Replies that are on their way get a moment, so that Ctrl-C does not show up as loss.
+    /// Waits briefly for replies that are on their way, so that Ctrl-C does not show up as loss.
     pub(super) fn interrupt(&mut self, now: Duration) {
         let grace = if self.interrupted.is_some() { Duration::ZERO } else { self.largest_rtt * 2 };
         self.interrupted = Some(now + grace.min(self.config.timeout));

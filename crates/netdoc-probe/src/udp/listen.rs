@@ -15,9 +15,9 @@ use socket2::{Domain, Socket, Type};
 use super::wire::{Kind, Message, Tally, preview};
 use crate::{Error, Family, Source};
 
-/// In each of two generations.
+/// The limit for each of the two generations of sessions.
 const MOST_SESSIONS: usize = 2048;
-/// How far back a duplicate can be told from a straggler, in probes.
+/// A duplicate can be distinguished from a late probe within this many probes.
 const WINDOW: u32 = 4096;
 /// Datagrams that are read before signals get a turn.
 const BURST: usize = 256;
@@ -50,7 +50,7 @@ struct Session {
     seen: [u64; WINDOW as usize / 64],
 }
 
-/// Those not heard from for a whole generation are forgotten.
+/// A session that sends nothing for a whole generation is forgotten.
 #[derive(Default)]
 pub(super) struct Sessions {
     current: HashMap<u64, Session>,
@@ -103,7 +103,8 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// With no address and no family it takes both families, or IPv4 where the host has no IPv6.
+    /// Without an address or a family, listens on IPv4 and IPv6, or only on IPv4 if the host has no
+    /// IPv6.
     pub fn bind(
         address: Option<IpAddr>,
         port: u16,
@@ -138,7 +139,8 @@ impl Listener {
         self.local
     }
 
-    /// Until the time is over, SIGINT or SIGTERM. `log` gets none before each wait.
+    /// Runs until the time is over, or until SIGINT or SIGTERM. `log` is called with None before
+    /// each wait.
     pub fn serve(
         &self,
         cancel: &Cancel,
@@ -162,7 +164,8 @@ impl Listener {
                 };
                 let bytes = &buffer[..received.length.min(buffer.len())];
                 let message = Message::decode(bytes);
-                // From the address that was asked, or the client's firewall would not let it back in.
+                // The reply must come from the address that the probe was sent to, or the client's
+                // firewall would drop it.
                 let send = |reply: Message| {
                     datagram::send_from(&self.socket, &reply.encode(bytes.len()), (asked, 0), from)
                 };

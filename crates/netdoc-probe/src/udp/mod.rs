@@ -56,7 +56,7 @@ pub enum Request {
 #[derive(Debug, Clone)]
 pub struct Config {
     pub request: Request,
-    /// Of netdoc's own probe.
+    /// The size of netdoc's own probe.
     pub probe_bytes: usize,
     pub timeout: Duration,
     pub source: Source,
@@ -74,7 +74,7 @@ impl Config {
         }
     }
 
-    /// None where netdoc's own probe is all there is to send.
+    /// Returns None if there is nothing to send but netdoc's own probe.
     fn request(&self, port: u16, attempt: u32) -> Option<Vec<u8>> {
         match &self.request {
             Request::Payload(bytes) => Some(bytes.clone()),
@@ -82,7 +82,7 @@ impl Config {
         }
     }
 
-    /// Not connected, so that a reply from another port arrives too.
+    /// The socket is not connected, so that a reply from another port arrives too.
     fn open(&self, to: SocketAddr) -> Result<Socket, Error> {
         let socket =
             Socket::new(Domain::for_address(to), Type::DGRAM, None).doing("open a UDP socket")?;
@@ -128,7 +128,8 @@ impl PortReport {
             Answer::Reply { .. } => State::Open,
             Answer::Silence { .. } => State::NoAnswer,
             Answer::Failed { failure, .. } => match failure.cause {
-                // Only the host itself can know that a port is closed; from a router it is a filter.
+                // Only the target itself can know that a port is closed. The same error from a
+                // router means a filter.
                 Cause::Refused if failure.reported_by == Some(self.to.ip()) => State::Closed,
                 Cause::Refused | Cause::Prohibited | Cause::LocalFirewall => State::Filtered,
                 _ => State::Unreachable,

@@ -16,7 +16,8 @@ use crate::clock::Clock;
 use crate::egress::{Egress, Probe};
 use crate::{Cause, Error, Failure, Target};
 
-/// Each port has a socket of its own up to this, so that a reply from another port has an owner.
+/// Up to this many ports, each has its own socket, so that a reply from a different port can be
+/// assigned to it.
 const MOST_SOCKETS: usize = 64;
 
 #[derive(Default)]
@@ -128,7 +129,10 @@ impl Scan<'_> {
             if let (true, Ok(index)) = (is_reached, self.numbers.binary_search(&local.port())) {
                 let failure = Failure {
                     reported_by: Some(self.target.ip()),
-                    ..Failure::local(Cause::Refused, "nothing has this port: netdoc could bind it")
+                    ..Failure::local(
+                        Cause::Refused,
+                        "no program uses this port: netdoc was able to bind it",
+                    )
                 };
                 self.ports[index].answer = Some(Answer::Failed { failure, rtt: None });
                 self.schedule.settle(index, None);
@@ -193,7 +197,7 @@ impl Scan<'_> {
             if failure.cause == Cause::TooBig {
                 return;
             }
-            // The time until a router gives up on a neighbour is no round trip.
+            // The time until a router gives up on a neighbour is not a round-trip time.
             let rtt = rtt.filter(|_| failure.cause != Cause::Unreachable);
             (Answer::Failed { failure, rtt }, error.reporter)
         } else {
@@ -205,7 +209,8 @@ impl Scan<'_> {
         self.schedule.settle(index, reporter);
     }
 
-    /// Whose a reply from another port or address is. From another address, it must be in the protocol that was asked.
+    /// Finds the probed port that a reply from a different port or address belongs to. A reply from
+    /// a different address must be in the protocol of the request.
     fn port_of_reply(&self, socket: usize, received: &Received, bytes: &[u8]) -> Option<usize> {
         let mut sharing = (socket..self.ports.len()).step_by(self.sockets.len());
         let is_alone = sharing.len() == 1 && received.address?.ip() == self.target.ip();
@@ -226,7 +231,7 @@ pub(super) fn describe(
 ) -> (Option<Service>, String) {
     match (ours.map(|message| message.kind), asked.and_then(|service| service.gist(bytes))) {
         (Some(Kind::Reply), _) => (Some(Service::Netdoc), "netdoc is listening there".into()),
-        (Some(_), _) => (None, "it echoes the probe".into()),
+        (Some(_), _) => (None, "the service echoes the probe".into()),
         (None, Some(gist)) => (asked, gist),
         (None, None) if bytes.is_empty() => (None, "an empty reply".into()),
         (None, None) => {

@@ -1,4 +1,4 @@
-//! When to probe each port, and when silence is final. No socket and no clock.
+//! Decides when to probe each port, and when silence is final. It uses no socket and no clock.
 //!
 //! A host sends a burst of six ICMP errors to a peer and then one a second, so a closed port can be
 //! silent. Silent ports are therefore probed again in rounds, each ending with a port that is known to
@@ -11,9 +11,10 @@ use std::time::Duration;
 
 const ROUND: Duration = Duration::from_millis(1050);
 const SPACING: Duration = Duration::from_micros(500);
-/// While errors come one a round, probing more ports than this only adds traffic.
+/// While only one error arrives per round, probing more ports than this only adds traffic.
 const LIMITED_ROUND_PORTS: usize = 16;
-/// One would do, but an error can be lost, and the limit can lift in the middle of a round.
+/// One round would be enough, but an error can be lost, and the rate limit can end in the middle of
+/// a round.
 const QUIET_ROUNDS: u8 = 3;
 /// A host that sends no error for this many rounds has stopped sending them.
 const MOST_SILENT_ROUNDS: u32 = 10;
@@ -43,7 +44,7 @@ pub(super) struct Schedule {
     timeout: Duration,
     ports: Vec<Port>,
     settled: usize,
-    /// A port that draws an error, and from whom.
+    /// A port that is known to cause an ICMP error, and the sender of that error.
     control: Option<(usize, IpAddr)>,
     rounds: u32,
     round: Vec<usize>,
@@ -52,15 +53,15 @@ pub(super) struct Schedule {
     /// When every port had had its first probe.
     all_probed: Option<Duration>,
     follow_up: Option<Duration>,
-    /// The place in this round of the first probe that drew an error.
+    /// The position in this round of the first probe that caused an error.
     first_error: Option<usize>,
-    mute_rounds: u32,
+    rounds_without_error: u32,
     pub(super) rate_limited: bool,
 }
 
 impl Schedule {
     pub(super) fn new(target: IpAddr, ports: usize, timeout: Duration) -> Self {
-        // Three seconds is nc's usual wait, and misses a router's error by a moment.
+        // Three seconds is the usual timeout with nc, but a router's error comes just after that.
         let just_short = (Duration::from_secs(3)..RESOLUTION_FAILS).contains(&timeout);
         Self {
             target,
@@ -75,7 +76,7 @@ impl Schedule {
             all_probed: None,
             follow_up: None,
             first_error: None,
-            mute_rounds: 0,
+            rounds_without_error: 0,
             rate_limited: false,
         }
     }
@@ -132,7 +133,8 @@ impl Schedule {
                 continue;
             }
             let deadline = all_probed + self.timeout;
-            // Uneven, or a limit in step with the rounds would lift in the middle of each.
+            // The rounds vary in length. Otherwise a rate limit with the same period would end in
+            // the middle of every round.
             let unevenness = Duration::from_millis(u64::from(self.rounds).pow(2) * 37 % 101);
             let round_end =
                 if self.rounds == 1 { all_probed } else { self.next_send } + ROUND + unevenness;
@@ -152,7 +154,8 @@ impl Schedule {
 
     /// The silent ports that may yet be closed ones behind the rate limit.
     fn doubtful(&self) -> impl Iterator<Item = usize> + '_ {
-        let limit_is_known = self.control.is_some() && self.mute_rounds < MOST_SILENT_ROUNDS;
+        let limit_is_known =
+            self.control.is_some() && self.rounds_without_error < MOST_SILENT_ROUNDS;
         (0..self.ports.len()).filter(move |&port| {
             limit_is_known && !self.ports[port].settled && self.ports[port].quiet < QUIET_ROUNDS
         })
@@ -160,8 +163,11 @@ impl Schedule {
 
     fn next_round(&mut self, past_deadline: bool) {
         let proven = self.first_error.take();
-        self.mute_rounds =
-            if proven.is_some() || self.control.is_none() { 0 } else { self.mute_rounds + 1 };
+        self.rounds_without_error = if proven.is_some() || self.control.is_none() {
+            0
+        } else {
+            self.rounds_without_error + 1
+        };
         if let Some(proven) = proven {
             for (place, &port) in self.round.iter().enumerate() {
                 let quiet = &mut self.ports[port].quiet;

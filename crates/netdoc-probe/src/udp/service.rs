@@ -1,4 +1,5 @@
-//! Requests that real services answer, and the gist of their replies. None of them changes anything.
+//! Requests that real services answer, and short summaries of their replies. No request changes
+//! anything on the server.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -84,7 +85,7 @@ impl Service {
         })
     }
 
-    /// None if the bytes are no reply in this protocol.
+    /// Summarises a reply. None if the bytes are not a reply in this protocol.
     pub fn gist(self, reply: &[u8]) -> Option<String> {
         match self {
             Self::Dns => dns_gist(reply),
@@ -103,7 +104,7 @@ fn dns_gist(reply: &[u8]) -> Option<String> {
         .ok()
         .filter(|message| message.metadata.message_type == MessageType::Response)?;
     Some(format!(
-        "DNS {} for the root, {}, recursion {}",
+        "DNS {} for the root zone, {}, recursion {}",
         dns::rcode(&message),
         show::plural(message.answers.len() as u64, "answer"),
         if message.metadata.recursion_available { "on" } else { "off" }
@@ -118,7 +119,7 @@ fn ntp_gist(reply: &[u8]) -> Option<String> {
         (packet[0] >> 6, packet[0] >> 3 & 7, packet[1], &packet[12..16]);
     Some(match stratum {
         0 if reference.iter().all(u8::is_ascii_uppercase) => {
-            format!("NTP v{version} declines with {}", preview(reference))
+            format!("NTP v{version} refuses the request with code {}", preview(reference))
         }
         1..16 if leap != UNSYNCHRONISED => format!("NTP v{version}, stratum {stratum}"),
         _ => format!("NTP v{version}, not synchronised"),
@@ -151,7 +152,7 @@ fn snmp_gist(reply: &[u8]) -> Option<String> {
     let message = part(reply, 0, SEQUENCE)?;
     if elements(message).next()?.1 == [3] {
         return (reply != SNMP_DISCOVERY)
-            .then(|| "SNMP v3 agent; v2c with \"public\" got no answer".into());
+            .then(|| "SNMP v3 agent; v2c with community \"public\" got no answer".into());
     }
     let response = part(message, 2, RESPONSE)?;
     let description = part(response, 3, SEQUENCE)
@@ -167,7 +168,7 @@ fn stun_gist(reply: &[u8]) -> Option<String> {
         reply.split_first_chunk::<20>().filter(|(header, _)| header[4..8] == STUN_COOKIE)?;
     match header[..2] {
         [1, 0x01] => {}
-        [1, 0x11] => return Some("STUN declines the request".into()),
+        [1, 0x11] => return Some("STUN refuses the request".into()),
         _ => return None,
     }
     while let Some((&[high, low, length @ ..], rest)) = attributes.split_first_chunk::<4>() {
@@ -193,7 +194,7 @@ fn stun_gist(reply: &[u8]) -> Option<String> {
 
 fn tftp_gist(reply: &[u8]) -> Option<String> {
     match reply {
-        [0, 5, 0, 1, ..] => Some("TFTP answers \"not found\" for a made-up file".into()),
+        [0, 5, 0, 1, ..] => Some("TFTP answers \"not found\" for a test file name".into()),
         [0, 5, 0, code, text @ ..] => {
             Some(format!("TFTP error {code}, {}", preview(text.strip_suffix(&[0]).unwrap_or(text))))
         }

@@ -1,4 +1,5 @@
-//! A train of probes to one port: loss, order and jitter, each way if netdoc listens there.
+//! Sends a series (train) of probes to one port, and measures loss, reordering and jitter. If
+//! netdoc listens there, each direction is counted separately.
 
 use std::collections::HashSet;
 use std::os::fd::AsFd;
@@ -49,18 +50,18 @@ pub struct Directions {
 pub struct TrainResult {
     pub sent: u32,
     pub received: u32,
-    /// Replies that our own socket had no room for. They are not the path's loss.
+    /// Replies that were dropped because our own socket was full. They are not loss on the path.
     pub unread: u32,
     /// None if the replies carry no number, as a real service's do not.
     pub duplicates: Option<u32>,
     pub reordered: Option<u32>,
     pub rtts: Option<Spread>,
     pub directions: Option<Directions>,
-    /// The first, if the port closed or the way was barred during the train.
+    /// The first failure, if the port closed or the path was blocked during the train.
     pub failure: Option<Failure>,
 }
 
-/// The account of a train. No socket and no clock.
+/// The counts of a train. They use no socket and no clock.
 #[derive(Default)]
 struct TrainCounts {
     /// When each probe was sent, and whether it has been answered.
@@ -201,7 +202,7 @@ pub(super) fn run(
             Message::asking(Kind::Probe, session, seq).encode(config.probe_bytes)
         });
         counts.probes.push((clock.now(), false));
-        // One that this host refuses is lost on the way there, like any other.
+        // A probe that this host refuses to send counts as lost in the forward direction.
         if let Err(errno) = datagram::send(&socket, &bytes, to) {
             counts.failure.get_or_insert(Failure::of_send(errno));
         }
@@ -213,7 +214,8 @@ pub(super) fn run(
         }
     }
     let last_sent = clock.now();
-    // Late is not lost: the wait grows with the round trip, and is longer while a reply is missing.
+    // A late reply must not count as lost, so the wait grows with the round-trip time, and is
+    // longer while a reply is missing.
     loop {
         let is_missing = counts.received < counts.sent() && !cancel.is_requested();
         let least =

@@ -1,5 +1,5 @@
-//! One process's connections. To an echo server each sends eight bytes, the time at which it meant to, and waits for
-//! them to return.
+//! The connections of one worker process. To an echo server, each connection sends eight bytes (the
+//! time at which the request was due) and waits for them to return.
 
 mod requests;
 
@@ -25,11 +25,12 @@ use super::{
     TIMEOUT, Tally, cause_of,
 };
 
-/// Over all processes, so that the ramp does not overflow a listener's queue by itself.
+/// The limit for all processes together, so that the ramp-up alone does not overflow the server's
+/// accept queue.
 const MOST_CONNECTING: u32 = 512;
-/// Before a connection is tried again after a failure.
+/// The delay before a connection is tried again after a failure.
 const RETRY_DELAY: Duration = Duration::from_millis(100);
-/// What has waited longer than this at the end has timed out.
+/// A connect or request that has waited longer than this when the run ends counts as timed out.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -52,11 +53,13 @@ struct Client<'a> {
     buffer: Vec<u8>,
     /// Slots whose HTTP connection has ended, and when to open it again.
     to_reopen: VecDeque<(usize, Duration)>,
-    /// When the requests were due that met a connection which the server was closing.
+    /// The due times of requests that must be sent again, because the server was closing their
+    /// connection.
     to_resend: Vec<u64>,
-    /// When the time was over.
+    /// When the run ended.
     ended: Option<Duration>,
-    /// Slots that can take a request: connected, or for short connections free.
+    /// Slots that can take a request. They are connected, or free in the mode with short
+    /// connections.
     ready: VecDeque<usize>,
     unopened: std::ops::Range<usize>,
     connecting: u32,
@@ -135,7 +138,7 @@ pub(super) fn work(
     Ok(client.finish())
 }
 
-/// This process's shares of its lifetime: on a core, and waiting for one.
+/// The shares of its lifetime that this process spent running on a core, and waiting for one.
 fn core_shares(lifetime: Duration) -> (f64, f64) {
     let running = ClockId::CLOCK_PROCESS_CPUTIME_ID.now().map(Duration::from).unwrap_or_default();
     let waiting = procfs::read("/proc/self/schedstat").ok();
@@ -151,7 +154,8 @@ impl Client<'_> {
         })
     }
 
-    /// Opens and sends what it can. Returns when there is next something to do without any news.
+    /// Opens connections and sends requests that are due. Returns the time at which the next one is
+    /// due.
     fn issue(&mut self, now: Duration) -> Option<Duration> {
         while self.connecting < self.most_connecting
             && let Some(&(slot, _)) = self.to_reopen.front().filter(|(_, due)| *due <= now)
@@ -193,7 +197,7 @@ impl Client<'_> {
             let socket =
                 Socket::new(Domain::for_address(self.config.to), Type::STREAM.nonblocking(), None)?;
             if !self.config.sources.is_empty() {
-                // Or all destinations would share one pool of ports.
+                // Without this, all destinations would share one pool of ports.
                 setsockopt(&socket, sockopt::IpBindAddressNoPort, &true)?;
                 socket.bind(
                     &SocketAddr::new(
@@ -203,10 +207,12 @@ impl Client<'_> {
                     .into(),
                 )?;
             }
-            // If netdoc is killed, a reset leaves no TIME_WAIT to trip the next run. For short ones, TIME_WAIT is the point.
+            // If netdoc is killed, a reset leaves no TIME_WAIT to disturb the next run. Short
+            // connections close normally, because their TIME_WAIT is part of the test.
             socket.set_linger((self.config.mode != Mode::Short).then_some(Duration::ZERO))?;
             if self.config.request.is_some() {
-                // Or the end of a long request, or one after a TLS handshake, would wait for an ACK.
+                // Without this, the end of a long request, or a request after a TLS handshake,
+                // would wait for an ACK.
                 socket.set_tcp_nodelay(true)?;
             }
             socket.connect(&self.config.to.into()).or_else(|error| {
@@ -227,7 +233,8 @@ impl Client<'_> {
             }
             Err(error) => {
                 let cause = cause_of(&error);
-                // The rest would fail alike, and each would search the whole range of ports first.
+                // The remaining connects would fail in the same way, and each would first search
+                // the whole port range.
                 if cause == OUT_OF_FILES
                     || cause == OUT_OF_PORTS
                         && self.tally.errors.get(cause)
@@ -324,7 +331,7 @@ impl Client<'_> {
         self.after_response(index, now);
     }
 
-    /// After the TLS handshake, if there is one.
+    /// Called when the connection is ready, which is after the TLS handshake if there is one.
     fn on_connected(&mut self, index: usize) {
         let Slot { is_connecting, since, .. } = &mut self.slots[index];
         (*is_connecting, self.connecting) = (false, self.connecting - 1);
@@ -336,7 +343,8 @@ impl Client<'_> {
         }
     }
 
-    /// Only a success has a latency, since a fast error would make the server look better. Gives the time.
+    /// Only a success has a latency, since a fast error would make the server look better. Returns
+    /// the current time.
     fn count_response(&mut self, success_meant: Option<u64>) -> u64 {
         let now = self.start.elapsed();
         self.tally.requests += 1;
@@ -369,7 +377,8 @@ impl Client<'_> {
         let overdue =
             self.tally.round_trip.map_or(REPLY_TIMEOUT, |rtt| (rtt * 10).max(REPLY_TIMEOUT / 5));
         let overdue_before = nanoseconds(self.start.elapsed().saturating_sub(overdue));
-        // There `since` is when a connect was due, and not when it began.
+        // With short connections at a set rate, `since` is when a connect was due, not when it
+        // began.
         let is_scheduled = self.config.rate.is_some() && self.config.mode == Mode::Short;
         for (index, slot) in self.slots.iter().enumerate() {
             let (Some(socket), Some(since)) = (&slot.socket, slot.since) else { continue };

@@ -12,7 +12,7 @@ use crate::load::{CLOSED, HTTP_STATUS, Mode, RESET, TLS_FAILED, cause_of};
 const LAST_WAIT: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(10)];
 
 impl Client<'_> {
-    /// Once TCP is connected.
+    /// Called once TCP is connected.
     pub(super) fn begin_exchanges(&mut self, slot: usize, request: &Request) {
         match Exchange::new(request) {
             Ok(exchange) => self.exchanges[slot] = Some(exchange),
@@ -37,8 +37,8 @@ impl Client<'_> {
             if std::mem::replace(&mut exchange.waits_to_write, waits) == waits {
                 return Ok(());
             }
-            let room = if waits { EpollFlags::EPOLLOUT } else { EpollFlags::empty() };
-            let mut event = EpollEvent::new(EpollFlags::EPOLLIN | room, slot as u64);
+            let writable = if waits { EpollFlags::EPOLLOUT } else { EpollFlags::empty() };
+            let mut event = EpollEvent::new(EpollFlags::EPOLLIN | writable, slot as u64);
             self.epoll.modify(socket, &mut event).map_err(|errno| cause_of(&errno.into()))
         });
         if let Err(cause) = watched {
@@ -85,7 +85,8 @@ impl Client<'_> {
 
     fn on_broken(&mut self, index: usize, cause: &str) {
         let (slot, exchange) = (&self.slots[index], self.exchanges[index].as_ref());
-        // A server may close a kept-alive connection between requests, or as the next one is on its way.
+        // A server may close a reused connection between requests, or while the next request is on
+        // its way.
         let was_not_begun = exchange.is_some_and(|it| it.has_answered && it.received_bytes == 0);
         let may_resend = self.config.request.as_ref().is_some_and(|request| request.is_idempotent);
         let is_between_requests = slot.since.is_none() || was_not_begun && may_resend;
@@ -97,7 +98,7 @@ impl Client<'_> {
         }
     }
 
-    /// `unanswered` is when the request was due that must be sent again.
+    /// `unanswered` is the due time of a request that must be sent again.
     fn reopen(&mut self, slot: usize, unanswered: Option<u64>) {
         self.close(slot, None);
         self.tally.reopened += 1;
@@ -105,14 +106,15 @@ impl Client<'_> {
         self.to_reopen.push_front((slot, Duration::ZERO));
     }
 
-    /// A load goes on when the server restarts, but ends if it never worked.
+    /// The load continues if the server restarts, but ends if no request was ever answered.
     pub(super) fn retry_later(&mut self, slot: usize) {
         if self.tally.requests > 0 {
             self.to_reopen.push_back((slot, self.start.elapsed() + RETRY_DELAY));
         }
     }
 
-    /// So that every request in the server's log is counted. Gives the time before which a waiting request has timed out.
+    /// Waits for the last responses, so that netdoc counts every request that the server logs. A
+    /// request that was due before the returned time and is still waiting has timed out.
     pub(super) fn await_last_responses(&mut self, ended: Duration) -> u64 {
         let slowest = Duration::from_nanos(self.latencies.max());
         let deadline = ended + (2 * slowest).clamp(LAST_WAIT[0], LAST_WAIT[1]);

@@ -7,14 +7,14 @@ use jiff::Timestamp;
 use super::Sample;
 use crate::Cause;
 
-/// A busy CPU or a Wi-Fi scan adds less.
+/// A busy CPU or a Wi-Fi scan adds less delay than this.
 const LEAST_SPIKE: Duration = Duration::from_millis(20);
 /// In median deviations of the level, so that a jittery path needs a larger spike.
 const LEAST_SPIKE_SPREADS: u32 = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Glitch {
-    /// When the first probe of it was sent.
+    /// When the glitch's first probe was sent.
     pub at: Timestamp,
     pub kind: GlitchKind,
 }
@@ -22,7 +22,7 @@ pub struct Glitch {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum GlitchKind {
     Loss(Cause),
-    /// With its slowest round trip.
+    /// Holds the slowest round-trip time of the spike.
     Spike(Duration),
 }
 

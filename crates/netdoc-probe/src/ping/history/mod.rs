@@ -37,7 +37,7 @@ pub enum Change {
         since: Timestamp,
         cause: Cause,
     },
-    /// The replies came after all, late.
+    /// The replies did arrive, but late.
     FalseAlarm {
         since: Timestamp,
     },
@@ -49,16 +49,17 @@ pub enum Change {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Summary {
     pub sent: u64,
-    /// Late replies too.
+    /// Includes late replies.
     pub received: u64,
     pub late: u64,
     pub duplicates: u64,
-    /// Probes whose reply netdoc's own socket had no room for. They are neither received nor lost.
+    /// Probes whose reply was dropped because netdoc's own socket was full. They count as neither
+    /// received nor lost.
     pub unread: u64,
     pub rtts: Option<Spread>,
     pub last_failure: Option<Failure>,
     pub outage_count: u64,
-    /// The latest, oldest first.
+    /// The most recent outages, oldest first.
     pub outages: Vec<Outage>,
     pub glitch_count: u64,
     pub glitches: Vec<Glitch>,
@@ -99,7 +100,7 @@ struct Sample {
     sent: Duration,
     sent_at: Timestamp,
     rtt: Result<Duration, Cause>,
-    /// Its reply was dropped here, so it says nothing about the path.
+    /// netdoc's own socket dropped the reply, so the probe says nothing about the path.
     is_unread: bool,
 }
 
@@ -115,7 +116,8 @@ pub struct History {
     sequencer: Option<Box<Sequencer>>,
 }
 
-/// Puts verdicts back in the order of sending, and holds a loss back while its reply may yet come.
+/// Puts results back in the order of sending, and delays reporting a loss while the reply may still
+/// come.
 #[derive(Debug, Default)]
 struct Sequencer {
     /// How many probes have left `unsettled`.
@@ -124,7 +126,8 @@ struct Sequencer {
     unsettled: VecDeque<Option<Sample>>,
     latest_answered: u64,
     largest_rtt: Duration,
-    /// The run of probes without a reply: the first, and whether it has been announced.
+    /// The current run of probes without a reply: the first one's number and sending time, and
+    /// whether the run has been announced.
     silence: Option<(u64, Timestamp, bool)>,
     outages: Outages,
     shifts: Shifts,
@@ -218,11 +221,12 @@ impl Sequencer {
         }
     }
 
-    /// With no time, the run is over and everything settles.
+    /// If `now` is None, the run is over and every result becomes final.
     fn settle(&mut self, now: Option<Duration>, changes: &mut Vec<Change>) {
         while let Some(&first) = self.unsettled.front() {
             let seq = self.settled + 1;
-            // A queue keeps its order, so a later reply means that this one is not in it.
+            // A queue keeps its order, so a reply to a later probe means that this probe is not
+            // waiting in one.
             let least_wait =
                 if seq < self.latest_answered { Duration::ZERO } else { LATE_REPLY_TIMEOUT };
             let wait = least_wait.max((self.largest_rtt * 2).min(LATE_REPLY_TIMEOUT * 6));

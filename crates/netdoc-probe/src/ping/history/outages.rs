@@ -14,16 +14,17 @@ pub struct Outage {
     pub start: Timestamp,
     /// When the next answered one was sent; none if the run ended first.
     pub end: Option<Timestamp>,
-    /// Without an end, up to the last probe.
+    /// If the outage has no end, this runs up to the last probe.
     pub duration: Duration,
     pub lost: u64,
-    /// The first that is more than a timeout: routers send few errors, and one fault brings on others.
+    /// The first cause that is more specific than a timeout. Routers send few errors, and one fault
+    /// leads to others.
     pub cause: Cause,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Outages {
-    /// With its start on the monotonic clock.
+    /// The current outage, and its start on the monotonic clock.
     open: Option<(Outage, Duration)>,
 }
 

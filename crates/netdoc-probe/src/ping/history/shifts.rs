@@ -1,4 +1,4 @@
-//! Lasting changes of latency, told from spikes and from jitter.
+//! Finds lasting changes of latency, and distinguishes them from spikes and jitter.
 //!
 //! A level is the median of its first replies. Replies far from it on one side start a possible shift,
 //! which becomes the new level once it has lasted and no longer climbs or falls.
@@ -11,11 +11,11 @@ use jiff::Timestamp;
 use super::Sample;
 use super::glitches::Level;
 
-/// The level is known from the first number of replies, and fixed at the second.
+/// The number of replies after which the level is usable, and the number after which it is fixed.
 const LEVEL_REPLIES: (usize, usize) = (5, 40);
 /// Fewer replies than this, or a shorter time, is a spike.
 const LASTING: (usize, Duration) = (10, Duration::from_millis(500));
-/// A busy CPU moves a round trip by less, and nobody is paged for it.
+/// A busy CPU changes a round trip by less than this, and so small a change does not matter.
 const LEAST_STEP: Duration = Duration::from_millis(1);
 const LEAST_STEP_SHARE: f64 = 0.3;
 /// In median deviations of the level, so that a jittery path needs a larger step.
@@ -117,7 +117,8 @@ impl Shifts {
     }
 }
 
-/// Whether the later half lies clear of the earlier one, as while a queue fills.
+/// Whether the later half of the replies is entirely above or below the earlier half, as while a
+/// queue fills.
 fn is_moving(replies: &[Duration]) -> bool {
     let (earlier, later) = replies.split_at(replies.len() / 2);
     let apart =

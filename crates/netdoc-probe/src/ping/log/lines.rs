@@ -1,4 +1,4 @@
-//! What one line of a ping log says: of iputils, of `BusyBox`, or of netdoc as a table or as JSON.
+//! Parses one line of a ping log from iputils, `BusyBox` or netdoc (as a table or as JSON).
 
 use std::time::Duration;
 
@@ -22,9 +22,10 @@ pub(super) enum Line {
     Statistics {
         target: String,
     },
-    /// As other pings have it: the time is when the line was printed, and a lost probe has no line.
+    /// A result from another ping. The time is when the line was printed, and a lost probe has no
+    /// line.
     Heard {
-        /// Only of a reply.
+        /// The sender. Only a reply has one.
         from: Option<String>,
         seq: u64,
         at: Option<Timestamp>,
@@ -43,7 +44,7 @@ pub(super) enum Line {
         sent_at: Timestamp,
         outcome: Outcome,
     },
-    /// One that netdoc had worked out.
+    /// An outage, glitch or shift that netdoc had written to the log.
     Change {
         target: String,
         change: Change,
@@ -144,6 +145,8 @@ fn table(sent_at: Timestamp, rest: &str) -> Option<Line> {
     Some(Line::Probe { target: target.into(), seq: seq.parse().ok()?, sent_at, outcome })
 }
 
+/// Finds the cause by key words in the reason. These must match the text of other pings, and that
+/// of this and all earlier releases of netdoc.
 fn failure(text: &str, reporter: Option<&str>) -> Failure {
     let causes = [
         ("prohibit", Cause::Prohibited),
@@ -198,7 +201,7 @@ fn local_error(line: &str) -> Option<Failure> {
     );
     let mtu = words.split_once("mtu").map(|(_, mtu)| mtu.trim_matches(['=', ':', ' ']));
     Some(mtu.map_or(failure, |mtu| {
-        Failure::local(Cause::TooBig, format!("it is larger than this host's MTU of {mtu}"))
+        Failure::local(Cause::TooBig, format!("the probe is larger than this host's MTU of {mtu}"))
     }))
 }
 
@@ -260,4 +263,29 @@ fn other_ping(at: Option<Timestamp>, line: &str) -> Option<Line> {
     };
     let from = sender.filter(|_| !matches!(outcome, Outcome::Failed(_))).map(Into::into);
     Some(Line::Heard { from, seq: seq.parse::<u16>().ok()?.into(), at, outcome })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reason_has_the_same_cause_in_earlier_and_current_words() {
+        let ttl_exceeded = Failure {
+            reported_by: Some([10, 0, 1, 1].into()),
+            is_local: false,
+            ..Failure::local(Cause::TtlExceeded, "TTL exceeded")
+        };
+        for (earlier, current) in [
+            ("the TTL ran out, says 10.0.1.1", ttl_exceeded),
+            ("this host has no route to it", Failure::of_send(Errno::ENETUNREACH)),
+            ("this host's firewall refused to send it", Failure::of_send(Errno::EPERM)),
+            ("a route on this host prohibits it", Failure::of_send(Errno::EACCES)),
+            ("the interface is down", Failure::of_send(Errno::ENETDOWN)),
+        ] {
+            for text in [earlier, &current.to_string()] {
+                assert_eq!(failure(text, None).cause, current.cause, "{text}");
+            }
+        }
+    }
 }

@@ -11,9 +11,9 @@ use lines::Line;
 use run::Run;
 
 const MOST_RUNS: usize = 1 << 16;
-/// Of other pings that write to the log at the same time.
+/// The limit on other pings that write to the log at the same time.
 const MOST_SIDE_BY_SIDE: usize = 256;
-/// Of the probes that a closing line counts and no other line mentions.
+/// The limit on probes that a closing line counts but no other line mentions.
 const MOST_UNMENTIONED: u64 = 10_000_000;
 /// A few may come from rounding, or from lines that were pasted twice.
 const MOST_IMPOSSIBLE_LINES: u64 = 4;
@@ -47,7 +47,7 @@ pub struct Log {
     open: Vec<String>,
     /// The run that the next closing line is about.
     closing: Option<String>,
-    /// How often each target's numbers began again with no first line.
+    /// How often each target's sequence numbers restarted without a `PING` line.
     restarts: BTreeMap<String, u64>,
     entries: Vec<Entry>,
 }
@@ -165,7 +165,8 @@ impl Log {
         })
     }
 
-    /// As a broadcast or multicast address is, or a target whose address the log has not shown.
+    /// True for a broadcast or multicast address, and for a target whose address the log has not
+    /// shown.
     fn is_answered_by_others(&self, target: &str, from: &str) -> bool {
         let address =
             self.runs.get(target).and_then(|run| run.address.as_deref()).unwrap_or_default();

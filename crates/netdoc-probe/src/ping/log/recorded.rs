@@ -106,7 +106,7 @@ pub(super) fn change_in_table(at: Timestamp, text: &str) -> Option<Change> {
     })
 }
 
-/// The table leaves the date out of an end on the day of its start.
+/// The table omits the date of an outage's end if the outage began on the same day.
 fn end_of(start: Timestamp, text: &str) -> Option<Timestamp> {
     let zone =
         if text.ends_with('Z') { jiff::tz::TimeZone::UTC } else { jiff::tz::TimeZone::system() };

@@ -1,4 +1,5 @@
-//! One run of ping in a log. Other pings print no line for a lost probe, and numbers of 16 bits.
+//! One run of ping in a log. Other pings print no line for a lost probe, and their sequence numbers
+//! have only 16 bits.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -27,7 +28,8 @@ pub(super) struct Run {
     pub(super) impossible_lines: u64,
     /// The changes that the log itself has, while it has shown no probe.
     pub(super) recorded: Summary,
-    /// Errors of this host that have not been put down to a probe yet, and the latest of them.
+    /// The number of local send errors that are not yet assigned to a probe, and the latest of
+    /// them.
     pub(super) unsent: Option<(u64, Failure)>,
     latest_rtt: Duration,
     began: Option<Timestamp>,
@@ -138,7 +140,8 @@ impl Run {
     ) {
         let offset = *self.offset.get_or_insert(printed.cast_signed() - 1);
         let (latest, latest_at) = self.latest.unwrap_or((0, Timestamp::UNIX_EPOCH));
-        // Of the numbers with these 16 bits: one a little behind the latest is late, and any other lies ahead.
+        // Many numbers share these 16 bits. One that is a little behind the latest is a late reply,
+        // and any other is taken to be ahead.
         let ahead = printed.wrapping_add_signed(-offset).wrapping_sub(latest) % WRAP;
         let behind =
             Some(WRAP - ahead).filter(|&behind| behind <= MOST_AWAITED as u64 && behind < latest);

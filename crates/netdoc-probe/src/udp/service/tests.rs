@@ -5,9 +5,9 @@ const RECORDED: [(Service, &str, &str); 6] = [
     (
         Service::Dns,
         "07b2818500010000000000000000020001",
-        "DNS REFUSED for the root, 0 answers, recursion on",
+        "DNS REFUSED for the root zone, 0 answers, recursion on",
     ),
-    (Service::Tftp, "0005000166696c6500", "TFTP answers \"not found\" for a made-up file"),
+    (Service::Tftp, "0005000166696c6500", "TFTP answers \"not found\" for a test file name"),
     (
         Service::Ntp,
         "240800e700000000000000007f7f0101eed8b0daf171fa727a8b9aca40f55757eed8b0dc315ef6cfeed8b0dc3164097c",
