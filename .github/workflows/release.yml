@@ -20,7 +20,7 @@ jobs:
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - name: Check that the tag is the version in Cargo.toml
         run: test "$GITHUB_REF_NAME" = "v$(cargo pkgid --locked netdoc | sed 's/.*[#@]//')"
-      - run: .ci/install && .ci/package
+      - run: .ci/install && .ci/package && .ci/try-packages target/package
       - uses: actions/upload-artifact@v4
         with:
           name: packages
