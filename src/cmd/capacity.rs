@@ -14,19 +14,19 @@ use crate::render::{Cell, Column, Output, Report, Tone};
 
 const PLOTTED_COLUMNS: u32 = 48;
 
-/// Check a load test's figures, and what more cores can give
+/// Check a load test's figures, and the gain from more cores
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
-  netdoc capacity --concurrency 100 --latency 10ms     Gives the throughput
+  netdoc capacity --concurrency 100 --latency 10ms     Calculate the throughput
   netdoc capacity --concurrency 100 --latency 10ms --throughput 97
   netdoc capacity --serial 5% --cores 32
   netdoc capacity --fit 1=145551,2=249293,4=543061")]
 pub(crate) struct Args {
-    /// Requests in flight, or busy connections
+    /// The number of requests in flight, or of busy connections
     #[arg(long, value_name = "N", value_parser = positive_count)]
     concurrency: Option<u64>,
-    /// Requests a second
+    /// Requests per second
     #[arg(long, value_name = "RATE", value_parser = units::per_second)]
     throughput: Option<f64>,
     /// The mean time of a request, such as 10ms
@@ -35,10 +35,10 @@ pub(crate) struct Args {
     /// The share of the work that cannot run in parallel
     #[arg(long, value_name = "PCT", conflicts_with_all = ["concurrency", "throughput", "latency", "fit"])]
     serial: Option<Percent>,
-    /// Fit that share to throughputs measured on several numbers of cores
+    /// Estimate the serial share from throughputs measured on different numbers of cores
     #[arg(long, value_name = "CORES=RATE", value_delimiter = ',', value_parser = point, conflicts_with_all = ["concurrency", "throughput", "latency"])]
     fit: Vec<(f64, f64)>,
-    /// Give the speedup on this many cores
+    /// Calculate the speedup on this many cores
     #[arg(long, value_name = "N", value_parser = positive_count, conflicts_with_all = ["concurrency", "throughput", "latency"])]
     cores: Option<u64>,
 }
@@ -51,43 +51,78 @@ fn latency_s(text: &str) -> Result<f64, ValueError> {
 
 fn point(text: &str) -> Result<(f64, f64), ValueError> {
     let (cores, rate) = text.split_once('=').ok_or_else(|| {
-        ValueError::new("it needs cores, = and a rate with no commas in it", "1=145551,2=249293")
+        ValueError::new(
+            "write each measurement as CORES=RATE, with no commas in the rate",
+            "1=145551,2=249293",
+        )
     })?;
     Ok((positive_count(cores)? as f64, units::per_second(rate)?))
 }
 
+#[derive(Clone, Copy)]
+enum Quantity {
+    Concurrency,
+    Throughput,
+    Latency,
+}
+
 #[derive(Serialize, JsonSchema)]
 struct Flow {
+    /// The number of requests in flight, as given or as calculated from the other two values.
     concurrency: f64,
+    /// Requests per second, as given or as calculated from the other two values.
     throughput_per_s: f64,
+    /// The mean time of a request in milliseconds, as given or as calculated from the other two
+    /// values.
     latency_ms: f64,
-    /// These three only if all were given.
+    /// Whether the three values agree with Little's law, within 25%. Null unless `--concurrency`,
+    /// `--throughput` and `--latency` were all given.
     consistent: Option<bool>,
+    /// Throughput multiplied by latency: the number of requests that are really in flight. Null
+    /// unless `--concurrency`, `--throughput` and `--latency` were all given.
     effective_concurrency: Option<f64>,
+    /// The likely reason why the three values disagree. Null if they agree.
     reason: Option<String>,
+    /// The value that the user left out, if any.
+    #[serde(skip)]
+    calculated: Option<Quantity>,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct Scaling {
+    /// The percentage of the work that cannot run in parallel, as given or as fitted.
     serial_pct: f64,
+    /// The number of cores that `speedup` is for: `--cores`, or else the highest number in `--fit`.
+    /// Null without either flag.
     cores: Option<f64>,
+    /// The throughput on `cores` cores, as a multiple of the throughput on one core. Null if
+    /// `cores` is null.
     speedup: Option<f64>,
-    /// Null if there is no limit. Never less than what was measured.
+    /// The highest speedup on any number of cores. It is never less than the measured speedup. Null
+    /// if there is no limit.
     max_speedup: Option<f64>,
-    /// What each pair of cores costs the other, in the Universal Scalability Law. With 0 this is Amdahl's law.
+    /// The cost of coordination between each pair of cores, in percent: the coherency term of the
+    /// Universal Scalability Law. With 0, the model is Amdahl's law.
     coherency_pct: f64,
-    /// Null if more cores never make it slower.
+    /// The number of cores that gives the highest throughput. Null if more cores never lower the
+    /// throughput.
     peak_cores: Option<f64>,
-    /// The most by which the fit misses a measurement.
+    /// The largest difference between the model and a measurement, in percent. Null without
+    /// `--fit`.
     fit_error_pct: Option<f64>,
+    /// Whether the model is close enough to the measurements to plan with. Null without `--fit`.
     good_fit: Option<bool>,
+    /// The measurements from `--fit`, each with the model's value.
     points: Vec<Point>,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct Point {
+    /// The number of cores in this measurement.
     cores: f64,
+    /// The measured throughput, in requests per second.
     measured_per_s: f64,
+    /// The throughput that the model predicts, in requests per second.
     fitted_per_s: f64,
 }
 
@@ -110,10 +145,13 @@ impl Subcommand for Args {
                     .into(),
             )
             })?;
-            let (has_all, reason) = (
-                self.concurrency.is_some() && self.throughput.and(self.latency).is_some(),
-                little.contradiction(),
-            );
+            let calculated = match (self.concurrency, self.throughput, self.latency) {
+                (None, ..) => Some(Quantity::Concurrency),
+                (_, None, _) => Some(Quantity::Throughput),
+                (.., None) => Some(Quantity::Latency),
+                _ => None,
+            };
+            let (has_all, reason) = (calculated.is_none(), little.contradiction());
             out.report(&Flow {
                 concurrency: little.concurrency,
                 throughput_per_s: little.per_s,
@@ -121,6 +159,7 @@ impl Subcommand for Args {
                 consistent: has_all.then_some(reason.is_none()),
                 effective_concurrency: has_all.then(|| little.effective_concurrency()),
                 reason,
+                calculated,
             })?;
             return Ok(ExitCode::SUCCESS);
         }
@@ -167,22 +206,25 @@ impl Report for Flow {
             self.latency_ms,
         ]
         .map(show::number);
-        out.prose(
-            Tone::Strong,
-            &format!("{rate} a second x {latency} ms = {concurrency} in flight"),
-        )?;
         let given = show::number(self.concurrency);
-        match (&self.reason, self.consistent) {
-            (Some(reason), _) => out.prose(
-                Tone::Warn,
-                &format!("That is not {given}, so these cannot all be true: {reason}."),
+        let verdict = match (&self.reason, self.calculated) {
+            (Some(reason), _) => format!("These three figures cannot all be true: {reason}."),
+            (_, None) => "These three figures can all be true: they agree within 25%.".into(),
+            (_, Some(Quantity::Concurrency)) => format!("The concurrency is {concurrency}."),
+            (_, Some(Quantity::Throughput)) => {
+                format!("The throughput is {rate} requests per second.")
+            }
+            (_, Some(Quantity::Latency)) => format!("The mean latency is {latency} ms."),
+        };
+        out.verdict(if self.reason.is_some() { Tone::Warn } else { Tone::Strong }, &verdict)?;
+        let compared = self.consistent.map(|_| format!(" You gave a concurrency of {given}."));
+        out.prose(
+            Tone::Plain,
+            &format!(
+                "By Little's law, {rate}/s x {latency} ms = {concurrency} requests in flight.{}",
+                compared.unwrap_or_default()
             ),
-            (None, Some(_)) => out.prose(
-                Tone::Good,
-                &format!("That is within a quarter of {given}, so all three can be true."),
-            ),
-            (None, None) => Ok(()),
-        }
+        )
     }
 }
 
@@ -192,8 +234,8 @@ impl Report for Scaling {
     fn view(&self, out: &mut Output) -> io::Result<()> {
         if let Some(error) = self.fit_error_pct.filter(|_| self.good_fit == Some(false)) {
             let warning = format!(
-                "The fit is poor: it misses a measurement by {}%. Do not plan by the figures below. \
-                 Measure again, and look for a limit other than the cores.",
+                "The fit is poor: it differs from a measurement by {}%. Do not plan with the figures \
+                 below. Measure again, and look for a limit other than the cores.",
                 show::number(error)
             );
             out.prose(Tone::Warn, &warning)?;
@@ -201,19 +243,27 @@ impl Report for Scaling {
         let serial = show::number(self.serial_pct);
         let verdict = match (self.peak_cores, self.max_speedup.map(show::number)) {
             (Some(peak), Some(most)) => format!(
-                "Throughput peaks at about {} cores, at {most}x, and falls with more. {serial}% of the work is \
-                 serial, and each pair of cores costs {}% in coordination (Universal Scalability Law).",
+                "Throughput peaks at about {} cores, at {most} times that of one core, and falls \
+                 with more cores. {serial}% of the work is serial, and coordination costs {}% for \
+                 each pair of cores (Universal Scalability Law).",
                 show::number(peak),
                 show::number(self.coherency_pct)
             ),
-            (_, Some(most)) => format!("With {serial}% serial, no number of cores passes {most}x."),
-            (_, None) => format!("With {serial}% serial, nothing limits the speedup."),
+            (_, Some(most)) => format!(
+                "{serial}% of the work is serial, so no number of cores gives more than {most} \
+                 times the throughput of one core."
+            ),
+            (_, None) => format!("{serial}% of the work is serial, so the speedup has no limit."),
         };
         out.prose(Tone::Strong, &verdict)?;
         if let Some((cores, speedup)) = self.cores.zip(self.speedup) {
             out.prose(
                 Tone::Plain,
-                &format!("{} cores give {}x.", show::number(cores), show::number(speedup)),
+                &format!(
+                    "{} cores give {} times the throughput of one core.",
+                    show::number(cores),
+                    show::number(speedup)
+                ),
             )?;
         }
         out.blank()?;
@@ -237,6 +287,9 @@ impl Report for Scaling {
         let curve: Vec<_> =
             (0..PLOTTED_COLUMNS).map(|column| Some(model.speedup(cores_at(column)))).collect();
         out.plot(&curve, &vec![false; curve.len()], |top| format!("{}x", show::number(top)))?;
-        out.prose(Tone::Faint, &format!("The speedup from 1 to {} cores.", show::number(most)))
+        out.prose(
+            Tone::Faint,
+            &format!("The plot shows the speedup from 1 to {} cores.", show::number(most)),
+        )
     }
 }

@@ -18,7 +18,7 @@ use crate::cmd::flags::trust::TrustArgs;
 use crate::cmd::flags::values::{FamilyArgs, positive_duration};
 use crate::render::{Cell, Column, Metrics, Output, Report, Tone};
 
-/// From this total on, the verdict names the step that took most of it.
+/// If the check takes at least this long, the verdict names the step that took most of the time.
 const NOTICEABLE_MS: f64 = 100.0;
 
 /// Find out why this host cannot reach a service
@@ -28,21 +28,22 @@ Examples:
   netdoc check https://shop.example.com/health
   netdoc check db.example.com:5432                 only the TCP connection
   netdoc check --cacert ca.pem tls://mq:5671       TCP and the TLS handshake
-  netdoc --netns 4211 check db:5432                from the container of process 4211
+  netdoc --netns 4211 check db:5432                from process 4211's container
 
-It goes through the name, the proxy, the route, the connect, TLS and one GET request, and looks
-further where a step fails. It reads http_proxy, https_proxy, all_proxy and no_proxy as curl does.
-With sudo, it also names the rule of this host's firewall that is in the way.
+netdoc checks the name lookup, the proxy, the route, the TCP connection, TLS and
+one GET request. If a step fails, netdoc looks for the cause. It reads
+http_proxy, https_proxy, all_proxy and no_proxy as curl does. With sudo, it also
+names the rule in this host's firewall that blocks the connection.
 Exits 1 if the service cannot be reached, or answers with a status of 400 or more.")]
 pub(crate) struct Args {
     /// A URL, or a host and a port
     #[arg(value_name = "URL|HOST:PORT")]
     target: String,
-    /// How long to wait at each step [default: 3.5s for the connect, 5s for each answer]
+    /// How long to wait at each step [default: 3.5s to connect, 5s for each answer]
     #[arg(short = 'W', long, value_name = "TIME", value_parser = positive_duration)]
     timeout: Option<Duration>,
-    /// If the connect fails, have the kernel trace a probe through nftables. This adds a table of
-    /// netdoc's own for a moment
+    /// If the connection fails, trace a probe through nftables to find the rule; netdoc adds its
+    /// own table for a moment
     #[arg(long)]
     trace_firewall: bool,
     #[command(flatten)]
@@ -55,21 +56,22 @@ pub(crate) struct Args {
 
 #[derive(Serialize, JsonSchema)]
 struct Checked<'a> {
-    /// After any redirects that were followed, and without credentials. The steps are about this one.
+    /// The target that the steps describe, without credentials. If netdoc followed redirects, this
+    /// is the last URL.
     target: &'a str,
     /// False if a step failed, or the HTTP status is 400 or more.
     reachable: bool,
-    /// Null if no HTTP response came.
+    /// The status of the last HTTP response. Null if no HTTP response arrived.
     http_status: Option<u16>,
     /// The redirects on the same host that led to the target, in order.
     redirects: Vec<Redirect<'a>>,
-    /// Where the last response redirects to, if that was not followed.
+    /// Where the last response redirects to, if netdoc did not follow it. Otherwise null.
     location: Option<&'a str>,
-    /// Always all six, in order.
+    /// The six steps in order, including those that were skipped.
     steps: Vec<Step>,
     #[serde(flatten)]
     diagnosis: Diagnosis,
-    /// In seconds since 1970, for the server's own certificate.
+    /// When the server's own certificate expires, in seconds since 1970.
     #[serde(skip)]
     certificate_expiry: Option<i64>,
 }
@@ -78,19 +80,19 @@ struct Checked<'a> {
 struct Redirect<'a> {
     /// The URL that answered with a redirect.
     from: &'a str,
-    /// Its HTTP status.
+    /// The HTTP status of the redirect.
     status: u16,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct Step {
-    /// Which step it is.
+    /// The name of the step.
     name: StepName,
-    /// How it ended.
+    /// Whether the step succeeded, failed or was skipped.
     status: Status,
-    /// Null if it was skipped.
+    /// How long the step took, in milliseconds. Null if it was skipped.
     duration_ms: Option<f64>,
-    /// What was found, in words.
+    /// What the step found, in words.
     detail: String,
 }
 
@@ -175,7 +177,7 @@ impl<'a> Checked<'a> {
             self.steps.iter().find(|step| time(step) > total_ms / 2.0 && total_ms >= NOTICEABLE_MS);
         let mostly = longest.map(|step| format!(", most of it in the {} step", step.name.word()));
         let took = format!("{} ms{}", show::number(total_ms), mostly.unwrap_or_default());
-        (Tone::Good, format!("{} is reachable. That took {took}.", self.target))
+        (Tone::Good, format!("{} is reachable. The check took {took}.", self.target))
     }
 }
 
@@ -189,7 +191,9 @@ impl Report for Checked<'_> {
             let count = show::plural(self.redirects.len() as u64, "redirect");
             out.prose(
                 Tone::Plain,
-                &format!("{from} leads there with the status {status}, in {count}."),
+                &format!(
+                    "netdoc followed {count} from {from}, which answered with status {status}."
+                ),
             )?;
         }
         out.blank()?;
@@ -224,14 +228,14 @@ impl Report for Checked<'_> {
         out.findings(&self.diagnosis.findings)?;
         out.notes(&Vec::from_iter(elsewhere.map(|to| {
             format!(
-                "the redirect leads to another host, so it was not followed. To go on, check {to}"
+                "The redirect leads to another host, so netdoc did not follow it. Check {to} next."
             )
         })))?;
         out.skipped(&self.diagnosis.skipped)
     }
 
     fn metrics(&self, metrics: &mut Metrics) {
-        // The URL that was asked for, so that a new redirect does not start new series.
+        // Label with the original URL, so that a new redirect does not start new series.
         metrics.label_all("target", self.redirects.first().map_or(self.target, |first| first.from));
         metrics.add(
             "netdoc_target_reachable",

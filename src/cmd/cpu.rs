@@ -17,11 +17,15 @@ use crate::cmd::sampling::{Sampled, SamplingArgs, Wanted};
 use crate::input::capture::Provenance;
 use crate::render::{Cell, Column, Listing, Output, Report, Tone, sparkline};
 
-/// Of each table. JSON has all.
+/// The most rows in each table. JSON has more.
 const ROWS_SHOWN: usize = 12;
 const CPUS_IN_A_LINE: usize = 64;
+const LEGEND: &str = "The CPU and queue figures cover the whole host. SQUEEZED counts the times \
+    that the kernel used up its budget with packets still waiting. VOLUNTARY and INVOLUNTARY are \
+    context switches. A figure without /s is a count between the two samples, or since boot if \
+    there is only one sample.";
 
-/// Show which CPUs do the network's work, and which threads switch
+/// Show network work per CPU, and context switches per thread
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -31,16 +35,18 @@ Examples:
 pub(crate) struct Args {
     #[command(flatten)]
     pub(super) sampling: SamplingArgs,
-    /// Only this process's threads
+    /// Show only the threads of this process
     #[arg(long, conflicts_with = "from", value_parser = pid)]
     pid: Option<u32>,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct Cpu {
+    /// The network work of each CPU of the whole host.
     cpus: Vec<CpuRow>,
+    /// The interrupts of the network cards' queues, with the busiest first.
     irqs: Vec<IrqRow>,
-    /// Unknown without two samples of a running host.
+    /// The threads with the most context switches. Null without two samples of a running host.
     tasks: Option<Vec<Task>>,
     #[serde(flatten)]
     diagnosis: Diagnosis,
@@ -79,7 +85,7 @@ impl Sampled for Cpu {
     fn news(&self) -> Option<String> {
         let busiest = self.cpus.iter().max_by_key(|row| row.work())?;
         Some(format!(
-            "CPU {}: {}% softirq, {} NET_RX a second",
+            "CPU {}: {}% softirq, {} NET_RX per second",
             busiest.cpu,
             show::number(busiest.softirq_pct?),
             show::number(busiest.net_rx_per_s?)
@@ -95,28 +101,38 @@ fn number(value: Option<u32>) -> Cell {
     Cell::maybe(value.map(|value| value.to_string()))
 }
 
-fn rest(out: &mut Output, all: usize) -> io::Result<()> {
+fn end_table(out: &mut Output, all: usize) -> io::Result<()> {
     if all > ROWS_SHOWN {
         out.prose(
             Tone::Faint,
-            &format!("The busiest {ROWS_SHOWN} of {}; --json has more.", show::count(all as u64)),
+            &format!(
+                "These are the busiest {ROWS_SHOWN} of {}. --json has more.",
+                show::count(all as u64)
+            ),
         )?;
     }
     if all > 0 { out.blank() } else { Ok(()) }
+}
+
+impl Cpu {
+    fn verdict_without_warnings(&self) -> String {
+        match (self.diagnosis.findings.first(), self.diagnosis.skipped.is_empty()) {
+            (Some(finding), _) => format!("There is no warning, but {}.", finding.title),
+            (None, true) => "No CPU handles the network traffic alone, and no threads keep waking \
+                             each other."
+                .into(),
+            (None, false) => "Not every check could run, so netdoc cannot rule out a problem \
+                              with the CPUs or threads."
+                .into(),
+        }
+    }
 }
 
 impl Report for Cpu {
     const COMMAND: &'static str = "cpu";
 
     fn view(&self, out: &mut Output) -> io::Result<()> {
-        out.findings(&self.diagnosis.findings)?;
-        if self.diagnosis.findings.is_empty() && self.diagnosis.skipped.is_empty() {
-            out.prose(
-                Tone::Good,
-                "No CPU carries the network alone, and no threads keep waking each other.",
-            )?;
-            out.blank()?;
-        }
+        out.verdict_of(&self.diagnosis.findings, &self.verdict_without_warnings())?;
         let mut cpus: Vec<&CpuRow> = self.cpus.iter().collect();
         if cpus.len() > ROWS_SHOWN {
             let bars: Vec<char> =
@@ -150,7 +166,7 @@ impl Report for Cpu {
             ["CPU", "NODE", "SOFTIRQ", "IDLE", "NET_RX", "PACKETS", "SQUEEZED", "DROPPED"]
                 .map(|title| Column::number(title).folds((title != "CPU").into()));
         Listing::print(out, columns, cpus.iter().take(ROWS_SHOWN).map(row))?;
-        rest(out, cpus.len())?;
+        end_table(out, cpus.len())?;
 
         let row = |row: &IrqRow| {
             [
@@ -171,7 +187,7 @@ impl Report for Cpu {
             Column::number("CARD'S NODE").folds(1),
         ];
         Listing::print(out, columns, self.irqs.iter().take(ROWS_SHOWN).map(row))?;
-        rest(out, self.irqs.len())?;
+        end_table(out, self.irqs.len())?;
 
         let tasks = self.tasks.as_deref().unwrap_or_default();
         let row = |task: &Task| {
@@ -188,15 +204,15 @@ impl Report for Cpu {
             Column::number("PID"),
             Column::number("TID"),
             Column::number("VOLUNTARY"),
-            Column::number("FORCED"),
+            Column::number("INVOLUNTARY"),
         ];
         Listing::print(out, columns, tasks.iter().take(ROWS_SHOWN).map(row))?;
-        rest(out, tasks.len())?;
-        out.prose(
-            Tone::Faint,
-            "CPUs and queues are the whole host's. A figure without /s is a count, and from one \
-             sample it is since boot.",
-        )?;
+        end_table(out, tasks.len())?;
+        out.prose(Tone::Faint, LEGEND)?;
+        if !self.diagnosis.findings.is_empty() {
+            out.blank()?;
+        }
+        out.findings(&self.diagnosis.findings)?;
         self.provenance.view(out)?;
         out.skipped(&self.diagnosis.skipped)
     }

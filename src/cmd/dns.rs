@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use netdoc_core::analysis::dns;
 use netdoc_core::evidence::dns::{NameLookup, Query, ServerLookup};
-use netdoc_core::finding::Diagnosis;
+use netdoc_core::finding::{Diagnosis, Severity};
 use netdoc_core::rules::{self, Evidence};
 use netdoc_core::util::units::{milliseconds, show};
 use netdoc_linux::netns::Namespace;
@@ -23,11 +23,12 @@ Examples:
   netdoc dns db.example.com
   netdoc dns -4 --fail-on warning db
 
-It resolves the name as programs do, and asks each server of /etc/resolv.conf directly.
-Behind systemd-resolved, it also asks the servers that systemd-resolved forwards to.
+netdoc resolves the name as programs do, and also asks each server in
+/etc/resolv.conf directly. If the host uses systemd-resolved, netdoc also asks
+the servers that systemd-resolved forwards to.
 Exits 1 if programs cannot resolve the name.")]
 pub(crate) struct Args {
-    /// The name, as the program has it
+    /// The name, exactly as the program uses it
     name: String,
     /// How long to wait for each server [default: the resolver's own timeout]
     #[arg(short = 'W', long, value_name = "TIME", value_parser = positive_duration)]
@@ -40,19 +41,25 @@ pub(crate) struct Args {
 
 #[derive(Serialize, JsonSchema)]
 struct Dns<'a> {
+    /// The name that was looked up.
     name: &'a str,
     /// What programs get from getaddrinfo.
     system: System<'a>,
-    /// Those of resolv.conf, each asked directly.
+    /// The answers of the servers in resolv.conf. netdoc asks each server directly.
     servers: Vec<Server<'a>>,
-    /// The servers that systemd-resolved forwards to, each asked directly. Empty without systemd-resolved.
+    /// The answers of the servers that systemd-resolved forwards to. netdoc asks each server
+    /// directly. Empty without systemd-resolved.
     upstream_servers: Vec<Server<'a>>,
-    /// What /etc/hosts has for the name; null if it cannot be read.
+    /// The addresses that /etc/hosts has for the name. Null if the file cannot be read.
     hosts_file: Option<Vec<IpAddr>>,
-    /// The hosts line of nsswitch.conf.
+    /// The `hosts` line of nsswitch.conf. Null if it is not known.
     nsswitch: Option<&'a str>,
+    /// The search domains that the resolver appends to the name.
     search: &'a [String],
+    /// The `ndots` option of the resolver. A name with fewer dots is tried with the search domains
+    /// first.
     ndots: usize,
+    /// A sentence that compares what programs get with what the DNS servers answer.
     explanation: &'static str,
     #[serde(flatten)]
     diagnosis: Diagnosis,
@@ -60,32 +67,41 @@ struct Dns<'a> {
 
 #[derive(Serialize, JsonSchema)]
 struct System<'a> {
-    /// Null where netdoc cannot tell, as under musl; `error` then says why.
+    /// The addresses that programs get. Empty if the lookup fails. Null if netdoc cannot tell, as
+    /// with musl, and `error` then says why.
     addresses: Option<&'a [IpAddr]>,
+    /// Why the lookup failed, or why its result is not known. Null if it succeeded.
     error: Option<String>,
+    /// How long the lookup took, in milliseconds. Null if its result is not known.
     took_ms: Option<f64>,
-    /// True if a static build worked this out from nsswitch.conf, /etc/hosts and the servers' answers.
+    /// True if a static build predicted this result from nsswitch.conf, /etc/hosts and the servers'
+    /// answers.
     predicted: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct Server<'a> {
+    /// The address of the DNS server.
     #[serde(rename = "server")]
     address: IpAddr,
     #[serde(flatten)]
     decisive: Asked<'a>,
-    /// Down the search list. The fields beside it repeat the one that decides.
+    /// Each query to this server, in the order of the search list. The server's other fields repeat
+    /// the query that decides the result.
     queries: Vec<Asked<'a>>,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct Asked<'a> {
+    /// The name in the query, with any search domain appended.
     name: &'a str,
+    /// The addresses in the answer.
     addresses: &'a [IpAddr],
-    /// As dig spells it; null if there was no answer.
+    /// The DNS response code as dig prints it, such as `NXDOMAIN`. Null if there was no answer.
     rcode: Option<&'a str>,
+    /// How long the server took to answer, in milliseconds. Null if there was no answer.
     rtt_ms: Option<f64>,
-    /// Why there was no answer.
+    /// Why there was no answer. Null if the server answered.
     error: Option<&'a str>,
     #[serde(skip)]
     query: &'a Query,
@@ -173,6 +189,20 @@ impl<'a> Dns<'a> {
             ),
         }
     }
+
+    fn verdict(&self) -> (Tone, String) {
+        let worst = self.diagnosis.findings.first().filter(|worst| worst.severity > Severity::Info);
+        if let Some(worst) = worst {
+            let text = format!("Problem: {}. {}", worst.title, self.explanation);
+            return (Tone::of(worst.severity), text);
+        }
+        let tone = match self.system.addresses {
+            None => Tone::Warn,
+            Some([]) => Tone::Bad,
+            Some(_) => Tone::Strong,
+        };
+        (tone, self.explanation.into())
+    }
 }
 
 fn answer(addresses: &[IpAddr], otherwise: &str) -> Cell {
@@ -191,6 +221,8 @@ impl Report for Dns<'_> {
     const COMMAND: &'static str = "dns";
 
     fn view(&self, out: &mut Output) -> io::Result<()> {
+        let (tone, verdict) = self.verdict();
+        out.verdict(tone, &verdict)?;
         let time = |ms: f64| Cell::new(format!("{} ms", show::number(ms)));
         let error = self.system.error.as_deref().unwrap_or_default();
         let system = [
@@ -212,7 +244,7 @@ impl Report for Dns<'_> {
             ]
         });
         let columns = [
-            Column::text("ASKED"),
+            Column::text("LOOKUP"),
             Column::prose("NAME"),
             Column::number("TIME"),
             Column::prose("ANSWER"),
@@ -221,17 +253,22 @@ impl Report for Dns<'_> {
             [Cell::new("/etc/hosts"), Cell::new(self.name), Cell::default(), answer(found, "")]
         });
         out.table(columns, [system].into_iter().chain(hosts_file).chain(servers))?;
-        out.blank()?;
-        out.findings(&self.diagnosis.findings)?;
-        out.prose(Tone::Plain, self.explanation)?;
-        if self.system.addresses.is_none()
-            && !self.diagnosis.skipped.iter().any(|skipped| skipped.reason == error)
-        {
+        let Diagnosis { findings, skipped, .. } = &self.diagnosis;
+        let has_notes = self.system.addresses.is_none() || self.system.predicted;
+        if has_notes || !findings.is_empty() || !skipped.is_empty() {
+            out.blank()?;
+        }
+        out.findings(findings)?;
+        let is_said_below =
+            out.shows_skipped() && skipped.iter().any(|check| check.reason == error);
+        if self.system.addresses.is_none() && !is_said_below {
             out.notes(&[error.to_owned()])?;
         }
         if self.system.predicted {
-            out.notes(&["this static build cannot load the system's resolver. It works out what programs get from nsswitch.conf, /etc/hosts and the answers above".into()])?;
+            let note = "This static build cannot load the system's resolver. It predicts what \
+                        programs get from nsswitch.conf, /etc/hosts and the answers above.";
+            out.notes(&[note.into()])?;
         }
-        out.skipped(&self.diagnosis.skipped)
+        out.skipped(skipped)
     }
 }

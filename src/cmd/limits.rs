@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use netdoc_core::analysis::limits::{self, Limit};
 use netdoc_core::evidence::capture::Capture;
 use netdoc_core::evidence::window::Window;
-use netdoc_core::finding::Diagnosis;
+use netdoc_core::finding::{Diagnosis, RuleId, Severity};
 use netdoc_core::rules;
 use netdoc_core::util::units::show;
 use netdoc_linux::collect;
@@ -17,6 +17,9 @@ use crate::cmd::flags::values::{count_between, pid};
 use crate::input::capture::{self, Provenance};
 use crate::render::{Cell, Column, Listing, Output, Report, Tone};
 
+/// What fits after the label on a line of 80 columns.
+const ONE_LINE_COLUMNS: usize = 71;
+
 /// Find the limit that stops this host first as connections grow
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
@@ -25,19 +28,19 @@ Examples:
   netdoc limits --connections 1m --emit sysctl > 90-connections.conf
   netdoc limits --connections 50k --client --from sysctl.txt")]
 pub(crate) struct Args {
-    /// How many more connections it is to hold
+    /// How many more connections the host must hold
     #[arg(long, value_name = "N", value_parser = count_between(1_u64, 1_000_000_000, "1000000"))]
     connections: Option<u64>,
-    /// The process that is to hold them [default: one started from this shell]
+    /// The process that will hold the connections [default: one started from this shell]
     #[arg(long, conflicts_with = "from", value_parser = pid)]
     pid: Option<u32>,
-    /// They go out to one destination, so the local ports count too
+    /// The connections are outbound to one destination, so also check the local ports
     #[arg(long)]
     client: bool,
-    /// Print a file for sysctl -p that raises what falls short
+    /// Print a file for sysctl -p that raises the limits that are too low
     #[arg(long, value_name = "FORMAT", requires = "connections", value_parser = ["sysctl"])]
     emit: Option<String>,
-    /// Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin
+    /// Read pasted output, a snapshot or an unpacked sosreport instead of this host; - is stdin
     #[arg(long, value_name = "FILE|DIR")]
     from: Option<PathBuf>,
     #[command(flatten)]
@@ -48,12 +51,15 @@ pub(crate) struct Args {
 
 #[derive(Serialize, JsonSchema)]
 struct Answer {
+    /// The number of additional connections from `--connections`. Null without that flag.
     connections: Option<u64>,
-    /// By the limits that are known.
+    /// How many more connections the known limits allow. Null if no such limit is known.
     max_connections: Option<u64>,
+    /// The name of the limit that is reached first. Null if no such limit is known.
     first_limit: Option<&'static str>,
+    /// Every limit that was checked. Those that are too low come first.
     limits: Vec<Limit>,
-    /// The file that `--emit` asks for.
+    /// The text of the file for `sysctl -p`. Null without `--emit sysctl`.
     sysctl: Option<String>,
     #[serde(flatten)]
     diagnosis: Diagnosis,
@@ -81,13 +87,12 @@ impl Subcommand for Args {
         let first =
             limits.iter().filter(|limit| limit.allows.is_some()).min_by_key(|limit| limit.allows);
         let heading = format!(
-            "# For {}. It only raises values.",
+            "# Settings for {}. This file only raises values.",
             show::plural(self.connections.unwrap_or(0), "connection")
         );
-        let unknown = limits
-            .iter()
-            .filter(|limit| limit.current.is_none())
-            .map(|limit| format!("# Not known, so not set: {}", limit.name));
+        let unknown = limits.iter().filter(|limit| limit.current.is_none()).map(|limit| {
+            format!("# Not set, because its current value is not known: {}", limit.name)
+        });
         let file = [heading]
             .into_iter()
             .chain(limits::sysctl_lines(host, &limits))
@@ -113,6 +118,52 @@ impl Subcommand for Args {
     }
 }
 
+impl Answer {
+    fn verdict(&self) -> (Tone, String) {
+        let too_low = self.limits.iter().filter(|limit| limit.ok == Some(false)).count() as u64;
+        let wanted = self.connections.map(|count| show::plural(count, "more connection"));
+        let answer = wanted.and_then(|wanted| match too_low {
+            0 => self.first_limit.map(|_| format!("Every known limit allows {wanted}.")),
+            1 => Some(format!("1 limit is too low for {wanted}.")),
+            _ => Some(format!("{too_low} limits are too low for {wanted}.")),
+        });
+        let first = match self.first_limit.zip(self.max_connections) {
+            Some((name, most)) => format!(
+                "The first limit to be reached is {name}, after {}.",
+                show::plural(most, "more connection")
+            ),
+            None => "netdoc could not read any limit on the number of connections.".into(),
+        };
+        let findings = self.diagnosis.findings.iter();
+        let others = findings
+            .filter(|found| found.severity > Severity::Info && found.id != RuleId::LimitTooLow)
+            .count() as u64;
+        let see_also = (others > 0)
+            .then(|| format!("See also {} below.", show::plural(others, "other problem")));
+        let tone = match too_low {
+            0 if others == 0 && self.first_limit.is_some() => Tone::Strong,
+            0 => Tone::Warn,
+            _ => Tone::Bad,
+        };
+        (tone, answer.into_iter().chain([first]).chain(see_also).collect::<Vec<_>>().join(" "))
+    }
+
+    /// Why limits are unknown. Like skipped checks, they take one line unless the user asks.
+    fn unknown_lines(&self, shows_skipped: bool) -> Vec<String> {
+        let line = |limit: &Limit| {
+            let (name, reason) = (limit.name, limit.unknown.as_ref()?);
+            Some(if reason.contains(name) { reason.clone() } else { format!("{name}: {reason}") })
+        };
+        let lines: Vec<String> = self.limits.iter().filter_map(line).collect();
+        let fits = lines.len() <= 1 && lines.iter().all(|line| line.len() <= ONE_LINE_COLUMNS);
+        if fits || shows_skipped {
+            return lines;
+        }
+        let limits = show::plural(lines.len() as u64, "limit");
+        vec![format!("{limits} could not be read. See --show-skipped.")]
+    }
+}
+
 impl Report for Answer {
     const COMMAND: &'static str = "limits";
 
@@ -120,49 +171,45 @@ impl Report for Answer {
         if let Some(file) = &self.sysctl {
             return out.verbatim(file.as_bytes());
         }
-        let (tone, headline) = match self.first_limit.zip(self.max_connections) {
-            None => (Tone::Warn, "No limit is known.".into()),
-            Some((name, most)) => (
-                if self.connections > Some(most) { Tone::Bad } else { Tone::Strong },
-                format!("The first limit is {name}, at {}.", show::plural(most, "connection")),
-            ),
-        };
-        out.prose(tone, &headline)?;
-        out.blank()?;
+        let (tone, verdict) = self.verdict();
+        out.verdict(tone, &verdict)?;
         let row = |limit: &Limit| {
             let amount = |value: u64| limit.show(value);
-            let verdict = limit.ok.map(|ok| {
+            let state = limit.ok.map(|ok| {
                 if ok {
                     Cell::new("ok").tone(Tone::Good)
                 } else {
-                    Cell::new("short").tone(Tone::Bad)
+                    Cell::new("too low").tone(Tone::Bad)
                 }
             });
             [
                 Cell::new(limit.name),
                 Cell::new(limit.current.map_or("unknown".into(), amount)),
                 Cell::maybe(limit.needed.map(amount)),
-                verdict.unwrap_or_default(),
+                state.unwrap_or_default(),
                 Cell::new(limit.scope),
                 Cell::new(limit.why),
             ]
         };
         let columns = [
             Column::text("LIMIT"),
-            Column::number("NOW"),
+            Column::number("CURRENT"),
             Column::number("NEEDED").folds(1),
             Column::text("STATE").folds(1),
             Column::text("SCOPE").folds(2),
-            Column::prose("WHY").folds(3),
+            Column::prose("WHY IT MATTERS").folds(3),
         ];
         Listing::print(out, columns, self.limits.iter().map(row))?;
-        out.blank()?;
-        out.findings(&self.diagnosis.findings)?;
-        for (name, reason) in
-            self.limits.iter().filter_map(|limit| Some((limit.name, limit.unknown.as_ref()?)))
+        let unknown = self.unknown_lines(out.shows_skipped());
+        if !self.diagnosis.findings.is_empty()
+            || !unknown.is_empty()
+            || self.provenance.is_capture()
         {
-            let label = if reason.contains(name) { String::new() } else { format!("{name}: ") };
-            out.hanging((Tone::Faint, "unknown  "), Tone::Faint, &(label + reason))?;
+            out.blank()?;
+        }
+        out.findings(&self.diagnosis.findings)?;
+        for line in unknown {
+            out.hanging((Tone::Faint, "unknown  "), Tone::Faint, &line)?;
         }
         self.provenance.view(out)
     }

@@ -14,7 +14,7 @@ use super::prelude::*;
 use crate::cmd::sampling;
 use crate::render::{Output, Report, time};
 
-/// The rules need none of them, so more would only make the file large.
+/// The rules do not need the socket list, so a longer list would only make the file large.
 const LISTED_SOCKETS: usize = 200;
 
 /// Save what doctor reads, to diagnose later or elsewhere
@@ -25,9 +25,10 @@ Examples:
   netdoc drops --since before.json
   ssh web1 netdoc snapshot | netdoc doctor --from -
 
-It holds addresses, process names and the host's name, and no payload.")]
+A snapshot contains addresses, process names and the host's name, but no packet
+payloads.")]
 pub(crate) struct Args {
-    /// The time between its two samples; 0 takes one
+    /// The time between the two samples; 0 takes only one sample
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = units::duration)]
     interval: Duration,
     #[command(flatten)]

@@ -13,7 +13,7 @@ use crate::failure::Unreadable;
 const GZIP: &[u8] = &[0x1f, 0x8b];
 const XZ: &[u8] = b"\xfd7zXZ\0";
 const ZIP: &[u8] = b"PK\x03\x04";
-/// With its offset in the first header.
+/// The magic bytes, and their offset in the first header.
 const TAR: (&[u8], usize) = (b"ustar", 257);
 /// A sosreport with all its logs has a few GiB.
 const MOST_UNPACKED_BYTES: u64 = 8 << 30;
@@ -25,7 +25,7 @@ pub(super) enum Kind {
     Zip,
 }
 
-/// The first bytes, and a reader that still gives them.
+/// Returns the first bytes, and a reader that starts again at the first byte.
 fn peek<'a>(mut source: impl Read + 'a, bytes: usize) -> io::Result<(Vec<u8>, Box<dyn Read + 'a>)> {
     let mut start = Vec::new();
     (&mut source).take(bytes as u64).read_to_end(&mut start)?;
@@ -86,9 +86,9 @@ pub(super) fn each_file(
                 }
                 Ok(())
             }),
-            Kind::Zip if path == "-" => {
-                Err(io::Error::other("a zip archive cannot be read from a pipe. Give its file"))
-            }
+            Kind::Zip if path == "-" => Err(io::Error::other(
+                "a zip archive cannot be read from a pipe. Save it and give the file name",
+            )),
             Kind::Zip => {
                 let mut archive = zip::ZipArchive::new(io::BufReader::new(File::open(path)?))?;
                 (0..archive.len()).try_for_each(|index| {

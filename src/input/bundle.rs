@@ -34,7 +34,8 @@ const PROC_FILES: [&str; 17] = [
     "uptime",
 ];
 const SOS_FOLDERS: [&str; 4] = ["networking", "kernel", "firewall_tables", "conntrack"];
-/// The host's own; those of other namespaces begin with `ip_netns` or lie deeper.
+/// The files for the host's namespace. Those for other namespaces begin with `ip_netns` or are in
+/// subfolders.
 const SOS_COMMANDS: [&str; 12] = [
     "netstat_-s",
     "netstat_-W_-neopa",
@@ -51,11 +52,12 @@ const SOS_COMMANDS: [&str; 12] = [
 ];
 const MOST_FILES: usize = 500;
 const LARGEST_SETTING_BYTES: u64 = 1 << 16;
-/// Of an archive's other files. They wait in memory until it is known that it is no sosreport.
+/// An archive's loose files are kept in memory, up to this size, until it is clear whether the
+/// archive is a sosreport.
 const MOST_WAITING_BYTES: u64 = 64 << 20;
 
 enum Role {
-    /// With the command that made it.
+    /// The output of this command.
     Output(String),
     Setting(&'static str),
     /// Any other file at the top. In a sosreport those repeat its other files, or are not about the network.
@@ -87,7 +89,7 @@ fn command_of(file: &str) -> String {
 struct Bundle {
     text: MixedText,
     notes: Vec<String>,
-    /// It is a sosreport or a copy of /proc, and not some saved outputs.
+    /// True for a sosreport or a copy of /proc. False for a few saved outputs.
     is_structured: bool,
 }
 
@@ -133,7 +135,7 @@ impl Bundle {
             anyhow::Ok(())
         });
         if self.notes.len() < MOST_FILES {
-            self.notes.extend(read.err().map(|error| format!("Left out: {error}.")));
+            self.notes.extend(read.err().map(|error| format!("A file was left out: {error}.")));
         }
     }
 
@@ -160,7 +162,8 @@ pub(super) fn read_archive(
     source: (archive::Kind, Box<dyn Read>),
     sockets: Sockets,
 ) -> anyhow::Result<Capture> {
-    let (mut bundle, mut loose, mut room) = (Bundle::new(sockets), Vec::new(), MOST_WAITING_BYTES);
+    let (mut bundle, mut loose, mut free_bytes) =
+        (Bundle::new(sockets), Vec::new(), MOST_WAITING_BYTES);
     archive::each_file(path, source, |name, content| {
         let name = name.trim_start_matches("./").trim_start_matches('/');
         // An archive usually has all its files in one folder.
@@ -174,8 +177,9 @@ pub(super) fn read_archive(
                 if !bundle.is_structured && loose.len() <= MOST_FILES && !name.starts_with('.') =>
             {
                 let mut bytes = Vec::new();
-                room = room
-                    .saturating_sub(content.take(room).read_to_end(&mut bytes).unwrap_or(0) as u64);
+                free_bytes = free_bytes.saturating_sub(
+                    content.take(free_bytes).read_to_end(&mut bytes).unwrap_or(0) as u64,
+                );
                 loose.push((name.to_owned(), bytes));
             }
             Some(Role::Loose) | None => {}
@@ -185,7 +189,7 @@ pub(super) fn read_archive(
     match &loose[..] {
         _ if bundle.is_structured => {}
         _ if loose.len() > MOST_FILES => return Err(too_many_files(path)),
-        _ if room == 0 => {
+        _ if free_bytes == 0 => {
             return Err(Unreadable::new(
                 path,
                 format!(
@@ -231,7 +235,7 @@ pub(super) fn read_folder(given: &Path, sockets: Sockets) -> anyhow::Result<Capt
     if snapshots_in(given).is_some() {
         return Err(Unreadable::new(
             given,
-            "it has several snapshots. Name one; only `netdoc doctor --from` compares them",
+            "it has several snapshots. Give one of them, or compare them with `netdoc doctor --from`",
         )
         .into());
     }
@@ -280,9 +284,9 @@ pub(super) fn read_folder(given: &Path, sockets: Sockets) -> anyhow::Result<Capt
         let name = path.strip_prefix(&root).unwrap_or(&path).to_string_lossy();
         match (role_of(&name), File::open(&path)) {
             (Some(role), Ok(mut file)) => bundle.add(&name, role, &mut file),
-            (Some(_), Err(error)) => {
-                bundle.notes.push(format!("Left out: cannot read {name}: {}.", error.kind()))
-            }
+            (Some(_), Err(error)) => bundle
+                .notes
+                .push(format!("A file was left out: cannot read {name}: {}.", error.kind())),
             (None, _) => {}
         }
     }

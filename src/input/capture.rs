@@ -1,4 +1,4 @@
-//! `--from` and `--since`: evidence that is not the running kernel's.
+//! `--from` and `--since`: evidence from files instead of the running kernel.
 
 use std::io;
 use std::path::Path;
@@ -30,7 +30,7 @@ pub(crate) struct AtArgs {
 }
 
 impl AtArgs {
-    /// Also applies the idle timeout, which a capture was taken without.
+    /// Also applies the idle timeout, which was not known when the capture was taken.
     pub(crate) fn read(
         &self,
         path: &Path,
@@ -40,8 +40,8 @@ impl AtArgs {
         let mut capture = match (recording::files(path), &self.at) {
             (files, None) if files.is_empty() => read_one(path, sockets)?,
             (files, Some(at)) if !files.is_empty() => recording::capture_at(path, &files, at)?,
-            (_, None) => return Err(Usage(format!("{} is a recording, so it needs a time, as in --at 03:12. `netdoc doctor --from` lists its episodes", path.display())).into()),
-            (_, Some(_)) => return Err(Unreadable::new(path, "--at needs a folder that `netdoc record` has written, and the right to read it").into()),
+            (_, None) => return Err(Usage(format!("{} is a recording, so it needs a time, such as --at 03:12. To see when faults occurred, run `netdoc doctor --from` on it", path.display())).into()),
+            (_, Some(_)) => return Err(Unreadable::new(path, "--at needs a folder that `netdoc record` has written, and permission to read it").into()),
         };
         for window in capture.windows_mut().filter(|_| idle_timeout.is_some()) {
             window.now.tcp.iter_mut().for_each(|summary| summary.set_idle_timeout(idle_timeout));
@@ -61,12 +61,15 @@ pub(super) fn read_one(path: &Path, sockets: Sockets) -> anyhow::Result<Capture>
     })
 }
 
-/// What a report was made from, where that is not just the running kernel.
+/// The sources of a report, and notes about them.
 #[derive(Debug, Clone, Default, Serialize, JsonSchema)]
 pub(crate) struct Provenance {
-    /// Empty for the running kernel.
+    /// The kinds of saved input that the report is based on, such as `sysctl`. Empty if netdoc read
+    /// the running kernel.
     read_from: Vec<&'static str>,
+    /// How many lines of the saved input netdoc could not parse.
     lines_not_understood: u64,
+    /// Remarks about the input or about how the report was made.
     notes: Vec<String>,
 }
 

@@ -12,7 +12,7 @@ use crate::render::time;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct TypedTime {
     kind: Kind,
-    /// How exactly it was typed.
+    /// The precision of the typed time: one minute for `03:12`.
     unit: SignedDuration,
 }
 
@@ -24,7 +24,7 @@ enum Kind {
     TimeOfDay(Time),
 }
 
-/// From its start up to its end, which is not included.
+/// A period that includes `start` and excludes `end`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Moment {
     pub(crate) start: Timestamp,
@@ -38,7 +38,7 @@ impl FromStr for TypedTime {
         let text = text.trim();
         let error = || {
             ValueError::new(
-                "it is not a time that netdoc knows",
+                "netdoc does not know this time format",
                 "03:12, '2026-12-24 03:12', 2026-12-24T03:12:00Z or '20m ago'",
             )
         };
@@ -87,7 +87,7 @@ impl FromStr for TypedTime {
     }
 }
 
-/// `today`, `yesterday`, or the last such day as a log writes it: `Dec 24`.
+/// `today`, `yesterday`, or a date without a year, such as `Dec 24`, which means the latest one.
 fn named_day(text: &str) -> Option<Date> {
     let today = time::local_zone().to_datetime(Timestamp::now()).date();
     let in_year = |year: i16| Date::strptime("%Y %b %d", format!("{year} {text}")).ok();
@@ -109,7 +109,7 @@ impl TypedTime {
         matches!(self.kind, Kind::TimeOfDay(_))
     }
 
-    /// A time of day that is not in the recording is the one that lies nearest to it.
+    /// Like `before`, but a time of day outside the recording gets the date nearest to the recording.
     pub(crate) fn near(&self, start: Timestamp, end: Timestamp) -> Result<Moment, Usage> {
         let earlier = self.before(end)?;
         let later = self.before(end.checked_add(SignedDuration::from_hours(24)).unwrap_or(end))?;
@@ -117,7 +117,7 @@ impl TypedTime {
         Ok(if is_nearer { later } else { earlier })
     }
 
-    /// A time of day is the last such time up to `end`, which is where a recording ends.
+    /// A time of day means its last occurrence up to `end`, the end of the recording.
     pub(crate) fn before(&self, end: Timestamp) -> Result<Moment, Usage> {
         let in_zone = |local: DateTime| time::local_zone().to_timestamp(local);
         let start = || match self.kind {

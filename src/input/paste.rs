@@ -1,4 +1,4 @@
-//! A paste, with the ping logs in it.
+//! Pasted output of other tools, including any ping logs in it.
 
 use std::path::Path;
 
@@ -10,7 +10,7 @@ use netdoc_probe::ping::log::{Entry, Log, News};
 use super::text::Input;
 use crate::failure::Unreadable;
 
-/// A million sockets from `ss -tanpoemi` take about half of it.
+/// A million sockets from `ss -tanpoemi` take about half of this limit.
 const LARGEST_TEXT_BYTES: u64 = 1 << 30;
 const MOST_PINGS: usize = 1000;
 

@@ -18,14 +18,14 @@ use crate::failure::Unreadable;
 use crate::render::time;
 
 const TIME_IN_NAME: &str = "%Y%m%dT%H%M%SZ";
-/// The recorder starts a new file long before.
+/// The recorder starts a new file long before one reaches this size.
 const LARGEST_FILE_BYTES: u64 = 512 << 20;
 
 /// Its name is `netdoc-NUMBER-TIME.rec`. The number keeps the order when the clock is set back.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct RecordedFile {
     pub(crate) number: u64,
-    /// Of its first sample, cut to whole seconds.
+    /// The start of its first sample, rounded down to whole seconds.
     pub(crate) start: Timestamp,
     pub(crate) path: PathBuf,
 }
@@ -52,7 +52,7 @@ impl RecordedFile {
         fs::symlink_metadata(&path).ok()?.is_file().then_some(Self { number, start, path })
     }
 
-    /// Calls `each` for the samples that are wanted, and gives the number of damaged places.
+    /// Calls `each` for the samples that are wanted, and returns the number of damaged places.
     pub(crate) fn read(
         &self,
         is_wanted: impl Fn(Span) -> bool,
@@ -76,14 +76,15 @@ impl RecordedFile {
         let name = self.path.file_name()?.to_string_lossy();
         (places > 0).then(|| {
             format!(
-                "{name} is damaged or cut off in {}. The rest of it was read.",
+                "{name} is damaged or cut off in {}. netdoc read the rest of the file.",
                 show::plural(places as u64, "place")
             )
         })
     }
 }
 
-/// Oldest first. Empty if it is no recording. One of its files can stand for a folder.
+/// The files of a recording, oldest first, or none if `path` is not a recording. `path` may be
+/// the folder or one of its files.
 pub(crate) fn files(path: &Path) -> Vec<RecordedFile> {
     let paths = fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
     let mut files: Vec<_> = paths.chain([path.to_owned()]).filter_map(RecordedFile::of).collect();
@@ -108,9 +109,9 @@ pub(crate) fn end_of(files: &[RecordedFile]) -> anyhow::Result<Option<Timestamp>
 }
 
 /// `--at now` gives the latest sample, unless the recorder stopped longer ago than this.
-const LATEST_SAMPLE_LASTS: jiff::SignedDuration = jiff::SignedDuration::from_mins(5);
+const OLDEST_SAMPLE_FOR_NOW: jiff::SignedDuration = jiff::SignedDuration::from_mins(5);
 
-/// The active findings of all its namespaces, and the checks that could not run.
+/// The active findings in all namespaces of the capture, and the checks that could not run.
 pub(crate) fn judge(capture: &Capture) -> (Vec<Finding>, Vec<RuleId>) {
     let own = rules::diagnose(&capture.window, Command::Doctor);
     let of_other = |(identity, window): &(_, _)| {
@@ -136,17 +137,17 @@ pub(crate) fn judge(capture: &Capture) -> (Vec<Finding>, Vec<RuleId>) {
     )
 }
 
-/// Where the time covers several samples, as a whole minute does, it is the worst of them.
+/// Returns the sample at that time. If the time covers several samples, returns the worst one.
 pub(super) fn capture_at(
     path: &Path,
     files: &[RecordedFile],
     typed: &TypedTime,
 ) -> anyhow::Result<Capture> {
-    let end =
-        end_of(files)?.ok_or_else(|| Unreadable::new(path, "the recording has no whole sample"))?;
+    let end = end_of(files)?
+        .ok_or_else(|| Unreadable::new(path, "the recording has no complete sample"))?;
     let mut moment: Moment = typed.near(files[0].start, end)?;
     // The sample that covers the present has not been written yet.
-    if typed.is_now() && moment.start.duration_since(end) <= LATEST_SAMPLE_LASTS {
+    if typed.is_now() && moment.start.duration_since(end) <= OLDEST_SAMPLE_FOR_NOW {
         moment.start = moment.start.min(end);
     }
     let (from_us, last_us) = (moment.start.as_microsecond(), moment.end.as_microsecond() - 1);
@@ -158,10 +159,10 @@ pub(super) fn capture_at(
                 alarms.entry(finding.id).or_insert(sample.span.end_us);
             }
             // An episode's times are the ends of its samples.
-            let is_named = last_us - from_us < 1_000_000 && sample.span.end_us <= last_us;
+            let ends_at_typed_time = last_us - from_us < 1_000_000 && sample.span.end_us <= last_us;
             let heaviest =
                 findings.iter().map(Finding::weight).reduce(|a, b| if b > a { b } else { a });
-            let weight = (is_named, heaviest);
+            let weight = (ends_at_typed_time, heaviest);
             if worst.as_ref().is_none_or(|(known, _)| weight > *known) {
                 worst = Some((weight, sample.clone()));
             }
@@ -187,7 +188,13 @@ pub(super) fn capture_at(
     };
     let [start, end] = [span.start_us, span.end_us].map(time::of_micros);
     let age = capture.window.now.sockets_age;
-    capture.notes.extend(age.map(|age| format!("Its sockets and processes are {} older than its counters, because the host has so many.", show::duration(age))));
+    capture.notes.extend(age.map(|age| {
+        format!(
+            "In this sample, the list of sockets and processes is {} older than the counters, \
+             because the host has too many to list each time.",
+            show::duration(age)
+        )
+    }));
     let when = format!(
         "This is the sample from {} to {}, in the time zone {}.",
         time::to_the_second(start),
@@ -203,7 +210,7 @@ pub(super) fn capture_at(
         .collect();
     capture.notes.extend(
         (!others.is_empty())
-            .then(|| format!("Other samples of that time show {}.", show::list(&others))),
+            .then(|| format!("Other samples in that period show {}.", show::list(&others))),
     );
     capture.sockets = capture.window.now.notable_sockets();
     Ok(capture)

@@ -1,4 +1,4 @@
-//! Text files that the user names, within limits. `-` is standard input.
+//! Text files that the user names, read with a size limit. `-` is standard input.
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
@@ -25,14 +25,14 @@ impl<'a> Input<'a> {
         Ok(Self::of(path, archive::open(path)?))
     }
 
-    /// `path` is for messages.
+    /// `path` is used only in error messages.
     pub(super) fn of(path: &'a Path, source: impl Read + 'a) -> Self {
         let text =
             DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
         Self { path, reader: Box::new(BufReader::with_capacity(BUFFER_BYTES, text)) }
     }
 
-    /// The first part of the text, which is left to be read again.
+    /// Returns the first part of the text without consuming it.
     pub(crate) fn start(&mut self) -> anyhow::Result<String> {
         let mut start = Vec::new();
         (&mut self.reader)

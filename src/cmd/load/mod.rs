@@ -22,50 +22,53 @@ use crate::cmd::flags::values::{
 };
 use crate::failure::Usage;
 use crate::render::{Output, Progress};
-use report::{Counts, Entry, Figures, Ladder, Step};
+use report::{Counts, Entry, Figures, Ramp, Step};
 use request::HttpArgs;
 
 /// Put an HTTP or TCP echo load on a server, and say what limits it
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
-  netdoc load http://10.0.0.2/ --connections 100   What is the limit, and whose?
+  netdoc load http://10.0.0.2/ --connections 100   What limits the throughput?
   netdoc load http://10.0.0.2/ --steps 1,10,100    Where does throughput stop rising?
-  netdoc load --listen 7000                        At the far end, then:
+  netdoc load --listen 7000                        Run this on the server, then:
   netdoc load 10.0.0.2:7000 --connections 100 --for 10s
-  netdoc load 10.0.0.2:7000 --short --rate 2000    Do the ports hold?
+  netdoc load 10.0.0.2:7000 --short --rate 2000    Do the local ports run out?
   netdoc load 10.0.0.2:7000 --connections 100k --idle --for 1m
 
-Exits 1 if anything failed. Aim it only at what is yours.")]
+Exits 1 if any connection or request failed.
+Put a load only on servers that you own.")]
 pub(crate) struct Args {
     /// An http:// or https:// URL, or an echo server such as netdoc load --listen
     #[arg(value_name = "URL|HOST:PORT", required_unless_present = "listen")]
     target: Option<String>,
-    /// Be the echo server
+    /// Run an echo server on this port
     #[arg(short, long, value_name = "[ADDRESS:]PORT", value_parser = local_end, conflicts_with_all = ["target", "short", "idle", "rate", "source", "steps", "method", "headers", "data", "insecure", "cacert"])]
     listen: Option<(Option<IpAddr>, u16)>,
-    /// How many at once
+    /// How many connections to keep open at the same time
     #[arg(short, long, value_name = "N", default_value = "10", value_parser = count_between(1_u32, 10_000_000, "100"))]
     connections: u32,
-    /// Run each of these numbers of connections in turn, each for the time of --for
+    /// Run one step with each of these numbers of connections; each step lasts as long as --for
     #[arg(long, value_name = "N,N,...", value_delimiter = ',', conflicts_with_all = ["connections", "idle", "rate"], value_parser = count_between(1_u32, 10_000_000, "1,10,100"))]
     steps: Vec<u32>,
-    /// When to stop [default: 10s; for --listen, 1h]
+    /// How long to run [default: 10s; for --listen, 1h]
     #[arg(long = "for", value_name = "TIME", value_parser = positive_duration)]
     duration: Option<Duration>,
-    /// A new connection for each request
+    /// Open a new connection for each request
     #[arg(long)]
     short: bool,
-    /// Hold the connections and send nothing
+    /// Keep the connections open and send nothing
     #[arg(long, conflicts_with_all = ["short", "rate"])]
     idle: bool,
-    /// Requests a second in all; latency counts from when each was due
+    /// Requests per second, over all connections; latency is measured from the time when each
+    /// request was scheduled
     #[arg(long, value_parser = units::per_second)]
     rate: Option<f64>,
-    /// Use this many processes, with the file limit as it is [default: as many as it takes]
+    /// Use this many processes, and do not raise the open file limit [default: as many as needed]
     #[arg(long, value_name = "N", value_parser = count_between(1_u32, load::MOST_PROCESSES, "4"))]
     processes: Option<u32>,
-    /// Spread over these addresses [default: the interface's, if the ports call for it]
+    /// Spread the connections over these source addresses [default: the interface's addresses, if
+    /// one has too few ports]
     #[arg(long, value_name = "ADDRESS", value_delimiter = ',')]
     source: Vec<IpAddr>,
     #[command(flatten)]
@@ -86,15 +89,15 @@ impl Subcommand for Args {
     fn run(&self, context: &Context, out: &mut Output) -> Outcome {
         let Some((address, port)) = self.listen else { return self.run_client(context, out) };
         let listener = Listener::bind(address, port)?;
-        // A server catches signals before it says that it listens. A client waits until it has an address.
+        // Catch signals before announcing the listener. A client does so only after resolving the name.
         let cancel = context.signals.cancel_on_interrupt()?;
         out.record(&Entry::Listening { local: listener.local })?;
         let duration = self.duration.unwrap_or(Duration::from_hours(1));
         let run = listener.serve(duration, self.processes, &cancel, progress(out))?;
-        let mut findings = self.ceilings(&run, None)?;
+        let mut findings = self.diagnose_errors(&run, None)?;
         context.adapt(&mut findings);
         let figures = Figures::new(run.elapsed, &run.tally, None);
-        out.record(&Entry::Summary { figures, processes: run.processes, findings, ladder: None })?;
+        out.record(&Entry::Summary { figures, processes: run.processes, findings, ramp: None })?;
         Ok(succeeded(run.tally.errors.is_empty()))
     }
 }
@@ -125,7 +128,7 @@ impl Args {
         for connections in counts {
             config.connections = connections;
             let run = load::run(&config, &cancel, progress(out))?;
-            let found = self.ceilings(&run, Some((&config, &shown)))?;
+            let found = self.diagnose_errors(&run, Some((&config, &shown)))?;
             findings.retain(|earlier| found.iter().all(|finding| finding.id != earlier.id));
             findings.extend(found);
             verdict = verdict::of(&run, &config, &shown);
@@ -142,12 +145,12 @@ impl Args {
             }
         }
         context.adapt(&mut findings);
-        let (figures, ladder) = (Figures::new(elapsed, &total, verdict), Ladder::of(steps));
-        out.record(&Entry::Summary { figures, processes, findings, ladder })?;
+        let (figures, ramp) = (Figures::new(elapsed, &total, verdict), Ramp::of(steps));
+        out.record(&Entry::Summary { figures, processes, findings, ramp })?;
         Ok(succeeded(total.errors.is_empty()))
     }
 
-    /// With the target as it may be shown.
+    /// Also returns the target without credentials, for display.
     fn config(&self) -> anyhow::Result<(Config, String)> {
         let typed = self.target.as_deref().unwrap_or_default();
         let (host, port, shown, request) = if typed.contains('/') {
@@ -182,21 +185,22 @@ impl Args {
         Ok((config, shown))
     }
 
-    fn ceilings(
+    fn diagnose_errors(
         &self,
         Run { tally, processes, .. }: &Run,
         client: Option<(&Config, &str)>,
     ) -> anyhow::Result<Vec<Finding>> {
-        let (met, limit) =
+        let (has_error, limit) =
             (|cause| tally.errors.contains_key(cause), load::file_limit(self.processes)?);
         let http = client.filter(|(config, _)| config.request.is_some());
         let result = LoadResult {
-            // A connection that was opened again took no further file.
-            connected: tally.connected - if met(load::OUT_OF_FILES) { tally.reopened } else { 0 },
+            // A reopened connection needed no additional file descriptor.
+            connected: tally.connected
+                - if has_error(load::OUT_OF_FILES) { tally.reopened } else { 0 },
             processes: *processes,
             is_short: self.short,
-            file_limit_reached: met(load::OUT_OF_FILES).then_some(limit),
-            out_of_ports: met(load::OUT_OF_PORTS).then(collect::settings),
+            file_limit_reached: has_error(load::OUT_OF_FILES).then_some(limit),
+            out_of_ports: has_error(load::OUT_OF_PORTS).then(collect::settings),
             refused: client
                 .map(|(config, _)| config.to)
                 .zip(tally.errors.get(load::REFUSED).copied()),

@@ -1,4 +1,4 @@
-//! The records of `load`, and how people see them.
+//! The records of `load`, and their text form.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -19,69 +19,100 @@ const BAR_COLUMNS: f64 = 12.0;
 #[derive(Serialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "lowercase")]
 pub(super) enum Entry<'a> {
+    /// With `--listen`: the echo server now accepts connections.
     Listening {
+        /// The address and port on which the echo server listens.
         local: SocketAddr,
     },
+    /// The counts so far, while the load runs.
     Progress {
         #[serde(flatten)]
         counts: Counts<'a>,
     },
+    /// With `--steps`: the result of one step.
     Step {
         #[serde(flatten)]
         step: &'a Step,
     },
+    /// The last record, with the result of the whole run.
     Summary {
         #[serde(flatten)]
         figures: Figures<'a>,
+        /// How many worker processes netdoc used. With `--steps`, this is for the last step.
         processes: usize,
+        /// The causes that netdoc found for the errors.
         findings: Vec<Finding>,
         #[serde(flatten)]
-        ladder: Option<Ladder>,
+        ramp: Option<Ramp>,
     },
 }
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Counts<'a> {
+    /// How long the load has run, in seconds.
     elapsed_s: f64,
+    /// How many connections were established, or with `--listen` accepted.
     connected: u64,
+    /// How many connections were open at the last count.
     open: u64,
-    /// Every response, whatever its status.
+    /// How many responses arrived, whatever their status.
     requests: u64,
-    /// Without the responses whose status is 400 or more.
+    /// Successful requests per second. Responses with an HTTP status of 400 or more do not count.
     throughput_per_s: f64,
+    /// The number of errors for each cause, such as `timeout` or `refused`.
     errors: &'a BTreeMap<String, u64>,
+    /// The number of responses for each HTTP status. Empty for an echo load.
     statuses: &'a BTreeMap<u16, u64>,
-    /// Kept-alive connections that the server closed.
+    /// How many connections the server closed between requests, so that netdoc had to connect
+    /// again.
     reopened: u64,
 }
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Figures<'a> {
+    /// What limits the load; with `--steps`, in the last step. Null with `--listen`, and with
+    /// `--idle` if no limit was found.
     verdict: Option<Verdict>,
     #[serde(flatten)]
     counts: Counts<'a>,
+    /// The median latency of the successful requests, in milliseconds. Null if none was measured.
     latency_p50_ms: Option<f64>,
+    /// The 90th percentile latency of the successful requests, in milliseconds. Null if none was
+    /// measured.
     latency_p90_ms: Option<f64>,
+    /// The 99th percentile latency of the successful requests, in milliseconds. Null if none was
+    /// measured.
     latency_p99_ms: Option<f64>,
+    /// The highest latency of the successful requests, in milliseconds. Null if none was measured.
     latency_max_ms: Option<f64>,
 }
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Step {
+    /// The number of concurrent connections in this step.
     connections: u32,
+    /// How many responses arrived, whatever their status.
     requests: u64,
+    /// Successful requests per second. Responses with an HTTP status of 400 or more do not count.
     throughput_per_s: f64,
+    /// The median latency of the successful requests, in milliseconds. Null if none was measured.
     latency_p50_ms: Option<f64>,
+    /// The 99th percentile latency of the successful requests, in milliseconds. Null if none was
+    /// measured.
     latency_p99_ms: Option<f64>,
+    /// The number of errors for each cause, such as `timeout` or `refused`.
     errors: BTreeMap<String, u64>,
+    /// What limited the load in this step. Null if the step has no verdict.
     limit: Option<Limit>,
 }
 
 /// The result of `--steps`.
 #[derive(Serialize, JsonSchema)]
-pub(super) struct Ladder {
+pub(super) struct Ramp {
+    /// The result of each step, with the fewest connections first.
     steps: Vec<Step>,
-    /// The fewest connections with 90% of the best throughput. Null if it still rises at the last step.
+    /// The fewest connections that reach 90% of the highest throughput. Null if no step before the
+    /// last one reaches that.
     knee_connections: Option<u32>,
 }
 
@@ -108,17 +139,33 @@ impl<'a> Figures<'a> {
         Self { verdict, counts, latency_p50_ms, latency_p90_ms, latency_p99_ms, latency_max_ms }
     }
 
+    fn view_verdict(&self, ramp: Option<&Ramp>, out: &mut Output) -> io::Result<()> {
+        let errors: u64 = self.counts.errors.values().sum();
+        let text = match (&self.verdict, ramp.and_then(|ramp| ramp.steps.last())) {
+            (Some(verdict), Some(last)) => {
+                format!("At {}: {}", show::plural(last.connections, "connection"), verdict.text)
+            }
+            (Some(verdict), None) => verdict.text.clone(),
+            (None, _) => format!(
+                "The run ended with {}, after {}.",
+                if errors == 0 { "no errors".into() } else { show::plural(errors, "error") },
+                show::plural(self.counts.connected, "connection")
+            ),
+        };
+        out.verdict(if errors == 0 { Tone::Strong } else { Tone::Warn }, &text)
+    }
+
     fn view_speed(&self, out: &mut Output) -> io::Result<()> {
         let Counts { connected, requests, elapsed_s, throughput_per_s, statuses, .. } = self.counts;
         let text = format!(
-            "{} and {} in {} s: {} {}a second",
+            "{} and {} in {} s: {} {}per second",
             show::plural(connected, "connection"),
             show::plural(requests, "request"),
             show::number(elapsed_s),
             show::number(throughput_per_s),
             if statuses.keys().any(|status| *status >= 400) { "successes " } else { "" }
         );
-        out.prose(Tone::Strong, &text)?;
+        out.prose(Tone::Plain, &text)?;
         let latencies = [
             ("p50", self.latency_p50_ms),
             ("p90", self.latency_p90_ms),
@@ -131,19 +178,29 @@ impl<'a> Figures<'a> {
     }
 
     fn view_outcomes(&self, out: &mut Output) -> io::Result<()> {
-        let Counts { statuses, errors, reopened, .. } = self.counts;
+        let Counts { statuses, errors, .. } = self.counts;
         let each =
             statuses.iter().map(|(status, count)| format!("{} with {status}", show::count(*count)));
         labelled(out, "statuses: ", Tone::Plain, &each.collect::<Vec<_>>().join(", "))?;
         let each = errors.iter().map(|(cause, count)| format!("{} {cause}", show::count(*count)));
-        labelled(out, "errors: ", Tone::Bad, &each.collect::<Vec<_>>().join(", "))?;
+        labelled(out, "errors: ", Tone::Bad, &each.collect::<Vec<_>>().join(", "))
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let Counts { statuses, reopened, .. } = self.counts;
         let redirects = !statuses.is_empty()
             && statuses.keys().all(|status| (300..400).contains(status) && *status != 304);
-        let notes = [
-            (reopened > 0).then(|| format!("The server closed {} between requests, and netdoc connected again.", show::plural(reopened, "connection"))),
-            redirects.then(|| "Every response is a redirect. netdoc does not follow it, so this measures only the redirect.".into()),
-        ];
-        out.notes(&notes.into_iter().flatten().collect::<Vec<_>>())
+        let closed = format!(
+            "The server closed {} between requests, and netdoc connected again.",
+            show::plural(reopened, "connection")
+        );
+        let redirected = "Every response is a redirect. netdoc does not follow redirects, so it \
+                          measured only the redirect.";
+        (reopened > 0)
+            .then_some(closed)
+            .into_iter()
+            .chain(redirects.then(|| redirected.into()))
+            .collect()
     }
 }
 
@@ -165,7 +222,7 @@ impl Step {
     }
 }
 
-impl Ladder {
+impl Ramp {
     pub(super) fn of(steps: Vec<Step>) -> Option<Self> {
         let points: Vec<_> = steps.iter().map(|it| (it.connections, it.throughput_per_s)).collect();
         (!steps.is_empty()).then(|| Self { steps, knee_connections: load::knee(&points) })
@@ -190,24 +247,25 @@ impl Ladder {
             ]
         };
         let [connections, throughput, p50, p99, errors] =
-            ["CONNECTIONS", "A SECOND", "P50 MS", "P99 MS", "ERRORS"].map(Column::number);
+            ["CONNECTIONS", "REQUESTS/S", "P50 MS", "P99 MS", "ERRORS"].map(Column::number);
         let columns =
             [connections, throughput, Column::text(" "), p50, Column::text(" "), p99, errors];
-        out.table(columns, self.steps.iter().map(row))?;
-        let knee = match self.knee_connections {
+        out.table(columns, self.steps.iter().map(row))
+    }
+
+    fn where_throughput_stops_rising(&self) -> String {
+        match self.knee_connections {
             Some(knee) => format!(
-                "The knee is at {}: the later steps add less than 10% of throughput.",
+                "Throughput stops rising at about {}: the later steps add less than 10%.",
                 show::plural(knee, "connection")
             ),
             None if self.steps.len() > 1
                 && self.steps.iter().all(|step| step.throughput_per_s > 0.0) =>
             {
-                "There is no knee yet: throughput still rises at the last step.".into()
+                "Throughput still rises at the last step.".into()
             }
-            None => "These steps are too few to show a knee.".into(),
-        };
-        out.blank()?;
-        out.prose(Tone::Strong, &knee)
+            None => "Too few steps succeeded to show where throughput stops rising.".into(),
+        }
     }
 }
 
@@ -217,26 +275,25 @@ impl Record for Entry<'_> {
             Self::Listening { local } => out.prose(
                 Tone::Plain,
                 &format!(
-                    "Echoing on {local}. At the other end: `netdoc load HOST:{}`",
+                    "The echo server listens on {local}. On the client, run `netdoc load HOST:{}`",
                     local.port()
                 ),
             ),
             Self::Progress { .. } | Self::Step { .. } => Ok(()),
-            Self::Summary { figures, findings, ladder, .. } => {
-                if let Some(verdict) = &figures.verdict {
-                    let last = ladder.as_ref().and_then(|ladder| ladder.steps.last());
-                    let at = last.map(|step| {
-                        format!("At {}: ", show::plural(step.connections, "connection"))
-                    });
-                    out.prose(Tone::Strong, &(at.unwrap_or_default() + &verdict.text))?;
+            Self::Summary { figures, findings, ramp, .. } => {
+                figures.view_verdict(ramp.as_ref(), out)?;
+                if let Some(ramp) = ramp {
+                    out.verdict(Tone::Strong, &ramp.where_throughput_stops_rising())?;
+                    ramp.view(out)?;
+                } else {
+                    figures.view_speed(out)?;
+                }
+                figures.view_outcomes(out)?;
+                if !findings.is_empty() {
                     out.blank()?;
                 }
                 out.findings(findings)?;
-                match ladder {
-                    Some(ladder) => ladder.view(out)?,
-                    None => figures.view_speed(out)?,
-                }
-                figures.view_outcomes(out)
+                out.notes(&figures.notes())
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The flags that shape an HTTP request, as curl spells them.
+//! The flags that define an HTTP request. They have the same names as in curl.
 
 use std::fs::File;
 use std::io::Read;
@@ -16,16 +16,16 @@ const LARGEST_BODY_BYTES: u64 = 64 << 20;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct HttpArgs {
-    /// The method [default: GET, or POST with --data]
+    /// The HTTP method [default: GET, or POST with --data]
     #[arg(short = 'X', long = "request", visible_alias = "method", value_name = "METHOD")]
     method: Option<String>,
-    /// A header, such as 'Accept: text/html'; may be repeated
+    /// An HTTP header, such as 'Accept: text/html'; may be repeated
     #[arg(short = 'H', long = "header", value_name = "HEADER")]
     headers: Vec<String>,
-    /// The body, or @FILE for a file's bytes as they are; several are joined with &
+    /// The request body, or @FILE to send a file unchanged; several values are joined with &
     #[arg(short, long, alias = "data-binary", value_name = "TEXT", allow_hyphen_values = true)]
     data: Vec<String>,
-    /// Accept any certificate
+    /// Do not verify the server's certificate
     #[arg(short = 'k', long)]
     insecure: bool,
     #[command(flatten)]
@@ -49,7 +49,7 @@ impl HttpArgs {
         let address = Address::parse(url)?;
         if !address.target.speaks_http {
             return Err(Usage(
-                "a load takes an http:// or https:// URL, or the HOST:PORT of an echo server"
+                "the target must be an http:// or https:// URL, or the HOST:PORT of an echo server"
                     .into(),
             )
             .into());

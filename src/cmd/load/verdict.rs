@@ -1,22 +1,22 @@
-//! Hands a run's figures to the analysis.
+//! Passes a run's measurements to the analysis.
 
 use netdoc_core::analysis::load::{Measured, Verdict};
 use netdoc_probe::load::{self, Config, Mode, Run};
 
-/// The errors that are not a failed attempt, or that the analysis takes by themselves.
+/// The errors that are not a failed attempt, or that have their own field in `Measured`.
 const COUNTED_APART: [&str; 3] = [load::BEHIND_SCHEDULE, load::NOT_OPENED, load::REFUSED];
 
 fn in_words(cause: &str) -> &str {
     match cause {
         load::HTTP_STATUS => "an error status",
         load::NOT_HTTP => "an answer that is not HTTP",
-        load::TLS_FAILED => "a TLS failure (for a private certificate, there are --cacert and -k)",
+        load::TLS_FAILED => "a TLS failure (for a private certificate, use --cacert or -k)",
         load::TIMEOUT => "no answer in time",
         load::INCOMPLETE => {
-            "a response that had begun, but came too slowly to end in time (try a longer --for)"
+            "a response that was still arriving when the time was over (try a longer --for)"
         }
         "closed" => "a connection that the server closed",
-        "reset" => "a reset",
+        "reset" => "a connection reset",
         "unreachable" => "an unreachable server",
         "wrong-reply" => "an answer that is not an echo (for HTTP, give a URL)",
         "memory" => "a lack of memory on this host",
@@ -24,7 +24,7 @@ fn in_words(cause: &str) -> &str {
     }
 }
 
-/// None for idle connections that all were opened.
+/// Returns None if the connections are idle and no limit was found.
 pub(super) fn of(
     Run { tally, elapsed, .. }: &Run,
     config: &Config,

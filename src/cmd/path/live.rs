@@ -20,51 +20,51 @@ const ADDRESS_WIDTH: usize = 34;
 #[derive(Serialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "kebab-case")]
 pub(super) enum Event {
-    /// A flow meets another router than before. The counts of all hops begin again.
+    /// The probes now pass through a different router. The counts of all hops restart from zero.
     RouteChange {
-        /// When it was seen.
+        /// When the change was seen, in RFC 3339 format.
         time: String,
-        /// The hop that has changed.
+        /// The number of the hop that changed.
         ttl: u8,
-        /// Its address until now.
+        /// The previous address of the hop.
         from: IpAddr,
-        /// Its new address.
+        /// The new address of the hop.
         to: IpAddr,
         #[serde(skip)]
         moment: Timestamp,
     },
-    /// The destination has stopped answering. The counts begin again.
+    /// The destination has stopped answering. The counts restart from zero.
     OutageStart {
-        /// When that was noticed.
+        /// When the outage was noticed, in RFC 3339 format.
         time: String,
-        /// How long it had been silent by then.
+        /// How long the destination had been silent by then, in seconds.
         silent_s: f64,
         #[serde(skip)]
         moment: Timestamp,
     },
-    /// The destination answers again. The counts begin again.
+    /// The destination answers again. The counts restart from zero.
     OutageEnd {
-        /// When it did.
+        /// When the destination answered again, in RFC 3339 format.
         time: String,
-        /// How long it was silent.
+        /// How long the destination was silent, in seconds.
         silent_s: f64,
         #[serde(skip)]
         moment: Timestamp,
     },
-    /// The first verdict, and each that differs from the one before.
+    /// The first verdict, and each later verdict that differs from the one before.
     Verdict {
-        /// When it was reached.
+        /// When netdoc reached this verdict, in RFC 3339 format.
         time: String,
         /// Whether the destination has answered.
         reached: bool,
         /// The conclusion, in a sentence.
         verdict: String,
-        /// Worst first.
+        /// The findings at that time, with the most severe first.
         findings: Vec<Finding>,
         #[serde(skip)]
         moment: Timestamp,
     },
-    /// Covers the last 300 rounds, or those since the route changed.
+    /// The last record. It covers the last 300 rounds, or the rounds since the route changed.
     Summary {
         #[serde(flatten)]
         report: Box<Traces>,
@@ -75,7 +75,7 @@ impl Record for Event {
     fn view(&self, out: &mut Output) -> io::Result<()> {
         let (moment, text) = match self {
             Self::RouteChange { ttl, from, to, moment, .. } => {
-                (moment, format!("The route has changed: hop {ttl} is now {to}, and was {from}."))
+                (moment, format!("The route has changed: hop {ttl} was {from} and is now {to}."))
             }
             Self::OutageStart { silent_s, moment, .. } => {
                 (moment, format!("The destination has not answered for {silent_s:.0}s."))
@@ -95,7 +95,7 @@ pub(super) struct Live<'a> {
     watches: bool,
     rounds: u64,
     judged_up_to: u64,
-    /// Whether the destination was reached, and the alarms.
+    /// Whether the destination was reached, and the ids of the warnings.
     last_verdict: Option<(bool, Vec<RuleId>)>,
 }
 
@@ -159,13 +159,13 @@ impl<'a> Live<'a> {
     }
 }
 
-fn lines(traced: &Traced, progress: &Progress<'_>, room: usize) -> Vec<Vec<(Tone, String)>> {
+fn lines(traced: &Traced, progress: &Progress<'_>, most_rows: usize) -> Vec<Vec<(Tone, String)>> {
     let row = |[ttl, address, loss, sent, rtt]: [&str; 5]| {
         format!("{ttl:>3}  {address:<ADDRESS_WIDTH$.ADDRESS_WIDTH$} {loss:>6} {sent:>5} {rtt:>8}  ")
     };
     let mut lines =
         vec![vec![(Tone::Strong, row(["HOP", "ADDRESS", "LOSS", "SENT", "AVG ms"]) + "NOTE")]];
-    for hop in traced.hops.iter().take(room) {
+    for hop in traced.hops.iter().take(most_rows) {
         let addresses: Vec<String> = hop.nodes.iter().map(ToString::to_string).collect();
         let figures = row([
             &hop.ttl.to_string(),
@@ -177,7 +177,7 @@ fn lines(traced: &Traced, progress: &Progress<'_>, room: usize) -> Vec<Vec<(Tone
         lines.push(vec![(Tone::Plain, figures), hop.note()]);
     }
     let why = if progress.is_extended {
-        " Some probes got no answer, so it goes on more slowly."
+        " Some probes got no answer, so netdoc sends more, at a lower rate."
     } else {
         ""
     };

@@ -24,17 +24,17 @@ const UNUSED_UDP_PORT: u16 = 33434;
 #[command(after_help = "\
 Examples:
   netdoc path db.example.com
-  netdoc path --tcp 443 shop.example.com     through firewalls, and over each equal-cost path
-  netdoc path --watch 10.0.0.2               until Ctrl-C, with each change of the route
+  netdoc path --tcp 443 shop.example.com     pass firewalls; try equal-cost paths
+  netdoc path --watch 10.0.0.2               report route changes until Ctrl-C
   mtr -rwc 100 example.com | netdoc path --from -
 
-Loss or delay at a router counts only if it carries on to the destination.
+Loss or delay at a router counts only if the destination shows it too.
 Exits 1 if the destination does not answer.")]
 pub(crate) struct Args {
-    /// A name or an address
+    /// The name or address of the destination
     #[arg(required_unless_present = "from")]
     host: Option<String>,
-    /// How many rounds [default: 10, and up to 16 more if those show loss]
+    /// How many rounds of probes to send [default: 10, and up to 16 more if those show loss]
     #[arg(short, long, value_name = "N", value_parser = count_between(1_u64, 10_000, "100"))]
     count: Option<u64>,
     /// The time from one round to the next [default: 450ms for up to 10 rounds, else 1.1s]
@@ -43,19 +43,19 @@ pub(crate) struct Args {
     /// The highest TTL to try
     #[arg(short, long, value_name = "N", default_value = "30", value_parser = count_between(1_u8, 64, "40"))]
     max_hops: u8,
-    /// Probe with SYNs to this TCP port, in place of ICMP
+    /// Probe with SYNs to this TCP port instead of ICMP
     #[arg(long, value_name = "PORT", conflicts_with = "udp", value_parser = count_between(1_u16, u16::MAX, "443"))]
     tcp: Option<u16>,
-    /// Probe with datagrams to this UDP port, in place of ICMP
+    /// Probe with datagrams to this UDP port instead of ICMP
     #[arg(long, value_name = "PORT", value_parser = count_between(1_u16, u16::MAX, "53"))]
     udp: Option<u16>,
     /// Do not look up the names of the hops
     #[arg(short, long)]
     numeric: bool,
-    /// Go on until stopped, and report each change of the route or the verdict
+    /// Run until stopped, and report each change of the route or the verdict
     #[arg(long)]
     watch: bool,
-    /// Judge the saved output of mtr, traceroute or tracepath; - is standard input
+    /// Diagnose the saved output of mtr, traceroute or tracepath; - is stdin
     #[arg(long, value_name = "FILE", conflicts_with_all = ["host", "count", "interval", "max_hops", "tcp", "udp", "watch"])]
     from: Option<PathBuf>,
     #[command(flatten)]
@@ -98,7 +98,8 @@ fn read(file: &std::path::Path) -> anyhow::Result<Traces> {
     let missing = || {
         Unreadable::new(
             file,
-            "it has no output of mtr, traceroute or tracepath. `netdoc doctor --from` reads what else it has",
+            "it contains no output of mtr, traceroute or tracepath. To diagnose its other \
+             contents, use `netdoc doctor --from`",
         )
     };
     let first = traced.next().ok_or_else(missing)?;
@@ -127,7 +128,9 @@ impl Args {
         let trace = match path::run(&target, &config, &cancel, |notice| live.show(&notice)) {
             Err(Error::PingNotAllowed { .. }) => {
                 provenance.note(format!(
-                    "This user may not send ICMP, so the probes go to UDP port {UNUSED_UDP_PORT}. Firewalls often drop those. --tcp PORT works without any right too."
+                    "This user may not send ICMP, so the probes go to UDP port \
+                     {UNUSED_UDP_PORT}. Firewalls often drop such probes. You can also use \
+                     --tcp PORT, which needs no privileges."
                 ));
                 config.probe = Probe::Udp(UNUSED_UDP_PORT);
                 path::run(&target, &config, &cancel, |notice| live.show(&notice))

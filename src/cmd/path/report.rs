@@ -18,7 +18,7 @@ use crate::render::{Cell, Column, Output, Report, Tone};
 pub(super) struct Traces {
     #[serde(flatten)]
     pub(super) first: Traced,
-    /// The second and later paths of a paste.
+    /// The second and later paths, if the file given with `--from` has several.
     pub(super) other_paths: Vec<Traced>,
     #[serde(flatten)]
     pub(super) provenance: Provenance,
@@ -26,17 +26,20 @@ pub(super) struct Traces {
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Traced {
-    /// As it was typed. Null if a paste does not say.
+    /// The destination as the user typed it. Null if saved output does not name it.
     pub(super) target: Option<String>,
-    /// `icmp`, `udp` or `tcp`. Null if a paste does not say.
+    /// The protocol of the probes: `icmp`, `udp` or `tcp`. Null if saved output does not say.
     pub(super) protocol: Option<String>,
-    /// Whether the destination answered. Where a paste does not name it, the last hop is taken for it.
+    /// Whether the destination answered. If saved output does not name the destination, the last
+    /// hop counts as the destination.
     pub(super) reached: bool,
-    /// Why no probe left this host, in the words of `ping`'s `error`. Otherwise null.
+    /// Why no probe could leave this host, with the same values as `error` in `ping`. Null if
+    /// probes left.
     pub(super) error: Option<&'static str>,
     /// The conclusion, in a sentence.
     pub(super) verdict: String,
-    /// Up to the destination, or to the first hop after which none answers.
+    /// The hops in order, up to the destination or to the first silent hop after which no hop
+    /// answers.
     pub(super) hops: Vec<Hop>,
     #[serde(flatten)]
     pub(super) diagnosis: Diagnosis,
@@ -44,27 +47,30 @@ pub(super) struct Traced {
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Hop {
-    /// Its distance, from 1.
+    /// The number of the hop. The first hop is 1.
     pub(super) ttl: u8,
-    /// Several where there are equal-cost paths, and none if it is silent. A name, where a paste has only that.
+    /// The addresses that answered at this hop: several if there are equal-cost paths, and none if
+    /// the hop is silent. An entry is a name if saved output has only the name.
     addresses: Vec<String>,
-    /// For each address, its reverse name or null.
+    /// The reverse DNS name of each entry in `addresses`, or null for an address without one.
     names: Vec<Option<String>>,
-    /// The number of probes. Null if a paste does not say.
+    /// How many probes were sent to this hop. Null if saved output does not say.
     pub(super) sent: Option<u64>,
-    /// The share of those that got no answer, whatever the reason.
+    /// The percentage of the probes that got no answer, for any reason. Null if it is not known.
     pub(super) loss_pct: Option<f64>,
-    /// It leaves probes unanswered that the path did not lose.
+    /// True if the hop leaves some probes unanswered although the path did not lose them.
     rate_limited: bool,
-    /// It answers much later than the hops after it, which delays no traffic.
+    /// True if the hop answers much later than the hops after it. This does not delay forwarded
+    /// traffic.
     slow_to_answer: bool,
-    /// The fastest round trip.
+    /// The lowest round-trip time to this hop, in milliseconds. Null if it is not known.
     rtt_min_ms: Option<f64>,
-    /// The median. Null from mtr, which gives only the mean.
+    /// The median round-trip time to this hop, in milliseconds. Null if it is not known, as with
+    /// mtr, which gives only the mean.
     rtt_p50_ms: Option<f64>,
-    /// The mean.
+    /// The mean round-trip time to this hop, in milliseconds. Null if it is not known.
     pub(super) rtt_avg_ms: Option<f64>,
-    /// The slowest.
+    /// The highest round-trip time to this hop, in milliseconds. Null if it is not known.
     rtt_max_ms: Option<f64>,
     #[serde(skip)]
     pub(super) nodes: Vec<Node>,
@@ -89,18 +95,16 @@ impl Traced {
         let name = target.as_deref().unwrap_or("The last hop");
         let alarm = diagnosis.findings.first().filter(|found| found.severity > Severity::Info);
         let verdict = match (local_failure, alarm, path.destination()) {
-            (Some(failure), ..) => format!("No probe gets anywhere: {failure}."),
+            (Some(failure), ..) => format!("No probe can leave this host: {failure}."),
             (_, Some(alarm), _) => format!("The path has a fault: {}.", alarm.title),
             (_, _, Some(last)) => {
-                let time = last
-                    .rtt
-                    .median
-                    .or(last.rtt.mean)
-                    .map(|rtt| format!(", in {} ms", show::number(milliseconds(rtt))));
+                let time = last.rtt.median.or(last.rtt.mean).map(|rtt| {
+                    format!(", with a round trip of {} ms", show::number(milliseconds(rtt)))
+                });
                 let loss = match (path.tool, last.telling()) {
                     (Some("tracepath"), _) => "tracepath does not measure loss".into(),
                     (_, seen) if seen.lost == 0 && seen.sent > 0 => format!(
-                        "No loss carries on to it in {}, which rules out a loss of more than {:.0}%",
+                        "netdoc saw no loss in {} to it, which rules out a loss above {:.0}%",
                         show::plural(seen.sent, "probe"),
                         (likely_shares(seen).1 * 100.0).ceil()
                     ),
@@ -133,14 +137,14 @@ impl Traced {
     }
 
     fn view(&self, out: &mut Output) -> io::Result<()> {
-        out.prose(self.tone(), &self.verdict)?;
+        out.verdict(self.tone(), &self.verdict)?;
         if self.error.is_some() {
             return out.prose(
                 Tone::Plain,
-                "`netdoc check HOST:PORT` names the route or the rule, and gives the fix.",
+                "Run `netdoc check HOST:PORT` to find the route or firewall rule that stops the \
+                 probes, and the fix.",
             );
         }
-        out.blank()?;
         let columns = [
             Column::number("HOP"),
             Column::prose("ADDRESS"),
@@ -151,7 +155,7 @@ impl Traced {
             Column::number("WORST"),
             Column::prose("NOTE"),
         ];
-        // After two turns, a loop shows nothing new.
+        // More hops of a routing loop would show nothing new.
         let in_loop = |hop: &&Hop| hop.remarks.contains(&Remark::InLoop);
         let last = self.hops.iter().filter(in_loop).nth(5).map_or(u8::MAX, |hop| hop.ttl);
         out.table(columns, self.hops.iter().take_while(|hop| hop.ttl <= last).flat_map(Hop::rows))?;
@@ -166,7 +170,14 @@ impl Traced {
         .collect();
         if self.reached && !harmless.is_empty() {
             out.blank()?;
-            out.prose(Tone::Plain, &format!("A hop that is {} is no fault. That affects only its own answers, and not the traffic that it passes on.", harmless.join(" or ")))?;
+            out.prose(
+                Tone::Plain,
+                &format!(
+                    "A hop that is {} is not a fault. This affects only its answers to probes, and \
+                 not the traffic that it forwards.",
+                    harmless.join(" or ")
+                ),
+            )?;
         }
         if !self.diagnosis.findings.is_empty() {
             out.blank()?;
@@ -212,7 +223,7 @@ impl Hop {
         (if is_fault { Tone::Bad } else { Tone::Faint }, words.collect::<Vec<_>>().join(", "))
     }
 
-    /// Each further address has a row of its own.
+    /// Each additional address gets its own row.
     fn rows(&self) -> impl Iterator<Item = [Cell; 8]> {
         let time = |ms: Option<f64>| Cell::maybe(ms.map(|ms| format!("{ms:.2}")));
         let (tone, note) = self.note();

@@ -27,13 +27,14 @@ Examples:
   netdoc pcap --dev eth0 --for 10s --save db.pcap
   ssh db tcpdump -s 128 -c 100000 -w - port 3306 | netdoc pcap -
 
-It reads only headers, so TLS is no obstacle and `tcpdump -s 128` is enough.")]
+netdoc reads only the packet headers, so it also works on TLS traffic, and
+`tcpdump -s 128` captures enough.")]
 pub(crate) struct Args {
     /// A pcap or pcapng file, gzipped or not; - is stdin
     #[arg(required_unless_present = "dev", conflicts_with_all = ["dev", "duration", "save"])]
     file: Option<PathBuf>,
 
-    /// Capture on this interface, or on any
+    /// Capture on this interface; 'any' means all interfaces
     #[arg(long, value_name = "IF")]
     dev: Option<String>,
 
@@ -41,11 +42,11 @@ pub(crate) struct Args {
     #[arg(long = "for", value_name = "TIME", default_value = "10s", value_parser = positive_duration)]
     duration: Duration,
 
-    /// Keep the first 120 bytes of each packet in this new file, for Wireshark
+    /// Save the first 120 bytes of each packet in this new file, for Wireshark
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
 
-    /// Only these ports, which are taken for the servers'
+    /// Analyse only these ports, and treat them as the server ports
     #[arg(long, value_name = "PORTS")]
     port: Option<PortSet>,
 
@@ -69,7 +70,7 @@ impl Subcommand for Args {
         let diagnosis = context.diagnose(evidence, rules::Command::Pcap);
         if self.dev.is_some() && self.save.is_none() && !diagnosis.findings.is_empty() {
             conclusion.notes.push(
-            "The packets were not kept. To open them in Wireshark, run it again with --save FILE."
+            "The packets were not saved. To open them in Wireshark, capture again with --save FILE."
                 .into(),
         );
         }
@@ -85,7 +86,8 @@ impl Args {
     fn read(&self, path: &Path, context: &Context) -> anyhow::Result<Examined> {
         if path == "-" && io::stdin().is_terminal() {
             return Err(Usage(
-                "- reads a capture from a pipe, as in `tcpdump -w - | netdoc pcap -`".into(),
+                "the file name - reads a capture from a pipe, as in `tcpdump -w - | netdoc pcap -`"
+                    .into(),
             )
             .into());
         }
@@ -124,7 +126,7 @@ impl Args {
     }
 }
 
-/// It holds payloads, and must not replace an earlier capture.
+/// Only the owner may read the file, because it holds payloads. It never replaces an earlier capture.
 pub(super) fn create_capture_file(path: &std::path::Path) -> netdoc_linux::Result<File> {
     let file = File::options().write(true).create_new(true).mode(0o600).open(path);
     file.doing(format!("create {}", path.display()))

@@ -1,4 +1,4 @@
-//! The verdicts, the findings, a table of services and a plot of the busiest.
+//! The verdicts, a table of services, a plot of the busiest service, and the findings.
 
 use std::io;
 use std::time::Duration;
@@ -12,30 +12,41 @@ use serde::Serialize;
 
 use crate::render::{Cell, Column, Listing, Output, Report, Tone, time};
 
-/// Of the busiest services. JSON has all.
+/// Only the busiest services are shown. JSON has all of them.
 const VERDICTS_SHOWN: usize = 3;
 const ROWS_SHOWN: usize = 15;
-/// Fewer packets make no picture.
-const LEAST_TO_PLOT: u64 = 40;
+/// A plot of fewer packets shows nothing useful.
+const FEWEST_PACKETS_TO_PLOT: u64 = 40;
+const LEGEND: &str = "RESPONSE is the server's median response time. PAUSE is the client's median \
+    wait before its next request. Rates are requests on one connection, and the possible rate \
+    assumes no pauses.";
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Pcap<'a> {
+    /// How many packets were read from the capture.
     packets: u64,
+    /// How many of the packets were read as TCP.
     tcp_packets: u64,
-    /// Those that the capture had a second time, as on `any`. They count nowhere below.
+    /// How many packets were captured twice, as happens on the interface `any`. The analysis
+    /// ignores the second copy.
     duplicate_packets: u64,
-    /// Those that the capture says it had no room for.
+    /// How many packets the capture reports as dropped because its buffer was full.
     dropped_packets: u64,
+    /// How many TCP connections were analysed.
     connections: u64,
+    /// How many TCP segments were retransmitted, over all connections.
     retransmits: u64,
+    /// The time of the first packet, in RFC 3339 format. Null if no packet has a usable time.
     start: Option<String>,
+    /// The time from the first packet to the last, in seconds. Null if no packet has a time.
     duration_s: Option<f64>,
     /// False if the capture is cut off or damaged, or was not read to its end.
     complete: bool,
-    /// Those with the most packets first.
+    /// One entry for each server address and port, with the most packets first.
     services: &'a [Service],
     #[serde(flatten)]
     diagnosis: &'a Diagnosis,
+    /// Remarks about the capture, such as damage to the file.
     notes: &'a [String],
     #[serde(skip)]
     is_filtered: bool,
@@ -73,18 +84,18 @@ impl<'a> Pcap<'a> {
             .map(|lasted| format!(" in {}", show::duration(Duration::from_secs_f64(lasted))));
         let parts = [
             (self.packets - self.tcp_packets, "not read as TCP"),
-            (self.duplicate_packets, "seen twice"),
+            (self.duplicate_packets, "captured twice"),
         ];
         let parts = parts
             .iter()
             .filter(|(count, _)| *count > 0)
             .map(|(count, which)| format!(", {} {which}", show::count(*count)));
         format!(
-            "{}{}{}; {}.",
+            "The capture has {} and {}{}{}.",
+            show::plural(self.connections, "connection"),
             show::plural(self.packets, "packet"),
             lasted.unwrap_or_default(),
             parts.collect::<Vec<_>>().concat(),
-            show::plural(self.connections, "connection")
         )
     }
 }
@@ -98,31 +109,38 @@ impl Report for Pcap<'_> {
                 .iter()
                 .take(VERDICTS_SHOWN)
                 .try_for_each(|service| verdict(out, service))?;
-            out.findings(&self.diagnosis.findings)?;
             table(out, &self.services[..self.services.len().min(ROWS_SHOWN)])?;
             if self.services.len() > ROWS_SHOWN {
                 out.prose(
                     Tone::Faint,
                     &format!(
-                        "The busiest {ROWS_SHOWN} of {}; --port chooses, and --json has all.",
+                        "These are the busiest {ROWS_SHOWN} of {} services. Use --port to choose \
+                         others, or --json to get all.",
                         show::count(self.services.len() as u64)
                     ),
                 )?;
+            }
+            if self.services.iter().any(|service| service.response_p50_ms.is_some()) {
+                out.prose(Tone::Faint, LEGEND)?;
             }
             out.blank()?;
             plot(out, busiest)?;
         } else {
             let which =
                 if self.is_filtered && self.tcp_packets > 0 { " on those ports" } else { "" };
-            out.prose(
+            out.verdict(
                 Tone::Warn,
                 &format!(
-                    "There is no TCP{which} here, so nothing is known. netdoc does not look \
-                     inside tunnels."
+                    "netdoc found no TCP{which} in the capture, so it has nothing to analyse. \
+                     It does not look inside tunnels."
                 ),
             )?;
         }
         out.prose(Tone::Faint, &self.totals())?;
+        if !self.diagnosis.findings.is_empty() {
+            out.blank()?;
+        }
+        out.findings(&self.diagnosis.findings)?;
         out.notes(self.notes)
     }
 }
@@ -140,21 +158,23 @@ fn verdict(out: &mut Output, service: &Service) -> io::Result<()> {
         .collect();
     let place = service.captured_at.map(|place| match place {
         Party::Network => {
-            "Captured between the two ends, whose times do not include the round trip to them."
+            "The capture was taken between the client and the server. Their times do not \
+             include the round trip to them."
                 .to_owned()
         }
         end => format!(
-            "Captured near the {}. The other end's time does not include the round trip.",
+            "The capture was taken near the {}. The time of the other end does not include the \
+             network round trip.",
             end.name()
         ),
     });
-    let limit = service.bottleneck.map_or("All".into(), |party| {
-        format!("Throughput is limited by the {}. All", party.name())
-    });
-    let throughput =
-        (!shares.is_empty()).then(|| format!("{limit} time spent: {}.", shares.join(", ")));
+    let limit = service
+        .bottleneck
+        .map_or(String::new(), |party| format!("Throughput is limited by the {}. ", party.name()));
+    let throughput = (!shares.is_empty())
+        .then(|| format!("{limit}Shares of the total time: {}.", shares.join(", ")));
     let latency = service.latency_source.zip(service.latency_source_pct).map(|(party, share)| {
-        format!("A request's time goes to the {} ({share:.0}% of it).", party.name())
+        format!("The {} accounts for {share:.0}% of a request's latency.", party.name())
     });
     [throughput, latency, place]
         .iter()
@@ -169,16 +189,16 @@ fn table(out: &mut Output, services: &[Service]) -> io::Result<()> {
         Column::text("SERVICE"),
         Column::number("CONNS"),
         Column::number("REQUESTS").folds(1),
-        Column::number("ANSWER").folds(1),
+        Column::number("RESPONSE").folds(1),
         Column::number("P99").if_room(5),
         Column::number("PAUSE").folds(2),
         Column::number("RTT").folds(2),
-        Column::number("RESENT").folds(3),
-        Column::number("COULD/S").if_room(6),
-        Column::number("DOES/S").if_room(6),
+        Column::number("RETRANS").folds(3),
+        Column::number("POSSIBLE/S").if_room(6),
+        Column::number("ACTUAL/S").if_room(6),
         Column::number("BYTES").if_room(7),
-        Column::text("THROUGHPUT"),
-        Column::text("LATENCY").folds(1),
+        Column::text("BOTTLENECK"),
+        Column::text("LATENCY IN").folds(1),
     ];
     let row = |service: &Service| {
         let time = |ms: Option<f64>| {
@@ -206,7 +226,7 @@ fn table(out: &mut Output, services: &[Service]) -> io::Result<()> {
 #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a rate to show")]
 fn plot(out: &mut Output, service: &Service) -> io::Result<()> {
     let (Some([_, second]), true) =
-        (service.timeline.first_chunk(), service.packets >= LEAST_TO_PLOT)
+        (service.timeline.first_chunk(), service.packets >= FEWEST_PACKETS_TO_PLOT)
     else {
         return Ok(());
     };
@@ -224,11 +244,11 @@ fn plot(out: &mut Output, service: &Service) -> io::Result<()> {
         out.plot(&rates, &resent, |top| show::bandwidth(top as u64))?;
         "Throughput"
     };
-    let marks = if resent.contains(&true) { "; x marks resends" } else { "" };
+    let marks = if resent.contains(&true) { " An x marks retransmissions." } else { "" };
     out.prose(
         Tone::Faint,
         &format!(
-            "{what} of {}, {} to a column{marks}.",
+            "{what} of {} over time. Each column covers {}.{marks}",
             service.server,
             show::duration(Duration::from_secs_f64(second.offset_s))
         ),

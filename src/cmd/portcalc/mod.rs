@@ -18,39 +18,39 @@ use crate::input::capture;
 use crate::render::{Output, Tone, remark};
 use report::{Live, NatPool, Portcalc};
 
-/// Work out how many new connections a second the ports allow
+/// Work out how many new connections per second the ports allow
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
-  netdoc portcalc                               This host, and what it uses now
-  netdoc portcalc --range 10000-60000 --tw 60   Arithmetic only
-  netdoc portcalc --clients 12 --rate 20k       Does it fit? What would make it?")]
+  netdoc portcalc                               This host's limit and usage
+  netdoc portcalc --range 10000-60000 --tw 60   Calculate without the host
+  netdoc portcalc --clients 12 --rate 20k       Does this rate fit?")]
 pub(crate) struct Args {
-    /// The local port range, both ends included; with it nothing is read from the host
+    /// The local port range, both ends included; netdoc then reads nothing from the host
     #[arg(long, value_name = "LOW-HIGH")]
     range: Option<PortRange>,
-    /// How long a closed connection keeps its port [default: 60s, as in Linux]
+    /// How long a closed connection keeps its port in TIME_WAIT [default: 60s, as in Linux]
     #[arg(long, value_name = "TIME", value_parser = positive_duration)]
     tw: Option<Duration>,
-    /// Ports that are never handed out, such as 8080,30000-32767
+    /// Ports that connect() never chooses, such as 8080,30000-32767
     #[arg(long, value_name = "PORTS")]
     reserved: Option<PortSet>,
-    /// Client machines
+    /// The number of client machines
     #[arg(long, value_name = "N", default_value = "1", value_parser = positive_count)]
     clients: u64,
-    /// Source addresses on each client
+    /// The number of source addresses on each client
     #[arg(long, value_name = "N", default_value = "1", value_parser = positive_count)]
     source_ips: u64,
-    /// Different addresses or ports that they connect to
+    /// The number of destinations (address and port) that the clients connect to
     #[arg(long, value_name = "N", default_value = "1", value_parser = positive_count)]
     destinations: u64,
     /// How long each connection stays open
     #[arg(long, value_name = "TIME", default_value = "0", value_parser = units::duration)]
     hold: Duration,
-    /// The new connections a second that you want, over all clients
+    /// Check whether this many new connections per second fit, over all clients
     #[arg(long, value_parser = units::per_second)]
     rate: Option<f64>,
-    /// Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin
+    /// Read pasted output, a snapshot or an unpacked sosreport instead of this host; - is stdin
     #[arg(long, value_name = "FILE|DIR", conflicts_with = "range")]
     from: Option<std::path::PathBuf>,
     #[command(flatten)]
@@ -102,7 +102,7 @@ impl Subcommand for Args {
         };
         let budget = Budget {
             time_wait: self.tw.unwrap_or(TIME_WAIT),
-            // A time that was asked for is taken at its word.
+            // With --tw, the host settings that shorten TIME_WAIT are ignored.
             reuse_after: base.reuse_after.filter(|_| self.tw.is_none()),
             most_time_wait: base.most_time_wait.filter(|_| self.tw.is_none()),
             time_wait_share: window
@@ -140,29 +140,28 @@ impl Subcommand for Args {
         };
         out.report(&report)?;
         if let (Some(_), 0, true) = (&self.reserved, report.reserved_ports, out.is_table()) {
-            out.prose(
-                Tone::Warn,
-                "No port of --reserved lies in the range. It takes ports, not a count.",
-            )?;
+            let note = "None of the --reserved ports is in the range. --reserved takes port \
+                        numbers, not a count.";
+            out.notes(&[note.into()])?;
         }
         self.fail_on.status(&report.diagnosis)
     }
 }
 
 impl Args {
-    /// Who closes first, and whether ports are reused, shows only between two samples.
+    /// Two samples are needed to see which side closes first, and whether ports are reused.
     fn sample(&self) -> Window {
         let over = |interval| {
             Sampler::new(Plan { interval, ..Plan::default() }.only_for(rules::Command::Portcalc))
                 .window(None, |_| ControlFlow::Continue(()))
         };
-        let is_in_doubt = |window: &Window| {
+        let shows_exhaustion = |window: &Window| {
             let findings = rules::diagnose(window, rules::Command::Portcalc).findings;
             findings.iter().any(|finding| finding.id == RuleId::PortExhaustion)
         };
         let at_once = self.rate.is_none().then(|| over(Duration::ZERO));
         at_once
-            .filter(|window| !is_in_doubt(window))
+            .filter(|window| !shows_exhaustion(window))
             .unwrap_or_else(|| over(Duration::from_secs(1)))
     }
 }

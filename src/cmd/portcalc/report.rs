@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use netdoc_core::analysis::ports::{Budget, Demand, Destination};
 use netdoc_core::evidence::conntrack::TrackedFlows;
-use netdoc_core::finding::Diagnosis;
+use netdoc_core::finding::{Diagnosis, Severity};
 use netdoc_core::util::units::show;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -16,21 +16,34 @@ const DESTINATIONS_SHOWN: usize = 10;
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Portcalc {
+    /// The first port of the local port range.
     pub(super) range_low: u16,
+    /// The last port of the local port range.
     pub(super) range_high: u16,
+    /// How many ports of the range are reserved, so that `connect()` never chooses them.
     pub(super) reserved_ports: u32,
+    /// How many ports of the range `connect()` cannot choose because a socket is bound to them.
     pub(super) bound_ports: u32,
+    /// How many ports `connect()` can choose from: the range without the reserved and bound ports.
     pub(super) ports: u32,
+    /// How long a closed connection stays in TIME_WAIT, in seconds.
     pub(super) time_wait_s: f64,
-    /// If `tcp_tw_reuse` ends TIME_WAIT early.
+    /// After how many seconds `tcp_tw_reuse` lets a port in TIME_WAIT be reused. Null if it does
+    /// not apply.
     pub(super) reuse_after_s: Option<f64>,
-    /// The most ports that TIME_WAIT can hold, if `tcp_max_tw_buckets` keeps that below `ports`.
+    /// The most ports that `tcp_max_tw_buckets` lets TIME_WAIT hold toward each destination. Null
+    /// unless that is fewer than `ports`.
     pub(super) time_wait_cap: Option<u32>,
-    /// The share of connections that leave this host in TIME_WAIT: 100, unless the servers are seen to close first.
+    /// The percentage of connections that leave a socket in TIME_WAIT on this host. It is 100
+    /// unless netdoc sees that the servers close first.
     pub(super) time_wait_pct: f64,
+    /// How long each connection stays open, in seconds, from `--hold`.
     pub(super) hold_s: f64,
-    /// If every connection waits in full. `fits` also allows for `time_wait_cap` and `time_wait_pct`.
+    /// The most new connections per second from one source address to one destination, if every
+    /// connection goes through TIME_WAIT. `fits` also takes `time_wait_cap` and `time_wait_pct`
+    /// into account.
     pub(super) per_destination_per_s: f64,
+    /// The most new connections per second over all clients, source addresses and destinations.
     pub(super) total_per_s: f64,
     #[serde(flatten)]
     pub(super) demand: Option<Demand>,
@@ -44,33 +57,38 @@ pub(super) struct Portcalc {
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Live {
+    /// The value of `net.ipv4.tcp_tw_reuse`: 0 is off, 1 is on, and 2 is on for loopback only. Null
+    /// if it is not known.
     pub(super) tcp_tw_reuse: Option<u8>,
     #[serde(skip)]
     pub(super) lacks_timestamps: bool,
-    /// Unknown if the sockets could not be listed; `skipped` says why.
+    /// The ports in use toward each destination, with the fullest first. Null if the sockets could
+    /// not be listed, and `skipped` then says why.
     pub(super) destinations: Option<Vec<Destination>>,
-    /// The ten fullest pools of source NAT. Null if the connection tracking table could not be read.
+    /// The ten fullest port pools of source NAT. Null if the connection tracking table could not be
+    /// read.
     pub(super) nat_pools: Option<Vec<NatPool>>,
 }
 
 /// The ports that source NAT has given out on one address toward one destination.
 #[derive(Serialize, JsonSchema)]
 pub(super) struct NatPool {
-    /// `tcp` or `udp`.
+    /// The protocol: `tcp` or `udp`.
     proto: &'static str,
-    /// The address that the connections have after NAT.
+    /// The source address that the connections have after NAT.
     source: IpAddr,
-    /// The destination.
+    /// The address and port of the destination.
     peer: SocketAddr,
     /// How many ports NAT may choose from.
     ports: u32,
-    /// How many of those are taken.
+    /// How many of the ports are in use.
     used: u32,
-    /// How many of those belong to connections that have closed.
+    /// How many of the used ports belong to connections that have closed.
     time_wait: u32,
-    /// `used` as a share of `ports`.
+    /// `used` as a percentage of `ports`.
     used_pct: f64,
-    /// The address before NAT that has the most, with the name of its namespace.
+    /// The source address before NAT that uses the most ports, with the name of its namespace. Null
+    /// if it is not known.
     largest_client: Option<String>,
 }
 
@@ -90,13 +108,13 @@ impl NatPool {
 
     fn view(pools: &[Self], out: &mut Output) -> io::Result<()> {
         out.blank()?;
-        out.prose(Tone::Plain, "Source NAT has its own ports toward each destination:")?;
+        out.prose(Tone::Plain, "Source NAT has a separate pool of ports for each destination:")?;
         let columns = [
             Column::text("DESTINATION"),
             Column::text("NAT ADDRESS").folds(1),
             Column::number("USED"),
-            Column::number("OF"),
-            Column::number("FULL"),
+            Column::number("PORTS"),
+            Column::number("USED %"),
             Column::text("LARGEST CLIENT").folds(2),
         ];
         let row = |pool: &Self| {
@@ -133,6 +151,36 @@ impl Portcalc {
         }))
     }
 
+    fn verdict(&self) -> (Tone, String) {
+        let total = (self.budget.pairs() > 1.0)
+            .then(|| format!(", and {} in total", show::number(self.total_per_s)));
+        let limit = self.why_ports_stay_free().unwrap_or_else(|| {
+            format!(
+                "{} allow {} new connections per second toward one destination{}.",
+                show::plural(self.ports, "port"),
+                show::number(self.per_destination_per_s),
+                total.unwrap_or_default()
+            )
+        });
+        let answer = match &self.demand {
+            None => limit,
+            Some(demand) => {
+                let rate = format!("A rate of {} per second", show::number(demand.rate_per_s));
+                if !demand.fits {
+                    return (Tone::Bad, format!("{rate} does not fit. {limit}"));
+                }
+                let used = show::share(demand.ports_needed as f64 / f64::from(self.ports));
+                format!("{rate} fits, and uses {used} of the ports. {limit}")
+            }
+        };
+        match self.diagnosis.findings.first().filter(|worst| worst.severity > Severity::Info) {
+            Some(worst) => {
+                (Tone::of(worst.severity), format!("Problem: {}. {answer}", worst.title))
+            }
+            None => (Tone::Strong, answer),
+        }
+    }
+
     fn arithmetic(&self) -> Vec<[String; 3]> {
         let budget = &self.budget;
         let (ports, each) = (show::count(self.ports), show::number(self.per_destination_per_s));
@@ -157,10 +205,10 @@ impl Portcalc {
         };
         let mut rows = vec![
             ["Ports".into(), range, format!("= {ports}")],
-            ["Each destination".into(), format!("{ports} / {cycle}"), format!("= {each} a second")],
+            ["Per destination".into(), format!("{ports} / {cycle}"), format!("= {each}/s")],
         ];
         if self.why_ports_stay_free().is_some() {
-            rows[1][0] = "If all waited".into();
+            rows[1][0] = "Worst case".into();
         }
         let factors = [
             (budget.clients, "client"),
@@ -174,20 +222,20 @@ impl Portcalc {
             .collect();
         if !factors.is_empty() {
             rows.push([
-                "In all".into(),
+                "Total".into(),
                 format!("{each} x {}", factors.join(" x ")),
-                format!("= {} a second", show::number(self.total_per_s)),
+                format!("= {}/s", show::number(self.total_per_s)),
             ]);
         }
         rows.extend(self.demand.iter().map(|demand| {
             let rate = show::number(demand.rate_per_s / budget.pairs());
             let sum = match self.time_wait_cap {
                 None if budget.time_wait_share >= 1.0 => {
-                    format!("{rate} a second x {}", show::duration(budget.cycle()))
+                    format!("{rate}/s x {}", show::duration(budget.cycle()))
                 }
-                _ => format!("at {rate} a second, those that are open or in TIME_WAIT"),
+                _ => format!("open or in TIME_WAIT at {rate}/s"),
             };
-            ["Each needs".into(), sum, format!("= {} ports", show::count(demand.ports_needed))]
+            ["Ports needed".into(), sum, format!("= {}", show::count(demand.ports_needed))]
         }));
         rows
     }
@@ -204,7 +252,7 @@ impl Report for Portcalc {
         );
         metrics.add(
             "netdoc_port_ceiling_per_second",
-            "The most new connections a second toward one destination.",
+            "The most new connections per second toward one destination.",
             [([], self.per_destination_per_s)],
         );
         if let Some(Live { destinations, .. }) = &self.live {
@@ -221,27 +269,12 @@ impl Report for Portcalc {
     }
 
     fn view(&self, out: &mut Output) -> io::Result<()> {
-        let (ports, each) =
-            (show::plural(self.ports, "port"), show::number(self.per_destination_per_s));
-        let ceiling =
-            format!("{ports} allow {each} new connections a second toward one destination.");
-        out.prose(Tone::Strong, &self.why_ports_stay_free().unwrap_or(ceiling))?;
-        out.blank()?;
+        let (tone, verdict) = self.verdict();
+        out.verdict(tone, &verdict)?;
         out.table(
             [Column::text(""), Column::prose(""), Column::text("")],
             self.arithmetic().into_iter().map(|row| row.map(Cell::new)),
         )?;
-        if let Some(demand) = self.demand.as_ref().filter(|demand| demand.fits) {
-            let used = show::share(demand.ports_needed as f64 / f64::from(self.ports));
-            out.blank()?;
-            out.prose(
-                Tone::Good,
-                &format!(
-                    "{} a second fits, with {used} of the ports in use.",
-                    show::number(demand.rate_per_s)
-                ),
-            )?;
-        }
         if let Some(live) = &self.live {
             out.blank()?;
             live.view(out)?;
@@ -266,7 +299,8 @@ impl Live {
                 "tcp_tw_reuse has no effect, because tcp_timestamps is 0."
             }
             Some(1) => {
-                "tcp_tw_reuse is on. The wait is still 60s toward a peer without TCP timestamps, and for a program that binds before it connects."
+                "tcp_tw_reuse is on. A port still stays in TIME_WAIT for 60s if the peer sends no \
+                 TCP timestamps, or if the program binds before it connects."
             }
             Some(2) => "tcp_tw_reuse is 2: ports in TIME_WAIT are reused on loopback only.",
             Some(_) => "tcp_tw_reuse is off.",
@@ -282,7 +316,7 @@ impl Live {
             Column::text("SOURCE").folds(1),
             Column::number("USED"),
             Column::number("TIME-WAIT"),
-            Column::number("FULL"),
+            Column::number("USED %"),
         ];
         let row = |destination: &Destination| {
             let Destination { peer, source, used, time_wait, used_pct, .. } = destination;

@@ -13,7 +13,7 @@ use crate::failure::Conflict;
 use crate::input::recording::{self, RecordedFile};
 use crate::render::time;
 
-/// Whole files are deleted, so each holds at most this part of what is kept.
+/// Whole files are deleted, so the time and size limits are split over at least this many.
 const FEWEST_FILES: u32 = 8;
 /// `--at` reads one whole file.
 const LONGEST_FILE: Duration = Duration::from_hours(1);
@@ -21,12 +21,12 @@ const LARGEST_FILE_BYTES: u64 = 16 << 20;
 
 pub(super) struct Folder {
     path: PathBuf,
-    /// The lock ends with the process, however that ends.
+    /// The kernel releases the lock when the process ends, even after a crash.
     locked: File,
     keep: Duration,
     most_bytes: u64,
     current: Option<OpenFile>,
-    /// Those of all its files. Counted again for each new file.
+    /// The size of all files together. It is recounted when a new file starts.
     bytes: u64,
 }
 
@@ -46,25 +46,25 @@ impl Folder {
         let locked = File::open(path).doing(&action)?;
         match locked.try_lock() {
             Ok(()) => Ok(Self { path: path.into(), locked, keep, most_bytes, current: None, bytes: 0 }),
-            Err(TryLockError::WouldBlock) => Err(Conflict(format!("cannot {action}: another recorder is writing there. Stop it, or choose another folder")).into()),
+            Err(TryLockError::WouldBlock) => Err(Conflict(format!("cannot {action}: another recorder is writing there. Stop that recorder, or choose another folder")).into()),
             Err(TryLockError::Error(error)) => Ok(Err(error).doing(&action)?),
         }
     }
 
-    /// The next sample does not follow the last one.
+    /// Makes the next sample start a new file. Call it after a gap.
     pub(super) fn end_file(&mut self) {
         self.current = None;
     }
 
-    /// Gives the bytes that it took. After an error, the file still ends with a whole frame.
+    /// Returns the number of bytes written. After an error, the file still ends with a whole frame.
     pub(super) fn append(&mut self, sample: &Sample) -> io::Result<u64> {
         let longest = LONGEST_FILE.min(self.keep / FEWEST_FILES);
         let largest = LARGEST_FILE_BYTES.min(self.most_bytes / u64::from(FEWEST_FILES));
-        let going_on = self
+        let still_usable = self
             .current
             .take()
             .filter(|open| open.opened.elapsed() < longest && open.bytes < largest);
-        let mut open = going_on.map_or_else(|| self.begin_file(sample), Ok)?;
+        let mut open = still_usable.map_or_else(|| self.begin_file(sample), Ok)?;
         let frames = open.encoder.encode(sample)?;
         let length = frames.len() as u64;
         if open.bytes == 0 || self.bytes + length > self.most_bytes {
@@ -88,13 +88,13 @@ impl Folder {
         let path =
             RecordedFile::new(&self.path, number, time::of_micros(sample.span.start_us)).path;
         let file = File::options().append(true).create_new(true).mode(0o600).open(&path)?;
-        // Its name must outlast a power loss too. Not every file system can do that for a folder.
+        // Sync the folder, so that the new name survives a power loss. Not every file system can.
         self.locked.sync_all().ok();
         Ok(OpenFile { file, path, encoder: Encoder::default(), opened: Instant::now(), bytes: 0 })
     }
 
-    /// Only files whose names the recorder would give, and never the current one.
-    fn delete_old_files(&mut self, current: &Path, room_bytes: u64) {
+    /// Deletes only files that are named like the recorder's, and never the current one.
+    fn delete_old_files(&mut self, current: &Path, needed_bytes: u64) {
         let files = recording::files(&self.path).into_iter();
         let files: Vec<_> =
             files.filter_map(|file| Some((fs::metadata(&file.path).ok()?, file.path))).collect();
@@ -103,7 +103,7 @@ impl Folder {
             let is_old = metadata
                 .modified()
                 .is_ok_and(|written| written.elapsed().is_ok_and(|age| age > self.keep));
-            if (is_old || self.bytes + room_bytes > self.most_bytes)
+            if (is_old || self.bytes + needed_bytes > self.most_bytes)
                 && fs::remove_file(path).is_ok()
             {
                 self.bytes -= metadata.len();

@@ -23,22 +23,23 @@ use crate::render::{Output, Record, Tone, time};
 
 /// A larger difference between the wall clock and the uptime is a step of the clock.
 const CLOCK_STEP_US: u128 = 500_000;
-/// Allowed for a busy machine, before a late sample counts as a pause.
-const SLACK: Duration = Duration::from_secs(1);
+/// A sample on a busy machine may be this much later before it counts as a pause.
+const ALLOWED_DELAY: Duration = Duration::from_secs(1);
 
-/// Keep what doctor reads, to find out later what happened
+/// Record what doctor reads, to find out later what happened
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
   netdoc record --dir /var/lib/netdoc                until Ctrl-C
   netdoc record --dir rec --all-netns --for 12h      with every container
-  netdoc doctor --from rec                           each fault, with its start and its end
-  netdoc doctor --from rec --at 03:12                the whole report for that minute
+  netdoc doctor --from rec                           when each fault began and ended
+  netdoc doctor --from rec --at 03:12                the full report for that minute
 
-It stores evidence, not verdicts, so a later release judges it with its own rules. The files hold
-addresses and process names, and no payload. Only their owner can read them.")]
+A recording holds the raw evidence, so a later release of netdoc can diagnose it
+with newer rules. The files contain addresses and process names, but no packet
+payloads. Only their owner can read them.")]
 pub(crate) struct Args {
-    /// The folder to write to; it is made if need be
+    /// The folder to write to; it is created if it does not exist
     #[arg(long, value_name = "DIR")]
     dir: PathBuf,
     /// The time between two samples
@@ -50,7 +51,7 @@ pub(crate) struct Args {
     /// Delete the recorder's own files when they are older than this
     #[arg(long, value_name = "TIME", default_value = "7d", value_parser = positive_duration)]
     keep: Duration,
-    /// Delete its oldest files when all together are larger than this
+    /// Delete the oldest files when the recording is larger than this
     #[arg(long, value_name = "SIZE", default_value = "1GiB", value_parser = folder_size)]
     max_size: u64,
     #[command(flatten)]
@@ -68,25 +69,25 @@ fn folder_size(text: &str) -> Result<u64, ValueError> {
 enum Event {
     /// The folder is locked, and the first sample begins.
     Start {
-        /// The folder.
+        /// The folder that the recorder writes to.
         dir: String,
-        /// The time between two samples.
+        /// The time between two samples, in seconds.
         interval_s: f64,
     },
-    /// Samples cannot be written, as on a full disk. It goes on trying.
+    /// Samples cannot be written, for example because the disk is full. The recorder keeps trying.
     WriteFailed {
-        /// When that began.
+        /// When the first write failed, in RFC 3339 format.
         time: String,
-        /// The system's error.
+        /// The error that the system reported.
         reason: String,
     },
     /// The last record.
     Summary {
         /// How many samples were written.
         samples: u64,
-        /// How many could not be written.
+        /// How many samples could not be written.
         lost_samples: u64,
-        /// What those took on the disk.
+        /// The size of the written samples, in bytes.
         written_bytes: u64,
     },
 }
@@ -155,13 +156,13 @@ impl Subcommand for Args {
 
 #[derive(Default)]
 struct Clock {
-    /// Of the last sample.
+    /// The end of the last sample.
     end_us: Option<i64>,
     cpu_time: Duration,
 }
 
 impl Clock {
-    /// None if the clock was changed or the recorder was paused. That time becomes a gap.
+    /// Returns None if the clock was changed or the recorder was paused. That time becomes a gap.
     fn span_of(&mut self, window: &Window, interval: Duration) -> Option<Span> {
         let (uptime_now, wall_now) = (collect::uptime()?, Timestamp::now());
         let counted_at = window.now.uptime?;
@@ -172,7 +173,7 @@ impl Clock {
         let start_us = self.end_us.replace(end_us).unwrap_or(expected_start_us);
         let worked = collect::cpu_time()
             .saturating_sub(std::mem::replace(&mut self.cpu_time, collect::cpu_time()));
-        let was_paused = length > interval.saturating_mul(2) + SLACK + 3 * worked;
+        let was_paused = length > interval.saturating_mul(2) + ALLOWED_DELAY + 3 * worked;
         let has_stepped = u128::from(start_us.abs_diff(expected_start_us)) > CLOCK_STEP_US;
         (!was_paused && !has_stepped).then_some(Span { start_us, end_us })
     }
@@ -183,12 +184,30 @@ impl Record for Event {
         match self {
             Self::Start { dir, interval_s } => out.prose(
                 Tone::Plain,
-                &format!("Recording a sample every {}. `netdoc doctor --from {}` reads it, also while it runs.", show::duration(Duration::from_secs_f64(*interval_s)), shell_word(dir)),
+                &format!(
+                    "Recording a sample every {}. To read the recording, now or later, run \
+                     `netdoc doctor --from {}`.",
+                    show::duration(Duration::from_secs_f64(*interval_s)),
+                    shell_word(dir)
+                ),
             ),
-            Self::WriteFailed { time, reason } => out.prose(Tone::Bad, &format!("{time}: {reason}. The recorder goes on trying.")),
+            Self::WriteFailed { time, reason } => {
+                out.prose(Tone::Bad, &format!("{time}: {reason}. The recorder keeps trying."))
+            }
             Self::Summary { samples, lost_samples, written_bytes } => {
-                let lost = (*lost_samples > 0).then(|| format!(" {} could not be written.", show::count(*lost_samples)));
-                out.prose(Tone::Plain, &format!("Recorded {} in {}.{}", show::plural(*samples, "sample"), show::bytes(*written_bytes), lost.unwrap_or_default()))
+                let lost = (*lost_samples > 0).then(|| {
+                    format!(" {} could not be written.", show::plural(*lost_samples, "sample"))
+                });
+                let tone = if lost.is_some() { Tone::Warn } else { Tone::Strong };
+                out.prose(
+                    tone,
+                    &format!(
+                        "Recorded {} ({} on disk).{}",
+                        show::plural(*samples, "sample"),
+                        show::bytes(*written_bytes),
+                        lost.unwrap_or_default()
+                    ),
+                )
             }
         }
     }

@@ -17,36 +17,37 @@ use crate::input::moment::TypedTime;
 use crate::input::recording::{self, RecordedFile};
 use crate::render::time;
 
-/// A smaller difference between the two clocks is not a step.
+/// A smaller difference between the wall clock and the uptime does not count as a clock step.
 const CLOCK_STEP: Duration = Duration::from_millis(500);
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Period {
-    /// List only what a recording has from this time on
+    /// Read only the part of a recording from this time on
     #[arg(long, value_name = "TIME", requires = "from")]
     after: Option<TypedTime>,
-    /// List only what a recording has before this time
+    /// Read only the part of a recording before this time
     #[arg(long, value_name = "TIME", requires = "from")]
     before: Option<TypedTime>,
 }
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct History {
-    /// The start of the first sample that was read.
+    /// The start of the first sample that was read, in RFC 3339 format.
     first_at: String,
-    /// The end of the last one.
+    /// The end of the last sample that was read, in RFC 3339 format.
     last_at: String,
-    /// How many samples were judged.
+    /// How many samples were diagnosed.
     samples: u64,
-    /// Oldest first.
+    /// The episodes, oldest first. An episode is a period in which the samples show the same
+    /// finding.
     episodes: Vec<Episode>,
-    /// The times of which nothing is known, oldest first.
+    /// The periods that have no samples, oldest first.
     gaps: Vec<Gap>,
-    /// Always empty. Each episode is a finding.
+    /// Always empty. The findings of a recording are in `episodes`.
     findings: [Finding; 0],
-    /// The checks that could run on no sample.
+    /// The checks that could not run on any sample.
     skipped: Vec<Skipped>,
-    /// Such as damage to a file.
+    /// Remarks about the recording, such as damage to a file.
     notes: Vec<String>,
     #[serde(skip)]
     span: Span,
@@ -56,18 +57,18 @@ pub(super) struct History {
 
 #[derive(Serialize, JsonSchema)]
 struct Episode {
-    /// As it was at its worst.
+    /// The finding, from the sample in which it was worst.
     #[serde(flatten)]
     finding: Finding,
-    /// The end of the first sample that shows it.
+    /// The end of the first sample that shows the finding, in RFC 3339 format.
     first_at: String,
-    /// The end of the last sample that shows it.
+    /// The end of the last sample that shows the finding, in RFC 3339 format.
     last_at: String,
-    /// A time for `--at`.
+    /// When the finding was worst, in RFC 3339 format. Pass it to `--at` for the full report.
     worst_at: String,
-    /// How many samples show it.
+    /// How many samples show the finding.
     samples: u64,
-    /// False if the recording stops before it was seen to end.
+    /// False if the recording stops before the episode ends.
     ended: bool,
     #[serde(skip)]
     times_us: [i64; 3],
@@ -75,9 +76,10 @@ struct Episode {
 
 #[derive(Serialize, JsonSchema)]
 struct Gap {
-    /// The end of the sample before it.
+    /// The end of the sample before the gap, in RFC 3339 format.
     first_at: String,
-    /// The start of the sample after it. That is earlier if the clock was set back.
+    /// The start of the sample after the gap, in RFC 3339 format. It is earlier than `first_at` if
+    /// the clock was set back.
     last_at: String,
     /// Why there is no sample.
     cause: GapCause,
@@ -95,14 +97,14 @@ enum GapCause {
     SamplesMissing,
 }
 
-/// What is kept of a sample.
+/// The parts of a sample that are needed after it has been diagnosed.
 struct Seen {
     judged: Judged,
     run: u64,
     boot: Option<String>,
     uptime: Option<Duration>,
-    /// It is the last that could be read of a damaged file.
-    may_have_lost_followers: bool,
+    /// This is the last readable sample of a damaged file.
+    ends_damaged_file: bool,
 }
 
 impl Period {
@@ -147,7 +149,7 @@ impl Period {
 fn judge_file(file: &RecordedFile, wanted: Span) -> anyhow::Result<(Vec<Seen>, Option<String>)> {
     let mut all = Vec::new();
     let see = |Sample { span, run, capture }: &Sample| {
-        // Totals alone would show old trouble as new.
+        // Without an earlier sample there are only totals, which would show old faults as new.
         if capture.window.earlier.is_some() {
             let ((findings, unknown), now) = (recording::judge(capture), &capture.window.now);
             let boot = now.sysctls.get("kernel.random.boot_id").cloned();
@@ -156,13 +158,13 @@ fn judge_file(file: &RecordedFile, wanted: Span) -> anyhow::Result<(Vec<Seen>, O
                 run: *run,
                 boot,
                 uptime: now.uptime,
-                may_have_lost_followers: false,
+                ends_damaged_file: false,
             });
         }
     };
     let damaged =
         file.read(|span| wanted.start_us < span.end_us && span.start_us < wanted.end_us, see)?;
-    all.last_mut().into_iter().for_each(|last| last.may_have_lost_followers = damaged > 0);
+    all.last_mut().into_iter().for_each(|last| last.ends_damaged_file = damaged > 0);
     Ok((all, file.damage_note(damaged)))
 }
 
@@ -173,7 +175,7 @@ fn gap_between(before: &Seen, after: &Seen) -> Option<Gap> {
     let cause = match by_uptime_s() {
         _ if span.start_us == span.end_us => return None,
         _ if before.boot != after.boot => GapCause::Reboot,
-        _ if before.may_have_lost_followers => GapCause::SamplesMissing,
+        _ if before.ends_damaged_file => GapCause::SamplesMissing,
         _ if before.run != after.run => GapCause::NotRunning,
         Some(passed_s) if (by_wall_clock_s - passed_s).abs() > CLOCK_STEP.as_secs_f64() => {
             GapCause::ClockStep
@@ -247,7 +249,7 @@ impl History {
             let reason = if period.is_set() {
                 "nothing was recorded in that period"
             } else {
-                "the recording has no whole sample"
+                "the recording has no complete sample"
             };
             return Err(Unreadable::new(
                 path,
@@ -255,14 +257,11 @@ impl History {
             )
             .into());
         };
-        notes.extend(
-            reading
-                .episodes
-                .is_cut_short
-                .then(|| "It has more than 10,000 episodes. --after shows the later ones.".into()),
-        );
+        notes.extend(reading.episodes.is_cut_short.then(|| {
+            "The recording has over 10,000 episodes. Use --after to see later ones.".into()
+        }));
         let skipped =
-            |id| Skipped { id, reason: "no sample has their evidence. --at says why".into() };
+            |id| Skipped { id, reason: "no sample has the evidence. Use --at to see why".into() };
         Ok(Self {
             first_at: stamp(start_us),
             last_at: stamp(last.judged.span.end_us),

@@ -20,7 +20,7 @@ fn second(micros: i64) -> String {
     time::to_the_second(time::of_micros(micros))
 }
 
-/// The date is left out where it is that of the time before.
+/// Leaves out the date if it is the same as that of `earlier_us`.
 fn second_after(earlier_us: i64, micros: i64) -> String {
     let (earlier, this) = (second(earlier_us), second(micros));
     let same_day = earlier.split_once(' ').and_then(|(day, _)| this.strip_prefix(day));
@@ -32,7 +32,7 @@ fn length(start_us: i64, end_us: i64) -> String {
 }
 
 impl History {
-    /// The worst and the longest, oldest first.
+    /// The most severe and longest episodes, oldest first.
     fn shown(&self) -> Vec<&Episode> {
         let mut shown: Vec<&Episode> = self.episodes.iter().collect();
         shown.sort_by_key(|episode| Reverse((episode.finding.severity, episode.samples)));
@@ -72,9 +72,9 @@ impl History {
         let (start, end) =
             (second(self.span.start_us), second_after(self.span.start_us, self.span.end_us));
         let axis = format!(
-            "{:LABEL_WIDTH$}{start}{end:>room$}",
+            "{:LABEL_WIDTH$}{start}{end:>end_width$}",
             "",
-            room = TIMELINE_WIDTH.saturating_sub(start.len())
+            end_width = TIMELINE_WIDTH.saturating_sub(start.len())
         );
         out.line(&[(Tone::Faint, &axis)])?;
         for (id, severity, marks) in rows {
@@ -83,6 +83,9 @@ impl History {
                 (Tone::of(severity), &String::from_iter(marks)),
             ])?;
         }
+        let gaps = if self.gaps.is_empty() { "" } else { " A ? marks a gap in the recording." };
+        let legend = "An episode is a period in which the samples show the same finding.";
+        out.prose(Tone::Faint, &format!("{legend}{gaps}"))?;
         out.blank()
     }
 }
@@ -107,7 +110,8 @@ impl Episode {
                 second_after(first, worst)
             )
         };
-        let open_end = if self.ended { "" } else { ". The recording stops before it ends" };
+        let open_end =
+            if self.ended { "" } else { ". The recording stops before this episode ends" };
         out.hanging((Tone::Plain, "       - "), Tone::Plain, &format!("{when}{open_end}"))
     }
 }
@@ -124,7 +128,7 @@ impl Gap {
             }
         };
         format!(
-            "nothing is known from {} to {}, because {cause}",
+            "there are no samples from {} to {}, because {cause}",
             second(start),
             second_after(start, end)
         )
@@ -145,23 +149,32 @@ impl Report for History {
         let gaps = if self.gaps.is_empty() {
             String::new()
         } else {
-            format!(" It has {}.", show::plural(self.gaps.len() as u64, "gap"))
+            format!(" The recording has {}.", show::plural(self.gaps.len() as u64, "gap"))
         };
         let (tone, count) = match (self.worst(), self.episodes.len() as u64) {
             (None, _) => (Tone::Good, "no fault".into()),
             (Some(worst), count) => (Tone::of(worst), show::plural(count, "episode")),
         };
-        out.prose(tone, &format!("The recording shows {count} {period}.{gaps}"))?;
         let shown = self.shown();
-        if let Some(worst) =
-            shown.iter().max_by_key(|episode| (episode.finding.severity, episode.samples))
-        {
+        let worst = shown.iter().max_by_key(|episode| (episode.finding.severity, episode.samples));
+        let problem = worst
+            .filter(|worst| worst.finding.severity > Severity::Info)
+            .map(|worst| format!(" Worst problem: {}.", worst.finding.title))
+            .unwrap_or_default();
+        out.prose(tone, &format!("The recording shows {count} {period}.{problem}{gaps}"))?;
+        if let Some(worst) = worst {
             out.blank()?;
             self.timeline(out)?;
             shown.iter().try_for_each(|episode| episode.view(out))?;
             out.blank()?;
             if self.episodes.len() > shown.len() {
-                out.prose(Tone::Plain, &format!("Those are the {MOST_EPISODES} worst. --after and --before narrow the period."))?;
+                out.prose(
+                    Tone::Plain,
+                    &format!(
+                        "These are the {MOST_EPISODES} worst episodes. Use --after and --before to \
+                     choose a shorter period."
+                    ),
+                )?;
             }
             let command = format!(
                 "netdoc doctor --from {} --at '{}'",
@@ -170,7 +183,7 @@ impl Report for History {
             );
             out.prose(
                 Tone::Plain,
-                &format!("For the evidence and the fix at one moment: `{command}`"),
+                &format!("To see the evidence and the fix for the worst episode, run `{command}`"),
             )?;
         }
         for gap in self.gaps.iter().rev().take(MOST_GAPS).rev() {
