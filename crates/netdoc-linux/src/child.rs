@@ -17,25 +17,27 @@ use crate::signals::{self, Signals};
 use crate::users::Account;
 use crate::{Context, Result, poll};
 
-/// Presses of Ctrl-C that are further apart are meant for the command, such as a Python prompt.
+/// Two presses of Ctrl-C within this time kill the command. Slower presses are meant for the
+/// command itself, such as a Python prompt.
 const REPEATED_KEY_WITHIN: Duration = Duration::from_secs(3);
-/// From the second signal until the command is killed.
-const LAST_WAIT: Duration = Duration::from_secs(1);
+/// The time from the second signal until the command is killed.
+const KILL_DELAY: Duration = Duration::from_secs(1);
 
-/// Returns its status as a shell gives it. `told_to_end` is called before a signal is passed on.
+/// Returns the command's exit status as a shell reports it. `before_forwarding` is called before a
+/// signal is passed on.
 ///
-/// A single Ctrl-C or Ctrl-\ is the command's business: the terminal sends them to it as well.
+/// A single Ctrl-C or Ctrl-\ is not passed on, because the terminal sends it to the command too.
 pub fn run(
     signals: &Signals,
     (program, arguments): (&OsString, &[OsString]),
     account: Option<Account>,
-    told_to_end: impl FnMut(),
+    before_forwarding: impl FnMut(),
 ) -> Result<u8> {
     let as_user = if account.is_some() { " as that user" } else { "" };
     let action = format!("run {}{as_user}", program.display());
-    let endings = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
-    let endings = endings.into_iter().filter(|&signal| !signals::is_ignored(signal));
-    let mask: SigSet = endings.chain([Signal::SIGCHLD]).collect();
+    let terminating = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
+    let terminating = terminating.into_iter().filter(|&signal| !signals::is_ignored(signal));
+    let mask: SigSet = terminating.chain([Signal::SIGCHLD]).collect();
     // SAFETY: the default action runs no code of ours. Left ignored, SIGCHLD would never come.
     unsafe { signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }.doing(&action)?;
     let caught = signals.catch(&mask)?;
@@ -52,7 +54,7 @@ pub fn run(
     };
     // SAFETY: `prepare` only makes system calls.
     let child = unsafe { command.args(arguments).pre_exec(prepare) }.spawn();
-    let status = child.and_then(|child| supervise(child, &caught, told_to_end));
+    let status = child.and_then(|child| supervise(child, &caught, before_forwarding));
     while let Ok(Some(_)) = caught.read_signal() {}
     mask.thread_unblock().ok();
     status.doing(&action)
@@ -61,10 +63,10 @@ pub fn run(
 fn supervise(
     mut child: Child,
     caught: &SignalFd,
-    mut told_to_end: impl FnMut(),
+    mut before_forwarding: impl FnMut(),
 ) -> std::io::Result<u8> {
     let pid = Pid::from_raw(child.id().cast_signed());
-    let (mut was_told, mut last_key, mut kill_at) = (false, None::<Instant>, None::<Instant>);
+    let (mut has_forwarded, mut last_key, mut kill_at) = (false, None::<Instant>, None::<Instant>);
     loop {
         if let Some(status) = child.try_wait()? {
             let code = status.code().or(status.signal().map(|signal| 128 + signal));
@@ -72,7 +74,8 @@ fn supervise(
         }
         let left = kill_at.map(|time| time.saturating_duration_since(Instant::now()));
         if left == Some(Duration::ZERO) {
-            // It may not end at once, as in a hung mount, and netdoc does not wait for that.
+            // The command may not die at once, for example on a hung mount, and netdoc does not
+            // wait for it.
             child.kill().ok();
             return Ok(128 + Signal::SIGKILL as u8);
         }
@@ -84,14 +87,14 @@ fn supervise(
         if signal == Signal::SIGCHLD {
             continue;
         }
-        if was_told || last_key.is_some_and(|time| time.elapsed() < REPEATED_KEY_WITHIN) {
-            kill_at.get_or_insert(Instant::now() + LAST_WAIT);
+        if has_forwarded || last_key.is_some_and(|time| time.elapsed() < REPEATED_KEY_WITHIN) {
+            kill_at.get_or_insert(Instant::now() + KILL_DELAY);
         }
         if is_key {
             last_key = Some(Instant::now());
         } else {
-            told_to_end();
-            was_told = true;
+            before_forwarding();
+            has_forwarded = true;
             signal::kill(pid, signal).ok();
         }
     }

@@ -41,7 +41,7 @@ const COUNTERS: [(u16, &str); 8] = [
     (13, "ConntrackSearchRestart"),
 ];
 
-/// Summed over the CPUs. Asking loads connection tracking if it is not loaded.
+/// The counters, summed over the CPUs. The request loads the conntrack module if it is not loaded.
 pub fn counters() -> Result<Counters> {
     let mut counters = Counters::new();
     let add_cpu = |payload: &[u8]| {
@@ -52,7 +52,7 @@ pub fn counters() -> Result<Counters> {
             }
         }
     };
-    dump(GET_STATISTICS, add_cpu).doing("read connection tracking's counters")?;
+    dump(GET_STATISTICS, add_cpu).doing("read the connection tracking counters")?;
     Ok(counters)
 }
 
@@ -75,12 +75,12 @@ pub fn is_in_use() -> bool {
     setting("count") > Some(0)
 }
 
-/// When an idle TCP connection is forgotten. None if nothing is tracked here.
+/// How long conntrack keeps an idle TCP connection. None if nothing is tracked here.
 pub fn established_timeout() -> Option<Duration> {
     setting("tcp_timeout_established").filter(|_| is_in_use()).map(Duration::from_secs)
 }
 
-/// `nat_ranges` are the port ranges that rules for source NAT name.
+/// `nat_ranges` are the port ranges that the source NAT rules specify.
 pub fn flows(nat_ranges: &[PortRange]) -> Result<TrackedFlows> {
     let mut counter = FlowCounter::new(nat_ranges);
     dump(GET_ENTRIES, |payload| decode_flow(payload).iter().for_each(|flow| counter.add(flow)))

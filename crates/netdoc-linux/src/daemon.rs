@@ -13,13 +13,14 @@ use nix::unistd::{self, ForkResult};
 
 use crate::{Context, Errno, Error, Result};
 
-/// Runs `work` in a process of its own session that holds no descriptor but `keep`.
+/// Runs `work` in a new process and session, and closes every inherited descriptor except `keep`.
 ///
 /// The caller's copy of `work`, and of what it owns, is dropped.
 pub fn detach(name: &CStr, keep: &[RawFd], work: impl FnOnce()) -> Result<()> {
     const ACTION: &str = "start a background process";
     require_one_thread(ACTION)?;
-    // What can fail is done here, where the caller learns of it. The pipe stands for /dev/null, which a bare chroot lacks.
+    // The steps that can fail come before the fork, so that the caller gets the error. The pipe
+    // replaces /dev/null, which a bare chroot lacks.
     let (empty, _) = std::io::pipe().doing(ACTION)?;
     let entries = fs::read_dir("/proc/self/fd").doing(ACTION)?;
     let open = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
@@ -54,7 +55,8 @@ fn require_one_thread(action: &str) -> Result<()> {
     }
 }
 
-/// Runs `work` in a child, which the caller must reap. It ends with its parent, even if it is stopped.
+/// Runs `work` in a child, which the caller must reap. The child is killed when its parent ends,
+/// even if the child is stopped.
 pub fn fork(work: impl FnOnce()) -> Result<unistd::Pid> {
     const ACTION: &str = "start a worker process";
     require_one_thread(ACTION)?;

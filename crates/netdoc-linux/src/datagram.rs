@@ -12,11 +12,11 @@ use nix::sys::socket::{
 
 use crate::Errno;
 
-/// What the kernel queued about a datagram of ours that failed.
+/// An entry of the socket's error queue, about a datagram that we sent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct QueuedError {
     pub errno: Errno,
-    /// Type and code, if an ICMP message said so; none for an error found while sending.
+    /// The ICMP type and code. None if the error was raised locally while sending.
     pub icmp: Option<(u8, u8)>,
     /// Whether `icmp` is in the numbering of `ICMPv6`.
     pub icmpv6: bool,
@@ -60,7 +60,7 @@ pub fn ignore_icmp_errors(socket: &impl AsFd, ipv6: bool) -> io::Result<()> {
     }
 }
 
-/// Has each datagram say which local address it was sent to.
+/// Makes the kernel report the local address that each datagram was sent to.
 pub fn ask_for_destinations(socket: &impl AsFd, ipv6: bool) -> io::Result<()> {
     socket::setsockopt(socket, sockopt::ReceiveTimestampns, &true)?;
     if ipv6 {
@@ -70,7 +70,7 @@ pub fn ask_for_destinations(socket: &impl AsFd, ipv6: bool) -> io::Result<()> {
     }
 }
 
-/// Asks for larger buffers: past the sysctls' caps with the right to, else up to them.
+/// Asks for larger buffers. With `CAP_NET_ADMIN` they may exceed `rmem_max` and `wmem_max`.
 pub fn enlarge_buffers(socket: &impl AsFd, bytes: usize) {
     if socket::setsockopt(socket, sockopt::RcvBufForce, &bytes).is_err() {
         socket::setsockopt(socket, sockopt::RcvBuf, &bytes).ok();
@@ -82,7 +82,8 @@ pub fn enlarge_buffers(socket: &impl AsFd, bytes: usize) {
 
 /// The next datagram or queued error, if there is one.
 pub fn receive(socket: &impl AsFd, buffer: &mut [u8]) -> io::Result<Option<Received>> {
-    // Each ICMP error makes one plain read fail, though it may have left the queue already.
+    // Each ICMP error makes one normal read fail, even if the error has already left the error
+    // queue.
     loop {
         let plain = match receive_from(socket, buffer, MsgFlags::empty()) {
             Ok(received) => return Ok(Some(received)),
@@ -128,7 +129,7 @@ fn may_be_from_icmp(errno: Errno) -> bool {
     )
 }
 
-/// The ICMP error that ended a TCP connect, if it was one and not a reset.
+/// The ICMP error that ended a TCP connect. None if something else ended it, such as a reset.
 pub fn queued_error(socket: &impl AsFd) -> Option<QueuedError> {
     receive_from(socket, &mut [0; 64], MsgFlags::MSG_ERRQUEUE).ok()?.error
 }

@@ -1,4 +1,4 @@
-//! A failed system call, with its errno kept so that callers can name the missing right.
+//! A failed system call. It keeps the errno, so that callers can name a missing privilege.
 
 use std::io;
 
@@ -12,7 +12,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub struct Error {
     action: String,
     pub errno: Errno,
-    /// The kernel's own words, where netlink gave them.
+    /// The cause in words, from netlink or from [`Error::because`].
     pub detail: Option<String>,
 }
 
@@ -28,7 +28,7 @@ impl Error {
         }
     }
 
-    /// In place of the errno's own words.
+    /// Gives the cause to show instead of the errno's description.
     #[must_use]
     pub fn because(self, detail: impl Into<String>) -> Self {
         Self { detail: Some(detail.into()), ..self }
@@ -38,7 +38,8 @@ impl Error {
         matches!(self.errno, Errno::EPERM | Errno::EACCES)
     }
 
-    /// The cause is a lack of descriptors, memory or processes, and not what was being done.
+    /// Whether the call failed for lack of descriptors, memory or processes, and not because of the
+    /// request.
     pub fn is_shortage(&self) -> bool {
         matches!(
             self.errno,
@@ -49,10 +50,11 @@ impl Error {
     pub fn cause(&self) -> String {
         self.detail.clone().unwrap_or_else(|| match self.errno {
             Errno::EAFNOSUPPORT => {
-                "the kernel lacks that address family, as when it boots with IPv6 off".into()
+                "the kernel does not support this address family (IPv6 may be disabled at boot)"
+                    .into()
             }
             Errno::EMFILE => {
-                "netdoc has reached its limit on open files, which `ulimit -n` raises".into()
+                "netdoc has reached its limit on open files. Raise it with `ulimit -n`".into()
             }
             errno => errno.desc().to_lowercase(),
         })

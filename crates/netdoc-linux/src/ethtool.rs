@@ -1,5 +1,5 @@
 //! A driver's own statistics and ring size, as `ethtool -S` and `-g` show them. Netlink has no
-//! call for the former, so this is the ioctl of `linux/ethtool.h`. It needs no rights.
+//! call for the statistics, so this uses the ioctl of `linux/ethtool.h`. It needs no privileges.
 #![allow(unsafe_code)]
 
 use std::os::fd::AsRawFd;
@@ -40,15 +40,15 @@ impl Ethtool {
         let wanted_sets = [&[0; 4][..], &(1_u64 << STATISTICS_SET).to_ne_bytes()].concat();
         let count =
             u32::at(&self.call(dev, GET_SET_SIZES, &wanted_sets, 4)?, 16).unwrap_or(0) as usize;
-        // The kernel writes as many as there are by then, and new queues add some.
-        let room = 4 * count + 4096;
+        // The kernel ignores our buffer size, and new queues may add statistics between the calls.
+        let capacity = 4 * count + 4096;
         let names = self.call(
             dev,
             GET_STRINGS,
             [STATISTICS_SET.to_ne_bytes(), [0; 4]].as_flattened(),
-            room * NAME_BYTES,
+            capacity * NAME_BYTES,
         )?;
-        let values = self.call(dev, GET_STATISTICS, &[0; 4], room * 8)?;
+        let values = self.call(dev, GET_STATISTICS, &[0; 4], capacity * 8)?;
         let count = u32::at(&names, 8)
             .filter(|&count| Some(count) == u32::at(&values, 4))
             .ok_or(Errno::EAGAIN)?;
@@ -73,9 +73,15 @@ impl Ethtool {
         u32::at(&rings, 20).zip(u32::at(&rings, 4))
     }
 
-    /// Returns the command, its arguments and `room` more bytes, as the kernel left them.
-    fn call(&self, dev: &str, command: u32, arguments: &[u8], room: usize) -> nix::Result<Vec<u8>> {
-        let mut buffer = [&command.to_ne_bytes(), arguments, &vec![0; room]].concat();
+    /// Returns the command, its arguments and `capacity` more bytes, as the kernel left them.
+    fn call(
+        &self,
+        dev: &str,
+        command: u32,
+        arguments: &[u8],
+        capacity: usize,
+    ) -> nix::Result<Vec<u8>> {
+        let mut buffer = [&command.to_ne_bytes(), arguments, &vec![0; capacity]].concat();
         let mut ifr_name = [0; libc::IFNAMSIZ];
         for (slot, byte) in ifr_name[..libc::IFNAMSIZ - 1].iter_mut().zip(dev.bytes()) {
             *slot = libc::c_char::from_ne_bytes([byte]);
@@ -84,7 +90,7 @@ impl Ethtool {
             ifr_name,
             ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: buffer.as_mut_ptr().cast() },
         };
-        // SAFETY: `request` and `buffer` outlive the call, and each caller leaves room for its reply.
+        // SAFETY: `request` and `buffer` outlive the call, and each caller leaves space for its reply.
         Errno::result(unsafe {
             libc::ioctl(self.0.as_raw_fd(), libc::SIOCETHTOOL as libc::Ioctl, &raw mut request)
         })?;

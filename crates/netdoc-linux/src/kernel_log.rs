@@ -14,20 +14,20 @@ use crate::{Context, Result};
 
 /// Older messages do not explain what is wrong today.
 const OLDEST: Duration = Duration::from_hours(24);
-/// A read must have room for a whole record.
+/// The buffer of a read must hold a whole record.
 const RECORD_BYTES: usize = 16 << 10;
 /// The kernel may be logging faster than we read.
 const MOST_BYTES: u64 = 64 << 20;
 
-/// `show_time` writes a time as the user reads it.
+/// Reads the messages of the last 24 hours. `show_time` formats a time for the user.
 pub fn recent(show_time: impl Fn(SystemTime) -> String) -> Result<Log<KernelMessage>> {
-    const ACTION: &str = "read the kernel's log";
+    const ACTION: &str = "read the kernel log";
     let file =
         File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/kmsg").doing(ACTION);
     let file = file.map_err(|error| {
         if error.is_permission() { error.because("it needs CAP_SYSLOG") } else { error }
     })?;
-    // The log's clock stops during a suspend, as this one does.
+    // The log's clock stops during a suspend, and so does `CLOCK_MONOTONIC`.
     let (running, now) =
         (Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC).doing(ACTION)?), SystemTime::now());
     let mut reader = LogReader::default();

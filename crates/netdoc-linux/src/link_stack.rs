@@ -1,4 +1,4 @@
-//! Which interfaces lie on which: ports of bridges and bonds, VLANs, macvlans and tunnels.
+//! How interfaces are stacked: ports of bridges and bonds, VLANs, macvlans and tunnels.
 
 use std::net::IpAddr;
 use std::os::fd::{AsRawFd, BorrowedFd};
@@ -12,7 +12,7 @@ use crate::netlink::{
 };
 use crate::rtnetlink::{LINK_HEADER_BYTES, dump, interface_name};
 
-/// Each kind with the attributes that may hold its far end.
+/// Each kind of tunnel, with the netlink attributes that may hold its remote address.
 const TUNNELS: [(&str, &[u16]); 15] = [
     ("vxlan", &[2, 16]),
     ("geneve", &[2, 7]),
@@ -30,7 +30,7 @@ const TUNNELS: [(&str, &[u16]); 15] = [
     ("ovpn", &[]),
     ("tun", &[]),
 ];
-/// They send their frames through their parent as they are.
+/// The kinds of interface that send their frames through a parent interface.
 const CHILDREN: [&str; 6] = ["vlan", "macvlan", "macvtap", "ipvlan", "ipvtap", "macsec"];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -44,12 +44,13 @@ pub struct StackedLink {
     pub is_running: bool,
     /// The bridge, bond or VRF that it is a port of.
     pub master: Option<u32>,
-    /// Of a VLAN, a macvlan or the like, if that is in this namespace.
+    /// The parent of a VLAN, a macvlan or similar, if the parent is in this namespace.
     pub parent: Option<u32>,
     pub is_tunnel: bool,
-    /// Of a tunnel that has only one.
+    /// The remote address of a tunnel that has only one.
     pub far_end: Option<IpAddr>,
-    /// Of a veth whose other end is in another namespace: this namespace's id for that one, and the index there.
+    /// For a veth whose peer is in another namespace: the nsid of that namespace, and the peer's
+    /// index there.
     pub peer: Option<(u32, u32)>,
     /// The routing table of a VRF.
     pub vrf_table: Option<u32>,
@@ -94,7 +95,7 @@ fn decode(payload: &[u8]) -> Option<StackedLink> {
     })
 }
 
-/// An entry of the neighbour table, or of an interface's table of Ethernet addresses.
+/// An entry of the neighbour table or of the forwarding database (FDB).
 struct AddressEntry {
     link_index: u32,
     ip: Option<IpAddr>,
@@ -118,7 +119,7 @@ fn address_entries(family: i32) -> Result<Vec<AddressEntry>> {
     })
 }
 
-/// The port on which a bridge has heard this neighbour.
+/// The port on which a bridge has learned this neighbour's MAC address.
 pub fn port_toward(bridge: u32, neighbour: IpAddr) -> Option<u32> {
     let known = address_entries(libc::AF_UNSPEC)
         .ok()?
@@ -130,7 +131,8 @@ pub fn port_toward(bridge: u32, neighbour: IpAddr) -> Option<u32> {
         .map(|entry| entry.link_index)
 }
 
-/// Whether it receives for further Ethernet addresses. That shows a macvlan even in another namespace.
+/// Whether the interface accepts additional unicast MAC addresses. This reveals a macvlan even if
+/// it is in another namespace.
 pub fn receives_for_others(link_index: u32) -> bool {
     let is_unicast = |entry: &AddressEntry| entry.ethernet[0] & 1 == 0;
     let entries = address_entries(libc::AF_BRIDGE).unwrap_or_default();

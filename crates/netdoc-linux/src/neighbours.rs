@@ -59,9 +59,10 @@ pub fn unresolved(links: &[Link]) -> Result<Vec<Neighbour>> {
     )
 }
 
-/// The tables are the whole host's. Netlink shows them inside a namespace too, where /proc does not.
+/// Adds the sizes of the neighbour tables, which all namespaces share. Netlink shows them inside a
+/// namespace too, and /proc does not.
 pub(crate) fn add_tables(snapshot: &mut Snapshot) -> Result<()> {
-    let crowded = dump(
+    let half_full = dump(
         "neighbour tables",
         Request::typed(libc::RTM_GETNEIGHTBL, &NeighbourTableMessage::default()),
         |payload| {
@@ -84,13 +85,13 @@ pub(crate) fn add_tables(snapshot: &mut Snapshot) -> Result<()> {
             (entries >= limit / 2).then_some((prefix, family))
         },
     )?;
-    for (prefix, family) in crowded {
+    for (prefix, family) in half_full {
         snapshot.levels.insert(format!("{prefix}.permanent"), permanent_entries(family)?);
     }
     Ok(())
 }
 
-/// Those of this namespace that the limit does not apply to.
+/// Counts this namespace's entries that are exempt from the table's limit.
 fn permanent_entries(family: i32) -> Result<u64> {
     let is_exempt = |payload: &[u8]| {
         let (state, flags) = (u16::at(payload, 8)?, u8::at(payload, 10)?);

@@ -16,7 +16,8 @@ const BUFFER_BYTES: usize = 64 << 20;
 
 pub struct Packet {
     pub captured_bytes: usize,
-    /// From its IP header on. The header's own length is 0 in a BIG TCP packet.
+    /// The packet's length from its IP header on. The length field in that header is 0 in a BIG TCP
+    /// packet.
     pub whole_bytes: usize,
     /// When the kernel saw it, since 1970.
     pub at: Option<Duration>,
@@ -36,7 +37,7 @@ impl PacketSocket {
         let step = |code: u32, value| SockFilter::new(code as u16, 0, 0, value);
         let about =
             |what: i32| step(BPF_LD | BPF_W | BPF_ABS, (libc::SKF_AD_OFF + what).cast_unsigned());
-        // With how many steps to skip if it is, and if it is not.
+        // `yes` and `no` are how many instructions to skip if the value is equal, and if it is not.
         let is = |value: i32, yes, no| {
             SockFilter::new((BPF_JMP | BPF_JEQ | BPF_K) as u16, yes, no, value.cast_unsigned())
         };
@@ -84,7 +85,7 @@ impl PacketSocket {
         Ok(Self(socket))
     }
 
-    /// None if no packet waits. It fails when the interface goes down or away.
+    /// None if no packet is queued. It fails when the interface goes down or is removed.
     pub fn receive(&self, buffer: &mut [u8]) -> nix::Result<Option<Packet>> {
         /// Of `tp_len` in `struct tpacket_auxdata`.
         const WHOLE_LENGTH: usize = 4;
@@ -117,7 +118,7 @@ impl PacketSocket {
         Ok(Some(packet))
     }
 
-    /// The packets that there was no room for, since the last call.
+    /// How many packets were dropped since the last call, because the buffer was full.
     pub fn take_drops(&self) -> u32 {
         let statistics = sockopts::get::<8>(&self.0, libc::SOL_PACKET, libc::PACKET_STATISTICS);
         statistics.ok().and_then(|statistics| u32::at(&statistics, 4)).unwrap_or(0)

@@ -14,7 +14,7 @@ use crate::routes::{ROUTE_HEADER_BYTES, family_of};
 use crate::rtnetlink::dump;
 use crate::{Result, link_stack, procfs};
 
-/// The same number in a route and in a rule.
+/// `RTA_TABLE` and `FRA_TABLE` have the same number.
 const TABLE: u16 = 15;
 
 fn request(kind: u16, like: IpAddr) -> Request {
@@ -23,7 +23,7 @@ fn request(kind: u16, like: IpAddr) -> Request {
     Request::new(kind, Attributes::after(&header))
 }
 
-/// Those of this address's family.
+/// The policy rules of this address's family.
 pub fn rules(like: IpAddr) -> Result<Vec<PolicyRule>> {
     dump("policy rules", request(libc::RTM_GETRULE, like), policy_rule)
 }

@@ -9,37 +9,37 @@ use nix::poll::{PollFd, PollFlags, ppoll};
 fn poll<'a>(
     sources: impl IntoIterator<Item = BorrowedFd<'a>>,
     events: PollFlags,
-    longest: Option<Duration>,
+    timeout: Option<Duration>,
 ) -> impl Iterator<Item = bool> {
     let mut polled: Vec<PollFd<'_>> =
         sources.into_iter().map(|source| PollFd::new(source, events)).collect();
     let start = Instant::now();
-    let left = || longest.map(|longest| longest.saturating_sub(start.elapsed()).into());
+    let left = || timeout.map(|timeout| timeout.saturating_sub(start.elapsed()).into());
     while ppoll(&mut polled, left(), None) == Err(Errno::EINTR) {}
     polled.into_iter().map(|source| source.any().unwrap_or(true))
 }
 
-/// Whether one of the sources has news, or has hung up.
+/// Waits, and returns whether any source is readable or has hung up.
 pub fn any_of<'a>(
     sources: impl IntoIterator<Item = BorrowedFd<'a>>,
-    longest: Option<Duration>,
+    timeout: Option<Duration>,
 ) -> bool {
-    poll(sources, PollFlags::POLLIN, longest).any(|has_news| has_news)
+    poll(sources, PollFlags::POLLIN, timeout).any(|is_ready| is_ready)
 }
 
-/// Whether one of the connects has ended.
+/// Waits, and returns whether any connect has succeeded or failed.
 pub fn any_connected<'a>(
     sockets: impl IntoIterator<Item = BorrowedFd<'a>>,
-    longest: Duration,
+    timeout: Duration,
 ) -> bool {
-    poll(sockets, PollFlags::POLLOUT, Some(longest)).any(|has_ended| has_ended)
+    poll(sockets, PollFlags::POLLOUT, Some(timeout)).any(|has_ended| has_ended)
 }
 
-/// Which of the sources have news, or have hung up.
+/// Waits, and returns which sources are readable or have hung up.
 pub fn which_of<const N: usize>(
     sources: [Option<BorrowedFd<'_>>; N],
-    longest: Option<Duration>,
+    timeout: Option<Duration>,
 ) -> [bool; N] {
-    let mut news = poll(sources.into_iter().flatten(), PollFlags::POLLIN, longest);
-    sources.map(|source| source.is_some() && news.next() == Some(true))
+    let mut ready = poll(sources.into_iter().flatten(), PollFlags::POLLIN, timeout);
+    sources.map(|source| source.is_some() && ready.next() == Some(true))
 }

@@ -27,9 +27,8 @@ pub fn read_net(name: &str) -> Result<String> {
 
 /// Reads `/proc/net/NAME` with one of the core's readers.
 pub fn net<T>(name: &str, reader: fn(&str) -> Known<T>) -> Known<T> {
-    reader(&read_net(name)?).map_err(|problem| {
-        Missing::new(format!("cannot make sense of /proc/net/{name}: {problem}"))
-    })
+    reader(&read_net(name)?)
+        .map_err(|problem| Missing::new(format!("cannot parse /proc/net/{name}: {problem}")))
 }
 
 /// As in sysctl(8), a `/` in a key stands for a dot.
@@ -51,10 +50,10 @@ pub fn sysctl(key: &str) -> Result<String> {
     Ok(with_blanks(&read(&sysctl_path(key))?))
 }
 
-/// Those of the keys that exist here: a namespace hides some, and old kernels lack some.
+/// Reads the keys that exist here. A namespace hides some keys, and old kernels lack some.
 ///
-/// To find a folder such as `net/ipv4`, the kernel goes through those of all namespaces. So keys of
-/// one folder that follow each other share its descriptor.
+/// To open a directory such as `net/ipv4`, the kernel searches the entries of all namespaces. So
+/// consecutive keys in one directory share its descriptor.
 pub fn sysctls<K: AsRef<str>>(keys: impl IntoIterator<Item = K>) -> BTreeMap<String, String> {
     let mut open_folder: (String, Option<File>) = Default::default();
     let read_one = |key: K| {

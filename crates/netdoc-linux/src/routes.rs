@@ -1,4 +1,4 @@
-//! The way out of this host toward one address.
+//! The route from this host to one address.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -46,7 +46,7 @@ pub fn toward(to: SocketAddr, source: Option<IpAddr>, link_index: Option<u32>) -
     for_flow(to, Selectors { source, output: link_index, ..Selectors::default() })
 }
 
-/// What `ip route get` answers. A link-local destination brings its own interface.
+/// What `ip route get` answers. For a link-local destination, the scope id selects the interface.
 pub fn for_flow(to: SocketAddr, selectors: Selectors) -> Result<Route> {
     let (bits, scope) = match to {
         SocketAddr::V4(_) => (32, None),

@@ -18,6 +18,7 @@ use netlink_packet_route::tc::{TcHandle, TcHeader, TcMessage};
 use nix::libc;
 
 use crate::netlink::{Connection, Field, NETLINK_ROUTE, Request, attribute, attributes, text};
+use crate::routes::ROUTE_HEADER_BYTES;
 use crate::{Context, Result};
 
 pub(crate) const LINK_HEADER_BYTES: usize = 16;
@@ -66,7 +67,7 @@ pub fn links() -> Result<Vec<Link>> {
     Ok(links)
 }
 
-/// The kernel's notices of interfaces that change.
+/// The kernel's notifications of interface changes.
 pub struct LinkChanges {
     connection: Connection,
     buffer: Vec<u8>,
@@ -78,7 +79,8 @@ impl LinkChanges {
         Ok(Self { connection, buffer: vec![0; 256] })
     }
 
-    /// Whether any came since the last call. One that overflowed or did not fit counts too.
+    /// Whether any notification came since the last call. One that was lost or truncated counts
+    /// too.
     pub fn any(&mut self) -> bool {
         (0..10_000)
             .take_while(|_| !matches!(self.connection.receive_waiting(&mut self.buffer), Ok(None)))
@@ -189,7 +191,6 @@ pub fn default_routes() -> Result<Vec<DefaultRoute>> {
 
 /// Whether any route leads through this interface, besides those that IPv6 gives every interface.
 pub fn has_route_through(link_index: u32) -> Result<bool> {
-    const ROUTE_HEADER_BYTES: usize = 12;
     let is_through_it = |payload: &[u8]| {
         let body = payload.get(ROUTE_HEADER_BYTES..)?;
         let is_link_local = attribute(body, libc::RTA_DST)

@@ -1,10 +1,12 @@
 //! The one place where signals are caught.
 //!
-//! They keep their default action until a command asks for a [`Cancel`], which it does when it has
-//! a summary to print. Then the first signal asks it to finish. It is ended by force if its output
+//! Signals keep their default action until a command asks for a [`Cancel`], which it does when it
+//! has a summary to print. The first signal then asks the command to finish. The process is killed
+//! if its output stays blocked, or one second after a second signal. A signal that was ignored at
+//! startup stays ignored.
 //! stays blocked, or a second after another signal. A signal that was ignored at the start stays so.
 //!
-//! A handler has no arguments of ours, so its state is static.
+//! A signal handler cannot be given arguments, so its state is static.
 #![allow(unsafe_code)]
 
 use std::os::fd::{AsFd, BorrowedFd};
@@ -23,7 +25,8 @@ use nix::unistd::alarm;
 use crate::{Context, Errno, Result, poll};
 
 const INTERRUPTS: [Signal; 2] = [Signal::SIGINT, Signal::SIGTERM];
-/// Seconds with a full pipe and no finished write, after which nobody is taken to be reading.
+/// If the output pipe stays full for this many seconds with no finished write, netdoc assumes that
+/// nobody reads it.
 const MOST_BLOCKED_SECONDS: u32 = 2;
 
 /// Counts the requests to finish.
@@ -64,16 +67,17 @@ impl Cancel {
         self.wait([], Some(Duration::ZERO))
     }
 
-    /// Sleeps until a source has news, a signal comes or the time is over. False if the time is over.
+    /// Sleeps until a source is readable, a signal arrives or the timeout passes. Returns false on
+    /// timeout.
     pub fn wait<'a>(
         &'a self,
         sources: impl IntoIterator<Item = BorrowedFd<'a>>,
-        longest: Option<Duration>,
+        timeout: Option<Duration>,
     ) -> bool {
-        poll::any_of(sources.into_iter().chain([self.as_fd()]), longest)
+        poll::any_of(sources.into_iter().chain([self.as_fd()]), timeout)
     }
 
-    /// Takes the request back, so that a second signal can be told from the first.
+    /// Consumes one request, so that a second signal can be told from the first.
     pub fn take_request(&self) -> bool {
         self.0.read().is_ok()
     }
@@ -90,12 +94,12 @@ pub fn note_output_closed() {
     requests().map(|requests| requests.write(2)).ok();
 }
 
-/// Shows that the output has a reader, however slow.
+/// Records that something still reads the output, however slowly.
 pub fn note_output_written() {
     BLOCKED_SECONDS.store(0, SeqCst);
 }
 
-/// Holds back this thread's signals until `work` is done.
+/// Blocks this thread's signals until `work` is done.
 pub fn postponed_during<T>(work: impl FnOnce() -> T) -> T {
     let before = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK);
     let result = work();

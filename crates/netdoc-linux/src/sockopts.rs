@@ -13,13 +13,13 @@ use crate::netlink::Field;
 /// What happens to a datagram that is larger than the path allows. The names are those of `ping -M`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum MtuDiscovery {
-    /// Anyone may fragment it.
+    /// This host and routers may fragment it.
     Dont = 0,
-    /// Only this host may.
+    /// Only this host may fragment it.
     Want = 1,
-    /// Nobody may, and what routers have said before is heeded.
+    /// It is never fragmented, and the path MTU that routers have reported applies.
     Do = 2,
-    /// Nobody may, and only the interface's MTU stops it here.
+    /// It is never fragmented, and only the interface's MTU applies on this host.
     Probe = 3,
 }
 
@@ -32,12 +32,13 @@ pub fn set_mtu_discovery(socket: &impl AsFd, ipv6: bool, mode: MtuDiscovery) -> 
     set(socket, level, name, &[mode as u32])
 }
 
-/// The kernel otherwise gives each IPv6 socket a random flow label, which routers choose a path by.
+/// The kernel otherwise gives each IPv6 socket a random flow label, and routers use it to choose a
+/// path.
 pub fn send_no_flow_label(socket: &impl AsFd) -> io::Result<()> {
     set(socket, libc::IPPROTO_IPV6, libc::IPV6_AUTOFLOWLABEL, &[0])
 }
 
-/// Spares a raw ICMP socket all but echo replies. Errors still reach its error queue.
+/// Makes a raw ICMP socket receive only echo replies. Errors still reach its error queue.
 pub fn pass_only_echo_replies(socket: &impl AsFd, ipv6: bool) -> io::Result<()> {
     const FILTER: libc::c_int = 1;
     // A set bit blocks its type. The reply is type 0, and 129 in IPv6.
@@ -62,13 +63,13 @@ pub(crate) fn set(
     Ok(Errno::result(status).map(drop)?)
 }
 
-/// Packets that the socket had no room for: the ninth word of `SO_MEMINFO`. Unknown before Linux 4.12.
+/// How many packets the socket has dropped: the ninth word of `SO_MEMINFO`. None before Linux 4.12.
 pub fn drops(socket: &impl AsFd) -> Option<u32> {
     let words: [u8; 36] = get(socket, libc::SOL_SOCKET, libc::SO_MEMINFO).ok()?;
     Some(u32::from_ne_bytes(*words.last_chunk()?))
 }
 
-/// The kernel's account of a TCP handshake, or of a young connection.
+/// What `TCP_INFO` says about a TCP handshake or a new connection.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Handshake {
     /// None if the kernel cannot tell which of several SYNs was answered.
@@ -78,9 +79,9 @@ pub struct Handshake {
     /// The resent segments that have left this host and are not acknowledged.
     pub resent_in_flight: u32,
     pub unacknowledged_segments: u32,
-    /// From Linux 4.6, and else 0.
+    /// Always 0 before Linux 4.6.
     pub unsent_bytes: u32,
-    /// From Linux 5.4, and else 0.
+    /// Always 0 before Linux 5.4.
     pub peer_window_bytes: u32,
 }
 
@@ -120,7 +121,7 @@ pub(crate) fn get<const N: usize>(
     Ok(bytes)
 }
 
-/// A `getsockopt` whose buffer may also hold the question.
+/// A `getsockopt` whose buffer is also an input.
 pub(crate) fn exchange(
     socket: &impl AsFd,
     level: libc::c_int,
@@ -141,7 +142,8 @@ pub(crate) fn exchange(
     Errno::result(status).map(drop)
 }
 
-/// Resets a TCP connection. Unlike `close`, the kernel does not count that as a program's mistake.
+/// Resets a TCP connection. Unlike with `close`, the kernel does not count this as an abort by the
+/// program.
 pub fn disconnect(socket: &impl AsFd) {
     let nowhere = libc::sockaddr { sa_family: 0, sa_data: [0; 14] };
     // SAFETY: the kernel reads 16 bytes, which is the size of `nowhere`.

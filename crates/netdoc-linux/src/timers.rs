@@ -12,7 +12,7 @@ use crate::{Context, Result, signals};
 const ACTION: &str = "set a timer";
 const LONGEST_STOP: Duration = Duration::from_millis(250);
 
-/// It works until it is dropped. A child process does not inherit it.
+/// A timer that runs until it is dropped. A child process does not inherit it.
 pub struct SignalTimer(Timer);
 
 impl SignalTimer {
@@ -21,7 +21,7 @@ impl SignalTimer {
         Timer::new(ClockId::CLOCK_BOOTTIME, event).map(Self).doing(ACTION)
     }
 
-    /// Undoes every SIGSTOP within a moment.
+    /// Sends SIGCONT periodically, so that a SIGSTOP lasts no longer than `LONGEST_STOP`.
     pub fn that_resumes() -> Result<Self> {
         // The kernel does not repeat a timer whose signal has no handler.
         extern "C" fn do_nothing(_: c_int) {}

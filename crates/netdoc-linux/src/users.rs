@@ -35,7 +35,7 @@ impl Account {
         }
     }
 
-    /// For good. It only makes system calls.
+    /// Switches to this user permanently. It only makes system calls, so it is safe after a fork.
     pub(crate) fn adopt(&self) -> nix::Result<()> {
         if self.uid != unistd::geteuid() {
             unistd::setgroups(&self.groups)?;
@@ -45,7 +45,8 @@ impl Account {
     }
 }
 
-/// What `open` opens belongs to this user and group, if this process may act for them.
+/// Files and sockets that `open` creates belong to this user and group, if this process may act for
+/// them.
 pub fn on_behalf_of<T>((uid, gid): (u32, u32), open: impl FnOnce() -> T) -> T {
     let (own_group, own_user) = (unistd::setfsgid(gid.into()), unistd::setfsuid(uid.into()));
     let opened = open();

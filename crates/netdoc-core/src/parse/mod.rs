@@ -1,4 +1,4 @@
-//! Text into evidence.
+//! Parsers that turn text into evidence.
 
 pub mod container;
 pub mod log;

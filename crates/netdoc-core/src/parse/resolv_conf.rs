@@ -1,4 +1,5 @@
-//! resolv.conf as the C library reads it. A line that it skips is skipped here too, and named.
+//! Reads resolv.conf as the C library does. A line that the C library skips is skipped here too,
+//! and reported.
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::time::Duration;
@@ -35,11 +36,11 @@ impl ResolvConf {
             ignored: Vec::new(),
         };
         if text.contains('\0') {
-            conf.ignored.push("the whole file: it is binary or UTF-16".into());
+            conf.ignored.push("the whole file is ignored, because it is binary or UTF-16".into());
             return conf;
         }
         for (number, line) in (1..).zip(text.split('\n')) {
-            // To musl, a carriage return is a blank.
+            // musl treats a carriage return as whitespace.
             let line = if libc == Libc::Musl { line.trim_end() } else { line };
             if let Err(problem) = conf.read_line(line) {
                 conf.ignored.push(format!("line {number} {problem}"));
@@ -63,9 +64,9 @@ impl ResolvConf {
                     .map_or((word, None), |(address, scope)| (address, Some(scope.into())));
                 let address = address.parse().ok().or_else(|| inet_aton(address).map(IpAddr::V4));
                 let address =
-                    address.ok_or("has no plain address: a port or a name is not allowed")?;
+                    address.ok_or("has no plain IP address (a port or a name is not allowed)")?;
                 if self.servers.len() == MOST_SERVERS {
-                    return Err("is a fourth server, and only three are used");
+                    return Err("names another server, but only the first three are used");
                 }
                 self.servers.push((address, scope));
             }
@@ -74,14 +75,14 @@ impl ResolvConf {
                 self.set_search(rest);
                 if self.search.pop_if(|_| rest.ends_with('\r') && !rest.ends_with(" \r")).is_some()
                 {
-                    return Err("ends in a carriage return, which spoils its last domain");
+                    return Err("ends in a carriage return, which breaks its last domain");
                 }
             }
             ("options", _) => self.set_options(rest),
             ("sortlist" | "lookup" | "family", _) | ("search" | "domain", None) => {}
             _ if line.starts_with('\u{feff}') => return Err("starts with a byte order mark"),
-            _ if line.starts_with(char::is_whitespace) => return Err("starts with a blank"),
-            _ => return Err("is not a keyword, a plain blank and a value"),
+            _ if line.starts_with(char::is_whitespace) => return Err("starts with whitespace"),
+            _ => return Err("is not a known keyword followed by a space or tab and a value"),
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! What a snapshot holds of namespaces, the firewall and connection tracking.
+//! The stored types for namespaces, the firewall and connection tracking.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};

@@ -82,7 +82,8 @@ impl<T: Plain> Stored<T> for T {
     }
 }
 
-/// Each is `stored, live, |live| stored, |stored| live`.
+/// Implements [`Stored`] for containers. Each entry is
+/// `stored, live, |live| stored, |stored| live`.
 macro_rules! containers {
     ($([$($generics:tt)*] $stored:ty, $live:ty, $store:expr, $load:expr;)*) => {$(
         impl<L, S: Stored<L>, $($generics)*> Stored<$live> for $stored {
@@ -127,8 +128,8 @@ containers! {
         |stored| stored.0.map(S::load).map_err(Missing::new);
 }
 
-/// For a value whose `null` says that there is none. A file that lacks it does not say that, so it
-/// must be present. A plain `Option` is for a value whose `null` means unknown.
+/// A field whose `null` means "there is none". It must be present in the file, because a missing
+/// field would not prove that. A plain `Option` is for a field whose `null` means "unknown".
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(inline)]
 pub(super) struct Nullable<T>(Option<T>);
@@ -142,7 +143,7 @@ pub(super) struct Section<T>(Result<T, String>);
 impl<'de, T: DeserializeOwned> Deserialize<'de> for Section<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Some(value) = Option::<Value>::deserialize(deserializer)? else {
-            return Ok(Self(Err("the snapshot does not have this part".into())));
+            return Ok(Self(Err("the snapshot does not contain this data".into())));
         };
         Ok(Self(serde_json::from_value(value).unwrap_or_else(|error| {
             Err(format!("this part of the snapshot cannot be read: {error}"))

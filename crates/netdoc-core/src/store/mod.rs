@@ -20,7 +20,8 @@ use crate::{Known, Missing};
 struct Format {
     name: &'static str,
     version_field: &'static str,
-    /// The first step rewrites version 1 as version 2, and so on. A new optional field needs none.
+    /// The first step converts version 1 to version 2, and so on. Adding an optional field needs no
+    /// step.
     migrations: &'static [fn(&mut Value)],
 }
 
@@ -36,8 +37,8 @@ impl Format {
             stored.as_u64().and_then(|version| usize::try_from(version.checked_sub(1)?).ok());
         let steps = done.and_then(|done| self.migrations.get(done..)).ok_or_else(|| {
             Missing::new(format!(
-                "it is a {} of version {stored}, and this netdoc reads version {current}. Use a \
-                 later release",
+                "it is a {} in format version {stored}, but this netdoc reads version {current}. \
+                 Use a later release of netdoc",
                 self.name
             ))
         })?;
@@ -56,7 +57,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_value_takes_the_steps_from_its_own_version_on() {
+    fn migration_starts_at_the_stored_version() {
         let migrations: &[fn(&mut Value)] =
             &[|value| value["b"] = 2.into(), |value| value["c"] = 3.into()];
         let format = Format { name: "log", version_field: "v", migrations };

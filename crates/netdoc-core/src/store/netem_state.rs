@@ -1,4 +1,5 @@
-//! The file that describes one impairment of the kernel engine. netem's helpers send the same [`Spec`].
+//! The state file of one impairment of the kernel engine. netem's helper processes send the same
+//! [`Spec`].
 
 use std::time::Duration;
 
@@ -15,8 +16,12 @@ const FORMAT: Format = Format { name: "netem state", version_field: "version", m
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct State {
+    /// The version of this file format.
     version: u64,
+    /// The index of the impaired interface.
     pub link_index: u32,
+    /// Whether the impairment was fully set up. It stays false if netdoc was killed during the
+    /// setup.
     pub complete: bool,
     #[serde(flatten)]
     pub spec: Spec,
@@ -24,27 +29,57 @@ pub struct State {
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Spec {
+    /// What the impairment does to packets.
     pub effects: Effects,
+    /// Whether outbound packets, inbound packets or both are impaired.
     pub direction: Direction,
+    /// Which packets are impaired.
     pub aim: Aim,
+    /// When the impairment ends.
     pub lease: Lease,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Lease {
+    /// When the impairment ends, as the time since boot. It is null if there is no time limit.
     pub deadline: Option<Duration>,
+    /// The name of the abstract socket that `netem run` holds. The impairment ends when that socket
+    /// closes. It is null if the impairment is not tied to a command.
     pub holder: Option<String>,
 }
 
 stored! {
     struct Effects for impairment::Effects {
-        delay: Duration, jitter: Duration, distribution: Distribution, loss: Percent,
-        burst_packets: f64, loss_model: bool, duplicate: Percent, corrupt: Percent,
-        reorder: Percent, rate_bytes_per_s: u64, limit_packets: u32,
+        /// The delay that is added to each packet.
+        delay: Duration,
+        /// How much the delay varies.
+        jitter: Duration,
+        /// The probability distribution of the jitter.
+        distribution: Distribution,
+        /// The share of packets that are dropped.
+        loss: Percent,
+        /// How many packets are dropped in a row, on average.
+        burst_packets: f64,
+        /// Whether another tool set a loss model, whose share of lost packets `loss` does not give.
+        loss_model: bool,
+        /// The share of packets that are duplicated.
+        duplicate: Percent,
+        /// The share of packets that are corrupted.
+        corrupt: Percent,
+        /// The share of packets that skip the delay, and so overtake others.
+        reorder: Percent,
+        /// The rate limit, in bytes per second. It is 0 if there is no limit.
+        rate_bytes_per_s: u64,
+        /// How many packets the queue holds. If it is 0, netdoc calculates the size.
+        limit_packets: u32,
     }
     struct Aim for impairment::Aim {
+        /// The networks that the remote address must be in. If the list is empty, any address
+        /// matches.
         #[schemars(with = "Vec<String>")] peers: Vec<IpNet>,
+        /// The ports that match, at either end. If it is null, any port matches.
         #[schemars(with = "Nullable<String>")] ports: Nullable<PortSet>,
+        /// The protocol that matches. If it is null, any protocol matches.
         protocol: Nullable<AimedProtocol>,
     }
 }

@@ -16,15 +16,19 @@ const FORMAT: Format = Format { name: "snapshot", version_field: "version", migr
 /// What `netdoc snapshot` writes.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Saved {
+    /// The version of the snapshot format. netdoc reads its own version and all earlier ones.
     version: u64,
+    /// When the snapshot was taken, as an RFC 3339 timestamp.
     taken_at: String,
-    /// For netdoc to read back. Scripts should not depend on what is in it.
+    /// The samples of the host, for netdoc to read back. Scripts should not depend on their layout.
     #[schemars(with = "Value")]
     window: stored::Window,
-    /// The first few, for `conns --from`. The same holds for them.
+    /// The first TCP sockets that the kernel listed, which `netdoc conns --from` shows. Scripts
+    /// should not depend on their layout.
     #[schemars(with = "Vec<Value>")]
     sockets: Vec<stored::Socket>,
-    /// With `--all-netns`, the same for each other namespace.
+    /// The samples of each other network namespace. The field is absent unless the snapshot was
+    /// taken with `--all-netns`. Scripts should not depend on their layout.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Vec<Value>>")]
     namespaces: Option<Vec<(Identity, stored::Window)>>,
@@ -41,7 +45,7 @@ impl Saved {
         }
     }
 
-    /// Of the parts that the schema of `netdoc snapshot` leaves open.
+    /// The schema of the fields that the public schema of `netdoc snapshot` leaves unspecified.
     pub fn inner_schema() -> schemars::Schema {
         schemars::schema_for!((stored::Window, Vec<stored::Socket>))
     }
@@ -56,20 +60,21 @@ impl Saved {
 
     fn decode(text: &str) -> Known<Capture> {
         let damaged = |error| {
-            Missing::new(format!("it is a netdoc snapshot, but cut off or damaged ({error})"))
+            Missing::new(format!("it is a netdoc snapshot, but it is cut off or damaged ({error})"))
         };
         let mut values = serde_json::Deserializer::from_str(text).into_iter::<Value>();
         let mut value = values.next().transpose().map_err(damaged)?.unwrap_or_default();
-        // Anything else after it, such as the end of a code fence, is left alone.
+        // Other text after the snapshot, such as the end of a code fence, is ignored.
         if text[values.byte_offset()..].contains(r#""window""#) {
             return Err(Missing::new(
-                "it holds several snapshots. Give each a file and a --from of its own",
+                "it holds several snapshots. Save each one in its own file, and give each file \
+                 with its own --from",
             ));
         }
         FORMAT.migrate(&mut value)?;
         if !has_sane_times(&value) {
             return Err(Missing::new(
-                "it is a netdoc snapshot, but damaged (a time is out of range)",
+                "it is a netdoc snapshot, but it is damaged (a time is out of range)",
             ));
         }
         let saved: Self = serde_json::from_value(value).map_err(damaged)?;
@@ -90,7 +95,7 @@ pub(super) fn restore_summaries(window: &mut Window) {
     }
 }
 
-/// Sums of larger ones would overflow.
+/// Rejects durations so large that adding them would overflow.
 fn has_sane_times(value: &Value) -> bool {
     match value {
         Value::Array(items) => items.iter().all(has_sane_times),

@@ -1,4 +1,7 @@
-//! What a snapshot file holds. A field that a release adds is an `Option` or a `Section`.
+//! The types of a snapshot file. Each field is a copy of the field with the same name in the
+//! `evidence` type after `for`.
+//!
+//! A new field must be an `Option` or a `Section`, so that older files still open.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
@@ -182,7 +185,7 @@ impl Stored<tcp_summary::ClosedConnections> for Vec<(Service, Closed)> {
     }
 }
 
-/// Each run has its first and its last port.
+/// Ranges of consecutive ports, each as its first and its last port.
 type PortRuns = Vec<[u16; 2]>;
 
 impl Stored<tcp_summary::Ports> for PortRuns {

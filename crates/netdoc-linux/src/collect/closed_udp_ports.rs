@@ -1,4 +1,4 @@
-//! Finds out which closed UDP port the datagrams are for. No counter or socket says.
+//! Finds out which closed UDP ports receive datagrams. No counter or socket shows that.
 //!
 //! A raw socket gets a copy of every datagram. Its filter drops those for ports that have a socket,
 //! in the kernel, and cuts the others to their headers.
@@ -19,7 +19,7 @@ use socket2::{Domain, Protocol, SockFilter, Socket, Type};
 use crate::netlink::Field;
 use crate::{Context, datagram};
 
-/// The filter tests them one by one, for every datagram.
+/// The filter tests these ports one by one, for every datagram.
 const MOST_FILTERED_PORTS: usize = 500;
 const MOST_PORTS: usize = 1024;
 const READS_IN_A_ROW: usize = 256;
@@ -40,12 +40,12 @@ impl ClosedPortWatch {
         let sockets = families
             .filter(|(_, counter)| host.counters.get(*counter) > Some(&0))
             .map(|(domain, _)| {
-                open_raw(domain, &ports).doing("watch for datagrams for closed ports")
+                open_raw(domain, &ports).doing("capture the datagrams sent to closed ports")
             })
             .collect::<crate::Result<_>>()
             .map_err(|error| {
                 if error.is_permission() {
-                    Missing::new("watching for it needs root")
+                    Missing::new("capturing these datagrams needs root")
                 } else {
                     error.into()
                 }

@@ -44,13 +44,13 @@ pub(super) fn sample() -> Result<Sample> {
 pub enum Threads {
     #[default]
     None,
-    /// Those of this network namespace, and those whose namespace is hidden from us.
+    /// The threads of this network namespace, and those whose namespace we may not read.
     OfNamespace,
     Of(u32),
     All,
 }
 
-/// By process and thread: its name, its switches, and when they were read.
+/// For each (pid, tid): the thread's name, its context switches, and when they were read.
 pub(super) struct Switches(HashMap<(u32, u32), (String, [u64; 2], Instant)>);
 
 impl Switches {
@@ -90,7 +90,7 @@ impl Switches {
         }
     }
 
-    /// Those that switched, most first.
+    /// The threads that had context switches, highest rate first.
     pub(super) fn since(&self, earlier: &Self) -> Vec<Task> {
         let task = |(&(pid, tid), (name, now, at)): (&(u32, u32), &(String, [u64; 2], Instant))| {
             let (_, before, then) =

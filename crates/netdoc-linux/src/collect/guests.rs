@@ -1,4 +1,4 @@
-//! A short look into each namespace at the far end of this one's veths.
+//! Reads a few facts from each namespace that a veth connects to this one.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
@@ -12,7 +12,7 @@ use crate::netns::Found;
 use crate::routes::{self, Route};
 use crate::sock_diag::{self, Query};
 
-/// Of one namespace. A scanner has connects to thousands.
+/// The limit for each namespace. A port scanner may be connecting to thousands of destinations.
 const MOST_DESTINATIONS: usize = 32;
 
 pub(super) struct Guest<'a> {
@@ -26,11 +26,12 @@ pub(super) struct Waiting {
     /// The one that has waited longest.
     pub(super) socket: Socket,
     pub(super) count: u32,
-    /// For those of another namespace: that one, the index of the veth here, and their gateway.
+    /// For connects from another namespace: that namespace, the index of the veth here, and their
+    /// gateway.
     pub(super) from: Option<(Identity, u32, Option<IpAddr>)>,
 }
 
-/// Those that cannot be entered are left out.
+/// Namespaces that cannot be entered are left out.
 pub(super) fn look_into(others: &[Found]) -> Vec<Guest<'_>> {
     let look = |found| {
         let subnets = routes::subnets().unwrap_or_default();
@@ -51,7 +52,8 @@ fn linked(others: &[Found]) -> impl Iterator<Item = &Found> {
     others.iter().filter(|found| !found.veths.is_empty())
 }
 
-/// Those of this namespace, and those of others that come here through a veth.
+/// The unanswered connects of this namespace, and those of other namespaces that are routed here
+/// through a veth.
 pub(super) fn waiting_connects(others: &[Found]) -> Vec<Waiting> {
     let of_guest = |found: &Found| {
         let coming_here = |waiting: Waiting| {
@@ -70,15 +72,15 @@ pub(super) fn waiting_connects(others: &[Found]) -> Vec<Waiting> {
 fn waiting_here() -> Vec<Waiting> {
     let mut found = BTreeMap::<(IpAddr, SocketAddr), Waiting>::new();
     let add = |socket: Socket| {
-        let (key, has_room) = ((socket.local.ip(), socket.peer), found.len() < MOST_DESTINATIONS);
+        let (key, is_under_limit) =
+            ((socket.local.ip(), socket.peer), found.len() < MOST_DESTINATIONS);
         match found.get_mut(&key) {
             Some(known) if socket.unanswered > known.socket.unanswered => {
                 (known.socket, known.count) = (socket, known.count + 1)
             }
             Some(known) => known.count += 1,
-            None => {
-                found.extend(has_room.then_some((key, Waiting { socket, count: 1, from: None })))
-            }
+            None => found
+                .extend(is_under_limit.then_some((key, Waiting { socket, count: 1, from: None }))),
         }
         ControlFlow::Continue(())
     };

@@ -24,7 +24,7 @@ const COUNTER_FILES: [(&str, &str, Reader); 5] = [
     ("conntrack", "stat/nf_conntrack", proc_files::conntrack_stat),
 ];
 
-/// Those that the rules read, and those that name the host.
+/// The sysctls that the rules read, and those that identify the host.
 pub const SYSCTLS: &[&str] = &[
     "fs.epoll.max_user_watches",
     "fs.file-max",
@@ -60,7 +60,7 @@ pub const SYSCTLS: &[&str] = &[
     "net.netfilter.nf_conntrack_max",
 ];
 
-/// It goes on during a suspend.
+/// The time since boot, including any time spent suspended.
 pub fn uptime() -> Option<Duration> {
     clock_gettime(ClockId::CLOCK_BOOTTIME).ok().map(Duration::from)
 }
@@ -96,7 +96,8 @@ pub fn with_port_reuse(mut host: Snapshot) -> Snapshot {
     host
 }
 
-/// What the whole host shares need not be read again in each namespace.
+/// `reads_host_wide` is false for other namespaces, since the host-wide data needs to be read only
+/// once.
 pub(super) fn snapshot(taken_at: Duration, reads_host_wide: bool) -> Snapshot {
     let mut snapshot = Snapshot { taken_at, ..settings() };
     if reads_host_wide {
@@ -151,7 +152,7 @@ fn global_ipv6_addresses() -> u64 {
     table.lines().filter(|row| row.split_whitespace().nth(3) == Some("00")).count() as u64
 }
 
-/// Only of real cards: virtual links have no ring, and there may be thousands of them.
+/// Reads only physical NICs. Virtual links have no ring, and there may be thousands of them.
 fn add_driver_statistics(links: &mut [Link]) -> Result<()> {
     let ethtool = Ethtool::open()?;
     for link in links.iter_mut().filter(|link| link.kind.is_none() && link.up) {

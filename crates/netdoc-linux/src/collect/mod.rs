@@ -45,7 +45,7 @@ use netfilter::NetfilterWatch;
 use pace::{Pace, TroubleWatch};
 use udp_fill::UdpFillWatch;
 
-/// Between reads of a busy stream of events, so that watching costs the host little.
+/// The pause between reads of a busy stream of events, so that watching uses little CPU.
 const READ_INTERVAL: Duration = Duration::from_millis(5);
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -53,7 +53,8 @@ pub struct Plan {
     /// Zero for a single sample.
     pub interval: Duration,
     pub idle_timeout: Option<Duration>,
-    /// Tell which connections last from one sample to the next, at four bytes each.
+    /// Track which connections last from one sample to the next. This takes four bytes per
+    /// connection.
     pub track_lifetimes: bool,
     pub threads: Threads,
     pub scope: Scope,
@@ -64,7 +65,8 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// For a command that prints findings and no sockets. It takes shortcuts only where they matter.
+    /// For a command that prints findings and no sockets. Shortcuts are taken only on a host with
+    /// very many sockets.
     #[must_use]
     pub fn only_for(self, command: Command) -> Self {
         let takes_shortcuts = self.scope != Scope::All && sockets::has_many_sockets();
@@ -106,7 +108,7 @@ struct Target {
 
 /// What all namespaces share at the second sample.
 #[derive(Clone, Copy)]
-struct Ending<'a> {
+struct LastSample<'a> {
     plan: Plan,
     start: Instant,
     /// Scanned when they are first needed.
@@ -127,7 +129,8 @@ impl Sampler {
         self.capture(cancel, each, &|_, _| ()).window
     }
 
-    /// With the other namespaces of the plan's scope. `complete` is called inside each of those.
+    /// Like `window`, but also samples the other namespaces of the plan's scope. `complete` is
+    /// called inside each of them.
     /// A signal cuts the interval short.
     pub fn capture(
         &mut self,
@@ -136,8 +139,8 @@ impl Sampler {
         complete: &(dyn Fn(&Identity, &mut Window) + Sync),
     ) -> Capture {
         let (plan, start) = (self.plan, self.start);
-        // Owners are best read last, when they are freshest. On a huge host that takes seconds, so
-        // there it starts at once.
+        // Socket owners are normally read last, so that they are current. On a huge host the scan
+        // takes seconds, so there it starts immediately.
         let needs_all_owners = !plan.saves_cpu && plan.shortcuts_for.is_none();
         let early_scan =
             (!plan.interval.is_zero() && needs_all_owners && sockets::has_many_sockets())
@@ -168,17 +171,18 @@ impl Sampler {
         }
         let owners =
             early_scan.and_then(|scan| scan.join().ok()).map(OnceLock::from).unwrap_or_default();
-        let (mut watches, ending) = (watches.into_iter(), Ending { plan, start, owners: &owners });
-        let mut window = self.own.finish(watches.next().flatten(), ending, each);
-        self.own.finish_netfilter(&mut window, ending, (&others, &guests));
+        let (mut watches, last_sample) =
+            (watches.into_iter(), LastSample { plan, start, owners: &owners });
+        let mut window = self.own.finish(watches.next().flatten(), last_sample, each);
+        self.own.finish_netfilter(&mut window, last_sample, (&others, &guests));
         let finish = |(found, watch): (&Found, Option<Watch>)| {
-            let (target, ending) = (
+            let (target, last_sample) = (
                 self.others.get_mut(&found.identity.inode)?,
-                Ending { plan: other_plan, ..ending },
+                LastSample { plan: other_plan, ..last_sample },
             );
             let inside = || {
-                let mut window = target.finish(watch, ending, |_| ControlFlow::Continue(()));
-                target.finish_netfilter(&mut window, ending, (&[], &[]));
+                let mut window = target.finish(watch, last_sample, |_| ControlFlow::Continue(()));
+                target.finish_netfilter(&mut window, last_sample, (&[], &[]));
                 complete(&found.identity, &mut window);
                 window
             };
@@ -212,10 +216,10 @@ impl Target {
     fn finish(
         &mut self,
         watch: Option<Watch>,
-        ending: Ending<'_>,
+        last_sample: LastSample<'_>,
         each: impl FnMut(Socket) -> ControlFlow<()>,
     ) -> Window {
-        let Ending { plan, start, owners } = ending;
+        let LastSample { plan, start, owners } = last_sample;
         let mut now = host::snapshot(start.elapsed(), !self.is_other);
         let window_of = |watch: Option<Watch>, now| match watch {
             Some(watch) => watch.finish(now, plan),
@@ -223,11 +227,11 @@ impl Target {
         };
         if let Some(command) = plan.shortcuts_for {
             let mut window = window_of(watch, now);
-            shortcuts::complete(&mut window, command, ending);
+            shortcuts::complete(&mut window, command, last_sample);
             return window;
         }
         let earlier = watch.as_ref().map(|watch| &watch.earlier).filter(|_| plan.saves_cpu);
-        self.has_new_trouble = earlier.is_some_and(|earlier| self.trouble.has_news(earlier, &now));
+        self.has_new_trouble = earlier.is_some_and(|earlier| self.trouble.has_begun(earlier, &now));
         if let Some(earlier) =
             earlier.filter(|_| !self.has_new_trouble && !self.socket_pace.is_due())
         {
@@ -244,22 +248,25 @@ impl Target {
     fn finish_netfilter(
         &mut self,
         window: &mut Window,
-        ending: Ending<'_>,
+        last_sample: LastSample<'_>,
         (others, guests): (&[Found], &[guests::Guest<'_>]),
     ) {
-        let is_due = !ending.plan.saves_cpu || self.has_new_trouble || self.netfilter_pace.is_due();
-        if ending.plan.scope == Scope::Own || !is_due {
+        let is_due =
+            !last_sample.plan.saves_cpu || self.has_new_trouble || self.netfilter_pace.is_due();
+        if last_sample.plan.scope == Scope::Own || !is_due {
             return;
         }
         let watch = self.netfilter.take().unwrap_or_default();
-        self.netfilter =
-            Some(self.netfilter_pace.run(|| watch.finish(window, others, guests, ending.owners)));
+        self.netfilter = Some(
+            self.netfilter_pace.run(|| watch.finish(window, others, guests, last_sample.owners)),
+        );
         let forwards = window.now.sysctl("net.ipv4.ip_forward") == Ok(1);
         window.mtu_pairs = mtu_pairs::find(guests, forwards).map_err(Missing::from);
     }
 }
 
-/// The first sample has no `owners`, and leaves its cookies for the second if the plan wants that.
+/// The first sample has no `owners`. If the plan tracks lifetimes, it saves its socket cookies for
+/// the second sample.
 fn add_sockets(
     snapshot: &mut Snapshot,
     plan: Plan,
@@ -369,6 +376,6 @@ impl Watch {
         if let Ok(closed_udp_ports) = &mut self.closed_udp_ports {
             closed_udp_ports.drain();
         }
-        self.udp_fill.iter_mut().for_each(UdpFillWatch::look);
+        self.udp_fill.iter_mut().for_each(UdpFillWatch::poll);
     }
 }

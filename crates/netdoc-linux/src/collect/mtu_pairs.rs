@@ -1,4 +1,4 @@
-//! Finds the interfaces whose largest packets do not fit into what carries them on.
+//! Finds interfaces whose MTU is too large for the next interface that their packets pass through.
 
 use std::net::{IpAddr, Ipv4Addr};
 
@@ -18,8 +18,9 @@ const TUNNEL_HEADERS: [(&str, u32); 7] = [
     ("sit", 20),
     ("wireguard", 60),
 ];
-/// For documentation, so only the default route covers it. Nothing is sent to it.
-const FAR_AWAY: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 77);
+/// An address reserved for documentation, so only the default route matches it. Nothing is sent to
+/// it.
+const REMOTE_ADDRESS: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 77);
 const MOST_PAIRS: usize = 100;
 
 pub(super) fn find(guests: &[Guest<'_>], forwards: bool) -> Result<Vec<MtuPair>> {
@@ -29,7 +30,7 @@ pub(super) fn find(guests: &[Guest<'_>], forwards: bool) -> Result<Vec<MtuPair>>
         let index = routes::toward((address, 0).into(), None, None).ok()?.link_index;
         links.iter().find(|link| link.index == index)
     };
-    let uplink = toward(FAR_AWAY.into());
+    let uplink = toward(REMOTE_ADDRESS.into());
     let mut pairs: Vec<MtuPair> = links
         .iter()
         .filter_map(|link| tunnelled(link, &links, link.far_end.map(toward), uplink))
@@ -50,9 +51,12 @@ pub(super) fn find(guests: &[Guest<'_>], forwards: bool) -> Result<Vec<MtuPair>>
         let is_bridged = |port: &&StackedLink| {
             near.master.is_some() && port.master == near.master && port.peer.is_none()
         };
-        let narrower = |carrier: &&StackedLink| carrier.mtu < far.mtu;
+        let has_smaller_mtu = |carrier: &&StackedLink| carrier.mtu < far.mtu;
         pairs.extend(
-            match (links.iter().filter(is_bridged).find(narrower), uplink.filter(narrower)) {
+            match (
+                links.iter().filter(is_bridged).find(has_smaller_mtu),
+                uplink.filter(has_smaller_mtu),
+            ) {
                 _ if uplink.is_some_and(|uplink| uplink.index == near.index) => (near.mtu
                     > far.mtu)
                     .then(|| pair(Relation::FarEndIsSmaller, (near, near.mtu), far)),
@@ -73,22 +77,22 @@ pub(super) fn find(guests: &[Guest<'_>], forwards: bool) -> Result<Vec<MtuPair>>
     };
     for bridge in links.iter().filter(|link| link.kind == "bridge") {
         let ports = || links.iter().filter(|port| port.master == Some(bridge.index));
-        let Some(narrowest) = ports().filter(|port| !is_known(port)).min_by_key(|port| port.mtu)
+        let Some(smallest) = ports().filter(|port| !is_known(port)).min_by_key(|port| port.mtu)
         else {
             continue;
         };
         let is_listed = |port: &StackedLink, pairs: &[MtuPair]| {
             pairs.iter().any(|pair| pair.interface == port.name)
         };
-        // A card with jumbo frames under smaller guests is no fault.
+        // A NIC with jumbo frames is no fault, even if the guests on its bridge have a smaller MTU.
         let larger = ports().filter(|port| {
-            port.mtu > narrowest.mtu && ["veth", "tun"].contains(&port.kind.as_str())
+            port.mtu > smallest.mtu && ["veth", "tun"].contains(&port.kind.as_str())
         });
         let larger: Vec<_> = larger.filter(|port| !is_listed(port, &pairs)).collect();
         pairs.extend(
             larger
                 .into_iter()
-                .map(|port| plain_pair(Relation::Bridged, (port, port.mtu), narrowest)),
+                .map(|port| plain_pair(Relation::Bridged, (port, port.mtu), smallest)),
         );
     }
     pairs.truncate(MOST_PAIRS);
@@ -111,7 +115,8 @@ fn plain_pair(
     }
 }
 
-/// `toward_far_end` is none for a tunnel with many far ends. It is then given the widest way out.
+/// `toward_far_end` is none for a tunnel with many remote ends. The tunnel is then compared with
+/// the NIC or uplink that has the largest MTU.
 #[expect(clippy::option_option, reason = "a far end may have no route")]
 fn tunnelled(
     tunnel: &StackedLink,
@@ -129,7 +134,7 @@ fn tunnelled(
     // The kernel's own fallback devices, such as tunl0, may be up and unused.
     let is_used = tunnel.far_end.is_some()
         || !["gre", "gretap", "ipip", "sit"].contains(&tunnel.kind.as_str());
-    // Cilium's tunnel is large on purpose, and its routes have the real limit.
+    // Cilium gives its tunnel a large MTU on purpose, and sets the real MTU on its routes.
     let is_checked = is_used
         && carrier.index != tunnel.index
         && !tunnel.name.starts_with("cilium_")

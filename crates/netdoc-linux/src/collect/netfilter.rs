@@ -15,7 +15,7 @@ use crate::netns::Found;
 use crate::processes::Owners;
 use crate::{Result, conntrack, firewall, routes};
 
-/// Each takes a walk through all the rules.
+/// The limit on connects to follow, since each one is evaluated against all the firewall rules.
 const MOST_FOLLOWED: usize = 100;
 /// A table up to this size is read in a few milliseconds.
 const SMALL_TABLE_ENTRIES: u64 = 10_000;
@@ -37,7 +37,7 @@ impl NetfilterWatch {
         }
     }
 
-    /// Gives the start of the next watch.
+    /// Returns the watch for the next interval.
     pub(super) fn finish(
         self,
         window: &mut Window,
@@ -65,7 +65,8 @@ impl NetfilterWatch {
             let is_retrying = each.socket.unanswered > 0;
             let stuck =
                 follow(each, (&ruleset, self.counters.as_ref()), network.as_ref()?, owners)?;
-            // Without a resent SYN or a rising counter, it may only be young.
+            // Without a retransmitted SYN or a rising counter, the connect may simply have just
+            // started.
             let has_counted = if stuck.unforwarded_on.is_some() {
                 has_refused
             } else {
@@ -75,7 +76,7 @@ impl NetfilterWatch {
         };
         window.stuck_connects =
             Ok(waiting.into_iter().take(MOST_FOLLOWED).filter_map(stuck).collect());
-        let flows = gives_reason_to_read(window).then(|| named_flows(&ruleset, guests));
+        let flows = needs_conntrack_table(window).then(|| named_flows(&ruleset, guests));
         window.tracked_flows = flows.transpose().map_err(Into::into);
         Self { counters: Some(ruleset.only_counters()), waiting: Vec::new() }
     }
@@ -86,7 +87,7 @@ fn waiting_if_needed(ruleset: &Ruleset, others: &[Found]) -> Vec<Waiting> {
     if is_needed { guests::waiting_connects(others) } else { Vec::new() }
 }
 
-/// None if this namespace lets the connects through, as far as is certain.
+/// None unless it is certain that this namespace blocks the connects.
 fn follow(
     Waiting { socket, count, from }: Waiting,
     (ruleset, earlier): (&Ruleset, Option<&Ruleset>),
@@ -112,8 +113,9 @@ fn follow(
         Start::Arrives(arrival) if !is_only_bridged && !network.has(to.ip()) => {
             // The reply must be forwarded too, from the interface that leads to the server.
             let route = routes::toward(to, None, None).ok();
-            let way_back = route.and_then(|route| network.interface(route.link_index));
-            let mut names = [arrival].into_iter().chain(way_back).map(|interface| interface.name);
+            let return_interface = route.and_then(|route| network.interface(route.link_index));
+            let mut names =
+                [arrival].into_iter().chain(return_interface).map(|interface| interface.name);
             names.find(|name| !forwards(name, to))
         }
         _ => None,
@@ -131,7 +133,7 @@ fn follow(
     })
 }
 
-fn gives_reason_to_read(window: &Window) -> bool {
+fn needs_conntrack_table(window: &Window) -> bool {
     let setting = |name: &str| {
         window.now.sysctl::<u64>(&format!("net.netfilter.nf_conntrack_{name}")).unwrap_or(0)
     };
@@ -165,7 +167,7 @@ fn named_flows(ruleset: &Ruleset, guests: &[Guest<'_>]) -> Result<TrackedFlows> 
     Ok(flows)
 }
 
-/// Reads the table whatever the counters say. None if nothing is tracked.
+/// Reads the conntrack table, even if the counters show no problem. None if nothing is tracked.
 pub fn tracked_flows() -> Result<Option<TrackedFlows>> {
     let read = || named_flows(&firewall::read(), &guests::look_into(&crate::netns::others(true)));
     conntrack::is_in_use().then(read).transpose()

@@ -7,10 +7,10 @@ use netdoc_core::evidence::catalogue::{self, Class};
 use netdoc_core::evidence::snapshot::Snapshot;
 use nix::time::{ClockId, clock_gettime};
 
-/// Work up to this is done at every sample.
-const CHEAP: Duration = Duration::from_millis(60);
-/// After costly work, this many times its cost passes before it is done again.
-const REST: u32 = 100;
+/// Work that takes no more CPU time than this is done at every sample.
+const CHEAP_CPU_TIME: Duration = Duration::from_millis(60);
+/// Costly work is not repeated until this multiple of its CPU time has passed.
+const PAUSE_FACTOR: u32 = 100;
 
 #[derive(Default)]
 pub(super) struct Pace {
@@ -26,17 +26,17 @@ impl Pace {
         let before = cpu_time();
         let result = work();
         let cost = cpu_time().saturating_sub(before);
-        self.due = (cost > CHEAP).then(|| Instant::now() + cost * REST);
+        self.due = (cost > CHEAP_CPU_TIME).then(|| Instant::now() + cost * PAUSE_FACTOR);
         result
     }
 }
 
-/// Of the whole process.
+/// The CPU time that the whole process has used.
 pub fn cpu_time() -> Duration {
     clock_gettime(ClockId::CLOCK_PROCESS_CPUTIME_ID).map(Duration::from).unwrap_or_default()
 }
 
-/// Tells when trouble begins. A counter that rises all day on a busy host does not count again.
+/// Detects when an error counter starts to rise. A counter that keeps rising counts only once.
 #[derive(Default)]
 pub(super) struct TroubleWatch {
     rising: BTreeSet<String>,
@@ -44,8 +44,9 @@ pub(super) struct TroubleWatch {
 }
 
 impl TroubleWatch {
-    /// True for that sample and the next, since many rules compare the sockets of two.
-    pub(super) fn has_news(&mut self, earlier: &Snapshot, now: &Snapshot) -> bool {
+    /// True for the sample in which a counter starts to rise and for the next one, since many rules
+    /// compare the sockets of two samples.
+    pub(super) fn has_begun(&mut self, earlier: &Snapshot, now: &Snapshot) -> bool {
         let rising = rising_trouble(earlier, now);
         let begins = !rising.is_subset(&self.rising);
         self.rising = rising;
@@ -53,7 +54,7 @@ impl TroubleWatch {
     }
 }
 
-/// The names of the counters of trouble that rose between two samples.
+/// The names of the loss, warning and path counters that rose between two samples.
 pub(super) fn rising_trouble(earlier: &Snapshot, now: &Snapshot) -> BTreeSet<String> {
     let is_trouble = |name: &str| {
         catalogue::find(name)

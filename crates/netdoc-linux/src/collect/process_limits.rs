@@ -7,7 +7,8 @@ use netdoc_core::parse::proc_files;
 
 use crate::{Result, processes, procfs};
 
-/// Standard streams, a listener, epoll and the like, in a process that is yet to start.
+/// The descriptors that a new process is assumed to need: standard streams, a listener, epoll and
+/// so on.
 const USUAL_FILES: u64 = 6;
 
 /// With no pid, the limits are those that a program started from this shell would get.
@@ -27,7 +28,7 @@ pub fn with_process_limits(mut snapshot: Snapshot, pid: Option<u32>) -> Result<S
         .and_then(|text| text.lines().find_map(proc_files::available_memory));
     let cgroup = procfs::read(&format!("{process}/cgroup"))
         .ok()
-        .and_then(|text| text.lines().filter_map(cgroup_room).min());
+        .and_then(|text| text.lines().filter_map(cgroup_available_bytes).min());
     let levels = [
         ("Files.limit", limit),
         ("Files.open", Some(open)),
@@ -41,8 +42,9 @@ pub fn with_process_limits(mut snapshot: Snapshot, pid: Option<u32>) -> Result<S
     Ok(snapshot)
 }
 
-/// The least of a cgroup and its ancestors, in either version. The page cache gives way, so it does not count.
-fn cgroup_room(line: &str) -> Option<u64> {
+/// The least available memory of a cgroup (v1 or v2) and its ancestors. Inactive page cache can be
+/// reclaimed, so it does not count as used.
+fn cgroup_available_bytes(line: &str) -> Option<u64> {
     const UNLIMITED: u64 = 1 << 60;
     let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
     let (mount, limit, used, cache) = match controllers {
@@ -55,7 +57,7 @@ fn cgroup_room(line: &str) -> Option<u64> {
         ),
         _ => return None,
     };
-    let room = |group: &Path| {
+    let available = |group: &Path| {
         let read = |file: &str| procfs::read(&format!("{mount}{}/{file}", group.display())).ok();
         let number = |file| read(file)?.trim().parse::<u64>().ok();
         let cache = read("memory.stat")
@@ -66,5 +68,5 @@ fn cgroup_room(line: &str) -> Option<u64> {
                 .saturating_sub(number(used)?.saturating_sub(cache.unwrap_or(0))),
         )
     };
-    Path::new(group).ancestors().filter_map(room).min()
+    Path::new(group).ancestors().filter_map(available).min()
 }

@@ -6,11 +6,11 @@ use netdoc_core::evidence::snapshot::Snapshot;
 use netdoc_core::evidence::window::Window;
 use netdoc_core::rules::{self, Command, MissingOwners};
 
-use super::{Ending, Plan, add_sockets, pace};
+use super::{LastSample, Plan, add_sockets, pace};
 use crate::Result;
 use crate::processes::Owners;
 
-/// Lists the sockets, and knows the process of only the first few of each process.
+/// Lists all sockets, but finds the owner of only the first few sockets of each process.
 pub(super) fn add_sockets_quickly(snapshot: &mut Snapshot, plan: Plan) {
     add_sockets_of(snapshot, plan, &Owners::scan_first_of_each());
 }
@@ -21,14 +21,16 @@ fn add_sockets_of(snapshot: &mut Snapshot, plan: Plan, owners: &Result<Owners>) 
 }
 
 /// Adds the sockets to a window whose last sample has none yet.
-pub(super) fn complete(window: &mut Window, command: Command, ending: Ending<'_>) {
+pub(super) fn complete(window: &mut Window, command: Command, last_sample: LastSample<'_>) {
     if command != Command::Drops || !reuses_first_sockets(window) {
-        add_sockets_quickly(&mut window.now, ending.plan);
+        add_sockets_quickly(&mut window.now, last_sample.plan);
     }
     match rules::missing_owners(window, command) {
-        MissingOwners::All => {
-            add_sockets_of(&mut window.now, ending.plan, ending.owners.get_or_init(Owners::scan))
-        }
+        MissingOwners::All => add_sockets_of(
+            &mut window.now,
+            last_sample.plan,
+            last_sample.owners.get_or_init(Owners::scan),
+        ),
         MissingOwners::Of(inodes) if inodes.is_empty() => {}
         MissingOwners::Of(inodes) => {
             if let Ok(owners) = Owners::scan_for(&inodes) {
@@ -38,7 +40,8 @@ pub(super) fn complete(window: &mut Window, command: Command, ending: Ending<'_>
     }
 }
 
-/// If no counter of trouble rose and the first sample shows no fault, a second look would show none.
+/// If no error counter rose and the first sample shows no active fault, reading the sockets again
+/// would show none either.
 fn reuses_first_sockets(window: &mut Window) -> bool {
     let Some(earlier) = &window.earlier else { return false };
     if !pace::rising_trouble(earlier, &window.now).is_empty() {

@@ -1,4 +1,4 @@
-//! One pass over the sockets, which both lists them and folds them for the rules.
+//! One pass over the sockets, which both lists them and summarises them for the rules.
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
@@ -16,7 +16,8 @@ use crate::Result;
 use crate::processes::Owners;
 use crate::sock_diag::{self, MptcpSockets, Query, Source, TcpCounts};
 
-/// On the whole host, since finding the processes of sockets reads those of all namespaces.
+/// Counted over the whole host, since the search for socket owners reads the processes of all
+/// namespaces.
 const MANY_SOCKETS: u64 = 100_000;
 /// Less than half a percent of the usual range of local ports.
 const FEW_BOUND_PORTS: u64 = 128;
@@ -25,8 +26,8 @@ pub(super) fn has_many_sockets() -> bool {
     sock_diag::tcp_sockets_here().of_host > MANY_SOCKETS
 }
 
-/// The (port, inode) of each TCP socket that is bound and nothing more. To find them the kernel walks
-/// every connection, so a large host is not asked if its totals leave room for only a few.
+/// The (port, inode) of each TCP socket that is only bound. The kernel walks every connection to
+/// find them, so this is skipped on a large host whose totals show that there can be only a few.
 fn bound_sockets() -> Vec<(u16, u32)> {
     let TcpCounts { in_use, of_host, .. } = sock_diag::tcp_sockets_here();
     let mut bound = Vec::new();
@@ -47,7 +48,7 @@ pub struct SocketScan<'a> {
     /// Leaves out the sockets of other processes.
     pub only_pid: Option<u32>,
     pub(super) earlier_cookies: Vec<u32>,
-    /// Only the rules about local ports need them.
+    /// Only the rules about local ports need the sockets that are only bound.
     pub(super) reads_bound_ports: bool,
     pids_seen: BTreeSet<u32>,
 }
@@ -172,7 +173,7 @@ impl<'a> SocketScan<'a> {
         Ok(UdpSockets { lacks_buffers: source == Source::ProcFiles, ..sockets })
     }
 
-    /// Those that hold any of the sockets seen so far.
+    /// The processes that hold any of the sockets seen so far.
     pub(super) fn processes(&self) -> Processes {
         self.owners.map_or_else(Processes::default, |owners| Processes {
             visible: self.pids_seen.iter().filter_map(|&pid| owners.describe(pid)).collect(),

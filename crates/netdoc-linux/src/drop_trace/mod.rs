@@ -18,7 +18,8 @@ use crate::signals::Cancel;
 use crate::{Context, Errno, Error, Result};
 pub use symbols::Symbols;
 
-/// For each CPU: 9,000 records, and all that a user may lock without `CAP_IPC_LOCK`.
+/// The ring of each CPU holds 9,000 records. It is the most that a user may lock without
+/// `CAP_IPC_LOCK`.
 const RING_BYTES: usize = 512 << 10;
 const PERF_RECORD_SAMPLE: u32 = 9;
 /// So that one busy CPU cannot keep the others from being read.
@@ -89,7 +90,8 @@ impl Tracer {
         }
     }
 
-    /// Adds the rest, and returns how many drops the kernel counted but had no room to describe.
+    /// Adds the remaining records. Returns how many drops the kernel counted but did not record,
+    /// because a ring was full.
     pub fn stop(&mut self, counts: &mut Counts) -> Result<u64> {
         let counted = self.rings.iter_mut().map(|ring| ring.disable().and_then(|()| ring.read()));
         let counted = counted.sum::<std::io::Result<u64>>().doing(ACTION)?;
@@ -104,7 +106,7 @@ fn descriptor(ring: &Sampler) -> BorrowedFd<'_> {
     unsafe { BorrowedFd::borrow_raw(ring.as_raw_fd()) }
 }
 
-/// All of the host's, not only those that this process may run on.
+/// All of the host's CPUs, not only those that this process may run on.
 fn cpus() -> Vec<usize> {
     let stat = crate::procfs::read("/proc/stat").unwrap_or_default();
     let listed: Vec<usize> = stat

@@ -2,10 +2,10 @@
 
 use crate::procfs;
 
-/// Past this, an address is in code that has no symbol, and not in the function before it.
+/// An address further than this from the previous symbol is in code that has no symbol.
 const LARGEST_FUNCTION_BYTES: u64 = 1 << 17;
 
-/// Sorted by address. Empty if the kernel hides them, which it does by giving each as 0.
+/// The functions, sorted by address. Empty if the kernel hides the addresses by showing each as 0.
 pub struct Symbols(Vec<(u64, Box<str>)>);
 
 impl Symbols {

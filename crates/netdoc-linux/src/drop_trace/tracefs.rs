@@ -11,7 +11,7 @@ const MOUNTED_AT: &str = "/sys/kernel/tracing";
 const NONE: Option<&str> = None;
 
 pub(super) fn read(file: &str) -> Result<String> {
-    // Not under /sys/kernel/debug, where merely looking mounts it for good.
+    // Avoid /sys/kernel/debug/tracing, since any access there mounts tracefs permanently.
     procfs::read(&format!("{MOUNTED_AT}/{file}")).or_else(|_| {
         thread::scope(|scope| {
             let reader = thread::Builder::new()
@@ -22,7 +22,7 @@ pub(super) fn read(file: &str) -> Result<String> {
     })
 }
 
-/// The mount is this thread's alone, and ends with it.
+/// Only this thread sees the mount, which disappears when the thread ends.
 fn read_privately(file: &str) -> Result<String> {
     // A container may have no /sys/kernel, but every system has /proc to mount over.
     let mounted = unshare(CloneFlags::CLONE_NEWNS)
@@ -38,7 +38,7 @@ fn read_privately(file: &str) -> Result<String> {
         Err(Errno::ENODEV) => {
             Err(explained(Errno::ENODEV, "this kernel has no tracefs (CONFIG_FTRACE)"))
         }
-        mounted => mounted.doing("mount tracefs privately"),
+        mounted => mounted.doing("mount tracefs in a private mount namespace"),
     }?;
     procfs::read(&format!("/proc/{file}")).map_err(|error| match error.errno {
         Errno::ENOENT => explained(

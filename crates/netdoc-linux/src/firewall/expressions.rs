@@ -37,7 +37,7 @@ impl Names {
             -3 => chain().map_or_else(unknown, Action::Jump),
             -4 => chain().map_or_else(unknown, Action::Goto),
             -5 => Action::Return,
-            _ => Action::HandOver("a program that reads a queue".into()),
+            _ => Action::HandOver("a program that reads an NFQUEUE".into()),
         })
     }
 }
@@ -135,7 +135,7 @@ impl Decoder<'_> {
             b"masq" => self.act(Action::SourceNat(self.port_range(body, 2))),
             b"redir" => self.act(self.redirect(body).unwrap_or(Action::UnknownNat)),
             b"notrack" => self.act(Action::NoTrack),
-            b"queue" => self.act(Action::HandOver("a program that reads a queue".into())),
+            b"queue" => self.act(Action::HandOver("a program that reads an NFQUEUE".into())),
             b"fwd" | b"synproxy" => {
                 self.act(Action::HandOver(format!("its '{}' statement", text(name)).into()))
             }
@@ -145,7 +145,8 @@ impl Decoder<'_> {
                 word(body, 1)?,
                 Operand { bytes: 4, ..Operand::unknown("a random number or a count") },
             )),
-            // Setting a TCP option, logging, or adding to a set without a test does not change the way.
+            // Setting a TCP option, logging, or adding to a set without a test does not affect the
+            // verdict.
             b"exthdr" if attribute(body, 7).is_some() => {}
             b"dynset" if attribute(body, 7).or(attribute(body, 10)).is_none() => {}
             b"objref" if be32(body, 1) == Some(1) => {}

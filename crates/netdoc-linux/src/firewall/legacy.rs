@@ -25,13 +25,13 @@ const EXTENSION_HEADER_BYTES: usize = 32;
 const DROP: i32 = -1;
 const ACCEPT: i32 = -2;
 const RETURN: i32 = -5;
-/// The table may be replaced between the question about its size and the one for its entries.
+/// The table may be replaced between the request for its size and the request for its entries.
 const TRIES: usize = 3;
 
 /// A chain's name, its hook and its entries.
 type ListedChain<'a> = (String, Option<Hook>, Vec<&'a [u8]>);
 
-/// Of an `ipt_entry` or an `ip6t_entry`.
+/// The field offsets of an `ipt_entry` or an `ip6t_entry`.
 struct Layout {
     family: Family,
     interfaces: usize,
@@ -64,7 +64,7 @@ const IPV6: Layout = Layout {
     matches: 168,
 };
 
-/// Only the tables that exist are asked for, because the question would create one.
+/// Requests only the tables that exist, because a request would create a missing table.
 pub(super) fn read(family: Family) -> Result<Vec<Table>> {
     let (list, domain, level, layout) = match family {
         Family::Ip6 => ("ip6_tables_names", Domain::IPV6, libc::IPPROTO_IPV6, &IPV6),
@@ -185,7 +185,7 @@ impl Layout {
             DROP => Some(Action::Drop),
             ACCEPT => Some(Action::Accept),
             RETURN => Some(Action::Return),
-            ..0 => Some(Action::HandOver("a program that reads a queue".into())),
+            ..0 => Some(Action::HandOver("a program that reads an NFQUEUE".into())),
             // A rule without a target jumps to the rule after it.
             offset => starts
                 .get(&(offset.cast_unsigned() as usize))

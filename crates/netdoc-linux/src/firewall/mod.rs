@@ -47,7 +47,8 @@ pub fn read() -> Ruleset {
     ruleset
 }
 
-/// Where both kinds of iptables are installed, the plain name may be the other kind.
+/// The command to print in a fix. If both iptables variants are installed, plain `iptables` may be
+/// the wrong one.
 fn program(frontend: Frontend, family: Family) -> String {
     let plain = if family == Family::Ip6 { "ip6tables" } else { "iptables" };
     let exact = match frontend {

@@ -49,7 +49,7 @@ impl Network {
         let is_next_hop = self.has(gateway.unwrap_or(to.ip()));
         let (arrival, is_only_bridged) = match master {
             Some(bridge) if bridge.kind == "bridge" => (bridge.index, !is_next_hop),
-            // Calico's gateway is an address that nobody has.
+            // Calico's gateway address is not assigned to any interface.
             None if is_next_hop || gateway.is_some() => (veth, false),
             _ => return None,
         };

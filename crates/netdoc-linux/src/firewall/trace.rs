@@ -1,4 +1,4 @@
-//! Has the kernel report which nftables rule drops one TCP handshake.
+//! Makes the kernel report which nftables rule drops one TCP handshake.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -25,8 +25,8 @@ const POLICY_EVENT: u32 = 1;
 const RULE_EVENT: u32 = 3;
 const DROP: u8 = 0;
 
-/// Its table only marks the probe's packets, and the kernel removes it when this is dropped or the
-/// process dies.
+/// A running trace. Its nftables table only marks the probe's packets. The kernel removes the table
+/// when this value is dropped or the process dies.
 pub struct Trace {
     events: Connection,
     _table_owner: Connection,

@@ -1,4 +1,4 @@
-//! The matches and targets of iptables, which both its kinds use.
+//! The matches and targets that iptables-legacy and iptables-nft share.
 //!
 //! The offsets are those of the structs in `linux/netfilter/xt_*.h`.
 
@@ -11,7 +11,7 @@ use netdoc_core::util::units::PortRange;
 
 use crate::netlink::{Field as _, text};
 
-/// Targets that change nothing that decides the packet's way, and go on with the next rule.
+/// Targets that do not affect what happens to the packet, and continue with the next rule.
 const HARMLESS_TARGETS: [&str; 18] = [
     "AUDIT",
     "CHECKSUM",
@@ -244,7 +244,7 @@ impl Extension<'_> {
             }
             ("NETMAP", _) => Action::UnknownNat,
             ("NOTRACK" | "CT", _) => Action::NoTrack,
-            ("NFQUEUE", _) => Action::HandOver("a program that reads a queue".into()),
+            ("NFQUEUE", _) => Action::HandOver("a program that reads an NFQUEUE".into()),
             ("MARK", 2) => {
                 Action::SetMark(changed(Field::Mark, u32::at(data, 0)?, u32::at(data, 4)?))
             }

@@ -19,7 +19,7 @@ use crate::{Context, Error, Result};
 
 /// The kernel sizes the parts of a dump by our largest read, up to this.
 pub const DUMP_PART_BYTES: usize = 32 * 1024;
-/// A link with hundreds of virtual functions is one message larger than a part.
+/// The message for a link with hundreds of virtual functions is larger than `DUMP_PART_BYTES`.
 const LARGEST_REPLY_BYTES: usize = 1024 * 1024;
 const NLMSGERR_ATTR_MSG: u16 = 1;
 
@@ -36,7 +36,7 @@ impl Connection {
     pub fn listening(protocol: isize, groups: u32) -> Result<Self> {
         let mut socket = netlink_sys::Socket::new(protocol).doing("open a netlink socket")?;
         socket.bind(&netlink_sys::SocketAddr::new(0, groups)).doing("bind a netlink socket")?;
-        // Kernels before 4.12 lack these, and then give a bare errno.
+        // Kernels before 4.12 lack these options, and report only an errno.
         socket.set_ext_ack(true).ok();
         socket.set_cap_ack(true).ok();
         Ok(Self { socket })
@@ -105,7 +105,7 @@ impl Connection {
     /// Sends requests that the kernel applies together, and returns the first refusal.
     pub fn change_batch(&self, requests: Vec<Request>) -> Result<()> {
         self.send(&requests.into_iter().flat_map(Request::into_bytes).collect::<Vec<u8>>())?;
-        // The kernel answers during the send, so whatever it has to say is here by now.
+        // The kernel answers during the send, so all replies are already queued.
         let mut buffer = vec![0; DUMP_PART_BYTES];
         let mut first = Ok(());
         while let Some(length) = self.receive_waiting(&mut buffer)? {

@@ -89,7 +89,7 @@ impl Attributes {
     }
 
     /// # Panics
-    /// If the value passes netlink's 64 KiB, which no caller's can.
+    /// If the value exceeds netlink's limit of 64 KiB. No caller passes such a value.
     #[must_use]
     pub fn bytes(mut self, kind: u16, value: &[u8]) -> Self {
         let length = u16::try_from(value.len() + 4).expect("an attribute under 64 KiB");
@@ -170,7 +170,7 @@ mod tests {
     }
 
     #[test]
-    fn lengths_that_lie_end_the_walk() {
+    fn an_invalid_length_ends_the_iteration() {
         assert_eq!(attributes(&[0; 8]).count(), 0);
         assert_eq!(attributes(&[200, 200, 1, 0, 0, 0]).count(), 0);
         assert_eq!(messages(&[0; 32]).count(), 0);

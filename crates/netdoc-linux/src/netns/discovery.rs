@@ -15,19 +15,20 @@ use crate::link_stack::{self, StackedLink};
 pub struct Found {
     pub identity: Identity,
     pub namespace: OpenNamespace,
-    /// For each of its veths that ends in the caller's namespace: its index there, and the end here.
+    /// For each of its veths whose peer is in the caller's namespace: the veth's index, and that
+    /// peer.
     pub veths: Vec<(u32, StackedLink)>,
 }
 
 #[derive(Default)]
-struct Sighting {
+struct Candidate {
     name: Option<String>,
     /// Lowest first.
     pids: Vec<u32>,
 }
 
-/// By inode. A normal user sees only their own processes.
-fn sightings() -> BTreeMap<u64, Sighting> {
+/// The other namespaces, by inode. An unprivileged user sees only their own processes.
+fn candidates() -> BTreeMap<u64, Candidate> {
     let names = |folder| {
         fs::read_dir(folder)
             .into_iter()
@@ -36,7 +37,7 @@ fn sightings() -> BTreeMap<u64, Sighting> {
             .filter_map(|entry| entry.file_name().into_string().ok())
     };
     let inode = |namespace: Namespace| Some(fs::metadata(namespace.path()).ok()?.ino());
-    let mut found = BTreeMap::<u64, Sighting>::new();
+    let mut found = BTreeMap::<u64, Candidate>::new();
     for name in names(NAMED[0]) {
         let namespace = Namespace::Named(name.clone());
         // A crash can leave the file behind without its namespace.
@@ -58,11 +59,11 @@ fn sightings() -> BTreeMap<u64, Sighting> {
 }
 
 pub fn count_others() -> usize {
-    sightings().len()
+    candidates().len()
 }
 
-/// All but that of the calling thread, or only those at the far end of its veths. One that has
-/// vanished meanwhile is left out.
+/// All namespaces except the calling thread's. With `only_linked`, only those that a veth connects
+/// to it. A namespace that disappears during the search is left out.
 pub fn others(only_linked: bool) -> Vec<Found> {
     let mut veths = HashMap::<u32, Vec<(u32, StackedLink)>>::new();
     for link in link_stack::links().unwrap_or_default() {
@@ -78,16 +79,16 @@ pub fn others(only_linked: bool) -> Vec<Found> {
         .and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard))
         .ok();
     let mut taken = HashSet::new();
-    let open = |(inode, Sighting { name, pids }): (u64, Sighting)| {
-        let ways = name
+    let open = |(inode, Candidate { name, pids }): (u64, Candidate)| {
+        let references = name
             .iter()
             .map(|name| Namespace::Named(name.clone()))
             .chain(pids.iter().map(|pid| Namespace::OfProcess(*pid)));
-        let (way, file) = ways.into_iter().find_map(|way| {
-            let file = File::open(way.path())
+        let (reference, file) = references.into_iter().find_map(|reference| {
+            let file = File::open(reference.path())
                 .ok()
                 .filter(|file| file.metadata().is_ok_and(|now| now.ino() == inode))?;
-            Some((way, file))
+            Some((reference, file))
         })?;
         let veths = link_stack::namespace_id(file.as_fd())
             .and_then(|id| veths.remove(&id))
@@ -101,14 +102,14 @@ pub fn others(only_linked: bool) -> Vec<Found> {
         let identity = Identity {
             name: if taken.insert(name.clone()) { name } else { format!("{name}-{inode}") },
             inode,
-            path: way.shell_word(),
+            path: reference.shell_word(),
             owner: owner.map(|owner| format!("{} {}", owner.kind, owner.name)),
             pid: pids.first().copied(),
             host_interfaces: veths.iter().map(|(_, link)| link.name.clone()).collect(),
         };
         Some(Found { identity, namespace: OpenNamespace(file), veths })
     };
-    let mut found: Vec<Found> = sightings().into_iter().filter_map(open).collect();
+    let mut found: Vec<Found> = candidates().into_iter().filter_map(open).collect();
     found.sort_by(|a, b| a.identity.name.cmp(&b.identity.name));
     found
 }

@@ -19,14 +19,14 @@ use crate::{Context, Errno, Error, Result};
 
 const NAMED: [&str; 2] = ["/run/netns", "/var/run/netns"];
 const RESOLVER_FILES: [&str; 3] = ["resolv.conf", "hosts", "nsswitch.conf"];
-/// They would answer from the host's network.
+/// The directories of resolver daemons, which would answer from the host's network.
 const HOST_RESOLVERS: [&str; 2] = ["/run/nscd", "/run/avahi-daemon"];
 const LARGEST_FILE_BYTES: u64 = 64 << 20;
 const NONE: Option<&str> = None;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Namespace {
-    /// As `ip netns` has it.
+    /// A name that `ip netns` lists.
     Named(String),
     OfProcess(u32),
     File(PathBuf),
@@ -37,18 +37,19 @@ pub enum Namespace {
 pub struct OpenNamespace(File);
 
 impl OpenNamespace {
-    /// That of the calling thread.
+    /// The namespace of the calling thread.
     pub fn current() -> Result<Self> {
         File::open("/proc/thread-self/ns/net").map(Self).doing("open this network namespace")
     }
 
-    /// Runs `work` inside it, and returns. That needs no new thread, which a sick host may refuse.
+    /// Enters the namespace, runs `work`, and returns to the current namespace. It starts no
+    /// thread, which an overloaded host may refuse.
     pub fn run<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
         let enter = |namespace: &Self| {
             setns(&namespace.0, CloneFlags::CLONE_NEWNET).doing("enter a network namespace")
         };
         let home = Self::current()?;
-        // The first call changes nothing. It shows that the way back is allowed.
+        // The first call changes nothing. It checks that we will be allowed to return.
         enter(&home).and_then(|()| enter(self))?;
         let result = work();
         enter(&home).map(|()| result)
@@ -70,7 +71,7 @@ fn on_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
 }
 
 impl Namespace {
-    /// A number is a name only if `ip netns` has one so.
+    /// A number is taken as a pid, unless `ip netns` has a namespace of that name.
     pub fn find(typed: &str) -> Self {
         let path = Path::new(typed);
         let is_named =
@@ -106,7 +107,7 @@ impl Namespace {
         }
     }
 
-    /// Its file, as a word of a printed command.
+    /// The path of the namespace's file, quoted for a printed shell command.
     pub fn shell_word(&self) -> String {
         shell_word(&self.path().display().to_string()).into_owned()
     }
@@ -121,7 +122,8 @@ impl Namespace {
         let path = self.path();
         let absent = match self {
             Self::Named(_) => {
-                "there is none of that name. `ip netns` lists them; for a container, give its pid"
+                "no namespace has that name. List the names with `ip netns`. For a container, \
+                 give its pid"
             }
             Self::OfProcess(_) => "there is no such process",
             Self::File(_) => "there is no such file",
@@ -136,7 +138,7 @@ impl Namespace {
             let mut error = Error::new(action, errno);
             error.detail = match errno {
                 Errno::ENOENT => Some(absent.into()),
-                Errno::EINVAL => Some("that is not a network namespace".into()),
+                Errno::EINVAL => Some("that file is not a network namespace".into()),
                 Errno::EPERM | Errno::EACCES => {
                     Some("it needs CAP_SYS_ADMIN. Run netdoc with sudo".into())
                 }
@@ -146,9 +148,10 @@ impl Namespace {
         })
     }
 
-    /// Has names resolve, for this process alone, by the namespace's own files. False if it has none.
+    /// Makes this process resolve names with the namespace's own resolver files. Returns false if
+    /// it has none.
     pub fn adopt_resolver(&self) -> Result<bool> {
-        const ACTION: &str = "use its resolver files";
+        const ACTION: &str = "use the namespace's resolver files";
         let files: Vec<(&str, Vec<u8>)> = match self {
             Self::Named(name) => {
                 let read = |file| {
@@ -165,7 +168,7 @@ impl Namespace {
         if files.is_empty() {
             return Ok(false);
         }
-        // A file of another mount namespace cannot be mounted here, so copies stand in for them.
+        // A file of another mount namespace cannot be mounted here, so copies are mounted instead.
         unshare(CloneFlags::CLONE_NEWNS)
             .and_then(|()| mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_SLAVE, NONE))
             .doing(ACTION)?;
@@ -177,7 +180,7 @@ impl Namespace {
             let (copy, target) = (Path::new("/tmp").join(file), Path::new("/etc").join(file));
             fs::write(&copy, bytes).doing(ACTION)?;
             mount(Some(&copy), &target, NONE, MsFlags::MS_BIND, NONE)
-                .doing(format!("cover {}", target.display()))
+                .doing(format!("mount over {}", target.display()))
         });
         umount2("/tmp", MntFlags::MNT_DETACH).doing(ACTION)?;
         HOST_RESOLVERS
@@ -188,7 +191,8 @@ impl Namespace {
     }
 }
 
-/// A link in a container must not lead out of it. To the resolver, a missing file is an empty one.
+/// Reads a file in the process's /etc, without following a symlink out of its root. A missing file
+/// is returned as empty, since the resolver treats both alike.
 fn read_in_root(pid: u32, file: &str) -> Result<Vec<u8>> {
     let action = format!("read /etc/{file} of process {pid}");
     let root = File::open(format!("/proc/{pid}/root")).doing(&action)?;

@@ -42,7 +42,7 @@ pub(super) fn of(pids: &[u32]) -> Option<Owner> {
     Some(Owner { kind, name })
 }
 
-/// None if it has the host's.
+/// The process's host name. None if it is the same as ours.
 fn own_host_name(pid: u32) -> Option<String> {
     let path = format!("/proc/{pid}/ns/uts");
     if fs::read_link(&path).ok()? == fs::read_link("/proc/self/ns/uts").ok()? {

@@ -24,12 +24,13 @@ impl Descriptors {
         fcntl::open(format!("/proc/{pid}/fd").as_str(), FLAGS, Mode::empty()).map(Self)
     }
 
-    /// How many files are open. Linux tells this since 6.2.
+    /// How many files are open. None before Linux 6.2.
     pub(super) fn count(&self) -> Option<u32> {
         u32::try_from(fstat(&self.0).ok()?.st_size).ok().filter(|&count| count > 0)
     }
 
-    /// The inodes of the sockets among these descriptors. This saves the listing, which is a quarter of the cost.
+    /// The inodes of the sockets among these descriptors. It does not list the directory, which
+    /// saves a quarter of the cost.
     pub(super) fn sockets_among(&self, numbers: Range<u32>) -> nix::Result<Vec<u32>> {
         let (mut inodes, mut name) = (Vec::new(), Vec::new());
         for number in numbers {

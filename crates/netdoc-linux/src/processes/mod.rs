@@ -1,7 +1,7 @@
 //! Which process holds which socket.
 //!
-//! The kernel keeps no way back from a socket to its process, so the descriptors under /proc are
-//! read into a table of eight bytes a socket.
+//! The kernel cannot look up the process of a socket. So the descriptors under /proc are read into
+//! a table that takes eight bytes per socket.
 
 mod descriptors;
 mod scan;
@@ -38,7 +38,7 @@ fn may_read_all_processes() -> bool {
 pub fn require(pid: u32) -> Result<()> {
     require_proc()?;
     let found = fs::metadata(format!("/proc/{pid}")).map(drop).map_err(|_| Errno::ESRCH);
-    found.doing(format!("look at process {pid}"))
+    found.doing(format!("inspect process {pid}"))
 }
 
 #[derive(Debug)]
@@ -67,7 +67,7 @@ impl Owners {
         Self::of_every_process(Wanted::All)
     }
 
-    /// Reads only the first sockets of each process. Its listeners are nearly always among those.
+    /// Reads only the first sockets of each process. These nearly always include its listeners.
     pub(crate) fn scan_first_of_each() -> Result<Self> {
         Self::of_every_process(Wanted::FirstOfEach)
     }
@@ -83,7 +83,7 @@ impl Owners {
         let pids: Vec<u32> =
             entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
         let mut all = Self::of(&pids, wanted);
-        // A process that is ending refuses even root.
+        // The descriptors of a process that is exiting are unreadable even for root.
         if all.hidden > 0 && may_read_all_processes() {
             all.hidden = 0;
         }
@@ -105,7 +105,8 @@ impl Owners {
         Self { sockets, bucket_starts, processes, hidden: hidden.len(), is_partial }
     }
 
-    /// A socket that it does not list may still have a holder that can be seen.
+    /// Whether the scan skipped some sockets, so that an unlisted socket may still have a visible
+    /// owner.
     pub(crate) fn is_partial(&self) -> bool {
         self.is_partial
     }
@@ -117,7 +118,7 @@ impl Owners {
             .map(|index| &self.processes[index])
     }
 
-    /// Lowest pid first.
+    /// The processes that hold this socket, lowest pid first.
     pub fn holders(&self, inode: u32) -> impl Iterator<Item = &Owner> {
         let bucket = (inode % BUCKETS) as usize;
         let [start, end] = [bucket, bucket + 1].map(|bucket| self.bucket_starts[bucket] as usize);
@@ -135,7 +136,7 @@ impl Owners {
         Some(Process { owner, open_files, file_limits, systemd_unit })
     }
 
-    /// How many processes kept their descriptors from us.
+    /// How many processes have descriptors that we may not read.
     pub fn hidden(&self) -> usize {
         self.hidden
     }

@@ -34,7 +34,7 @@ pub(super) struct Found {
     pub(super) processes: Vec<(Owner, u64)>,
     /// The pids whose descriptors we may not read.
     pub(super) hidden: BTreeSet<u32>,
-    /// Those of [`Wanted::These`] that have a holder by now.
+    /// The inodes of [`Wanted::These`] whose owner has been found.
     located: BTreeSet<u32>,
     /// (pid, open files) of the processes that are still to be read in parts.
     large: Vec<(u32, u32)>,
@@ -45,7 +45,7 @@ struct Scan<'a> {
     found: Mutex<Found>,
 }
 
-/// A process that ends meanwhile is left out.
+/// A process that exits during the scan is left out.
 pub(super) fn run(pids: &[u32], wanted: Wanted<'_>) -> Found {
     let scan = Scan { wanted, found: Mutex::default() };
     scan.share_out(pids, |&pid| (pid, scan.read_process(pid)));
@@ -74,7 +74,7 @@ impl Scan<'_> {
         matches!(self.wanted, Wanted::These(inodes) if self.found().located.len() == inodes.len())
     }
 
-    /// `read` gives the pid that it has read, and whether that worked.
+    /// Runs the jobs on several threads. `read` returns the pid that it read, and the result.
     fn share_out<T: Sync>(&self, jobs: &[T], read: impl Fn(&T) -> (u32, nix::Result<()>) + Sync) {
         let next = AtomicUsize::new(0);
         let work = || {
@@ -135,7 +135,7 @@ impl Scan<'_> {
         Ok(())
     }
 
-    /// Returns whether any of them is wanted.
+    /// Stores the wanted inodes, and returns whether there were any.
     fn keep(&self, pid: u32, mut inodes: Vec<u32>) -> bool {
         let mut found = self.found();
         if let Wanted::These(wanted) = self.wanted {

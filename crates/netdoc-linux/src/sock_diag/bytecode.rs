@@ -1,4 +1,5 @@
-//! A filter that the kernel runs on each socket (`inet_diag_bc_run`), to spare copying the rest.
+//! A filter that the kernel runs on each socket (`inet_diag_bc_run`), so that it copies only the
+//! sockets that match.
 //!
 //! An operation is a code and two forward jumps, for yes and for no. Landing on the end accepts the
 //! socket, and four bytes past it rejects.
@@ -23,7 +24,7 @@ const FIRST_HALF_PORTS: &str = "12288-28671,36864-45055,53248-61439";
 
 /// A code and its argument.
 type Test = (u8, Vec<u8>);
-/// Holds if all the tests of any one alternative do.
+/// A list of alternatives. It matches if all the tests of any one alternative pass.
 type Clause = Vec<Vec<Test>>;
 
 /// None if there is nothing to test, or too much for the jumps to span.
@@ -33,7 +34,7 @@ pub(super) fn compile(filter: &Filter) -> Option<Vec<u8>> {
         .flat_map(|&range| [LOCAL_PORT_AT_LEAST, PEER_PORT_AT_LEAST].map(|end| within(end, range)))
         .collect();
     let peers: Clause = filter.peers.iter().map(|&network| vec![in_network(network)]).collect();
-    // From the back, since a failed clause jumps past all that follows it.
+    // The program is built from its end, since a failed clause jumps past all that follows it.
     let program = [peers, ports]
         .iter()
         .try_fold(Vec::new(), |rest, clause| Some([emit(clause, rest.len())?, rest].concat()))?;
@@ -72,7 +73,7 @@ fn emit(clause: &Clause, bytes_after: usize) -> Option<Vec<u8>> {
     let mut later = Vec::new();
     for alternative in clause.iter().rev() {
         let is_last = later.is_empty();
-        // Once an alternative has held, jump over the others. JUMP always takes its `no`.
+        // Once an alternative has matched, jump over the others. JUMP always takes its `no`.
         let mut code = if is_last {
             Vec::new()
         } else {

@@ -1,4 +1,5 @@
-//! The kernel's notice for each TCP socket that it destroys, as `ss -E` shows. It needs no rights.
+//! The kernel's notification for each TCP socket that it destroys, as `ss -E` shows. It needs no
+//! privileges.
 
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -11,15 +12,15 @@ use crate::{Context, Result, datagram};
 /// `SKNLGRP_INET_TCP_DESTROY` (1) and `SKNLGRP_INET6_TCP_DESTROY` (3), as a mask.
 const GROUPS: u32 = 1 | 1 << 2;
 const BUFFER_BYTES: usize = 4 << 20;
-/// So that a storm of closes cannot keep the sampler from ending.
+/// A limit, so that a high rate of closes cannot keep the sampler from ending.
 const READS_IN_A_ROW: usize = 20_000;
 
 pub(crate) struct CloseEvents(Connection);
 
 impl CloseEvents {
     pub(crate) fn subscribe() -> Result<Self> {
-        let connection =
-            Connection::listening(NETLINK_SOCK_DIAG, GROUPS).doing("watch sockets close")?;
+        let connection = Connection::listening(NETLINK_SOCK_DIAG, GROUPS)
+            .doing("subscribe to socket close events")?;
         connection.tolerate_overrun()?;
         datagram::enlarge_buffers(&connection, BUFFER_BYTES);
         Ok(Self(connection))

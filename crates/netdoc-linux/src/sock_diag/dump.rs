@@ -1,6 +1,7 @@
 //! Receives the replies of a dump.
 //!
-//! The kernel does its work inside our reads. So those run on other threads, while the caller decodes.
+//! The kernel builds the dump during our reads. So the reads run on other threads, while the caller
+//! decodes.
 
 use std::ops::ControlFlow;
 use std::sync::{Mutex, mpsc};
@@ -13,7 +14,7 @@ use super::tcp_sockets_here;
 use crate::netlink::{self, Connection, DUMP_PART_BYTES, NETLINK_SOCK_DIAG};
 use crate::{Errno, Result};
 
-/// Enough sockets for each hand-over between the threads to cost nothing.
+/// Large enough that passing a batch between threads costs almost nothing.
 const BATCH_BYTES: usize = 8 * DUMP_PART_BYTES;
 const BATCHES_IN_FLIGHT: usize = 4;
 /// From this many TCP sockets on, speed matters more than the order of the listing.

@@ -1,4 +1,5 @@
-//! Sockets from the kernel's `sock_diag`, visited one at a time and never all held.
+//! Sockets from the kernel's `sock_diag`. They are visited one at a time, and never all kept in
+//! memory.
 
 mod bytecode;
 mod close_events;
@@ -25,7 +26,7 @@ pub(crate) struct TcpCounts {
     /// This namespace's listeners and connections, of both families.
     pub(crate) in_use: u64,
     pub(crate) with_time_wait: u64,
-    /// Those of every namespace, and also the sockets that are only bound or not even that.
+    /// The TCP sockets of every namespace, including unconnected and unbound ones.
     pub(crate) of_host: u64,
 }
 
@@ -40,7 +41,7 @@ pub(crate) fn tcp_sockets_here() -> TcpCounts {
     TcpCounts { in_use, with_time_wait: in_use + level("TCP.tw"), of_host: level("TCP.alloc") }
 }
 
-/// As [`visit`], with each first subflow standing for its MPTCP socket.
+/// Like [`visit`], but the first subflow of an MPTCP socket represents that socket.
 pub(crate) fn visit_with_mptcp(
     query: &Query,
     mut mptcp: MptcpSockets,
@@ -71,18 +72,18 @@ pub(crate) fn visit_with_mptcp(
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Source {
     SockDiag,
-    /// It has no `tcp_info`, no buffer sizes and no backlogs.
+    /// The files have no `tcp_info`, no buffer sizes and no backlogs.
     ProcFiles,
 }
 
-/// Visits the sockets that match. Under churn the kernel may repeat or skip some.
+/// Visits the sockets that match. While sockets open and close, the kernel may repeat or skip some.
 pub fn visit(query: &Query, mut visitor: impl FnMut(Socket) -> ControlFlow<()>) -> Result<Source> {
     let action = match query.protocol {
         Protocol::Tcp => "list the TCP sockets",
         Protocol::Udp => "list the UDP sockets",
     };
     let mut has_begun = false;
-    // The kernel's filter only saves work. This one decides.
+    // The kernel's filter is only an optimisation. This filter decides what matches.
     let mut matching = |socket: Socket| {
         if query.filter.matches(&socket) { visitor(socket) } else { ControlFlow::Continue(()) }
     };

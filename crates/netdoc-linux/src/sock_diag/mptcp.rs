@@ -1,4 +1,4 @@
-//! MPTCP sockets. Their queues and their CLOSE_WAIT are not on their TCP subflows, which look idle.
+//! MPTCP sockets. Their TCP subflows look idle, and do not show their queues or CLOSE_WAIT.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -11,15 +11,15 @@ use super::query::Query;
 use crate::netlink::{Connection, Field, NETLINK_SOCK_DIAG, attribute};
 use crate::{Context, Errno, Result, procfs};
 
-/// Of those that differ from their first subflow.
+/// The limit on kept sockets. Only those that differ from their first subflow are kept.
 const MOST_KEPT: usize = 20_000;
 
-/// By the two ends, which an MPTCP socket shares with its first subflow.
+/// Keyed by local and peer address, which an MPTCP socket shares with its first subflow.
 #[derive(Default)]
 pub(crate) struct MptcpSockets(HashMap<(SocketAddr, SocketAddr), Socket>);
 
 impl MptcpSockets {
-    /// Asks nothing where MPTCP is not used, since asking loads a kernel module.
+    /// Sends no request if MPTCP is not in use, since a request loads a kernel module.
     pub(crate) fn read() -> Result<Self> {
         const ACTION: &str = "list the MPTCP sockets";
         let mut sockets = Self::default();
@@ -42,7 +42,8 @@ impl MptcpSockets {
 
     fn add(&mut self, reply: &[u8]) -> Option<()> {
         let socket = decode::socket(Protocol::Tcp, reply)?;
-        // `mptcpi_write_seq` less `mptcpi_snd_una`. Some kernels show a normal user zeros.
+        // `mptcpi_write_seq` minus `mptcpi_snd_una`. Some kernels give zeros to an unprivileged
+        // user.
         let info = attribute(reply.get(REPLY_BYTES..)?, INET_DIAG_INFO).unwrap_or_default();
         let unacknowledged = u64::at(info, 16)
             .zip(u64::at(info, 24))
@@ -72,7 +73,7 @@ impl MptcpSockets {
         subflow.memory = whole.memory.or(subflow.memory);
     }
 
-    /// Those whose first subflow was not seen.
+    /// The MPTCP sockets whose first subflow was not seen.
     pub(crate) fn into_rest(self) -> impl Iterator<Item = Socket> {
         self.0.into_values()
     }

@@ -1,4 +1,5 @@
-//! The sockets in `/proc/net/tcp` and its like, for a kernel or a sandbox without `sock_diag`.
+//! Reads sockets from `/proc/net/tcp` and similar files, for a kernel or a sandbox without
+//! `sock_diag`.
 
 use std::fs::File;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -16,7 +17,7 @@ pub(super) fn visit(
 ) -> Result<()> {
     let names = if protocol == Protocol::Tcp { ["tcp", "tcp6"] } else { ["udp", "udp6"] };
     for name in names {
-        let action = format!("list the sockets from /proc/net/{name}, since sock_diag is missing");
+        let action = format!("list the sockets from /proc/net/{name} (sock_diag is unavailable)");
         let file = match File::open(format!("/proc/thread-self/net/{name}")) {
             // The kernel has no IPv6.
             Err(error) if error.kind() == ErrorKind::NotFound && name.ends_with('6') => continue,
@@ -27,7 +28,8 @@ pub(super) fn visit(
             let Some(socket) = socket_row(&line.split_whitespace().collect::<Vec<_>>()) else {
                 continue;
             };
-            // The files have no cookie. These three also stay the same from one sample to the next.
+            // The files have no socket cookie. These three values replace it, since they also stay
+            // the same between samples.
             let identity = (socket.local, socket.peer, socket.inode);
             let cookie = BuildHasherDefault::<DefaultHasher>::default().hash_one(identity);
             if visitor(Socket { protocol, cookie, ..socket }).is_break() {

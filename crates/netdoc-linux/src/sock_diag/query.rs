@@ -18,7 +18,8 @@ const PROTOCOL: u16 = 3;
 /// Kernels before 6.8 ignore it.
 const BOUND_INACTIVE: u32 = 13;
 
-/// Each socket belongs to exactly one, by its ports.
+/// One half of a dump that two threads share. Each socket belongs to exactly one half, by its
+/// ports.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Half {
     First,
@@ -50,12 +51,14 @@ impl Query {
         Self { filter, ..Self::all(Protocol::Tcp) }
     }
 
-    /// Listeners have a table of their own. The table of bound ports has every connection too.
+    /// Only listeners have a separate kernel table. The table of bound ports holds every connection
+    /// too.
     pub(super) fn walks_tcp_connections(&self) -> bool {
         self.protocol == Protocol::Tcp && self.filter.states != [State::Listen]
     }
 
-    /// Each half walks the whole table. That pays off only if most sockets are also copied.
+    /// The kernel walks the whole table for each half. That is faster only if most sockets are also
+    /// copied.
     pub(super) fn can_be_halved(&self) -> bool {
         let Filter { states, ports, peers, .. } = &self.filter;
         ports.is_none()
@@ -68,7 +71,7 @@ impl Query {
             (State::Close, Protocol::Tcp) => 1 << BOUND_INACTIVE,
             _ => 1 << *state as u32,
         };
-        // TCP sockets that are bound and nothing more are listed only on request.
+        // TCP sockets that are only bound are listed only on request.
         let usual = State::ALL.iter().map(|&state| 1 << state as u32).sum();
         self.filter.states.iter().map(bit).reduce(|mask, bit| mask | bit).unwrap_or(usual)
     }

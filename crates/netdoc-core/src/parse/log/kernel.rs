@@ -53,12 +53,14 @@ pub(super) const PHRASES: [(&str, Meaning); 32] = [
     (" messages suppressed", Suppressed),
 ];
 
-/// How the names of cards begin. Those of containers' veths are not here, since they come and go all day.
+/// The prefixes of NIC names. Containers' veths are left out, since they are created and removed
+/// all the time.
 const CARD_NAMES: [&str; 16] = [
     "eth", "en", "em", "p", "bond", "team", "ib", "wl", "ww", "lan", "wan", "usb", "swp", "vmnic",
     "end", "nic",
 ];
-/// A line of a firewall's log does not say what became of the packet, so its prefix has to.
+/// A firewall log line does not say what happened to the packet, so its prefix must contain one of
+/// these words.
 const DROP_WORDS: [&str; 6] = ["drop", "block", "reject", "deny", "denied", "refused"];
 
 pub(super) fn read(line: Around<'_>, meaning: Meaning) -> Option<Entry> {
@@ -97,7 +99,8 @@ pub(super) fn read(line: Around<'_>, meaning: Meaning) -> Option<Entry> {
     Some(Entry::Message(message, details))
 }
 
-/// The name nearest before the phrase, or else the first after it. A syslog line's host name is left out.
+/// The interface name nearest before the phrase, or else the first one after it. A syslog line's
+/// host name is skipped.
 fn card_in(line: Around<'_>) -> Option<String> {
     let is_card = |word: &&str| {
         let rest = CARD_NAMES.iter().find_map(|start| word.strip_prefix(start));
@@ -141,14 +144,14 @@ fn firewall_line(line: Around<'_>) -> Option<Details> {
     let prefix = super::split_time(prefix).map_or(prefix, |(_, rest)| rest).trim();
     let field = |name| line.after.split(' ').find_map(|word| word.strip_prefix(name));
     let outbound = line.after.split(' ').next()?;
-    let way = match (inbound.is_empty(), outbound.is_empty()) {
+    let direction = match (inbound.is_empty(), outbound.is_empty()) {
         (true, _) => "outgoing",
         (false, true) => "incoming",
         (false, false) => "forwarded",
     };
     let port = field("DPT=").map(|port| format!(" port {port}")).unwrap_or_default();
     let packet = format!(
-        "{way} {} to {}{port}, logged as '{prefix}'",
+        "{direction} {} to {}{port}, logged as '{prefix}'",
         field("PROTO=").unwrap_or("IP"),
         field("DST=")?
     );

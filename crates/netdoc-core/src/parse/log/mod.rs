@@ -1,6 +1,7 @@
 //! Finds the lines of a log that are about the network, and counts them.
 //!
-//! A line is known by its words, wherever they stand. So the prefix that a logger adds does not matter.
+//! A line is recognised by a phrase anywhere in it, so the prefix that a logger adds does not
+//! matter.
 
 mod kernel;
 mod programs;
@@ -16,7 +17,7 @@ use crate::evidence::socket::Owner;
 pub use time::Moment;
 pub(super) use time::split_time;
 
-/// With more, further lines are counted without their details.
+/// Beyond this many different lines, further lines are counted without their details.
 const MOST_DIFFERENT_LINES: usize = 2000;
 const LONGEST_DETAIL_CHARS: usize = 120;
 const HOUR_S: f64 = 3600.0;
@@ -64,8 +65,8 @@ impl<Message> Default for Counts<Message> {
 
 impl<Message: Ord + Copy> Counts<Message> {
     fn entry(&mut self, key: (Message, Details)) -> &mut Count {
-        let has_room = self.0.len() < MOST_DIFFERENT_LINES || self.0.contains_key(&key);
-        self.0.entry(if has_room { key } else { (key.0, Details::default()) }).or_default()
+        let is_under_limit = self.0.len() < MOST_DIFFERENT_LINES || self.0.contains_key(&key);
+        self.0.entry(if is_under_limit { key } else { (key.0, Details::default()) }).or_default()
     }
 
     fn finish(self) -> Log<Message> {
@@ -101,7 +102,8 @@ pub struct LogReader {
     kernel: Counts<KernelMessage>,
     programs: Counts<ProgramError>,
     latest_of_kernel: Option<(KernelMessage, Details)>,
-    /// Some line was the kernel's, so that what the log lacks did not happen in its time.
+    /// Whether any line came from the kernel. If so, a missing kernel message means that the event
+    /// did not happen in the time that the log covers.
     pub(super) has_kernel_lines: bool,
 }
 
@@ -147,7 +149,8 @@ impl LogReader {
             Some(kernel::Entry::Message(message, details)) => {
                 let has_several_lines =
                     matches!(message, KernelMessage::LinkDown | KernelMessage::TransmitHang);
-                // Those two and the firewall's lines are not under the rate limit that reports what it left out.
+                // The kernel's rate limit does not apply to those two kinds or to firewall lines,
+                // so a "suppressed" line is not about them.
                 self.latest_of_kernel = (!has_several_lines
                     && message != KernelMessage::FirewallDrop)
                     .then(|| (message, details.clone()));

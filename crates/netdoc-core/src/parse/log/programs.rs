@@ -1,4 +1,5 @@
-//! The errors that programs log. They are known by the errno's words or name, which all programs share.
+//! The errors that programs log. They are recognised by the errno's message or name, which all
+//! programs share.
 
 use std::net::IpAddr;
 
@@ -6,7 +7,8 @@ use super::{Around, detail, owner};
 use crate::evidence::log::{Details, ProgramError};
 use ProgramError as E;
 
-/// Each with what it means in a connect. [`read`] looks at the rest of the line for other calls.
+/// Each phrase, with what it means if `connect` failed. [`read`] checks the rest of the line for
+/// other calls.
 pub(super) const PHRASES: [(&str, ProgramError); 32] = [
     ("cannot assign requested address", E::NoFreePort),
     ("can't assign requested address", E::NoFreePort),
@@ -43,7 +45,7 @@ pub(super) const PHRASES: [(&str, ProgramError); 32] = [
 ];
 
 pub(super) fn read(line: Around<'_>, in_connect: ProgramError) -> Option<(ProgramError, Details)> {
-    // The name of an errno is a word of its own, and no part of `Gemfile`.
+    // An errno name must be a whole word, so that `EMFILE` does not match `Gemfile`.
     let is_errno_name = !line.phrase.contains(' ') && line.phrase.len() < 14;
     if is_errno_name
         && (line.before.ends_with(char::is_alphanumeric)
@@ -75,7 +77,8 @@ pub(super) fn read(line: Around<'_>, in_connect: ProgramError) -> Option<(Progra
     let wants_any_port = address.as_ref().is_some_and(|address| address.ends_with(":0"));
     let error = match in_connect {
         E::Refused | E::ConnectTimeout if is_lookup => E::DnsServerFailed,
-        // With IPv6 off there is no source address. A program that binds asks for one that the host lacks.
+        // These two cases lack an address, not a port: a bind to an address that the host does not
+        // have, and a connect to ::1 with IPv6 off.
         E::NoFreePort if is_bind || far_ip.is_some_and(|ip| ip.is_ipv6() && ip.is_loopback()) => {
             E::AddressMissing
         }
@@ -112,7 +115,7 @@ pub(super) fn read(line: Around<'_>, in_connect: ProgramError) -> Option<(Progra
     ))
 }
 
-/// The far end that a line names, as `host:port`.
+/// The remote endpoint that a line names, as `host:port`.
 fn endpoint(text: &str, is_lookup: bool) -> Option<String> {
     let words: Vec<&str> = text
         .split(|c: char| c.is_whitespace() || "\"'(),=".contains(c))
@@ -155,7 +158,7 @@ fn endpoint(text: &str, is_lookup: bool) -> Option<String> {
         .filter_map(at)
         .filter(|(_, end)| !is_lookup || end.ends_with(":53"))
         .collect();
-    // An address says more than a name.
+    // Prefer an IP address to a name.
     found.sort_by_key(|(is_address, _)| !is_address);
     found.into_iter().next().map(|(_, end)| end)
 }

@@ -10,7 +10,7 @@ const LONGEST_DATE_BYTES: usize = 20;
 #[derive(Debug, Clone, Copy)]
 pub struct Moment<'a> {
     pub text: &'a str,
-    /// Only good for differences, and for those only within one year.
+    /// Valid only for the difference between two times within one year.
     pub seconds: f64,
     pub is_uptime: bool,
 }
@@ -25,7 +25,7 @@ impl Moment<'_> {
     }
 }
 
-/// With the rest of the line, which keeps its leading blanks.
+/// Returns the time and the rest of the line, which keeps its leading whitespace.
 pub(in crate::parse) fn split_time(line: &str) -> Option<(Moment<'_>, &str)> {
     // The syslog priority of `dmesg -r`.
     let line = line

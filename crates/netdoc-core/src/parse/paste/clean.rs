@@ -46,7 +46,8 @@ const TOOLS: [&str; 27] = [
     "tracepath",
 ];
 
-/// Calls `each` with the indentation and the text of every line in one that was saved.
+/// Splits one saved line into plain lines, and calls `each` with the indentation and the text of
+/// each.
 pub fn plain_lines(raw: &str, mut each: impl FnMut(usize, &str)) {
     for line in text(raw).split('\n') {
         let quoting = line.len() - line.trim_start_matches(['>', ' ', '\t']).len();
@@ -67,7 +68,8 @@ fn text(raw: &str) -> Cow<'_, str> {
         return raw.into();
     }
     let mut marked_up = crate::util::text::with_plain_spacing(raw);
-    // It takes out all control characters, and those are how a binary file is recognised.
+    // Strip only if there is an escape. Stripping removes all control characters, and those
+    // identify a binary file.
     if marked_up.contains('\x1b') {
         marked_up = anstream::adapter::strip_str(&marked_up).to_string();
     }

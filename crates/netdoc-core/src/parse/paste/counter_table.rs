@@ -6,10 +6,10 @@ use crate::evidence::counters::{Counters, section_of};
 use crate::evidence::snapshot::Snapshot;
 use crate::parse::proc_files;
 
-/// The kernel has about 500.
+/// The kernel has about 500 counters.
 const MOST_NAMES: usize = 10_000;
-/// Fewer are a selection, whatever their headings.
-const FEWEST_IN_A_WHOLE: usize = 12;
+/// Output with fewer counters is an excerpt, even if it has all the headings.
+const FEWEST_IN_COMPLETE_OUTPUT: usize = 12;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Source {
@@ -19,7 +19,8 @@ pub(super) enum Source {
 
 #[derive(Default)]
 pub(super) struct CounterTable {
-    /// From /proc or nstat. Exact, so they win over `worded`.
+    /// Counters from /proc or nstat. They are exact, so they override `worded`, which comes from
+    /// `netstat -s`.
     named: Counters,
     worded: Counters,
     /// Summed over rows, one for each CPU.
@@ -28,7 +29,8 @@ pub(super) struct CounterTable {
     pub(super) has_nstat_header: bool,
     /// The first counter that came twice with different values.
     repeated: Option<String>,
-    /// What an earlier run of netstat or nstat listed, and the latest has not.
+    /// The counters that an earlier run of netstat or nstat listed, and that the latest run has not
+    /// listed yet.
     stale: BTreeSet<String>,
 }
 
@@ -49,7 +51,7 @@ pub(super) fn is_full_name(word: &str) -> bool {
     is_name(word) && section_of(word).is_some()
 }
 
-/// Of a row of a table that has eight hexadecimal digits in each.
+/// The number of columns, if this is a row of a table with eight hexadecimal digits in each column.
 pub(super) fn hex_columns(words: &[&str]) -> Option<usize> {
     let is_hex = |word: &&str| word.len() == 8 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
     (words.len() >= 9 && words.iter().all(is_hex)).then_some(words.len())
@@ -100,7 +102,8 @@ impl CounterTable {
         }
     }
 
-    /// Both tools leave out zeros, so a later run that is whole also replaces what it does not list.
+    /// netstat and nstat leave out zeros. So a complete later run also resets the counters that it
+    /// does not list.
     fn drop_stale(&mut self) {
         let reaches = |name: &str| !self.stale.contains(name);
         if ["IpInReceives", "TcpInSegs", "IpExtInOctets"].into_iter().all(reaches) {
@@ -118,20 +121,21 @@ impl CounterTable {
         expects_repeats: bool,
     ) {
         self.drop_stale();
-        let is_whole = |counters: &Counters| {
-            counters.len() >= FEWEST_IN_A_WHOLE
+        let is_complete = |counters: &Counters| {
+            counters.len() >= FEWEST_IN_COMPLETE_OUTPUT
                 && ["IpInReceives", "IpInDelivers", "IpOutRequests"]
                     .iter()
                     .all(|name| counters.contains_key(*name))
         };
-        // Both tools leave out zeros. A section is whole if it has lines and a later one has begun.
+        // netstat and nstat leave out zeros. A section is complete if it has lines and a later one
+        // has begun.
         let has_headings = ["Ip", "Tcp", "Udp", "TcpExt", "IpExt"]
             .iter()
             .all(|section| self.headings.contains(section));
         let lacks_zeros = self.named.values().all(|&value| value > 0);
         let omitted: &[&str] = match (
-            has_headings && is_whole(&self.worded),
-            self.has_nstat_header && lacks_zeros && is_whole(&self.named),
+            has_headings && is_complete(&self.worded),
+            self.has_nstat_header && lacks_zeros && is_complete(&self.named),
         ) {
             (_, true) => &["Ip", "Ip6", "Icmp", "Icmp6", "Tcp", "Udp", "Udp6", "TcpExt", "IpExt"],
             (true, _) => &["Ip", "Icmp", "Tcp", "Udp", "TcpExt", "IpExt"],
@@ -140,9 +144,10 @@ impl CounterTable {
         snapshot.zeros_omitted = omitted.iter().map(ToString::to_string).collect();
         notes.extend(self.repeated.filter(|_| !expects_repeats).map(|name| {
             format!(
-                "{name} comes twice with different values, so this may be two moments or two \
-                 hosts. The later values are used, and nothing is subtracted. For that, put the output of \
-                 `date` before each, or split it and use --since."
+                "{name} appears twice with different values, so the input may come from two \
+                 moments or two hosts. netdoc uses the later values and does not subtract the \
+                 earlier ones. To compare them, put the output of `date` before each reading, \
+                 or split the input into two files and give the earlier one with --since."
             )
         }));
         snapshot.counters = self.worded.into_iter().chain(self.named).chain(self.per_cpu).collect();
@@ -162,7 +167,7 @@ impl CounterTable {
                         && (section != "Tcp" || section_of(name) == Some("Tcp"))
                 })
                 .count();
-            let least = if section == "TcpExt" { FEWEST_IN_A_WHOLE * 4 } else { 3 };
+            let least = if section == "TcpExt" { FEWEST_IN_COMPLETE_OUTPUT * 4 } else { 3 };
             let is_there = count >= least || omitted.contains(&section);
             snapshot.sources.push((
                 source.into(),

@@ -40,7 +40,8 @@ impl FirstValues {
         values.latest_at = now;
     }
 
-    /// With how much earlier it is. A counter that was taken over another span of time is left out.
+    /// Returns the first values, and how much earlier they were read. A counter that was read over
+    /// a different span of time is left out.
     pub(super) fn earlier_snapshot(self) -> Option<(Snapshot, Duration)> {
         let span = |values: &Values| values.latest_at - values.first_at;
         let apart =

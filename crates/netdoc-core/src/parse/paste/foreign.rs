@@ -1,6 +1,6 @@
-//! What text that netdoc cannot use looks like.
+//! Recognises kinds of text that netdoc cannot use, so that the error can name them.
 
-/// The later ones say more.
+/// Later variants are more specific, and take priority.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Lookalike {
     Binary,
@@ -41,15 +41,19 @@ impl Lookalike {
 
     pub(super) fn words(self) -> &'static str {
         match self {
-            Self::Windows => "it looks like netstat from Windows, and netdoc reads only Linux",
-            Self::Bsd => "it looks like output from macOS or BSD, and netdoc reads only Linux",
+            Self::Windows => {
+                "it looks like netstat output from Windows, and netdoc reads only Linux output"
+            }
+            Self::Bsd => {
+                "it looks like output from macOS or BSD, and netdoc reads only Linux output"
+            }
             Self::ErrorMessage => {
-                "it looks like the error of a command that failed. `cat /proc/net/snmp \
-                 /proc/net/netstat` needs nothing installed"
+                "it looks like the error message of a command that failed. Try `cat /proc/net/snmp \
+                 /proc/net/netstat`, which needs no extra tools"
             }
             Self::Binary => {
-                "it looks like a binary file, or UTF-16 without a byte order mark. Save text as UTF-8. \
-                 Archives must be tar, with gzip or xz, or zip"
+                "it looks like a binary file, or UTF-16 without a byte order mark. Save text as \
+                 UTF-8. An archive must be tar, tar.gz, tar.xz or zip"
             }
         }
     }

@@ -77,7 +77,7 @@ declare_readers! {
 #[derive(Default)]
 pub struct Paste {
     readers: Readers,
-    /// With the index of its reader.
+    /// The open block, with the index of its reader.
     open_block: Option<(usize, Block)>,
     found: Found,
     /// The names of the tools that gave evidence.
@@ -91,7 +91,7 @@ pub struct Paste {
     /// The last line, if it gave no evidence and so may be the first part of a wrapped one.
     unfinished: Option<Unfinished>,
     previous_width: usize,
-    /// Lines in a row that are a log's.
+    /// How many consecutive lines came from a log.
     log_lines: u64,
 }
 
@@ -102,9 +102,10 @@ struct Unfinished {
     counted: u64,
 }
 
-/// After so many, a line with syslog's prefix is not offered to the readers, which is many times as fast.
+/// After this many log lines, a line with a syslog prefix is not offered to the readers. That makes
+/// a log many times faster to read.
 const LOG_LINES_TO_TRUST: u64 = 64;
-/// No terminal or mail program wraps at less.
+/// No terminal or mail program wraps lines at fewer columns.
 const NARROWEST_WRAP: usize = 60;
 const LONGEST_REJOINED_BYTES: usize = 1 << 13;
 
@@ -123,7 +124,8 @@ impl Paste {
         self.found.sockets.keeps_all = true;
     }
 
-    /// Its files were saved at about one time, so a counter or a socket that comes twice is no sign of two moments.
+    /// For a bundle, whose files were saved at about the same time. A repeated counter or socket
+    /// then does not suggest two moments.
     pub fn expect_repeats(&mut self) {
         self.found.expects_repeats = true;
     }
@@ -138,7 +140,7 @@ impl Paste {
         self.found.snapshot.excerpts.pings.push(result);
     }
 
-    /// Takes a line as it was saved, which may hold several.
+    /// Takes a line as it was saved. Markup such as `<br>` may split it into several lines.
     pub fn feed(&mut self, raw: &str) {
         if self.log_lines >= LOG_LINES_TO_TRUST
             && let Some((moment, text)) = split_time(raw.trim_end_matches(['\r', '\n']))
@@ -235,7 +237,7 @@ impl Paste {
         true
     }
 
-    /// What follows is the output of this command.
+    /// Tells the readers that the output of this command follows.
     pub fn begin(&mut self, command: &str) {
         self.open_block = None;
         self.found.log.has_kernel_lines |=
@@ -278,7 +280,7 @@ impl Paste {
         self.found.snapshot.uptime = Some(uptime);
     }
 
-    /// Or what the text looks like, if it holds nothing to go by.
+    /// Returns the evidence. If there is none, the error says what the text looks like.
     pub fn finish(mut self) -> Known<Capture> {
         let has_kernel_lines = self.found.log.has_kernel_lines;
         let (kernel_log, program_errors) = std::mem::take(&mut self.found.log).finish();
@@ -294,15 +296,15 @@ impl Paste {
             }
             _ if !is_usable => {
                 let start = match self.first_not_understood {
-                    Some(line) => format!("it starts with '{line}'"),
+                    Some(line) => format!("its format is unknown (it starts with '{line}')"),
                     None if self.lines == 0 => "it is empty".into(),
                     None => {
                         "it has only headings, or log lines that are not about the network".into()
                     }
                 };
                 return Err(Missing::new(format!(
-                    "{start}. netdoc reads logs, the output of tools such as ss, netstat, nstat, ip, tc, \
-                     iptables and sysctl, files of /proc/net, and its own snapshots"
+                    "{start}. netdoc can read logs, files from /proc/net, its own snapshots, and \
+                     the output of tools such as ss, netstat, nstat, ip, tc, iptables and sysctl"
                 )));
             }
             _ => {}
@@ -327,8 +329,8 @@ impl Paste {
         if self.prompts.len() > 1 {
             let hosts = show::list(&self.prompts.iter().collect::<Vec<_>>());
             notes.push(format!(
-                "The prompts name {hosts}, but all is read as one host's. Give each host a --from \
-                 of its own."
+                "The shell prompts in the input name {hosts}, but netdoc reads all of it as one \
+                 host. Save each host's output in its own file, and give each with its own --from."
             ));
         }
         counters.finish(&mut now, &mut notes, expects_repeats || earlier.is_some());
@@ -344,11 +346,8 @@ impl Paste {
         let sockets = sockets.finish(&mut now, &mut notes, expects_repeats);
         if let Some(first) = self.first_not_understood {
             notes.push(format!(
-                "{} not understood, the first being '{first}'.",
-                match self.not_understood {
-                    1 => "1 line was".to_owned(),
-                    count => format!("{} lines were", show::count(count)),
-                }
+                "netdoc did not understand {} of the input. The first is '{first}'.",
+                show::plural(self.not_understood, "line")
             ));
         }
         let mut capture = Capture {

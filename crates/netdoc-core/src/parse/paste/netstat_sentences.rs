@@ -1,6 +1,7 @@
 //! The sentences of `netstat -s` in all their wordings: lower case, with `#` for the number.
 
-/// By section. Those with none are of the ICMP histograms, and count in or out by the heading before them.
+/// Each entry is (section, counter, sentence). Entries with no section belong to the ICMP
+/// histograms, whose heading says whether they count input or output.
 #[rustfmt::skip]
 pub(super) static SENTENCES: &[(&str, &str, &str)] = &[
     ("Ip", "InReceives", "# total packets received"),

@@ -11,13 +11,13 @@ const MOST_PATHS: usize = 100;
 /// The path that a reader is adding to.
 #[derive(Default)]
 pub(super) struct OpenPath {
-    /// From the command and the heading, for the path whose first row has not come yet.
+    /// What the command and the heading say about the next path, before its first row.
     pub(super) next: Path,
     index: Option<usize>,
 }
 
 impl OpenPath {
-    /// `protocols` has each flag that chooses one, as a letter and as a word.
+    /// `protocols` lists the flags that choose a protocol, each in its short and its long form.
     pub(super) fn begin(
         &mut self,
         command: &str,
@@ -61,7 +61,7 @@ impl OpenPath {
         found.snapshot.excerpts.paths.get_mut(self.index?)
     }
 
-    /// Adds the hop. A number that does not rise begins a new path.
+    /// Adds the hop. A hop number that does not increase begins a new path.
     pub(super) fn add_hop<'a>(
         &mut self,
         found: &'a mut Found,
@@ -131,7 +131,8 @@ pub(super) fn rejection(mark: &str, by: &Node) -> Option<Rejection> {
 }
 
 impl Path {
-    /// By the last hop so far. It stays unknown where names and addresses cannot be compared.
+    /// Decides from the last hop so far whether the target was reached. That stays unknown if a
+    /// name would have to be compared with an address.
     pub(super) fn note_arrival(&mut self) {
         let Some(last) = self.hops.last() else { return };
         let is_target = |node: &Node| self.target.as_ref()?.is(node);

@@ -2,7 +2,7 @@
 
 use crate::parse::log::{Moment, after_syslog_tag, split_time};
 
-/// More than a file's name, a line's number, a time and a tag together.
+/// Enough for a file name, a line number, a time and a tag together.
 const MOST_PREFIXES: usize = 5;
 
 #[derive(Clone, Copy)]
@@ -12,7 +12,8 @@ pub(super) struct Attempt<'a> {
     pub(super) moment: Option<Moment<'a>>,
 }
 
-/// A line as it is, and then with one more prefix taken off each time. A prefix may be a column of some tool.
+/// Yields the unchanged line, and then the line with one more prefix removed each time. What looks
+/// like a prefix may be a column of some tool.
 pub(super) struct Attempts<'a> {
     next: Option<Attempt<'a>>,
     left: usize,

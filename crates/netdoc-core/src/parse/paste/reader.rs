@@ -18,7 +18,7 @@ const MOST_RULES_IN_A_CHAIN: usize = 2000;
 const LONGEST_RULE_CHARS: usize = 200;
 
 pub struct Tool {
-    /// As a report lists it in `read_from`.
+    /// The name that a report lists in `read_from`.
     pub name: &'static str,
     /// The command that gives the most evidence.
     pub collect: &'static str,
@@ -31,7 +31,8 @@ pub struct Tool {
 pub(super) trait Reader {
     fn read(&mut self, line: &Line<'_>, found: &mut Found) -> Option<Claim>;
 
-    /// The output of this command follows. True opens this reader's block, for output without a heading.
+    /// Tells the reader that this command's output follows. Returning true opens the reader's
+    /// block, for output that has no heading.
     fn begin(&mut self, _command: &str, _found: &mut Found) -> bool {
         false
     }
@@ -55,13 +56,13 @@ pub(super) struct Line<'a> {
     pub(super) indent: usize,
     /// The open block, if it is this reader's.
     pub(super) block: Option<Block>,
-    /// Of the line before, for a reader that joins wrapped lines by itself.
+    /// The width of the previous line, for a reader that joins wrapped lines by itself.
     pub(super) previous_width: usize,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Block {
-    /// The least of its lines so far.
+    /// The smallest indentation of the block's lines so far.
     pub(super) indent: usize,
     pub(super) has_indented_lines: bool,
 }
@@ -136,9 +137,9 @@ impl Found {
         Some(Claim::Evidence)
     }
 
-    /// Gives the index of the socket, unless its details are known already.
+    /// Returns the index of the socket, or none if its details are already known.
     pub(super) fn keep_socket(&mut self, row: Row, listing: Listing) -> Option<usize> {
-        self.sockets.make_room(&mut self.snapshot);
+        self.sockets.summarise_if_full(&mut self.snapshot);
         self.sockets.keep(row, listing)
     }
 
@@ -160,7 +161,7 @@ impl Found {
 impl Chain {
     pub(super) fn add(&mut self, mut rule: FirewallRule) {
         rule.text = rule.text.chars().take(LONGEST_RULE_CHARS).collect();
-        // Only the others can be a finding, or explain one.
+        // Only a rule that drops or accepts, or a chain's first rule, needs its text for a finding.
         let matters = rule.discards() || rule.verdict == "ACCEPT" || self.rules.is_empty();
         if self.rules.len() < MOST_RULES_IN_A_CHAIN {
             self.rules.push(if matters {

@@ -47,7 +47,7 @@ const GERMAN_STATES: [(&str, State); 9] = [
 
 pub(super) struct Row {
     pub(super) socket: Socket,
-    /// An address or a port was a name that says nothing here.
+    /// Whether an address or a port was a name that netdoc cannot turn into a number.
     pub(super) has_names: bool,
 }
 
@@ -66,7 +66,7 @@ pub(super) fn state(word: &str) -> Option<State> {
     known.or_else(|| word.starts_with(char::is_uppercase).then(|| word.parse().ok())?)
 }
 
-/// The second value is whether all of it is known.
+/// The second value is whether both the address and the port are known.
 pub(super) fn endpoint(word: &str) -> Option<(SocketAddr, bool)> {
     // conntrack and firewall logs have `src=fd00::1`.
     let (host, port) = word.rsplit_once(':').filter(|_| !word.contains('='))?;

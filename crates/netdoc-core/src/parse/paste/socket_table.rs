@@ -10,7 +10,7 @@ use crate::evidence::snapshot::Snapshot;
 use crate::evidence::socket::{Protocol, Socket};
 use crate::util::units::show;
 
-/// A later one says more of a socket.
+/// The tool that listed a socket. Later variants give more details.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Listing {
     Lsof,
@@ -19,19 +19,19 @@ pub(super) enum Listing {
     Ss,
 }
 
-/// Listeners can share an address, so theirs has the inode too.
+/// Identifies a socket. Listeners can share an address, so their key includes the inode.
 type Place = (Protocol, SocketAddr, SocketAddr, u32);
 
-/// More are added to the summaries and forgotten, unless all are wanted.
+/// At this many, the sockets are added to the summaries and discarded, unless `keeps_all` is set.
 const MOST_KEPT: usize = 20_000;
-/// A UDP queue that is worth a look, though its buffer's size is not shown.
+/// A UDP receive queue this long is kept as evidence, even though its buffer size is not shown.
 const LONG_QUEUE_BYTES: u32 = 64 << 10;
 pub(super) const MOST_UDP_EXCERPTS: usize = 1000;
 
 #[derive(Default)]
 pub(super) struct SocketTable {
     pub(super) keeps_all: bool,
-    /// The hashes of the places of those that were forgotten, so that each is still counted once.
+    /// The hashed keys of the discarded sockets, so that each is still counted only once.
     summarised: FxHashSet<u64>,
     count: u64,
     lacks_states: bool,
@@ -44,7 +44,8 @@ pub(super) struct SocketTable {
 }
 
 impl SocketTable {
-    /// ss prints nothing for a socket without a timer, so only its other rows can show that it would have.
+    /// ss prints no timer field for a socket without a timer, so only the other rows show whether
+    /// this run prints timers.
     pub(super) fn end_run_of_ss(&mut self, has_timers: bool) {
         let first = std::mem::replace(&mut self.first_of_run, self.sockets.len());
         for (socket, listing) in self.sockets.iter_mut().zip(&self.listings).skip(first) {
@@ -52,7 +53,7 @@ impl SocketTable {
         }
     }
 
-    pub(super) fn make_room(&mut self, snapshot: &mut Snapshot) {
+    pub(super) fn summarise_if_full(&mut self, snapshot: &mut Snapshot) {
         if self.sockets.len() < MOST_KEPT || self.keeps_all {
             return;
         }
@@ -84,7 +85,7 @@ impl SocketTable {
         }
     }
 
-    /// Gives the index of the socket, unless its details are known already.
+    /// Returns the index of the socket, or none if its details are already known.
     pub(super) fn keep(
         &mut self,
         Row { mut socket, has_names }: Row,
@@ -137,18 +138,19 @@ impl SocketTable {
     ) -> Vec<Socket> {
         self.summarise(snapshot);
         notes.extend(self.has_names.then(|| {
-            "Some hosts or ports are names or are masked, and are shown as 0.0.0.0 or port 0. \
-             With -n, a tool prints no names."
+            "Some addresses or ports in the input are names or are masked, so netdoc shows them \
+             as 0.0.0.0 or port 0. Run the tool with -n to get numbers instead of names."
                 .into()
         }));
         notes.extend(self.lacks_states.then(|| {
-            "Some rows have no state, as when ss is asked for only one, and are shown as \
-             established. Paste the command's line too."
+            "Some rows have no state, so netdoc shows them as established. ss leaves out the \
+             state when it filters by one state. Paste the ss command together with its output."
                 .into()
         }));
         notes.extend((self.repeated > 0 && !expects_repeats).then(|| {
             format!(
-                "{} listed again, as by a second run or another host. Each is counted once.",
+                "The input repeats {}, perhaps from a second run or another host. netdoc counts \
+                 each socket once.",
                 show::plural(self.repeated, "socket")
             )
         }));

@@ -44,7 +44,7 @@ pub fn snmp(text: &str) -> Known<Counters> {
             }
         }
     }
-    some(counters)
+    non_empty(counters)
 }
 
 /// `snmp6`: a name and a value on each line.
@@ -55,7 +55,7 @@ pub fn snmp6(text: &str) -> Known<Counters> {
         }
         _ => malformed(number, "is not a name and a value"),
     });
-    some(counters.collect::<Known<_>>()?)
+    non_empty(counters.collect::<Known<_>>()?)
 }
 
 /// `softnet_stat`: hexadecimal, a row for each CPU, no header.
@@ -99,14 +99,14 @@ fn sum_columns<'a>(
             *counters.entry(name.clone()).or_default() += u64::from(value);
         }
     }
-    some(counters)
+    non_empty(counters)
 }
 
 fn decimal(line_number: usize, value: &str) -> Known<u64> {
-    value.parse().or_else(|_| malformed(line_number, format!("has '{value}' in place of a count")))
+    value.parse().or_else(|_| malformed(line_number, format!("has '{value}' instead of a number")))
 }
 
-fn some(counters: Counters) -> Known<Counters> {
+fn non_empty(counters: Counters) -> Known<Counters> {
     if counters.is_empty() { Err(Missing::new("it holds no counters")) } else { Ok(counters) }
 }
 

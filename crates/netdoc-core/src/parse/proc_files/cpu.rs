@@ -45,7 +45,7 @@ impl CpuFiles {
         Some(())
     }
 
-    /// Of softirqs or interrupts.
+    /// Reads the heading of /proc/softirqs or /proc/interrupts.
     pub(crate) fn table_heading(&mut self, line: &str) -> Option<()> {
         let cpus = line
             .split_whitespace()

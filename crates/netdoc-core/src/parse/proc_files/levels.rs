@@ -22,7 +22,7 @@ pub fn sockstat(text: &str) -> Known<Counters> {
     if levels.is_empty() { Err(Missing::new("it is empty")) } else { Ok(levels) }
 }
 
-/// In bytes, from its line of /proc/meminfo.
+/// The available memory in bytes, from the `MemAvailable` line of /proc/meminfo.
 pub fn available_memory(line: &str) -> Option<u64> {
     line.strip_prefix("MemAvailable:")?
         .trim_end_matches("kB")
@@ -39,7 +39,8 @@ pub fn file_limits(text: &str) -> Option<(u64, u64)> {
     Some((values.next()?.parse().ok()?, values.next()?.parse().unwrap_or(u64::MAX)))
 }
 
-/// From `/proc/PID/cgroup`. A container's process is below its runtime's unit, which does not set its limits.
+/// The systemd service of a process, from `/proc/PID/cgroup`. A container runtime's service is
+/// skipped, since it does not set the container's limits.
 pub fn systemd_unit(text: &str) -> Option<&str> {
     let mut units =
         text.lines().filter_map(|line| line.split_once(":/system.slice/")?.1.rsplit('/').next());

@@ -1,4 +1,5 @@
-//! Readers of the kernel's text files. They go by names, since columns move between versions.
+//! Readers of the kernel's text files. They find columns by name, since columns move between
+//! versions.
 
 mod counters;
 pub mod cpu;
@@ -12,7 +13,7 @@ pub use sockets::socket_row;
 
 use crate::{Known, Missing};
 
-/// Numbered lines with something on them, without a byte order mark or outer blanks.
+/// The non-empty lines with their numbers, trimmed and without a byte order mark.
 fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
     let text = text.trim_start_matches('\u{feff}');
     (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty())

@@ -1,4 +1,4 @@
-//! The frames of a recording's file. Each has a checksum, so a reader can pass over a damaged one.
+//! The frames of a recording file. Each has a checksum, so a reader can skip a damaged one.
 //!
 //! | Bytes | Field |
 //! |---|---|
@@ -15,7 +15,7 @@ const MAGIC: &[u8; 4] = b"NDRF";
 const HEADER_BYTES: usize = 34;
 const CHECKED_BYTES: usize = HEADER_BYTES - 4;
 pub(super) const VERSION: u8 = 1;
-/// A thousand namespaces take a tenth of it.
+/// A sample of a thousand namespaces is about a tenth of this size.
 pub(super) const LARGEST_SAMPLE_BYTES: usize = 256 << 20;
 
 #[derive(Debug, Clone, Copy)]
@@ -68,12 +68,12 @@ impl<'a> Frame<'a> {
     }
 }
 
-/// The whole frames, and the number of stretches between them that are none.
+/// Returns the valid frames, and the number of damaged byte ranges between them.
 pub(super) fn split(mut bytes: &[u8]) -> (Vec<Frame<'_>>, usize) {
-    // A file full of false beginnings would otherwise be checked to its end again and again.
-    const MOST_FALSE_BEGINNINGS: usize = 1000;
+    // Each bad header can cost a checksum over the rest of the file, so their number is limited.
+    const MOST_BAD_HEADERS: usize = 1000;
     let (mut frames, mut damaged, mut is_in_damage, mut tries) = (Vec::new(), 0, false, 0);
-    while !bytes.is_empty() && tries < MOST_FALSE_BEGINNINGS {
+    while !bytes.is_empty() && tries < MOST_BAD_HEADERS {
         let frame = Frame::at_start_of(bytes);
         damaged += usize::from(frame.is_none() && !is_in_damage);
         (is_in_damage, tries) = (frame.is_none(), tries + usize::from(frame.is_none()));

@@ -1,8 +1,10 @@
 //! One file of `netdoc record`: samples that follow each other without a gap.
 //!
-//! A sample is JSON, packed with the file's dictionary, which is the text of its first sample. That
-//! one has both of its snapshots. The others have only the later one, and lack sockets that were not
-//! read again. The dictionary is written several times, so that damage to one copy loses nothing.
+//! Each sample is JSON, compressed with the file's zstd dictionary. The dictionary is the text of
+//! the first sample, and is written several times so that damage to one copy loses nothing.
+//!
+//! The first sample holds both of its snapshots. Later samples hold only their second snapshot, and
+//! leave out the sockets if these were not read again.
 
 mod frame;
 
@@ -21,14 +23,17 @@ use crate::evidence::window::Window;
 use crate::{Known, Missing};
 use frame::{Frame, LARGEST_SAMPLE_BYTES, VERSION};
 
-const LEVEL: i32 = 6;
-/// Samples from one copy of the dictionary to the next.
+const ZSTD_LEVEL: i32 = 6;
+/// The number of samples between two copies of the dictionary.
 const DICTIONARY_EVERY: u64 = 64;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 struct Entry {
+    /// A number that is the same in all samples of one run of the recorder.
     run: u64,
+    /// What was measured in the recorder's own network namespace.
     window: stored::Window,
+    /// What was measured in each other network namespace. It is null without `--all-netns`.
     namespaces: Option<Vec<(Identity, stored::Window)>>,
 }
 
@@ -36,7 +41,8 @@ pub fn schema() -> schemars::Schema {
     schemars::schema_for!(Entry)
 }
 
-/// In microseconds since 1970. It covers the time after its start, up to and including its end.
+/// The time that a sample covers, in microseconds since 1970. It excludes the start and includes
+/// the end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Span {
     pub start_us: i64,
@@ -48,20 +54,20 @@ pub struct Sample {
     pub span: Span,
     /// The same for all samples of one run of the recorder.
     pub run: u64,
-    /// Without earlier snapshots, if the sample that has them is damaged.
+    /// Its windows have no earlier snapshot if the sample that holds it is damaged.
     pub capture: Capture,
 }
 
 /// Makes the bytes of one file.
 #[derive(Default)]
 pub struct Encoder {
-    /// With the frame of its dictionary.
-    packer: Option<(Compressor<'static>, Vec<u8>)>,
+    /// The compressor, and the frame that holds its dictionary.
+    compressor: Option<(Compressor<'static>, Vec<u8>)>,
     samples: u64,
 }
 
 impl Encoder {
-    /// What to append for this sample.
+    /// Returns the bytes to append to the file for this sample.
     pub fn encode(&mut self, Sample { span, run, capture }: &Sample) -> io::Result<Vec<u8>> {
         let is_first = self.samples == 0;
         let store = |window: &Window| {
@@ -93,16 +99,16 @@ impl Encoder {
             }
             .to_bytes()
         };
-        let (packer, dictionary) = match &mut self.packer {
+        let (compressor, dictionary) = match &mut self.compressor {
             Some(known) => known,
             none => none.insert((
-                Compressor::with_dictionary(LEVEL, &text)?,
-                frame(false, &zstd::bulk::compress(&text, LEVEL)?),
+                Compressor::with_dictionary(ZSTD_LEVEL, &text)?,
+                frame(false, &zstd::bulk::compress(&text, ZSTD_LEVEL)?),
             )),
         };
         let has_dictionary = is_first || self.samples % DICTIONARY_EVERY == 2;
         self.samples += 1;
-        let sample = frame(true, &packer.compress(&text)?);
+        let sample = frame(true, &compressor.compress(&text)?);
         Ok(if has_dictionary { [&dictionary[..], &sample].concat() } else { sample })
     }
 }
@@ -110,8 +116,8 @@ impl Encoder {
 /// Reads the bytes of one file.
 pub struct Decoder<'a> {
     samples: Vec<Frame<'a>>,
-    unpacker: Option<Decompressor<'static>>,
-    /// Stretches of bytes that are no frame, and frames that cannot be decoded.
+    decompressor: Option<Decompressor<'static>>,
+    /// How many byte ranges are not valid frames, plus how many frames cannot be decoded.
     pub damaged: usize,
 }
 
@@ -120,18 +126,20 @@ impl<'a> Decoder<'a> {
         let (frames, damaged) = frame::split(bytes);
         if let Some(Frame { version, .. }) = frames.iter().find(|frame| frame.version != VERSION) {
             return Err(Missing::new(format!(
-                "it is a recording of version {version}, and this netdoc reads version {VERSION}. Use a later release"
+                "it is a recording in format version {version}, but this netdoc reads version \
+                 {VERSION}. Use a later release of netdoc"
             )));
         }
         let (samples, dictionaries): (Vec<_>, Vec<_>) =
             frames.into_iter().partition(|frame| frame.is_sample);
-        let unpacker = dictionaries.iter().find_map(|frame| {
+        let decompressor = dictionaries.iter().find_map(|frame| {
             Decompressor::with_dictionary(&unpack(&mut Decompressor::new().ok()?, frame)?).ok()
         });
-        Ok(Self { samples, unpacker, damaged })
+        Ok(Self { samples, decompressor, damaged })
     }
 
-    /// The samples whose span is wanted, in order. The others are decoded only as far as those need them.
+    /// Visits the samples whose span is wanted, in order. Other samples are decoded only if a
+    /// wanted one depends on them.
     pub fn read(&mut self, is_wanted: impl Fn(Span) -> bool, mut each: impl FnMut(&Sample)) {
         let wanted =
             |frame: &Frame<'_>| is_wanted(Span { start_us: frame.start_us, end_us: frame.end_us });
@@ -162,7 +170,7 @@ impl<'a> Decoder<'a> {
 
     fn decode(&mut self, index: usize) -> Option<Sample> {
         let frame = self.samples[index];
-        let text = String::from_utf8(unpack(self.unpacker.as_mut()?, &frame)?).ok()?;
+        let text = String::from_utf8(unpack(self.decompressor.as_mut()?, &frame)?).ok()?;
         let entry: Entry = serde_json::from_str(&text).ok().filter(|_| has_sane_times(&text))?;
         let mut capture = Capture {
             namespaces: entry.namespaces.load(),
@@ -178,14 +186,14 @@ impl<'a> Decoder<'a> {
     }
 }
 
-fn unpack(unpacker: &mut Decompressor<'_>, frame: &Frame<'_>) -> Option<Vec<u8>> {
+fn unpack(decompressor: &mut Decompressor<'_>, frame: &Frame<'_>) -> Option<Vec<u8>> {
     let bytes = usize::try_from(frame.unpacked_bytes)
         .ok()
         .filter(|bytes| *bytes <= LARGEST_SAMPLE_BYTES)?;
-    unpacker.decompress(frame.payload, bytes).ok()
+    decompressor.decompress(frame.payload, bytes).ok()
 }
 
-/// Sums of larger ones would overflow.
+/// Rejects durations so large that adding them would overflow.
 fn has_sane_times(text: &str) -> bool {
     text.split(r#""secs":"#)
         .skip(1)
@@ -213,7 +221,7 @@ fn join_window(previous: Option<Snapshot>, window: &mut Window) {
     if window.now.sockets_age.is_some() && window.now.tcp.is_err() {
         window.now.reuse_sockets_of(earlier);
     }
-    // The same sockets twice would look as if nothing had moved.
+    // Comparing a reused socket list with itself would suggest that no data had moved.
     if window.now.sockets_age.or(earlier.sockets_age).is_some() {
         earlier.forget_sockets();
     }

@@ -28,7 +28,7 @@ impl Reader for Conntrack {
         if let &[name, number] = line.words
             && !name.contains('=')
         {
-            // Without the right to ask the kernel, it prints one counter on each line.
+            // Without the privilege to query the kernel, conntrack prints one counter on each line.
             let is_ours = name == "entries"
                 || line.is_in_block()
                     && name.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');

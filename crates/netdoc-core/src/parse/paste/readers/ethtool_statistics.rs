@@ -44,7 +44,7 @@ const MOST_NAMES: usize = 5000;
 struct Ethtool {
     /// The interface that the command named.
     card: Option<String>,
-    /// Of this run, with each queue's counters added up.
+    /// The counters of this run, summed over the queues.
     sums: Counters,
     /// vmxnet3 prints the same names again under a heading for each queue.
     has_queue_headings: bool,
@@ -90,7 +90,7 @@ impl Reader for Ethtool {
         } else if usual.is_none() && driver_stat(&name).is_none() || self.sums.len() >= MOST_NAMES {
             return Some(Claim::Evidence);
         }
-        // A counter that comes again is of a later run.
+        // A repeated counter belongs to a later run.
         if self.sums.insert(format!("seen {own_name}"), 0).is_some() && !self.has_queue_headings {
             self.sums = [(format!("seen {own_name}"), 0)].into();
         }

@@ -103,7 +103,7 @@ impl Mtr {
         Some(Claim::Evidence)
     }
 
-    /// The other addresses of a hop stand under it, and so do MPLS labels.
+    /// mtr prints a hop's other addresses and its MPLS labels on the lines below the hop.
     fn read_further_node(&mut self, line: &Line<'_>, found: &mut Found) -> Option<Claim> {
         let path = self.path.current(found)?;
         let start =

@@ -75,7 +75,7 @@ impl NetstatStatistics {
         }
     }
 
-    /// In a grepped fragment the heading is missing, or is of an earlier section.
+    /// In output filtered by grep, the heading is missing or belongs to an earlier section.
     fn full_name(&self, name: &str, is_under_heading: bool) -> Option<String> {
         let known: Vec<String> = ["TcpExt", "Tcp", "Udp", "IpExt", "Ip", "Icmp"]
             .iter()

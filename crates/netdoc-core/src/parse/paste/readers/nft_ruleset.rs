@@ -13,7 +13,7 @@ const FAMILIES: [&str; 6] = ["ip", "ip6", "inet", "bridge", "netdev", "arp"];
 struct Nft {
     table: String,
     chain: Option<String>,
-    /// Of braces.
+    /// How many braces are open.
     depth: usize,
 }
 

@@ -1,4 +1,4 @@
-//! As text or as JSON.
+//! The output of nstat, as text or as JSON.
 
 use crate::parse::paste::counter_table::{Source, is_full_name, value};
 use crate::parse::paste::prelude::*;
@@ -8,7 +8,7 @@ pub(crate) static TOOL: Tool =
 
 #[derive(Default)]
 struct Nstat {
-    /// So that a closing brace on a line of its own is known to be its own.
+    /// Whether the open block is JSON, so that a line with only a closing brace belongs to it.
     is_json: bool,
 }
 

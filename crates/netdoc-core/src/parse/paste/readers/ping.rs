@@ -8,7 +8,7 @@ pub(crate) static TOOL: Tool =
 const MARKS: [&str; 5] =
     ["icmp_seq=", ": seq=", " ping statistics ---", " packets transmitted", r#""type":"probe""#];
 const STARTS: [&str; 5] = ["PING ", "ping: ", "rtt min/", "round-trip min/", "^C"];
-/// For a caller that never takes them.
+/// Bounds the memory if the caller never takes the lines.
 const MOST_WAITING_LINES: usize = 100_000;
 
 struct Ping;

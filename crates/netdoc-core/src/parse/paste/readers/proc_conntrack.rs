@@ -1,4 +1,5 @@
-//! The other files in /proc/net/stat look the same, and their rows must not pass for `softnet_stat`.
+//! The other files in /proc/net/stat look the same, and their rows must not be mistaken for
+//! `softnet_stat`.
 
 use crate::parse::paste::counter_table::hex_columns;
 use crate::parse::paste::prelude::*;

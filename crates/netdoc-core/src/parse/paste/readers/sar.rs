@@ -48,7 +48,7 @@ impl Reader for Sar {
         let all = &mut found.snapshot.excerpts.rates;
         for (column, per_s) in self.columns[named..].iter().zip(rates) {
             let key = (interface.clone(), column.clone());
-            // The average only repeats the rows, unless it stands alone.
+            // The average only repeats the rows, so it is used only if there are no rows.
             if all.len() < MOST_RATES && (average.is_none() || !all.contains_key(&key)) {
                 let rate = all.entry(key).or_default();
                 (rate.sum, rate.samples, rate.highest) =

@@ -25,7 +25,8 @@ struct Ss {
     has_rows: bool,
     /// This run has shown that it prints timers.
     has_timers: bool,
-    /// What ss leaves out when it was asked for only one.
+    /// The protocol and the state from the command. ss omits each column when it filters by one
+    /// value.
     protocol: Option<Protocol>,
     state: Option<State>,
 }
@@ -109,7 +110,7 @@ impl Ss {
         let named = protocol_named(words.first()?).filter(|_| words[0].len() == 3);
         let words = &words[usize::from(named.is_some())..];
         let shown = socket_columns::state(words.first()?);
-        // With a protocol and no state it is netstat's, unless ss was asked for one state.
+        // A row with a protocol and no state is from netstat, unless ss was asked for one state.
         let told = shown.or(self.state);
         let has_no_peer = words.get(3).is_some_and(|peer| peer.ends_with(":*"));
         let likely = if has_no_peer { State::Listen } else { State::Established };
@@ -185,7 +186,8 @@ fn add_ss_details(socket: &mut Socket, text: &str) {
         text.split_whitespace().filter_map(|word| word.split_once(':')).collect();
     let find = |key: &str| pairs.iter().find(|(name, _)| *name == key).map(|(_, value)| *value);
     socket.inode = find("ino").and_then(|inode| inode.parse().ok()).unwrap_or(socket.inode);
-    // Without -o there is no timer, but only the timer for resends backs off while data is unacknowledged.
+    // Without -o, ss shows no timer. But only the retransmission timer backs off while data is
+    // unacknowledged.
     if let (None, Some(Ok(backoff)), Some(_)) =
         (socket.timer, find("backoff").map(str::parse), find("unacked"))
     {
@@ -194,7 +196,8 @@ fn add_ss_details(socket: &mut Socket, text: &str) {
         (socket.timer, socket.unanswered, socket.unseen.timer) =
             (Some((Timer::Retransmit, left.unwrap_or_default())), backoff, false);
     }
-    // ss leaves out zeros. Before it knew these fields, an absent idle time meant nothing.
+    // ss leaves out zeros. An old ss does not print these fields at all, so there a missing idle
+    // time does not mean zero.
     if find("mss").is_none()
         || ["segs_out", "segs_in", "lastsnd"].iter().all(|key| find(key).is_none())
     {

@@ -13,7 +13,7 @@ const UNNAMED: &str = "DEV";
 struct Tc {
     /// tc leaves the interface out when its command names it.
     dev: Option<String>,
-    /// It becomes evidence with its line of statistics.
+    /// The qdisc whose heading was just read. It is kept once its line of statistics follows.
     heading: Option<Qdisc>,
     latest_dev: String,
 }

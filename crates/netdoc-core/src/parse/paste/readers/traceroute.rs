@@ -19,7 +19,7 @@ const PROTOCOLS: [(char, &str, Protocol); 2] =
 #[derive(Default)]
 struct Traceroute {
     path: OpenPath,
-    /// For each probe of the last hop.
+    /// The round-trip time of each probe of the last hop.
     times: Vec<Option<Duration>>,
 }
 
@@ -54,7 +54,7 @@ impl Reader for Traceroute {
         let hop = path.hops.last_mut()?;
         row.nodes.into_iter().for_each(|node| hop.add_node(node));
         self.times.extend(row.times);
-        // It sends a hop's probes all at once.
+        // traceroute sends all the probes of a hop at once.
         let outcomes: Vec<Outcome> =
             self.times.iter().map(|time| (Duration::ZERO, time.is_some())).collect();
         let within =
