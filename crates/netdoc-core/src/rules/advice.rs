@@ -1,6 +1,6 @@
-//! Commands that raise a setting. None can lower it, even where its value is not known.
+//! Commands that raise a setting. They never lower it, even when its current value is unknown.
 
-/// A command that sets `key` to `wanted`. Without that, it doubles the value that the host has.
+/// A command that sets `key` to `wanted`. Without `wanted`, it doubles the current value.
 pub(super) fn raise(key: &str, wanted: Option<u64>) -> String {
     match wanted {
         Some(wanted) => format!("`sysctl -w {key}={wanted}`"),
@@ -8,7 +8,7 @@ pub(super) fn raise(key: &str, wanted: Option<u64>) -> String {
     }
 }
 
-/// Four times the value, so that the load can grow, and at least what is usual.
+/// Four times the value, so that the load can grow, and at least `usual`.
 pub(super) fn with_headroom(current: u64, usual: u64) -> u64 {
     current.saturating_mul(4).max(usual)
 }

@@ -19,9 +19,16 @@ pub(super) fn counter_lines(window: &Window, names: &[&str]) -> Vec<String> {
     names.iter().filter_map(line).collect()
 }
 
-/// `nginx[812]`, or what can be said without the name.
+/// `nginx[812]`, or "a process" if the owner is unknown.
 pub(super) fn who(owner: Option<&Owner>) -> String {
     owner.map_or_else(|| "a process".to_owned(), ToString::to_string)
+}
+
+/// How to see what a process is doing, in brackets. Empty if the process is unknown.
+pub(super) fn how_to_inspect(owner: Option<&Owner>) -> String {
+    owner
+        .map(|owner| format!(" (use `top -H -p {}` or a thread dump)", owner.pid))
+        .unwrap_or_default()
 }
 
 type Culprit<'a> = (Option<&'a Owner>, Service);
@@ -41,7 +48,7 @@ pub(super) fn by_culprit<'a, T>(
     groups
 }
 
-/// The socket's own drop counter, given where the earlier sample keeps that socket.
+/// The socket's own drop counter. `before` is the same socket in the earlier sample.
 pub(super) fn socket_drops(window: &Window, socket: &Socket, before: Option<&Socket>) -> Reading {
     let drops =
         |socket: &Socket| socket.memory.and_then(|memory| memory.drops).map_or(0, u64::from);
@@ -49,6 +56,23 @@ pub(super) fn socket_drops(window: &Window, socket: &Socket, before: Option<&Soc
     window.reading(drops(socket), |earlier| {
         (earlier.tcp.is_ok() || earlier.udp.is_ok()).then(|| before.map_or(0, drops))
     })
+}
+
+pub(super) fn total_drops_line(total: u64, noun: &str) -> String {
+    format!("the socket has dropped {} since it was opened", show::plural(total, noun))
+}
+
+/// Evidence from a socket's own drop counter. `noun` is what the socket drops.
+pub(super) fn drops_line(drops: Reading, noun: &str) -> String {
+    let now = match (drops.per_s(), drops.delta) {
+        (_, None) => String::new(),
+        (_, Some(0)) => ", but none during the sample".into(),
+        (Some(rate), _) => {
+            format!("; the rate during the sample was {} per second", show::number(rate))
+        }
+        (None, Some(rise)) => format!(", {} of them between the two samples", show::count(rise)),
+    };
+    total_drops_line(drops.total, noun) + &now
 }
 
 pub(super) fn driver_counters<'a>(

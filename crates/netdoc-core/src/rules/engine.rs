@@ -14,7 +14,7 @@ use crate::evidence::path::Path;
 use crate::evidence::probes::{LoadResult, PathMtu};
 use crate::finding::{Diagnosis, Skipped};
 
-/// Of one id. More would hide the other findings.
+/// The most findings with the same id that are shown. More would hide the other findings.
 const MOST_FINDINGS: usize = 5;
 
 /// A detector for a kind of evidence that is absent here is neither run nor listed as skipped.
@@ -22,7 +22,7 @@ const MOST_FINDINGS: usize = 5;
 pub struct Evidence<'a> {
     pub host: Option<&'a Window>,
     pub port_demand: Option<(&'a Budget, &'a Demand)>,
-    /// With what a planned number of connections needs of each.
+    /// Each limit, with the value that a planned number of connections needs.
     pub limits: Option<&'a [Limit]>,
     pub load: Option<&'a LoadResult>,
     pub path_mtu: Option<&'a PathMtu>,
@@ -87,7 +87,7 @@ pub fn diagnose<'a>(evidence: impl Into<Evidence<'a>>, command: Command) -> Diag
             if detector.commands().any(|each| each == command) {
                 shown.push(id);
                 if is_extra && place > 0 {
-                    // Its silence does not stand in for the rule's main evidence.
+                    // A log that shows nothing does not replace the rule's main evidence.
                     has_run |= has_found || outcome.is_ok() && is_paste;
                     reason = reason.filter(|_| !has_found);
                 } else {
@@ -113,7 +113,7 @@ pub fn diagnose<'a>(evidence: impl Into<Evidence<'a>>, command: Command) -> Diag
         side_effects::fold(window, &mut findings);
         for finding in &mut findings {
             if finding.id.rule().is_host_wide && window.now.is_of_namespace() {
-                let note = "these figures are the whole host's, not this namespace's alone";
+                let note = "these figures are for the whole host, not only for this namespace";
                 finding.evidence.push(note.into());
             }
         }
@@ -138,7 +138,10 @@ fn without_repeats(findings: Vec<Finding>) -> Vec<Finding> {
         } else if place == MOST_FINDINGS {
             let more = ids.iter().filter(|id| **id == finding.id).count() - MOST_FINDINGS;
             kept.push(finding.evidence((more > 0).then(|| {
-                format!("{} like this not shown", show::plural(more as u64, "more finding"))
+                format!(
+                    "netdoc left out {} of this kind",
+                    show::plural(more as u64, "more finding")
+                )
             })));
         }
     }

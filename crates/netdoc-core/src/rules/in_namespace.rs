@@ -6,7 +6,7 @@ use crate::evidence::containers::Identity;
 use crate::finding::Diagnosis;
 use crate::util::text::shell_word;
 
-/// They act on the namespace that they run in.
+/// These programs act on the network namespace that they run in.
 const PROGRAMS: [&str; 12] = [
     "conntrack",
     "curl",
@@ -21,7 +21,7 @@ const PROGRAMS: [&str; 12] = [
     "tc",
     "ping",
 ];
-/// The starts of the settings under `net.` that only the host has, or may write.
+/// Prefixes of the settings under `net.` that only the host has, or that only the host may write.
 const HOST_SETTINGS: [&str; 8] = [
     "net.ipv4.neigh.default.",
     "net.ipv4.tcp_max_orphans",
@@ -32,10 +32,10 @@ const HOST_SETTINGS: [&str; 8] = [
     "net.netfilter.nf_conntrack_max",
     "net.core.",
 ];
-/// After a command, these say that it is for another machine.
+/// If one of these follows a command in a fix, the command is meant for another machine.
 const ELSEWHERE: [&str; 4] = [" there", " on th", " on each ", " from "];
 
-/// For one of several namespaces. What the whole host shares is left to `of_host`.
+/// Diagnoses one of several namespaces. `of_host` has the findings about what the whole host shares.
 pub fn diagnose_other_namespace(
     identity: &Identity,
     window: &Window,
@@ -80,7 +80,7 @@ pub fn act_in_namespace(findings: &mut [Finding], path: &str) {
     }
 }
 
-/// None if it must stay as it is.
+/// None if the command must stay as it is.
 fn in_namespace(command: &str, path: &str) -> Option<String> {
     let (program, rest) = command.split_once(' ')?;
     let is_of_host = |word: &str| {

@@ -3,10 +3,10 @@
 use crate::evidence::tcp_summary::Tally;
 use crate::rules::prelude::*;
 
-/// Leaves time to act, yet above where a well-sized table runs.
+/// A table this full is nearly full. That leaves time to act, and a well-sized table stays below it.
 const NEAR: f64 = 0.9;
 
-/// A table's level against its limit, with the events that a full one causes.
+/// How full a table is, and how often it has refused an entry.
 pub(super) struct Table<'a> {
     pub(super) name: &'a str,
     /// The level and the limit.
@@ -15,7 +15,7 @@ pub(super) struct Table<'a> {
 }
 
 impl Table<'_> {
-    /// Skipped if the limit is hidden, unless the refusals speak for themselves.
+    /// The check is skipped if the limit is hidden and the kernel has counted too few refusals.
     pub(super) fn judge(&self, window: &Window) -> Known<Option<Finding>> {
         let name = self.name;
         let verdict = judge(self.refusals, Reading::default(), Tolerance::NONE);
@@ -41,13 +41,18 @@ impl Table<'_> {
         })
     }
 
-    pub(super) fn line(&self, unit: &str, key: &str) -> Option<String> {
+    /// Such as "the table holds 50 entries, and `nf_conntrack_max` is 50".
+    pub(super) fn line(&self, start: &str, unit: &str, limit_name: &str) -> Option<String> {
         self.fill.as_ref().ok().map(|&(level, limit)| {
-            format!("{} {unit} against {key} of {}", show::count(level), show::count(limit))
+            format!(
+                "{start} {} {unit}, and {limit_name} is {}",
+                show::count(level),
+                show::count(limit)
+            )
         })
     }
 
-    /// None if the limit is not known.
+    /// A higher limit to suggest. None if the current limit is not known.
     pub(super) fn raised(&self, at_least: u64) -> Option<u64> {
         let &(level, limit) = self.fill.as_ref().ok()?;
         Some(level.max(limit).saturating_mul(2).max(at_least))
@@ -56,7 +61,9 @@ impl Table<'_> {
 
 /// For `not_checked`: the level was judged, but the table may have been full a moment before.
 pub(super) fn refusals_unknown(window: &Window, counter: &str) -> Option<String> {
-    window.counter(counter).err().map(|missing| format!("only its level was checked: {missing}"))
+    window.counter(counter).err().map(|missing| {
+        format!("only the current usage was checked, and not earlier failures: {missing}")
+    })
 }
 
 /// Adds the services of this namespace that have the most of something.

@@ -6,7 +6,7 @@ use crate::evidence::tcp_summary::Listener;
 use crate::rules::culprit::socket_drops;
 use crate::rules::prelude::*;
 
-/// A listener, beside what the earlier sample says of it.
+/// A listener now, and the same listener in the earlier sample.
 pub(super) struct ListenerSamples<'a> {
     pub(super) now: &'a Listener,
     pub(super) before: Option<&'a Listener>,
@@ -39,43 +39,47 @@ impl ListenerSamples<'_> {
         window.interval().filter(|_| same && self.now.is_full())
     }
 
-    /// Who set the backlog, as evidence, and how to raise it.
+    /// A line of evidence that says what limits the backlog, and the fixes that raise it.
     pub(super) fn limit(&self, window: &Window) -> (String, Vec<String>) {
         const KEY: &str = "net.core.somaxconn";
         let backlog = u64::from(self.now.socket.send_q);
         let cap = window.now.sysctl::<u64>(KEY).ok();
         // A cap that leaves too little headroom is raised with the backlog.
-        let roomy_cap = cap.filter(|&cap| cap >= 2 * backlog);
-        let wanted = with_headroom(backlog, 4096).min(roomy_cap.unwrap_or(u64::MAX));
+        let sufficient_cap = cap.filter(|&cap| cap >= 2 * backlog);
+        let wanted = with_headroom(backlog, 4096).min(sufficient_cap.unwrap_or(u64::MAX));
         let in_program = format!(
-            "the application's backlog of {backlog} (its argument to listen()) to {wanted}, and restart it"
+            "the application's backlog of {backlog} (its argument to listen()) to {wanted}, and \
+             restart it"
         );
         let (evidence, fix) = match cap {
             Some(cap) if backlog == cap => (
-                format!("{KEY} caps the backlog at {cap}"),
+                format!("{KEY} limits the backlog to {cap}"),
                 format!(
-                    "{}, then restart the listener, which must ask for that much in listen()",
+                    "Run {}, then restart the program. It must also ask for a backlog of that \
+                     size in listen()",
                     raise(KEY, Some(wanted))
                 ),
             ),
             Some(cap) => (
                 if backlog < cap {
                     format!(
-                        "somaxconn is {cap}, so the limit is the application's backlog of {backlog}"
+                        "the limit comes from the application's backlog of {backlog}, and not \
+                         from somaxconn, which is {cap}"
                     )
                 } else {
                     format!(
-                        "its backlog is {backlog}, and somaxconn has since been lowered to {cap}"
+                        "the listener's backlog is {backlog}, and somaxconn has since been \
+                         lowered to {cap}"
                     )
                 },
-                match roomy_cap {
+                match sufficient_cap {
                     Some(_) => format!("Raise {in_program}"),
                     None => format!("Run {}. Then raise {in_program}", raise(KEY, Some(wanted))),
                 },
             ),
             None => (
-                format!("its backlog is {backlog}"),
-                format!("Raise {in_program}. Check first that {KEY} is at least that"),
+                format!("the listener's backlog is {backlog}"),
+                format!("Raise {in_program}. Check first that {KEY} is at least as large"),
             ),
         };
         let own = own_setting(self.now.socket.owner.as_ref(), Setting::Backlog, wanted);

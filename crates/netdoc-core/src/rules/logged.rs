@@ -7,7 +7,7 @@ use crate::rules::prelude::*;
 
 const MOST_LINES_SHOWN: usize = 5;
 
-/// The lines that have one of some messages. There is at least one.
+/// The log lines that match any of the wanted messages. There is at least one line.
 pub(super) struct Logged<'a> {
     pub(super) lines: Vec<&'a Occurrences>,
     is_pasted: bool,
@@ -44,7 +44,7 @@ impl<'a> Logged<'a> {
         self.lines.iter().map(|lines| Self { lines: vec![lines], ..*self })
     }
 
-    /// Of the most frequent line.
+    /// The details of the most frequent line.
     pub(super) fn details(&self) -> &'a Details {
         &self.lines[0].details
     }
@@ -71,7 +71,7 @@ impl<'a> Logged<'a> {
         (crate::util::text::shell_word(host.trim_matches(['[', ']'])).into(), port)
     }
 
-    /// `message` is what the lines say. The live host's log tells only of the past.
+    /// `message` is what the lines say. On a live host, a finding from the log is about the past.
     pub(super) fn finding(
         &self,
         severity: Severity,
@@ -97,7 +97,10 @@ impl<'a> Logged<'a> {
                 }
             });
             let more = (lines.suppressed > 0).then(|| {
-                format!("; its rate limit left out {} more", show::count(lines.suppressed))
+                format!(
+                    "; rate limiting kept {} more out of the log",
+                    show::count(lines.suppressed)
+                )
             });
             let times =
                 if lines.count == 1 { "once".into() } else { show::plural(lines.count, "time") };
@@ -116,12 +119,14 @@ impl<'a> Logged<'a> {
         Finding::new(severity, (!self.is_pasted).then_some(false), title)
             .evidence_lines(self.lines.iter().take(MOST_LINES_SHOWN).map(describe))
             .evidence(
-                (hidden > 0).then(|| format!("and {}", show::plural(hidden, "other such line"))),
+                (hidden > 0).then(|| {
+                    format!("the log has {} of this kind", show::plural(hidden, "more line"))
+                }),
             )
             .subjects(subjects)
     }
 
-    /// The same, where the lines' addresses are this host's own.
+    /// Like `finding`, for lines whose addresses are this host's own.
     pub(super) fn finding_about_local(
         &self,
         severity: Severity,
@@ -184,7 +189,7 @@ pub(super) fn merge(
                 }
             }
             None if window.now.from_text || extra.id.rule().is_host_wide => findings.push(extra),
-            // Inside a namespace, a line that nothing there confirms is probably of another.
+            // Inside a namespace, a line that no other evidence confirms is probably about another.
             None if window.now.is_of_namespace() => {}
             None => findings.push(
                 extra.evidence("the kernel's log covers all namespaces of this host".to_owned()),

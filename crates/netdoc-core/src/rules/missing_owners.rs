@@ -15,9 +15,9 @@ const LARGE_GROUP: u32 = 1000;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum MissingOwners {
-    /// A rule counts the sockets of each process.
+    /// All owners are needed, because a rule counts the sockets of each process.
     All,
-    /// Those of the sockets with these inodes.
+    /// Only the owners of the sockets with these inodes are needed.
     Of(BTreeSet<u32>),
 }
 

@@ -14,7 +14,7 @@ pub(super) enum Setting {
 }
 
 struct Program {
-    /// As the kernel has them, cut to 15 bytes.
+    /// As in `/proc/PID/comm`, which has at most 15 bytes.
     process_names: &'static [&'static str],
     settings: &'static [(Setting, &'static str)],
 }
@@ -25,38 +25,38 @@ const PROGRAMS: [Program; 7] = {
     [
         Program { process_names: &["nginx", "openresty"], settings: &[
             (Backlog, "In nginx, add `backlog={}` to the listen directive, and reload"),
-            (OpenFiles, "In nginx, set `worker_rlimit_nofile {};` and reload. worker_connections is a second limit"),
+            (OpenFiles, "In nginx, set `worker_rlimit_nofile {};` and reload. worker_connections is a separate limit that also applies"),
             (KeepaliveAsServer, "In nginx, add `so_keepalive={}s:{}s:` to the listen directive, and reload"),
-            (KeepaliveAsClient, "In nginx, set `proxy_socket_keepalive on;`, which uses the host's timing"),
+            (KeepaliveAsClient, "In nginx, set `proxy_socket_keepalive on;`, which uses the host's default TCP keepalive timing"),
             (ReuseConnections, "In nginx, add `keepalive 64;` to the upstream block, and `proxy_http_version 1.1;` and `proxy_set_header Connection \"\";` beside proxy_pass"),
             (UdpReceiveBuffer, "In nginx, add `rcvbuf={}` to the listen directive"),
         ] },
         Program { process_names: &["haproxy"], settings: &[
             (Backlog, "In HAProxy, set `backlog {}` in the frontend, and reload"),
-            (OpenFiles, "HAProxy sets its own limit from the global maxconn, so raise that, and the hard limit if it is lower"),
+            (OpenFiles, "In HAProxy, raise the global maxconn, from which HAProxy sets its own limit. Also raise the hard limit if it is lower"),
             (KeepaliveAsServer, "In HAProxy, set `option clitcpka`, `clitcpka-idle {}s` and `clitcpka-intvl {}s` in the frontend"),
             (KeepaliveAsClient, "In HAProxy, set `option srvtcpka`, `srvtcpka-idle {}s` and `srvtcpka-intvl {}s` in the backend"),
             (ReuseConnections, "In HAProxy's HTTP mode, set `http-reuse safe`, and remove option httpclose and option http-server-close"),
         ] },
         Program { process_names: &["redis-server", "valkey-server"], settings: &[
             (Backlog, "In Redis, set `tcp-backlog {}`, and restart"),
-            (OpenFiles, "Redis sets its own limit from maxclients when it starts, so raise that, and the hard limit if it is lower"),
+            (OpenFiles, "In Redis, raise maxclients, from which Redis sets its own limit when it starts. Also raise the hard limit if it is lower"),
             (KeepaliveAsServer, "In Redis, set `tcp-keepalive {}`"),
         ] },
         Program { process_names: &["postgres", "postmaster"], settings: &[
-            (Backlog, "PostgreSQL asks for about twice max_connections and has no other setting. A pooler such as PgBouncer absorbs bursts of connections"),
+            (Backlog, "PostgreSQL sets its backlog to about twice max_connections, and has no separate setting. Use a pooler such as PgBouncer for bursts of connections"),
             (KeepaliveAsServer, "In PostgreSQL, set `tcp_keepalives_idle = {}` and `tcp_keepalives_interval = {}`, and reload"),
             (KeepaliveAsClient, "In PostgreSQL, add `keepalives_idle={} keepalives_interval={}` to the connection string"),
         ] },
         Program { process_names: &["mysqld", "mariadbd"], settings: &[
             (Backlog, "In MySQL or MariaDB, set `back_log={}`, and restart"),
-            (OpenFiles, "In MySQL or MariaDB, set `open_files_limit={}`, and restart. Under systemd, LimitNOFILE caps it"),
+            (OpenFiles, "In MySQL or MariaDB, set `open_files_limit={}`, and restart. Under systemd, it cannot be higher than LimitNOFILE"),
         ] },
         Program { process_names: &["java"], settings: &[
-            (Backlog, "Java's default is 50. Set acceptCount in Tomcat, acceptQueueSize in Jetty or SO_BACKLOG in Netty to {}"),
+            (Backlog, "Java's default backlog is 50. Set acceptCount in Tomcat, acceptQueueSize in Jetty or SO_BACKLOG in Netty to {}"),
             (OpenFiles, "A JVM raises its soft limit to the hard one when it starts, so the hard limit is the one to change"),
-            (KeepaliveAsClient, "In a JDBC URL for PostgreSQL or MySQL, `tcpKeepAlive=true` turns it on, with the host's timing"),
-            (ReuseConnections, "In Java, share one HTTP client or connection pool, in place of making one for each request"),
+            (KeepaliveAsClient, "In a JDBC URL for PostgreSQL or MySQL, `tcpKeepAlive=true` turns on TCP keepalive, with the host's default timing"),
+            (ReuseConnections, "In Java, share one HTTP client or connection pool, instead of creating one for each request"),
         ] },
         // It holds the listeners of socket units.
         Program { process_names: &["systemd"], settings: &[
@@ -67,7 +67,7 @@ const PROGRAMS: [Program; 7] = {
     ]
 };
 
-/// How this process is told to use the value, if it is a well-known program.
+/// How to set the value in this process's configuration, if it is a well-known program.
 pub(super) fn own_setting(owner: Option<&Owner>, wanted: Setting, value: u64) -> Option<String> {
     let name = &*owner?.name;
     let program = PROGRAMS.iter().find(|program| program.process_names.contains(&name))?;

@@ -8,13 +8,13 @@ use crate::rules::prelude::*;
 /// A transfer at full speed fills its queues too, but they drain in milliseconds.
 const SLOW_DRAIN_S: f64 = 0.2;
 
-/// With one look at a socket, nothing must have moved for this long.
+/// With only one sample, a connection counts as slow if no data has moved for this long.
 pub(super) const NO_PROGRESS_FOR: Duration = Duration::from_millis(500);
 
-/// How fast a queue drains; unknown with one look at it.
+/// How fast a queue drains, in bytes per second. It is unknown with only one sample.
 pub(super) type Pace = Option<f64>;
 
-/// The bytes a second that left a queue between the samples, by a running count of them.
+/// The pace between the samples. `passed` gives the total of bytes that have left the queue.
 pub(super) fn pace(
     window: &Window,
     socket: &Socket,
@@ -34,16 +34,24 @@ pub(super) fn drains_slowly(queued: u32, bytes_per_s: f64) -> bool {
     clippy::cast_sign_loss,
     reason = "a rate of bytes, for show"
 )]
-pub(super) fn pace_line(verb: &str, sockets: &[(&Socket, Pace)]) -> Option<String> {
+pub(super) fn pace_line(subject_and_verb: &str, sockets: &[(&Socket, Pace)]) -> Option<String> {
     let total: f64 = sockets.iter().map(|(_, pace)| *pace).sum::<Option<f64>>()?;
     Some(if total == 0.0 {
-        format!("it {verb} nothing while sampling")
+        format!("{subject_and_verb} nothing during the sample")
     } else {
-        format!("it {verb} {}/s", show::bytes(total as u64))
+        format!("{subject_and_verb} {}/s", show::bytes(total as u64))
     })
 }
 
-pub(super) fn queued(sockets: &[(&Socket, Pace)], queue: fn(&Socket) -> u32) -> String {
+pub(super) fn queued_line(
+    state: &str,
+    sockets: &[(&Socket, Pace)],
+    queue: fn(&Socket) -> u32,
+) -> String {
     let bytes: u64 = sockets.iter().map(|(socket, _)| u64::from(queue(socket))).sum();
-    format!("{} on {}", show::bytes(bytes), show::plural(sockets.len() as u64, "connection"))
+    format!(
+        "{} of data is {state} on {}",
+        show::bytes(bytes),
+        show::plural(sockets.len() as u64, "connection")
+    )
 }

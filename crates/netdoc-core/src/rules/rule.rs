@@ -20,9 +20,9 @@ pub struct Rule {
     pub fires_when: &'static str,
     pub remedy: &'static str,
     pub(super) detectors: &'static [Detector],
-    /// The faults that it can be a side effect of. The first that explains it takes it in.
+    /// The faults that can cause this one. Its finding is merged into the first that explains it.
     pub(super) caused_by: &'static [(RuleId, Explains)],
-    /// The more serious faults that it can bring about. Such a finding takes it in, as its cause.
+    /// The more serious faults that this one can cause. Its finding is merged into such a finding.
     pub(super) leads_to: &'static [(RuleId, Explains)],
     /// Says which part of a host could not be checked, though the detector ran.
     pub(super) not_checked: Option<fn(&Window) -> Option<String>>,
@@ -30,15 +30,15 @@ pub struct Rule {
     pub(super) is_host_wide: bool,
     /// Where all namespaces are sampled, its evidence is read only once, for all of them.
     pub(super) is_read_once: bool,
-    /// Someone wants this fault, so its side effects do not make it more severe.
+    /// Someone set this fault up on purpose, so its side effects do not make it more severe.
     pub(super) is_deliberate: bool,
 }
 
 /// A way to find a fault, by the kind of evidence that it reads.
 pub(super) enum Detector {
-    /// With the commands that show it besides `doctor`.
+    /// Reads the host's samples. The list has the commands that show its findings besides `doctor`.
     Host(&'static [Command], fn(&Window) -> Known<Vec<Finding>>),
-    /// The same, for evidence that no paste has. On a paste it is neither run nor skipped.
+    /// Like `Host`, for evidence that no paste has. On a paste it is neither run nor skipped.
     Live(&'static [Command], fn(&Window) -> Known<Vec<Finding>>),
     /// For a rule that also has other detectors, a missing log does not make it skipped.
     KernelLog(&'static [Command], fn(&Window) -> Vec<Finding>),
@@ -118,7 +118,7 @@ impl Rule {
         is_deliberate: false,
     };
 
-    /// The faults whose findings can take its own in.
+    /// The faults into whose findings this rule's findings can be merged.
     pub(super) fn folds_into(&self) -> impl Iterator<Item = &(RuleId, Explains)> {
         self.caused_by.iter().chain(self.leads_to)
     }

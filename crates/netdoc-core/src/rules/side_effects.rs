@@ -17,7 +17,7 @@ pub(super) fn fold(window: &Window, findings: &mut Vec<Finding>) {
     }
 }
 
-/// A finding takes in its own side effects first, so that a whole chain ends up at its root.
+/// Merges a finding's own side effects into it first, so that a whole chain ends at its root cause.
 fn fold_into_causes(
     id: RuleId,
     window: &Window,
@@ -33,7 +33,7 @@ fn fold_into_causes(
         }
     }
     for effect in findings.extract_if(.., |finding| finding.id == id).collect::<Vec<_>>() {
-        // Only the past explains the past.
+        // A cause and its effect must both be in the past, or neither.
         let same_time =
             |cause: &Finding| (cause.active == Some(false)) == (effect.active == Some(false));
         let cause = id.rule().folds_into().find_map(|&(cause_id, explains)| {
@@ -65,7 +65,7 @@ fn absorb(cause: &mut Finding, effect: Finding) {
     }
 }
 
-/// Every subject of the effect goes with some subject of the cause.
+/// Whether every subject of the effect matches some subject of the cause.
 pub(super) fn covers(
     cause: &Finding,
     effect: &Finding,

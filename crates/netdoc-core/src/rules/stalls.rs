@@ -6,10 +6,10 @@ use crate::evidence::socket::{Socket, Timer};
 use crate::evidence::tcp_summary::{Suspicion, TcpSummary};
 use crate::rules::prelude::*;
 
-/// Two ticks of the kernel's clock, by which two of its times can differ.
+/// Two ticks of the kernel's clock. Two timestamps of the same moment can differ by this much.
 const SAME_MOMENT: Duration = Duration::from_millis(8);
 
-/// Timed out repeatedly, and acknowledged nothing between the samples.
+/// The connections that timed out repeatedly, and had nothing acknowledged between the samples.
 pub(super) fn stalled<'a>(window: &Window, summary: &'a TcpSummary) -> Vec<&'a Socket> {
     let acked = |socket: &Socket| socket.info.as_ref().and_then(|info| info.bytes_acked);
     let progressed = |socket: &Socket| {
@@ -35,12 +35,12 @@ pub(super) fn small_packets_pass(summary: &TcpSummary, socket: &Socket) -> Optio
     }
     let stuck_for = info.busy?;
     if info.sacked_segments > 0 {
-        Some("the peer confirmed a small segment that was sent after them")
+        Some("the peer acknowledged a small segment that was sent later")
     } else if summary.heard_from(socket.peer.ip()).is_some_and(|ago| ago + SAME_MOMENT < stuck_for)
     {
-        Some("another connection has heard from the same peer since")
+        Some("another connection has received packets from the same peer since the stall began")
     } else if info.since_ack_received <= stuck_for + info.rtt + SAME_MOMENT {
-        Some("the peer answered small packets up to the moment of the first full-size one")
+        Some("the peer answered small packets until the first full-size packet was sent")
     } else {
         None
     }
@@ -50,7 +50,7 @@ pub(super) fn stall_line(sockets: &[&Socket]) -> String {
     let bytes: u64 = sockets.iter().map(|socket| u64::from(socket.send_q)).sum();
     let timeouts = sockets.iter().map(|socket| socket.unanswered).max().unwrap_or(0);
     format!(
-        "{} stuck on {}, after up to {timeouts} timeouts in a row",
+        "{} of data is stuck on {}, after up to {timeouts} retransmission timeouts in a row",
         show::bytes(bytes),
         show::plural(sockets.len() as u64, "connection")
     )

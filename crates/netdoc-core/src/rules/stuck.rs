@@ -1,4 +1,4 @@
-//! Connects that this host keeps from being answered, as the rules word them.
+//! The evidence for connection attempts that get no answer because this host blocks them.
 
 use super::prelude::*;
 use super::side_effects::covers;
@@ -6,7 +6,7 @@ use crate::evidence::containers::StuckConnects;
 
 const MOST_SHOWN: usize = 5;
 
-/// `container web`, or this host's process.
+/// `the namespace web`, or the name of a process on this host.
 pub(super) fn origin_words(stuck: &StuckConnects) -> String {
     stuck.origin.as_ref().map_or_else(
         || who(stuck.owner.as_ref()),
@@ -22,8 +22,11 @@ impl Finding {
                 .as_ref()
                 .map(|origin| format!(" in {}", origin.name))
                 .unwrap_or_default();
-            let (count, who) = (show::plural(stuck.sockets, "connect"), who(stuck.owner.as_ref()));
-            format!("{who}{inside} has {count} from {} to {} waiting", stuck.source.ip(), stuck.to)
+            let (count, who) = (
+                show::plural(stuck.sockets, "unanswered connection attempt"),
+                who(stuck.owner.as_ref()),
+            );
+            format!("{who}{inside} has {count} from {} to {}", stuck.source.ip(), stuck.to)
         };
         let subject = |stuck: &&StuckConnects| Subject {
             local: Some((stuck.source.ip(), 0).into()),

@@ -4,26 +4,27 @@ use crate::rules::prelude::*;
 
 /// Fewer events than this since boot are normal, so they are not reported.
 const FEWEST_SINCE_BOOT: u64 = 10;
-/// From one capture, a share that no healthy host reaches.
+/// No healthy host reaches this share, so it is a warning even with only one sample.
 const LARGE_SHARE: f64 = 0.02;
-/// Users notice this much loss, and a few events cannot prove it.
+/// Users notice this much loss.
 const CRITICAL_SHARE: f64 = 0.1;
-
+/// Fewer events cannot prove a share.
 const FEWEST_FOR_CRITICAL: u64 = 20;
+
 /// How much of an event a healthy host may have.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Tolerance {
-    /// Between the two samples: this many, this fast and this share of the traffic is too much.
+    /// A fault is active if `events`, `per_s` and `share` are all reached between the two samples.
     pub(super) events: u64,
     pub(super) per_s: f64,
     pub(super) share: f64,
-    /// Since boot.
+    /// The share of all traffic since boot at which a past fault is reported.
     pub(super) past_share: f64,
     pub(super) worst: Severity,
 }
 
 impl Tolerance {
-    /// For what this host itself threw away: every one counts.
+    /// For packets that this host itself dropped, where every event counts.
     pub(super) const NONE: Self =
         Self { events: 1, per_s: 0.0, share: 0.0, past_share: 1e-4, worst: Severity::Critical };
     /// For what health checks, scans and restarts cause now and then.
@@ -35,14 +36,14 @@ impl Tolerance {
 pub(super) struct Verdict {
     pub(super) severity: Severity,
     pub(super) active: Option<bool>,
-    /// Of the traffic now if it is active, else of all since boot.
+    /// The share of the current traffic if the fault is active, else of all traffic since boot.
     pub(super) share: f64,
     is_share_known: bool,
     per_s: f64,
 }
 
 impl Verdict {
-    /// Takes the title for what goes on now, and the one for what has happened.
+    /// `present` is the title if the fault is active, and `past` is the title otherwise.
     pub(super) fn finding(self, present: impl Into<String>, past: impl Into<String>) -> Finding {
         let title = if self.active == Some(true) { present.into() } else { past.into() };
         Finding { per_s: self.per_s, ..Finding::new(self.severity, self.active, title) }
@@ -57,12 +58,12 @@ impl Verdict {
         if self.is_share_known {
             format!("that is {} of {traffic}", show::share(self.share))
         } else {
-            format!("the capture does not say what share of {traffic} that is")
+            format!("the input does not show what share of {traffic} that is")
         }
     }
 }
 
-/// `traffic` is what the events are a part of. None if there are too few to speak of.
+/// `traffic` is what the events are a part of. None if there are too few events to report.
 pub(super) fn judge(events: Reading, traffic: Reading, tolerance: Tolerance) -> Option<Verdict> {
     let share = |part: u64, whole: u64| part as f64 / whole.max(part).max(1) as f64;
     let (now, ever) = (share(events.rise(), traffic.rise()), share(events.total, traffic.total));

@@ -2,7 +2,9 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::analysis::check::ConnectCause;
+use crate::evidence::socket::Socket;
 use crate::evidence::tcp_summary::Listener;
+use crate::rules::culprit::how_to_inspect;
 use crate::rules::failed_connect::FailedConnect;
 use crate::rules::kernel_table::refusals_unknown;
 use crate::rules::listener_samples::{ListenerSamples, half_open_is_full, listener_samples};
@@ -11,11 +13,11 @@ use crate::rules::side_effects::same_process;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A listener's accept queue is full, so new connections wait or time out.",
-    fires_when: "The queue is over its backlog in both samples, or the listener's own drop \
-                 counter rises with ListenOverflows. If the same connections wait in both \
-                 samples, the accept loop has stopped.",
-    remedy: "Raise the application's backlog, or somaxconn if that is what caps it. Neither \
-             helps a loop that has stopped.",
+    fires_when: "The queue holds more connections than its backlog in both samples, or the \
+                 listener's own drop counter rises together with ListenOverflows. If the same \
+                 connections are waiting in both samples, the program has stopped accepting.",
+    remedy: "Raise the application's backlog, or net.core.somaxconn if that limits the backlog. \
+             Neither helps if the program has stopped accepting.",
     detectors: &[
         Detector::Host(&[Command::Drops, Command::Conns, Command::Load], on_host),
         Detector::Pasted(&[Command::Conns], without_backlogs),
@@ -29,8 +31,8 @@ pub(crate) static RULE: Rule = Rule {
 };
 
 const OVERFLOWS: &str = "TcpExtListenOverflows";
-/// In one capture, a wait that no working accept loop allows.
-const DEAD_AFTER: Duration = Duration::from_secs(5);
+/// If a connection has waited this long, a longer queue does not help.
+const LONG_WAIT: Duration = Duration::from_secs(5);
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let overflows = window.counter(OVERFLOWS).or_else(|missing| {
@@ -42,8 +44,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     for listener in &listeners {
         let stays_full = listener.now.is_full()
             && listener.before.map_or(window.earlier_tcp().is_none(), Listener::is_full);
-        // Its drop counter also counts a full half-open queue.
         let is_seen_once = window.earlier_tcp().is_none();
+        // A listener's drop counter also rises when its SYN queue is full.
         let overflowing = (listener.drops.is_rising() || is_seen_once && stays_full)
             && overflows.is_rising()
             && (listener.now.is_full() || !half_open_is_full(window, listener.now));
@@ -69,7 +71,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         if let Some(listener) = worst {
             let socket = &listener.now.socket;
             let (limit, raise) = listener.limit(window);
-            let dropped = show::count(listener.drops.total);
+            let dropped = show::plural(listener.drops.total, "packet");
             finding = finding.evidence(format!(
                 "{} on {} has dropped {dropped}",
                 who(socket.owner.as_ref()),
@@ -79,7 +81,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         }
         findings.push(finding.fix_if(
             worst.is_none(),
-            "Catch the listener while it happens: `netdoc doctor --watch` on that host",
+            "To find the listener, run `netdoc doctor --watch` on that host while the queue \
+             overflows",
         ));
     }
     Ok(findings)
@@ -101,41 +104,48 @@ fn full_accept_queue(
     let wait = listener.now.longest_wait;
     let severity =
         if overflowing || stopped.is_some() { Severity::Critical } else { Severity::Warning };
-    let finding = Finding::new(severity, overflowing.then_some(true).or(window.lasting()), title)
-        .evidence(format!("accept queue {} of {}", socket.recv_q, socket.send_q))
-        .evidence_lines(counter_lines(window, &[OVERFLOWS]))
-        .evidence(stopped.map(|time| format!("it accepted nothing in {}", show::duration(time))))
-        .evidence(
-            (!wait.is_zero())
-                .then(|| format!("the oldest connection has waited {}", show::duration(wait))),
-        )
-        .evidence(limit)
-        .subject(Subject::socket(socket));
-    let inspect = socket
-        .owner
-        .as_ref()
-        .map(|owner| format!(" (`top -H -p {}`, a thread dump)", owner.pid))
-        .unwrap_or_default();
+    let finding =
+        Finding::new(severity, overflowing.then_some(true).or(window.lasting()), title)
+            .evidence(queue_line(socket))
+            .evidence_lines(counter_lines(window, &[OVERFLOWS]))
+            .evidence(stopped.map(|time| {
+                format!("the program accepted no connection in {}", show::duration(time))
+            }))
+            .evidence((!wait.is_zero()).then(|| {
+                format!("the oldest connection in the queue has waited {}", show::duration(wait))
+            }))
+            .evidence(limit)
+            .subject(Subject::socket(socket));
+    let inspect = how_to_inspect(socket.owner.as_ref());
     if stopped.is_some() {
         finding.fix(format!(
-            "Its accept loop is dead or blocked, and no sysctl or larger backlog helps. Find what \
-             it waits for{inspect}, or restart it"
+            "Find what the program is waiting for{inspect}, or restart it. Its accept loop has \
+             ended or is blocked, so no sysctl or larger backlog helps"
         ))
-    } else if wait >= DEAD_AFTER {
+    } else if wait >= LONG_WAIT {
         finding.fix(format!(
-            "A longer queue would only add to that wait. Find why it accepts so slowly{inspect}, \
-             or add workers"
+            "Find why the program accepts so slowly{inspect}, or add workers. A larger backlog \
+             would only make clients wait longer"
         ))
     } else {
         finding
             .fixes(raise)
-            .fix("That absorbs bursts. If the queue stays full, a longer one only makes clients wait longer, and it needs more workers")
+            .fix(
+                "If the queue stays full, add workers. A larger backlog helps with bursts, but \
+                 under steady overload it only makes clients wait longer",
+            )
             .fix_if(
                 listener.before.is_none(),
-                "If it has stopped accepting, no backlog helps. One look at the sockets cannot \
-                 tell; `netdoc doctor` on that host can",
+                "Run `netdoc doctor` on that host to see whether the program has stopped \
+                 accepting, which a single sample cannot show. If it has, a larger backlog does \
+                 not help",
             )
     }
+}
+
+fn queue_line(listener: &Socket) -> String {
+    let waiting = show::plural(listener.recv_q, "connection");
+    format!("the accept queue holds {waiting}, and its limit is {}", show::count(listener.send_q))
 }
 
 fn process_is_out_of_files(_: &Window, cause: &Finding, effect: &Finding) -> bool {
@@ -145,7 +155,7 @@ fn process_is_out_of_files(_: &Window, cause: &Finding, effect: &Finding) -> boo
 /// netstat shows the queue but not its limit. A full queue holds one more than the backlog.
 fn without_backlogs(window: &Window) -> Option<Vec<Finding>> {
     const SMALL_BACKLOGS: [u32; 4] = [5, 10, 16, 32];
-    /// A program that keeps up has none waiting.
+    /// A program that accepts fast enough has an empty queue.
     const LONG_QUEUE: u32 = 50;
     let listeners =
         &window.now.tcp.as_ref().ok().filter(|summary| summary.unseen.backlog)?.services.listeners;
@@ -159,10 +169,20 @@ fn without_backlogs(window: &Window) -> Option<Vec<Finding>> {
             socket.local
         );
         let finding = Finding::new(Severity::Warning, None, title)
-            .evidence(format!("{} wait to be accepted; the listing does not show the limit", show::plural(socket.recv_q, "connection")))
+            .evidence(format!(
+                "the accept queue holds {}, and the listing does not show its limit",
+                show::plural(socket.recv_q, "connection")
+            ))
             .subject(Subject::socket(socket))
-            .fix("`ss -ltn` shows the limit as Send-Q. If the number stays the same, the program has stopped accepting: find what it waits for, or restart it")
-            .fix("If it only falls behind in bursts, raise its backlog, and net.core.somaxconn if that caps it");
+            .fix(
+                "Run `ss -ltn`, which shows the limit as Send-Q. If the number of waiting \
+                 connections stays the same, the program has stopped accepting: find what it is \
+                 waiting for, or restart it",
+            )
+            .fix(
+                "If the queue fills only in bursts, raise the program's backlog. Also raise \
+                 net.core.somaxconn if that limits the backlog",
+            );
         is_long(socket.recv_q).then_some(finding)
     };
     Some(listeners.iter().filter_map(finding).collect::<Vec<_>>())
@@ -172,9 +192,18 @@ fn without_backlogs(window: &Window) -> Option<Vec<Finding>> {
 fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
     let ConnectCause::QueueFull(side, socket) = failed.cause else { return None };
     let finding = failed
-        .finding(format!("the accept queue of {} on {} is full, so the kernel drops new connections", who(socket.owner.as_ref()), socket.local))
-        .evidence(format!("accept queue {} of {}", socket.recv_q, socket.send_q))
+        .finding(format!(
+            "the accept queue of {} on {} is full, so the kernel drops new connections",
+            who(socket.owner.as_ref()),
+            socket.local
+        ))
+        .evidence(queue_line(socket))
         .subject(Subject::socket(socket))
-        .fix(format!("If it has stopped accepting, find what it waits for, or restart it. If it only falls behind, it needs a larger backlog or more workers. {} tells which it is", failed.command(side, "netdoc doctor")));
+        .fix(format!(
+            "If the program has stopped accepting, find what it is waiting for, or restart it. \
+             If it is only too slow, raise its backlog or add workers. {} shows which is the \
+             case",
+            failed.command(side, "netdoc doctor")
+        ));
     Some(finding)
 }

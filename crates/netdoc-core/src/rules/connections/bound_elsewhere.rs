@@ -4,8 +4,10 @@ use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The service listens on the port, but on another address.",
-    fires_when: "A connect to this machine is refused, and each listener on that port has another address.",
-    remedy: "Connect to the address that it listens on, or have it listen on this one too.",
+    fires_when: "A connection to this machine is refused, and every listener on that port is \
+                 bound to a different address.",
+    remedy: "Connect to the address that the service listens on, or make it listen on this \
+             address too.",
     detectors: &[Detector::Connect(in_connect)],
     ..Rule::DEFAULT
 };
@@ -31,11 +33,15 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
             format!("only programs on {} can reach a loopback address", failed.place(side))
         }))
         .evidence(is_other_family.then(|| {
-            format!("it does not take {} connections", if to.is_ipv4() { "IPv4" } else { "IPv6" })
+            format!(
+                "the program does not accept {} connections",
+                if to.is_ipv4() { "IPv4" } else { "IPv6" }
+            )
         }))
         .subjects(listeners.iter().map(Subject::socket))
         .fix(format!(
-            "In its configuration, add {} to the addresses that it listens on, and restart it{}",
+            "In the program's configuration, add {} to the addresses that it listens on, and \
+             restart it{}",
             to.ip(),
             if is_private {
                 ". Other hosts can then reach it, so check first that it asks for a password"

@@ -6,9 +6,10 @@ use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A process does not close connections that its peers have closed.",
-    fires_when: "It holds eight or more idle sockets in CLOSE_WAIT, or three for ten minutes. \
-                 No counter shows this.",
-    remedy: "Fix the program; no sysctl ends CLOSE_WAIT. A restart frees them.",
+    fires_when: "A process holds eight or more idle sockets in CLOSE_WAIT, or it holds three and \
+                 the oldest has waited ten minutes. No kernel counter shows this fault.",
+    remedy: "Fix the program, because no sysctl removes sockets in CLOSE_WAIT. Until then, a \
+             restart frees them.",
     detectors: &[
         Detector::Host(&[Command::Conns], on_host),
         Detector::Pasted(&[], in_state_counts),
@@ -17,11 +18,11 @@ pub(crate) static RULE: Rule = Rule {
     ..Rule::DEFAULT
 };
 
-/// A client's pool keeps a few that the server has closed, until it next picks them.
+/// A healthy connection pool keeps a few sockets in `CLOSE_WAIT` until it next uses them.
 const FEWEST_LEAKED: u32 = 8;
-/// So many at one moment are no coincidence, however young they are.
+/// This many at one moment are a leak, however briefly they have waited.
 const LEAKED_IN_ONE_SAMPLE: u32 = 30;
-/// No pool leaves them this long.
+/// A healthy pool does not keep this many for this long.
 const LEAKED_FOR_LONG: (u32, Duration) = (3, Duration::from_mins(10));
 
 pub(in crate::rules) fn is_leak(window: &Window, tally: &Tally) -> bool {
@@ -34,7 +35,7 @@ pub(in crate::rules) fn is_leak(window: &Window, tally: &Tally) -> bool {
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let summary = window.now.tcp_showing(|unseen| unseen.state)?;
     let groups = summary.groups();
-    // Without a process, the service is the best guess at who is the same culprit.
+    // Sockets whose process is unknown are grouped by their service.
     let culprit = |service: Service, tally: &Tally| {
         (tally.close_wait > 0).then(|| tally.owner.clone().ok_or(service))
     };
@@ -57,20 +58,25 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             format!("{}{doubt} does not close connections that its peers have closed", who(owner));
         let finding = Finding::new(Severity::Warning, window.ongoing(), title)
             .evidence_lines(parts.iter().take(3).map(|(group, part)| {
-                format!("{} in CLOSE_WAIT {}", show::count(part.close_wait), group.service)
+                let sockets = show::plural(part.close_wait, "connection");
+                format!("it has {sockets} in CLOSE_WAIT {}", group.service)
             }))
             .evidence((!summary.unseen.details).then(|| {
-                format!("the oldest has waited {}", show::duration(tally.longest_close_wait))
+                format!(
+                    "the oldest of them has waited {}",
+                    show::duration(tally.longest_close_wait)
+                )
             }))
             .subjects(parts.iter().map(|(group, _)| Subject::service(group.service, owner)))
             .fix(CLOSE_THEM)
-            .fix("A restart frees them for now");
+            .fix("Until then, restart the program to free the sockets");
         findings.push(finding);
     }
     Ok(findings)
 }
 
-const CLOSE_THEM: &str = "The program must close a socket once a read returns 0, on its error paths too. No sysctl ends CLOSE_WAIT";
+const CLOSE_THEM: &str = "Change the program to close a socket once a read returns 0, also on \
+                          its error paths. No sysctl removes sockets in CLOSE_WAIT";
 
 fn in_state_counts(window: &Window) -> Option<Vec<Finding>> {
     let counts = &window.now.excerpts;
@@ -78,15 +84,14 @@ fn in_state_counts(window: &Window) -> Option<Vec<Finding>> {
         (counts.sockets_in(State::CloseWait)?, counts.sockets_in(State::Established));
     let is_leak = waiting >= LEAKED_IN_ONE_SAMPLE.into()
         && waiting.saturating_mul(10) >= established.unwrap_or(0);
-    let beside =
-        established.map(|count| format!(", beside {} that are established", show::count(count)));
+    let beside = established.map(|count| format!(", and {} established", show::count(count)));
     let finding = Finding::new(
         Severity::Warning,
         None,
         "some process probably does not close connections that its peers have closed",
     )
     .evidence(format!(
-        "{} in CLOSE_WAIT{}",
+        "the host has {} in CLOSE_WAIT{}",
         show::plural(waiting, "socket"),
         beside.unwrap_or_default()
     ))

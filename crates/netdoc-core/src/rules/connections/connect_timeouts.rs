@@ -1,8 +1,10 @@
+use std::net::IpAddr;
+
 use crate::analysis::check::ConnectCause;
 use crate::analysis::check::Side;
 use crate::analysis::pcap::Kind;
 use crate::evidence::check::Ending;
-use crate::evidence::routing::InterfaceKind;
+use crate::evidence::routing::{InterfaceKind, Route};
 use crate::evidence::tcp_summary::{Service, Tally};
 use crate::rules::failed_connect::FailedConnect;
 use crate::rules::pcap_incidents::ServiceIncidents;
@@ -13,13 +15,13 @@ use crate::rules::side_effects::{
 use crate::rules::stuck::same_peer;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "Our SYNs get no answer.",
-    fires_when: "Connects to one peer have had to resend their SYN, or several were given up \
-                 unanswered while sampling. \
-                 Or a program logs it. \
-                 In a check: nothing answers, and no cause is found on this host.",
-    remedy: "Ping the peer. If it answers, look for a firewall that drops, or a full queue at \
-             its listener.",
+    cause: "Outgoing connection attempts get no answer to their SYN.",
+    fires_when: "Connection attempts to one peer have had to resend their SYN, or several were \
+                 given up unanswered during the sample. It also fires when a program's log shows \
+                 a connect timeout. In `netdoc check`, it fires when nothing answers and no \
+                 cause is found on this host.",
+    remedy: "Ping the peer. If it answers, look for a firewall that drops the SYN, or for a full \
+             queue at the peer's listener.",
     detectors: &[
         Detector::Host(&[Command::Drops, Command::Conns], on_host),
         Detector::Pcap(in_pcap),
@@ -38,9 +40,9 @@ pub(crate) static RULE: Rule = Rule {
     ..Rule::DEFAULT
 };
 
-/// Racing IPv6 against IPv4, and cancelled requests, abandon a connect now and then.
+/// Happy Eyeballs and cancelled requests abandon a few connects on any host.
 const FEWEST_ABANDONED: u32 = 3;
-/// Beside connections that work, a smaller share of resent SYNs is ordinary loss.
+/// Of the working connections. If fewer connects resend their SYN, that is ordinary packet loss.
 const RETRYING_SHARE: f64 = 0.1;
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
@@ -58,7 +60,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let judge_peer =
         |(service, tally): (Service, Tally)| {
             let closed = window.closed(service).unwrap_or_default();
-            // A connect that its program gave up on is not a failed attempt; one that ICMP ended is.
+            // TcpAttemptFails counts connects that ICMP ended, but not those that were abandoned.
             let abandoned = Some(closed.unanswered).filter(|&count| {
                 count >= FEWEST_ABANDONED
                     && count > closed.connections / 10
@@ -74,36 +76,39 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                 let severity = if working == 0 { Severity::Critical } else { Severity::Warning };
                 let peer = service.address();
                 Finding::new(
-                    severity,
-                    window.ongoing(),
-                    format!("connects{from} {service} get no answer"),
+                severity,
+                window.ongoing(),
+                format!("connection attempts{from} {service} get no answer"),
+            )
+            .evidence(retrying.then(|| {
+                format!(
+                    "the kernel has resent the SYN up to {} for {} in progress",
+                    show::plural(tally.most_syn_retries, "time"),
+                    show::plural(tally.syn_retrying, "attempt")
                 )
-                .evidence(retrying.then(|| {
-                    format!(
-                        "{} waiting, with the SYN resent up to {}",
-                        show::plural(tally.syn_retrying, "connect"),
-                        show::plural(tally.most_syn_retries, "time")
-                    )
-                }))
-                .evidence(abandoned.map(|count| {
-                    format!("{} given up while sampling", show::plural(count, "connect"))
-                }))
-                .evidence((working > 0).then(|| {
-                    format!("{} to it did get through", show::plural(working, "connection"))
-                }))
-                .subject(Subject::service(service, tally.owner.as_ref()))
-                .fix(format!(
-                    "If `netdoc ping {}` gets no answer either, the host is down or cut off",
-                    peer.ip()
-                ))
-                .fix(format!(
-                    "If it does, a firewall drops port {}, or that listener's queue is full: run \
-                     `netdoc doctor` there",
-                    peer.port()
-                ))
-                .fix(format!(
-                    "`netdoc check {peer}` finds the rule or the hop where the SYN is lost"
-                ))
+            }))
+            .evidence(abandoned.map(|count| {
+                format!(
+                    "{} were given up unanswered during the sample",
+                    show::plural(count, "attempt")
+                )
+            }))
+            .evidence((working > 0).then(|| {
+                format!("{} to the same peer succeeded", show::plural(working, "connection"))
+            }))
+            .subject(Subject::service(service, tally.owner.as_ref()))
+            .fix(format!(
+                "Run `netdoc ping {}`. If that gets no answer either, the peer is down or \
+                 unreachable",
+                peer.ip()
+            ))
+            .fix(format!(
+                "If ping works, a firewall drops packets to port {}, or the listener's queue is \
+                 full. Run `netdoc doctor` on the peer",
+                peer.port()
+            ))
+            .fix(format!("Run `netdoc check {peer}` to find the firewall rule or the hop where \
+                          the SYN is lost"))
             })
         };
     Ok(peers.into_iter().filter_map(judge_peer).collect())
@@ -114,51 +119,65 @@ fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
     let title =
         format!("{} to {} got no answer to several SYNs", found.connections(), found.server());
     Some(found.finding(true, title).fix(
-        "capture at the server. If the SYNs arrive, `netdoc drops --trace` there tells a firewall \
-         from a full queue",
+        "Capture at the server. If the SYNs arrive, `netdoc drops --trace` there shows whether a \
+         firewall or a full queue drops them",
     ))
 }
 
 fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     let logged = program_errors(window, &[ProgramError::ConnectTimeout])?;
     let (host, port) = logged.host_and_port();
-    let title = format!("connects{} have timed out", logged.addresses_after("to"));
-    Some(vec![logged.finding(Severity::Warning, title, "a timeout of a connect").fix(format!("A firewall drops them, the host is down, or its accept queue is full. `netdoc ping --tcp {port} {host}` shows whether it goes on, and `netdoc doctor` there shows a full queue"))])
+    let title = format!("connection attempts{} have timed out", logged.addresses_after("to"));
+    Some(vec![logged.finding(Severity::Warning, title, "a connect timeout").fix(format!(
+        "Run `netdoc ping --tcp {port} {host}` to see whether they still time out. Either a \
+         firewall drops them, the server is down, or its accept queue is full. `netdoc doctor` \
+         on the server shows a full queue"
+    ))])
+}
+
+/// How far the probes got along the path.
+fn path_line(last_hop: Option<(usize, IpAddr)>, route: Option<&Route>) -> String {
+    match (last_hop, route.and_then(|route| route.gateway)) {
+        (Some((number, router)), _) => {
+            format!("the last hop that answered a SYN to this port is {router}, hop {number}")
+        }
+        (None, Some(gateway)) => {
+            format!(
+                "no router answered a probe, not even the gateway {gateway}. Routers may also be \
+                 set not to answer"
+            )
+        }
+        (None, None) if route.is_some_and(|route| route.kind == InterfaceKind::Tunnel) => {
+            "nothing answered through the tunnel".to_owned()
+        }
+        (None, None) => "the route has no gateway, and no hop answered".to_owned(),
+    }
+}
+
+fn lacks_nat(side: &Side<'_>) -> bool {
+    side.view.is_routed_through
+        && side.view.firewall.source_nat.is_none()
+        && side.view.firewall.unread.is_empty()
 }
 
 fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
     let ConnectCause::NoAnswer = failed.cause else { return None };
     let (attempt, to) = (failed.attempt, failed.final_destination());
     if let Ending::Other(_) = attempt.ending {
-        return Some(failed.finding(format!("the connect to {} fails", failed.to())).fix(format!(
-            "{} looks for a limit of this host that explains it",
-            failed.check.command("netdoc doctor")
-        )));
+        return Some(failed.finding(format!("the connection to {} fails", failed.to())).fix(
+            format!(
+                "Run {} to look for a limit on this host that explains the error",
+                failed.check.command("netdoc doctor")
+            ),
+        ));
     }
     let (found, port) = (&attempt.investigation, to.port());
     let last_hop =
         found.hops.iter().enumerate().rev().find_map(|(index, hop)| Some((index + 1, (*hop)?)));
     let route = attempt.usable_route();
     let is_local = attempt.sides().any(|side| side.view.local_destination.is_some());
-    let path = match (last_hop, route.and_then(|route| route.gateway)) {
-        _ if is_local => None,
-        (Some((number, router)), _) => {
-            Some(format!("the last hop that answered a SYN to this port is {router}, hop {number}"))
-        }
-        (None, Some(gateway)) => Some(format!(
-            "no router answered a probe, not even the gateway {gateway}. Routers may also be set not to answer"
-        )),
-        (None, None) if route.is_some_and(|route| route.kind == InterfaceKind::Tunnel) => {
-            Some("nothing answered through the tunnel".to_owned())
-        }
-        (None, None) => Some("no router lies between, and no hop answered".to_owned()),
-    };
+    let path = (!is_local).then(|| path_line(last_hop, route));
     let (accepted, tried) = found.later_connects;
-    let lacks_nat = |side: &Side<'_>| {
-        side.view.is_routed_through
-            && side.view.firewall.source_nat.is_none()
-            && side.view.firewall.unread.is_empty()
-    };
     let without_nat = route.and_then(|route| route.source).filter(|_| {
         attempt.sides().any(|side| lacks_nat(&side)) && found.answers_ping != Some(true)
     });
@@ -171,21 +190,71 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
         .filter(|route| route.kind == InterfaceKind::Tunnel && is_all_silent)
         .map(|route| &route.interface);
     let finding = failed
-        .finding(if accepted > 0 { format!("some connects to {} get no answer", failed.to()) } else { format!("{} does not answer", failed.to()) })
-        .evidence((accepted > 0).then(|| format!("{accepted} of {tried} further connects were accepted")))
+        .finding(if accepted > 0 {
+            format!("some connection attempts to {} get no answer", failed.to())
+        } else {
+            format!("{} does not answer", failed.to())
+        })
+        .evidence(
+            (accepted > 0).then(|| format!("{accepted} of {tried} further attempts succeeded")),
+        )
         .evidence(path)
-        .evidence(found.answers_ping.filter(|_| !is_local).map(|answers| format!("{} {}", failed.to().ip(), if answers { "answers ping" } else { "does not answer ping either" })))
-        .evidence(route.and_then(|route| Some(format!("it leaves by {}, in {}", route.interface, route.policy.as_ref()?))))
-        .evidence(without_nat.map(|source| format!("the host forwards it without source NAT, so the server needs a route back to {source}")))
-        .evidence(translated.map(|rule| format!("{rule} changes its source address, so the reply must find its way back to the new one")))
+        .evidence(found.answers_ping.filter(|_| !is_local).map(|answers| {
+            let result = if answers { "answers ping" } else { "does not answer ping either" };
+            format!("{} {result}", failed.to().ip())
+        }))
+        .evidence(route.and_then(|route| {
+            Some(format!(
+                "the SYN leaves through {}, by a route in {}",
+                route.interface,
+                route.policy.as_ref()?
+            ))
+        }))
+        .evidence(without_nat.map(|source| {
+            format!(
+                "the host forwards the SYN without source NAT, so the server needs a route back \
+                 to {source}"
+            )
+        }))
+        .evidence(translated.map(|rule| {
+            format!(
+                "{rule} changes the source address, so the server needs a route back to the new \
+                 address"
+            )
+        }))
         .subjects(last_hop.map(|(_, router)| Subject::peer((router, 0).into())));
-    let after = last_hop.map_or("on the way".into(), |(_, router)| format!("at or after {router}"));
-    let there = format!("`netdoc check {to}` on the server names its own rule or queue");
+    let after =
+        last_hop.map_or("on the path".into(), |(_, router)| format!("at or after {router}"));
+    let on_server = format!(
+        "`netdoc check {to}` on the server shows whether its own firewall or queue is the cause"
+    );
     Some(match found.answers_ping {
-        _ if accepted > 0 => finding.fix(format!("Packets are lost, one of several paths or servers is down, or the listener's queue is often full. {} measures how many fail", failed.check.command(&format!("netdoc ping --tcp {} {}", failed.to().port(), failed.to().ip())))),
-        _ if is_local => finding.fix(format!("The address is on this machine, so the SYN or its reply is dropped here. {} shows where", failed.check.command("netdoc drops --trace"))),
-        _ if tunnel.is_some() => finding.fix(format!("Check first that the VPN or tunnel on {} is connected. If it is, the host is down or a firewall drops the packets", tunnel?)),
-        Some(true) => finding.fix(format!("The host is up, so a firewall {after} drops port {port}, or the listener's queue is full. Check security groups too. {there}")),
-        _ => finding.fix(format!("The host is down, a firewall {after} drops the packets, or the reply has no route back. If the host is up, {there}")),
+        _ if accepted > 0 => finding.fix(format!(
+            "Run {} to measure how many attempts fail. Either packets are lost, one of several \
+             paths or servers is down, or the listener's queue is often full",
+            failed.check.command(&format!(
+                "netdoc ping --tcp {} {}",
+                failed.to().port(),
+                failed.to().ip()
+            ))
+        )),
+        _ if is_local => finding.fix(format!(
+            "Run {} to see where the SYN or its reply is dropped. The address is on this \
+             machine, so the drop happens here",
+            failed.check.command("netdoc drops --trace")
+        )),
+        _ if tunnel.is_some() => finding.fix(format!(
+            "Check first that the VPN or tunnel on {} is connected. If it is, the server is down \
+             or a firewall drops the packets",
+            tunnel?
+        )),
+        Some(true) => finding.fix(format!(
+            "The host is up, so look for a firewall {after} that drops port {port}, or for a \
+             full queue at the listener. Check security groups too. {on_server}"
+        )),
+        _ => finding.fix(format!(
+            "Check whether the host is down, a firewall {after} drops the packets, or the reply \
+             has no route back. If the host is up, {on_server}"
+        )),
     })
 }

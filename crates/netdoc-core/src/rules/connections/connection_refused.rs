@@ -7,13 +7,13 @@ use crate::rules::prelude::*;
 use crate::rules::side_effects::behind_that_neighbour;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "Our connects are refused.",
-    fires_when: "Handshakes fail more than once a second, not counting timeouts and incoming \
-                 ones. The peer comes from the sockets that closed; the process is gone too \
-                 soon to be seen. \
-                 Or a program logs it. \
-                 In a check: the answer to the SYN is a reset.",
-    remedy: "Start the service, correct its address, or remove the firewall rule that rejects.",
+    cause: "Outgoing connection attempts are refused.",
+    fires_when: "Outgoing handshakes fail more than once per second, not counting timeouts. \
+                 netdoc learns the peer from the sockets that closed, but they close too soon to \
+                 show their process. It also fires when a program's log shows a refused \
+                 connection. In `netdoc check`, it fires when the answer to the SYN is a reset.",
+    remedy: "Start the service, correct its address, or remove the firewall rule that rejects \
+             the connections.",
     detectors: &[
         Detector::Host(&[Command::Drops], on_host),
         Detector::Load(in_load),
@@ -56,25 +56,31 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let (present, past) =
         if is_refusal { ("are refused", "have been refused") } else { ("fail", "have failed") };
     let finding = verdict
-        .finding(format!("connects{whereto} {present}"), format!("connects from this host {past}"))
-        .evidence((!is_refusal).then(|| "without the TcpExt counters, refusals cannot be told from timeouts and incoming resets".to_owned()))
-        .evidence_lines(counter_lines(window, &["TcpAttemptFails"]))
-        .evidence(verdict.share_of("our connects"))
-        .evidence_lines(
-            peers
-                .iter()
-                .map(|(service, count)| format!("{} failed {service}", show::count(*count))),
+        .finding(
+            format!("connection attempts{whereto} {present}"),
+            format!("connection attempts from this host {past}"),
         )
+        .evidence((!is_refusal).then(|| {
+            "the TcpExt counters are missing, so this count may also include timeouts and \
+             incoming handshakes that were reset"
+                .to_owned()
+        }))
+        .evidence_lines(counter_lines(window, &["TcpAttemptFails"]))
+        .evidence(verdict.share_of("outgoing connection attempts"))
+        .evidence_lines(peers.iter().map(|(service, count)| {
+            format!("{} {service} failed", show::plural(*count, "attempt"))
+        }))
         .evidence(by_icmp.then(|| {
-            "ICMP errors come about as often, so a router or a firewall may be the one that refuses"
+            "ICMP errors arrive about as often, so a router or a firewall may be refusing the \
+             connections"
                 .to_owned()
         }))
         .subjects(peers.iter().map(|(service, _)| Subject::service(*service, None)))
         .fix(
-            "Check on the peer that the service runs and listens on that address: `netdoc conns \
-             --state listen -p`",
+            "Check that the service runs and listens on that address: run `netdoc conns --state \
+             listen -p` on the peer",
         )
-        .fix("If it does, look for a firewall rule that rejects");
+        .fix("If the service does listen, look for a firewall rule that rejects the connections");
     Ok(vec![finding])
 }
 
@@ -82,20 +88,20 @@ fn in_load(load: &LoadResult) -> Option<Finding> {
     let (target, count) = load.refused?;
     let title = format!("{target} refused {}", show::plural(count, "connection"));
     let remedy = match load.http {
-        Some(_) => "check that the server runs and listens on that address".into(),
-        None => format!("run `netdoc load --listen {}` there", target.port()),
+        Some(_) => "Check that the server runs and listens on that address".into(),
+        None => format!("Run `netdoc load --listen {}` on the server", target.port()),
     };
     let finding =
         Finding::new(Severity::Critical, Some(true), title).subject(Subject::peer(target));
-    Some(finding.fix(format!("{remedy}, or look for a firewall that rejects")))
+    Some(finding.fix(format!("{remedy}, or look for a firewall rule that rejects the connections")))
 }
 
 fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
     let Kind::Refused = found.kind else { return None };
     let title = format!("{} refused {}", found.server(), found.connections());
     Some(found.finding(true, title).fix(
-        "check that the service runs and listens on that address, with `netdoc conns --state \
-         listen -p` there",
+        "Check that the service runs and listens on that address: run `netdoc conns --state \
+         listen -p` on the server",
     ))
 }
 
@@ -103,10 +109,28 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     let logged = program_errors(window, &[ProgramError::Refused])?;
     let (host, port) = logged.host_and_port();
     let title = format!(
-        "connects{} were refused, so probably nothing listens there",
+        "connection attempts{} were refused, so probably nothing listens there",
         logged.addresses_after("to")
     );
-    Some(vec![logged.finding(Severity::Warning, title, "'connection refused'").fix(format!("On {host}, check that the service runs and listens on that address: `netdoc conns --state listen --port {port} -p`. A firewall that rejects gives the same error")).fix_if(host == "::1" || host == "localhost", "localhost may mean ::1, while the service listens only on 127.0.0.1").fix_if(["::1", "localhost", "127.0.0.1"].contains(&&*host), "In a container, that address is the container itself")])
+    Some(vec![
+        logged
+            .finding(Severity::Warning, title, "'connection refused'")
+            .fix(format!(
+                "On {host}, check that the service runs and listens on that address: `netdoc \
+                 conns --state listen --port {port} -p`. A firewall rule that rejects the \
+                 connection gives the same error"
+            ))
+            .fix_if(
+                host == "::1" || host == "localhost",
+                "Check whether localhost resolves to ::1 while the service listens only on \
+                 127.0.0.1",
+            )
+            .fix_if(
+                ["::1", "localhost", "127.0.0.1"].contains(&&*host),
+                "If the program runs in a container, that address is the container itself and \
+                 not the host",
+            ),
+    ])
 }
 
 fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
@@ -121,17 +145,35 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
             "nothing listens on that address and port, or a firewall answers with a reset"
                 .to_owned(),
         );
-        return Some(finding.fix(format!("Check the port, and that the service runs. `netdoc check {to}` on the server shows whether it listens on another address")));
+        return Some(finding.fix(format!(
+            "Check the port, and that the service runs. `netdoc check {to}` on the server shows \
+             whether it listens on another address"
+        )));
     };
     let place = failed.place(side);
     Some(match side.view.serving_listener() {
         Some(listener) => failed
-            .finding(format!("{} refuses the connection, though {} listens on {}", failed.to(), who(listener.owner.as_ref()), listener.local))
+            .finding(format!(
+                "{} refuses the connection, though {} listens on {}",
+                failed.to(),
+                who(listener.owner.as_ref()),
+                listener.local
+            ))
             .subject(Subject::socket(listener))
-            .fix("The listener may be bound to one interface, or a firewall rule may answer with a reset"),
+            .fix(
+                "Check whether the listener is bound to one interface, or a firewall rule \
+                 answers with a reset",
+            ),
         None => failed
             .finding(format!("nothing listens on port {} of {place}", to.port()))
-            .fix(format!("Start the service, or correct the port. {} lists the listeners", failed.command(side, "netdoc conns --state listen -p")))
-            .fix_if(to.ip().is_loopback() && failed.check.namespace.is_some(), "In a container, that address is the container itself. To reach the host or another container, use its address"),
+            .fix(format!(
+                "Start the service, or correct the port. {} lists the listeners",
+                failed.command(side, "netdoc conns --state listen -p")
+            ))
+            .fix_if(
+                to.ip().is_loopback() && failed.check.namespace.is_some(),
+                "In a container, that address is the container itself. To reach the host or \
+                 another container, use its address",
+            ),
     })
 }

@@ -6,11 +6,11 @@ use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A process with sockets in this namespace is at or near its limit of open files.",
-    fires_when: "Its open descriptors are 90% of its soft RLIMIT_NOFILE or more. No counter \
-                 shows this. \
-                 Or a log says that there are too many open files.",
-    remedy: "Raise the limit with prlimit, and in its unit file. Check first that it is not \
-             leaking.",
+    fires_when: "The number of open file descriptors is at least 90% of the process's soft \
+                 RLIMIT_NOFILE. No kernel counter shows this fault. It also fires when a log \
+                 says that there are too many open files.",
+    remedy: "Check first that the process is not leaking descriptors. Then raise the limit with \
+             prlimit, and in the process's systemd unit.",
     detectors: &[
         Detector::Host(&[], on_host),
         Detector::Load(in_load),
@@ -58,18 +58,19 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             format!("{owner} is {how} its limit of {} open files", show::count(soft)),
         )
         .evidence(format!(
-            "{} open; the soft limit is {soft} and the hard limit {hard}",
-            show::count(open)
+            "it has {} open; its soft limit is {soft}, and its hard limit is {hard}",
+            show::plural(open, "file")
         ))
         .subjects(if own.is_empty() { vec![Subject::process(Some(owner))] } else { own })
         .fix_if(
             wanted > soft,
             format!(
-                "Without a restart: `prlimit --pid {} --nofile={wanted}:{}`{}",
+                "Raise the limit without a restart: `prlimit --pid {} --nofile={wanted}:{}`{}",
                 owner.pid,
                 hard.max(wanted),
                 if soft <= MOST_FOR_SELECT && wanted > MOST_FOR_SELECT {
-                    ". Do not do this to a program that uses select(), which fails past 1,024 files"
+                    ". Do not do this to a program that uses select(), which fails with more \
+                     than 1,024 files"
                 } else {
                     ""
                 }
@@ -77,15 +78,21 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         )
         .fix_if(
             wanted <= soft,
-            format!("fs.nr_open is {wanted} and caps the limit: raise it first"),
+            format!(
+                "Raise fs.nr_open first. It is {wanted}, and no process can have a higher limit"
+            ),
         )
         .fixes(own_setting(Some(owner), Setting::OpenFiles, wanted))
         .fix(match &process.systemd_unit {
             Some(unit) => format!(
-                "To keep it after a restart, run `systemctl edit {}` and add `LimitNOFILE={wanted}` under [Service]",
+                "To keep the new limit after a restart, run `systemctl edit {}` and add \
+                 `LimitNOFILE={wanted}` under [Service]",
                 shell_word(unit)
             ),
-            None => format!("To keep it after a restart, set `ulimit -n {wanted}` where it is started, or LimitNOFILE in its systemd unit"),
+            None => format!(
+                "To keep the new limit after a restart, set `ulimit -n {wanted}` where the \
+                 program is started, or set LimitNOFILE in its systemd unit"
+            ),
         });
         Some(finding)
     };
@@ -113,7 +120,8 @@ fn unseen_processes(window: &Window) -> Option<String> {
         ),
         _ => (ownerless > 0).then(|| {
             format!(
-                "other users' processes hold {}; run as root, with CAP_SYS_PTRACE, to check and name them",
+                "other users' processes hold {}; run as root, with CAP_SYS_PTRACE, to check and \
+                 name them",
                 show::plural(ownerless, "socket")
             )
         }),
@@ -132,7 +140,10 @@ fn in_load(load: &LoadResult) -> Option<Finding> {
     };
     let finding = Finding::new(Severity::Critical, Some(true), title)
         .evidence(format!("opening a socket failed with EMFILE, in {processes}"));
-    Some(finding.fix("Raise `ulimit -n`, or leave --processes to netdoc"))
+    Some(finding.fix(
+        "Raise `ulimit -n`, or leave out --processes so that netdoc chooses the number of \
+         processes",
+    ))
 }
 
 fn leak_fills_the_table(window: &Window, cause: &Finding, effect: &Finding) -> bool {
@@ -154,10 +165,24 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     let of_process = program_errors(window, &[ProgramError::OutOfFiles]).map(|logged| {
         let owner = logged.details().owner.as_ref();
         let pid = owner.map_or("PID".into(), |owner| owner.pid.to_string());
-        logged.finding(Severity::Warning, format!("{} has reached its limit on open files", who(owner)), "'too many open files'")
-            .fix(format!("`netdoc doctor` on that host, or `ls -l /proc/{pid}/fd`, shows whether it leaks them. A higher limit only delays a leak"))
-            .fix(format!("If the load is real, see the limit with `prlimit --nofile --pid {pid}`, and raise it where the program starts: `ulimit -n`, or LimitNOFILE in its systemd unit"))
-            .fixes(owner.filter(|owner| &*owner.name == "nginx").map(|_| "In nginx, worker_rlimit_nofile sets it. It should be at least twice worker_connections".into()))
+        logged
+            .finding(
+                Severity::Warning,
+                format!("{} has reached its limit on open files", who(owner)),
+                "'too many open files'",
+            )
+            .fix(format!(
+                "Check whether the program leaks files, with `netdoc doctor` on that host or `ls \
+                 -l /proc/{pid}/fd`. If it does, a higher limit only delays the failure"
+            ))
+            .fix(format!(
+                "If the program needs that many files, see its limit with `prlimit --nofile \
+                 --pid {pid}`, and raise it where the program starts: `ulimit -n`, or \
+                 LimitNOFILE in its systemd unit"
+            ))
+            .fixes(owner.filter(|owner| &*owner.name == "nginx").map(|_| {
+                "In nginx, set worker_rlimit_nofile to at least twice worker_connections".into()
+            }))
     });
     let of_host = program_errors(window, &[ProgramError::SystemOutOfFiles])
         .map(|logged| whole_host(&logged, "'too many open files in system'"));
@@ -180,7 +205,8 @@ fn whole_host(logged: &Logged<'_>, message: &str) -> Finding {
             message,
         )
         .fix(format!(
-            "Find the process that holds them with `netdoc doctor`. If the load is real: {}",
+            "Run `netdoc doctor` to find the process that holds the files. If the workload needs \
+             that many, run {}",
             raise("fs.file-max", None)
         ))
 }

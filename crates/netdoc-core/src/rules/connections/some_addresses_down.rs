@@ -5,8 +5,10 @@ use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A name has several addresses, and some of them fail.",
-    fires_when: "One accepts the connection and another does not. It is info for a refusal by ::1 or 127.0.0.1, which costs no time. A family that this host has no address of is left out.",
-    remedy: "Repair those addresses, or take them out of DNS.",
+    fires_when: "One address accepts the connection and another does not. If only ::1 or \
+                 127.0.0.1 refuses, the severity is info, because that causes no delay. IPv4 or \
+                 IPv6 addresses are ignored if this host has no address of that family.",
+    remedy: "Repair the failing addresses, or remove them from DNS.",
     detectors: &[Detector::Check(in_check)],
     ..Rule::DEFAULT
 };
@@ -15,7 +17,7 @@ fn in_check(check: &Check) -> Known<Vec<Finding>> {
     Ok(failing_addresses(check).into_iter().collect())
 }
 
-/// Programs pass over such an address at once, as on every host without IPv6.
+/// Programs skip such an address at once. This is normal on a host without IPv6.
 fn is_of_unused_family(attempt: &Attempt) -> bool {
     let no_route = attempt.route.as_ref().ok().and_then(|route| route.as_ref().err());
     attempt.ending == Ending::NoRoute
@@ -28,16 +30,16 @@ fn failing_addresses(check: &Check) -> Option<Finding> {
         .iter()
         .filter(|attempt| !attempt.is_connected() && !is_of_unused_family(attempt))
         .collect();
-    let telling =
+    let clearest =
         attempts.get(check.visit.most_telling_failure()?).filter(|_| !failed.is_empty())?;
     let (name, cause) =
-        (&check.name.as_ref()?.name, FailedConnect::new(check, telling).explained()?);
+        (&check.name.as_ref()?.name, FailedConnect::new(check, clearest).explained()?);
     let family = |attempt: &Attempt| if attempt.to.is_ipv4() { "IPv4" } else { "IPv6" };
     let title = if attempts
         .iter()
-        .all(|attempt| attempt.is_connected() != (family(attempt) == family(telling)))
+        .all(|attempt| attempt.is_connected() != (family(attempt) == family(clearest)))
     {
-        format!("{name} works over {}, but not over {}", family(working), family(telling))
+        format!("{name} works over {}, but not over {}", family(working), family(clearest))
     } else {
         format!(
             "{} of the {} addresses of {name} {}",
@@ -49,12 +51,12 @@ fn failing_addresses(check: &Check) -> Option<Finding> {
     let is_harmless = failed
         .iter()
         .all(|attempt| attempt.to.ip().is_loopback() && attempt.ending == Ending::Reset);
-    let effect = if matches!(telling.ending, Ending::Silence | Ending::NeverSent) {
-        "a program that tries such an address first waits for its timeout"
+    let effect = if matches!(clearest.ending, Ending::Silence | Ending::NeverSent) {
+        "a program that tries a failing address first has to wait for a timeout"
     } else {
         "a program that tries only one address can fail"
     };
-    let others = failed.iter().filter(|attempt| attempt.to != telling.to).take(4);
+    let others = failed.iter().filter(|attempt| attempt.to != clearest.to).take(4);
     let finding = Finding::new(
         if is_harmless { Severity::Info } else { Severity::Warning },
         Some(true),
@@ -68,7 +70,10 @@ fn failing_addresses(check: &Check) -> Option<Finding> {
     .fixes(cause.fix)
     .fix_if(
         !is_harmless,
-        format!("If {} is no longer in use, remove it from the records of {name}", telling.to.ip()),
+        format!(
+            "If {} is no longer in use, remove it from the DNS records of {name}",
+            clearest.to.ip()
+        ),
     );
     Some(finding)
 }

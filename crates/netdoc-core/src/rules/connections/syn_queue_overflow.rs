@@ -1,15 +1,17 @@
 use crate::evidence::socket::State;
 use crate::evidence::tcp_summary::Listener;
+use crate::rules::culprit::drops_line;
 use crate::rules::listener_samples::{at_syn_backlog, half_open_is_full, listener_samples};
 use crate::rules::prelude::*;
 use crate::rules::side_effects::same_local;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "A listener has too many half-open connections.",
-    fires_when: "They reach its backlog, or three quarters of tcp_max_syn_backlog with \
-                 cookies off; or the kernel counts a full queue. \
-                 Or the kernel logs possible SYN flooding.",
-    remedy: "Keep SYN cookies on. Then look for a flood, or a broken way back to the clients.",
+    cause: "A listener's SYN queue is full: it has too many half-open connections.",
+    fires_when: "The half-open connections reach the listener's backlog, or three quarters of \
+                 tcp_max_syn_backlog when SYN cookies are off. It also fires when the kernel \
+                 counts a full SYN queue, or logs possible SYN flooding.",
+    remedy: "Keep SYN cookies on. Then check whether this is a SYN flood, or whether replies \
+             fail to reach the clients.",
     detectors: &[
         Detector::Host(&[Command::Drops, Command::Conns, Command::Load], on_host),
         Detector::KernelLog(&[Command::Drops], in_kernel_log),
@@ -24,7 +26,7 @@ const HALF_OPEN_DROPS: &str = "TcpExtTCPReqQFullDrop";
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let cookies = window.now.sysctl::<u8>("net.ipv4.tcp_syncookies").ok();
-    // At 2 every SYN gets a cookie, full or not.
+    // With tcp_syncookies=2, every SYN gets a cookie, even when the queue is not full.
     let names: &[&str] =
         if cookies == Some(2) { &[HALF_OPEN_DROPS] } else { &[HALF_OPEN_DROPS, COOKIES] };
     let events = window.sum(names).or_else(|missing| {
@@ -33,7 +35,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let advice = |finding: Finding| {
         finding.fix_if(
             cookies == Some(0),
-            "Turn SYN cookies on, so that real clients still get in: `sysctl -w \
+            "Turn SYN cookies on, so that real clients can still connect: `sysctl -w \
              net.ipv4.tcp_syncookies=1`",
         )
     };
@@ -44,31 +46,36 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         if *half_open_retrying == 0 && !events.is_rising() && !listener.drops.is_rising() {
             continue;
         }
+        let waiting = show::plural(*half_open, "half-open connection");
         let dropping = listener.drops.is_rising() && cookies == Some(0);
         let capped = at_syn_backlog(window, listener.now).filter(|_| *half_open < socket.send_q);
-        let title = format!(
-            "the half-open queue of {} on {} is full",
-            who(socket.owner.as_ref()),
-            socket.local
-        );
+        let title =
+            format!("the SYN queue of {} on {} is full", who(socket.owner.as_ref()), socket.local);
         let finding = Finding::new(
             if dropping { Severity::Critical } else { Severity::Warning },
             window.lasting(),
             title,
         )
         .evidence(match capped {
-            Some(limit) => format!(
-                "{half_open} half-open, and with cookies off only 3/4 of tcp_max_syn_backlog \
-                 ({limit}) is open to new peers"
+            Some(limit) => {
+                format!(
+                    "the queue holds {waiting}; with SYN cookies off, new peers may use only 3/4 \
+                     of tcp_max_syn_backlog ({limit})"
+                )
+            }
+            None => format!(
+                "the queue holds {waiting}, and its limit is the backlog of {}",
+                socket.send_q
             ),
-            None => format!("{half_open} half-open against a backlog of {}", socket.send_q),
         })
         .evidence_lines(counter_lines(window, names))
-        .evidence(dropping.then(|| listener.drops.describe("its dropped handshakes")))
-        .evidence(
-            (*half_open_retrying > 0)
-                .then(|| format!("{half_open_retrying} of them got no answer to our SYN-ACK")),
-        )
+        .evidence(dropping.then(|| drops_line(listener.drops, "handshake packet")))
+        .evidence((*half_open_retrying > 0).then(|| {
+            format!(
+                "the SYN-ACK got no answer on {}",
+                show::plural(*half_open_retrying, "half-open connection")
+            )
+        }))
         .subject(Subject::socket(socket));
         let senders = format!(
             "`netdoc conns --state syn-recv --port {} --group-by peer`",
@@ -79,8 +86,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                 .fix_if(
                     *half_open_retrying > 0,
                     format!(
-                        "This is a SYN flood, or the way back to the clients is broken. See who \
-                         they are: {senders}"
+                        "See who the clients are: {senders}. Either this is a SYN flood, or \
+                         replies do not reach the clients"
                     ),
                 )
                 .fixes(capped.map_or_else(
@@ -95,14 +102,14 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         );
     }
     let handshakes = window.traffic(&["TcpPassiveOpens"]).plus(events);
-    // With cookies nobody is turned away.
+    // With SYN cookies on, clients can still connect.
     let worst = if cookies == Some(0) { Severity::Critical } else { Severity::Warning };
     if let (true, Some(verdict)) =
         (findings.is_empty(), judge(events, handshakes, Tolerance { worst, ..Tolerance::NONE }))
     {
         let finding = verdict.finding(
-            "a listener's half-open queue overflows",
-            "a listener's half-open queue has overflowed",
+            "a listener's SYN queue (of half-open connections) overflows",
+            "a listener's SYN queue (of half-open connections) has overflowed",
         );
         let suspects = listeners
             .iter()
@@ -111,8 +118,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             .evidence_lines(counter_lines(window, names))
             .subjects(suspects.map(|listener| Subject::socket(&listener.now.socket)));
         findings.push(advice(finding).fix(
-            "The queue is as long as the listener's backlog: raise that, unless this is a SYN \
-             flood",
+            "Unless this is a SYN flood, raise the listener's backlog, which also sets the size \
+             of the SYN queue",
         ));
     }
     Ok(findings)
@@ -128,27 +135,46 @@ fn in_kernel_log(window: &Window) -> Vec<Finding> {
     let (severity, effect) = if has_dropped {
         (Severity::Warning, "SYN cookies were off, so new connections were dropped")
     } else {
-        (Severity::Info, "SYN cookies took over, so connections could still open")
+        (Severity::Info, "the kernel sent SYN cookies, so clients could still connect")
     };
     let title = format!(
-        "the queue of half-open connections has overflowed{}",
+        "the SYN queue (of half-open connections) has overflowed{}",
         logged.addresses_after("on port")
     );
-    let finding = logged.finding_about_local(severity, title, "'possible SYN flooding'")
+    let finding = logged
+        .finding_about_local(severity, title, "'possible SYN flooding'")
         .evidence(effect.to_owned())
-        .evidence("a burst of real clients or a small backlog causes this as well as an attack; the kernel logs it only once for each listener".to_owned())
+        .evidence(
+            "the cause can be an attack, a burst of real clients or a small backlog; the kernel \
+             logs the message only once for each listener"
+                .to_owned(),
+        )
         .fix_if(has_dropped, "Turn on SYN cookies: `sysctl -w net.ipv4.tcp_syncookies=1`")
-        .fix("If the clients are real, raise the program's backlog, and net.core.somaxconn if that caps it. `ss -ltn` shows the backlog as Send-Q")
-        .fix("Check that the program accepts fast enough: `netdoc doctor` on that host, while it happens");
+        .fix(
+            "If the clients are real, raise the program's backlog. Also raise net.core.somaxconn \
+             if that limits the backlog. `ss -ltn` shows the backlog as Send-Q",
+        )
+        .fix(
+            "Check that the program accepts connections fast enough: run `netdoc doctor` on that \
+             host while the queue overflows",
+        );
     vec![finding]
 }
 
 fn in_state_counts(window: &Window) -> Option<Vec<Finding>> {
-    /// A handshake takes one round trip, so few are ever under way.
+    /// A handshake takes one round trip, so a healthy host has few in progress.
     const MANY: u64 = 100;
     let count = window.now.excerpts.sockets_in(State::SynRecv)?;
-    let finding = Finding::new(Severity::Warning, None, "many handshakes are not completed, so the queue of half-open connections is probably full")
-        .evidence(format!("{} in SYN_RECV", show::plural(count, "socket")))
-        .fix("`netdoc doctor` on that host tells a SYN flood from lost replies and from a full accept queue");
+    let finding = Finding::new(
+        Severity::Warning,
+        None,
+        "many handshakes are not completed, so the SYN queue (of half-open connections) is \
+         probably full",
+    )
+    .evidence(format!("the host has {} in SYN_RECV", show::plural(count, "socket")))
+    .fix(
+        "Run `netdoc doctor` on that host to see whether the cause is a SYN flood, lost replies \
+         or a full accept queue",
+    );
     Some(Vec::from_iter((count >= MANY).then_some(finding)))
 }

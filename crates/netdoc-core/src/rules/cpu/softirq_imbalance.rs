@@ -4,27 +4,29 @@ use crate::analysis::cpu_rates;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "One CPU does the network's work while the others have room.",
-    fires_when: "It spends 80% of its time in softirq, and the others under a third of that. \
-                 From a capture it is info, if one CPU has done three quarters of much work.",
-    remedy: "Spread the card's queues over the CPUs of its NUMA node, or use RPS.",
+    cause: "One CPU does most of the network processing while the other CPUs have spare capacity.",
+    fires_when: "One CPU spends 80% of its time in softirq, and the other CPUs average under a \
+                 third of that. If saved input does not show these times, it fires as info when \
+                 one CPU of a busy host has done three quarters of the work.",
+    remedy: "Spread the network card's queues over the CPUs of its NUMA node, or use RPS \
+             (receive packet steering).",
     detectors: &[Detector::Host(&[Command::Cpu], on_host)],
     is_host_wide: true,
     ..Rule::DEFAULT
 };
 
-/// A sender on veth or loopback does the receiver's work too, and reaches about 60.
+/// A healthy sender on veth or loopback also does the receiver's work, and reaches about 60%.
 const SATURATED_PCT: f64 = 80.0;
-/// Of the work, on one CPU, with no times to go by.
+/// One CPU's share of the work. It is the threshold when softirq times are not known.
 const UNEVEN_SHARE: f64 = 0.75;
-/// Since boot. A host with less has never been busy.
+/// A host that has done less work than this since boot has never been busy.
 const MUCH_WORK: u64 = 10_000_000;
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let (mut rows, irqs) = (cpu_rates::cpus(window)?, cpu_rates::irqs(window)?);
     if window.now.live && rows.iter().all(|row| row.softirq_pct.is_none()) {
         return Err(Missing::new(
-            "/proc/stat cannot be read, or the interval is shorter than its ticks",
+            "/proc/stat cannot be read, or the interval is shorter than one clock tick",
         ));
     }
     let mut work: BTreeMap<u32, u64> = rows.iter().map(|row| (row.cpu, row.work())).collect();
@@ -63,13 +65,13 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let finding = Finding::new(
         severity,
         is_now.then_some(true),
-        format!("CPU {busiest} does {} of the network's work", show::share(share)),
+        format!("CPU {busiest} does {} of the network processing", show::share(share)),
     )
     .evidence(own.map_or(
-        "its time in softirq is not known, so it may have room to spare".into(),
+        "the time that this CPU spends in softirq is not known, so it may not be overloaded".into(),
         |own| {
             format!(
-                "it spends {}% of its time in softirq, and the others {}%",
+                "this CPU spends {}% of its time in softirq, and the other CPUs average {}%",
                 show::number(own),
                 show::number(others)
             )
@@ -77,16 +79,16 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     ))
     .evidence(queues.first().map(|first| {
         format!(
-            "it takes {}, such as {}",
+            "this CPU handles {}, such as {}",
             show::plural(queues.len() as u64, "interrupt line"),
             first.name
         )
     }))
-    .evidence(
-        far.map(|(node, card)| format!("it is on NUMA node {node}, and the card on node {card}")),
-    )
+    .evidence(far.map(|(node, card)| {
+        format!("this CPU is on NUMA node {node}, but the network card is on node {card}")
+    }))
     .fix(if queues.len() > 1 {
-        "Spread the queues over the CPUs of the card's node: run irqbalance, or set \
+        "Spread the card's queues over the CPUs of its NUMA node: run irqbalance, or set \
          /proc/irq/N/smp_affinity_list"
     } else {
         "Use more queues (`ethtool -L DEV combined N`), or RPS. One flow always stays on one CPU"

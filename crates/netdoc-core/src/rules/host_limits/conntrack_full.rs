@@ -5,11 +5,12 @@ use crate::rules::kernel_table::{Table, both, refusals_unknown};
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "The connection tracking table is full or nearly so, and new flows are dropped.",
-    fires_when: "It holds 90% of nf_conntrack_max, or drops and evictions rise. Races between \
-                 inserts are left out. \
-                 Or the kernel logs that it is full.",
-    remedy: "Raise nf_conntrack_max on the host, or exempt bulk traffic.",
+    cause: "The connection tracking (conntrack) table is full or nearly full. When it is full, \
+            the kernel drops new flows.",
+    fires_when: "The table holds 90% of nf_conntrack_max, or its counters of drops and evictions \
+                 rise. Drops from races between two inserts are not counted. It also fires when \
+                 the kernel logs that the table is full.",
+    remedy: "Raise nf_conntrack_max on the host, or exclude high-volume traffic from tracking.",
     detectors: &[
         Detector::Host(&[Command::Drops, Command::Load], on_host),
         Detector::KernelLog(&[Command::Drops], in_kernel_log),
@@ -43,15 +44,16 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let table = Table { name: "the connection tracking table", fill, refusals };
     let describe = |finding: Finding| {
         finding
-            .evidence(table.line("entries", "nf_conntrack_max"))
+            .evidence(table.line("the table holds", "entries", "nf_conntrack_max"))
             .evidence_lines(counter_lines(window, &["ConntrackDrop", "ConntrackEarlyDrop"]))
             .evidence_lines(window.tracked_flows.iter().flatten().flat_map(who_fills_it))
             .fix(format!(
-                "On the host: {}. An entry takes about 300 bytes",
+                "Raise the limit on the host: {}. An entry takes about 300 bytes",
                 raise("net.netfilter.nf_conntrack_max", table.raised(65_536))
             ))
             .fix(
-                "Or exempt bulk traffic with a notrack rule. NAT and rules on connection state then no longer apply to it",
+                "Or exclude high-volume traffic from tracking with a notrack rule. NAT and rules \
+                 that match on connection state then no longer apply to that traffic",
             )
     };
     Ok(table.judge(window)?.map(describe).into_iter().collect())
@@ -66,7 +68,7 @@ fn who_fills_it(flows: &TrackedFlows) -> [String; 3] {
     };
     [
         line(
-            "the largest sources are",
+            "the sources with the most entries are",
             flows
                 .sources
                 .iter()
@@ -74,7 +76,7 @@ fn who_fills_it(flows: &TrackedFlows) -> [String; 3] {
                 .collect(),
         ),
         line(
-            "the largest destinations are",
+            "the destinations with the most entries are",
             flows.destinations.iter().map(|(to, count)| (to.to_string(), *count)).collect(),
         ),
         line("the most common states are", flows.states.clone()),
@@ -83,7 +85,9 @@ fn who_fills_it(flows: &TrackedFlows) -> [String; 3] {
 
 fn drops_unknown(window: &Window) -> Option<String> {
     match window.now.sources.iter().find(|(source, _)| source == "conntrack") {
-        Some((_, Err(missing))) => Some(format!("only its level was checked: {missing}")),
+        Some((_, Err(missing))) => {
+            Some(format!("only the current usage was checked, and not the drops: {missing}"))
+        }
         _ => refusals_unknown(window, "ConntrackDrop"),
     }
 }
@@ -100,7 +104,7 @@ fn in_kernel_log(window: &Window) -> Vec<Finding> {
                 "'table full, dropping packet'",
             )
             .fix(format!(
-                "On the host: {}. An entry takes about 300 bytes",
+                "Raise the limit on the host: {}. An entry takes about 300 bytes",
                 raise(
                     "net.netfilter.nf_conntrack_max",
                     window
@@ -110,7 +114,10 @@ fn in_kernel_log(window: &Window) -> Vec<Finding> {
                         .map(|limit| with_headroom(limit, 65_536))
                 )
             ))
-            .fix("If it fills again, find what makes so many flows: `conntrack -L` lists them"),
+            .fix(
+                "If the table fills again, find what creates so many flows: `conntrack -L` lists \
+                 them",
+            ),
     ]
 }
 
@@ -120,7 +127,7 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
         .finding("the connection tracking table is full, so new connections are dropped")
         .evidence("nf_conntrack_count has reached nf_conntrack_max".to_owned())
         .fix(format!(
-            "On the host: {}. An entry takes about 300 bytes",
+            "Raise the limit on the host: {}. An entry takes about 300 bytes",
             raise("net.netfilter.nf_conntrack_max", None)
         ));
     Some(finding)

@@ -2,9 +2,12 @@ use crate::rules::kernel_table::{Table, both};
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "The host's neighbour table is full or nearly so.",
-    fires_when: "The kernel counts refusals. Or it holds 90% of gc_thresh3 besides its permanent entries, and has had to evict some. All namespaces share it. \
-                 Or the kernel logs an overflow, or a program logs ENOBUFS for a connect.",
+    cause: "The host's neighbour table (the ARP or NDP cache, which all namespaces share) is \
+            full or nearly full.",
+    fires_when: "The kernel counts entries that it could not add. It also fires when the table \
+                 holds 90% of gc_thresh3, not counting permanent entries, and has had to evict \
+                 some. In logs, it fires when the kernel reports a table overflow, or a program \
+                 reports that connect() failed with ENOBUFS.",
     remedy: "Raise gc_thresh2 and gc_thresh3 on the host.",
     detectors: &[
         Detector::Host(&[Command::Drops], on_host),
@@ -27,7 +30,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         let exempts_permanent = window.now.kernel_version().is_none_or(|version| version >= (5, 0));
         let exempt = level("permanent").ok().filter(|_| exempts_permanent).unwrap_or(0);
         let fill = both(level("entries").map(|all| all.saturating_sub(exempt)), level("limit"));
-        // Those of other namespaces cannot be seen. But a table that fills up has to evict first.
+        // The permanent entries of other namespaces cannot be seen, so the count may be too high.
+        // A table that is really filling up has had to evict entries.
         if level("forced_collections") == Ok(0) && window.or_zero(&refused).total == 0 {
             continue;
         }
@@ -40,9 +44,13 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         };
         findings.push(
             finding
-                .evidence(table.line("entries in all namespaces", "gc_thresh3"))
+                .evidence(table.line("the table holds", "entries for all namespaces", "gc_thresh3"))
                 .evidence_lines(counter_lines(window, &[&refused]))
-                .fix(format!("On the host: `sysctl -w {key}3={limit} {key}2={}`. An entry takes about 500 bytes", limit / 2)),
+                .fix(format!(
+                    "Raise the limits on the host: `sysctl -w {key}3={limit} {key}2={}`. An \
+                     entry takes about 500 bytes",
+                    limit / 2
+                )),
         );
     }
     Ok(findings)
@@ -51,7 +59,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
 fn doubling(family: &str) -> String {
     let [hard, soft] =
         [3, 2].map(|number| raise(&format!("net.{family}.neigh.default.gc_thresh{number}"), None));
-    format!("On the host: {hard} and {soft}. An entry takes about 500 bytes")
+    format!("Double the limits on the host: {hard} and {soft}. An entry takes about 500 bytes")
 }
 
 fn in_kernel_log(window: &Window) -> Vec<Finding> {
@@ -69,10 +77,15 @@ fn in_kernel_log(window: &Window) -> Vec<Finding> {
 
 fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     let logged = program_errors(window, &[ProgramError::NoBufferToConnect])?;
-    let finding = logged.finding(Severity::Warning, "connects have failed for lack of buffer space, probably because the neighbour table is full", "ENOBUFS");
+    let finding = logged.finding(
+        Severity::Warning,
+        "connection attempts have failed for lack of buffer space, probably because the \
+         neighbour table is full",
+        "ENOBUFS",
+    );
     Some(vec![
         finding
-            .fix("`dmesg | grep 'table overflow'` on the host confirms it")
+            .fix("Run `dmesg | grep 'table overflow'` on the host to confirm this")
             .fix(doubling("ipv4")),
     ])
 }

@@ -2,8 +2,9 @@ use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A CPU's queue of received packets overflows.",
-    fires_when: "The drops of softnet_stat rise. Inside a namespace, one of its own \
-                 interfaces must show them too. time_squeeze is no drop.",
+    fires_when: "The drop count in /proc/net/softnet_stat rises. Inside a namespace, one of the \
+                 namespace's own interfaces must also show drops. time_squeeze does not count, \
+                 because it drops no packets.",
     remedy: "Raise netdev_max_backlog, and spread packets over more CPUs.",
     detectors: &[Detector::Host(&[Command::Drops], on_host)],
     is_host_wide: true,
@@ -28,18 +29,23 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         return Ok(Vec::new());
     }
     let finding = verdict
-        .finding("a CPU's packet backlog overflows", "a CPU's packet backlog has overflowed")
+        .finding(
+            "a CPU's backlog queue of received packets overflows",
+            "a CPU's backlog queue of received packets has overflowed",
+        )
         .evidence(dropped.describe(DROPPED))
         .evidence(limit.map(|limit| format!("netdev_max_backlog is {limit}")))
         .subjects(links.iter().map(|link| Subject::interface(&link.name)))
         .fix(format!(
-            "On the host: {}. Packets may then wait longer in that queue",
+            "Raise the limit on the host: {}. Packets may then wait longer in that queue",
             raise("net.core.netdev_max_backlog", limit.map(|limit| with_headroom(limit, 4000)))
         ))
         .fix(if window.now.has_one_cpu() {
-            "If it goes on, the one CPU has too much work: give the machine more"
+            "If the drops continue, give the machine more CPUs, because its only CPU has too \
+             much work"
         } else {
-            "If it goes on, one CPU has too much of the work: spread it with more queues or RPS"
+            "If the drops continue, one CPU has too much of the work. Spread the packets over \
+             more CPUs with more receive queues or RPS"
         });
     Ok(vec![finding])
 }

@@ -3,10 +3,12 @@ use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "All TCP sockets together use too much memory.",
-    fires_when: "They hold 90% of the pressure mark of tcp_mem, or the kernel counts \
-                 pressure. A namespace hides the mark. \
-                 Or the kernel logs that TCP is out of memory.",
-    remedy: "Find the sockets with large queues; raise tcp_mem if the load is real.",
+    fires_when: "TCP sockets use 90% of the pressure threshold (the second value of \
+                 net.ipv4.tcp_mem), or the kernel counts memory pressure. The threshold cannot \
+                 be read inside a namespace. It also fires when the kernel logs that TCP is out \
+                 of memory.",
+    remedy: "Find the sockets with large queues. If the workload needs that much memory, raise \
+             tcp_mem.",
     detectors: &[
         Detector::Host(&[Command::Drops, Command::Load], on_host),
         Detector::KernelLog(&[Command::Drops], in_kernel_log),
@@ -28,22 +30,30 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let describe = |finding: Finding| {
         let pressure = table.raised(0);
         let finding = finding
-            .evidence(table.line("pages", "tcp_mem's pressure mark"))
+            .evidence(table.line(
+                "TCP sockets use",
+                "pages of memory",
+                "the pressure threshold of tcp_mem",
+            ))
             .evidence(marks[2].as_ref().ok().map(|most| {
                 format!(
-                    "past that mark buffers shrink, and at {} pages segments are dropped",
+                    "above that threshold the kernel shrinks buffers, and at {} pages it drops \
+                     segments",
                     show::count(*most)
                 )
             }))
             .evidence_lines(counter_lines(window, &[PRESSURES]));
         with_largest(finding, window, |tally| tally.buffered_bytes, show::bytes)
-            .fix("Find the sockets that hold it: `netdoc conns -p --top 10`")
+            .fix("Find the sockets that use the memory: `netdoc conns -p --top 10`")
             .fix(match pressure {
-                None => "If the load is real and there is RAM, raise net.ipv4.tcp_mem on the host"
-                    .to_owned(),
+                None => {
+                    "If the workload needs that much and RAM is free, raise net.ipv4.tcp_mem on \
+                     the host"
+                        .to_owned()
+                }
                 Some(pressure) => format!(
-                    "If the load is real and there is RAM: `sysctl -w net.ipv4.tcp_mem='{} \
-                     {pressure} {}'`",
+                    "If the workload needs that much and RAM is free, raise the limits: `sysctl \
+                     -w net.ipv4.tcp_mem='{} {pressure} {}'`",
                     pressure * 3 / 4,
                     (pressure * 3 / 2).max(marks[2].clone().unwrap_or(0))
                 ),
@@ -56,5 +66,17 @@ fn in_kernel_log(window: &Window) -> Vec<Finding> {
     let Some(logged) = Logged::by_kernel(window, &[KernelMessage::TcpOutOfMemory]) else {
         return Vec::new();
     };
-    vec![logged.finding(Severity::Warning, "TCP has run out of memory, and dropped segments or reset connections", "'out of memory'").fix("Find the sockets that hold it: `netdoc conns -p --top 10`").fix("If the load is real and there is RAM, raise net.ipv4.tcp_mem on the host. `netdoc doctor` there gives the values")]
+    vec![
+        logged
+            .finding(
+                Severity::Warning,
+                "TCP has run out of memory, and dropped segments or reset connections",
+                "'out of memory'",
+            )
+            .fix("Find the sockets that use the memory: `netdoc conns -p --top 10`")
+            .fix(
+                "If the workload needs that much and RAM is free, raise net.ipv4.tcp_mem on the \
+                 host. `netdoc doctor` there suggests the values",
+            ),
+    ]
 }

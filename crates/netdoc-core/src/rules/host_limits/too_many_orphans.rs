@@ -2,11 +2,13 @@ use crate::rules::kernel_table::{Table, both, refusals_unknown, with_largest};
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "Too many closed sockets still have data to send, so the kernel resets them.",
-    fires_when: "They reach 90% of tcp_max_orphans, or TCPAbortOnMemory rises while memory is \
-                 not short. A namespace hides the limit. \
-                 Or the kernel logs it.",
-    remedy: "Find the peers that do not read; raise tcp_max_orphans if the load is real.",
+    cause: "There are too many orphans (closed sockets that still have data to send), so the \
+            kernel resets them.",
+    fires_when: "The number of orphans reaches 90% of tcp_max_orphans, or TCPAbortOnMemory rises \
+                 while TCP is not short of memory. The limit cannot be read inside a namespace. \
+                 It also fires when the kernel logs that there are too many orphaned sockets.",
+    remedy: "Find the peers that do not read their data. If the workload needs that many \
+             orphans, raise tcp_max_orphans.",
     detectors: &[
         Detector::Host(&[Command::Drops], on_host),
         Detector::KernelLog(&[Command::Drops], in_kernel_log),
@@ -29,13 +31,13 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let refusals =
         if tcp_memory_is_short(window) { Reading::default() } else { window.or_zero(KILLED) };
     let table = Table {
-        name: "the room for orphans (closed sockets with data still to send)",
+        name: "the quota for orphans (closed sockets with data still to send)",
         fill,
         refusals,
     };
     let describe = |finding: Finding| {
         let finding = finding
-            .evidence(table.line("orphans", "tcp_max_orphans"))
+            .evidence(table.line("the host has", "orphans", "tcp_max_orphans"))
             .evidence_lines(counter_lines(window, &[KILLED]));
         with_largest(
             finding,
@@ -44,11 +46,12 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             |count| show::plural(count, "orphan"),
         )
         .fix(
-            "Find the peers that do not take their data: `netdoc conns --state \
+            "Find the peers that do not read their data: `netdoc conns --state \
              fin-wait-1,last-ack --group-by peer`",
         )
         .fix(format!(
-            "If the load is real, on the host: {}. An orphan can hold 64 KiB of memory or more",
+            "If the workload needs that many, raise the limit on the host: {}. An orphan can \
+             hold 64 KiB of memory or more",
             raise("net.ipv4.tcp_max_orphans", table.raised(65_536))
         ))
     };
@@ -59,5 +62,29 @@ fn in_kernel_log(window: &Window) -> Vec<Finding> {
     let Some(logged) = Logged::by_kernel(window, &[KernelMessage::TooManyOrphans]) else {
         return Vec::new();
     };
-    vec![logged.finding(Severity::Warning, "there have been too many orphans (closed sockets with data still to send), and the kernel reset some", "'too many orphaned sockets'").fix("Find the peers that do not take their data: `netdoc conns --state fin-wait-1,last-ack --group-by peer`").fix(format!("If the load is real, on the host: {}. An orphan can hold 64 KiB of memory or more", raise("net.ipv4.tcp_max_orphans", window.now.sysctl("net.ipv4.tcp_max_orphans").ok().map(|limit| with_headroom(limit, 65_536)))))]
+    vec![
+        logged
+            .finding(
+                Severity::Warning,
+                "there have been too many orphans (closed sockets with data still to send), and \
+                 the kernel reset some",
+                "'too many orphaned sockets'",
+            )
+            .fix(
+                "Find the peers that do not read their data: `netdoc conns --state \
+                 fin-wait-1,last-ack --group-by peer`",
+            )
+            .fix(format!(
+                "If the workload needs that many, raise the limit on the host: {}. An orphan can \
+                 hold 64 KiB of memory or more",
+                raise(
+                    "net.ipv4.tcp_max_orphans",
+                    window
+                        .now
+                        .sysctl("net.ipv4.tcp_max_orphans")
+                        .ok()
+                        .map(|limit| with_headroom(limit, 65_536))
+                )
+            )),
+    ]
 }

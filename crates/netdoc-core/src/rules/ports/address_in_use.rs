@@ -2,7 +2,7 @@ use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A program cannot listen, because another socket has its port.",
-    fires_when: "A program logs EADDRINUSE for a bind.",
+    fires_when: "A program's log shows that bind() failed with EADDRINUSE.",
     remedy: "Stop the other program, or use another port.",
     detectors: &[Detector::Pasted(&[], in_program_log)],
     ..Rule::DEFAULT
@@ -15,8 +15,12 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
         "a program cannot listen{}, because another socket has that port",
         logged.addresses_after("on")
     );
-    let finding = logged.finding_about_local(Severity::Warning, title, "'address already in use'")
-        .fix(format!("`netdoc conns -p --port {port}` names its process; add -u for UDP. Stop that one, or use another port"))
-        .fix("If only sockets in TIME_WAIT are listed, the program should set SO_REUSEADDR");
+    let finding = logged
+        .finding_about_local(Severity::Warning, title, "'address already in use'")
+        .fix(format!(
+            "Find the process that has the port with `netdoc conns -p --port {port}` (add -u for \
+             UDP). Stop that process, or use another port"
+        ))
+        .fix("If only sockets in TIME_WAIT are listed, set SO_REUSEADDR in the program");
     Some(vec![finding])
 }

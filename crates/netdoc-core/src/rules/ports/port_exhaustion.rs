@@ -10,13 +10,15 @@ use crate::rules::failed_connect::FailedConnect;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "Local ports run out, toward one destination or in the pool that bound sockets \
-            share.",
-    fires_when: "80% of the usable range is taken. TIME_WAIT counts only on the side that \
-                 connected, and not if tcp_tw_reuse is seen to free it (TWRecycled rises). No counter shows the failures. \
-                 In a paste: a program logs EADDRNOTAVAIL, or the count of TIME_WAIT is the size of the range.",
-    remedy: "Reuse connections. Else tcp_tw_reuse=1, a wider range or more addresses; \
-             IP_BIND_ADDRESS_NO_PORT if the program binds first.",
+    cause: "Local ports run out, either toward one destination or in the pool that all bound \
+            sockets share.",
+    fires_when: "80% of the usable port range is in use. Sockets in TIME_WAIT count only on the \
+                 side that connected, and not if tcp_tw_reuse is freeing their ports (TWRecycled \
+                 rises). No kernel counter shows the failed connections. In pasted text, it \
+                 fires when a program logs EADDRNOTAVAIL, or when the number of sockets in \
+                 TIME_WAIT is about the size of the port range.",
+    remedy: "Reuse connections. If you cannot, set tcp_tw_reuse=1, widen the port range or add \
+             addresses. If the program binds before it connects, set IP_BIND_ADDRESS_NO_PORT.",
     detectors: &[
         Detector::PortDemand(in_demand),
         Detector::Host(&[Command::Conns, Command::Portcalc], on_host),
@@ -65,13 +67,15 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             format!("local ports {how}, because sockets have bound them"),
         )
         .evidence(format!(
-            "{} of {} ports are bound, and connect() passes over those",
+            "{} of {} ports are bound, and connect() cannot use a bound port",
             show::count(budget.bound),
             show::count(all)
         ))
         .subject(Subject::process(summary.services.top_binder()))
-        .evidence(summary.services.top_binder().map(|owner| format!("{owner} has bound the most")))
-        .fix("The program should close the sockets that it has bound and does not use");
+        .evidence(
+            summary.services.top_binder().map(|owner| format!("{owner} has bound the most ports")),
+        )
+        .fix("Change the program to close the sockets that it has bound and does not use");
         return Ok(vec![finding.fixes(widen(&pool))]);
     }
     findings.extend(
@@ -85,11 +89,15 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             let finding =
                 Finding::new(severity, window.ongoing(), format!("local UDP ports {how}"))
                     .evidence(format!(
-                        "{} of {} are in use; each UDP socket takes one, whatever its peer",
+                        "{} of {} ports are in use; each UDP socket needs a port of its own, \
+                         whatever its peer is",
                         show::count(used),
                         show::count(all)
                     ))
-                    .fix("Find who holds them: `netdoc conns -u --group-by process`");
+                    .fix(
+                        "Find the process that holds the ports: `netdoc conns -u --group-by \
+                         process`",
+                    );
             finding.fixes(widen(&pool))
         }));
     }
@@ -105,27 +113,31 @@ fn toward(window: &Window, pool: &Pool, ports: u32, destination: &Destination) -
     let title = if reuse_is_unproven {
         // The load may have ended a moment ago.
         severity = Severity::Warning;
-        format!("local ports toward {peer} are in TIME_WAIT, and are not seen to be reused")
+        format!(
+            "local ports toward {peer} are in TIME_WAIT, and netdoc did not see them being reused"
+        )
     } else {
         format!("local ports toward {peer} {how}")
     };
     let ceiling = show::number(f64::from(ports) / TIME_WAIT.as_secs_f64());
     let mut finding = Finding::new(severity, window.ongoing(), title)
         .evidence(format!(
-            "{} of {} in use from {source}, {} of them in TIME_WAIT",
+            "{} of {} ports on {source} are in use, and {} of them are in TIME_WAIT",
             show::count(*used),
             show::count(ports),
             show::count(*time_wait)
         ))
-        .evidence(owner.as_ref().map(|owner| format!("{owner} has connections to it")))
+        .evidence(
+            owner.as_ref().map(|owner| format!("{owner} has connections to this destination")),
+        )
         .subject(Subject::service(Service::Outbound(*peer), owner.as_ref()));
     if mostly_time_wait {
         let limit = match despite_reuse {
-            Some(_) => {
-                "tcp_tw_reuse works, but connections come faster than it frees ports".to_owned()
-            }
+            Some(_) => "tcp_tw_reuse works, but connections are opened faster than it frees ports"
+                .to_owned(),
             None => format!(
-                "without reuse, that allows {ceiling} new connections a second; the rest fail with EADDRNOTAVAIL"
+                "unless ports in TIME_WAIT are reused, the range allows {ceiling} new \
+                 connections per second, and further ones fail with EADDRNOTAVAIL"
             ),
         };
         finding = finding
@@ -136,10 +148,21 @@ fn toward(window: &Window, pool: &Pool, ports: u32, destination: &Destination) -
             .fixes(enable_reuse(pool, source.is_loopback()));
     }
     let finding = finding
-        .fix_if(reuse_is_unproven, "tcp_tw_reuse needs the peer's TCP timestamps: check that net.ipv4.tcp_timestamps is 1 there")
-        .fix_if(reuse_is_unproven, "It also does not serve a program that binds before it connects: set IP_BIND_ADDRESS_NO_PORT before bind()")
+        .fix_if(
+            reuse_is_unproven,
+            "Check that net.ipv4.tcp_timestamps is 1 on the peer, because tcp_tw_reuse needs the \
+             peer's TCP timestamps",
+        )
+        .fix_if(
+            reuse_is_unproven,
+            "If the program binds before it connects, set IP_BIND_ADDRESS_NO_PORT before bind(). \
+             Without that, tcp_tw_reuse does not apply to it",
+        )
         .fixes(widen(pool));
-    Some(finding.fix("Spread over more source addresses, or more addresses or ports of the server"))
+    Some(finding.fix(
+        "Spread the connections over more source addresses, or over more addresses or ports of \
+         the server",
+    ))
 }
 
 fn reuse_settings(pool: &Pool) -> Option<String> {
@@ -153,19 +176,19 @@ fn reuse_settings(pool: &Pool) -> Option<String> {
 
 fn enable_reuse(pool: &Pool, is_loopback: bool) -> Option<String> {
     let delay = if pool.reuse.lacks_timestamps {
-        " The ports that wait now stay taken for up to a minute."
+        " Ports that are already in TIME_WAIT stay in use for up to a minute."
     } else {
         ""
     };
     Some(format!(
-        "Let new connections take over ports in TIME_WAIT: {}.{delay} It does not help if the peer \
-         sends no TCP timestamps, or if the program binds before it connects",
+        "Let new connections take over ports in TIME_WAIT: {}.{delay} This does not help if the \
+         peer sends no TCP timestamps, or if the program binds before it connects",
         pool.reuse.command(is_loopback)?
     ))
 }
 
-/// The kernel does not say whether a socket called `bind`. But `connect` alone would give some port
-/// to two destinations long before the range was full.
+/// Finds a program that binds before it connects. The kernel does not say whether a socket called
+/// `bind`, but `connect` alone would use some port for two destinations long before the range fills.
 fn shared_pool(
     window: &Window,
     pool: &Pool,
@@ -189,21 +212,22 @@ fn shared_pool(
         format!("local ports of {source} {how}, because {} binds before it connects", who(owner)),
     )
     .evidence(format!(
-        "{} of {} in use, {} of them in TIME_WAIT",
+        "{} of {} ports are in use, and {} of them are in TIME_WAIT",
         show::count(distinct),
         show::count(available),
         show::count(ports.time_wait)
     ))
     .evidence(format!(
-        "none serves two of its {}, so they all draw on one pool",
+        "almost no port is used for more than one of the {}, so all destinations share one pool \
+         of ports",
         show::plural(own.len() as u64, "destination")
     ))
     .subjects(
         own.iter().map(|destination| Subject::service(Service::Outbound(destination.peer), owner)),
     )
     .fix(
-        "Set IP_BIND_ADDRESS_NO_PORT before bind(), or do not bind: each destination then has the \
-         whole range",
+        "Set IP_BIND_ADDRESS_NO_PORT before bind(), or do not bind. Each destination can then \
+         use the whole port range",
     );
     Some(finding.fixes(widen(pool)))
 }
@@ -224,50 +248,62 @@ fn in_load(load: &LoadResult) -> Option<Finding> {
         }))
         .evidence(budget.filter(|_| is_short).map(|budget| {
             format!(
-                "with TIME_WAIT, that sustains {} new connections a second",
+                "because closed connections keep their port in TIME_WAIT, that allows {} new \
+                 connections per second",
                 show::number(budget.per_destination_per_s())
             )
         }))
         .fix_if(is_short, "Reuse connections: leave out --short")
         .fixes(pool.as_ref().filter(|_| is_short).and_then(|pool| enable_reuse(pool, false)))
-        .fix("Give more addresses with --source")
+        .fix("Add more source addresses with --source")
         .fixes(pool.as_ref().and_then(widen));
     Some(finding)
 }
 
-/// A rate that does not fit is a fault that has yet to happen.
+/// Warns about a planned rate of connections that would use up the ports.
 fn in_demand(budget: &Budget, demand: &Demand) -> Option<Finding> {
     let after = show::duration(Duration::try_from_secs_f64(demand.exhausted_after_s?).ok()?);
     let rate = show::number(demand.rate_per_s);
-    let title = format!("{rate} a second does not fit: ports run out after {after}");
+    let title = format!(
+        "a rate of {rate} connections per second does not fit: local ports run out after {after}"
+    );
     let finding = Finding::new(Severity::Warning, None, title).evidence(format!(
-        "it needs {} ports toward each destination, and there are {}",
+        "that rate needs {} ports toward each destination, and {} are available",
         show::count(demand.ports_needed),
         show::count(budget.ports())
     ));
     let assumption = (budget.time_wait_share >= 1.0).then(|| {
-        "this assumes that the client closes first; where the server does, the client's port is free at once".to_owned()
+        "this assumes that the client closes first; if the server closes first, the client's \
+         port is free at once"
+            .to_owned()
     });
     Some(finding.evidence(assumption).fixes(demand.remedies.clone()))
 }
 
-const REUSE_CONNECTIONS: &str = "Reuse connections: turn on keep-alive or a pool in the client";
-const CONFIRM_ON_HOST: &str =
-    "`netdoc portcalc` on that host confirms it, and says what else would help";
+const REUSE_CONNECTIONS: &str = "Reuse connections: turn on HTTP keep-alive or a connection pool \
+                                 in the client";
+const CONFIRM_ON_HOST: &str = "Run `netdoc portcalc` on that host to confirm this, and to see \
+                               what else would help";
 
 fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     let logged = program_errors(window, &[ProgramError::NoFreePort])?;
     let is_ipv6 = logged.details().address.as_ref().is_some_and(|address| address.starts_with('['));
     let title = format!("local ports{} have probably run out", logged.addresses_after("toward"));
-    let finding = logged.finding(Severity::Warning, title, "that it could not get a local address")
-        .fix_if(is_ipv6, "First check that the host has a global IPv6 address, with `ip -6 addr`. Without one, a connect fails in the same way")
+    let finding = logged
+        .finding(Severity::Warning, title, "that it could not get a local address")
+        .fix_if(
+            is_ipv6,
+            "First check that the host has a global IPv6 address, with `ip -6 addr`. Without \
+             one, connect() fails with the same error",
+        )
         .fix(CONFIRM_ON_HOST)
         .fix(REUSE_CONNECTIONS)
         .fixes(own_setting(logged.details().owner.as_ref(), Setting::ReuseConnections, 0));
     Some(vec![finding])
 }
 
-/// A count does not say where the sockets lead. But one that has stopped at the size of the range was stopped by it.
+/// A count of sockets does not show their destinations. But if it equals the size of the port
+/// range, the range is probably what limits it.
 fn in_state_counts(window: &Window) -> Option<Vec<Finding>> {
     const USUAL_PORTS: u32 = 28_232;
     let waiting = window.now.excerpts.sockets_in(crate::evidence::socket::State::TimeWait)?;
@@ -284,8 +320,17 @@ fn in_state_counts(window: &Window) -> Option<Vec<Finding>> {
         "local ports may be running out"
     };
     let finding = Finding::new(severity, None, title)
-        .evidence(format!("{} in TIME_WAIT, and {} has {} ports", show::plural(waiting, "socket"), if known.is_some() { "the range" } else { "the usual range" }, show::count(ports)))
-        .evidence("that matters only for connections that this host opened toward one destination; on a server it is harmless".to_owned());
+        .evidence(format!(
+            "the host has {} in TIME_WAIT, and {} has {} ports",
+            show::plural(waiting, "socket"),
+            if known.is_some() { "the port range" } else { "the usual port range" },
+            show::count(ports)
+        ))
+        .evidence(
+            "this matters only if this host opened those connections, all toward one \
+             destination; on a server it is harmless"
+                .to_owned(),
+        );
     Some(vec![finding.fix(CONFIRM_ON_HOST).fix(REUSE_CONNECTIONS)])
 }
 
@@ -298,7 +343,7 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
                 .to_owned(),
         )
         .fix(format!(
-            "{} shows who holds them, and which change gives more",
+            "Run {} to see which process holds the ports, and which change would give more",
             failed.check.command("netdoc portcalc")
         ));
     Some(finding)

@@ -6,19 +6,19 @@ use crate::rules::side_effects::covers;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A client opens a new connection for each request.",
-    fires_when: "Five or more a second close toward one peer, each after few segments. It is \
-                 info until half the ports are in use.",
-    remedy: "Turn on keep-alive or a pool in the client.",
+    fires_when: "Five or more connections per second to one peer close after only a few \
+                 segments. The severity is info until half of the local ports are in use.",
+    remedy: "Turn on connection reuse (HTTP keep-alive) or a connection pool in the client.",
     detectors: &[Detector::Host(&[Command::Keepalive, Command::Portcalc], on_host)],
     leads_to: &[(RuleId::PortExhaustion, same_peer)],
     ..Rule::DEFAULT
 };
 
-/// Past half, `connect` scans a whole parity of ports in vain and gets slow.
+/// `connect` tries every second port first, so it gets slow once half the ports are in use.
 const RUNNING_SHORT_PCT: f64 = 50.0;
-/// Above health checks and metrics scrapes.
+/// Health checks and metrics scrapes connect less often than this.
 const RECONNECTS_PER_S: f64 = 5.0;
-/// A handshake of TLS and one request take fewer.
+/// A TLS handshake and one request take fewer segments than this.
 const SEGMENTS_OF_ONE_REQUEST: u64 = 20;
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
@@ -67,19 +67,23 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         );
         let finding =
             Finding::new(if short { Severity::Warning } else { Severity::Info }, active, title)
-                .evidence(now.then(|| format!("{} connections a second", show::number(per_s))))
+                .evidence(
+                    now.then(|| format!("it opens {} connections per second", show::number(per_s))),
+                )
                 .evidence(usage.filter(|_| tally.time_wait > 0).map(|(ports, usage)| {
                     format!(
-                        "{} in TIME_WAIT; {}% of the {} ports toward it are in use",
-                        show::count(tally.time_wait),
+                        "this host has {} in TIME_WAIT, and {}% of the {} local ports toward \
+                         that peer are in use",
+                        show::plural(tally.time_wait, "socket"),
                         show::number(usage.used_pct),
                         show::count(*ports)
                     )
                 }))
                 .subject(Subject::service(service, tally.owner.as_ref()))
                 .fix(
-                    "Reuse connections: turn on keep-alive or a pool in the client. `netdoc \
-                     portcalc` shows the ceiling until then",
+                    "Reuse connections: turn on HTTP keep-alive or a connection pool in the \
+                     client. Until then, `netdoc portcalc` shows the highest rate that the local \
+                     ports allow",
                 )
                 .fixes(own_setting(tally.owner.as_ref(), Setting::ReuseConnections, 0));
         Some(finding)

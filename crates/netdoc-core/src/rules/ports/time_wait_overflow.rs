@@ -3,9 +3,9 @@ use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The TIME_WAIT table is full, so closed connections skip that state.",
-    fires_when: "TCPTimeWaitOverflow rises. \
-                 Or the kernel logs it.",
-    remedy: "Nothing is lost. Reuse connections. Raise tcp_max_tw_buckets only if the local ports can hold that many, since a low limit keeps them free.",
+    fires_when: "TCPTimeWaitOverflow rises, or the kernel logs that the table overflowed.",
+    remedy: "Reuse connections. No data is lost. Raise tcp_max_tw_buckets only if there are \
+             enough local ports for that many sockets, because a low limit keeps ports free.",
     detectors: &[
         Detector::Host(&[Command::Drops, Command::Portcalc], on_host),
         Detector::KernelLog(&[Command::Drops], in_kernel_log),
@@ -32,13 +32,17 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         )
         .evidence_lines(counter_lines(window, &[OVERFLOWS]))
         .evidence(limit.map(|limit| format!("tcp_max_tw_buckets is {limit}")))
-        .evidence(
-            fullest
-                .as_ref()
-                .map(|(service, tally)| format!("{} are {service}", show::count(tally.time_wait))),
-        )
+        .evidence(fullest.as_ref().map(|(service, tally)| {
+            format!(
+                "the largest group in TIME_WAIT is {} {service}",
+                show::plural(tally.time_wait, "connection")
+            )
+        }))
         .subjects(fullest.map(|(service, _)| Subject::service(service, window.owner_of(service))))
-        .fix("No packet is lost, but a stray old segment could meet a new connection. Reuse connections, so that fewer close")
+        .fix(
+            "Reuse connections, so that fewer are closed. A full table loses no packets, but a \
+             delayed segment of an old connection could be accepted by a new one",
+        )
         .fix(raise_or_keep(window));
     Ok(vec![finding])
 }
@@ -59,7 +63,7 @@ fn raise_or_keep(window: &Window) -> String {
         });
         Some(match at_risk {
             Some(fullest) => format!(
-                "Do not raise tcp_max_tw_buckets: it is what keeps local ports free toward {}",
+                "Do not raise tcp_max_tw_buckets: the low limit keeps local ports free toward {}",
                 fullest.peer
             ),
             None => format!(
@@ -68,12 +72,33 @@ fn raise_or_keep(window: &Window) -> String {
             ),
         })
     };
-    advice().unwrap_or_else(|| "Raise tcp_max_tw_buckets only on a server. On a client, a low limit keeps local ports free".into())
+    advice().unwrap_or_else(|| {
+        "Raise tcp_max_tw_buckets only on a server. On a client, a low limit keeps local ports \
+         free"
+            .into()
+    })
 }
 
 fn in_kernel_log(window: &Window) -> Vec<Finding> {
     let Some(logged) = Logged::by_kernel(window, &[KernelMessage::TimeWaitTableFull]) else {
         return Vec::new();
     };
-    vec![logged.finding(Severity::Info, "the TIME_WAIT table has been full, so some connections skipped that state", "'time wait bucket table overflow'").evidence("no data is lost by that, but it shows very many short connections".to_owned()).fix("Reuse connections: turn on keep-alive or a pool in the clients").fix("On a server, raising net.ipv4.tcp_max_tw_buckets ends the message. On a client that can use up its ports, so run `netdoc portcalc` first")]
+    vec![
+        logged
+            .finding(
+                Severity::Info,
+                "the TIME_WAIT table has been full, so some connections skipped that state",
+                "'time wait bucket table overflow'",
+            )
+            .evidence(
+                "this loses no data, but it shows that there are very many short connections"
+                    .to_owned(),
+            )
+            .fix("Reuse connections: turn on HTTP keep-alive or a connection pool in the clients")
+            .fix(
+                "On a server, raise net.ipv4.tcp_max_tw_buckets to stop the message. On a \
+                 client, a higher limit can use up the local ports, so run `netdoc portcalc` \
+                 first",
+            ),
+    ]
 }

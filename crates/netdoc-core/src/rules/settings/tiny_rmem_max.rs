@@ -1,10 +1,11 @@
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "rmem_max was lowered to save memory, which starves every program that asks for a \
-            buffer.",
-    fires_when: "It is under 100,000 bytes.",
-    remedy: "Put it back. It is only a cap, and an idle connection uses no buffer.",
+    cause: "net.core.rmem_max is so low that every program that sets SO_RCVBUF gets a very small \
+            receive buffer.",
+    fires_when: "net.core.rmem_max is under 100,000 bytes.",
+    remedy: "Restore the usual value. A low value saves little memory: the setting is only an \
+             upper limit, and an idle connection uses no buffer.",
     detectors: &[Detector::Host(&[Command::Limits], on_host)],
     ..Rule::DEFAULT
 };
@@ -16,7 +17,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let bytes: u64 = window.now.sysctl("net.core.rmem_max")?;
     let title = format!("net.core.rmem_max is only {bytes} bytes");
     let finding = Finding::new(Severity::Warning, Some(true), title)
-        .evidence(RULE.cause.to_owned())
-        .fix("`sysctl -w net.core.rmem_max=212992`");
+        .evidence("a program that sets SO_RCVBUF gets only a very small receive buffer".to_owned())
+        .fix("Restore the usual value: `sysctl -w net.core.rmem_max=212992`");
     Ok(Vec::from_iter((bytes < TINY_BYTES).then_some(finding)))
 }

@@ -1,9 +1,10 @@
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "tcp_tw_recycle is on, which turns away clients that share an address behind NAT.",
-    fires_when: "The setting is 1. Linux 4.12 removed it.",
-    remedy: "Set it to 0. A client that is short of ports wants tcp_tw_reuse.",
+    cause: "tcp_tw_recycle is on, so the kernel rejects clients that share an address behind NAT.",
+    fires_when: "net.ipv4.tcp_tw_recycle is 1. Linux 4.12 removed this setting.",
+    remedy: "Set it to 0. If this host is a client that runs out of local ports, use \
+             tcp_tw_reuse instead.",
     detectors: &[Detector::Host(&[Command::Limits], on_host)],
     ..Rule::DEFAULT
 };
@@ -16,5 +17,12 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         return Ok(Vec::new());
     }
     let finding = Finding::new(Severity::Warning, Some(true), "net.ipv4.tcp_tw_recycle is on");
-    Ok(vec![finding.evidence(RULE.cause.to_owned()).fix("`sysctl -w net.ipv4.tcp_tw_recycle=0`")])
+    Ok(vec![
+        finding
+            .evidence(
+                "with this setting, the kernel rejects clients that share an address behind NAT"
+                    .to_owned(),
+            )
+            .fix("Turn it off: `sysctl -w net.ipv4.tcp_tw_recycle=0`"),
+    ])
 }

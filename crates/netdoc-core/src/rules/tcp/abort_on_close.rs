@@ -1,10 +1,10 @@
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "A process closes connections with data unread, so its peers see resets.",
-    fires_when: "TCPAbortOnClose rises more than once a second, for 1% of connections or \
-                 more. The service comes from the sockets that closed.",
-    remedy: "Read to the end before closing.",
+    cause: "A process closes connections that still have unread data, so its peers get resets.",
+    fires_when: "TCPAbortOnClose rises more than once per second, and for at least 1% of \
+                 connections. netdoc learns the service from the sockets that closed.",
+    remedy: "Make the program read all data before it closes a connection.",
     detectors: &[Detector::Host(&[Command::Drops], on_host)],
     ..Rule::DEFAULT
 };
@@ -12,7 +12,7 @@ pub(crate) static RULE: Rule = Rule {
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
     const ABORTS: &str = "TcpExtTCPAbortOnClose";
     let opens = window.traffic(&["TcpActiveOpens", "TcpPassiveOpens"]);
-    // TLS libraries often leave the peer's goodbye unread, so the past has to be glaring.
+    // TLS libraries often leave close_notify unread, so only a large share since boot counts.
     let tolerance = Tolerance { share: 0.01, past_share: 0.2, ..Tolerance::OCCASIONAL };
     let Some(verdict) = judge(window.counter(ABORTS)?, opens, tolerance) else {
         return Ok(Vec::new());
@@ -34,11 +34,9 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         )
         .evidence_lines(counter_lines(window, &[ABORTS]))
         .evidence(verdict.share_of("all connections"))
-        .evidence_lines(
-            services
-                .iter()
-                .map(|(service, count)| format!("{} seen {service}", show::count(*count))),
-        )
+        .evidence_lines(services.iter().map(|(service, count)| {
+            format!("netdoc saw this on {} {service}", show::plural(*count, "connection"))
+        }))
         .subjects(services.iter().map(|&(service, _)| Subject::service(service, owner(service))))
         .fix(
             "Read the whole request before closing, or call shutdown(SHUT_WR) and read to the \

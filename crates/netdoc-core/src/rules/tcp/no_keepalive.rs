@@ -6,11 +6,14 @@ use crate::evidence::tcp_summary::{Service, Tally};
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "Idle connections have no keepalive, or one that comes too late.",
-    fires_when: "Keepalive is off on a connection that has been idle for four minutes. With \
-                 --idle-timeout: it is off, or its first probe or its interval is longer than that. \
-                 Connections that keep carrying data, as with a heartbeat, are left out.",
-    remedy: "Set SO_KEEPALIVE in the program, with both TCP_KEEPIDLE and TCP_KEEPINTVL well under the timeout.",
+    cause: "Idle connections have TCP keepalive turned off, or their keepalive probes come too \
+            late.",
+    fires_when: "TCP keepalive is off on a connection that has been idle for four minutes. With \
+                 --idle-timeout, it fires when TCP keepalive is off, or when the time to the \
+                 first probe or between probes is longer than that timeout. Connections that \
+                 regularly carry data, such as a heartbeat, are ignored.",
+    remedy: "Set SO_KEEPALIVE in the program, and set both TCP_KEEPIDLE and TCP_KEEPINTVL well \
+             below the idle timeout.",
     detectors: &[Detector::Host(&[Command::Keepalive], on_host)],
     ..Rule::DEFAULT
 };
@@ -50,7 +53,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         (Some(timeout), 0) => (
             Severity::Info,
             format!(
-                "the later keepalive probes of {} may be more than {timeout} apart",
+                "after the first probe, the TCP keepalive probes of {} may be more than \
+                 {timeout} apart",
                 show::plural(total(|exposure| exposure.doubtful), "connection")
             ),
         ),
@@ -64,7 +68,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         (None, count) => (
             Severity::Info,
             format!(
-                "no keepalive guards {} idle for over {}",
+                "TCP keepalive is off on {} idle for over {}",
                 show::plural(count, "connection"),
                 show::duration(Tally::LONG_IDLE)
             ),
@@ -79,16 +83,25 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         own_setting(group.owner.as_ref(), setting, wanted_s)
     });
     let finding = Finding::new(severity, window.ongoing(), title)
-        .evidence_lines(groups.iter().take(5).map(|group| group.describe(settings, !summary.unseen.details)))
-        .evidence(by_conntrack.then(|| "that is the nf_conntrack_tcp_timeout_established of the firewall or NAT that they pass on this machine".to_owned()))
+        .evidence_lines(
+            groups.iter().take(5).map(|group| group.describe(settings, !summary.unseen.details)),
+        )
+        .evidence(by_conntrack.then(|| {
+            "the idle timeout is nf_conntrack_tcp_timeout_established, because the connections \
+             pass through a firewall or NAT on this machine"
+                .to_owned()
+        }))
         .subjects(groups.iter().map(|group| Subject::service(group.service, group.owner.as_ref())))
         .fix_if(
             total(|exposure| exposure.off) > 0,
-            "Only the program can turn keepalive on (SO_KEEPALIVE); no sysctl does. Its own \
-             heartbeat serves as well",
+            "Turn on TCP keepalive (SO_KEEPALIVE) in the program, or make it send its own \
+             heartbeat. No sysctl can turn TCP keepalive on",
         )
         .fixes(host_defaults(settings, Duration::from_secs(wanted_s)))
-        .fix(format!("If the program sets its own timing, TCP_KEEPIDLE and TCP_KEEPINTVL should both be about {wanted_s}s"))
+        .fix(format!(
+            "If the program sets its own keepalive timing, set both TCP_KEEPIDLE and \
+             TCP_KEEPINTVL to about {wanted_s}s"
+        ))
         .fixes(in_program.collect::<std::collections::BTreeSet<_>>());
     Ok(vec![finding])
 }
@@ -99,27 +112,29 @@ impl Group {
         let first = settings.first_probe(&self.tally);
         let timing = match settings.longest_gap(&self.tally).filter(|&gap| gap > first) {
             Some(gap) => format!(
-                "with the first probe after {} but then one every {}",
+                "first probe after {}, but then one every {}",
                 show::duration(first),
                 show::duration(gap)
             ),
-            None => format!("with up to {} before a probe", show::duration(first)),
+            None => format!("up to {} before a probe", show::duration(first)),
         };
+        let connections = |count: u32| show::plural(count, "connection");
         let states = [
-            (off > 0).then(|| format!("off for {}", show::count(off))),
-            (too_slow > 0).then(|| format!("too slow for {}, {timing}", show::count(too_slow))),
+            (off > 0).then(|| format!("off for {}", connections(off))),
+            (too_slow > 0).then(|| format!("too slow for {} ({timing})", connections(too_slow))),
             (doubtful > 0).then(|| {
                 format!(
-                    "on for {}, {timing}, but the interval shows only after that probe",
-                    show::count(doubtful)
+                    "on for {} ({timing}; the interval is unknown until that probe is sent)",
+                    connections(doubtful)
                 )
             }),
         ];
-        let idle = knows_idle_time
-            .then(|| format!("; idle up to {}", show::duration(self.tally.longest_idle)));
+        let idle = knows_idle_time.then(|| {
+            format!("; the longest idle time is {}", show::duration(self.tally.longest_idle))
+        });
         let states = show::list(&states.into_iter().flatten().collect::<Vec<_>>());
         format!(
-            "{} {}: keepalive is {states}{}",
+            "{} {}: TCP keepalive is {states}{}",
             who(self.owner.as_ref()),
             self.service,
             idle.unwrap_or_default()
@@ -127,18 +142,20 @@ impl Group {
     }
 }
 
-/// Shortens each of the two settings that is too long.
+/// A fix that lowers the host's keepalive time and interval, where they are too long.
 fn host_defaults(settings: Settings, wanted: Duration) -> Option<String> {
     let lower = |name: &str, now: Option<Duration>| {
         (now? > wanted).then(|| format!(" net.ipv4.tcp_keepalive_{name}={}", wanted.as_secs()))
     };
     let (time, interval) = (lower("time", settings.time), lower("intvl", settings.interval));
-    let risk =
-        interval.as_ref().map(|_| ". A shorter interval also gives up on a silent peer sooner");
+    let risk = interval.as_ref().map(|_| {
+        ". With a shorter interval, the kernel also closes a connection to a silent peer sooner"
+    });
     let changes: String = time.into_iter().chain(interval).collect();
     (!changes.is_empty()).then(|| {
         format!(
-            "For new connections that use the host's timing: `sysctl -w{changes}`{}",
+            "Shorten the host's default timing, which applies to new connections: `sysctl \
+             -w{changes}`{}",
             risk.unwrap_or_default()
         )
     })

@@ -10,10 +10,14 @@ use crate::rules::side_effects::{
 use crate::rules::stalls::{small_packets_pass, stall_line, stalled};
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "Data that we sent goes unanswered, and the timer backs off.",
-    fires_when: "A connection has timed out twice in a row and made no progress. Under 1% of \
-                 a service's connections is taken for clients that went away. In a capture: a side answers none of several packets, keepalive probes included.",
-    remedy: "The peer is down, the path is cut, or a middlebox has forgotten the flow.",
+    cause: "The peer does not acknowledge the data that is sent to it, so TCP waits longer and \
+            longer between retransmissions.",
+    fires_when: "A connection has had two retransmission timeouts in a row and has made no \
+                 progress. It is not reported for under 1% of a service's connections, because \
+                 some clients always disappear. In a packet capture, it fires when one side \
+                 answers none of several packets, including TCP keepalive probes.",
+    remedy: "Check whether the peer is down, the path is broken, or a firewall, NAT or load \
+             balancer has forgotten the flow.",
     detectors: &[
         Detector::Host(&[Command::Drops, Command::Conns], on_host),
         Detector::Pcap(in_pcap),
@@ -65,26 +69,29 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             let finding = Finding::new(
                 severity,
                 window.ongoing(),
-                format!("{peers} not acknowledge what {} sends {service}", who(owner)),
+                format!("{peers} not acknowledge the data that {} sends {service}", who(owner)),
             )
             .evidence(stall_line(&sockets))
             .evidence(
                 (!silence.is_zero())
-                    .then(|| format!("nothing heard for up to {}", show::duration(silence))),
+                    .then(|| format!("no ACK has arrived for up to {}", show::duration(silence))),
             )
-            .evidence(alive.then(|| format!("other connections still hear from {peer}")))
+            .evidence(alive.then(|| format!("other connections still receive packets from {peer}")))
             .subjects(sockets.iter().map(|socket| Subject::socket(socket)))
             .fix(if alive {
-                "The host is up, so a firewall, NAT or balancer has dropped this flow, or the \
-                 path's MTU has shrunk"
+                "The peer is up, so look for a firewall, NAT or load balancer that has dropped \
+                 this flow, or for a path MTU that has become smaller"
                     .to_owned()
             } else {
                 format!(
-                    "The data left this process; the peer is down or the path is cut. Check with \
-                     `netdoc ping {peer}`"
+                    "Check the peer with `netdoc ping {peer}`. The program has sent the data, so \
+                     the peer is down or the path is broken"
                 )
             })
-            .fix("TCP_USER_TIMEOUT lets the program give up sooner than the kernel's 15 minutes");
+            .fix(
+                "Set TCP_USER_TIMEOUT in the program, so that such a connection fails sooner \
+                 than the kernel's default of 15 minutes",
+            );
             Some(finding)
         },
     );
@@ -94,6 +101,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
 fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
     let Kind::NotAcking(side) = found.kind else { return None };
     let title = format!("{} stopped acknowledging packets {}", found.who(side), found.cost());
-    Some(found.finding(true, title).fix("capture at the other end, to see whether the segment arrives. If only large ones fail, run \
-         `netdoc mtu`"))
+    Some(found.finding(true, title).fix(
+        "Capture at the other end to see whether the segment arrives. If only large segments are \
+         lost, run `netdoc mtu`",
+    ))
 }

@@ -9,12 +9,13 @@ use crate::rules::stalls::{small_packets_pass, stall_line, stalled};
 use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "Full-size packets vanish while small ones reach the same peer.",
-    fires_when: "A stalled connection never had a full-size segment acknowledged, though the \
-                 peer answered small ones at that moment or since. \
-                 In a check: a stalled request works with a small MSS.",
-    remedy: "Let ICMP's too-big messages through, or clamp the MSS. tcp_mtu_probing=1 works \
-             around it.",
+    cause: "Full-size packets are lost while small packets reach the same peer (a path MTU black \
+            hole).",
+    fires_when: "A stalled connection has never had a full-size segment acknowledged, although \
+                 the peer answered small packets when the stall began or later. In `netdoc \
+                 check`, it fires when a request stalls, and then works with a small MSS.",
+    remedy: "Let ICMP 'packet too big' (fragmentation-needed) messages through, or clamp the \
+             MSS. Setting tcp_mtu_probing=1 is a workaround.",
     detectors: &[
         Detector::Host(&[Command::Drops, Command::Conns], on_host),
         Detector::PathMtu(on_path),
@@ -40,18 +41,23 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         Finding::new(
             Severity::Critical,
             window.ongoing(),
-            format!("full-size packets from {} {service} vanish on the way to {peer}", who(owner)),
+            format!(
+                "full-size packets from {} {service} are lost on the path to {peer}",
+                who(owner)
+            ),
         )
         .evidence(stall_line(&sockets))
         .evidence(format!("no {mtu}-byte packet was ever acknowledged, but {proof}"))
         .subjects(sockets.iter().map(|socket| Subject::socket(socket)))
         .fix(format!(
-            "A link on the path has an MTU below {mtu}. Let {icmp} messages through, or clamp the \
-             MSS at that link"
+            "Let {icmp} messages through the firewalls on the path, or clamp the MSS at the link \
+             whose MTU is below {mtu}"
         ))
         .fix_if(
             probing == Some(0),
-            "Until then, let TCP find the size itself: `sysctl -w net.ipv4.tcp_mtu_probing=1`. Each connection then stalls for a few seconds first, and UDP is not helped",
+            "Until then, let TCP find the path MTU itself: `sysctl -w \
+             net.ipv4.tcp_mtu_probing=1`. Each connection still stalls for a few seconds first, \
+             and this does not help UDP",
         )
     });
     Ok(findings.collect())
@@ -62,22 +68,24 @@ fn on_path(path: &PathMtu) -> Known<Vec<Finding>> {
         return Ok(Vec::new());
     };
     let tcp_headers = if peer.is_ipv6() { 60 } else { 40 };
-    let title = format!("packets over {path_mtu} bytes to {peer} vanish, and no router says so");
+    let title =
+        format!("packets over {path_mtu} bytes to {peer} are lost, and no router reports it");
     let subject = Subject { interface: path.interface.clone(), ..Subject::peer((peer, 0).into()) };
     let finding = Finding::new(Severity::Critical, Some(true), title)
         .evidence("connections will open, and then hang at the first full-size segment".to_owned())
         .evidence(
-            "a ping's reply is as large as its request, so the narrow link may be on the way back"
+            "a ping's reply is as large as its request, so the link with the small MTU may be on \
+             the return path"
                 .to_owned(),
         )
         .subject(subject)
         .fix(
-            "let ICMP's too-big messages through every firewall on the path, and give both ends \
-             of each link one MTU",
+            "Let ICMP 'packet too big' (fragmentation-needed) messages through every firewall on \
+             the path, and give both ends of each link the same MTU",
         )
         .fix(format!(
-            "until then, clamp the MSS to {}, or `sudo sysctl -w net.ipv4.tcp_mtu_probing=1` at \
-             both ends",
+            "Until then, clamp the MSS to {}, or run `sudo sysctl -w net.ipv4.tcp_mtu_probing=1` \
+             at both ends",
             path_mtu.saturating_sub(tcp_headers)
         ));
     Ok(vec![finding])
@@ -90,11 +98,7 @@ fn in_check(check: &Check) -> Known<Vec<Finding>> {
         return Ok(Vec::new());
     };
     let peer = attempt.to.ip();
-    let (direction, way) = if check.visit.exchange.has_unacknowledged_data {
-        ("to", "there")
-    } else {
-        ("from", "back")
-    };
+    let direction = if check.visit.exchange.has_unacknowledged_data { "to" } else { "from" };
     let (icmp, ip) = if peer.is_ipv4() {
         ("ICMP fragmentation-needed", "ip")
     } else {
@@ -112,9 +116,18 @@ fn in_check(check: &Check) -> Known<Vec<Finding>> {
             ))
         });
     let finding = check
-        .finding(format!("full-size packets {direction} {peer} vanish on the way {way}"))
-        .evidence(format!("twice, a connection with an MSS of {mss_bytes} bytes worked, and one with the usual MSS stalled"))
-        .fix(format!("A link on the path has a smaller MTU. Let {icmp} messages through, or clamp the MSS at that link. {} finds the size", check.command(&format!("netdoc mtu {peer}"))))
-        .fixes(route.map(|route| format!("Until then, use small packets with this server: {route}")));
+        .finding(format!("full-size packets {direction} {peer} are lost on the path"))
+        .evidence(format!(
+            "in two tests, a connection with an MSS of {mss_bytes} bytes worked, and one with \
+             the usual MSS stalled"
+        ))
+        .fix(format!(
+            "Let {icmp} messages through the firewalls on the path, or clamp the MSS at the link \
+             with the smaller MTU. {} finds that MTU",
+            check.command(&format!("netdoc mtu {peer}"))
+        ))
+        .fixes(
+            route.map(|route| format!("Until then, use small packets with this server: {route}")),
+        );
     Ok(vec![finding])
 }

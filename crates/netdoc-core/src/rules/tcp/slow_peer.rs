@@ -3,15 +3,15 @@ use std::time::Duration;
 use crate::evidence::tcp_summary::Suspicion;
 use crate::rules::culprit::by_culprit;
 use crate::rules::prelude::*;
-use crate::rules::queue_drain::{NO_PROGRESS_FOR, drains_slowly, pace, pace_line, queued};
+use crate::rules::queue_drain::{NO_PROGRESS_FOR, drains_slowly, pace, pace_line, queued_line};
 use crate::rules::side_effects::holds_those_orphans;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "The peer's receive window holds us back.",
-    fires_when: "The sender waited for the window 80% of the time, and its queue would take \
-                 over 200 ms to drain.",
-    remedy: "Look at the program on the peer, or at its receive buffer if the round trip is \
-             long.",
+    cause: "The peer's receive window limits how fast this host can send.",
+    fires_when: "The sender waited for the peer's receive window for 80% of the time, and its \
+                 send queue would take over 200 ms to drain.",
+    remedy: "Check whether the program on the peer reads fast enough. If the round-trip time is \
+             long, also check the size of its receive buffer.",
     detectors: &[Detector::Host(&[Command::Conns], on_host)],
     caused_by: &[(RuleId::SlowReader, other_end)],
     leads_to: &[(RuleId::TooManyOrphans, holds_those_orphans)],
@@ -19,13 +19,13 @@ pub(crate) static RULE: Rule = Rule {
     ..Rule::DEFAULT
 };
 
-/// The share of its time that a sender spends waiting for the window before that is the limit.
+/// A sender that waits for the receive window for this share of the time is limited by it.
 const WINDOW_LIMITED_SHARE: f64 = 0.8;
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let summary = window.now.tcp_showing(|unseen| unseen.timer && unseen.details)?;
     let held = summary.suspects(Suspicion::HeldBack).into_iter().filter_map(|socket| {
-        // Without details, it is here for its persist timer.
+        // Without TCP info, the socket is a suspect because its persist timer is running.
         let Some(info) = &socket.info else { return Some((socket, None)) };
         let pace = pace(window, socket, |_, info| info.bytes_acked);
         let waited = window.earlier_tcp().and_then(|earlier| {
@@ -48,17 +48,17 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             .as_ref()
             .is_some_and(|info| info.unacked_segments > 0 && info.rtt >= Duration::from_millis(5));
         let title = format!(
-            "{} is too slow to take what {} sends {service}",
+            "{} is too slow to receive the data that {} sends {service}",
             example.peer.ip(),
             who(owner)
         );
         Finding::new(Severity::Warning, window.ongoing(), title)
-            .evidence(format!("waiting to be sent: {}", queued(&sockets, |socket| socket.send_q)))
+            .evidence(queued_line("waiting to be sent", &sockets, |socket| socket.send_q))
             .evidence(
                 window_bytes
                     .map(|bytes| format!("the peer's receive window is {}", show::bytes(bytes))),
             )
-            .evidence(pace_line("took", &sockets))
+            .evidence(pace_line("the peer acknowledged", &sockets))
             .subjects(sockets.iter().map(|(socket, _)| Subject::socket(socket)))
             .fix(format!(
                 "The bottleneck is the program at {}, not this host or the path. Run `netdoc \
@@ -67,8 +67,9 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             ))
             .fix_if(
                 is_open,
-                "If it reads promptly, its receive buffer is too small for the round trip: raise \
-                 tcp_rmem there, or drop its SO_RCVBUF",
+                "If that program reads promptly, its receive buffer is too small for the \
+                 round-trip time. Raise tcp_rmem on the peer, or remove SO_RCVBUF from the \
+                 program",
             )
     });
     Ok(findings.collect())

@@ -1,20 +1,20 @@
 use crate::evidence::socket::{Socket, State};
 use crate::evidence::tcp_summary::Suspicion;
-use crate::rules::culprit::by_culprit;
+use crate::rules::culprit::{by_culprit, how_to_inspect};
 use crate::rules::prelude::*;
-use crate::rules::queue_drain::{NO_PROGRESS_FOR, drains_slowly, pace, pace_line, queued};
+use crate::rules::queue_drain::{NO_PROGRESS_FOR, drains_slowly, pace, pace_line, queued_line};
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A local process reads slowly or not at all.",
-    fires_when: "16 KiB or half the buffer is unread in both samples, and would take it over \
-                 200 ms to read.",
-    remedy: "Profile the process. A larger buffer only hides it.",
+    fires_when: "In both samples, a connection has 16 KiB or half of its receive buffer unread, \
+                 and the process would need over 200 ms to read that.",
+    remedy: "Profile the process. A larger buffer only hides the problem.",
     detectors: &[Detector::Host(&[Command::Conns], on_host)],
     not_checked: Some(|window| window.now.tcp.as_ref().ok()?.mptcp_error.clone()),
     ..Rule::DEFAULT
 };
 
-/// With nothing but the queue to go by: about what a default buffer holds.
+/// About what a default buffer holds. It is the threshold when only the queue's length is known.
 const A_FULL_BUFFER: u32 = 64 << 10;
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
@@ -43,20 +43,18 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let findings = by_culprit(summary, slow).into_iter().map(|((owner, service), sockets)| {
         let stopped = sockets.iter().all(|(_, pace)| *pace == Some(0.0));
         let how = if stopped { "has stopped reading" } else { "is too slow to read" };
-        let inspect = owner
-            .map(|owner| format!(" (`top -H -p {}`, a thread dump)", owner.pid))
-            .unwrap_or_default();
+        let inspect = how_to_inspect(owner);
         Finding::new(
             Severity::Warning,
             window.ongoing(),
             format!("{} {how} its connections {service}", who(owner)),
         )
-        .evidence(format!("unread: {}", queued(&sockets, |socket| socket.recv_q)))
-        .evidence(pace_line("read", &sockets))
+        .evidence(queued_line("unread", &sockets, |socket| socket.recv_q))
+        .evidence(pace_line("the process read", &sockets))
         .subjects(sockets.iter().map(|(socket, _)| Subject::socket(socket)))
         .fix(format!(
-            "The network has delivered the data. Find what the process is busy with or waiting \
-             for{inspect}; a larger buffer only hides it"
+            "Find what the process is busy with or waiting for{inspect}. The network has \
+             delivered the data, and a larger buffer would only hide the problem"
         ))
     });
     Ok(findings.collect())

@@ -5,10 +5,12 @@ use crate::rules::prelude::*;
 use crate::rules::side_effects::same_local;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "Segments are dropped for lack of socket memory.",
-    fires_when: "The drop counters reach 0.1% of the segments received. PruneCalled alone is \
-                 no loss.",
-    remedy: "Remove a fixed SO_RCVBUF, which turns autotuning off.",
+    cause: "The kernel drops incoming TCP segments because their socket has no memory left for \
+            them.",
+    fires_when: "The kernel's counters of such drops reach 0.1% of the segments received. A rise \
+                 of PruneCalled alone does not mean that data was lost.",
+    remedy: "Remove any fixed SO_RCVBUF from the program, because it turns off the kernel's \
+             buffer autotuning.",
     detectors: &[Detector::Host(&[Command::Drops], on_host)],
     caused_by: &[(RuleId::SlowReader, buffer_is_not_to_blame), (RuleId::TcpMemory, |_, _, _| true)],
     ..Rule::DEFAULT
@@ -59,7 +61,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let sockets = if small.is_empty() { dropping_sockets(window) } else { small.clone() };
     let line = |socket: &&Socket| {
         Some(format!(
-            "{} on {} has a buffer of {}",
+            "{} on {} has a receive buffer of {}",
             who(socket.owner.as_ref()),
             socket.local,
             show::bytes(socket.memory?.receive_limit)
@@ -86,7 +88,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         ))
         .fix_if(
             small.is_empty(),
-            "Otherwise check that it reads promptly, and the memory limit of its cgroup",
+            "If the program does not set SO_RCVBUF, check that it reads promptly, and check the \
+             memory limit of its cgroup",
         );
     Ok(vec![finding])
 }

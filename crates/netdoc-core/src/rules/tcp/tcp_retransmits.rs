@@ -7,11 +7,12 @@ use crate::rules::side_effects::{enough_to_explain, impairment_loses_packets};
 use crate::rules::stalls::stalled;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "The path loses data.",
-    fires_when: "0.5% of all data is resent, or 1% of one service's. Handshakes, needless \
-                 resends and dead connections are left out.",
-    remedy: "Find the lossy hop or the policer. Loss on this host is reported as its own \
-             cause.",
+    cause: "The path loses packets, so TCP has to retransmit data.",
+    fires_when: "TCP retransmits 0.5% of all data, or 1% of the data of one service. Handshakes, \
+                 spurious retransmissions and connections whose peer no longer answers are not \
+                 counted.",
+    remedy: "Find the hop or the policer that drops the packets. If this host drops them, netdoc \
+             reports that as a finding of its own.",
     detectors: &[
         Detector::Host(&[Command::Drops], on_host),
         Detector::Pcap(in_pcap),
@@ -28,10 +29,10 @@ pub(crate) static RULE: Rule = Rule {
     ..Rule::DEFAULT
 };
 
-/// Congestion control finds a link's limit by losing a little, and tail loss probes resend a few.
+/// Congestion control and tail loss probes cause a few retransmissions on any healthy path.
 const RESENDS: Tolerance =
     Tolerance { events: 3, per_s: 1.0, share: 0.005, past_share: 0.01, worst: Severity::Critical };
-/// In a capture: a share, and a count, below which resends are what any path has.
+/// In a packet capture, retransmissions below this share or this count are normal.
 const USUAL_LOSS: (f64, u64) = (0.01, 5);
 
 /// Segments of data that were resent because they were lost, as far as the counters tell.
@@ -86,7 +87,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         summary.merged(|_, _| Some(())).values().any(|tally| tally.syn_retrying > 0)
     };
     if window.now.tcp.as_ref().is_ok_and(is_retrying) {
-        // Without it, their SYNs would count as lost data.
+        // Without this counter, resent SYNs would count as lost data.
         window.counter("TcpExtTCPSynRetrans")?;
     }
     let lost = lost_segments(window)?;
@@ -133,7 +134,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         )
         .evidence_lines(counter_lines(window, &["TcpRetransSegs"]))
         .evidence(window.counter("TcpExtTCPSynRetrans").is_err().then(|| {
-            "without TCPSynRetrans, retried connects cannot be told from lost data".to_owned()
+            "the counter TCPSynRetrans is missing, so this count may also include resent SYNs"
+                .to_owned()
         }))
         .evidence_lines(services.iter().map(line))
         .subjects(
@@ -142,17 +144,18 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                 .map(|&(service, ..)| Subject::service(service, window.owner_of(service))),
         )
         .fix(match peer {
-            Some(peer) => format!(
-                "Measure the path with `netdoc ping -c 500 -i 20ms {peer}`, and run `netdoc \
-                 drops` there"
-            ),
-            None => {
-                "See which peers it hits: `netdoc conns --sort retransmits --top 10`".to_owned()
+            Some(peer) => {
+                format!(
+                    "Measure the path with `netdoc ping -c 500 -i 20ms {peer}`, and run `netdoc \
+                     drops` on the peer"
+                )
             }
+            None => "See which peers are affected: `netdoc conns --sort retransmits --top 10`"
+                .to_owned(),
         })
         .fix(
-            "Loss only under load points to a full link or a policer; loss at any rate, to a \
-             faulty link",
+            "If packets are lost only under load, look for a saturated link or a policer. If \
+             they are also lost without load, look for a faulty link",
         );
     Ok(vec![finding])
 }
@@ -177,8 +180,8 @@ fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
     let title =
         format!("{share} of the segments to and from {server} had to be resent: {lost} of {all}");
     Some(found.finding(true, title).fix(
-        "find where they are lost: `netdoc drops` at both ends, then `netdoc ping` to each hop \
-         between",
+        "Find where the segments are lost: run `netdoc drops` at both ends, then `netdoc ping` \
+         to each hop between them",
     ))
 }
 
@@ -195,10 +198,10 @@ fn in_rates(window: &Window) -> Option<Vec<Finding>> {
         format!("TCP resends {} of its segments", show::share(resent / (sent + resent))),
     )
     .evidence(format!(
-        "sar shows {} resent and {} sent a second",
+        "sar shows {} segments resent and {} sent per second",
         show::number(resent),
         show::number(sent)
     ))
-    .fix("`netdoc doctor` on that host names the peers whose paths lose them");
+    .fix("Run `netdoc doctor` on that host to see which peers are affected");
     Some(Vec::from_iter((resent >= 1.0 && resent >= HIGH_SHARE * sent).then_some(finding)))
 }

@@ -3,11 +3,11 @@ use crate::rules::prelude::*;
 use crate::rules::stalls::stalled;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "The kernel refuses to split queued data. On kernels of June and July 2019 that \
-            hangs the connection.",
-    fires_when: "TCPWqueueTooBig rises, or is not zero while a stalled connection holds twice \
-                 its send buffer.",
-    remedy: "Update the kernel, and remove a small SO_SNDBUF.",
+    cause: "The kernel refuses to split data in a send queue into smaller segments. On kernels \
+            from June and July 2019, this hangs the connection.",
+    fires_when: "TCPWqueueTooBig rises. It also fires when that counter is not zero and a \
+                 stalled connection has queued twice the size of its send buffer.",
+    remedy: "Update the kernel, and remove any small SO_SNDBUF from the program.",
     detectors: &[Detector::Host(&[Command::Drops], on_host)],
     ..Rule::DEFAULT
 };
@@ -30,7 +30,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         .filter(over_its_buffer)
         .collect();
     let tolerance = Tolerance { past_share: 0.0, worst: Severity::Warning, ..Tolerance::NONE };
-    let title = "the kernel refuses to split queued data, which can hang a connection for good";
+    let title = "the kernel refuses to split queued data, which can hang a connection permanently";
     let finding = match judge(refusals, window.traffic(&["TcpOutSegs"]), tolerance) {
         // Once the timer has backed off, the counter moves only every minute or two.
         _ if refusals.total > 0 && !stuck.is_empty() => {
@@ -42,7 +42,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let line = |socket: &&Socket| {
         let (memory, backoff) = (socket.memory?, socket.info.as_ref()?.backoff);
         Some(format!(
-            "to {}: {} queued against a buffer of {}, backoff {backoff}",
+            "the connection to {} has {} bytes queued, and its send buffer is {} bytes; its \
+             retransmission backoff is {backoff}",
             socket.peer,
             show::count(memory.send_used),
             show::count(memory.send_limit)
@@ -51,15 +52,15 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let release = window
         .now
         .sysctl::<String>("kernel.osrelease")
-        .map(|release| format!(" (this is {release})"))
+        .map(|release| format!(" (this host runs {release})"))
         .unwrap_or_default();
     let finding = finding
         .evidence_lines(counter_lines(window, &[REFUSALS]))
         .evidence_lines(stuck.iter().take(3).filter_map(line))
         .subjects(stuck.iter().map(|socket| Subject::socket(socket)))
         .fix(format!(
-            "Kernels from between the June and July 2019 SACK fixes, such as 4.19.52 to 4.19.61, \
-             hang this way: update{release}"
+            "Update the kernel if it is from between the SACK fixes of June and July 2019, such \
+             as 4.19.52 to 4.19.61{release}. Those kernels hang connections in this way"
         ))
         .fix("On any kernel, remove or raise the program's small SO_SNDBUF");
     Ok(vec![finding])

@@ -1,11 +1,11 @@
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "Packets are rejected for their TCP timestamps.",
+    cause: "The kernel rejects packets because of their TCP timestamps (the PAWS check).",
     fires_when: "PAWSPassive or PAWSActive rises, or PAWSEstab reaches 5% of the segments \
                  received.",
-    remedy: "Turn tcp_tw_recycle off. On kernels without it, look for a NAT that reuses ports \
-             too soon.",
+    remedy: "Turn tcp_tw_recycle off. If the kernel has no such setting, look for a NAT that \
+             reuses ports too soon.",
     detectors: &[Detector::Host(&[Command::Drops], on_host)],
     ..Rule::DEFAULT
 };
@@ -17,7 +17,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         window.counter(ESTABLISHED).map(|_| Reading::default()).or(Err(missing))
     })?;
     let opens = window.traffic(&["TcpPassiveOpens", "TcpActiveOpens"]).plus(rejects);
-    // On an open connection it is mostly a reordered ACK, so it takes a great many.
+    // On an open connection the cause is usually a reordered ACK, so the threshold is high.
     let on_open = Tolerance {
         events: 20,
         per_s: 10.0,
@@ -35,16 +35,17 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let by_recycle = recycle.map_or(window.or_zero(HANDSHAKES[0]).total > 0, |value| value == 1);
     let finding = verdict
         .finding(
-            "TCP packets are rejected for their timestamps",
-            "TCP packets have been rejected for their timestamps",
+            "the kernel rejects TCP packets because of their timestamps",
+            "the kernel has rejected TCP packets because of their timestamps",
         )
         .evidence_lines(counter_lines(window, &[HANDSHAKES[0], HANDSHAKES[1], ESTABLISHED]))
         .evidence(recycle.map(|value| format!("tcp_tw_recycle is {value}")))
         .fix(if by_recycle {
-            "tcp_tw_recycle turns away clients that share an address behind NAT: `sysctl -w \
-             net.ipv4.tcp_tw_recycle=0`"
+            "Turn off tcp_tw_recycle, which rejects clients that share an address behind NAT: \
+             `sysctl -w net.ipv4.tcp_tw_recycle=0`"
         } else {
-            "Look for a NAT or balancer that reuses ports too soon, or rewrites TCP timestamps"
+            "Look for a NAT or load balancer that reuses ports too soon, or rewrites TCP \
+             timestamps"
         });
     Ok(vec![finding])
 }

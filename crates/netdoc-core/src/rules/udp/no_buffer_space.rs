@@ -1,9 +1,9 @@
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "Sends fail because a queue of this host is full.",
-    fires_when: "A program logs ENOBUFS for a send.",
-    remedy: "Find the queue: the interface's qdisc, or the neighbour table.",
+    cause: "A program cannot send, because a queue on this host is full.",
+    fires_when: "A program's log shows that a send failed with ENOBUFS.",
+    remedy: "Find out whether the interface's qdisc or the neighbour table is full.",
     detectors: &[Detector::Pasted(&[], in_program_log)],
     caused_by: &[
         (RuleId::QdiscDrops, |_, _, _| true),
@@ -16,8 +16,11 @@ pub(crate) static RULE: Rule = Rule {
 fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     let logged = program_errors(window, &[ProgramError::NoBufferToSend])?;
     let title = format!(
-        "sends{} have failed on this host, because a queue was full",
+        "sending{} has failed, because a queue on this host was full",
         logged.addresses_after("to")
     );
-    Some(vec![logged.finding(Severity::Warning, title, "'no buffer space available'").fix("`netdoc drops` on that host says which: the interface's qdisc, which also fills when a card or a Wi-Fi link hangs, or the neighbour table")])
+    Some(vec![logged.finding(Severity::Warning, title, "'no buffer space available'").fix(
+        "Run `netdoc drops` on that host to see whether the interface's qdisc or the neighbour \
+         table is full. A qdisc also fills up when a network card or a Wi-Fi link hangs",
+    )])
 }

@@ -2,9 +2,9 @@ use crate::evidence::host::ClosedUdpPort;
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "Datagrams keep arriving at a closed port.",
-    fires_when: "NoPorts rises more than once a second. With CAP_NET_RAW, the headers of \
-                 those datagrams give the port and the sender.",
+    cause: "Datagrams keep arriving at a UDP port where nothing listens.",
+    fires_when: "NoPorts rises more than once per second. With CAP_NET_RAW, netdoc reads the \
+                 port and the sender from the headers of those datagrams.",
     remedy: "Start the service, or correct the sender.",
     detectors: &[Detector::Host(&[Command::Drops], on_host)],
     not_checked: Some(unseen_ports),
@@ -14,7 +14,7 @@ pub(crate) static RULE: Rule = Rule {
 const NO_PORTS: [&str; 2] = ["UdpNoPorts", "Udp6NoPorts"];
 const READ: [&str; 2] = ["UdpInDatagrams", "Udp6InDatagrams"];
 
-/// The ports that take most of the datagrams. A late reply finds a different closed port each time.
+/// The closed ports that get the most datagrams. Late replies go to a different port each time.
 fn targets(window: &Window) -> Vec<&ClosedUdpPort> {
     let is_bound = |port| window.now.udp.as_ref().is_ok_and(|udp| udp.ports.contains(port));
     let mut closed_udp_ports: Vec<&ClosedUdpPort> = window
@@ -50,8 +50,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         .evidence_lines(counter_lines(window, &NO_PORTS))
         .evidence_lines(targets.iter().map(|port| {
             format!(
-                "{} seen for {}, the last from {}",
-                show::count(port.datagrams),
+                "netdoc saw {} for {}, and the last one came from {}",
+                show::plural(port.datagrams, "datagram"),
                 port.local,
                 port.from
             )
@@ -64,7 +64,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         .fix("Start the service that should listen there, or correct the sender")
         .fix_if(
             targets.is_empty(),
-            "If the port differs each time, they are late replies (DNS, mostly) or a scan",
+            "If the port differs each time, the datagrams are late replies (usually from DNS) or \
+             a port scan",
         );
     Ok(vec![finding])
 }

@@ -1,11 +1,13 @@
 use crate::evidence::socket::{Memory, Socket};
-use crate::rules::culprit::socket_drops;
+use crate::rules::culprit::{drops_line, socket_drops, total_drops_line};
 use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
-    cause: "A UDP socket overflows.",
-    fires_when: "RcvbufErrors or MemErrors rises. Each socket's own drop counter names the culprit. If its buffer stays over half full the overload is steady, and else it comes in bursts.",
-    remedy: "Raise SO_RCVBUF and rmem_max for bursts; add readers for a steady excess.",
+    cause: "A UDP socket drops datagrams, because its receive buffer overflows.",
+    fires_when: "RcvbufErrors or MemErrors rises. Each socket's own drop counter shows which \
+                 socket is affected. If the socket's buffer stays over half full, the overload \
+                 is steady. Otherwise the traffic comes in bursts.",
+    remedy: "For bursts, raise SO_RCVBUF and rmem_max. For a steady overload, add readers.",
     detectors: &[
         Detector::Host(&[Command::Drops, Command::UdpConns], on_host),
         Detector::Pasted(&[Command::Drops, Command::UdpConns], without_buffer_sizes),
@@ -21,7 +23,7 @@ const READ: [&str; 2] = ["UdpInDatagrams", "Udp6InDatagrams"];
 const AMPLE_BUFFER_BYTES: u64 = 4 << 20;
 const MORE_READERS: &str = "more readers (SO_REUSEPORT), or less work for each datagram";
 
-/// A live host that has no counters of IPv6 has no IPv6.
+/// A live host without IPv6 counters has no IPv6, but a paste may only have left them out.
 fn ipv6_unknown(window: &Window) -> Option<String> {
     let may_have_ipv6 = window.now.from_text || window.counter("Ip6InReceives").is_ok();
     let is_quiet = window.counter(OVERFLOWS[0]).ok()?.total == 0;
@@ -61,29 +63,40 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             .filter(|_| verdict.active == Some(true))
             .and_then(|(socket, _)| stays_full(window, socket));
         let why = match is_steady {
-            _ if out_of_memory => "the kernel refuses it the memory",
+            _ if out_of_memory => "the kernel has no memory for them",
             _ if reads_nothing => "it has stopped reading",
-            Some(true) => "it reads more slowly than they arrive",
-            Some(false) => "bursts overflow its buffer",
-            None => "its buffer overflows",
+            Some(true) => "it reads them more slowly than they arrive",
+            Some(false) => "bursts overflow its receive buffer",
+            None => "its receive buffer overflows",
         };
         let finding = verdict
             .finding(
                 format!("{name} drops datagrams, because {why}"),
                 format!("{name} has dropped datagrams"),
             )
-            .evidence(culprit.map(|(_, drops)| drops.describe("its drops")))
+            .evidence(culprit.map(|(_, drops)| drops_line(*drops, "datagram")))
             .evidence(memory.map(|memory| fill_line(memory, is_steady)))
             .evidence_lines(counter_lines(window, &names))
             .subjects(culprit.map(|(socket, _)| Subject::socket(socket)));
         let larger = || larger_buffer(window, culprit.map(|(socket, _)| *socket));
         match is_steady {
-            _ if out_of_memory => finding.fix("Raise net.ipv4.udp_mem, or the memory limit of the process's cgroup"),
-            _ if reads_nothing => finding.fix("It read nothing while sampling, so no buffer is large enough: find why it has stopped"),
-            Some(true) => finding.fix(format!("It needs {MORE_READERS}. A larger buffer would fill up too, and add delay")),
+            _ if out_of_memory => {
+                finding.fix("Raise net.ipv4.udp_mem, or the memory limit of the process's cgroup")
+            }
+            _ if reads_nothing => finding.fix(
+                "Find why the program has stopped reading. It read nothing during the sample, so \
+                 a larger buffer does not help",
+            ),
+            Some(true) => finding.fix(format!(
+                "The program needs {MORE_READERS}. A larger buffer would fill up too, and add \
+                 delay"
+            )),
             Some(false) => finding.fixes(larger()),
             None if larger()[0].contains(MORE_READERS) => finding.fixes(larger()),
-            None => finding.fixes(larger()).fix(format!("That absorbs bursts. If it is behind all the time, it needs {MORE_READERS}")),
+            None => finding.fixes(larger()).fix(format!(
+                "A larger buffer helps only with bursts. If the program always reads too slowly, \
+                 it needs {MORE_READERS}"
+            )),
         }
     };
     Ok(if culprits.is_empty() {
@@ -109,12 +122,12 @@ fn from_listing_alone(window: &Window) -> Known<Vec<Finding>> {
         let memory = socket.memory?;
         let drops = memory.drops.filter(|&drops| drops > 0)?;
         let title = format!(
-            "{} on UDP {} has dropped datagrams, and is behind now",
+            "{} on UDP {} has dropped datagrams, and its receive buffer is filling up now",
             who(socket.owner.as_ref()),
             socket.local
         );
         let finding = Finding::new(Severity::Warning, None, title)
-            .evidence(format!("{} dropped", show::count(drops)));
+            .evidence(total_drops_line(drops.into(), "datagram"));
         Some(
             finding
                 .evidence(fill_line(memory, None))
@@ -125,27 +138,35 @@ fn from_listing_alone(window: &Window) -> Known<Vec<Finding>> {
     Ok(sockets.filter_map(describe).collect())
 }
 
-/// None if it was full whenever it was seen, but that was only once or twice.
+/// None if the buffer was full in each sample, but was not watched between the samples.
 fn stays_full(window: &Window, socket: &Socket) -> Option<bool> {
     if !socket.is_receive_buffer_filling() {
         return Some(false);
     }
-    // One that was not watched was under half full at the start.
+    // A socket that was not watched was under half full at the start.
     let lowest = window.lowest_udp_fill.as_ref()?.get(&socket.cookie).copied().unwrap_or(0);
     Some(lowest >= socket.memory?.receive_limit / 2)
 }
 
 fn fill_line(memory: Memory, is_steady: Option<bool>) -> String {
-    let size = show::bytes(memory.receive_limit);
+    let (used, size) = (show::bytes(memory.receive_used), show::bytes(memory.receive_limit));
     match is_steady {
-        Some(true) => format!("its buffer of {size} was over half full the whole time"),
-        Some(false) => {
-            format!("its buffer of {size} drains between the drops, so it keeps up on average")
+        Some(true) => {
+            format!("its receive buffer of {size} was over half full during the whole sample")
         }
-        None => format!(
-            "its buffer of {size} holds {} at this moment",
-            show::bytes(memory.receive_used)
-        ),
+        Some(false) => {
+            format!(
+                "its receive buffer of {size} drains between the drops, so on average the \
+                 program reads fast enough"
+            )
+        }
+        None if memory.receive_used < memory.receive_limit / 2 => {
+            format!(
+                "the drops happened earlier; at this moment, its receive buffer of {size} holds \
+                 only {used}"
+            )
+        }
+        None => format!("at this moment, its receive buffer of {size} holds {used}"),
     }
 }
 
@@ -157,30 +178,39 @@ fn larger_buffer(window: &Window, socket: Option<&Socket>) -> Vec<String> {
     if current.is_none() && setting("net.core.rmem_default") >= AMPLE_BUFFER_BYTES {
         let size = show::bytes(setting("net.core.rmem_default"));
         return vec![format!(
-            "Its buffer is probably {size} already, which is rmem_default, so it needs {MORE_READERS}"
+            "The program needs {MORE_READERS}. Its buffer is probably {size} already, because \
+             that is rmem_default"
         )];
     }
-    // Where its size is unknown, it may be as large as the cap.
+    // A buffer of unknown size may already be as large as rmem_max.
     let wanted =
         current.map_or(setting(CAP), |current| current.saturating_mul(2)).max(AMPLE_BUFFER_BYTES);
     let size = if current.is_some() { wanted.to_string() } else { format!("{wanted} or more") };
     let in_program = match window.now.sysctl::<u64>(CAP) {
         Ok(cap) if cap >= wanted => {
-            format!("Have the program set SO_RCVBUF to {size}; rmem_max is {cap} and allows it")
+            format!(
+                "Set SO_RCVBUF to {size} in the program. rmem_max is {cap}, which allows that \
+                 size"
+            )
         }
         Ok(cap) => format!(
-            "rmem_max caps SO_RCVBUF at {cap}. Run {} on the host, then have the program ask for that much",
+            "Run {} on the host, then set SO_RCVBUF to that size in the program. At present, \
+             rmem_max limits SO_RCVBUF to {cap}",
             raise(CAP, Some(wanted))
         ),
         Err(_) => {
-            format!("Have the program set SO_RCVBUF to {size}; {CAP} on the host must allow it")
+            format!(
+                "Set SO_RCVBUF to {size} in the program. {CAP} on the host must be at least as \
+                 large"
+            )
         }
     };
     let uses_default =
         current.is_some() && window.now.sysctl("net.core.rmem_default").ok() == current;
     let by_default = uses_default.then(|| {
         format!(
-            "If it has no such setting, run {} on the host and restart it. Every new UDP socket may then use that much",
+            "If the program has no such setting, run {} on the host and restart the program. \
+             Every new UDP socket may then use that much memory",
             raise("net.core.rmem_default", Some(wanted))
         )
     });
@@ -194,7 +224,7 @@ fn larger_buffer(window: &Window, socket: Option<&Socket>) -> Vec<String> {
 
 fn without_buffer_sizes(window: &Window) -> Option<Vec<Finding>> {
     const USUAL_DEFAULT_BYTES: u64 = 212_992;
-    /// Fewer can come from one burst at the start.
+    /// Fewer drops can come from a single burst when the program starts.
     const MANY_DROPS: u64 = 1000;
     let default = window.now.sysctl("net.core.rmem_default").unwrap_or(USUAL_DEFAULT_BYTES);
     let finding = |(socket, drops): &(Socket, Option<u64>)| {
@@ -202,19 +232,30 @@ fn without_buffer_sizes(window: &Window) -> Option<Vec<Finding>> {
         let (name, place) = (who(socket.owner.as_ref()), socket.local);
         let title = match drops {
             Some(_) => format!("{name} on UDP {place} has dropped datagrams"),
-            None if is_full => format!(
-                "{name} on UDP {place} is not reading fast enough, and probably drops datagrams"
-            ),
+            None if is_full => {
+                format!(
+                    "{name} on UDP {place} is not reading fast enough, and probably drops \
+                     datagrams"
+                )
+            }
             None => return None,
         };
         let severity =
             if is_full || *drops >= Some(MANY_DROPS) { Severity::Warning } else { Severity::Info };
         let finding = Finding::new(severity, None, title)
-            .evidence(drops.map(|drops| format!("{} dropped since the socket was opened", show::count(drops))))
-            .evidence(format!("{} wait in its queue, and a buffer holds {} unless the program has set another size", show::bytes(socket.recv_q), show::bytes(default)))
+            .evidence(drops.map(|drops| total_drops_line(drops, "datagram")))
+            .evidence(format!(
+                "at this moment, its receive queue holds {}; the buffer size is {} unless the \
+                 program has set another",
+                show::bytes(socket.recv_q),
+                show::bytes(default)
+            ))
             .subject(Subject::socket(socket));
         Some(if is_full {
-            finding.fix(format!("If the queue stays full, it has stopped reading or needs {MORE_READERS}. `ss -uanpm` shows its size and its drops"))
+            finding.fix(format!(
+                "Run `ss -uanpm` to see the socket's buffer size and drops. If the queue stays \
+                 full, the program has stopped reading, or it needs {MORE_READERS}"
+            ))
         } else {
             finding.fixes(larger_buffer(window, Some(socket)))
         })
