@@ -15,40 +15,42 @@ use super::succeeded;
 use crate::cmd::flags::values::{FamilyArgs, host_and_port, positive_duration};
 use crate::render::{Output, Record, Tone, time};
 
-/// Play one hand-made TCP conversation, segment by segment
+/// Send hand-made TCP segments to a server, and show its replies
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Steps:
   syn, ack, fin, rst   Send that segment
   send=TEXT            Send data; \\r, \\n, \\t, \\\\ and \\xHH stand for bytes
-  wait=TIME            Only listen
-  release              Send the segments that are held
+  wait=TIME            Send nothing for this time, and show what arrives
+  release              Send the segments that hold has kept back
 
-After a segment's step:
-  seq=N, ack=N         Use this number; +N and -N change the usual one
-  flags=LETTERS        Use these flags, of S A P F R U E W
-  win=N                Use this window
-  hold                 Keep it back until release
+To change a segment, put these after its step:
+  seq=N, ack=N         Use this number; +N and -N are relative to the normal one
+  flags=LETTERS        Set these TCP flags, from S A P F R U E W
+  win=N                Advertise this window size
+  hold                 Do not send the segment until the next release step
 
 Examples:
   netdoc craft 10.0.0.2:80 --isn 4294967292 syn ack send=abc send=def
   netdoc craft 10.0.0.2:80 syn ack send=abc hold send=def release
 
-Needs CAP_NET_RAW. Exits 1 if the peer resets, if it leaves something unacknowledged, or if a step could not be sent. Aim it only at what is yours.")]
+Needs CAP_NET_RAW. Use it only against servers that you own. Exits 1 if the
+server resets the connection, if it does not acknowledge a segment, or if a step
+could not be sent.")]
 pub(crate) struct Args {
-    /// The server
+    /// The server to connect to
     #[arg(value_name = "HOST:PORT")]
     target: String,
     /// What to send, in order
     #[arg(value_name = "STEP", required = true)]
     steps: Vec<String>,
-    /// The sequence number of our SYN [default: random]
+    /// The initial sequence number, which netdoc's SYN carries [default: random]
     #[arg(long, value_name = "N")]
     isn: Option<u32>,
     /// How long to wait for the answer to a SYN, and for the last acknowledgement
     #[arg(short = 'W', long, value_name = "TIME", default_value = "1s", value_parser = positive_duration)]
     timeout: Duration,
-    /// Save both directions in this new pcap file
+    /// Save the sent and received segments in this new pcap file
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
     #[command(flatten)]
@@ -57,12 +59,15 @@ pub(crate) struct Args {
 
 #[derive(Serialize, JsonSchema)]
 struct Header {
-    /// As tcpdump prints them: a dot is ACK.
+    /// The TCP flags as tcpdump prints them, such as `S.`. A dot means ACK.
     flags: String,
+    /// The absolute sequence number.
     seq: u32,
-    /// Null without the ACK flag.
+    /// The absolute acknowledgement number. Null if the ACK flag is not set.
     ack: Option<u32>,
+    /// The window field of the TCP header, without scaling.
     window: u16,
+    /// The size of the payload, in bytes.
     payload_bytes: u32,
 }
 
@@ -77,29 +82,41 @@ enum Direction {
 #[serde(tag = "type", rename_all = "lowercase")]
 enum Entry {
     Segment {
+        /// When the segment was sent or received, as an RFC 3339 time.
         time: String,
         #[serde(skip)]
         at: Timestamp,
+        /// Whether netdoc sent or received the segment.
         direction: Direction,
+        /// The source address and port.
         from: SocketAddr,
+        /// The destination address and port.
         to: SocketAddr,
         #[serde(flatten)]
         header: Header,
-        /// With backslash escapes for the bytes that are not printable ASCII.
+        /// The payload, with backslash escapes for bytes that are not printable ASCII.
         payload: String,
-        /// The reset with which netdoc ends a connection that the steps leave open.
+        /// True for a reset that netdoc added to close a connection that the steps left open.
         clean_up: bool,
     },
     Summary {
+        /// The address and port of the server.
         peer: SocketAddr,
+        /// How many segments netdoc sent.
         sent: usize,
+        /// How many segments netdoc received.
         received: u64,
-        /// Of our payload.
+        /// How many bytes of payload netdoc sent. A byte that was sent twice counts once.
         sent_bytes: usize,
+        /// How many bytes of that payload the server acknowledged.
         acked_bytes: usize,
+        /// The segments that the server did not acknowledge.
         unacknowledged: Vec<Header>,
+        /// True if the server sent a FIN.
         peer_closed: bool,
+        /// True if a reset came from the server's address.
         peer_reset: bool,
+        /// How many steps at the end were not run, because the conversation ended early.
         steps_not_played: usize,
     },
 }
@@ -141,7 +158,7 @@ impl Subcommand for Args {
             Wire::open(Target::resolve(host, self.family.family(), &Source::Any)?.at_port(port))?;
         let save = self.save.as_deref().map(super::pcap::create_capture_file).transpose()?;
         let (local, peer) = (wire.local, wire.peer);
-        let tell = |at: Timestamp, origin: Origin, segment: &Segment| {
+        let print_segment = |at: Timestamp, origin: Origin, segment: &Segment| {
             let (direction, from, to) = match origin {
                 Origin::Peer => (Direction::Received, peer, local),
                 Origin::Step | Origin::CleanUp => (Direction::Sent, local, peer),
@@ -158,8 +175,13 @@ impl Subcommand for Args {
             })
         };
         let config = Config { isn: self.isn, timeout: self.timeout, save };
-        let craft::Outcome { conversation, steps_left } =
-            craft::play(wire, &script, config, &context.signals.cancel_on_interrupt()?, tell)?;
+        let craft::Outcome { conversation, steps_left } = craft::play(
+            wire,
+            &script,
+            config,
+            &context.signals.cancel_on_interrupt()?,
+            print_segment,
+        )?;
         let (sent_bytes, acked_bytes) = conversation.payload_bytes();
         let unacknowledged: Vec<Header> = conversation.unacknowledged().map(Header::of).collect();
         let has_worked =
@@ -190,7 +212,7 @@ impl Record for Entry {
                 let text = format!("{clock} {family} {source} > {destination}: {}", header.text());
                 let tone =
                     if matches!(direction, Direction::Sent) { Tone::Plain } else { Tone::Strong };
-                let why = if *clean_up { " (added, so that nothing stays open)" } else { "" };
+                let why = if *clean_up { " (added by netdoc to close the connection)" } else { "" };
                 out.line(&[(tone, &text), (Tone::Faint, why)])
             }
             Self::Summary {
@@ -204,24 +226,39 @@ impl Record for Entry {
                 steps_not_played,
                 ..
             } => {
+                let is_all_acked = unacknowledged.is_empty();
+                let outcome = match (*sent_bytes, is_all_acked) {
+                    _ if *received == 0 => format!(
+                        "No TCP segment came back. Run `netdoc check {peer}` to see whether the \
+                         port is reachable."
+                    ),
+                    (0, false) if *peer_reset && *received == 1 => {
+                        format!("{peer} refused the connection.")
+                    }
+                    (0, true) if *peer_reset => format!("No data was sent to {peer}."),
+                    (0, true) => format!("{peer} acknowledged every segment that needs an ACK."),
+                    (0, false) => format!("{peer} did not acknowledge every segment."),
+                    (bytes, _) => format!(
+                        "{peer} acknowledged {acked_bytes} of {}.",
+                        show::plural(bytes as u64, "byte")
+                    ),
+                };
+                let steps = show::plural(*steps_not_played as u64, "step");
                 let sentences = [
-                    (*received == 0).then(|| format!("No TCP segment came back. `netdoc check {peer}` shows whether the port can be reached.")),
-(*received > 0).then(|| match (sent_bytes, unacknowledged.is_empty()) {
-                         (0, false) if *peer_reset && *received == 1 => format!("{peer} refused the connection."),
-                        (0, true) if *peer_reset => format!("No data was sent to {peer}."),
- (0, true) => format!("{peer} left nothing unacknowledged."),
- (0, false) => format!("{peer} did not acknowledge everything."),
- _ => format!("{peer} acknowledged {acked_bytes} of {}.", show::plural(*sent_bytes as u64, "byte")),
-}),
-                    peer_closed.then(|| "It sent a FIN.".into()),
-                    peer_reset.then(|| "A reset came from its address.".into()),
-                    (*steps_not_played > 0).then(|| format!("netdoc left out {} at the end.", show::plural(*steps_not_played as u64, "step"))),
+                    Some(outcome),
+                    peer_closed.then(|| "The server sent a FIN.".into()),
+                    peer_reset.then(|| "A reset came from the server's address.".into()),
+                    (*steps_not_played > 0).then(|| format!("netdoc skipped {steps} at the end.")),
                 ];
+                let has_worked = is_all_acked && !peer_reset && *steps_not_played == 0;
                 out.blank()?;
                 out.prose(
-                    Tone::Strong,
+                    if has_worked { Tone::Strong } else { Tone::Bad },
                     &sentences.into_iter().flatten().collect::<Vec<_>>().join(" "),
                 )?;
+                if !is_all_acked {
+                    out.blank()?;
+                }
                 unacknowledged.iter().try_for_each(|header| {
                     out.hanging((Tone::Bad, "never acknowledged: "), Tone::Plain, &header.text())
                 })

@@ -16,18 +16,21 @@ use crate::cmd::flags::fail_on::FailOn;
 use crate::cmd::flags::values::{SourceArgs, positive_duration};
 use crate::render::{Output, Progress, Report, Tone};
 
-/// Find the largest packet that arrives, and any black hole
+/// Measure the path MTU to a host, and detect an MTU black hole
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
   netdoc mtu 10.0.0.2
-  netdoc mtu -6 --fail-on critical db     Exit 1 on a black hole
+  netdoc mtu -6 --fail-on critical db     Exit 1 if there is a black hole
+
+The path MTU is the size of the largest packet that reaches the host. In a black
+hole, larger packets are dropped and the sender is not told.
 
 The host must answer pings. Exits 1 if it does not.")]
 pub(crate) struct Args {
-    /// A name or an address
+    /// A host name or an address
     host: String,
-    /// Give up when not even small pings have been answered for this long
+    /// Give up if no ping, however small, gets a reply for this long
     #[arg(short = 'W', long, value_name = "TIME", default_value = "4s", value_parser = positive_duration)]
     timeout: Duration,
     #[command(flatten)]
@@ -38,17 +41,34 @@ pub(crate) struct Args {
 
 #[derive(Serialize, JsonSchema)]
 struct Mtu {
+    /// The host name or address, as it was given.
     target: String,
+    /// The IP address that was probed.
     address: IpAddr,
+    /// The size of the largest IP packet that reached the target, in bytes. Null if it could not be
+    /// measured.
     path_mtu_bytes: Option<u32>,
+    /// True if larger packets are lost and no ICMP error reports the right limit. Null if the path
+    /// MTU could not be measured.
     blackhole: Option<bool>,
+    /// The router that reported the limit, or the sender of the ICMP error that stopped the
+    /// measurement. Null if there is none, and for a black hole.
     reported_by: Option<IpAddr>,
+    /// The MTU that a router reported in an ICMP error, in bytes. Null if none did.
     reported_mtu_bytes: Option<u32>,
+    /// The interface through which the probes left. Null if it is unknown.
     interface: Option<String>,
+    /// The MTU of that interface, in bytes. Null if the interface is unknown.
     interface_mtu_bytes: Option<u32>,
+    /// The MTU that the kernel had for the route before the measurement, in bytes. Null unless it
+    /// is below the interface's MTU.
     route_mtu_bytes: Option<u32>,
+    /// How many probes were sent.
     probes: usize,
+    /// Why the path MTU could not be measured, such as `timeout` or `no-route`. Null if it was
+    /// measured.
     error: Option<&'static str>,
+    /// What sets the limit, or why it could not be measured, in words. The wording may change.
     reason: String,
     #[serde(flatten)]
     diagnosis: Diagnosis,
@@ -64,7 +84,7 @@ impl Subcommand for Args {
         let target = Target::resolve(&self.host, self.source.family(), &source)?;
         let progress = Progress::default();
         let measuring = mtu::measure(&target, &source, self.timeout, move |size| {
-            progress.show(&format!("{size} bytes arrive; trying more"))
+            progress.show(&format!("packets of {size} bytes arrive; trying larger ones"))
         });
         let mut report = Mtu::new(&target, netdoc_probe::block_on(measuring)??);
         context.adapt(&mut report.diagnosis.findings);
@@ -93,7 +113,7 @@ impl Mtu {
         let diagnosis = rules::diagnose(evidence, rules::Command::Mtu);
         let (reason, claim) = match outcome {
             Ok((_, Limit::Interface)) => {
-                (format!("nothing on the path is narrower than {dev}"), None)
+                (format!("no link on the path has a smaller MTU than {dev}"), None)
             }
             Ok((_, Limit::Reported(report))) => match report.by {
                 Some(router) if report.mtu.is_none() => (
@@ -103,21 +123,19 @@ impl Mtu {
                     ),
                     Some(report),
                 ),
-                Some(router) => {
-                    (format!("{router} reports the limit, so senders adapt to it"), Some(report))
-                }
+                Some(router) => (
+                    format!("{router} reports this MTU by ICMP, so senders adapt to it"),
+                    Some(report),
+                ),
                 None => {
                     ("this host's firewall or a tunnel on it refuses larger packets".into(), None)
                 }
             },
             Ok((_, Limit::Blackhole { claimed })) => {
                 let claim = claimed.and_then(|report| {
-                    Some(format!(", though {} reports {}", report.by?, report.mtu?))
+                    Some(format!(", although {} reports an MTU of {}", report.by?, report.mtu?))
                 });
-                (
-                    format!("a black hole: larger packets vanish{}", claim.unwrap_or_default()),
-                    claimed,
-                )
+                (format!("a black hole drops larger packets{}", claim.unwrap_or_default()), claimed)
             }
             Err(ref failure) => (failure.to_string(), None),
         };
@@ -150,11 +168,15 @@ impl Report for Mtu {
         let Some(size) = self.path_mtu_bytes else {
             return out.prose(
                 Tone::Bad,
-                &format!("The MTU to {} is unknown: {}.", self.target, self.reason),
+                &format!("The path MTU to {} is unknown: {}.", self.target, self.reason),
             );
         };
-        let tone = if self.blackhole == Some(true) { Tone::Bad } else { Tone::Good };
-        out.prose(tone, &format!("The MTU to {} is {size} bytes.", self.target))?;
+        let (tone, problem) = if self.blackhole == Some(true) {
+            (Tone::Bad, " Larger packets are silently dropped (an MTU black hole).")
+        } else {
+            (Tone::Strong, "")
+        };
+        out.verdict(tone, &format!("The path MTU to {} is {size} bytes.{problem}", self.target))?;
         let payload = size - mtu::overhead(self.address.is_ipv6());
         let lines = [
             ("limit", Some(self.reason.clone())),
@@ -163,25 +185,25 @@ impl Report for Mtu {
                 self.interface
                     .as_ref()
                     .zip(self.interface_mtu_bytes)
-                    .map(|(dev, mtu)| format!("{dev}, MTU {mtu}")),
+                    .map(|(dev, mtu)| format!("{dev} has an MTU of {mtu}")),
             ),
             (
                 "route",
                 self.route_mtu_bytes
                     .filter(|&mtu| mtu != size)
-                    .map(|mtu| format!("the kernel had an MTU of {mtu} for it")),
+                    .map(|mtu| format!("the kernel had an MTU of {mtu} for this route")),
             ),
             (
                 "payload",
                 Some(format!(
-                    "{payload} bytes in UDP or a ping; a TCP MSS of {}",
+                    "up to {payload} bytes fit in UDP or a ping, and {} in TCP (the MSS)",
                     payload.saturating_sub(12)
                 )),
             ),
         ];
         for (label, text) in lines {
             text.iter().try_for_each(|text| {
-                out.hanging((Tone::Faint, &format!("  {label:<11}")), Tone::Plain, text)
+                out.hanging((Tone::Faint, &format!("{label:<11}")), Tone::Plain, text)
             })?;
         }
         if !self.diagnosis.findings.is_empty() {

@@ -1,4 +1,4 @@
-//! `add`, `change` and `del`, whichever the engine.
+//! `add`, `change` and `del`, for both engines.
 
 use netdoc_core::evidence::device::Link;
 use netdoc_core::evidence::impairment::{Engine, Impairment};
@@ -13,16 +13,16 @@ use crate::{Entry, Error, Id, Ours, Result, describe, entries, guard, kernel, mi
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Options<'a> {
     pub netdoc: &'a str,
-    /// None for the kernel's where it can run.
+    /// None chooses the kernel engine if it can run, and otherwise the userspace engine.
     pub engine: Option<Engine>,
     pub dry_run: bool,
-    /// Past the guard on SSH, and on to other tools' netem.
+    /// Skips the SSH lockout check, and allows the removal of other tools' netem qdiscs.
     pub force: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub enum Which<'a> {
-    /// With the device that it must be on, if one was named.
+    /// An id, and the device that it must be on, if one was named.
     Id(&'a str, Option<&'a Link>),
     AllOn(&'a Link),
 }
@@ -36,22 +36,22 @@ pub struct Commands {
 
 #[derive(Debug, Default)]
 pub struct Done {
-    /// Made or altered; in a dry run, as it would be.
+    /// The impairment that was added or changed, or that would be in a dry run.
     pub applied: Option<Impairment>,
     pub removed: Vec<Impairment>,
-    /// Removed on the way, since they were overdue.
+    /// Overdue impairments that were removed before the action.
     pub removed_overdue: Vec<Impairment>,
     /// Why the kernel engine was not used, if it was tried.
     pub fallback_reason: Option<String>,
     pub commands: Commands,
     pub notes: Vec<String>,
-    /// What [`revert`] needs: the id, and what it was before a change.
+    /// What [`revert`] needs: the id, and the impairment's settings before a change.
     before: Option<(Id, Option<Spec>)>,
-    /// Helpers that were killed on the way.
+    /// Unresponsive helpers that were killed before the action.
     killed: Vec<Id>,
 }
 
-/// A dry run takes no lock and tidies nothing.
+/// Takes the lock and removes what is overdue or unresponsive. A dry run does neither.
 fn begin(options: Options<'_>) -> Result<(Option<Lock>, Done, Vec<Entry>)> {
     let lock = (!options.dry_run).then(Lock::take).transpose()?;
     let removed_overdue =
@@ -120,7 +120,7 @@ pub fn change(which: Which<'_>, changes: &Changes, options: Options<'_>) -> Resu
         let ids: Vec<&str> = chosen.iter().map(|entry| entry.impairment.id.as_str()).collect();
         let (dev, all) = (&chosen[0].impairment.dev, show::list(&ids));
         return Err(Error::Usage(format!(
-            "{dev} has {all}. Say which, as in `netdoc netem change {}`",
+            "{dev} has {all}. Name the impairment to change, as in `netdoc netem change {}`",
             ids[0]
         )));
     }
@@ -132,7 +132,8 @@ pub fn change(which: Which<'_>, changes: &Changes, options: Options<'_>) -> Resu
     let link = link_of(&ours)?;
     if current.aim.is_none() {
         return Err(Error::Usage(format!(
-            "the record of {}'s aim is lost. Remove it with `{}`, and add it again",
+            "the state file that says which packets {} selects is lost. Remove the impairment with \
+             `{}`, and add it again",
             current.id, current.undo
         )));
     }
@@ -158,7 +159,7 @@ pub fn change(which: Which<'_>, changes: &Changes, options: Options<'_>) -> Resu
         .inspect_err(|_| drop(replace(current.engine, &link, &now, &ours.spec)))
 }
 
-/// Takes back an `add` or a `change` that could not be reported.
+/// Undoes an `add` or a `change` that could not be reported.
 pub fn revert(done: &Done, netdoc: &str) -> Result<()> {
     let Some((id, before)) = &done.before else { return Ok(()) };
     let _lock = Lock::take()?;
@@ -179,13 +180,13 @@ fn link_of(ours: &Ours) -> Result<Link> {
     link.ok_or_else(|| Error::NoSuchId(ours.id.to_string()))
 }
 
-/// Without removing it first.
+/// Whether the impairment can be changed in place, without being removed first.
 fn can_alter(engine: Engine, before: &Spec, spec: &Spec) -> bool {
     (&spec.aim, spec.direction) == (&before.aim, before.direction)
         && (engine == Engine::Userspace || kernel::can_alter(&before.effects, &spec.effects))
 }
 
-/// If it fails, the impairment is as it was. Returns any caveat.
+/// On failure the impairment is left unchanged. Returns a note for the user, if there is one.
 fn replace(engine: Engine, link: &Link, ours: &Ours, spec: &Spec) -> Result<Option<String>> {
     match (engine, can_alter(engine, &ours.spec, spec)) {
         (Engine::Kernel, true) => kernel::alter(ours, spec).map(|()| None),
@@ -224,7 +225,8 @@ pub fn delete(which: Which<'_>, options: Options<'_>) -> Result<Done> {
     Ok(done)
 }
 
-/// Removes the impairment of a `netem run`, if it is still there. By then its id may be another's.
+/// Removes the impairment of a `netem run`, if it is still there. It is found by its holder,
+/// because its id may have been reused.
 pub fn release(holder: &Holder, netdoc: &str) -> Result<Option<Impairment>> {
     let _lock = Lock::take()?;
     userspace::end_unresponsive()?;
@@ -251,10 +253,10 @@ fn stop(engine: Engine, id: Id) -> Result<()> {
 }
 
 fn no_tc_equivalent(impairment: &Impairment) -> String {
-    format!("{} is on the userspace engine, which tc cannot reach.", impairment.id)
+    format!("{} uses the userspace engine, so there is no tc command for it.", impairment.id)
 }
 
-/// Those that are meant, and the rest.
+/// Splits the entries into those that `which` selects and the rest.
 fn choose(
     which: Which<'_>,
     entries: Vec<Entry>,
@@ -276,7 +278,8 @@ fn choose(
     }
 }
 
-/// Aims may overlap in part, and the lower id then takes the packet. One that hides another wholly is a mistake.
+/// Refuses an aim that hides another completely, or an impairment that could cut off SSH.
+/// Aims may overlap in part. The lower id then gets the packet.
 fn check(
     link: &Link,
     spec: &Spec,
@@ -311,7 +314,7 @@ fn check(
     Ok(())
 }
 
-/// One with a very short life may be gone already.
+/// Reads the new impairment back. One with a very short `--for` may have ended already.
 fn read_back(link: &Link, id: Id, spec: &Spec, done: Done, netdoc: &str) -> Result<Done> {
     let found = entries(netdoc)?
         .into_iter()

@@ -5,14 +5,14 @@ use std::net::{IpAddr, SocketAddr};
 use netdoc_linux::link_stack::{self, StackedLink};
 use netdoc_linux::routes;
 
-/// Deeper than any real stack. A tunnel that is routed through itself would never end.
+/// More than any real stack of interfaces. It ends the search if a tunnel is routed through itself.
 const MOST_LAYERS: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Form {
-    /// The flow's own addresses and ports show.
+    /// The flow's own addresses and ports are visible.
     Plain,
-    /// Inside a tunnel's packets, with their far end if that is known.
+    /// The flow is inside a tunnel's packets. Holds the tunnel's remote address, if that is known.
     Wrapped(Option<IpAddr>),
 }
 

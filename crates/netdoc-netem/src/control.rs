@@ -36,9 +36,9 @@ pub(crate) struct Status {
     pub(crate) spec: Spec,
     pub(crate) sent_packets: u64,
     pub(crate) dropped_packets: u64,
-    /// Those of them that a helper had no memory for.
+    /// How many of the dropped packets arrived while the helper's queue was at its memory limit.
     pub(crate) memory_drops: Option<u64>,
-    /// Why a helper can only hold inbound packets.
+    /// Why the helper cannot copy inbound packets, if it cannot.
     pub(crate) no_inbound_copies: Option<String>,
 }
 
@@ -68,7 +68,7 @@ pub(crate) fn kill(role: Role, id: Id) -> Result<()> {
     };
     let owner = inode()
         .and_then(|inode| Owners::scan_for(&[inode].into()).ok()?.holders(inode).next().cloned());
-    // Anyone can take an abstract name, and a stranger's process is not ours to kill.
+    // Anyone can take an abstract name, so only a netdoc-netem process is killed.
     let owner = owner
         .filter(|owner| &*owner.name == "netdoc-netem")
         .ok_or(Error::NoAnswer(id.to_string()))?;
@@ -98,7 +98,7 @@ pub(crate) fn ask(role: Role, id: Id, command: &Command) -> Result<Option<Status
         socket.set_write_timeout(Some(REPLY_TIMEOUT))?;
         let (bytes, to) = (serde_json::to_vec(command)?, address(role, id)?);
         socket.send_to_addr(&bytes, &to)?;
-        // It may end by itself with our question unread, so look now and then whether it is still there.
+        // The process may end before it reads the command, so keep checking that it exists.
         let start = Instant::now();
         loop {
             match receive::<Option<Status>>(&socket) {
@@ -139,7 +139,7 @@ fn receive<T: DeserializeOwned>(socket: &UnixDatagram) -> io::Result<(T, u32, Op
     Ok((serde_json::from_slice(&buffer[..length])?, uid.unwrap_or(u32::MAX), sender))
 }
 
-/// The helper's end. It never waits, so a slow caller cannot hold up packets.
+/// The helper's end. It never waits, so a slow caller cannot delay packets.
 pub(crate) struct ControlSocket(UnixDatagram);
 
 pub(crate) struct Caller(UnixAddr);
@@ -152,7 +152,7 @@ impl ControlSocket {
         Ok(Self(socket))
     }
 
-    /// Anyone may ask for the status; only root and the helper's user may give orders.
+    /// Anyone may ask for the status; only root and the helper's user may change or stop it.
     pub(crate) fn next(&self) -> Option<(Command, Caller)> {
         let (command, uid, sender) = receive(&self.0).ok()?;
         let caller = Caller(sender?);

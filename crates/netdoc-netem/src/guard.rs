@@ -1,4 +1,4 @@
-//! Keeps users from cutting off the SSH connection that they would need to undo it.
+//! Keeps users from cutting off the SSH connection that they need to undo an impairment.
 
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
@@ -12,13 +12,13 @@ use crate::carriers::{self, Form};
 use crate::spec::Spec;
 use crate::{Error, Result};
 
-/// Past any of these, typing a command takes minutes or the connection times out.
+/// Beyond any of these limits, typing a command takes minutes or the connection times out.
 const SEVERE_LOSS: f64 = 0.2;
 const SEVERE_BURST_PACKETS: f64 = 8.0;
 const SEVERE_DELAY: Duration = Duration::from_secs(1);
 const SEVERE_BYTES_PER_S: u64 = 128_000 / 8;
 const SEVERE_QUEUE_PACKETS: u32 = 10;
-/// The usual ones of VPNs and overlay networks.
+/// The usual ports of VPNs and overlay networks.
 const TUNNEL_PORTS: [u16; 9] = [443, 500, 1194, 4500, 4789, 6081, 8472, 41_641, 51_820];
 
 pub(crate) fn protect_ssh(link: &Link, spec: &Spec) -> Result<()> {
@@ -29,7 +29,7 @@ pub(crate) fn protect_ssh(link: &Link, spec: &Spec) -> Result<()> {
     for (client, server) in
         procfs::inherited_values("SSH_CONNECTION").iter().filter_map(|value| ends(value))
     {
-        // The variable also follows the user into other namespaces.
+        // The variable is inherited into other namespaces, where the connection does not exist.
         let Some(subnet) = subnets.iter().find(|subnet| subnet.address.addr() == server.ip())
         else {
             continue;
@@ -60,7 +60,7 @@ pub(crate) fn protect_ssh(link: &Link, spec: &Spec) -> Result<()> {
 }
 
 fn may_cover_tunnel(aim: &Aim, far_end: Option<IpAddr>) -> bool {
-    // Only the tunnels with no known far end include those that can run over TCP.
+    // Only a tunnel with an unknown remote address, such as a VPN, can run over TCP.
     let is_other_protocol = aim.protocol == Some(Protocol::Icmp)
         || aim.protocol == Some(Protocol::Tcp) && far_end.is_some();
     let any_protocol = Aim { protocol: None, ..aim.clone() };
@@ -79,7 +79,7 @@ fn is_severe(effects: &Effects, direction: Direction) -> bool {
         || effects.queue_limit() < SEVERE_QUEUE_PACKETS
 }
 
-/// `CLIENT PORT SERVER PORT`, where an address may have `%interface`.
+/// Parses `CLIENT PORT SERVER PORT`, where an address may have `%interface`.
 fn ends(value: &str) -> Option<(SocketAddr, SocketAddr)> {
     let mut words = value.split_whitespace();
     let mut end = || {

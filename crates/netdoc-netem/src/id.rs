@@ -1,4 +1,4 @@
-//! The name of one of our impairments, from which every kernel object's number follows.
+//! The id of one of our impairments. The numbers of its kernel objects are derived from it.
 
 use std::fmt;
 
@@ -7,10 +7,10 @@ use netdoc_core::evidence::device::{Handle, Link};
 use crate::{Error, Result};
 
 const MOST: u16 = 64;
-/// "nd". tc numbers its own qdiscs from 8001 up, and people choose small numbers.
+/// "nd" in ASCII. tc numbers its own qdiscs from 8001 up, and people choose small numbers.
 const BASE: u16 = 0x6e64;
 
-/// Of the prio qdisc under which aimed impairments share a device.
+/// The handle of the prio qdisc under which aimed impairments share a device.
 pub(crate) const SHARED_ROOT: Handle = Handle { major: BASE, minor: 0 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,14 +25,15 @@ impl Id {
         Self::all().find(|id| id.to_string() == text)
     }
 
-    /// After all that are in use where there is room, since the lower id wins where aims overlap.
+    /// Prefers an id above all those in use, so that the older impairment wins where aims overlap.
     pub(crate) fn next_free(taken: &[Self]) -> Result<Self> {
         Self::all()
             .find(|id| taken.iter().all(|other| other.0 < id.0))
             .or_else(|| Self::all().find(|id| !taken.contains(id)))
             .ok_or_else(|| {
                 Error::Busy(format!(
-                    "there are {MOST} impairments already. Remove one with `netdoc netem del`"
+                    "there are already {MOST} impairments, which is the limit. Remove one with \
+                     `netdoc netem del`"
                 ))
             })
     }
@@ -50,12 +51,12 @@ impl Id {
         [0, 1, 2].map(|kind| BASE + kind * MOST + self.0)
     }
 
-    /// Of its tc filters: each family needs its own.
+    /// The priority of its tc filters. Each address family needs its own.
     pub(crate) fn filter_priority(self, ipv6: bool) -> u16 {
         BASE + 2 * self.0 + u16::from(ipv6)
     }
 
-    /// The device that inbound packets of an interface are led through, since netem works only outbound.
+    /// The device to which inbound packets are redirected, because netem works only outbound.
     pub(crate) fn ifb_name(self, link_index: u32) -> String {
         format!("{self}-if{link_index}")
     }

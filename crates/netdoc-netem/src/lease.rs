@@ -11,13 +11,13 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Lease {
-    /// Since boot, so that a step of the wall clock does not move it.
+    /// Measured from boot, so that a step of the wall clock does not move it.
     pub(crate) deadline: Option<Duration>,
     /// The name of a [`Holder`].
     pub(crate) holder: Option<String>,
 }
 
-/// An abstract socket, which the kernel closes however its process ends.
+/// An abstract socket, which the kernel closes when its process ends, even by SIGKILL.
 #[derive(Debug)]
 pub struct Holder {
     name: String,
@@ -35,7 +35,7 @@ pub(crate) fn listen(name: &str) -> io::Result<UnixListener> {
     UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)
 }
 
-/// Nobody accepts the connection. It hangs up when the listener is closed.
+/// Connects to a listener that never accepts. The connection ends when the listener is closed.
 pub(crate) fn call(name: &str) -> io::Result<Socket> {
     let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
     socket.connect(&SockAddr::unix(format!("\0{name}"))?)?;

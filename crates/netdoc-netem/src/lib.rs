@@ -1,7 +1,10 @@
-//! Adds impairments to an interface, and takes them away again. No other part of netdoc changes the system.
+//! Adds impairments to an interface, and removes them. No other part of netdoc changes the system.
 //!
-//! The kernel engine is a netem qdisc. Where that is missing, or would displace someone's qdisc,
-//! the user-space engine passes the packets through a helper process.
+//! The kernel engine is a netem qdisc. Where that is missing, or would replace a configured qdisc,
+//! the userspace engine passes the packets through a helper process.
+//!
+//! An impairment's *aim* selects its packets (`--peer`, `--port`, `--proto`). Its *lease* says when
+//! it ends by itself.
 
 mod actions;
 mod carriers;
@@ -46,7 +49,7 @@ struct Ours {
     spec: Spec,
 }
 
-/// The named interface, or that of the default route.
+/// The named interface, or the default route's interface.
 pub fn device(name: Option<&str>) -> Result<Link> {
     let links = rtnetlink::links()?;
     let found = match name {
@@ -61,9 +64,9 @@ pub fn device(name: Option<&str>) -> Result<Link> {
     })
 }
 
-/// Every impairment in force in this namespace, whoever made it.
+/// Every active impairment in this namespace, whoever made it.
 ///
-/// Here and in [`Options`], `netdoc` is how a printed command must begin to act in this namespace.
+/// Here and in [`Options`], `netdoc` is the start of a printed command that acts in this namespace.
 pub fn list(netdoc: &str) -> Result<Vec<Impairment>> {
     Ok(entries(netdoc)?.into_iter().map(|entry| entry.impairment).collect())
 }
@@ -75,7 +78,7 @@ fn entries(netdoc: &str) -> Result<Vec<Entry>> {
     Ok(entries)
 }
 
-/// One of ours, before any packet has passed.
+/// Describes an impairment that netdoc made, with its counters at zero.
 fn describe(id: Id, dev: String, engine: Engine, spec: &Spec, netdoc: &str) -> Impairment {
     Impairment {
         id: id.to_string(),

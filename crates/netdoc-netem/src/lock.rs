@@ -30,7 +30,7 @@ impl Lock {
             }
             if start.elapsed() > LOCK_TIMEOUT {
                 return Err(Error::Busy(format!(
-                    "another process holds @{NAME}. `ss -xlp` shows which"
+                    "another process holds the lock @{NAME}. `ss -xlp` shows which process"
                 )));
             }
             thread::sleep(RETRY_DELAY);
@@ -40,7 +40,7 @@ impl Lock {
     pub(crate) fn try_take() -> Result<Option<Self>> {
         match lease::listen(NAME) {
             Err(error) if error.kind() == ErrorKind::AddrInUse => {
-                // Anyone can take the name, and a stranger must not keep root from undoing an impairment.
+                // Any user can take the name, but must not stop root from removing an impairment.
                 let holder = lease::call(NAME)
                     .ok()
                     .and_then(|socket| getsockopt(&socket, sockopt::PeerCredentials).ok());

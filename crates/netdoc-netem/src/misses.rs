@@ -7,7 +7,7 @@ use netdoc_linux::{link_stack, routes};
 use crate::carriers::{self, Form};
 use crate::spec::Spec;
 
-/// Different lists of ports are taken to be meant for different packets.
+/// Two different lists of ports are assumed to select different packets.
 fn may_overlap(one: &Aim, other: &Aim) -> bool {
     let nested =
         one.peers.iter().any(|a| other.peers.iter().any(|b| a.contains(b) || b.contains(a)));
@@ -24,7 +24,8 @@ pub(crate) fn shared_with(link: &Link, spec: &Spec, others: &[Impairment]) -> Op
             && other.aim.as_ref().is_some_and(|aim| may_overlap(aim, &spec.aim))
     })?;
     Some(format!(
-        "{} covers {}. A packet that both cover gets only the effects of the lower id.",
+        "{} already covers {}. A packet that matches both impairments gets only the effects of the \
+         one with the lower ID.",
         other.id,
         other.traffic()
     ))
@@ -43,8 +44,8 @@ pub(crate) fn routed_elsewhere(link: &Link, spec: &Spec) -> Option<String> {
             .iter()
             .find(|other| other.index == route.link_index && other.index != link.index)?;
         Some(format!(
-            "the route to {} is through {}, so its packets may never pass {}. --dev names the \
-             interface.",
+            "The route to {} is through {}, so its packets may never pass through {}. Use --dev to \
+             choose the interface.",
             peer.addr(),
             other.name,
             link.name

@@ -1,4 +1,4 @@
-//! What an impairment is to be, and how a command's flags alter that.
+//! The settings of an impairment, and how a command's flags change them.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::{Error, Result, selector};
 
 /// tc's own limit is 274 s.
 const LONGEST_DELAY: Duration = Duration::from_secs(270);
-/// The kernel would cut more down to 2.147 s without a word.
+/// The kernel would silently reduce a larger value to 2.147 s.
 const MOST_JITTER: Duration = Duration::from_secs(2);
 const MOST_SELECTORS: usize = 256;
 
@@ -61,7 +61,7 @@ pub struct Changes {
     pub peers: Vec<IpNet>,
     pub ports: Option<PortSet>,
     pub protocol: Option<Protocol>,
-    /// From now. Zero for no end.
+    /// Counted from now. Zero means no time limit.
     pub lifetime: Option<Duration>,
 }
 
@@ -92,17 +92,17 @@ impl Changes {
         self.objection(&spec).map_or(Ok(spec), |words| Err(Error::Usage(words)))
     }
 
-    /// Whatever would be ignored or altered without a word.
+    /// The error for a setting that would otherwise be silently ignored or changed.
     fn objection(&self, Spec { effects, aim, .. }: &Spec) -> Option<String> {
-        let longest_burst_needed = effects.loss.fraction() / (1.0 - effects.loss.fraction());
+        let shortest_burst = effects.loss.fraction() / (1.0 - effects.loss.fraction());
         let objections = [
             (
                 effects.delay > LONGEST_DELAY,
-                format!("the longest delay is {}", show::duration(LONGEST_DELAY)),
+                format!("--delay can be at most {}", show::duration(LONGEST_DELAY)),
             ),
             (
                 effects.jitter > MOST_JITTER,
-                format!("the most jitter is {}", show::duration(MOST_JITTER)),
+                format!("--jitter can be at most {}", show::duration(MOST_JITTER)),
             ),
             (
                 !effects.reorder.is_zero() && effects.delay.is_zero(),
@@ -112,23 +112,23 @@ impl Changes {
             ),
             (
                 self.burst_packets > Some(1.0) && effects.loss.is_zero(),
-                "--burst shapes the loss, so it needs --loss".into(),
+                "--burst groups the lost packets into bursts, so it needs --loss".into(),
             ),
             (
                 self.distribution == Some(Distribution::Normal) && effects.jitter.is_zero(),
-                "--distribution shapes the jitter, so it needs --jitter".into(),
+                "--distribution applies to the jitter, so it needs --jitter".into(),
             ),
             (
                 effects.burst_chances().is_some_and(|(starting, _)| starting > 1.0),
                 format!(
                     "{} loss needs bursts of at least {} packets",
                     effects.loss,
-                    longest_burst_needed.ceil()
+                    shortest_burst.ceil()
                 ),
             ),
             (
                 aim.ports.is_some() && aim.protocol == Some(Protocol::Icmp),
-                "ICMP has no ports: leave out --port or --proto".into(),
+                "ICMP has no ports. Leave out --port or --proto".into(),
             ),
             (
                 selector::all(aim).nth(MOST_SELECTORS).is_some(),

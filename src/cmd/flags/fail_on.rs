@@ -25,7 +25,7 @@ impl FailOn {
         self.status_at(diagnosis.worst(), diagnosis.checks > 0)
     }
 
-    /// A gate that had nothing to judge must not pass.
+    /// With `--fail-on`, a run in which no check could run must not succeed.
     pub(crate) fn status_at(
         &self,
         worst: Option<Severity>,

@@ -1,4 +1,4 @@
-//! `--cacert`, for the commands that speak TLS.
+//! `--cacert`, for the commands that use TLS.
 
 use std::path::PathBuf;
 
@@ -15,13 +15,13 @@ pub(crate) struct TrustArgs {
     #[arg(
         long,
         value_name = "FILE",
-        help = "Trust the certificates in this PEM file [default: $SSL_CERT_FILE, or the system's]"
+        help = "Trust the certificates in this PEM file [default: $SSL_CERT_FILE, or the system's trust store]"
     )]
     cacert: Option<PathBuf>,
 }
 
 impl TrustArgs {
-    /// A variable is read only if TLS is needed, so that a wrong one does not stop other checks.
+    /// The environment is read only if TLS is needed, so that a wrong path stops no other check.
     pub(crate) fn read(&self, needs_tls: bool) -> anyhow::Result<Trust> {
         let in_variable = VARIABLES.iter().filter(|_| needs_tls).find_map(|name| {
             let path = PathBuf::from(std::env::var_os(name).filter(|value| !value.is_empty())?);

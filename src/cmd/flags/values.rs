@@ -1,4 +1,4 @@
-//! Arguments with limits of their own, on top of the one parser.
+//! Shared flags, and parsers that add limits to those of `units`.
 
 use std::fmt::Display;
 use std::net::{IpAddr, SocketAddr};
@@ -32,7 +32,7 @@ impl FamilyArgs {
     }
 }
 
-/// How a probe leaves this host.
+/// The interface, source address and address family of probes.
 #[derive(Debug, clap::Args)]
 pub(crate) struct SourceArgs {
     /// Send through this interface, or from this address
@@ -104,7 +104,7 @@ pub(crate) fn local_end(text: &str) -> Result<(Option<IpAddr>, u16), ValueError>
         .filter(|(_, port)| *port != 0)
         .ok_or_else(|| {
             ValueError::new(
-                "it is not a port from 1 to 65535, alone or after an address",
+                "it must be a port from 1 to 65535, or an address and such a port",
                 "4789, 10.0.0.2:4789 or [::1]:4789",
             )
         })
@@ -116,7 +116,7 @@ pub(crate) fn host_and_port(typed: &str) -> Result<(&str, u16), crate::failure::
         .and_then(|(host, port)| Some((host, port.parse().ok().filter(|&port| port != 0)?)));
     end.filter(|(host, _)| !host.contains(':') || host.ends_with(']')).ok_or_else(|| {
         crate::failure::Usage(format!(
-            "'{typed}' is not a host and a port. Example: 10.0.0.2:7000 or [fd00::2]:7000"
+            "'{typed}' is not in the form HOST:PORT. Example: 10.0.0.2:7000 or [fd00::2]:7000"
         ))
     })
 }

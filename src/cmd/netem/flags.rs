@@ -11,73 +11,75 @@ use netdoc_netem::{Changes, Options};
 use crate::cmd::flags::values::{count_between, one_of};
 
 const EFFECTS: &str = "Impairments";
-const AIM: &str = "Aim";
+const SELECTION: &str = "Which packets (default: all outbound packets)";
 const FASTEST_BITS_PER_S: f64 = 1e12;
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
 #[command(group(ArgGroup::new("effect").multiple(true)))]
 pub(super) struct Settings {
-    /// Hold each packet this long, such as 2ms
+    /// Delay each packet by this time, such as 2ms
     #[arg(long, group = "effect", value_name = "TIME", value_parser = units::duration_with_unit, help_heading = EFFECTS)]
     delay: Option<Duration>,
-    /// Vary the delay by this much either way; packets then overtake each other, unless there is a rate
+    /// Vary the delay up or down by this time. This reorders packets, unless --rate is set
     #[arg(long, group = "effect", value_name = "TIME", value_parser = units::duration_with_unit, help_heading = EFFECTS)]
     jitter: Option<Duration>,
-    /// The jitter's shape; with normal, it is the standard deviation [default: uniform]
+    /// How the jitter is distributed. With normal, --jitter is the standard deviation [default: uniform]
     #[arg(long, value_name = "SHAPE", help_heading = EFFECTS,
         value_parser = one_of(&[("uniform", Distribution::Uniform), ("normal", Distribution::Normal)]))]
     distribution: Option<Distribution>,
-    /// Drop this share of the packets at random, such as 1%
+    /// Drop this percentage of the packets at random, such as 1%
     #[arg(long, group = "effect", value_name = "PCT", help_heading = EFFECTS)]
     loss: Option<Percent>,
-    /// Lose them in bursts of this many on average; their share stays that of --loss
+    /// Drop packets in bursts of this average length. The total loss is still --loss
     #[arg(long, group = "effect", value_name = "PACKETS", value_parser = count_between(0_u32, 10_000, "5"), help_heading = EFFECTS)]
     burst: Option<u32>,
-    /// Send this share twice
+    /// Send this percentage of the packets twice
     #[arg(long, group = "effect", value_name = "PCT", help_heading = EFFECTS)]
     duplicate: Option<Percent>,
-    /// Flip a bit in this share
+    /// Flip one bit in this percentage of the packets
     #[arg(long, group = "effect", value_name = "PCT", help_heading = EFFECTS)]
     corrupt: Option<Percent>,
-    /// Let this share skip the delay
+    /// Send this percentage of the packets without the delay, so that they arrive early
     #[arg(long, group = "effect", value_name = "PCT", help_heading = EFFECTS)]
     reorder: Option<Percent>,
     /// Limit the bandwidth, such as 10mbit or 1MB/s
     #[arg(long, group = "effect", value_parser = bytes_per_second, help_heading = EFFECTS)]
     rate: Option<u64>,
-    /// How many packets may wait [default: enough that delay alone loses none]
+    /// The length of the queue [default: long enough that the delay causes no loss]
     #[arg(long, group = "effect", value_name = "PACKETS", value_parser = count_between(0_u32, 1_000_000, "1000"), help_heading = EFFECTS)]
     limit: Option<u32>,
-    /// Only packets to or from these addresses or networks
-    #[arg(long, value_name = "CIDR", value_delimiter = ',', help_heading = AIM)]
+    /// Impair only packets to or from these addresses or networks
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', help_heading = SELECTION)]
     peer: Vec<Network>,
-    /// Only TCP and UDP with one of these ports at either end, such as 443,8000-8010
-    #[arg(long, value_name = "PORTS", help_heading = AIM)]
+    /// Impair only TCP and UDP packets from or to these ports, such as 443,8000-8010
+    #[arg(long, value_name = "PORTS", help_heading = SELECTION)]
     port: Option<PortSet>,
-    /// Only this protocol
-    #[arg(long, help_heading = AIM,
+    /// Impair only this protocol
+    #[arg(long, help_heading = SELECTION,
         value_parser = one_of(&[("tcp", Protocol::Tcp), ("udp", Protocol::Udp), ("icmp", Protocol::Icmp)]))]
     proto: Option<Protocol>,
-    /// both applies each value each way [default: egress]
-    #[arg(long, help_heading = AIM,
+    /// Impair outbound (egress) or inbound (ingress) packets. With both, a 10ms delay adds 20ms to
+    /// a round trip [default: egress]
+    #[arg(long, help_heading = SELECTION,
         value_parser = one_of(&[("egress", Direction::Egress), ("ingress", Direction::Ingress), ("both", Direction::Both)]))]
     direction: Option<Direction>,
-    /// Remove it after this long, though the terminal has closed
+    /// Remove the impairment after this time, even if the terminal has been closed
     #[arg(long = "for", value_name = "TIME", value_parser = units::duration_with_unit, help_heading = "Options")]
     pub(super) lifetime: Option<Duration>,
-    /// Go ahead though it could cut off your SSH connection
+    /// Apply the impairment even if it could cut off your SSH connection
     #[arg(long, help_heading = "Options")]
     pub(super) force: bool,
 }
 
-/// What `add` and `run` take.
+/// The flags of `add` and `run`.
 #[derive(Debug, clap::Args)]
 #[command(mut_group("effect", |group| group.required(true)))]
 pub(super) struct New {
     #[command(flatten)]
     pub(super) settings: Settings,
-    /// auto takes the kernel's netem where it can, else a helper process
+    /// What impairs the packets. auto uses the kernel's netem if it can, and otherwise a helper
+    /// process (userspace)
     #[arg(long, default_value = "auto", help_heading = "Options",
         value_parser = one_of(&[("auto", None), ("kernel", Some(Engine::Kernel)), ("userspace", Some(Engine::Userspace))]))]
     engine: std::option::Option<Engine>,

@@ -13,7 +13,7 @@ use crate::render::{Output, remark};
 use flags::{New, Settings};
 use report::Netem;
 
-/// Add delay, loss and more to an interface, and take it away again
+/// Add or remove packet delay, loss and more on an interface
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -25,55 +25,57 @@ Examples:
 pub(crate) struct Args {
     #[command(subcommand)]
     action: Action,
-    /// The interface [default: that of the default route; for show or an ID, any]
+    /// The interface [default: the default route's interface; any interface for show or with an ID]
     #[arg(long, global = true, value_name = "IF")]
     dev: Option<String>,
-    /// Print the equivalent tc commands and change nothing; needs no rights
+    /// Print the equivalent tc commands and change nothing. This needs no root
     #[arg(long, global = true)]
     dry_run: bool,
 }
 
 #[derive(Debug, clap::Subcommand)]
 enum Action {
-    /// Impair the packets of an interface, or some of them
+    /// Impair all packets of an interface, or only selected packets
     #[command(after_help = "\
 Examples:
   netdoc netem add --delay 2ms
   netdoc netem add --dev eth1 --delay 100ms --jitter 10ms --rate 10mbit
   netdoc netem add --peer 10.0.0.5 --port 5432 --loss 5% --burst 4 --for 60s
 
-Without an aim it covers all traffic on the interface, your SSH connection too.
-Without --for it stays until `netdoc netem del`.")]
+Without --peer, --port or --proto, the impairment affects all traffic on the
+interface, including your SSH connection. Without --for, it stays until you run
+`netdoc netem del`.")]
     Add(New),
-    /// Alter the values named and keep the rest; 0 clears one
+    /// Change some values of an impairment and keep the others. 0 turns an effect off
     #[command(after_help = "Examples:\n  netdoc netem change --delay 50ms\n  netdoc netem change \
                             nd2 --loss 0 --for 5m")]
     Change {
-        /// Which one, if the interface has several
+        /// The impairment to change, such as nd2. Needed if the interface has several
         id: Option<String>,
         #[command(flatten)]
         settings: Settings,
     },
-    /// List the impairments in force, those of other tools too
+    /// List the active impairments, including those that other tools made
     #[command(after_help = "Examples:\n  netdoc netem show\n  netdoc netem show --dev eth1 --json")]
     Show,
-    /// Remove an impairment, or all of netdoc's from an interface
+    /// Remove one impairment, or all that netdoc made on an interface
     #[command(after_help = "Examples:\n  netdoc netem del\n  netdoc netem del nd2\n  netdoc \
                             netem del --dev eth1 --force")]
     Del {
-        /// As `show` lists it
+        /// The impairment to remove, such as nd2. `netdoc netem show` lists the IDs
         id: Option<String>,
-        /// Remove a netem that another tool made, too
+        /// Also remove a netem qdisc that another tool made
         #[arg(long)]
         force: bool,
     },
-    /// Hold an impairment while a command runs, and exit with its status
+    /// Impair packets while a command runs, and exit with the command's status
     #[command(after_help = "\
 Examples:
   netdoc netem run --delay 50ms -- curl http://10.0.0.5/
   sudo netdoc netem run --port 5432 --loss 2% --user \"$USER\" -- make test
 
-The impairment covers other processes' packets too. It goes however netdoc ends.")]
+The impairment also affects the packets of other processes. It is removed when
+netdoc ends, even if netdoc is killed.")]
     Run {
         #[command(flatten)]
         new: New,
@@ -112,7 +114,7 @@ impl Subcommand for Args {
                 let holder = Holder::new()?;
                 let done =
                     netem::add(link, &changes_of(new)?, new.options(false, netdoc), Some(&holder))?;
-                return hold(context, &holder, &done, (command, account), out);
+                return run_impaired(context, &holder, &done, (command, account), out);
             }
             (Action::Add(new) | Action::Run { new, .. }, Some(link), _) => {
                 ("add", netem::add(link, &changes_of(new)?, new.options(dry_run, netdoc), None)?)
@@ -146,26 +148,26 @@ impl Subcommand for Args {
             }
         }
         let mut print = || -> anyhow::Result<()> {
-            let mut in_force = netem::list(netdoc)?;
-            in_force
-                .retain(|impairment| self.dev.as_ref().is_none_or(|dev| *dev == impairment.dev));
-            let mut report = Netem::new(action, dry_run && action != "show", &done, &in_force);
+            let mut active = netem::list(netdoc)?;
+            active.retain(|impairment| self.dev.as_ref().is_none_or(|dev| *dev == impairment.dev));
+            let mut report = Netem::new(action, dry_run && action != "show", &done, &active);
             report.searched =
                 link.as_ref().map(|link| link.name.as_str()).filter(|_| action == "del");
             Ok(out.report(&report).and_then(|()| out.flush())?)
         };
         let Err(error) = print() else { return Ok(ExitCode::SUCCESS) };
-        // Exit 2 says that nothing was changed.
+        // Exit status 2 promises that nothing was changed, so the change must be undone.
         match (netem::revert(&done, netdoc), done.applied.filter(|_| !dry_run)) {
             (Err(cause), Some(applied)) => {
                 remark(&format!(
-                    "error: {} is in force, but could be neither reported ({error}) nor taken back ({cause}). `{}` removes it",
+                    "error: impairment {} is active. netdoc could not print its report ({error}), \
+                     and could not undo the change ({cause}). Remove it with `{}`",
                     applied.id, applied.undo
                 ));
                 Ok(ExitCode::FAILURE)
             }
             (_, Some(_)) => {
-                remark("The change could not be reported, so it was taken back.");
+                remark("netdoc could not print its report, so it undid the change.");
                 Err(error)
             }
             (_, None) => Err(error),
@@ -173,7 +175,7 @@ impl Subcommand for Args {
     }
 }
 
-/// To `change`, 0 means no end. Here it would turn a safeguard into its opposite.
+/// Refuses `--for 0`. In `change` it means no time limit, which here would defeat the safeguard.
 fn changes_of(new: &New) -> Result<Changes, Usage> {
     match new.settings.lifetime {
         Some(lifetime) if lifetime.is_zero() => {
@@ -183,8 +185,8 @@ fn changes_of(new: &New) -> Result<Changes, Usage> {
     }
 }
 
-/// Standard output is the command's, unless JSON was asked for.
-fn hold(
+/// Runs the command under the impairment. netdoc prints to stderr, unless JSON was asked for.
+fn run_impaired(
     context: &Context,
     holder: &Holder,
     done: &Done,
@@ -212,13 +214,13 @@ fn hold(
         &mut release,
     );
     release();
-    // Not before now: a blocked stderr must not keep a second signal from being seen.
+    // Printed only now, because a write to a blocked stderr would hide a second signal.
     match first_release.transpose() {
         Ok(Some(Some(gone))) => remark(&report::removal(&gone, "Removed")),
         Ok(_) => remark(
             "The impairment ended before the command did, so part of the command ran without it.",
         ),
-        Err(error) => remark(&format!("The impairment may still be in force: {error}")),
+        Err(error) => remark(&format!("The impairment may still be active: {error}")),
     }
     Ok(status?.into())
 }

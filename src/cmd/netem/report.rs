@@ -1,4 +1,4 @@
-//! What was done, and what is in force now.
+//! What was done, and which impairments are active now.
 
 use std::io;
 use std::time::SystemTime;
@@ -16,54 +16,90 @@ use crate::render::{Cell, Column, Output, Report, Tone};
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Netem<'a> {
+    /// The subcommand: `add`, `change`, `del`, `show` or `run`. A dry run of `run` gives `add`.
     action: &'static str,
+    /// True if `--dry-run` was given, so that nothing was changed. Always false for `show`.
     dry_run: bool,
-    /// Those in force after the action.
+    /// The impairments that are active after the action.
     impairments: Vec<Row<'a>>,
-    /// The one that the action made or altered.
+    /// The impairment that the action added or changed, or would in a dry run. Null for `show` and
+    /// `del`.
     applied: Option<Row<'a>>,
+    /// The impairments that the action removed, or would in a dry run. This includes any that were
+    /// overdue.
     removed: Vec<Row<'a>>,
+    /// In a dry run, the `tc` and `ip` commands that would make the change. Otherwise empty.
     commands: &'a [String],
+    /// In a dry run of `add` or `change`, the commands that would undo `commands`. Otherwise empty.
     undo_commands: &'a [String],
+    /// Warnings and remarks about the action, as sentences.
     notes: &'a [String],
     #[serde(skip)]
     done: &'a Done,
-    /// Where the action was to find something to remove.
+    /// The interface on which `del` looked for impairments.
     #[serde(skip)]
     pub(super) searched: Option<&'a str>,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct Row<'a> {
+    /// The impairment's ID, such as `nd1`. For another tool's qdisc it is `INTERFACE/HANDLE`.
     id: &'a str,
+    /// The name of the interface.
     dev: &'a str,
+    /// Whether outbound packets (`egress`), inbound packets (`ingress`) or both are impaired.
     direction: Direction,
+    /// What impairs the packets: the kernel's netem qdisc, or netdoc's helper process.
     engine: Engine,
+    /// The delay that is added to each packet, in milliseconds.
     delay_ms: f64,
+    /// How much the delay varies up or down, in milliseconds. With the `normal` distribution, this
+    /// is the standard deviation.
     jitter_ms: f64,
-    /// The kernel does not tell that of another tool's.
+    /// How the jitter is distributed. Null for another tool's qdisc, because the kernel does not
+    /// report it.
     distribution: Option<Distribution>,
-    /// Unknown where another tool set a model of its own.
+    /// The percentage of packets that are dropped on purpose. Null if another tool set a loss model
+    /// that netdoc cannot express as a percentage.
     loss_pct: Option<Percent>,
+    /// The average number of packets in a burst of loss. Null if the loss is not in bursts.
     burst_packets: Option<f64>,
+    /// The percentage of packets that are sent twice.
     duplicate_pct: Percent,
+    /// The percentage of packets in which one bit is flipped.
     corrupt_pct: Percent,
+    /// The percentage of packets that skip the delay.
     reorder_pct: Percent,
+    /// The bandwidth limit, in bytes per second. Null if there is none.
     rate_bytes_per_s: Option<u64>,
+    /// The most packets that can wait in the queue.
     limit_packets: u32,
-    /// Empty for all peers; unknown if it is behind another tool's filters.
+    /// The networks whose packets are impaired, in CIDR form. Empty means all peers. Null if it is
+    /// unknown which packets are impaired, for example behind another tool's filters.
     peers: Option<Vec<String>>,
+    /// The source or destination ports whose packets are impaired, such as `443,8000-8010`. Null
+    /// for all ports, or if they are unknown.
     #[schemars(with = "Option<String>")]
     ports: Option<&'a PortSet>,
+    /// The protocol whose packets are impaired. Null for all protocols, or if it is unknown.
     proto: Option<Protocol>,
+    /// How many packets have passed through the impairment.
     sent_packets: u64,
+    /// How many packets the impairment has dropped, on purpose or because its queue was full.
     dropped_packets: u64,
-    /// Those of them that came while the userspace engine's queue held 512 MiB.
+    /// How many of the dropped packets arrived while the userspace engine's queue was at its memory
+    /// limit of 512 MiB. Null for the kernel engine.
     memory_dropped_packets: Option<u64>,
+    /// When the impairment is due to end, as an RFC 3339 time. Null if it has no time limit.
     expires_at: Option<String>,
+    /// True if the impairment should have ended, but the watchdog process that removes it is gone.
     overdue: bool,
+    /// True if netdoc made the impairment, and false if another tool did.
     managed: bool,
+    /// The process ID of the userspace engine's helper, or of the kernel engine's watchdog. Null if
+    /// there is no such process.
     helper_pid: Option<u32>,
+    /// The command that removes the impairment.
     undo: &'a str,
     #[serde(skip)]
     of: &'a Impairment,
@@ -149,12 +185,12 @@ impl<'a> Netem<'a> {
         action: &'static str,
         dry_run: bool,
         done: &'a Done,
-        in_force: &'a [Impairment],
+        active: &'a [Impairment],
     ) -> Self {
         Self {
             action,
             dry_run,
-            impairments: in_force.iter().map(Row::from).collect(),
+            impairments: active.iter().map(Row::from).collect(),
             applied: done.applied.as_ref().map(Row::from),
             removed: done.removed_overdue.iter().chain(&done.removed).map(Row::from).collect(),
             commands: &done.commands.apply,
@@ -165,7 +201,7 @@ impl<'a> Netem<'a> {
         }
     }
 
-    /// A shell script: all but the commands is comment.
+    /// Prints a valid shell script: every line that is not a command is a comment.
     fn view_dry_run(&self, out: &mut Output) -> io::Result<()> {
         let applied = self.done.applied.iter().map(|impairment| sentence(impairment, "would get"));
         let removed = self.done.removed.iter().map(|gone| removal(gone, "This would remove"));
@@ -194,14 +230,14 @@ impl<'a> Netem<'a> {
         let columns = [
             Column::text("ID"),
             Column::text("DEV"),
-            Column::text("WAY"),
+            Column::text("DIRECTION"),
             Column::prose("IMPAIRMENT"),
             Column::text("ENGINE"),
             Column::number("SENT"),
             Column::number("DROPPED"),
         ];
         let cells = |Row { of, .. }: &Row<'_>| {
-            let way = match of.direction {
+            let direction = match of.direction {
                 Direction::Egress => "out",
                 Direction::Ingress => "in",
                 Direction::Both => "both",
@@ -215,8 +251,16 @@ impl<'a> Netem<'a> {
             let what: Vec<String> =
                 [Some(of.effects.describe()), aim, end].into_iter().flatten().collect();
             let (sent, dropped) = (show::count(of.sent_packets), show::count(of.dropped_packets));
-            [of.id.as_str(), &of.dev, way, &what.join("; "), of.engine.name(), &sent, &dropped]
-                .map(Cell::new)
+            [
+                of.id.as_str(),
+                &of.dev,
+                direction,
+                &what.join("; "),
+                of.engine.name(),
+                &sent,
+                &dropped,
+            ]
+            .map(Cell::new)
         };
         out.table(columns, self.impairments.iter().map(cells))?;
         for Row { of, .. } in &self.impairments {
@@ -225,11 +269,15 @@ impl<'a> Netem<'a> {
                 .try_for_each(|sentence| out.prose(Tone::Warn, &format!("{sentence}.")))?;
             let (tone, state) = match (of.managed, of.overdue, of.unattended) {
                 (false, ..) => (Tone::Plain, "was made by another tool"),
-                (_, true, _) => (Tone::Bad, "is overdue: its watchdog was killed"),
-                (.., true) => (Tone::Warn, "will not end by itself: its watchdog was killed"),
+                (_, true, _) => {
+                    (Tone::Bad, "should have ended, but its watchdog process was killed")
+                }
+                (.., true) => {
+                    (Tone::Warn, "will not end by itself, because its watchdog process was killed")
+                }
                 _ => continue,
             };
-            out.prose(tone, &format!("{} {state}. `{}` removes it.", of.id, of.undo))?;
+            out.prose(tone, &format!("{} {state}. Remove it with `{}`.", of.id, of.undo))?;
         }
         Ok(())
     }
@@ -275,11 +323,24 @@ impl Report for Netem<'_> {
             out.prose(Tone::Strong, &format!("netdoc had no impairment on {dev}."))?;
         }
         match (self.action, self.impairments.is_empty()) {
-            ("show", true) => out.prose(Tone::Good, "No impairment is in force."),
+            ("show", true) => out.prose(Tone::Good, "No impairment is active."),
             (_, true) => Ok(()),
-            ("show", false) => self.view_table(out),
+            ("show", false) => {
+                let count = self.impairments.len() as u64;
+                let verb = if count == 1 { "is" } else { "are" };
+                let tone = if self.impairments.iter().any(|row| row.overdue) {
+                    Tone::Bad
+                } else {
+                    Tone::Strong
+                };
+                out.verdict(
+                    tone,
+                    &format!("{} {verb} active.", show::plural(count, "impairment")),
+                )?;
+                self.view_table(out)
+            }
             (_, false) => {
-                out.prose(Tone::Warn, "Still in force:").and_then(|()| self.view_table(out))
+                out.prose(Tone::Warn, "Still active:").and_then(|()| self.view_table(out))
             }
         }
     }

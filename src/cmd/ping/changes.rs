@@ -1,4 +1,6 @@
 //! The records of outages, glitches and shifts.
+//!
+//! `ping --from` reads these lines, so their wording is a stored format.
 
 use std::io;
 
@@ -17,6 +19,7 @@ pub(super) struct ChangeRecord {
     #[serde(flatten)]
     #[schemars(with = "Fields")]
     fields: Option<Fields>,
+    /// The host name or address, as it was given.
     target: String,
     #[serde(skip)]
     change: Change,
@@ -28,24 +31,40 @@ pub(super) struct ChangeRecord {
 #[serde(tag = "type", rename_all = "lowercase")]
 enum Fields {
     Outage {
+        /// When the first lost probe was sent, as an RFC 3339 time. Null if the log that was read
+        /// has no times.
         start: Option<String>,
+        /// When the next answered probe was sent, as an RFC 3339 time. Null if the run ended during
+        /// the outage, or if the log that was read has no times.
         end: Option<String>,
+        /// How long the outage lasted, in seconds. If it did not end, this is the time up to the
+        /// last probe. Null if the log that was read has no times.
         duration_s: Option<f64>,
+        /// How many probes in a row were lost.
         lost: u64,
+        /// The first error of the outage that was not a timeout, such as `no-route`. If there was
+        /// none, `timeout`.
         cause: &'static str,
     },
     Glitch {
+        /// When the first affected probe was sent, as an RFC 3339 time. Null if the log that was
+        /// read has no times.
         at: Option<String>,
+        /// `loss` for one lost probe, or `spike` for a short run of slow replies.
         #[schemars(extend("enum" = ["loss", "spike"]))]
         kind: &'static str,
-        /// The slowest of a spike.
+        /// The slowest round-trip time of a spike, in milliseconds. Null for a loss.
         rtt_ms: Option<f64>,
-        /// Of a loss.
+        /// Why the probe was lost, such as `timeout`. Null for a spike.
         cause: Option<&'static str>,
     },
     Shift {
+        /// When the first probe with the new latency was sent, as an RFC 3339 time. Null if the log
+        /// that was read has no times.
         at: Option<String>,
+        /// The usual round-trip time before the shift, in milliseconds.
         from_ms: f64,
+        /// The usual round-trip time after the shift, in milliseconds.
         to_ms: f64,
     },
 }
@@ -85,7 +104,7 @@ impl ChangeRecord {
         Self { fields, target: target.to_string(), change, layout }
     }
 
-    /// Early word of an outage is for people only: it may yet be taken back.
+    /// False for the early notice of an outage. JSON omits that, since the replies may only be late.
     pub(super) fn is_final(&self) -> bool {
         self.fields.is_some()
     }

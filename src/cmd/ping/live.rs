@@ -12,7 +12,7 @@ use crate::render::{Output, Tone, sparkline};
 
 const FRAME: Duration = Duration::from_millis(200);
 const LONGEST_SPARKLINE: usize = 60;
-/// SENT, LOSS, LAST and AVG.
+/// The width of the columns SENT, LOSS, LAST and AVG together.
 const FIGURES_WIDTH: usize = 36;
 
 #[derive(Default, Clone)]
@@ -20,7 +20,7 @@ struct Row {
     sent: u64,
     received: u64,
     total_ms: f64,
-    /// By sequence number, oldest first; none for a lost probe.
+    /// Sequence numbers and round-trip times, oldest first. A lost probe has no time.
     recent: VecDeque<(u64, Option<f64>)>,
     error: Option<&'static str>,
 }
@@ -59,7 +59,7 @@ impl<'a> LiveTable<'a> {
         }
     }
 
-    /// Makes room for a line that is to stay.
+    /// Clears the table, so that a permanent line can be printed above it.
     pub(super) fn erase(&mut self, out: &mut Output) -> io::Result<()> {
         self.drawn = None;
         out.redraw(&[])
@@ -71,18 +71,19 @@ impl<'a> LiveTable<'a> {
         }
         self.drawn = Some(Instant::now());
         let (columns, height) = out.screen().unwrap_or_default();
-        let (room, width) = (height.saturating_sub(3).max(1), target_width.max("TARGET".len()));
+        let (most_rows, width) =
+            (height.saturating_sub(3).max(1), target_width.max("TARGET".len()));
         let spark_width = columns.saturating_sub(width + FIGURES_WIDTH + 3);
         let heading = format!(
             "{:<width$}{:>8}{:>7}{:>12}{:>9}  RECENT",
             "TARGET", "SENT", "LOSS", "LAST ms", "AVG ms"
         );
         let mut lines = vec![vec![(Tone::Strong, heading)]];
-        // Where not all fit, as in a sweep, those that answer are the news.
-        let all_fit = self.rows.len() <= room;
+        // If not all targets fit, as in a sweep, only those that answer are shown.
+        let all_fit = self.rows.len() <= most_rows;
         let shown =
             self.targets.iter().zip(&self.rows).filter(|(_, row)| all_fit || row.received > 0);
-        lines.extend(shown.take(room).map(|(target, row)| {
+        lines.extend(shown.take(most_rows).map(|(target, row)| {
             row.line(&format!("{:<width$}", target.to_string()), spark_width)
         }));
         if !all_fit {

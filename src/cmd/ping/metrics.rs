@@ -36,8 +36,10 @@ pub(super) fn add(
     add("netdoc_ping_up", "1 if the target answered any probe.", |run| {
         Some((run.received > 0).into())
     });
-    add("netdoc_ping_sent_probes", "The probes of the last run.", |run| Some(run.sent as f64));
-    add("netdoc_ping_loss_ratio", "The share of them that got no reply, from 0 to 1.", |run| {
+    add("netdoc_ping_sent_probes", "The number of probes sent in the last run.", |run| {
+        Some(run.sent as f64)
+    });
+    add("netdoc_ping_loss_ratio", "The share of probes with no reply, from 0 to 1.", |run| {
         Some(run.loss_pct()? / 100.0)
     });
     add("netdoc_ping_outages", "How often two or more probes in a row were lost.", |run| {
@@ -45,7 +47,7 @@ pub(super) fn add(
     });
     add(
         "netdoc_ping_jitter_seconds",
-        "The mean difference between one round trip and the next.",
+        "The mean difference between consecutive round-trip times.",
         |run| Some(run.rtts.as_ref()?.jitter?.as_secs_f64()),
     );
     let rtts = labelled().filter_map(|(label, summary)| Some((label, summary.rtts.as_ref()?)));
@@ -54,7 +56,7 @@ pub(super) fn add(
     });
     metrics.add(
         "netdoc_ping_rtt_seconds",
-        "The round trip time. Absent without a reply.",
+        "The round-trip time. Absent if there was no reply.",
         statistics,
     );
     metrics.last_run(labelled().map(|(label, _)| [label]));

@@ -27,36 +27,40 @@ use changes::ChangeRecord;
 use live::LiveTable;
 use probes::{Layout, ProbeRecord};
 
-/// Room for the most targets, each with a long name and a comment.
+/// Large enough for the maximum number of targets, each with a long name and a comment.
 const LARGEST_FILE_BYTES: u64 = 16 << 20;
 const INTERVAL: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(1);
-/// Long enough for a satellite, and for a router to give up on an absent host.
+/// Long enough for a satellite link, and for a router to report that a host is down.
 const FIRST_REPLY_TIMEOUT: Duration = Duration::from_millis(3300);
 /// How long a flood waits for a reply before it sends again, as in iputils.
 const FLOOD_INTERVAL: Duration = Duration::from_millis(10);
 
-/// Ping with a time and a cause for every probe and every outage
+/// Ping with timestamps, and report each outage and its cause
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
-  netdoc ping 10.0.0.2                  Until Ctrl-C, then a summary
-  netdoc ping --changes gateway db      Only outages and shifts in latency
-  netdoc ping -c 1 10.0.0.0/24          Who answers?
-  netdoc ping --tcp 443 api             Where ICMP is blocked
-  netdoc ping --json db >> ping.jsonl   A record for each probe
-  netdoc ping --from ping.log           The outages in a log
+  netdoc ping 10.0.0.2                  Ping until Ctrl-C, then print a summary
+  netdoc ping --changes gateway db      Show only loss and changes in latency
+  netdoc ping -c 1 10.0.0.0/24          Find the hosts that answer
+  netdoc ping --tcp 443 api             Use TCP where ICMP is blocked
+  netdoc ping --json db >> ping.jsonl   Log one JSON record for each probe
+  netdoc ping --from ping.log           Find the outages in a saved log
 
-Exits 1 if a target never answered, has no address, or lost more than --max-loss.")]
+An outage is two or more lost probes in a row. A glitch is one lost probe or a
+short spike in latency. A shift is a lasting change in latency.
+
+Exits 1 if a target never answered, if its name did not resolve, or if it lost
+more than --max-loss.")]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub(crate) struct Args {
-    /// Names, addresses or networks such as 10.0.0.0/24; at most 65,536 in all
+    /// Names, addresses or networks such as 10.0.0.0/24. The limit is 65,536 addresses
     #[arg(value_name = "TARGET", required_unless_present_any = ["file", "from"])]
     targets: Vec<String>,
-    /// Read targets from a file, or from stdin with -; # starts a comment
+    /// Read targets from a file, or from stdin with -. In the file, # starts a comment
     #[arg(long)]
     file: Option<PathBuf>,
-    /// Send nothing: find the outages and shifts in a log of iputils, BusyBox or netdoc
+    /// Send nothing, and analyse this saved output of ping (iputils, BusyBox or netdoc)
     #[arg(long, value_name = "LOG", conflicts_with_all = ["targets", "file", "count", "interval", "deadline", "flood", "tcp"])]
     #[expect(clippy::doc_markdown, reason = "it is help text")]
     from: Option<PathBuf>,
@@ -66,38 +70,40 @@ pub(crate) struct Args {
     /// Time between probes to each target [default: 1s]
     #[arg(short, long, value_name = "TIME", value_parser = units::duration)]
     interval: Option<Duration>,
-    /// How long each probe waits; a reply after that is late, but not lost [default: 1s]
+    /// How long to wait for each reply. A later reply counts as late, not as lost [default: 1s]
     #[arg(short = 'W', long, value_name = "TIME", value_parser = positive_duration)]
     timeout: Option<Duration>,
     /// Stop sending after this long
     #[arg(short = 'w', long, visible_alias = "for", value_name = "TIME", value_parser = positive_duration)]
     deadline: Option<Duration>,
-    /// Bytes of payload
+    /// The size of the payload
     #[arg(short, long, value_name = "BYTES", default_value = "56", value_parser = count_between(0_usize, 65_507, "1472"))]
     size: usize,
     /// The IP time to live
     #[arg(short, long, value_parser = count_between(1_u8, 255, "64"))]
     ttl: Option<u8>,
-    /// Fragmentation: do and probe forbid it, and probe ignores what routers said before
+    /// Path MTU discovery. do and probe forbid fragmentation, and probe also ignores the path MTU
+    /// that the kernel has cached
     #[arg(short = 'M', long, value_name = "MODE", value_parser = one_of(&[
         ("do", MtuDiscovery::Do), ("want", MtuDiscovery::Want), ("dont", MtuDiscovery::Dont), ("probe", MtuDiscovery::Probe),
     ]))]
     mtu_discovery: Option<MtuDiscovery>,
-    /// Send as fast as replies come, and at least 100 a second; the table shows only changes
+    /// Send as fast as replies arrive, and at least 100 probes per second. The table has no line
+    /// for each probe
     #[arg(short, long)]
     flood: bool,
-    /// Time a TCP handshake with this port, in place of ICMP
+    /// Time a TCP handshake with this port instead of sending ICMP
     #[arg(long, value_name = "PORT", conflicts_with_all = ["size", "mtu_discovery"], value_parser = count_between(1_u16, 65_535, "443"))]
     tcp: Option<u16>,
     #[command(flatten)]
     source: SourceArgs,
-    /// Exit 1 if a target loses more than this share
+    /// Exit 1 if a target loses more than this percentage of its probes
     #[arg(long, value_name = "PCT")]
     max_loss: Option<Percent>,
     /// Print only the summary
     #[arg(short, long, help_heading = "Output")]
     quiet: bool,
-    /// Print only outages, shifts in latency and the summary
+    /// Print only outages, glitches, shifts in latency and the summary
     #[arg(long, conflicts_with = "quiet", help_heading = "Output")]
     changes: bool,
     /// How the table shows times
@@ -106,10 +112,10 @@ pub(crate) struct Args {
     /// The same as --timestamp unix
     #[arg(short = 'D', conflicts_with = "timestamp", help_heading = "Output")]
     unix_time: bool,
-    /// Always so: addresses are not looked up
+    /// No effect, accepted as in iputils. netdoc never looks up the names of addresses
     #[arg(short = 'n', help_heading = "Output")]
     numeric: bool,
-    /// Always so: lost probes get a line
+    /// No effect, accepted as in iputils. netdoc always prints a line for a lost probe
     #[arg(short = 'O', help_heading = "Output")]
     outstanding: bool,
 }
@@ -135,12 +141,12 @@ impl Subcommand for Args {
         }
         let source = self.source.source()?;
         let (targets, mut unresolved) = self.targets(&source)?;
-        // Metrics must say that such a target is down. An error would leave the last file in place.
+        // Metrics must report an unresolved target as down. An error would keep the old file.
         if let Some(error) = unresolved.pop_if(|_| targets.is_empty() && !out.is_prometheus()) {
             return Err(error.into());
         }
         for error in &unresolved {
-            remark(&format!("left out: {error}"));
+            remark(&format!("skipping a target: {error}"));
         }
         if out.is_prometheus() && targets.len() > metrics::MOST_TARGETS {
             let most = show::count(metrics::MOST_TARGETS as u64);
@@ -161,7 +167,7 @@ impl Subcommand for Args {
             tcp_port: self.tcp,
             sending: Sending { source, ttl: self.ttl, mtu_discovery: self.mtu_discovery },
         };
-        // Of a network, the first and the last addresses are the shortest and the longest.
+        // In a network, the first address is the shortest to print and the last the longest.
         let sample = targets.iter().take(300).chain(targets.last());
         let layout = Layout {
             times: self.times(),
@@ -186,8 +192,8 @@ impl Subcommand for Args {
         ))?;
         out.redraw(&[])?;
         let summaries = summaries?;
-        let is_met =
-            unresolved.is_empty() && summaries.iter().all(|summary| self.is_met_by(summary));
+        let all_pass =
+            unresolved.is_empty() && summaries.iter().all(|summary| self.passes(summary));
         if out.is_prometheus() {
             let without_address = unresolved.into_iter().filter_map(|error| match error {
                 netdoc_probe::Error::Resolve { name, .. } => Some((name, Summary::default())),
@@ -203,7 +209,7 @@ impl Subcommand for Args {
         } else {
             summary::print(out, &targets, &summaries, layout)?;
         }
-        Ok(succeeded(is_met))
+        Ok(succeeded(all_pass))
     }
 }
 
@@ -212,7 +218,7 @@ impl Args {
         if self.unix_time { Style::Unix } else { self.timestamp }
     }
 
-    /// One stale name does not stop the rest.
+    /// The targets, and an error for each name that does not resolve. Such a name stops no other.
     fn targets(&self, source: &Source) -> anyhow::Result<(Vec<Target>, Vec<netdoc_probe::Error>)> {
         let listed = self
             .file
@@ -231,15 +237,15 @@ impl Args {
         let (targets, unresolved) = Target::expand(words, self.source.family(), source)?;
         if targets.is_empty() && unresolved.is_empty() {
             return Err(Usage(
-                "there is no target: give names, addresses or networks, one on each line".into(),
+                "there is no target. Give names, addresses or networks, one on each line".into(),
             )
             .into());
         }
         Ok((targets, unresolved))
     }
 
-    fn is_met_by(&self, summary: &Summary) -> bool {
-        // With a margin for rounding, so that a loss of just the limit passes.
+    fn passes(&self, summary: &Summary) -> bool {
+        // With a margin for rounding, so that a loss exactly at the limit passes.
         let within =
             |most: Percent| summary.lost() as f64 <= most.fraction() * summary.sent as f64 + 1e-9;
         summary.received > 0 && self.max_loss.is_none_or(within)
@@ -270,7 +276,7 @@ impl Stream<'_> {
                     change.clone(),
                     self.layout,
                 );
-                // Probe lines and the live table show a silence as it begins.
+                // Probe lines and the live table already show the start of an outage.
                 if !record.is_final()
                     && (out.is_json() || self.shows_probes || self.live_table.is_some())
                 {
@@ -286,16 +292,17 @@ impl Stream<'_> {
             Notice::Change { .. } => Ok(()),
             Notice::Throttled { addresses, at_once } => {
                 remark(&format!(
-                    "{} targets are on the local network. To spare the neighbour table they go \
-                     {at_once} at a time, and absent ones take 3 s.",
+                    "{} targets are on the local network. netdoc probes {at_once} at a time, so \
+                     that the neighbour table does not overflow. An address with no host takes 3 s.",
                     show::count(addresses as u64)
                 ));
                 Ok(())
             }
             Notice::Overflowed { packets } => {
                 remark(&format!(
-                    "note: netdoc's own socket was full and dropped {packets} of the replies. They \
-                     do not count as lost. Send more slowly, or raise net.core.rmem_max."
+                    "note: netdoc's own receive buffer was full and dropped {packets} of the \
+                     replies. They do not count as lost. Send more slowly, or raise \
+                     net.core.rmem_max."
                 ));
                 Ok(())
             }

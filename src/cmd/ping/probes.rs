@@ -1,4 +1,4 @@
-//! The record of one probe.
+//! The record of one probe. `ping --from` reads these lines, so their wording is a stored format.
 
 use std::io;
 use std::net::IpAddr;
@@ -17,7 +17,7 @@ use crate::render::{Output, Record, Tone};
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Layout {
     pub(super) times: Style,
-    /// A log may have none; a time then stands for a sequence number.
+    /// False for a log without times. Each time is then a sequence number, in seconds since 1970.
     pub(super) has_times: bool,
     pub(super) target_width: usize,
     pub(super) timeout: Duration,
@@ -44,12 +44,16 @@ pub(super) struct ProbeRecord<'a> {
     #[serde(rename = "type")]
     #[schemars(extend("enum" = ["probe", "late", "duplicate"]))]
     kind: &'static str,
+    /// The host name or address, as it was given.
     target: String,
+    /// The probe's sequence number. It starts at 1 for each target.
     seq: u64,
+    /// When the probe was sent, as an RFC 3339 time.
     sent_at: String,
+    /// The round-trip time, in milliseconds. Null if there was no reply.
     rtt_ms: Option<f64>,
     #[serde(flatten)]
-    verdict: Option<Verdict<'a>>,
+    status: Option<ProbeStatus<'a>>,
     #[serde(skip)]
     event: &'a Event,
     #[serde(skip)]
@@ -57,27 +61,39 @@ pub(super) struct ProbeRecord<'a> {
 }
 
 #[derive(Serialize, Default, JsonSchema)]
-struct Verdict<'a> {
+struct ProbeStatus<'a> {
+    /// What happened to the probe: `reply`, `timeout` or `error`.
     status: &'static str,
+    /// The IP time to live or hop limit of the reply. Null if there was no reply, or if it is not
+    /// known.
     ttl: Option<u8>,
+    /// Why the probe got no reply: `timeout`, `no-route`, `link-down`, `local-firewall`,
+    /// `unreachable`, `prohibited`, `ttl-exceeded`, `too-big`, `refused` or `other`. Null if it got
+    /// a reply.
     error: Option<&'static str>,
+    /// The error in words. Null for a reply or a timeout.
     reason: Option<&'a str>,
+    /// The address that sent the ICMP error. Null if there was no such error.
     reported_by: Option<IpAddr>,
 }
 
 impl<'a> ProbeRecord<'a> {
-    /// None for the error of a probe that has had its record.
+    /// None for an error that arrives after the probe's record has been printed.
     pub(super) fn new(target: &Target, event: &'a Event, layout: Layout) -> Option<Self> {
-        let (kind, rtt, verdict) = match &event.outcome {
+        let (kind, rtt, status) = match &event.outcome {
             ping::Outcome::Reply { rtt, ttl } => (
                 "probe",
                 Some(*rtt),
-                Some(Verdict { status: "reply", ttl: *ttl, ..Verdict::default() }),
+                Some(ProbeStatus { status: "reply", ttl: *ttl, ..ProbeStatus::default() }),
             ),
             ping::Outcome::Timeout => (
                 "probe",
                 None,
-                Some(Verdict { status: "timeout", error: Some("timeout"), ..Verdict::default() }),
+                Some(ProbeStatus {
+                    status: "timeout",
+                    error: Some("timeout"),
+                    ..ProbeStatus::default()
+                }),
             ),
             ping::Outcome::Unread => {
                 let (error, reason) =
@@ -85,7 +101,7 @@ impl<'a> ProbeRecord<'a> {
                 (
                     "probe",
                     None,
-                    Some(Verdict { status: "error", error, reason, ..Verdict::default() }),
+                    Some(ProbeStatus { status: "error", error, reason, ..ProbeStatus::default() }),
                 )
             }
             ping::Outcome::Failed(failure) => {
@@ -93,7 +109,7 @@ impl<'a> ProbeRecord<'a> {
                 (
                     "probe",
                     None,
-                    Some(Verdict {
+                    Some(ProbeStatus {
                         status: "error",
                         ttl: None,
                         error,
@@ -113,7 +129,7 @@ impl<'a> ProbeRecord<'a> {
             seq: event.seq,
             sent_at,
             rtt_ms: rtt.map(milliseconds),
-            verdict,
+            status,
             event,
             layout,
         })

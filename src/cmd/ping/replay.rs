@@ -16,10 +16,11 @@ use crate::failure::Unreadable;
 use crate::input::text;
 use crate::render::{Output, remark};
 
-const CUT: &str = "Lines are missing, as with -q, -f or a cut, so its gaps are not outages";
+const LINES_MISSING: &str = "Lines are missing, so netdoc cannot tell which gaps are outages. This \
+                             happens if ping ran with -q or -f, or if the log was cut";
 
 pub(super) fn run(args: &Args, path: &Path, out: &mut Output) -> Outcome {
-    let (mut log, mut not_understood, mut probes, mut all_met) = (Log::default(), 0_u64, 0, true);
+    let (mut log, mut not_understood, mut probes, mut all_pass) = (Log::default(), 0_u64, 0, true);
     let (mut incomplete, mut has_changes) = (None, false);
     let mut print = |log: &mut Log, out: &mut Output| {
         log.take_entries().try_for_each(|Entry { target, has_times, news }| -> io::Result<()> {
@@ -39,21 +40,22 @@ pub(super) fn run(args: &Args, path: &Path, out: &mut Output) -> Outcome {
                     let counted =
                         format!("ping counted {received} of {sent} probes to {target} as answered");
                     incomplete.get_or_insert(format!(
-                        "{counted}, but the log shows {replies_shown}. {CUT}"
+                        "{counted}, but the log shows {replies_shown}. {LINES_MISSING}"
                     ));
                     Ok(())
                 }
                 News::Mixed => {
                     incomplete.get_or_insert(format!(
-                        "the sequence numbers for {target} go back and forth, so several pings to that \
-                         address wrote to it, and their lines cannot be told apart. Give each its own file"
+                        "the sequence numbers for {target} go back and forth, so several pings to \
+                         that address wrote to this log. netdoc cannot tell their lines apart. Give \
+                         each ping its own file"
                     ));
                     Ok(())
                 }
                 News::Summary(summary) if summary.sent == 0 => Ok(()),
                 News::Summary(summary) => {
-                    (probes, all_met) =
-                        (summary.sent.saturating_add(probes), all_met && args.is_met_by(&summary));
+                    (probes, all_pass) =
+                        (summary.sent.saturating_add(probes), all_pass && args.passes(&summary));
                     out.record(&SummaryRecord::new(
                         (&target, target.parse().ok()),
                         &summary,
@@ -77,16 +79,17 @@ pub(super) fn run(args: &Args, path: &Path, out: &mut Output) -> Outcome {
         return Err(Unreadable::new(path, reason).into());
     }
     if probes == 0 && has_changes {
-        remark(
-            "The log has changes but no summary of a target, so the number of probes is unknown.",
-        );
+        remark("The log has no probe lines and no summary, so the number of probes is unknown.");
     } else if probes == 0 {
         let wanted =
-            "it has no probe. netdoc reads the ping of iputils and of BusyBox, and its own";
+            "it has no probe. netdoc reads the output of ping from iputils, BusyBox or netdoc";
         return Err(Unreadable::new(path, wanted).into());
     }
     if not_understood > 0 {
-        remark(&format!("not understood: {}", show::plural(not_understood, "line")));
+        remark(&format!(
+            "netdoc did not understand {} of the log.",
+            show::plural(not_understood, "line")
+        ));
     }
-    Ok(succeeded(all_met))
+    Ok(succeeded(all_pass))
 }

@@ -15,7 +15,7 @@ use super::changes::ChangeRecord;
 use super::probes::Layout;
 use crate::render::{Cell, Column, Listing, Output, Record, Tone};
 
-/// Fewer probes make no picture.
+/// A plot of fewer probes than this shows nothing useful.
 const LEAST_TO_PLOT: u64 = 8;
 const CHANGES_SHOWN: usize = 10;
 
@@ -47,21 +47,34 @@ pub(super) fn print(
         Column::number("OUTAGES").folds(1),
         Column::text("ERROR").folds(1),
     ];
-    out.blank()?;
-    Listing::print(out, columns, all().map(|(target, summary)| row(target, summary)))?;
     let count = |test: fn(&Summary) -> bool| {
         summaries.iter().filter(|summary| test(summary)).count() as u64
     };
-    let mut totals = format!(
-        "{} of {} answered",
+    let lossy = match count(|summary| summary.received > 0 && summary.lost() > 0) {
+        0 => String::new(),
+        lossy => format!(", and {} of these had packet loss", show::count(lossy)),
+    };
+    let answered = format!(
+        "{} of {} answered{lossy}.",
         show::count(count(|summary| summary.received > 0)),
         show::plural(targets.len() as u64, "target")
     );
-    if let unsent @ 1.. = count(|summary| summary.sent == 0) {
-        totals = format!("{totals}; the run ended before {} got a probe", show::count(unsent));
-    }
+    let unprobed =
+        Some(count(|summary| summary.sent == 0)).filter(|&count| count > 0).map(|count| {
+            let count = show::count(count);
+            format!("Of those that have not answered, {count} got no probe before the run ended.")
+        });
+    let tone = if count(|summary| summary.lost() > 0) > 0 { Tone::Bad } else { Tone::Strong };
+    print_verdict(out, tone, &[Some(answered), unprobed])?;
+    Listing::print(out, columns, all().map(|(target, summary)| row(target, summary)))
+}
+
+/// `ping --from` passes over a line that has " answered", " outage", " glitch" or " shift". Each
+/// sentence must have one of these, and so it gets a line of its own and is not wrapped.
+fn print_verdict(out: &mut Output, tone: Tone, sentences: &[Option<String>]) -> io::Result<()> {
     out.blank()?;
-    out.prose(Tone::Plain, &totals)
+    sentences.iter().flatten().try_for_each(|sentence| out.line(&[(tone, sentence)]))?;
+    out.blank()
 }
 
 fn row(target: &Target, summary: &Summary) -> [Cell; 10] {
@@ -95,33 +108,60 @@ pub(super) struct SummaryRecord<'a> {
     #[serde(rename = "type")]
     #[schemars(extend("const" = "summary"))]
     kind: &'static str,
+    /// The host name or address, as it was given.
     target: String,
+    /// The IP address that was probed. Null with `--from` if the target is a name.
     address: Option<IpAddr>,
+    /// How many probes were sent.
     sent: u64,
+    /// How many probes got a reply, including late replies.
     received: u64,
+    /// How many replies arrived after the timeout. They count as received.
     late: u64,
+    /// How many duplicate replies arrived.
     duplicates: u64,
-    /// Replies that netdoc's own socket had no room for. They are neither received nor lost.
+    /// How many replies were dropped because netdoc's own receive buffer was full. They count as
+    /// neither received nor lost.
     unread: u64,
+    /// How many probes got no reply.
     lost: u64,
+    /// The percentage of probes that got no reply. Null if none was sent.
     loss_pct: Option<f64>,
-    /// This and the next three are of the last probe that failed with more than a timeout.
+    /// The cause of the last error that was not a timeout, such as `no-route`. Null if there was
+    /// none.
     last_error: Option<&'static str>,
+    /// The error of `last_error` in words. Null if there was none.
     last_error_reason: Option<&'a str>,
+    /// The address that sent the ICMP error of `last_error`. Null if there was no such message.
     reported_by: Option<std::net::IpAddr>,
+    /// The MTU that the error of `last_error` names, in bytes. Null if it names none.
     mtu_bytes: Option<u32>,
+    /// The shortest round-trip time, in milliseconds. Null if there was no reply.
     rtt_min_ms: Option<f64>,
+    /// The mean round-trip time, in milliseconds. Null if there was no reply.
     rtt_avg_ms: Option<f64>,
+    /// The longest round-trip time, in milliseconds. Null if there was no reply.
     rtt_max_ms: Option<f64>,
+    /// The standard deviation of the round-trip times, in milliseconds. Null if there was no reply.
     rtt_mdev_ms: Option<f64>,
+    /// The median round-trip time, in milliseconds. Null if there was no reply.
     rtt_p50_ms: Option<f64>,
+    /// The 99th percentile of the round-trip times, in milliseconds. Null if there was no reply.
     rtt_p99_ms: Option<f64>,
+    /// The mean difference between consecutive round-trip times, in milliseconds. Null if there
+    /// were fewer than two replies.
     jitter_ms: Option<f64>,
+    /// How many outages there were. An outage is two or more lost probes in a row.
     outage_count: u64,
+    /// The latest 100 outages, oldest first.
     outages: Vec<ChangeRecord>,
+    /// How many glitches there were. A glitch is one lost probe, or a short spike in latency.
     glitch_count: u64,
+    /// The latest 100 glitches, oldest first.
     glitches: Vec<ChangeRecord>,
+    /// How many shifts there were. A shift is a lasting change in latency.
     shift_count: u64,
+    /// The latest 100 shifts, oldest first.
     shifts: Vec<ChangeRecord>,
     #[serde(skip)]
     of: &'a Summary,
@@ -166,6 +206,39 @@ impl<'a> SummaryRecord<'a> {
             of: summary,
         }
     }
+
+    fn view_verdict(&self, out: &mut Output) -> io::Result<()> {
+        let Self { target, sent, lost, .. } = self;
+        let answers = match *lost {
+            _ if *sent == 0 => format!("The run ended before a probe to {target} was answered."),
+            0 => format!("{target} answered every probe."),
+            lost if lost == *sent => format!("No probe to {target} was answered."),
+            lost => format!(
+                "{target} answered, but {} of {} {} lost.",
+                show::count(lost),
+                show::plural(*sent, "probe"),
+                if lost == 1 { "was" } else { "were" }
+            ),
+        };
+        let counts = [
+            (self.outage_count, "outage"),
+            (self.glitch_count, "glitch"),
+            (self.shift_count, "shift"),
+        ];
+        let changes: Vec<String> = counts
+            .into_iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, noun)| show::plural(count, noun))
+            .collect();
+        let changes =
+            (!changes.is_empty()).then(|| format!("netdoc found {}.", show::list(&changes)));
+        let tone = match (*lost, &changes) {
+            (0, None) => Tone::Strong,
+            (0, Some(_)) => Tone::Warn,
+            _ => Tone::Bad,
+        };
+        print_verdict(out, tone, &[Some(answers), changes])
+    }
 }
 
 impl Record for SummaryRecord<'_> {
@@ -194,7 +267,8 @@ impl Record for SummaryRecord<'_> {
                 .map(|(count, what)| format!("{} {what}", show::count(*count))),
         );
         counts.extend(self.loss_pct.map(|loss| format!("{}% lost", show::number(loss))));
-        out.blank()?;
+        self.view_verdict(out)?;
+        // `ping --from` reads this line, so its wording is a stored format.
         out.prose(tone_of(summary), &format!("{target}: {}", counts.join(", ")))?;
         let figures = [
             ("min", self.rtt_min_ms),
@@ -219,10 +293,10 @@ impl Record for SummaryRecord<'_> {
         if let Some(failure) = &summary.last_failure {
             out.prose(Tone::Plain, &format!("last error: {failure}"))?;
         }
-        for (noun, count, records) in [
-            ("outage", self.outage_count, &self.outages),
-            ("glitch", self.glitch_count, &self.glitches),
-            ("shift", self.shift_count, &self.shifts),
+        for (noun, meaning, count, records) in [
+            ("outage", "two or more lost probes in a row", self.outage_count, &self.outages),
+            ("glitch", "one lost probe, or a spike in latency", self.glitch_count, &self.glitches),
+            ("shift", "a lasting change in latency", self.shift_count, &self.shifts),
         ] {
             let shown = &records[records.len().saturating_sub(CHANGES_SHOWN)..];
             if count > 0 {
@@ -231,7 +305,8 @@ impl Record for SummaryRecord<'_> {
                 } else {
                     String::new()
                 };
-                out.prose(Tone::Strong, &format!("{}{which}:", show::plural(count, noun)))?;
+                let heading = format!("{} ({meaning}){which}:", show::plural(count, noun));
+                out.line(&[(Tone::Strong, &heading)])?;
             }
             shown.iter().try_for_each(|record| record.view_in_summary(out))?;
         }

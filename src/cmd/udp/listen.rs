@@ -18,21 +18,32 @@ use crate::render::{Output, Record, Tone, time};
 #[serde(tag = "type", rename_all = "lowercase")]
 pub(super) enum Entry<'a> {
     Listening {
+        /// The local address and port on which netdoc listens.
         local: SocketAddr,
     },
     Arrival {
+        /// When the datagram arrived, as an RFC 3339 time.
         at: String,
+        /// The address and port that sent the datagram.
         source: SocketAddr,
+        /// The local address and port to which the datagram was sent.
         local: SocketAddr,
+        /// The size of the UDP payload, in bytes.
         size_bytes: usize,
+        /// The sequence number, if the datagram is a netdoc probe. Otherwise null.
         seq: Option<u32>,
+        /// The start of the payload in printable form. Null if the datagram came from netdoc's own
+        /// probing.
         preview: Option<&'a str>,
+        /// True if netdoc sent a reply. It replies only to its own probes.
         answered: bool,
         #[serde(skip)]
         of: &'a Arrival,
     },
     Summary {
+        /// How many datagrams arrived.
         received: u64,
+        /// How many of the datagrams netdoc replied to.
         answered: u64,
     },
 }
@@ -73,7 +84,8 @@ impl Record for Entry<'_> {
             Self::Listening { local } => out.prose(
                 Tone::Plain,
                 &format!(
-                    "Listening on {local}; Ctrl-C ends it. At the other end: `netdoc udp HOST {}`",
+                    "Listening on {local}. Press Ctrl-C to stop. On the other host, run `netdoc udp \
+                     HOST {}`.",
                     local.port()
                 ),
             ),
@@ -84,7 +96,7 @@ impl Record for Entry<'_> {
                         (Tone::Bad, "probe, but the reply could not be sent".into())
                     }
                     Content::Probe { seq } => (Tone::Good, format!("probe {seq}, answered")),
-                    Content::TallyRequest => (Tone::Good, "end of a train, answered".into()),
+                    Content::TallyRequest => (Tone::Good, "request for the probe count, answered".into()),
                 };
                 let from = format!("{}  {:>4} B  ", of.from, of.bytes);
                 out.line(&[
@@ -95,14 +107,15 @@ impl Record for Entry<'_> {
             }
             Self::Summary { received, answered } => {
                 out.blank()?;
-                out.prose(
-                    Tone::Plain,
-                    &format!(
-                        "{} arrived, {} answered",
+                let verdict = match *received {
+                    0 => "No datagram arrived.".into(),
+                    _ => format!(
+                        "{} arrived, and netdoc answered {}.",
                         show::plural(*received, "datagram"),
                         show::count(*answered)
                     ),
-                )
+                };
+                out.prose(Tone::Strong, &verdict)
             }
         }
     }

@@ -20,19 +20,20 @@ const LARGEST_PAYLOAD: usize = 65_507;
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
-  netdoc udp 10.0.0.2 53,123,161         Real DNS, NTP and SNMP requests
-  netdoc udp --listen 4789               At the far end, then:
-  netdoc udp 10.0.0.2:4789 -c 500        Loss each way, reordering and jitter
+  netdoc udp 10.0.0.2 53,123,161         Send real DNS, NTP and SNMP requests
+  netdoc udp --listen 4789               Run this on the other host, and then:
+  netdoc udp 10.0.0.2:4789 -c 500        Measure loss, reordering and jitter
   netdoc udp db 8125 --payload 'up:1|c'
 
-Exits 0 only if every port is open. Silence is never taken for success.")]
+Exits 0 only if every port is open. A port that does not answer is not counted
+as open.")]
 pub(crate) struct Args {
-    /// A name or an address, perhaps with :PORT
+    /// A host name or an address, optionally followed by :PORT
     #[arg(required_unless_present = "listen")]
     host: Option<String>,
     /// Ports and ranges, such as 53,8000-8010
     ports: Vec<PortSet>,
-    /// How long to wait; an absent host takes a router 3 s to report
+    /// How long to wait for an answer. A router needs 3 s to report that a host is down
     #[arg(short = 'W', short_alias = 'w', long, value_name = "TIME", default_value = "4s", value_parser = positive_duration)]
     timeout: Duration,
     #[command(flatten)]
@@ -40,26 +41,26 @@ pub(crate) struct Args {
     /// Send from this port
     #[arg(long, value_name = "PORT", value_parser = count_between(1_u16, 65_535, "4500"))]
     source_port: Option<u16>,
-    /// Send this service's request, whatever the port
+    /// Send a request of this protocol, whatever the port number is
     #[arg(long, group = "request", value_parser = one_of(&Service::BY_NAME))]
     service: Option<Service>,
-    /// Send this text as it is
+    /// Send this text as the payload
     #[arg(long, value_name = "TEXT", group = "request")]
     payload: Option<String>,
-    /// Send these bytes, such as "de ad be ef"
+    /// Send these bytes as the payload, such as "de ad be ef"
     #[arg(long, value_name = "HEX", group = "request", value_parser = hex)]
     payload_hex: Option<Box<[u8]>>,
-    /// Send a train of this many probes to each port that may be open
-    #[arg(short, long, value_parser = count_between(1_u32, 1_000_000, "500"), help_heading = "Train")]
+    /// Send a series of this many probes to each port that may be open
+    #[arg(short, long, value_parser = count_between(1_u32, 1_000_000, "500"), help_heading = "Measuring loss and jitter")]
     count: Option<u32>,
-    /// Time between its probes
-    #[arg(short, long, value_name = "TIME", default_value = "20ms", requires = "count", value_parser = units::duration, help_heading = "Train")]
+    /// The time between the probes of a series
+    #[arg(short, long, value_name = "TIME", default_value = "20ms", requires = "count", value_parser = units::duration, help_heading = "Measuring loss and jitter")]
     interval: Duration,
-    /// Bytes in each of netdoc's own probes
-    #[arg(short, long, value_name = "BYTES", conflicts_with_all = ["payload", "payload_hex"], help_heading = "Train",
+    /// The payload size of netdoc's own probes
+    #[arg(short, long, value_name = "BYTES", conflicts_with_all = ["payload", "payload_hex"], help_heading = "Measuring loss and jitter",
         value_parser = count_between(PROBE_BYTES, LARGEST_PAYLOAD, "1400"))]
     size: Option<usize>,
-    /// Be the far end: log what arrives, and answer netdoc's probes
+    /// Listen on this port, log each datagram that arrives, and answer netdoc's probes
     #[arg(short, long, value_name = "[ADDRESS:]PORT", value_parser = local_end,
         conflicts_with_all = ["host", "request", "count", "size", "source_port", "timeout"])]
     listen: Option<(Option<IpAddr>, u16)>,
@@ -92,7 +93,9 @@ impl Subcommand for Args {
         let target = Target::resolve(host, self.source.family(), &source)?;
         let payload = self.payload.as_deref().map(str::as_bytes).or(self.payload_hex.as_deref());
         if payload.is_some_and(|payload| payload.len() > LARGEST_PAYLOAD) {
-            return Err(Usage(format!("a UDP payload has at most {LARGEST_PAYLOAD} bytes")).into());
+            return Err(
+                Usage(format!("a UDP payload can have at most {LARGEST_PAYLOAD} bytes")).into()
+            );
         }
         let config = Config {
             request: payload
@@ -115,12 +118,12 @@ impl Subcommand for Args {
                 udp::Progress::Ports { .. } if total == 1 => {}
                 udp::Progress::Ports { settled, rate_limited } => {
                     let why = if rate_limited {
-                        "; the host limits its ICMP errors, to about one a second"
+                        "; the host sends only about one ICMP error per second"
                     } else {
                         ""
                     };
                     progress.show(&format!(
-                        "{settled} of {} known{why}",
+                        "{settled} of {} checked{why}",
                         show::plural(total as u64, "port")
                     ));
                 }
@@ -159,14 +162,15 @@ impl Args {
     }
 }
 
-/// As dumps and source code spell it: blanks, colons, commas, `0x` and `\x` are skipped.
+/// Accepts hex as dumps and source code write it: spaces, colons, commas, `0x` and `\x` are skipped.
 fn hex(text: &str) -> Result<Box<[u8]>, ValueError> {
     let wrong = |reason| ValueError::new(reason, "deadbeef or \"de ad be ef\"");
     let bare = text.to_lowercase().replace("0x", " ").replace("\\x", " ");
     let mut bytes = Vec::new();
     for group in bare.split(|c: char| c.is_whitespace() || c == ':' || c == ',') {
         let digits: Option<Vec<u32>> = group.chars().map(|c| c.to_digit(16)).collect();
-        let digits = digits.ok_or_else(|| wrong("it has more than hexadecimal digits"))?;
+        let digits =
+            digits.ok_or_else(|| wrong("it has a character that is not a hexadecimal digit"))?;
         let (pairs, []) = digits.as_chunks() else {
             return Err(wrong("each byte needs two digits"));
         };

@@ -54,7 +54,7 @@ fn describe(qdisc: &Qdisc, netdoc: &str) -> Impairment {
     }
 }
 
-/// The figures are the kernel's, in case someone has used tc on it.
+/// The values are read from the kernel, in case someone has changed the qdisc with tc.
 fn describe_ours(state: &TcState, id: Id, netdoc: &str) -> Option<Entry> {
     let served =
         state.ifbs().find(|(_, owner, _)| *owner == id).map(|(ifb, _, index)| (ifb.index, index));
@@ -67,7 +67,7 @@ fn describe_ours(state: &TcState, id: Id, netdoc: &str) -> Option<Entry> {
     };
     let (link, found) = (state.link(link_index)?, describe(first, netdoc));
     let record = Record::load(id).filter(|record| record.link_index == link_index);
-    // One that does not answer is no better than a dead one.
+    // A watchdog that does not answer counts as dead.
     let watchdog = control::ask(Role::Watchdog, id, &Command::Status).ok().flatten();
     let known =
         record.as_ref().map(|record| &record.spec).or(watchdog.as_ref().map(|status| &status.spec));
@@ -93,7 +93,7 @@ fn describe_ours(state: &TcState, id: Id, netdoc: &str) -> Option<Entry> {
 }
 
 /// Removes what is overdue, half made, or left by an interface that is gone, and replaces dead watchdogs.
-/// Returns what was in force of that. The caller has the lock.
+/// Returns the removed impairments that were still active. The caller must hold the lock.
 pub(crate) fn remove_overdue(netdoc: &str) -> Result<Vec<Impairment>> {
     let (state, mut removed) = (TcState::read()?, Vec::new());
     for id in Id::all() {
@@ -130,7 +130,7 @@ pub(crate) fn add(link: &Link, id: Id, spec: &Spec) -> Result<()> {
     made.inspect_err(|_| drop(remove(id)))
 }
 
-/// Loading the ifb module makes two devices that nobody asked for.
+/// Loading the ifb module creates the unwanted devices ifb0 and ifb1.
 fn remove_spare_ifbs(before: &TcState) -> Result<()> {
     let is_spare = |link: &&Link| {
         ["ifb0", "ifb1"].contains(&link.name.as_str())
@@ -148,7 +148,7 @@ pub(crate) fn can_alter(before: &Effects, effects: &Effects) -> bool {
 
 pub(crate) fn alter(Ours { id, link_index, spec: before }: &Ours, spec: &Spec) -> Result<()> {
     let switch = |from: &Spec, to: &Spec| {
-        // An end comes before the change that relies on it, and goes only after.
+        // Set a time limit before the change, and clear one only after it.
         if to.lease.ends() {
             watchdog::set_lease(*id, *link_index, to)?;
         }
@@ -189,7 +189,7 @@ fn apply(steps: &[Step]) -> Result<()> {
     steps.iter().try_for_each(|step| {
         step.apply().map_err(|error| match step.missing_module(&error) {
             Some(module) => Error::KernelEngine(Obstacle::NoModule(module)),
-            // Some kernels let a netem that duplicates have no other beside it.
+            // Some kernels allow no second netem qdisc beside one that duplicates packets.
             None if error.cause().contains("duplicat") => {
                 Error::KernelEngine(Obstacle::Refused(error.cause()))
             }

@@ -4,9 +4,9 @@
 //! |---|---|
 //! | All outbound | At the device's root |
 //! | Aimed outbound | In a band of a prio qdisc that all aimed ones share |
-//! | Inbound | At the root of an ifb device of its own, to which an ingress filter leads them |
+//! | Inbound | At the root of an ifb device of its own, to which an ingress filter redirects them |
 //!
-//! Every object bears the impairment's id, so removal needs no record and also serves as rollback.
+//! Every object carries the impairment's id, so removal needs no record and also serves as rollback.
 
 use std::path::Path;
 
@@ -44,7 +44,7 @@ fn is_shared_root(qdisc: &Qdisc) -> bool {
     qdisc.handle == SHARED_ROOT && qdisc.parent == Handle::ROOT && qdisc.kind == "prio"
 }
 
-/// Whose a qdisc is, if it is one of our netems.
+/// The impairment that a qdisc belongs to, if it is one of our netem qdiscs.
 pub(super) fn owner(qdisc: &Qdisc) -> Option<Id> {
     let in_our_place = qdisc.parent == Handle::ROOT || qdisc.parent.major == SHARED_ROOT.major;
     Id::all().find(|id| qdisc.kind == "netem" && in_our_place && id.handle() == qdisc.handle)
@@ -68,12 +68,12 @@ impl TcState {
         self.qdiscs.iter().filter(move |qdisc| owner(qdisc) == Some(id))
     }
 
-    /// Each ifb of ours, with whose it is and the interface that it serves.
+    /// Each ifb of ours, with its impairment and the interface that it serves.
     pub(super) fn ifbs(&self) -> impl Iterator<Item = (&Link, Id, u32)> {
         self.links.iter().filter_map(|link| Id::of_ifb(link).map(|(id, index)| (link, id, index)))
     }
 
-    /// Looks ahead to after these steps.
+    /// Removes from this state what these steps would delete.
     pub(super) fn forget_deleted(&mut self, steps: &[Step]) {
         for Step { dev, change } in steps {
             match change {
@@ -88,7 +88,7 @@ impl TcState {
         }
     }
 
-    /// Filters come last, so that a part of the plan impairs nothing.
+    /// Filters come last, so that a partly applied plan impairs nothing.
     pub(super) fn adding(
         &self,
         link: &Link,
@@ -131,7 +131,7 @@ impl TcState {
             filter(INGRESS_FILTERS, Then::Redirect(ifb));
         }
         if spec.direction.has_egress() {
-            // The kernel brings its defaults back when ours is deleted, but nothing that was configured.
+            // Deleting our qdisc restores the kernel's default, but not a configured qdisc.
             let is_shared = !spec.aim.is_all() && self.on(link.index).any(is_shared_root);
             let in_the_way = |qdisc: &&Qdisc| {
                 !is_shared && qdisc.handle.major != 0 && qdisc.parent != Handle::INGRESS
@@ -165,7 +165,7 @@ impl TcState {
         self.netems(id).map(alter).collect()
     }
 
-    /// Filters go first: one that leads to a missing ifb drops what it matches.
+    /// Filters are removed first, because one that redirects to a missing ifb drops its packets.
     pub(super) fn removing(&self, ids: &[Id]) -> Result<Vec<Step>> {
         let is_leaving = |qdisc: &Qdisc| owner(qdisc).is_some_and(|id| ids.contains(&id));
         let ifbs: Vec<_> = self.ifbs().filter(|(_, id, _)| ids.contains(id)).collect();

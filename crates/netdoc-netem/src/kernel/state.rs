@@ -1,4 +1,4 @@
-//! What the kernel does not remember of an impairment: its aim, its jitter's shape and when it is to end.
+//! What the kernel does not remember of an impairment: its aim, jitter distribution and lease.
 //!
 //! A record only describes. One without a qdisc means nothing, and a qdisc without one can still be removed.
 
@@ -20,12 +20,12 @@ const WRITABLE_BY_OTHERS: u32 = 0o022;
 #[derive(Debug, Clone, PartialEq)]
 pub(super) struct Record {
     pub(super) link_index: u32,
-    /// False while the steps are being applied, and for good if netdoc was killed then.
+    /// False while the steps are being applied, and permanently if netdoc was killed during them.
     pub(super) complete: bool,
     pub(super) spec: Spec,
 }
 
-/// This boot and this namespace. The inode alone would do, were it not used again.
+/// Identifies this boot and this namespace. The inode alone is not enough, since inodes are reused.
 fn namespace_key() -> String {
     let boot: String =
         procfs::sysctl("kernel.random.boot_id").unwrap_or_default().chars().take(8).collect();
@@ -35,7 +35,7 @@ fn namespace_key() -> String {
     format!("{boot}-{inode}-{cookie}")
 }
 
-/// The later ones are for a root that is only a user namespace's.
+/// The directories after /run/netdoc are for a user who is root only inside a user namespace.
 fn directories() -> impl Iterator<Item = PathBuf> {
     let own = env::var_os("XDG_RUNTIME_DIR").map(|directory| Path::new(&directory).join("netdoc"));
     let temporary = format!("/tmp/netdoc-{}", nix::unistd::geteuid()).into();

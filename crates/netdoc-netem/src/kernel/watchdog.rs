@@ -16,7 +16,8 @@ use crate::lock::{self, Lock};
 use crate::spec::Spec;
 use crate::{Error, Id, Result};
 
-/// Has a watchdog confirm that it knows this lease, or ends it if the lease has no end.
+/// Gives the lease to the watchdog, starting one if needed.
+/// Stops the watchdog if the lease has no end.
 pub(super) fn set_lease(id: Id, link_index: u32, spec: &Spec) -> Result<()> {
     if !spec.lease.ends() {
         return stop(id);
@@ -38,16 +39,16 @@ pub(super) fn set_lease(id: Id, link_index: u32, spec: &Spec) -> Result<()> {
         control_socket: ControlSocket::open(Role::Watchdog, id)
             .doing("open the watchdog's control socket")?,
         link_changes: LinkChanges::subscribe()?,
-        holder: spec.lease.follow_holder().doing("reach the netdoc that runs the command")?,
+        holder: spec.lease.follow_holder().doing("connect to the `netdoc netem run` process")?,
     };
     let sockets = [watchdog.control_socket.as_fd(), watchdog.link_changes.as_fd()]
         .into_iter()
         .chain(watchdog.holder.as_ref().map(AsFd::as_fd));
     let sockets: Vec<_> = sockets.map(|socket| socket.as_raw_fd()).collect();
     daemon::detach(c"netdoc-netem", &sockets, move || watchdog.run())?;
-    control::ask(Role::Watchdog, id, &Command::Status)?
-        .map(drop)
-        .ok_or_else(|| Error::Busy("the watchdog did not start, so nothing was changed".into()))
+    control::ask(Role::Watchdog, id, &Command::Status)?.map(drop).ok_or_else(|| {
+        Error::Busy("the watchdog process did not start, so nothing was changed".into())
+    })
 }
 
 pub(super) fn stop(id: Id) -> Result<()> {
@@ -66,7 +67,7 @@ struct Watchdog {
 }
 
 impl Watchdog {
-    /// SIGTERM, as at a logout or a shutdown, ends the impairment early and does not orphan it.
+    /// SIGTERM, as at a logout or a shutdown, removes the impairment instead of orphaning it.
     fn run(mut self) {
         let endings = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM]);
         let Ok(cancel) = Signals::of_this_process().catch(&endings) else { return };

@@ -1,4 +1,4 @@
-//! A selector as a u32 filter, in tc's words and in the kernel's (`linux/pkt_cls.h`).
+//! A selector as a u32 filter, in tc's syntax and in the kernel's format (`linux/pkt_cls.h`).
 
 use std::net::IpAddr;
 
@@ -20,7 +20,7 @@ pub(super) struct Matches {
 }
 
 impl Matches {
-    /// With no selector, every frame.
+    /// With no selector, it matches every frame.
     pub(super) fn of(selector: Option<Selector>, inbound: bool) -> Self {
         let mut matches = Self { words: String::new(), keys: Vec::new() };
         if let Some(selector) = selector {

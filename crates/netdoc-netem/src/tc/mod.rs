@@ -15,7 +15,7 @@ use nix::libc;
 use crate::selector::Selector;
 use filter::Matches;
 
-/// The most that prio takes. The first is for the traffic that nothing aims at.
+/// The most bands that a prio qdisc can have. The first carries the traffic that is not impaired.
 pub(crate) const BANDS: u16 = 16;
 /// The ingress qdisc's own handle, and the parent of its filters.
 pub(crate) const INGRESS_FILTERS: Handle = Handle { major: 0xffff, minor: 0 };
@@ -84,7 +84,7 @@ pub(crate) enum Change {
         priority: u16,
     },
     AddIfb,
-    /// Or the ifb would send packets of its own, and count them as dropped.
+    /// Without this, the ifb would send packets of its own, and count them as dropped.
     NoIpv6Address,
     SetMtu(u32),
     SetQueueLength(u32),
@@ -100,7 +100,7 @@ pub(crate) struct Step {
 
 impl Step {
     pub(crate) fn apply(&self) -> Result<()> {
-        Connection::open(NETLINK_ROUTE)?.change(self.request()?).doing(format!("do `{self}`"))
+        Connection::open(NETLINK_ROUTE)?.change(self.request()?).doing(format!("apply `{self}`"))
     }
 
     /// The kernel module whose absence this error means.

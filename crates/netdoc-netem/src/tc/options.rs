@@ -18,10 +18,11 @@ const RATE: u16 = 6;
 const RATE64: u16 = 8;
 const LATENCY64: u16 = 10;
 const JITTER64: u16 = 11;
-/// The header's times are in these, although its comment says microseconds.
+/// The unit of the times in the header, although the kernel's comment says microseconds.
 const TICK_NS: u64 = 64;
 
-/// Zeros are spelled out, since a change keeps what it leaves out. Only the jitter's table cannot be cleared.
+/// Zeros are sent explicitly, because the kernel keeps any value that a change omits.
+/// Only the jitter's table cannot be cleared.
 pub(crate) fn encode(effects: &Effects) -> Vec<u8> {
     let [delay_ns, jitter_ns] = [effects.delay, effects.jitter]
         .map(|time| u64::try_from(time.as_nanos()).unwrap_or(u64::MAX));
@@ -63,7 +64,7 @@ pub(crate) fn has_table(effects: &Effects) -> bool {
     effects.distribution == Distribution::Normal && !effects.jitter.is_zero()
 }
 
-/// The same in tc's words. For a change, `before` says which values need a zero.
+/// The same options in tc's syntax. For a change, `before` says which values need a zero.
 pub(crate) fn words(effects: &Effects, before: &Effects) -> String {
     let time = |time: Duration| format!("{}ms", time.as_nanos() as f64 / 1e6);
     let share = |name, pick: fn(&Effects) -> Percent| {

@@ -23,14 +23,14 @@ use crate::Id;
 use crate::control::{Caller, Command, ControlSocket, Role, Status};
 use crate::spec::Spec;
 
-/// Packets read, or released, before the other gets its turn.
+/// The most packets that are read, or released, before the loop switches to the other task.
 const PACKETS_IN_A_ROW: usize = 64;
 const ETHERNET_HEADER_BYTES: usize = 14;
-/// After its end, a helper that is not running is killed this much later.
+/// A helper that is stuck is killed this long after its lease has ended.
 const KILLED_AFTER: Duration = Duration::from_millis(500);
 
 enum Packet {
-    /// Still in the kernel, waiting for its verdict, and perhaps for other bytes.
+    /// Still in the kernel, waiting for its verdict. A corrupted packet has its new bytes here.
     Held(Ticket, Option<Box<[u8]>>),
     /// With its Ethernet source, if it is inbound.
     Copied(Box<[u8]>, Option<[u8; 6]>, Owner),
@@ -44,10 +44,10 @@ pub(super) struct Helper {
     spec: Spec,
     table: Option<Connection>,
     queue: Queue,
-    /// Where it is set, it gets the packets in place of the queue.
+    /// If this is set, packets arrive here instead of through the queue.
     frames: Option<FramePath>,
     resender: Resender,
-    /// Or why there is none, if one was wanted.
+    /// None if no inbound packets are impaired. An error says why they cannot be copied.
     injector: Option<Result<Injector>>,
     control_socket: ControlSocket,
     link_changes: LinkChanges,
@@ -75,7 +75,10 @@ impl Helper {
             control_socket: ControlSocket::open(Role::Helper, id)
                 .doing("open the helper's control socket")?,
             link_changes: LinkChanges::subscribe()?,
-            holder: spec.lease.follow_holder().doing("reach the netdoc that runs the command")?,
+            holder: spec
+                .lease
+                .follow_holder()
+                .doing("connect to the `netdoc netem run` process")?,
             table: Some(nftables::divert(
                 id,
                 link,
@@ -103,7 +106,7 @@ impl Helper {
         all.map(|socket| socket.as_raw_fd()).collect()
     }
 
-    /// On any error the helper just ends, which takes the impairment away with it.
+    /// On any error the helper just ends, which also removes the impairment.
     pub(super) fn run(mut self) {
         nix::sys::prctl::set_timerslack(1).ok();
         // While the helper is stopped, no packet gets through.
@@ -130,7 +133,7 @@ impl Helper {
         self.lines.iter().filter_map(Line::next_due).min()
     }
 
-    /// Returns who asked it to stop; nobody if the lease is over or the device is gone.
+    /// Returns the caller that asked it to stop, or None if the lease is over or the device is gone.
     fn serve(&mut self, buffer: &mut [u8]) -> Result<Option<Caller>> {
         let kill_after_end = |spec: &Spec| {
             SignalTimer::that_kills_after(spec.lease.time_left()?.saturating_add(KILLED_AFTER)).ok()
@@ -231,9 +234,9 @@ impl Helper {
             .map(|bytes| with_a_bit_flipped(bytes, &mut line.random));
         let waits = !effects.longest_delay().is_zero() || effects.rate_bytes_per_s > 0;
         // Inbound TCP neither stalls nor reads timestamps, and holding it is faster.
-        let gains =
+        let needs_copy =
             |bytes: &&[u8]| damaged.is_some() || waits && !(queued.inbound && is_tcp(bytes));
-        let copy = sendable.filter(gains).filter(|_| !queued.has_context);
+        let copy = sendable.filter(needs_copy).filter(|_| !queued.has_context);
         let packet = match copy {
             Some(bytes) => {
                 Packet::Copied(damaged.unwrap_or_else(|| bytes.into()), sender, queued.owner)
@@ -284,7 +287,7 @@ impl Helper {
         self.queue.flush()
     }
 
-    /// Takes up a new MTU. False if the device no longer exists.
+    /// Reads the device's MTU again. False if the device no longer exists.
     fn follow_link(&mut self) -> Result<bool> {
         self.link_changes.any();
         let link = rtnetlink::links()?.into_iter().find(|link| link.index == self.link_index);
@@ -315,7 +318,7 @@ fn is_tcp(packet: &[u8]) -> bool {
     packet.get(if is_v4 { 9 } else { 6 }) == Some(&6)
 }
 
-/// Never in the IP header: the kernel would give it a right checksum, and deliver it to a stranger.
+/// Never in the IP header: the kernel would correct the checksum and deliver it to the wrong host.
 fn with_a_bit_flipped(packet: &[u8], random: &mut fastrand::Rng) -> Box<[u8]> {
     let header_bytes = packet
         .first()

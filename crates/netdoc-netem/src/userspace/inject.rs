@@ -1,8 +1,9 @@
 //! Makes a copy of an inbound packet arrive on its interface once more.
 //!
-//! A packet that waits for its verdict keeps the timestamp of its arrival, so ping and all else that asks
-//! the kernel for the time would see no delay. The copy goes out through a tap device of our own, whose
-//! filter turns it into the interface's input. Device and filter go with the helper.
+//! A packet that waits for its verdict keeps the timestamp of its arrival, so ping and any
+//! program that uses kernel timestamps would see no delay. The copy goes out through a tap device
+//! of our own, whose filter turns it into the interface's input. Device and filter are removed
+//! when the helper ends.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
@@ -24,11 +25,10 @@ pub(super) struct Injector {
 
 impl Injector {
     pub(super) fn open(link: &Link, id: Id) -> Result<Self> {
-        // The kernel would take a copy with a local source for a forgery.
+        // The kernel would drop a copy with a local source address as spoofed.
         if link.index == LOOPBACK_INDEX {
-            return Err(
-                Error::new("copy them", Errno::EOPNOTSUPP).because("on loopback, only egress can")
-            );
+            return Err(Error::new("copy inbound packets", Errno::EOPNOTSUPP)
+                .because("loopback allows only outbound copies"));
         }
         let dev = Dev { name: format!("{id}-tap"), index: None };
         let tap = tap::create(&dev.name)?;

@@ -1,4 +1,4 @@
-//! What happens to each packet, and when. No socket and no clock: it is told the time.
+//! What happens to each packet, and when. It uses no socket, and the caller supplies the time.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use crate::normal;
 /// It follows `netem_enqueue` in the kernel's `sch_netem.c`.
 pub(super) struct Line<P> {
     pub(super) effects: Effects,
-    /// With their sizes. By the time due, and then in order of arrival.
+    /// The packets and their sizes, ordered by the time they are due and then by arrival.
     waiting: BTreeMap<(Duration, u64), (P, usize)>,
     waiting_bytes: usize,
     pub(super) memory_drops: u64,
@@ -74,7 +74,7 @@ impl<P> Line<P> {
         if !self.draws(self.effects.reorder) {
             due += self.delay();
             if self.effects.rate_bytes_per_s > 0 {
-                // What was sent early, as after a change, no longer holds the line.
+                // Packets that were sent early, as after a change, must not delay this one.
                 let free_at = if self.waiting.is_empty() { now } else { self.free_at };
                 due = due.max(free_at)
                     + Duration::from_secs_f64(bytes as f64 / self.effects.rate_bytes_per_s as f64);

@@ -1,6 +1,6 @@
-//! The user-space engine, for kernels without netem.
+//! The userspace engine, for kernels without netem.
 //!
-//! An nftables rule queues the device's packets to a helper process, which lets each go when it is
+//! An nftables rule queues the device's packets to a helper process, which releases each when it is
 //! due. The table belongs to the helper's socket, so the kernel removes it if the helper dies.
 
 mod expression;
@@ -51,21 +51,22 @@ pub(crate) fn list(netdoc: &str) -> Result<Vec<Entry>> {
     Ok(entries)
 }
 
-/// Without copies of inbound packets, duplicates cannot be made, and a delay gets a caveat.
-fn limits(spec: &Spec, no_inbound_copies: Option<String>) -> Result<Option<String>> {
+/// If inbound packets cannot be copied, refuses `--duplicate` and returns a note about a delay.
+fn check_inbound_copies(spec: &Spec, no_inbound_copies: Option<String>) -> Result<Option<String>> {
     let Some(reason) = no_inbound_copies else { return Ok(None) };
     if !spec.effects.duplicate.is_zero() {
         return Err(Error::CannotDuplicateInbound(reason));
     }
     Ok((!spec.effects.longest_delay().is_zero()).then(|| {
         format!(
-            "Inbound packets are delayed but keep their kernel timestamps, so ping shows it only \
-             with -U. netdoc {reason}."
+            "Inbound packets are delayed but keep their kernel timestamps, so ping shows the delay \
+             only with -U. The reason is that netdoc {reason}."
         )
     }))
 }
 
-/// Everything is set up here, where errors reach the user, and then handed to the helper. Returns any caveat.
+/// Everything is set up here, where errors reach the user, and then handed to the helper.
+/// Returns a note for the user, if there is one.
 pub(crate) fn add(link: &Link, id: Id, spec: &Spec) -> Result<Option<String>> {
     let elsewhere = place::routed_elsewhere(link)?;
     let place = if elsewhere.is_some() { Place::Frames } else { Place::Routing };
@@ -79,14 +80,14 @@ pub(crate) fn add(link: &Link, id: Id, spec: &Spec) -> Result<Option<String>> {
             (other, _) => other,
         }
     })?;
-    let caveat = limits(spec, helper.no_inbound_copies())?;
+    let caveat = check_inbound_copies(spec, helper.no_inbound_copies())?;
     netdoc_linux::daemon::detach(c"netdoc-netem", &helper.descriptors(), move || helper.run())?;
     Ok(caveat)
 }
 
 pub(crate) fn alter(id: Id, spec: &Spec) -> Result<Option<String>> {
     let status = control::ask(Role::Helper, id, &Command::Status)?;
-    let caveat = limits(spec, status.and_then(|status| status.no_inbound_copies))?;
+    let caveat = check_inbound_copies(spec, status.and_then(|status| status.no_inbound_copies))?;
     control::ask(Role::Helper, id, &Command::Change(spec.clone())).map(|_| caveat)
 }
 
@@ -94,14 +95,14 @@ pub(crate) fn remove(id: Id) -> Result<()> {
     control::ask(Role::Helper, id, &Command::Stop).map(drop)
 }
 
-/// Such a helper drops every packet that it was to impair. Returns a note for each.
+/// Kills the helpers that do not answer, since they drop all their packets. Returns a note for each.
 pub(crate) fn end_unresponsive() -> Result<Vec<(Id, String)>> {
     let is_silent = |id: &Id| {
         matches!(control::ask(Role::Helper, *id, &Command::Status), Err(Error::NoAnswer(_)))
     };
     let end = |id| {
         control::kill(Role::Helper, id)
-            .map(|()| (id, format!("Removed {id}, whose helper did not answer.")))
+            .map(|()| (id, format!("Removed {id}, because its helper process did not answer.")))
     };
     Id::all().filter(is_silent).map(end).collect()
 }

@@ -13,7 +13,8 @@ use super::resend::MARK;
 use crate::spec::Spec;
 use crate::{Id, selector};
 
-/// On a packet from when one impairment takes it until it has passed them all, so that no other does.
+/// Marks a packet that one impairment has taken, so that no other takes it.
+/// The mark is cleared once the packet has passed the chains of all impairments.
 pub(super) const TAKEN: u32 = MARK + 1;
 /// A hook, and the priority after which our chains come in the order of their ids. Both are outside
 /// NAT and connection tracking, so that packets are as they are on the wire.
@@ -45,7 +46,7 @@ pub(super) fn divert(
     Ok(connection)
 }
 
-/// A rule that asks about NAT turns connection tracking on, so it is added only where that is on.
+/// A rule that asks about NAT turns connection tracking on, so it is added only where NAT is in use.
 fn uses_nat(connection: &Connection) -> bool {
     let mut found = ["ip_tables_names", "ip6_tables_names"].into_iter().any(|path| {
         procfs::read_net(path).is_ok_and(|names| names.lines().any(|name| name == "nat"))

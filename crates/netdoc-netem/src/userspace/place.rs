@@ -1,4 +1,4 @@
-//! Where the packets of an interface can be taken from it.
+//! Where the packets of an interface can be intercepted.
 
 use netdoc_core::evidence::device::Link;
 use netdoc_core::util::text::shell_word;
@@ -14,7 +14,7 @@ pub(super) enum Place {
     Frames,
 }
 
-/// Why some packets of an interface are not routed there, and what to impair in its place.
+/// Why some packets of an interface are not routed there, and which interface to impair instead.
 pub(super) struct RoutedElsewhere {
     pub(super) reason: String,
     pub(super) advice: String,
@@ -36,8 +36,9 @@ pub(super) fn routed_elsewhere(link: &Link) -> Result<Option<RoutedElsewhere>> {
         }
         _ => return Ok(None),
     };
-    let advice = master.or(child).map_or("Impair that one, with --netns".into(), |other| {
-        format!("Use `--dev {}`", shell_word(&other.name))
-    });
+    let advice =
+        master.or(child).map_or("Impair that macvlan instead, with --netns".into(), |other| {
+            format!("Use `--dev {}`", shell_word(&other.name))
+        });
     Ok(Some(RoutedElsewhere { reason, advice }))
 }

@@ -31,7 +31,7 @@ const CFG_FLAGS: u16 = 5;
 const FLAG_UID_GID: u32 = 1 << 3;
 const CMD_BIND: u8 = 1;
 const COPY_PACKET: u8 = 2;
-/// Above any limit of ours, which is the one that should bite.
+/// Larger than any queue limit of ours, so that our limit is reached first.
 const KERNEL_QUEUE_LENGTH: u32 = 1 << 20;
 const SOCKET_BUFFER_BYTES: usize = 32 << 20;
 pub(super) const READ_BUFFER_BYTES: usize = 72 << 10;
@@ -53,16 +53,16 @@ pub struct Queued<'a> {
     pub(super) sender: [u8; 6],
     /// The user and the group of the socket that sent it.
     pub(super) owner: Option<(u32, u32)>,
-    /// Its bytes no longer match its connection, so a copy would be taken for a new one.
+    /// Its bytes no longer match its connection, so a copy would look like a new connection.
     pub(super) translated: bool,
-    /// Forwarded, bridged or marked: the kernel knows more of it than its bytes say.
+    /// Forwarded, bridged or marked: the kernel has state for it that a copy would lose.
     pub(super) has_context: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Verdict<'a> {
     Drop,
-    /// With other bytes, if any are given.
+    /// Replaces the packet's bytes, if any are given.
     Accept(Option<&'a [u8]>),
 }
 

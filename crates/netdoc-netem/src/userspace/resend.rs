@@ -14,11 +14,11 @@ use pnet::packet::ipv4::Ipv4Packet;
 use pnet::packet::ipv6::Ipv6Packet;
 use socket2::{Domain, Protocol, Socket, Type};
 
-/// On the copies, so that the rule lets them by. It avoids the bits that Kubernetes, Calico,
+/// Marks the copies, so that our rule lets them pass. It avoids the bits that Kubernetes, Calico,
 /// Cilium and Tailscale test.
 pub(super) const MARK: u32 = 0x0000_0064;
 const SEND_BUFFER_BYTES: usize = 32 << 20;
-/// Pairs of user and address family. The packets of any further ones are held.
+/// Each pair of user and address family needs a socket. Beyond this many, packets are not copied.
 const MOST_SOCKETS: usize = 256;
 
 /// The user and the group of the socket that sent the original.
