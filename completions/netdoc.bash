@@ -224,7 +224,7 @@ _netdoc() {
 
     case "${cmd}" in
         netdoc)
-            opts="-o -h -V --json --format --color --output --netns --help --version doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help"
+            opts="-o -h -V --json --format --color --output --show-skipped --netns --help --version doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -258,7 +258,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__capacity)
-            opts="-o -h --concurrency --throughput --latency --serial --fit --cores --json --format --color --output --netns --help"
+            opts="-o -h --concurrency --throughput --latency --serial --fit --cores --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -316,7 +316,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__check)
-            opts="-W -4 -6 -o -h --timeout --trace-firewall --cacert --fail-on --json --format --color --output --netns --help"
+            opts="-W -4 -6 -o -h --timeout --trace-firewall --cacert --fail-on --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -366,7 +366,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__completions)
-            opts="-o -h --json --format --color --output --netns --help bash elvish fish powershell zsh"
+            opts="-o -h --json --format --color --output --show-skipped --netns --help bash elvish fish powershell zsh"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -400,7 +400,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__conns)
-            opts="-u -p -i -4 -6 -o -h --udp --show-processes --info --state --port --peer --pid --sort --top --group-by --from --at --fail-on --json --format --color --output --netns --help"
+            opts="-u -p -i -4 -6 -o -h --udp --show-processes --info --state --port --peer --pid --sort --top --group-by --from --at --fail-on --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -474,7 +474,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__cpu)
-            opts="-c -o -h --interval --watch --count --from --at --since --fail-on --pid --json --format --color --output --netns --help"
+            opts="-c -o -h --interval --watch --count --from --at --since --fail-on --pid --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -540,7 +540,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__craft)
-            opts="-W -4 -6 -o -h --isn --timeout --save --json --format --color --output --netns --help"
+            opts="-W -4 -6 -o -h --isn --timeout --save --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -590,7 +590,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__dns)
-            opts="-W -4 -6 -o -h --timeout --fail-on --json --format --color --output --netns --help"
+            opts="-W -4 -6 -o -h --timeout --fail-on --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -636,7 +636,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__doctor)
-            opts="-c -o -h --interval --watch --count --from --at --since --fail-on --after --before --idle-timeout --all-netns --json --format --color --output --netns --help"
+            opts="-c -o -h --interval --watch --count --from --at --since --fail-on --after --before --idle-timeout --all-netns --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -710,7 +710,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__drops)
-            opts="-c -a -o -h --interval --watch --count --from --at --since --fail-on --all --trace --for --all-netns --json --format --color --output --netns --help"
+            opts="-c -a -o -h --interval --watch --count --from --at --since --fail-on --all --trace --for --all-netns --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -776,7 +776,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__explain)
-            opts="-o -h --json --format --color --output --netns --help"
+            opts="-o -h --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1244,7 +1244,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__keepalive)
-            opts="-a -o -h --idle-timeout --interval --all --from --at --fail-on --json --format --color --output --netns --help"
+            opts="-a -o -h --idle-timeout --interval --all --from --at --fail-on --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1298,7 +1298,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__limits)
-            opts="-o -h --connections --pid --client --emit --from --at --fail-on --json --format --color --output --netns --help"
+            opts="-o -h --connections --pid --client --emit --from --at --fail-on --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1356,7 +1356,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__load)
-            opts="-l -c -4 -6 -X -H -d -k -o -h --listen --connections --steps --for --short --idle --rate --processes --source --method --request --header --data --insecure --cacert --json --format --color --output --netns --help"
+            opts="-l -c -4 -6 -X -H -d -k -o -h --listen --connections --steps --for --short --idle --rate --processes --source --method --request --header --data --insecure --cacert --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1458,7 +1458,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__man)
-            opts="-o -h --dir --json --format --color --output --netns --help"
+            opts="-o -h --dir --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1496,7 +1496,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__mtu)
-            opts="-W -I -4 -6 -o -h --timeout --interface --fail-on --json --format --color --output --netns --help"
+            opts="-W -I -4 -6 -o -h --timeout --interface --fail-on --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1550,7 +1550,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__netem)
-            opts="-o -h --dev --dry-run --json --format --color --output --netns --help add change show del run help"
+            opts="-o -h --dev --dry-run --json --format --color --output --show-skipped --netns --help add change show del run help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1588,7 +1588,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__netem__subcmd__add)
-            opts="-o -h --delay --jitter --distribution --loss --burst --duplicate --corrupt --reorder --rate --limit --peer --port --proto --direction --for --force --engine --dev --dry-run --json --format --color --output --netns --help"
+            opts="-o -h --delay --jitter --distribution --loss --burst --duplicate --corrupt --reorder --rate --limit --peer --port --proto --direction --for --force --engine --dev --dry-run --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1690,7 +1690,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__netem__subcmd__change)
-            opts="-o -h --delay --jitter --distribution --loss --burst --duplicate --corrupt --reorder --rate --limit --peer --port --proto --direction --for --force --dev --dry-run --json --format --color --output --netns --help"
+            opts="-o -h --delay --jitter --distribution --loss --burst --duplicate --corrupt --reorder --rate --limit --peer --port --proto --direction --for --force --dev --dry-run --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1788,7 +1788,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__netem__subcmd__del)
-            opts="-o -h --force --dev --dry-run --json --format --color --output --netns --help"
+            opts="-o -h --force --dev --dry-run --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1924,7 +1924,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__netem__subcmd__run)
-            opts="-o -h --delay --jitter --distribution --loss --burst --duplicate --corrupt --reorder --rate --limit --peer --port --proto --direction --for --force --engine --user --dev --dry-run --json --format --color --output --netns --help"
+            opts="-o -h --delay --jitter --distribution --loss --burst --duplicate --corrupt --reorder --rate --limit --peer --port --proto --direction --for --force --engine --user --dev --dry-run --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -2030,7 +2030,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__netem__subcmd__show)
-            opts="-o -h --dev --dry-run --json --format --color --output --netns --help"
+            opts="-o -h --dev --dry-run --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -2068,7 +2068,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__path)
-            opts="-c -i -m -n -I -4 -6 -o -h --count --interval --max-hops --tcp --udp --numeric --watch --from --interface --fail-on --json --format --color --output --netns --help"
+            opts="-c -i -m -n -I -4 -6 -o -h --count --interval --max-hops --tcp --udp --numeric --watch --from --interface --fail-on --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -2150,7 +2150,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__pcap)
-            opts="-o -h --dev --for --save --port --fail-on --json --format --color --output --netns --help"
+            opts="-o -h --dev --for --save --port --fail-on --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -2204,7 +2204,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__ping)
-            opts="-c -i -W -w -s -t -M -f -I -4 -6 -q -D -n -O -o -h --file --from --count --interval --timeout --for --deadline --size --ttl --mtu-discovery --flood --tcp --interface --max-loss --quiet --changes --timestamp --json --format --color --output --netns --help"
+            opts="-c -i -W -w -s -t -M -f -I -4 -6 -q -D -n -O -o -h --file --from --count --interval --timeout --for --deadline --size --ttl --mtu-discovery --flood --tcp --interface --max-loss --quiet --changes --timestamp --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -2326,7 +2326,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__portcalc)
-            opts="-o -h --range --tw --reserved --clients --source-ips --destinations --hold --rate --from --at --fail-on --json --format --color --output --netns --help"
+            opts="-o -h --range --tw --reserved --clients --source-ips --destinations --hold --rate --from --at --fail-on --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -2404,7 +2404,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__record)
-            opts="-o -h --dir --interval --for --keep --max-size --all-netns --json --format --color --output --netns --help"
+            opts="-o -h --dir --interval --for --keep --max-size --all-netns --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -2458,7 +2458,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__schema)
-            opts="-o -h --json --format --color --output --netns --help doctor drops conns keepalive record snapshot ping udp check path mtu dns craft pcap portcalc limits cpu capacity load netem explain"
+            opts="-o -h --json --format --color --output --show-skipped --netns --help doctor drops conns keepalive record snapshot ping udp check path mtu dns craft pcap portcalc limits cpu capacity load netem explain"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -2492,7 +2492,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__snapshot)
-            opts="-o -h --interval --all-netns --json --format --color --output --netns --help"
+            opts="-o -h --interval --all-netns --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -2530,7 +2530,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__udp)
-            opts="-W -I -4 -6 -c -i -s -l -o -h --timeout --interface --source-port --service --payload --payload-hex --count --interval --size --listen --for --json --format --color --output --netns --help"
+            opts="-W -I -4 -6 -c -i -s -l -o -h --timeout --interface --source-port --service --payload --payload-hex --count --interval --size --listen --for --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

@@ -1,6 +1,6 @@
 # Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
 function __fish_netdoc_global_optspecs
-    string join \n json format= color= o/output= netns= h/help V/version
+    string join \n json format= color= o/output= show-skipped netns= h/help V/version
 end
 
 function __fish_netdoc_needs_command
@@ -27,32 +27,33 @@ end
 complete -c netdoc -n "__fish_netdoc_needs_command" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_needs_command" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_needs_command" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_needs_command" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_needs_command" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_needs_command" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_needs_command" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_needs_command" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_needs_command" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_needs_command" -s V -l version -d 'Print version'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "doctor" -d 'Run every check, and name the cause, the culprit and the fix'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "drops" -d 'Show what this host drops, how fast, and what that means'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "conns" -d 'List sockets with their queues and timers, and who holds each up'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "keepalive" -d 'Tell long connections from short, and check their keepalive'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "record" -d 'Keep what doctor reads, to find out later what happened'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "portcalc" -d 'Work out how many new connections a second the ports allow'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "ping" -d 'Ping with a time and a cause for every probe and every outage'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "drops" -d 'Show which packets this host drops, how many, and why'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "conns" -d 'List sockets with their queues and timers, and find the stuck ones'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "keepalive" -d 'Show which connections are long-lived, and if TCP keepalive is on'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "record" -d 'Record what doctor reads, to find out later what happened'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "portcalc" -d 'Work out how many new connections per second the ports allow'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "ping" -d 'Ping with timestamps, and report each outage and its cause'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "udp" -d 'Find out whether UDP gets through to some ports, without root'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "check" -d 'Find out why this host cannot reach a service'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "path" -d 'Find the hop where loss or delay begins'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "mtu" -d 'Find the largest packet that arrives, and any black hole'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "mtu" -d 'Measure the path MTU to a host, and detect an MTU black hole'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "dns" -d 'Find out why a name resolves for nslookup but not for programs'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "pcap" -d 'Tell from a capture if the server, client or network is slow'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "craft" -d 'Play one hand-made TCP conversation, segment by segment'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "netem" -d 'Add delay, loss and more to an interface, and take it away again'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "craft" -d 'Send hand-made TCP segments to a server, and show its replies'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "netem" -d 'Add or remove packet delay, loss and more on an interface'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "limits" -d 'Find the limit that stops this host first as connections grow'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "cpu" -d 'Show which CPUs do the network\'s work, and which threads switch'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "capacity" -d 'Check a load test\'s figures, and what more cores can give'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "cpu" -d 'Show network work per CPU, and context switches per thread'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "capacity" -d 'Check a load test\'s figures, and the gain from more cores'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "load" -d 'Put an HTTP or TCP echo load on a server, and say what limits it'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "snapshot" -d 'Save what doctor reads, to diagnose later or elsewhere'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "explain" -d 'Say what a finding or a counter means'
@@ -60,34 +61,35 @@ complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "schema" -d 'Print the
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "completions" -d 'Print a shell\'s completion script'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "man" -d 'Print a manual page, or write them all'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
-complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l interval -d 'How long to sample, and 0 for the totals at once; with --since, how far apart the captures are [default: 1s]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s c -l count -d 'Stop watching after this many rounds' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l interval -d 'The time between the two samples; 0 prints the totals at once. With --since, the time between the two captures [default: 1s]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s c -l count -d 'Stop watching after this many samples' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l from -d 'Read pasted output, a snapshot or a sosreport instead of this host; - means stdin' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l at -d 'The moment of a recording to report on, such as 03:12, \'2026-12-24 03:12\' or \'20m ago\'' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l since -d 'Subtract this earlier capture, from --from or from this host' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l since -d 'Show only what changed since this earlier capture' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l after -d 'List only what a recording has from this time on' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l before -d 'List only what a recording has before this time' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l idle-timeout -d 'When a balancer, NAT or firewall forgets an idle connection' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l after -d 'Read only the part of a recording from this time on' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l before -d 'Read only the part of a recording before this time' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l idle-timeout -d 'The time after which a load balancer, NAT or firewall drops an idle connection' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l watch -d 'Keep sampling and print what changes, until Ctrl-C'
-complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l all-netns -d 'Also every other network namespace, such as those of containers; needs root'
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l all-netns -d 'Also check every other network namespace, such as those of containers; needs root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l interval -d 'How long to sample, and 0 for the totals at once; with --since, how far apart the captures are [default: 1s]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s c -l count -d 'Stop watching after this many rounds' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l interval -d 'The time between the two samples; 0 prints the totals at once. With --since, the time between the two captures [default: 1s]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s c -l count -d 'Stop watching after this many samples' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l from -d 'Read pasted output, a snapshot or a sosreport instead of this host; - means stdin' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l at -d 'The moment of a recording to report on, such as 03:12, \'2026-12-24 03:12\' or \'20m ago\'' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l since -d 'Subtract this earlier capture, from --from or from this host' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l since -d 'Show only what changed since this earlier capture' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
@@ -95,22 +97,23 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l for -d 'How long
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l watch -d 'Keep sampling and print what changes, until Ctrl-C'
-complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s a -l all -d 'List every counter, not only trouble'
-complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l trace -d 'Count the kernel\'s own reasons for each drop, a firewall\'s too; host-wide, and needs root'
-complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l all-netns -d 'Also every other network namespace, such as those of containers; needs root'
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s a -l all -d 'List every counter, not only those of drops and errors'
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l trace -d 'Count the kernel\'s reason for each drop on the whole host, including firewall drops; needs root'
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l all-netns -d 'Also check every other network namespace, such as those of containers; needs root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l state -d 'Only these states, such as established,close-wait' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l port -d 'Only these ports, at either end, such as 80,8000-8010' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l peer -d 'Only peers in these networks' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l pid -d 'Only the sockets of this process' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l sort -d 'Sort; amounts go largest first' -r -f -a "queues\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l sort -d 'Sort by this key; numbers are sorted with the largest first' -r -f -a "queues\t''
 recv-q\t''
 send-q\t''
 idle\t''
@@ -120,12 +123,12 @@ local\t''
 peer\t''
 state\t''
 process\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l top -d 'Only the first N; by the fullest queues, unless --sort or --group-by says otherwise' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l group-by -d 'Count sockets in groups; port is the service\'s, whichever end that is' -r -f -a "state\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l top -d 'Show only the first N rows; without --sort or --group-by, those with the fullest queues' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l group-by -d 'Count the sockets in groups; port means the server\'s port, at either end' -r -f -a "state\t''
 peer\t''
 port\t''
 process\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l from -d 'Read pasted output, a snapshot or a sosreport instead of this host; - means stdin' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l at -d 'The moment of a recording to report on, such as 03:12, \'2026-12-24 03:12\' or \'20m ago\'' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
@@ -133,21 +136,22 @@ critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s u -l udp -d 'List UDP sockets in place of TCP'
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s u -l udp -d 'List UDP sockets instead of TCP sockets'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s p -l show-processes -d 'Name the process that holds each socket'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s i -l info -d 'Add congestion control, the congestion window, MSS, delivery rate, buffer sizes and drops'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s 6 -d 'Use IPv6 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l idle-timeout -d 'When a balancer, NAT or firewall forgets an idle connection' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l interval -d 'How long to watch connections open and close; 0 goes by TIME_WAIT alone' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l idle-timeout -d 'The time after which a load balancer, NAT or firewall drops an idle connection' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l interval -d 'How long to watch connections open and close; with 0, only sockets in TIME_WAIT show that' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l from -d 'Read pasted output, a snapshot or a sosreport instead of this host; - means stdin' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l at -d 'The moment of a recording to report on, such as 03:12, \'2026-12-24 03:12\' or \'20m ago\'' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
@@ -155,39 +159,41 @@ critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s a -l all -d 'List every connection, however many; JSON always does'
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s a -l all -d 'List every connection, also if there are more than ten; JSON always lists all'
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l dir -d 'The folder to write to; it is made if need be' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l dir -d 'The folder to write to; it is created if it does not exist' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l interval -d 'The time between two samples' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l for -d 'Stop after this long' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l keep -d 'Delete the recorder\'s own files when they are older than this' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l max-size -d 'Delete its oldest files when all together are larger than this' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l max-size -d 'Delete the oldest files when the recording is larger than this' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand record" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand record" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l all-netns -d 'Also every other network namespace, such as those of containers; needs root'
+complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l all-netns -d 'Also check every other network namespace, such as those of containers; needs root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l range -d 'The local port range, both ends included; with it nothing is read from the host' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l tw -d 'How long a closed connection keeps its port [default: 60s, as in Linux]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l reserved -d 'Ports that are never handed out, such as 8080,30000-32767' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l clients -d 'Client machines' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l source-ips -d 'Source addresses on each client' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l destinations -d 'Different addresses or ports that they connect to' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l range -d 'The local port range, both ends included; netdoc then reads nothing from the host' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l tw -d 'How long a closed connection keeps its port in TIME_WAIT [default: 60s, as in Linux]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l reserved -d 'Ports that connect() never chooses, such as 8080,30000-32767' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l clients -d 'The number of client machines' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l source-ips -d 'The number of source addresses on each client' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l destinations -d 'The number of destinations (address and port) that the clients connect to' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l hold -d 'How long each connection stays open' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l rate -d 'The new connections a second that you want, over all clients' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l rate -d 'Check whether this many new connections per second fit, over all clients' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l from -d 'Read pasted output, a snapshot or an unpacked sosreport instead of this host; - is stdin' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l at -d 'The moment of a recording to report on, such as 03:12, \'2026-12-24 03:12\' or \'20m ago\'' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
@@ -195,102 +201,106 @@ critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l file -d 'Read targets from a file, or from stdin with -; # starts a comment' -r -F
-complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l from -d 'Send nothing: find the outages and shifts in a log of iputils, BusyBox or netdoc' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l file -d 'Read targets from a file, or from stdin with -. In the file, # starts a comment' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l from -d 'Send nothing, and analyse this saved output of ping (iputils, BusyBox or netdoc)' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s c -l count -d 'Stop after this many probes to each target' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s i -l interval -d 'Time between probes to each target [default: 1s]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s W -l timeout -d 'How long each probe waits; a reply after that is late, but not lost [default: 1s]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s W -l timeout -d 'How long to wait for each reply. A later reply counts as late, not as lost [default: 1s, and 3.3s if nothing has answered at the end]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s w -l deadline -l for -d 'Stop sending after this long' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s s -l size -d 'Bytes of payload' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s s -l size -d 'The size of the payload' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s t -l ttl -d 'The IP time to live' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s M -l mtu-discovery -d 'Fragmentation: do and probe forbid it, and probe ignores what routers said before' -r -f -a "do\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s M -l mtu-discovery -d 'Path MTU discovery. do and probe forbid fragmentation, and probe also ignores the path MTU that the kernel has cached' -r -f -a "do\t''
 want\t''
 dont\t''
 probe\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l tcp -d 'Time a TCP handshake with this port, in place of ICMP' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l tcp -d 'Time a TCP handshake with this port instead of sending ICMP' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s I -l interface -d 'Send through this interface, or from this address' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l max-loss -d 'Exit 1 if a target loses more than this share' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l max-loss -d 'Exit 1 if a target loses more than this percentage of its probes' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l timestamp -d 'How the table shows times' -r -f -a "local\t''
 utc\t''
 unix\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s f -l flood -d 'Send as fast as replies come, and at least 100 a second; the table shows only changes'
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s f -l flood -d 'Send as fast as replies arrive, and at least 100 probes per second. The table has no line for each probe'
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s 6 -d 'Use IPv6 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s q -l quiet -d 'Print only the summary'
-complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l changes -d 'Print only outages, shifts in latency and the summary'
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l changes -d 'Print only outages, glitches, shifts in latency and the summary'
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s D -d 'The same as --timestamp unix'
-complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s n -d 'Always so: addresses are not looked up'
-complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s O -d 'Always so: lost probes get a line'
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s n -d 'No effect, accepted as in iputils. netdoc never looks up the names of addresses'
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s O -d 'No effect, accepted as in iputils. netdoc always prints a line for a lost probe'
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s W -l timeout -d 'How long to wait; an absent host takes a router 3 s to report' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s W -l timeout -d 'How long to wait for an answer. A router needs 3 s to report that a host is down' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s I -l interface -d 'Send through this interface, or from this address' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l source-port -d 'Send from this port' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l service -d 'Send this service\'s request, whatever the port' -r -f -a "dns\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l service -d 'Send a request of this protocol, whatever the port number is' -r -f -a "dns\t''
 ntp\t''
 snmp\t''
 stun\t''
 tftp\t''
 quic\t''
 netdoc\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l payload -d 'Send this text as it is' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l payload-hex -d 'Send these bytes, such as "de ad be ef"' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s c -l count -d 'Send a train of this many probes to each port that may be open' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s i -l interval -d 'Time between its probes' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s s -l size -d 'Bytes in each of netdoc\'s own probes' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s l -l listen -d 'Be the far end: log what arrives, and answer netdoc\'s probes' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l payload -d 'Send this text as the payload' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l payload-hex -d 'Send these bytes as the payload, such as "de ad be ef"' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s c -l count -d 'Send a series of this many probes to each port that may be open' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s i -l interval -d 'The time between the probes of a series' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s s -l size -d 'The payload size of netdoc\'s own probes' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s l -l listen -d 'Listen on this port, log each datagram that arrives, and answer netdoc\'s probes' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l for -d 'Stop listening after this long' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s 6 -d 'Use IPv6 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand check" -s W -l timeout -d 'How long to wait at each step [default: 3.5s for the connect, 5s for each answer]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand check" -l cacert -d 'Trust the certificates in this PEM file [default: $SSL_CERT_FILE, or the system\'s]' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand check" -s W -l timeout -d 'How long to wait at each step [default: 3.5s to connect, 5s for each answer]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand check" -l cacert -d 'Trust the certificates in this PEM file [default: $SSL_CERT_FILE, or the system\'s trust store]' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand check" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand check" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand check" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand check" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand check" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand check" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand check" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand check" -l trace-firewall -d 'If the connect fails, have the kernel trace a probe through nftables. This adds a table of netdoc\'s own for a moment'
+complete -c netdoc -n "__fish_netdoc_using_subcommand check" -l trace-firewall -d 'If the connection fails, trace a probe through nftables to find the rule; netdoc adds its own table for a moment'
 complete -c netdoc -n "__fish_netdoc_using_subcommand check" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand check" -s 6 -d 'Use IPv6 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand check" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand check" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand check" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand path" -s c -l count -d 'How many rounds [default: 10, and up to 16 more if those show loss]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand path" -s c -l count -d 'How many rounds of probes to send [default: 10, and up to 16 more if those show loss]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand path" -s i -l interval -d 'The time from one round to the next [default: 450ms for up to 10 rounds, else 1.1s]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand path" -s m -l max-hops -d 'The highest TTL to try' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand path" -l tcp -d 'Probe with SYNs to this TCP port, in place of ICMP' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand path" -l udp -d 'Probe with datagrams to this UDP port, in place of ICMP' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand path" -l from -d 'Judge the saved output of mtr, traceroute or tracepath; - is standard input' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand path" -l tcp -d 'Probe with SYNs to this TCP port instead of ICMP' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand path" -l udp -d 'Probe with datagrams to this UDP port instead of ICMP' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand path" -l from -d 'Diagnose the saved output of mtr, traceroute or tracepath; - is stdin' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand path" -s I -l interface -d 'Send through this interface, or from this address' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand path" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
@@ -298,18 +308,19 @@ critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand path" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand path" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand path" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand path" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand path" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand path" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand path" -s n -l numeric -d 'Do not look up the names of the hops'
-complete -c netdoc -n "__fish_netdoc_using_subcommand path" -l watch -d 'Go on until stopped, and report each change of the route or the verdict'
+complete -c netdoc -n "__fish_netdoc_using_subcommand path" -l watch -d 'Run until stopped, and report each change of the route or the verdict'
 complete -c netdoc -n "__fish_netdoc_using_subcommand path" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand path" -s 6 -d 'Use IPv6 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand path" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand path" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand path" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s W -l timeout -d 'Give up when not even small pings have been answered for this long' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s W -l timeout -d 'Give up if no ping, however small, gets a reply for this long' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s I -l interface -d 'Send through this interface, or from this address' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
@@ -317,14 +328,15 @@ critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s 6 -d 'Use IPv6 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s W -l timeout -d 'How long to wait for each server [default: the resolver\'s own timeout]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
@@ -333,206 +345,215 @@ critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s 6 -d 'Use IPv6 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l dev -d 'Capture on this interface, or on any' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l dev -d 'Capture on this interface; \'any\' means all interfaces' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l for -d 'How long to capture' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l save -d 'Keep the first 120 bytes of each packet in this new file, for Wireshark' -r -F
-complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l port -d 'Only these ports, which are taken for the servers\'' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l save -d 'Save the first 120 bytes of each packet in this new file, for Wireshark' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l port -d 'Analyse only these ports, and treat them as the server ports' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -l isn -d 'The sequence number of our SYN [default: random]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -l isn -d 'The initial sequence number, which netdoc\'s SYN carries [default: random]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -s W -l timeout -d 'How long to wait for the answer to a SYN, and for the last acknowledgement' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -l save -d 'Save both directions in this new pcap file' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -l save -d 'Save the sent and received segments in this new pcap file' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -s 6 -d 'Use IPv6 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l dev -d 'The interface [default: the default route\'s interface; any interface for show or with an ID]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l dry-run -d 'Print the equivalent tc commands and change nothing. This needs no root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -f -a "add" -d 'Impair the packets of an interface, or some of them'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -f -a "change" -d 'Alter the values named and keep the rest; 0 clears one'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -f -a "show" -d 'List the impairments in force, those of other tools too'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -f -a "del" -d 'Remove an impairment, or all of netdoc\'s from an interface'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -f -a "run" -d 'Hold an impairment while a command runs, and exit with its status'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -f -a "add" -d 'Impair all packets of an interface, or only selected packets'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -f -a "change" -d 'Change some values of an impairment and keep the others. 0 turns an effect off'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -f -a "show" -d 'List the active impairments, including those that other tools made'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -f -a "del" -d 'Remove one impairment, or all that netdoc made on an interface'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -f -a "run" -d 'Impair packets while a command runs, and exit with the command\'s status'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l delay -d 'Hold each packet this long, such as 2ms' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l jitter -d 'Vary the delay by this much either way; packets then overtake each other, unless there is a rate' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l distribution -d 'The jitter\'s shape; with normal, it is the standard deviation [default: uniform]' -r -f -a "uniform\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l delay -d 'Delay each packet by this time, such as 2ms' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l jitter -d 'Vary the delay up or down by this time. This reorders packets, unless --rate is set' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l distribution -d 'How the jitter is distributed. With normal, --jitter is the standard deviation [default: uniform]' -r -f -a "uniform\t''
 normal\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l loss -d 'Drop this share of the packets at random, such as 1%' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l burst -d 'Lose them in bursts of this many on average; their share stays that of --loss' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l duplicate -d 'Send this share twice' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l corrupt -d 'Flip a bit in this share' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l reorder -d 'Let this share skip the delay' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l loss -d 'Drop this percentage of the packets at random, such as 1%' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l burst -d 'Drop packets in bursts of this average length. The total loss is still --loss' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l duplicate -d 'Send this percentage of the packets twice' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l corrupt -d 'Flip one bit in this percentage of the packets' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l reorder -d 'Send this percentage of the packets without the delay, so that they arrive early' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l rate -d 'Limit the bandwidth, such as 10mbit or 1MB/s' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l limit -d 'How many packets may wait [default: enough that delay alone loses none]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l peer -d 'Only packets to or from these addresses or networks' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l port -d 'Only TCP and UDP with one of these ports at either end, such as 443,8000-8010' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l proto -d 'Only this protocol' -r -f -a "tcp\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l limit -d 'The length of the queue [default: long enough that the delay causes no loss]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l peer -d 'Impair only packets to or from these addresses or networks' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l port -d 'Impair only TCP and UDP packets from or to these ports, such as 443,8000-8010' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l proto -d 'Impair only this protocol' -r -f -a "tcp\t''
 udp\t''
 icmp\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l direction -d 'both applies each value each way [default: egress]' -r -f -a "egress\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l direction -d 'Impair outbound (egress) or inbound (ingress) packets. With both, a 10ms delay adds 20ms to a round trip [default: egress]' -r -f -a "egress\t''
 ingress\t''
 both\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l for -d 'Remove it after this long, though the terminal has closed' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l engine -d 'auto takes the kernel\'s netem where it can, else a helper process' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l for -d 'Remove the impairment after this time, even if the terminal has been closed' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l engine -d 'What impairs the packets. auto uses the kernel\'s netem if it can, and otherwise a helper process (userspace)' -r -f -a "auto\t''
 kernel\t''
 userspace\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l dev -d 'The interface [default: the default route\'s interface; any interface for show or with an ID]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l force -d 'Go ahead though it could cut off your SSH connection'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l force -d 'Apply the impairment even if it could cut off your SSH connection'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l dry-run -d 'Print the equivalent tc commands and change nothing. This needs no root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l delay -d 'Hold each packet this long, such as 2ms' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l jitter -d 'Vary the delay by this much either way; packets then overtake each other, unless there is a rate' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l distribution -d 'The jitter\'s shape; with normal, it is the standard deviation [default: uniform]' -r -f -a "uniform\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l delay -d 'Delay each packet by this time, such as 2ms' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l jitter -d 'Vary the delay up or down by this time. This reorders packets, unless --rate is set' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l distribution -d 'How the jitter is distributed. With normal, --jitter is the standard deviation [default: uniform]' -r -f -a "uniform\t''
 normal\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l loss -d 'Drop this share of the packets at random, such as 1%' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l burst -d 'Lose them in bursts of this many on average; their share stays that of --loss' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l duplicate -d 'Send this share twice' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l corrupt -d 'Flip a bit in this share' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l reorder -d 'Let this share skip the delay' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l loss -d 'Drop this percentage of the packets at random, such as 1%' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l burst -d 'Drop packets in bursts of this average length. The total loss is still --loss' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l duplicate -d 'Send this percentage of the packets twice' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l corrupt -d 'Flip one bit in this percentage of the packets' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l reorder -d 'Send this percentage of the packets without the delay, so that they arrive early' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l rate -d 'Limit the bandwidth, such as 10mbit or 1MB/s' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l limit -d 'How many packets may wait [default: enough that delay alone loses none]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l peer -d 'Only packets to or from these addresses or networks' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l port -d 'Only TCP and UDP with one of these ports at either end, such as 443,8000-8010' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l proto -d 'Only this protocol' -r -f -a "tcp\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l limit -d 'The length of the queue [default: long enough that the delay causes no loss]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l peer -d 'Impair only packets to or from these addresses or networks' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l port -d 'Impair only TCP and UDP packets from or to these ports, such as 443,8000-8010' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l proto -d 'Impair only this protocol' -r -f -a "tcp\t''
 udp\t''
 icmp\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l direction -d 'both applies each value each way [default: egress]' -r -f -a "egress\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l direction -d 'Impair outbound (egress) or inbound (ingress) packets. With both, a 10ms delay adds 20ms to a round trip [default: egress]' -r -f -a "egress\t''
 ingress\t''
 both\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l for -d 'Remove it after this long, though the terminal has closed' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l for -d 'Remove the impairment after this time, even if the terminal has been closed' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l dev -d 'The interface [default: the default route\'s interface; any interface for show or with an ID]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l force -d 'Go ahead though it could cut off your SSH connection'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l force -d 'Apply the impairment even if it could cut off your SSH connection'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l dry-run -d 'Print the equivalent tc commands and change nothing. This needs no root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l dev -d 'The interface [default: the default route\'s interface; any interface for show or with an ID]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l dry-run -d 'Print the equivalent tc commands and change nothing. This needs no root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l dev -d 'The interface [default: the default route\'s interface; any interface for show or with an ID]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l force -d 'Remove a netem that another tool made, too'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l force -d 'Also remove a netem qdisc that another tool made'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l dry-run -d 'Print the equivalent tc commands and change nothing. This needs no root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l delay -d 'Hold each packet this long, such as 2ms' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l jitter -d 'Vary the delay by this much either way; packets then overtake each other, unless there is a rate' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l distribution -d 'The jitter\'s shape; with normal, it is the standard deviation [default: uniform]' -r -f -a "uniform\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l delay -d 'Delay each packet by this time, such as 2ms' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l jitter -d 'Vary the delay up or down by this time. This reorders packets, unless --rate is set' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l distribution -d 'How the jitter is distributed. With normal, --jitter is the standard deviation [default: uniform]' -r -f -a "uniform\t''
 normal\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l loss -d 'Drop this share of the packets at random, such as 1%' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l burst -d 'Lose them in bursts of this many on average; their share stays that of --loss' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l duplicate -d 'Send this share twice' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l corrupt -d 'Flip a bit in this share' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l reorder -d 'Let this share skip the delay' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l loss -d 'Drop this percentage of the packets at random, such as 1%' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l burst -d 'Drop packets in bursts of this average length. The total loss is still --loss' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l duplicate -d 'Send this percentage of the packets twice' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l corrupt -d 'Flip one bit in this percentage of the packets' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l reorder -d 'Send this percentage of the packets without the delay, so that they arrive early' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l rate -d 'Limit the bandwidth, such as 10mbit or 1MB/s' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l limit -d 'How many packets may wait [default: enough that delay alone loses none]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l peer -d 'Only packets to or from these addresses or networks' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l port -d 'Only TCP and UDP with one of these ports at either end, such as 443,8000-8010' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l proto -d 'Only this protocol' -r -f -a "tcp\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l limit -d 'The length of the queue [default: long enough that the delay causes no loss]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l peer -d 'Impair only packets to or from these addresses or networks' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l port -d 'Impair only TCP and UDP packets from or to these ports, such as 443,8000-8010' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l proto -d 'Impair only this protocol' -r -f -a "tcp\t''
 udp\t''
 icmp\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l direction -d 'both applies each value each way [default: egress]' -r -f -a "egress\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l direction -d 'Impair outbound (egress) or inbound (ingress) packets. With both, a 10ms delay adds 20ms to a round trip [default: egress]' -r -f -a "egress\t''
 ingress\t''
 both\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l for -d 'Remove it after this long, though the terminal has closed' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l engine -d 'auto takes the kernel\'s netem where it can, else a helper process' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l for -d 'Remove the impairment after this time, even if the terminal has been closed' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l engine -d 'What impairs the packets. auto uses the kernel\'s netem if it can, and otherwise a helper process (userspace)' -r -f -a "auto\t''
 kernel\t''
 userspace\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l user -d 'Run the command as this user, by name or number' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l dev -d 'The interface [default: that of the default route; for show or an ID, any]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l dev -d 'The interface [default: the default route\'s interface; any interface for show or with an ID]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l force -d 'Go ahead though it could cut off your SSH connection'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l dry-run -d 'Print the equivalent tc commands and change nothing; needs no rights'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l force -d 'Apply the impairment even if it could cut off your SSH connection'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l dry-run -d 'Print the equivalent tc commands and change nothing. This needs no root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "add" -d 'Impair the packets of an interface, or some of them'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "change" -d 'Alter the values named and keep the rest; 0 clears one'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "show" -d 'List the impairments in force, those of other tools too'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "del" -d 'Remove an impairment, or all of netdoc\'s from an interface'
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "run" -d 'Hold an impairment while a command runs, and exit with its status'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "add" -d 'Impair all packets of an interface, or only selected packets'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "change" -d 'Change some values of an impairment and keep the others. 0 turns an effect off'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "show" -d 'List the active impairments, including those that other tools made'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "del" -d 'Remove one impairment, or all that netdoc made on an interface'
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "run" -d 'Impair packets while a command runs, and exit with the command\'s status'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
-complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l connections -d 'How many more connections it is to hold' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l pid -d 'The process that is to hold them [default: one started from this shell]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l emit -d 'Print a file for sysctl -p that raises what falls short' -r -f -a "sysctl\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l connections -d 'How many more connections the host must hold' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l pid -d 'The process that will hold the connections [default: one started from this shell]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l emit -d 'Print a file for sysctl -p that raises the limits that are too low' -r -f -a "sysctl\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l from -d 'Read pasted output, a snapshot or an unpacked sosreport instead of this host; - is stdin' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l at -d 'The moment of a recording to report on, such as 03:12, \'2026-12-24 03:12\' or \'20m ago\'' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
@@ -540,147 +561,156 @@ critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l client -d 'They go out to one destination, so the local ports count too'
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l client -d 'The connections are outbound to one destination, so also check the local ports'
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l interval -d 'How long to sample, and 0 for the totals at once; with --since, how far apart the captures are [default: 1s]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -s c -l count -d 'Stop watching after this many rounds' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l from -d 'Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l interval -d 'The time between the two samples; 0 prints the totals at once. With --since, the time between the two captures [default: 1s]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -s c -l count -d 'Stop watching after this many samples' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l from -d 'Read pasted output, a snapshot or a sosreport instead of this host; - means stdin' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l at -d 'The moment of a recording to report on, such as 03:12, \'2026-12-24 03:12\' or \'20m ago\'' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l since -d 'Subtract this earlier capture, from --from or from this host' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l since -d 'Show only what changed since this earlier capture' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l pid -d 'Only this process\'s threads' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l pid -d 'Show only the threads of this process' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l watch -d 'Keep sampling and print what changes, until Ctrl-C'
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l concurrency -d 'Requests in flight, or busy connections' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l throughput -d 'Requests a second' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l concurrency -d 'The number of requests in flight, or of busy connections' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l throughput -d 'Requests per second' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l latency -d 'The mean time of a request, such as 10ms' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l serial -d 'The share of the work that cannot run in parallel' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l fit -d 'Fit that share to throughputs measured on several numbers of cores' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l cores -d 'Give the speedup on this many cores' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l fit -d 'Estimate the serial share from throughputs measured on different numbers of cores' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l cores -d 'Calculate the speedup on this many cores' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s l -l listen -d 'Be the echo server' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s c -l connections -d 'How many at once' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l steps -d 'Run each of these numbers of connections in turn, each for the time of --for' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l for -d 'When to stop [default: 10s; for --listen, 1h]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l rate -d 'Requests a second in all; latency counts from when each was due' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l processes -d 'Use this many processes, with the file limit as it is [default: as many as it takes]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l source -d 'Spread over these addresses [default: the interface\'s, if the ports call for it]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s X -l request -l method -d 'The method [default: GET, or POST with --data]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s H -l header -d 'A header, such as \'Accept: text/html\'; may be repeated' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s d -l data -d 'The body, or @FILE for a file\'s bytes as they are; several are joined with &' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l cacert -d 'Trust the certificates in this PEM file [default: $SSL_CERT_FILE, or the system\'s]' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s l -l listen -d 'Run an echo server on this port' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s c -l connections -d 'How many connections to keep open at the same time' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l steps -d 'Run one step with each of these numbers of connections; each step lasts as long as --for' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l for -d 'How long to run [default: 10s; for --listen, 1h]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l rate -d 'Requests per second, over all connections; latency is measured from the time when each request was scheduled' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l processes -d 'Use this many processes, and do not raise the open file limit [default: as many as needed]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l source -d 'Spread the connections over these source addresses [default: the interface\'s addresses, if one has too few ports]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s X -l request -l method -d 'The HTTP method [default: GET, or POST with --data]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s H -l header -d 'An HTTP header, such as \'Accept: text/html\'; may be repeated' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s d -l data -d 'The request body, or @FILE to send a file unchanged; several values are joined with &' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l cacert -d 'Trust the certificates in this PEM file [default: $SSL_CERT_FILE, or the system\'s trust store]' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l short -d 'A new connection for each request'
-complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l idle -d 'Hold the connections and send nothing'
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l short -d 'Open a new connection for each request'
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l idle -d 'Keep the connections open and send nothing'
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s 6 -d 'Use IPv6 only'
-complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s k -l insecure -d 'Accept any certificate'
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s k -l insecure -d 'Do not verify the server\'s certificate'
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l interval -d 'The time between its two samples; 0 takes one' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l interval -d 'The time between the two samples; 0 takes only one sample' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l all-netns -d 'Also every other network namespace, such as those of containers; needs root'
+complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l all-netns -d 'Also check every other network namespace, such as those of containers; needs root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand man" -l dir -d 'Write every page into this folder' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand man" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand man" -l color -d 'When to use colour; auto heeds NO_COLOR' -r -f -a "auto\t''
+complete -c netdoc -n "__fish_netdoc_using_subcommand man" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand man" -s o -l output -d 'Write the report to this file, all at once; not for streams, udp or netem' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand man" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand man" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand man" -l json -d 'Print JSON; the same as --format json'
+complete -c netdoc -n "__fish_netdoc_using_subcommand man" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand man" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "doctor" -d 'Run every check, and name the cause, the culprit and the fix'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "drops" -d 'Show what this host drops, how fast, and what that means'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "conns" -d 'List sockets with their queues and timers, and who holds each up'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "keepalive" -d 'Tell long connections from short, and check their keepalive'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "record" -d 'Keep what doctor reads, to find out later what happened'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "portcalc" -d 'Work out how many new connections a second the ports allow'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "ping" -d 'Ping with a time and a cause for every probe and every outage'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "drops" -d 'Show which packets this host drops, how many, and why'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "conns" -d 'List sockets with their queues and timers, and find the stuck ones'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "keepalive" -d 'Show which connections are long-lived, and if TCP keepalive is on'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "record" -d 'Record what doctor reads, to find out later what happened'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "portcalc" -d 'Work out how many new connections per second the ports allow'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "ping" -d 'Ping with timestamps, and report each outage and its cause'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "udp" -d 'Find out whether UDP gets through to some ports, without root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "check" -d 'Find out why this host cannot reach a service'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "path" -d 'Find the hop where loss or delay begins'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "mtu" -d 'Find the largest packet that arrives, and any black hole'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "mtu" -d 'Measure the path MTU to a host, and detect an MTU black hole'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "dns" -d 'Find out why a name resolves for nslookup but not for programs'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "pcap" -d 'Tell from a capture if the server, client or network is slow'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "craft" -d 'Play one hand-made TCP conversation, segment by segment'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "netem" -d 'Add delay, loss and more to an interface, and take it away again'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "craft" -d 'Send hand-made TCP segments to a server, and show its replies'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "netem" -d 'Add or remove packet delay, loss and more on an interface'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "limits" -d 'Find the limit that stops this host first as connections grow'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "cpu" -d 'Show which CPUs do the network\'s work, and which threads switch'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "capacity" -d 'Check a load test\'s figures, and what more cores can give'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "cpu" -d 'Show network work per CPU, and context switches per thread'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "capacity" -d 'Check a load test\'s figures, and the gain from more cores'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "load" -d 'Put an HTTP or TCP echo load on a server, and say what limits it'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "snapshot" -d 'Save what doctor reads, to diagnose later or elsewhere'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "explain" -d 'Say what a finding or a counter means'
@@ -688,8 +718,8 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "completions" -d 'Print a shell\'s completion script'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "man" -d 'Print a manual page, or write them all'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "add" -d 'Impair the packets of an interface, or some of them'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "change" -d 'Alter the values named and keep the rest; 0 clears one'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "show" -d 'List the impairments in force, those of other tools too'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "del" -d 'Remove an impairment, or all of netdoc\'s from an interface'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "run" -d 'Hold an impairment while a command runs, and exit with its status'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "add" -d 'Impair all packets of an interface, or only selected packets'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "change" -d 'Change some values of an impairment and keep the others. 0 turns an effect off'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "show" -d 'List the active impairments, including those that other tools made'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "del" -d 'Remove one impairment, or all that netdoc made on an interface'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and __fish_seen_subcommand_from netem" -f -a "run" -d 'Impair packets while a command runs, and exit with the command\'s status'

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The two ends of a link disagree on its MTU, so large packets vanish without a word.
+# The two ends of a link disagree on its MTU, so large packets are dropped without an error.
 source "$(dirname "$0")/lab.bash"
 
 server ip link set eth0 mtu 1400

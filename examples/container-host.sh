@@ -29,3 +29,5 @@ RULES
 ip netns exec web bash -c 'exec 3<>/dev/tcp/10.0.2.2/5432' &
 sleep 1
 show netdoc doctor --all-netns
+apply nft insert rule ip host forward ip saddr 10.0.7.3 ip daddr 10.0.2.2 tcp dport 5432 accept
+show netdoc check --netns web 10.0.2.2:5432

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A web server needs 20 ms for a request and takes one at a time. load finds that, and the knee.
+# A web server needs 20 ms for a request and handles one at a time. load finds that out.
 source "$(dirname "$0")/lab.bash"
 
 server perl -MIO::Socket::INET -e '

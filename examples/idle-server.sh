@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A server is blamed for a slow load test, and a capture shows that the load never arrives.
+# A server is blamed for a slow load test, and a capture shows that the client sends too few requests.
 source "$(dirname "$0")/lab.bash"
 
 server "$NETDOC_LAB" load --listen 7000 --for 1m >/dev/null 2>&1 &

@@ -1,4 +1,4 @@
-# Sourced by each scenario, which it runs again in throw-away namespaces. That needs no root, and the
+# Sourced by each scenario, which it runs again in temporary namespaces. That needs no root, and the
 # machine's own network is never touched. All that a scenario starts ends with it.
 #
 #   client 10.0.1.2 (eth0) -- (to-client) router (to-server) -- (eth0) 10.0.2.2 server
@@ -27,6 +27,16 @@ show() {
     shift
     [ "$host" = client ] || set -- --netns "$host" "$@"
     netdoc "$@" || [ $? = 1 ]
+}
+
+# apply COMMAND...: prints a command that fixes the fault, and runs it on the client.
+apply() {
+    local word line=
+    for word in "$@"; do
+        if [[ $word == *' '* ]]; then line+=" '$word'"; else line+=" $word"; fi
+    done
+    printf '\nclient$%s\n' "$line"
+    "$@"
 }
 
 # await_listener tcp|udp PORT

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The path loses UDP in one direction, and a train of probes says which.
+# The path loses UDP in one direction, and a series of probes shows which direction.
 source "$(dirname "$0")/lab.bash"
 
 server "$NETDOC_LAB" udp --listen 4789 >/dev/null &

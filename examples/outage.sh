@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The router loses its way to the server for a second, and ping says when and why.
+# The router loses its link to the server for a second, and ping says when and why.
 source "$(dirname "$0")/lab.bash"
 
 (sleep 1; router ip link set to-server down; sleep 1; router ip link set to-server up) &

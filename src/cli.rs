@@ -17,11 +17,11 @@ pub(crate) const WHERE_TO_START: &str = "\
 netdoc names the cause, the culprit and the fix of Linux network trouble.
 
 Where to start:
-  netdoc doctor          Something is wrong on this host; takes a second
+  netdoc doctor          Something is wrong on this host
   netdoc check URL       A service cannot be reached; HOST:PORT works too
-  netdoc ping HOST       A link comes and goes
+  netdoc ping HOST       A link fails from time to time
   netdoc udp HOST PORT   UDP may not get through
-  netdoc portcalc        A load test will go no faster
+  netdoc portcalc        A load test runs out of ports
 
 `netdoc --help` lists every command.";
 
@@ -33,15 +33,19 @@ Where to start:
     max_term_width = 100,
     after_help = "\
 The six recipes:
-  netdoc ping 10.0.0.2             in place of  ping -D | awk
+  netdoc ping 10.0.0.2             instead of   ping -D | awk
   netdoc udp 10.0.0.2 53                        nc -vuz
   netdoc portcalc                               arithmetic on the port range
   netdoc drops                                  netstat -s | egrep, twice
   netdoc keepalive, netdoc conns                ss -timop
   netdoc netem add --delay 2ms                  tc qdisc add ... netem
 
-`netdoc COMMAND --help` has its flags and examples.
-Exit status: 0 ran, 1 a probe failed or --fail-on was reached, 2 could not run."
+`netdoc COMMAND --help` shows the flags of a command, with examples.
+
+Exit status:
+  0  The command ran. It may have findings, unless you gave --fail-on.
+  1  A probe failed, or a finding was as severe as --fail-on.
+  2  The command could not run."
 )]
 pub(crate) struct Cli {
     #[command(subcommand)]
@@ -53,9 +57,9 @@ pub(crate) struct Cli {
     #[arg(long, global = true, value_enum, default_value_t = Format::Table, help_heading = "Output", display_order = 100)]
     format: Format,
     #[arg(long, global = true, value_name = "WHEN", default_value_t = ColorChoice::Auto, help_heading = "Output", display_order = 100,
-        help = "When to use colour; auto heeds NO_COLOR")]
+        help = "When to use colour; auto uses it on a terminal, unless NO_COLOR is set")]
     pub(crate) color: ColorChoice,
-    /// Write the report to this file, all at once; not for streams, udp or netem
+    /// Replace this file with the finished report; not for udp, netem or commands that print while they run
     #[arg(
         short,
         long,

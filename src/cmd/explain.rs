@@ -20,32 +20,44 @@ Examples:
   netdoc explain ListenDrops
   netdoc explain                 List the findings")]
 pub(crate) struct Args {
-    /// A finding's id, or a counter's name with or without its section
+    /// A finding's id, or the name of a counter as nstat prints it
     #[arg(value_name = "ID|COUNTER")]
     name: Option<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct Explain {
+    /// The kinds of finding that match the name. Without a name, all of them.
     rules: Vec<RuleText>,
+    /// The counters that match the name.
     counters: Vec<CounterText>,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct RuleText {
+    /// The finding's id.
     id: RuleId,
+    /// What is wrong.
     cause: &'static str,
+    /// When netdoc reports it.
     fires_when: &'static str,
+    /// What usually helps.
     remedy: &'static str,
+    /// The commands that can report it.
     commands: Vec<String>,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct CounterText {
+    /// The counter's name, as nstat prints it.
     name: &'static str,
+    /// What it counts.
     meaning: &'static str,
+    /// How serious a rise is.
     class: Class,
+    /// The counter that also counts these events. Null if there is none.
     part_of: Option<&'static str>,
+    /// The counters whose events this one also counts.
     includes: Vec<&'static str>,
 }
 
@@ -130,7 +142,7 @@ impl Report for Explain {
             out.prose(Tone::Strong, name)?;
             let mut lines = lines.iter().filter(|(_, text)| !text.is_empty());
             lines.try_for_each(|(label, text)| {
-                out.hanging((Tone::Faint, &format!("  {label:<12}")), Tone::Plain, text)
+                out.hanging((Tone::Faint, &format!("  {label:<15}")), Tone::Plain, text)
             })
         };
         for rule in &self.rules {
@@ -139,19 +151,21 @@ impl Report for Explain {
                 rule.id.name(),
                 &[
                     ("Cause", rule.cause),
-                    ("Fires when", rule.fires_when),
-                    ("Remedy", rule.remedy),
-                    ("Shown by", &shown_by),
+                    ("Reported when", rule.fires_when),
+                    ("What to do", rule.remedy),
+                    ("Reported by", &shown_by),
                 ],
             )?;
         }
         for counter in &self.counters {
             let weight = match counter.class {
-                Class::Lost => "Something was lost on this host",
-                Class::Path => "Loss or trouble on the path or at the peer",
-                Class::Warning => "Worth a look, though nothing need be lost",
-                Class::Routine => "Healthy hosts collect some; only a steady rise matters",
-                Class::Traffic => "No trouble in itself",
+                Class::Lost => "This host lost a packet or a connection",
+                Class::Path => "The trouble is on the path or at the peer",
+                Class::Warning => {
+                    "This can be a sign of trouble, but it does not mean that data was lost"
+                }
+                Class::Routine => "Healthy hosts have some of these. Only a steady rise matters",
+                Class::Traffic => "This counts normal traffic",
             };
             let (whole, parts) =
                 (counter.part_of.unwrap_or_default(), show::list(&counter.includes));
@@ -159,7 +173,7 @@ impl Report for Explain {
                 counter.name,
                 &[
                     ("Counts", counter.meaning),
-                    ("Weight", weight),
+                    ("Importance", weight),
                     ("Also in", whole),
                     ("Includes", &parts),
                 ],

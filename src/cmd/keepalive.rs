@@ -27,24 +27,24 @@ const SOCKETS_SHOWN: usize = 10;
 const MOST_GROUPS_EXPORTED: usize = 100;
 const USUAL_KEEPALIVE_TIME: Duration = Duration::from_hours(2);
 
-/// Tell long connections from short, and check their keepalive
+/// Show which connections are long-lived, and if TCP keepalive is on
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
-  netdoc keepalive                      For each process and service
-  netdoc keepalive --idle-timeout 15m   Which would a balancer forget?
-  netdoc keepalive --all                Every established connection too")]
+  netdoc keepalive                      One row for each process and service
+  netdoc keepalive --idle-timeout 15m   Which would a load balancer drop when idle?
+  netdoc keepalive --all                Also list every established connection")]
 pub(crate) struct Args {
-    /// When a balancer, NAT or firewall forgets an idle connection
+    /// The time after which a load balancer, NAT or firewall drops an idle connection
     #[arg(long, value_name = "TIME", value_parser = positive_duration)]
     idle_timeout: Option<Duration>,
-    /// How long to watch connections open and close; 0 goes by TIME_WAIT alone
+    /// How long to watch connections open and close; with 0, only sockets in TIME_WAIT show that
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = units::duration)]
     interval: Duration,
-    /// List every connection, however many; JSON always does
+    /// List every connection, also if there are more than ten; JSON always lists all
     #[arg(short, long)]
     all: bool,
-    /// Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin
+    /// Read pasted output, a snapshot or a sosreport instead of this host; - means stdin
     #[arg(long, value_name = "FILE|DIR", conflicts_with = "interval")]
     from: Option<std::path::PathBuf>,
     #[command(flatten)]
@@ -55,12 +55,14 @@ pub(crate) struct Args {
 
 #[derive(Serialize, JsonSchema)]
 struct Answer {
+    /// The connections, grouped by process and service.
     groups: Vec<Lifetimes>,
+    /// The idle timeout that the connections were compared with, in seconds. Null if there is none.
     idle_timeout_s: Option<f64>,
-    /// When this machine's connection tracking forgets an idle connection, if they pass it. Up to
-    /// two hours, it counts as an idle timeout.
+    /// The seconds after which this machine's connection tracking forgets an idle connection. If it is two hours or
+    /// less, it counts as an idle timeout. Null if connections are not tracked.
     conntrack_timeout_s: Option<f64>,
-    /// What the kernel does not tell.
+    /// Sentences about what the kernel does not show.
     caveats: Vec<String>,
     #[serde(flatten)]
     diagnosis: Diagnosis,
@@ -79,7 +81,7 @@ impl Subcommand for Args {
 
     fn run(&self, context: &Context, out: &mut Output) -> Outcome {
         let by_conntrack = self.from.is_none().then(|| conntrack_timeout(context)).flatten();
-        // Linux's own is five days. A warning about that on every host with a firewall would help nobody.
+        // The default of Linux is five days. A warning about that on every host with a firewall would help nobody.
         let shortened = by_conntrack.filter(|timeout| *timeout <= USUAL_KEEPALIVE_TIME);
         let idle_timeout = self.idle_timeout.into_iter().chain(shortened).min();
         let streams = self.all && out.is_table() || out.is_json();
@@ -146,20 +148,14 @@ impl Subcommand for Args {
         }
         let listed = streams || established <= SOCKETS_SHOWN;
         few.iter().filter(|_| listed).try_for_each(|socket| list.push(out, socket))?;
-        list.finish(out, &answer)?;
+        list.finish(out, &answer, |out| {
+            out.verdict_of(&answer.diagnosis.findings, &answer.summary())
+        })?;
         if !out.is_json() {
-            if listed && established > 0 {
-                out.blank()?;
-            }
             answer.view(out)?;
             if !listed {
-                out.prose(
-                    Tone::Faint,
-                    &format!(
-                        "--all lists each of the {} connections.",
-                        show::count(established as u64)
-                    ),
-                )?;
+                let count = show::count(established as u64);
+                out.footnote("more", &format!("--all lists each of the {count} connections."))?;
             }
         }
         self.fail_on.status(&answer.diagnosis)
@@ -185,19 +181,19 @@ fn caveats(groups: &[Lifetimes], hidden: u64, lacks_rights: bool) -> Vec<String>
     let caveats = [
         (hidden > 0).then(|| {
             format!(
-                "Data in flight hides whether keepalive is on for {}.",
+                "The kernel does not show whether TCP keepalive is on while data is in flight. That applies to {}.",
                 show::plural(hidden, "connection")
             )
         }),
         any(|group| group.keepalive_on > 0).then(|| {
-            "A busy connection's keepalive may start later than shown. The time to notice a dead \
-             peer assumes the host's probe count and spacing."
+            "On a busy connection, the first keepalive probe may come later than shown. The time to \
+             detect a dead peer assumes that the program uses the host's probe count and interval."
                 .into()
         }),
         any(|group| group.pid.is_none() && group.established == 0)
-            .then(|| "The kernel does not say whose a closed connection was.".into()),
+            .then(|| "The kernel does not say which process a closed connection belonged to.".into()),
         (lacks_rights && any(|group| group.pid.is_none() && group.established > 0)).then(|| {
-            "A connection with no process is another user's (run as root), or not yet accepted."
+            "A connection without a process belongs to another user, or is not accepted yet. Run as root to see all processes."
                 .into()
         }),
     ];
@@ -247,9 +243,41 @@ impl Answer {
         metrics.last_run([[]]);
     }
 
+    fn summary(&self) -> String {
+        let sum = |of: fn(&Lifetimes) -> u32| {
+            self.groups.iter().map(|group| u64::from(of(group))).sum::<u64>()
+        };
+        let (open, on, off) = (
+            sum(|group| group.established),
+            sum(|group| group.keepalive_on),
+            sum(|group| group.keepalive_off),
+        );
+        if self.groups.is_empty() {
+            return "No TCP connection is open, and none was closed in the last minute.".into();
+        } else if open == 0 {
+            return "No TCP connection is open. The table shows those that were closed in the last minute.".into();
+        }
+        let settings = [("on", on), ("off", off), ("unknown", open.saturating_sub(on + off))];
+        let settings: Vec<String> = settings
+            .iter()
+            .filter(|(_, count)| *count > 0)
+            .map(|(setting, count)| format!("{setting} for {}", show::count(*count)))
+            .collect();
+        let next = if self.idle_timeout_s.is_none() {
+            " With --idle-timeout, netdoc says which ones a load balancer or NAT would drop."
+        } else {
+            ""
+        };
+        format!(
+            "This host has {}. TCP keepalive is {}.{next}",
+            show::plural(open, "open connection"),
+            show::list(&settings)
+        )
+    }
+
     fn view(&self, out: &mut Output) -> io::Result<()> {
         if self.groups.is_empty() {
-            return out.prose(Tone::Plain, "No TCP connection is open, or was closed lately.");
+            return Ok(());
         }
         let columns = [
             Column::text("PROCESS"),
@@ -258,16 +286,16 @@ impl Answer {
             Column::number("OPEN").folds(1),
             Column::number("NEW/S").folds(3),
             Column::text("KEEPALIVE").folds(1),
-            Column::text("IN TIME").folds(2),
-            Column::text("DEAD PEER").folds(4),
+            Column::text("SURVIVES IDLE").folds(2),
+            Column::text("DEAD PEER IS").folds(4),
         ];
         Listing::print(out, columns, self.groups.iter().map(cells))?;
         out.blank()?;
         out.findings(&self.diagnosis.findings)?;
-        self.caveats.iter().try_for_each(|caveat| out.prose(Tone::Faint, caveat))?;
+        self.caveats.iter().try_for_each(|caveat| out.footnote("note", caveat))?;
         if let Some(timeout_s) = self.conntrack_timeout_s {
             let timeout = show::duration(Duration::from_secs_f64(timeout_s));
-            out.prose(Tone::Faint, &format!("Connection tracking on this machine forgets an idle connection after {timeout}."))?;
+            out.footnote("note", &format!("Connection tracking on this machine forgets an idle connection after {timeout}."))?;
         }
         self.provenance.view(out)?;
         out.skipped(&self.diagnosis.skipped)
@@ -281,7 +309,8 @@ fn cells(group: &Lifetimes) -> [Cell; 8] {
         .or(group.keepalive_after_s)
         .map(|after| format!(" ({})", time(after)))
         .unwrap_or_default();
-    let noticed = group.dead_peer_unnoticed_s.map(|seconds| format!("seen in {}", time(seconds)));
+    let noticed =
+        group.dead_peer_unnoticed_s.map(|seconds| format!("detected in {}", time(seconds)));
     [
         Cell::maybe(
             group.process.as_ref().zip(group.pid).map(|(name, pid)| format!("{name}[{pid}]")),
@@ -298,9 +327,9 @@ fn cells(group: &Lifetimes) -> [Cell; 8] {
         match group.beats_idle_timeout {
             Some(true) => Cell::new("yes").tone(Tone::Good),
             Some(false) => Cell::new("no").tone(Tone::Bad),
-            None if group.kept_alive_by_traffic > Some(0) => Cell::new("while busy"),
+            None if group.kept_alive_by_traffic > Some(0) => Cell::new("only if busy"),
             None => Cell::maybe(group.kept_alive_by_traffic.map(|_| "unknown")),
         },
-        Cell::maybe(noticed.or((group.keepalive_off > 0).then(|| "never seen".into()))),
+        Cell::maybe(noticed.or((group.keepalive_off > 0).then(|| "never detected".into()))),
     ]
 }

@@ -9,9 +9,9 @@ use crate::render::{Output, Shapes};
 #[command(after_help = "\
 Examples:
   netdoc schema doctor > doctor.schema.json
-  netdoc schema ping                 For a stream, each line fits it")]
+  netdoc schema ping                 It describes each line of the stream")]
 pub(crate) struct Args {
-    /// The command whose --json it describes
+    /// The command whose JSON output the schema describes
     #[arg(value_parser = commands_with_a_schema())]
     command: String,
 }

@@ -80,7 +80,7 @@ impl HelpSection {
             Self::Host => "What is wrong with this host?",
             Self::Path => "Does the path work?",
             Self::Slowness => "Who is slow?",
-            Self::Load => "Will it take the load?",
+            Self::Load => "Can it handle the load?",
             Self::Impairment => "What if the network were worse?",
             Self::Reference => "Reference:",
         }
@@ -88,7 +88,7 @@ impl HelpSection {
 }
 
 impl Context {
-    /// Has the printed commands act in the namespace that `--netns` names.
+    /// Rewrites the printed commands, so that they act in the namespace that `--netns` names.
     pub(super) fn adapt(&self, findings: &mut [Finding]) {
         if let Some(namespace) = &self.namespace {
             rules::act_in_namespace(findings, &namespace.shell_word());
@@ -131,7 +131,7 @@ pub(super) fn prepare<C: Subcommand>(
                       check on one host, and for ping with -c or -w. Use --json here";
         return Err(Usage(advice.into()).into());
     } else if to.is_file && kind == OutputKind::Stream {
-        let advice = "-o writes a finished report, and this output comes as it goes. Redirect it \
+        let advice = "-o writes a finished report, but this command prints while it runs. Redirect it \
                       with > instead";
         return Err(Usage(advice.into()).into());
     }
@@ -140,13 +140,14 @@ pub(super) fn prepare<C: Subcommand>(
     let reason = match (C::RESOLVER != Resolver::Unused).then(|| namespace.adopt_resolver()) {
         None | Some(Ok(true)) => return Ok(()),
         Some(Ok(false)) => {
-            "the namespace has none in /etc/netns. For a container's, give its pid".to_owned()
+            "the namespace has no files in /etc/netns. For a container, give its pid to --netns"
+                .to_owned()
         }
         Some(Err(error)) => error.to_string(),
     };
     if C::RESOLVER == Resolver::Required {
         remark(&format!(
-            "note: this host's resolver files are used, not the namespace's own: {reason}"
+            "note: names are resolved with this host's /etc, and not with the namespace's own: {reason}"
         ));
     }
     Ok(())

@@ -27,7 +27,7 @@ fn is_same_file(path: &Path, stream: BorrowedFd<'_>) -> bool {
     open.is_ok_and(|open| fs::metadata(path).is_ok_and(|named| identity(named) == identity(open)))
 }
 
-/// By any name, such as `/dev/stdout`. Replacing it would lose what the shell has put there.
+/// Whether the path is stdout under any name. Replacing that file would lose what the shell wrote to it.
 pub(crate) fn is_stdout(path: &Path) -> bool {
     path == "-" || is_same_file(path, io::stdout().as_fd())
 }

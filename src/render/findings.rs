@@ -44,7 +44,7 @@ impl Output {
     ) -> io::Result<()> {
         for finding in findings {
             let label = format!("{:<9}", finding.severity.name().to_uppercase());
-            let when = if finding.active == Some(false) { ", not now" } else { "" };
+            let when = if finding.active == Some(false) { ", in the past" } else { "" };
             self.hanging(
                 (Tone::of(finding.severity), &label),
                 Tone::Strong,
@@ -61,11 +61,16 @@ impl Output {
         Ok(())
     }
 
+    /// A faint line at the end of a report, with its label in the column of the severities.
+    pub(crate) fn footnote(&mut self, label: &str, text: &str) -> io::Result<()> {
+        self.hanging((Tone::Faint, &format!("{label:<9}")), Tone::Faint, text)
+    }
+
     pub(crate) fn notes(&mut self, notes: &[String]) -> io::Result<()> {
         notes.iter().try_for_each(|note| self.hanging((Tone::Warn, "note     "), Tone::Plain, note))
     }
 
-    /// For a paste, which lacks the evidence of most checks: the commands that most of those need.
+    /// A paste lacks the evidence for most checks. This names the commands that give most of it.
     pub(crate) fn most_helpful_commands(&mut self, skipped: &[Skipped]) -> io::Result<()> {
         self.skipped(skipped)?;
         let mut wanted = std::collections::BTreeMap::<&str, usize>::new();
@@ -83,7 +88,7 @@ impl Output {
             "The output of {} would let the most checks run. `netdoc snapshot` on that host gives all that they need.",
             show::list(&commands)
         );
-        self.hanging((Tone::Faint, "next     "), Tone::Faint, &text)
+        self.footnote("next", &text)
     }
 
     /// One line, unless the user asked for the reasons. Checks with the same reason then share a line.
@@ -97,7 +102,7 @@ impl Output {
             };
             let checks = show::plural(skipped.len() as u64, "check");
             let text = format!("{checks} could not run{of_root}. See --show-skipped.");
-            return self.hanging((Tone::Faint, "skipped  "), Tone::Faint, &text);
+            return self.footnote("skipped", &text);
         }
         let mut reasons: Vec<(&str, Vec<&str>)> = Vec::new();
         for Skipped { id, reason } in skipped {
@@ -107,11 +112,7 @@ impl Output {
             }
         }
         reasons.iter().try_for_each(|(reason, ids)| {
-            self.hanging(
-                (Tone::Faint, "skipped  "),
-                Tone::Faint,
-                &format!("{}: {reason}", ids.join(", ")),
-            )
+            self.footnote("skipped", &format!("{}: {reason}", ids.join(", ")))
         })
     }
 }

@@ -21,13 +21,15 @@ struct Envelope<'a, T> {
 /// The command could not run, and exits 2.
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Failure {
+    /// Why the command could not run.
     error: Error,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct Error {
+    /// The class of the error, for scripts.
     kind: ErrorKind,
-    /// The cause and the next step.
+    /// The cause and the next step, for people.
     message: String,
 }
 
@@ -75,7 +77,7 @@ pub(super) fn write_json(writer: impl Write, value: &impl Serialize) -> io::Resu
 impl Output {
     fn json_line(&mut self, value: &impl Serialize) -> io::Result<()> {
         write_json(&mut self.writer, value)?;
-        self.blank()
+        self.end_line()
     }
 
     pub(crate) fn json_report(&mut self, command: &str, body: &impl Serialize) -> io::Result<()> {
@@ -93,7 +95,7 @@ impl Output {
 }
 
 /// A report whose first field is a list too long to hold. Nothing is written before the first item,
-/// so a failure to start leaves room for a clean error object.
+/// so that a command that cannot start prints only its error object.
 pub(crate) struct JsonList {
     opening: Option<String>,
     item: Vec<u8>,

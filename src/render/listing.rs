@@ -1,4 +1,4 @@
-//! Long tables, streamed. The first rows settle the layout; no value is ever cut.
+//! Long tables, streamed. The first rows decide the layout. No value is ever cut.
 
 use std::io;
 
@@ -14,7 +14,7 @@ const ROWS_FOR_LAYOUT: usize = 2000;
 pub(crate) struct Listing<const N: usize> {
     columns: [Column; N],
     waiting: Vec<[Cell; N]>,
-    /// Each column's width on the main line, once settled; none for one that is not on it.
+    /// The width of each column, once the layout is decided. None for a column that is not on the main line.
     widths: Option<[Option<usize>; N]>,
 }
 
@@ -39,6 +39,21 @@ impl<const N: usize> Listing<N> {
         }
         self.waiting.push(row);
         if self.waiting.len() == ROWS_FOR_LAYOUT { self.finish(out) } else { Ok(()) }
+    }
+
+    /// Prints `opening` before the table if no row is printed yet, and otherwise after it.
+    pub(crate) fn finish_with(
+        &mut self,
+        out: &mut Output,
+        opening: impl FnOnce(&mut Output) -> io::Result<()>,
+    ) -> io::Result<()> {
+        if self.widths.is_some() {
+            out.blank()?;
+            return opening(out);
+        }
+        opening(out)?;
+        self.finish(out)?;
+        out.blank()
     }
 
     pub(crate) fn finish(&mut self, out: &mut Output) -> io::Result<()> {
@@ -107,7 +122,7 @@ impl<const N: usize> Listing<N> {
             )?;
             owed = after + GAP;
         }
-        out.blank()?;
+        out.end_line()?;
         // A label stays on the line of its value, unless the two need more than a line.
         let room = out.prose_width().saturating_sub(INDENT.len());
         let lines = fill(folded.iter().map(String::as_str), ", ", room);

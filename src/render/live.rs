@@ -40,7 +40,7 @@ impl Output {
             parts
                 .iter()
                 .try_for_each(|(tone, text)| self.paint_printable(*tone, &cut(text, &mut room)))?;
-            self.blank()?;
+            self.end_line()?;
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use netdoc_core::util::text::printable;
 /// Every series has a `command` label, so that the files of several commands can share a folder.
 pub(crate) struct Metrics {
     command: &'static str,
-    /// The labels that every series has besides, as they are printed.
+    /// The further labels that every series has, already formatted.
     common_labels: String,
     pub(super) text: String,
 }
@@ -62,7 +62,7 @@ impl Metrics {
         }
     }
 
-    /// A series for each check, and none for any culprit, so their number is fixed.
+    /// There is a series for each check and none for a culprit, so the number of series is fixed.
     pub(crate) fn diagnosis(&mut self, diagnosis: &Diagnosis) {
         let is_shown = |id: &RuleId| {
             id.rule().shown_by().iter().any(|name| name == self.command)

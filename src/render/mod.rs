@@ -1,4 +1,4 @@
-//! The one way out, for tables and JSON alike. It knows no subcommand.
+//! All output goes through here, tables and JSON alike. This module knows no subcommand.
 //!
 //! All text passes through [`printable`] here, so no caller has to remember to.
 
@@ -99,6 +99,7 @@ pub(crate) struct Output {
     /// How many lines the next redraw erases.
     live_lines: usize,
     shows_skipped: bool,
+    is_blank_due: bool,
 }
 
 impl Output {
@@ -128,6 +129,7 @@ impl Output {
             width,
             live_lines: 0,
             shows_skipped: false,
+            is_blank_due: false,
         }
     }
 
@@ -140,6 +142,7 @@ impl Output {
             width: None,
             live_lines: 0,
             shows_skipped: false,
+            is_blank_due: false,
         }
     }
 
@@ -204,13 +207,23 @@ impl Output {
         self.writer.flush()
     }
 
-    /// Text that netdoc made whole, such as a completion script.
+    /// Text that has no part from outside, such as a completion script. It is not escaped.
     pub(crate) fn verbatim(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if std::mem::take(&mut self.is_blank_due) {
+            self.writer.write_all(b"\n")?;
+        }
         self.writer.write_all(bytes)
     }
 
+    /// Asks for an empty line before the next text. So there are never two, and none at the end.
+    #[expect(clippy::unnecessary_wraps, reason = "callers treat it like any other write")]
     pub(crate) fn blank(&mut self) -> io::Result<()> {
-        self.writer.write_all(b"\n")
+        self.is_blank_due = true;
+        Ok(())
+    }
+
+    fn end_line(&mut self) -> io::Result<()> {
+        self.verbatim(b"\n")
     }
 
     fn paint(&mut self, tone: Tone, text: &str) -> io::Result<()> {
@@ -221,14 +234,15 @@ impl Output {
         if !self.colored {
             return self.verbatim(text.as_bytes());
         }
+        self.verbatim(b"")?;
         let style = tone.style();
         write!(self.writer, "{style}{text}{style:#}")
     }
 
-    /// One line that is never wrapped, as a log wants it.
+    /// One line that is never wrapped, for output that people keep as a log.
     pub(crate) fn line(&mut self, parts: &[(Tone, &str)]) -> io::Result<()> {
         parts.iter().try_for_each(|&(tone, text)| self.paint(tone, text))?;
-        self.blank()
+        self.end_line()
     }
 
     fn prose_width(&self) -> usize {

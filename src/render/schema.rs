@@ -25,18 +25,23 @@ impl Shapes {
 
     /// For a report that is written piece by piece, and that `T` only describes.
     pub(crate) fn report_of<T: JsonSchema>(&mut self, command: &str) -> &mut Self {
-        self.object::<T>(&[("schema", json!(SCHEMA)), ("command", json!(command))])
+        let command =
+            json!({"const": command, "description": "The command that printed this report."});
+        self.object::<T>(Some(command))
     }
 
     pub(crate) fn record<R: Record>(&mut self) -> &mut Self {
-        self.object::<R>(&[("schema", json!(SCHEMA))])
+        self.object::<R>(None)
     }
 
-    fn object<T: JsonSchema>(&mut self, envelope: &[(&str, Value)]) -> &mut Self {
+    fn object<T: JsonSchema>(&mut self, command: Option<Value>) -> &mut Self {
         let mut object = T::json_schema(&mut self.generator).to_value();
         let mut required = object["required"].as_array().cloned().unwrap_or_default();
-        for (field, value) in envelope {
-            object["properties"][field] = json!({"const": value});
+        let version = json!({"const": SCHEMA, "description": "The version of this JSON format."});
+        for (field, schema) in
+            [("schema", version)].into_iter().chain(command.map(|command| ("command", command)))
+        {
+            object["properties"][field] = schema;
             required.push(json!(field));
         }
         (object["type"], object["required"]) = (json!("object"), required.into());
@@ -45,13 +50,27 @@ impl Shapes {
     }
 
     pub(crate) fn finish(mut self, command: &str) -> Value {
-        self.object::<Failure>(&[("schema", json!(SCHEMA))]);
-        json!({
+        self.object::<Failure>(None);
+        let mut schema = json!({
             "$schema": self.generator.settings().meta_schema,
             "title": format!("netdoc {command} --json"),
             "description": "One report, or one line of a stream. Later releases may add fields and values.",
             "anyOf": self.objects,
             "$defs": self.generator.take_definitions(true),
-        })
+        });
+        describe_type_tags(&mut schema);
+        schema
+    }
+}
+
+/// serde adds the `type` field of an enum, so it has no doc comment.
+fn describe_type_tags(schema: &mut Value) {
+    if let Some(Value::Object(tag)) = schema.pointer_mut("/properties/type") {
+        tag.entry("description").or_insert("Which kind of record this is.".into());
+    }
+    match schema {
+        Value::Object(fields) => fields.values_mut().for_each(describe_type_tags),
+        Value::Array(items) => items.iter_mut().for_each(describe_type_tags),
+        _ => {}
     }
 }

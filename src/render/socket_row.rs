@@ -24,6 +24,7 @@ fn backlog(socket: &Socket) -> Option<u32> {
 #[derive(JsonSchema)]
 #[expect(dead_code, reason = "it only describes what `SocketList` writes")]
 pub(crate) struct WithSockets<Rest> {
+    /// One entry for each socket.
     sockets: Vec<Row>,
     #[schemars(flatten)]
     rest: Rest,
@@ -33,51 +34,64 @@ pub(crate) struct WithSockets<Rest> {
 #[schemars(rename = "Socket")]
 #[expect(dead_code, reason = "it only describes what `json` writes")]
 struct Row {
+    /// The protocol.
     #[schemars(extend("enum" = ["tcp", "udp"]))]
     proto: String,
+    /// The state, such as `established` or `listen`.
     state: String,
+    /// The local address and port.
     local: SocketAddr,
+    /// The peer's address and port. Null if the socket is not connected.
     peer: Option<SocketAddr>,
-    /// Unread. Null for a listener.
+    /// The bytes that have arrived and that the program has not read. Null for a listener.
     recv_q_bytes: Option<u32>,
-    /// Unsent or unacknowledged. Null for a listener.
+    /// The bytes that are not sent or not acknowledged yet. Null for a listener.
     send_q_bytes: Option<u32>,
-    /// Only for a listener.
+    /// The connections that wait to be accepted. Only for a listener.
     #[schemars(skip_serializing_if = "Option::is_none")]
     accept_queue: Option<u32>,
-    /// Only for a listener.
+    /// The limit of the accept queue. Only for a listener, and null if it is unknown.
     #[schemars(skip_serializing_if = "Option::is_none")]
     backlog: Option<u32>,
+    /// Which TCP timer is running. Null if none is, or if that is unknown.
     timer: Option<String>,
-    /// The time left on it.
+    /// The seconds until that timer expires.
     timer_s: Option<f64>,
+    /// Whether TCP keepalive is on. It is unknown while another timer runs.
     #[schemars(extend("enum" = ["on", "off", "unknown"]))]
     keepalive: String,
-    /// Since data last got through either way.
+    /// The seconds since data last passed in either direction.
     idle_s: Option<f64>,
+    /// The smoothed round trip time, in milliseconds.
     rtt_ms: Option<f64>,
-    /// Over the connection's life.
+    /// The segments that were sent again since the connection was opened.
     retransmits: Option<u32>,
+    /// Who makes data wait: the local program, the peer or the network. Null if no data waits.
     #[schemars(extend("enum" = ["local-app", "peer", "network", null]))]
     bottleneck: Option<String>,
+    /// The id of the process that holds the socket. Null if it is unknown or was not asked for.
     pid: Option<u32>,
+    /// The name of that process.
     process: Option<String>,
-    /// This and the fields after it come only with `conns -i`.
+    /// The congestion control algorithm. Only with `conns -i`.
     #[schemars(skip_serializing_if = "Option::is_none")]
     congestion_control: Option<String>,
+    /// The congestion window, in segments. Only with `conns -i`.
     #[schemars(skip_serializing_if = "Option::is_none")]
     cwnd_segments: Option<u32>,
+    /// The largest segment that this end sends. Only with `conns -i`.
     #[schemars(skip_serializing_if = "Option::is_none")]
     mss_bytes: Option<u32>,
-    /// The kernel's latest estimate.
+    /// The kernel's latest estimate of the sending rate. Only with `conns -i`.
     #[schemars(skip_serializing_if = "Option::is_none")]
     delivery_rate_bytes_per_s: Option<u64>,
-    /// The limit, which is twice the value of `SO_RCVBUF`.
+    /// The size of the receive buffer, which is twice the value of `SO_RCVBUF`. Only with `conns -i`.
     #[schemars(skip_serializing_if = "Option::is_none")]
     recv_buffer_bytes: Option<u32>,
+    /// The size of the send buffer. Only with `conns -i`.
     #[schemars(skip_serializing_if = "Option::is_none")]
     send_buffer_bytes: Option<u32>,
-    /// On a TCP connection this includes harmless duplicates.
+    /// The packets that this socket has dropped. For TCP this includes harmless duplicates. Only with `conns -i`.
     #[schemars(skip_serializing_if = "Option::is_none")]
     drops: Option<u32>,
 }
@@ -106,7 +120,7 @@ fn json(socket: &Socket, fields: &mut Fields<'_>) {
         .text("process", owner.map(|owner| &*owner.name));
 }
 
-/// A listener's figures of congestion are only the defaults.
+/// None for a listener, whose congestion figures are only the defaults.
 fn sending(socket: &Socket) -> Option<&TcpInfo> {
     socket.info.as_ref().filter(|_| socket.state != State::Listen)
 }
@@ -165,7 +179,7 @@ const COLUMNS: [Column; 12] = [
     Column::text("KEEPALIVE").folds(5),
     Column::text("TIMER").folds(6),
     Column::number("RTT").if_room(8),
-    Column::number("RESENT").if_room(9),
+    Column::number("RETRANS").if_room(9),
     Column::text("BOTTLENECK").folds(3),
     Column::text("PROCESS").folds(3),
 ];
@@ -248,12 +262,18 @@ impl SocketList {
         }
     }
 
-    /// `rest` has the report's other JSON fields.
-    pub(crate) fn finish(mut self, out: &mut Output, rest: &impl Serialize) -> io::Result<()> {
+    /// `rest` has the report's other JSON fields. The verdict stands before the table, unless the
+    /// table is so long that its first rows are already printed.
+    pub(crate) fn finish(
+        mut self,
+        out: &mut Output,
+        rest: &impl Serialize,
+        verdict: impl FnOnce(&mut Output) -> io::Result<()>,
+    ) -> io::Result<()> {
         match (out.is_json(), &mut self.detailed_table) {
             (true, _) => self.json.finish(out, rest),
-            (false, None) => self.table.finish(out),
-            (false, Some(table)) => table.finish(out),
+            (false, None) => self.table.finish_with(out, verdict),
+            (false, Some(table)) => table.finish_with(out, verdict),
         }
     }
 }

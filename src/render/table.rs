@@ -18,9 +18,9 @@ pub(crate) struct Column {
     pub(super) title: &'static str,
     pub(super) right: bool,
     pub(super) wraps: bool,
-    /// In a listing that is too wide, the highest rank leaves the line first; 0 never does.
+    /// If a listing is too wide, the column with the highest rank leaves the main line first. Rank 0 stays.
     pub(super) fold_rank: u8,
-    /// Whether it then goes on a second line, or is left to `--json`.
+    /// If true, such a column is left out. Otherwise it goes on a second line.
     pub(super) folds_away: bool,
 }
 
@@ -124,6 +124,6 @@ impl Output {
             }
         }
         self.verbatim(table.trim_fmt().as_bytes())?;
-        self.blank()
+        self.end_line()
     }
 }

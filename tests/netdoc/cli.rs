@@ -44,6 +44,48 @@ fn a_schema_refuses_what_the_command_does_not_print() {
     assert_eq!(schemas::violations("portcalc", &reports).len(), edits.len());
 }
 
+/// The names of the fields that have no description, anywhere in a schema.
+fn undescribed(schema: &Value) -> Vec<String> {
+    let fields = schema["properties"].as_object().into_iter().flatten();
+    let own = fields.filter(|(_, field)| field["description"].as_str().is_none_or(str::is_empty));
+    let nested = schema.as_object().into_iter().flat_map(|object| object.values());
+    let nested = nested.chain(schema.as_array().into_iter().flatten());
+    own.map(|(name, _)| name.clone()).chain(nested.flat_map(undescribed)).collect()
+}
+
+#[test]
+fn every_field_of_every_schema_has_a_description() {
+    let without_schema = ["schema", "completions", "man"];
+    for command in commands() {
+        if !command.contains(' ') && !without_schema.contains(&command.as_str()) {
+            let run = Run::of({
+                let mut schema = std::process::Command::new(crate::lab::NETDOC);
+                schema.args(["schema", &command]);
+                schema
+            });
+            let schema: Value = run.expect(0).stdout.parse().unwrap();
+            assert_eq!(undescribed(&schema), [""; 0], "{command}");
+        }
+    }
+}
+
+#[test]
+fn a_report_opens_with_its_verdict_and_names_skipped_checks_on_request() {
+    let ticket = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/captures/ticket.txt");
+    for (command, opening) in [
+        ("doctor", "netdoc found 2 warnings."),
+        ("drops", "Problem: shop-api[34]"),
+        ("conns", "Problem: shop-api[34]"),
+        ("keepalive", "This host has 9 open connections."),
+    ] {
+        let brief = offline(&[command, "--from", ticket]).expect(0).stdout;
+        assert!(brief.starts_with(opening) && !brief.contains("\n\n\n"), "{brief}");
+        let skipped: Vec<&str> = brief.lines().filter(|line| line.starts_with("skipped")).collect();
+        assert!(matches!(skipped[..], [line] if line.ends_with("--show-skipped.")), "{brief}");
+        offline(&[command, "--from", ticket, "--show-skipped"]).says("lacks the output of");
+    }
+}
+
 #[test]
 fn completions_are_fresh() {
     for (shell, file) in [("bash", "netdoc.bash"), ("zsh", "_netdoc"), ("fish", "netdoc.fish")] {

@@ -105,12 +105,15 @@ fn a_signal_and_a_reset_that_the_peer_ignores_leave_nothing_open() {
         let _listener = lab.server.listen((lab.server.addresses()[0], 80), 5);
         let mut craft = lab.client.start("craft 10.0.2.2:80 syn wait=1m ack");
         craft.await_line("Flags [S.]");
-        craft.stop(Signal::SIGINT).says("nothing stays open");
+        craft.stop(Signal::SIGINT).says("to close the connection");
         lab.client
             .netdoc("craft 10.0.2.2:80 syn ack rst seq=+9")
             .expect(0)
-            .says("nothing stays open");
-        lab.client.netdoc("craft 10.0.2.2:80 syn ack ack=+5").expect(1).says("nothing stays open");
+            .says("to close the connection");
+        lab.client
+            .netdoc("craft 10.0.2.2:80 syn ack ack=+5")
+            .expect(1)
+            .says("to close the connection");
         wait_until("the resets", || has_no_connection(&lab.server));
     });
 }
@@ -122,7 +125,7 @@ fn a_closed_port_bad_steps_and_a_missing_right_are_explained() {
             .netdoc("craft 10.0.2.2:81 syn ack fin")
             .expect(1)
             .says("refused the connection")
-            .says("left out 2 steps");
+            .says("skipped 2 steps");
         for (steps, words) in [
             ("syn sned=x", "The steps are"),
             ("hold syn", "must follow"),

@@ -157,7 +157,7 @@ fn a_dropped_aaaa_question_is_named() {
         // The question's type, after the headers and this name.
         lab.server.firewall("input", "udp dport 53 @th,272,16 28 drop");
         let report = diagnosed(lab, "db.corp.test.", true, &["dns-query-dropped"]);
-        assert!(report["findings"][0]["title"].as_str().unwrap().contains("not the AAAA question"));
+        assert!(report["findings"][0]["title"].as_str().unwrap().contains("not the AAAA query"));
         diagnosed(lab, "-4 db.corp.test.", true, &[]);
     });
 }
@@ -265,7 +265,7 @@ fn each_printed_change_to_the_resolvers_files_makes_the_lookup_work() {
         works("db.corp.test");
 
         etc("resolv.conf", "nameserver 10.0.1.1\nnameserver 10.0.2.2\n");
-        advice("db.corp.test", true, "dns-server-down").first_says("remove it");
+        advice("db.corp.test", true, "dns-server-down").first_says("remove this server");
         lab.router.dnsmasq("--local=/test/ --host-record=other.corp.test,10.9.0.1");
         advice("db.corp.test", false, "dns-servers-disagree");
         etc("resolv.conf", "nameserver 10.0.2.2\n");

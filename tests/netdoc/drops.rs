@@ -75,7 +75,7 @@ fn old_trouble_has_a_total_and_a_meaning_but_no_rate() {
         lab.server
             .unprivileged("drops --interval 100ms")
             .expect(0)
-            .says("UdpNoPorts 7 0 Datagram for a port");
+            .says("UdpNoPorts 7 0 A datagram arrived for a port");
     });
 }
 

@@ -150,7 +150,7 @@ fn a_bundle_gives_its_own_files_and_never_this_machines() {
             .client
             .netdoc("doctor --json --from /run/unpacked")
             .expect(0)
-            .says("somaxconn caps the backlog at 128");
+            .says("somaxconn limits the backlog to 128");
         assert_eq!(run.json()["read_from"], json!(["/proc/net/sockstat", "ss", "sysctl"]));
     });
 }
@@ -188,7 +188,7 @@ fn netns_takes_a_name_a_path_or_a_pid() {
             );
         }
         lab.client.netdoc("--netns far drops --all --interval 0").says("(host-wide,");
-        lab.client.netdoc("--netns near conns").expect(2).says("none of that name");
+        lab.client.netdoc("--netns near conns").expect(2).says("no namespace has that name");
         lab.client.unprivileged("--netns far conns").expect(2).says("CAP_SYS_ADMIN");
     });
 }
@@ -279,7 +279,7 @@ fn retried_connects_are_not_taken_for_loss_where_no_counter_tells_them_apart() {
 
 #[test]
 fn the_manual_lists_each_tool_that_has_a_reader() {
-    let page = include_str!("../../docs/elsewhere.md");
+    let page = include_str!("../../docs/pastes.md");
     for tool in netdoc_core::parse::paste::TOOLS {
         assert!(
             page.contains(&format!("`{}`", tool.collect.replace('|', "\\|"))),

@@ -24,17 +24,22 @@ fn findings_and_counters_are_explained_by_the_names_people_have() {
 
 #[test]
 fn the_page_of_findings_is_the_registry() {
-    let mut page = "# Findings\n\n`netdoc explain ID` prints an entry. \
-        [diagnosis.md](diagnosis.md) says how they are judged.\n\n\
-        <!-- Made from the rules in netdoc-core by `UPDATE_DOCS=1 cargo test explain`. -->\n\n\
-        | id | Cause | Fires when | Remedy | Shown by |\n|---|---|---|---|---|\n"
+    let mut page = "# Findings\n\nEach finding ends with its id in brackets. `netdoc explain ID` prints the same entry as this page.\n\
+        [diagnosis.md](diagnosis.md) explains the severities.\n\n\
+        <!-- Made from the rules in netdoc-core by `UPDATE_DOCS=1 cargo test explain`. -->\n"
         .to_owned();
     for id in RuleId::ALL {
         let rule = id.rule();
-        let row = [rule.cause, rule.fires_when, rule.remedy, &rule.shown_by().join(", ")]
-            .join(" | ")
-            .replace('*', r"\*");
-        writeln!(page, "| `{id}` | {row} |").unwrap();
+        let commands: Vec<String> =
+            rule.shown_by().iter().map(|name| format!("`{name}`")).collect();
+        let entry = format!(
+            "{}\n\n- __Reported when:__ {}\n- __What to do:__ {}\n- __Reported by:__ {}",
+            rule.cause,
+            rule.fires_when,
+            rule.remedy,
+            commands.join(", ")
+        );
+        writeln!(page, "\n## {id}\n\n{}", entry.replace('*', r"\*")).unwrap();
     }
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/findings.md");
     if std::env::var_os("UPDATE_DOCS").is_some() {

@@ -183,7 +183,7 @@ fn bad_requests_are_refused_before_anything_is_sent() {
             (&["http://"], "no host"),
             (&["http://10.0.2.2/", "-H", "A: b\r\nC: d"], "header 1 is not"),
             (&["http://10.0.2.2/", "-H", "Content-Length: 3"], "Leave out"),
-            (&["http://10.0.2.2/", "-X", "G T"], "not a method"),
+            (&["http://10.0.2.2/", "-X", "G T"], "not an HTTP method"),
             (&["http://10.0.2.2/", "--idle"], "--idle sends nothing"),
             (&["10.0.2.2:80", "-d", "x"], "are for HTTP"),
         ] {

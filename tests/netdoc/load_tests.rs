@@ -21,7 +21,7 @@ fn number(value: &Value) -> f64 {
 
 pub(crate) fn echo_server(host: &Host) -> Running {
     let mut server = host.start("load --listen 7000 --for 10m");
-    server.await_line("Echoing on");
+    server.await_line("The echo server listens on");
     server
 }
 
@@ -82,7 +82,7 @@ fn load_leaves_no_fault_behind_and_has_a_fix_for_a_closed_port() {
             lab.client
                 .netdoc(&format!("load 10.0.2.2:7000 --for 200ms {mode}"))
                 .expect(1)
-                .says("fix: run `netdoc load --listen 7000` there");
+                .says("fix: Run `netdoc load --listen 7000` on the server");
         }
         let server = echo_server(&lab.server);
         lab.client.netdoc("load 10.0.2.2:7000 --connections 50 --for 300ms");
@@ -113,7 +113,7 @@ fn load_echoes_over_both_families_and_keeps_a_rate() {
             assert!(number(&done["latency_p50_ms"]) <= number(&done["latency_max_ms"]));
         }
         lab.client.netdoc("load 10.0.2.2:7001 --for 1m").expect(1).says("10 refused");
-        lab.client.netdoc("load 10.0.2.2").expect(2).says("not a host and a port");
+        lab.client.netdoc("load 10.0.2.2").expect(2).says("not in the form HOST:PORT");
     });
 }
 

@@ -1,5 +1,6 @@
 //! The commands in the README and the docs, and the scripts in examples/.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
@@ -131,40 +132,76 @@ fn without_figures(text: &str) -> String {
         word.starts_with(|c: char| c.is_ascii_digit()) && word.matches('.').count() < 3
             || word.chars().all(|c| ".#".contains(c))
     };
-    let word = |word: &str| match word {
-        "..." => "...\n".to_owned(),
+    let is_chosen_by_kernel = |port: &str| port.parse::<u16>().is_ok_and(|port| port >= 32768);
+    let word = |word: &str| match (word.split_once('['), word.rsplit_once(':')) {
+        _ if word == "..." => "...\n".to_owned(),
         _ if is_figure(word.trim_start_matches(['(', '\''])) => "N ".to_owned(),
+        (Some((process, pid)), _) if is_figure(pid) => format!("{process}[PID] "),
+        (_, Some((address, port))) if is_chosen_by_kernel(port) => format!("{address}:PORT "),
         _ => format!("{word} "),
     };
     text.split_whitespace().map(word).collect()
 }
 
+/// Whether `real` has the parts of `shown` in their order. A line of `...` separates them.
+fn has_parts(real: &str, shown: &str) -> bool {
+    let mut parts = shown.split("...\n").filter(|part| !part.is_empty()).peekable();
+    parts.peek().is_some()
+        && parts.try_fold(real, |rest, part| Some(rest.split_once(part)?.1)).is_some()
+}
+
+/// A block that begins with `$ netdoc` shows that command. Any other block is a part of the output
+/// of the script in examples/ that the page named last.
 #[test]
-#[ignore = "needs nft"]
+#[ignore = "needs nft, dnsmasq and sysctl"]
 fn output_in_the_docs_is_real() {
     with_example_files(|lab| {
-        let pages = pages();
-        let sessions: Vec<&str> =
-            pages.iter().flat_map(|(_, page)| blocks(page, "console")).collect();
-        assert!(sessions.len() >= 3);
-        for session in sessions {
-            let (command, shown) = session.strip_prefix("$ ").unwrap().split_once('\n').unwrap();
-            let (mut real, mut shown) = (shell(lab, command).expect(0).stdout, shown.to_owned());
-            if command.starts_with("examples/") {
-                (real, shown) = (without_figures(&real), without_figures(&shown));
+        let (mut outputs, mut wrong) = (BTreeMap::new(), Vec::new());
+        for (path, page) in pages() {
+            for (start, opening) in page.match_indices("```console\n") {
+                let block = page[start + opening.len()..].split("```").next().unwrap();
+                let (command, shown) = match block.strip_prefix("$ ") {
+                    Some(session) => session.split_once('\n').unwrap(),
+                    None => {
+                        (page[..start].rsplit('`').find(|word| is_script(word)).unwrap(), block)
+                    }
+                };
+                let real: &String = outputs
+                    .entry(command.to_owned())
+                    .or_insert_with(|| shell(lab, command).expect(0).stdout);
+                let is_real = if is_script(command) {
+                    has_parts(&without_figures(real), &without_figures(shown))
+                } else {
+                    real == shown || shown.contains("...\n") && has_parts(real, shown)
+                };
+                if !is_real {
+                    wrong.push(format!("{} shows:\n{shown}\nbut it is:\n{real}", path.display()));
+                }
             }
-            let is_shown = if shown.contains("...\n") {
-                let mut parts = shown.split("...\n").filter(|part| !part.is_empty()).peekable();
-                parts.peek().is_some()
-                    && parts
-                        .try_fold(real.as_str(), |rest, part| Some(rest.split_once(part)?.1))
-                        .is_some()
-            } else {
-                real == shown
-            };
-            assert!(is_shown, "{command}:\n{real}");
         }
+        assert!(outputs.len() >= 20 && wrong.is_empty(), "{}", wrong.join("\n"));
     });
+}
+
+fn is_script(word: &str) -> bool {
+    word.starts_with("examples/") && Path::new(word).extension().is_some_and(|kind| kind == "sh")
+}
+
+#[test]
+fn the_manual_shows_each_command_at_work() {
+    let pages = pages();
+    let prompts: Vec<&str> = pages
+        .iter()
+        .flat_map(|(_, page)| blocks(page, "console").flat_map(str::lines))
+        .filter_map(|line| Some(line.split_once("$ netdoc ")?.1))
+        .collect();
+    // These print a file for another program.
+    let without_report = ["snapshot", "schema", "completions", "man"];
+    for command in crate::cli::commands() {
+        let name = command.split(' ').next().unwrap();
+        let is_shown = prompts.iter().any(|arguments| arguments.starts_with(name));
+        assert!(is_shown || without_report.contains(&name), "{name}");
+    }
 }
 
 #[test]
@@ -188,16 +225,18 @@ fn links_lead_somewhere() {
 }
 
 #[test]
-#[ignore = "needs nft"]
+#[ignore = "needs nft, dnsmasq and sysctl"]
 fn each_scenario_shows_what_it_promises() {
     let scenarios = [
         ("black-hole", "[pmtu-blackhole]"),
         ("blocked-port", "10.0.2.2:5432 is reachable"),
-        ("container-host", "drops the connects of the namespace web"),
+        ("container-host", "drops connection attempts from the namespace web"),
+        ("dead-dns-server", "[dns-server-down]"),
         ("fault-in-the-past", "[qdisc-drops]"),
         ("full-accept-queue", "has stopped accepting connections on [::]:7000"),
-        ("http-ceiling", "The knee is at"),
-        ("idle-server", "the load is not arriving"),
+        ("http-ceiling", "Throughput stops rising at about"),
+        ("idle-connections", "shop-api: the query was answered"),
+        ("idle-server", "The client is not sending requests fast enough"),
         ("lossy-path", "the loss begins between 10.0.1.1 (hop 1) and 10.0.2.2 (hop 2)"),
         ("one-way-loss", "there 0% 0 0 back"),
         ("outage", "1 outage:"),

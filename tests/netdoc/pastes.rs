@@ -228,7 +228,8 @@ fn a_listing_too_long_to_keep_is_still_counted_whole_and_once() {
             })
             .collect();
         let text = format!("LISTEN 0 128 10.0.0.1:80 0.0.0.0:*\n{rows}{rows}");
-        read(lab, "doctor", text.as_bytes()).says("45,000 in CLOSE_WAIT on 10.0.0.1:80");
+        read(lab, "doctor", text.as_bytes())
+            .says("45,000 connections in CLOSE_WAIT on 10.0.0.1:80");
     });
 }
 
@@ -260,7 +261,7 @@ fn the_live_kernel_log_is_of_the_past_and_of_the_whole_host() {
             lab.client
                 .netdoc(command)
                 .says("'neighbor table overflow' once, at 20")
-                .says("the whole host's");
+                .says("for the whole host");
         }
     });
 }

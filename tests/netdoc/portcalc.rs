@@ -5,11 +5,22 @@ fn the_load_generators_ceiling() {
     let arguments = ["portcalc", "--range", "10000-60000", "--tw", "60"];
     offline(&arguments)
         .expect(0)
-        .says("50,001 ports allow 833 new connections a second")
+        .says("50,001 ports allow 833 new connections per second")
         .says("50,001 / 60s");
     let report = offline(&[&arguments[..], &["--json"]].concat()).json();
     assert_eq!((&report["ports"], &report["time_wait_s"]), (&50_001.into(), &60.0.into()));
     assert_eq!(report["per_destination_per_s"], 50_001.0 / 60.0);
+}
+
+#[test]
+fn the_verdict_says_whether_the_rate_fits() {
+    for (rate, verdict) in [
+        ("2000", "A rate of 2,000 per second does not fit."),
+        ("500", "A rate of 500 per second fits"),
+    ] {
+        let run = offline(&["portcalc", "--range", "10000-60000", "--rate", rate]);
+        assert!(run.stdout.starts_with(verdict), "{run:?}");
+    }
 }
 
 #[test]

@@ -58,7 +58,7 @@ fn drops_suggests_a_trace_when_packets_vanish_uncounted() {
         send_into_a_firewall(lab);
         lab.server
             .netdoc("drops --interval 0")
-            .says("what became of 25 packets")
+            .says("what happened to 25 packets")
             .says("drops --trace");
     });
 }

@@ -12,11 +12,7 @@ use crate::lab::traffic::connection;
 use crate::lab::{Host, NETDOC, Run, lab, wait_for};
 
 /// Runs netdoc under a seccomp filter that refuses sockets of the protocol `NETLINK_SOCK_DIAG`.
-#[expect(
-    clippy::cast_possible_truncation,
-    clippy::cast_sign_loss,
-    reason = "the constants are small"
-)]
+#[expect(clippy::cast_possible_truncation, reason = "the constants are small")]
 fn without_sock_diag(host: &Host, arguments: &str) -> Run {
     let step = |code: u32, k: u32, jf: u8| sock_filter { code: code as u16, jt: 0, jf, k };
     let load = |offset| step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset, 0);

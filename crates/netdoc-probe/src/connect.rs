@@ -131,7 +131,7 @@ pub(crate) fn close_with_reset(socket: &Socket) -> Result<(), Error> {
     Ok(socket.set_linger(Some(Duration::ZERO)).doing("configure the TCP socket")?)
 }
 
-fn errno_of(error: &io::Error) -> Errno {
+pub(crate) fn errno_of(error: &io::Error) -> Errno {
     Errno::from_raw(error.raw_os_error().unwrap_or_default())
 }
 

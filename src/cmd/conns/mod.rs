@@ -18,22 +18,23 @@ use super::prelude::*;
 use crate::cmd::flags::fail_on::FailOn;
 use crate::cmd::flags::values::{FamilyArgs, count_between, one_of, pid};
 use crate::input::capture::{self, Provenance};
+use crate::render::Output;
 use crate::render::socket_row::{SocketList, WithSockets, until_failure};
-use crate::render::{Output, Tone};
 use report::{Groups, Totals};
 
-/// List sockets with their queues and timers, and who holds each up
+/// List sockets with their queues and timers, and find the stuck ones
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
-  netdoc conns -p --top 10               The fullest queues, and whose they are
+  netdoc conns -p --top 10               The fullest queues, with their processes
   netdoc conns -i --port 5432 --peer 10.0.0.0/24
   netdoc conns --state close-wait --group-by process
   netdoc conns -u --json                 UDP sockets, for a script
 
-For a listener, RECV-Q shows its accept queue and its backlog, as 3/511.")]
+For a listener, RECV-Q shows the accept queue and its limit. 3/511 means that
+3 connections wait to be accepted, and 511 may wait.")]
 pub(crate) struct Args {
-    /// List UDP sockets in place of TCP
+    /// List UDP sockets instead of TCP sockets
     #[arg(short, long)]
     udp: bool,
     /// Name the process that holds each socket
@@ -56,22 +57,22 @@ pub(crate) struct Args {
     pid: Option<u32>,
     #[command(flatten)]
     family: FamilyArgs,
-    /// Sort; amounts go largest first
+    /// Sort by this key; numbers are sorted with the largest first
     #[arg(long, value_name = "KEY", conflicts_with = "group_by", value_parser = one_of(&[
         ("queues", SortKey::Queues), ("recv-q", SortKey::RecvQ), ("send-q", SortKey::SendQ),
         ("idle", SortKey::Idle), ("rtt", SortKey::Rtt), ("retransmits", SortKey::Retransmits),
         ("local", SortKey::Local), ("peer", SortKey::Peer), ("state", SortKey::State), ("process", SortKey::Process),
     ]))]
     sort: Option<SortKey>,
-    /// Only the first N; by the fullest queues, unless --sort or --group-by says otherwise
+    /// Show only the first N rows; without --sort or --group-by, those with the fullest queues
     #[arg(long, value_name = "N", value_parser = count_between(1_usize, 1_000_000_000, "10"))]
     top: Option<usize>,
-    /// Count sockets in groups; port is the service's, whichever end that is
+    /// Count the sockets in groups; port means the server's port, at either end
     #[arg(long, value_name = "KEY", value_parser = one_of(&[
         ("state", GroupBy::State), ("peer", GroupBy::Peer), ("port", GroupBy::Port), ("process", GroupBy::Process),
     ]))]
     group_by: Option<GroupBy>,
-    /// Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin
+    /// Read pasted output, a snapshot or a sosreport instead of this host; - means stdin
     #[arg(long, value_name = "FILE|DIR")]
     from: Option<std::path::PathBuf>,
     #[command(flatten)]
@@ -81,7 +82,7 @@ pub(crate) struct Args {
 }
 
 /// Where the sockets come from.
-#[expect(clippy::large_enum_variant, reason = "there is one")]
+#[expect(clippy::large_enum_variant, reason = "only one value of it exists")]
 enum Origin<'a> {
     Kernel(Snapshot, SocketScan<'a>),
     Capture(Capture),
@@ -153,14 +154,14 @@ impl Subcommand for Args {
                 written?;
                 totals?
             };
-            list.finish(out, &totals)?;
+            list.finish(out, &totals, |out| totals.view_verdict(out))?;
             if !out.is_json() {
                 totals.view(out)?;
             }
             totals
         };
         if owners.is_some_and(|owners| owners.hidden() > 0) && totals.count > 0 && !out.is_json() {
-            out.prose(Tone::Faint, "Only root can name the sockets of other users' processes.")?;
+            out.footnote("note", "Run as root to see the processes of other users.")?;
         }
         self.fail_on.status(&totals.diagnosis)
     }
@@ -233,7 +234,7 @@ impl Args {
         if let Some(missing) =
             if self.udp { now.udp.as_ref().err() } else { now.tcp.as_ref().err() }
         {
-            anyhow::bail!("these sockets are unknown: {missing}");
+            anyhow::bail!("the sockets are unknown: {missing}");
         }
         let listed = capture.sockets.len();
         capture.sockets.retain(|socket| {
@@ -248,11 +249,12 @@ impl Args {
                 || now.tcp.as_ref().is_ok_and(|summary| summary.connections > listed as u64))
         {
             capture.notes.push(
-                "A snapshot lists only its first TCP sockets. The findings cover all.".into(),
+                "A snapshot lists only its first TCP sockets. The findings cover all sockets."
+                    .into(),
             );
         }
         if capture.kinds == ["netdoc record"] {
-            capture.notes.push("A recording keeps only the listeners and the troubled sockets. The findings cover all.".into());
+            capture.notes.push("A recording keeps only the listeners and the troubled sockets. The findings cover all sockets.".into());
         }
         let mut diagnosis = rules::diagnose(&capture.window, self.command());
         let is_listed = |subject: &Subject| {

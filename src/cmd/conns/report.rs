@@ -1,19 +1,20 @@
-//! What follows the listing, or stands in its place.
+//! The verdict and the findings of `conns`, and its table of groups.
 
 use std::io;
 
 use netdoc_core::analysis::socket_sort::SocketGroup;
-use netdoc_core::finding::Diagnosis;
+use netdoc_core::finding::{Diagnosis, Severity};
 use netdoc_core::util::units::show;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::input::capture::Provenance;
-use crate::render::{Cell, Column, Listing, Output, Report, Tone};
+use crate::render::{Cell, Column, Listing, Output, Report};
 
-/// Sockets that were listed, and what the rules make of them.
+/// The number of sockets, and the findings about them.
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Totals {
+    /// The number of sockets that match the filters, including those that `--top` leaves out.
     pub(super) count: u64,
     #[serde(flatten)]
     pub(super) diagnosis: Diagnosis,
@@ -23,18 +24,28 @@ pub(super) struct Totals {
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Groups {
+    /// The groups, with the largest first.
     pub(super) groups: Vec<SocketGroup>,
     #[serde(flatten)]
     pub(super) totals: Totals,
 }
 
 impl Totals {
+    pub(super) fn view_verdict(&self, out: &mut Output) -> io::Result<()> {
+        let sockets = show::plural(self.count, "socket");
+        let otherwise = match (self.count, self.diagnosis.checks) {
+            (0, _) => "No socket matches.".into(),
+            (_, 0) => format!("netdoc found {sockets}, but has too little data to check them."),
+            _ => format!("netdoc found {sockets}, and has no warning."),
+        };
+        out.verdict_of(&self.diagnosis.findings, &otherwise)
+    }
+
     pub(super) fn view(&self, out: &mut Output) -> io::Result<()> {
-        if !self.diagnosis.findings.is_empty() {
-            out.blank()?;
-        }
         out.findings(&self.diagnosis.findings)?;
-        out.prose(Tone::Faint, &format!("{} in all", show::plural(self.count, "socket")))?;
+        if self.diagnosis.worst() > Some(Severity::Info) {
+            out.footnote("total", &show::plural(self.count, "socket"))?;
+        }
         self.provenance.view(out)?;
         out.skipped(&self.diagnosis.skipped)
     }
@@ -71,7 +82,9 @@ impl Report for Groups {
                 bytes(send_q_bytes),
             ]
         };
+        self.totals.view_verdict(out)?;
         Listing::print(out, columns, self.groups.iter().map(row))?;
+        out.blank()?;
         self.totals.view(out)
     }
 }

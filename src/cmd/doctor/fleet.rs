@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use netdoc_core::finding::{Diagnosis, Finding, RuleId, Severity, Skipped};
 use netdoc_core::rules;
+use netdoc_core::util::units::show;
 use netdoc_linux::collect::SYSCTLS;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -20,21 +21,24 @@ const NOT_SETTINGS: [&str; 4] =
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Fleet {
+    /// The report of each host, in the order of `--from`.
     hosts: Vec<Host>,
-    /// Each finding that some host has, worst first.
+    /// For each kind of finding, which hosts have it. The worst comes first.
     comparison: Vec<Spread>,
-    /// By key, the hosts that have each value.
+    /// For each sysctl that differs between the hosts: its values, and the hosts that have each value.
     differing_settings: BTreeMap<&'static str, BTreeMap<String, Vec<String>>>,
-    /// Of all the hosts.
+    /// The findings of all hosts together.
     pub(super) findings: Vec<Finding>,
-    /// The checks that could run on none of them.
+    /// The checks that could not run on any of the hosts.
     skipped: Vec<Skipped>,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct Host {
+    /// The host's name. It is the file's name or path if the host's name is unknown or not unique.
     #[serde(rename = "host")]
     name: String,
+    /// The path that was read.
     source: String,
     #[serde(flatten)]
     diagnosis: Diagnosis,
@@ -44,10 +48,15 @@ struct Host {
 
 #[derive(Serialize, JsonSchema)]
 struct Spread {
+    /// The finding's id.
     id: RuleId,
+    /// The worst severity that it has on any host.
     severity: Severity,
+    /// The hosts that have this finding.
     found_on: Vec<String>,
+    /// The hosts where the check ran and found nothing.
     not_on: Vec<String>,
+    /// The hosts where the check could not run.
     unknown_on: Vec<String>,
 }
 
@@ -61,6 +70,21 @@ impl Host {
 impl Fleet {
     pub(super) fn has_evidence_of_all(&self) -> bool {
         self.hosts.iter().all(|host| host.diagnosis.checks > 0)
+    }
+
+    fn view_verdict(&self, out: &mut Output) -> io::Result<()> {
+        let has_fault = |host: &&Host| host.diagnosis.worst() > Some(Severity::Info);
+        let (sick, all) = (self.hosts.iter().filter(has_fault).count(), self.hosts.len());
+        if sick > 0 {
+            out.verdict(Tone::Bad, &format!("netdoc found a fault on {sick} of {all} hosts."))
+        } else if self.findings.is_empty() {
+            out.verdict(
+                Tone::Strong,
+                "The checks that could run found nothing on any of these hosts.",
+            )
+        } else {
+            out.verdict(Tone::Strong, "These hosts have only informational findings.")
+        }
     }
 
     pub(super) fn of(
@@ -144,12 +168,13 @@ impl Report for Fleet {
     const COMMAND: &'static str = "doctor";
 
     fn view(&self, out: &mut Output) -> io::Result<()> {
+        self.view_verdict(out)?;
         for Host { name, diagnosis, provenance, .. } in &self.hosts {
             out.prose(
                 Tone::Strong,
                 &format!(
                     "== {name}: {} ran, {} skipped",
-                    netdoc_core::util::units::show::plural(diagnosis.checks as u64, "check"),
+                    show::plural(diagnosis.checks as u64, "check"),
                     diagnosis.skipped.len()
                 ),
             )?;
@@ -158,12 +183,7 @@ impl Report for Fleet {
             out.findings(&diagnosis.findings)?;
         }
         let names = |names: &[String]| Cell::new(names.join(" "));
-        if self.comparison.is_empty() {
-            out.prose(
-                Tone::Plain,
-                "The checks that could run found nothing on any of these hosts.",
-            )?;
-        } else {
+        if !self.comparison.is_empty() {
             let row = |spread: &Spread| {
                 [
                     Cell::new(spread.id.name()).tone(Tone::of(spread.severity)),

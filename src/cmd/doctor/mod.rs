@@ -26,14 +26,14 @@ use history::{History, Period};
 #[command(mut_arg("all_netns", |flag| flag.conflicts_with_all(["from", "since"])), after_help = "\
 Examples:
   netdoc doctor                             What is wrong now?
-  netdoc doctor --watch                     Catch what comes and goes
-  netdoc doctor --all-netns                 With every container; needs root
-  netdoc doctor --json --fail-on warning    For a health check
-  netdoc doctor --from ticket.txt           A paste, or an unpacked sosreport
-  netdoc doctor --from /var/lib/netdoc      The episodes that `netdoc record` saw
+  netdoc doctor --watch                     Catch a fault that comes and goes
+  netdoc doctor --all-netns                 Check every container too; needs root
+  netdoc doctor --json --fail-on warning    Exit 1 on a warning, for monitoring
+  netdoc doctor --from ticket.txt           Read pasted output, or a sosreport
+  netdoc doctor --from /var/lib/netdoc      List the faults in a recording
   netdoc doctor --from web1.json web2.json  How do these hosts differ?
 
-It changes nothing: fixes are printed, never applied.")]
+It changes nothing. It prints each fix, and you decide whether to apply it.")]
 pub(crate) struct Args {
     #[command(flatten)]
     pub(super) sampling: SamplingArgs,
@@ -41,13 +41,14 @@ pub(crate) struct Args {
     scope: ScopeArgs,
     #[command(flatten)]
     period: Period,
-    /// When a balancer, NAT or firewall forgets an idle connection
+    /// The time after which a load balancer, NAT or firewall drops an idle connection
     #[arg(long, value_name = "TIME", value_parser = positive_duration)]
     idle_timeout: Option<Duration>,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct Doctor {
+    /// The time between the two samples, in seconds. Null if there was one sample, or the time is unknown.
     interval_s: Option<f64>,
     #[serde(flatten)]
     diagnosis: Diagnosis,
@@ -58,7 +59,7 @@ struct Doctor {
 }
 
 impl Args {
-    /// If its episodes are asked for.
+    /// The recording that `--from` names, if the user asks for its list of episodes.
     fn recording(&self) -> Option<(&Path, Vec<RecordedFile>)> {
         let [path] = &self.sampling.from[..] else { return None };
         let is_whole = self.sampling.at.at.is_none() && self.sampling.since.is_none();
@@ -66,7 +67,7 @@ impl Args {
             .filter(|(_, files)| is_whole && !files.is_empty())
     }
 
-    /// A folder of snapshots stands for each of them.
+    /// A folder of snapshots counts as one host for each snapshot.
     fn hosts(&self) -> Vec<PathBuf> {
         self.sampling
             .from
@@ -99,7 +100,7 @@ impl Subcommand for Args {
             return self.sampling.fail_on.status_at(history.worst(), true);
         } else if self.period.is_set() {
             return Err(Usage(
-                "--after and --before narrow the episodes of one recording, without --at".into(),
+                "--after and --before choose a period in a recording. Use them with one --from DIR, and without --at".into(),
             )
             .into());
         }
@@ -133,43 +134,56 @@ impl Sampled for Doctor {
     }
 }
 
-impl Report for Doctor {
-    const COMMAND: &'static str = "doctor";
-
-    fn view(&self, out: &mut Output) -> io::Result<()> {
-        let Diagnosis { findings, skipped, checks, checked } = &self.diagnosis;
-        out.findings(findings)?;
+impl Doctor {
+    fn verdict(&self) -> (Tone, String) {
+        let Diagnosis { findings, skipped, checks, .. } = &self.diagnosis;
         let sampled = self.interval_s.map_or(
             if self.untimed { "on two samples" } else { "on one sample" }.into(),
             |seconds| format!("over {}", show::duration(Duration::from_secs_f64(seconds))),
         );
-        let ran = format!("{} {sampled}", show::plural(*checks as u64, "check"));
-        let tally = |severity: Severity| {
+        let ran = format!("It ran {} {sampled}.", show::plural(*checks as u64, "check"));
+        let count = |(severity, noun): (Severity, &str)| {
             let count = findings.iter().filter(|finding| finding.severity == severity).count();
-            let plural = if count > 1 && severity == Severity::Warning { "s" } else { "" };
-            (count > 0).then(|| format!("{count} {}{plural}", severity.name()))
+            (count > 0).then(|| show::plural(count as u64, noun))
         };
-        let counts: Vec<String> = [Severity::Critical, Severity::Warning, Severity::Info]
-            .into_iter()
-            .filter_map(tally)
-            .collect();
-        match findings.first() {
-            Some(worst) => out.prose(
-                Tone::Plain,
-                &format!("{ran}: {}. More: `netdoc explain {}`", counts.join(", "), worst.id),
-            )?,
+        let kinds = [
+            (Severity::Critical, "critical problem"),
+            (Severity::Warning, "warning"),
+            (Severity::Info, "informational finding"),
+        ];
+        let counts = show::list(&kinds.into_iter().filter_map(count).collect::<Vec<_>>());
+        match self.diagnosis.worst() {
+            Some(Severity::Info) => {
+                (Tone::Strong, format!("netdoc has no warning, and {counts}. {ran}"))
+            }
+            Some(worst) => (Tone::of(worst), format!("netdoc found {counts}. {ran}")),
             None if *checks == 0 => {
-                out.prose(Tone::Warn, "No check could run on this, so nothing is known.")?
+                (Tone::Warn, "No check could run on this input, so nothing is known.".into())
             }
             None if self.provenance.is_capture() && !skipped.is_empty() => {
-                let ids: Vec<&str> = checked.iter().map(|id| id.name()).collect();
-                out.prose(
-                    Tone::Good,
-                    &format!("What this shows looks fine: {ran} found nothing wrong."),
-                )?;
-                out.hanging((Tone::Faint, "checked  "), Tone::Faint, &ids.join(", "))?;
+                (Tone::Good, format!("netdoc found nothing wrong in what this input shows. {ran}"))
             }
-            None => out.prose(Tone::Good, &format!("{ran} found nothing wrong."))?,
+            None => (Tone::Good, format!("netdoc found nothing wrong. {ran}")),
+        }
+    }
+}
+
+impl Report for Doctor {
+    const COMMAND: &'static str = "doctor";
+
+    fn view(&self, out: &mut Output) -> io::Result<()> {
+        let Diagnosis { findings, skipped, checked, .. } = &self.diagnosis;
+        let (tone, verdict) = self.verdict();
+        out.verdict(tone, &verdict)?;
+        out.findings(findings)?;
+        if let Some(worst) = findings.first() {
+            out.footnote(
+                "more",
+                &format!("`netdoc explain {}` describes this kind of fault.", worst.id),
+            )?;
+        } else if self.provenance.is_capture() && !skipped.is_empty() && !checked.is_empty() {
+            let ids: Vec<&str> = checked.iter().map(|id| id.name()).collect();
+            out.footnote("checked", &ids.join(", "))?;
         }
         self.provenance.view(out)?;
         if self.provenance.is_capture() {

@@ -7,7 +7,7 @@ use netdoc_core::analysis::drop_trace;
 use netdoc_core::analysis::drops::{self, CounterRow};
 use netdoc_core::evidence::catalogue::Class;
 use netdoc_core::evidence::window::Window;
-use netdoc_core::finding::{Diagnosis, RuleId};
+use netdoc_core::finding::{Diagnosis, RuleId, Severity};
 use netdoc_core::rules;
 use netdoc_core::util::units::{seconds, show};
 use netdoc_linux::collect::Plan;
@@ -23,26 +23,26 @@ use crate::render::{Cell, Column, Metrics, Output, Report, Tone};
 /// A host with containers has thousands of interfaces. The worst come first.
 const MOST_DEVICE_SERIES: usize = 100;
 
-/// Show what this host drops, how fast, and what that means
+/// Show which packets this host drops, how many, and why
 #[derive(Debug, clap::Args)]
 #[command(mut_arg("all_netns", |flag| flag.conflicts_with_all(["from", "since"])), after_help = "\
 Examples:
-  netdoc drops                  Sample for a second
-  netdoc drops --interval 10s   Catch what happens only now and then
-  netdoc drops --watch          A line whenever something rises
-  netdoc drops --trace          Why and where the kernel drops, for 5 s
-  netdoc drops --all --json     Every counter, for a script
+  netdoc drops                  Sample for one second
+  netdoc drops --interval 10s   Catch drops that are rare
+  netdoc drops --watch          Print a line when a counter rises
+  netdoc drops --trace          Ask the kernel for its reasons, for 5 s
+  netdoc drops --all --json     Print every counter, for a script
   netdoc drops --from after.txt --since before.txt")]
 pub(crate) struct Args {
     #[command(flatten)]
     pub(super) sampling: SamplingArgs,
     #[command(flatten)]
     scope: ScopeArgs,
-    /// List every counter, not only trouble
+    /// List every counter, not only those of drops and errors
     #[arg(short, long)]
     all: bool,
 
-    /// Count the kernel's own reasons for each drop, a firewall's too; host-wide, and needs root
+    /// Count the kernel's reason for each drop on the whole host, including firewall drops; needs root
     #[arg(long, conflicts_with_all = ["all", "all_netns", "watch", "count", "from", "since", "interval", "fail_on"])]
     trace: bool,
 
@@ -59,11 +59,15 @@ impl Args {
 
 #[derive(Serialize, JsonSchema)]
 struct Drops {
+    /// The time between the two samples, in seconds. Null if there was one sample, or the time is unknown.
     interval_s: Option<f64>,
+    /// The sources of counters that were read, such as `snmp` and `qdisc`.
     checked: Vec<String>,
+    /// The sources that could not be read.
     unread: Vec<Unread>,
+    /// The counters of drops and errors that are not zero. With `--all`, every counter.
     counters: Vec<CounterRow>,
-    /// Why `--trace` would tell more, if it would.
+    /// Why `--trace` would tell more. Null if it would not.
     trace_hint: Option<String>,
     #[serde(flatten)]
     diagnosis: Diagnosis,
@@ -80,7 +84,9 @@ struct Drops {
 
 #[derive(Serialize, JsonSchema)]
 struct Unread {
+    /// The name of the source, as in `checked`.
     source: String,
+    /// Why it could not be read.
     reason: String,
 }
 
@@ -178,21 +184,45 @@ impl Drops {
         }
     }
 
-    fn headline(&self) -> (Tone, String) {
+    /// No counter is worth a table.
+    fn is_quiet(&self) -> bool {
+        let is_routine = |row: &CounterRow| row.class == Some(Class::Routine) && !row.is_rising();
+        !self.all && self.counters.iter().all(is_routine)
+    }
+
+    fn counters_in_a_sentence(&self) -> String {
+        if self.is_quiet() && self.checked.is_empty() {
+            return "This input shows no drop, but it has too few counters to tell.".into();
+        } else if self.is_quiet() {
+            let is_clear = self.diagnosis.findings.is_empty() && self.trace_hint.is_none();
+            return if is_clear { "No drops were found." } else { "No counter shows a drop." }
+                .into();
+        }
         let rising = self.counters.iter().filter(|row| row.is_trouble() && row.is_rising()).count();
         let interval =
             self.interval_s.map(|seconds| show::duration(Duration::from_secs_f64(seconds)));
         match interval.or(self.untimed.then(|| "the time between the captures".into())) {
-            None => (Tone::Strong, "Totals since boot, or since the namespace was made.".into()),
-            Some(interval) if rising == 0 => (
-                Tone::Good,
-                format!("No trouble counter rose in {interval}; these totals are from before."),
-            ),
-            Some(interval) => (
-                Tone::Strong,
-                format!("{} rose in {interval}.", show::plural(rising as u64, "trouble counter")),
-            ),
+            None => "These are totals since boot, or since the namespace was made. One sample cannot show whether they still rise.".into(),
+            Some(interval) if rising == 0 => {
+                format!("No drop or error counter rose in {interval}. The totals below are from before that.")
+            }
+            Some(interval) => {
+                format!("{} rose in {interval}.", show::plural(rising as u64, "drop or error counter"))
+            }
         }
+    }
+
+    fn view_unread(&self, out: &mut Output) -> io::Result<()> {
+        if out.shows_skipped() {
+            return self.unread.iter().try_for_each(|Unread { source, reason }| {
+                out.footnote("skipped", &format!("{source}: {reason}"))
+            });
+        }
+        let sources: Vec<&str> = self.unread.iter().map(|unread| unread.source.as_str()).collect();
+        if sources.is_empty() {
+            return Ok(());
+        }
+        out.footnote("skipped", &format!("{}. See --show-skipped.", sources.join(", ")))
     }
 }
 
@@ -200,41 +230,31 @@ impl Report for Drops {
     const COMMAND: &'static str = "drops";
 
     fn view(&self, out: &mut Output) -> io::Result<()> {
-        out.findings(&self.diagnosis.findings)?;
-        let routine = |row: &CounterRow| row.class == Some(Class::Routine) && !row.is_rising();
-        if !self.all && self.counters.iter().all(routine) && self.checked.is_empty() {
-            out.prose(Tone::Warn, "What was read shows no drop, but it is too little to tell.")?;
-        } else if !self.all && self.counters.iter().all(routine) {
-            let opening = if self.diagnosis.findings.is_empty() && self.trace_hint.is_none() {
-                "No drops"
-            } else {
-                "Nothing is counted"
-            };
-            out.hanging(
-                (Tone::Good, &format!("{opening} ")),
-                Tone::Plain,
-                &format!("in {}.", self.checked.join(", ")),
-            )?;
-        } else {
-            let (tone, headline) = self.headline();
-            out.prose(tone, &headline)?;
+        let of_counters = self.counters_in_a_sentence();
+        out.verdict_of(&self.diagnosis.findings, &of_counters)?;
+        if self.diagnosis.worst() > Some(Severity::Info) {
+            out.prose(Tone::Plain, &of_counters)?;
             out.blank()?;
+        }
+        if !self.is_quiet() {
             let columns = [
                 Column::text("COUNTER"),
                 Column::number("TOTAL"),
-                Column::number(if self.untimed { "RISE" } else { "NOW/S" }),
+                Column::number(if self.untimed { "RISE" } else { "PER SECOND" }),
                 Column::prose("MEANING"),
             ];
             out.table(columns, self.counters.iter().map(cells))?;
-        }
-        if let Some(hint) = &self.trace_hint {
             out.blank()?;
-            out.prose(Tone::Warn, &format!("{hint}. `sudo netdoc drops --trace` shows them."))?;
         }
-        for Unread { source, reason } in &self.unread {
-            out.prose(Tone::Faint, &format!("Not checked: {source} ({reason})."))?;
+        out.findings(&self.diagnosis.findings)?;
+        if let Some(hint) = &self.trace_hint {
+            out.notes(&[format!("{hint}. `sudo netdoc drops --trace` shows them.")])?;
         }
-        self.provenance.view(out)
+        if self.is_quiet() && !self.checked.is_empty() {
+            out.footnote("checked", &self.checked.join(", "))?;
+        }
+        self.provenance.view(out)?;
+        self.view_unread(out)
     }
 
     fn metrics(&self, metrics: &mut Metrics) {
@@ -242,7 +262,7 @@ impl Report for Drops {
         let of_stack = self.exported.iter().filter(|row| row.interface.is_none());
         metrics.add(
             "netdoc_trouble_events_total",
-            "A trouble counter of the kernel, by its name in nstat.",
+            "A drop or error counter of the kernel, by its name in nstat.",
             of_stack.map(|row| ([("name", row.name.as_str())], row.total as f64)),
         );
         let of_device = |row: &'_ CounterRow| {
@@ -264,7 +284,7 @@ impl Report for Drops {
         });
         metrics.add(
             "netdoc_interface_trouble_events_total",
-            "A trouble counter of an interface or its qdisc, once it is not zero.",
+            "A drop or error counter of an interface or its qdisc. Absent while it is zero.",
             samples,
         );
     }

@@ -22,37 +22,51 @@ const ROUND: Duration = Duration::from_secs(1);
 #[derive(Serialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "lowercase")]
 pub(super) enum Entry {
-    /// Drops count from now on.
-    Tracing { for_s: f64, host_wide: bool },
-    /// For each second that has any.
+    /// Tracing has begun. Drops are counted from now on.
+    Tracing {
+        /// How long the trace will run, in seconds.
+        for_s: f64,
+        /// Always true, since the trace covers every namespace of the host.
+        host_wide: bool,
+    },
+    /// The drops of one second. A second without drops has no record.
     Sample {
+        /// The end of that second, in RFC 3339.
         at: String,
+        /// The drops of that second, by reason.
         reasons: Vec<Reason>,
         #[serde(skip)]
         time: Timestamp,
     },
+    /// The drops of the whole trace.
     Summary {
+        /// How long the trace ran, in seconds.
         elapsed_s: f64,
+        /// Always true, since the trace covers every namespace of the host.
         host_wide: bool,
-        /// Trouble first, then the most frequent.
+        /// The drops by reason. Routine reasons come last, and within each kind the most frequent comes first.
         reasons: Vec<Reason>,
-        /// Drops that came too fast to be read, and so are in no count.
+        /// The number of drops that came too fast to be read. They are missing from `reasons`.
         lost_events: u64,
+        /// Sentences about what the trace could not see.
         notes: Vec<String>,
     },
 }
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Reason {
-    /// The kernel's name; unknown before Linux 5.17.
+    /// The kernel's name for the reason. Null before Linux 5.17.
     #[serde(rename = "reason")]
     name: Option<String>,
-    /// The function that dropped them.
+    /// The kernel function that dropped the packets. Null if the kernel hides its addresses.
     location: Option<String>,
+    /// The number of packets dropped.
     count: u64,
+    /// Packets dropped per second.
     per_s: f64,
-    /// Healthy hosts have these.
+    /// True if healthy hosts also drop packets for this reason.
     routine: bool,
+    /// What the reason means. Null if netdoc does not know it.
     meaning: Option<&'static str>,
 }
 
@@ -82,7 +96,7 @@ pub(super) fn run(duration: Duration, cancel: &Cancel, out: &mut Output) -> Outc
             )
         }),
         (!tracer.format.has_reasons()).then(|| {
-            "Kernels before 5.17 give only the location, so few routine drops can be set apart."
+            "Kernels before 5.17 give only the location, so netdoc recognises few of the routine drops."
                 .into()
         }),
         symbols.are_hidden().then(|| {
@@ -173,12 +187,12 @@ impl Record for Entry {
                     ([], []) => out.prose(
                         Tone::Good,
                         &format!(
-                            "The kernel dropped nothing in {elapsed}. Drops in the card or in XDP \
+                            "The kernel dropped nothing in {elapsed}. Drops in the network card or in XDP \
                              do not show here."
                         ),
                     )?,
                     ([], _) => {
-                        out.prose(Tone::Good, &format!("Only routine drops in {elapsed}."))?
+                        out.prose(Tone::Good, &format!("The kernel made only routine drops in {elapsed}. Healthy hosts have these too."))?
                     }
                     _ => out.prose(
                         Tone::Strong,
@@ -191,7 +205,7 @@ impl Record for Entry {
                     out.prose(
                         Tone::Plain,
                         &format!(
-                            "And {} for routine reasons, which healthy hosts have:",
+                            "It also dropped {} for routine reasons. Healthy hosts have these too:",
                             dropped(routine)
                         ),
                     )?;
@@ -219,7 +233,7 @@ fn table(out: &mut Output, reasons: &[Reason], tone: Tone) -> io::Result<()> {
         [
             Column::number("COUNT"),
             Column::text("REASON"),
-            Column::text("WHERE"),
+            Column::text("FUNCTION"),
             Column::prose("MEANING"),
         ],
         reasons.iter().map(row),

@@ -15,7 +15,7 @@ use super::prelude::*;
 use crate::cmd::flags::fail_on::FailOn;
 use crate::cmd::flags::values::{positive_count, positive_duration};
 use crate::input::capture;
-use crate::render::{Output, Tone, remark};
+use crate::render::{Output, remark};
 use report::{Live, NatPool, Portcalc};
 
 /// Work out how many new connections per second the ports allow

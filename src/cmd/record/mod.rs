@@ -22,7 +22,7 @@ use crate::cmd::sampling::{self, ScopeArgs};
 use crate::render::{Output, Record, Tone, time};
 
 /// A larger difference between the wall clock and the uptime is a step of the clock.
-const CLOCK_STEP_US: u128 = 500_000;
+pub(super) const CLOCK_STEP: Duration = Duration::from_millis(500);
 /// A sample on a busy machine may be this much later before it counts as a pause.
 const ALLOWED_DELAY: Duration = Duration::from_secs(1);
 
@@ -174,7 +174,7 @@ impl Clock {
         let worked = collect::cpu_time()
             .saturating_sub(std::mem::replace(&mut self.cpu_time, collect::cpu_time()));
         let was_paused = length > interval.saturating_mul(2) + ALLOWED_DELAY + 3 * worked;
-        let has_stepped = u128::from(start_us.abs_diff(expected_start_us)) > CLOCK_STEP_US;
+        let has_stepped = u128::from(start_us.abs_diff(expected_start_us)) > CLOCK_STEP.as_micros();
         (!was_paused && !has_stepped).then_some(Span { start_us, end_us })
     }
 }

@@ -34,21 +34,21 @@ const INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct SamplingArgs {
-    /// How long to sample, and 0 for the totals at once; with --since, how far apart the captures are [default: 1s]
+    /// The time between the two samples; 0 prints the totals at once. With --since, the time between the two captures [default: 1s]
     #[arg(long, value_name = "TIME", value_parser = units::duration)]
     interval: Option<Duration>,
     /// Keep sampling and print what changes, until Ctrl-C
     #[arg(long, conflicts_with_all = ["from", "since"])]
     pub(crate) watch: bool,
-    /// Stop watching after this many rounds
+    /// Stop watching after this many samples
     #[arg(short, long, requires = "watch", value_parser = positive_count)]
     count: Option<u64>,
-    /// Read a paste, a snapshot or an unpacked sosreport in place of this host; - is stdin
+    /// Read pasted output, a snapshot or a sosreport instead of this host; - means stdin
     #[arg(long, value_name = "FILE|DIR", num_args = 1..)]
     pub(crate) from: Vec<PathBuf>,
     #[command(flatten)]
     pub(crate) at: capture::AtArgs,
-    /// Subtract this earlier capture, from --from or from this host
+    /// Show only what changed since this earlier capture
     #[arg(long, value_name = "FILE|DIR")]
     pub(crate) since: Option<PathBuf>,
     #[command(flatten)]
@@ -58,7 +58,7 @@ pub(crate) struct SamplingArgs {
 /// `--all-netns`
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct ScopeArgs {
-    /// Also every other network namespace, such as those of containers; needs root
+    /// Also check every other network namespace, such as those of containers; needs root
     #[arg(long)]
     all_netns: bool,
 }
@@ -185,7 +185,9 @@ impl SamplingArgs {
         }
         out.record(&summary)?;
         if summary.rounds == 0 && self.fail_on.is_set() {
-            anyhow::bail!("it was stopped before it could judge anything");
+            anyhow::bail!(
+                "the watch was stopped before its first sample was complete, so --fail-on has nothing to judge"
+            );
         }
         self.fail_on.status_at(summary.worst, has_checked)
     }

@@ -28,11 +28,11 @@ const MOST_HEALTHY_NAMES: usize = 12;
 pub(super) struct WithNamespaces<R> {
     #[serde(flatten)]
     own: R,
-    /// With `--all-netns`: each other network namespace, the worst first. The findings above are those
-    /// of netdoc's own namespace and of the whole host.
+    /// Only with `--all-netns`: the report of each other network namespace, with the worst first. The top-level
+    /// findings are those of netdoc's own namespace and of the whole host.
     #[serde(skip_serializing_if = "Option::is_none")]
     namespaces: Option<Vec<Namespace<R>>>,
-    /// How many other namespaces were left out, if there are any.
+    /// The number of other namespaces that were not checked. Absent if there are none.
     #[serde(skip_serializing_if = "Option::is_none")]
     other_namespaces: Option<usize>,
 }
@@ -40,15 +40,15 @@ pub(super) struct WithNamespaces<R> {
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "{R}OfNamespace")]
 struct Namespace<R> {
-    /// As `ip netns` has it, or else the name of its container, its pod or its first process.
+    /// Its name in `ip netns`. Without one, the name of its container, its pod or its first process.
     name: String,
-    /// As `lsns` shows it.
+    /// The inode number of the namespace, as `lsns` shows it.
     inode: u64,
-    /// Such as `pod web-5d8f`. Null if no process is in it.
+    /// What it belongs to, such as `pod web-5d8f`. Null if no process is in it.
     owner: Option<String>,
-    /// Its first process, for `--netns`.
+    /// The id of its first process, which `--netns` accepts. Null if no process is in it.
     pid: Option<u32>,
-    /// The ends of its veths in netdoc's own namespace.
+    /// The other ends of its veth interfaces, in netdoc's own namespace.
     host_interfaces: Vec<String>,
     #[serde(flatten)]
     report: R,
@@ -150,7 +150,7 @@ impl<R> Namespace<R> {
             owner.strip_suffix(&format!(" {}", self.name)).unwrap_or(owner).to_owned()
         });
         let links = (!self.host_interfaces.is_empty())
-            .then(|| format!("behind {}", self.host_interfaces.join(" and ")));
+            .then(|| format!("connected through {}", self.host_interfaces.join(" and ")));
         let details: Vec<String> =
             [kind, self.pid.map(|pid| format!("pid {pid}")), links].into_iter().flatten().collect();
         if details.is_empty() {
@@ -194,7 +194,7 @@ impl<R: Sampled> Report for WithNamespaces<R> {
             self.own.view(out)?;
             let note = |count: usize| {
                 format!(
-                    "This host has {}, which `sudo netdoc doctor --all-netns` checks too.",
+                    "This host has {}. To check them too, run `sudo netdoc doctor --all-netns`.",
                     show::plural(count as u64, "other network namespace")
                 )
             };
@@ -218,8 +218,7 @@ impl<R: Sampled> Report for WithNamespaces<R> {
                 (Tone::Bad, format!("Faults were found in {sick} of this host's {others}."))
             }
         };
-        out.prose(tone, &verdict)?;
-        out.blank()?;
+        out.verdict(tone, &verdict)?;
         // The host's fault is often the cause of the others.
         if has_fault(&self.own) {
             self.view_own(out)?;

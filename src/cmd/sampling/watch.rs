@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use crate::render::{Cell, Column, Output, Record, Report, Tone, time};
 
-/// Of a watch's summary, so that a week of it takes no more memory than a minute.
+/// The limit for a watch's summary, so that memory does not grow with time.
 const MOST_SEEN_FINDINGS: usize = 100;
 
 /// A report that can be one round of a watch.
@@ -34,11 +34,13 @@ pub(super) struct Summary {
     #[serde(rename = "type")]
     #[schemars(extend("const" = "summary"))]
     kind: &'static str,
+    /// The command that watched.
     command: &'static str,
+    /// The number of samples that were judged.
     pub(super) rounds: u64,
-    /// Each at its worst.
+    /// Each finding that was active in some sample, as it was at its worst. At most 100.
     findings: Vec<SeenFinding>,
-    /// The checks that could not run in some round.
+    /// The checks that could not run in at least one sample.
     skipped: Vec<Skipped>,
     #[serde(skip)]
     pub(super) worst: Option<Severity>,
@@ -50,8 +52,11 @@ pub(super) struct Summary {
 struct SeenFinding {
     #[serde(flatten)]
     finding: Finding,
+    /// The time of the first sample in which it was active, in RFC 3339.
     first_at: String,
+    /// The time of the last sample in which it was active, in RFC 3339.
     last_at: String,
+    /// The number of samples in which it was active.
     rounds: u64,
 }
 
@@ -131,7 +136,9 @@ pub(super) struct Round<'a, R> {
     #[serde(rename = "type")]
     #[schemars(extend("const" = "sample"))]
     kind: &'static str,
+    /// The command that watches.
     command: &'static str,
+    /// The time at which the sample ended, in RFC 3339.
     at: String,
     #[serde(flatten)]
     report: &'a R,
@@ -154,7 +161,7 @@ impl<R: Sampled> Record for Round<'_, R> {
             out.hanging(
                 (Tone::Faint, &stamp),
                 Tone::Plain,
-                "Watching. Only changes are printed; Ctrl-C ends it.",
+                "netdoc is watching, and prints only changes. Ctrl-C stops it.",
             )?;
         }
         out.skipped(&self.newly_skipped)?;
@@ -166,7 +173,7 @@ impl<R: Sampled> Record for Round<'_, R> {
             out.hanging(
                 (Tone::Faint, &stamp),
                 Tone::Good,
-                &format!("over: {} [{}]", finding.title, finding.id),
+                &format!("ended: {} [{}]", finding.title, finding.id),
             )?;
         }
         if !self.new.is_empty() && !self.first {
@@ -179,21 +186,21 @@ impl<R: Sampled> Record for Round<'_, R> {
 impl Record for Summary {
     fn view(&self, out: &mut Output) -> io::Result<()> {
         out.blank()?;
-        let rounds = show::plural(self.rounds, "round");
+        let rounds = show::plural(self.rounds, "sample");
         if self.rounds == 0 {
-            return out.prose(Tone::Warn, "No round was finished, so nothing is known.");
+            return out.prose(Tone::Warn, "No sample was finished, so nothing is known.");
         }
         if self.findings.is_empty() {
             let (tone, caveat) = match self.skipped.len() as u64 {
                 0 => (Tone::Good, String::new()),
                 count => (
                     Tone::Plain,
-                    format!("; {} could not always run", show::plural(count, "check")),
+                    format!(", but {} could not always run", show::plural(count, "check")),
                 ),
             };
             return out.prose(tone, &format!("No fault was active in {rounds}{caveat}."));
         }
-        out.prose(Tone::Strong, &format!("Active during {rounds}:"))?;
+        out.prose(Tone::Strong, &format!("These findings were active in some of the {rounds}:"))?;
         let row = |SeenFinding { finding, rounds, .. }: &SeenFinding| {
             [
                 Cell::new(finding.severity.name()).tone(Tone::of(finding.severity)),
@@ -202,7 +209,7 @@ impl Record for Summary {
             ]
         };
         out.table(
-            [Column::text("SEVERITY"), Column::number("ROUNDS"), Column::prose("FINDING")],
+            [Column::text("SEVERITY"), Column::number("SAMPLES"), Column::prose("FINDING")],
             self.findings.iter().map(row),
         )
     }

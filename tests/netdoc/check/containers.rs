@@ -31,7 +31,7 @@ fn the_hosts_forward_policy_and_its_forwarding_are_named_and_the_fixes_work() {
         let advice = from_the_host(lab, container, WEB, "firewall-drop")
             .mentions("the policy of chain FORWARD");
         advice.run(&lab.client, "meant to pass");
-        advice.run(&lab.client, "And:");
+        advice.run(&lab.client, "Also run:");
         container.asks(WEB).works();
     });
 }

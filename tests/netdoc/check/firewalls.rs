@@ -106,14 +106,14 @@ fn a_rule_that_cannot_be_decided_is_found_by_its_counter_or_by_a_trace() {
         lab.client
             .asks(WEB)
             .fails(TIMED_OUT, "firewall-drop")
-            .mentions("it may be")
+            .mentions("the cause may be")
             .first_says("--trace-firewall");
         let rules = || lab.client.tool("nft -s list ruleset");
         let (before, traced) = (rules(), format!("--json check --trace-firewall {WEB}"));
         let report = lab.client.netdoc(&traced).expect(1).json();
         only_alarm(&report, "firewall-drop")
             .mentions("uncounted")
-            .mentions("trace of a probe ends there");
+            .mentions("trace of a probe ends at that rule");
         assert_eq!(rules(), before);
         // Nothing ends this probe, so the trace stands for its whole wait.
         lab.client.firewall("output", "tcp dport 82 drop");
@@ -155,8 +155,14 @@ fn ping_and_udp_name_the_local_rule() {
         lab.client.firewall("output", "udp dport 53 drop comment \"dns\"");
         lab.client.firewall("output", "icmp type echo-request drop comment \"echo\"");
         for (arguments, words) in [
-            ("ping -c 1 --tcp 80 10.0.2.2", "dropped it, by the rule with handle 2 (\"web\")"),
-            ("ping -c 1 --tcp 81 10.0.2.2", "rejected it, by the rule with handle 3 (\"other\")"),
+            (
+                "ping -c 1 --tcp 80 10.0.2.2",
+                "dropped the probe, by the rule with handle 2 (\"web\")",
+            ),
+            (
+                "ping -c 1 --tcp 81 10.0.2.2",
+                "rejected the probe, by the rule with handle 3 (\"other\")",
+            ),
             ("udp 10.0.2.2 53", "(\"dns\")"),
             ("ping -c 1 10.0.2.2", "(\"echo\")"),
             ("ping -c 1 --tcp 82 10.0.2.2", "the port is closed"),
@@ -211,10 +217,10 @@ fn nat_and_marks_are_followed() {
         let web = lab.client.asks(WEB);
         web.fails(TIMED_OUT, "no-route")
             .mentions("sets the mark 0x7")
-            .run(&lab.client, "not meant");
+            .run(&lab.client, "not intended");
         lab.client.ip("route add default via 10.0.1.1 table 7");
         assert!(web.works()["steps"][2]["detail"].as_str().unwrap().contains("table 7"));
         lab.client.tool("iptables-nft -t nat -A POSTROUTING -j SNAT --to 192.0.2.7");
-        web.fails(TIMED_OUT, "connect-timeouts").mentions("changes its source address");
+        web.fails(TIMED_OUT, "connect-timeouts").mentions("changes the source address");
     });
 }

@@ -146,7 +146,7 @@ fn a_bad_target_is_a_usage_error() {
         for (target, words) in [
             ("db", "needs a port"),
             ("http://u:hunter2@", "empty host"),
-            ("-6 10.0.2.2:80", "other address family"),
+            ("-6 10.0.2.2:80", "is not in the address family"),
             ("[fe80::1]:22", "needs an interface"),
         ] {
             let run = lab.client.netdoc(&format!("check {target}")).expect(2).says(words);

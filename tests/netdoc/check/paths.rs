@@ -10,17 +10,19 @@ fn each_kind_of_missing_route_is_named_and_its_fix_works() {
     with_site(|lab| {
         let web = lab.client.asks(WEB);
         lab.client.ip("rule add to 10.0.2.0/24 prohibit priority 50");
-        web.fails(CANNOT_CONNECT, "no-route").mentions("policy rule").run(&lab.client, "not meant");
+        web.fails(CANNOT_CONNECT, "no-route")
+            .mentions("policy rule")
+            .run(&lab.client, "not intended");
         web.works();
         lab.client
             .ip("route add blackhole default table 77\nrule add dport 80 lookup 77 priority 60");
-        web.fails(CANNOT_CONNECT, "no-route").mentions("table 77").run(&lab.client, "not meant");
+        web.fails(CANNOT_CONNECT, "no-route").mentions("table 77").run(&lab.client, "not intended");
         lab.client.ip("route add default via 10.0.1.1 table 77");
         assert!(web.works()["steps"][2]["detail"].as_str().unwrap().contains("table 77"));
         lab.client.ip("-6 route del default");
         lab.client.asks(WEB6).fails(CANNOT_CONNECT, "no-route").mentions("no IPv6 default route");
         lab.client.ip("link set eth0 down");
-        web.fails(CANNOT_CONNECT, "no-route").mentions("eth0 is switched off");
+        web.fails(CANNOT_CONNECT, "no-route").mentions("eth0 is administratively down");
     });
 }
 

@@ -67,7 +67,7 @@ fn each_fault_of_a_certificate_is_named() {
         let faults = [
             ("expired", "certificate-expired", "to 2020-03-01"),
             ("early", "certificate-expired", "from 2999-01-01"),
-            ("other", "certificate-name-mismatch", "it is for shop.test"),
+            ("other", "certificate-name-mismatch", "it is valid for shop.test"),
             ("alone", "certificate-untrusted", "intermediate certificate is missing"),
             ("self", "certificate-untrusted", "self-signed"),
         ];

@@ -15,7 +15,10 @@ fn each_kind_of_mtu_mismatch_is_named_and_its_fix_ends_it() {
         let _web = named(lab, "web", 2);
         lab.client.sysctl("net.ipv4.ip_forward", "1");
         lab.client.ip("link set eth0 mtu 1450");
-        fixed(lab, "eth0 in web has an MTU of 1500, but the default route's eth0 has only 1450");
+        fixed(
+            lab,
+            "eth0 in web has an MTU of 1500, but the default route's interface eth0 has only 1450",
+        );
         lab.client.ip("link set veth2 mtu 1400");
         fixed(lab, "but its peer veth2 has only 1400");
         lab.client.ip("link add overlay type vxlan id 1 remote 10.0.2.2 dstport 4789\nlink set overlay mtu 1450 up");

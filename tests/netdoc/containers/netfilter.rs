@@ -57,7 +57,7 @@ fn a_forward_policy_that_drops_a_container_is_named_and_the_fix_works() {
                 .contains("the cause is on the host")
         });
         advice.run(&lab.client, "meant to pass");
-        advice.run(&lab.client, "And:");
+        advice.run(&lab.client, "Also run:");
         app.succeeds(5);
     });
 }
@@ -127,7 +127,7 @@ fn nat_that_is_out_of_ports_names_the_destination_and_the_container() {
         let advice = app.fails_with(&lab.client, "nat-port-exhaustion");
         advice
             .mentions("8 of 8 TCP ports of 10.0.1.2")
-            .mentions("10.0.7.2 (web) has 8")
+            .mentions("10.0.7.2 (web) uses 8")
             .first_says("Widen");
         assert_eq!(alarms(&lab.client.json("doctor")).len(), 1);
         lab.client.tool("iptables-nft -t nat -F");

@@ -197,7 +197,7 @@ fn what_cannot_be_done_is_explained() {
             ("add --reorder 5%", "needs a --delay"),
             ("add --burst 5", "needs --loss"),
             ("add --loss 90% --burst 2", "bursts of at least"),
-            ("add --delay 1ms --jitter 3s", "the most jitter is 2s"),
+            ("add --delay 1ms --jitter 3s", "--jitter can be at most 2s"),
             ("add --delay 1ms --proto icmp --port 1", "ICMP has no ports"),
             ("add --rate 10mbps", "10mbit or 10MB/s"),
             ("add --delay 1ms --for 0s", "more than 0"),
@@ -284,7 +284,7 @@ fn an_impairment_that_may_miss_says_so() {
         let add = |aim: &str| lab.client.netdoc(&format!("netem add --delay 1ms --for 10m {aim}"));
         add("--peer 127.0.0.1").expect(0).says("is through lo");
         add("--peer 10.0.2.2").expect(0);
-        add("--peer 10.0.2.2 --proto icmp").expect(0).says("nd2 covers");
+        add("--peer 10.0.2.2 --proto icmp").expect(0).says("nd2 already covers");
         lab.client.netdoc("netem del").expect(0);
         let mut run = lab.client.command(NETDOC, "netem run --delay 1ms --for 100ms -- sh -c");
         run.arg(format!(

@@ -30,7 +30,7 @@ pub(crate) fn exit_2_means_that_nothing_changed(lab: &Lab, engine: &str) {
     let to_full_disk = |arguments: &str| {
         let mut command = lab.client.command(NETDOC, arguments);
         command.stdout(File::create("/dev/full").unwrap());
-        Run::of(command).expect(2).says("taken back");
+        Run::of(command).expect(2).says("undid the change");
     };
     let add = format!("netem add --engine {engine} --loss 5% --direction both --for 1h");
     to_full_disk(&add);

@@ -129,7 +129,7 @@ fn loss_is_placed_between_two_hops_and_a_silent_router_is_no_fault() {
             let report = row.client.json(&format!("path {probe} {QUICK} {SERVER}"));
             only_alarm(&report, "path-loss", &HOPS[1..3])
                 .mentions("the loss begins")
-                .mentions("way back");
+                .mentions("return path");
         }
     });
 }

@@ -122,7 +122,7 @@ fn what_is_no_capture_is_named() {
         );
     }
     let too_short = Layout { snap: 40, ..Layout::default() }.write(&conversation().packets);
-    run_on(&too_short, &[]).expect(0).says("nothing is known").says("-s 128");
+    run_on(&too_short, &[]).expect(0).says("nothing to analyse").says("-s 128");
     assert_eq!(report_on(&Layout::default().write(&[]))["checks"], 0);
 }
 

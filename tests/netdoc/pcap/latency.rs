@@ -14,7 +14,7 @@ fn an_idle_pool_limits_throughput_while_the_server_has_the_latency() {
     assert_eq!([&service["bottleneck"], &service["latency_source"]], ["client", "server"]);
     run_on(&script.pcap(), &[])
         .says("Throughput is limited by the client")
-        .says("A request's time goes to the server");
+        .says("The server accounts for");
 }
 
 #[test]

@@ -201,7 +201,7 @@ fn an_interface_that_vanishes_ends_the_capture_with_a_note() {
     lab(|lab| {
         let capture = start_capture(&lab.client, "--dev eth0");
         lab.client.ip("link del eth0");
-        capture.finish().expect(0).says("down or gone").says("nothing is known");
+        capture.finish().expect(0).says("down or gone").says("nothing to analyse");
     });
 }
 

@@ -71,5 +71,5 @@ fn the_side_that_holds_things_up_is_named() {
         assert_eq!(recorded(name)["services"][0]["bottleneck"], side, "{name}");
     }
     let verdict = recorded("two-writes")["services"][0]["verdict"].to_string();
-    assert!(verdict.contains("the client holds its requests back"), "{verdict}");
+    assert!(verdict.contains("The client delays its requests"), "{verdict}");
 }

@@ -27,13 +27,15 @@ fn a_database_that_is_blamed_is_only_waiting_for_load() {
     let mut script = Script::opened([1, 1], 0.01, 0.01);
     script.exchanges(100, 35.0, 15.0);
     run_on(&script.pcap(), &[]).says(
-        "10.0.0.2:3306 answers in 15 ms, could do 67 a second, gets 20: the load is not arriving",
+        "10.0.0.2:3306 answers in 15 ms. The connection could handle 67 requests per second, and \
+         receives 20. The client is not sending requests fast enough",
     );
     assert_eq!(service(&script)["bottleneck"], "client");
     script.port = 1;
     script.open(0.01, 0.01);
     script.exchanges(100, 35.0, 15.0);
-    run_on(&script.pcap(), &[]).says("gets 20 on each connection");
+    run_on(&script.pcap(), &[])
+        .says("Each connection could handle 67 requests per second, and receives 20");
 }
 
 #[test]

@@ -168,7 +168,10 @@ fn a_flood_goes_past_the_wrap_of_the_sequence_number() {
 #[test]
 fn an_absent_neighbour_is_named_within_the_timeout() {
     lab(|lab| {
-        assert_eq!(first_probe(lab, "-W 200ms 10.0.1.99")["reason"], "it does not answer ARP");
+        assert_eq!(
+            first_probe(lab, "-W 200ms 10.0.1.99")["reason"],
+            "the target does not answer ARP"
+        );
         lab.client.ip("route replace default via fd00:1::99");
         let probe = first_probe(lab, "-W 200ms fd00:2::2");
         assert_eq!(probe["error"], "unreachable");

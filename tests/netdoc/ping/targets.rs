@@ -71,7 +71,7 @@ fn a_name_that_does_not_resolve_is_left_out_and_fails_the_run() {
         lab.client
             .netdoc("ping -4 -c 1 -W 20 ::1 10.0.2.2")
             .expect(1)
-            .says("left out: cannot resolve '::1'")
+            .says("skipping a target: cannot resolve '::1'")
             .says("1 received");
     });
 }

@@ -48,7 +48,9 @@ fn conntrack_full() {
             advice.0
         );
         assert!(
-            advice.0["evidence"].to_string().contains("destinations are 10.0.2.2:80 with"),
+            advice.0["evidence"]
+                .to_string()
+                .contains("destinations with the most entries are 10.0.2.2:80 with"),
             "{}",
             advice.0
         );
@@ -86,7 +88,7 @@ fn tcp_memory() {
             held.push((stream, listener.accept().unwrap()));
         }
 
-        Advice::from(&lab.client, "doctor", "tcp-memory").run(&lab.client, "If the load is real");
+        Advice::from(&lab.client, "doctor", "tcp-memory").run(&lab.client, "If the workload needs");
         let marks = lab.client.tool("sysctl -n net.ipv4.tcp_mem");
         assert!(marks.ends_with("\t100000\n"), "the hard limit was lowered: {marks}");
         let report = lab.client.json("drops --interval 100ms");
@@ -114,7 +116,7 @@ fn too_many_orphans() {
         });
         let advice = app.fails_with(&lab.client, "too-many-orphans");
         assert_eq!(advice.0["subjects"][0]["peer"], json!(at));
-        advice.run(&lab.client, "If the load is real");
+        advice.run(&lab.client, "If the workload needs");
         app.succeeds(20);
     });
 }

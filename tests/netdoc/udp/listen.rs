@@ -20,7 +20,7 @@ fn it_answers_on_port_53_too_and_from_the_address_that_was_asked() {
             let result = probe(lab, end);
             assert_eq!([&result["service"], &result["replied_from"]], ["netdoc", end]);
         }
-        lab.server.netdoc("udp --listen 53").expect(2).says("it is in use");
+        lab.server.netdoc("udp --listen 53").expect(2).says("the port is in use");
         lab.server.unprivileged("udp --listen 54").expect(2).says("needs root");
         let run = listener.stop(Signal::SIGTERM).expect(0);
         let first = &run.records("arrival")[0];
@@ -88,6 +88,6 @@ fn a_port_that_closes_during_a_train_is_not_put_down_to_loss() {
         listener.await_line(r#""seq":5"#);
         listener.stop(Signal::SIGINT);
         wait_until("refusals", || lab.client.counter("IcmpInDestUnreachs") >= 3);
-        train.stop(Signal::SIGINT).says("During the train: port unreachable");
+        train.stop(Signal::SIGINT).says("also got an error: port unreachable");
     });
 }

@@ -89,7 +89,7 @@ fn twelve_closed_ports_are_twelve_closed_beside_a_silent_and_an_open_one() {
             .client
             .unprivileged("udp --json 10.0.2.2 2000-2012 2013")
             .expect(1)
-            .says("of 14 ports known");
+            .says("of 14 ports checked");
         let expected = [vec!["closed"; 8], vec!["no-answer"], vec!["closed"; 4], vec!["open"]];
         assert_eq!(states(&run), expected.concat());
         assert!(

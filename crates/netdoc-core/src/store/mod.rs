@@ -11,6 +11,8 @@ pub mod recording;
 pub mod snapshot;
 mod snapshot_types;
 
+use std::fmt::Display;
+
 use serde_json::Value;
 
 pub use convert::Stored;
@@ -35,19 +37,24 @@ impl Format {
         let (stored, current) = (&value[self.version_field], self.version());
         let done =
             stored.as_u64().and_then(|version| usize::try_from(version.checked_sub(1)?).ok());
-        let steps = done.and_then(|done| self.migrations.get(done..)).ok_or_else(|| {
-            Missing::new(format!(
-                "it is a {} in format version {stored}, but this netdoc reads version {current}. \
-                 Use a later release of netdoc",
-                self.name
-            ))
+        let done = done.ok_or_else(|| {
+            Missing::new(format!("this {} is damaged: it has no valid format version", self.name))
         })?;
+        let steps =
+            self.migrations.get(done..).ok_or_else(|| too_new(self.name, stored, current))?;
         for step in steps {
             step(value);
         }
         value[self.version_field] = current.into();
         Ok(())
     }
+}
+
+fn too_new(format: &str, stored: impl Display, current: impl Display) -> Missing {
+    Missing::new(format!(
+        "it is a {format} in format version {stored}, but this netdoc reads version {current}. \
+         Use a later release of netdoc"
+    ))
 }
 
 #[cfg(test)]

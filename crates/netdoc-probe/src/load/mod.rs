@@ -63,7 +63,7 @@ pub struct Config {
 }
 
 fn cause_of(error: &std::io::Error) -> &'static str {
-    match Errno::from_raw(error.raw_os_error().unwrap_or_default()) {
+    match crate::connect::errno_of(error) {
         Errno::EMFILE | Errno::ENFILE => OUT_OF_FILES,
         Errno::EADDRNOTAVAIL | Errno::EADDRINUSE => OUT_OF_PORTS,
         Errno::ECONNREFUSED => REFUSED,

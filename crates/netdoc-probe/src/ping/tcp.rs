@@ -67,10 +67,7 @@ impl Connects {
         // Closing with a reset leaves no TIME_WAIT, so a long run cannot use up the local ports.
         socket.set_linger(Some(Duration::ZERO)).doing("configure the TCP socket")?;
         let began = Instant::now();
-        match socket
-            .connect(&to.into())
-            .map_err(|error| Errno::from_raw(error.raw_os_error().unwrap_or_default()))
-        {
+        match socket.connect(&to.into()).map_err(|error| crate::connect::errno_of(&error)) {
             Ok(()) | Err(Errno::EINPROGRESS) => {}
             Err(errno) => return Ok(Err(failure(errno, &socket))),
         }

@@ -12,13 +12,11 @@ use netdoc_core::store::recording::{Sample, Span};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::cmd::record::CLOCK_STEP;
 use crate::failure::{Unreadable, Usage};
 use crate::input::moment::TypedTime;
 use crate::input::recording::{self, RecordedFile};
 use crate::render::time;
-
-/// A smaller difference between the wall clock and the uptime does not count as a clock step.
-const CLOCK_STEP: Duration = Duration::from_millis(500);
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Period {

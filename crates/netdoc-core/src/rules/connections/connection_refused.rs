@@ -116,8 +116,8 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
         logged
             .finding(Severity::Warning, title, "'connection refused'")
             .fix(format!(
-                "On {host}, check that the service runs and listens on that address: `netdoc \
-                 conns --state listen --port {port} -p`. A firewall rule that rejects the \
+                "Check that the service runs and listens on that address: run `netdoc \
+                 conns --state listen --port {port} -p` on the host {host}. A firewall rule that rejects the \
                  connection gives the same error"
             ))
             .fix_if(

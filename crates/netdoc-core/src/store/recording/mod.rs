@@ -17,10 +17,10 @@ use zstd::bulk::{Compressor, Decompressor};
 use super::container_types::Identity;
 use super::snapshot::restore_summaries;
 use super::{Stored, snapshot_types as stored};
+use crate::Known;
 use crate::evidence::capture::Capture;
 use crate::evidence::snapshot::Snapshot;
 use crate::evidence::window::Window;
-use crate::{Known, Missing};
 use frame::{Frame, LARGEST_SAMPLE_BYTES, VERSION};
 
 const ZSTD_LEVEL: i32 = 6;
@@ -125,10 +125,7 @@ impl<'a> Decoder<'a> {
     pub fn new(bytes: &'a [u8]) -> Known<Self> {
         let (frames, damaged) = frame::split(bytes);
         if let Some(Frame { version, .. }) = frames.iter().find(|frame| frame.version != VERSION) {
-            return Err(Missing::new(format!(
-                "it is a recording in format version {version}, but this netdoc reads version \
-                 {VERSION}. Use a later release of netdoc"
-            )));
+            return Err(super::too_new("recording", version, VERSION));
         }
         let (samples, dictionaries): (Vec<_>, Vec<_>) =
             frames.into_iter().partition(|frame| frame.is_sample);

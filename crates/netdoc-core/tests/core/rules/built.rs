@@ -24,7 +24,7 @@ pub(super) fn cases() -> Vec<Case> {
             TcpSendQueueStall,
             Critical,
             [
-                "22,680 queued against a buffer of 8,192",
+                "22,680 bytes queued, and its send buffer is 8,192",
                 "4.19.57",
                 "side_effects:[peer-not-acking]",
             ],
@@ -35,7 +35,11 @@ pub(super) fn cases() -> Vec<Case> {
             ["interface:ens5", "outbound bandwidth", "side_effects:[tcp-retransmits]"],
         ),
         Case::of_host("full ring", &full_ring())
-            .finds(InterfaceDrops, Warning, [" 1% of its packets", "ethtool -G ens5 rx 4096"])
+            .finds(
+                InterfaceDrops,
+                Warning,
+                [" 1% of the interface's packets", "ethtool -G ens5 rx 4096"],
+            )
             .not([NicThrottled]),
         Case::of_host(
             "a full ring on ENA",

@@ -115,7 +115,7 @@ pub(super) fn cases() -> Vec<Case> {
         case("AAAA dropped", works, |lookup| {
             lookup.servers[0].queries[0].gap = Some(Gap::Unanswered("AAAA"))
         })
-        .finds(DnsQueryDropped, Warning, ["peer:10.0.2.2:53", "not the AAAA question"])
+        .finds(DnsQueryDropped, Warning, ["peer:10.0.2.2:53", "not the AAAA query"])
         .not([DnsServerDown]),
         on_musl("too many dots for musl", "", "NXDOMAIN")
             .finds(SearchListBroken, Critical, ["musl does not use the search list", "ndots:3"])

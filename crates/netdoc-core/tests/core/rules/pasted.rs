@@ -151,14 +151,14 @@ pub(super) fn cases() -> Vec<Case> {
         case("cpu=0 found=0 insert_failed=20000 drop=20000 early_drop=0").finds(ConntrackInsertFailed, Warning, ["single-request-reopen"]),
         case("cpu=0 found=0 insert_failed=2 drop=2 early_drop=0").not([ConntrackInsertFailed]),
         case("$ ethtool -S eth1\nNIC statistics:\n  rx_queue_0_packets: 500\n  rx_queue_0_drops: 40\n  rx_queue_1_packets: 400\n  rx_queue_1_drops: 60")
-            .finds(InterfaceDrops, Warning, ["rx_queue_N_drops 100 in all", "10% of its packets"]),
+            .finds(InterfaceDrops, Warning, ["rx_queue_N_drops: 100 in total", "10% of the interface's packets"]),
         case("$ date\nTue Mar 18 10:15:00 UTC 2025\neth0: 1 1000 0 0 0 0 0 0 1 1 0 0 0 0 0 0\n$ date\nTue Mar 18 10:15:10 UTC 2025\neth0: 1 2000 0 0 50 0 0 0 1 1 0 0 0 0 0 0")
             .finds(InterfaceDrops, Warning, ["active:true", "+5/s"]),
         case("tcp 129 0 0.0.0.0:80 0.0.0.0:* LISTEN 7/web off(0.00/0/0)").finds(AcceptQueueOverflow, Warning, ["process:web}", "probably"]),
-        case(&(1..=9).map(|peer| format!("tcp6 1 0 10.0.0.1:43434 10.0.1.{peer}:5000 CLOSE_WAIT\n")).collect::<Vec<_>>().concat()).finds(CloseWaitLeak, Warning, ["9 in CLOSE_WAIT on 10.0.0.1:43434"]),
-        case("entries 90\nsearched 2\ninsert_failed 500\ndrop 500").finds(ConntrackInsertFailed, Info, ["insert_failed 500"]),
+        case(&(1..=9).map(|peer| format!("tcp6 1 0 10.0.0.1:43434 10.0.1.{peer}:5000 CLOSE_WAIT\n")).collect::<Vec<_>>().concat()).finds(CloseWaitLeak, Warning, ["9 connections in CLOSE_WAIT on 10.0.0.1:43434"]),
+        case("entries 90\nsearched 2\ninsert_failed 500\ndrop 500").finds(ConntrackInsertFailed, Info, ["insert_failed: 500"]),
         case("\"RX packets:1394337434 errors:0 dropped:5 overruns:0 frame:1\"").not([InterfaceDrops]),
-        case("RX packets:150000000 errors:0 dropped:900000 overruns:0 frame:0").finds(InterfaceDrops, Info, ["rx_dropped 900,000", "Run the command twice"]),
+        case("RX packets:150000000 errors:0 dropped:900000 overruns:0 frame:0").finds(InterfaceDrops, Info, ["rx_dropped: 900,000", "Run the command twice"]),
         case("RX packets:1500000 errors:0 dropped:9000 overruns:0 frame:0").not([InterfaceDrops]),
         pinged(20).finds(PathLoss, Warning, ["10% of its pings"]),
         pinged(1).not([PathLoss]),

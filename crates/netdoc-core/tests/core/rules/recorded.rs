@@ -30,7 +30,13 @@ fn listeners() -> Vec<Case> {
             .finds(
                 AcceptQueueOverflow,
                 Critical,
-                ["local:[::]:8443", "process:stuck", "5 of 4", "no sysctl", "!sysctl -w"],
+                [
+                    "local:[::]:8443",
+                    "process:stuck",
+                    "holds 5 connections, and its limit is 4",
+                    "no sysctl",
+                    "!sysctl -w",
+                ],
             )
             .not([SynQueueOverflow]),
         case("backlog-small").finds(
@@ -81,7 +87,7 @@ fn listeners() -> Vec<Case> {
             .finds(
                 CloseWaitLeak,
                 Warning,
-                ["process:leaky", "25 in CLOSE_WAIT on [fd00:2::2]:9000"],
+                ["process:leaky", "25 connections in CLOSE_WAIT on [fd00:2::2]:9000"],
             )
             .not([AbortOnClose]),
         case("close-wait-in-a-pool").not([CloseWaitLeak, FdLimit]),
@@ -116,7 +122,7 @@ fn connects_and_ports() -> Vec<Case> {
         case("ports-in-time-wait-with-reuse").finds(
             PortExhaustion,
             Warning,
-            ["not seen to be reused", "!tcp_tw_reuse=1"],
+            ["did not see them being reused", "!tcp_tw_reuse=1"],
         ),
         case("bind-before-connect").finds(
             PortExhaustion,
@@ -140,7 +146,7 @@ fn connects_and_ports() -> Vec<Case> {
         with_idle_timeout("keepalive-off-slow-and-quick", Duration::from_mins(15)).finds(
             NoKeepalive,
             Warning,
-            [":5432: keepalive is too slow", ":80: keepalive is off", "!6379", "time=300"],
+            [":5432: TCP keepalive is too slow", ":80: TCP keepalive is off", "!6379", "time=300"],
         ),
     ]
 }
@@ -270,13 +276,17 @@ fn whole_hosts() -> Vec<Case> {
         case("conntrack-full").finds(
             ConntrackFull,
             Critical,
-            ["nf_conntrack_max of 50", "nf_conntrack_max=65536"],
+            ["nf_conntrack_max is 50", "nf_conntrack_max=65536"],
         ),
         case("tcp-memory")
-            .finds(TcpMemory, Critical, ["pressure mark of 200", "net.ipv4.tcp_mem="])
+            .finds(
+                TcpMemory,
+                Critical,
+                ["pressure threshold of tcp_mem is 200", "net.ipv4.tcp_mem="],
+            )
             .not([TooManyOrphans]),
         case("too-many-orphans")
-            .finds(TooManyOrphans, Critical, ["peer:10.0.2.2:80", "tcp_max_orphans of 10"])
+            .finds(TooManyOrphans, Critical, ["peer:10.0.2.2:80", "tcp_max_orphans is 10"])
             .not([TcpMemory]),
         case("neighbour-table-full").finds(
             NeighbourTableFull,
@@ -317,7 +327,7 @@ fn container_hosts() -> Vec<Case> {
             ["in web", "ip_forward=1`"],
         ),
         case("container-nat-out-of-ports")
-            .finds(NatPortExhaustion, Critical, ["peer:10.0.2.2:5432", "10.0.7.2 (web) has 8"])
+            .finds(NatPortExhaustion, Critical, ["peer:10.0.2.2:5432", "10.0.7.2 (web) uses 8"])
             .not([ConntrackFull]),
         case("container-mtu-mismatch").finds(MtuMismatch, Warning, ["dev eth0 mtu 1300"]),
         case("container-link-flapping").finds(LinkFlapping, Warning, ["interface:veth2", "!cable"]),

@@ -149,12 +149,16 @@ fn table(sent_at: Timestamp, rest: &str) -> Option<Line> {
 /// of this and all earlier releases of netdoc.
 fn failure(text: &str, reporter: Option<&str>) -> Failure {
     let causes = [
+        // First, because the name of a rule may contain any of the other words.
+        ("firewall", Cause::LocalFirewall),
         ("prohibit", Cause::Prohibited),
         ("filter", Cause::Prohibited),
         ("port unreach", Cause::Refused),
         ("refused with", Cause::Refused),
-        ("this host has no route", Cause::NoRoute),
-        ("firewall", Cause::LocalFirewall),
+        ("protocol unreach", Cause::Refused),
+        ("this host has no ", Cause::NoRoute),
+        ("a route on this host", Cause::NoRoute),
+        ("blackhole route", Cause::NoRoute),
         ("unreachable", Cause::Unreachable),
         ("no route", Cause::Unreachable),
         ("does not answer", Cause::Unreachable),
@@ -163,6 +167,7 @@ fn failure(text: &str, reporter: Option<&str>) -> Failure {
         ("ttl", Cause::TtlExceeded),
         ("frag needed", Cause::TooBig),
         ("too big", Cause::TooBig),
+        ("larger than", Cause::TooBig),
         ("carrier", Cause::LinkDown),
         ("is down", Cause::LinkDown),
     ];
@@ -282,6 +287,18 @@ mod tests {
             ("this host's firewall refused to send it", Failure::of_send(Errno::EPERM)),
             ("a route on this host prohibits it", Failure::of_send(Errno::EACCES)),
             ("the interface is down", Failure::of_send(Errno::ENETDOWN)),
+            ("a route on this host marks it unreachable", Failure::of_send(Errno::EHOSTUNREACH)),
+            (
+                "this host will not route it, as with a blackhole route",
+                Failure::of_send(Errno::EINVAL),
+            ),
+            ("this host has no address to send it from", Failure::of_send(Errno::EADDRNOTAVAIL)),
+            ("it is larger than the MTU", Failure::of_send(Errno::EMSGSIZE)),
+            (
+                "this host's firewall dropped it, by chain out in table ip filter",
+                Failure::of_send(Errno::EPERM),
+            ),
+            ("protocol unreachable", Failure::local(Cause::Refused, "protocol unreachable")),
         ] {
             for text in [earlier, &current.to_string()] {
                 assert_eq!(failure(text, None).cause, current.cause, "{text}");
