@@ -187,7 +187,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l show-skipped -d
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l range -d 'The local port range, both ends included; netdoc then reads nothing from the host' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l tw -d 'How long a closed connection keeps its port in TIME_WAIT [default: 60s, as in Linux]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l reserved -d 'Ports that connect() never chooses, such as 8080,30000-32767' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l reserved -d 'Ports that the kernel never chooses, such as 8080,30000-32767' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l clients -d 'The number of client machines' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l source-ips -d 'The number of source addresses on each client' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l destinations -d 'The number of destinations (address and port) that the clients connect to' -r

@@ -263,13 +263,21 @@ impl Answer {
             .filter(|(_, count)| *count > 0)
             .map(|(setting, count)| format!("{setting} for {}", show::count(*count)))
             .collect();
-        let next = if self.idle_timeout_s.is_none() {
-            " With --idle-timeout, netdoc says which ones a load balancer or NAT would drop."
-        } else {
-            ""
+        let mut open_groups = self.groups.iter().filter(|group| group.established > 0);
+        let next = match self.idle_timeout_s.map(Duration::from_secs_f64).map(show::duration) {
+            None => {
+                " With --idle-timeout, netdoc says which ones a load balancer or NAT would drop."
+                    .into()
+            }
+            Some(timeout) if open_groups.all(|group| group.beats_idle_timeout == Some(true)) => {
+                format!(" Every connection would survive being idle for {timeout}.")
+            }
+            Some(timeout) => {
+                format!(" Not every connection is sure to survive being idle for {timeout}.")
+            }
         };
         format!(
-            "This host has {}. TCP keepalive is {}.{next}",
+            "netdoc found {}. TCP keepalive is {}.{next}",
             show::plural(open, "open connection"),
             show::list(&settings)
         )

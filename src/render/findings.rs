@@ -98,7 +98,7 @@ impl Output {
                 |each: &&Skipped| ["root", "CAP_"].iter().any(|word| each.reason.contains(word));
             let of_root = match skipped.iter().filter(needs_root).count() {
                 0 => String::new(),
-                count => format!(" ({count} for lack of root)"),
+                count => format!(" ({count} for lack of rights)"),
             };
             let checks = show::plural(skipped.len() as u64, "check");
             let text = format!("{checks} could not run{of_root}. See --show-skipped.");

@@ -192,7 +192,9 @@ fn cells(socket: &Socket) -> [Cell; 12] {
     let keepalive = match (socket.keepalive(), socket.timer) {
         (Keepalive::On, Some((_, left))) => Some(format!("on ({})", show::duration(left))),
         (Keepalive::Unknown, _)
-            if socket.state != State::Established || socket.protocol == Protocol::Udp =>
+            if socket.state != State::Established
+                || socket.protocol == Protocol::Udp
+                || socket.unseen.timer =>
         {
             None
         }

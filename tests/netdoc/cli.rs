@@ -76,7 +76,7 @@ fn a_report_opens_with_its_verdict_and_names_skipped_checks_on_request() {
         ("doctor", "netdoc found 2 warnings."),
         ("drops", "Problem: shop-api[34]"),
         ("conns", "Problem: shop-api[34]"),
-        ("keepalive", "This host has 9 open connections."),
+        ("keepalive", "netdoc found 9 open connections."),
     ] {
         let brief = offline(&[command, "--from", ticket]).expect(0).stdout;
         assert!(brief.starts_with(opening) && !brief.contains("\n\n\n"), "{brief}");

@@ -283,7 +283,7 @@ fn a_connection_with_a_heartbeat_is_not_told_that_it_would_die() {
         wait_until("the heartbeat to be seen", || {
             lab.client.json(check)["groups"][0]["kept_alive_by_traffic"] == 1
         });
-        lab.client.netdoc(&format!("{check} --fail-on info")).expect(0).says("while busy");
+        lab.client.netdoc(&format!("{check} --fail-on info")).expect(0).says("only if busy");
         let _silent = connection(lab, (lab.server.v4, 81));
         lab.client.netdoc(check).says("1 connection would not survive");
     });

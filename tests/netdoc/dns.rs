@@ -192,7 +192,7 @@ fn in_a_container_its_own_resolver_files_are_used() {
         assert_eq!(inside.expect(0).says("hosts-override").stderr, "");
         lab.router
             .netdoc(&format!("dns --netns {} db.corp.test", lab.client.path()))
-            .says("this host's resolver files are used");
+            .says("names are resolved with this host's /etc");
     });
 }
 

@@ -18,16 +18,16 @@ fn send_to_closed_ports(lab: &Lab, datagrams: u64) {
 }
 
 #[test]
-fn a_quiet_host_gets_one_line_that_says_what_was_checked() {
+fn a_quiet_host_gets_its_verdict_and_one_line_of_what_was_checked() {
     lab(|lab| {
         let run = lab
             .server
             .netdoc("drops --interval 100ms")
             .expect(0)
-            .says("No drops in snmp, snmp6, netstat, softnet");
+            .says("No drops were found. checked snmp, snmp6, netstat, softnet");
         assert_eq!(
-            run.stdout.lines().filter(|line| !line.starts_with("Not checked")).count(),
-            1,
+            run.stdout.lines().filter(|line| !line.starts_with("skipped")).count(),
+            3,
             "{}",
             run.stdout
         );

@@ -127,9 +127,9 @@ fn every_command_in_the_docs_runs() {
 
 /// What a scenario measures differs in each run, and with it the widths of its columns.
 fn without_figures(text: &str) -> String {
-    // A number, a time or a timeline, but no address.
+    // A number, a time, a timeline or an endpoint as tcpdump writes it, but no plain address.
     let is_figure = |word: &str| {
-        word.starts_with(|c: char| c.is_ascii_digit()) && word.matches('.').count() < 3
+        word.starts_with(|c: char| c.is_ascii_digit()) && word.matches('.').count() != 3
             || word.chars().all(|c| ".#".contains(c))
     };
     let is_chosen_by_kernel = |port: &str| port.parse::<u16>().is_ok_and(|port| port >= 32768);
@@ -238,9 +238,9 @@ fn each_scenario_shows_what_it_promises() {
         ("idle-connections", "shop-api: the query was answered"),
         ("idle-server", "The client is not sending requests fast enough"),
         ("lossy-path", "the loss begins between 10.0.1.1 (hop 1) and 10.0.2.2 (hop 2)"),
-        ("one-way-loss", "there 0% 0 0 back"),
-        ("outage", "1 outage:"),
-        ("overtaken-fin", "It sent a FIN"),
+        ("one-way-loss", "to target 0% 0 0 from target"),
+        ("outage", "netdoc found 1 outage"),
+        ("overtaken-fin", "The server sent a FIN"),
         ("port-exhaustion", "local ports toward 10.0.2.2:7000 have run out"),
         ("sequence-wrap", "acknowledged 3 of 6 bytes"),
         ("six-recipes", "Removed 20ms delay from eth0"),

@@ -124,8 +124,11 @@ fn a_healthy_paste_says_what_was_checked_and_what_would_help() {
             "doctor --from {}",
             fixtures::path("pastes/healthy-ip-s-link.txt").display()
         ));
-        let run =
-            run.expect(0).says("looks fine").says("checked interface-drops").says("`nstat -asz`");
+        let run = run
+            .expect(0)
+            .says("nothing wrong in what this input shows")
+            .says("checked interface-drops")
+            .says("`nstat -asz`");
         assert!(run.stdout.lines().count() < 10, "{}", run.stdout);
     });
 }

@@ -110,7 +110,8 @@ pub fn add(
     } else {
         Engine::Kernel
     });
-    read_back(link, id, &spec, done, options.netdoc).inspect_err(|_| drop(stop(engine, id)))
+    read_back(link, (id, engine), &spec, done, options.netdoc)
+        .inspect_err(|_| drop(stop(engine, id)))
 }
 
 pub fn change(which: Which<'_>, changes: &Changes, options: Options<'_>) -> Result<Done> {
@@ -155,7 +156,7 @@ pub fn change(which: Which<'_>, changes: &Changes, options: Options<'_>) -> Resu
     done.notes.extend(replace(current.engine, &link, &ours, &spec)?);
     done.before = Some((ours.id, Some(ours.spec.clone())));
     let now = Ours { spec, ..ours };
-    read_back(&link, ours.id, &now.spec, done, options.netdoc)
+    read_back(&link, (ours.id, current.engine), &now.spec, done, options.netdoc)
         .inspect_err(|_| drop(replace(current.engine, &link, &now, &ours.spec)))
 }
 
@@ -315,15 +316,18 @@ fn check(
 }
 
 /// Reads the new impairment back. One with a very short `--for` may have ended already.
-fn read_back(link: &Link, id: Id, spec: &Spec, done: Done, netdoc: &str) -> Result<Done> {
+fn read_back(
+    link: &Link,
+    (id, engine): (Id, Engine),
+    spec: &Spec,
+    done: Done,
+    netdoc: &str,
+) -> Result<Done> {
     let found = entries(netdoc)?
         .into_iter()
         .find(|entry| entry.ours.as_ref().is_some_and(|ours| ours.id == id));
-    let expired = || {
-        spec.lease
-            .is_over()
-            .then(|| describe(id, link.name.clone(), Engine::Userspace, spec, netdoc))
-    };
+    let expired =
+        || spec.lease.is_over().then(|| describe(id, link.name.clone(), engine, spec, netdoc));
     let applied = found
         .map(|entry| entry.impairment)
         .or_else(expired)

@@ -32,7 +32,7 @@ pub(crate) struct Args {
     /// How long a closed connection keeps its port in TIME_WAIT [default: 60s, as in Linux]
     #[arg(long, value_name = "TIME", value_parser = positive_duration)]
     tw: Option<Duration>,
-    /// Ports that connect() never chooses, such as 8080,30000-32767
+    /// Ports that the kernel never chooses, such as 8080,30000-32767
     #[arg(long, value_name = "PORTS")]
     reserved: Option<PortSet>,
     /// The number of client machines

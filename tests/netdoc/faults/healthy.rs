@@ -66,17 +66,17 @@ fn a_watch_reports_a_fault_coming_and_going_and_sums_up_on_a_signal() {
         let mut json = lab.client.start("doctor --watch --interval 100ms --json --fail-on warning");
         let mut table = lab.client.start("drops --watch --interval 100ms");
         json.await_line(r#""findings":[]"#);
-        table.await_line("Watching");
+        table.await_line("netdoc is watching");
         lab.client.json("netem add --delay 1ms");
         json.await_line(r#""id":"netem-active","severity""#);
         table.await_line("[netem-active]");
         lab.client.json("netem del");
-        table.await_line("over: eth0 adds 1ms delay");
+        table.await_line("ended: eth0 adds 1ms delay");
         assert_eq!(
             json.stop(Signal::SIGINT).expect(1).records("summary")[0]["findings"][0]["id"],
             "netem-active"
         );
-        table.stop(Signal::SIGTERM).expect(0).says("Active during");
+        table.stop(Signal::SIGTERM).expect(0).says("These findings were active");
         assert_eq!(
             lab.client
                 .netdoc("drops --watch -c 2 --interval 10ms --json")

@@ -61,7 +61,7 @@ fn clients_on_the_same_host_are_a_side_effect_and_afterwards_it_is_history() {
         let report = lab.server.json("drops --interval 200ms --fail-on warning");
         let found = ["id", "active", "severity"].map(|field| &report["findings"][0][field]);
         assert_eq!(json!(found), json!(["accept-queue-overflow", false, "info"]));
-        lab.server.netdoc("doctor --interval 100ms --fail-on info").expect(1).says("not now");
+        lab.server.netdoc("doctor --interval 100ms --fail-on info").expect(1).says("in the past");
     });
 }
 

@@ -77,7 +77,7 @@ pub(crate) fn a_stopped_process_does_not_outlast_the_end(lab: &Lab, engine: &str
     // No signal but SIGKILL reaches a process that a debugger holds.
     let hold = |pid| nix::sys::ptrace::attach(pid).unwrap();
     hold(add("--for 1h"));
-    lab.client.netdoc("doctor --interval 0").expect(0).says("nd1");
+    lab.client.netdoc("doctor --interval 0 --show-skipped").expect(0).says("nd1");
     lab.client.netdoc("netem del nd1").expect(0).says("Removed");
     assert_eq!(in_force(&lab.client), json!([]));
     if engine == "userspace" {

@@ -110,7 +110,7 @@ impl Budget {
                 show::count(times(self.source_ips)),
                 show::count(times(self.destinations))
             ));
-            remedies.push(format!("Use {} clients", show::count(times(self.clients))));
+            remedies.push(format!("Use {} client hosts", show::count(times(self.clients))));
         }
         remedies
     }

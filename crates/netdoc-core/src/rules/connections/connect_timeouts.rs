@@ -17,8 +17,8 @@ use crate::rules::stuck::same_peer;
 pub(crate) static RULE: Rule = Rule {
     cause: "Outgoing connection attempts get no answer to their SYN.",
     fires_when: "Connection attempts to one peer have had to resend their SYN, or several were \
-                 given up unanswered during the sample. It also fires when a program's log shows \
-                 a connect timeout. In `netdoc check`, it fires when nothing answers and no \
+                 given up unanswered during the sample. It is also reported when a program's log shows \
+                 a connect timeout. In `netdoc check`, it is reported when nothing answers and no \
                  cause is found on this host.",
     remedy: "Ping the peer. If it answers, look for a firewall that drops the SYN, or for a full \
              queue at the peer's listener.",

@@ -10,8 +10,8 @@ pub(crate) static RULE: Rule = Rule {
     cause: "Outgoing connection attempts are refused.",
     fires_when: "Outgoing handshakes fail more than once per second, not counting timeouts. \
                  netdoc learns the peer from the sockets that closed, but they close too soon to \
-                 show their process. It also fires when a program's log shows a refused \
-                 connection. In `netdoc check`, it fires when the answer to the SYN is a reset.",
+                 show their process. It is also reported when a program's log shows a refused \
+                 connection. In `netdoc check`, it is reported when the answer to the SYN is a reset.",
     remedy: "Start the service, correct its address, or remove the firewall rule that rejects \
              the connections.",
     detectors: &[

@@ -7,7 +7,7 @@ use crate::util::text::shell_word;
 pub(crate) static RULE: Rule = Rule {
     cause: "A process with sockets in this namespace is at or near its limit of open files.",
     fires_when: "The number of open file descriptors is at least 90% of the process's soft \
-                 RLIMIT_NOFILE. No kernel counter shows this fault. It also fires when a log \
+                 RLIMIT_NOFILE. No kernel counter shows this fault. It is also reported when a log \
                  says that there are too many open files.",
     remedy: "Check first that the process is not leaking descriptors. Then raise the limit with \
              prlimit, and in the process's systemd unit.",

@@ -8,7 +8,7 @@ use crate::rules::side_effects::same_local;
 pub(crate) static RULE: Rule = Rule {
     cause: "A listener's SYN queue is full: it has too many half-open connections.",
     fires_when: "The half-open connections reach the listener's backlog, or three quarters of \
-                 tcp_max_syn_backlog when SYN cookies are off. It also fires when the kernel \
+                 tcp_max_syn_backlog when SYN cookies are off. It is also reported when the kernel \
                  counts a full SYN queue, or logs possible SYN flooding.",
     remedy: "Keep SYN cookies on. Then check whether this is a SYN flood, or whether replies \
              fail to reach the clients.",

@@ -6,7 +6,7 @@ use crate::rules::prelude::*;
 pub(crate) static RULE: Rule = Rule {
     cause: "One CPU does most of the network processing while the other CPUs have spare capacity.",
     fires_when: "One CPU spends 80% of its time in softirq, and the other CPUs average under a \
-                 third of that. If saved input does not show these times, it fires as info when \
+                 third of that. If saved input does not show these times, it is reported as info when \
                  one CPU of a busy host has done three quarters of the work.",
     remedy: "Spread the network card's queues over the CPUs of its NUMA node, or use RPS \
              (receive packet steering).",

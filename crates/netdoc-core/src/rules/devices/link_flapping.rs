@@ -6,7 +6,7 @@ use crate::util::text::shell_word;
 pub(crate) static RULE: Rule = Rule {
     cause: "A network link goes down and comes back repeatedly.",
     fires_when: "The link's carrier changes three times while netdoc samples, or it changes once \
-                 and has changed ten times before. It also fires when the kernel logs three link \
+                 and has changed ten times before. It is also reported when the kernel logs three link \
                  losses within an hour. It is info if a pasted log has fewer losses, or if a \
                  pasted `ip -s -s link` counts 20 carrier changes.",
     remedy: "Replace the cable or the optic, or try another port of the switch.",

@@ -4,8 +4,8 @@ use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "An interface sends packets that are too large for the next interface on their way.",
-    fires_when: "The two ends of a veth, or two ports of a bridge, have different MTUs. It also \
-                 fires when a container has a larger MTU than the interface of the host's default \
+    fires_when: "The two ends of a veth, or two ports of a bridge, have different MTUs. It is also \
+                 reported when a container has a larger MTU than the interface of the host's default \
                  route, or when a tunnel's MTU plus its headers exceeds the MTU of the interface \
                  under it. It is info if the smaller MTU is at the container's end of a veth.",
     remedy: "Lower the larger MTU, and set the same value in the container runtime's \

@@ -9,7 +9,7 @@ pub(crate) static RULE: Rule = Rule {
     cause: "A DNS server does not work. It is listed in resolv.conf, or systemd-resolved \
             forwards queries to it.",
     fires_when: "The server does not answer, is unreachable, has its port closed, answers only \
-                 REFUSED or SERVFAIL, or answers after the resolver's timeout. It also fires when \
+                 REFUSED or SERVFAIL, or answers after the resolver's timeout. It is also reported when \
                  a program logs a lookup that timed out or was refused.",
     remedy: "Repair the server, or remove it from resolv.conf. If the first server does not \
              answer, every lookup waits for the timeout.",

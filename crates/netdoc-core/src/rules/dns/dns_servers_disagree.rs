@@ -7,7 +7,7 @@ pub(crate) static RULE: Rule = Rule {
     cause: "One configured DNS server has an address for the name, and another says that there \
             is none.",
     fires_when: "One server answers with addresses, and another with NXDOMAIN or an empty \
-                 answer. The resolver takes such a negative answer as final. It also fires when \
+                 answer. The resolver takes such a negative answer as final. It is also reported when \
                  systemd-resolved does not find a name that one of its servers has.",
     remedy: "List only servers that give the same answers, or use a local forwarder that sends \
              each domain to the right server.",

@@ -9,7 +9,7 @@ use crate::rules::prelude::*;
 pub(crate) static RULE: Rule = Rule {
     cause: "/etc/hosts gives programs a different address for the name than DNS does.",
     fires_when: "Programs get the address from a line in /etc/hosts, and a DNS server answers \
-                 with other addresses. In `netdoc check`, it fires when the address from \
+                 with other addresses. In `netdoc check`, it is reported when the address from \
                  /etc/hosts fails.",
     remedy: "Remove or correct the line.",
     detectors: &[Detector::Dns(in_lookup), Detector::Check(in_check)],

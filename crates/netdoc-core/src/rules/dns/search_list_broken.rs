@@ -8,7 +8,7 @@ pub(crate) static RULE: Rule = Rule {
             tries the name that exists.",
     fires_when: "Programs cannot resolve the name. A later name from the search list has an \
                  address, but the query for an earlier one is refused or gets no answer. With \
-                 musl, it also fires if an earlier name exists without an address, or if the name \
+                 musl, it is also reported if an earlier name exists without an address, or if the name \
                  has so many dots that musl does not use the search list.",
     remedy: "Remove that domain from the search line, or put it last.",
     detectors: &[

@@ -8,7 +8,7 @@ pub(crate) static RULE: Rule = Rule {
     cause: "The connection tracking (conntrack) table is full or nearly full. When it is full, \
             the kernel drops new flows.",
     fires_when: "The table holds 90% of nf_conntrack_max, or its counters of drops and evictions \
-                 rise. Drops from races between two inserts are not counted. It also fires when \
+                 rise. Drops from races between two inserts are not counted. It is also reported when \
                  the kernel logs that the table is full.",
     remedy: "Raise nf_conntrack_max on the host, or exclude high-volume traffic from tracking.",
     detectors: &[

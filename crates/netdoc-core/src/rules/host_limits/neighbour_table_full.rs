@@ -4,9 +4,9 @@ use crate::rules::prelude::*;
 pub(crate) static RULE: Rule = Rule {
     cause: "The host's neighbour table (the ARP or NDP cache, which all namespaces share) is \
             full or nearly full.",
-    fires_when: "The kernel counts entries that it could not add. It also fires when the table \
+    fires_when: "The kernel counts entries that it could not add. It is also reported when the table \
                  holds 90% of gc_thresh3, not counting permanent entries, and has had to evict \
-                 some. In logs, it fires when the kernel reports a table overflow, or a program \
+                 some. In logs, it is reported when the kernel reports a table overflow, or a program \
                  reports that connect() failed with ENOBUFS.",
     remedy: "Raise gc_thresh2 and gc_thresh3 on the host.",
     detectors: &[

@@ -5,7 +5,7 @@ pub(crate) static RULE: Rule = Rule {
     cause: "All TCP sockets together use too much memory.",
     fires_when: "TCP sockets use 90% of the pressure threshold (the second value of \
                  net.ipv4.tcp_mem), or the kernel counts memory pressure. The threshold cannot \
-                 be read inside a namespace. It also fires when the kernel logs that TCP is out \
+                 be read inside a namespace. It is also reported when the kernel logs that TCP is out \
                  of memory.",
     remedy: "Find the sockets with large queues. If the workload needs that much memory, raise \
              tcp_mem.",

@@ -6,7 +6,7 @@ pub(crate) static RULE: Rule = Rule {
             kernel resets them.",
     fires_when: "The number of orphans reaches 90% of tcp_max_orphans, or TCPAbortOnMemory rises \
                  while TCP is not short of memory. The limit cannot be read inside a namespace. \
-                 It also fires when the kernel logs that there are too many orphaned sockets.",
+                 It is also reported when the kernel logs that there are too many orphaned sockets.",
     remedy: "Find the peers that do not read their data. If the workload needs that many \
              orphans, raise tcp_max_orphans.",
     detectors: &[

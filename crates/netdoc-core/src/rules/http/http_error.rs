@@ -6,7 +6,7 @@ use crate::rules::prelude::*;
 pub(crate) static RULE: Rule = Rule {
     cause: "The server answers with an error.",
     fires_when: "The HTTP status is 400 or higher, the redirects do not end, or the answer is \
-                 not HTTP. A status below 500 is a warning. In `netdoc load`, it fires when any \
+                 not HTTP. A status below 500 is a warning. In `netdoc load`, it is reported when any \
                  response has a status of 400 or higher.",
     remedy: "The network works. Correct the request, or read the server's log.",
     detectors: &[Detector::Check(in_check), Detector::Load(in_load)],

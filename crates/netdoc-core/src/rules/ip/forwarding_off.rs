@@ -7,7 +7,7 @@ use crate::util::text::shell_word;
 pub(crate) static RULE: Rule = Rule {
     cause: "Packets have to be routed through this host, and ip_forward is 0.",
     fires_when: "A container is waiting to connect while its host does not forward packets, or \
-                 IpInAddrErrors rises on a host with containers or tunnels. It also fires when \
+                 IpInAddrErrors rises on a host with containers or tunnels. It is also reported when \
                  Docker warns that IPv4 forwarding is disabled, and when `netdoc check` finds \
                  that the host must route for a namespace but does not.",
     remedy: "Turn forwarding on, and find what turned it off.",

@@ -14,7 +14,7 @@ pub(crate) static RULE: Rule = Rule {
     cause: "An address on the local network does not answer ARP or neighbour discovery.",
     fires_when: "The address's entry in the neighbour table has just failed, or has been \
                  incomplete for half a second. It is critical if the address is a gateway. It \
-                 also fires when a program logs 'no route to host'.",
+                 is also reported when a program logs 'no route to host'.",
     remedy: "Check that the other host is up and on the same VLAN, and that this host's prefix \
              length is right.",
     detectors: &[

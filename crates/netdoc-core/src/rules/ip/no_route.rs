@@ -9,7 +9,7 @@ use crate::util::text::shell_word;
 pub(crate) static RULE: Rule = Rule {
     cause: "Packets cannot be sent, because there is no route to their destination.",
     fires_when: "OutNoRoutes rises more than once per second. IPv6 failures are ignored on a \
-                 host that has only IPv4. It also fires when a program logs 'network is \
+                 host that has only IPv4. It is also reported when a program logs 'network is \
                  unreachable', and when `netdoc check` finds that the kernel has no route for the \
                  connection.",
     remedy: "Add the default route, or bring its interface up.",

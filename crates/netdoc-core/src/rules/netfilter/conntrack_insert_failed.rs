@@ -4,7 +4,7 @@ pub(crate) static RULE: Rule = Rule {
     cause: "New flows collide in the connection tracking table, so the kernel drops their first \
             packets.",
     fires_when: "insert_failed rises by five per second or more. If there is only one reading, \
-                 it fires when the counter has reached 100.",
+                 it is reported when the counter has reached 100.",
     remedy: "For DNS lookups, set `options single-request-reopen` or run a local cache. For \
              source NAT, add --random-fully or more addresses.",
     detectors: &[Detector::Host(&[Command::Drops], on_host)],

@@ -11,10 +11,10 @@ pub(crate) static RULE: Rule = Rule {
     cause: "A rule or a policy of this host's firewall drops or rejects packets.",
     fires_when: "A pending connection from this host or one of its containers matches a rule \
                  that drops packets. If only the counter of such a rule rises, it is info. It \
-                 also fires when a pasted rule has counted dropped packets, or the kernel logs \
+                 is also reported when a pasted rule has counted dropped packets, or the kernel logs \
                  them. That is a warning if the drops are probably not intended: the packets are \
                  forwarded or outgoing, the same flow is dropped repeatedly, or the rule makes \
-                 later rules unreachable. In `netdoc check`, it fires when the probe or its reply \
+                 later rules unreachable. In `netdoc check`, it is reported when the probe or its reply \
                  matches such a rule. It is info if the rule would block only other hosts or \
                  other users.",
     remedy: "If that traffic is wanted, accept it in an earlier rule.",

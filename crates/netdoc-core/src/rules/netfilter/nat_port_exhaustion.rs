@@ -5,7 +5,7 @@ pub(crate) static RULE: Rule = Rule {
     cause: "Source NAT has no port left toward one destination, so new connections to it are \
             dropped.",
     fires_when: "90% of the ports of one NAT address are in use toward one destination, and \
-                 insert_failed rises. It also fires when open connections use all of the ports.",
+                 insert_failed rises. It is also reported when open connections use all of the ports.",
     remedy: "Give the NAT rule more ports or more addresses, or have the clients reuse their \
              connections.",
     detectors: &[Detector::Live(&[Command::Drops, Command::Portcalc], on_host)],

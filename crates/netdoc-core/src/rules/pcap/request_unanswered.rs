@@ -9,8 +9,8 @@ pub(crate) static RULE: Rule = Rule {
     cause: "The server receives a request and never answers it.",
     fires_when: "The server acknowledges a request, and then closes the connection or sends \
                  nothing for a second or more. It is info if the capture ends first, because the \
-                 request may be a long poll. It also fires when a proxy logs a timeout while it \
-                 reads a response. In `netdoc check`, it fires when the response does not come or \
+                 request may be a long poll. It is also reported when a proxy logs a timeout while it \
+                 reads a response. In `netdoc check`, it is reported when the response does not come or \
                  is cut off.",
     remedy: "Look in the server for a crash, a lock or a slow query.",
     detectors: &[

@@ -15,7 +15,7 @@ pub(crate) static RULE: Rule = Rule {
     fires_when: "80% of the usable port range is in use. Sockets in TIME_WAIT count only on the \
                  side that connected, and not if tcp_tw_reuse is freeing their ports (TWRecycled \
                  rises). No kernel counter shows the failed connections. In pasted text, it \
-                 fires when a program logs EADDRNOTAVAIL, or when the number of sockets in \
+                 is reported when a program logs EADDRNOTAVAIL, or when the number of sockets in \
                  TIME_WAIT is about the size of the port range.",
     remedy: "Reuse connections. If you cannot, set tcp_tw_reuse=1, widen the port range or add \
              addresses. If the program binds before it connects, set IP_BIND_ADDRESS_NO_PORT.",

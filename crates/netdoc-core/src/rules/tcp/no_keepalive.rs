@@ -9,7 +9,7 @@ pub(crate) static RULE: Rule = Rule {
     cause: "Idle connections have TCP keepalive turned off, or their keepalive probes come too \
             late.",
     fires_when: "TCP keepalive is off on a connection that has been idle for four minutes. With \
-                 --idle-timeout, it fires when TCP keepalive is off, or when the time to the \
+                 --idle-timeout, it is reported when TCP keepalive is off, or when the time to the \
                  first probe or between probes is longer than that timeout. Connections that \
                  regularly carry data, such as a heartbeat, are ignored.",
     remedy: "Set SO_KEEPALIVE in the program, and set both TCP_KEEPIDLE and TCP_KEEPINTVL well \

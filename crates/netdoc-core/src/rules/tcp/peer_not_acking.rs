@@ -14,7 +14,7 @@ pub(crate) static RULE: Rule = Rule {
             longer between retransmissions.",
     fires_when: "A connection has had two retransmission timeouts in a row and has made no \
                  progress. It is not reported for under 1% of a service's connections, because \
-                 some clients always disappear. In a packet capture, it fires when one side \
+                 some clients always disappear. In a packet capture, it is reported when one side \
                  answers none of several packets, including TCP keepalive probes.",
     remedy: "Check whether the peer is down, the path is broken, or a firewall, NAT or load \
              balancer has forgotten the flow.",

@@ -13,7 +13,7 @@ pub(crate) static RULE: Rule = Rule {
             hole).",
     fires_when: "A stalled connection has never had a full-size segment acknowledged, although \
                  the peer answered small packets when the stall began or later. In `netdoc \
-                 check`, it fires when a request stalls, and then works with a small MSS.",
+                 check`, it is reported when a request stalls, and then works with a small MSS.",
     remedy: "Let ICMP 'packet too big' (fragmentation-needed) messages through, or clamp the \
              MSS. Setting tcp_mtu_probing=1 is a workaround.",
     detectors: &[

@@ -5,7 +5,7 @@ use crate::rules::stalls::stalled;
 pub(crate) static RULE: Rule = Rule {
     cause: "The kernel refuses to split data in a send queue into smaller segments. On kernels \
             from June and July 2019, this hangs the connection.",
-    fires_when: "TCPWqueueTooBig rises. It also fires when that counter is not zero and a \
+    fires_when: "TCPWqueueTooBig rises. It is also reported when that counter is not zero and a \
                  stalled connection has queued twice the size of its send buffer.",
     remedy: "Update the kernel, and remove any small SO_SNDBUF from the program.",
     detectors: &[Detector::Host(&[Command::Drops], on_host)],
