@@ -12,7 +12,7 @@ nightly_job() {
 
 export TZ=UTC
 cd /run
-netdoc record --dir recording --interval 200ms >/dev/null &
+show netdoc record --dir recording --interval 200ms &
 sleep 1
 nightly_job 8kbit
 show netdoc doctor --from recording

@@ -44,7 +44,7 @@ pub(crate) struct Args {
     /// List every connection, also if there are more than ten; JSON always lists all
     #[arg(short, long)]
     all: bool,
-    /// Read pasted output, a snapshot or a sosreport instead of this host; - means stdin
+    /// Read pasted output, a snapshot or a sosreport instead of this host; - is stdin
     #[arg(long, value_name = "FILE|DIR", conflicts_with = "interval")]
     from: Option<std::path::PathBuf>,
     #[command(flatten)]

@@ -40,7 +40,7 @@ pub(crate) struct Args {
     /// Print a file for sysctl -p that raises the limits that are too low
     #[arg(long, value_name = "FORMAT", requires = "connections", value_parser = ["sysctl"])]
     emit: Option<String>,
-    /// Read pasted output, a snapshot or an unpacked sosreport instead of this host; - is stdin
+    /// Read pasted output, a snapshot or a sosreport instead of this host; - is stdin
     #[arg(long, value_name = "FILE|DIR")]
     from: Option<PathBuf>,
     #[command(flatten)]

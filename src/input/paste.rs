@@ -5,7 +5,7 @@ use std::path::Path;
 use netdoc_core::evidence::capture::Capture;
 use netdoc_core::evidence::excerpts::PingResult;
 use netdoc_core::parse::paste::Paste;
-use netdoc_probe::ping::log::{Entry, Log, News};
+use netdoc_probe::ping::log::{Entry, Log, LogEvent};
 
 use super::text::Input;
 use crate::failure::Unreadable;
@@ -52,15 +52,15 @@ impl MixedText {
     }
 
     fn take_pings(&mut self) {
-        for Entry { target, news, .. } in self.ping_log.take_entries() {
-            let (sent, lost, outages, failure) = match news {
-                News::Summary(summary) => {
+        for Entry { target, event, .. } in self.ping_log.take_entries() {
+            let (sent, lost, outages, failure) = match event {
+                LogEvent::Summary(summary) => {
                     (summary.sent, summary.lost(), summary.outage_count, summary.last_failure)
                 }
-                News::LinesMissing { sent, received, .. } => {
+                LogEvent::LinesMissing { sent, received, .. } => {
                     (sent, sent.saturating_sub(received), 0, None)
                 }
-                News::Change(_) | News::Mixed => continue,
+                LogEvent::Change(_) | LogEvent::Mixed => continue,
             };
             let is_error_local = failure.as_ref().is_some_and(|failure| failure.is_local);
             let error = failure.map(|failure| failure.to_string());

@@ -61,7 +61,7 @@ impl serde_json::ser::Formatter for EscapingFormatter {
             return writer.write_all(fragment.as_bytes());
         }
         fragment.chars().try_for_each(|c| {
-            if netdoc_core::util::text::steers(c) {
+            if netdoc_core::util::text::is_control_or_bidi(c) {
                 write!(writer, "\\u{:04x}", u32::from(c))
             } else {
                 write!(writer, "{c}")

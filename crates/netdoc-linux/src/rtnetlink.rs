@@ -83,7 +83,7 @@ impl LinkChanges {
     /// too.
     pub fn any(&mut self) -> bool {
         (0..10_000)
-            .take_while(|_| !matches!(self.connection.receive_waiting(&mut self.buffer), Ok(None)))
+            .take_while(|_| !matches!(self.connection.try_receive(&mut self.buffer), Ok(None)))
             .count()
             > 0
     }

@@ -72,7 +72,7 @@ pub(crate) struct Args {
         ("state", GroupBy::State), ("peer", GroupBy::Peer), ("port", GroupBy::Port), ("process", GroupBy::Process),
     ]))]
     group_by: Option<GroupBy>,
-    /// Read pasted output, a snapshot or a sosreport instead of this host; - means stdin
+    /// Read pasted output, a snapshot or a sosreport instead of this host; - is stdin
     #[arg(long, value_name = "FILE|DIR")]
     from: Option<std::path::PathBuf>,
     #[command(flatten)]

@@ -111,12 +111,16 @@ pub(crate) fn local_end(text: &str) -> Result<(Option<IpAddr>, u16), ValueError>
 }
 
 pub(crate) fn host_and_port(typed: &str) -> Result<(&str, u16), crate::failure::Usage> {
-    let end = typed
-        .rsplit_once(':')
+    let end = split_off_port(typed)
         .and_then(|(host, port)| Some((host, port.parse().ok().filter(|&port| port != 0)?)));
-    end.filter(|(host, _)| !host.contains(':') || host.ends_with(']')).ok_or_else(|| {
+    end.ok_or_else(|| {
         crate::failure::Usage(format!(
             "'{typed}' is not in the form HOST:PORT. Example: 10.0.0.2:7000 or [fd00::2]:7000"
         ))
     })
+}
+
+/// None for a host without a port. The colons of a bare IPv6 address do not begin a port.
+pub(crate) fn split_off_port(typed: &str) -> Option<(&str, &str)> {
+    typed.rsplit_once(':').filter(|(host, _)| !host.contains(':') || host.ends_with(']'))
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use netdoc_core::evidence::check::Target;
 use netdoc_linux::Context;
 use netdoc_probe::http::Address;
-use netdoc_probe::load::{Request, Wishes};
+use netdoc_probe::load::{Request, RequestOptions};
 
 use crate::cmd::flags::trust::TrustArgs;
 use crate::failure::{Unreadable, Usage};
@@ -56,7 +56,7 @@ impl HttpArgs {
         }
         let parts: Vec<Vec<u8>> =
             self.data.iter().map(|typed| body_part(typed)).collect::<Result<_, _>>()?;
-        let wishes = Wishes {
+        let wishes = RequestOptions {
             method: self.method.as_deref(),
             headers: &self.headers,
             body: (!parts.is_empty()).then(|| parts.join(&b'&')),

@@ -101,7 +101,7 @@ impl Traced {
                 let time = last.rtt.median.or(last.rtt.mean).map(|rtt| {
                     format!(", with a round trip of {} ms", show::number(milliseconds(rtt)))
                 });
-                let loss = match (path.tool, last.telling()) {
+                let loss = match (path.tool, last.usable_probes()) {
                     (Some("tracepath"), _) => "tracepath does not measure loss".into(),
                     (_, seen) if seen.lost == 0 && seen.sent > 0 => format!(
                         "netdoc saw no loss in {} to it, which rules out a loss above {:.0}%",

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use netdoc_core::parse::paste::plain_lines;
 use netdoc_core::util::units::show;
-use netdoc_probe::ping::log::{Entry, Log, News};
+use netdoc_probe::ping::log::{Entry, Log, LogEvent};
 
 use super::Args;
 use super::changes::ChangeRecord;
@@ -23,20 +23,20 @@ pub(super) fn run(args: &Args, path: &Path, out: &mut Output) -> Outcome {
     let (mut log, mut not_understood, mut probes, mut all_pass) = (Log::default(), 0_u64, 0, true);
     let (mut incomplete, mut has_changes) = (None, false);
     let mut print = |log: &mut Log, out: &mut Output| {
-        log.take_entries().try_for_each(|Entry { target, has_times, news }| -> io::Result<()> {
+        log.take_entries().try_for_each(|Entry { target, has_times, event }| -> io::Result<()> {
             let layout = Layout {
                 times: args.times(),
                 has_times,
                 target_width: 0,
                 timeout: std::time::Duration::ZERO,
             };
-            match news {
-                News::Change(change) => {
+            match event {
+                LogEvent::Change(change) => {
                     has_changes = true;
                     let record = ChangeRecord::new(&target, change, layout);
                     if record.is_final() && !args.quiet { out.record(&record) } else { Ok(()) }
                 }
-                News::LinesMissing { sent, received, replies_shown } => {
+                LogEvent::LinesMissing { sent, received, replies_shown } => {
                     let counted =
                         format!("ping counted {received} of {sent} probes to {target} as answered");
                     incomplete.get_or_insert(format!(
@@ -44,7 +44,7 @@ pub(super) fn run(args: &Args, path: &Path, out: &mut Output) -> Outcome {
                     ));
                     Ok(())
                 }
-                News::Mixed => {
+                LogEvent::Mixed => {
                     incomplete.get_or_insert(format!(
                         "the sequence numbers for {target} go back and forth, so several pings to \
                          that address wrote to this log. netdoc cannot tell their lines apart. Give \
@@ -52,8 +52,8 @@ pub(super) fn run(args: &Args, path: &Path, out: &mut Output) -> Outcome {
                     ));
                     Ok(())
                 }
-                News::Summary(summary) if summary.sent == 0 => Ok(()),
-                News::Summary(summary) => {
+                LogEvent::Summary(summary) if summary.sent == 0 => Ok(()),
+                LogEvent::Summary(summary) => {
                     (probes, all_pass) =
                         (summary.sent.saturating_add(probes), all_pass && args.passes(&summary));
                     out.record(&SummaryRecord::new(

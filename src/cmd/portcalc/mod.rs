@@ -50,7 +50,7 @@ pub(crate) struct Args {
     /// Check whether this many new connections per second fit, over all clients
     #[arg(long, value_parser = units::per_second)]
     rate: Option<f64>,
-    /// Read pasted output, a snapshot or an unpacked sosreport instead of this host; - is stdin
+    /// Read pasted output, a snapshot or a sosreport instead of this host; - is stdin
     #[arg(long, value_name = "FILE|DIR", conflicts_with = "range")]
     from: Option<std::path::PathBuf>,
     #[command(flatten)]

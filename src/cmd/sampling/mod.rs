@@ -43,7 +43,7 @@ pub(crate) struct SamplingArgs {
     /// Stop watching after this many samples
     #[arg(short, long, requires = "watch", value_parser = positive_count)]
     count: Option<u64>,
-    /// Read pasted output, a snapshot or a sosreport instead of this host; - means stdin
+    /// Read pasted output, a snapshot or a sosreport instead of this host; - is stdin
     #[arg(long, value_name = "FILE|DIR", num_args = 1..)]
     pub(crate) from: Vec<PathBuf>,
     #[command(flatten)]

@@ -140,9 +140,7 @@ impl Subcommand for Args {
 impl Args {
     fn host_and_ports(&self) -> Result<(&str, Vec<u16>), Usage> {
         let typed = self.host.as_deref().unwrap_or_default();
-        let attached =
-            typed.rsplit_once(':').filter(|(host, _)| !host.contains(':') || host.ends_with(']'));
-        let (host, more) = match attached {
+        let (host, more) = match super::flags::values::split_off_port(typed) {
             Some((host, ports)) => {
                 let invalid = |error| Usage(format!("invalid ports in '{typed}': {error}"));
                 (host, Some(ports.parse::<PortSet>().map_err(invalid)?))

@@ -171,14 +171,14 @@ impl<'a> PortResult<'a> {
     fn new(target: &Target, of: &'a PortReport) -> Self {
         let (mut reported_by, mut replied_from, mut service) = (None, None, of.asked);
         let (reason, rtt) = match &of.answer {
-            Answer::Reply { from, service: of_reply, gist, rtt } => {
+            Answer::Reply { from, service: of_reply, reply_summary, rtt } => {
                 (replied_from, service) = (Some(*from), *of_reply);
                 let elsewhere = match from {
                     _ if from.ip() != of.to.ip() => format!(", from another address, {from}"),
                     _ if from.port() != of.to.port() => format!(", from port {}", from.port()),
                     _ => String::new(),
                 };
-                (format!("{gist}{elsewhere}"), *rtt)
+                (format!("{reply_summary}{elsewhere}"), *rtt)
             }
             Answer::Failed { failure, rtt } => {
                 reported_by = failure.reported_by;

@@ -123,6 +123,6 @@ fn netlink_replies(bytes: &[u8]) -> bool {
 fn udp_replies(bytes: &[u8]) -> bool {
     let message = Message::decode(bytes);
     assert!(message.is_none_or(|message| bytes.starts_with(&message.encode(0))));
-    let summaries = Service::BY_NAME.map(|(_, service)| service.gist(bytes));
+    let summaries = Service::BY_NAME.map(|(_, service)| service.summary_of(bytes));
     summaries.iter().any(Option::is_some) || message.is_some()
 }

@@ -96,9 +96,10 @@ pub(crate) const EFFECTS: &[(&str, Scenario)] = &[
         assert!((10..50).contains(&received), "{received}");
     }),
     ("a long delay loses nothing, where tc's queue of 1,000 would", |bench| {
-        bench.add("--delay 2s");
+        bench.add("--delay 6s");
         let before = bench.client.counter("IcmpInEchoReps");
-        let run = bench.client.netdoc("ping --json -q -i 0 -c 1500 -W 20 10.0.2.2");
+        // Paced, because a burst overflows the input backlog of an emulated machine after the delay.
+        let run = bench.client.netdoc("ping --json -q -i 4ms -c 1500 -W 20 10.0.2.2");
         assert_eq!(bench.client.counter("IcmpInEchoReps") - before, 1500);
         // An emulated machine may read too slowly, and ping must then own up to each reply that it dropped.
         let lost = run.records("summary")[0]["lost"].clone();

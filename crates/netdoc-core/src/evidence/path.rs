@@ -138,7 +138,7 @@ impl Hop {
     }
 
     /// The probes that say something about loss.
-    pub fn telling(&self) -> Tally {
+    pub fn usable_probes(&self) -> Tally {
         self.within_limit.unwrap_or(self.probes)
     }
 }

@@ -27,6 +27,15 @@ pub(super) fn effect(blocker: &Blocker) -> String {
 
 /// `printed` puts a command in backticks, in the right namespace.
 pub(super) fn fixes(blocker: &Blocker, printed: impl Fn(&str) -> String) -> Vec<String> {
+    fixes_with_further(blocker, printed, [])
+}
+
+/// `further` are the printed commands for the rules that would drop the same traffic next.
+pub(super) fn fixes_with_further(
+    blocker: &Blocker,
+    printed: impl Fn(&str) -> String,
+    further: impl IntoIterator<Item = String>,
+) -> Vec<String> {
     if let Some(command) = service_without_endpoints(&blocker.rule) {
         return vec![format!(
             "This Kubernetes service has no ready pod, and the rule is removed when a pod \
@@ -44,13 +53,12 @@ pub(super) fn fixes(blocker: &Blocker, printed: impl Fn(&str) -> String) -> Vec<
                  to the firewall's configuration too"
             .to_owned(),
     };
-    vec![
-        format!(
-            "If this traffic is meant to pass, allow it: {}",
-            printed(&accept_command(blocker))
-        ),
-        lasting,
-    ]
+    let allow = format!(
+        "If this traffic is meant to pass, allow it: {}",
+        printed(&accept_command(blocker))
+    );
+    let further = further.into_iter().map(|command| format!("Also run: {command}"));
+    [allow].into_iter().chain(further).chain([lasting]).collect()
 }
 
 /// kube-proxy's comment is `NAMESPACE/NAME:PORT has no endpoints`.

@@ -1,7 +1,7 @@
 //! The findings of `firewall-drop` in `netdoc check`.
 
 use super::failed_connect::FailedConnect;
-use super::firewall_advice::{accept_command, effect, fixes};
+use super::firewall_advice::{accept_command, effect, fixes, fixes_with_further};
 use super::prelude::*;
 use crate::analysis::check::{ConnectCause, Fault, Side};
 use crate::evidence::check::{Attempt, Check, Ending, OtherClient};
@@ -53,15 +53,9 @@ fn by_rule(failed: &FailedConnect<'_>, side: Side<'_>, blocker: &Blocker, proof:
         .flat_map(|side| side.view.firewall.further.iter().map(move |other| (side, other)))
         .chain(elsewhere)
         .collect();
-    let mut fix = fixes(blocker, |command| failed.command(side, command));
-    if fix.len() > 1 {
-        fix.splice(
-            1..1,
-            further.iter().map(|(side, other)| {
-                format!("Also run: {}", failed.command(*side, &accept_command(other)))
-            }),
-        );
-    }
+    let commands =
+        further.iter().map(|(side, other)| failed.command(*side, &accept_command(other)));
+    let fix = fixes_with_further(blocker, |command| failed.command(side, command), commands);
     failed
         .finding(title)
         .evidence(format!("{rule} {}", effect(blocker)))

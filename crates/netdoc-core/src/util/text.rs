@@ -3,19 +3,19 @@
 use std::borrow::Cow;
 
 /// Whether a character would control a terminal or reorder a line.
-pub fn steers(c: char) -> bool {
+pub fn is_control_or_bidi(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Escapes control characters and characters that reorder a line.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(steers) {
+    if !text.contains(is_control_or_bidi) {
         return text.into();
     }
     let mut safe = String::with_capacity(text.len() + 8);
     for c in text.chars() {
-        if steers(c) {
+        if is_control_or_bidi(c) {
             safe.extend(c.escape_default());
         } else {
             safe.push(c);

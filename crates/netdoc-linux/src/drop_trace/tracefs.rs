@@ -1,25 +1,17 @@
 //! Reads a file of tracefs, whether or not it is mounted, and leaves the mounts as they are.
 
-use std::thread;
-
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 
-use crate::{Context, Errno, Error, Result, procfs};
+use crate::{Context, Errno, Error, Result, netns, procfs};
 
 const MOUNTED_AT: &str = "/sys/kernel/tracing";
 const NONE: Option<&str> = None;
 
 pub(super) fn read(file: &str) -> Result<String> {
     // Avoid /sys/kernel/debug/tracing, since any access there mounts tracefs permanently.
-    procfs::read(&format!("{MOUNTED_AT}/{file}")).or_else(|_| {
-        thread::scope(|scope| {
-            let reader = thread::Builder::new()
-                .spawn_scoped(scope, || read_privately(file))
-                .doing("start a thread")?;
-            reader.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })
-    })
+    procfs::read(&format!("{MOUNTED_AT}/{file}"))
+        .or_else(|_| netns::on_thread(|| read_privately(file)))
 }
 
 /// Only this thread sees the mount, which disappears when the thread ends.

@@ -265,7 +265,7 @@ impl Decoder<'_> {
             (3, SOURCE) => Field::SourceType,
             (3, DESTINATION) => Field::DestinationType,
             (1, flags) if flags & !INPUT == SOURCE => {
-                Field::WayBack { is_strict: flags & INPUT != 0 }
+                Field::ReversePath { is_strict: flags & INPUT != 0 }
             }
             _ => Field::Unknown("a route lookup".into()),
         };

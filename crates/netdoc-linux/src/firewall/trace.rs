@@ -81,7 +81,7 @@ impl Trace {
             })
         };
         let mut buffer = vec![0; DUMP_PART_BYTES];
-        while let Some(length) = self.events.receive_waiting(&mut buffer)? {
+        while let Some(length) = self.events.try_receive(&mut buffer)? {
             if let Some(traced) =
                 messages(&buffer[..length]).find_map(|message| drop_in(message.payload))
             {

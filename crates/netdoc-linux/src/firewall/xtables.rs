@@ -175,7 +175,7 @@ impl Extension<'_> {
                 ends.map(between).collect::<Option<_>>()?
             }
             ("rpfilter", 0) => vec![has_any_bit(
-                Field::WayBack { is_strict: !self.flag(0, 1)? },
+                Field::ReversePath { is_strict: !self.flag(0, 1)? },
                 u32::MAX,
                 self.flag(0, 8)?,
             )],

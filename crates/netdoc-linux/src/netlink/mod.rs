@@ -56,7 +56,7 @@ impl Connection {
         self.receive_with(buffer, MsgFlags::empty())
     }
 
-    pub fn receive_waiting(&self, buffer: &mut [u8]) -> Result<Option<usize>> {
+    pub fn try_receive(&self, buffer: &mut [u8]) -> Result<Option<usize>> {
         match self.receive_with(buffer, MsgFlags::MSG_DONTWAIT) {
             Err(error) if error.errno == Errno::EAGAIN => Ok(None),
             result => result.map(Some),
@@ -108,7 +108,7 @@ impl Connection {
         // The kernel answers during the send, so all replies are already queued.
         let mut buffer = vec![0; DUMP_PART_BYTES];
         let mut first = Ok(());
-        while let Some(length) = self.receive_waiting(&mut buffer)? {
+        while let Some(length) = self.try_receive(&mut buffer)? {
             for outcome in messages(&buffer[..length]).filter_map(|message| message.outcome()) {
                 first = first.and(outcome);
             }

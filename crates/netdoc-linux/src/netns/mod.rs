@@ -62,7 +62,7 @@ impl AsFd for OpenNamespace {
     }
 }
 
-fn on_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+pub(crate) fn on_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     std::thread::scope(|scope| {
         let thread =
             std::thread::Builder::new().spawn_scoped(scope, work).doing("start a thread")?;

@@ -29,7 +29,7 @@ impl CloseEvents {
     pub(crate) fn drain(&self, mut each: impl FnMut(Socket)) {
         let mut buffer = [0; 4096];
         for _ in 0..READS_IN_A_ROW {
-            let Ok(Some(length)) = self.0.receive_waiting(&mut buffer) else { return };
+            let Ok(Some(length)) = self.0.try_receive(&mut buffer) else { return };
             netlink::messages(&buffer[..length])
                 .filter_map(|notice| decode::socket(Protocol::Tcp, notice.payload))
                 .for_each(&mut each);

@@ -94,7 +94,7 @@ impl Queue {
         &self,
         buffer: &'a mut [u8],
     ) -> Result<Option<impl Iterator<Item = Queued<'a>> + use<'a>>> {
-        let Some(length) = self.connection.receive_waiting(buffer)? else { return Ok(None) };
+        let Some(length) = self.connection.try_receive(buffer)? else { return Ok(None) };
         let packets = netlink::messages(&buffer[..length]).filter(|message| message.kind == PACKET);
         let numbers = self.numbers;
         Ok(Some(packets.filter_map(move |message| decode(message.payload, numbers))))

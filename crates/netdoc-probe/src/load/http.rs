@@ -16,7 +16,7 @@ use crate::http::{Address, Roots, Trust, USER_AGENT, crypto_provider};
 
 /// The parts of a request that the user chose.
 #[derive(Debug, Default)]
-pub struct Wishes<'a> {
+pub struct RequestOptions<'a> {
     pub method: Option<&'a str>,
     /// Each is `Name: value`. As in curl, `Name:` removes a default and `Name;` sends an empty value.
     pub headers: &'a [String],
@@ -68,7 +68,11 @@ fn header(typed: &str, place: usize) -> Result<(&str, Option<&str>), Error> {
 }
 
 impl Request {
-    pub fn new(address: &Address, wishes: &Wishes<'_>, trust: &Trust) -> Result<Self, Error> {
+    pub fn new(
+        address: &Address,
+        wishes: &RequestOptions<'_>,
+        trust: &Trust,
+    ) -> Result<Self, Error> {
         let method = wishes.method.unwrap_or(if wishes.body.is_some() { "POST" } else { "GET" });
         if !is_token(method) {
             return Err(Error::Usage(format!("'{method}' is not an HTTP method. Example: -X PUT")));

@@ -18,7 +18,7 @@ use netdoc_linux::{Context, Errno, procfs, routes};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::{Error, Source};
-pub use http::{Request, Wishes};
+pub use http::{Request, RequestOptions};
 pub use server::Listener;
 pub use tally::Tally;
 use workers::Workers;

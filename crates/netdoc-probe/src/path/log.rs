@@ -83,7 +83,7 @@ impl Log {
             _ => fits_usual_limit(&outcomes),
         };
         let has_lossless_routers =
-            path.hops.iter().all(|hop| hop.is_silent() || hop.telling().lost == 0);
+            path.hops.iter().all(|hop| hop.is_silent() || hop.usable_probes().lost == 0);
         let own_limit = (is_destination && has_lossless_routers)
             .then(|| answered_slow_probes(&outcomes))
             .flatten();
@@ -94,7 +94,7 @@ impl Log {
                 .iter()
                 .zip(&is_within)
                 .any(|((_, is_answered), is_within)| !is_answered && !is_within);
-        let telling = || {
+        let usable_probes = || {
             samples
                 .iter()
                 .zip(&is_within)
@@ -106,7 +106,7 @@ impl Log {
             ttl,
             probes: outcomes.iter().map(|(_, is_answered)| *is_answered).collect(),
             within_limit: is_limited
-                .then(|| telling().map(|sample| sample.reply.is_some()).collect()),
+                .then(|| usable_probes().map(|sample| sample.reply.is_some()).collect()),
             rtt: replies().map(|(_, rtt)| *rtt).collect::<Vec<_>>().into(),
             nodes: Vec::new(),
         };
@@ -121,7 +121,7 @@ impl Log {
                     .next(),
             );
             if is_destination {
-                flow.to_destination = telling()
+                flow.to_destination = usable_probes()
                     .filter(|sample| sample.flow == index)
                     .map(|sample| sample.reply.is_some())
                     .collect();

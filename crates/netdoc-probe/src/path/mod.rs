@@ -167,8 +167,9 @@ impl<F: FnMut(Notice<'_>) -> io::Result<()>> Run<'_, F> {
         if rounds.is_some() || watches {
             return Ok(());
         }
-        let lost =
-            |run: &Self| run.path().destination().map(|hop| (hop.probes.lost, hop.telling().lost));
+        let lost = |run: &Self| {
+            run.path().destination().map(|hop| (hop.probes.lost, hop.usable_probes().lost))
+        };
         if lost(self).is_some_and(|(lost, _)| lost > 0) {
             self.pause()?;
             self.some_rounds(FURTHER_ROUNDS.0, STEADY_INTERVAL, false)?;

@@ -103,7 +103,7 @@ impl<F: FnMut(Notice<'_>) -> io::Result<()>> Ping<'_, F> {
             }
             (self.tell)(Notice::Pause)?;
             let Some(wake) = self.tracker.next_wake(now) else { break };
-            let news = async {
+            let next_event = async {
                 match &mut self.wire {
                     Wire::Icmp(echo) => echo.readable().await,
                     Wire::Tcp(connects) => connects.readable().await,
@@ -112,7 +112,7 @@ impl<F: FnMut(Notice<'_>) -> io::Result<()>> Ping<'_, F> {
             tokio::select! {
                 biased;
                 () = wait::cancelled(cancel, &signals) => self.tracker.interrupt(self.clock.now()),
-                () = news => {}
+                () = next_event => {}
                 () = wait::until(self.clock.instant(wake.min(next_review))) => {}
             }
         }

@@ -99,7 +99,7 @@ pub enum Answer {
         from: SocketAddr,
         /// The protocol that the reply is in, if it is a known one.
         service: Option<Service>,
-        gist: String,
+        reply_summary: String,
         /// None if it may answer any of several probes.
         rtt: Option<Duration>,
     },

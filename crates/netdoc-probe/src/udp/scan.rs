@@ -202,8 +202,8 @@ impl Scan<'_> {
             (Answer::Failed { failure, rtt }, error.reporter)
         } else {
             let asked = self.config.service(self.numbers[index]);
-            let (service, gist) = describe(ours.map(|(_, message)| message), asked, bytes);
-            (Answer::Reply { from, service, gist, rtt }, None)
+            let (service, reply_summary) = describe(ours.map(|(_, message)| message), asked, bytes);
+            (Answer::Reply { from, service, reply_summary, rtt }, None)
         };
         self.ports[index].answer.get_or_insert(answer);
         self.schedule.settle(index, reporter);
@@ -217,7 +217,7 @@ impl Scan<'_> {
         let understands = |index: usize| {
             self.config
                 .service(self.numbers[index])
-                .and_then(|service| service.gist(bytes))
+                .and_then(|service| service.summary_of(bytes))
                 .is_some()
         };
         sharing.find(|&index| is_alone || understands(index)).filter(|_| received.error.is_none())
@@ -229,10 +229,10 @@ pub(super) fn describe(
     asked: Option<Service>,
     bytes: &[u8],
 ) -> (Option<Service>, String) {
-    match (ours.map(|message| message.kind), asked.and_then(|service| service.gist(bytes))) {
+    match (ours.map(|message| message.kind), asked.and_then(|service| service.summary_of(bytes))) {
         (Some(Kind::Reply), _) => (Some(Service::Netdoc), "netdoc is listening there".into()),
         (Some(_), _) => (None, "the service echoes the probe".into()),
-        (None, Some(gist)) => (asked, gist),
+        (None, Some(reply_summary)) => (asked, reply_summary),
         (None, None) if bytes.is_empty() => (None, "an empty reply".into()),
         (None, None) => {
             (None, format!("{}: {}", show::plural(bytes.len() as u64, "byte"), preview(bytes)))

@@ -86,7 +86,7 @@ impl Service {
     }
 
     /// Summarises a reply. None if the bytes are not a reply in this protocol.
-    pub fn gist(self, reply: &[u8]) -> Option<String> {
+    pub fn summary_of(self, reply: &[u8]) -> Option<String> {
         match self {
             Self::Dns => dns_gist(reply),
             Self::Ntp => ntp_gist(reply),

@@ -175,8 +175,8 @@ pub(super) fn run(
                     continue;
                 }
                 if let Answer::Silence { .. } = report.answer {
-                    let (service, gist) = scan::describe(ours, None, bytes);
-                    report.answer = Answer::Reply { from, service, gist, rtt: None };
+                    let (service, reply_summary) = scan::describe(ours, None, bytes);
+                    report.answer = Answer::Reply { from, service, reply_summary, rtt: None };
                 }
             }
             match until.checked_sub(clock.now()) {

@@ -127,7 +127,7 @@ pub(super) fn operand_name(operand: &Operand, packet: &Packet) -> String {
         (Field::PacketType, _) => "packet type",
         (Field::SourceType, _) => "type of the source address",
         (Field::DestinationType, _) => "type of the destination address",
-        (Field::WayBack { .. }, _) => "the route back to the source",
+        (Field::ReversePath { .. }, _) => "the route back to the source",
         (Field::Unknown(name), _) => name,
     };
     name.to_owned()

@@ -102,7 +102,7 @@ impl Matcher<'_> {
             Field::PacketType => (packet.input.index > 1).then_some(0)?,
             Field::SourceType => word(self.address_type(packet.source.ip())),
             Field::DestinationType => word(self.address_type(packet.destination.ip())),
-            Field::WayBack { is_strict } => {
+            Field::ReversePath { is_strict } => {
                 let back = (self.host.route)(&packet.reply())?.index;
                 word(if is_strict && back != packet.input.index { 0 } else { back })
             }

@@ -23,7 +23,7 @@ pub(super) fn bad_flows(path: &Path) -> Option<BadFlows<'_>> {
     let mut best: Option<(f64, BadFlows<'_>)> = None;
     for (index, hop) in routers.iter().enumerate().filter(|(_, hop)| !hop.is_silent()) {
         let at_hop = |flow: &Flow| flow.route.get(index).copied().flatten();
-        let silent_router = (hop.telling().lost > 0).then_some(None);
+        let silent_router = (hop.usable_probes().lost > 0).then_some(None);
         for router in hop.nodes.iter().map(|node| node.address).chain(silent_router) {
             // A flow that lost its probe here and got further says nothing about this hop.
             let ends_before = |flow: &Flow| flow.route.iter().skip(index).all(Option::is_none);

@@ -12,7 +12,7 @@ pub use onset::likely_shares;
 use super::hops::repeating;
 use crate::evidence::path::{Hop, Node, Path, Rejection, Tally};
 
-const NOTICEABLE_LOSS: f64 = 0.01;
+pub(crate) const NOTICEABLE_LOSS: f64 = 0.01;
 const NOTICEABLE_DELAY: Duration = Duration::from_millis(20);
 /// Below this probability, the finding names the whole range in which the loss may begin.
 const PROBABLE: f64 = 0.6;
@@ -92,14 +92,14 @@ impl Path {
         let Some(destination) = self.destination() else {
             return Some(Fault::Unanswered(self.answering().pop()));
         };
-        let at_destination = destination.telling();
+        let at_destination = destination.usable_probes();
         let share = at_destination.lost_share().filter(|share| *share >= NOTICEABLE_LOSS)?;
         if let Some(bad) = flows::bad_flows(self) {
             return Some(Fault::SomeFlows(bad));
         }
         let hops = self.answering();
         let onset =
-            onset::estimate(&hops.iter().map(|hop| hop.telling()).collect::<Vec<_>>(), share);
+            onset::estimate(&hops.iter().map(|hop| hop.usable_probes()).collect::<Vec<_>>(), share);
         let stretch =
             |low: usize, high: usize| Stretch { from: hops[..low].last().copied(), to: hops[high] };
         let range = stretch(*onset.range.start(), *onset.range.end());
@@ -185,7 +185,7 @@ impl Path {
     /// Whether the hop left more probes unanswered than loss on the path can explain.
     fn is_rate_limited(&self, hop: &Hop, is_after_onset: bool) -> bool {
         let later = self.answering().into_iter().filter(|later| later.ttl > hop.ttl);
-        let of_path = |later: &Hop| match later.telling() {
+        let of_path = |later: &Hop| match later.usable_probes() {
             Tally { sent: 0, .. } => 1.0,
             Tally { lost: 0, .. } => 0.0,
             tally => likely_shares(tally).1,

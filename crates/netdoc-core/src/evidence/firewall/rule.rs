@@ -104,7 +104,7 @@ pub enum Field {
     SourceType,
     DestinationType,
     /// The interface that leads back to the source, or 0. If strict, only the one that it came in by.
-    WayBack {
+    ReversePath {
         is_strict: bool,
     },
     Unknown(Cow<'static, str>),

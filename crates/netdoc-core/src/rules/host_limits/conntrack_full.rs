@@ -47,16 +47,18 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             .evidence(table.line("the table holds", "entries", "nf_conntrack_max"))
             .evidence_lines(counter_lines(window, &["ConntrackDrop", "ConntrackEarlyDrop"]))
             .evidence_lines(window.tracked_flows.iter().flatten().flat_map(who_fills_it))
-            .fix(format!(
-                "Raise the limit on the host: {}. An entry takes about 300 bytes",
-                raise("net.netfilter.nf_conntrack_max", table.raised(65_536))
-            ))
+            .fix(raise_limit(table.raised(65_536)))
             .fix(
                 "Or exclude high-volume traffic from tracking with a notrack rule. NAT and rules \
                  that match on connection state then no longer apply to that traffic",
             )
     };
     Ok(table.judge(window)?.map(describe).into_iter().collect())
+}
+
+fn raise_limit(wanted: Option<u64>) -> String {
+    let command = raise("net.netfilter.nf_conntrack_max", wanted);
+    format!("Raise the limit on the host: {command}. An entry takes about 300 bytes")
 }
 
 fn who_fills_it(flows: &TrackedFlows) -> [String; 3] {
@@ -96,6 +98,7 @@ fn in_kernel_log(window: &Window) -> Vec<Finding> {
     let Some(logged) = Logged::by_kernel(window, &[KernelMessage::ConntrackFull]) else {
         return Vec::new();
     };
+    let limit = window.now.sysctl("net.netfilter.nf_conntrack_max").ok();
     vec![
         logged
             .finding(
@@ -103,17 +106,7 @@ fn in_kernel_log(window: &Window) -> Vec<Finding> {
                 "the connection tracking table has been full",
                 "'table full, dropping packet'",
             )
-            .fix(format!(
-                "Raise the limit on the host: {}. An entry takes about 300 bytes",
-                raise(
-                    "net.netfilter.nf_conntrack_max",
-                    window
-                        .now
-                        .sysctl("net.netfilter.nf_conntrack_max")
-                        .ok()
-                        .map(|limit| with_headroom(limit, 65_536))
-                )
-            ))
+            .fix(raise_limit(limit.map(|limit| with_headroom(limit, 65_536))))
             .fix(
                 "If the table fills again, find what creates so many flows: `conntrack -L` lists \
                  them",
@@ -126,9 +119,6 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
     let finding = failed
         .finding("the connection tracking table is full, so new connections are dropped")
         .evidence("nf_conntrack_count has reached nf_conntrack_max".to_owned())
-        .fix(format!(
-            "Raise the limit on the host: {}. An entry takes about 300 bytes",
-            raise("net.netfilter.nf_conntrack_max", None)
-        ));
+        .fix(raise_limit(None));
     Some(finding)
 }

@@ -39,29 +39,35 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         let finding = finding
             .evidence(table.line("the host has", "orphans", "tcp_max_orphans"))
             .evidence_lines(counter_lines(window, &[KILLED]));
-        with_largest(
+        let finding = with_largest(
             finding,
             window,
             |tally| tally.orphans.into(),
             |count| show::plural(count, "orphan"),
-        )
-        .fix(
-            "Find the peers that do not read their data: `netdoc conns --state \
-             fin-wait-1,last-ack --group-by peer`",
-        )
-        .fix(format!(
-            "If the workload needs that many, raise the limit on the host: {}. An orphan can \
-             hold 64 KiB of memory or more",
-            raise("net.ipv4.tcp_max_orphans", table.raised(65_536))
-        ))
+        );
+        finding.fixes(fixes(table.raised(65_536)))
     };
     Ok(table.judge(window)?.map(describe).into_iter().collect())
+}
+
+fn fixes(wanted: Option<u64>) -> [String; 2] {
+    [
+        "Find the peers that do not read their data: `netdoc conns --state fin-wait-1,last-ack \
+         --group-by peer`"
+            .into(),
+        format!(
+            "If the workload needs that many, raise the limit on the host: {}. An orphan can hold \
+             64 KiB of memory or more",
+            raise("net.ipv4.tcp_max_orphans", wanted)
+        ),
+    ]
 }
 
 fn in_kernel_log(window: &Window) -> Vec<Finding> {
     let Some(logged) = Logged::by_kernel(window, &[KernelMessage::TooManyOrphans]) else {
         return Vec::new();
     };
+    let limit = window.now.sysctl("net.ipv4.tcp_max_orphans").ok();
     vec![
         logged
             .finding(
@@ -70,21 +76,6 @@ fn in_kernel_log(window: &Window) -> Vec<Finding> {
                  the kernel reset some",
                 "'too many orphaned sockets'",
             )
-            .fix(
-                "Find the peers that do not read their data: `netdoc conns --state \
-                 fin-wait-1,last-ack --group-by peer`",
-            )
-            .fix(format!(
-                "If the workload needs that many, raise the limit on the host: {}. An orphan can \
-                 hold 64 KiB of memory or more",
-                raise(
-                    "net.ipv4.tcp_max_orphans",
-                    window
-                        .now
-                        .sysctl("net.ipv4.tcp_max_orphans")
-                        .ok()
-                        .map(|limit| with_headroom(limit, 65_536))
-                )
-            )),
+            .fixes(fixes(limit.map(|limit| with_headroom(limit, 65_536)))),
     ]
 }

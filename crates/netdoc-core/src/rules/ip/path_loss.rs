@@ -1,6 +1,6 @@
 use std::net::IpAddr;
 
-use crate::analysis::path::{BadFlows, Fault, Loss, likely_shares};
+use crate::analysis::path::{BadFlows, Fault, Loss, NOTICEABLE_LOSS, likely_shares};
 use crate::evidence::excerpts::PingResult;
 use crate::evidence::path::{Hop, Node, Path, Protocol, Tally};
 use crate::rules::path_words::{hop_words, in_pasted_paths, subjects};
@@ -22,8 +22,6 @@ pub(crate) static RULE: Rule = Rule {
     ..Rule::DEFAULT
 };
 
-const NOTICEABLE_SHARE: f64 = 0.01;
-
 fn in_ping_log(window: &Window) -> Option<Vec<Finding>> {
     let pings = Some(&window.now.excerpts.pings).filter(|pings| !pings.is_empty())?;
     Some(pings.iter().filter_map(judge_ping).collect())
@@ -32,7 +30,7 @@ fn in_ping_log(window: &Window) -> Option<Vec<Finding>> {
 fn judge_ping(ping: &PingResult) -> Option<Finding> {
     let PingResult { target, sent, lost, outages, error, is_error_local } = ping;
     let share = *lost as f64 / *sent.max(&1) as f64;
-    if share < NOTICEABLE_SHARE && *outages == 0 {
+    if share < NOTICEABLE_LOSS && *outages == 0 {
         return None;
     }
     let (title, fix) = match (is_error_local, lost == sent) {

@@ -2,7 +2,7 @@ use crate::evidence::containers::StuckConnects;
 use crate::evidence::excerpts::{Chain, FirewallRule};
 use crate::evidence::firewall::RuleName;
 use crate::evidence::log::Occurrences;
-use crate::rules::firewall_advice::{accept_command, effect, fixes};
+use crate::rules::firewall_advice::{accept_command, effect, fixes_with_further};
 use crate::rules::firewall_in_check::{after_connect, in_connect, what_is_unknown};
 use crate::rules::prelude::*;
 use crate::rules::stuck::origin_words;
@@ -91,15 +91,8 @@ fn blocks_connects(window: &Window, group: &[&StuckConnects]) -> Finding {
             Some(format!("its counter rose by {} while netdoc sampled", show::count(rise)))
         }
     };
-    let mut fix = fixes(blocker, |command| format!("`{command}`"));
-    if fix.len() > 1 {
-        fix.splice(
-            1..1,
-            first.blockers[1..]
-                .iter()
-                .map(|other| format!("Also run: `{}`", accept_command(other))),
-        );
-    }
+    let further = first.blockers[1..].iter().map(|other| format!("`{}`", accept_command(other)));
+    let fix = fixes_with_further(blocker, |command| format!("`{command}`"), further);
     Finding::new(Severity::Warning, window.ongoing(), title)
         .evidence(format!("{} {}", blocker.rule, effect(blocker)))
         .evidence(counter)

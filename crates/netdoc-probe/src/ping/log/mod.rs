@@ -23,11 +23,11 @@ const MOST_IMPOSSIBLE_LINES: u64 = 4;
 pub struct Entry {
     pub target: String,
     pub has_times: bool,
-    pub news: News,
+    pub event: LogEvent,
 }
 
 #[derive(Debug)]
-pub enum News {
+pub enum LogEvent {
     Change(Change),
     Summary(Box<Summary>),
     /// In place of a summary: the closing line counts replies that have no line, so gaps are not losses.
@@ -194,8 +194,8 @@ impl Log {
         );
         if is_from_start && replies_shown < received {
             self.runs.remove(target);
-            let news = News::LinesMissing { sent, received, replies_shown };
-            self.entries.push(Entry { target: target.into(), has_times: false, news });
+            let event = LogEvent::LinesMissing { sent, received, replies_shown };
+            self.entries.push(Entry { target: target.into(), has_times: false, event });
         } else if is_from_start {
             run.fill_up_to(sent.min(MOST_UNMENTIONED) + 1, None, &mut changes);
         }
@@ -217,7 +217,7 @@ impl Log {
         self.entries.extend(changes.into_iter().map(|change| Entry {
             target: target.into(),
             has_times,
-            news: News::Change(change),
+            event: LogEvent::Change(change),
         }));
     }
 
@@ -229,20 +229,20 @@ impl Log {
             run.fill_up_to(run.latest.map_or(0, |(seq, _)| seq) + count + 1, None, &mut changes);
         }
         let (has_times, last) = match stated {
-            _ if run.impossible_lines > MOST_IMPOSSIBLE_LINES => (false, News::Mixed),
+            _ if run.impossible_lines > MOST_IMPOSSIBLE_LINES => (false, LogEvent::Mixed),
             _ if run.latest.is_some() => {
-                (run.has_times, News::Summary(run.history.finish(&mut changes).into()))
+                (run.has_times, LogEvent::Summary(run.history.finish(&mut changes).into()))
             }
             Some(stated)
                 if [stated.outage_count, stated.glitch_count, stated.shift_count] != [0; 3] =>
             {
-                (true, News::Summary(stated))
+                (true, LogEvent::Summary(stated))
             }
             Some(stated) => {
                 let Summary { sent, received, late, duplicates, unread, rtts, .. } = *stated;
                 (
                     true,
-                    News::Summary(Box::new(Summary {
+                    LogEvent::Summary(Box::new(Summary {
                         sent,
                         received,
                         late,
@@ -255,8 +255,8 @@ impl Log {
             }
             None => return,
         };
-        let news = changes.into_iter().map(News::Change).chain([last]);
-        self.entries.extend(news.map(|news| Entry { target: target.into(), has_times, news }));
+        let event = changes.into_iter().map(LogEvent::Change).chain([last]);
+        self.entries.extend(event.map(|event| Entry { target: target.into(), has_times, event }));
     }
 
     pub fn finish(&mut self) {

@@ -36,12 +36,12 @@ fn bytes(hex: &str) -> Vec<u8> {
 
 #[test]
 fn real_replies_are_summed_up_by_their_own_service_alone() {
-    for (service, reply, gist) in RECORDED {
+    for (service, reply, reply_summary) in RECORDED {
         let understood: Vec<_> = Service::BY_NAME
             .iter()
-            .filter_map(|(_, other)| Some((*other, other.gist(&bytes(reply))?)))
+            .filter_map(|(_, other)| Some((*other, other.summary_of(&bytes(reply))?)))
             .collect();
-        assert_eq!(understood, [(service, gist.to_owned())]);
+        assert_eq!(understood, [(service, reply_summary.to_owned())]);
     }
 }
 
@@ -50,7 +50,7 @@ fn an_echo_of_the_request_is_not_the_service() {
     for (name, service) in Service::BY_NAME {
         assert_eq!(service.name(), name);
         for request in (0..2).filter_map(|attempt| service.request(attempt)) {
-            assert_eq!(service.gist(&request), None, "{name}");
+            assert_eq!(service.summary_of(&request), None, "{name}");
         }
     }
 }
@@ -65,6 +65,6 @@ fn a_damaged_reply_gives_a_short_gist_or_none() {
             reply[at] = random.u8(..);
         }
         reply.truncate(random.usize(..reply.len() * 2));
-        assert!(service.gist(&reply).is_none_or(|gist| gist.len() < 300));
+        assert!(service.summary_of(&reply).is_none_or(|reply_summary| reply_summary.len() < 300));
     }
 }
