@@ -30,7 +30,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_needs_command" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_needs_command" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_needs_command" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_needs_command" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_needs_command" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_needs_command" -l show-skipped -d 'List each check that could not run, with the reason'
@@ -47,13 +47,13 @@ complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "udp" -d 'Find out whe
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "check" -d 'Find out why this host cannot reach a service'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "path" -d 'Find the hop where loss or delay begins'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "mtu" -d 'Measure the path MTU to a host, and detect an MTU black hole'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "dns" -d 'Find out why a name resolves for nslookup but not for programs'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "dns" -d 'Find out why a name fails, is slow or gives the wrong address'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "pcap" -d 'Tell from a capture if the server, client or network is slow'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "craft" -d 'Send hand-made TCP segments to a server, and show its replies'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "netem" -d 'Add or remove packet delay, loss and more on an interface'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "limits" -d 'Find the limit that stops this host first as connections grow'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "cpu" -d 'Show network work per CPU, and context switches per thread'
-complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "capacity" -d 'Check a load test\'s figures, and the gain from more cores'
+complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "capacity" -d 'Check that load test figures agree, and predict what cores add'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "load" -d 'Put an HTTP or TCP echo load on a server, and say what limits it'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "snapshot" -d 'Save what doctor reads, to diagnose later or elsewhere'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "explain" -d 'Say what a finding or a counter means'
@@ -61,11 +61,11 @@ complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "schema" -d 'Print the
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "completions" -d 'Print a shell\'s completion script'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "man" -d 'Print a manual page, or write them all'
 complete -c netdoc -n "__fish_netdoc_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
-complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l interval -d 'The time between the two samples; 0 prints the totals at once. With --since, the time between the two captures [default: 1s]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l interval -d 'The time between the two samples; 0 prints the totals at once. With --since, the time between the two inputs [default: 1s]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s c -l count -d 'Stop watching after this many samples' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l from -d 'Read pasted output, a snapshot or a sosreport instead of this host; - means stdin' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l from -d 'Read pasted output, a snapshot or a sosreport instead of this host; - is stdin' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l at -d 'The moment of a recording to report on, such as 03:12, \'2026-12-24 03:12\' or \'20m ago\'' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l since -d 'Show only what changed since this earlier capture' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l since -d 'Show only what changed since this earlier snapshot or pasted output' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
@@ -78,18 +78,18 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l watch -d 'Keep sampling and print what changes, until Ctrl-C'
-complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l all-netns -d 'Also check every other network namespace, such as those of containers; needs root'
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l all-netns -d 'Include every other network namespace, such as those of containers; needs root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l interval -d 'The time between the two samples; 0 prints the totals at once. With --since, the time between the two captures [default: 1s]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l interval -d 'The time between the two samples; 0 prints the totals at once. With --since, the time between the two inputs [default: 1s]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s c -l count -d 'Stop watching after this many samples' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l from -d 'Read pasted output, a snapshot or a sosreport instead of this host; - means stdin' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l from -d 'Read pasted output, a snapshot or a sosreport instead of this host; - is stdin' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l at -d 'The moment of a recording to report on, such as 03:12, \'2026-12-24 03:12\' or \'20m ago\'' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l since -d 'Show only what changed since this earlier capture' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l since -d 'Show only what changed since this earlier snapshot or pasted output' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
@@ -100,12 +100,12 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l watch -d 'Keep sampling and print what changes, until Ctrl-C'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s a -l all -d 'List every counter, not only those of drops and errors'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l trace -d 'Count the kernel\'s reason for each drop on the whole host, including firewall drops; needs root'
-complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l all-netns -d 'Also check every other network namespace, such as those of containers; needs root'
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l all-netns -d 'Include every other network namespace, such as those of containers; needs root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s h -l help -d 'Print help'
@@ -128,7 +128,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l group-by -d 'Cou
 peer\t''
 port\t''
 process\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l from -d 'Read pasted output, a snapshot or a sosreport instead of this host; - means stdin' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l from -d 'Read pasted output, a snapshot or a sosreport instead of this host; - is stdin' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l at -d 'The moment of a recording to report on, such as 03:12, \'2026-12-24 03:12\' or \'20m ago\'' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
@@ -139,7 +139,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s u -l udp -d 'List UDP sockets instead of TCP sockets'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s p -l show-processes -d 'Name the process that holds each socket'
@@ -150,8 +150,8 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l json -d 'Print J
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s h -l help -d 'Print help'
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l idle-timeout -d 'The time after which a load balancer, NAT or firewall drops an idle connection' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l interval -d 'How long to watch connections open and close; with 0, only sockets in TIME_WAIT show that' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l from -d 'Read pasted output, a snapshot or a sosreport instead of this host; - means stdin' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l interval -d 'How long to watch connections open and close; 0 does not watch, and counts the sockets in TIME_WAIT' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l from -d 'Read pasted output, a snapshot or a sosreport instead of this host; - is stdin' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l at -d 'The moment of a recording to report on, such as 03:12, \'2026-12-24 03:12\' or \'20m ago\'' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
@@ -162,7 +162,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s a -l all -d 'List every connection, also if there are more than ten; JSON always lists all'
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l json -d 'Print JSON; the same as --format json'
@@ -179,9 +179,9 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand record" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand record" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l all-netns -d 'Also check every other network namespace, such as those of containers; needs root'
+complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l all-netns -d 'Include every other network namespace, such as those of containers; needs root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -s h -l help -d 'Print help'
@@ -193,7 +193,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l source-ips -d
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l destinations -d 'The number of destinations (address and port) that the clients connect to' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l hold -d 'How long each connection stays open' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l rate -d 'Check whether this many new connections per second fit, over all clients' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l from -d 'Read pasted output, a snapshot or an unpacked sosreport instead of this host; - is stdin' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l from -d 'Read pasted output, a snapshot or a sosreport instead of this host; - is stdin' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l at -d 'The moment of a recording to report on, such as 03:12, \'2026-12-24 03:12\' or \'20m ago\'' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
@@ -204,7 +204,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand portcalc" -l show-skipped -d 'List each check that could not run, with the reason'
@@ -213,7 +213,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l file -d 'Read tar
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l from -d 'Send nothing, and analyse this saved output of ping (iputils, BusyBox or netdoc)' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s c -l count -d 'Stop after this many probes to each target' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s i -l interval -d 'Time between probes to each target [default: 1s]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s W -l timeout -d 'How long to wait for each reply. A later reply counts as late, not as lost [default: 1s, and 3.3s if nothing has answered at the end]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s W -l timeout -d 'How long to wait for each reply. A later reply counts as late, not as lost [default: 1s; if no reply has come at all, netdoc waits 3.3s before it exits]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s w -l deadline -l for -d 'Stop sending after this long' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s s -l size -d 'The size of the payload' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s t -l ttl -d 'The IP time to live' -r
@@ -233,7 +233,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s f -l flood -d 'Send as fast as replies arrive, and at least 100 probes per second. The table has no line for each probe'
 complete -c netdoc -n "__fish_netdoc_using_subcommand ping" -s 4 -d 'Use IPv4 only'
@@ -269,7 +269,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s 6 -d 'Use IPv6 only'
@@ -287,7 +287,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand check" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand check" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand check" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand check" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand check" -l trace-firewall -d 'If the connection fails, trace a probe through nftables to find the rule; netdoc adds its own table for a moment'
 complete -c netdoc -n "__fish_netdoc_using_subcommand check" -s 4 -d 'Use IPv4 only'
@@ -311,7 +311,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand path" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand path" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand path" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand path" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand path" -s n -l numeric -d 'Do not look up the names of the hops'
 complete -c netdoc -n "__fish_netdoc_using_subcommand path" -l watch -d 'Run until stopped, and report each change of the route or the verdict'
@@ -331,7 +331,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand mtu" -s 6 -d 'Use IPv6 only'
@@ -348,7 +348,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s 6 -d 'Use IPv6 only'
@@ -368,7 +368,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l show-skipped -d 'List each check that could not run, with the reason'
@@ -382,7 +382,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand craft" -s 6 -d 'Use IPv6 only'
@@ -396,7 +396,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l dry-run -d 'Print the equivalent tc commands and change nothing. This needs no root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and not __fish_seen_subcommand_from add change show del run help" -l json -d 'Print JSON; the same as --format json'
@@ -438,7 +438,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l force -d 'Apply the impairment even if it could cut off your SSH connection'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l dry-run -d 'Print the equivalent tc commands and change nothing. This needs no root'
@@ -472,7 +472,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l force -d 'Apply the impairment even if it could cut off your SSH connection'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l dry-run -d 'Print the equivalent tc commands and change nothing. This needs no root'
@@ -486,7 +486,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l dry-run -d 'Print the equivalent tc commands and change nothing. This needs no root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from show" -l json -d 'Print JSON; the same as --format json'
@@ -499,7 +499,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l force -d 'Also remove a netem qdisc that another tool made'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from del" -l dry-run -d 'Print the equivalent tc commands and change nothing. This needs no root'
@@ -537,7 +537,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l force -d 'Apply the impairment even if it could cut off your SSH connection'
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l dry-run -d 'Print the equivalent tc commands and change nothing. This needs no root'
@@ -553,7 +553,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_sub
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l connections -d 'How many more connections the host must hold' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l pid -d 'The process that will hold the connections [default: one started from this shell]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l emit -d 'Print a file for sysctl -p that raises the limits that are too low' -r -f -a "sysctl\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l from -d 'Read pasted output, a snapshot or an unpacked sosreport instead of this host; - is stdin' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l from -d 'Read pasted output, a snapshot or a sosreport instead of this host; - is stdin' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l at -d 'The moment of a recording to report on, such as 03:12, \'2026-12-24 03:12\' or \'20m ago\'' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
@@ -564,17 +564,17 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l client -d 'The connections are outbound to one destination, so also check the local ports'
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand limits" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l interval -d 'The time between the two samples; 0 prints the totals at once. With --since, the time between the two captures [default: 1s]' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l interval -d 'The time between the two samples; 0 prints the totals at once. With --since, the time between the two inputs [default: 1s]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -s c -l count -d 'Stop watching after this many samples' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l from -d 'Read pasted output, a snapshot or a sosreport instead of this host; - means stdin' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l from -d 'Read pasted output, a snapshot or a sosreport instead of this host; - is stdin' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l at -d 'The moment of a recording to report on, such as 03:12, \'2026-12-24 03:12\' or \'20m ago\'' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l since -d 'Show only what changed since this earlier capture' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l since -d 'Show only what changed since this earlier snapshot or pasted output' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
@@ -585,7 +585,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l watch -d 'Keep sampling and print what changes, until Ctrl-C'
 complete -c netdoc -n "__fish_netdoc_using_subcommand cpu" -l json -d 'Print JSON; the same as --format json'
@@ -603,7 +603,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand capacity" -l show-skipped -d 'List each check that could not run, with the reason'
@@ -625,7 +625,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand load" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l short -d 'Open a new connection for each request'
 complete -c netdoc -n "__fish_netdoc_using_subcommand load" -l idle -d 'Keep the connections open and send nothing'
@@ -642,9 +642,9 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l all-netns -d 'Also check every other network namespace, such as those of containers; needs root'
+complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l all-netns -d 'Include every other network namespace, such as those of containers; needs root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -s h -l help -d 'Print help'
@@ -654,7 +654,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand explain" -l show-skipped -d 'List each check that could not run, with the reason'
@@ -665,7 +665,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand schema" -l show-skipped -d 'List each check that could not run, with the reason'
@@ -676,7 +676,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand completions" -l show-skipped -d 'List each check that could not run, with the reason'
@@ -688,7 +688,7 @@ prometheus\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand man" -l color -d 'When to use colour; auto uses it on a terminal, unless NO_COLOR is set' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand man" -s o -l output -d 'Replace this file with the finished report; not for udp, netem or commands that print while they run' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand man" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand man" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand man" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand man" -l show-skipped -d 'List each check that could not run, with the reason'
@@ -704,13 +704,13 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "check" -d 'Find out why this host cannot reach a service'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "path" -d 'Find the hop where loss or delay begins'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "mtu" -d 'Measure the path MTU to a host, and detect an MTU black hole'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "dns" -d 'Find out why a name resolves for nslookup but not for programs'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "dns" -d 'Find out why a name fails, is slow or gives the wrong address'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "pcap" -d 'Tell from a capture if the server, client or network is slow'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "craft" -d 'Send hand-made TCP segments to a server, and show its replies'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "netem" -d 'Add or remove packet delay, loss and more on an interface'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "limits" -d 'Find the limit that stops this host first as connections grow'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "cpu" -d 'Show network work per CPU, and context switches per thread'
-complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "capacity" -d 'Check a load test\'s figures, and the gain from more cores'
+complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "capacity" -d 'Check that load test figures agree, and predict what cores add'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "load" -d 'Put an HTTP or TCP echo load on a server, and say what limits it'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "snapshot" -d 'Save what doctor reads, to diagnose later or elsewhere'
 complete -c netdoc -n "__fish_netdoc_using_subcommand help; and not __fish_seen_subcommand_from doctor drops conns keepalive record portcalc ping udp check path mtu dns pcap craft netem limits cpu capacity load snapshot explain schema completions man help" -f -a "explain" -d 'Say what a finding or a counter means'

@@ -59,7 +59,7 @@ pub(crate) struct Cli {
     #[arg(long, global = true, value_name = "WHEN", default_value_t = ColorChoice::Auto, help_heading = "Output", display_order = 100,
         help = "When to use colour; auto uses it on a terminal, unless NO_COLOR is set")]
     pub(crate) color: ColorChoice,
-    /// Replace this file with the finished report; not for udp, netem or commands that print while they run
+    /// Write the finished report to this file; not for udp, netem or commands that print while they run
     #[arg(
         short,
         long,

@@ -14,7 +14,7 @@ use crate::render::{Cell, Column, Output, Report, Tone};
 
 const PLOTTED_COLUMNS: u32 = 48;
 
-/// Check a load test's figures, and the gain from more cores
+/// Check that load test figures agree, and predict what cores add
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:

@@ -170,7 +170,7 @@ impl<'a> Checked<'a> {
         let time = |step: &Step| step.duration_ms.unwrap_or_default();
         if !self.reachable {
             let cause = self.diagnosis.findings.first().map_or(self.target, |cause| &cause.title);
-            return (Tone::Bad, format!("The check fails: {cause}."));
+            return (Tone::Bad, format!("Problem: {cause}."));
         }
         let total_ms: f64 = self.steps.iter().map(time).sum();
         let longest =

@@ -16,7 +16,7 @@ use crate::cmd::flags::fail_on::FailOn;
 use crate::cmd::flags::values::{FamilyArgs, positive_duration};
 use crate::render::{Cell, Column, Output, Report, Tone, remark};
 
-/// Find out why a name resolves for nslookup but not for programs
+/// Find out why a name fails, is slow or gives the wrong address
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:

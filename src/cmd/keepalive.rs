@@ -38,7 +38,7 @@ pub(crate) struct Args {
     /// The time after which a load balancer, NAT or firewall drops an idle connection
     #[arg(long, value_name = "TIME", value_parser = positive_duration)]
     idle_timeout: Option<Duration>,
-    /// How long to watch connections open and close; with 0, only sockets in TIME_WAIT show that
+    /// How long to watch connections open and close; 0 does not watch, and counts the sockets in TIME_WAIT
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = units::duration)]
     interval: Duration,
     /// List every connection, also if there are more than ten; JSON always lists all
@@ -253,9 +253,9 @@ impl Answer {
             sum(|group| group.keepalive_off),
         );
         if self.groups.is_empty() {
-            return "No TCP connection is open, and none was closed in the last minute.".into();
+            return "No TCP connection is established or in TIME_WAIT. `netdoc conns` lists sockets in other states, such as CLOSE_WAIT.".into();
         } else if open == 0 {
-            return "No TCP connection is open. The table shows those that were closed in the last minute.".into();
+            return "No TCP connection is established. The table shows connections that were closed recently.".into();
         }
         let settings = [("on", on), ("off", off), ("unknown", open.saturating_sub(on + off))];
         let settings: Vec<String> = settings

@@ -65,6 +65,8 @@ struct Answer {
     diagnosis: Diagnosis,
     #[serde(flatten)]
     provenance: Provenance,
+    #[serde(skip)]
+    is_of_this_shell: bool,
 }
 
 impl Subcommand for Args {
@@ -111,6 +113,7 @@ impl Subcommand for Args {
                 rules::Command::Limits,
             ),
             limits,
+            is_of_this_shell: self.pid.is_none() && self.from.is_none(),
             provenance: Provenance::from(&capture),
         };
         out.report(&report)?;
@@ -128,6 +131,7 @@ impl Answer {
             _ => Some(format!("{too_low} limits are too low for {wanted}.")),
         });
         let first = match self.first_limit.zip(self.max_connections) {
+            Some((name, 0)) => format!("{name} is reached now, so no further connection fits."),
             Some((name, most)) => format!(
                 "The first limit to be reached is {name}, after {}.",
                 show::plural(most, "more connection")
@@ -140,12 +144,25 @@ impl Answer {
             .count() as u64;
         let see_also = (others > 0)
             .then(|| format!("See also {} below.", show::plural(others, "other problem")));
+        let is_full = self.max_connections == Some(0);
+        let for_fix = (is_full && self.connections.is_none())
+            .then(|| "With --connections N, netdoc prints the value to set.".to_owned());
         let tone = match too_low {
+            _ if is_full => Tone::Bad,
             0 if others == 0 && self.first_limit.is_some() => Tone::Strong,
             0 => Tone::Warn,
             _ => Tone::Bad,
         };
-        (tone, answer.into_iter().chain([first]).chain(see_also).collect::<Vec<_>>().join(" "))
+        (
+            tone,
+            answer
+                .into_iter()
+                .chain([first])
+                .chain(for_fix)
+                .chain(see_also)
+                .collect::<Vec<_>>()
+                .join(" "),
+        )
     }
 
     /// Why limits are unknown. Like skipped checks, they take one line unless the user asks.
@@ -193,23 +210,23 @@ impl Report for Answer {
         };
         let columns = [
             Column::text("LIMIT"),
-            Column::number("CURRENT"),
+            Column::number("VALUE"),
             Column::number("NEEDED").folds(1),
             Column::text("STATE").folds(1),
             Column::text("SCOPE").folds(2),
             Column::prose("WHY IT MATTERS").folds(3),
         ];
         Listing::print(out, columns, self.limits.iter().map(row))?;
-        let unknown = self.unknown_lines(out.shows_skipped());
-        if !self.diagnosis.findings.is_empty()
-            || !unknown.is_empty()
-            || self.provenance.is_capture()
-        {
-            out.blank()?;
-        }
+        out.blank()?;
         out.findings(&self.diagnosis.findings)?;
-        for line in unknown {
-            out.hanging((Tone::Faint, "unknown  "), Tone::Faint, &line)?;
+        if self.is_of_this_shell {
+            out.footnote(
+                "note",
+                "nofile is the limit of this shell. For a running program, use --pid.",
+            )?;
+        }
+        for line in self.unknown_lines(out.shows_skipped()) {
+            out.footnote("unknown", &line)?;
         }
         self.provenance.view(out)
     }

@@ -189,9 +189,11 @@ impl Report for Mtu {
             ),
             (
                 "route",
-                self.route_mtu_bytes
-                    .filter(|&mtu| mtu != size)
-                    .map(|mtu| format!("the kernel had an MTU of {mtu} for this route")),
+                self.route_mtu_bytes.filter(|&mtu| mtu != size).map(|mtu| {
+                    format!(
+                        "the kernel has an MTU of {mtu} for this route, which the probes ignored"
+                    )
+                }),
             ),
             (
                 "payload",

@@ -146,9 +146,7 @@ pub(super) fn prepare<C: Subcommand>(
         Some(Err(error)) => error.to_string(),
     };
     if C::RESOLVER == Resolver::Required {
-        remark(&format!(
-            "note: names are resolved with this host's /etc, and not with the namespace's own: {reason}"
-        ));
+        remark(&format!("note: names are resolved with this host's /etc: {reason}"));
     }
     Ok(())
 }

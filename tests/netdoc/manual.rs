@@ -234,7 +234,7 @@ fn each_scenario_shows_what_it_promises() {
         ("dead-dns-server", "[dns-server-down]"),
         ("fault-in-the-past", "[qdisc-drops]"),
         ("full-accept-queue", "has stopped accepting connections on [::]:7000"),
-        ("http-ceiling", "Throughput stops rising at about"),
+        ("http-ceiling", "add little throughput"),
         ("idle-connections", "shop-api: the query was answered"),
         ("idle-server", "The client is not sending requests fast enough"),
         ("lossy-path", "the loss begins between 10.0.1.1 (hop 1) and 10.0.2.2 (hop 2)"),

@@ -37,7 +37,7 @@ fn a_black_hole_is_found_to_the_byte_through_stray_loss() {
             .netdoc("mtu --fail-on critical 10.0.2.2")
             .expect(1)
             .says("pmtu-blackhole")
-            .says("MSS to 1343");
+            .says("MSS to 1339. An MSS of 1343 fits");
     });
 }
 

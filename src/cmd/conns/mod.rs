@@ -32,7 +32,10 @@ Examples:
   netdoc conns -u --json                 UDP sockets, for a script
 
 For a listener, RECV-Q shows the accept queue and its limit. 3/511 means that
-3 connections wait to be accepted, and 511 may wait.")]
+3 connections wait to be accepted, and 511 may wait.
+
+BOTTLENECK says who makes data wait: local-app (the program on this host does
+not read), peer (the other end does not read) or network.")]
 pub(crate) struct Args {
     /// List UDP sockets instead of TCP sockets
     #[arg(short, long)]
@@ -191,9 +194,10 @@ impl Args {
             Origin::Kernel(host, scan) => (host, scan),
             Origin::Capture(capture) => return self.replay(capture, &filter, each),
         };
-        let mut count = 0;
-        let counted = |socket| {
+        let (mut count, mut has_socket_without_file) = (0, false);
+        let counted = |socket: Socket| {
             count += 1;
+            has_socket_without_file |= socket.inode == 0;
             each(socket)
         };
         if self.udp {
@@ -216,7 +220,8 @@ impl Args {
             window.now.attach_owners(|inode| owners.holders(inode).next().cloned());
             diagnosis = context.diagnose(&window, command);
         }
-        Ok(Totals { count, diagnosis, provenance: Provenance::default() })
+        has_socket_without_file &= scan.has_owners();
+        Ok(Totals { count, diagnosis, provenance: Provenance::default(), has_socket_without_file })
     }
 
     fn command(&self) -> rules::Command {
@@ -273,6 +278,7 @@ impl Args {
             count: capture.sockets.len() as u64,
             diagnosis,
             provenance: Provenance::from(&capture),
+            has_socket_without_file: false,
         };
         _ = capture.sockets.into_iter().try_for_each(each);
         Ok(totals)

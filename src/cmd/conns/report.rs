@@ -20,6 +20,9 @@ pub(super) struct Totals {
     pub(super) diagnosis: Diagnosis,
     #[serde(flatten)]
     pub(super) provenance: Provenance,
+    /// Processes were asked for, and a listed socket cannot have one.
+    #[serde(skip)]
+    pub(super) has_socket_without_file: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -36,7 +39,7 @@ impl Totals {
         let otherwise = match (self.count, self.diagnosis.checks) {
             (0, _) => "No socket matches.".into(),
             (_, 0) => format!("netdoc found {sockets}, but has too little data to check them."),
-            _ => format!("netdoc found {sockets}, and has no warning."),
+            _ => format!("netdoc found no problem in {sockets}. `netdoc doctor` runs more checks."),
         };
         out.verdict_of(&self.diagnosis.findings, &otherwise)
     }
@@ -45,6 +48,12 @@ impl Totals {
         out.findings(&self.diagnosis.findings)?;
         if self.diagnosis.worst() > Some(Severity::Info) {
             out.footnote("total", &show::plural(self.count, "socket"))?;
+        }
+        if self.has_socket_without_file {
+            out.footnote(
+                "note",
+                "A socket has no process before it is accepted, and after it is closed.",
+            )?;
         }
         self.provenance.view(out)?;
         out.skipped(&self.diagnosis.skipped)

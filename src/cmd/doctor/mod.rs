@@ -154,7 +154,7 @@ impl Doctor {
         let counts = show::list(&kinds.into_iter().filter_map(count).collect::<Vec<_>>());
         match self.diagnosis.worst() {
             Some(Severity::Info) => {
-                (Tone::Strong, format!("netdoc has no warning, and {counts}. {ran}"))
+                (Tone::Strong, format!("netdoc found only {counts}, and no warning. {ran}"))
             }
             Some(worst) => (Tone::of(worst), format!("netdoc found {counts}. {ran}")),
             None if *checks == 0 => {

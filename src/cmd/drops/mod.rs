@@ -204,7 +204,7 @@ impl Drops {
         match interval.or(self.untimed.then(|| "the time between the captures".into())) {
             None => "These are totals since boot, or since the namespace was made. One sample cannot show whether they still rise.".into(),
             Some(interval) if rising == 0 => {
-                format!("No drop or error counter rose in {interval}. The totals below are from before that.")
+                format!("No drop or error counter rose in {interval}. The totals below count older events.")
             }
             Some(interval) => {
                 format!("{} rose in {interval}.", show::plural(rising as u64, "drop or error counter"))

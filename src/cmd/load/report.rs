@@ -143,7 +143,11 @@ impl<'a> Figures<'a> {
         let errors: u64 = self.counts.errors.values().sum();
         let text = match (&self.verdict, ramp.and_then(|ramp| ramp.steps.last())) {
             (Some(verdict), Some(last)) => {
-                format!("At {}: {}", show::plural(last.connections, "connection"), verdict.text)
+                format!(
+                    "{} This is the verdict for the last step, with {}.",
+                    verdict.text,
+                    show::plural(last.connections, "connection")
+                )
             }
             (Some(verdict), None) => verdict.text.clone(),
             (None, _) => format!(
@@ -179,9 +183,10 @@ impl<'a> Figures<'a> {
 
     fn view_outcomes(&self, out: &mut Output) -> io::Result<()> {
         let Counts { statuses, errors, .. } = self.counts;
-        let each =
-            statuses.iter().map(|(status, count)| format!("{} with {status}", show::count(*count)));
-        labelled(out, "statuses: ", Tone::Plain, &each.collect::<Vec<_>>().join(", "))?;
+        let each = statuses
+            .iter()
+            .map(|(status, count)| format!("{status} for {}", show::plural(*count, "request")));
+        labelled(out, "HTTP status: ", Tone::Plain, &each.collect::<Vec<_>>().join(", "))?;
         let each = errors.iter().map(|(cause, count)| format!("{} {cause}", show::count(*count)));
         labelled(out, "errors: ", Tone::Bad, &each.collect::<Vec<_>>().join(", "))
     }
@@ -256,7 +261,7 @@ impl Ramp {
     fn where_throughput_stops_rising(&self) -> String {
         match self.knee_connections {
             Some(knee) => format!(
-                "Throughput stops rising at about {}: the later steps add less than 10%.",
+                "Steps with more than {} add little throughput (about 10% at most).",
                 show::plural(knee, "connection")
             ),
             None if self.steps.len() > 1

@@ -65,10 +65,10 @@ pub(super) struct Settings {
         value_parser = one_of(&[("egress", Direction::Egress), ("ingress", Direction::Ingress), ("both", Direction::Both)]))]
     direction: Option<Direction>,
     /// Remove the impairment after this time, even if the terminal has been closed
-    #[arg(long = "for", value_name = "TIME", value_parser = units::duration_with_unit, help_heading = "Options")]
+    #[arg(long = "for", value_name = "TIME", value_parser = units::duration_with_unit, help_heading = "How it runs")]
     pub(super) lifetime: Option<Duration>,
     /// Apply the impairment even if it could cut off your SSH connection
-    #[arg(long, help_heading = "Options")]
+    #[arg(long, help_heading = "How it runs")]
     pub(super) force: bool,
 }
 
@@ -80,7 +80,7 @@ pub(super) struct New {
     pub(super) settings: Settings,
     /// What impairs the packets. auto uses the kernel's netem if it can, and otherwise a helper
     /// process (userspace)
-    #[arg(long, default_value = "auto", help_heading = "Options",
+    #[arg(long, default_value = "auto", help_heading = "How it runs",
         value_parser = one_of(&[("auto", None), ("kernel", Some(Engine::Kernel)), ("userspace", Some(Engine::Userspace))]))]
     engine: std::option::Option<Engine>,
 }

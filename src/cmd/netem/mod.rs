@@ -45,6 +45,7 @@ Examples:
 Without --peer, --port or --proto, the impairment affects all traffic on the
 interface, including your SSH connection. Without --for, it stays until you run
 `netdoc netem del`.")]
+    #[command(override_usage = "netdoc netem add [OPTIONS] <IMPAIRMENTS>")]
     Add(New),
     /// Change some values of an impairment and keep the others. 0 turns an effect off
     #[command(after_help = "Examples:\n  netdoc netem change --delay 50ms\n  netdoc netem change \
@@ -76,6 +77,7 @@ Examples:
 
 The impairment also affects the packets of other processes. It is removed when
 netdoc ends, even if netdoc is killed.")]
+    #[command(override_usage = "netdoc netem run [OPTIONS] <IMPAIRMENTS> -- <COMMAND>...")]
     Run {
         #[command(flatten)]
         new: New,

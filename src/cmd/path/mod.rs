@@ -24,7 +24,7 @@ const UNUSED_UDP_PORT: u16 = 33434;
 #[command(after_help = "\
 Examples:
   netdoc path db.example.com
-  netdoc path --tcp 443 shop.example.com     pass firewalls; try equal-cost paths
+  netdoc path --tcp 443 shop.example.com     use TCP where ICMP is blocked
   netdoc path --watch 10.0.0.2               report route changes until Ctrl-C
   mtr -rwc 100 example.com | netdoc path --from -
 

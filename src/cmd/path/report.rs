@@ -96,7 +96,7 @@ impl Traced {
         let alarm = diagnosis.findings.first().filter(|found| found.severity > Severity::Info);
         let verdict = match (local_failure, alarm, path.destination()) {
             (Some(failure), ..) => format!("No probe can leave this host: {failure}."),
-            (_, Some(alarm), _) => format!("The path has a fault: {}.", alarm.title),
+            (_, Some(alarm), _) => format!("Problem: {}.", alarm.title),
             (_, _, Some(last)) => {
                 let time = last.rtt.median.or(last.rtt.mean).map(|rtt| {
                     format!(", with a round trip of {} ms", show::number(milliseconds(rtt)))

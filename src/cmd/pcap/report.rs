@@ -17,9 +17,8 @@ const VERDICTS_SHOWN: usize = 3;
 const ROWS_SHOWN: usize = 15;
 /// A plot of fewer packets shows nothing useful.
 const FEWEST_PACKETS_TO_PLOT: u64 = 40;
-const LEGEND: &str = "RESPONSE is the server's median response time. PAUSE is the client's median \
-    wait before its next request. Rates are requests on one connection, and the possible rate \
-    assumes no pauses.";
+const LEGEND_OF_RESPONSE: &str = "RESPONSE is the server's median response time.";
+const LEGEND_OF_PAUSE: &str = "PAUSE is the client's median wait before its next request.";
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Pcap<'a> {
@@ -121,7 +120,10 @@ impl Report for Pcap<'_> {
                 )?;
             }
             if self.services.iter().any(|service| service.response_p50_ms.is_some()) {
-                out.prose(Tone::Faint, LEGEND)?;
+                out.prose(Tone::Faint, LEGEND_OF_RESPONSE)?;
+            }
+            if self.services.iter().any(|service| service.think_p50_ms.is_some()) {
+                out.prose(Tone::Faint, LEGEND_OF_PAUSE)?;
             }
             out.blank()?;
             plot(out, busiest)?;
@@ -137,9 +139,7 @@ impl Report for Pcap<'_> {
             )?;
         }
         out.prose(Tone::Faint, &self.totals())?;
-        if !self.diagnosis.findings.is_empty() {
-            out.blank()?;
-        }
+        out.blank()?;
         out.findings(&self.diagnosis.findings)?;
         out.notes(self.notes)
     }
@@ -194,11 +194,11 @@ fn table(out: &mut Output, services: &[Service]) -> io::Result<()> {
         Column::number("PAUSE").folds(2),
         Column::number("RTT").folds(2),
         Column::number("RETRANS").folds(3),
-        Column::number("POSSIBLE/S").if_room(6),
-        Column::number("ACTUAL/S").if_room(6),
+        Column::number("POSSIBLE/S/CONN").if_room(6),
+        Column::number("ACTUAL/S/CONN").if_room(6),
         Column::number("BYTES").if_room(7),
         Column::text("BOTTLENECK"),
-        Column::text("LATENCY IN").folds(1),
+        Column::text("LATENCY CAUSE").folds(1),
     ];
     let row = |service: &Service| {
         let time = |ms: Option<f64>| {

@@ -70,7 +70,7 @@ pub(crate) struct Args {
     /// Time between probes to each target [default: 1s]
     #[arg(short, long, value_name = "TIME", value_parser = units::duration)]
     interval: Option<Duration>,
-    /// How long to wait for each reply. A later reply counts as late, not as lost [default: 1s, and 3.3s if nothing has answered at the end]
+    /// How long to wait for each reply. A later reply counts as late, not as lost [default: 1s; if no reply has come at all, netdoc waits 3.3s before it exits]
     #[arg(short = 'W', long, value_name = "TIME", value_parser = positive_duration)]
     timeout: Option<Duration>,
     /// Stop sending after this long

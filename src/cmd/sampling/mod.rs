@@ -34,7 +34,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct SamplingArgs {
-    /// The time between the two samples; 0 prints the totals at once. With --since, the time between the two captures [default: 1s]
+    /// The time between the two samples; 0 prints the totals at once. With --since, the time between the two inputs [default: 1s]
     #[arg(long, value_name = "TIME", value_parser = units::duration)]
     interval: Option<Duration>,
     /// Keep sampling and print what changes, until Ctrl-C
@@ -48,7 +48,7 @@ pub(crate) struct SamplingArgs {
     pub(crate) from: Vec<PathBuf>,
     #[command(flatten)]
     pub(crate) at: capture::AtArgs,
-    /// Show only what changed since this earlier capture
+    /// Show only what changed since this earlier snapshot or pasted output
     #[arg(long, value_name = "FILE|DIR")]
     pub(crate) since: Option<PathBuf>,
     #[command(flatten)]
@@ -58,7 +58,7 @@ pub(crate) struct SamplingArgs {
 /// `--all-netns`
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct ScopeArgs {
-    /// Also check every other network namespace, such as those of containers; needs root
+    /// Include every other network namespace, such as those of containers; needs root
     #[arg(long)]
     all_netns: bool,
 }

@@ -177,7 +177,7 @@ impl<R: Sampled> Record for Round<'_, R> {
             )?;
         }
         if !self.new.is_empty() && !self.first {
-            out.line(&[(Tone::Faint, &stamp), (Tone::Strong, "new:")])?;
+            out.line(&[(Tone::Faint, &stamp), (Tone::Strong, "these findings began:")])?;
         }
         out.findings(&self.new)
     }

@@ -107,6 +107,19 @@ fn forwarding_that_is_off_is_named_also_for_a_normal_user() {
 
 #[test]
 #[ignore = "needs iptables"]
+fn forwarding_that_is_still_off_is_info_after_the_traffic_has_stopped() {
+    with_containers("-j MASQUERADE", |lab, web| {
+        lab.client.sysctl("net.ipv4.ip_forward", "0");
+        web.netdoc("ping -q -c 20 -i 1ms -W 100ms 10.0.2.2").expect(1);
+        let finding = &lab.client.json("doctor --interval 200ms")["findings"][0];
+        assert_eq!([&finding["id"], &finding["severity"]], ["forwarding-off", "info"]);
+        lab.client.sysctl("net.ipv4.ip_forward", "1");
+        assert_eq!(lab.client.json("doctor --interval 200ms")["findings"], json!([]));
+    });
+}
+
+#[test]
+#[ignore = "needs iptables"]
 fn forwarding_that_is_off_only_for_the_replies_is_named() {
     with_containers("-j MASQUERADE", |lab, web| {
         lab.client.sysctl("net.ipv4.conf.eth0.forwarding", "0");

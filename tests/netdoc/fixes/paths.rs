@@ -54,6 +54,24 @@ fn giving_both_ends_of_a_veth_one_mtu() {
 }
 
 #[test]
+#[ignore = "needs nft"]
+fn the_mss_that_mtu_advises_fits_in_both_directions() {
+    lab(|lab| {
+        // This veth receives 1404 bytes, and sends only 1400.
+        lab.router.ip("link set to-client mtu 1400");
+        lab.router.firewall("output", "icmp type destination-unreachable drop");
+        let report = lab.client.netdoc("--json mtu 10.0.2.2").json();
+        let mss = Advice(report["findings"][0].clone()).number_after("clamp the MSS to ");
+        assert_eq!(mss, 1360);
+        lab.client.ip(&format!("route replace default via 10.0.1.1 advmss {mss}"));
+        let (mut client, mut server, _listener) = connection(lab, (lab.server.v4, 80));
+        client.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+        server.write_all(&[0; 10_000]).unwrap();
+        client.read_exact(&mut [0; 10_000]).unwrap();
+    });
+}
+
+#[test]
 fn raising_the_rate_of_a_shaper() {
     lab(|lab| {
         let shape = |rate| {

@@ -35,6 +35,21 @@ fn a_larger_udp_buffer_absorbs_bursts() {
 }
 
 #[test]
+fn drops_of_a_socket_that_is_closed_need_no_larger_buffer() {
+    lab(|lab| {
+        let at = SocketAddr::from((lab.server.v4, 8125));
+        let (sender, receiver) = (lab.client.udp((lab.client.v4, 0)), lab.server.udp(at));
+        SockRef::from(&receiver).set_recv_buffer_size(4096).unwrap();
+        (0..100).for_each(|_| drop(sender.send_to(&[0; 1000], at)));
+        drop(receiver);
+        let report = lab.server.json("drops --interval 100ms");
+        super::Advice(report["findings"][0].clone())
+            .first_says("Nothing needs to be done")
+            .never_says("SO_RCVBUF");
+    });
+}
+
+#[test]
 fn a_steady_udp_overload_needs_a_faster_reader_and_no_larger_buffer() {
     lab(|lab| {
         let at = SocketAddr::from((lab.server.v4, 8125));

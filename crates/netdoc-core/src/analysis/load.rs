@@ -291,7 +291,7 @@ impl Measured {
             (
                 Limit::ResponseTime,
                 format!(
-                    "A request takes {spent}, of which {wire} is network round trips. Most \
+                    "A request takes {spent}, of which the network takes {wire}. Most \
                      requests do not wait in a queue. {more}{link}"
                 ),
             )

@@ -143,7 +143,7 @@ fn failed_step(check: &Check, fault: Fault<'_>) -> StepName {
 /// For a step that seemed to work, and whose fault showed in a later one.
 fn failure_detail(check: &Check, step: StepName, attempt: Option<&Attempt>) -> Option<String> {
     Some(match (check.fault()?, step) {
-        (Fault::HostsFile, _) => format!("{}, which fails", name(check).ok()?.1),
+        (Fault::HostsFile, _) => format!("{}; that address does not work", name(check).ok()?.1),
         (Fault::Connect(attempt), StepName::Route) => match attempt.usable_route() {
             Some(route) => format!("{}; {}", route_words(route), ending_words(attempt)),
             None => ending_words(attempt),

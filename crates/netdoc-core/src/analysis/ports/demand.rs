@@ -139,7 +139,7 @@ mod tests {
             demand.remedies.iter().all(|remedy| !remedy.contains("Widen")),
             "no range holds 100,000 ports"
         );
-        assert_eq!(demand.remedies.last().unwrap(), "Use 24 clients");
+        assert_eq!(demand.remedies.last().unwrap(), "Use 24 client hosts");
     }
 
     #[test]

@@ -30,7 +30,7 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
             show::list(&addresses)
         ))
         .evidence(is_private.then(|| {
-            format!("only programs on {} can reach a loopback address", failed.place(side))
+            format!("a loopback address cannot be reached from outside {}", failed.place(side))
         }))
         .evidence(is_other_family.then(|| {
             format!(

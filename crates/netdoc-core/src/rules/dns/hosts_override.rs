@@ -79,7 +79,7 @@ fn stale_line(check: &Check) -> Option<Finding> {
         }
     };
     let title = format!(
-        "/etc/hosts maps {} to {}, which fails, and DNS has a different address",
+        "/etc/hosts maps {} to {}, where the connection fails, and DNS has a different address",
         name.name,
         from_file.to.ip()
     );

@@ -7,7 +7,8 @@ use crate::util::text::shell_word;
 pub(crate) static RULE: Rule = Rule {
     cause: "Packets have to be routed through this host, and ip_forward is 0.",
     fires_when: "A container is waiting to connect while its host does not forward packets, or \
-                 IpInAddrErrors rises on a host with containers or tunnels. It is also reported when \
+                 IpInAddrErrors rises on a host with containers or tunnels. If that counter rose only \
+                 in the past, it is info. It is also reported when \
                  Docker warns that IPv4 forwarding is disabled, and when `netdoc check` finds \
                  that the host must route for a namespace but does not.",
     remedy: "Turn forwarding on, and find what turned it off.",
@@ -67,6 +68,9 @@ fn turn_on(is_ipv6: bool, interface: Option<&String>) -> String {
     )
 }
 
+/// Fewer stray packets since boot are normal.
+const FEWEST_PAST_PACKETS: u64 = 10;
+
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let is_off = window.now.sysctls.get("net.ipv4.ip_forward").map(|value| value == "0");
     let is_off = is_off.ok_or_else(|| Missing::new("net.ipv4.ip_forward was not read"))?;
@@ -89,6 +93,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let leads_to_guests =
         |link: &Link| matches!(link.kind.as_deref(), Some("veth" | "netkit" | "tun" | "wireguard"));
     let should_route = usable().count() > 1 && usable().any(leads_to_guests);
+    let has_refused_before = refused.delta == Some(0) && refused.total >= FEWEST_PAST_PACKETS;
     let finding = match stuck.first() {
         Some(first) => Finding::new(
             Severity::Critical,
@@ -97,15 +102,25 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         )
         .with_stuck_connects(&stuck)
         .fix(turn_on(first.to.is_ipv6(), first.unforwarded_on.as_ref().filter(|_| !is_off))),
-        None if is_off && refused.is_rising() && should_route => Finding::new(
-            Severity::Warning,
-            Some(true),
-            "packets arrive for other hosts, but forwarding is off",
-        )
-        .fix(format!(
-            "If this host is meant to route for containers or a VPN, turn forwarding on: {}",
-            turn_on(false, None)
-        )),
+        None if is_off && should_route && (refused.is_rising() || has_refused_before) => {
+            if refused.is_rising() {
+                Finding::new(
+                    Severity::Warning,
+                    Some(true),
+                    "packets arrive for other hosts, but forwarding is off",
+                )
+            } else {
+                Finding::new(
+                    Severity::Info,
+                    Some(false),
+                    "packets have arrived for other hosts, and forwarding is still off",
+                )
+            }
+            .fix(format!(
+                "If this host is meant to route for containers or a VPN, turn forwarding on: {}",
+                turn_on(false, None)
+            ))
+        }
         None => return Ok(Vec::new()),
     };
     let finding =

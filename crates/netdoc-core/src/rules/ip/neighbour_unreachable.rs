@@ -74,8 +74,9 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             format!("{role}{first} {verb} on {dev}"),
         )
         .evidence(format!(
-            "{} requests for that address get no reply",
-            if first.is_ipv4() { "ARP" } else { "neighbour discovery" }
+            "{} requests for that address {} no reply",
+            if first.is_ipv4() { "ARP" } else { "neighbour discovery" },
+            if past { "got" } else { "get" }
         ))
         .evidence((silent.len() > 1).then(|| {
             format!(

@@ -63,6 +63,9 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     Ok(findings.collect())
 }
 
+/// A veth and many cards receive frames that are this much over their MTU.
+const VLAN_TAG_BYTES: u32 = 4;
+
 fn on_path(path: &PathMtu) -> Known<Vec<Finding>> {
     let (peer, Some(path_mtu)) = (path.peer, path.silent_above_bytes.clone()?) else {
         return Ok(Vec::new());
@@ -84,10 +87,14 @@ fn on_path(path: &PathMtu) -> Known<Vec<Finding>> {
              the path, and give both ends of each link the same MTU",
         )
         .fix(format!(
-            "Until then, clamp the MSS to {}, or run `sudo sysctl -w net.ipv4.tcp_mtu_probing=1` \
-             at both ends",
+            "Until then, clamp the MSS to {}. An MSS of {} fits from here, but many links send \
+             {VLAN_TAG_BYTES} bytes less than they receive",
+            path_mtu.saturating_sub(tcp_headers + VLAN_TAG_BYTES),
             path_mtu.saturating_sub(tcp_headers)
-        ));
+        ))
+        .fix(
+            "Or run `sudo sysctl -w net.ipv4.tcp_mtu_probing=1`, and set the same on the other host",
+        );
     Ok(vec![finding])
 }
 

@@ -51,6 +51,9 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let out_of_memory = window
         .sum(&NO_MEMORY)
         .is_ok_and(|refused| verdict.count(refused) * 2 > verdict.count(dropped));
+    let knows_each_socket =
+        !window.now.from_text && window.now.udp.as_ref().is_ok_and(|udp| !udp.lacks_buffers);
+    let is_history = verdict.active == Some(false) && knows_each_socket;
     let describe = |culprit: Option<&(&Socket, Reading)>| {
         let name = culprit.map_or_else(
             || "a UDP socket".to_owned(),
@@ -80,6 +83,9 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             .subjects(culprit.map(|(socket, _)| Subject::socket(socket)));
         let larger = || larger_buffer(window, culprit.map(|(socket, _)| *socket));
         match is_steady {
+            _ if culprit.is_none() && is_history => finding
+                .evidence("no socket that is still open has dropped any".to_owned())
+                .fix("Nothing needs to be done unless the drops return. `netdoc drops --watch` then names the socket"),
             _ if out_of_memory => {
                 finding.fix("Raise net.ipv4.udp_mem, or the memory limit of the process's cgroup")
             }
@@ -159,6 +165,9 @@ fn fill_line(memory: Memory, is_steady: Option<bool>) -> String {
                 "its receive buffer of {size} drains between the drops, so on average the \
                  program reads fast enough"
             )
+        }
+        None if memory.receive_used == 0 => {
+            format!("the drops happened earlier; its receive buffer of {size} is empty now")
         }
         None if memory.receive_used < memory.receive_limit / 2 => {
             format!(
