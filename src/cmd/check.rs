@@ -105,6 +105,10 @@ impl Subcommand for Args {
         OutputKind::ReportWithMetrics
     }
 
+    fn has_names(&self) -> bool {
+        self.target.parse::<std::net::SocketAddr>().is_err()
+    }
+
     fn run(&self, context: &Context, out: &mut Output) -> Outcome {
         let address = Address::parse(&self.target)?;
         let namespace = context.namespace.as_ref();

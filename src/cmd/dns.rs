@@ -192,15 +192,26 @@ impl<'a> Dns<'a> {
 
     fn verdict(&self) -> (Tone, String) {
         let worst = self.diagnosis.findings.first().filter(|worst| worst.severity > Severity::Info);
-        if let Some(worst) = worst {
-            let text = format!("Problem: {}. {}", worst.title, self.explanation);
-            return (Tone::of(worst.severity), text);
+        let resolves = self.system.addresses.is_some_and(|found| !found.is_empty());
+        let took = self.system.took_ms.filter(|_| resolves).map(show::number);
+        match (worst, took) {
+            (Some(worst), took) => {
+                // With an entry in /etc/hosts, where the address comes from matters more than the time.
+                let is_from_dns = self.hosts_file.as_ref().is_none_or(Vec::is_empty);
+                let effect = took.filter(|_| is_from_dns).map_or(self.explanation.into(), |took| {
+                    format!("The name still resolves, in {took} ms.")
+                });
+                return (Tone::of(worst.severity), format!("Problem: {}. {effect}", worst.title));
+            }
+            (None, Some(took)) => {
+                return (
+                    Tone::Strong,
+                    format!("{} resolves, in {took} ms. {}", self.name, self.explanation),
+                );
+            }
+            (None, None) => {}
         }
-        let tone = match self.system.addresses {
-            None => Tone::Warn,
-            Some([]) => Tone::Bad,
-            Some(_) => Tone::Strong,
-        };
+        let tone = if self.system.addresses.is_none() { Tone::Warn } else { Tone::Bad };
         (tone, self.explanation.into())
     }
 }
@@ -226,7 +237,7 @@ impl Report for Dns<'_> {
         let time = |ms: f64| Cell::new(format!("{} ms", show::number(ms)));
         let error = self.system.error.as_deref().unwrap_or_default();
         let system = [
-            Cell::new("programs"),
+            Cell::new("system resolver"),
             Cell::new(self.name),
             self.system.took_ms.map(time).unwrap_or_default(),
             self.system
@@ -244,7 +255,7 @@ impl Report for Dns<'_> {
             ]
         });
         let columns = [
-            Column::text("LOOKUP"),
+            Column::text("ASKED"),
             Column::prose("NAME"),
             Column::number("TIME"),
             Column::prose("ANSWER"),
@@ -254,10 +265,7 @@ impl Report for Dns<'_> {
         });
         out.table(columns, [system].into_iter().chain(hosts_file).chain(servers))?;
         let Diagnosis { findings, skipped, .. } = &self.diagnosis;
-        let has_notes = self.system.addresses.is_none() || self.system.predicted;
-        if has_notes || !findings.is_empty() || !skipped.is_empty() {
-            out.blank()?;
-        }
+        out.blank()?;
         out.findings(findings)?;
         let is_said_below =
             out.shows_skipped() && skipped.iter().any(|check| check.reason == error);

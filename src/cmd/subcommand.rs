@@ -24,6 +24,11 @@ pub(super) trait Subcommand {
         OutputKind::Report
     }
 
+    /// False if these arguments have no name in them, so that the resolver's files do not matter.
+    fn has_names(&self) -> bool {
+        true
+    }
+
     fn run(&self, context: &Context, out: &mut Output) -> Outcome;
 }
 
@@ -145,7 +150,7 @@ pub(super) fn prepare<C: Subcommand>(
         }
         Some(Err(error)) => error.to_string(),
     };
-    if C::RESOLVER == Resolver::Required {
+    if C::RESOLVER == Resolver::Required && command.has_names() {
         remark(&format!("note: names are resolved with this host's /etc: {reason}"));
     }
     Ok(())

@@ -53,6 +53,10 @@ impl Output {
             for line in &finding.evidence {
                 self.hanging((Tone::Plain, "       - "), Tone::Plain, line)?;
             }
+            if finding.active == Some(false) && !finding.fix.is_empty() {
+                let caveat = "this is not happening now, so the fix matters only if it comes back";
+                self.hanging((Tone::Plain, "       - "), Tone::Plain, caveat)?;
+            }
             for line in &finding.fix {
                 self.hanging((Tone::Good, "    fix: "), Tone::Plain, line)?;
             }

@@ -144,10 +144,10 @@ const DETAIL_COLUMNS: [Column; 7] = [
     Column::text("CONGESTION").folds(7),
     Column::number("CWND").folds(7),
     Column::number("MSS").folds(7),
-    Column::number("RATE").folds(7),
+    Column::number("LAST-RATE").folds(7),
     Column::number("RECV-BUF").folds(7),
     Column::number("SEND-BUF").folds(7),
-    Column::number("DROPS").folds(7),
+    Column::number("RECV-DROPS").folds(7),
 ];
 
 fn detail_cells(socket: &Socket) -> [Cell; 7] {

@@ -28,9 +28,10 @@ const TCA_STATS_QUEUE: u16 = 3;
 const TCA_STATS_PKT64: u16 = 8;
 
 /// Positions in `rtnl_link_stats64`.
-const LINK_COUNTERS: [(usize, &str); 13] = [
+const LINK_COUNTERS: [(usize, &str); 14] = [
     (0, "rx_packets"),
     (1, "tx_packets"),
+    (3, "tx_bytes"),
     (4, "rx_errors"),
     (5, "tx_errors"),
     (6, "rx_dropped"),

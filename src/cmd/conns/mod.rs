@@ -194,9 +194,10 @@ impl Args {
             Origin::Kernel(host, scan) => (host, scan),
             Origin::Capture(capture) => return self.replay(capture, &filter, each),
         };
-        let (mut count, mut has_socket_without_file) = (0, false);
+        let (mut count, mut waiting, mut has_socket_without_file) = (0, 0, false);
         let counted = |socket: Socket| {
             count += 1;
+            waiting += u64::from(socket.bottleneck().is_some());
             has_socket_without_file |= socket.inode == 0;
             each(socket)
         };
@@ -221,7 +222,13 @@ impl Args {
             diagnosis = context.diagnose(&window, command);
         }
         has_socket_without_file &= scan.has_owners();
-        Ok(Totals { count, diagnosis, provenance: Provenance::default(), has_socket_without_file })
+        Ok(Totals {
+            count,
+            waiting,
+            diagnosis,
+            provenance: Provenance::default(),
+            has_socket_without_file,
+        })
     }
 
     fn command(&self) -> rules::Command {
@@ -278,6 +285,8 @@ impl Args {
             count: capture.sockets.len() as u64,
             diagnosis,
             provenance: Provenance::from(&capture),
+            waiting: capture.sockets.iter().filter(|socket| socket.bottleneck().is_some()).count()
+                as u64,
             has_socket_without_file: false,
         };
         _ = capture.sockets.into_iter().try_for_each(each);

@@ -20,6 +20,9 @@ pub(super) struct Totals {
     pub(super) diagnosis: Diagnosis,
     #[serde(flatten)]
     pub(super) provenance: Provenance,
+    /// The sockets that have a bottleneck.
+    #[serde(skip)]
+    pub(super) waiting: u64,
     /// Processes were asked for, and a listed socket cannot have one.
     #[serde(skip)]
     pub(super) has_socket_without_file: bool,
@@ -39,6 +42,10 @@ impl Totals {
         let otherwise = match (self.count, self.diagnosis.checks) {
             (0, _) => "No socket matches.".into(),
             (_, 0) => format!("netdoc found {sockets}, but has too little data to check them."),
+            _ if self.waiting > 0 => format!(
+                "Data waits in {} of {sockets}, and BOTTLENECK says for whom. `netdoc doctor` shows whether that is a fault.",
+                show::count(self.waiting)
+            ),
             _ => format!("netdoc found no problem in {sockets}. `netdoc doctor` runs more checks."),
         };
         out.verdict_of(&self.diagnosis.findings, &otherwise)

@@ -207,7 +207,7 @@ impl Drops {
                 format!("No drop or error counter rose in {interval}. The totals below count older events.")
             }
             Some(interval) => {
-                format!("{} rose in {interval}.", show::plural(rising as u64, "drop or error counter"))
+                format!("{} rose in {interval}. Rows with a rate of 0 count older events.", show::plural(rising as u64, "drop or error counter"))
             }
         }
     }

@@ -72,6 +72,24 @@ fn the_mss_that_mtu_advises_fits_in_both_directions() {
 }
 
 #[test]
+fn raising_the_burst_of_a_shaper_whose_rate_is_not_reached() {
+    lab(|lab| {
+        lab.client.tool("tc qdisc add dev eth0 root tbf rate 20mbit burst 5k limit 8k");
+        let at = SocketAddr::from((lab.server.v4, 9000));
+        let (sender, receiver) = (lab.client.udp((lab.client.v4, 0)), lab.server.udp(at));
+        receiver.set_read_timeout(Some(Duration::from_millis(200))).unwrap();
+        let app = App::start(&lab.client, 100, move |_| {
+            (0..60).for_each(|_| drop(sender.send_to(&[0; 1000], at)));
+            (0..60).all(|_| receiver.recv(&mut [0]).is_ok())
+        });
+        app.fails_with(&lab.client, "qdisc-drops")
+            .first_says("Bursts overflow")
+            .run(&lab.client, "tc qdisc change");
+        app.succeeds(5);
+    });
+}
+
+#[test]
 fn raising_the_rate_of_a_shaper() {
     lab(|lab| {
         let shape = |rate| {

@@ -203,6 +203,7 @@ pub static ENTRIES: &[Entry] = &[
     row("ConntrackInvalid", Routine, "A packet matched no tracked flow. It is lost only if a firewall rule drops INVALID packets"),
 
     row("rx_packets", Traffic, "Packets received by the interface"),
+    row("tx_bytes", Traffic, "Bytes sent by the interface"),
     row("tx_packets", Traffic, "Packets sent by the interface"),
     row("rx_dropped", Warning, "Dropped on arrival: there was no buffer space, the packet was too long, or this host does not handle its protocol"),
     row("rx_missed_errors", Lost, "The card dropped a packet because its receive ring was full"),

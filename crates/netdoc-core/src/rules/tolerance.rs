@@ -56,7 +56,8 @@ impl Verdict {
 
     pub(super) fn share_of(self, traffic: &str) -> String {
         if self.is_share_known {
-            format!("that is {} of {traffic}", show::share(self.share))
+            let period = if self.active == Some(true) { "during the sample" } else { "in total" };
+            format!("that is {} of {traffic} {period}", show::share(self.share))
         } else {
             format!("the input does not show what share of {traffic} that is")
         }

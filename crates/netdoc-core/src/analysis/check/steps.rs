@@ -224,7 +224,7 @@ fn handshake(tls: &Tls) -> String {
             format!("{version}, issued by {}, valid until {}", own.issuer, own.not_after.shown)
         }
         (Ok(version), None) => version.clone(),
-        (Err(TlsFailure::Dates), _) => "a certificate is not valid at this time".into(),
+        (Err(TlsFailure::Dates), _) => "a certificate has expired, or is not valid yet".into(),
         (Err(TlsFailure::Name), _) => "the certificate is for another name".into(),
         (Err(TlsFailure::UnknownIssuer), _) => "the certificate is not trusted".into(),
         (Err(TlsFailure::Alert(alert)), _) => format!("the server sent the alert '{alert}'"),

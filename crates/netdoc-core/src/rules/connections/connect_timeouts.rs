@@ -226,7 +226,8 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
     let after =
         last_hop.map_or("on the path".into(), |(_, router)| format!("at or after {router}"));
     let on_server = format!(
-        "`netdoc check {to}` on the server shows whether its own firewall or queue is the cause"
+        "`netdoc check {to}` on the server shows whether its own firewall or queue is the cause. \
+         If that finds nothing, run `netdoc doctor` there while this host retries"
     );
     Some(match found.answers_ping {
         _ if accepted > 0 => finding.fix(format!(

@@ -5,8 +5,8 @@ use crate::util::text::shell_word;
 pub(crate) static RULE: Rule = Rule {
     cause: "A queueing discipline (qdisc) drops packets.",
     fires_when: "The qdisc's drop counter rises. A qdisc that drops by design, such as fq_codel, \
-                 must drop 1% of its packets.",
-    remedy: "Send less, or raise the qdisc's rate or queue limit. A larger socket buffer does \
+                 is reported only if it drops at least 1% of its packets.",
+    remedy: "Send less, or raise the qdisc's rate, burst or queue limit. A larger socket buffer does \
              not help.",
     detectors: &[Detector::Host(&[Command::Drops], on_host)],
     ..Rule::DEFAULT
@@ -48,10 +48,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             tolerance,
         )?;
         let (kind, dev) = (&dropper.kind, shell_word(&top.dev));
-        let rate = tree
-            .iter()
-            .find_map(|qdisc| qdisc.rate_bytes_per_s)
-            .map(|rate| format!("{} Mbit/s", show::number(rate as f64 / 125e3)));
+        let rate = tree.iter().find_map(|qdisc| qdisc.rate_bytes_per_s);
         let on_senders = window
             .sum(&["UdpSndbufErrors", "Udp6SndbufErrors"])
             .is_ok_and(|errors| verdict.count(errors) > 0);
@@ -88,10 +85,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                     "A tc filter or policer drops the packets on arrival. List the filters: \
                      `tc -s filter show dev {dev} ingress`"
                 ),
-                Some(rate) => format!(
-                    "The qdisc shapes to {rate}, and programs send more than that. Send less, or \
-                     raise the rate. Show its settings: `tc -s qdisc show dev {dev}`"
-                ),
+                Some(rate) => shaper_fix(window, top, rate, verdict.active == Some(true)),
                 None => format!(
                     "Programs send more than the link or its shaper can carry. Send less, pace \
                      bursts, or raise the rate or the queue's limit. Show the settings: \
@@ -105,4 +99,35 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         .filter(|qdisc| qdisc.is_top() && qdisc.drops > 0)
         .filter_map(judge_tree)
         .collect())
+}
+
+/// A shaper drops when the traffic is above its rate, but also when bursts overflow a short queue.
+fn shaper_fix(window: &Window, top: &Qdisc, rate: u64, is_active: bool) -> String {
+    /// Below this share of the rate, the rate is not what limits the traffic.
+    const WELL_BELOW: f64 = 0.7;
+    /// TCP hands the qdisc up to 64 KiB at a time.
+    const SMALLEST_BURST_BYTES: u64 = 128 << 10;
+    let in_mbit = |bytes_per_s: f64| format!("{} Mbit/s", show::number(bytes_per_s / 125e3));
+    let (dev, shown_rate) = (shell_word(&top.dev), in_mbit(rate as f64));
+    let link = window.now.links.iter().flatten().find(|link| link.name == top.dev);
+    let sent = link.and_then(|link| window.link_counter(link, "tx_bytes")?.per_s());
+    let show_settings = format!("Show its settings: `tc -s qdisc show dev {dev}`");
+    match sent.filter(|_| is_active) {
+        Some(sent) if sent >= WELL_BELOW * rate as f64 => format!(
+            "The qdisc shapes to {shown_rate}, and programs send more than that. Send less, or \
+             raise the rate. {show_settings}"
+        ),
+        Some(sent) if top.kind == "tbf" => format!(
+            "Bursts overflow the qdisc's queue, since it sends only {} of the {shown_rate} that it \
+             allows. Raise its burst and its queue: `tc qdisc change dev {dev} root tbf rate {}bit \
+             burst {} latency 50ms`. Repeat its peakrate there, if it has one",
+            in_mbit(sent),
+            rate.saturating_mul(8),
+            (rate / 100).max(SMALLEST_BURST_BYTES)
+        ),
+        _ => format!(
+            "The qdisc shapes to {shown_rate}. If programs send more than that, send less or raise \
+             the rate. If they send less but in bursts, raise its burst and its limit. {show_settings}"
+        ),
+    }
 }

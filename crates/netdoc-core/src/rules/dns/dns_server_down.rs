@@ -72,10 +72,10 @@ fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
         Some(
             Finding::new(severity, Some(true), title)
                 .evidence(format!(
-                    "the query for {} ended with '{}' after {}",
+                    "the query for {} failed after {}: {}",
                     query.name,
-                    query.outcome(),
-                    show::duration(query.took)
+                    show::duration(query.took),
+                    query.outcome()
                 ))
                 .evidence(effect)
                 .subject(Subject::peer(server.server))

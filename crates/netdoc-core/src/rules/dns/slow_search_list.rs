@@ -52,6 +52,9 @@ fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
                 show::duration(query.took)
             )
         }))
+        .evidence(lookup.servers.first().filter(|first| !first.works()).map(|dead| {
+            format!("each wrong name can also cost a timeout at {}, which is asked first and does not work", dead.server.ip())
+        }))
         .evidence(format!(
             "ndots is {}, and {} has {}; a name with fewer dots than ndots is tried with the \
              search list first",

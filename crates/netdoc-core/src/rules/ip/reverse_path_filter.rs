@@ -60,7 +60,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         .evidence_lines(counter_lines(window, &[DISCARDS]))
         .evidence_lines(links.iter().map(|link| {
             format!(
-                "rp_filter on {} is in {} mode",
+                "rp_filter on {} is now in {} mode",
                 link.name,
                 if mode(link) == 1 { "strict" } else { "loose" }
             )
@@ -68,7 +68,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         .subjects(links.iter().map(|link| Subject::interface(&link.name)))
         .fix(
             "Add a route back to the source of the packets, through the interface that they \
-             arrive on. `sysctl -w net.ipv4.conf.all.log_martians=1` logs the sources",
+             arrive on. To find the sources, run `sysctl -w net.ipv4.conf.all.log_martians=1` and \
+             read the kernel's log",
         );
     for link in links.iter().filter(|link| mode(link) == 1) {
         finding = finding.fix(format!(

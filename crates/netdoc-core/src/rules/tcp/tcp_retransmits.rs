@@ -129,7 +129,9 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     });
     let finding = verdict
         .finding(
-            format!("the path loses {share} of the data sent{whereto}"),
+            format!(
+                "TCP has to resend {share} of the data sent{whereto}, because packets are lost"
+            ),
             format!("{share} of the data sent has had to be resent"),
         )
         .evidence_lines(counter_lines(window, &["TcpRetransSegs"]))
@@ -143,6 +145,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                 .iter()
                 .map(|&(service, ..)| Subject::service(service, window.owner_of(service))),
         )
+        .fixes(suspect_shaper(window))
         .fix(match peer {
             Some(peer) => {
                 format!(
@@ -158,6 +161,19 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
              they are also lost without load, look for a faulty link",
         );
     Ok(vec![finding])
+}
+
+/// A shaper may drop just before the sample, while the retransmissions fall inside it.
+fn suspect_shaper(window: &Window) -> Option<String> {
+    let mut qdiscs = window.now.qdiscs.iter().flatten();
+    let shaper = qdiscs.find(|qdisc| {
+        qdisc.rate_bytes_per_s.is_some() && qdisc.drops > 0 && qdisc.backlog_bytes > 0
+    })?;
+    Some(format!(
+        "First suspect the {} qdisc on {}. It has dropped packets before, and packets wait in it \
+         now. `netdoc drops --interval 10s` shows whether it still drops",
+        shaper.kind, shaper.dev
+    ))
 }
 
 fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {

@@ -68,7 +68,9 @@ fn not_valid_now(check: &Check) -> Option<Finding> {
                 "Renew the certificate, and reload the server. The server uses the old \
                  certificate until it is reloaded",
             )
-            .fix("If the dates look right to you, check this host's clock with `date -u`"),
+            .fix(
+                "If the certificate should still be valid, check this host's clock with `date -u`",
+            ),
         (false, _) => finding.fix(
             "Get the current intermediate certificate from the issuer, put it in the server's \
              chain file, and reload the server",

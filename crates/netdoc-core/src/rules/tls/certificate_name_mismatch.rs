@@ -48,8 +48,8 @@ fn other_names(check: &Check) -> Option<Finding> {
         ));
     Some(finding.fix_if(
         host.parse::<std::net::IpAddr>().is_err(),
-        "If the certificate belongs to another site, DNS leads to the wrong server, or the \
-         server has no virtual host for this name",
+        "If the certificate belongs to another site, check the DNS record of this name and the \
+         server's virtual hosts",
     ))
 }
 
