@@ -6,6 +6,7 @@ use std::process::{Child, Stdio};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
+use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
@@ -180,6 +181,11 @@ fn a_live_capture_times_a_server_and_saves_what_it_saw() {
 #[test]
 fn a_router_and_loopback_show_each_packet_once() {
     lab(|lab| {
+        // On two CPUs a veth reorders packets, and TCP then resends some. The kernel counts each
+        // segment of those, and a capture only the large packet that holds them.
+        let mut one_cpu = CpuSet::new();
+        one_cpu.set(sched_getcpu().unwrap()).unwrap();
+        sched_setaffinity(Pid::from_raw(0), &one_cpu).unwrap();
         let report = live(&lab.router, "--dev any", || transfer(lab, 2, 0));
         assert_eq!(report["services"][0]["server_bytes"], 2 << 20, "{report}");
         assert_eq!(report["retransmits"], lab.server.counter("TcpRetransSegs"), "{report}");

@@ -78,7 +78,8 @@ pub struct Service {
     /// Where the capture was taken: near the `client`, near the `server`, or in the `network`
     /// between them. Null if the round-trip time is unknown or under 1 ms.
     pub captured_at: Option<Party>,
-    /// The number of retransmitted segments in both directions.
+    /// The number of retransmitted packets in both directions. With segmentation offload, one
+    /// packet can hold several segments.
     pub retransmits: u64,
     /// The number of retransmitted segments that the receiver reported as duplicates, which means
     /// that the original was not lost.
@@ -127,7 +128,7 @@ pub struct Point {
     /// The server's mean response time in this slice, in milliseconds. Null if the slice has no
     /// response.
     pub response_avg_ms: Option<f64>,
-    /// The number of segments that were retransmitted in this slice.
+    /// The number of packets that were retransmitted in this slice.
     pub retransmits: u64,
 }
 
