@@ -130,10 +130,12 @@ impl Answer {
             1 => Some(format!("1 limit is too low for {wanted}.")),
             _ => Some(format!("{too_low} limits are too low for {wanted}.")),
         });
+        let known =
+            if self.limits.iter().any(|limit| limit.current.is_none()) { "known " } else { "" };
         let first = match self.first_limit.zip(self.max_connections) {
             Some((name, 0)) => format!("{name} is reached now, so no further connection fits."),
             Some((name, most)) => format!(
-                "The first limit to be reached is {name}, after {}.",
+                "The first {known}limit to be reached is {name}, after {}.",
                 show::plural(most, "more connection")
             ),
             None => "netdoc could not read any limit on the number of connections.".into(),
