@@ -4,7 +4,7 @@
 //! and frees every namespace, and it can never reach the machine's own network.
 #![allow(unsafe_code)]
 
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Command;
 use std::{env, fs, io, thread};
 
@@ -16,6 +16,8 @@ use nix::sys::{prctl, wait};
 use nix::unistd::{self, ForkResult};
 
 const INSIDE: &str = "NETDOC_TEST_SANDBOX";
+/// A test that waits for something that never comes then fails with its name, and the rest go on.
+const HANG_AFTER_S: u32 = 900;
 
 /// True inside the sandbox. Outside, it runs the test there and fails if that does.
 pub(super) fn enter() -> bool {
@@ -32,6 +34,10 @@ pub(super) fn enter() -> bool {
     let output =
         command.output().expect("these tests need root, or user namespaces for normal users");
     let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+    assert!(
+        output.status.signal() != Some(libc::SIGALRM),
+        "the test had not ended after {HANG_AFTER_S} s\n{said}"
+    );
     assert!(output.status.success() && said.contains(" 1 passed"), "{said}");
     false
 }
@@ -55,6 +61,8 @@ fn isolate(maps: Option<&[String; 2]>) -> io::Result<()> {
     if let ForkResult::Parent { child } = unsafe { unistd::fork() }? {
         // SAFETY: nothing here uses them again, and `spawn` waits for its pipe among them to close.
         unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+        // The signal ends this process, and with it the test.
+        unistd::alarm::set(HANG_AFTER_S);
         let passed = matches!(wait::waitpid(child, None), Ok(wait::WaitStatus::Exited(_, 0)));
         // SAFETY: `_exit` has no preconditions.
         unsafe { libc::_exit(i32::from(!passed)) };
