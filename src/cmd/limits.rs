@@ -230,6 +230,7 @@ impl Report for Answer {
         for line in self.unknown_lines(out.shows_skipped()) {
             out.footnote("unknown", &line)?;
         }
+        out.skipped(&self.diagnosis.skipped)?;
         self.provenance.view(out)
     }
 }
