@@ -57,7 +57,7 @@ pub(crate) enum HelpSection {
 pub(super) enum Resolver {
     /// It looks up no name.
     Unused,
-    /// It uses the host's files if the namespace has none.
+    /// It uses the host's files if the namespace has none, and says so only if they cannot be read.
     Preferred,
     /// Its result depends on them, so it says when it has to use the host's.
     Required,
@@ -143,14 +143,14 @@ pub(super) fn prepare<C: Subcommand>(
     let Some(namespace) = &context.namespace else { return Ok(()) };
     namespace.enter()?;
     let reason = match (C::RESOLVER != Resolver::Unused).then(|| namespace.adopt_resolver()) {
-        None | Some(Ok(true)) => return Ok(()),
-        Some(Ok(false)) => {
+        Some(Ok(false)) if C::RESOLVER == Resolver::Required => {
             "the namespace has no files in /etc/netns. For a container, give its pid to --netns"
                 .to_owned()
         }
         Some(Err(error)) => error.to_string(),
+        None | Some(Ok(_)) => return Ok(()),
     };
-    if C::RESOLVER == Resolver::Required && command.has_names() {
+    if command.has_names() {
         remark(&format!("note: names are resolved with this host's /etc: {reason}"));
     }
     Ok(())

@@ -27,6 +27,7 @@ mod manual;
 mod metrics;
 mod mtu;
 mod netem;
+mod other_kernels;
 mod output_files;
 mod pastes;
 mod path;

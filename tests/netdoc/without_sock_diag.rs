@@ -1,42 +1,18 @@
 //! Where `sock_diag` is refused, as in a sandbox, the sockets come from /proc/net.
-#![allow(unsafe_code)]
 
 use std::io::Write;
-use std::os::unix::process::CommandExt;
 
-use nix::libc::{self, sock_filter};
+use nix::libc;
 use serde_json::{Value, json};
 
 use crate::conns::{keep_alive, sockets};
 use crate::lab::traffic::connection;
-use crate::lab::{Host, NETDOC, Run, lab, wait_for};
+use crate::lab::{Host, NETDOC, Run, lab, refuse_call, wait_for};
 
-/// Runs netdoc under a seccomp filter that refuses sockets of the protocol `NETLINK_SOCK_DIAG`.
-#[expect(clippy::cast_possible_truncation, reason = "the constants are small")]
 fn without_sock_diag(host: &Host, arguments: &str) -> Run {
-    let step = |code: u32, k: u32, jf: u8| sock_filter { code: code as u16, jt: 0, jf, k };
-    let load = |offset| step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset, 0);
-    let unless = |value, skipped| step(libc::BPF_JMP | libc::BPF_JEQ, value, skipped);
-    let mut filter = [
-        load(0),
-        unless(libc::SYS_socket as u32, 5),
-        load(16),
-        unless(libc::AF_NETLINK as u32, 3),
-        load(32),
-        unless(libc::NETLINK_SOCK_DIAG as u32, 1),
-        step(libc::BPF_RET, libc::SECCOMP_RET_ERRNO | libc::EPROTONOSUPPORT as u32, 0),
-        step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
-    ];
-    let install = move || {
-        let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
-        // SAFETY: the program outlives the call, and the kernel copies it.
-        let result =
-            unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) };
-        Ok(nix::errno::Errno::result(result).map(drop)?)
-    };
     let mut command = host.command(NETDOC, &format!("--json {arguments}"));
-    // SAFETY: it makes one system call.
-    unsafe { command.pre_exec(install) };
+    let kind = [(0, libc::AF_NETLINK), (2, libc::NETLINK_SOCK_DIAG)];
+    refuse_call(&mut command, libc::SYS_socket, &kind, libc::EPROTONOSUPPORT);
     Run::of(command).expect(0)
 }
 

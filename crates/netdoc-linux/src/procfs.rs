@@ -3,10 +3,14 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::LazyLock;
 
 use netdoc_core::{Known, Missing};
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
+use nix::unistd::gettid;
 
 use crate::{Context, Result};
 
@@ -18,10 +22,27 @@ pub fn read(path: &str) -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// The path of one of the calling thread's files, such as `ns/net`.
+pub(crate) fn thread_file(name: &str) -> String {
+    // Linux 3.17 added this link. Unlike a thread id, it also works in the /proc of an outer PID
+    // namespace.
+    static HAS_LINK: LazyLock<bool> = LazyLock::new(|| Path::new("/proc/thread-self").is_symlink());
+    if *HAS_LINK {
+        format!("/proc/thread-self/{name}")
+    } else {
+        format!("/proc/{}/{name}", gettid())
+    }
+}
+
+/// The inode of the calling thread's network namespace.
+pub fn namespace_inode() -> Option<u64> {
+    Some(fs::metadata(thread_file("ns/net")).ok()?.ino())
+}
+
 /// `/proc/net` itself is the main thread's, which may be in another namespace.
 pub fn read_net(name: &str) -> Result<String> {
-    let bytes = fs::read(format!("/proc/thread-self/net/{name}"))
-        .doing(format!("read /proc/net/{name}"))?;
+    let bytes =
+        fs::read(thread_file(&format!("net/{name}"))).doing(format!("read /proc/net/{name}"))?;
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 

@@ -33,9 +33,12 @@ pub fn set_mtu_discovery(socket: &impl AsFd, ipv6: bool, mode: MtuDiscovery) -> 
 }
 
 /// The kernel otherwise gives each IPv6 socket a random flow label, and routers use it to choose a
-/// path.
+/// path. Linux before 3.17 has neither these labels nor the option.
 pub fn send_no_flow_label(socket: &impl AsFd) -> io::Result<()> {
-    set(socket, libc::IPPROTO_IPV6, libc::IPV6_AUTOFLOWLABEL, &[0])
+    match set(socket, libc::IPPROTO_IPV6, libc::IPV6_AUTOFLOWLABEL, &[0]) {
+        Err(error) if error.raw_os_error() == Some(libc::ENOPROTOOPT) => Ok(()),
+        result => result,
+    }
 }
 
 /// Makes a raw ICMP socket receive only echo replies. Errors still reach its error queue.

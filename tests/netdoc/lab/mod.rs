@@ -9,6 +9,7 @@ mod host;
 mod run;
 mod sandbox;
 pub(crate) mod schemas;
+mod seccomp;
 pub(crate) mod traffic;
 
 use std::time::{Duration, Instant};
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 pub(crate) use host::Host;
 pub(crate) use run::{NETDOC, Run, Running, offline};
 pub(crate) use sandbox::etc;
+pub(crate) use seccomp::refuse_call;
 
 pub(crate) struct Lab {
     pub(crate) client: Host,

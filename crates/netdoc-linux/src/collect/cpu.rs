@@ -55,14 +55,13 @@ pub(super) struct Switches(HashMap<(u32, u32), (String, [u64; 2], Instant)>);
 
 impl Switches {
     pub(super) fn read(threads: Threads) -> Option<Self> {
-        let namespace = |process: &str| fs::read_link(format!("/proc/{process}/ns/net")).ok();
-        let (mut pids, ours) = (numbered("/proc", ""), namespace("thread-self"));
+        let ours = fs::read_link(procfs::thread_file("ns/net")).ok();
+        let namespace = |pid: u32| fs::read_link(format!("/proc/{pid}/ns/net")).ok();
+        let mut pids = numbered("/proc", "");
         pids.retain(|&pid| match threads {
             Threads::None => false,
             Threads::Of(wanted) => pid == wanted,
-            Threads::OfNamespace => {
-                namespace(&pid.to_string()).is_none_or(|theirs| Some(theirs) == ours)
-            }
+            Threads::OfNamespace => namespace(pid).is_none_or(|theirs| Some(theirs) == ours),
             Threads::All => true,
         });
         let read = |pid: u32, tid: u32| {

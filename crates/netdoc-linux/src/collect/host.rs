@@ -1,6 +1,5 @@
 //! The parts of a snapshot that do not depend on the number of sockets.
 
-use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use netdoc_core::evidence::counters::Counters;
@@ -76,9 +75,7 @@ pub fn settings() -> Snapshot {
             .into_iter()
             .collect(),
         uptime: uptime(),
-        namespace: std::fs::metadata("/proc/thread-self/ns/net")
-            .ok()
-            .map(|namespace| namespace.ino()),
+        namespace: procfs::namespace_inode(),
         ..Snapshot::default()
     }
 }

@@ -7,10 +7,11 @@ use std::os::unix::fs::MetadataExt;
 
 use netdoc_core::evidence::containers::Identity;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nix::sys::statfs::{NSFS_MAGIC, statfs};
+use nix::sys::statfs::{NSFS_MAGIC, PROC_SUPER_MAGIC, statfs};
 
 use super::{NAMED, Namespace, OpenNamespace, owner};
 use crate::link_stack::{self, StackedLink};
+use crate::procfs;
 
 pub struct Found {
     pub identity: Identity,
@@ -27,8 +28,18 @@ struct Candidate {
     pids: Vec<u32>,
 }
 
+/// False in gVisor, where two files of one namespace have different inodes.
+fn inodes_identify_namespaces() -> bool {
+    let inode = |path: &str| Some(fs::metadata(path).ok()?.ino());
+    let of_main_thread = format!("/proc/self/task/{}/ns/net", std::process::id());
+    inode(&of_main_thread).is_none_or(|same| Some(same) == inode("/proc/self/ns/net"))
+}
+
 /// The other namespaces, by inode. An unprivileged user sees only their own processes.
 fn candidates() -> BTreeMap<u64, Candidate> {
+    if !inodes_identify_namespaces() {
+        return BTreeMap::new();
+    }
     let names = |folder| {
         fs::read_dir(folder)
             .into_iter()
@@ -40,8 +51,10 @@ fn candidates() -> BTreeMap<u64, Candidate> {
     let mut found = BTreeMap::<u64, Candidate>::new();
     for name in names(NAMED[0]) {
         let namespace = Namespace::Named(name.clone());
-        // A crash can leave the file behind without its namespace.
-        if statfs(&namespace.path()).is_ok_and(|found| found.filesystem_type() == NSFS_MAGIC)
+        // A crash can leave the file behind without its namespace. Before Linux 3.19, namespaces
+        // belong to procfs.
+        if statfs(&namespace.path())
+            .is_ok_and(|found| [NSFS_MAGIC, PROC_SUPER_MAGIC].contains(&found.filesystem_type()))
             && let Some(inode) = inode(namespace)
         {
             found.entry(inode).or_default().name = Some(name);
@@ -54,7 +67,7 @@ fn candidates() -> BTreeMap<u64, Candidate> {
             found.entry(inode).or_default().pids.push(pid);
         }
     }
-    fs::metadata("/proc/thread-self/ns/net").map(|own| found.remove(&own.ino())).ok();
+    procfs::namespace_inode().map(|own| found.remove(&own));
     found
 }
 

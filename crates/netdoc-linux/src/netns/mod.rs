@@ -5,17 +5,18 @@ mod owner;
 
 use std::fs::{self, File};
 use std::io::Read;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use netdoc_core::util::text::shell_word;
-use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat, openat2};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, setns, unshare};
+use nix::sys::stat::Mode;
 
 pub use discovery::{Found, count_others, others};
 
-use crate::{Context, Errno, Error, Result};
+use crate::{Context, Errno, Error, Result, procfs};
 
 const NAMED: [&str; 2] = ["/run/netns", "/var/run/netns"];
 const RESOLVER_FILES: [&str; 3] = ["resolv.conf", "hosts", "nsswitch.conf"];
@@ -39,7 +40,7 @@ pub struct OpenNamespace(File);
 impl OpenNamespace {
     /// The namespace of the calling thread.
     pub fn current() -> Result<Self> {
-        File::open("/proc/thread-self/ns/net").map(Self).doing("open this network namespace")
+        File::open(procfs::thread_file("ns/net")).map(Self).doing("open this network namespace")
     }
 
     /// Enters the namespace, runs `work`, and returns to the current namespace. It starts no
@@ -132,7 +133,7 @@ impl Namespace {
         let file = nix::fcntl::open(
             &path,
             OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC,
-            nix::sys::stat::Mode::empty(),
+            Mode::empty(),
         );
         file.and_then(|file| setns(file, CloneFlags::CLONE_NEWNET)).map_err(|errno| {
             let mut error = Error::new(action, errno);
@@ -196,11 +197,8 @@ impl Namespace {
 fn read_in_root(pid: u32, file: &str) -> Result<Vec<u8>> {
     let action = format!("read /etc/{file} of process {pid}");
     let root = File::open(format!("/proc/{pid}/root")).doing(&action)?;
-    let how = OpenHow::new()
-        .flags(OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC)
-        .resolve(ResolveFlag::RESOLVE_IN_ROOT);
     let mut bytes = Vec::new();
-    match openat2(&root, format!("etc/{file}").as_str(), how) {
+    match open_in_etc(&root, file) {
         Err(Errno::ENOENT) => {}
         opened => drop(
             File::from(opened.doing(&action)?)
@@ -210,4 +208,17 @@ fn read_in_root(pid: u32, file: &str) -> Result<Vec<u8>> {
         ),
     }
     Ok(bytes)
+}
+
+fn open_in_etc(root: &File, file: &str) -> nix::Result<OwnedFd> {
+    let flags = OFlag::O_RDONLY | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+    let how = OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_IN_ROOT);
+    match openat2(root, format!("etc/{file}").as_str(), how) {
+        // Before Linux 5.6, the kernel cannot keep a symlink inside the root, so none is followed.
+        Err(Errno::ENOSYS) => {
+            let etc = openat(root, "etc", flags | OFlag::O_NOFOLLOW, Mode::empty())?;
+            openat(etc, file, flags | OFlag::O_NOFOLLOW, Mode::empty())
+        }
+        opened => opened,
+    }
 }

@@ -9,7 +9,7 @@ use std::ops::ControlFlow;
 use netdoc_core::evidence::socket::{Protocol, Socket};
 use netdoc_core::parse::proc_files::socket_row;
 
-use crate::{Context, Result};
+use crate::{Context, Result, procfs};
 
 pub(super) fn visit(
     protocol: Protocol,
@@ -18,7 +18,7 @@ pub(super) fn visit(
     let names = if protocol == Protocol::Tcp { ["tcp", "tcp6"] } else { ["udp", "udp6"] };
     for name in names {
         let action = format!("list the sockets from /proc/net/{name} (sock_diag is unavailable)");
-        let file = match File::open(format!("/proc/thread-self/net/{name}")) {
+        let file = match File::open(procfs::thread_file(&format!("net/{name}"))) {
             // The kernel has no IPv6.
             Err(error) if error.kind() == ErrorKind::NotFound && name.ends_with('6') => continue,
             opened => opened.doing(&action)?,

@@ -29,7 +29,7 @@ pub(super) struct Record {
 fn namespace_key() -> String {
     let boot: String =
         procfs::sysctl("kernel.random.boot_id").unwrap_or_default().chars().take(8).collect();
-    let inode = fs::metadata("/proc/thread-self/ns/net").map_or(0, |namespace| namespace.ino());
+    let inode = procfs::namespace_inode().unwrap_or(0);
     let cookie =
         UnixDatagram::unbound().and_then(|socket| sockopts::namespace_cookie(&socket)).unwrap_or(0);
     format!("{boot}-{inode}-{cookie}")
