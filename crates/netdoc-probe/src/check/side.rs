@@ -93,7 +93,9 @@ impl<'a> Side<'a> {
                 mark: view.firewall.mark,
                 ..self.first.clone()
             });
-            view.is_routed_through = arrival.is_some();
+            view.forwarded_on = arrival
+                .and(route)
+                .and_then(|route| Some(self.network.interface(route.link_index)?.name));
             view.forwarding_is_off = arrival.is_some_and(|arrival| !forwards(&arrival.name, to));
             view.silent_neighbour =
                 route.and_then(|route| silent_neighbour(route.gateway.unwrap_or(to.ip())));

@@ -72,7 +72,6 @@ pub struct Investigation {
 
 /// What one network namespace does with the flow.
 #[derive(Debug, Clone)]
-#[expect(clippy::struct_excessive_bools, reason = "each is a separate observation")]
 pub struct HostView {
     pub addresses: Vec<IpAddr>,
     /// The interface on which the flow arrives from the inner namespace. Empty in the inner
@@ -88,7 +87,8 @@ pub struct HostView {
     pub listeners: Known<Vec<Socket>>,
     /// The next hop and its interface, if it does not answer ARP or neighbour discovery.
     pub silent_neighbour: Option<(IpAddr, String)>,
-    pub is_routed_through: bool,
+    /// The interface on which a flow from the inner namespace leaves, if it is routed through.
+    pub forwarded_on: Option<String>,
     pub forwarding_is_off: bool,
     pub no_route: Option<NoRoute>,
     /// `rp_filter` discarded as many packets as there were probes.
@@ -106,7 +106,7 @@ impl Default for HostView {
             local_destination: None,
             listeners: Err(Missing::new("the listeners were not read")),
             silent_neighbour: None,
-            is_routed_through: false,
+            forwarded_on: None,
             forwarding_is_off: false,
             no_route: None,
             filters_reverse_path: false,

@@ -1,4 +1,4 @@
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use crate::analysis::check::ConnectCause;
 use crate::analysis::check::Side;
@@ -13,6 +13,7 @@ use crate::rules::side_effects::{
     behind_that_neighbour, cause_is_critical, impairment_loses_packets, reaches_that_listener,
 };
 use crate::rules::stuck::same_peer;
+use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Outgoing connection attempts get no answer to their SYN.",
@@ -98,8 +99,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             }))
             .subject(Subject::service(service, tally.owner.as_ref()))
             .fix(format!(
-                "Run `netdoc ping {}`. If that gets no answer either, the peer is down or \
-                 unreachable",
+                "Run `netdoc ping {}`. If that gets no answer either, the peer is down, or \
+                 packets are lost on the way there or back",
                 peer.ip()
             ))
             .fix(format!(
@@ -154,10 +155,29 @@ fn path_line(last_hop: Option<(usize, IpAddr)>, route: Option<&Route>) -> String
     }
 }
 
-fn lacks_nat(side: &Side<'_>) -> bool {
-    side.view.is_routed_through
-        && side.view.firewall.source_nat.is_none()
-        && side.view.firewall.unread.is_empty()
+/// The interface on which that side forwards the flow, if it leaves the source address as it is.
+fn forwarded_without_nat(side: Side<'_>) -> Option<&str> {
+    let firewall = &side.view.firewall;
+    let lacks_nat = firewall.source_nat.is_none() && firewall.unread.is_empty();
+    side.view.forwarded_on.as_deref().filter(|_| lacks_nat)
+}
+
+/// The rule covers only this pair of addresses, since many container networks need no NAT.
+fn add_source_nat(source: IpAddr, interface: &str, to: SocketAddr) -> [String; 2] {
+    let program = if to.is_ipv6() { "ip6tables" } else { "iptables" };
+    [
+        format!(
+            "Run `netdoc check {to}` on the host, without --netns. If that works, the server \
+             probably has no route back to {source}"
+        ),
+        format!(
+            "In that case, add that route, or add source NAT on the host: `{program} -t nat -I \
+             POSTROUTING -s {source} -d {} -o {} -j MASQUERADE`. If the host already has such a \
+             rule for its containers, correct that rule's interface or subnet instead",
+            to.ip(),
+            shell_word(interface)
+        ),
+    ]
 }
 
 fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
@@ -171,16 +191,17 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
             ),
         ));
     }
-    let (found, port) = (&attempt.investigation, to.port());
+    let found = &attempt.investigation;
     let last_hop =
         found.hops.iter().enumerate().rev().find_map(|(index, hop)| Some((index + 1, (*hop)?)));
     let route = attempt.usable_route();
     let is_local = attempt.sides().any(|side| side.view.local_destination.is_some());
     let path = (!is_local).then(|| path_line(last_hop, route));
     let (accepted, tried) = found.later_connects;
-    let without_nat = route.and_then(|route| route.source).filter(|_| {
-        attempt.sides().any(|side| lacks_nat(&side)) && found.answers_ping != Some(true)
-    });
+    let without_nat = route
+        .and_then(|route| route.source)
+        .zip(attempt.sides().find_map(forwarded_without_nat))
+        .filter(|_| found.answers_ping != Some(true));
     let is_all_silent = last_hop.is_none() && found.answers_ping != Some(true);
     let translated = attempt
         .sides()
@@ -210,10 +231,10 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
                 route.policy.as_ref()?
             ))
         }))
-        .evidence(without_nat.map(|source| {
+        .evidence(without_nat.map(|(source, interface)| {
             format!(
-                "the host forwards the SYN without source NAT, so the server needs a route back \
-                 to {source}"
+                "the host forwards the SYN on {interface} without source NAT, so the server needs \
+                 a route back to {source}"
             )
         }))
         .evidence(translated.map(|rule| {
@@ -222,15 +243,31 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
                  address"
             )
         }))
-        .subjects(last_hop.map(|(_, router)| Subject::peer((router, 0).into())));
-    let after =
-        last_hop.map_or("on the path".into(), |(_, router)| format!("at or after {router}"));
+        .subjects(last_hop.map(|(_, router)| Subject::peer((router, 0).into())))
+        .fixes(
+            without_nat
+                .filter(|_| accepted == 0)
+                .into_iter()
+                .flat_map(|(source, interface)| add_source_nat(source, interface, to)),
+        );
+    Some(finding.fix(next_step(failed, last_hop.map(|(_, router)| router), is_local, tunnel)))
+}
+
+fn next_step(
+    failed: &FailedConnect<'_>,
+    last_router: Option<IpAddr>,
+    is_local: bool,
+    tunnel: Option<&String>,
+) -> String {
+    let (found, to) = (&failed.attempt.investigation, failed.final_destination());
+    let ((accepted, _), port) = (found.later_connects, to.port());
+    let after = last_router.map_or("on the path".into(), |router| format!("at or after {router}"));
     let on_server = format!(
         "`netdoc check {to}` on the server shows whether its own firewall or queue is the cause. \
-         If that finds nothing, run `netdoc doctor` there while this host retries"
+         If that finds nothing, run `netdoc doctor` there while the client retries"
     );
-    Some(match found.answers_ping {
-        _ if accepted > 0 => finding.fix(format!(
+    match (found.answers_ping, tunnel) {
+        _ if accepted > 0 => format!(
             "Run {} to measure how many attempts fail. Either packets are lost, one of several \
              paths or servers is down, or the listener's queue is often full",
             failed.check.command(&format!(
@@ -238,24 +275,23 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
                 failed.to().port(),
                 failed.to().ip()
             ))
-        )),
-        _ if is_local => finding.fix(format!(
+        ),
+        _ if is_local => format!(
             "Run {} to see where the SYN or its reply is dropped. The address is on this \
              machine, so the drop happens here",
             failed.check.command("netdoc drops --trace")
-        )),
-        _ if tunnel.is_some() => finding.fix(format!(
-            "Check first that the VPN or tunnel on {} is connected. If it is, the server is down \
-             or a firewall drops the packets",
-            tunnel?
-        )),
-        Some(true) => finding.fix(format!(
-            "The host is up, so look for a firewall {after} that drops port {port}, or for a \
+        ),
+        (_, Some(tunnel)) => format!(
+            "Check first that the VPN or tunnel on {tunnel} is connected. If it is, the server is down \
+             or a firewall drops the packets"
+        ),
+        (Some(true), _) => format!(
+            "The server is up, so look for a firewall {after} that drops port {port}, or for a \
              full queue at the listener. Check security groups too. {on_server}"
-        )),
-        _ => finding.fix(format!(
-            "Check whether the host is down, a firewall {after} drops the packets, or the reply \
-             has no route back. If the host is up, {on_server}"
-        )),
-    })
+        ),
+        _ => format!(
+            "Check whether the server is down, a firewall {after} drops the packets, or the reply \
+             has no route back. If the server is up, {on_server}"
+        ),
+    }
 }
