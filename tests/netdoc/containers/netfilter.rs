@@ -167,3 +167,27 @@ fn keepalive_compares_with_the_hosts_conntrack_timeout() {
             .mentions("nf_conntrack_tcp_timeout");
     });
 }
+
+#[test]
+#[ignore = "needs iptables and conntrack"]
+fn a_connection_that_nat_has_forgotten_is_not_taken_for_a_dead_peer() {
+    with_containers("-j MASQUERADE", |lab, web| {
+        lab.client.tool("iptables-nft -A FORWARD -m conntrack --ctstate INVALID -j DROP");
+        lab.client.sysctl("net.netfilter.nf_conntrack_tcp_loose", "0");
+        let to = database(lab);
+        let mut idle: Vec<_> =
+            web.enter(|| (0..300).map(|_| TcpStream::connect(to).unwrap()).collect());
+        lab.client.tool("conntrack -F");
+        let mut unused = 0..idle.len();
+        let _queries = web.every(100, move || {
+            if let Some(index) = unused.next() {
+                std::io::Write::write_all(&mut idle[index], b"query").unwrap();
+            }
+        });
+        Advice::from(&lab.client, "doctor", "firewall-drop")
+            .first_says("A rule for invalid packets");
+        let advice = Advice::from(web, "doctor", "peer-not-acking");
+        advice.first_says("If that gets no answer either");
+        advice.run(web, "probably forgotten this connection");
+    });
+}

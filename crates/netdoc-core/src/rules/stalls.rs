@@ -46,12 +46,18 @@ pub(super) fn small_packets_pass(summary: &TcpSummary, socket: &Socket) -> Optio
     }
 }
 
+/// The words before a figure that is the highest among these sockets.
+pub(super) fn up_to(sockets: &[&Socket]) -> &'static str {
+    if sockets.len() > 1 { "up to " } else { "" }
+}
+
 pub(super) fn stall_line(sockets: &[&Socket]) -> String {
     let bytes: u64 = sockets.iter().map(|socket| u64::from(socket.send_q)).sum();
     let timeouts = sockets.iter().map(|socket| socket.unanswered).max().unwrap_or(0);
     format!(
-        "{} of data is stuck on {}, after up to {timeouts} retransmission timeouts in a row",
+        "{} of data is stuck on {}, after {}{timeouts} retransmission timeouts in a row",
         show::bytes(bytes),
-        show::plural(sockets.len() as u64, "connection")
+        show::plural(sockets.len() as u64, "connection"),
+        up_to(sockets)
     )
 }

@@ -4,7 +4,9 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use super::{Journey, describe};
 use crate::evidence::containers::FirewallDrops;
-use crate::evidence::firewall::{Blocker, Family, Packet, Place, Ruleset, TCP};
+use crate::evidence::firewall::{
+    Blocker, Condition, Family, Field, Packet, Place, Ruleset, Step, TCP,
+};
 
 const MOST_RISING: usize = 10;
 
@@ -19,13 +21,24 @@ pub fn drops_between(earlier: Option<&Ruleset>, now: &Ruleset) -> FirewallDrops 
         };
         let mut name = describe::rule_name(now, place, &Packet::first(TCP, end, end));
         // Without a packet, it is not known which header the conditions mean.
-        name.conditions.clear();
+        if !tests_only_connection_state(now, place) {
+            name.conditions.clear();
+        }
         (name, rise)
     };
     FirewallDrops {
         rising: rising.iter().take(MOST_RISING).map(named).collect(),
         uncounted: now.droppers().filter(|place| now.packets_at(*place).is_none()).count() as u64,
     }
+}
+
+fn tests_only_connection_state(ruleset: &Ruleset, place: Place) -> bool {
+    let rules = &ruleset.tables[place.table].chains[place.chain].rules;
+    place.rule.iter().flat_map(|&index| &rules[index].steps).all(|step| match step {
+        Step::If(Condition::Range { operand, .. }) => operand.field == Field::ConnectionState,
+        Step::If(_) => false,
+        Step::Do(_) => true,
+    })
 }
 
 /// The rules that certainly block the flow. There are none if the first one's counter is zero.

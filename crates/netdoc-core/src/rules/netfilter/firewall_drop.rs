@@ -62,12 +62,19 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                 format!("{rule} dropped {} while netdoc sampled", show::plural(*rise, "packet"))
             }))
             .evidence(
-                "netdoc saw no pending connection from this host or its containers that matches \
-                 those rules, but it would miss a connection that is rejected at once"
+                "no connection attempt from this host or its containers is waiting because of \
+                 these drops. netdoc does not see attempts that are rejected at once, or dropped \
+                 packets of open connections"
                     .to_owned(),
             )
             .evidence(
                 "it is normal for a firewall to drop unwanted packets from other hosts".to_owned(),
+            )
+            .fix_if(
+                others.iter().any(|(rule, _)| rule.conditions.contains("state invalid")),
+                "A rule for invalid packets also drops those of an idle connection that \
+                 connection tracking has forgotten. If open connections hang, run `netdoc \
+                 keepalive` where the program runs",
             )
             .fix(
                 "If a connection fails, `netdoc check HOST:PORT` tests it against the rules. For \

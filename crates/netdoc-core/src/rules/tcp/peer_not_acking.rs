@@ -7,7 +7,7 @@ use crate::rules::side_effects::{
     behind_that_neighbour, holds_those_orphans, impairment_loses_packets, reaches_that_listener,
     same_local,
 };
-use crate::rules::stalls::{small_packets_pass, stall_line, stalled};
+use crate::rules::stalls::{small_packets_pass, stall_line, stalled, up_to};
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The peer does not acknowledge the data that is sent to it, so TCP waits longer and \
@@ -72,10 +72,9 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                 format!("{peers} not acknowledge the data that {} sends {service}", who(owner)),
             )
             .evidence(stall_line(&sockets))
-            .evidence(
-                (!silence.is_zero())
-                    .then(|| format!("no ACK has arrived for up to {}", show::duration(silence))),
-            )
+            .evidence((!silence.is_zero()).then(|| {
+                format!("no ACK has arrived for {}{}", up_to(&sockets), show::duration(silence))
+            }))
             .evidence(alive.then(|| format!("other connections still receive packets from {peer}")))
             .subjects(sockets.iter().map(|socket| Subject::socket(socket)))
             .fix(if alive {
@@ -84,10 +83,16 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                     .to_owned()
             } else {
                 format!(
-                    "Check the peer with `netdoc ping {peer}`. The program has sent the data, so \
-                     the peer is down or the path is broken"
+                    "Run `netdoc ping {peer}`. If that gets no answer either, the peer is down or \
+                     the path is broken"
                 )
             })
+            .fix_if(
+                !alive,
+                "If ping works, a firewall, NAT or load balancer has probably forgotten this \
+                 connection. They do that when a connection is idle for too long. `netdoc \
+                 keepalive` shows which connections are at risk",
+            )
             .fix(
                 "Set TCP_USER_TIMEOUT in the program, so that such a connection fails sooner \
                  than the kernel's default of 15 minutes",
