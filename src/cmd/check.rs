@@ -106,7 +106,8 @@ impl Subcommand for Args {
     }
 
     fn has_names(&self) -> bool {
-        self.target.parse::<std::net::SocketAddr>().is_err()
+        Address::parse(&self.target)
+            .is_ok_and(|address| address.target.host.parse::<std::net::IpAddr>().is_err())
     }
 
     fn run(&self, context: &Context, out: &mut Output) -> Outcome {

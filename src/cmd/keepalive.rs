@@ -273,7 +273,7 @@ impl Answer {
                 format!(" Every connection would survive being idle for {timeout}.")
             }
             Some(timeout) => {
-                format!(" Not every connection is sure to survive being idle for {timeout}.")
+                format!(" Some connections may not survive being idle for {timeout}.")
             }
         };
         format!(

@@ -54,7 +54,8 @@ impl Output {
                 self.hanging((Tone::Plain, "       - "), Tone::Plain, line)?;
             }
             if finding.active == Some(false) && !finding.fix.is_empty() {
-                let caveat = "this is not happening now, so the fix matters only if it comes back";
+                let caveat =
+                    "this has stopped or is rare now, so the fix matters only if it returns";
                 self.hanging((Tone::Plain, "       - "), Tone::Plain, caveat)?;
             }
             for line in &finding.fix {

@@ -113,7 +113,7 @@ fn a_rule_that_cannot_be_decided_is_found_by_its_counter_or_by_a_trace() {
         let report = lab.client.netdoc(&traced).expect(1).json();
         only_alarm(&report, "firewall-drop")
             .mentions("uncounted")
-            .mentions("trace of a probe ends at that rule");
+            .mentions("trace of a probe ends there");
         assert_eq!(rules(), before);
         // Nothing ends this probe, so the trace stands for its whole wait.
         lab.client.firewall("output", "tcp dport 82 drop");

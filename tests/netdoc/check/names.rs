@@ -64,6 +64,12 @@ fn a_hosts_line_is_blamed_only_if_it_fails_and_dns_differs() {
         lab.client.asks("http://only.test").fails(CANNOT_CONNECT, "connection-refused");
         lab.router.nginx(80, SITE);
         web.works();
+        lab.server.nginx(81, "server { listen 81; return 200 ok; }");
+        lab.router.nginx(81, "server { listen 81; return 503; }");
+        lab.client
+            .asks("http://web.test:81")
+            .fails(ERROR_STATUS, "hosts-override")
+            .mentions("accepts the connection, but the request fails: 503");
     });
 }
 

@@ -153,5 +153,9 @@ fn a_black_hole_is_told_from_a_silent_server_and_the_printed_route_gets_round_it
             .asks("http://10.0.2.2:81")
             .fails(TIMED_OUT, "request-unanswered")
             .mentions("acknowledged all");
+        lab.server
+            .asks("http://10.0.2.2:81")
+            .fails(TIMED_OUT, "request-unanswered")
+            .first_says("`netdoc doctor` to see why the server does not accept");
     });
 }

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::fmt::Write;
 
+use crate::evidence::firewall::{TCP, UDP};
 use crate::evidence::routing::{
     LOCAL_TABLE, MAIN_TABLE, PolicyAction, PolicyRule, RouteKind, RoutedFlow, Routing, TableRoute,
 };
@@ -94,7 +95,14 @@ impl PolicyRule {
                 "uidrange",
                 self.users.as_ref().map(|users| format!("{}-{}", users.start(), users.end())),
             ),
-            ("ipproto", self.protocol.map(|protocol| protocol.to_string())),
+            (
+                "ipproto",
+                self.protocol.map(|protocol| match protocol {
+                    TCP => "tcp".into(),
+                    UDP => "udp".into(),
+                    other => other.to_string(),
+                }),
+            ),
             (
                 "dport",
                 self.destination_ports

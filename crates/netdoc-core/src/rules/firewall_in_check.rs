@@ -39,7 +39,7 @@ fn by_rule(failed: &FailedConnect<'_>, side: Side<'_>, blocker: &Blocker, proof:
             "the rule's counter rose with each of {probes} probes, and did not rise before or \
              after them"
         )),
-        Proof::Trace => Some("the kernel's trace of a probe ends at that rule".to_owned()),
+        Proof::Trace => Some("the kernel's trace of a probe ends there".to_owned()),
     };
     let is_later = |other: &Side<'_>| other.is_outer != side.is_outer;
     let elsewhere = failed

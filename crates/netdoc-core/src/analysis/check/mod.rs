@@ -7,6 +7,7 @@ mod words;
 use std::net::SocketAddr;
 
 pub(crate) use connect::{ConnectCause, Side};
+pub(crate) use steps::later_failure;
 pub use steps::{Status, Step, StepName, steps};
 pub(crate) use words::{ending_words, route_words, status_words};
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{ConnectCause, Fault, ending_words, route_words, status_words};
 use crate::evidence::check::{
-    Attempt, Break, Check, Request, RequestFailure, Resolution, Tls, TlsFailure,
+    Attempt, Break, Check, Exchange, Request, RequestFailure, Resolution, Tls, TlsFailure,
 };
 use crate::util::units::show;
 
@@ -145,6 +145,9 @@ fn failure_detail(check: &Check, step: StepName, attempt: Option<&Attempt>) -> O
     Some(match (check.fault()?, step) {
         (Fault::HostsFile, _) => format!("{}; that address does not work", name(check).ok()?.1),
         (Fault::Connect(attempt), StepName::Route) => match attempt.usable_route() {
+            Some(route) if matches!(attempt.cause(), ConnectCause::FirewallRule(..)) => {
+                format!("{}; a firewall on this machine blocks the connection", route_words(route))
+            }
             Some(route) => format!("{}; {}", route_words(route), ending_words(attempt)),
             None => ending_words(attempt),
         },
@@ -208,6 +211,15 @@ fn at_most(mut items: Vec<String>, separator: &str) -> String {
         items.push(format!("and {more} more"));
     }
     items.join(separator)
+}
+
+/// What went wrong after the connect, as the words after "but".
+pub(crate) fn later_failure(exchange: &Exchange) -> String {
+    match (&exchange.tls, &exchange.request) {
+        (Some(tls), _) if tls.outcome.is_err() => format!("TLS fails: {}", handshake(tls)),
+        (_, Some(request)) => format!("the request fails: {}", response(request)),
+        _ => "a later step of the check fails".into(),
+    }
 }
 
 fn broken(how: Break) -> &'static str {

@@ -1,6 +1,6 @@
 use std::net::IpAddr;
 
-use crate::analysis::check::{Fault, ending_words};
+use crate::analysis::check::{Fault, ending_words, later_failure};
 use crate::evidence::check::Check;
 use crate::evidence::dns::NameLookup;
 use crate::rules::failed_connect::FailedConnect;
@@ -69,9 +69,9 @@ fn stale_line(check: &Check) -> Option<Finding> {
         _ if !by_dns.has_failed() => "the same check works with the address from DNS".to_owned(),
         Some(attempt) => {
             format!(
-                "the address from DNS, {}, accepts the connection, but a later step of the check \
-                 fails",
-                attempt.to
+                "the address from DNS, {}, accepts the connection, but {}",
+                attempt.to,
+                later_failure(&by_dns.exchange)
             )
         }
         None => {
@@ -79,13 +79,17 @@ fn stale_line(check: &Check) -> Option<Finding> {
         }
     };
     let title = format!(
-        "/etc/hosts maps {} to {}, where the connection fails, and DNS has a different address",
+        "/etc/hosts maps {} to {}, where the check fails, and DNS has a different address",
         name.name,
         from_file.to.ip()
     );
     let finding = Finding::new(Severity::Critical, Some(true), title)
         .evidence(cause.as_ref().map_or(
-            format!("{} accepts the connection, but a later step of the check fails", from_file.to),
+            format!(
+                "{} accepts the connection, but {}",
+                from_file.to,
+                later_failure(&check.visit.exchange)
+            ),
             |cause| cause.title.clone(),
         ))
         .evidence(name.lookup.as_ref()?.dns_says())

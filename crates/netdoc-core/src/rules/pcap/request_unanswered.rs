@@ -102,15 +102,23 @@ fn in_check(check: &Check) -> Known<Vec<Finding>> {
                 proxy.endpoint()
             )
         }))
-        .subjects(listener.map(Subject::socket));
+        .subjects(listener.map(Subject::socket))
+        .fixes(waiting.map(|_| {
+            format!(
+                "Run {} to see why the server does not accept connections. It may have reached \
+                 its limit of open files",
+                check.command("netdoc doctor")
+            )
+        }));
     Ok(vec![finding.fix(match how {
         Break::Stalled if visit.exchange.has_unacknowledged_data => {
             "Look for a firewall or a load balancer that lets the handshake through and drops \
              what follows"
         }
         Break::Stalled => {
-            "Look in the server for a lock, a slow query or too few workers. If this request is \
-             meant to take long, wait longer with -W"
+            "Look in the server for a lock, a slow query or too few workers. `netdoc doctor` there \
+             shows a limit that it has reached. If this request is meant to take long, wait longer \
+             with -W"
         }
         _ => {
             "Look in the server's log for a crash or a rule that closes the connection. A load \

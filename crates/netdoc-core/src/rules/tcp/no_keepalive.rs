@@ -154,7 +154,7 @@ fn host_defaults(settings: Settings, wanted: Duration) -> Option<String> {
     let changes: String = time.into_iter().chain(interval).collect();
     (!changes.is_empty()).then(|| {
         format!(
-            "Shorten the host's default timing, which applies to new connections: `sysctl \
+            "Shorten the kernel's default timing, which applies to new connections: `sysctl \
              -w{changes}`{}",
             risk.unwrap_or_default()
         )
