@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use netdoc_core::util::text::check_command;
 use netdoc_core::util::units::show;
 use netdoc_probe::craft::{self, Config, Origin, Script, Segment, Wire};
 use netdoc_probe::{Source, Target};
@@ -229,8 +230,8 @@ impl Record for Entry {
                 let is_all_acked = unacknowledged.is_empty();
                 let outcome = match (*sent_bytes, is_all_acked) {
                     _ if *received == 0 => format!(
-                        "No TCP segment came back. Run `netdoc check {peer}` to see whether the \
-                         port is reachable."
+                        "No TCP segment came back. Run {} to see whether the port is reachable.",
+                        check_command(peer)
                     ),
                     (0, false) if *peer_reset && *received == 1 => {
                         format!("{peer} refused the connection.")

@@ -78,7 +78,10 @@ fn a_hosts_line_is_blamed_only_if_it_fails_and_dns_differs() {
 fn broken_ipv6_is_found_behind_a_working_ipv4_but_a_host_without_ipv6_is_healthy() {
     with_dns(|lab| {
         lab.router.firewall("forward", "meta nfproto ipv6 drop");
-        lab.client.asks("-6 http://web.test").fails(TIMED_OUT, "connect-timeouts");
+        lab.client
+            .asks("-6 http://web.test")
+            .fails(TIMED_OUT, "connect-timeouts")
+            .mentions("`netdoc check '[fd00:2::2]:80'`");
         let report = lab.client.json("check http://web.test");
         only_alarm(&report, "some-addresses-down").mentions("works over IPv4, but not over IPv6");
         lab.client.sysctl("net.ipv6.conf.all.disable_ipv6", "1");

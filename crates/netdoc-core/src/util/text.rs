@@ -48,6 +48,11 @@ pub fn shell_word(text: &str) -> Cow<'_, str> {
     }
 }
 
+/// `netdoc check` in backticks. A shell would take the brackets of an IPv6 address for a pattern.
+pub fn check_command(target: impl std::fmt::Display) -> String {
+    format!("`netdoc check {}`", shell_word(&target.to_string()))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

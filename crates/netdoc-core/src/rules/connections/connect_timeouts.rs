@@ -13,7 +13,7 @@ use crate::rules::side_effects::{
     behind_that_neighbour, cause_is_critical, impairment_loses_packets, reaches_that_listener,
 };
 use crate::rules::stuck::same_peer;
-use crate::util::text::shell_word;
+use crate::util::text::{check_command, shell_word};
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Outgoing connection attempts get no answer to their SYN.",
@@ -58,25 +58,24 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     {
         peers.entry(service).or_default();
     }
-    let judge_peer =
-        |(service, tally): (Service, Tally)| {
-            let closed = window.closed(service).unwrap_or_default();
-            // TcpAttemptFails counts connects that ICMP ended, but not those that were abandoned.
-            let abandoned = Some(closed.unanswered).filter(|&count| {
-                count >= FEWEST_ABANDONED
-                    && count > closed.connections / 10
-                    && window.or_zero("TcpAttemptFails").rise() * 2 < count.into()
-            });
-            let working = tally.established + tally.recent_time_wait + closed.connections;
-            let retrying = tally.syn_retrying > 0
-                && (tally.most_syn_retries > 1
-                    || f64::from(tally.syn_retrying) >= RETRYING_SHARE * f64::from(working));
-            (retrying || abandoned.is_some()).then(|| {
-                let from =
-                    tally.owner.as_ref().map(|owner| format!(" from {owner}")).unwrap_or_default();
-                let severity = if working == 0 { Severity::Critical } else { Severity::Warning };
-                let peer = service.address();
-                Finding::new(
+    let judge_peer = |(service, tally): (Service, Tally)| {
+        let closed = window.closed(service).unwrap_or_default();
+        // TcpAttemptFails counts connects that ICMP ended, but not those that were abandoned.
+        let abandoned = Some(closed.unanswered).filter(|&count| {
+            count >= FEWEST_ABANDONED
+                && count > closed.connections / 10
+                && window.or_zero("TcpAttemptFails").rise() * 2 < count.into()
+        });
+        let working = tally.established + tally.recent_time_wait + closed.connections;
+        let retrying = tally.syn_retrying > 0
+            && (tally.most_syn_retries > 1
+                || f64::from(tally.syn_retrying) >= RETRYING_SHARE * f64::from(working));
+        (retrying || abandoned.is_some()).then(|| {
+            let from =
+                tally.owner.as_ref().map(|owner| format!(" from {owner}")).unwrap_or_default();
+            let severity = if working == 0 { Severity::Critical } else { Severity::Warning };
+            let peer = service.address();
+            Finding::new(
                 severity,
                 window.ongoing(),
                 format!("connection attempts{from} {service} get no answer"),
@@ -108,10 +107,12 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                  full. Run `netdoc doctor` on the peer",
                 peer.port()
             ))
-            .fix(format!("Run `netdoc check {peer}` to find the firewall rule or the hop where \
-                          the SYN is lost"))
-            })
-        };
+            .fix(format!(
+                "Run {} to find the firewall rule or the hop where the SYN is lost",
+                check_command(peer)
+            ))
+        })
+    };
     Ok(peers.into_iter().filter_map(judge_peer).collect())
 }
 
@@ -167,8 +168,9 @@ fn add_source_nat(source: IpAddr, interface: &str, to: SocketAddr) -> [String; 2
     let program = if to.is_ipv6() { "ip6tables" } else { "iptables" };
     [
         format!(
-            "Run `netdoc check {to}` on the host, without --netns. If that works, the server \
-             probably has no route back to {source}"
+            "Run {} on the host, without --netns. If that works, the server \
+             probably has no route back to {source}",
+            check_command(to)
         ),
         format!(
             "In that case, add that route, or add source NAT on the host: `{program} -t nat -I \
@@ -263,8 +265,9 @@ fn next_step(
     let ((accepted, _), port) = (found.later_connects, to.port());
     let after = last_router.map_or("on the path".into(), |router| format!("at or after {router}"));
     let on_server = format!(
-        "`netdoc check {to}` on the server shows whether its own firewall or queue is the cause. \
-         If that finds nothing, run `netdoc doctor` there while the client retries"
+        "{} on the server shows whether its own firewall or queue is the cause. \
+         If that finds nothing, run `netdoc doctor` there while the client retries",
+        check_command(to)
     );
     match (found.answers_ping, tunnel) {
         _ if accepted > 0 => format!(

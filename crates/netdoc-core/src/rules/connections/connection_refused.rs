@@ -5,6 +5,7 @@ use crate::rules::failed_connect::FailedConnect;
 use crate::rules::pcap_incidents::ServiceIncidents;
 use crate::rules::prelude::*;
 use crate::rules::side_effects::behind_that_neighbour;
+use crate::util::text::check_command;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Outgoing connection attempts are refused.",
@@ -146,8 +147,9 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
                 .to_owned(),
         );
         return Some(finding.fix(format!(
-            "Check the port, and that the service runs. `netdoc check {to}` on the server shows \
-             whether it listens on another address"
+            "Check the port, and that the service runs. {} on the server shows \
+             whether it listens on another address",
+            check_command(to)
         )));
     };
     let place = failed.place(side);

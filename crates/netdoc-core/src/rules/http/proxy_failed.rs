@@ -3,7 +3,7 @@ use crate::evidence::check::{Break, Check, Proxy, Request, RequestFailure};
 use crate::rules::checked::dns_cause;
 use crate::rules::failed_connect::FailedConnect;
 use crate::rules::prelude::*;
-use crate::util::text::shell_word;
+use crate::util::text::{check_command, shell_word};
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The proxy that an environment variable names does not forward the request.",
@@ -72,7 +72,8 @@ fn by_answer(check: &Check, proxy: &Proxy, which: &str, request: &Request) -> Fi
             ));
             return finding.fix(format!(
                 "The proxy is stuck, or it is still waiting for the server. Run \
-                 `netdoc check {target}` on the proxy's host"
+                 {} on the proxy's host",
+                check_command(&target)
             ));
         }
         Err(_) => {
@@ -100,7 +101,7 @@ fn by_answer(check: &Check, proxy: &Proxy, which: &str, request: &Request) -> Fi
         ),
         500.. => (
             format!("cannot reach {target}"),
-            format!("Run `netdoc check {target}` on the proxy's host"),
+            format!("Run {} on the proxy's host", check_command(&target)),
         ),
         _ => (
             format!("does not forward the request for {target}"),
