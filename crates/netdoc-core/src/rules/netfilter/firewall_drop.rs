@@ -62,8 +62,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                 format!("{rule} dropped {} while netdoc sampled", show::plural(*rise, "packet"))
             }))
             .evidence(
-                "no connection attempt from this host or its containers is waiting because of \
-                 these drops. netdoc does not see attempts that are rejected at once, or dropped \
+                "netdoc found no connection attempt from this host or its containers that these \
+                 drops block. It does not see attempts that are rejected at once, or dropped \
                  packets of open connections"
                     .to_owned(),
             )

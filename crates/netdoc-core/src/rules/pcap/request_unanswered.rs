@@ -117,8 +117,8 @@ fn in_check(check: &Check) -> Known<Vec<Finding>> {
         }
         Break::Stalled => {
             "Look in the server for a lock, a slow query or too few workers. `netdoc doctor` there \
-             shows a limit that it has reached. If this request is meant to take long, wait longer \
-             with -W"
+             shows whether it has reached a limit. If this request is meant to take long, wait \
+             longer with -W"
         }
         _ => {
             "Look in the server's log for a crash or a rule that closes the connection. A load \
