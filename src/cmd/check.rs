@@ -126,10 +126,11 @@ impl Subcommand for Args {
             outer: context.started_in.as_ref(),
         };
         let check = Check {
-            namespace: namespace.map(Namespace::shell_word),
+            is_in_namespace: namespace.is_some(),
             ..netdoc_probe::check::run(address, &config)?
         };
-        let report = Checked::new(&check);
+        let mut report = Checked::new(&check);
+        context.adapt(&mut report.diagnosis.findings);
         out.report(&report)?;
         Ok(if report.reachable {
             self.fail_on.status(&report.diagnosis)?

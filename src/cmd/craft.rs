@@ -4,8 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use netdoc_core::util::text::check_command;
+use netdoc_core::finding::Place::Examined;
+use netdoc_core::look;
 use netdoc_core::util::units::show;
+use netdoc_linux::advice;
 use netdoc_probe::craft::{self, Config, Origin, Script, Segment, Wire};
 use netdoc_probe::{Source, Target};
 use schemars::JsonSchema;
@@ -229,9 +231,9 @@ impl Record for Entry {
             } => {
                 let is_all_acked = unacknowledged.is_empty();
                 let outcome = match (*sent_bytes, is_all_acked) {
-                    _ if *received == 0 => format!(
+                    _ if *received == 0 => advice!(
                         "No TCP segment came back. Run {} to see whether the port is reachable.",
-                        check_command(peer)
+                        look!(Examined, "netdoc check {}", peer)
                     ),
                     (0, false) if *peer_reset && *received == 1 => {
                         format!("{peer} refused the connection.")

@@ -7,8 +7,11 @@ use netdoc_core::evidence::capture::Capture;
 use netdoc_core::evidence::snapshot::CONNTRACK_TIMEOUT;
 use netdoc_core::evidence::socket::{Keepalive, Protocol, State};
 use netdoc_core::finding::Diagnosis;
+use netdoc_core::finding::Place::Examined;
+use netdoc_core::look;
 use netdoc_core::rules;
 use netdoc_core::util::units::{self, seconds, show};
+use netdoc_linux::advice;
 use netdoc_linux::collect::{Plan, Sampler};
 use netdoc_linux::{conntrack, link_stack};
 use schemars::JsonSchema;
@@ -253,7 +256,11 @@ impl Answer {
             sum(|group| group.keepalive_off),
         );
         if self.groups.is_empty() {
-            return "No TCP connection is established or in TIME_WAIT. `netdoc conns` lists sockets in other states, such as CLOSE_WAIT.".into();
+            return advice!(
+                "No TCP connection is established or in TIME_WAIT. {} lists sockets in other states, \
+             such as CLOSE_WAIT.",
+                look!(Examined, "netdoc conns")
+            );
         } else if open == 0 {
             return "No TCP connection is established. The table shows connections that were closed recently.".into();
         }

@@ -6,6 +6,7 @@ use netdoc_core::finding::{Diagnosis, Finding};
 use netdoc_core::rules;
 use netdoc_linux::netns::{Namespace, OpenNamespace};
 use netdoc_linux::signals::Signals;
+use netdoc_linux::site;
 
 use crate::failure::Usage;
 use crate::render::{Format, Output, Shapes, remark};
@@ -95,8 +96,8 @@ impl HelpSection {
 impl Context {
     /// Rewrites the printed commands, so that they act in the namespace that `--netns` names.
     pub(super) fn adapt(&self, findings: &mut [Finding]) {
-        if let Some(namespace) = &self.namespace {
-            rules::act_in_namespace(findings, &namespace.shell_word());
+        for finding in findings.iter_mut().filter(|_| self.namespace.is_some()) {
+            finding.locate(&site::current());
         }
     }
 
@@ -112,8 +113,9 @@ impl Context {
 
     /// How a printed netdoc command must begin, to act in the same namespace as this one.
     pub(super) fn own_command(&self) -> String {
-        let in_namespace =
-            |namespace: &Namespace| format!("netdoc --netns {}", namespace.shell_word());
+        let in_namespace = |namespace: &Namespace| {
+            format!("netdoc --netns {}", netdoc_core::util::text::shell_word(&namespace.file().0))
+        };
         self.namespace.as_ref().map_or("netdoc".into(), in_namespace)
     }
 }
@@ -142,6 +144,7 @@ pub(super) fn prepare<C: Subcommand>(
     }
     let Some(namespace) = &context.namespace else { return Ok(()) };
     namespace.enter()?;
+    site::set(namespace.file().0);
     let reason = match (C::RESOLVER != Resolver::Unused).then(|| namespace.adopt_resolver()) {
         Some(Ok(false)) if C::RESOLVER == Resolver::Required => {
             "the namespace has no files in /etc/netns. For a container, give its pid to --netns"

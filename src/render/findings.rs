@@ -51,7 +51,7 @@ impl Output {
                 &format!("{} [{}{when}]", finding.title, finding.id),
             )?;
             for line in &finding.evidence {
-                self.hanging((Tone::Plain, "       - "), Tone::Plain, line)?;
+                self.hanging((Tone::Plain, "       - "), Tone::Plain, &line.printed())?;
             }
             if finding.active == Some(false) && !finding.fix.is_empty() {
                 let caveat =
@@ -59,7 +59,7 @@ impl Output {
                 self.hanging((Tone::Plain, "       - "), Tone::Plain, caveat)?;
             }
             for line in &finding.fix {
-                self.hanging((Tone::Good, "    fix: "), Tone::Plain, line)?;
+                self.hanging((Tone::Good, "    fix: "), Tone::Plain, &line.printed())?;
             }
             self.blank()?;
         }

@@ -17,3 +17,11 @@ pub(crate) fn snapshot(name: &str) -> String {
     let file = File::open(path(&format!("snapshots-v1/{name}.json.gz"))).expect(name);
     std::io::read_to_string(GzDecoder::new(file)).unwrap()
 }
+
+pub(crate) fn snapshot_names() -> Vec<String> {
+    let files = std::fs::read_dir(path("snapshots-v1")).unwrap();
+    let name = |file: std::fs::DirEntry| file.file_name().to_str().unwrap().replace(".json.gz", "");
+    let mut names: Vec<_> = files.flatten().map(name).collect();
+    names.sort();
+    names
+}

@@ -34,6 +34,7 @@ mod path;
 mod pcap;
 mod ping;
 mod portcalc;
+mod printed_commands;
 mod record;
 mod released;
 mod signals;

@@ -1,8 +1,9 @@
 //! The pure parts of netdoc. Nothing here reads a file, a socket or a clock.
 //!
 //! Each layer imports only those below it: [`rules`]; then [`parse`], [`store`] and [`analysis`];
-//! then [`finding`]; then [`evidence`]; then [`util`].
+//! then `advice` and [`finding`]; then [`evidence`]; then [`util`].
 
+mod advice;
 pub mod analysis;
 pub mod evidence;
 pub mod finding;

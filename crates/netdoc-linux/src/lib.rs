@@ -22,6 +22,7 @@ pub mod procfs;
 pub mod routes;
 pub mod rtnetlink;
 pub mod signals;
+pub mod site;
 pub mod sock_diag;
 pub mod sockopts;
 pub mod tap;

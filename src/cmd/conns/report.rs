@@ -3,8 +3,11 @@
 use std::io;
 
 use netdoc_core::analysis::socket_sort::SocketGroup;
+use netdoc_core::finding::Place::Examined;
 use netdoc_core::finding::{Diagnosis, Severity};
+use netdoc_core::look;
 use netdoc_core::util::units::show;
+use netdoc_linux::advice;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -42,11 +45,16 @@ impl Totals {
         let otherwise = match (self.count, self.diagnosis.checks) {
             (0, _) => "No socket matches.".into(),
             (_, 0) => format!("netdoc found {sockets}, but has too little data to check them."),
-            _ if self.waiting > 0 => format!(
-                "Data waits in {} of {sockets}, and BOTTLENECK says for whom. `netdoc doctor` shows whether that is a fault.",
-                show::count(self.waiting)
+            _ if self.waiting > 0 => advice!(
+                "Data waits in {} of {sockets}, and BOTTLENECK says for whom. {} shows whether that \
+             is a fault.",
+                show::count(self.waiting),
+                look!(Examined, "netdoc doctor")
             ),
-            _ => format!("netdoc found no problem in {sockets}. `netdoc doctor` runs more checks."),
+            _ => advice!(
+                "netdoc found no problem in {sockets}. {} runs more checks.",
+                look!(Examined, "netdoc doctor")
+            ),
         };
         out.verdict_of(&self.diagnosis.findings, &otherwise)
     }

@@ -67,7 +67,7 @@ pub(super) struct Reason {
     /// True if healthy hosts also drop packets for this reason.
     routine: bool,
     /// What the reason means. Null if netdoc does not know it.
-    meaning: Option<&'static str>,
+    meaning: Option<String>,
 }
 
 pub(super) fn run(duration: Duration, cancel: &Cancel, out: &mut Output) -> Outcome {
@@ -130,8 +130,8 @@ fn reasons(counts: &Counts, elapsed: Duration, format: &Format, symbols: &Symbol
                 location: function.map(str::to_owned),
                 count,
                 per_s: count as f64 / seconds(elapsed),
-                routine: meaning.is_some_and(|meaning| meaning.is_routine),
-                meaning: meaning.map(|meaning| meaning.text),
+                routine: meaning.as_ref().is_some_and(|meaning| meaning.is_routine),
+                meaning: meaning.map(|meaning| netdoc_linux::site::printed(meaning.text)),
             }
         })
         .collect();
@@ -226,7 +226,7 @@ fn table(out: &mut Output, reasons: &[Reason], tone: Tone) -> io::Result<()> {
             Cell::new(show::count(reason.count)),
             Cell::maybe(reason.name.as_ref()).tone(tone),
             Cell::maybe(reason.location.as_ref()),
-            Cell::maybe(reason.meaning),
+            Cell::maybe(reason.meaning.as_ref()),
         ]
     };
     out.table(

@@ -145,11 +145,11 @@ impl<'a> Figures<'a> {
             (Some(verdict), Some(last)) => {
                 format!(
                     "{} This is the verdict for the last step, with {}.",
-                    verdict.text,
+                    verdict.text.printed(),
                     show::plural(last.connections, "connection")
                 )
             }
-            (Some(verdict), None) => verdict.text.clone(),
+            (Some(verdict), None) => verdict.text.printed(),
             (None, _) => format!(
                 "The run ended with {}, after {}.",
                 if errors == 0 { "no errors".into() } else { show::plural(errors, "error") },

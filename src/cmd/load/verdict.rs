@@ -41,7 +41,7 @@ pub(super) fn of(
     let main_failure = failures.clone().max_by_key(|(_, count)| *count);
     let request = config.request.as_deref();
     let measured = Measured {
-        target: netdoc_core::util::text::shell_word(shown).to_string(),
+        target: shown.into(),
         connections: config.connections,
         rate_per_s: config.rate,
         is_out_of_ports: tally.failed(load::OUT_OF_PORTS) > 0,
@@ -69,7 +69,9 @@ pub(super) fn of(
         },
         core: tally.core,
     };
-    Some(measured.verdict()).filter(|verdict| {
+    let mut verdict = measured.verdict();
+    verdict.text.locate(&netdoc_linux::site::current());
+    Some(verdict).filter(|verdict| {
         config.mode != Mode::Idle || verdict.limit != netdoc_core::analysis::load::Limit::Unknown
     })
 }

@@ -146,7 +146,13 @@ impl Subcommand for Args {
         };
         if let Some(namespace) = &context.namespace {
             for command in done.commands.apply.iter_mut().chain(&mut done.commands.undo) {
-                command.insert_str(0, &format!("nsenter --net={} ", namespace.shell_word()));
+                command.insert_str(
+                    0,
+                    &format!(
+                        "nsenter --net={} ",
+                        netdoc_core::util::text::shell_word(&namespace.file().0)
+                    ),
+                );
             }
         }
         let mut print = || -> anyhow::Result<()> {

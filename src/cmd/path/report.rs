@@ -4,9 +4,12 @@ use std::io;
 
 use netdoc_core::analysis::path::{Remark, likely_shares};
 use netdoc_core::evidence::path::{self, Node, Path};
+use netdoc_core::finding::Place::Examined;
 use netdoc_core::finding::{Diagnosis, Severity};
+use netdoc_core::look;
 use netdoc_core::rules::{self, Evidence};
 use netdoc_core::util::units::{milliseconds, show};
+use netdoc_linux::advice;
 use netdoc_probe::Failure;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -141,8 +144,10 @@ impl Traced {
         if self.error.is_some() {
             return out.prose(
                 Tone::Plain,
-                "Run `netdoc check HOST:PORT` to find the route or firewall rule that stops the \
-                 probes, and the fix.",
+                &advice!(
+                    "Run {} to find the route or firewall rule that stops the probes, and the fix.",
+                    look!(Examined, "netdoc check <HOST>:<PORT>")
+                ),
             );
         }
         let columns = [

@@ -116,10 +116,12 @@ impl Subcommand for Args {
             destinations: self.destinations,
             ..base
         };
-        let demand = self.rate.map(|rate| budget.demand(rate));
+        let mut demand = self.rate.map(|rate| budget.demand(rate));
         let port_demand = demand.as_ref().map(|demand| (&budget, demand));
         let evidence = Evidence { host: window.as_ref(), port_demand, ..Evidence::default() };
         let diagnosis = context.diagnose(evidence, rules::Command::Portcalc);
+        let remedies = demand.iter_mut().flat_map(|demand| &mut demand.remedies);
+        remedies.for_each(|remedy| remedy.locate(&netdoc_linux::site::current()));
         let report = Portcalc {
             range_low: budget.range.low(),
             range_high: budget.range.high(),

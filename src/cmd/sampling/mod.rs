@@ -96,7 +96,7 @@ pub(crate) fn live_capture(
     let impairments =
         |netdoc: &str| netdoc_netem::list(netdoc).map_err(|error| Missing::new(error.to_string()));
     let mut capture = sampler.capture(cancel, each, &|identity, window| {
-        window.now.impairments = impairments(&format!("netdoc --netns {}", identity.path));
+        window.now.impairments = impairments(&format!("netdoc --netns {}", identity.path.0));
     });
     let window = &mut capture.window;
     if let (true, Some((_, Err(missing)))) =

@@ -4,9 +4,11 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::Known;
+use crate::advice::sysctl;
 use crate::analysis::ports::{Pool, USUAL_LOWEST_PORT};
 use crate::evidence::snapshot::Snapshot;
-use crate::util::text::shell_word;
+use crate::finding::Text;
+use crate::text;
 use crate::util::units::show;
 
 /// A socket with its file, inode and epoll entry, and one page of data.
@@ -152,70 +154,69 @@ pub fn of(host: &Snapshot, connections: Option<u64>, is_client: bool) -> Vec<Lim
     limits
 }
 
-/// Lines for `sysctl -p` that raise each limit that is too low, with 25% to spare. They never lower
-/// a value.
-pub fn sysctl_lines(host: &Snapshot, limits: &[Limit]) -> Vec<String> {
-    /// The largest value that the kernel accepts for `fs.nr_open`. The other limits accept it too.
-    const LARGEST: u64 = (1 << 30) - 64;
-    let line = |limit: &Limit| {
+/// How to raise one limit that is too low, with 25% to spare. It never lowers a value.
+#[derive(Default)]
+struct Raise {
+    settings: Vec<(&'static str, String)>,
+    /// What no sysctl can do, and what to mind.
+    remarks: Vec<Text>,
+}
+
+impl Raise {
+    fn of(host: &Snapshot, limit: &Limit) -> Option<Self> {
+        /// The largest value that the kernel accepts for `fs.nr_open`. The other limits accept it too.
+        const LARGEST: u64 = (1 << 30) - 64;
         let (name, needed) = (limit.name, limit.needed.filter(|_| limit.ok == Some(false))?);
-        let (wanted, now) = ((needed + needed / 4).min(LARGEST).max(limit.current?), |index| {
-            host.sysctl_field(name, index).unwrap_or(0)
-        });
+        let wanted = (needed + needed / 4).min(LARGEST).max(limit.current?);
+        let now = |index| host.sysctl_field(name, index).unwrap_or(0);
+        let setting = |value| Self { settings: vec![(name, value)], ..Self::default() };
+        let remark = |remark| Self { remarks: vec![remark], ..Self::default() };
         Some(match name {
-            TCP_MEM => format!(
-                "{name} = {} {} {wanted}",
+            TCP_MEM => setting(format!(
+                "{} {} {wanted}",
                 now(0).max(wanted / 2),
                 now(1).max(wanted / 4 * 3)
-            ),
-            PORT_RANGE => port_range_lines(host),
-            "nofile" => format!(
-                "# Start the process after `ulimit -n {wanted}`, or give its systemd unit LimitNOFILE={wanted}."
-            ),
-            _ if !name.contains('.') => {
-                format!(
-                    "# Add memory, or use fewer connections. These connections need {} of {name}.",
-                    show::bytes(needed)
-                )
-            }
-            _ if limit.allows.is_none() => format!("{name} = {needed}"),
-            _ => format!("{name} = {wanted}"),
+            )),
+            PORT_RANGE => Self::of_port_range(host),
+            "nofile" => remark(text!(
+                "Start the process after {}, or give its systemd unit LimitNOFILE={wanted}",
+                Text::code(format!("ulimit -n {wanted}"))
+            )),
+            _ if !name.contains('.') => remark(text!(
+                "Add memory, or use fewer connections. These connections need {} of {name}",
+                show::bytes(needed)
+            )),
+            _ if limit.allows.is_none() => setting(needed.to_string()),
+            _ => setting(wanted.to_string()),
         })
-    };
-    limits.iter().filter_map(line).collect()
-}
-
-/// The lines of [`sysctl_lines`] for one limit, as a fix.
-pub(crate) fn advice(host: &Snapshot, limit: &Limit) -> String {
-    let text = sysctl_lines(host, std::slice::from_ref(limit)).concat();
-    let settings = text
-        .lines()
-        .filter(|line| !line.starts_with('#'))
-        .filter_map(|line| line.split_once(" = "));
-    let settings: Vec<String> =
-        settings.map(|(key, value)| format!("{key}={}", shell_word(value))).collect();
-    let command = (!settings.is_empty()).then(|| format!("`sysctl -w {}`.", settings.join(" ")));
-    let comments = text.lines().filter_map(|line| line.strip_prefix("# ")).map(str::to_owned);
-    command
-        .into_iter()
-        .chain(comments)
-        .collect::<Vec<_>>()
-        .join(" ")
-        .trim_end_matches('.')
-        .to_owned()
-}
-
-fn port_range_lines(host: &Snapshot) -> String {
-    let mut lines = vec![
-        "# For more than about 55,000 connections to one destination, a client needs more source \
-         addresses."
-            .to_owned(),
-    ];
-    if let Some(wider) =
-        Pool::of(host).ok().and_then(|pool| pool.kept.widen(pool.range, USUAL_LOWEST_PORT))
-    {
-        lines.push(format!("# {}.", wider.risk));
-        lines.extend(wider.settings.iter().map(|(key, value)| format!("{key} = {value}")));
     }
-    lines.join("\n")
+
+    fn of_port_range(host: &Snapshot) -> Self {
+        let wider =
+            Pool::of(host).ok().and_then(|pool| pool.kept.widen(pool.range, USUAL_LOWEST_PORT));
+        let most = "For more than about 55,000 connections to one destination, a client needs \
+                    more source addresses";
+        let remarks = [most].into_iter().chain(wider.as_ref().map(|wider| wider.risk));
+        Self {
+            remarks: remarks.map(Text::from).collect(),
+            settings: wider.map(|wider| wider.settings).unwrap_or_default(),
+        }
+    }
+}
+
+/// Lines for `sysctl -p` that raise each limit that is too low.
+pub fn sysctl_lines(host: &Snapshot, limits: &[Limit]) -> Vec<String> {
+    let lines = |Raise { settings, remarks }| {
+        let remarks = remarks.into_iter().map(|remark| format!("# {}.", remark.printed()));
+        let settings = settings.into_iter().map(|(key, value)| format!("{key} = {value}"));
+        remarks.chain(settings).collect::<Vec<_>>().join("\n")
+    };
+    limits.iter().filter_map(|limit| Raise::of(host, limit)).map(lines).collect()
+}
+
+/// The same as [`sysctl_lines`] for one limit, as a fix.
+pub(crate) fn advice(host: &Snapshot, limit: &Limit) -> Option<Text> {
+    let Raise { settings, remarks } = Raise::of(host, limit)?;
+    let sentences = sysctl::set_all(&settings).map(Text::from).into_iter().chain(remarks);
+    sentences.reduce(|all, next| text!("{}. {}", all, next))
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::finding::{Place, Text};
 use crate::util::units::show;
+use crate::{look, text};
 
 /// A process is CPU-bound if it runs, or waits for a core, for this share of the time.
 const BUSY_SHARE: f64 = 0.9;
@@ -40,7 +42,7 @@ pub struct Verdict {
     /// What limited the load's throughput.
     pub limit: Limit,
     /// The explanation, and what to try next, in words.
-    pub text: String,
+    pub text: Text,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -105,23 +107,23 @@ impl Measured {
                     show::number(rate)
                 )
             });
-        Verdict { limit, text: text + &missed.unwrap_or_default() }
+        Verdict { limit, text: text!("{}{}", text, missed.unwrap_or_default()) }
     }
 
-    fn local_shortage(&self) -> Option<(Limit, String)> {
+    fn local_shortage(&self) -> Option<(Limit, Text)> {
         let (limit, what) = match (self.is_out_of_ports, self.is_out_of_files) {
             (true, _) => (Limit::LocalPorts, "This host ran out of local ports"),
             (_, true) => (Limit::LocalFiles, "netdoc ran out of open files"),
             _ => return None,
         };
-        Some((limit, format!("{what}, so the figures do not show the server's limit.")))
+        Some((limit, text!("{what}, so the figures do not show the server's limit.")))
     }
 
-    fn check_hint(&self) -> String {
-        format!("`netdoc check {}` looks for the cause.", self.target)
+    fn check_hint(&self) -> Text {
+        text!("{} looks for the cause.", look!(Place::Examined, "netdoc check {}", &self.target))
     }
 
-    fn mostly_failures(&self) -> Option<(Limit, String)> {
+    fn mostly_failures(&self) -> Option<(Limit, Text)> {
         if self.refused_connects > 0 && self.refused_connects * 10 >= self.connects {
             let (refused, all) = (self.refused_connects, self.refused_connects + self.connects);
             let text = format!(
@@ -129,7 +131,7 @@ impl Measured {
                 show::count(refused),
                 show::count(all)
             );
-            return Some((Limit::ConnectsRefused, format!("{text} {}", self.check_hint())));
+            return Some((Limit::ConnectsRefused, text!("{text} {}", self.check_hint())));
         }
         (self.failures > 0 && self.failures * 10 >= self.successes).then(|| {
             let share = show::share(self.failures as f64 / (self.failures + self.successes) as f64);
@@ -140,9 +142,10 @@ impl Measured {
             };
             (
                 Limit::Errors,
-                format!(
-                    "{share} of the attempts failed, most often with {}. {hint}",
-                    self.main_failure
+                text!(
+                    "{share} of the attempts failed, most often with {}. {}",
+                    &self.main_failure,
+                    hint
                 ),
             )
         })
@@ -176,7 +179,7 @@ impl Measured {
 
     /// The fastest request did not queue. By Little's law, its time multiplied by the throughput is
     /// the number of requests that the server works on at once.
-    fn one_at_a_time(&self) -> Option<(Limit, String)> {
+    fn one_at_a_time(&self) -> Option<(Limit, Text)> {
         let (fastest, median) = self.latency?;
         let service = fastest.saturating_sub(self.network_time());
         let in_service = self.throughput_per_s * service.as_secs_f64();
@@ -197,32 +200,35 @@ impl Measured {
                 show::number(self.throughput_per_s),
                 self.link_hint()
             );
-            (Limit::OneAtATime, text)
+            (Limit::OneAtATime, text.into())
         })
     }
 
-    fn dropped_connects(&self) -> Option<(Limit, String)> {
+    fn dropped_connects(&self) -> Option<(Limit, Text)> {
         let is_common = self.dropped_connects > 0 && self.dropped_connects * 20 >= self.connects;
         is_common.then(|| {
             let hint = if self.connects == 0 {
                 self.check_hint()
             } else {
-                "The usual causes are a full accept queue and loss on the path. Run `netdoc \
-                 doctor` on the server to see which it is."
-                    .into()
+                text!(
+                    "The usual causes are a full accept queue and loss on the path. Run {} on the \
+                 server to see which it is.",
+                    look!(Place::OtherHost, "netdoc doctor")
+                )
             };
             let dropped = show::plural(self.dropped_connects, "attempt");
             (
                 Limit::ConnectsDropped,
-                format!(
+                text!(
                     "Connection attempts are being dropped: {dropped} got no answer to the first \
-                 SYN. {hint}"
+                 SYN. {}",
+                    hint
                 ),
             )
         })
     }
 
-    fn generator(&self) -> Option<(Limit, String)> {
+    fn generator(&self) -> Option<(Limit, Text)> {
         if self.keeps_its_rate() {
             let (_, median) = self.latency?;
             let ending = if self.slowest > SHORTEST_STALL.max(median * 20) {
@@ -235,7 +241,7 @@ impl Measured {
             };
             return Some((
                 Limit::RequestedRate,
-                format!("The load ran at the requested rate, {ending}."),
+                text!("The load ran at the requested rate, {ending}."),
             ));
         }
         let (running, waiting) = (show::share(self.core.0.min(1.0)), show::share(self.core.1));
@@ -253,7 +259,7 @@ impl Measured {
         (self.is_own_core_full() && self.successes > 0).then(|| {
             (
                 Limit::OwnCore,
-                format!(
+                text!(
                     "netdoc's own CPU core is saturated, so the server may be able to do more. \
                      {advice}."
                 ),
@@ -261,7 +267,7 @@ impl Measured {
         })
     }
 
-    fn waiting(&self) -> Option<(Limit, String)> {
+    fn waiting(&self) -> Option<(Limit, Text)> {
         let (fastest, median) = self.latency?;
         let (usual, wire) = (show::duration(median), self.network_time());
         let more = "Each connection waits for a response before its next request, so raise \
@@ -284,13 +290,13 @@ impl Measured {
             let each = show::duration(wire / self.round_trips_per_request.max(1));
             (
                 Limit::RoundTrip,
-                format!("The latency is network time: {trips} of {each}. {more}{link}"),
+                text!("The latency is network time: {trips} of {each}. {more}{link}"),
             )
         } else if spent <= fastest.mul_f64(1.25) || self.connections == 1 {
             let (spent, wire) = (show::duration(spent), show::duration(wire));
             (
                 Limit::ResponseTime,
-                format!(
+                text!(
                     "A request takes {spent}, of which the network takes {wire}. Most \
                      requests do not wait in a queue. {more}{link}"
                 ),
@@ -299,7 +305,7 @@ impl Measured {
             let fastest = show::duration(fastest);
             (
                 Limit::Queueing,
-                format!(
+                text!(
                     "The limit is the server or the network path, not netdoc. The fastest \
                      request took {fastest} and the median is {usual}, so either requests wait \
                      in a queue or some need more work than others. If more connections give no \
@@ -373,7 +379,7 @@ mod tests {
             bytes_per_request: 2500.0,
             ..closed_loop(11, 200, 1)
         };
-        let text = measured.verdict().text;
+        let text = measured.verdict().text.printed();
         assert!(
             text.contains("moves 2 Mbit/s") && text.contains("100 of the requested 400"),
             "{text}"

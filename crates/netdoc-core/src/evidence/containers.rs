@@ -11,8 +11,7 @@ pub struct Identity {
     /// Unique among the host's namespaces.
     pub name: String,
     pub inode: u64,
-    /// Its file, as a word of a printed command.
-    pub path: String,
+    pub path: NamespaceFile,
     /// Such as `pod web-5d8f` or `process nginx`.
     pub owner: Option<String>,
     /// Of its first process.
@@ -20,6 +19,10 @@ pub struct Identity {
     /// The ends of its veths in the namespace that netdoc runs in.
     pub host_interfaces: Vec<String>,
 }
+
+/// The path that `nsenter --net` and `--netns` take.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct NamespaceFile(pub String);
 
 /// What the firewall dropped between two samples.
 #[derive(Debug, Clone, Default)]

@@ -22,8 +22,10 @@ const ALL_OF_TCP: &str = "ss -tanpoemi";
 pub struct Snapshot {
     /// When the counters were read, on a monotonic clock.
     pub taken_at: Duration,
-    /// Read from the running kernel a moment ago.
+    /// Read from a running kernel, though it may have been stored since.
     pub live: bool,
+    /// Read by this process, so it is about this host.
+    pub is_fresh: bool,
     /// Made from the output of other tools.
     pub from_text: bool,
     pub uptime: Option<Duration>,
@@ -60,6 +62,7 @@ impl Default for Snapshot {
         Self {
             taken_at: Duration::ZERO,
             live: false,
+            is_fresh: false,
             from_text: false,
             uptime: None,
             namespace: None,

@@ -1,15 +1,21 @@
 //! What a rule concludes: the cause, the culprit and the fix.
 
+mod command;
 mod id;
+mod text;
+mod words;
 
 use std::net::SocketAddr;
 
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::evidence::socket::{Owner, Socket};
 use crate::evidence::tcp_summary::Service;
+pub use command::{Machine, Place, Runnable, ShellCommand, Site};
 pub use id::RuleId;
+pub use text::{Text, TextWriter};
+pub use words::Words;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -41,11 +47,12 @@ pub struct Finding {
     /// The problem in one line. The wording may change between releases.
     pub title: String,
     /// The observations that support the finding, one line each.
-    pub evidence: Vec<String>,
+    pub evidence: Vec<Text>,
     /// The sockets, processes or interfaces that the finding is about, at most 10.
     pub subjects: Vec<Subject>,
-    /// What to do, one suggestion per item. Commands are in backticks.
-    pub fix: Vec<String>,
+    #[serde(flatten, serialize_with = "Fixes::write")]
+    #[schemars(with = "Fixes")]
+    pub fix: Vec<Text>,
     /// The ids of the findings that were merged into this one. `evidence` says how each is related.
     pub side_effects: Vec<RuleId>,
     /// The packets of a capture that show the problem, numbered from 1 as in Wireshark. Absent if
@@ -65,6 +72,21 @@ pub struct Finding {
     /// Orders the findings of equal severity: in a packet capture, the busiest service comes first.
     #[serde(skip)]
     pub(crate) rank: usize,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Fixes<'a> {
+    /// What to do, one suggestion per item. Commands and settings are in backticks.
+    fix: &'a [Text],
+    /// The commands in `fix`, in the same order. A command with a blank to fill in is left out.
+    commands: Vec<Runnable>,
+}
+
+impl Fixes<'_> {
+    fn write<S: Serializer>(fix: &[Text], serializer: S) -> Result<S::Ok, S::Error> {
+        let commands = fix.iter().flat_map(Text::commands).filter_map(ShellCommand::runnable);
+        Fixes { fix, commands: commands.collect() }.serialize(serializer)
+    }
 }
 
 /// Who or what a finding is about.
@@ -151,7 +173,7 @@ impl Finding {
             id: RuleId::ALL[0],
             severity: if active == Some(false) { Severity::Info } else { severity },
             active,
-            title: title.into(),
+            title: text::without_backticks(&title.into()),
             evidence: Vec::new(),
             subjects: Vec::new(),
             fix: Vec::new(),
@@ -168,10 +190,15 @@ impl Finding {
     #[must_use]
     pub fn found_in(self, namespace: &str) -> Self {
         Self {
-            title: format!("in {namespace}: {}", self.title),
+            title: format!("in {}: {}", text::without_backticks(namespace), self.title),
             namespace: Some(namespace.into()),
             ..self
         }
+    }
+
+    /// Tells its commands where the evidence is from.
+    pub fn locate(&mut self, site: &Site) {
+        self.evidence.iter_mut().chain(&mut self.fix).for_each(|line| line.locate(site));
     }
 
     pub fn is_or_causes(&self, id: RuleId) -> bool {
@@ -179,12 +206,16 @@ impl Finding {
     }
 
     pub(crate) fn evidence(mut self, line: impl Into<Option<String>>) -> Self {
-        self.evidence.extend(line.into());
+        self.evidence.extend(line.into().map(Text::from));
         self
     }
 
-    pub(crate) fn evidence_lines(mut self, lines: impl IntoIterator<Item = String>) -> Self {
-        self.evidence.extend(lines);
+    pub(crate) fn evidence_line(self, line: Text) -> Self {
+        self.evidence_lines([line])
+    }
+
+    pub(crate) fn evidence_lines(mut self, lines: impl IntoIterator<Item: Into<Text>>) -> Self {
+        self.evidence.extend(lines.into_iter().map(Into::into));
         self
     }
 
@@ -202,16 +233,16 @@ impl Finding {
         self
     }
 
-    pub(crate) fn fixes(mut self, lines: impl IntoIterator<Item = String>) -> Self {
-        self.fix.extend(lines);
+    pub(crate) fn fixes(mut self, lines: impl IntoIterator<Item: Into<Text>>) -> Self {
+        self.fix.extend(lines.into_iter().map(Into::into));
         self
     }
 
-    pub(crate) fn fix_if(self, applies: bool, line: impl Into<String>) -> Self {
+    pub(crate) fn fix_if(self, applies: bool, line: impl Into<Text>) -> Self {
         if applies { self.fix(line) } else { self }
     }
 
-    pub(crate) fn fix(mut self, line: impl Into<String>) -> Self {
+    pub(crate) fn fix(mut self, line: impl Into<Text>) -> Self {
         self.fix.push(line.into());
         self
     }

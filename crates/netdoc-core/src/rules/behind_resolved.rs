@@ -2,7 +2,6 @@
 
 use super::prelude::*;
 use crate::evidence::dns::{NameLookup, Query, ServerLookup, is_resolved_stub};
-use crate::util::text::shell_word;
 
 impl NameLookup {
     /// systemd-resolved's own answers, if the servers behind it are known.
@@ -78,13 +77,17 @@ pub(super) fn server_down(lookup: &NameLookup) -> Option<Finding> {
             "Try another name. If that works, the fault is in this name's zone or in its DNSSEC"
                 .into()
         } else {
-            format!("Check the path to the server with `netdoc udp {} 53`", first.server.ip())
+            text!(
+                "Check the path to the server with {}",
+                look!(Examined, "netdoc udp {} 53", first.server.ip())
+            )
         })
-        .fix(
-            "`resolvectl dns` shows which interface has that server. \
-             `resolvectl dns INTERFACE ADDRESS` sets another server until the interface is \
-             configured again",
-        );
+        .fix(text!(
+            "{} shows which interface has that server. {} sets another server until the interface \
+             is configured again",
+            look!(ItsHost, "resolvectl dns"),
+            change!(ItsHost, "resolvectl dns <INTERFACE> <ADDRESS>")
+        ));
     Some(finding)
 }
 
@@ -102,9 +105,9 @@ fn stub_fails(
             Some(true),
             "systemd-resolved fails, though the servers that it forwards to work",
         )
-        .fix(format!(
-            "`resolvectl query {}` gives its reason, such as a failed DNSSEC check",
-            shell_word(&lookup.name)
+        .fix(text!(
+            "{} gives its reason, such as a failed DNSSEC check",
+            look!(ItsHost, "resolvectl query {}", &lookup.name)
         ))
     } else {
         let other =
@@ -114,7 +117,10 @@ fn stub_fails(
             Some(true),
             format!("systemd-resolved is not listening on {address}"),
         )
-        .fix("On a host, start the service: `systemctl restart systemd-resolved`")
+        .fix(text!(
+            "On a host, start the service: {}",
+            change!(ItsHost, "systemctl restart systemd-resolved")
+        ))
         .fix(format!(
             "A container cannot reach the host's {address}. List {other} in the container's \
              /etc/resolv.conf"
@@ -145,25 +151,28 @@ pub(super) fn name_not_forwarded(lookup: &NameLookup) -> Option<Finding> {
             ),
         );
     }
-    let routing_domain = shell_word(&format!("~{domain}")).to_string();
-    let how = format!(
-        "`resolvectl domain INTERFACE {routing_domain}`. This replaces the interface's domains, \
-         so repeat those that `resolvectl domain` lists. `resolvectl dns` shows which interface \
-         has {address}"
+
+    let how = text!(
+        "{}. This replaces the interface's domains, so repeat those that {} lists. {} shows \
+             which interface has {address}",
+        change!(ItsHost, "resolvectl domain <INTERFACE> ~{}", domain),
+        look!(ItsHost, "resolvectl domain"),
+        look!(ItsHost, "resolvectl dns")
     );
     Some(if is_mdns_name(&hit.name) {
         finding
             .evidence(
                 "systemd-resolved reserves names that end in .local for multicast DNS".to_owned(),
             )
-            .fix(format!("Send this domain to DNS: {how}"))
-            .fix(format!(
-                "If the server is set in /etc/systemd/resolved.conf, add ~{domain} to Domains= \
-                 there, and run `systemctl restart systemd-resolved`"
-            ))
+            .fix(text!("Send this domain to DNS: {}", how))
+            .fix(text!("If the server is set in /etc/systemd/resolved.conf, add ~{domain} to Domains= there, \
+             and run {}", change!(ItsHost, "systemctl restart systemd-resolved")))
     } else {
         finding
-            .fix("If the name is new, remove the cached negative answer: `resolvectl flush-caches`")
-            .fix(format!("Otherwise send this domain to that server: {how}"))
+            .fix(text!(
+                "If the name is new, remove the cached negative answer: {}",
+                change!(ItsHost, "resolvectl flush-caches")
+            ))
+            .fix(text!("Otherwise send this domain to that server: {}", how))
     })
 }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::prelude::*;
-use super::{Evidence, act_in_namespace, diagnose, firewall_advice};
+use super::{Evidence, diagnose};
+use crate::advice::firewall;
 use crate::analysis::check::Fault;
 use crate::evidence::check::{Check, DnsBlocker, Exchange, Resolution, Retry};
 
@@ -13,20 +14,11 @@ const DELAYS_LOOKUPS: [RuleId; 3] =
     [RuleId::DnsServerDown, RuleId::SlowSearchList, RuleId::DnsQueryDropped];
 
 impl Check {
-    /// A command in backticks that acts in the namespace that was checked.
-    pub(super) fn command(&self, command: &str) -> String {
-        match (&self.namespace, command.strip_prefix("netdoc ")) {
-            (None, _) => format!("`{command}`"),
-            (Some(path), Some(rest)) => format!("`netdoc --netns {path} {rest}`"),
-            (Some(path), None) => format!("`nsenter --net={path} {command}`"),
-        }
-    }
-
     pub(super) fn place(&self, is_outer: bool) -> &'static str {
-        match (&self.namespace, is_outer) {
-            (None, _) => "this host",
-            (Some(_), true) => "the host",
-            (Some(_), false) => "the namespace",
+        match (self.is_in_namespace, is_outer) {
+            (false, _) => "this host",
+            (true, true) => "the host",
+            (true, false) => "the namespace",
         }
     }
 
@@ -48,22 +40,18 @@ pub(super) fn dns_cause(check: &Check, name: &Resolution) -> Option<Finding> {
         (Err(_), None) => finding.severity == Severity::Critical,
     };
     let evidence = Evidence { dns: Some(lookup), ..Evidence::default() };
-    let mut findings = diagnose(evidence, Command::Dns).findings;
-    check.namespace.iter().for_each(|path| act_in_namespace(&mut findings, path));
-    let finding = findings.into_iter().find(is_cause)?;
+    let finding = diagnose(evidence, Command::Dns).findings.into_iter().find(is_cause)?;
     let Some(DnsBlocker { blocker, is_outer }) =
         name.blocker.as_ref().filter(|_| finding.id == RuleId::DnsServerDown)
     else {
         return Some(finding);
     };
     let place = check.place(*is_outer);
-    let fix = firewall_advice::fixes(blocker, |command| {
-        if *is_outer { format!("`{command}`") } else { check.command(command) }
-    });
+    let fix = firewall::fixes(blocker, if *is_outer { ItsHost } else { Examined });
     Some(Finding { fix, ..finding }.evidence(format!(
         "the cause is on {place}: {} {}",
         blocker.rule,
-        firewall_advice::effect(blocker)
+        firewall::effect(blocker)
     )))
 }
 

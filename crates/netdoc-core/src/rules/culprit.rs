@@ -25,9 +25,9 @@ pub(super) fn who(owner: Option<&Owner>) -> String {
 }
 
 /// How to see what a process is doing, in brackets. Empty if the process is unknown.
-pub(super) fn how_to_inspect(owner: Option<&Owner>) -> String {
+pub(super) fn how_to_inspect(owner: Option<&Owner>) -> Text {
     owner
-        .map(|owner| format!(" (use `top -H -p {}` or a thread dump)", owner.pid))
+        .map(|owner| text!(" (use {} or a thread dump)", look!(ItsHost, "top -H -p {}", owner.pid)))
         .unwrap_or_default()
 }
 

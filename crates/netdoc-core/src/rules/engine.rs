@@ -12,7 +12,7 @@ use crate::evidence::check::Check;
 use crate::evidence::dns::NameLookup;
 use crate::evidence::path::Path;
 use crate::evidence::probes::{LoadResult, PathMtu};
-use crate::finding::{Diagnosis, Skipped};
+use crate::finding::{Diagnosis, Site, Skipped};
 
 /// The most findings with the same id that are shown. More would hide the other findings.
 const MOST_FINDINGS: usize = 5;
@@ -39,6 +39,12 @@ impl<'a> From<&'a Window> for Evidence<'a> {
 }
 
 impl Evidence<'_> {
+    fn is_saved(&self) -> bool {
+        self.host.is_some_and(|window| !window.now.is_fresh)
+            || self.pcap.is_some_and(|capture| !capture.is_live)
+            || self.path.is_some_and(|path| path.tool.is_some())
+    }
+
     fn run(&self, detector: &Detector) -> Option<Known<Vec<Finding>>> {
         let at_most_one = |finding| Ok(Vec::from_iter(finding));
         Some(match *detector {
@@ -119,6 +125,10 @@ pub fn diagnose<'a>(evidence: impl Into<Evidence<'a>>, command: Command) -> Diag
         }
     }
     findings.retain(|finding| shown.iter().any(|id| finding.is_or_causes(*id)));
+    let site = Site { namespace: None, is_saved: evidence.is_saved() };
+    for finding in &mut findings {
+        finding.locate(&site);
+    }
     findings.sort_by_key(|finding| {
         let may_be_side_effect =
             evidence.host.is_some() && finding.id.rule().folds_into().next().is_some();

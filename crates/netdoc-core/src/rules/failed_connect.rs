@@ -53,11 +53,6 @@ impl<'a> FailedConnect<'a> {
         self.check.place(side.is_outer)
     }
 
-    /// A command in backticks that acts on that side, when it is typed where netdoc was started.
-    pub(super) fn command(&self, side: Side<'_>, command: &str) -> String {
-        if side.is_outer { format!("`{command}`") } else { self.check.command(command) }
-    }
-
     /// The finding for this attempt alone. A rule for a larger fault quotes it.
     pub(super) fn explained(&self) -> Option<Finding> {
         RuleId::ALL.iter().find_map(|&id| {
@@ -66,5 +61,12 @@ impl<'a> FailedConnect<'a> {
                 _ => None,
             })
         })
+    }
+}
+
+impl Side<'_> {
+    /// Where a command must run to act on this side.
+    pub(super) fn place(self) -> Place {
+        if self.is_outer { ItsHost } else { Examined }
     }
 }

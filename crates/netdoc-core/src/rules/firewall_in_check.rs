@@ -1,8 +1,8 @@
 //! The findings of `firewall-drop` in `netdoc check`.
 
 use super::failed_connect::FailedConnect;
-use super::firewall_advice::{accept_command, effect, fixes, fixes_with_further};
 use super::prelude::*;
+use crate::advice::firewall::{accept, accept_some_client, effect, fixes, fixes_by};
 use crate::analysis::check::{ConnectCause, Fault, Side};
 use crate::evidence::check::{Attempt, Check, Ending, OtherClient};
 use crate::evidence::firewall::{Blocker, FirewallVerdict, Frontend, Proof};
@@ -53,9 +53,8 @@ fn by_rule(failed: &FailedConnect<'_>, side: Side<'_>, blocker: &Blocker, proof:
         .flat_map(|side| side.view.firewall.further.iter().map(move |other| (side, other)))
         .chain(elsewhere)
         .collect();
-    let commands =
-        further.iter().map(|(side, other)| failed.command(*side, &accept_command(other)));
-    let fix = fixes_with_further(blocker, |command| failed.command(side, command), commands);
+    let commands = further.iter().map(|(side, other)| accept(other, side.place()));
+    let fix = fixes_by(blocker, accept(blocker, side.place()), commands);
     failed
         .finding(title)
         .evidence(format!("{rule} {}", effect(blocker)))
@@ -91,10 +90,10 @@ fn by_unknown_rule(failed: &FailedConnect<'_>) -> Finding {
             .evidence(firewall.suspects.is_empty().then(|| {
                 "netdoc found no nftables or iptables rule that blocks the connection".to_owned()
             }))
-            .fix(format!(
+            .fix(text!(
                 "Look at the qdisc and the tc filters of the interface, at IPsec policies, and \
                  at BPF programs. {} shows where the kernel drops packets",
-                failed.check.command("netdoc drops --trace")
+                look!(Examined, "netdoc drops --trace")
             )),
     }
 }
@@ -167,14 +166,14 @@ fn data_not_sent(check: &Check, attempt: &Attempt) -> Finding {
     match &firewall.culprit {
         Some((blocker, _)) => finding
             .evidence(format!("{} {}", blocker.rule, effect(blocker)))
-            .fixes(fixes(blocker, |command| check.command(command))),
+            .fixes(fixes(blocker, Examined)),
         None if !firewall.unread.is_empty() => {
             finding.fix("Run the same check with sudo, so that netdoc can name the rule")
         }
-        None => finding.evidence_lines(suspects(firewall)).fix(format!(
+        None => finding.evidence_lines(suspects(firewall)).fix(text!(
             "Look for a rule that matches the content or the size of packets. {} shows where the \
              kernel drops them",
-            check.command("netdoc drops --trace")
+            look!(Examined, "netdoc drops --trace")
         )),
     }
 }
@@ -191,19 +190,13 @@ fn for_other_client(check: &Check, client: OtherClient, blocker: &Blocker) -> Fi
             "this check ran as root, so netdoc also tested the rules for the user who called sudo",
         ),
     };
-    let stranger = blocker.packet.source.ip().to_string();
-    let stranger = if blocker.packet.is_reply {
-        blocker.packet.destination.ip().to_string()
-    } else {
-        stranger
-    };
-    let printed = |command: &str| match client {
-        OtherClient::OtherHost => check.command(&command.replace(&stranger, "CLIENT_ADDRESS")),
-        OtherClient::User(_) => check.command(command),
+    let command = match client {
+        OtherClient::OtherHost => accept_some_client(blocker, Examined),
+        OtherClient::User(_) => accept(blocker, Examined),
     };
     let title = format!("{}'s firewall would block a connection {who}", check.place(false));
     Finding { severity: Severity::Info, ..check.finding(title) }
         .evidence(format!("{} {}", blocker.rule, effect(blocker)))
         .evidence(why.to_owned())
-        .fixes(fixes(blocker, printed))
+        .fixes(fixes_by(blocker, command, []))
 }

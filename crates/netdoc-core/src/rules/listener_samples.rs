@@ -40,7 +40,7 @@ impl ListenerSamples<'_> {
     }
 
     /// A line of evidence that says what limits the backlog, and the fixes that raise it.
-    pub(super) fn limit(&self, window: &Window) -> (String, Vec<String>) {
+    pub(super) fn limit(&self, window: &Window) -> (String, Vec<Text>) {
         const KEY: &str = "net.core.somaxconn";
         let backlog = u64::from(self.now.socket.send_q);
         let cap = window.now.sysctl::<u64>(KEY).ok();
@@ -54,7 +54,7 @@ impl ListenerSamples<'_> {
         let (evidence, fix) = match cap {
             Some(cap) if backlog == cap => (
                 format!("{KEY} limits the backlog to {cap}"),
-                format!(
+                text!(
                     "Run {}, then restart the program. It must also ask for a backlog of that \
                      size in listen()",
                     raise(KEY, Some(wanted))
@@ -73,13 +73,13 @@ impl ListenerSamples<'_> {
                     )
                 },
                 match sufficient_cap {
-                    Some(_) => format!("Raise {in_program}"),
-                    None => format!("Run {}. Then raise {in_program}", raise(KEY, Some(wanted))),
+                    Some(_) => text!("Raise {in_program}"),
+                    None => text!("Run {}. Then raise {in_program}", raise(KEY, Some(wanted))),
                 },
             ),
             None => (
                 format!("the listener's backlog is {backlog}"),
-                format!("Raise {in_program}. Check first that {KEY} is at least as large"),
+                text!("Raise {in_program}. Check first that {KEY} is at least as large"),
             ),
         };
         let own = own_setting(self.now.socket.owner.as_ref(), Setting::Backlog, wanted);

@@ -64,11 +64,20 @@ impl<'a> Logged<'a> {
         }
     }
 
-    /// The host and the port of the most frequent line, for a command.
-    pub(super) fn host_and_port(&self) -> (String, &'a str) {
-        let end = self.details().address.as_deref().and_then(|address| address.rsplit_once(':'));
-        let (host, port) = end.unwrap_or(("HOST", "PORT"));
-        (crate::util::text::shell_word(host.trim_matches(['[', ']'])).into(), port)
+    /// The host and the port of the most frequent line.
+    fn end(&self) -> Option<(&'a str, &'a str)> {
+        let (host, port) = self.details().address.as_deref()?.rsplit_once(':')?;
+        Some((host.trim_matches(['[', ']']), port))
+    }
+
+    pub(super) fn host(&self) -> Option<&'a str> {
+        self.end().map(|(host, _)| host)
+    }
+
+    /// For a command.
+    pub(super) fn host_and_port(&self) -> (Words, Words) {
+        let (host, port) = self.end().unzip();
+        (Words::or_blank(host, "HOST"), Words::or_blank(port, "PORT"))
     }
 
     /// `message` is what the lines say. On a live host, a finding from the log is about the past.

@@ -4,22 +4,22 @@
 //! its evidence is missing; the check is then listed as skipped.
 #![expect(clippy::unnecessary_wraps, reason = "all detectors of one kind have one type")]
 
-mod advice;
 mod behind_resolved;
 mod checked;
 mod culprit;
 mod engine;
 mod failed_connect;
-mod firewall_advice;
+
 mod firewall_in_check;
-mod in_namespace;
+
 mod kernel_table;
 mod listener_samples;
 mod logged;
 mod missing_owners;
+mod other_namespace;
 mod path_words;
 mod pcap_incidents;
-mod programs;
+
 mod queue_drain;
 mod rule;
 mod side_effects;
@@ -28,23 +28,24 @@ mod stuck;
 mod tolerance;
 
 pub use engine::{Evidence, diagnose};
-pub use in_namespace::{act_in_namespace, diagnose_other_namespace};
 pub use missing_owners::{MissingOwners, missing_owners};
+pub use other_namespace::diagnose_other_namespace;
 pub use rule::{Command, Rule};
 
 /// What nearly every rule uses.
 mod prelude {
-    pub(super) use super::advice::{raise, with_headroom};
     pub(super) use super::culprit::{counter_lines, who};
     pub(super) use super::logged::{Logged, program_errors};
-    pub(super) use super::programs::{Setting, own_setting};
     pub(super) use super::rule::{Command, Detector, Rule};
     pub(super) use super::tolerance::{Tolerance, judge};
+    pub(super) use crate::advice::programs::{Setting, own_setting};
+    pub(super) use crate::advice::sysctl::{self, raise, with_headroom};
     pub(super) use crate::evidence::log::{KernelMessage, ProgramError};
     pub(super) use crate::evidence::window::{Reading, Window};
-    pub(super) use crate::finding::{Finding, RuleId, Severity, Subject};
+    pub(super) use crate::finding::Place::{self, Examined, ItsHost, OtherHost};
+    pub(super) use crate::finding::{Finding, RuleId, Severity, Subject, Text, Words};
     pub(super) use crate::util::units::show;
-    pub(super) use crate::{Known, Missing};
+    pub(super) use crate::{Known, Missing, change, look, text, words};
 }
 
 macro_rules! declare_rules {

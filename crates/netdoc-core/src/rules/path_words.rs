@@ -3,7 +3,6 @@
 use super::prelude::*;
 use crate::analysis::path::Stretch;
 use crate::evidence::path::{Hop, Node, Path};
-use crate::util::text::shell_word;
 
 const MOST_NODES: usize = 3;
 
@@ -30,8 +29,8 @@ impl Path {
     }
 
     /// For a printed command. The address comes first, since mtr cuts names short.
-    pub(super) fn target_argument(&self) -> String {
-        self.target_node().map_or("HOST".into(), |node| shell_word(&node.word()).into_owned())
+    pub(super) fn target_argument(&self) -> Words {
+        Words::or_blank(self.target_node().map(Node::word), "HOST")
     }
 
     /// `between 10.0.1.1 (hop 1) and 10.0.2.2 (hop 2)`

@@ -76,9 +76,9 @@ impl ServiceIncidents<'_> {
             finding.packets.extend(&incident.packets);
         }
         let (client, server) = (self.incidents.examples.first()?.0.port(), self.server().port());
-        Some(finding.fix(format!(
-            "To see an example in Wireshark, use the filter \
-             `tcp.port == {client} && tcp.port == {server}`"
+        Some(finding.fix(text!(
+            "To see an example in Wireshark, use the filter {}",
+            Text::code(format!("tcp.port == {client} && tcp.port == {server}"))
         )))
     }
 }

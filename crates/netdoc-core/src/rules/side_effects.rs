@@ -50,10 +50,11 @@ fn fold_into_causes(
 
 fn absorb(cause: &mut Finding, effect: Finding) {
     if !cause.side_effects.contains(&effect.id) {
-        let detail = effect.evidence.first().map(|line| format!(" ({line})")).unwrap_or_default();
+        let detail =
+            effect.evidence.first().map(|line| text!(" ({})", line.clone())).unwrap_or_default();
         let is_origin = effect.id.rule().leads_to.iter().any(|&(id, _)| id == cause.id);
         let link = if is_origin { "this is because" } else { "as a result," };
-        cause.evidence.push(format!("{link} {}{detail}", effect.title));
+        cause.evidence.push(text!("{link} {}{}", effect.title, detail));
     }
     for id in std::iter::once(effect.id).chain(effect.side_effects) {
         if !cause.side_effects.contains(&id) {

@@ -8,6 +8,18 @@ use super::snapshot_types::Owner;
 use crate::evidence::{conntrack, containers, firewall};
 use crate::util::units::PortRange;
 
+/// The file has the path as a word of a shell, in single quotes if it has special characters.
+impl Stored<containers::NamespaceFile> for String {
+    fn store(live: &containers::NamespaceFile) -> Self {
+        format!("'{}'", live.0.replace('\'', r"'\''"))
+    }
+
+    fn load(self) -> containers::NamespaceFile {
+        let quoted = self.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''));
+        containers::NamespaceFile(quoted.map_or(self.clone(), |path| path.replace(r"'\''", "'")))
+    }
+}
+
 stored! {
     struct Identity for containers::Identity {
         name: String, inode: u64, path: String, owner: Option<String>, pid: Option<u32>,

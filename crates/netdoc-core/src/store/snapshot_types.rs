@@ -36,7 +36,7 @@ stored! {
         unresolved_neighbours: Section<Vec<Neighbour>>, default_routes: Section<Vec<DefaultRoute>>,
         kernel_log: Section<Vec<(KernelMessage, Occurrences)>>,
         #[serde(default)] sysctls: BTreeMap<String, String>,
-    } except excerpts;
+    } except excerpts, is_fresh;
     struct Occurrences for log::Occurrences {
         details: LogDetails, count: u64, suppressed: u64, most_in_an_hour: u64,
         first_and_last_time: Option<(String, String)>,

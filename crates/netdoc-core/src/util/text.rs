@@ -38,19 +38,25 @@ pub fn with_plain_spacing(text: &str) -> String {
         .collect()
 }
 
-/// Quotes one word of a command that the user may paste into a shell.
+/// Quotes one word for sh, bash, zsh and fish.
 pub fn shell_word(text: &str) -> Cow<'_, str> {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "-_.:/@%+,=".contains(c);
-    if !text.is_empty() && text.chars().all(plain) {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.:/@%+,=".contains(c);
+    // A backtick would end the command in a sentence, and fish reads a backslash within quotes.
+    let needs_printf = |c: char| matches!(c, '`' | '\\') || is_control_or_bidi(c);
+    if text.contains(needs_printf) {
+        let spelled = |byte: u8| match byte {
+            b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'/' | b'.' | b'_' | b'=' => {
+                char::from(byte).to_string()
+            }
+            _ => format!(r"\{byte:03o}"),
+        };
+        format!("\"$(printf '{}')\"", text.bytes().map(spelled).collect::<String>()).into()
+    // zsh expands a word that begins with `=`, and fish one that begins with `%`.
+    } else if text.chars().all(is_plain) && !text.is_empty() && !text.starts_with(['=', '%']) {
         text.into()
     } else {
         format!("'{}'", text.replace('\'', r"'\''")).into()
     }
-}
-
-/// `netdoc check` in backticks. A shell would take the brackets of an IPv6 address for a pattern.
-pub fn check_command(target: impl std::fmt::Display) -> String {
-    format!("`netdoc check {}`", shell_word(&target.to_string()))
 }
 
 #[cfg(test)]

@@ -80,7 +80,14 @@ fn what_a_fragment_lacks_is_unknown_but_what_a_whole_output_omits_is_zero() {
     let fragment = "412 times the listen queue of a socket overflowed";
     let finding = diagnose(fragment).findings.remove(0);
     assert_eq!((finding.severity, finding.active), (Severity::Info, None));
-    assert!(!finding.evidence.concat().contains('%'));
+    assert!(
+        !finding
+            .evidence
+            .iter()
+            .map(netdoc_core::finding::Text::printed)
+            .collect::<String>()
+            .contains('%')
+    );
     assert!(
         is_skipped(fragment, "reverse-path-filter") && !is_skipped(TICKET, "reverse-path-filter")
     );

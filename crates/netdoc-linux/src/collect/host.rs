@@ -69,6 +69,7 @@ pub fn settings() -> Snapshot {
     let page_bytes = sysconf(SysconfVar::PAGE_SIZE).ok().flatten();
     Snapshot {
         live: true,
+        is_fresh: true,
         sysctls: procfs::sysctls(SYSCTLS),
         levels: page_bytes
             .map(|bytes| ("Memory.page_bytes".into(), bytes.cast_unsigned()))

@@ -115,7 +115,7 @@ pub fn others(only_linked: bool) -> Vec<Found> {
         let identity = Identity {
             name: if taken.insert(name.clone()) { name } else { format!("{name}-{inode}") },
             inode,
-            path: reference.shell_word(),
+            path: reference.file(),
             owner: owner.map(|owner| format!("{} {}", owner.kind, owner.name)),
             pid: pids.first().copied(),
             host_interfaces: veths.iter().map(|(_, link)| link.name.clone()).collect(),

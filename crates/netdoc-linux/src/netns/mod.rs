@@ -8,7 +8,7 @@ use std::io::Read;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use netdoc_core::util::text::shell_word;
+use netdoc_core::evidence::containers::NamespaceFile;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat, openat2};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, setns, unshare};
@@ -108,9 +108,9 @@ impl Namespace {
         }
     }
 
-    /// The path of the namespace's file, quoted for a printed shell command.
-    pub fn shell_word(&self) -> String {
-        shell_word(&self.path().display().to_string()).into_owned()
+    /// The path of the namespace's file, for a printed command.
+    pub fn file(&self) -> NamespaceFile {
+        NamespaceFile(self.path().display().to_string())
     }
 
     /// Runs `work` on a thread inside it. Sockets that `work` opens stay in the namespace.

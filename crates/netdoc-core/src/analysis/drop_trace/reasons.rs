@@ -1,8 +1,12 @@
 //! Drop reasons in plain words, after `include/net/dropreason-core.h`.
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+use crate::finding::Place::Examined;
+use crate::finding::Text;
+use crate::{look, text};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Meaning {
-    pub text: &'static str,
+    pub text: Text,
     /// Healthy hosts have such drops too.
     pub is_routine: bool,
 }
@@ -22,11 +26,11 @@ const ROUTINE: &[(&str, &str)] = &[
 
 #[rustfmt::skip]
 const TROUBLE: &[(&str, &str)] = &[
-    ("NETFILTER_DROP", "A firewall rule or a full conntrack table dropped the packet. `nft list ruleset` and `iptables-save -c` show the rules"),
-    ("SOCKET_RCVBUFF", "A socket's receive buffer was full. `netdoc drops` names the socket"),
+    ("NETFILTER_DROP", "A firewall rule or a full conntrack table dropped the packet"),
+    ("SOCKET_RCVBUFF", "A socket's receive buffer was full"),
     ("SOCKET_BACKLOG", "A socket's backlog queue filled while its program held the socket's lock"),
     ("PROTO_MEM NOMEM PFMEMALLOC TCP_OFO_QUEUE_PRUNE TCP_OFO_DROP", "The kernel lacked memory for the packet. Check tcp_mem and udp_mem"),
-    ("TCP_LISTEN_OVERFLOW", "A listener's accept queue was full. `netdoc drops` names the listener"),
+    ("TCP_LISTEN_OVERFLOW", "A listener's accept queue was full"),
     ("TCP_ZEROWINDOW TCP_OVERWINDOW", "Data arrived that did not fit in the receive window: the program reads too slowly"),
     ("TCP_RFC7323_*", "The TCP timestamp was too old or wrong, which can happen behind NAT"),
     ("TCP_MD5* TCP_AO* TCP_AUTH_HDR", "TCP authentication failed: the keys differ"),
@@ -39,7 +43,7 @@ const TROUBLE: &[(&str, &str)] = &[
     ("IP_LOCAL_SOURCE IP_INVALID_SOURCE IP_LOCALNET MAC_INVALID_SOURCE UNICAST_IN_L2_MULTICAST", "The source or destination address is not valid on this link"),
     ("IP_INHDR", "The packet's TTL expired, or its IP header is invalid"),
     ("IP_NOPROTO", "This host does not handle the packet's IP protocol"),
-    ("PKT_TOO_BIG", "The packet is larger than the next link's MTU. `netdoc mtu` measures the path MTU"),
+    ("PKT_TOO_BIG", "The packet is larger than the next link's MTU"),
     ("PKT_TOO_SMALL HDR_TRUNC DEV_HDR IPV6_BAD_EXTHDR IPV6_TOO_MANY_EXTHDRS IPV6_NDISC_* VXLAN_INVALID_HDR", "The packet is malformed"),
     ("FRAG_*", "Some fragments of the packet never arrived"),
     ("NEIGH_CREATEFAIL", "The neighbour table is full"),
@@ -73,10 +77,27 @@ pub fn meaning(reason: Option<&str>, function: Option<&str>) -> Option<Meaning> 
         table
             .iter()
             .find(|(names, _)| names.split(' ').any(matches))
-            .map(|&(_, text)| Meaning { text, is_routine })
+            .map(|&(_, text)| Meaning { text: with_next_step(wanted, text), is_routine })
     };
     let unexplained_in = function.filter(|_| reason.is_none_or(|reason| reason == "NOT_SPECIFIED"));
     find(ROUTINE_PLACES, unexplained_in, true)
         .or_else(|| find(ROUTINE, reason, true))
         .or_else(|| find(TROUBLE, reason, false))
+}
+
+fn with_next_step(reason: &str, meaning: &str) -> Text {
+    let drops = look!(Examined, "netdoc drops");
+    match reason {
+        "NETFILTER_DROP" => text!(
+            "{meaning}. {} and {} show the rules",
+            look!(Examined, "nft list ruleset"),
+            look!(Examined, "iptables-save -c")
+        ),
+        "SOCKET_RCVBUFF" => text!("{meaning}. {} names the socket", drops),
+        "TCP_LISTEN_OVERFLOW" => text!("{meaning}. {} names the listener", drops),
+        "PKT_TOO_BIG" => {
+            text!("{meaning}. {} measures the path MTU", look!(Examined, "netdoc mtu <HOST>"))
+        }
+        _ => meaning.into(),
+    }
 }

@@ -4,6 +4,8 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Budget;
+use crate::finding::Text;
+use crate::text;
 use crate::util::units::show;
 
 /// Lower ports are privileged.
@@ -25,7 +27,7 @@ pub struct Demand {
     pub exhausted_after_s: Option<f64>,
     /// Changes that make the rate fit, best first. Each is enough by itself. Empty if the rate
     /// fits.
-    pub(crate) remedies: Vec<String>,
+    pub remedies: Vec<Text>,
 }
 
 /// Rounds up, but not for the rounding error that floats leave on a whole number.
@@ -72,22 +74,23 @@ impl Budget {
         }
     }
 
-    fn remedies(&self, rate_per_s: f64) -> Vec<String> {
+    fn remedies(&self, rate_per_s: f64) -> Vec<Text> {
         let mut remedies = Vec::new();
         // Connections that are open at once need their ports, however they are managed.
         if at_least(rate_per_s / self.pairs() * self.hold.as_secs_f64()) <= self.ports().into() {
             remedies.push(
                 "Reuse connections, with HTTP keep-alive or a connection pool. A connection that \
                  stays open leaves no socket in TIME_WAIT"
-                    .to_owned(),
+                    .into(),
             );
         }
         let reusing = Self { reuse_after: Some(self.reuse.delay), ..self.clone() };
         if let Some(command) = self.reuse.command(false).filter(|_| reusing.fits(rate_per_s)) {
-            remedies.push(format!(
-                "{command} on the clients frees a port after {}, which allows {} connections per \
+            remedies.push(text!(
+                "{} on the clients frees a port after {}, which allows {} connections per \
                  second. It does not help if the server sends no TCP timestamps, or if the \
                  program binds before it connects",
+                command,
                 show::duration(self.reuse.delay),
                 show::number(reusing.total_per_s())
             ));
@@ -104,13 +107,13 @@ impl Budget {
         if self.ports() > 0 {
             let shortage = self.ports_needed(rate_per_s) as f64 / f64::from(self.ports());
             let times = |now: u64| at_least(now as f64 * shortage);
-            remedies.push(format!(
+            remedies.push(text!(
                 "Spread the connections over {} source addresses on each client, or over {} \
                  destination addresses or ports",
                 show::count(times(self.source_ips)),
                 show::count(times(self.destinations))
             ));
-            remedies.push(format!("Use {} client hosts", show::count(times(self.clients))));
+            remedies.push(text!("Use {} client hosts", show::count(times(self.clients))));
         }
         remedies
     }
@@ -134,18 +137,18 @@ mod tests {
             (demand.fits, demand.ports_needed, demand.exhausted_after_s),
             (false, 100_000, Some(30.0006))
         );
-        assert!(demand.remedies[0].starts_with("Reuse connections"));
+        assert!(demand.remedies[0].printed().starts_with("Reuse connections"));
         assert!(
-            demand.remedies.iter().all(|remedy| !remedy.contains("Widen")),
+            demand.remedies.iter().all(|remedy| !remedy.printed().contains("Widen")),
             "no range holds 100,000 ports"
         );
-        assert_eq!(demand.remedies.last().unwrap(), "Use 24 client hosts");
+        assert_eq!(demand.remedies.last().unwrap().printed(), "Use 24 client hosts");
     }
 
     #[test]
     fn the_range_that_is_offered_has_headroom_and_never_starts_higher() {
         let offered = |range: &str, rate| {
-            Budget::new(range.parse().unwrap()).demand(rate).remedies[2].clone()
+            Budget::new(range.parse().unwrap()).demand(rate).remedies[2].printed()
         };
         assert!(offered("32768-60999", 600.0).contains("'20536 65535'"));
         assert!(offered("32768-60999", 1000.0).contains("'1024 65535'"));
@@ -165,7 +168,9 @@ mod tests {
     fn reuse_is_not_offered_when_open_connections_alone_overflow() {
         let budget = Budget { hold: Duration::from_mins(10), ..generators(1) };
         assert!(
-            budget.demand(1000.0).remedies[0].starts_with("Spread the connections over 14 source")
+            budget.demand(1000.0).remedies[0]
+                .printed()
+                .starts_with("Spread the connections over 14 source")
         );
     }
 }

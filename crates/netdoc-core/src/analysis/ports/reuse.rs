@@ -4,9 +4,11 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::REUSE_AFTER;
+use crate::advice::sysctl;
 use crate::evidence::snapshot::Snapshot;
 use crate::evidence::tcp_summary::Service;
 use crate::evidence::window::Window;
+use crate::finding::ShellCommand;
 
 const REUSED: &str = "TcpExtTWRecycled";
 /// With only one sample, reuse counts as working if this share of all connects since boot reused a
@@ -44,14 +46,13 @@ impl Reuse {
     }
 
     /// The command that turns reuse on. None if it is already on.
-    pub(crate) fn command(self, is_loopback: bool) -> Option<String> {
+    pub(crate) fn command(self, is_loopback: bool) -> Option<ShellCommand> {
         let is_on = Self { lacks_timestamps: false, ..self }.is_allowed(is_loopback);
         let settings = [
-            (!is_on).then_some(" net.ipv4.tcp_tw_reuse=1"),
-            self.lacks_timestamps.then_some(" net.ipv4.tcp_timestamps=1"),
+            (!is_on).then_some(("net.ipv4.tcp_tw_reuse", 1)),
+            self.lacks_timestamps.then_some(("net.ipv4.tcp_timestamps", 1)),
         ];
-        let settings: String = settings.into_iter().flatten().collect();
-        (!settings.is_empty()).then(|| format!("`sysctl -w{settings}`"))
+        sysctl::set_all(&settings.into_iter().flatten().collect::<Vec<_>>())
     }
 
     /// How many ports toward the peer are too new to be reused. None unless reuse is seen to work.

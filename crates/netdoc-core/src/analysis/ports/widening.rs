@@ -1,5 +1,8 @@
 //! A wider port range that leaves the ports of services alone.
 
+use crate::advice::sysctl;
+use crate::finding::Text;
+use crate::text;
 use crate::util::units::{PortRange, PortSet};
 
 /// Few services listen above it.
@@ -48,14 +51,8 @@ impl KeptPorts {
 }
 
 impl Widening {
-    pub(crate) fn advice(&self) -> String {
-        let words = self.settings.iter().map(|(key, value)| {
-            if value.contains(' ') { format!("{key}='{value}'") } else { format!("{key}={value}") }
-        });
-        format!(
-            "Widen the range: `sysctl -w {}`. {}",
-            words.collect::<Vec<_>>().join(" "),
-            self.risk
-        )
+    pub(crate) fn advice(&self) -> Text {
+        let command = sysctl::set_all(&self.settings).map(Text::from).unwrap_or_default();
+        text!("Widen the range: {}. {}", command, self.risk)
     }
 }

@@ -34,8 +34,8 @@ pub struct Check {
     pub visit_by_dns: Option<Visit>,
     /// If the proxy failed: whether the target accepts a connection without it.
     pub connects_directly: Option<bool>,
-    /// The namespace that `--netns` names, as a word of a printed command.
-    pub namespace: Option<String>,
+    /// It ran in the namespace that `--netns` names.
+    pub is_in_namespace: bool,
     pub blocked_clients: Vec<(OtherClient, Blocker)>,
     pub has_traced_firewall: bool,
     /// Seconds since 1970.

@@ -81,8 +81,10 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         }
         findings.push(finding.fix_if(
             worst.is_none(),
-            "To find the listener, run `netdoc doctor --watch` on that host while the queue \
-             overflows",
+            text!(
+                "To find the listener, run {} on that host while the queue overflows",
+                look!(Examined, "netdoc doctor --watch")
+            ),
         ));
     }
     Ok(findings)
@@ -118,14 +120,16 @@ fn full_accept_queue(
             .subject(Subject::socket(socket));
     let inspect = how_to_inspect(socket.owner.as_ref());
     if stopped.is_some() {
-        finding.fix(format!(
-            "Find what the program is waiting for{inspect}, or restart it. Its accept loop has \
-             ended or is blocked, so no sysctl or larger backlog helps"
+        finding.fix(text!(
+            "Find what the program is waiting for{}, or restart it. Its accept loop has \
+             ended or is blocked, so no sysctl or larger backlog helps",
+            inspect
         ))
     } else if wait >= LONG_WAIT {
-        finding.fix(format!(
-            "Find why the program accepts so slowly{inspect}, or add workers. A larger backlog \
-             would only make clients wait longer"
+        finding.fix(text!(
+            "Find why the program accepts so slowly{}, or add workers. A larger backlog \
+             would only make clients wait longer",
+            inspect
         ))
     } else {
         finding
@@ -136,9 +140,8 @@ fn full_accept_queue(
             )
             .fix_if(
                 listener.before.is_none(),
-                "Run `netdoc doctor` on that host to see whether the program has stopped \
-                 accepting, which a single sample cannot show. If it has, a larger backlog does \
-                 not help",
+                text!("Run {} on that host to see whether the program has stopped accepting, which a single \
+             sample cannot show. If it has, a larger backlog does not help", look!(Examined, "netdoc doctor")),
             )
     }
 }
@@ -175,9 +178,9 @@ fn without_backlogs(window: &Window) -> Option<Vec<Finding>> {
             ))
             .subject(Subject::socket(socket))
             .fix(
-                "Run `ss -ltn`, which shows the limit as Send-Q. If the number of waiting \
-                 connections stays the same, the program has stopped accepting: find what it is \
-                 waiting for, or restart it",
+                text!("Run {}, which shows the limit as Send-Q. If the number of waiting connections stays \
+             the same, the program has stopped accepting: find what it is waiting for, or restart \
+             it", look!(Examined, "ss -ltn")),
             )
             .fix(
                 "If the queue fills only in bursts, raise the program's backlog. Also raise \
@@ -199,11 +202,11 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
         ))
         .evidence(queue_line(socket))
         .subject(Subject::socket(socket))
-        .fix(format!(
+        .fix(text!(
             "If the program has stopped accepting, find what it is waiting for, or restart it. \
              If it is only too slow, raise its backlog or add workers. {} shows which is the \
              case",
-            failed.command(side, "netdoc doctor")
+            look!(side.place(), "netdoc doctor")
         ));
     Some(finding)
 }

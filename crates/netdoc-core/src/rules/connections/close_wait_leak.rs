@@ -95,6 +95,9 @@ fn in_state_counts(window: &Window) -> Option<Vec<Finding>> {
         show::plural(waiting, "socket"),
         beside.unwrap_or_default()
     ))
-    .fix("Find the process: `netdoc conns --state close-wait --group-by process`");
+    .fix(text!(
+        "Find the process: {}",
+        look!(Examined, "netdoc conns --state close-wait --group-by process")
+    ));
     Some(Vec::from_iter(is_leak.then(|| finding.fix(CLOSE_THEM))))
 }

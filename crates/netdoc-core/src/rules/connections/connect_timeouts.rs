@@ -13,7 +13,6 @@ use crate::rules::side_effects::{
     behind_that_neighbour, cause_is_critical, impairment_loses_packets, reaches_that_listener,
 };
 use crate::rules::stuck::same_peer;
-use crate::util::text::{check_command, shell_word};
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Outgoing connection attempts get no answer to their SYN.",
@@ -97,19 +96,12 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                 format!("{} to the same peer succeeded", show::plural(working, "connection"))
             }))
             .subject(Subject::service(service, tally.owner.as_ref()))
-            .fix(format!(
-                "Run `netdoc ping {}`. If that gets no answer either, the peer is down, or \
-                 packets are lost on the way there or back",
-                peer.ip()
-            ))
-            .fix(format!(
-                "If ping works, a firewall drops packets to port {}, or the listener's queue is \
-                 full. Run `netdoc doctor` on the peer",
-                peer.port()
-            ))
-            .fix(format!(
-                "Run {} to find the firewall rule or the hop where the SYN is lost",
-                check_command(peer)
+            .fix(text!("Run {}. If that gets no answer either, the peer is down, or packets are lost on the \
+             way there or back", look!(Examined, "netdoc ping {}", peer.ip())))
+            .fix(text!("If ping works, a firewall drops packets to port {}, or the listener's queue is full. \
+             Run {} on the peer", peer.port().to_string(), look!(OtherHost, "netdoc doctor")))
+            .fix(text!("Run {} to find the firewall rule or the hop where the SYN is lost",
+                look!(Examined, "netdoc check {}", peer)
             ))
         })
     };
@@ -120,20 +112,22 @@ fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
     let Kind::NeverAnswered = found.kind else { return None };
     let title =
         format!("{} to {} got no answer to several SYNs", found.connections(), found.server());
-    Some(found.finding(true, title).fix(
-        "Capture at the server. If the SYNs arrive, `netdoc drops --trace` there shows whether a \
-         firewall or a full queue drops them",
-    ))
+    Some(found.finding(true, title).fix(text!(
+        "Capture at the server. If the SYNs arrive, {} there shows whether a firewall or a \
+             full queue drops them",
+        look!(OtherHost, "netdoc drops --trace")
+    )))
 }
 
 fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     let logged = program_errors(window, &[ProgramError::ConnectTimeout])?;
     let (host, port) = logged.host_and_port();
     let title = format!("connection attempts{} have timed out", logged.addresses_after("to"));
-    Some(vec![logged.finding(Severity::Warning, title, "a connect timeout").fix(format!(
-        "Run `netdoc ping --tcp {port} {host}` to see whether they still time out. Either a \
-         firewall drops them, the server is down, or its accept queue is full. `netdoc doctor` \
-         on the server shows a full queue"
+    Some(vec![logged.finding(Severity::Warning, title, "a connect timeout").fix(text!(
+        "Run {} to see whether they still time out. Either a firewall drops them, the server \
+             is down, or its accept queue is full. {} on the server shows a full queue",
+        look!(Examined, "netdoc ping --tcp {} {}", port, host),
+        look!(OtherHost, "netdoc doctor")
     ))])
 }
 
@@ -164,20 +158,25 @@ fn forwarded_without_nat(side: Side<'_>) -> Option<&str> {
 }
 
 /// The rule covers only this pair of addresses, since many container networks need no NAT.
-fn add_source_nat(source: IpAddr, interface: &str, to: SocketAddr) -> [String; 2] {
+fn add_source_nat(source: IpAddr, interface: &str, to: SocketAddr) -> [Text; 2] {
     let program = if to.is_ipv6() { "ip6tables" } else { "iptables" };
     [
-        format!(
+        text!(
             "Run {} on the host, without --netns. If that works, the server \
              probably has no route back to {source}",
-            check_command(to)
+            look!(ItsHost, "netdoc check {}", to)
         ),
-        format!(
-            "In that case, add that route, or add source NAT on the host: `{program} -t nat -I \
-             POSTROUTING -s {source} -d {} -o {} -j MASQUERADE`. If the host already has such a \
-             rule for its containers, correct that rule's interface or subnet instead",
-            to.ip(),
-            shell_word(interface)
+        text!(
+            "In that case, add that route, or add source NAT on the host: {}. If the host already \
+             has such a rule for its containers, correct that rule's interface or subnet instead",
+            change!(
+                ItsHost,
+                "{} -t nat -I POSTROUTING -s {} -d {} -o {} -j MASQUERADE",
+                program,
+                source,
+                to.ip(),
+                interface
+            )
         ),
     ]
 }
@@ -187,9 +186,9 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
     let (attempt, to) = (failed.attempt, failed.final_destination());
     if let Ending::Other(_) = attempt.ending {
         return Some(failed.finding(format!("the connection to {} fails", failed.to())).fix(
-            format!(
+            text!(
                 "Run {} to look for a limit on this host that explains the error",
-                failed.check.command("netdoc doctor")
+                look!(Examined, "netdoc doctor")
             ),
         ));
     }
@@ -260,41 +259,40 @@ fn next_step(
     last_router: Option<IpAddr>,
     is_local: bool,
     tunnel: Option<&String>,
-) -> String {
+) -> Text {
     let (found, to) = (&failed.attempt.investigation, failed.final_destination());
     let ((accepted, _), port) = (found.later_connects, to.port());
     let after = last_router.map_or("on the path".into(), |router| format!("at or after {router}"));
-    let on_server = format!(
-        "{} on the server shows whether its own firewall or queue is the cause. \
-         If that finds nothing, run `netdoc doctor` there while the client retries",
-        check_command(to)
+    let on_server = text!(
+        "{} on the server shows whether its own firewall or queue is the cause. If that finds \
+             nothing, run {} there while the client retries",
+        look!(OtherHost, "netdoc check {}", to),
+        look!(OtherHost, "netdoc doctor")
     );
     match (found.answers_ping, tunnel) {
-        _ if accepted > 0 => format!(
+        _ if accepted > 0 => text!(
             "Run {} to measure how many attempts fail. Either packets are lost, one of several \
              paths or servers is down, or the listener's queue is often full",
-            failed.check.command(&format!(
-                "netdoc ping --tcp {} {}",
-                failed.to().port(),
-                failed.to().ip()
-            ))
+            look!(Examined, "netdoc ping --tcp {} {}", failed.to().port(), failed.to().ip())
         ),
-        _ if is_local => format!(
+        _ if is_local => text!(
             "Run {} to see where the SYN or its reply is dropped. The address is on this \
              machine, so the drop happens here",
-            failed.check.command("netdoc drops --trace")
+            look!(Examined, "netdoc drops --trace")
         ),
-        (_, Some(tunnel)) => format!(
+        (_, Some(tunnel)) => text!(
             "Check first that the VPN or tunnel on {tunnel} is connected. If it is, the server is down \
              or a firewall drops the packets"
         ),
-        (Some(true), _) => format!(
+        (Some(true), _) => text!(
             "The server is up, so look for a firewall {after} that drops port {port}, or for a \
-             full queue at the listener. Check security groups too. {on_server}"
+             full queue at the listener. Check security groups too. {}",
+            on_server
         ),
-        _ => format!(
+        _ => text!(
             "Check whether the server is down, a firewall {after} drops the packets, or the reply \
-             has no route back. If the server is up, {on_server}"
+             has no route back. If the server is up, {}",
+            on_server
         ),
     }
 }

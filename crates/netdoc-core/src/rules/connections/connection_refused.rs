@@ -5,7 +5,6 @@ use crate::rules::failed_connect::FailedConnect;
 use crate::rules::pcap_incidents::ServiceIncidents;
 use crate::rules::prelude::*;
 use crate::rules::side_effects::behind_that_neighbour;
-use crate::util::text::check_command;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Outgoing connection attempts are refused.",
@@ -77,10 +76,10 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                 .to_owned()
         }))
         .subjects(peers.iter().map(|(service, _)| Subject::service(*service, None)))
-        .fix(
-            "Check that the service runs and listens on that address: run `netdoc conns --state \
-             listen -p` on the peer",
-        )
+        .fix(text!(
+            "Check that the service runs and listens on that address: run {} on the peer",
+            look!(OtherHost, "netdoc conns --state listen -p")
+        ))
         .fix("If the service does listen, look for a firewall rule that rejects the connections");
     Ok(vec![finding])
 }
@@ -90,25 +89,28 @@ fn in_load(load: &LoadResult) -> Option<Finding> {
     let title = format!("{target} refused {}", show::plural(count, "connection"));
     let remedy = match load.http {
         Some(_) => "Check that the server runs and listens on that address".into(),
-        None => format!("Run `netdoc load --listen {}` on the server", target.port()),
+        None => text!(
+            "Run {} on the server",
+            change!(OtherHost, "netdoc load --listen {}", target.port())
+        ),
     };
     let finding =
         Finding::new(Severity::Critical, Some(true), title).subject(Subject::peer(target));
-    Some(finding.fix(format!("{remedy}, or look for a firewall rule that rejects the connections")))
+    Some(finding.fix(text!("{}, or look for a firewall rule that rejects the connections", remedy)))
 }
 
 fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
     let Kind::Refused = found.kind else { return None };
     let title = format!("{} refused {}", found.server(), found.connections());
-    Some(found.finding(true, title).fix(
-        "Check that the service runs and listens on that address: run `netdoc conns --state \
-         listen -p` on the server",
-    ))
+    Some(found.finding(true, title).fix(text!(
+        "Check that the service runs and listens on that address: run {} on the server",
+        look!(OtherHost, "netdoc conns --state listen -p")
+    )))
 }
 
 fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     let logged = program_errors(window, &[ProgramError::Refused])?;
-    let (host, port) = logged.host_and_port();
+    let (host, (_, port)) = (logged.host().unwrap_or("HOST"), logged.host_and_port());
     let title = format!(
         "connection attempts{} were refused, so probably nothing listens there",
         logged.addresses_after("to")
@@ -116,18 +118,15 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     Some(vec![
         logged
             .finding(Severity::Warning, title, "'connection refused'")
-            .fix(format!(
-                "Check that the service runs and listens on that address: run `netdoc \
-                 conns --state listen --port {port} -p` on the host {host}. A firewall rule that rejects the \
-                 connection gives the same error"
-            ))
+            .fix(text!("Check that the service runs and listens on that address: run {} on the host {host}. \
+             A firewall rule that rejects the connection gives the same error", look!(OtherHost, "netdoc conns --state listen --port {} -p", port)))
             .fix_if(
                 host == "::1" || host == "localhost",
                 "Check whether localhost resolves to ::1 while the service listens only on \
                  127.0.0.1",
             )
             .fix_if(
-                ["::1", "localhost", "127.0.0.1"].contains(&&*host),
+                ["::1", "localhost", "127.0.0.1"].contains(&host),
                 "If the program runs in a container, that address is the container itself and \
                  not the host",
             ),
@@ -146,10 +145,10 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
             "nothing listens on that address and port, or a firewall answers with a reset"
                 .to_owned(),
         );
-        return Some(finding.fix(format!(
+        return Some(finding.fix(text!(
             "Check the port, and that the service runs. {} on the server shows \
              whether it listens on another address",
-            check_command(to)
+            look!(OtherHost, "netdoc check {}", to)
         )));
     };
     let place = failed.place(side);
@@ -168,12 +167,12 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
             ),
         None => failed
             .finding(format!("nothing listens on port {} of {place}", to.port()))
-            .fix(format!(
+            .fix(text!(
                 "Start the service, or correct the port. {} lists the listeners",
-                failed.command(side, "netdoc conns --state listen -p")
+                look!(side.place(), "netdoc conns --state listen -p")
             ))
             .fix_if(
-                to.ip().is_loopback() && failed.check.namespace.is_some(),
+                to.ip().is_loopback() && failed.check.is_in_namespace,
                 "In a container, that address is the container itself. To reach the host or \
                  another container, use its address",
             ),

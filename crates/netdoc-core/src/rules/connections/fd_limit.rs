@@ -2,7 +2,6 @@ use crate::evidence::host::Process;
 use crate::evidence::probes::LoadResult;
 use crate::rules::prelude::*;
 use crate::rules::side_effects::same_process;
-use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A process with sockets in this namespace is at or near its limit of open files.",
@@ -64,17 +63,12 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         .subjects(if own.is_empty() { vec![Subject::process(Some(owner))] } else { own })
         .fix_if(
             wanted > soft,
-            format!(
-                "Raise the limit without a restart: `prlimit --pid {} --nofile={wanted}:{}`{}",
-                owner.pid,
-                hard.max(wanted),
-                if soft <= MOST_FOR_SELECT && wanted > MOST_FOR_SELECT {
+            text!("Raise the limit without a restart: {}{}", change!(ItsHost, "prlimit --pid {} --nofile={}:{}", owner.pid, wanted, hard.max(wanted)), if soft <= MOST_FOR_SELECT && wanted > MOST_FOR_SELECT {
                     ". Do not do this to a program that uses select(), which fails with more \
                      than 1,024 files"
                 } else {
                     ""
-                }
-            ),
+                }),
         )
         .fix_if(
             wanted <= soft,
@@ -84,15 +78,9 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         )
         .fixes(own_setting(Some(owner), Setting::OpenFiles, wanted))
         .fix(match &process.systemd_unit {
-            Some(unit) => format!(
-                "To keep the new limit after a restart, run `systemctl edit {}` and add \
-                 `LimitNOFILE={wanted}` under [Service]",
-                shell_word(unit)
-            ),
-            None => format!(
-                "To keep the new limit after a restart, set `ulimit -n {wanted}` where the \
-                 program is started, or set LimitNOFILE in its systemd unit"
-            ),
+            Some(unit) => text!("To keep the new limit after a restart, run {} and add {} under [Service]", change!(ItsHost, "systemctl edit {}", unit), Text::code(format!("LimitNOFILE={wanted}"))),
+            None => text!("To keep the new limit after a restart, set {} where the program is started, or set \
+             LimitNOFILE in its systemd unit", Text::code(format!("ulimit -n {wanted}"))),
         });
         Some(finding)
     };
@@ -140,10 +128,10 @@ fn in_load(load: &LoadResult) -> Option<Finding> {
     };
     let finding = Finding::new(Severity::Critical, Some(true), title)
         .evidence(format!("opening a socket failed with EMFILE, in {processes}"));
-    Some(finding.fix(
-        "Raise `ulimit -n`, or leave out --processes so that netdoc chooses the number of \
-         processes",
-    ))
+    Some(finding.fix(text!(
+        "Raise {}, or leave out --processes so that netdoc chooses the number of processes",
+        Text::code("ulimit -n")
+    )))
 }
 
 fn leak_fills_the_table(window: &Window, cause: &Finding, effect: &Finding) -> bool {
@@ -164,24 +152,19 @@ fn leak_fills_the_table(window: &Window, cause: &Finding, effect: &Finding) -> b
 fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     let of_process = program_errors(window, &[ProgramError::OutOfFiles]).map(|logged| {
         let owner = logged.details().owner.as_ref();
-        let pid = owner.map_or("PID".into(), |owner| owner.pid.to_string());
+        let pid = Words::or_blank(owner.map(|owner| owner.pid), "PID");
         logged
             .finding(
                 Severity::Warning,
                 format!("{} has reached its limit on open files", who(owner)),
                 "'too many open files'",
             )
-            .fix(format!(
-                "Check whether the program leaks files, with `netdoc doctor` on that host or `ls \
-                 -l /proc/{pid}/fd`. If it does, a higher limit only delays the failure"
-            ))
-            .fix(format!(
-                "If the program needs that many files, see its limit with `prlimit --nofile \
-                 --pid {pid}`, and raise it where the program starts: `ulimit -n`, or \
-                 LimitNOFILE in its systemd unit"
-            ))
+            .fix(text!("Check whether the program leaks files, with {} on that host or {}. If it does, a \
+             higher limit only delays the failure", look!(Examined, "netdoc doctor"), look!(ItsHost, "ls -l /proc/{}/fd", pid.clone())))
+            .fix(text!("If the program needs that many files, see its limit with {}, and raise it where the \
+             program starts: {}, or LimitNOFILE in its systemd unit", look!(ItsHost, "prlimit --nofile --pid {}", pid), Text::code("ulimit -n")))
             .fixes(owner.filter(|owner| &*owner.name == "nginx").map(|_| {
-                "In nginx, set worker_rlimit_nofile to at least twice worker_connections".into()
+                "In nginx, set worker_rlimit_nofile to at least twice worker_connections"
             }))
     });
     let of_host = program_errors(window, &[ProgramError::SystemOutOfFiles])
@@ -204,9 +187,10 @@ fn whole_host(logged: &Logged<'_>, message: &str) -> Finding {
             "the host has reached its limit on open files, for all processes together",
             message,
         )
-        .fix(format!(
-            "Run `netdoc doctor` to find the process that holds the files. If the workload needs \
-             that many, run {}",
+        .fix(text!(
+            "Run {} to find the process that holds the files. If the workload needs that many, \
+             run {}",
+            look!(Examined, "netdoc doctor"),
             raise("fs.file-max", None)
         ))
 }

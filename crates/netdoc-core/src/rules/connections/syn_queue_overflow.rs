@@ -32,13 +32,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let events = window.sum(names).or_else(|missing| {
         window.now.tcp_showing(|unseen| unseen.backlog).map(|_| Reading::default()).or(Err(missing))
     })?;
-    let advice = |finding: Finding| {
-        finding.fix_if(
-            cookies == Some(0),
-            "Turn SYN cookies on, so that real clients can still connect: `sysctl -w \
-             net.ipv4.tcp_syncookies=1`",
-        )
-    };
+    let advice = |finding: Finding| finding.fix_if(cookies == Some(0), turn_cookies_on());
     let listeners = listener_samples(window);
     let mut findings = Vec::new();
     for listener in listeners.iter().filter(|listener| half_open_is_full(window, listener.now)) {
@@ -77,26 +71,31 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             )
         }))
         .subject(Subject::socket(socket));
-        let senders = format!(
-            "`netdoc conns --state syn-recv --port {} --group-by peer`",
+        let senders = look!(
+            Examined,
+            "netdoc conns --state syn-recv --port {} --group-by peer",
             socket.local.port()
         );
         findings.push(
             advice(finding)
                 .fix_if(
                     *half_open_retrying > 0,
-                    format!(
-                        "See who the clients are: {senders}. Either this is a SYN flood, or \
-                         replies do not reach the clients"
+                    text!(
+                        "See who the clients are: {}. Either this is a SYN flood, or \
+                         replies do not reach the clients",
+                        senders
                     ),
                 )
                 .fixes(capped.map_or_else(
                     || listener.limit(window).1,
                     |limit| {
-                        vec![raise(
-                            "net.ipv4.tcp_max_syn_backlog",
-                            Some(with_headroom(limit.into(), 4096)),
-                        )]
+                        vec![
+                            raise(
+                                "net.ipv4.tcp_max_syn_backlog",
+                                Some(with_headroom(limit.into(), 4096)),
+                            )
+                            .into(),
+                        ]
                     },
                 )),
         );
@@ -125,6 +124,13 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     Ok(findings)
 }
 
+fn turn_cookies_on() -> Text {
+    text!(
+        "Turn SYN cookies on, so that real clients can still connect: {}",
+        sysctl::set("net.ipv4.tcp_syncookies", 1)
+    )
+}
+
 fn in_kernel_log(window: &Window) -> Vec<Finding> {
     let Some(logged) =
         Logged::by_kernel(window, &[KernelMessage::SynCookiesSent, KernelMessage::SynDropped])
@@ -149,15 +155,17 @@ fn in_kernel_log(window: &Window) -> Vec<Finding> {
              logs the message only once for each listener"
                 .to_owned(),
         )
-        .fix_if(has_dropped, "Turn on SYN cookies: `sysctl -w net.ipv4.tcp_syncookies=1`")
-        .fix(
+        .fix_if(has_dropped, turn_cookies_on())
+        .fix(text!(
             "If the clients are real, raise the program's backlog. Also raise net.core.somaxconn \
-             if that limits the backlog. `ss -ltn` shows the backlog as Send-Q",
-        )
-        .fix(
-            "Check that the program accepts connections fast enough: run `netdoc doctor` on that \
-             host while the queue overflows",
-        );
+             if that limits the backlog. {} shows the backlog as Send-Q",
+            look!(Examined, "ss -ltn")
+        ))
+        .fix(text!(
+            "Check that the program accepts connections fast enough: run {} on that host while \
+             the queue overflows",
+            look!(Examined, "netdoc doctor")
+        ));
     vec![finding]
 }
 
@@ -172,9 +180,10 @@ fn in_state_counts(window: &Window) -> Option<Vec<Finding>> {
          probably full",
     )
     .evidence(format!("the host has {} in SYN_RECV", show::plural(count, "socket")))
-    .fix(
-        "Run `netdoc doctor` on that host to see whether the cause is a SYN flood, lost replies \
-         or a full accept queue",
-    );
+    .fix(text!(
+        "Run {} on that host to see whether the cause is a SYN flood, lost replies or a full \
+             accept queue",
+        look!(Examined, "netdoc doctor")
+    ));
     Some(Vec::from_iter((count >= MANY).then_some(finding)))
 }

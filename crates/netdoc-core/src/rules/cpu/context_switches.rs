@@ -30,53 +30,54 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         .iter()
         .filter_map(|name| window.counter(name).ok()?.per_s())
         .sum::<f64>();
-    let judge =
-        |(pid, threads): (u32, Vec<&Task>)| {
-            let [voluntary, forced] =
-                [|task: &&Task| task.voluntary_per_s, |task: &&Task| task.involuntary_per_s]
-                    .map(|rate| threads.iter().map(rate).sum::<f64>());
-            let (all, process) = (voluntary + forced, &threads[0].process);
-            let sharing = threads
-                .iter()
-                .filter(|task| {
-                    task.voluntary_per_s + task.involuntary_per_s
-                        >= all / threads.len() as f64 / 4.0
-                })
-                .count();
-            if sharing < 2 || all < MANY_SWITCHES_PER_S.max(packets * SWITCHES_FOR_A_PACKET) {
-                return None;
-            }
-            let finding = Finding::new(
-                Severity::Warning,
-                Some(true),
-                format!(
-                    "the threads of {process}[{pid}] make {} context switches per second",
-                    show::number(all)
-                ),
-            )
-            .evidence(format!(
-                "{sharing} threads are involved; {} switches per second are voluntary, and {} \
+    let judge = |(pid, threads): (u32, Vec<&Task>)| {
+        let [voluntary, forced] =
+            [|task: &&Task| task.voluntary_per_s, |task: &&Task| task.involuntary_per_s]
+                .map(|rate| threads.iter().map(rate).sum::<f64>());
+        let (all, process) = (voluntary + forced, &threads[0].process);
+        let sharing = threads
+            .iter()
+            .filter(|task| {
+                task.voluntary_per_s + task.involuntary_per_s >= all / threads.len() as f64 / 4.0
+            })
+            .count();
+        if sharing < 2 || all < MANY_SWITCHES_PER_S.max(packets * SWITCHES_FOR_A_PACKET) {
+            return None;
+        }
+        let finding = Finding::new(
+            Severity::Warning,
+            Some(true),
+            format!(
+                "the threads of {process}[{pid}] make {} context switches per second",
+                show::number(all)
+            ),
+        )
+        .evidence(format!(
+            "{sharing} threads are involved; {} switches per second are voluntary, and {} \
                  are involuntary",
-                show::number(voluntary),
-                show::number(forced)
-            ))
-            .evidence(format!(
-                "only {} packets arrive per second, so the network is not what wakes the threads",
-                show::number(packets)
-            ))
-            .subject(Subject {
-                pid: Some(pid),
-                process: Some(process.clone()),
-                ..Subject::default()
-            });
-            Some(finding.fix(if voluntary >= forced {
-            format!("Find where the threads wait, with a thread dump or `perf record -e \
-                     context-switches -g -p {pid}`. They mostly wait for each other, for example \
-                     for a lock")
+            show::number(voluntary),
+            show::number(forced)
+        ))
+        .evidence(format!(
+            "only {} packets arrive per second, so the network is not what wakes the threads",
+            show::number(packets)
+        ))
+        .subject(Subject {
+            pid: Some(pid),
+            process: Some(process.clone()),
+            ..Subject::default()
+        });
+        Some(finding.fix(if voluntary >= forced {
+            text!(
+                "Find where the threads wait, with a thread dump or {}. They mostly wait for each \
+             other, for example for a lock",
+                look!(ItsHost, "perf record -e context-switches -g -p {}", pid)
+            )
         } else {
             "Run fewer threads, or give them more CPUs. Most switches happen because a thread is \
-             preempted or yields the CPU".to_owned()
+             preempted or yields the CPU"
+                .into()
         }))
-        };
+    };
     Ok(processes.into_iter().filter_map(judge).collect())
 }

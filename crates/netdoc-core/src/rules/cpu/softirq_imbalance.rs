@@ -90,8 +90,12 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     .fix(if queues.len() > 1 {
         "Spread the card's queues over the CPUs of its NUMA node: run irqbalance, or set \
          /proc/irq/N/smp_affinity_list"
+            .into()
     } else {
-        "Use more queues (`ethtool -L DEV combined N`), or RPS. One flow always stays on one CPU"
+        text!(
+            "Use more queues ({}), or RPS. One flow always stays on one CPU",
+            change!(Examined, "ethtool -L <DEV> combined <N>")
+        )
     });
     Ok(vec![finding.fix("Keep the workers on the same NUMA node as the interrupts")])
 }

@@ -2,7 +2,6 @@ use crate::evidence::device::{DriverStat, Link};
 use crate::rules::culprit::driver_counters;
 use crate::rules::prelude::*;
 use crate::rules::side_effects::enough_to_explain;
-use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A network interface or its receive ring drops packets, or counts errors.",
@@ -70,59 +69,71 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     Ok(window.now.links.as_ref()?.iter().filter_map(|link| judge_link(window, link)).collect())
 }
 
-fn ring_fix(window: &Window, link: &Link, dev: &str) -> String {
+fn dev(link: &Link) -> Words {
+    Words::or_blank(Some(&link.name).filter(|name| *name != Link::UNNAMED), "DEV")
+}
+
+fn ring_fix(window: &Window, link: &Link) -> Text {
     match link.rx_ring {
-        Some((size, most)) if size < most => format!(
-            "Enlarge the receive ring from {size} entries to its maximum of {most}: \
-             `ethtool -G {dev} rx {most}`. Most drivers take the link down for a moment to do \
-             that"
+        Some((size, most)) if size < most => text!(
+            "Enlarge the receive ring from {size} entries to its maximum of {most}: {}. Most \
+             drivers take the link down for a moment to do that",
+            change!(Examined, "ethtool -G {} rx {}", dev(link), most)
         ),
         _ if window.now.has_one_cpu() => "The only CPU does not empty the receive ring in time. \
                                           Give the machine more CPUs, or send it less traffic"
             .into(),
-        Some(_) => format!(
+        Some(_) => text!(
             "The CPUs do not empty the receive ring in time. Spread the work over more queues, \
-             which `ethtool -l {dev}` lists"
+             which {} lists",
+            look!(Examined, "ethtool -l {}", dev(link))
         ),
-        None => format!(
-            "The CPUs do not empty the receive ring in time. Enlarge the ring if \
-             `ethtool -g {dev}` shows a higher maximum, or spread the work over more queues, \
-             which `ethtool -l {dev}` lists"
+        None => text!(
+            "The CPUs do not empty the receive ring in time. Enlarge the ring if {} shows a \
+             higher maximum, or spread the work over more queues, which {} lists",
+            look!(Examined, "ethtool -g {}", dev(link)),
+            look!(Examined, "ethtool -l {}", dev(link))
         ),
     }
 }
 
-fn error_fix(window: &Window, link: &Link, dev: &str) -> String {
+fn error_fix(window: &Window, link: &Link) -> Text {
     let total = |name| window.link_counter(link, name).unwrap_or_default().total;
     if total("rx_length_errors") > total("rx_crc_errors") {
-        format!(
+        text!(
             "Frames are too long for the interface's MTU of {}: make the MTU the same at both \
              ends",
-            link.mtu
+            link.mtu.to_string()
         )
     } else {
-        format!("Check the cable, the optics and the duplex setting: `ethtool {dev}`")
+        text!(
+            "Check the cable, the optics and the duplex setting: {}",
+            look!(Examined, "ethtool {}", dev(link))
+        )
     }
 }
 
-fn drop_fix(link: &Link, dev: &str, otherwise: &str) -> String {
+fn drop_fix(link: &Link, otherwise: &str) -> Text {
     match link.kind.as_deref() {
         _ if !link.carrier => "The interface has no carrier: check the cable, or bring up the \
                                other end"
-            .to_owned(),
-        Some("veth") => format!(
+            .into(),
+        Some("veth") => text!(
             "A veth usually drops a packet because it is too long for the receiving end. This \
              end's MTU is {}. Compare the MTU of the other end, and make both the same",
-            link.mtu
+            link.mtu.to_string()
         ),
-        _ => format!("{otherwise}. The driver's counters may show more: `ethtool -S {dev}`"),
+        _ => text!(
+            "{otherwise}. The driver's counters may show more: {}",
+            look!(Examined, "ethtool -S {}", dev(link))
+        ),
     }
 }
 
 fn judge_link<'a>(window: &'a Window, link: &'a Link) -> Option<Finding> {
     let counter = |name: &'static str| (name, window.link_counter(link, name).unwrap_or_default());
     let is_named = link.name != Link::UNNAMED;
-    let dev = shell_word(if is_named { &link.name } else { "DEV" });
+
     let largest = |readings: &mut dyn Iterator<Item = (&'a str, Reading)>| {
         readings.max_by_key(|(_, reading)| (reading.rise(), reading.total))
     };
@@ -142,18 +153,19 @@ fn judge_link<'a>(window: &'a Window, link: &'a Link) -> Option<Finding> {
             .filter(|(_, reading)| reading.total > ring.1.total),
     );
     let others = others.unwrap_or(("", Reading::default()));
-    let error_fix = error_fix(window, link, &dev);
+    let error_fix = error_fix(window, link);
     let tx_error_fix = if counter("tx_carrier_errors").1.total > 0 {
-        format!(
-            "{error_fix}. If the interface is a tunnel, check the route to its far end instead: \
-             carrier errors on a tunnel count packets that had no route"
+        text!(
+            "{}. If the interface is a tunnel, check the route to its far end instead: \
+             carrier errors on a tunnel count packets that had no route",
+            error_fix.clone()
         )
     } else {
         error_fix.clone()
     };
     let (rx_dropped_tolerance, rx_dropped_fix) = rx_dropped_tolerance_and_fix(window, link);
     let kinds = [
-        (ring, "rx_packets", Tolerance::NONE, ring_fix(window, link, &dev)),
+        (ring, "rx_packets", Tolerance::NONE, ring_fix(window, link)),
         (damaged, "rx_packets", Tolerance::NONE, error_fix),
         (counter("tx_errors"), "tx_packets", Tolerance::NONE, tx_error_fix),
         (
@@ -170,7 +182,6 @@ fn judge_link<'a>(window: &'a Window, link: &'a Link) -> Option<Finding> {
             Tolerance { past_share: 0.01, ..Tolerance::OCCASIONAL },
             drop_fix(
                 link,
-                &dev,
                 "Check whether the transmit queue is full, or whether nothing reads from the \
                  other side of the interface",
             ),
@@ -183,7 +194,7 @@ fn judge_link<'a>(window: &'a Window, link: &'a Link) -> Option<Finding> {
             },
             "rx_packets",
             rx_dropped_tolerance,
-            drop_fix(link, &dev, rx_dropped_fix),
+            drop_fix(link, rx_dropped_fix),
         ),
     ];
     let mut judged: Vec<_> = kinds
@@ -211,38 +222,38 @@ fn judge_link<'a>(window: &'a Window, link: &'a Link) -> Option<Finding> {
             format!("{line}; {}", verdict.share_of("the interface's packets"))
         }))
         .subjects(is_named.then(|| Subject::interface(&link.name)))
-        .fix(fix);
+        .fix(fix.clone());
     Some(finding)
 }
 
 fn in_rates(window: &Window) -> Option<Vec<Finding>> {
-    const COLUMNS: [(&str, &str, &str); 5] = [
+    let columns = |dev: &str| -> [(&str, &str, Text); 5] {
+        [
         (
             "rxfifo/s",
             "rxpck/s",
-            "The receive ring overflows. Enlarge it if `ethtool -g` shows a higher maximum, or \
-             spread the work over more queues",
+            text!("The receive ring overflows. Enlarge it if {} shows a higher maximum, or spread the \
+             work over more queues", look!(Examined, "ethtool -g {}", dev)),
         ),
-        ("rxerr/s", "rxpck/s", "Check the cable, the optics, the duplex setting and the MTU"),
-        ("txerr/s", "txpck/s", "Check the cable, the optics and the duplex setting"),
+        ("rxerr/s", "rxpck/s", "Check the cable, the optics, the duplex setting and the MTU".into()),
+        ("txerr/s", "txpck/s", "Check the cable, the optics and the duplex setting".into()),
         (
             "rxdrop/s",
             "rxpck/s",
-            "`ethtool -S` shows whether the cause is a full receive ring, or frames for an \
-             unknown VLAN or protocol",
+            text!("{} shows whether the cause is a full receive ring, or frames for an unknown VLAN or \
+             protocol", look!(Examined, "ethtool -S {}", dev)),
         ),
         (
             "txdrop/s",
             "txpck/s",
             "Check whether the transmit queue is full, or whether nothing reads from the other \
-             side of the interface",
-        ),
-    ];
+             side of the interface".into(),),]
+    };
     let excerpts = &window.now.excerpts;
     let finding = |interface: &str| {
-        let high: Vec<_> = COLUMNS
-            .iter()
-            .filter_map(|&(column, traffic, fix)| {
+        let high: Vec<_> = columns(interface)
+            .into_iter()
+            .filter_map(|(column, traffic, fix)| {
                 let rate = excerpts.rate(interface, column)?;
                 let share = excerpts
                     .rate(interface, traffic)
@@ -267,7 +278,7 @@ fn in_rates(window: &Window) -> Option<Vec<Finding>> {
             })
             .collect();
         let finding = Finding::new(Severity::Warning, None, format!("{interface} drops packets"))
-            .fix(high.first()?.1);
+            .fix(high.first()?.1.clone());
         Some(
             finding
                 .evidence_lines(high.into_iter().map(|(line, _)| line))

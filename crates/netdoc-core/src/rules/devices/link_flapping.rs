@@ -1,7 +1,6 @@
 use crate::evidence::device::Link;
 use crate::rules::prelude::*;
 use crate::rules::side_effects::covers;
-use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A network link goes down and comes back repeatedly.",
@@ -34,10 +33,9 @@ fn with_fixes(finding: Finding, name: &str) -> Finding {
             "Replace the cable or the optic, or try another port of the switch. The switch's log \
              shows which end drops the link",
         )
-        .fix(format!(
-            "If `ethtool --show-eee {}` says that Energy-Efficient Ethernet is on, try turning \
-             it off",
-            shell_word(name)
+        .fix(text!(
+            "If {} says that Energy-Efficient Ethernet is on, try turning it off",
+            look!(Examined, "ethtool --show-eee {}", name)
         ))
 }
 
@@ -64,8 +62,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         is_flapping.then(|| match link.kind.as_deref() {
             None => with_fixes(finding, &link.name),
             Some(_) => finding.fix(
-                "This is a virtual interface. Find what takes its other end, or the interface \
-                 under it, down and up. `ip -t monitor link` shows each change as it happens",
+                text!("This is a virtual interface. Find what takes its other end, or the interface under \
+             it, down and up. {} shows each change as it happens", look!(Examined, "ip -t monitor link")),
             ),
         })
     };
@@ -116,7 +114,10 @@ fn in_counter(window: &Window) -> Option<Vec<Finding>> {
             None,
             format!("{name} has lost its link about {}", show::plural(count / 2, "time")),
         )
-        .evidence("`dmesg -T | grep -i link` shows when that happened".to_owned());
+        .evidence_line(text!(
+            "{} shows when that happened",
+            look!(ItsHost, "sh -c {}", "dmesg -T | grep -i link")
+        ));
         (*count >= MANY_CHANGES && is_card(name))
             .then(|| with_fixes(finding.subject(Subject::interface(name)), name))
     };

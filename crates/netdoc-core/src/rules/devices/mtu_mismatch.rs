@@ -1,6 +1,5 @@
 use crate::evidence::containers::{MtuPair, Relation};
 use crate::rules::prelude::*;
-use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "An interface sends packets that are too large for the next interface on their way.",
@@ -116,15 +115,14 @@ fn larger_words(pair: &MtuPair) -> String {
     }
 }
 
-fn lower(pair: &MtuPair, mtu: u32) -> String {
-    let set = |name: &str| format!("ip link set dev {} mtu {mtu}", shell_word(name));
-    match (&pair.far_end, pair.relation) {
-        (Some((far, name)), Relation::FarEndIsLarger) => {
-            format!("`nsenter --net={} {}`", far.path, set(name))
-        }
-        (Some((far, name)), Relation::Bridged | Relation::Routed) => {
-            format!("`nsenter --net={} {}` and `{}`", far.path, set(name), set(&pair.interface))
-        }
-        _ => format!("`{}`", set(&pair.interface)),
+fn lower(pair: &MtuPair, mtu: u32) -> Text {
+    let set = |place, name: &str| change!(place, "ip link set dev {} mtu {}", name, mtu);
+    let here = set(Examined, &pair.interface);
+    let there =
+        pair.far_end.as_ref().map(|(far, name)| set(Place::Namespace(far.path.0.clone()), name));
+    match (there, pair.relation) {
+        (Some(there), Relation::FarEndIsLarger) => there.into(),
+        (Some(there), Relation::Bridged | Relation::Routed) => text!("{} and {}", there, here),
+        _ => here.into(),
     }
 }

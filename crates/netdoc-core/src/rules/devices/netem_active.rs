@@ -44,7 +44,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             }))
             .evidence(impairment.memory_drops_sentence())
             .subject(Subject::interface(&impairment.dev))
-            .fix(format!("If the test is over, remove the impairment: `{}`", impairment.undo))
+            .fix(text!("If the test is over, remove the impairment: {}", impairment.removal()))
     });
     Ok(findings.collect())
 }

@@ -1,5 +1,4 @@
 use crate::rules::prelude::*;
-use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A network card's transmit queue hangs, and the driver resets the card.",
@@ -18,7 +17,7 @@ fn in_kernel_log(window: &Window) -> Vec<Finding> {
     let has_names = all.lines.iter().any(|lines| lines.details.interface.is_some());
     let finding = |logged: Logged<'_>| {
         let name = logged.details().interface.as_deref();
-        let dev = shell_word(name.unwrap_or("DEV"));
+        let dev = Words::or_blank(name, "DEV");
         let finding = logged
             .finding(
                 Severity::Warning,
@@ -29,13 +28,8 @@ fn in_kernel_log(window: &Window) -> Vec<Finding> {
                 "nothing is sent until the driver has reset the card, which takes seconds"
                     .to_owned(),
             )
-            .fix(format!(
-                "Update the card's driver and firmware. `ethtool -i {dev}` shows their versions"
-            ))
-            .fix(format!(
-                "Until then, try `ethtool -K {dev} tso off gso off`. It stops the hangs on many \
-                 e1000e cards, and costs some CPU time"
-            ));
+            .fix(text!("Update the card's driver and firmware. {} shows their versions", look!(Examined, "ethtool -i {}", dev.clone())))
+            .fix(text!("Until then, try {}. It stops the hangs on many e1000e cards, and costs some CPU time", change!(Examined, "ethtool -K {} tso off gso off", dev)));
         (name.is_some() || !has_names).then_some(finding)
     };
     all.each().filter_map(finding).collect()

@@ -1,6 +1,5 @@
 use crate::evidence::device::{Handle, Qdisc};
 use crate::rules::prelude::*;
-use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A queueing discipline (qdisc) drops packets.",
@@ -47,7 +46,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             window.qdisc_counter(top, |qdisc| qdisc.sent_packets).plus(drops),
             tolerance,
         )?;
-        let (kind, dev) = (&dropper.kind, shell_word(&top.dev));
+        let (kind, dev) = (&dropper.kind, &top.dev);
         let rate = tree.iter().find_map(|qdisc| qdisc.rate_bytes_per_s);
         let on_senders = window
             .sum(&["UdpSndbufErrors", "Udp6SndbufErrors"])
@@ -75,22 +74,13 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                     .get(&top.dev)
                     .is_some_and(|&at_limit| at_limit >= drops.total / 2) =>
                 {
-                    format!(
-                        "Single flows reach fq's flow_limit, as happens when a UDP sender sends \
-                         in bursts. Pace the sender, or raise flow_limit on each fq that \
-                         `tc qdisc show dev {dev}` lists"
-                    )
+                    text!("Single flows reach fq's flow_limit, as happens when a UDP sender sends in bursts. \
+             Pace the sender, or raise flow_limit on each fq that {} lists", look!(Examined, "tc qdisc show dev {}", dev))
                 }
-                _ if inbound => format!(
-                    "A tc filter or policer drops the packets on arrival. List the filters: \
-                     `tc -s filter show dev {dev} ingress`"
-                ),
+                _ if inbound => text!("A tc filter or policer drops the packets on arrival. List the filters: {}", look!(Examined, "tc -s filter show dev {} ingress", dev)),
                 Some(rate) => shaper_fix(window, top, rate, verdict.active == Some(true)),
-                None => format!(
-                    "Programs send more than the link or its shaper can carry. Send less, pace \
-                     bursts, or raise the rate or the queue's limit. Show the settings: \
-                     `tc -s qdisc show dev {dev}`"
-                ),
+                None => text!("Programs send more than the link or its shaper can carry. Send less, pace bursts, or \
+             raise the rate or the queue's limit. Show the settings: {}", look!(Examined, "tc -s qdisc show dev {}", dev)),
             });
         Some(finding)
     };
@@ -102,32 +92,40 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
 }
 
 /// A shaper drops when the traffic is above its rate, but also when bursts overflow a short queue.
-fn shaper_fix(window: &Window, top: &Qdisc, rate: u64, is_active: bool) -> String {
+fn shaper_fix(window: &Window, top: &Qdisc, rate: u64, is_active: bool) -> Text {
     /// Below this share of the rate, the rate is not what limits the traffic.
     const WELL_BELOW: f64 = 0.7;
     /// TCP hands the qdisc up to 64 KiB at a time.
     const SMALLEST_BURST_BYTES: u64 = 128 << 10;
     let in_mbit = |bytes_per_s: f64| format!("{} Mbit/s", show::number(bytes_per_s / 125e3));
-    let (dev, shown_rate) = (shell_word(&top.dev), in_mbit(rate as f64));
+    let (dev, shown_rate) = (&top.dev, in_mbit(rate as f64));
     let link = window.now.links.iter().flatten().find(|link| link.name == top.dev);
     let sent = link.and_then(|link| window.link_counter(link, "tx_bytes")?.per_s());
-    let show_settings = format!("Show its settings: `tc -s qdisc show dev {dev}`");
+    let show_settings =
+        text!("Show its settings: {}", look!(Examined, "tc -s qdisc show dev {}", dev));
     match sent.filter(|_| is_active) {
-        Some(sent) if sent >= WELL_BELOW * rate as f64 => format!(
+        Some(sent) if sent >= WELL_BELOW * rate as f64 => text!(
             "The qdisc shapes to {shown_rate}, and programs send more than that. Send less, or \
-             raise the rate. {show_settings}"
+             raise the rate. {}",
+            show_settings
         ),
-        Some(sent) if top.kind == "tbf" => format!(
-            "Bursts overflow the qdisc's queue, since it sends only {} of the {shown_rate} that it \
-             allows. Raise its burst and its queue: `tc qdisc change dev {dev} root tbf rate {}bit \
-             burst {} latency 50ms`. Repeat its peakrate there, if it has one",
+        Some(sent) if top.kind == "tbf" => text!(
+            "Bursts overflow the qdisc's queue, since it sends only {} of the {shown_rate} that \
+             it allows. Raise its burst and its queue: {}. Repeat its peakrate there, if it has \
+             one",
             in_mbit(sent),
-            rate.saturating_mul(8),
-            (rate / 100).max(SMALLEST_BURST_BYTES)
+            change!(
+                Examined,
+                "tc qdisc change dev {} root tbf rate {}bit burst {} latency 50ms",
+                dev,
+                rate.saturating_mul(8),
+                (rate / 100).max(SMALLEST_BURST_BYTES)
+            )
         ),
-        _ => format!(
+        _ => text!(
             "The qdisc shapes to {shown_rate}. If programs send more than that, send less or raise \
-             the rate. If they send less but in bursts, raise its burst and its limit. {show_settings}"
+             the rate. If they send less but in bursts, raise its burst and its limit. {}",
+            show_settings
         ),
     }
 }

@@ -26,7 +26,10 @@ fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
         _ if lookup.comes_from_hosts() && order.asks_dns() => return Ok(Vec::new()),
         None if !order.asks_dns() && (misses_the_answer || lookup.programs_fail()) => (
             "programs never ask DNS, because nsswitch.conf does not list it".to_owned(),
-            format!("In /etc/nsswitch.conf, change the hosts line to `hosts: {} dns`", order.line),
+            text!(
+                "In /etc/nsswitch.conf, change the hosts line to {}",
+                Text::code(format!("hosts: {} dns", order.line))
+            ),
         ),
         Some(gate) if misses_the_answer => (
             if gate.starts_with("mdns") {
@@ -34,7 +37,7 @@ fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
             } else {
                 format!("the lookup ends at '{gate}', before DNS is asked")
             },
-            format!(
+            text!(
                 "In /etc/nsswitch.conf, remove the action in brackets after {gate}, or put dns \
                  before {gate}"
             ),

@@ -27,22 +27,23 @@ fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
                 if lookup.resolv_conf.libc == Libc::Glibc
                     && lookup.resolv_conf.pairing != Pairing::InTurnFromNewPort
                 {
-                    "Find the firewall or DNS forwarder that drops the query. If only pairs of \
-                     queries (A and AAAA together) fail, add `options single-request-reopen` to \
-                     /etc/resolv.conf"
+                    text!(
+                        "Find the firewall or DNS forwarder that drops the query. If only pairs of queries (A \
+             and AAAA together) fail, add {} to /etc/resolv.conf",
+                        Text::code("options single-request-reopen")
+                    )
                 } else {
-                    "Find the firewall or DNS forwarder that drops the query"
-                }
-                .into(),
+                    "Find the firewall or DNS forwarder that drops the query".into()
+                },
             ),
             Gap::NoTcp => (
                 format!(
                     "the answer for {} is too long for UDP, and DNS over TCP to {address} fails",
                     query.name
                 ),
-                format!(
-                    "Allow TCP port 53 to that server. `netdoc ping --tcp 53 {address}` shows \
-                     whether the port is reachable"
+                text!(
+                    "Allow TCP port 53 to that server. {} shows whether the port is reachable",
+                    look!(Examined, "netdoc ping --tcp 53 {}", address)
                 ),
             ),
         };

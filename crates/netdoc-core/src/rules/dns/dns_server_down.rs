@@ -53,20 +53,22 @@ fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
         let fix = match (first_working, query.outcome()) {
             (None, "SERVFAIL") => "Try another name. If that works, the fault is in this name's \
                                    zone or in its DNSSEC"
-                .to_owned(),
+                .into(),
             (None, _) if lookup.resolv_conf.servers.is_empty() => {
-                "Add a `nameserver` line to /etc/resolv.conf, which lists no usable server"
-                    .to_owned()
+                text!(
+                    "Add a {} line to /etc/resolv.conf, which lists no usable server",
+                    Text::code("nameserver")
+                )
             }
-            (None, _) => format!(
-                "Check the path to the server with `netdoc udp {address} 53`, or list another \
-                 server in /etc/resolv.conf"
+            (None, _) => text!(
+                "Check the path to the server with {}, or list another server in /etc/resolv.conf",
+                look!(Examined, "netdoc udp {} 53", address)
             ),
-            (Some(working), _) if is_asked => format!(
+            (Some(working), _) if is_asked => text!(
                 "In /etc/resolv.conf, remove this server or put {} first",
-                lookup.servers[working].server.ip()
+                lookup.servers[working].server.ip().to_string()
             ),
-            (Some(_), _) => "Repair this server, or replace it in /etc/resolv.conf".to_owned(),
+            (Some(_), _) => "Repair this server, or replace it in /etc/resolv.conf".into(),
         };
         let severity = if first_working.is_none() { lookup.severity() } else { Severity::Warning };
         Some(
@@ -97,10 +99,9 @@ fn too_slow(lookup: &NameLookup, server: &ServerLookup, rtt: Duration) -> Option
     let finding = Finding::new(lookup.severity(), Some(true), title)
         .evidence(format!("the resolver's timeout is {}", show::duration(timeout)))
         .subject(Subject::peer(server.server))
-        .fix(format!(
-            "`netdoc ping {}` shows whether the network path is slow. If it is not, the server \
-             is slow",
-            server.server.ip()
+        .fix(text!(
+            "{} shows whether the network path is slow. If it is not, the server is slow",
+            look!(Examined, "netdoc ping {}", server.server.ip())
         ));
     (rtt >= timeout).then_some(finding)
 }
@@ -111,8 +112,8 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
         "lookups{} have failed, because the DNS server did not answer",
         logged.addresses_after("at")
     );
-    Some(vec![logged.finding(Severity::Warning, title, "a failed lookup").fix(
-        "`netdoc dns NAME` in the same container or host shows whether lookups still fail, and \
-         why",
-    )])
+    Some(vec![logged.finding(Severity::Warning, title, "a failed lookup").fix(text!(
+        "{} in the same container or host shows whether lookups still fail, and why",
+        look!(Examined, "netdoc dns <NAME>")
+    ))])
 }

@@ -48,7 +48,10 @@ fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
             ))
             .fix_if(
                 uses_resolved,
-                "Or give each interface its own DNS domains with `resolvectl domain`",
+                text!(
+                    "Or give each interface its own DNS domains with {}",
+                    change!(ItsHost, "resolvectl domain <INTERFACE> <DOMAIN>")
+                ),
             )
     });
     Ok(finding.into_iter().collect())

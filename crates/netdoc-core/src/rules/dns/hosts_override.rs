@@ -101,6 +101,6 @@ fn stale_line(check: &Check) -> Option<Finding> {
     let if_meant =
         cause.filter(|_| by_dns.has_failed()).and_then(|cause| cause.fix.into_iter().next());
     Some(finding.fixes(if_meant.map(|fix| {
-        format!("If the address in /etc/hosts is the right one, repair the connection to it. {fix}")
+        text!("If the address in /etc/hosts is the right one, repair the connection to it. {}", fix)
     })))
 }

@@ -3,7 +3,6 @@ use crate::analysis::dns::explain;
 use crate::evidence::check::Check;
 use crate::rules::checked::dns_cause;
 use crate::rules::prelude::*;
-use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The name has no address.",
@@ -64,9 +63,6 @@ fn in_check(check: &Check) -> Known<Vec<Finding>> {
             "Check the spelling. If it is an internal name, check that /etc/resolv.conf names a \
              server that has its zone, and that the VPN is up"
         })
-        .fix(format!(
-            "{} shows each server's answers",
-            check.command(&format!("netdoc dns {}", shell_word(&name.name)))
-        ));
+        .fix(text!("{} shows each server's answers", look!(Examined, "netdoc dns {}", &name.name)));
     Ok(vec![finding])
 }

@@ -63,7 +63,7 @@ fn with_musl(lookup: &NameLookup) -> Option<Finding> {
                 "musl uses the search list only for names with fewer dots than ndots, which is {}",
                 lookup.resolv_conf.ndots
             ),
-            format!("set `options ndots:{}` in /etc/resolv.conf", dots + 1),
+            text!("set {} in /etc/resolv.conf", Text::code(format!("options ndots:{}", dots + 1))),
         ),
         MuslMiss::EndsAt(query) => (
             format!("musl ends the search at {}, before {} is tried", query.name, hit.name),
@@ -73,7 +73,7 @@ fn with_musl(lookup: &NameLookup) -> Option<Finding> {
                 server.server.ip(),
                 query.outcome()
             ),
-            "remove the failing domain from the search line in /etc/resolv.conf".to_owned(),
+            "remove the failing domain from the search line in /etc/resolv.conf".into(),
         ),
     };
     let finding = Finding::new(Severity::Critical, Some(true), title)
@@ -83,6 +83,6 @@ fn with_musl(lookup: &NameLookup) -> Option<Finding> {
         finding
             .subject(Subject::peer(server.server))
             .fix(format!("Use the full name with a trailing dot: {}.", hit.name))
-            .fix(format!("Or {fix}")),
+            .fix(text!("Or {}", fix)),
     )
 }

@@ -65,13 +65,9 @@ fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
         .subject(Subject::peer(server.server))
         .fix(format!("Use the full name with a trailing dot: {}.", hit.name))
         .fix(if was_complete {
-            format!(
-                "Or set `options ndots:{dots}` in /etc/resolv.conf. In Kubernetes, set it in the \
-                 pod's dnsConfig"
-            )
+            text!("Or set {} in /etc/resolv.conf. In Kubernetes, set it in the pod's dnsConfig", Text::code(format!("options ndots:{dots}")))
         } else {
-            "Or move the name's domain to the front of the search line in /etc/resolv.conf"
-                .to_owned()
+            "Or move the name's domain to the front of the search line in /etc/resolv.conf".into()
         });
     Ok(vec![finding])
 }

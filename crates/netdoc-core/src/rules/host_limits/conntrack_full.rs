@@ -56,9 +56,9 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     Ok(table.judge(window)?.map(describe).into_iter().collect())
 }
 
-fn raise_limit(wanted: Option<u64>) -> String {
+fn raise_limit(wanted: Option<u64>) -> Text {
     let command = raise("net.netfilter.nf_conntrack_max", wanted);
-    format!("Raise the limit on the host: {command}. An entry takes about 300 bytes")
+    text!("Raise the limit on the host: {}. An entry takes about 300 bytes", command)
 }
 
 fn who_fills_it(flows: &TrackedFlows) -> [String; 3] {
@@ -107,10 +107,10 @@ fn in_kernel_log(window: &Window) -> Vec<Finding> {
                 "'table full, dropping packet'",
             )
             .fix(raise_limit(limit.map(|limit| with_headroom(limit, 65_536))))
-            .fix(
-                "If the table fills again, find what creates so many flows: `conntrack -L` lists \
-                 them",
-            ),
+            .fix(text!(
+                "If the table fills again, find what creates so many flows: {} lists them",
+                look!(Examined, "conntrack -L")
+            )),
     ]
 }
 

@@ -46,20 +46,19 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             finding
                 .evidence(table.line("the table holds", "entries for all namespaces", "gc_thresh3"))
                 .evidence_lines(counter_lines(window, &[&refused]))
-                .fix(format!(
-                    "Raise the limits on the host: `sysctl -w {key}3={limit} {key}2={}`. An \
-                     entry takes about 500 bytes",
-                    limit / 2
+                .fix(text!(
+                    "Raise the limits on the host: {}. An entry takes about 500 bytes",
+                    change!(ItsHost, "sysctl -w {}3={} {}2={}", &key, limit, &key, limit / 2)
                 )),
         );
     }
     Ok(findings)
 }
 
-fn doubling(family: &str) -> String {
+fn doubling(family: &str) -> Text {
     let [hard, soft] =
         [3, 2].map(|number| raise(&format!("net.{family}.neigh.default.gc_thresh{number}"), None));
-    format!("Double the limits on the host: {hard} and {soft}. An entry takes about 500 bytes")
+    text!("Double the limits on the host: {} and {}. An entry takes about 500 bytes", hard, soft)
 }
 
 fn in_kernel_log(window: &Window) -> Vec<Finding> {
@@ -85,7 +84,10 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     );
     Some(vec![
         finding
-            .fix("Run `dmesg | grep 'table overflow'` on the host to confirm this")
+            .fix(text!(
+                "Run {} on the host to confirm this",
+                look!(ItsHost, "sh -c {}", "dmesg | grep 'table overflow'")
+            ))
             .fix(doubling("ipv4")),
     ])
 }

@@ -36,7 +36,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         .evidence(dropped.describe(DROPPED))
         .evidence(limit.map(|limit| format!("netdev_max_backlog is {limit}")))
         .subjects(links.iter().map(|link| Subject::interface(&link.name)))
-        .fix(format!(
+        .fix(text!(
             "Raise the limit on the host: {}. Packets may then wait longer in that queue",
             raise("net.core.netdev_max_backlog", limit.map(|limit| with_headroom(limit, 4000)))
         ))

@@ -44,18 +44,26 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             }))
             .evidence_lines(counter_lines(window, &[PRESSURES]));
         with_largest(finding, window, |tally| tally.buffered_bytes, show::bytes)
-            .fix("Find the sockets that use the memory: `netdoc conns -p --top 10`")
+            .fix(text!(
+                "Find the sockets that use the memory: {}",
+                look!(Examined, "netdoc conns -p --top 10")
+            ))
             .fix(match pressure {
                 None => {
                     "If the workload needs that much and RAM is free, raise net.ipv4.tcp_mem on \
                      the host"
-                        .to_owned()
+                        .into()
                 }
-                Some(pressure) => format!(
-                    "If the workload needs that much and RAM is free, raise the limits: `sysctl \
-                     -w net.ipv4.tcp_mem='{} {pressure} {}'`",
-                    pressure * 3 / 4,
-                    (pressure * 3 / 2).max(marks[2].clone().unwrap_or(0))
+                Some(pressure) => text!(
+                    "If the workload needs that much and RAM is free, raise the limits: {}",
+                    sysctl::set(
+                        "net.ipv4.tcp_mem",
+                        format!(
+                            "{} {pressure} {}",
+                            pressure * 3 / 4,
+                            (pressure * 3 / 2).max(marks[2].clone().unwrap_or(0))
+                        )
+                    )
                 ),
             })
     };
@@ -73,10 +81,10 @@ fn in_kernel_log(window: &Window) -> Vec<Finding> {
                 "TCP has run out of memory, and dropped segments or reset connections",
                 "'out of memory'",
             )
-            .fix("Find the sockets that use the memory: `netdoc conns -p --top 10`")
+            .fix(text!("Find the sockets that use the memory: {}", look!(Examined, "netdoc conns -p --top 10")))
             .fix(
-                "If the workload needs that much and RAM is free, raise net.ipv4.tcp_mem on the \
-                 host. `netdoc doctor` there suggests the values",
+                text!("If the workload needs that much and RAM is free, raise net.ipv4.tcp_mem on the host. \
+             {} there suggests the values", look!(ItsHost, "netdoc doctor")),
             ),
     ]
 }

@@ -50,12 +50,13 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     Ok(table.judge(window)?.map(describe).into_iter().collect())
 }
 
-fn fixes(wanted: Option<u64>) -> [String; 2] {
+fn fixes(wanted: Option<u64>) -> [Text; 2] {
     [
-        "Find the peers that do not read their data: `netdoc conns --state fin-wait-1,last-ack \
-         --group-by peer`"
-            .into(),
-        format!(
+        text!(
+            "Find the peers that do not read their data: {}",
+            look!(Examined, "netdoc conns --state fin-wait-1,last-ack --group-by peer")
+        ),
+        text!(
             "If the workload needs that many, raise the limit on the host: {}. An orphan can hold \
              64 KiB of memory or more",
             raise("net.ipv4.tcp_max_orphans", wanted)

@@ -52,11 +52,13 @@ fn in_load(load: &LoadResult) -> Option<Finding> {
     let fix = match status {
         405 => {
             "The network works. This path does not allow that HTTP method. Choose another with -X"
+                .into()
         }
         429 | 503 if has_successes => {
             "The server rate-limits its clients, or is overloaded. Its log says which. Lower \
              --rate or --connections until the errors stop, to find the load that the server can \
              sustain"
+                .into()
         }
         _ => advice(status),
     };
@@ -67,8 +69,8 @@ fn severity(status: u16) -> Severity {
     if status >= 500 { Severity::Critical } else { Severity::Warning }
 }
 
-fn advice(status: u16) -> &'static str {
-    match status {
+fn advice(status: u16) -> Text {
+    let words = match status {
         401 => {
             "The network works. The server requires credentials, or does not accept those in the \
              URL"
@@ -84,15 +86,19 @@ fn advice(status: u16) -> &'static str {
         405 => "The network works. netdoc sends GET, which this path does not allow",
         429 => "The network works. This client has sent more requests than the server allows",
         502 | 504 => {
-            "This server is a proxy, and the server behind it fails or does not answer. Run \
-             `netdoc check` on the proxy, against its upstream"
+            return text!(
+                "This server is a proxy, and the server behind it fails or does not answer. Run {} on \
+             the proxy, against its upstream",
+                look!(OtherHost, "netdoc check <URL>")
+            );
         }
         503 => {
             "The server is overloaded or in maintenance, or it is a proxy with no healthy server \
              behind it. Its log says which"
         }
         _ => "The network works. The server's log has the reason",
-    }
+    };
+    words.into()
 }
 
 fn error_status(check: &Check, response: &Response) -> Finding {

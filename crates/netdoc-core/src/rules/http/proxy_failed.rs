@@ -3,7 +3,7 @@ use crate::evidence::check::{Break, Check, Proxy, Request, RequestFailure};
 use crate::rules::checked::dns_cause;
 use crate::rules::failed_connect::FailedConnect;
 use crate::rules::prelude::*;
-use crate::util::text::{check_command, shell_word};
+use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The proxy that an environment variable names does not forward the request.",
@@ -46,15 +46,17 @@ fn failed_proxy(check: &Check) -> Option<Finding> {
             None => finding.evidence(check.name.as_ref()?.addresses.clone().err()),
         }
     };
-    let (target, host) = (check.target.endpoint(), shell_word(&check.target.host));
+    let (target, host) = (check.target.endpoint(), &check.target.host);
     let bypass = match proxy.of_process {
-        Some(_) => format!("add {host} to no_proxy in that program's environment"),
-        None => format!("`export no_proxy=\"${{no_proxy:-$NO_PROXY}}\",{host}`"),
+        Some(_) => text!("add {host} to no_proxy in that program's environment"),
+        None => {
+            Text::code(format!("export no_proxy=\"${{no_proxy:-$NO_PROXY}}\",{}", shell_word(host)))
+        }
     };
     Some(match check.connects_directly {
         Some(true) => finding
             .evidence(format!("{target} accepts a connection without the proxy"))
-            .fix(format!("If this target should be reached without the proxy: {bypass}")),
+            .fix(text!("If this target should be reached without the proxy: {}", bypass)),
         Some(false) => finding
             .evidence(format!("without the proxy, this host cannot connect to {target} either")),
         None => finding,
@@ -70,10 +72,10 @@ fn by_answer(check: &Check, proxy: &Proxy, which: &str, request: &Request) -> Fi
                 "{which} does not answer the request for {target} in {}",
                 show::duration(request.took)
             ));
-            return finding.fix(format!(
+            return finding.fix(text!(
                 "The proxy is stuck, or it is still waiting for the server. Run \
                  {} on the proxy's host",
-                check_command(&target)
+                look!(OtherHost, "netdoc check {}", &target)
             ));
         }
         Err(_) => {
@@ -85,7 +87,7 @@ fn by_answer(check: &Check, proxy: &Proxy, which: &str, request: &Request) -> Fi
     let (what, fix) = match response.status {
         407 | 401 if proxy.has_credentials => (
             "does not accept the user and password".into(),
-            format!(
+            text!(
                 "Correct the user and password in {}. Percent-encode special characters, such as \
                  %40 for @. netdoc sends Basic authentication only",
                 proxy.origin()
@@ -93,7 +95,7 @@ fn by_answer(check: &Check, proxy: &Proxy, which: &str, request: &Request) -> Fi
         ),
         407 | 401 => (
             "asks for a user and a password".into(),
-            format!("Set {} to http://USER:PASSWORD@{}", proxy.origin(), proxy.endpoint()),
+            text!("Set {} to http://USER:PASSWORD@{}", proxy.origin(), proxy.endpoint()),
         ),
         403 => (
             format!("forbids the connection to {target}"),
@@ -101,11 +103,11 @@ fn by_answer(check: &Check, proxy: &Proxy, which: &str, request: &Request) -> Fi
         ),
         500.. => (
             format!("cannot reach {target}"),
-            format!("Run {} on the proxy's host", check_command(&target)),
+            text!("Run {} on the proxy's host", look!(OtherHost, "netdoc check {}", &target)),
         ),
         _ => (
             format!("does not forward the request for {target}"),
-            format!("Check that a proxy listens on the port that {} names", proxy.origin()),
+            text!("Check that a proxy listens on the port that {} names", proxy.origin()),
         ),
     };
     check

@@ -10,7 +10,7 @@ pub(crate) static RULE: Rule = Rule {
 
 fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     let logged = program_errors(window, &[ProgramError::AddressMissing])?;
-    let (host, _) = logged.host_and_port();
+
     let title = format!(
         "this host does not have the address that a program needs{}",
         logged.addresses_after("for")
@@ -18,13 +18,14 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     let finding = logged
         .finding_about_local(Severity::Warning, title, "'cannot assign requested address'")
         .fix_if(
-            host == "::1",
+            logged.host() == Some("::1"),
             "IPv6 is turned off on this host, as it is in many containers. Use 127.0.0.1 in \
              place of localhost or ::1",
         )
-        .fix(
-            "`ip addr` lists the host's addresses. Use one of those, or 0.0.0.0 to listen on all \
-             of them. The public address of a cloud machine is usually not in that list",
-        );
+        .fix(text!(
+            "{} lists the host's addresses. Use one of those, or 0.0.0.0 to listen on all of \
+             them. The public address of a cloud machine is usually not in that list",
+            look!(Examined, "ip addr")
+        ));
     Some(vec![finding])
 }

@@ -1,6 +1,5 @@
 use crate::evidence::device::Link;
 use crate::rules::prelude::*;
-use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Packets arrive with a wrong checksum.",
@@ -44,9 +43,9 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         .evidence_lines(counter_lines(window, &ERRORS))
         .evidence(verdict.share_of("the packets received"))
         .subjects(only.map(Subject::interface))
-        .fix(format!(
-            "Find the sender: `tcpdump -nvv -Q in -i {}` marks bad checksums",
-            shell_word(only.unwrap_or("any"))
+        .fix(text!(
+            "Find the sender: {} marks bad checksums",
+            look!(Examined, "tcpdump -nvv -Q in -i {}", only.unwrap_or("any"))
         ))
         .fix(
             "The frames passed the link's CRC check, so suspect checksum offload at the sender \

@@ -2,7 +2,6 @@ use crate::analysis::check::ConnectCause;
 use crate::evidence::device::Link;
 use crate::rules::failed_connect::FailedConnect;
 use crate::rules::prelude::*;
-use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Packets have to be routed through this host, and ip_forward is 0.",
@@ -20,8 +19,12 @@ pub(crate) static RULE: Rule = Rule {
     ..Rule::DEFAULT
 };
 
-const FIND_THE_FILE: &str = "Look for a file that would turn forwarding off again: \
-                             `grep -r forward /etc/sysctl.conf /etc/sysctl.d`";
+fn find_the_file() -> Text {
+    text!(
+        "Look for a file that would turn forwarding off again: {}",
+        look!(ItsHost, "grep -r forward /etc/sysctl.conf /etc/sysctl.d")
+    )
+}
 
 fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     let logged = program_errors(window, &[ProgramError::ForwardingOff])?;
@@ -31,8 +34,8 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
             "IPv4 forwarding is off, so containers cannot reach the network",
             "that forwarding is disabled",
         )
-        .fix(turn_on(false, None))
-        .fix(FIND_THE_FILE);
+        .fix(turn_on(Examined, false, None))
+        .fix(find_the_file());
     Some(vec![finding])
 }
 
@@ -46,26 +49,23 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
              host"
         ))
         .subject(Subject::interface(interface));
-    Some(finding.fix(turn_on(failed.to().is_ipv6(), Some(interface))))
+    Some(finding.fix(turn_on(side.place(), failed.to().is_ipv6(), Some(interface))))
 }
 
-fn turn_on(is_ipv6: bool, interface: Option<&String>) -> String {
+fn turn_on(place: Place, is_ipv6: bool, interface: Option<&String>) -> Text {
     let side_effect = "The host then routes between all its interfaces, unless its firewall \
                        forbids that";
     if is_ipv6 {
-        return format!(
-            "`sysctl -w net.ipv6.conf.all.forwarding=1`. {side_effect}. If the host gets its own \
-             route from router advertisements, first set accept_ra=2 on the interface that \
-             receives them"
+        return text!(
+            "{}. {side_effect}. If the host gets its own route from router advertisements, first \
+             set accept_ra=2 on the interface that receives them",
+            change!(place, "sysctl -w net.ipv6.conf.all.forwarding=1")
         );
     }
     // Writing ip_forward sets every interface, but only if its own value changes.
-    let own_key =
-        interface.map(|name| format!("net.ipv4.conf.{}.forwarding=1", name.replace('.', "/")));
-    format!(
-        "`sysctl -w net.ipv4.ip_forward=1{}`. {side_effect}",
-        own_key.map(|key| format!(" {}", shell_word(&key))).unwrap_or_default()
-    )
+    let own = interface.map(|name| sysctl::of_interface(Some(name), "forwarding=1"));
+    let command = change!(place, "sysctl -w net.ipv4.ip_forward=1 {}", own.unwrap_or_default());
+    text!("{}. {side_effect}", command)
 }
 
 /// Fewer stray packets since boot are normal.
@@ -101,7 +101,11 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             "forwarding is off, so containers cannot reach the network",
         )
         .with_stuck_connects(&stuck)
-        .fix(turn_on(first.to.is_ipv6(), first.unforwarded_on.as_ref().filter(|_| !is_off))),
+        .fix(turn_on(
+            Examined,
+            first.to.is_ipv6(),
+            first.unforwarded_on.as_ref().filter(|_| !is_off),
+        )),
         None if is_off && should_route && (refused.is_rising() || has_refused_before) => {
             if refused.is_rising() {
                 Finding::new(
@@ -116,9 +120,9 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                     "packets have arrived for other hosts, and forwarding is still off",
                 )
             }
-            .fix(format!(
+            .fix(text!(
                 "If this host is meant to route for containers or a VPN, turn forwarding on: {}",
-                turn_on(false, None)
+                turn_on(Examined, false, None)
             ))
         }
         None => return Ok(Vec::new()),
@@ -135,6 +139,6 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                     .filter(|_| !is_off)
                     .map(|name| format!("packets that arrive on {name} are not forwarded")),
             )
-            .fix(FIND_THE_FILE);
+            .fix(find_the_file());
     Ok(vec![finding])
 }

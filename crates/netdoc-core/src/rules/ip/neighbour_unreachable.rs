@@ -8,7 +8,6 @@ use crate::evidence::routing::InterfaceKind;
 use crate::rules::failed_connect::FailedConnect;
 use crate::rules::prelude::*;
 use crate::rules::side_effects::cause_is_critical;
-use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "An address on the local network does not answer ARP or neighbour discovery.",
@@ -106,10 +105,11 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
          rejects them",
         logged.addresses_after("to")
     );
-    Some(vec![logged.finding(Severity::Warning, title, "'no route to host'").fix(format!(
-        "`netdoc ping --tcp {port} {host}` shows who reports the error. If it is the destination \
-         itself, its firewall rejects the port, as firewalld does by default. Otherwise the \
-         address does not answer ARP"
+    Some(vec![logged.finding(Severity::Warning, title, "'no route to host'").fix(text!(
+        "{} shows who reports the error. If it is the destination itself, its firewall \
+             rejects the port, as firewalld does by default. Otherwise the address does not \
+             answer ARP",
+        look!(Examined, "netdoc ping --tcp {} {}", port, host)
     ))])
 }
 
@@ -118,8 +118,7 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
         ConnectCause::SilentNeighbour(side, address, interface) => (side, address, interface),
         ConnectCause::OffItsBridge(side, bridge) => {
             let port = &side.view.interface;
-            let command =
-                format!("ip link set dev {} master {}", shell_word(port), shell_word(bridge));
+            let command = change!(side.place(), "ip link set dev {} master {}", port, bridge);
             let finding = failed
                 .finding(format!(
                     "the host's end of the namespace's link, {port}, is not a port of {bridge}"
@@ -128,9 +127,7 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
                     "the host sends its packets for the namespace to {bridge}, so they never \
                      arrive"
                 ));
-            return Some(
-                finding.subject(Subject::interface(port)).fix(failed.command(side, &command)),
-            );
+            return Some(finding.subject(Subject::interface(port)).fix(command));
         }
         ConnectCause::NoCarrier(interface) => {
             let finding = failed.finding(format!(

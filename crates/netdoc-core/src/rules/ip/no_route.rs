@@ -1,10 +1,10 @@
+use crate::advice::ip_for;
 use crate::analysis::check::ConnectCause;
 use crate::analysis::check::Side;
 use crate::evidence::device::Link;
 use crate::evidence::routing::{LOCAL_TABLE, MAIN_TABLE, NoRoute, PolicyAction, RouteKind};
 use crate::rules::failed_connect::FailedConnect;
 use crate::rules::prelude::*;
-use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Packets cannot be sent, because there is no route to their destination.",
@@ -24,10 +24,10 @@ pub(crate) static RULE: Rule = Rule {
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
     window.counter("IpOutNoRoutes")?;
     let families = [
-        ("IPv4", "IpOutNoRoutes", "IpOutRequests", "ip"),
-        ("IPv6", "Ip6OutNoRoutes", "Ip6OutRequests", "ip -6"),
+        ("IPv4", "IpOutNoRoutes", "IpOutRequests", words!("ip")),
+        ("IPv6", "Ip6OutNoRoutes", "Ip6OutRequests", words!("ip -6")),
     ];
-    let judge_family = |(family, failures, sent, ip): (&str, &str, &str, &str)| {
+    let judge_family = |(family, failures, sent, ip): (&str, &str, &str, Words)| {
         let ipv6 = family == "IPv6";
         let has_default = |ipv6| {
             window
@@ -75,16 +75,17 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             .subjects(down.iter().map(|link| Subject::interface(&link.name)))
             .fix_if(
                 missing,
-                format!(
-                    "Add a default route with `{ip} route add default via GATEWAY`, or renew the \
-                     DHCP lease"
+                text!(
+                    "Add a default route with {}, or renew the DHCP lease",
+                    change!(Examined, "{} route add default via <GATEWAY>", ip.clone())
                 ),
             )
             .fix_if(
                 !missing,
-                format!(
-                    "Look for an unreachable route or a policy rule: `{ip} route get ADDRESS`, \
-                     `{ip} rule`"
+                text!(
+                    "Look for an unreachable route or a policy rule: {}, {}",
+                    look!(Examined, "{} route get <ADDRESS>", ip.clone()),
+                    look!(Examined, "{} rule", ip)
                 ),
             );
         Some(finding)
@@ -95,7 +96,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
 fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     let logged = program_errors(window, &[ProgramError::NetworkUnreachable])?;
     let (host, _) = logged.host_and_port();
-    let is_ipv6 = host.contains(':');
+    let is_ipv6 = logged.host().is_some_and(|host| host.contains(':'));
     let title =
         format!("a program found that this host had no route{}", logged.addresses_after("to"));
     Some(vec![
@@ -105,9 +106,10 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
                 title,
                 "'network is unreachable'",
             )
-            .fix(format!(
-                "`ip route get {host}` shows whether the route is still missing. Add a default \
-                 route, or bring up the interface that has it"
+            .fix(text!(
+                "{} shows whether the route is still missing. Add a default route, or bring up the \
+             interface that has it",
+                look!(Examined, "ip route get {}", host)
             ))
             .fix_if(
                 is_ipv6,
@@ -123,14 +125,12 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
         failed.place(side),
         no_route.map_or(failed.to().ip(), |no_route| no_route.flow.destination),
     );
-    let ip = |rest: &str| {
-        failed.command(side, &format!("{} {rest}", if to.is_ipv6() { "ip -6" } else { "ip" }))
-    };
+
     let Some(NoRoute { flow, routing, marked_by, .. }) = no_route else {
-        return Some(failed.finding(format!("{place} has no route to {to}")).fix(format!(
+        return Some(failed.finding(format!("{place} has no route to {to}")).fix(text!(
             "{} and {} show the routes and the policy rules",
-            ip("route show table all"),
-            ip("rule")
+            look!(side.place(), "{} route show table all", ip_for(to)),
+            look!(side.place(), "{} rule", ip_for(to))
         )));
     };
     let finding = match routing
@@ -140,14 +140,14 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
         Some((rule, PolicyAction::Refuse(_), _)) => failed
             .finding(format!("a policy rule on {place} refuses packets to {to}"))
             .evidence(format!("the rule is '{}'", rule.words()))
-            .fix(format!(
+            .fix(text!(
                 "A VPN can add such a rule to stop traffic while it is down. If the rule is not \
                  intended, delete it: {}",
-                ip(&format!("rule del priority {}", rule.priority))
+                change!(side.place(), "{} rule del priority {}", ip_for(to), rule.priority)
             )),
         Some((rule, _, Some((route, RouteKind::Refuses(refusal))))) => {
             let is_main = route.table == MAIN_TABLE;
-            let table = if is_main { String::new() } else { format!(" table {}", route.table) };
+            let table = if is_main { Words::default() } else { words!("table {}", route.table) };
             failed
                 .finding(format!("a route on {place} refuses packets to {to}"))
                 .evidence(format!(
@@ -160,23 +160,25 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
                     (!is_main)
                         .then(|| format!("policy rule '{}' chooses that table", rule.words())),
                 )
-                .fix(format!(
+                .fix(text!(
                     "A VPN or a routing daemon can add such a route while the real route is \
                      missing. If this route is not intended, delete it: {}",
-                    ip(&format!("route del {} {}{table}", refusal.name(), route.network))
+                    change!(
+                        side.place(),
+                        "{} route del {} {} {}",
+                        ip_for(to),
+                        refusal.name(),
+                        route.network,
+                        table
+                    )
                 ))
         }
-        _ => missing_route(failed, side, no_route?, &ip),
+        _ => missing_route(failed, side, no_route?),
     };
     Some(finding.evidence(marked_by.clone()))
 }
 
-fn missing_route(
-    failed: &FailedConnect<'_>,
-    side: Side<'_>,
-    no_route: &NoRoute,
-    ip: &dyn Fn(&str) -> String,
-) -> Finding {
+fn missing_route(failed: &FailedConnect<'_>, side: Side<'_>, no_route: &NoRoute) -> Finding {
     let NoRoute { flow, routing, down_interfaces, addressed_interfaces, .. } = no_route;
     let (place, to) = (failed.place(side), flow.destination);
     let family = if to.is_ipv6() { "IPv6" } else { "IPv4" };
@@ -189,10 +191,10 @@ fn missing_route(
         (Some(down), _) => finding
             .evidence(format!("{down} is administratively down, so its routes are gone"))
             .subject(Subject::interface(down))
-            .fix(format!(
+            .fix(text!(
                 "If the connection should use that interface, bring it up: {}. Routes through a \
                  gateway must then be added again",
-                failed.command(side, &format!("ip link set dev {} up", shell_word(down)))
+                change!(side.place(), "ip link set dev {} up", down)
             )),
         (None, Some(route)) => finding
             .evidence(format!(
@@ -201,13 +203,19 @@ fn missing_route(
                 route.network
             ))
             .fix(match routing.vrfs.get(&route.table) {
-                Some(vrf) => format!(
+                Some(vrf) => text!(
                     "Start the program in that VRF: {}",
-                    failed.command(side, &format!("ip vrf exec {} COMMAND", shell_word(vrf)))
+                    change!(side.place(), "ip vrf exec {} <COMMAND>", vrf)
                 ),
-                None => format!(
+                None => text!(
                     "If the connection should use that table, add a rule: {}",
-                    ip(&format!("rule add to {to} lookup {}", route.table))
+                    change!(
+                        side.place(),
+                        "{} rule add to {} lookup {}",
+                        ip_for(to),
+                        to,
+                        route.table
+                    )
                 ),
             }),
         (None, None) if addressed_interfaces.is_empty() => finding
@@ -220,9 +228,9 @@ fn missing_route(
             .evidence(format!(
                 "no route covers that address, and there is no {family} default route"
             ))
-            .fix(format!(
+            .fix(text!(
                 "Add a default route with {}, or renew the DHCP lease",
-                ip("route add default via GATEWAY")
+                change!(side.place(), "{} route add default via <GATEWAY>", ip_for(to))
             )),
     }
 }

@@ -5,7 +5,6 @@ use crate::evidence::excerpts::PingResult;
 use crate::evidence::path::{Hop, Node, Path, Protocol, Tally};
 use crate::rules::path_words::{hop_words, in_pasted_paths, subjects};
 use crate::rules::prelude::*;
-use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The path to a host loses packets.",
@@ -36,24 +35,25 @@ fn judge_ping(ping: &PingResult) -> Option<Finding> {
     let (title, fix) = match (is_error_local, lost == sent) {
         (true, _) => (
             format!("this host could not send its pings to {target}"),
-            "The pings never reached the network, so look for the cause on this host: \
-             `netdoc doctor`"
-                .into(),
+            text!(
+                "The pings never reached the network, so look for the cause on this host: {}",
+                look!(Examined, "netdoc doctor")
+            ),
         ),
         (_, true) => (
             format!("{target} answered no ping"),
-            format!(
-                "The host is down, the path is broken, or a firewall drops ICMP. \
-                 `netdoc ping --tcp PORT {}` probes a TCP port instead of using ICMP",
-                shell_word(target)
+            text!(
+                "The host is down, the path is broken, or a firewall drops ICMP. {} probes a TCP port \
+             instead of using ICMP",
+                look!(Examined, "netdoc ping --tcp <PORT> {}", target)
             ),
         ),
         _ => (
             format!("the path to {target} has lost {} of its pings", show::share(share)),
-            format!(
-                "`netdoc ping --from FILE` shows when the pings were lost. `netdoc path {}` \
-                 finds the hop where the loss begins",
-                shell_word(target)
+            text!(
+                "{} shows when the pings were lost. {} finds the hop where the loss begins",
+                look!(ItsHost, "netdoc ping --from <FILE>"),
+                look!(Examined, "netdoc path {}", target)
             ),
         ),
     };
@@ -126,9 +126,9 @@ fn unanswered(path: &Path, last: Option<&Hop>) -> Finding {
              while the service works"
                 .to_owned(),
         )
-        .fix(format!(
-            "Probe the port of the service, which firewalls let through: \
-             `netdoc path --tcp PORT {argument}`"
+        .fix(text!(
+            "Probe the port of the service, which firewalls let through: {}",
+            look!(Examined, "netdoc path --tcp <PORT> {}", argument)
         ))
 }
 
@@ -184,7 +184,7 @@ fn on_some_flows(path: &Path, bad: &BadFlows<'_>) -> Finding {
 
 fn on_all_flows(path: &Path, loss: &Loss<'_>) -> Finding {
     let Loss { at_destination, begins, within } = *loss;
-    let (target, argument) = (path.target_words(), path.target_argument());
+    let target = path.target_words();
     let is_only_at_end =
         path.destination() == Some(begins.to) && path.protocol != Some(Protocol::Tcp);
     // Another tool does not say when it sent each probe, and other programs can use up a limit too.
@@ -199,8 +199,9 @@ fn on_all_flows(path: &Path, loss: &Loss<'_>) -> Finding {
         format!("packets to {target} are lost, and the loss {verb} {}", path.stretch_words(begins))
     };
     let (least, most) = likely_shares(at_destination);
-    let more_probes = format!(
-        "Send more probes for a more certain result: `netdoc path -c 100 -i 1.1s {argument}`"
+    let more_probes = text!(
+        "Send more probes for a more certain result: {}",
+        look!(Examined, "netdoc path -c 100 -i 1.1s {}", path.target_argument())
     );
     let finding = path.finding(severity, title).evidence(format!(
         "the destination did not answer {}, so the true loss rate is probably between {} and {}",
@@ -218,10 +219,14 @@ fn on_all_flows(path: &Path, loss: &Loss<'_>) -> Finding {
         .any(|hop| hop.ttl < begins.to.ttl && hop.ttl + skipped >= begins.to.ttl);
     let has_members = begins.from.into_iter().chain([begins.to]).any(|hop| hop.nodes.len() > 1);
     let place = if begins.from.is_none() && skipped == 0 {
-        "Check the sender's own link: `netdoc drops` there shows errors and full queues"
+        text!(
+            "Check the sender's own link: {} there shows errors and full queues",
+            look!(Examined, "netdoc drops")
+        )
     } else {
         "Check the links between those hops for errors and full queues. If they are not yours, \
          send this report to their operator"
+            .into()
     };
     finding
         .evidence(within.map(|range| {
@@ -235,10 +240,10 @@ fn on_all_flows(path: &Path, loss: &Loss<'_>) -> Finding {
              exactly"
                 .to_owned()
         }))
-        .evidence((is_only_at_end || may_be_limit).then(|| {
-            format!(
-                "{target} may only be rate-limiting its answers. Use \
-                 `netdoc path --tcp PORT {argument}` to rule that out"
+        .evidence_lines((is_only_at_end || may_be_limit).then(|| {
+            text!(
+                "{target} may only be rate-limiting its answers. Use {} to rule that out",
+                look!(Examined, "netdoc path --tcp <PORT> {}", path.target_argument())
             )
         }))
         .evidence(
@@ -259,11 +264,15 @@ fn on_all_flows(path: &Path, loss: &Loss<'_>) -> Finding {
         .fix(place)
         .fix_if(
             has_members && path.protocol != Some(Protocol::Udp),
-            format!(
-                "Several routers answer at one hop, and perhaps only one of them loses packets. \
-                 `netdoc path --udp 33434 -c 100 {argument}` compares them"
+            text!(
+                "Several routers answer at one hop, and perhaps only one of them loses packets. {} \
+             compares them",
+                look!(Examined, "netdoc path --udp 33434 -c 100 {}", path.target_argument())
             ),
         )
-        .fix(format!("Run `netdoc path` from {target} to this end too, to see the return path"))
+        .fix(text!(
+            "Run {} from {target} to this end too, to see the return path",
+            look!(OtherHost, "netdoc path <HOST>")
+        ))
         .fix_if(within.is_some() || is_vague, more_probes)
 }

@@ -46,7 +46,7 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
         .and_then(|kind| cannot_route(&who, &host.to_string(), kind));
     let (title, fix) = by_route.unwrap_or((
         format!("the firewall of {who} rejects the connection to {}", failed.to()),
-        format!(
+        text!(
             "If this traffic is meant to pass, allow TCP port {port} from {source} in that \
              firewall"
         ),
@@ -63,18 +63,18 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
 }
 
 /// The title and the fix. None if the error is not about routing.
-fn cannot_route(who: &str, host: &str, kind: IcmpKind) -> Option<(String, String)> {
+fn cannot_route(who: &str, host: &str, kind: IcmpKind) -> Option<(String, Text)> {
     match kind {
         IcmpKind::NoRoute => Some((
             format!("{who} has no route to {host}"),
-            format!(
+            text!(
                 "Check the address. If it is right, add a route to it on {who}. A firewall on \
                  that router can send the same ICMP error"
             ),
         )),
         IcmpKind::HostUnreachable => Some((
             format!("{who} cannot reach {host}"),
-            format!(
+            text!(
                 "Check that {host} is up. A router sends this ICMP error when the next hop does \
                  not answer ARP or neighbour discovery, or when a route or a firewall rule says \
                  so"
@@ -98,10 +98,9 @@ fn in_path(path: &Path) -> Option<Finding> {
         if is_tcp {
             "If this traffic is meant to pass, allow the port in that firewall".into()
         } else {
-            format!(
-                "The firewall may reject only this kind of probe. `netdoc path --tcp PORT {}` \
-                 tries the port of the service",
-                path.target_argument()
+            text!(
+                "The firewall may reject only this kind of probe. {} tries the port of the service",
+                look!(Examined, "netdoc path --tcp <PORT> {}", path.target_argument())
             )
         },
     ));

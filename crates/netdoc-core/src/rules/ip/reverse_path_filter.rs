@@ -2,7 +2,6 @@ use crate::analysis::check::ConnectCause;
 use crate::evidence::device::Link;
 use crate::rules::failed_connect::FailedConnect;
 use crate::rules::prelude::*;
-use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The reverse path filter (rp_filter) discards packets, because the route back to \
@@ -66,16 +65,20 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             )
         }))
         .subjects(links.iter().map(|link| Subject::interface(&link.name)))
-        .fix(
+        .fix(text!(
             "Add a route back to the source of the packets, through the interface that they \
-             arrive on. To find the sources, run `sysctl -w net.ipv4.conf.all.log_martians=1` and \
-             read the kernel's log",
-        );
+             arrive on. To find the sources, run {} and read the kernel's log",
+            sysctl::set("net.ipv4.conf.all.log_martians", 1)
+        ));
     for link in links.iter().filter(|link| mode(link) == 1) {
-        finding = finding.fix(format!(
-            "If routes are asymmetric on purpose, use loose mode: `sysctl -w {}`. That also lets \
-             in more packets with forged sources",
-            shell_word(&format!("{}=2", key(&link.name)))
+        finding = finding.fix(text!(
+            "If routes are asymmetric on purpose, use loose mode: {}. That also lets in more \
+             packets with forged sources",
+            change!(
+                Examined,
+                "sysctl -w {}",
+                sysctl::of_interface(Some(&link.name), "rp_filter=2")
+            )
         ));
     }
     Ok(vec![finding])
@@ -93,26 +96,23 @@ fn in_kernel_log(window: &Window) -> Vec<Finding> {
     let severity =
         if logged.lines.iter().all(is_broadcast) { Severity::Info } else { Severity::Warning };
     let details = logged.details();
-    let (source, dev) = (
-        details.address.as_deref().unwrap_or("SOURCE"),
-        details.interface.as_deref().unwrap_or("DEV"),
-    );
+    let dev = details.interface.as_deref().unwrap_or("DEV");
     let title = format!(
         "packets{} failed the source address check on {dev}, probably because of rp_filter",
         logged.addresses_after("from")
     );
-    let key =
-        shell_word(&format!("net.ipv4.conf.{}.rp_filter=2", dev.replace('.', "/"))).to_string();
+    let key = sysctl::of_interface(details.interface.as_deref(), "rp_filter=2");
     let finding = logged
         .finding(severity, title, "a martian source")
-        .fix(format!(
-            "`ip route get {}` should name {dev}. If it names another interface, add a route \
-             back. If it says local, another host uses this host's address",
-            shell_word(source)
+        .fix(text!(
+            "{} should name {dev}. If it names another interface, add a route back. If it says \
+             local, another host uses this host's address",
+            look!(Examined, "ip route get {}", Words::or_blank(details.address.as_ref(), "SOURCE"))
         ))
-        .fix(format!(
-            "If routes are asymmetric on purpose, use loose mode: `sysctl -w {key}`. That also \
-             lets in more packets with forged sources"
+        .fix(text!(
+            "If routes are asymmetric on purpose, use loose mode: {}. That also lets in more \
+             packets with forged sources",
+            change!(Examined, "sysctl -w {}", key)
         ));
     vec![finding]
 }
@@ -135,14 +135,14 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
              sender uses another"
                 .to_owned(),
         )
-        .fix(format!(
+        .fix(text!(
             "Route both directions through one interface. {} shows which interface this end uses",
-            failed.command(side, &format!("ip route get {to}"))
+            look!(side.place(), "ip route get {}", to)
         ))
-        .fix(format!(
+        .fix(text!(
             "If routes are asymmetric on purpose, use loose mode: {}. That also lets in more \
              packets with forged sources",
-            failed.command(side, "sysctl -w net.ipv4.conf.all.rp_filter=2")
+            change!(side.place(), "sysctl -w net.ipv4.conf.all.rp_filter=2")
         ));
     Some(finding)
 }

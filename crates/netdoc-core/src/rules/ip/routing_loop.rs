@@ -37,7 +37,7 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
         .finding(title(&host.to_string(), &names))
         .evidence((!hops.is_empty()).then(|| format!("the first hops are {}", hops.join(", "))))
         .subjects(routers.iter().map(|router| Subject::peer((*router, 0).into())))
-        .fix(fix(&host.to_string()));
+        .fix(fix(host.into()));
     Some(finding)
 }
 
@@ -49,16 +49,17 @@ fn in_path(path: &Path) -> Option<Finding> {
         .finding(Severity::Critical, title(&path.target_words(), &names))
         .evidence(format!("from hop {} on, the same routers answer repeatedly", first.ttl))
         .subjects(subjects(&routers));
-    Some(finding.fix(fix(&path.target_argument())))
+    Some(finding.fix(fix(path.target_argument())))
 }
 
 fn title(host: &str, routers: &[String]) -> String {
     format!("packets to {host} are caught in a routing loop through {}", show::list(routers))
 }
 
-fn fix(host: &str) -> String {
-    format!(
-        "Compare `ip route get {host}` on those routers. Usually one has lost its route to that \
-         network, and sends the packets back by its default route"
+fn fix(host: Words) -> Text {
+    text!(
+        "Compare {} on those routers. Usually one has lost its route to that network, and \
+             sends the packets back by its default route",
+        look!(OtherHost, "ip route get {}", host)
     )
 }

@@ -44,10 +44,11 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
          does not help"
             .to_owned(),
     )
-    .fix(
-        "If DNS lookups stall, put `options single-request-reopen` into the clients' resolv.conf \
-         (glibc only), or run a DNS cache on each node",
-    )
+    .fix(text!(
+        "If DNS lookups stall, put {} into the clients' resolv.conf (glibc only), or run a \
+             DNS cache on each node",
+        Text::code("options single-request-reopen")
+    ))
     .evidence(has_spare_ports.then(|| {
         "source NAT does not seem to be short of ports, so the cause is probably a race between \
          the first two packets of one flow"

@@ -1,8 +1,8 @@
+use crate::advice::firewall::{accept, effect, fixes_by};
 use crate::evidence::containers::StuckConnects;
 use crate::evidence::excerpts::{Chain, FirewallRule};
 use crate::evidence::firewall::RuleName;
 use crate::evidence::log::Occurrences;
-use crate::rules::firewall_advice::{accept_command, effect, fixes_with_further};
 use crate::rules::firewall_in_check::{after_connect, in_connect, what_is_unknown};
 use crate::rules::prelude::*;
 use crate::rules::stuck::origin_words;
@@ -72,13 +72,12 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             )
             .fix_if(
                 others.iter().any(|(rule, _)| rule.conditions.contains("state invalid")),
-                "A rule for invalid packets also drops those of an idle connection that \
-                 connection tracking has forgotten. If open connections hang, run `netdoc \
-                 keepalive` where the program runs",
+                text!("A rule for invalid packets also drops those of an idle connection that connection \
+             tracking has forgotten. If open connections hang, run {} where the program runs", look!(Examined, "netdoc keepalive")),
             )
             .fix(
-                "If a connection fails, `netdoc check HOST:PORT` tests it against the rules. For \
-                 a container, add --netns with its name or pid",
+                text!("If a connection fails, {} tests it against the rules. For a container, add --netns \
+             with its name or pid", look!(Examined, "netdoc check <HOST>:<PORT>")),
             )
     });
     Ok(by_rule.iter().map(|group| blocks_connects(window, group)).chain(routine).collect())
@@ -98,8 +97,8 @@ fn blocks_connects(window: &Window, group: &[&StuckConnects]) -> Finding {
             Some(format!("its counter rose by {} while netdoc sampled", show::count(rise)))
         }
     };
-    let further = first.blockers[1..].iter().map(|other| format!("`{}`", accept_command(other)));
-    let fix = fixes_with_further(blocker, |command| format!("`{command}`"), further);
+    let further = first.blockers[1..].iter().map(|other| accept(other, Examined));
+    let fix = fixes_by(blocker, accept(blocker, Examined), further);
     Finding::new(Severity::Warning, window.ongoing(), title)
         .evidence(format!("{} {}", blocker.rule, effect(blocker)))
         .evidence(counter)
@@ -178,8 +177,8 @@ fn judge_rule(chain: &Chain, number: Option<usize>, rule: &FirewallRule) -> Opti
             }))
             .fix_if(
                 hidden > 0,
-                "Move those ACCEPT rules before this rule. `iptables -A` adds a rule at the end, \
-                 and `iptables -I` at the start",
+                text!("Move those ACCEPT rules before this rule. {} adds a rule at the end, and {} at the \
+             start", Text::code("iptables -A"), Text::code("iptables -I")),
             )
             .fix_if(
                 hidden == 0,
@@ -211,11 +210,12 @@ fn in_kernel_log(window: &Window) -> Vec<Finding> {
         format!("this host's firewall has dropped packets{}", logged.addresses_after("from")),
         "a dropped packet",
     );
-    vec![finding.fix(
-        "If that traffic is wanted, accept it in a rule before the one that logs it. \
-         `nft list ruleset` or `iptables-save -c` lists the rules. Look for the prefix of the log \
-         line",
-    )]
+    vec![finding.fix(text!(
+        "If that traffic is wanted, accept it in a rule before the one that logs it. {} or {} \
+             lists the rules. Look for the prefix of the log line",
+        look!(Examined, "nft list ruleset"),
+        look!(Examined, "iptables-save -c")
+    ))]
 }
 
 fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
@@ -227,10 +227,14 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     let finding = logged.finding(Severity::Warning, title, "'operation not permitted' for a send");
     Some(vec![
         finding
-            .fix(
-                "Look for a rule or a policy that drops outgoing packets: `nft list ruleset` or \
-                 `iptables -nvL OUTPUT`",
-            )
-            .fix("A full connection tracking table gives the same error: `dmesg | grep conntrack`"),
+            .fix(text!(
+                "Look for a rule or a policy that drops outgoing packets: {} or {}",
+                look!(Examined, "nft list ruleset"),
+                look!(Examined, "iptables -nvL OUTPUT")
+            ))
+            .fix(text!(
+                "A full connection tracking table gives the same error: {}",
+                look!(ItsHost, "sh -c {}", "dmesg | grep conntrack")
+            )),
     ])
 }

@@ -73,8 +73,12 @@ fn describe(window: &Window, flows: &TrackedFlows, pool: &NatPool, failed: Readi
     .subjects(pool.sources.iter().map(subject))
     .fix_if(
         pool.range.is_some(),
-        "Widen the port range of the NAT rule, or remove the range from the rule. \
-         `iptables-save -t nat` or `nft list ruleset` shows the rule",
+        text!(
+            "Widen the port range of the NAT rule, or remove the range from the rule. {} or {} \
+             shows the rule",
+            look!(Examined, "iptables-save -t nat"),
+            look!(Examined, "nft list ruleset")
+        ),
     )
     .fix(
         "Have the clients keep their connections open and reuse them, or give the NAT rule more \
@@ -82,9 +86,11 @@ fn describe(window: &Window, flows: &TrackedFlows, pool: &NatPool, failed: Readi
     )
     .fix_if(
         pool.time_wait * 2 > pool.used,
-        "To free the ports of closed connections sooner: \
-         `sysctl -w net.netfilter.nf_conntrack_tcp_timeout_time_wait=10`. A server that still has \
-         such a port in TIME_WAIT may then ignore the first SYN",
+        text!(
+            "To free the ports of closed connections sooner: {}. A server that still has such a \
+             port in TIME_WAIT may then ignore the first SYN",
+            sysctl::set("net.netfilter.nf_conntrack_tcp_timeout_time_wait", 10)
+        ),
     );
     finding
         .affected

@@ -18,8 +18,9 @@ fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
         found.who(side),
         found.cost()
     );
-    Some(found.finding(true, title).fix(
-        "Look for a device on the path that drops the same segments each time. If those are the \
-         full-size segments, `netdoc mtu` finds the MTU black hole",
-    ))
+    Some(found.finding(true, title).fix(text!(
+        "Look for a device on the path that drops the same segments each time. If those are \
+             the full-size segments, {} finds the MTU black hole",
+        look!(Examined, "netdoc mtu <HOST>")
+    )))
 }

@@ -19,9 +19,10 @@ fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
         found.who(side),
         found.cost()
     );
-    Some(found.finding(true, title).fix(format!(
-        "Capture at the {}, to see whether the ACKs arrive and the retransmission leaves. \
-         `netdoc drops` there shows whether its kernel is unable to retransmit",
-        side.name()
+    Some(found.finding(true, title).fix(text!(
+        "Capture at the {}, to see whether the ACKs arrive and the retransmission leaves. {} \
+             there shows whether its kernel is unable to retransmit",
+        side.name(),
+        look!(OtherHost, "netdoc drops")
     )))
 }

@@ -24,10 +24,11 @@ fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
         Kind::MetOldConnection => return Some(met_old_connection(found)),
         _ => return None,
     };
-    Some(found.finding(true, title).fix(
-        "Run `netdoc doctor` on the server, to see whether its accept queue is full. If the \
-         queue is not full, the path loses packets",
-    ))
+    Some(found.finding(true, title).fix(text!(
+        "Run {} on the server, to see whether its accept queue is full. If the queue is not \
+             full, the path loses packets",
+        look!(OtherHost, "netdoc doctor")
+    )))
 }
 
 fn met_old_connection(found: &ServiceIncidents<'_>) -> Finding {

@@ -41,8 +41,8 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     let title = format!("requests{} got no response in time", logged.addresses_after("to"));
     Some(vec![
         logged.finding(Severity::Warning, title, "a timeout while it waited for a response").fix(
-            "The connection was made, so look in that server for slow requests, a lock or too \
-             few workers. `netdoc pcap` shows its response times",
+            text!("The connection was made, so look in that server for slow requests, a lock or too few \
+             workers. {} shows its response times", look!(Examined, "netdoc pcap <FILE>")),
         ),
     ])
 }
@@ -104,25 +104,25 @@ fn in_check(check: &Check) -> Known<Vec<Finding>> {
         }))
         .subjects(listener.map(Subject::socket))
         .fixes(waiting.map(|_| {
-            format!(
+            text!(
                 "Run {} to see why the server does not accept connections. It may have reached \
                  its limit of open files",
-                check.command("netdoc doctor")
+                look!(Examined, "netdoc doctor")
             )
         }));
     Ok(vec![finding.fix(match how {
         Break::Stalled if visit.exchange.has_unacknowledged_data => {
             "Look for a firewall or a load balancer that lets the handshake through and drops \
-             what follows"
+             what follows".into()
         }
         Break::Stalled => {
-            "Look in the server for a lock, a slow query or too few workers. `netdoc doctor` there \
-             shows whether it has reached a limit. If this request is meant to take long, wait \
-             longer with -W"
+            text!("Look in the server for a lock, a slow query or too few workers. {} there shows \
+             whether it has reached a limit. If this request is meant to take long, wait longer \
+             with -W", look!(OtherHost, "netdoc doctor"))
         }
         _ => {
             "Look in the server's log for a crash or a rule that closes the connection. A load \
-             balancer or a published container port has the same effect when it has no backend"
+             balancer or a published container port has the same effect when it has no backend".into()
         }
     })])
 }

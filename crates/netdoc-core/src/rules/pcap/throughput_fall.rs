@@ -19,13 +19,13 @@ fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
         format!("throughput fell and stayed down on {} to {}", found.connections(), found.server());
     Some(found.finding(party.is_some(), title).fix(match party {
         Some(Party::Network) => {
-            "Look for a rate limit whose burst allowance ran out, such as a cloud provider's. \
-             `netdoc drops` shows the limits that the host can see"
+            text!("Look for a rate limit whose burst allowance ran out, such as a cloud provider's. {} \
+             shows the limits that the host can see", look!(Examined, "netdoc drops"))
         }
-        Some(_) => "The receiver began to read more slowly. Find what changed in that program",
+        Some(_) => "The receiver began to read more slowly. Find what changed in that program".into(),
         None => {
             "The sender had less to send from then on. If that was not intended, find what \
-             changed in that program"
+             changed in that program".into()
         }
     }))
 }

@@ -24,8 +24,9 @@ fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
         found.who(side),
         found.cost()
     );
-    Some(found.finding(found.incidents.lasted >= NOTICEABLE, title).fix(format!(
-        "The {} does not read fast enough. Run `netdoc doctor` there to find the process",
-        side.name()
+    Some(found.finding(found.incidents.lasted >= NOTICEABLE, title).fix(text!(
+        "The {} does not read fast enough. Run {} there to find the process",
+        side.name(),
+        look!(OtherHost, "netdoc doctor")
     )))
 }

@@ -17,9 +17,10 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     );
     let finding = logged
         .finding_about_local(Severity::Warning, title, "'address already in use'")
-        .fix(format!(
-            "Find the process that has the port with `netdoc conns -p --port {port}` (add -u for \
-             UDP). Stop that process, or use another port"
+        .fix(text!(
+            "Find the process that has the port with {} (add -u for UDP). Stop that process, or \
+             use another port",
+            look!(Examined, "netdoc conns -p --port {}", port)
         ))
         .fix("If only sockets in TIME_WAIT are listed, set SO_REUSEADDR in the program");
     Some(vec![finding])

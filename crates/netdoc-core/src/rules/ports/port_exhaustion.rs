@@ -45,7 +45,7 @@ fn severity(used: impl Into<f64>, ports: u32) -> Option<(Severity, &'static str)
     }
 }
 
-fn widen(pool: &Pool) -> Option<String> {
+fn widen(pool: &Pool) -> Option<Text> {
     pool.kept.widen(pool.range, USUAL_LOWEST_PORT).map(|wider| wider.advice())
 }
 
@@ -94,10 +94,10 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                         show::count(used),
                         show::count(all)
                     ))
-                    .fix(
-                        "Find the process that holds the ports: `netdoc conns -u --group-by \
-                         process`",
-                    );
+                    .fix(text!(
+                        "Find the process that holds the ports: {}",
+                        look!(Examined, "netdoc conns -u --group-by process")
+                    ));
             finding.fixes(widen(&pool))
         }));
     }
@@ -174,13 +174,13 @@ fn reuse_settings(pool: &Pool) -> Option<String> {
     Some(format!("tcp_tw_reuse is {}{hindrance}", pool.reuse.mode?))
 }
 
-fn enable_reuse(pool: &Pool, is_loopback: bool) -> Option<String> {
+fn enable_reuse(pool: &Pool, is_loopback: bool) -> Option<Text> {
     let delay = if pool.reuse.lacks_timestamps {
         " Ports that are already in TIME_WAIT stay in use for up to a minute."
     } else {
         ""
     };
-    Some(format!(
+    Some(text!(
         "Let new connections take over ports in TIME_WAIT: {}.{delay} This does not help if the \
          peer sends no TCP timestamps, or if the program binds before it connects",
         pool.reuse.command(is_loopback)?
@@ -282,8 +282,13 @@ fn in_demand(budget: &Budget, demand: &Demand) -> Option<Finding> {
 
 const REUSE_CONNECTIONS: &str = "Reuse connections: turn on HTTP keep-alive or a connection pool \
                                  in the client";
-const CONFIRM_ON_HOST: &str = "Run `netdoc portcalc` on that host to confirm this, and to see \
-                               what else would help";
+
+fn confirm_on_host() -> Text {
+    text!(
+        "Run {} on that host to confirm this, and to see what else would help",
+        look!(Examined, "netdoc portcalc")
+    )
+}
 
 fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
     let logged = program_errors(window, &[ProgramError::NoFreePort])?;
@@ -293,10 +298,10 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
         .finding(Severity::Warning, title, "that it could not get a local address")
         .fix_if(
             is_ipv6,
-            "First check that the host has a global IPv6 address, with `ip -6 addr`. Without \
-             one, connect() fails with the same error",
+            text!("First check that the host has a global IPv6 address, with {}. Without one, connect() \
+             fails with the same error", look!(Examined, "ip -6 addr")),
         )
-        .fix(CONFIRM_ON_HOST)
+        .fix(confirm_on_host())
         .fix(REUSE_CONNECTIONS)
         .fixes(own_setting(logged.details().owner.as_ref(), Setting::ReuseConnections, 0));
     Some(vec![finding])
@@ -331,7 +336,7 @@ fn in_state_counts(window: &Window) -> Option<Vec<Finding>> {
              destination; on a server it is harmless"
                 .to_owned(),
         );
-    Some(vec![finding.fix(CONFIRM_ON_HOST).fix(REUSE_CONNECTIONS)])
+    Some(vec![finding.fix(confirm_on_host()).fix(REUSE_CONNECTIONS)])
 }
 
 fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
@@ -342,9 +347,9 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
             "connect() fails with EADDRNOTAVAIL, though there is a route and a source address"
                 .to_owned(),
         )
-        .fix(format!(
+        .fix(text!(
             "Run {} to see which process holds the ports, and which change would give more",
-            failed.check.command("netdoc portcalc")
+            look!(Examined, "netdoc portcalc")
         ));
     Some(finding)
 }

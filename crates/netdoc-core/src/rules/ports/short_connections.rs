@@ -65,27 +65,28 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             "{} {verb} a new connection {service} for each request",
             who(tally.owner.as_ref())
         );
-        let finding =
-            Finding::new(if short { Severity::Warning } else { Severity::Info }, active, title)
-                .evidence(
-                    now.then(|| format!("it opens {} connections per second", show::number(per_s))),
-                )
-                .evidence(usage.filter(|_| tally.time_wait > 0).map(|(ports, usage)| {
-                    format!(
-                        "this host has {} in TIME_WAIT, and {}% of the {} local ports toward \
+        let finding = Finding::new(
+            if short { Severity::Warning } else { Severity::Info },
+            active,
+            title,
+        )
+        .evidence(now.then(|| format!("it opens {} connections per second", show::number(per_s))))
+        .evidence(usage.filter(|_| tally.time_wait > 0).map(|(ports, usage)| {
+            format!(
+                "this host has {} in TIME_WAIT, and {}% of the {} local ports toward \
                          that peer are in use",
-                        show::plural(tally.time_wait, "socket"),
-                        show::number(usage.used_pct),
-                        show::count(*ports)
-                    )
-                }))
-                .subject(Subject::service(service, tally.owner.as_ref()))
-                .fix(
-                    "Reuse connections: turn on HTTP keep-alive or a connection pool in the \
-                     client. Until then, `netdoc portcalc` shows the highest rate that the local \
-                     ports allow",
-                )
-                .fixes(own_setting(tally.owner.as_ref(), Setting::ReuseConnections, 0));
+                show::plural(tally.time_wait, "socket"),
+                show::number(usage.used_pct),
+                show::count(*ports)
+            )
+        }))
+        .subject(Subject::service(service, tally.owner.as_ref()))
+        .fix(text!(
+            "Reuse connections: turn on HTTP keep-alive or a connection pool in the client. Until \
+             then, {} shows the highest rate that the local ports allow",
+            look!(Examined, "netdoc portcalc")
+        ))
+        .fixes(own_setting(tally.owner.as_ref(), Setting::ReuseConnections, 0));
         Some(finding)
     };
     Ok(peers.into_iter().filter_map(judge_peer).collect())

@@ -48,7 +48,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
 }
 
 /// A larger table lets each destination's TIME_WAIT grow in proportion, and that takes local ports.
-fn raise_or_keep(window: &Window) -> String {
+fn raise_or_keep(window: &Window) -> Text {
     const MOST_PORTS_SHARE: f64 = 0.5;
     let advice = || {
         let pool = Pool::of(&window.now).ok()?;
@@ -62,11 +62,11 @@ fn raise_or_keep(window: &Window) -> String {
                 || limit == 0
         });
         Some(match at_risk {
-            Some(fullest) => format!(
+            Some(fullest) => text!(
                 "Do not raise tcp_max_tw_buckets: the low limit keeps local ports free toward {}",
-                fullest.peer
+                fullest.peer.to_string()
             ),
-            None => format!(
+            None => text!(
                 "Or make the table larger: {}. An entry takes about 250 bytes",
                 raise("net.ipv4.tcp_max_tw_buckets", Some(wanted))
             ),
@@ -96,9 +96,8 @@ fn in_kernel_log(window: &Window) -> Vec<Finding> {
             )
             .fix("Reuse connections: turn on HTTP keep-alive or a connection pool in the clients")
             .fix(
-                "On a server, raise net.ipv4.tcp_max_tw_buckets to stop the message. On a \
-                 client, a higher limit can use up the local ports, so run `netdoc portcalc` \
-                 first",
+                text!("On a server, raise net.ipv4.tcp_max_tw_buckets to stop the message. On a client, a \
+             higher limit can use up the local ports, so run {} first", look!(Examined, "netdoc portcalc")),
             ),
     ]
 }

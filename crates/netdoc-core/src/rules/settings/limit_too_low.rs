@@ -24,7 +24,7 @@ fn for_plan(host: &Snapshot, all: &[Limit]) -> Known<Vec<Finding>> {
             format!("the current value allows {}", show::plural(most, "more connection"))
         });
         let finding = Finding::new(Severity::Warning, Some(true), title).evidence(allowed);
-        (current < needed).then(|| finding.fix(limits::advice(host, limit)))
+        (current < needed).then(|| finding.fixes(limits::advice(host, limit)))
     };
     Ok(all.iter().filter_map(finding).collect())
 }

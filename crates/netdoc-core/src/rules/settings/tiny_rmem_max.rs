@@ -18,6 +18,6 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let title = format!("net.core.rmem_max is only {bytes} bytes");
     let finding = Finding::new(Severity::Warning, Some(true), title)
         .evidence("a program that sets SO_RCVBUF gets only a very small receive buffer".to_owned())
-        .fix("Restore the usual value: `sysctl -w net.core.rmem_max=212992`");
+        .fix(text!("Restore the usual value: {}", sysctl::set("net.core.rmem_max", 212_992)));
     Ok(Vec::from_iter((bytes < TINY_BYTES).then_some(finding)))
 }

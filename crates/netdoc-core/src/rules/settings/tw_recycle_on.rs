@@ -23,6 +23,6 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                 "with this setting, the kernel rejects clients that share an address behind NAT"
                     .to_owned(),
             )
-            .fix("Turn it off: `sysctl -w net.ipv4.tcp_tw_recycle=0`"),
+            .fix(text!("Turn it off: {}", sysctl::set("net.ipv4.tcp_tw_recycle", 0))),
     ])
 }

@@ -143,20 +143,16 @@ impl Group {
 }
 
 /// A fix that lowers the host's keepalive time and interval, where they are too long.
-fn host_defaults(settings: Settings, wanted: Duration) -> Option<String> {
-    let lower = |name: &str, now: Option<Duration>| {
-        (now? > wanted).then(|| format!(" net.ipv4.tcp_keepalive_{name}={}", wanted.as_secs()))
-    };
-    let (time, interval) = (lower("time", settings.time), lower("intvl", settings.interval));
-    let risk = interval.as_ref().map(|_| {
+fn host_defaults(settings: Settings, wanted: Duration) -> Option<Text> {
+    let lower = |key, now: Option<Duration>| (now? > wanted).then_some((key, wanted.as_secs()));
+    let time = lower("net.ipv4.tcp_keepalive_time", settings.time);
+    let interval = lower("net.ipv4.tcp_keepalive_intvl", settings.interval);
+    let risk = interval.map(|_| {
         ". With a shorter interval, the kernel also closes a connection to a silent peer sooner"
     });
-    let changes: String = time.into_iter().chain(interval).collect();
-    (!changes.is_empty()).then(|| {
-        format!(
-            "Shorten the kernel's default timing, which applies to new connections: `sysctl \
-             -w{changes}`{}",
-            risk.unwrap_or_default()
-        )
-    })
+    Some(text!(
+        "Shorten the kernel's default timing, which applies to new connections: {}{}",
+        sysctl::set_all(&time.into_iter().chain(interval).collect::<Vec<_>>())?,
+        risk.unwrap_or_default()
+    ))
 }

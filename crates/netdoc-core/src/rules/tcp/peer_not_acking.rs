@@ -80,18 +80,21 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             .fix(if alive {
                 "The peer is up, so look for a firewall, NAT or load balancer that has dropped \
                  this flow, or for a path MTU that has become smaller"
-                    .to_owned()
+                    .into()
             } else {
-                format!(
-                    "Run `netdoc ping {peer}`. If that gets no answer either, the peer is down or \
-                     the path is broken"
+                text!(
+                    "Run {}. If that gets no answer either, the peer is down or the path is broken",
+                    look!(Examined, "netdoc ping {}", peer)
                 )
             })
             .fix_if(
                 !alive,
-                "If ping works, a firewall, NAT or load balancer has probably forgotten this \
-                 connection. They do that when a connection is idle for too long. `netdoc \
-                 keepalive` shows which connections are at risk",
+                text!(
+                    "If ping works, a firewall, NAT or load balancer has probably forgotten this \
+             connection. They do that when a connection is idle for too long. {} shows which \
+             connections are at risk",
+                    look!(Examined, "netdoc keepalive")
+                ),
             )
             .fix(
                 "Set TCP_USER_TIMEOUT in the program, so that such a connection fails sooner \
@@ -106,8 +109,9 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
 fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
     let Kind::NotAcking(side) = found.kind else { return None };
     let title = format!("{} stopped acknowledging packets {}", found.who(side), found.cost());
-    Some(found.finding(true, title).fix(
-        "Capture at the other end to see whether the segment arrives. If only large segments are \
-         lost, run `netdoc mtu`",
-    ))
+    Some(found.finding(true, title).fix(text!(
+        "Capture at the other end to see whether the segment arrives. If only large segments \
+             are lost, run {}",
+        look!(Examined, "netdoc mtu <HOST>")
+    )))
 }

@@ -6,7 +6,6 @@ use crate::rules::culprit::by_culprit;
 use crate::rules::prelude::*;
 use crate::rules::side_effects::same_local;
 use crate::rules::stalls::{small_packets_pass, stall_line, stalled};
-use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Full-size packets are lost while small packets reach the same peer (a path MTU black \
@@ -55,9 +54,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         ))
         .fix_if(
             probing == Some(0),
-            "Until then, let TCP find the path MTU itself: `sysctl -w \
-             net.ipv4.tcp_mtu_probing=1`. Each connection still stalls for a few seconds first, \
-             and this does not help UDP",
+            text!("Until then, let TCP find the path MTU itself: {}. Each connection still stalls for a \
+             few seconds first, and this does not help UDP", sysctl::set("net.ipv4.tcp_mtu_probing", 1)),
         )
     });
     Ok(findings.collect())
@@ -92,9 +90,10 @@ fn on_path(path: &PathMtu) -> Known<Vec<Finding>> {
             path_mtu.saturating_sub(tcp_headers + VLAN_TAG_BYTES),
             path_mtu.saturating_sub(tcp_headers)
         ))
-        .fix(
-            "Or run `sudo sysctl -w net.ipv4.tcp_mtu_probing=1`, and set the same on the other host",
-        );
+        .fix(text!(
+            "Or run {}, and set the same on the other host",
+            sysctl::set("net.ipv4.tcp_mtu_probing", 1)
+        ));
     Ok(vec![finding])
 }
 
@@ -106,21 +105,22 @@ fn in_check(check: &Check) -> Known<Vec<Finding>> {
     };
     let peer = attempt.to.ip();
     let direction = if check.visit.exchange.has_unacknowledged_data { "to" } else { "from" };
-    let (icmp, ip) = if peer.is_ipv4() {
-        ("ICMP fragmentation-needed", "ip")
-    } else {
-        ("ICMPv6 packet-too-big", "ip -6")
-    };
+    let icmp = if peer.is_ipv4() { "ICMP fragmentation-needed" } else { "ICMPv6 packet-too-big" };
     let route = attempt
         .usable_route()
         .filter(|route| route.policy.is_none() && !route.is_local)
         .map(|route| {
-            let via = route.gateway.map(|gateway| format!(" via {gateway}")).unwrap_or_default();
-            check.command(&format!(
-                "{ip} route add {peer}{via} dev {} advmss {mss_bytes} mtu {}",
-                shell_word(&route.interface),
+            let via = route.gateway.map(|gateway| words!("via {}", gateway)).unwrap_or_default();
+            change!(
+                Examined,
+                "{} route add {} {} dev {} advmss {} mtu {}",
+                crate::advice::ip_for(peer),
+                peer,
+                via,
+                &route.interface,
+                mss_bytes,
                 mss_bytes + if peer.is_ipv4() { 40 } else { 60 }
-            ))
+            )
         });
     let finding = check
         .finding(format!("full-size packets {direction} {peer} are lost on the path"))
@@ -128,13 +128,13 @@ fn in_check(check: &Check) -> Known<Vec<Finding>> {
             "in two tests, a connection with an MSS of {mss_bytes} bytes worked, and one with \
              the usual MSS stalled"
         ))
-        .fix(format!(
+        .fix(text!(
             "Let {icmp} messages through the firewalls on the path, or clamp the MSS at the link \
              with the smaller MTU. {} finds that MTU",
-            check.command(&format!("netdoc mtu {peer}"))
+            look!(Examined, "netdoc mtu {}", peer)
         ))
         .fixes(
-            route.map(|route| format!("Until then, use small packets with this server: {route}")),
+            route.map(|route| text!("Until then, use small packets with this server: {}", route)),
         );
     Ok(vec![finding])
 }

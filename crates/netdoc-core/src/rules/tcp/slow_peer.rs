@@ -60,10 +60,10 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             )
             .evidence(pace_line("the peer acknowledged", &sockets))
             .subjects(sockets.iter().map(|(socket, _)| Subject::socket(socket)))
-            .fix(format!(
-                "The bottleneck is the program at {}, not this host or the path. Run `netdoc \
-                 doctor` there",
-                example.peer
+            .fix(text!(
+                "The bottleneck is the program at {}, not this host or the path. Run {} there",
+                example.peer.to_string(),
+                look!(OtherHost, "netdoc doctor")
             ))
             .fix_if(
                 is_open,

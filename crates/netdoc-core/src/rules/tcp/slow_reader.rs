@@ -52,9 +52,10 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         .evidence(queued_line("unread", &sockets, |socket| socket.recv_q))
         .evidence(pace_line("the process read", &sockets))
         .subjects(sockets.iter().map(|(socket, _)| Subject::socket(socket)))
-        .fix(format!(
-            "Find what the process is busy with or waiting for{inspect}. The network has \
-             delivered the data, and a larger buffer would only hide the problem"
+        .fix(text!(
+            "Find what the process is busy with or waiting for{}. The network has \
+             delivered the data, and a larger buffer would only hide the problem",
+            inspect
         ))
     });
     Ok(findings.collect())

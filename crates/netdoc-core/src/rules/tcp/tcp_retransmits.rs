@@ -148,13 +148,16 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         .fixes(suspect_shaper(window))
         .fix(match peer {
             Some(peer) => {
-                format!(
-                    "Measure the path with `netdoc ping -c 500 -i 20ms {peer}`, and run `netdoc \
-                     drops` on the peer"
+                text!(
+                    "Measure the path with {}, and run {} on the peer",
+                    look!(Examined, "netdoc ping -c 500 -i 20ms {}", peer),
+                    look!(OtherHost, "netdoc drops")
                 )
             }
-            None => "See which peers are affected: `netdoc conns --sort retransmits --top 10`"
-                .to_owned(),
+            None => text!(
+                "See which peers are affected: {}",
+                look!(Examined, "netdoc conns --sort retransmits --top 10")
+            ),
         })
         .fix(
             "If packets are lost only under load, look for a saturated link or a policer. If \
@@ -164,15 +167,17 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
 }
 
 /// A shaper may drop just before the sample, while the retransmissions fall inside it.
-fn suspect_shaper(window: &Window) -> Option<String> {
+fn suspect_shaper(window: &Window) -> Option<Text> {
     let mut qdiscs = window.now.qdiscs.iter().flatten();
     let shaper = qdiscs.find(|qdisc| {
         qdisc.rate_bytes_per_s.is_some() && qdisc.drops > 0 && qdisc.backlog_bytes > 0
     })?;
-    Some(format!(
-        "First suspect the {} qdisc on {}. It has dropped packets before, and packets wait in it \
-         now. `netdoc drops --interval 10s` shows whether it still drops",
-        shaper.kind, shaper.dev
+    Some(text!(
+        "First suspect the {} qdisc on {}. It has dropped packets before, and packets wait in \
+             it now. {} shows whether it still drops",
+        &shaper.kind,
+        &shaper.dev,
+        look!(Examined, "netdoc drops --interval 10s")
     ))
 }
 
@@ -195,10 +200,12 @@ fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
     let server = service.server;
     let title =
         format!("{share} of the segments to and from {server} had to be resent: {lost} of {all}");
-    Some(found.finding(true, title).fix(
-        "Find where the segments are lost: run `netdoc drops` at both ends, then `netdoc ping` \
-         to each hop between them",
-    ))
+    Some(found.finding(true, title).fix(text!(
+        "Find where the segments are lost: run {} at both ends, then {} to each hop between \
+             them",
+        look!(OtherHost, "netdoc drops"),
+        look!(OtherHost, "netdoc ping <HOST>")
+    )))
 }
 
 fn in_rates(window: &Window) -> Option<Vec<Finding>> {
@@ -218,6 +225,9 @@ fn in_rates(window: &Window) -> Option<Vec<Finding>> {
         show::number(resent),
         show::number(sent)
     ))
-    .fix("Run `netdoc doctor` on that host to see which peers are affected");
+    .fix(text!(
+        "Run {} on that host to see which peers are affected",
+        look!(Examined, "netdoc doctor")
+    ));
     Some(Vec::from_iter((resent >= 1.0 && resent >= HIGH_SHARE * sent).then_some(finding)))
 }

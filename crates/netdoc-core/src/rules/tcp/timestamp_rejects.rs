@@ -41,11 +41,10 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         .evidence_lines(counter_lines(window, &[HANDSHAKES[0], HANDSHAKES[1], ESTABLISHED]))
         .evidence(recycle.map(|value| format!("tcp_tw_recycle is {value}")))
         .fix(if by_recycle {
-            "Turn off tcp_tw_recycle, which rejects clients that share an address behind NAT: \
-             `sysctl -w net.ipv4.tcp_tw_recycle=0`"
+            text!("Turn off tcp_tw_recycle, which rejects clients that share an address behind NAT: {}", sysctl::set("net.ipv4.tcp_tw_recycle", 0))
         } else {
             "Look for a NAT or load balancer that reuses ports too soon, or rewrites TCP \
-             timestamps"
+             timestamps".into()
         });
     Ok(vec![finding])
 }

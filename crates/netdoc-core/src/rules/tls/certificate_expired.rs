@@ -59,18 +59,20 @@ fn not_valid_now(check: &Check) -> Option<Finding> {
                 .then(|| format!("the server's certificate is also not valid for the name {host}")),
         );
     Some(match (is_early, place) {
-        (true, _) => finding.fix(
-            "Check this host's clock with `date -u`. If the clock is right, the server needs a \
+        (true, _) => finding.fix(text!(
+            "Check this host's clock with {}. If the clock is right, the server needs a \
              certificate that is valid today",
-        ),
+            look!(ItsHost, "date -u")
+        )),
         (false, 0) => finding
             .fix(
                 "Renew the certificate, and reload the server. The server uses the old \
                  certificate until it is reloaded",
             )
-            .fix(
-                "If the certificate should still be valid, check this host's clock with `date -u`",
-            ),
+            .fix(text!(
+                "If the certificate should still be valid, check this host's clock with {}",
+                look!(ItsHost, "date -u")
+            )),
         (false, _) => finding.fix(
             "Get the current intermediate certificate from the issuer, put it in the server's \
              chain file, and reload the server",

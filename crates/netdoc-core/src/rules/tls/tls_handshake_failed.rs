@@ -45,10 +45,10 @@ fn failed_handshake(check: &Check) -> Option<Finding> {
                  netdoc has none to send"
                     .to_owned(),
             )
-            .fix(
-                "Give the program a certificate and key that the server trusts. \
-                 `curl --cert FILE --key FILE` tries them",
-            ),
+            .fix(text!(
+                "Give the program a certificate and key that the server trusts. {} tries them",
+                look!(Examined, "curl --cert <FILE> --key <FILE> <URL>")
+            )),
         Fault::Tls(_, TlsFailure::Alert(alert))
         | Fault::NoResponse(_, RequestFailure::Alert(alert)) => check
             .finding(format!("{server} ends the TLS handshake with the alert '{alert}'"))

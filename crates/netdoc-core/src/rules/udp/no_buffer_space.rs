@@ -19,8 +19,9 @@ fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
         "sending{} has failed, because a queue on this host was full",
         logged.addresses_after("to")
     );
-    Some(vec![logged.finding(Severity::Warning, title, "'no buffer space available'").fix(
-        "Run `netdoc drops` on that host to see whether the interface's qdisc or the neighbour \
-         table is full. A qdisc also fills up when a network card or a Wi-Fi link hangs",
-    )])
+    Some(vec![logged.finding(Severity::Warning, title, "'no buffer space available'").fix(text!(
+        "Run {} on that host to see whether the interface's qdisc or the neighbour table is \
+             full. A qdisc also fills up when a network card or a Wi-Fi link hangs",
+        look!(Examined, "netdoc drops")
+    ))])
 }

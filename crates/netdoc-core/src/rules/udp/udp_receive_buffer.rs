@@ -85,7 +85,10 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         match is_steady {
             _ if culprit.is_none() && is_history => finding
                 .evidence("no socket that is still open has dropped any".to_owned())
-                .fix("Nothing needs to be done unless the drops return. `netdoc drops --watch` then names the socket"),
+                .fix(text!(
+                    "Nothing needs to be done unless the drops return. {} then names the socket",
+                    look!(Examined, "netdoc drops --watch")
+                )),
             _ if out_of_memory => {
                 finding.fix("Raise net.ipv4.udp_mem, or the memory limit of the process's cgroup")
             }
@@ -98,7 +101,9 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                  delay"
             )),
             Some(false) => finding.fixes(larger()),
-            None if larger()[0].contains(MORE_READERS) => finding.fixes(larger()),
+            None if has_ample_default(window, culprit.map(|(socket, _)| *socket)) => {
+                finding.fixes(larger())
+            }
             None => finding.fixes(larger()).fix(format!(
                 "A larger buffer helps only with bursts. If the program always reads too slowly, \
                  it needs {MORE_READERS}"
@@ -179,14 +184,20 @@ fn fill_line(memory: Memory, is_steady: Option<bool>) -> String {
     }
 }
 
-fn larger_buffer(window: &Window, socket: Option<&Socket>) -> Vec<String> {
+/// The buffer's size is unknown, and the default size is already large.
+fn has_ample_default(window: &Window, socket: Option<&Socket>) -> bool {
+    socket.and_then(|socket| socket.memory).is_none()
+        && window.now.sysctl("net.core.rmem_default").is_ok_and(|size| AMPLE_BUFFER_BYTES <= size)
+}
+
+fn larger_buffer(window: &Window, socket: Option<&Socket>) -> Vec<Text> {
     const CAP: &str = "net.core.rmem_max";
     let current =
         socket.and_then(|socket| socket.memory).map(|memory| u64::from(memory.receive_limit));
     let setting = |key| window.now.sysctl::<u64>(key).unwrap_or(0);
-    if current.is_none() && setting("net.core.rmem_default") >= AMPLE_BUFFER_BYTES {
+    if has_ample_default(window, socket) {
         let size = show::bytes(setting("net.core.rmem_default"));
-        return vec![format!(
+        return vec![text!(
             "The program needs {MORE_READERS}. Its buffer is probably {size} already, because \
              that is rmem_default"
         )];
@@ -197,18 +208,18 @@ fn larger_buffer(window: &Window, socket: Option<&Socket>) -> Vec<String> {
     let size = if current.is_some() { wanted.to_string() } else { format!("{wanted} or more") };
     let in_program = match window.now.sysctl::<u64>(CAP) {
         Ok(cap) if cap >= wanted => {
-            format!(
+            text!(
                 "Set SO_RCVBUF to {size} in the program. rmem_max is {cap}, which allows that \
                  size"
             )
         }
-        Ok(cap) => format!(
+        Ok(cap) => text!(
             "Run {} on the host, then set SO_RCVBUF to that size in the program. At present, \
              rmem_max limits SO_RCVBUF to {cap}",
             raise(CAP, Some(wanted))
         ),
         Err(_) => {
-            format!(
+            text!(
                 "Set SO_RCVBUF to {size} in the program. {CAP} on the host must be at least as \
                  large"
             )
@@ -217,7 +228,7 @@ fn larger_buffer(window: &Window, socket: Option<&Socket>) -> Vec<String> {
     let uses_default =
         current.is_some() && window.now.sysctl("net.core.rmem_default").ok() == current;
     let by_default = uses_default.then(|| {
-        format!(
+        text!(
             "If the program has no such setting, run {} on the host and restart the program. \
              Every new UDP socket may then use that much memory",
             raise("net.core.rmem_default", Some(wanted))
@@ -261,9 +272,10 @@ fn without_buffer_sizes(window: &Window) -> Option<Vec<Finding>> {
             ))
             .subject(Subject::socket(socket));
         Some(if is_full {
-            finding.fix(format!(
-                "Run `ss -uanpm` to see the socket's buffer size and drops. If the queue stays \
-                 full, the program has stopped reading, or it needs {MORE_READERS}"
+            finding.fix(text!(
+                "Run {} to see the socket's buffer size and drops. If the queue stays full, the \
+             program has stopped reading, or it needs {MORE_READERS}",
+                look!(Examined, "ss -uanpm")
             ))
         } else {
             finding.fixes(larger_buffer(window, Some(socket)))

@@ -1,9 +1,10 @@
 //! The settings of well-known programs, in their own terms. `{}` stands for the value.
 
 use crate::evidence::socket::Owner;
+use crate::finding::Text;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Setting {
+pub(crate) enum Setting {
     Backlog,
     OpenFiles,
     /// TCP keepalive on the connections that it accepts, in seconds.
@@ -68,9 +69,9 @@ const PROGRAMS: [Program; 7] = {
 };
 
 /// How to set the value in this process's configuration, if it is a well-known program.
-pub(super) fn own_setting(owner: Option<&Owner>, wanted: Setting, value: u64) -> Option<String> {
+pub(crate) fn own_setting(owner: Option<&Owner>, wanted: Setting, value: u64) -> Option<Text> {
     let name = &*owner?.name;
     let program = PROGRAMS.iter().find(|program| program.process_names.contains(&name))?;
     let (_, advice) = program.settings.iter().find(|(setting, _)| *setting == wanted)?;
-    Some(advice.replace("{}", &value.to_string()))
+    Some(Text::with_settings(&advice.replace("{}", &value.to_string())))
 }

@@ -1,0 +1,24 @@
+//! How to change a setting, a program or a firewall, and the commands that several fixes name.
+
+pub(crate) mod firewall;
+mod nft;
+pub(crate) mod programs;
+pub(crate) mod sysctl;
+
+use std::net::IpAddr;
+
+use crate::evidence::impairment::Impairment;
+use crate::finding::{Place, ShellCommand, Words};
+use crate::{change, words};
+
+/// `ip`, with the option for this address's family.
+pub(crate) fn ip_for(address: IpAddr) -> Words {
+    if address.is_ipv6() { words!("ip -6") } else { words!("ip") }
+}
+
+impl Impairment {
+    pub fn removal(&self) -> ShellCommand {
+        let force = if self.managed { Words::default() } else { words!("--force") };
+        change!(Place::Examined, "netdoc netem del {} {}", force, &self.id)
+    }
+}

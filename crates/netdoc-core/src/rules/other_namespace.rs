@@ -1,0 +1,37 @@
+//! Findings about a network namespace that the user's shell is not in.
+
+use super::diagnose;
+use super::prelude::*;
+use crate::evidence::containers::Identity;
+use crate::finding::{Diagnosis, Site};
+
+/// Diagnoses one of several namespaces. `of_host` has the findings about what the whole host shares.
+pub fn diagnose_other_namespace(
+    identity: &Identity,
+    window: &Window,
+    command: Command,
+    of_host: &[Finding],
+) -> Diagnosis {
+    let mut diagnosis = diagnose(window, command);
+    let is_own = |id: RuleId| !id.rule().is_of_whole_host();
+    diagnosis.findings.retain(|finding| is_own(finding.id));
+    diagnosis.skipped.retain(|skipped| is_own(skipped.id));
+    diagnosis.checked.retain(|id| is_own(*id));
+    diagnosis.checks = diagnosis.checked.len();
+    let site = Site { namespace: Some(identity.path.0.clone()), ..Site::default() };
+    diagnosis.findings.iter_mut().for_each(|finding| finding.locate(&site));
+    for finding in
+        diagnosis.findings.iter_mut().filter(|finding| finding.id == RuleId::ConnectTimeouts)
+    {
+        let peer = finding.subjects.first().and_then(|subject| subject.peer);
+        let is_cause = |cause: &&Finding| {
+            cause.affected.contains(&identity.name)
+                && cause.subjects.iter().any(|subject| subject.peer == peer)
+        };
+        if let Some(cause) = of_host.iter().find(is_cause) {
+            finding.evidence.push(format!("the cause is on the host: {}", cause.title).into());
+            finding.fix = vec![format!("See the host's finding {}", cause.id).into()];
+        }
+    }
+    diagnosis
+}
