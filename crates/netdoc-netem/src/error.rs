@@ -18,7 +18,7 @@ pub enum Error {
     #[error("there is no impairment '{0}'. `netdoc netem show` lists the active impairments")]
     NoSuchId(String),
     #[error(
-        "{effects} would also affect your SSH connection from {client}{through}, and could lock \
+        "{effects} would also affect the SSH connection from {client}{through}, and could lock \
          you out. Add `--for 60s`, select other packets with --peer or --port, or use --force"
     )]
     WouldLockOut { effects: String, client: SocketAddr, through: String },

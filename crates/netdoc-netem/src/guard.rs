@@ -1,15 +1,16 @@
 //! Keeps users from cutting off the SSH connection that they need to undo an impairment.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::time::Duration;
 
 use netdoc_core::evidence::device::Link;
 use netdoc_core::evidence::impairment::{Aim, Direction, Effects, Protocol};
 use netdoc_linux::link_stack::{self, StackedLink};
-use netdoc_linux::{procfs, routes};
+use netdoc_linux::routes;
 
 use crate::carriers::{self, Form};
 use crate::spec::Spec;
+use crate::ssh::{self, Proof, Session};
 use crate::{Error, Result};
 
 /// Beyond any of these limits, typing a command takes minutes or the connection times out.
@@ -26,18 +27,22 @@ pub(crate) fn protect_ssh(link: &Link, spec: &Spec) -> Result<()> {
         return Ok(());
     }
     let (subnets, links) = (routes::subnets()?, link_stack::links()?);
-    for (client, server) in
-        procfs::inherited_values("SSH_CONNECTION").iter().filter_map(|value| ends(value))
-    {
-        // The variable is inherited into other namespaces, where the connection does not exist.
-        let Some(subnet) = subnets.iter().find(|subnet| subnet.address.addr() == server.ip())
-        else {
-            continue;
+    for Session { client, server, proof } in ssh::sessions()? {
+        let has_address = |link: &StackedLink| {
+            subnets
+                .iter()
+                .any(|subnet| subnet.dev == link.name && subnet.address.addr() == server.ip())
         };
+        // The variable is inherited into other namespaces, and outlives its connection in tmux.
+        if let Proof::Variable { port_has_listener } = proof
+            && !links.iter().any(|link| has_address(link) && (link.is_tunnel || !port_has_listener))
+        {
+            continue;
+        }
         let route = routes::toward(client, Some(server.ip()), None).ok();
         let next_hop = route.and_then(|route| route.gateway).unwrap_or(client.ip());
         let is_top = |top: &&StackedLink| {
-            top.name == subnet.dev || route.is_some_and(|route| route.link_index == top.index)
+            has_address(top) || route.is_some_and(|route| route.link_index == top.index)
         };
         let is_hit =
             |top: &&StackedLink| match carriers::form_on(&links, link.index, top.index, next_hop) {
@@ -77,14 +82,4 @@ fn is_severe(effects: &Effects, direction: Direction) -> bool {
         || effects.longest_delay() * passes.into() >= SEVERE_DELAY
         || (1..SEVERE_BYTES_PER_S).contains(&effects.rate_bytes_per_s)
         || effects.queue_limit() < SEVERE_QUEUE_PACKETS
-}
-
-/// Parses `CLIENT PORT SERVER PORT`, where an address may have `%interface`.
-fn ends(value: &str) -> Option<(SocketAddr, SocketAddr)> {
-    let mut words = value.split_whitespace();
-    let mut end = || {
-        let address: IpAddr = words.next()?.split('%').next()?.parse().ok()?;
-        Some(SocketAddr::new(address.to_canonical(), words.next()?.parse().ok()?))
-    };
-    end().zip(end())
 }

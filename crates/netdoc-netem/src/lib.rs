@@ -19,6 +19,7 @@ mod misses;
 mod normal;
 mod selector;
 mod spec;
+mod ssh;
 mod tc;
 mod userspace;
 

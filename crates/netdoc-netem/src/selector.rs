@@ -4,6 +4,11 @@ use ipnet::IpNet;
 use netdoc_core::evidence::impairment::{Aim, Protocol};
 use netdoc_core::util::units::{PortRange, PortSet};
 
+const ICMPV6: u8 = 58;
+/// Types 133 to 137 (RFC 4861), as blocks with a mask. Also MLD (130 to 132, and 143), without which
+/// a switch may stop forwarding neighbour solicitations.
+const NEIGHBOUR_DISCOVERY: [(u8, u8); 4] = [(130, 0xfe), (132, 0xfc), (136, 0xfe), (143, 0xff)];
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Selector {
     pub(crate) ipv6: bool,
@@ -11,6 +16,7 @@ pub(crate) struct Selector {
     /// Its number in the IP header.
     pub(crate) protocol: Option<u8>,
     pub(crate) ports: Option<PortBlock>,
+    pub(crate) icmp_types: Option<TypeBlock>,
 }
 
 /// The ports that equal `first` under the mask.
@@ -19,6 +25,31 @@ pub(crate) struct PortBlock {
     pub(crate) is_source: bool,
     pub(crate) first: u16,
     pub(crate) mask: u16,
+}
+
+/// The ICMP types that equal `first` under the mask.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct TypeBlock {
+    pub(crate) first: u8,
+    pub(crate) mask: u8,
+}
+
+/// The packets that an aim would select, but that must pass. Their filters come first.
+///
+/// IPv6 finds its neighbours with ICMP, where IPv4 uses ARP, which no aim selects. Without these
+/// packets, traffic that the aim does not name would stop too.
+pub(crate) fn spared(aim: &Aim) -> impl Iterator<Item = Selector> {
+    let selects_icmpv6 = |selector: Selector| {
+        selector.ipv6 && selector.protocol.is_none_or(|number| number == ICMPV6)
+    };
+    let is_needed = !aim.is_all() && all(aim).any(selects_icmpv6);
+    NEIGHBOUR_DISCOVERY.into_iter().filter(move |_| is_needed).map(|(first, mask)| Selector {
+        ipv6: true,
+        peer: None,
+        protocol: Some(ICMPV6),
+        ports: None,
+        icmp_types: Some(TypeBlock { first, mask }),
+    })
 }
 
 pub(crate) fn all(aim: &Aim) -> impl Iterator<Item = Selector> + '_ {
@@ -34,7 +65,7 @@ pub(crate) fn all(aim: &Aim) -> impl Iterator<Item = Selector> + '_ {
         let protocols = match (aim.protocol, &aim.ports) {
             (Some(Protocol::Tcp), _) => vec![Some(6)],
             (Some(Protocol::Udp), _) => vec![Some(17)],
-            (Some(Protocol::Icmp), _) => vec![Some(if ipv6 { 58 } else { 1 })],
+            (Some(Protocol::Icmp), _) => vec![Some(if ipv6 { ICMPV6 } else { 1 })],
             (None, Some(_)) => vec![Some(6), Some(17)],
             (None, None) => vec![None],
         };
@@ -48,6 +79,7 @@ pub(crate) fn all(aim: &Aim) -> impl Iterator<Item = Selector> + '_ {
                 peer,
                 protocol,
                 ports,
+                icmp_types: None,
             })
         })
     })

@@ -1,5 +1,6 @@
 //! The `pub(crate)` scenarios run on either engine; `stock_kernel` runs them on the kernel's.
 
+pub(crate) mod lockout;
 pub(crate) mod promises;
 pub(crate) mod scenarios;
 

@@ -207,3 +207,9 @@ fn the_ssh_connection_is_followed_through_a_vlan_and_a_bond() {
         crate::lab::Run::of(add).expect(2).says("through v7");
     });
 }
+
+#[test]
+#[ignore = "needs the stock kernel"]
+fn the_kernel_engine_spares_neighbour_discovery() {
+    lab(|lab| netem::lockout::neighbour_discovery_is_spared(lab, "kernel"));
+}

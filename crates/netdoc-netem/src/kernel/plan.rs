@@ -22,6 +22,8 @@ use crate::spec::Spec;
 use crate::tc::{self, BANDS, Change, Dev, INGRESS_FILTERS, Place, Step, Then};
 use crate::{Id, Result, selector};
 
+const UNIMPAIRED_BAND: Handle = Handle { minor: 1, ..SHARED_ROOT };
+
 /// The namespace's devices and qdiscs.
 pub(super) struct TcState {
     pub(super) links: Vec<Link>,
@@ -108,9 +110,13 @@ impl TcState {
             } else {
                 selector::all(&spec.aim).map(Some).collect()
             };
-            filters.extend(selectors.into_iter().map(|selector| {
+            // The first filter that matches ends the search, also on the ingress qdisc.
+            let spared = selector::spared(&spec.aim)
+                .map(|selector| (Some(selector), Then::Class(UNIMPAIRED_BAND)));
+            let selected = selectors.into_iter().map(|selector| (selector, then.clone()));
+            filters.extend(spared.chain(selected).map(|(selector, then)| {
                 let priority = id.filter_priority(selector.is_some_and(|selector| selector.ipv6));
-                on(&dev, Change::AddFilter { parent, priority, selector, then: then.clone() })
+                on(&dev, Change::AddFilter { parent, priority, selector, then })
             }));
         };
         if spec.direction.has_ingress() {

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use crate::selector::Selector;
+use crate::selector::{Selector, TypeBlock};
 
 const TERMINAL: u8 = 1;
 
@@ -37,7 +37,11 @@ impl Matches {
         self.keys.extend(keys.into_iter().map(|(offset, mask, value)| Key { offset, mask, value }));
     }
 
-    fn add_all(&mut self, Selector { ipv6, peer, protocol, ports }: Selector, inbound: bool) {
+    fn add_all(
+        &mut self,
+        Selector { ipv6, peer, protocol, ports, icmp_types }: Selector,
+        inbound: bool,
+    ) {
         let (ip, source, destination, transport) =
             if ipv6 { ("ip6", 8, 24, 40) } else { ("ip", 12, 16, 20) };
         if let Some(peer) = peer {
@@ -55,6 +59,10 @@ impl Matches {
                 &format!("{ip} protocol {protocol} 0xff"),
                 [(offset, 0xff << shift, u32::from(protocol) << shift)],
             );
+        }
+        if let Some(TypeBlock { first, mask }) = icmp_types {
+            let key = (transport, u32::from(mask) << 24, u32::from(first) << 24);
+            self.add(&format!("u8 {first} {mask:#x} at {transport}"), [key]);
         }
         let Some(ports) = ports else { return };
         if !ipv6 {

@@ -14,7 +14,7 @@ const VERDICT_REGISTER: u32 = 0;
 const BYPASS: u16 = 1;
 
 pub(super) fn selects(
-    Selector { ipv6, peer, protocol, ports }: Selector,
+    Selector { ipv6, peer, protocol, ports, icmp_types }: Selector,
     place: Place,
     inbound: bool,
 ) -> Steps {
@@ -35,6 +35,7 @@ pub(super) fn selects(
             )
         }),
         protocol.map(|protocol| meta_is(Meta::Protocol, &[protocol])),
+        icmp_types.map(|types| header_has(TRANSPORT_HEADER, 0, &[types.mask], &[types.first])),
         ports.map(|ports| {
             header_has(
                 TRANSPORT_HEADER,

@@ -104,6 +104,10 @@ fn batch(
         );
         table.rule(&take, &[hand_over]);
         table.base_chain(name, hook, priority + i32::from(id.rank()), device);
+        for selector in selector::spared(&spec.aim) {
+            table
+                .rule(name, &[expression::selects(selector, place, inbound), expression::accept()]);
+        }
         for selector in selector::all(&spec.aim) {
             let on_link = match place {
                 Place::Routing => meta_is(interface, &link.index.to_ne_bytes()),
