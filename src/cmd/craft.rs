@@ -182,7 +182,7 @@ impl Subcommand for Args {
             wire,
             &script,
             config,
-            &context.signals.cancel_on_interrupt()?,
+            &context.signals.cancel_on_any_ending()?,
             print_segment,
         )?;
         let (sent_bytes, acked_bytes) = conversation.payload_bytes();

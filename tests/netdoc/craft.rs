@@ -119,6 +119,34 @@ fn a_signal_and_a_reset_that_the_peer_ignores_leave_nothing_open() {
 }
 
 #[test]
+fn every_signal_that_asks_it_to_end_closes_the_connection() {
+    use Signal::{SIGALRM, SIGHUP, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXCPU};
+    lab(|lab| {
+        let _listener = lab.server.listen((lab.server.v4, 80), 16);
+        for signal in [SIGHUP, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU] {
+            let mut craft = lab.client.start("craft 10.0.2.2:80 syn ack send=abc wait=5m ack");
+            craft.await_line("length 3");
+            craft.stop(signal).expect(1).says("to close the connection");
+            wait_until("the reset", || has_no_connection(&lab.server));
+        }
+    });
+}
+
+#[test]
+fn a_signal_closes_a_connection_whose_acknowledgement_has_not_arrived() {
+    lab(|lab| {
+        let _listener = lab.server.listen((lab.server.v4, 80), 16);
+        lab.server.json("netem add --delay 1s --port 80");
+        let mut craft = lab.client.start("craft -W 1m 10.0.2.2:80 syn ack send=abc wait=5m ack");
+        craft.await_line("length 3");
+        // Otherwise the client's kernel would answer the late acknowledgement with a reset.
+        lab.router.ip("route add blackhole 10.0.1.2");
+        craft.stop(Signal::SIGHUP).expect(1);
+        wait_until("the reset", || has_no_connection(&lab.server));
+    });
+}
+
+#[test]
 fn a_closed_port_bad_steps_and_a_missing_right_are_explained() {
     lab(|lab| {
         lab.client

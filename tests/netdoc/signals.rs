@@ -46,7 +46,7 @@ fn one_signal_ends_a_stream_whose_output_is_blocked() {
                 .spawn()
                 .unwrap()
         };
-        for signal in [Signal::SIGINT, Signal::SIGTERM] {
+        for signal in [Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM] {
             let streams = STREAMS.map(start);
             for stream in &streams {
                 wait_until("it to catch signals", || catches(pid_of(stream), signal));

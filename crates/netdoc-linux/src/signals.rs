@@ -4,7 +4,6 @@
 //! has a summary to print. The first signal then asks the command to finish. The process is killed
 //! if its output stays blocked, or one second after a second signal. A signal that was ignored at
 //! startup stays ignored.
-//! stays blocked, or a second after another signal. A signal that was ignored at the start stays so.
 //!
 //! A signal handler cannot be given arguments, so its state is static.
 #![allow(unsafe_code)]
@@ -24,7 +23,19 @@ use nix::unistd::alarm;
 
 use crate::{Context, Errno, Result, poll};
 
-const INTERRUPTS: [Signal; 2] = [Signal::SIGINT, Signal::SIGTERM];
+const INTERRUPTS: [Signal; 3] = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM];
+/// The other standard signals that end a process, and do not mean that it has crashed.
+const OTHER_ENDINGS: [Signal; 9] = [
+    Signal::SIGQUIT,
+    Signal::SIGUSR1,
+    Signal::SIGUSR2,
+    Signal::SIGXCPU,
+    Signal::SIGXFSZ,
+    Signal::SIGVTALRM,
+    Signal::SIGPROF,
+    Signal::SIGIO,
+    Signal::SIGPWR,
+];
 /// If the output pipe stays full for this many seconds with no finished write, netdoc assumes that
 /// nobody reads it.
 const MOST_BLOCKED_SECONDS: u32 = 2;
@@ -38,7 +49,7 @@ static BLOCKED_SECONDS: AtomicU32 = AtomicU32::new(0);
 /// The right to catch signals. `main` makes it, and so does a background process for itself.
 pub struct Signals(());
 
-/// Tells whether SIGINT or SIGTERM has come, or the reader of the output has gone.
+/// Tells whether a signal has asked the command to finish, or the reader of the output has gone.
 pub struct Cancel(&'static EventFd);
 
 impl Signals {
@@ -53,6 +64,15 @@ impl Signals {
             handle(signal, on_interrupt)?;
         }
         Ok(Cancel(requests))
+    }
+
+    /// For a command that must clean up something that the kernel knows nothing of.
+    pub fn cancel_on_any_ending(&self) -> Result<Cancel> {
+        let cancel = self.cancel_on_interrupt()?;
+        for signal in OTHER_ENDINGS.into_iter().filter(|&signal| !is_ignored(signal)) {
+            handle(signal, on_interrupt)?;
+        }
+        Ok(cancel)
     }
 
     /// For a process that decides by itself what each signal means.
@@ -155,6 +175,10 @@ extern "C" fn on_interrupt(signal: c_int) {
 
 extern "C" fn on_each_second(alarm_signal: c_int) {
     let (errno, signal) = (Errno::last(), LATEST_SIGNAL.load(SeqCst));
+    if signal == 0 {
+        // netdoc has set no alarm yet, so this one comes from outside.
+        return on_interrupt(alarm_signal);
+    }
     let is_full = |descriptor| {
         // SAFETY: stdout and stderr are never closed.
         let stream = unsafe { BorrowedFd::borrow_raw(descriptor) };
@@ -162,8 +186,7 @@ extern "C" fn on_each_second(alarm_signal: c_int) {
     };
     let is_unread = (is_full(libc::STDOUT_FILENO) || is_full(libc::STDERR_FILENO))
         && BLOCKED_SECONDS.fetch_add(1, SeqCst) + 1 >= MOST_BLOCKED_SECONDS;
-    if signal == 0 || is_unread || WAS_REPEATED.load(SeqCst) {
-        let signal = if signal == 0 { alarm_signal } else { signal };
+    if is_unread || WAS_REPEATED.load(SeqCst) {
         // SAFETY: the default action runs no code of ours.
         unsafe {
             libc::signal(signal, libc::SIG_DFL);

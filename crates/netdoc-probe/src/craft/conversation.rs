@@ -140,9 +140,10 @@ impl Conversation {
         (all.len(), all.iter().filter(|offset| (1..self.acked_offset()).contains(offset)).count())
     }
 
-    /// The reset that ends the connection at the peer, or None if it has already ended. A peer
-    /// accepts a reset only with exactly the sequence number that it expects.
-    pub(super) fn final_reset(&self) -> Option<Segment> {
+    /// The resets that end the connection at the peer, if it is still open. A peer accepts a reset
+    /// only with exactly the sequence number that it expects. If the conversation `is_cut_short`,
+    /// acknowledgements may still be on their way, so each possible number gets a reset.
+    pub(super) fn final_resets(&self, is_cut_short: bool) -> Vec<Segment> {
         let expected = self.highest_ack.unwrap_or(self.isn.wrapping_add(1));
         let sent = |flag| self.sent.iter().filter(move |segment| segment.has(flag));
         let is_closed = self.peer_has_closed
@@ -150,10 +151,12 @@ impl Conversation {
             && sent(TcpFlags::ACK).any(|segment| Some(segment.ack) == self.next_ack);
         let is_reset =
             self.peer_has_aborted || sent(TcpFlags::RST).any(|reset| reset.seq == expected);
-        (sent(TcpFlags::SYN).next().is_some() && !is_closed && !is_reset).then(|| Segment {
-            flags: TcpFlags::RST,
-            seq: expected,
-            ..Segment::default()
-        })
+        if sent(TcpFlags::SYN).next().is_none() || is_closed || is_reset {
+            return Vec::new();
+        }
+        let in_flight = self.unacknowledged().filter(|_| is_cut_short);
+        let ends = in_flight.map(|segment| segment.seq.wrapping_add(segment.length()));
+        let numbers = std::iter::once(expected).chain(ends.filter(|end| *end != expected));
+        numbers.map(|seq| Segment { flags: TcpFlags::RST, seq, ..Segment::default() }).collect()
     }
 }

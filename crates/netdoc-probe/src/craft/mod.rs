@@ -67,11 +67,8 @@ pub fn play(
     let capture = config.save.map(|file| Writer::begin(file, u16::MAX)).transpose().doing(SAVE)?;
     let mut player = Player { wire, conversation, capture, cancel, tell };
     let steps_left = player.follow(&script.0, config.timeout);
-    // The reset is also sent after an error, so that nothing stays open at the peer.
-    let cleaned = player.conversation.final_reset().map_or(Ok(()), |reset| {
-        let packet = player.wire.send(&reset)?;
-        player.report(Timestamp::now(), Origin::CleanUp, &reset, &packet)
-    });
+    // This also runs after an error, so that nothing stays open at the peer.
+    let cleaned = player.clean_up(steps_left.is_err() || cancel.is_requested());
     let steps_left = steps_left?;
     cleaned?;
     player.capture.map(Writer::finish).transpose().doing(SAVE)?;
@@ -115,6 +112,15 @@ impl<Tell: FnMut(Timestamp, Origin, &Segment) -> io::Result<()>> Player<'_, Tell
         self.listen(timeout, |now| now.peer_has_reset || now.unacknowledged().next().is_none())?;
         self.listen(answer_time, |_| false)?;
         Ok(0)
+    }
+
+    fn clean_up(&mut self, is_cut_short: bool) -> Result<(), Error> {
+        let resets = self.conversation.final_resets(is_cut_short);
+        // All are sent before any is printed, since the terminal may be gone.
+        let packets: Vec<_> = resets.iter().map(|reset| self.wire.send(reset)).collect();
+        resets.iter().zip(packets).try_for_each(|(reset, packet)| {
+            self.report(Timestamp::now(), Origin::CleanUp, reset, &packet?)
+        })
     }
 
     fn send(&mut self, segment: &Segment) -> Result<(), Error> {
