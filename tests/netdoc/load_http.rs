@@ -175,6 +175,25 @@ fn a_lost_post_and_half_a_response_are_errors_of_their_own() {
 }
 
 #[test]
+fn a_short_run_in_which_nothing_finishes_has_failed() {
+    lab(|lab| {
+        let _silent = lab.server.listen((lab.server.v4, 443), 1000);
+        lab.router.ip("route add blackhole 10.0.9.9");
+        for target in [
+            "https://10.0.2.2/",
+            "https://10.0.2.2/ --short",
+            "https://10.0.2.2/ --steps 1,2",
+            "10.0.2.2:443",
+            "http://10.0.9.9/",
+            "10.0.9.9:80 --idle",
+        ] {
+            let result = load(lab, &format!("{target} --for .3s"), 1);
+            assert!(result["requests"] == 0 && result["errors"] != json!({}), "{target}: {result}");
+        }
+    });
+}
+
+#[test]
 fn bad_requests_are_refused_before_anything_is_sent() {
     lab(|lab| {
         for (arguments, words) in [

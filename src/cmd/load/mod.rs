@@ -36,7 +36,7 @@ Examples:
   netdoc load 10.0.0.2:7000 --short --rate 2000    Do the local ports run out?
   netdoc load 10.0.0.2:7000 --connections 100k --idle --for 1m
 
-Exits 1 if any connection or request failed.
+Exits 1 if any connection or request failed, or if none succeeded.
 Put a load only on servers that you own.")]
 pub(crate) struct Args {
     /// An http:// or https:// URL, or an echo server such as netdoc load --listen

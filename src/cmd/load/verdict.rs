@@ -4,7 +4,8 @@ use netdoc_core::analysis::load::{Measured, Verdict};
 use netdoc_probe::load::{self, Config, Mode, Run};
 
 /// The errors that are not a failed attempt, or that have their own field in `Measured`.
-const COUNTED_APART: [&str; 3] = [load::BEHIND_SCHEDULE, load::NOT_OPENED, load::REFUSED];
+const COUNTED_APART: [&str; 4] =
+    [load::BEHIND_SCHEDULE, load::NOT_OPENED, load::REFUSED, load::UNFINISHED];
 
 fn in_words(cause: &str) -> &str {
     match cause {

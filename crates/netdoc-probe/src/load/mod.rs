@@ -34,6 +34,7 @@ pub const TIMEOUT: &str = "timeout";
 pub const INCOMPLETE: &str = "incomplete";
 pub const BEHIND_SCHEDULE: &str = "behind-schedule";
 pub const NOT_OPENED: &str = "not-opened";
+pub const UNFINISHED: &str = "unfinished";
 const CLOSED: &str = "closed";
 const RESET: &str = "reset";
 const SPARE_FILES: u64 = 32;
@@ -151,5 +152,7 @@ pub fn run(
         let share = Config { connections, rate, sources: sources.clone(), ..config.clone() };
         workers.start(|parent| client::work(&share, processes, parent))?;
     }
-    workers.supervise(config.duration, cancel, progress, |_| Ok(()))
+    let mut run = workers.supervise(config.duration, cancel, progress, |_| Ok(()))?;
+    run.tally.fail_if_nothing_finished(config.mode);
+    Ok(run)
 }

@@ -31,6 +31,8 @@ pub struct Tally {
     /// Pairs of a latency in nanoseconds and a count of successes. Only a worker's last report has
     /// them.
     pub(super) latencies: Vec<(u64, u64)>,
+    /// The connects and requests that were still waiting when the run ended.
+    pub(super) waiting: u64,
     pub(super) is_last: bool,
     /// The server process has reached its limit on open files.
     pub(super) is_full: bool,
@@ -42,6 +44,15 @@ impl Tally {
             Some(total) => *total += count,
             None if count > 0 => _ = self.errors.insert(cause.to_owned(), count),
             None => {}
+        }
+    }
+
+    /// Every run ends with some work under way, and that is no error. But if nothing else happened,
+    /// the run has not shown that the server works.
+    pub(super) fn fail_if_nothing_finished(&mut self, mode: super::Mode) {
+        let finished = if mode == super::Mode::Idle { self.connected } else { self.requests };
+        if finished == 0 && self.errors.is_empty() {
+            self.fail(super::UNFINISHED, self.waiting.max(1));
         }
     }
 
@@ -68,6 +79,7 @@ impl Tally {
         self.requests += part.requests;
         self.received_bytes += part.received_bytes;
         self.reopened += part.reopened;
+        self.waiting += part.waiting;
         self.dropped_connects += part.dropped_connects;
         self.unanswered_connects += part.unanswered_connects;
         self.round_trip = self.round_trip.into_iter().chain(part.round_trip).min();

@@ -382,6 +382,7 @@ impl Client<'_> {
         let is_scheduled = self.config.rate.is_some() && self.config.mode == Mode::Short;
         for (index, slot) in self.slots.iter().enumerate() {
             let (Some(socket), Some(since)) = (&slot.socket, slot.since) else { continue };
+            self.tally.waiting += 1;
             if !slot.is_connecting {
                 let exchange = self.exchanges.get(index).and_then(Option::as_ref);
                 let has_begun = exchange.is_some_and(|exchange| exchange.received_bytes > 0);
