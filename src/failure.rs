@@ -4,6 +4,7 @@ use std::io;
 use std::process::ExitCode;
 
 use clap::ColorChoice;
+use netdoc_probe::secrets::typed;
 
 use crate::render::{ErrorKind, Format, Output, remark};
 
@@ -86,12 +87,21 @@ pub(crate) fn of_command(error: &anyhow::Error, out: &mut Output) -> ExitCode {
         }
         None => (kind(error), error.to_string()),
     };
+    let message = without_typed_secrets(message);
     out.flush().ok();
     remark(&format!("error: {message}"));
     if out.is_json() {
         out.json_error(kind, message).ok();
     }
     ExitCode::from(COULD_NOT_RUN)
+}
+
+/// Any argument may be a URL that was given in the wrong place, and many errors repeat an argument.
+fn without_typed_secrets(message: String) -> String {
+    let mut arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    // The secret of one argument may be the start of another's.
+    arguments.sort_by_key(|typed| std::cmp::Reverse(typed.len()));
+    arguments.iter().fold(message, |text, typed| typed::hidden_in(&text, &typed.to_string_lossy()))
 }
 
 fn kind(error: &anyhow::Error) -> ErrorKind {

@@ -37,6 +37,7 @@ mod portcalc;
 mod printed_commands;
 mod record;
 mod released;
+mod secrets;
 mod signals;
 mod stock_kernel;
 mod trace;

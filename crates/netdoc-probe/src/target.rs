@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 
 use ipnet::IpNet;
 
-use crate::{Error, Source, dns};
+use crate::{Error, Source, dns, secrets};
 
 /// A /16 of IPv4.
 const MOST_TARGETS: usize = 1 << 16;
@@ -36,6 +36,11 @@ pub struct Target {
 impl Target {
     /// Takes the first address that the system's resolver gives, as other programs do.
     pub fn resolve(typed: &str, family: Family, source: &Source) -> Result<Self, Error> {
+        let shown = secrets::typed::shown(typed);
+        if shown != typed {
+            // A lookup could send the secret to the DNS servers.
+            return Err(Error::Resolve { name: shown, reason: "it is not a host name".into() });
+        }
         let family = source.narrow(family);
         let name = typed.strip_prefix('[').and_then(|name| name.strip_suffix(']')).unwrap_or(typed);
         let unresolved = |reason: String| Error::Resolve { name: name.to_owned(), reason };
@@ -79,6 +84,20 @@ impl Target {
             })?);
         }
         Ok(self)
+    }
+
+    /// A `#` in a URL may be part of its password, whose start would then be taken for the host.
+    pub fn without_comment(line: &str) -> &str {
+        let before = line.split('#').next().unwrap_or_default();
+        if before.contains("://") { line } else { before }
+    }
+
+    /// The words of a list. A list with a secret stays whole, since a piece of a password could not
+    /// be recognised and hidden.
+    pub fn split(list: &str) -> impl Iterator<Item = &str> {
+        let may_split = secrets::typed::shown(list) == list;
+        let is_separator = move |c: char| may_split && (c.is_whitespace() || c == ',');
+        list.split(is_separator).filter(|word| !word.is_empty())
     }
 
     /// Expands names, addresses and networks into targets, in the given order and without
@@ -136,7 +155,8 @@ pub(crate) fn resolver_words(error: &std::io::Error) -> String {
 fn hosts_of(typed: &str, family: Family) -> Result<impl Iterator<Item = IpAddr>, Error> {
     let network: IpNet = typed.parse().map_err(|_| {
         Error::Usage(format!(
-            "'{typed}' is not a name, an address or a network. Example: 10.0.0.0/24"
+            "'{}' is not a name, an address or a network. Example: 10.0.0.0/24",
+            secrets::typed::shown(typed)
         ))
     })?;
     if !family.allows(network.addr()) {

@@ -225,15 +225,8 @@ impl Args {
             .as_deref()
             .map(|path| text::read_text(path, LARGEST_FILE_BYTES))
             .transpose()?;
-        let listed =
-            listed.iter().flat_map(|text| text.lines()).filter_map(|line| line.split('#').next());
-        let words = self
-            .targets
-            .iter()
-            .map(String::as_str)
-            .chain(listed)
-            .flat_map(|words| words.split(|c: char| c.is_whitespace() || c == ','))
-            .filter(|word| !word.is_empty());
+        let lines = listed.iter().flat_map(|text| text.lines()).map(Target::without_comment);
+        let words = self.targets.iter().map(String::as_str).chain(lines).flat_map(Target::split);
         let (targets, unresolved) = Target::expand(words, self.source.family(), source)?;
         if targets.is_empty() && unresolved.is_empty() {
             return Err(Usage(

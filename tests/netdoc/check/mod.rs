@@ -1,6 +1,7 @@
 //! `netdoc check` on real faults. curl confirms each, and each gives exactly one alarm.
 
 mod containers;
+mod deadlines;
 mod firewalls;
 mod http;
 mod names;

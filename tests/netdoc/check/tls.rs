@@ -127,10 +127,12 @@ fn the_wrong_protocol_a_client_certificate_and_an_alert() {
             .fails(HANDSHAKE_FAILED, failed)
             .mentions("speaks plain HTTP");
         lab.client.asks("http://10.0.2.2:443").fails(ERROR_STATUS, failed).mentions("expects TLS");
-        lab.client
-            .asks(&trusting(444))
-            .fails(ERROR_STATUS, failed)
-            .mentions("demands a client certificate");
+        for query in ["", "?page=2"] {
+            lab.client
+                .asks(&(trusting(444) + query))
+                .fails(ERROR_STATUS, failed)
+                .mentions("demands a client certificate");
+        }
         lab.client.asks(&trusting(445)).fails(HANDSHAKE_FAILED, failed).mentions("no virtual host");
         assert_eq!(
             lab.client.json("check --cacert /run/ca.pem tls://10.0.2.2:443")["steps"][4]["status"],

@@ -4,7 +4,7 @@
 use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
-use netdoc_core::evidence::check::{Exchange, RequestFailure, Retry, Target, TlsFailure};
+use netdoc_core::evidence::check::{Exchange, Retry, Target, TlsFailure};
 use netdoc_linux::Context;
 
 use super::proxy::ChosenProxy;
@@ -13,6 +13,7 @@ use super::{request, tls};
 use crate::Error;
 use crate::connect::{self, Connect};
 use crate::http::{Address, Trust, USER_AGENT};
+use crate::secrets::Secrets;
 
 /// Segments of this size fit every IPv4 path.
 const SMALL_MSS_BYTES: u32 = 536;
@@ -37,39 +38,27 @@ impl Conversation<'_> {
         exchange.has_unacknowledged_data = wire.has_unacknowledged_data();
         exchange.has_unsent_data = wire.has_unsent_data();
         (exchange.sent_bytes, exchange.received_bytes) = (wire.sent_bytes, wire.received_bytes);
-        let has_secrets = self.address.has_secrets()
-            || self
-                .proxy
-                .is_some_and(|chosen| chosen.credentials.is_some() && exchange.tls.is_none());
         let mut next = None;
-        match exchange.request.as_mut().map(|request| &mut request.outcome) {
-            Some(Ok(response)) => {
-                // A server can echo the request, including its credentials.
-                response.excerpt = response.excerpt.take().filter(|_| !has_secrets);
-                response.is_from_proxy &= self.proxy.is_some() && exchange.tls.is_none();
-                let location =
-                    location.filter(|_| [301, 302, 303, 307, 308].contains(&response.status));
-                if let Some((shown, address)) = location.and_then(|to| self.address.redirected(&to))
-                {
-                    (response.location, next) =
-                        (Some(super::outside_text(shown.as_bytes())), address);
-                }
+        if let Some(Ok(response)) = exchange.request.as_mut().map(|request| &mut request.outcome) {
+            response.is_from_proxy &= self.proxy.is_some() && exchange.tls.is_none();
+            let location =
+                location.filter(|_| [301, 302, 303, 307, 308].contains(&response.status));
+            if let Some((shown, address)) =
+                location.and_then(|to| self.address.redirected(&to, &self.secrets_of_get()))
+            {
+                (response.location, next) = (Some(super::outside_text(shown.as_bytes())), address);
             }
-            Some(Err(RequestFailure::NotHttp(start))) if has_secrets => {
-                *start = start.chars().take(4).collect();
-            }
-            _ => {}
         }
         (exchange, next)
     }
 
     fn speak(&self, wire: &mut Wire, exchange: &mut Exchange) -> Option<String> {
         let target = &self.address.target;
-        if target.speaks_tls && self.proxy.is_some() {
+        if let Some(proxy) = self.proxy.filter(|_| target.speaks_tls) {
             wire.set_deadline_after(self.wait);
             let to = target.endpoint();
             let text = request_text(&format!("CONNECT {to}"), &to, &[self.proxy_credentials()]);
-            let tunnel = exchange.tunnel.insert(request::send(wire, &text, true).0);
+            let tunnel = exchange.tunnel.insert(request::send(wire, &text, true, &proxy.secrets).0);
             tunnel.outcome.as_ref().ok().filter(|response| response.status / 100 == 2)?;
         }
         let mut session = None;
@@ -83,11 +72,12 @@ impl Conversation<'_> {
             return None;
         }
         wire.set_deadline_after(self.wait);
+        let (text, secrets) = (self.get(), self.secrets_of_get());
         let (request, location) = match &mut session {
             Some(session) => {
-                request::send(&mut rustls::Stream::new(session, wire), &self.get(), false)
+                request::send(&mut rustls::Stream::new(session, wire), &text, false, &secrets)
             }
-            None => request::send(wire, &self.get(), false),
+            None => request::send(wire, &text, false, &secrets),
         };
         exchange.request = Some(request);
         location
@@ -95,6 +85,12 @@ impl Conversation<'_> {
 
     fn proxy_credentials(&self) -> (&'static str, Option<String>) {
         ("Proxy-Authorization", self.proxy.and_then(|chosen| chosen.credentials.clone()))
+    }
+
+    /// Without a tunnel, the request has the proxy's credentials too.
+    fn secrets_of_get(&self) -> Secrets {
+        let proxy = self.proxy.filter(|_| !self.address.target.speaks_tls);
+        proxy.iter().fold(self.address.secrets.clone(), |own, proxy| own.and(&proxy.secrets))
     }
 
     fn get(&self) -> String {
@@ -160,7 +156,7 @@ impl Conversation<'_> {
         if target.speaks_tls {
             let text = request_text("GET /", self.address.authority(), &[]);
             // A TLS port of nginx or Apache answers a plain request with 400.
-            let answer = request::send(&mut wire, &text, false).0.outcome;
+            let answer = request::send(&mut wire, &text, false, &Secrets::default()).0.outcome;
             let was_http = matches!(&failed.tls, Some(tls) if matches!(tls.outcome, Err(TlsFailure::NotTls(_))));
             Ok(answer.is_ok_and(|response| response.status != 400 || was_http))
         } else {

@@ -10,6 +10,7 @@ use url::Url;
 
 use crate::Error;
 use crate::http::{basic_credentials, may_have_split_password};
+use crate::secrets::Secrets;
 
 const DEFAULT_PORT: u16 = 1080;
 
@@ -25,6 +26,7 @@ pub(super) struct ChosenProxy {
     pub(super) proxy: Proxy,
     /// The value of the `Proxy-Authorization` header.
     pub(super) credentials: Option<String>,
+    pub(super) secrets: Secrets,
 }
 
 pub(super) enum Choice {
@@ -115,7 +117,7 @@ impl Environment {
             port: url.port().unwrap_or(DEFAULT_PORT),
             has_credentials: credentials.is_some(),
         };
-        Ok(ChosenProxy { proxy, credentials })
+        Ok(ChosenProxy { proxy, credentials, secrets: Secrets::of(&url) })
     }
 }
 

@@ -8,6 +8,7 @@ use netdoc_core::evidence::check::{Break, Request, RequestFailure, Response};
 use super::wire::how_it_broke;
 use super::{outside_text, tls};
 use crate::http::response::{Head, Part, ResponseReader};
+use crate::secrets::Secrets;
 
 /// Enough to show that full-size packets arrive.
 const MOST_BODY_BYTES: u64 = 64 << 10;
@@ -15,8 +16,8 @@ const KEPT_BODY_BYTES: usize = 4096;
 /// These headers mark a response that a forward proxy made itself.
 const PROXY_HEADERS: [&str; 2] = ["x-squid-error", "proxy-authenticate"];
 
-#[derive(Default)]
-struct Progress {
+struct Progress<'a> {
+    secrets: &'a Secrets,
     response: Option<Response>,
     /// The start of the answer, and then of the body.
     kept: Vec<u8>,
@@ -25,28 +26,46 @@ struct Progress {
     location: Option<String>,
 }
 
-/// Also returns the `Location` header, exactly as the server sent it.
+/// Also returns the `Location` header, exactly as the server sent it. Nothing else in the result
+/// repeats the `secrets`.
 pub(super) fn send(
     stream: &mut (impl Read + Write),
     text: &str,
     is_tunnel: bool,
+    secrets: &Secrets,
 ) -> (Request, Option<String>) {
-    let (began, mut progress) = (Instant::now(), Progress::default());
+    let (began, mut progress) = (Instant::now(), Progress::new(secrets));
     let ending = progress.exchange(stream, text, is_tunnel, began);
+    let excerpt = excerpt(&progress.kept).filter(|_| progress.is_text);
     let outcome = match (progress.response, ending) {
         (Some(response), ending) => Ok(Response {
             broke: ending.err().as_ref().map(how_it_broke),
-            excerpt: excerpt(&progress.kept).filter(|_| progress.is_text),
+            mentions_certificate: excerpt
+                .as_ref()
+                .is_some_and(|text| text.to_lowercase().contains("certificate")),
+            // A body can repeat a secret in more encodings than netdoc can recognise.
+            excerpt: excerpt.filter(|_| secrets.is_empty()),
             ..response
         }),
         (None, Err(error)) if error.kind() != ErrorKind::InvalidInput => Err(tls::alert(&error)
             .map_or(RequestFailure::Broken(how_it_broke(&error)), RequestFailure::Alert)),
-        (None, _) => Err(RequestFailure::NotHttp(outside_text(&progress.kept))),
+        (None, _) => Err(RequestFailure::NotHttp(outside_text(secrets.hide(&progress.kept)))),
     };
     (Request { took: began.elapsed(), outcome }, progress.location)
 }
 
-impl Progress {
+impl<'a> Progress<'a> {
+    fn new(secrets: &'a Secrets) -> Self {
+        Self {
+            secrets,
+            response: None,
+            kept: Vec::new(),
+            is_text: false,
+            is_endless: false,
+            location: None,
+        }
+    }
+
     fn exchange(
         &mut self,
         stream: &mut (impl Read + Write),
@@ -107,7 +126,7 @@ impl Progress {
                 self.is_endless = head.lists("content-type", "text/event-stream");
                 self.location = text("location").map(Into::into);
                 self.kept.clear();
-                self.response = Some(Response { first_byte, ..described(head) });
+                self.response = Some(Response { first_byte, ..described(head, self.secrets) });
             }
             Part::Body(bytes) => {
                 self.keep(bytes);
@@ -117,17 +136,17 @@ impl Progress {
     }
 }
 
-fn described(head: &Head<'_>) -> Response {
+fn described(head: &Head<'_>, secrets: &Secrets) -> Response {
     let server = head.header("server").map(outside_text);
     let is_forward_proxy = |server: &String| server.to_lowercase().starts_with("tinyproxy");
     Response {
         status: head.status,
-        reason: outside_text(head.reason.as_bytes()),
+        reason: outside_text(secrets.hide(head.reason.as_bytes())),
         expected_bytes: head.content_length(),
         is_from_proxy: head.status == 407
             || server.as_ref().is_some_and(is_forward_proxy)
             || PROXY_HEADERS.iter().any(|name| head.header(name).is_some()),
-        server,
+        server: head.header("server").map(|text| outside_text(secrets.hide(text))),
         ..Response::default()
     }
 }

@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 use netdoc_core::evidence::check::Break;
 use netdoc_linux::sockopts;
 
+use crate::deadline::StreamWithDeadline;
+
 const KEPT_BYTES: usize = 64;
 
 pub(super) struct Wire {
-    stream: TcpStream,
-    deadline: Instant,
+    timed: StreamWithDeadline,
     /// The start of what has arrived since the deadline was set.
     pub(super) start: Vec<u8>,
     pub(super) sent_bytes: u64,
@@ -21,8 +22,7 @@ pub(super) struct Wire {
 impl Wire {
     pub(super) fn new(stream: TcpStream) -> Self {
         Self {
-            stream,
-            deadline: Instant::now(),
+            timed: StreamWithDeadline { stream, deadline: Instant::now() },
             start: Vec::new(),
             sent_bytes: 0,
             received_bytes: 0,
@@ -30,33 +30,27 @@ impl Wire {
     }
 
     pub(super) fn set_deadline_after(&mut self, wait: Duration) {
-        self.deadline = Instant::now() + wait;
+        self.timed.deadline = Instant::now() + wait;
         self.start.clear();
     }
 
     pub(super) fn has_unacknowledged_data(&self) -> bool {
-        sockopts::handshake(&self.stream)
+        sockopts::handshake(&self.timed.stream)
             .is_ok_and(|seen| seen.unacknowledged_segments > 0 || seen.unsent_bytes > 0)
     }
 
     pub(super) fn has_unsent_data(&self) -> bool {
-        sockopts::handshake(&self.stream).is_ok_and(|seen| {
+        sockopts::handshake(&self.timed.stream).is_ok_and(|seen| {
             seen.unsent_bytes > 0
                 && seen.unacknowledged_segments == 0
                 && seen.peer_window_bytes >= seen.unsent_bytes
         })
     }
-
-    fn time_left(&self) -> io::Result<Option<Duration>> {
-        let left = self.deadline.saturating_duration_since(Instant::now());
-        if left.is_zero() { Err(ErrorKind::TimedOut.into()) } else { Ok(Some(left)) }
-    }
 }
 
 impl Read for Wire {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.stream.set_read_timeout(self.time_left()?)?;
-        let length = self.stream.read(buffer).map_err(as_timeout)?;
+        let length = self.timed.read(buffer)?;
         self.start.extend(buffer[..length].iter().take(KEPT_BYTES - self.start.len()));
         self.received_bytes += length as u64;
         Ok(length)
@@ -65,8 +59,7 @@ impl Read for Wire {
 
 impl Write for Wire {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.stream.set_write_timeout(self.time_left()?)?;
-        let length = self.stream.write(bytes).map_err(as_timeout)?;
+        let length = self.timed.write(bytes)?;
         self.sent_bytes += length as u64;
         Ok(length)
     }
@@ -74,11 +67,6 @@ impl Write for Wire {
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
     }
-}
-
-/// A socket timeout gives `WouldBlock`, which rustls would take to mean a non-blocking socket.
-fn as_timeout(error: io::Error) -> io::Error {
-    if error.kind() == ErrorKind::WouldBlock { ErrorKind::TimedOut.into() } else { error }
 }
 
 pub(super) fn how_it_broke(error: &io::Error) -> Break {

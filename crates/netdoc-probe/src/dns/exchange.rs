@@ -9,6 +9,8 @@ use hickory_proto::op::{Edns, Message, MessageType, OpCode, Query};
 use hickory_proto::rr::{Name, RecordType};
 use netdoc_core::evidence::dns::{self, Gap, Pairing, Response};
 
+use crate::deadline::StreamWithDeadline;
+
 /// How often to look whether the system's resolver has given up.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// What glibc offers with `options edns0`.
@@ -171,8 +173,9 @@ impl Querier {
     }
 
     fn over_tcp(&self, server: SocketAddr, question: &Message) -> io::Result<Message> {
-        let mut stream = TcpStream::connect_timeout(&server, self.timeout)?;
-        stream.set_read_timeout(Some(self.timeout))?;
+        let deadline = Instant::now() + self.timeout;
+        let stream = TcpStream::connect_timeout(&server, self.timeout)?;
+        let mut stream = StreamWithDeadline { stream, deadline };
         let bytes = question.to_vec().map_err(|_| ErrorKind::InvalidInput)?;
         let mut length = u16::try_from(bytes.len()).unwrap_or(0).to_be_bytes();
         stream.write_all(&[&length[..], &bytes].concat())?;

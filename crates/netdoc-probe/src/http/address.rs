@@ -1,5 +1,6 @@
 //! A URL or `HOST:PORT`. No message repeats what was typed, because that may hold a password.
 
+use std::collections::HashSet;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -8,12 +9,10 @@ use percent_encoding::percent_decode_str;
 use url::{Host, Position, Url};
 
 use crate::Error;
+use crate::secrets::{Secrets, without_secrets};
 
 const EXAMPLES: &str = "Examples: https://example.com/health, db.example.com:5432, [fd00::5]:22";
 const LONGEST_BYTES: usize = 8192;
-/// The values of query parameters with such a name are not shown.
-const SECRET_NAMES: [&str; 8] =
-    ["pass", "pwd", "secret", "token", "key", "sig", "auth", "credential"];
 
 /// Each scheme with its default port (0 for none), and whether it begins with a TLS handshake.
 const SCHEMES: [(&str, u16, bool); 21] = [
@@ -45,6 +44,8 @@ pub struct Address {
     pub target: Target,
     /// Only for HTTP.
     url: Option<Url>,
+    /// Those of this URL, and of the URLs that redirected to it.
+    pub(crate) secrets: Secrets,
 }
 
 fn refused(reason: &str) -> Error {
@@ -90,7 +91,7 @@ impl Address {
         host.split_once('%')?.0.parse::<Ipv6Addr>().ok()?;
         let port = port.parse().ok().filter(|port| *port != 0)?;
         let target = Target { shown: typed.into(), host: host.into(), port, ..Target::default() };
-        Some(Self { target, url: None })
+        Some(Self { target, url: None, secrets: Secrets::default() })
     }
 
     fn of(mut url: Url) -> Result<Self, Error> {
@@ -102,6 +103,11 @@ impl Address {
             Ok(host) => host.to_string(),
             Err(error) => return Err(refused(&error.to_string())),
         };
+        if host.contains([';', '&', '=']) {
+            return Err(refused(
+                "its host has a ;, & or =. Put a / between the host and its parameters",
+            ));
+        }
         let port = url.port().unwrap_or(usual_port);
         if port == 0 {
             return Err(refused("it needs a port from 1 to 65535, or a scheme such as https://"));
@@ -109,16 +115,21 @@ impl Address {
         url.set_fragment(None);
         let speaks_http = scheme.starts_with("http");
         let shown = match scheme {
-            _ if speaks_http => without_secrets(&url),
+            _ if speaks_http => without_secrets(&url, |_| false),
             "tcp" => endpoint(&host, port),
             _ => format!("{scheme}://{}", endpoint(&host, port)),
         };
         let target = Target { shown, host, port, speaks_tls, speaks_http };
-        Ok(Self { target, url: speaks_http.then_some(url) })
+        Ok(Self { target, secrets: Secrets::of(&url), url: speaks_http.then_some(url) })
     }
 
     /// Where a `Location` header leads, as text to show and, if the URL is HTTP, as an address.
-    pub(crate) fn redirected(&self, location: &str) -> Option<(String, Option<Self>)> {
+    /// `sent` are the secrets that the server has seen.
+    pub(crate) fn redirected(
+        &self,
+        location: &str,
+        sent: &Secrets,
+    ) -> Option<(String, Option<Self>)> {
         let from = self.url.as_ref()?;
         let mut url = from.join(location).ok()?;
         // As in curl, credentials stay with their scheme, host and port.
@@ -126,7 +137,20 @@ impl Address {
             url.set_username(from.username()).ok()?;
             url.set_password(from.password()).ok()?;
         }
-        Some((without_secrets(&url), Self::of(url).ok().filter(|next| next.target.speaks_http)))
+        let already_shown: HashSet<&str> = self
+            .target
+            .shown
+            .split(['/', '?', '&', ';', '='])
+            .chain(self.target.host.split('.'))
+            .collect();
+        let shown =
+            without_secrets(&url, |name| !already_shown.contains(name) && sent.are_in(name));
+        let next = Self::of(url).ok().filter(|next| next.target.speaks_http).map(|next| Self {
+            target: Target { shown: shown.clone(), ..next.target },
+            secrets: next.secrets.and(sent),
+            url: next.url,
+        });
+        Some((shown, next))
     }
 
     /// The value of the `Host` header.
@@ -142,11 +166,6 @@ impl Address {
     /// The value of the `Authorization` header.
     pub(crate) fn credentials(&self) -> Option<String> {
         basic_credentials(self.url.as_ref()?)
-    }
-
-    /// Whether the request contains a secret, which a response could echo into netdoc's output.
-    pub(crate) fn has_secrets(&self) -> bool {
-        self.url.as_ref().is_some_and(|url| url.as_str() != self.target.shown)
     }
 }
 
@@ -179,22 +198,6 @@ pub(crate) fn may_have_split_password(after_scheme: &str) -> bool {
     authority.contains(':') && !authority.starts_with('[') && rest.replace("/@", "").contains('@')
 }
 
-/// The user name is removed too, since it is often a token.
-fn without_secrets(url: &Url) -> String {
-    let hide = |pair: &str| {
-        let name = pair.split_once('=').map(|(name, _)| name);
-        name.filter(|name| SECRET_NAMES.iter().any(|part| name.to_lowercase().contains(part)))
-            .map_or(pair.to_owned(), |name| format!("{name}=***"))
-    };
-    let query = url.query().map(|query| query.split('&').map(hide).collect::<Vec<_>>().join("&"));
-    format!(
-        "{}://{}{}",
-        url.scheme(),
-        &url[Position::BeforeHost..Position::AfterPath],
-        query.map(|query| format!("?{query}")).unwrap_or_default()
-    )
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -210,10 +213,17 @@ mod tests {
             ("https://bücher.example", "https://xn--bcher-kva.example/", 443, true, true),
             ("http://npm:4873/@types/node", "http://npm:4873/@types/node", 4873, false, true),
             ("postgres://app:hunter2@db/shop", "postgres://db:5432", 5432, false, false),
+            (
+                "web/a;id=x;y/b=z/c?dG9rZW4=&x",
+                "http://web/a;id=***;***/b=***/c?***&***",
+                80,
+                false,
+                true,
+            ),
             ("ldaps://ad", "ldaps://ad:636", 636, true, false),
             (
                 "https://u:hunter2@web/?a=1&API_KEY=hunter2",
-                "https://web/?a=1&API_KEY=***",
+                "https://web/?a=***&API_KEY=***",
                 443,
                 true,
                 true,
@@ -239,6 +249,7 @@ mod tests {
             ("http://u:12/hunter2@web", "%2F"),
             ("http://u:p@ss#hunter2@web", "%23"),
             ("http://a b/", "invalid"),
+            ("http://web;jsessionid=hunter2", "Put a /"),
         ] {
             let message = Address::parse(typed).err().expect(typed).to_string();
             assert!(message.contains(reason) && !message.contains("hunter2"), "{typed}: {message}");
@@ -246,9 +257,27 @@ mod tests {
     }
 
     #[test]
+    fn a_redirect_shows_no_secret_of_an_earlier_url() {
+        let first =
+            Address::parse("http://web/app?token=hunter2&key=ab%2Fcd%26ef%3Dg&back=app").unwrap();
+        for (location, expected) in [
+            ("/login?next=/app?token=hunter2#hunter2", "http://web/login?next=***"),
+            ("/login/%252Fx%253Ftoken%253Dhunter2/form", "http://web/login/***/form"),
+            ("/app/ab/cd?ef=g", "http://web/app/***/***?***=***"),
+            ("https://hunter2.sso.example:8443/", "https://***.sso.example:8443/"),
+            ("app:hunter2", "app://***"),
+        ] {
+            assert_eq!(first.redirected(location, &first.secrets).unwrap().0, expected);
+        }
+        let second = first.redirected("/login", &first.secrets).unwrap().1.unwrap();
+        assert_eq!(second.redirected("/hunter2", &second.secrets).unwrap().0, "http://web/***");
+    }
+
+    #[test]
     fn credentials_follow_a_redirect_only_within_their_origin() {
         let first = Address::parse("https://u:p%40ss@web/a").unwrap();
-        let credentials = |location| first.redirected(location).unwrap().1.unwrap().credentials();
+        let credentials =
+            |location| first.redirected(location, &first.secrets).unwrap().1.unwrap().credentials();
         assert_eq!(credentials("/b").as_deref(), Some("Basic dTpwQHNz"));
         assert_eq!(credentials("https://web/b"), credentials("/b"));
         assert_eq!(credentials("http://web/b"), None);

@@ -150,13 +150,7 @@ impl Exchange {
                     RequestFailure::Alert(_) | RequestFailure::Broken(Break::Closed | Break::Reset),
                 )),
             ) => true,
-            (_, Some(Ok(response))) => {
-                response.status >= 400
-                    && response
-                        .excerpt
-                        .as_ref()
-                        .is_some_and(|text| text.to_lowercase().contains("certificate"))
-            }
+            (_, Some(Ok(response))) => response.status >= 400 && response.mentions_certificate,
             _ => false,
         }
     }

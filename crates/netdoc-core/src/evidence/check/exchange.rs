@@ -111,7 +111,7 @@ pub struct Response {
     pub status: u16,
     pub reason: String,
     pub server: Option<String>,
-    /// Without any password.
+    /// Without any password, and without the values of its parameters.
     pub location: Option<String>,
     pub first_byte: Duration,
     pub body_bytes: u64,
@@ -119,8 +119,10 @@ pub struct Response {
     pub expected_bytes: Option<u64>,
     /// How the body ended early.
     pub broke: Option<Break>,
-    /// The start of a text body, or an HTML page's title. None if credentials were sent, since it could repeat them.
+    /// The start of a text body, or an HTML page's title. None if the request had secrets, since it could repeat them.
     pub excerpt: Option<String>,
+    /// That text has the word "certificate", whether or not it may be shown.
+    pub mentions_certificate: bool,
     /// Its headers show that a forward proxy made it.
     pub is_from_proxy: bool,
 }
