@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use clap::{ColorChoice, CommandFactory, FromArgMatches, Parser};
+use netdoc_probe::secrets;
 
 use crate::cmd::{COMMANDS, Command};
 use crate::render::Format;
@@ -81,11 +82,16 @@ impl Cli {
     pub(crate) fn format(&self) -> Format {
         if self.json { Format::Json } else { self.format }
     }
+
+    /// The mode of a new `-o` file. A snapshot lists what only root may see, such as the sockets of
+    /// each process. Other reports are for programs such as `node_exporter`, which run as another user.
+    pub(crate) fn new_file_mode(&self) -> u32 {
+        if matches!(self.command, Command::Snapshot(_)) { 0o600 } else { 0o644 }
+    }
 }
 
 pub(crate) fn parse() -> Result<Cli, clap::Error> {
-    let command = let_values_start_with_a_dash(group_the_help(Cli::command()));
-    let matches = command.try_get_matches()?;
+    let matches = definition().try_get_matches().map_err(without_secrets)?;
     // clap does not see a conflict with a flag that stands before the subcommand.
     let reads_a_recording = |(_, own): (_, &clap::ArgMatches)| {
         ["at", "after", "before"].iter().any(|flag| own.try_contains_id(flag).unwrap_or(false))
@@ -95,6 +101,22 @@ pub(crate) fn parse() -> Result<Cli, clap::Error> {
         return Err(clap::Error::raw(clap::error::ErrorKind::ArgumentConflict, reason));
     }
     Cli::from_arg_matches(&matches)
+}
+
+fn definition() -> clap::Command {
+    let_values_start_with_a_dash(group_the_help(Cli::command()))
+}
+
+/// clap repeats any part of an argument in its errors. So the error to show is the one that it gives
+/// for the same arguments without their secrets.
+fn without_secrets(error: clap::Error) -> clap::Error {
+    let typed: Vec<String> =
+        std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    let shown: Vec<String> = typed.iter().map(|word| secrets::typed::shown(word)).collect();
+    if shown == typed {
+        return error;
+    }
+    definition().try_get_matches_from(shown).err().unwrap_or_else(|| clap::Error::new(error.kind()))
 }
 
 /// clap has one heading for all subcommands, so their list is part of the template.

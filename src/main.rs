@@ -27,7 +27,7 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: cli::Cli, stdout: &mut Output) -> anyhow::Result<ExitCode> {
-    let format = cli.format();
+    let (format, new_file_mode) = (cli.format(), cli.new_file_mode());
     let context = Context {
         signals: Signals::of_this_process(),
         namespace: cli.netns.as_deref().map(Namespace::find),
@@ -39,7 +39,7 @@ fn run(cli: cli::Cli, stdout: &mut Output) -> anyhow::Result<ExitCode> {
         let status = cli.command.run(&context, stdout)?;
         return Ok(stdout.flush().map(|()| status)?);
     };
-    let (draft, writer) = Draft::begin(&path)?;
+    let (draft, writer) = Draft::begin(&path, new_file_mode)?;
     let mut file = Output::file(format, writer).showing_skipped(cli.show_skipped);
     let status = cli.command.run(&context, &mut file)?;
     Ok(file.flush().and_then(|()| draft.finish()).map(|()| status)?)

@@ -2,9 +2,11 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 
+use nix::mount::{MsFlags, mount};
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 use nix::sys::signal::Signal;
 
@@ -43,6 +45,56 @@ fn a_replaced_file_keeps_its_owner_group_and_mode() {
             (new.uid(), new.gid(), new.mode() & 0o777, new.len() > 3),
             (1234, 5678, 0o640, true)
         );
+    });
+}
+
+fn mode_of(path: &str) -> u32 {
+    fs::metadata(path).unwrap().mode() & 0o777
+}
+
+#[test]
+fn only_its_owner_may_read_a_new_snapshot() {
+    lab(|lab| {
+        nix::sys::stat::umask(nix::sys::stat::Mode::empty());
+        lab.client.netdoc("snapshot --interval 0 -o /run/snapshot").expect(0);
+        lab.client.netdoc("portcalc --format prometheus -o /run/metrics").expect(0);
+        assert_eq!(["/run/snapshot", "/run/metrics"].map(mode_of), [0o600, 0o644]);
+    });
+}
+
+#[test]
+fn a_link_is_followed_only_if_the_kernel_follows_it() {
+    lab(|lab| {
+        fs::create_dir("/run/strict").unwrap();
+        let no_links = MsFlags::from_bits_retain(nix::libc::MS_NOSYMFOLLOW);
+        mount(Some("tmpfs"), "/run/strict", Some("tmpfs"), no_links, None::<&str>).unwrap();
+        fs::write("/run/own", "kept").unwrap();
+        for link in ["/run/strict/link", "/run/link"] {
+            symlink("/run/own", link).unwrap();
+        }
+        lab.client.netdoc("portcalc -o /run/strict/link").expect(2).says("cannot write");
+        assert_eq!(fs::read_to_string("/run/own").unwrap(), "kept");
+        lab.client.netdoc("portcalc -o /run/link").expect(0);
+        assert!(fs::read_to_string("/run/own").unwrap().contains("ports"));
+        assert!(fs::symlink_metadata("/run/link").unwrap().is_symlink());
+    });
+}
+
+#[test]
+fn a_link_that_appears_during_the_run_gets_no_say() {
+    lab(|lab| {
+        fs::write("/run/other", "kept").unwrap();
+        fs::set_permissions("/run/other", fs::Permissions::from_mode(0o666)).unwrap();
+        nix::unistd::mkfifo("/run/input", nix::sys::stat::Mode::S_IRWXU).unwrap();
+        let run = lab.client.start("doctor --from /run/input -o /run/report");
+        // This returns when netdoc opens its input, which is after it has looked at its output.
+        let mut input = fs::File::create("/run/input").unwrap();
+        symlink("/run/other", "/run/report").unwrap();
+        input.write_all(crate::fixtures::snapshot("healthy-whole-host").as_ref()).unwrap();
+        drop(input);
+        run.finish().expect(0);
+        assert_eq!(fs::read_to_string("/run/other").unwrap(), "kept");
+        assert_eq!(mode_of("/run/report") & 0o022, 0);
     });
 }
 

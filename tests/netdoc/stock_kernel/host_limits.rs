@@ -11,11 +11,7 @@ use crate::lab::{Host, Lab, wait_until};
 
 /// A lab whose client is the emulated machine itself, with one host-wide limit lowered.
 fn with_limit(key: &str, value: &str, test: impl FnOnce(&Lab)) {
-    let emulated = fs::read_to_string("/proc/cmdline")
-        .unwrap()
-        .split_whitespace()
-        .any(|word| word == "stock-kernel");
-    assert!(emulated, "this changes the whole host, so it runs only under .ci/stock-kernel");
+    super::require_emulated_machine();
     let lab = Lab::around(Host::this_one());
     if key.contains("conntrack") {
         lab.client.firewall("output", "ct state new counter");

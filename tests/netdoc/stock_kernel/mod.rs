@@ -3,6 +3,13 @@
 
 mod host_limits;
 mod netem;
+mod output_files;
+
+fn require_emulated_machine() {
+    let options = std::fs::read_to_string("/proc/cmdline").unwrap();
+    let emulated = options.split_whitespace().any(|word| word == "stock-kernel");
+    assert!(emulated, "this changes the whole host, so it runs only under .ci/stock-kernel");
+}
 
 #[test]
 #[ignore = "needs the stock kernel"]
