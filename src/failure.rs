@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use clap::ColorChoice;
 use netdoc_probe::secrets::typed;
+use netdoc_core::evidence::capture::NotExamined;
 
 use crate::render::{ErrorKind, Format, Output, remark};
 
@@ -20,6 +21,11 @@ pub(crate) struct Usage(pub(crate) String);
     "--fail-on has nothing to judge, because no check could run. Without --fail-on, the report says what is missing"
 )]
 pub(crate) struct NoEvidence;
+
+/// `--fail-on` found nothing, but these parts were not examined.
+#[derive(Debug, thiserror::Error)]
+#[error("--fail-on cannot pass, because netdoc could not examine {}", NotExamined::list(.0))]
+pub(crate) struct Incomplete(pub(crate) Vec<NotExamined>);
 
 /// Another process is in the way.
 #[derive(Debug, thiserror::Error)]
@@ -145,7 +151,9 @@ fn kind(error: &anyhow::Error) -> ErrorKind {
         (Some(Probe::System(error)), ..)
         | (_, Some(Netem::System(error)), _)
         | (.., Some(error)) => of_system(error),
-        _ if error.is::<Unreadable>() || error.is::<NoEvidence>() => ErrorKind::Input,
+        _ if error.is::<Unreadable>() || error.is::<NoEvidence>() || error.is::<Incomplete>() => {
+            ErrorKind::Input
+        }
         _ if error.is::<Conflict>() => ErrorKind::Conflict,
         _ if error.is::<Usage>() => ErrorKind::Usage,
         _ => ErrorKind::System,

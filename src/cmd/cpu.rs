@@ -132,6 +132,7 @@ impl Report for Cpu {
     const COMMAND: &'static str = "cpu";
 
     fn view(&self, out: &mut Output) -> io::Result<()> {
+        self.provenance.view_not_examined(out)?;
         out.verdict_of(&self.diagnosis.findings, &self.verdict_without_warnings())?;
         let mut cpus: Vec<&CpuRow> = self.cpus.iter().collect();
         if cpus.len() > ROWS_SHOWN {

@@ -147,11 +147,12 @@ impl Subcommand for Args {
         };
         if out.is_prometheus() {
             out.metrics("keepalive", |metrics| answer.metrics(metrics))?;
-            return self.fail_on.status(&answer.diagnosis);
+            return self.fail_on.status_of_input(&answer.diagnosis, &capture.not_examined);
         }
         let listed = streams || established <= SOCKETS_SHOWN;
         few.iter().filter(|_| listed).try_for_each(|socket| list.push(out, socket))?;
         list.finish(out, &answer, |out| {
+            answer.provenance.view_not_examined(out)?;
             out.verdict_of(&answer.diagnosis.findings, &answer.summary())
         })?;
         if !out.is_json() {
@@ -161,7 +162,7 @@ impl Subcommand for Args {
                 out.footnote("more", &format!("--all lists each of the {count} connections."))?;
             }
         }
-        self.fail_on.status(&answer.diagnosis)
+        self.fail_on.status_of_input(&answer.diagnosis, &capture.not_examined)
     }
 }
 

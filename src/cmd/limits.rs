@@ -117,7 +117,7 @@ impl Subcommand for Args {
             provenance: Provenance::from(&capture),
         };
         out.report(&report)?;
-        self.fail_on.status(&report.diagnosis)
+        self.fail_on.status_of_input(&report.diagnosis, &capture.not_examined)
     }
 }
 
@@ -191,6 +191,7 @@ impl Report for Answer {
             return out.verbatim(file.as_bytes());
         }
         let (tone, verdict) = self.verdict();
+        self.provenance.view_not_examined(out)?;
         out.verdict(tone, &verdict)?;
         let row = |limit: &Limit| {
             let amount = |value: u64| limit.show(value);

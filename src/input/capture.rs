@@ -4,7 +4,7 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use netdoc_core::evidence::capture::Capture;
+use netdoc_core::evidence::capture::{Capture, NotExamined};
 use netdoc_core::util::units::show;
 use netdoc_linux::Context;
 use schemars::JsonSchema;
@@ -71,6 +71,8 @@ pub(crate) struct Provenance {
     lines_not_understood: u64,
     /// Remarks about the input or about how the report was made.
     notes: Vec<String>,
+    /// The parts of the input that netdoc could not examine. The report says nothing about them.
+    pub(crate) not_examined: Vec<NotExamined>,
 }
 
 impl From<&Capture> for Provenance {
@@ -79,11 +81,25 @@ impl From<&Capture> for Provenance {
             read_from: capture.kinds.clone(),
             lines_not_understood: capture.lines_not_understood,
             notes: capture.notes.clone(),
+            not_examined: capture.not_examined.clone(),
         }
     }
 }
 
+/// The first sentence of a verdict, if a part was not examined. Call it just before the verdict.
+pub(crate) fn view_not_examined(parts: &[NotExamined], out: &mut Output) -> io::Result<()> {
+    if parts.is_empty() {
+        return Ok(());
+    }
+    let parts = NotExamined::list(parts);
+    out.prose(Tone::Warn, &format!("This report is incomplete: netdoc could not examine {parts}."))
+}
+
 impl Provenance {
+    pub(crate) fn view_not_examined(&self, out: &mut Output) -> io::Result<()> {
+        view_not_examined(&self.not_examined, out)
+    }
+
     pub(crate) fn note(&mut self, note: String) {
         self.notes.push(note);
     }

@@ -166,7 +166,7 @@ impl Subcommand for Args {
         if owners.is_some_and(|owners| owners.hidden() > 0) && totals.count > 0 && !out.is_json() {
             out.footnote("note", "Run as root to see the processes of other users.")?;
         }
-        self.fail_on.status(&totals.diagnosis)
+        self.fail_on.status_of_input(&totals.diagnosis, &totals.provenance.not_examined)
     }
 }
 

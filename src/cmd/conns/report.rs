@@ -56,6 +56,7 @@ impl Totals {
                 look!(Examined, "netdoc doctor")
             ),
         };
+        self.provenance.view_not_examined(out)?;
         out.verdict_of(&self.diagnosis.findings, &otherwise)
     }
 

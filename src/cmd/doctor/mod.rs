@@ -160,6 +160,9 @@ impl Doctor {
             None if *checks == 0 => {
                 (Tone::Warn, "No check could run on this input, so nothing is known.".into())
             }
+            None if !self.provenance.not_examined.is_empty() => {
+                (Tone::Warn, format!("The rest shows no fault. {ran}"))
+            }
             None if self.provenance.is_capture() && !skipped.is_empty() => {
                 (Tone::Good, format!("netdoc found nothing wrong in what this input shows. {ran}"))
             }
@@ -174,6 +177,7 @@ impl Report for Doctor {
     fn view(&self, out: &mut Output) -> io::Result<()> {
         let Diagnosis { findings, skipped, checked, .. } = &self.diagnosis;
         let (tone, verdict) = self.verdict();
+        self.provenance.view_not_examined(out)?;
         out.verdict(tone, &verdict)?;
         out.findings(findings)?;
         if let Some(worst) = findings.first() {

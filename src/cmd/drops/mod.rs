@@ -231,6 +231,7 @@ impl Report for Drops {
 
     fn view(&self, out: &mut Output) -> io::Result<()> {
         let of_counters = self.counters_in_a_sentence();
+        self.provenance.view_not_examined(out)?;
         out.verdict_of(&self.diagnosis.findings, &of_counters)?;
         if self.diagnosis.worst() > Some(Severity::Info) {
             out.prose(Tone::Plain, &of_counters)?;

@@ -79,7 +79,7 @@ impl Subcommand for Args {
             None => self.probe(context, out)?,
         };
         let status = if report.first.reached {
-            self.fail_on.status_at(report.worst(), true)
+            self.fail_on.status_of_parts(report.worst(), true, &report.provenance.not_examined)
         } else {
             Ok(super::succeeded(false))
         };

@@ -255,6 +255,7 @@ impl Report for Traces {
     const COMMAND: &'static str = "path";
 
     fn view(&self, out: &mut Output) -> io::Result<()> {
+        self.provenance.view_not_examined(out)?;
         self.first.view(out)?;
         let mut ends_with_blank = !self.first.diagnosis.findings.is_empty();
         for path in &self.other_paths {

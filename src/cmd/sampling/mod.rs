@@ -155,7 +155,9 @@ impl SamplingArgs {
                 capture.subtract(earlier, self.interval);
             }
             let report = build(&capture);
-            let status = self.fail_on.status_at(report.worst(), report.diagnosis().checks > 0);
+            let has_checked = report.diagnosis().checks > 0;
+            let status =
+                self.fail_on.status_of_parts(report.worst(), has_checked, &capture.not_examined);
             // With --json, the error is the one object that is printed.
             if status.is_ok() || !out.is_json() {
                 out.report(&report)?;

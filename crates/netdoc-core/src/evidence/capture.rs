@@ -2,10 +2,14 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
+use serde::Serialize;
+
 use crate::evidence::containers::Identity;
 use crate::evidence::snapshot::{Snapshot, not_read};
 use crate::evidence::socket::Socket;
 use crate::evidence::window::Window;
+use crate::util::units::show;
 
 /// These counters never fall while a host is up.
 const TRAFFIC: [&str; 6] = [
@@ -17,6 +21,31 @@ const TRAFFIC: [&str; 6] = [
     "TcpPassiveOpens",
 ];
 
+/// A part of what the user named that netdoc could not examine. The verdict names it, and
+/// `--fail-on` does not pass.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct NotExamined {
+    /// What was not examined, such as the name of a file.
+    pub part: String,
+    /// Why it was not examined.
+    pub reason: String,
+}
+
+impl NotExamined {
+    pub fn new(part: impl Into<String>, reason: impl Into<String>) -> Self {
+        Self { part: part.into(), reason: reason.into() }
+    }
+
+    /// The first few parts with their reasons, to follow the words "could not examine".
+    pub fn list(parts: &[Self]) -> String {
+        const MOST_NAMED: usize = 3;
+        let named = parts.iter().map(|Self { part, reason }| format!("{part} ({reason})"));
+        let more = parts.len().saturating_sub(MOST_NAMED) as u64;
+        let more = (more > 0).then(|| show::plural(more, "more part"));
+        show::list(&named.take(MOST_NAMED).chain(more).collect::<Vec<_>>())
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct Capture {
     pub window: Window,
@@ -27,6 +56,7 @@ pub struct Capture {
     pub kinds: Vec<&'static str>,
     pub lines_not_understood: u64,
     pub notes: Vec<String>,
+    pub not_examined: Vec<NotExamined>,
 }
 
 impl Capture {
@@ -38,6 +68,7 @@ impl Capture {
             kinds: Vec::new(),
             lines_not_understood: 0,
             notes: Vec::new(),
+            not_examined: Vec::new(),
         }
     }
 
@@ -52,6 +83,7 @@ impl Capture {
     pub fn subtract(&mut self, earlier: Self, apart: Option<Duration>) {
         self.notes
             .extend(earlier.notes.iter().map(|note| format!("In the earlier capture: {note}")));
+        self.not_examined.extend(earlier.not_examined);
         let mut earlier = earlier.window.now;
         let now = &mut self.window.now;
         if let Some(reason) = mismatch(&earlier, now) {

@@ -357,6 +357,7 @@ impl Paste {
             kinds: self.kinds.into_iter().collect(),
             lines_not_understood: self.not_understood,
             notes,
+            not_examined: Vec::new(),
         };
         if let Some((earlier, apart)) = earlier {
             capture.subtract(Capture::live(Window::new(None, earlier)), Some(apart));
