@@ -171,7 +171,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s h -l help -d
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l dir -d 'The folder to write to; it is created if it does not exist' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l interval -d 'The time between two samples' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l for -d 'Stop after this long' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l keep -d 'Delete the recorder\'s own files when they are older than this' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l keep -d 'Delete the oldest files when the newer ones cover this much time' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l max-size -d 'Delete the oldest files when the recording is larger than this' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''

@@ -4,8 +4,8 @@ use std::io;
 use std::process::ExitCode;
 
 use clap::ColorChoice;
-use netdoc_probe::secrets::typed;
 use netdoc_core::evidence::capture::NotExamined;
+use netdoc_probe::secrets::typed;
 
 use crate::render::{ErrorKind, Format, Output, remark};
 

@@ -56,11 +56,13 @@ impl Subcommand for Args {
             scope: self.scope.scope()?,
             saves_cpu: false,
             shortcuts_for: None,
-        });
+        })
+        .inside(context.namespace.as_ref());
         let mut capture = sampling::live_capture(context, &mut sampler, None, |socket| {
             sockets.extend((sockets.len() < LISTED_SOCKETS).then_some(socket));
             ControlFlow::Continue(())
         })?;
+        sampling::ensure_namespace_exists(&sampler)?;
         capture.window.now = collect::with_process_limits(capture.window.now, None)?;
         let saved =
             Saved::new(&Capture { sockets, ..capture }, time::rfc3339(jiff::Timestamp::now()));

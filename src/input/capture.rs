@@ -37,11 +37,12 @@ impl AtArgs {
         idle_timeout: Option<Duration>,
         sockets: Sockets,
     ) -> anyhow::Result<Capture> {
+        recording::ensure_listable(path)?;
         let mut capture = match (recording::files(path), &self.at) {
             (files, None) if files.is_empty() => read_one(path, sockets)?,
             (files, Some(at)) if !files.is_empty() => recording::capture_at(path, &files, at)?,
             (_, None) => return Err(Usage(format!("{} is a recording, so it needs a time, such as --at 03:12. To see when faults occurred, run `netdoc doctor --from` on it", path.display())).into()),
-            (_, Some(_)) => return Err(Unreadable::new(path, "--at needs a folder that `netdoc record` has written, and permission to read it").into()),
+            (_, Some(_)) => return Err(Unreadable::new(path, "--at needs a folder that `netdoc record` has written").into()),
         };
         for window in capture.windows_mut().filter(|_| idle_timeout.is_some()) {
             window.now.tcp.iter_mut().for_each(|summary| summary.set_idle_timeout(idle_timeout));

@@ -109,6 +109,18 @@ impl TypedTime {
         matches!(self.kind, Kind::TimeOfDay(_))
     }
 
+    /// The periods that the typed time can mean, where `moment` is the first. When summer time ends,
+    /// a local time without an offset occurs twice.
+    pub(crate) fn occurrences(&self, moment: Moment) -> Vec<Moment> {
+        let zone = time::local_zone();
+        let is_local = matches!(self.kind, Kind::Local(_) | Kind::TimeOfDay(_));
+        let later = zone.to_ambiguous_timestamp(zone.to_datetime(moment.start)).later().ok();
+        let second = later
+            .filter(|start| is_local && *start != moment.start)
+            .and_then(|start| Some(Moment { start, end: start.checked_add(self.unit).ok()? }));
+        [moment].into_iter().chain(second).collect()
+    }
+
     /// Like `before`, but a time of day outside the recording gets the date nearest to the recording.
     pub(crate) fn near(&self, start: Timestamp, end: Timestamp) -> Result<Moment, Usage> {
         let earlier = self.before(end)?;
@@ -133,8 +145,14 @@ impl TypedTime {
                 }
             }
         };
-        let moment =
-            start().and_then(|start| Ok(Moment { start, end: start.checked_add(self.unit)? }));
+        let end_after = |start: Timestamp| match self.kind {
+            // A day has 23 or 25 hours when summer time begins or ends.
+            Kind::Local(local) if self.unit == SignedDuration::from_hours(24) => {
+                in_zone(local.date().tomorrow()?.to_datetime(Time::midnight()))
+            }
+            _ => start.checked_add(self.unit),
+        };
+        let moment = start().and_then(|start| Ok(Moment { start, end: end_after(start)? }));
         moment.map_err(|_| Usage("that time is out of range".into()))
     }
 }

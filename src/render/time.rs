@@ -43,9 +43,12 @@ pub(crate) fn of_micros(micros: i64) -> Timestamp {
     Timestamp::from_microsecond(micros).unwrap_or_default()
 }
 
-/// `2026-12-24 03:12:07`, in local time.
+/// `2026-12-24 03:12:07`, in local time. The hour that repeats when summer time ends also has its
+/// offset, as in `2026-10-25 02:12:07+01:00`.
 pub(crate) fn to_the_second(time: Timestamp) -> String {
-    LOCAL.to_datetime(time).strftime("%Y-%m-%d %H:%M:%S").to_string()
+    let zoned = time.to_zoned_datetime(LOCAL.clone());
+    let repeats = LOCAL.to_ambiguous_timestamp(LOCAL.to_datetime(time)).is_ambiguous();
+    zoned.strftime(if repeats { "%Y-%m-%d %H:%M:%S%:z" } else { "%Y-%m-%d %H:%M:%S" }).to_string()
 }
 
 /// `CET (UTC+01:00)`

@@ -101,6 +101,11 @@ impl Cancel {
     pub fn take_request(&self) -> bool {
         self.0.read().is_ok()
     }
+
+    /// Takes back the requests of [`note_output_closed`], for a command that goes on without output.
+    pub fn ignore_closed_output(&self) {
+        (0..2).for_each(|_| _ = self.take_request());
+    }
 }
 
 impl AsFd for Cancel {

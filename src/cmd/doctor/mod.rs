@@ -96,9 +96,15 @@ impl Subcommand for Args {
     fn run(&self, context: &Context, out: &mut Output) -> Outcome {
         if let Some((path, files)) = self.recording() {
             let history = History::of(path, &files, &self.period)?;
-            out.report(&history)?;
-            return self.sampling.fail_on.status_at(history.worst(), true);
+            let status =
+                self.sampling.fail_on.status_of_parts(history.worst(), true, &history.not_examined);
+            // With --json, the error is the one object that is printed.
+            if status.is_ok() || !out.is_json() {
+                out.report(&history)?;
+            }
+            return status;
         } else if self.period.is_set() {
+            self.sampling.from.iter().try_for_each(|path| recording::ensure_listable(path))?;
             return Err(Usage(
                 "--after and --before choose a period in a recording. Use them with one --from DIR, and without --at".into(),
             )

@@ -1,25 +1,24 @@
 mod folder;
+mod log;
+mod retention;
 
-use std::io;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use netdoc_core::evidence::window::Window;
 use netdoc_core::store::recording::{Sample, Span};
-use netdoc_core::util::text::shell_word;
-use netdoc_core::util::units::{self, ValueError, seconds, show};
+use netdoc_core::util::units::{self, ValueError, seconds};
 use netdoc_linux::collect::{self, Plan, Sampler};
-use schemars::JsonSchema;
-use serde::Serialize;
 
-use self::folder::Folder;
+use self::folder::{Folder, Removed};
+use self::log::{Event, Totals};
+use self::retention::Limits;
 use super::prelude::*;
 use crate::cmd::flags::values::positive_duration;
 use crate::cmd::sampling::{self, ScopeArgs};
-use crate::render::{Output, Record, Tone, time};
+use crate::render::{Output, time};
 
 /// A larger difference between the wall clock and the uptime is a step of the clock.
 pub(super) const CLOCK_STEP: Duration = Duration::from_millis(500);
@@ -48,7 +47,7 @@ pub(crate) struct Args {
     /// Stop after this long
     #[arg(long = "for", value_name = "TIME", value_parser = positive_duration)]
     duration: Option<Duration>,
-    /// Delete the recorder's own files when they are older than this
+    /// Delete the oldest files when the newer ones cover this much time
     #[arg(long, value_name = "TIME", default_value = "7d", value_parser = positive_duration)]
     keep: Duration,
     /// Delete the oldest files when the recording is larger than this
@@ -62,34 +61,6 @@ fn folder_size(text: &str) -> Result<u64, ValueError> {
     Some(units::bytes(text)?)
         .filter(|bytes| *bytes >= 16_000)
         .ok_or_else(|| ValueError::new("it must be at least 16kB", "200MB"))
-}
-
-#[derive(Serialize, JsonSchema)]
-#[serde(tag = "type", rename_all = "kebab-case")]
-enum Event {
-    /// The folder is locked, and the first sample begins.
-    Start {
-        /// The folder that the recorder writes to.
-        dir: String,
-        /// The time between two samples, in seconds.
-        interval_s: f64,
-    },
-    /// Samples cannot be written, for example because the disk is full. The recorder keeps trying.
-    WriteFailed {
-        /// When the first write failed, in RFC 3339 format.
-        time: String,
-        /// The error that the system reported.
-        reason: String,
-    },
-    /// The last record.
-    Summary {
-        /// How many samples were written.
-        samples: u64,
-        /// How many samples could not be written.
-        lost_samples: u64,
-        /// The size of the written samples, in bytes.
-        written_bytes: u64,
-    },
 }
 
 impl Subcommand for Args {
@@ -108,49 +79,96 @@ impl Subcommand for Args {
             scope: self.scope.scope()?,
             saves_cpu: true,
             ..Plan::default()
-        });
-        let mut folder = Folder::lock(&self.dir, self.keep, self.max_size)?;
+        })
+        .inside(context.namespace.as_ref());
+        let folder =
+            Folder::lock(&self.dir, Limits { keep: self.keep, most_bytes: self.max_size })?;
         let (cancel, began) = (context.signals.cancel_on_interrupt()?, Instant::now());
-        out.record(&Event::Start {
-            dir: self.dir.display().to_string(),
-            interval_s: seconds(interval),
-        })?;
+        let mut log = |event: Event| event.log(out, &cancel);
+        log(Event::Start { dir: self.dir.display().to_string(), interval_s: seconds(interval) });
+        let mut recorder =
+            Recorder { folder, totals: Totals::default(), is_failing: false, is_incomplete: false };
         let (mut clock, run) = (Clock::default(), fastrand::u64(..));
-        let (mut kept, mut lost_samples, mut written_bytes, mut is_failing) = (0, 0, 0, false);
-        while self.duration.is_none_or(|whole| began.elapsed() + interval / 2 <= whole) {
-            let capture = sampling::live_capture(context, &mut sampler, Some(&cancel), |_| {
-                ControlFlow::Continue(())
-            })?;
-            // A sample that was cut short is too brief to judge.
-            if cancel.is_requested() {
-                break;
-            }
-            let Some(span) = clock.span_of(&capture.window, interval) else {
-                folder.end_file();
-                sampler.continue_from(capture);
-                continue;
-            };
-            let sample = Sample { span, run, capture };
-            match folder.append(&sample) {
-                Ok(bytes) => {
-                    (kept, written_bytes, is_failing) = (kept + 1, written_bytes + bytes, false)
+        let mut record = || {
+            while self.duration.is_none_or(|whole| began.elapsed() + interval / 2 <= whole) {
+                let capture = sampling::live_capture(context, &mut sampler, Some(&cancel), |_| {
+                    ControlFlow::Continue(())
+                })?;
+                // A sample that was cut short is too brief to judge.
+                if cancel.is_requested() {
+                    break;
                 }
-                Err(error) => {
-                    lost_samples += 1;
-                    if !std::mem::replace(&mut is_failing, true) {
-                        let reason =
-                            netdoc_linux::Error::of_io("write a sample", &error).to_string();
-                        out.record(&Event::WriteFailed {
-                            time: time::rfc3339(Timestamp::now()),
-                            reason,
-                        })?;
-                    }
-                }
+                sampling::ensure_namespace_exists(&sampler)?;
+                let Some(span) = clock.span_of(&capture.window, interval) else {
+                    recorder.end_file(&mut log);
+                    sampler.continue_from(capture);
+                    continue;
+                };
+                let sample = Sample { span, run, capture };
+                recorder.save(&sample, &mut log)?;
+                sampler.continue_from(sample.capture);
             }
-            sampler.continue_from(sample.capture);
+            anyhow::Ok(())
+        };
+        let ended = record();
+        recorder.end_file(&mut log);
+        out.record(&Event::Summary(recorder.totals))?;
+        ended.map(|()| super::succeeded(recorder.totals.is_complete()))
+    }
+}
+
+/// Writes the samples, and counts what became of them.
+struct Recorder {
+    folder: Folder,
+    totals: Totals,
+    is_failing: bool,
+    is_incomplete: bool,
+}
+
+fn now() -> String {
+    time::rfc3339(Timestamp::now())
+}
+
+impl Recorder {
+    /// Fails only if the folder is gone and cannot be made again.
+    fn save(&mut self, sample: &Sample, log: &mut impl FnMut(Event)) -> anyhow::Result<()> {
+        let not_examined = &sample.capture.not_examined;
+        if !not_examined.is_empty() && !std::mem::replace(&mut self.is_incomplete, true) {
+            log(Event::Incomplete { time: now(), not_examined: not_examined.clone() });
         }
-        out.record(&Event::Summary { samples: kept, lost_samples, written_bytes })?;
-        Ok(if lost_samples == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        self.count_removed(log);
+        self.folder.restore()?;
+        let written = self.folder.append(sample);
+        let was_failing = std::mem::replace(&mut self.is_failing, written.is_err());
+        match written {
+            Ok(bytes) => {
+                self.totals.samples += 1;
+                self.totals.written_bytes += bytes;
+            }
+            Err(error) => {
+                self.totals.lost_samples += 1;
+                if !was_failing {
+                    let reason = netdoc_linux::Error::of_io("write a sample", &error).to_string();
+                    log(Event::WriteFailed { time: now(), reason });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn end_file(&mut self, log: &mut impl FnMut(Event)) {
+        self.count_removed(log);
+        self.folder.end_file();
+    }
+
+    fn count_removed(&mut self, log: &mut impl FnMut(Event)) {
+        let Removed { samples, bytes } = self.folder.take_removed();
+        if samples > 0 {
+            self.totals.samples -= samples;
+            self.totals.written_bytes -= bytes;
+            self.totals.removed_samples += samples;
+            log(Event::FilesRemoved { time: now(), samples });
+        }
     }
 }
 
@@ -176,39 +194,5 @@ impl Clock {
         let was_paused = length > interval.saturating_mul(2) + ALLOWED_DELAY + 3 * worked;
         let has_stepped = u128::from(start_us.abs_diff(expected_start_us)) > CLOCK_STEP.as_micros();
         (!was_paused && !has_stepped).then_some(Span { start_us, end_us })
-    }
-}
-
-impl Record for Event {
-    fn view(&self, out: &mut Output) -> io::Result<()> {
-        match self {
-            Self::Start { dir, interval_s } => out.prose(
-                Tone::Plain,
-                &format!(
-                    "Recording a sample every {}. To read the recording, now or later, run \
-                     `netdoc doctor --from {}`.",
-                    show::duration(Duration::from_secs_f64(*interval_s)),
-                    shell_word(dir)
-                ),
-            ),
-            Self::WriteFailed { time, reason } => {
-                out.prose(Tone::Bad, &format!("{time}: {reason}. The recorder keeps trying."))
-            }
-            Self::Summary { samples, lost_samples, written_bytes } => {
-                let lost = (*lost_samples > 0).then(|| {
-                    format!(" {} could not be written.", show::plural(*lost_samples, "sample"))
-                });
-                let tone = if lost.is_some() { Tone::Warn } else { Tone::Strong };
-                out.prose(
-                    tone,
-                    &format!(
-                        "Recorded {} ({} on disk).{}",
-                        show::plural(*samples, "sample"),
-                        show::bytes(*written_bytes),
-                        lost.unwrap_or_default()
-                    ),
-                )
-            }
-        }
     }
 }

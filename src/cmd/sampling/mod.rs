@@ -5,6 +5,7 @@ mod watch;
 
 use std::ops::ControlFlow;
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -15,6 +16,7 @@ use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::Diagnosis;
 use netdoc_core::rules;
 use netdoc_core::util::units;
+use netdoc_linux::Errno;
 use netdoc_linux::collect::{Plan, Sampler, Scope};
 use netdoc_linux::netns::OpenNamespace;
 use netdoc_linux::signals::Cancel;
@@ -112,6 +114,15 @@ pub(crate) fn live_capture(
     Ok(capture)
 }
 
+/// netdoc would keep the namespace of `--netns` and its interfaces alive for as long as it runs.
+pub(crate) fn ensure_namespace_exists(sampler: &Sampler) -> netdoc_linux::Result<()> {
+    if !sampler.is_in_deleted_namespace() {
+        return Ok(());
+    }
+    let error = netdoc_linux::Error::new("go on in the namespace of --netns", Errno::ESRCH);
+    Err(error.because("it was deleted, or its last process has ended"))
+}
+
 impl SamplingArgs {
     pub(crate) fn shapes<R: Sampled>(shapes: &mut Shapes) -> &mut Shapes {
         shapes
@@ -129,7 +140,8 @@ impl SamplingArgs {
     ) -> Outcome {
         let interval =
             if self.since.is_some() { Duration::ZERO } else { self.interval.unwrap_or(INTERVAL) };
-        let mut sampler = Sampler::new(Plan { interval, ..plan }.only_for(command));
+        let mut sampler = Sampler::new(Plan { interval, ..plan }.only_for(command))
+            .inside(context.namespace.as_ref());
         let counts_others = command == rules::Command::Doctor
             && self.from.is_empty()
             && context.namespace.is_none();
@@ -151,6 +163,9 @@ impl SamplingArgs {
                     .into());
                 }
             };
+            if self.from.is_empty() {
+                ensure_namespace_exists(&sampler)?;
+            }
             if let Some(earlier) = earlier {
                 capture.subtract(earlier, self.interval);
             }
@@ -177,20 +192,25 @@ impl SamplingArgs {
         while self.count.is_none_or(|count| summary.rounds < count) {
             let capture = live_capture(context, &mut sampler, Some(&cancel), go_on)?;
             // A round that was cut short is too brief to judge.
-            if cancel.is_requested() {
+            if cancel.is_requested() || sampler.is_in_deleted_namespace() {
                 break;
             }
             let report = build(&capture);
             has_checked |= report.diagnosis().checks > 0;
+            let round = summary.round(&report, &capture.not_examined, Timestamp::now());
             sampler.continue_from(capture);
-            out.record(&summary.round(&report, Timestamp::now()))?;
+            out.record(&round)?;
         }
         out.record(&summary)?;
+        // A finding that reached --fail-on counts more than the early end.
+        if self.fail_on.status_at(summary.worst, true)? == ExitCode::SUCCESS {
+            ensure_namespace_exists(&sampler)?;
+        }
         if summary.rounds == 0 && self.fail_on.is_set() {
             anyhow::bail!(
                 "the watch was stopped before its first sample was complete, so --fail-on has nothing to judge"
             );
         }
-        self.fail_on.status_at(summary.worst, has_checked)
+        self.fail_on.status_of_parts(summary.worst, has_checked, &summary.not_examined)
     }
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::io;
 
-use netdoc_core::evidence::capture::Capture;
+use netdoc_core::evidence::capture::{Capture, NotExamined};
 use netdoc_core::evidence::containers::Identity;
 use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::{Diagnosis, Finding, Severity, Skipped};
@@ -16,7 +16,7 @@ use serde::Serialize;
 
 use super::Sampled;
 use crate::cmd::Context;
-use crate::input::capture::Provenance;
+use crate::input::capture::{Provenance, view_not_examined};
 use crate::render::{Metrics, Output, Report, Tone};
 
 /// Pods come and go, and each name makes new series.
@@ -35,6 +35,11 @@ pub(super) struct WithNamespaces<R> {
     /// The number of other namespaces that were not checked. Absent if there are none.
     #[serde(skip_serializing_if = "Option::is_none")]
     other_namespaces: Option<usize>,
+    #[serde(skip)]
+    not_examined: Vec<NotExamined>,
+    /// `own` without the parts that were not examined, which the verdict above it has named.
+    #[serde(skip)]
+    own_section: Option<R>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -87,7 +92,18 @@ impl<R: Sampled> WithNamespaces<R> {
             all.sort_by_key(|namespace| Reverse(namespace.report.diagnosis().worst()));
         }
         let left_out = (counts_others && namespaces.is_none()).then(netns::count_others);
-        Self { own, namespaces, other_namespaces: left_out.filter(|count| *count > 0) }
+        let own_section = (namespaces.is_some() && !capture.not_examined.is_empty()).then(|| {
+            let mut provenance = Provenance::from(capture);
+            provenance.not_examined.clear();
+            build(&capture.window, own.diagnosis().clone(), provenance)
+        });
+        Self {
+            own,
+            namespaces,
+            other_namespaces: left_out.filter(|count| *count > 0),
+            not_examined: capture.not_examined.clone(),
+            own_section,
+        }
     }
 
     pub(super) fn worst(&self) -> Option<Severity> {
@@ -101,7 +117,7 @@ impl<R: Sampled> WithNamespaces<R> {
 
     fn view_own(&self, out: &mut Output) -> io::Result<()> {
         out.prose(Tone::Strong, "== this host")?;
-        self.own.view(out)?;
+        self.own_section.as_ref().unwrap_or(&self.own).view(out)?;
         out.blank()
     }
 
@@ -203,7 +219,14 @@ impl<R: Sampled> Report for WithNamespaces<R> {
         let has_fault = |report: &R| report.diagnosis().worst() > Some(Severity::Info);
         let sick = namespaces.iter().filter(|namespace| has_fault(&namespace.report)).count();
         let others = show::plural(namespaces.len() as u64, "other namespace");
+        let is_complete = self.not_examined.is_empty();
+        let of_rest = if namespaces.is_empty() { String::new() } else { format!(" and {others}") };
         let (tone, verdict) = match (has_fault(&self.own), sick) {
+            (false, 0) if !is_complete => (
+                Tone::Warn,
+                format!("In the rest, which is this host{of_rest}, no fault was found."),
+            ),
+            (true, 0) if !is_complete => (Tone::Bad, "This host has a fault.".into()),
             (false, 0) => {
                 (Tone::Good, format!("No fault was found on this host or in its {others}."))
             }
@@ -218,6 +241,7 @@ impl<R: Sampled> Report for WithNamespaces<R> {
                 (Tone::Bad, format!("Faults were found in {sick} of this host's {others}."))
             }
         };
+        view_not_examined(&self.not_examined, out)?;
         out.verdict(tone, &verdict)?;
         // The host's fault is often the cause of the others.
         if has_fault(&self.own) {
@@ -238,6 +262,11 @@ impl<R: Sampled> Report for WithNamespaces<R> {
     fn metrics(&self, metrics: &mut Metrics) {
         self.own.metrics(metrics);
         let Some(namespaces) = &self.namespaces else { return };
+        metrics.add(
+            "netdoc_namespaces_incomplete",
+            "1 if netdoc could not examine all network namespaces.",
+            [([], f64::from(u8::from(!self.not_examined.is_empty())))],
+        );
         let severities =
             [None, Some(Severity::Info), Some(Severity::Warning), Some(Severity::Critical)];
         let count = |worst: Option<Severity>| {

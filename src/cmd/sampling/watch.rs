@@ -4,15 +4,18 @@ use std::borrow::Cow;
 use std::io;
 
 use jiff::Timestamp;
+use netdoc_core::evidence::capture::NotExamined;
 use netdoc_core::finding::{Diagnosis, Finding, Severity, Skipped, Subject};
 use netdoc_core::util::units::show;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::input::capture::view_not_examined;
 use crate::render::{Cell, Column, Output, Record, Report, Tone, time};
 
-/// The limit for a watch's summary, so that memory does not grow with time.
+/// The limits for a watch's summary, so that memory does not grow with time.
 const MOST_SEEN_FINDINGS: usize = 100;
+const MOST_NOT_EXAMINED: usize = 100;
 
 /// A report that can be one round of a watch.
 pub(crate) trait Sampled: Report {
@@ -42,6 +45,8 @@ pub(super) struct Summary {
     findings: Vec<SeenFinding>,
     /// The checks that could not run in at least one sample.
     skipped: Vec<Skipped>,
+    /// The namespaces that could not be examined in at least one sample. At most 100.
+    pub(super) not_examined: Vec<NotExamined>,
     #[serde(skip)]
     pub(super) worst: Option<Severity>,
     #[serde(skip)]
@@ -79,7 +84,12 @@ impl Summary {
         Self { kind: "summary", command, ..Self::default() }
     }
 
-    pub(super) fn round<'a, R: Sampled>(&mut self, report: &'a R, at: Timestamp) -> Round<'a, R> {
+    pub(super) fn round<'a, R: Sampled>(
+        &mut self,
+        report: &'a R,
+        not_examined: &[NotExamined],
+        at: Timestamp,
+    ) -> Round<'a, R> {
         let all = report.all_findings();
         let current: Vec<Finding> =
             all.iter().filter(|finding| finding.active != Some(false)).cloned().collect();
@@ -98,6 +108,11 @@ impl Summary {
         let mut newly_skipped = report.diagnosis().skipped.clone();
         newly_skipped.retain(|new| self.skipped.iter().all(|known| known.id != new.id));
         self.skipped.extend_from_slice(&newly_skipped);
+        let is_new = |part: &&NotExamined| !self.not_examined.contains(part);
+        let room = MOST_NOT_EXAMINED - self.not_examined.len();
+        let newly_not_examined: Vec<_> =
+            not_examined.iter().filter(is_new).take(room).cloned().collect();
+        self.not_examined.extend_from_slice(&newly_not_examined);
         let stamp = time::rfc3339(at);
         for finding in &self.previous {
             if let Some(seen) =
@@ -127,6 +142,7 @@ impl Summary {
             new,
             over,
             newly_skipped,
+            newly_not_examined,
         }
     }
 }
@@ -152,6 +168,8 @@ pub(super) struct Round<'a, R> {
     over: Vec<Finding>,
     #[serde(skip)]
     newly_skipped: Vec<Skipped>,
+    #[serde(skip)]
+    newly_not_examined: Vec<NotExamined>,
 }
 
 impl<R: Sampled> Record for Round<'_, R> {
@@ -164,6 +182,7 @@ impl<R: Sampled> Record for Round<'_, R> {
                 "netdoc is watching, and prints only changes. Ctrl-C stops it.",
             )?;
         }
+        view_not_examined(&self.newly_not_examined, out)?;
         out.skipped(&self.newly_skipped)?;
         self.report
             .news()
@@ -190,7 +209,11 @@ impl Record for Summary {
         if self.rounds == 0 {
             return out.prose(Tone::Warn, "No sample was finished, so nothing is known.");
         }
-        if self.findings.is_empty() {
+        view_not_examined(&self.not_examined, out)?;
+        if self.findings.is_empty() && !self.not_examined.is_empty() {
+            return out
+                .prose(Tone::Warn, &format!("In the rest, no fault was active in {rounds}."));
+        } else if self.findings.is_empty() {
             let (tone, caveat) = match self.skipped.len() as u64 {
                 0 => (Tone::Good, String::new()),
                 count => (

@@ -1,8 +1,10 @@
 //! The lab's client as a host with containers behind a bridge and MASQUERADE.
 
+mod deleted;
 mod links;
 mod namespaces;
 mod netfilter;
+mod unreachable;
 
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;

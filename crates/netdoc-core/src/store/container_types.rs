@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::convert::{Stored, stored};
 use super::snapshot_types::Owner;
-use crate::evidence::{conntrack, containers, firewall};
+use crate::evidence::{capture, conntrack, containers, firewall};
 use crate::util::units::PortRange;
 
 /// The file has the path as a word of a shell, in single quotes if it has special characters.
@@ -25,6 +25,7 @@ stored! {
         name: String, inode: u64, path: String, owner: Option<String>, pid: Option<u32>,
         host_interfaces: Vec<String>,
     }
+    struct NotExamined for capture::NotExamined { part: String, reason: String, }
     struct FirewallDrops for containers::FirewallDrops { rising: Vec<(RuleName, u64)>, uncounted: u64, }
     struct StuckConnects for containers::StuckConnects {
         origin: Option<Identity>, owner: Option<Owner>, source: SocketAddr, to: SocketAddr, sockets: u32,

@@ -11,8 +11,6 @@ pub mod recording;
 pub mod snapshot;
 mod snapshot_types;
 
-use std::fmt::Display;
-
 use serde_json::Value;
 
 pub use convert::Stored;
@@ -32,29 +30,31 @@ impl Format {
         self.migrations.len() as u64 + 1
     }
 
+    /// The steps that lead from a stored version to the current one.
+    fn steps_from(&self, stored: Option<u64>) -> Known<&'static [fn(&mut Value)]> {
+        let (name, current) = (self.name, self.version());
+        let Some(stored @ 1..) = stored else {
+            return Err(Missing::new(format!(
+                "this {name} is damaged: it has no valid format version"
+            )));
+        };
+        let steps = usize::try_from(stored - 1).ok().and_then(|done| self.migrations.get(done..));
+        steps.ok_or_else(|| {
+            Missing::new(format!(
+                "it is a {name} in format version {stored}, but this netdoc reads version \
+                 {current}. Use a later release of netdoc"
+            ))
+        })
+    }
+
     /// Rewrites a value of any earlier version as the current one.
     fn migrate(&self, value: &mut Value) -> Known<()> {
-        let (stored, current) = (&value[self.version_field], self.version());
-        let done =
-            stored.as_u64().and_then(|version| usize::try_from(version.checked_sub(1)?).ok());
-        let done = done.ok_or_else(|| {
-            Missing::new(format!("this {} is damaged: it has no valid format version", self.name))
-        })?;
-        let steps =
-            self.migrations.get(done..).ok_or_else(|| too_new(self.name, stored, current))?;
-        for step in steps {
+        for step in self.steps_from(value[self.version_field].as_u64())? {
             step(value);
         }
-        value[self.version_field] = current.into();
+        value[self.version_field] = self.version().into();
         Ok(())
     }
-}
-
-fn too_new(format: &str, stored: impl Display, current: impl Display) -> Missing {
-    Missing::new(format!(
-        "it is a {format} in format version {stored}, but this netdoc reads version {current}. \
-         Use a later release of netdoc"
-    ))
 }
 
 #[cfg(test)]

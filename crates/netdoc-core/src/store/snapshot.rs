@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::container_types::Identity;
+use super::container_types::{Identity, NotExamined};
 use super::{Format, Stored, snapshot_types as stored};
 use crate::evidence::capture::Capture;
 use crate::evidence::tcp_summary::TcpSummary;
@@ -32,6 +32,10 @@ pub struct Saved {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Vec<Value>>")]
     namespaces: Option<Vec<(Identity, stored::Window)>>,
+    /// What `--all-netns` could not examine, and why. The field is absent if there is nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(with = "Vec<Value>")]
+    not_examined: Vec<NotExamined>,
 }
 
 impl Saved {
@@ -42,6 +46,7 @@ impl Saved {
             window: Stored::store(&capture.window),
             sockets: Stored::store(&capture.sockets),
             namespaces: Stored::store(&capture.namespaces),
+            not_examined: Stored::store(&capture.not_examined),
         }
     }
 
@@ -82,6 +87,7 @@ impl Saved {
             sockets: saved.sockets.load(),
             namespaces: saved.namespaces.load(),
             kinds: vec!["netdoc snapshot"],
+            not_examined: saved.not_examined.load(),
             ..Capture::live(saved.window.load())
         };
         capture.windows_mut().for_each(restore_summaries);

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use netdoc_core::evidence::containers::Identity;
 use netdoc_core::finding::RuleId;
 use netdoc_core::rules::{Command, diagnose};
 use netdoc_core::store::recording::{Decoder, Encoder, Sample, Span};
@@ -108,4 +109,22 @@ fn the_stored_recording_opens_whole() {
     );
     has_fault.dedup();
     assert_eq!((decoder.damaged, has_fault), (0, vec![false, true, false]));
+}
+
+#[test]
+fn a_namespace_that_appears_in_the_middle_of_a_file_has_both_of_its_snapshots() {
+    let add_namespace = |number: u64, sample: &mut Sample| {
+        let identity = Identity { inode: 5, ..Identity::default() };
+        let others = (number > 0).then(|| (identity, sample.capture.window.clone()));
+        sample.capture.namespaces = Some(Vec::from_iter(others));
+    };
+    let (bytes, mut has_both) = (recorded(3, add_namespace).concat(), Vec::new());
+    Decoder::new(&bytes).unwrap().read(
+        |_| true,
+        |sample| {
+            let others = sample.capture.namespaces.iter().flatten();
+            has_both.extend(others.map(|(_, window)| window.earlier.is_some()));
+        },
+    );
+    assert_eq!(has_both, [true, true]);
 }

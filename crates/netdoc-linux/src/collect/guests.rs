@@ -45,7 +45,7 @@ pub(super) fn look_into(others: &[Found]) -> Vec<Guest<'_>> {
             addresses: addresses.collect(),
         }
     };
-    linked(others).filter_map(|found| found.namespace.run(|| look(found)).ok()).collect()
+    linked(others).filter_map(|found| found.namespace.run(|| look(found)).ok()?).collect()
 }
 
 fn linked(others: &[Found]) -> impl Iterator<Item = &Found> {
@@ -66,7 +66,10 @@ pub(super) fn waiting_connects(others: &[Found]) -> Vec<Waiting> {
             .namespace
             .run(|| waiting_here().into_iter().filter_map(coming_here).collect::<Vec<_>>())
     };
-    waiting_here().into_iter().chain(linked(others).flat_map(of_guest).flatten()).collect()
+    waiting_here()
+        .into_iter()
+        .chain(linked(others).flat_map(of_guest).flatten().flatten())
+        .collect()
 }
 
 fn waiting_here() -> Vec<Waiting> {

@@ -11,22 +11,21 @@ mod process_limits;
 mod shortcuts;
 mod sockets;
 mod udp_fill;
+mod watch;
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
-use std::os::fd::AsFd;
 use std::sync::OnceLock;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use netdoc_core::Missing;
 use netdoc_core::evidence::capture::Capture;
 use netdoc_core::evidence::containers::Identity;
 use netdoc_core::evidence::snapshot::Snapshot;
 use netdoc_core::evidence::socket::{Protocol, Socket};
-use netdoc_core::evidence::tcp_summary::{ClosedConnections, Services};
 use netdoc_core::evidence::window::Window;
 use netdoc_core::rules::Command;
-use netdoc_core::{Known, Missing};
 
 pub use cpu::Threads;
 pub use host::{SYSCTLS, settings, uptime, with_port_reuse};
@@ -35,18 +34,14 @@ pub use pace::cpu_time;
 pub use process_limits::with_process_limits;
 pub use sockets::{SocketScan, with_services};
 
-use crate::netns::{self, Found};
+use crate::Result;
+use crate::netns::{self, Found, Located, Others};
 use crate::processes::Owners;
 use crate::signals::Cancel;
-use crate::sock_diag::{CloseEvents, Query};
-use crate::{Result, poll};
-use closed_udp_ports::ClosedPortWatch;
+use crate::sock_diag::Query;
 use netfilter::NetfilterWatch;
 use pace::{Pace, TroubleWatch};
-use udp_fill::UdpFillWatch;
-
-/// The pause between reads of a busy stream of events, so that watching uses little CPU.
-const READ_INTERVAL: Duration = Duration::from_millis(5);
+use watch::{Watch, Watches};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Plan {
@@ -92,6 +87,7 @@ pub struct Sampler {
     own: Target,
     /// By inode.
     others: HashMap<u64, Target>,
+    entered: Option<Located>,
 }
 
 #[derive(Default)]
@@ -117,7 +113,25 @@ struct LastSample<'a> {
 
 impl Sampler {
     pub fn new(plan: Plan) -> Self {
-        Self { plan, start: Instant::now(), own: Target::default(), others: HashMap::new() }
+        Self {
+            plan,
+            start: Instant::now(),
+            own: Target::default(),
+            others: HashMap::new(),
+            entered: None,
+        }
+    }
+
+    /// For a thread that entered its namespace through `reference`. An interval then ends as soon
+    /// as that namespace is deleted.
+    #[must_use]
+    pub fn inside(self, reference: Option<&netns::Namespace>) -> Self {
+        Self { entered: reference.and_then(Located::entered_through), ..self }
+    }
+
+    /// True if only netdoc keeps the namespace that it entered alive, so that it should end.
+    pub fn is_in_deleted_namespace(&self) -> bool {
+        self.entered.as_ref().is_some_and(Located::is_deleted)
     }
 
     /// The next window of the calling thread's namespace. `each` sees its last sample's TCP sockets.
@@ -146,51 +160,63 @@ impl Sampler {
             (!plan.interval.is_zero() && needs_all_owners && sockets::has_many_sockets())
                 .then(|| thread::Builder::new().spawn(Owners::scan).ok())
                 .flatten();
-        let mut watches = vec![self.own.begin(plan, start)];
-        let others = if plan.scope == Scope::Own {
-            Vec::new()
-        } else {
-            netns::others(plan.scope != Scope::All)
+        let own_watch = self.own.begin(plan, start);
+        let search = match plan.scope {
+            Scope::Own => Others::default(),
+            scope => netns::others(scope != Scope::All),
         };
-        self.own.begin_netfilter(plan, &others);
-        let sampled = if plan.scope == Scope::All { &others[..] } else { &[] };
+        let others = &search.found[..];
+        self.own.begin_netfilter(plan, others);
+        let sampled = if plan.scope == Scope::All { others } else { &[] };
         let other_plan = Plan { threads: Threads::None, ..plan };
         let mut earlier = std::mem::take(&mut self.others);
-        for Found { identity, namespace, .. } in sampled {
+        let mut watches =
+            Watches { own: own_watch, entered: self.entered.as_ref(), others: Vec::new() };
+        for found in sampled {
             let target = earlier
-                .remove(&identity.inode)
+                .remove(&found.identity.inode)
                 .unwrap_or(Target { is_other: true, ..Target::default() });
-            let target = self.others.entry(identity.inode).or_insert(target);
+            let target = self.others.entry(found.identity.inode).or_insert(target);
             let begin =
                 || target.begin(other_plan, start).inspect(|_| target.begin_netfilter(plan, &[]));
-            watches.push(namespace.run(begin).ok().flatten());
+            watches.others.push((found, found.namespace.run(begin).ok().flatten().flatten()));
         }
-        let guests = guests::look_into(&others);
-        if let Some(first) = watches[0].as_ref().map(|watch| watch.earlier.taken_at) {
-            watch_until(&mut watches, start + first + plan.interval, cancel);
+        let guests = guests::look_into(others);
+        if let Some(first) = watches.own.as_ref().map(|watch| watch.earlier.taken_at) {
+            watches.run_until(start + first + plan.interval, cancel);
         }
         let owners =
             early_scan.and_then(|scan| scan.join().ok()).map(OnceLock::from).unwrap_or_default();
-        let (mut watches, last_sample) =
-            (watches.into_iter(), LastSample { plan, start, owners: &owners });
-        let mut window = self.own.finish(watches.next().flatten(), last_sample, each);
-        self.own.finish_netfilter(&mut window, last_sample, (&others, &guests));
-        let finish = |(found, watch): (&Found, Option<Watch>)| {
-            let (target, last_sample) = (
-                self.others.get_mut(&found.identity.inode)?,
-                LastSample { plan: other_plan, ..last_sample },
-            );
+        let last_sample = LastSample { plan, start, owners: &owners };
+        let mut window = self.own.finish(watches.own, last_sample, each);
+        self.own.finish_netfilter(&mut window, last_sample, (others, &guests));
+        if plan.scope != Scope::All {
+            return Capture::live(window);
+        }
+        let mut begun = std::mem::take(&mut self.others);
+        let (mut namespaces, mut failed) = (Vec::new(), Vec::new());
+        for (Found { identity, namespace, .. }, watch) in watches.others {
+            let Some(mut target) = begun.remove(&identity.inode) else { continue };
+            let last_sample = LastSample { plan: other_plan, ..last_sample };
             let inside = || {
                 let mut window = target.finish(watch, last_sample, |_| ControlFlow::Continue(()));
                 target.finish_netfilter(&mut window, last_sample, (&[], &[]));
-                complete(&found.identity, &mut window);
+                complete(identity, &mut window);
                 window
             };
-            Some((found.identity.clone(), found.namespace.run(inside).ok()?))
-        };
-        let namespaces = (plan.scope == Scope::All)
-            .then(|| sampled.iter().zip(watches).filter_map(finish).collect());
-        Capture { namespaces, ..Capture::live(window) }
+            match namespace.run(inside) {
+                Ok(Some(window)) => {
+                    namespaces.push((identity.clone(), window));
+                    self.others.insert(identity.inode, target);
+                }
+                // Its target is dropped, since the next new namespace may get the same inode.
+                Ok(None) => {}
+                Err(error) => failed.push((identity.name.clone(), error)),
+            }
+        }
+        let not_examined =
+            search.unreachable().into_iter().chain(netns::not_entered(failed)).collect();
+        Capture { namespaces: Some(namespaces), not_examined, ..Capture::live(window) }
     }
 
     /// Makes the end of each window the start of the next, so that nothing falls between them.
@@ -294,88 +320,4 @@ fn add_sockets(
         (_, Err(missing)) => Err(missing.clone()),
         _ => Ok(scan.processes()),
     };
-}
-
-/// A namespace between its two samples.
-struct Watch {
-    earlier: Snapshot,
-    switches: Option<cpu::Switches>,
-    close_events: Known<CloseEvents>,
-    services: Services,
-    closed_connections: ClosedConnections,
-    closed_udp_ports: Known<ClosedPortWatch>,
-    udp_fill: Option<UdpFillWatch>,
-}
-
-fn watch_until(watches: &mut [Option<Watch>], deadline: Instant, cancel: Option<&Cancel>) {
-    while let Some(left) = deadline.checked_duration_since(Instant::now()) {
-        let sockets = watches.iter().flatten().flat_map(|watch| {
-            let of_ports = watch.closed_udp_ports.iter().flat_map(ClosedPortWatch::descriptors);
-            watch.close_events.iter().map(AsFd::as_fd).chain(of_ports)
-        });
-        let mut udp_fills = watches.iter().flatten().flat_map(|watch| &watch.udp_fill);
-        let wait = if udp_fills.any(UdpFillWatch::is_undecided) {
-            left.min(udp_fill::POLL_INTERVAL)
-        } else {
-            left
-        };
-        poll::any_of(sockets.chain(cancel.map(AsFd::as_fd)), Some(wait));
-        if Instant::now() >= deadline || cancel.is_some_and(Cancel::is_requested) {
-            return;
-        }
-        watches.iter_mut().flatten().for_each(Watch::drain);
-        thread::sleep(READ_INTERVAL.min(left));
-    }
-}
-
-impl Watch {
-    fn begin(target: &mut Target, plan: Plan, start: Instant) -> Self {
-        let close_events = CloseEvents::subscribe().map_err(Missing::from);
-        let is_first = target.earlier.is_none();
-        let mut earlier = target
-            .earlier
-            .take()
-            .unwrap_or_else(|| host::snapshot(start.elapsed(), !target.is_other));
-        if plan.shortcuts_for.is_some() && (is_first || earlier.sockets_age.is_some()) {
-            shortcuts::add_sockets_quickly(&mut earlier, plan);
-        } else if is_first {
-            let go_on = |_| ControlFlow::Continue(());
-            add_sockets(&mut earlier, plan, &mut target.earlier_cookies, None, go_on);
-        }
-        Self {
-            close_events,
-            services: earlier
-                .tcp
-                .as_ref()
-                .map(|summary| summary.services.clone())
-                .unwrap_or_default(),
-            closed_connections: ClosedConnections::default(),
-            closed_udp_ports: ClosedPortWatch::open(&earlier),
-            udp_fill: UdpFillWatch::of(&earlier),
-            switches: cpu::Switches::read(plan.threads),
-            earlier,
-        }
-    }
-
-    fn finish(mut self, now: Snapshot, plan: Plan) -> Window {
-        self.drain();
-        let switches = self.switches.zip(cpu::Switches::read(plan.threads));
-        Window {
-            closed_connections: self.close_events.map(|_| self.closed_connections),
-            closed_udp_ports: self.closed_udp_ports.map(ClosedPortWatch::finish),
-            lowest_udp_fill: Some(self.udp_fill.map(|watch| watch.lowest).unwrap_or_default()),
-            tasks: switches.map(|(before, now)| now.since(&before)),
-            ..Window::new(Some(self.earlier), now)
-        }
-    }
-
-    fn drain(&mut self) {
-        if let Ok(close_events) = &self.close_events {
-            close_events.drain(|socket| self.closed_connections.add(&socket, &self.services));
-        }
-        if let Ok(closed_udp_ports) = &mut self.closed_udp_ports {
-            closed_udp_ports.drain();
-        }
-        self.udp_fill.iter_mut().for_each(UdpFillWatch::poll);
-    }
 }

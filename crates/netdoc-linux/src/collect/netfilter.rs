@@ -169,6 +169,7 @@ fn named_flows(ruleset: &Ruleset, guests: &[Guest<'_>]) -> Result<TrackedFlows> 
 
 /// Reads the conntrack table, even if the counters show no problem. None if nothing is tracked.
 pub fn tracked_flows() -> Result<Option<TrackedFlows>> {
-    let read = || named_flows(&firewall::read(), &guests::look_into(&crate::netns::others(true)));
+    let read =
+        || named_flows(&firewall::read(), &guests::look_into(&crate::netns::others(true).found));
     conntrack::is_in_use().then(read).transpose()
 }

@@ -1,7 +1,9 @@
 //! Finds a network namespace, and runs the process or one piece of work in it.
 
 mod discovery;
+mod located;
 mod owner;
+mod unreachable;
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -14,7 +16,9 @@ use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::stat::Mode;
 
-pub use discovery::{Found, count_others, others};
+pub use discovery::{Found, Others, count_others, others};
+pub use located::Located;
+pub(crate) use unreachable::not_entered;
 
 use crate::{Context, Errno, Error, Result, procfs};
 

@@ -7,14 +7,16 @@ use std::path::Path;
 use std::time::Duration;
 
 use netdoc_core::analysis::episodes::{self, Episodes, Judged};
+use netdoc_core::evidence::capture::NotExamined;
 use netdoc_core::finding::{Finding, RuleId, Severity, Skipped};
 use netdoc_core::store::recording::{Sample, Span};
+use netdoc_core::util::units::show;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::cmd::record::CLOCK_STEP;
-use crate::failure::{Unreadable, Usage};
-use crate::input::moment::TypedTime;
+use crate::failure::Usage;
+use crate::input::moment::{Moment, TypedTime};
 use crate::input::recording::{self, RecordedFile};
 use crate::render::time;
 
@@ -45,6 +47,9 @@ pub(super) struct History {
     findings: [Finding; 0],
     /// The checks that could not run on any sample.
     skipped: Vec<Skipped>,
+    /// What could not be examined, and why: damaged or unreadable files, and namespaces that the
+    /// recorder could not reach. If it is not empty, a fault may be missing from `episodes`.
+    pub(super) not_examined: Vec<NotExamined>,
     /// Remarks about the recording, such as damage to a file.
     notes: Vec<String>,
     #[serde(skip)]
@@ -103,6 +108,8 @@ struct Seen {
     uptime: Option<Duration>,
     /// This is the last readable sample of a damaged file.
     ends_damaged_file: bool,
+    /// The namespaces that the recorder could not examine.
+    not_examined: Vec<NotExamined>,
 }
 
 impl Period {
@@ -110,20 +117,23 @@ impl Period {
         self.after.is_some() || self.before.is_some()
     }
 
-    fn span(&self, files: &[RecordedFile]) -> anyhow::Result<Span> {
-        let end = self
-            .is_set()
-            .then(|| recording::end_of(files))
-            .transpose()?
-            .flatten()
-            .unwrap_or_default();
+    fn span(&self, path: &Path, files: &[RecordedFile]) -> anyhow::Result<Span> {
+        if !self.is_set() {
+            return Ok(Span { start_us: i64::MIN, end_us: i64::MAX });
+        }
+        let end = recording::end_of(path, files)?;
         let start = files.first().map_or(end, |file| file.start);
         let after = self.after.as_ref().map(|typed| typed.near(start, end)).transpose()?;
         let after = after.map(|moment| moment.start);
+        // In the hour that repeats when summer time ends, the period includes both passes.
+        let last_start = |typed: &TypedTime, moment: Moment| {
+            typed.occurrences(moment).pop().unwrap_or(moment).start
+        };
         let before = match (&self.before, after) {
             (Some(typed), Some(after)) => {
                 // A time of day means the first such time after the start.
-                let before = typed.before(after.checked_add(Duration::from_hours(24))?)?.start;
+                let before =
+                    last_start(typed, typed.before(after.checked_add(Duration::from_hours(24))?)?);
                 let day = |time| time::local_zone().to_datetime(time).date();
                 let is_reversed = typed.is_time_of_day()
                     && day(before) > day(end)
@@ -133,7 +143,7 @@ impl Period {
                 }
                 Some(before)
             }
-            (Some(typed), None) => Some(typed.near(start, end)?.start),
+            (Some(typed), None) => Some(last_start(typed, typed.near(start, end)?)),
             (None, _) => None,
         };
         let micros = jiff::Timestamp::as_microsecond;
@@ -144,7 +154,7 @@ impl Period {
     }
 }
 
-fn judge_file(file: &RecordedFile, wanted: Span) -> anyhow::Result<(Vec<Seen>, Option<String>)> {
+fn judge_file(file: &RecordedFile, wanted: Span) -> (Vec<Seen>, Option<NotExamined>) {
     let mut all = Vec::new();
     let see = |Sample { span, run, capture }: &Sample| {
         // Without an earlier sample there are only totals, which would show old faults as new.
@@ -157,13 +167,14 @@ fn judge_file(file: &RecordedFile, wanted: Span) -> anyhow::Result<(Vec<Seen>, O
                 boot,
                 uptime: now.uptime,
                 ends_damaged_file: false,
+                not_examined: capture.not_examined.clone(),
             });
         }
     };
-    let damaged =
-        file.read(|span| wanted.start_us < span.end_us && span.start_us < wanted.end_us, see)?;
-    all.last_mut().into_iter().for_each(|last| last.ends_damaged_file = damaged > 0);
-    Ok((all, file.damage_note(damaged)))
+    let problem =
+        file.read(|span| wanted.start_us < span.end_us && span.start_us < wanted.end_us, see);
+    all.last_mut().into_iter().for_each(|last| last.ends_damaged_file = problem.is_some());
+    (all, problem)
 }
 
 fn gap_between(before: &Seen, after: &Seen) -> Option<Gap> {
@@ -195,6 +206,10 @@ struct Reading {
     start_us: Option<i64>,
     last: Option<Seen>,
     never_checked: Option<Vec<RuleId>>,
+    /// How many samples lack some namespaces.
+    incomplete_samples: u64,
+    /// What the latest of those samples lacks.
+    last_missing: Vec<NotExamined>,
 }
 
 impl Reading {
@@ -207,6 +222,10 @@ impl Reading {
         self.never_checked.get_or_insert_with(|| unknown.clone()).retain(|id| unknown.contains(id));
         self.start_us.get_or_insert(span.start_us);
         self.samples += 1;
+        if !seen.not_examined.is_empty() {
+            self.incomplete_samples += 1;
+            self.last_missing = std::mem::take(&mut seen.not_examined);
+        }
         let findings = std::mem::take(&mut seen.judged.findings);
         self.episodes.add(Judged { findings, ..seen.judged.clone() });
         self.last = Some(seen);
@@ -215,8 +234,8 @@ impl Reading {
 
 impl History {
     pub(super) fn of(path: &Path, files: &[RecordedFile], period: &Period) -> anyhow::Result<Self> {
-        let (wanted, mut reading, mut notes) =
-            (period.span(files)?, Reading::default(), Vec::new());
+        let (wanted, mut reading, mut problems) =
+            (period.span(path, files)?, Reading::default(), Vec::new());
         for batch in
             files.chunks(std::thread::available_parallelism().map_or(1, NonZero::get).min(8))
         {
@@ -235,29 +254,40 @@ impl History {
                     };
                 threads.into_iter().zip(batch).map(finish).collect()
             });
-            for file in judged {
-                let (all, note) = file?;
-                notes.extend(note);
+            for (all, problem) in judged {
+                if let Some(last) = reading.last.as_mut().filter(|_| all.is_empty()) {
+                    last.ends_damaged_file |= problem.is_some();
+                }
+                problems.push(problem);
                 for seen in all {
                     reading.add(seen);
                 }
             }
         }
-        let Some((start_us, last)) = reading.start_us.zip(reading.last) else {
-            let reason = if period.is_set() {
-                "nothing was recorded in that period"
-            } else {
-                "the recording has no complete sample"
-            };
-            return Err(Unreadable::new(
-                path,
-                [reason.into()].into_iter().chain(notes).collect::<Vec<String>>().join(". "),
-            )
-            .into());
+        let in_period = |(index, problem): (usize, Option<NotExamined>)| {
+            problem.filter(|_| recording::may_cover(files, index, wanted))
         };
-        notes.extend(reading.episodes.is_cut_short.then(|| {
-            "The recording has over 10,000 episodes. Use --after to see later ones.".into()
+        let mut not_examined: Vec<NotExamined> =
+            problems.into_iter().enumerate().filter_map(in_period).collect();
+        let Some((start_us, last)) = reading.start_us.zip(reading.last) else {
+            let reason = match (period.is_set(), not_examined.is_empty()) {
+                (true, true) => "nothing was recorded in that period",
+                (true, false) => "that period has no readable sample",
+                (false, _) => "the recording has no readable sample",
+            };
+            return Err(recording::no_sample(path, reason, &not_examined));
+        };
+        let samples = show::plural(reading.incomplete_samples, "sample");
+        not_examined.extend(reading.last_missing.into_iter().map(|missing| NotExamined {
+            reason: format!("{}; namespaces are missing from {samples}", missing.reason),
+            ..missing
         }));
+        not_examined.extend(reading.episodes.is_cut_short.then(|| {
+            NotExamined::new("the episodes after the first 10,000", "use --after to see them")
+        }));
+        let note = |NotExamined { part, reason }: &NotExamined| {
+            format!("netdoc could not examine {part}: {reason}.")
+        };
         let skipped =
             |id| Skipped { id, reason: "no sample has the evidence. Use --at to see why".into() };
         Ok(Self {
@@ -268,7 +298,8 @@ impl History {
             gaps: reading.gaps,
             findings: [],
             skipped: reading.never_checked.into_iter().flatten().map(skipped).collect(),
-            notes,
+            notes: not_examined.iter().map(note).collect(),
+            not_examined,
             span: Span { start_us, end_us: last.judged.span.end_us },
             path: path.display().to_string(),
         })

@@ -9,6 +9,7 @@ use netdoc_core::util::text::shell_word;
 use netdoc_core::util::units::show;
 
 use super::{Episode, Gap, GapCause, History};
+use crate::input::capture::view_not_examined;
 use crate::render::{Output, Report, Tone, time};
 
 const MOST_EPISODES: usize = 30;
@@ -152,6 +153,7 @@ impl Report for History {
             format!(" The recording has {}.", show::plural(self.gaps.len() as u64, "gap"))
         };
         let (tone, count) = match (self.worst(), self.episodes.len() as u64) {
+            (None, _) if !self.not_examined.is_empty() => (Tone::Warn, "no fault".into()),
             (None, _) => (Tone::Good, "no fault".into()),
             (Some(worst), count) => (Tone::of(worst), show::plural(count, "episode")),
         };
@@ -161,7 +163,13 @@ impl Report for History {
             .filter(|worst| worst.finding.severity > Severity::Info)
             .map(|worst| format!(" Worst problem: {}.", worst.finding.title))
             .unwrap_or_default();
-        out.prose(tone, &format!("The recording shows {count} {period}.{problem}{gaps}"))?;
+        view_not_examined(&self.not_examined, out)?;
+        let subject = if self.not_examined.is_empty() {
+            "The recording"
+        } else {
+            "The rest of the recording"
+        };
+        out.prose(tone, &format!("{subject} shows {count} {period}.{problem}{gaps}"))?;
         if let Some(worst) = worst {
             out.blank()?;
             self.timeline(out)?;
@@ -189,7 +197,6 @@ impl Report for History {
         for gap in self.gaps.iter().rev().take(MOST_GAPS).rev() {
             out.hanging((Tone::Warn, "gap      "), Tone::Plain, &gap.words())?;
         }
-        out.notes(&self.notes)?;
         out.skipped(&self.skipped)
     }
 }

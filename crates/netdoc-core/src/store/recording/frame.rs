@@ -10,11 +10,13 @@
 //! | 4 | CRC-32 of the header so far and the payload |
 //!
 //! Numbers are little-endian. The payload is a zstd frame.
+//!
+//! A later version may change all but the first five bytes. By those, an earlier release knows that
+//! it must neither read nor delete the file.
 
 const MAGIC: &[u8; 4] = b"NDRF";
 const HEADER_BYTES: usize = 34;
 const CHECKED_BYTES: usize = HEADER_BYTES - 4;
-pub(super) const VERSION: u8 = 1;
 /// A sample of a thousand namespaces is about a tenth of this size.
 pub(super) const LARGEST_SAMPLE_BYTES: usize = 256 << 20;
 
@@ -66,6 +68,11 @@ impl<'a> Frame<'a> {
             payload,
         })
     }
+}
+
+/// The version that a file begins with, whatever follows.
+pub(super) fn first_version(bytes: &[u8]) -> Option<u8> {
+    bytes.strip_prefix(MAGIC)?.first().copied()
 }
 
 /// Returns the valid frames, and the number of damaged byte ranges between them.

@@ -1,5 +1,8 @@
 //! The recorder, and what `doctor` and the other commands read from its folder.
 
+mod reading;
+mod survival;
+
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
@@ -12,10 +15,16 @@ use crate::faults::begin_connects;
 use crate::lab::{Lab, Running, lab, wait_for, wait_until};
 
 const DIR: &str = "/run/recording";
+const VERSION_1: &[u8] =
+    include_bytes!("../../fixtures/recording-v1/netdoc-000001-20261226T204255Z.rec");
 
 fn recorder(lab: &Lab, flags: &str) -> Running {
+    recorder_every(lab, "200ms", flags)
+}
+
+fn recorder_every(lab: &Lab, interval: &str, flags: &str) -> Running {
     let mut running =
-        lab.client.start(&format!("--json record --dir {DIR} --interval 200ms {flags}"));
+        lab.client.start(&format!("--json record --dir {DIR} --interval {interval} {flags}"));
     running.await_line("start");
     running
 }
