@@ -58,7 +58,7 @@ impl Subcommand for Args {
             shortcuts_for: None,
         })
         .inside(context.namespace.as_ref());
-        let mut capture = sampling::live_capture(context, &mut sampler, None, |socket| {
+        let mut capture = sampling::live_capture(&mut sampler, None, |socket| {
             sockets.extend((sockets.len() < LISTED_SOCKETS).then_some(socket));
             ControlFlow::Continue(())
         })?;

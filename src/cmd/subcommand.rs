@@ -110,14 +110,6 @@ impl Context {
         self.adapt(&mut diagnosis.findings);
         diagnosis
     }
-
-    /// How a printed netdoc command must begin, to act in the same namespace as this one.
-    pub(super) fn own_command(&self) -> String {
-        let in_namespace = |namespace: &Namespace| {
-            format!("netdoc --netns {}", netdoc_core::util::text::shell_word(&namespace.file().0))
-        };
-        self.namespace.as_ref().map_or("netdoc".into(), in_namespace)
-    }
 }
 
 /// Checks the output flags and enters the namespace, before anything is sent or changed.

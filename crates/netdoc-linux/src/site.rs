@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use netdoc_core::finding::{Site, Text};
+use netdoc_core::finding::{ShellCommand, Site, Text};
 
 static ENTERED: OnceLock<String> = OnceLock::new();
 
@@ -20,6 +20,12 @@ pub fn printed(text: impl Into<Text>) -> String {
     let mut text = text.into();
     text.locate(&current());
     text.printed()
+}
+
+/// The line that runs the command where this process acts.
+pub fn line(mut command: ShellCommand) -> String {
+    command.locate(&current());
+    command.line()
 }
 
 /// Like `netdoc_core::text!`, followed by [`printed`].

@@ -1,8 +1,11 @@
 //! `add`, `change` and `del`, for both engines.
 
+use netdoc_core::change;
 use netdoc_core::evidence::device::Link;
 use netdoc_core::evidence::impairment::{Engine, Impairment};
+use netdoc_core::finding::Place;
 use netdoc_core::util::units::show;
+use netdoc_linux::advice;
 use netdoc_linux::rtnetlink;
 
 use crate::lease::{Holder, Lease};
@@ -11,8 +14,7 @@ use crate::spec::{Changes, Spec};
 use crate::{Entry, Error, Id, Ours, Result, describe, entries, guard, kernel, misses, userspace};
 
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Options<'a> {
-    pub netdoc: &'a str,
+pub struct Options {
     /// None chooses the kernel engine if it can run, and otherwise the userspace engine.
     pub engine: Option<Engine>,
     pub dry_run: bool,
@@ -52,20 +54,19 @@ pub struct Done {
 }
 
 /// Takes the lock and removes what is overdue or unresponsive. A dry run does neither.
-fn begin(options: Options<'_>) -> Result<(Option<Lock>, Done, Vec<Entry>)> {
+fn begin(options: Options) -> Result<(Option<Lock>, Done, Vec<Entry>)> {
     let lock = (!options.dry_run).then(Lock::take).transpose()?;
-    let removed_overdue =
-        if options.dry_run { Vec::new() } else { kernel::remove_overdue(options.netdoc)? };
+    let removed_overdue = if options.dry_run { Vec::new() } else { kernel::remove_overdue()? };
     let (killed, notes) = if options.dry_run { Vec::new() } else { userspace::end_unresponsive()? }
         .into_iter()
         .unzip();
-    Ok((lock, Done { removed_overdue, notes, killed, ..Done::default() }, entries(options.netdoc)?))
+    Ok((lock, Done { removed_overdue, notes, killed, ..Done::default() }, entries()?))
 }
 
 pub fn add(
     link: &Link,
     changes: &Changes,
-    options: Options<'_>,
+    options: Options,
     holder: Option<&Holder>,
 ) -> Result<Done> {
     let (_lock, mut done, entries) = begin(options)?;
@@ -87,10 +88,7 @@ pub fn add(
                 options.engine.unwrap_or(Engine::Kernel)
             }
         };
-        return Ok(Done {
-            applied: Some(describe(id, link.name.clone(), engine, &spec, options.netdoc)),
-            ..done
-        });
+        return Ok(Done { applied: Some(describe(id, link.name.clone(), engine, &spec)), ..done });
     }
     match options.engine {
         Some(engine) => done.notes.extend(start(engine, link, id, &spec)?),
@@ -110,19 +108,18 @@ pub fn add(
     } else {
         Engine::Kernel
     });
-    read_back(link, (id, engine), &spec, done, options.netdoc)
-        .inspect_err(|_| drop(stop(engine, id)))
+    read_back(link, (id, engine), &spec, done).inspect_err(|_| drop(stop(engine, id)))
 }
 
-pub fn change(which: Which<'_>, changes: &Changes, options: Options<'_>) -> Result<Done> {
+pub fn change(which: Which<'_>, changes: &Changes, options: Options) -> Result<Done> {
     let (_lock, mut done, entries) = begin(options)?;
     let (mut chosen, others) = choose(which, entries, false)?;
     if chosen.len() > 1 {
         let ids: Vec<&str> = chosen.iter().map(|entry| entry.impairment.id.as_str()).collect();
         let (dev, all) = (&chosen[0].impairment.dev, show::list(&ids));
-        return Err(Error::Usage(format!(
-            "{dev} has {all}. Name the impairment to change, as in `netdoc netem change {}`",
-            ids[0]
+        return Err(Error::Usage(advice!(
+            "{dev} has {all}. Name the impairment to change, as in {}",
+            change!(Place::Examined, "netdoc netem change {}", ids[0])
         )));
     }
     let (current, ours) = match (chosen.pop(), which) {
@@ -132,10 +129,11 @@ pub fn change(which: Which<'_>, changes: &Changes, options: Options<'_>) -> Resu
     };
     let link = link_of(&ours)?;
     if current.aim.is_none() {
-        return Err(Error::Usage(format!(
+        return Err(Error::Usage(advice!(
             "the state file that says which packets {} selects is lost. Remove the impairment with \
-             `{}`, and add it again",
-            current.id, current.undo
+             {}, and add it again",
+            &current.id,
+            current.removal()
         )));
     }
     let spec = changes.applied_to(ours.spec.clone())?;
@@ -149,22 +147,22 @@ pub fn change(which: Which<'_>, changes: &Changes, options: Options<'_>) -> Resu
             (Engine::Userspace, _) => done.notes.push(no_tc_equivalent(&current)),
         }
         return Ok(Done {
-            applied: Some(describe(ours.id, link.name, current.engine, &spec, options.netdoc)),
+            applied: Some(describe(ours.id, link.name, current.engine, &spec)),
             ..done
         });
     }
     done.notes.extend(replace(current.engine, &link, &ours, &spec)?);
     done.before = Some((ours.id, Some(ours.spec.clone())));
     let now = Ours { spec, ..ours };
-    read_back(&link, (ours.id, current.engine), &now.spec, done, options.netdoc)
+    read_back(&link, (ours.id, current.engine), &now.spec, done)
         .inspect_err(|_| drop(replace(current.engine, &link, &now, &ours.spec)))
 }
 
 /// Undoes an `add` or a `change` that could not be reported.
-pub fn revert(done: &Done, netdoc: &str) -> Result<()> {
+pub fn revert(done: &Done) -> Result<()> {
     let Some((id, before)) = &done.before else { return Ok(()) };
     let _lock = Lock::take()?;
-    for Entry { impairment, ours } in entries(netdoc)? {
+    for Entry { impairment, ours } in entries()? {
         match (ours.filter(|ours| ours.id == *id), before) {
             (Some(ours), Some(spec)) => {
                 _ = replace(impairment.engine, &link_of(&ours)?, &ours, spec)?
@@ -200,7 +198,7 @@ fn replace(engine: Engine, link: &Link, ours: &Ours, spec: &Spec) -> Result<Opti
     }
 }
 
-pub fn delete(which: Which<'_>, options: Options<'_>) -> Result<Done> {
+pub fn delete(which: Which<'_>, options: Options) -> Result<Done> {
     let (_lock, mut done, entries) = begin(options)?;
     let is_gone = |id: &str| {
         done.removed_overdue.iter().any(|gone| gone.id == id)
@@ -228,10 +226,10 @@ pub fn delete(which: Which<'_>, options: Options<'_>) -> Result<Done> {
 
 /// Removes the impairment of a `netem run`, if it is still there. It is found by its holder,
 /// because its id may have been reused.
-pub fn release(holder: &Holder, netdoc: &str) -> Result<Option<Impairment>> {
+pub fn release(holder: &Holder) -> Result<Option<Impairment>> {
     let _lock = Lock::take()?;
     userspace::end_unresponsive()?;
-    for Entry { impairment, ours } in entries(netdoc)? {
+    for Entry { impairment, ours } in entries()? {
         if let Some(Ours { id, .. }) = ours.filter(|ours| ours.spec.lease.is_held_by(holder)) {
             return stop(impairment.engine, id).map(|()| Some(impairment));
         }
@@ -285,7 +283,7 @@ fn check(
     link: &Link,
     spec: &Spec,
     others: Vec<Entry>,
-    options: Options<'_>,
+    options: Options,
     done: &mut Done,
 ) -> Result<()> {
     let clashes = |other: &Impairment| {
@@ -298,10 +296,7 @@ fn check(
     };
     let others: Vec<Impairment> = others.into_iter().map(|entry| entry.impairment).collect();
     if let Some(other) = others.iter().find(|other| clashes(other)) {
-        return Err(Error::AlreadyImpaired {
-            other: Box::new(other.clone()),
-            netdoc: options.netdoc.into(),
-        });
+        return Err(Error::AlreadyImpaired(Box::new(other.clone())));
     }
     done.notes.extend(misses::shared_with(link, spec, &others));
     done.notes.extend(misses::routed_elsewhere(link, spec));
@@ -316,18 +311,10 @@ fn check(
 }
 
 /// Reads the new impairment back. One with a very short `--for` may have ended already.
-fn read_back(
-    link: &Link,
-    (id, engine): (Id, Engine),
-    spec: &Spec,
-    done: Done,
-    netdoc: &str,
-) -> Result<Done> {
-    let found = entries(netdoc)?
-        .into_iter()
-        .find(|entry| entry.ours.as_ref().is_some_and(|ours| ours.id == id));
-    let expired =
-        || spec.lease.is_over().then(|| describe(id, link.name.clone(), engine, spec, netdoc));
+fn read_back(link: &Link, (id, engine): (Id, Engine), spec: &Spec, done: Done) -> Result<Done> {
+    let found =
+        entries()?.into_iter().find(|entry| entry.ours.as_ref().is_some_and(|ours| ours.id == id));
+    let expired = || spec.lease.is_over().then(|| describe(id, link.name.clone(), engine, spec));
     let applied = found
         .map(|entry| entry.impairment)
         .or_else(expired)

@@ -3,7 +3,9 @@
 use std::net::SocketAddr;
 
 use netdoc_core::evidence::impairment::Impairment;
-use netdoc_core::util::text::shell_word;
+use netdoc_core::finding::Place::Examined;
+use netdoc_core::{change, look};
+use netdoc_linux::site::printed;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -11,11 +13,11 @@ pub enum Error {
     NoDevice { name: Option<String>, known: String },
     #[error("{0}")]
     Usage(String),
-    #[error("{} already get {}. Change that impairment with `{netdoc} netem change {}`, or remove it with `{}`", .other.traffic(), .other.effects.describe(), .other.id, .other.undo)]
-    AlreadyImpaired { other: Box<Impairment>, netdoc: String },
-    #[error("another tool made {}, so netdoc does not change it. To remove it, run `{}`", .0.id, .0.undo)]
+    #[error("{} already get {}. Change that impairment with {}, or remove it with {}", .0.traffic(), .0.effects.describe(), printed(change!(Examined, "netdoc netem change {}", &_0.id)), printed(.0.removal()))]
+    AlreadyImpaired(Box<Impairment>),
+    #[error("another tool made {}, so netdoc does not change it. To remove it, run {}", .0.id, printed(.0.removal()))]
     NotOurs(Box<Impairment>),
-    #[error("there is no impairment '{0}'. `netdoc netem show` lists the active impairments")]
+    #[error("there is no impairment '{0}'. {show} lists the active impairments", show = printed(look!(Examined, "netdoc netem show")))]
     NoSuchId(String),
     #[error(
         "{effects} would also affect the SSH connection from {client}{through}, and could lock \
@@ -27,7 +29,7 @@ pub enum Error {
          `--direction egress`, or the kernel engine"
     )]
     CannotDuplicateInbound(String),
-    #[error("netdoc has no impairment on {dev}. Add one with `netdoc netem add --dev {} --delay 2ms`", shell_word(.dev))]
+    #[error("netdoc has no impairment on {dev}. Add one with {}", printed(change!(Examined, "netdoc netem add --dev {} --delay 2ms", dev)))]
     NothingThere { dev: String },
     #[error(
         "changing an interface needs CAP_NET_ADMIN, and the userspace engine also needs \
@@ -46,7 +48,7 @@ pub enum Error {
     NoEngine { kernel: Obstacle, userspace: Box<Error> },
     #[error(
         "the background process of {0} does not answer, so it may be dropping every packet. End \
-         it with `netdoc netem del {0}`"
+         it with {del}", del = printed(change!(Examined, "netdoc netem del {}", _0))
     )]
     NoAnswer(String),
     #[error(

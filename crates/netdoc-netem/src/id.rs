@@ -31,9 +31,12 @@ impl Id {
             .find(|id| taken.iter().all(|other| other.0 < id.0))
             .or_else(|| Self::all().find(|id| !taken.contains(id)))
             .ok_or_else(|| {
-                Error::Busy(format!(
-                    "there are already {MOST} impairments, which is the limit. Remove one with \
-                     `netdoc netem del`"
+                Error::Busy(netdoc_linux::advice!(
+                    "there are already {MOST} impairments, which is the limit. Remove one with {}",
+                    netdoc_core::change!(
+                        netdoc_core::finding::Place::Examined,
+                        "netdoc netem del <ID>"
+                    )
                 ))
             })
     }

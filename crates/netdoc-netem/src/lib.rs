@@ -66,21 +66,19 @@ pub fn device(name: Option<&str>) -> Result<Link> {
 }
 
 /// Every active impairment in this namespace, whoever made it.
-///
-/// Here and in [`Options`], `netdoc` is the start of a printed command that acts in this namespace.
-pub fn list(netdoc: &str) -> Result<Vec<Impairment>> {
-    Ok(entries(netdoc)?.into_iter().map(|entry| entry.impairment).collect())
+pub fn list() -> Result<Vec<Impairment>> {
+    Ok(entries()?.into_iter().map(|entry| entry.impairment).collect())
 }
 
-fn entries(netdoc: &str) -> Result<Vec<Entry>> {
-    let mut entries = kernel::list(netdoc)?;
-    entries.extend(userspace::list(netdoc)?);
+fn entries() -> Result<Vec<Entry>> {
+    let mut entries = kernel::list()?;
+    entries.extend(userspace::list()?);
     entries.sort_by_key(|entry| entry.ours.as_ref().map_or(u16::MAX, |ours| ours.id.rank()));
     Ok(entries)
 }
 
 /// Describes an impairment that netdoc made, with its counters at zero.
-fn describe(id: Id, dev: String, engine: Engine, spec: &Spec, netdoc: &str) -> Impairment {
+fn describe(id: Id, dev: String, engine: Engine, spec: &Spec) -> Impairment {
     Impairment {
         id: id.to_string(),
         dev,
@@ -97,6 +95,5 @@ fn describe(id: Id, dev: String, engine: Engine, spec: &Spec, netdoc: &str) -> I
         dropped_packets: 0,
         memory_drops: None,
         helper_pid: None,
-        undo: format!("{netdoc} netem del {id}"),
     }
 }

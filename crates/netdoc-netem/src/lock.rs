@@ -8,7 +8,9 @@ use std::os::unix::net::UnixListener;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use netdoc_linux::Context;
+use netdoc_core::finding::Place;
+use netdoc_core::look;
+use netdoc_linux::{Context, advice};
 use nix::sys::socket::{getsockopt, sockopt};
 
 use crate::{Error, Result, control, lease};
@@ -29,8 +31,9 @@ impl Lock {
                 return Ok(lock);
             }
             if start.elapsed() > LOCK_TIMEOUT {
-                return Err(Error::Busy(format!(
-                    "another process holds the lock @{NAME}. `ss -xlp` shows which process"
+                return Err(Error::Busy(advice!(
+                    "another process holds the lock @{NAME}. {} shows which process",
+                    look!(Place::Examined, "ss -xlp")
                 )));
             }
             thread::sleep(RETRY_DELAY);

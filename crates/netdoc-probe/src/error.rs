@@ -2,7 +2,10 @@
 
 use std::io;
 
-use netdoc_linux::{Errno, procfs};
+use netdoc_core::finding::Place::Examined;
+use netdoc_core::{change, look};
+use netdoc_linux::site::printed;
+use netdoc_linux::{Errno, advice, procfs};
 
 const UNMAPPED_GID: u32 = 65_534;
 
@@ -12,13 +15,13 @@ pub enum Error {
     Usage(String),
     #[error(
         "cannot resolve '{name}': {reason}. Check the spelling, give an IP address, or run \
-         `netdoc dns` to find the cause"
+         {} to find the cause", printed(look!(Examined, "netdoc dns <NAME>"))
     )]
     Resolve { name: String, reason: String },
     #[error(
         "this user is not allowed to open a ping socket or a raw socket. Allow ping sockets with \
-         `sudo sysctl -w net.ipv4.ping_group_range='{low} {high}'`, or run netdoc with sudo or \
-         CAP_NET_RAW"
+         {}, or run netdoc with sudo or CAP_NET_RAW",
+        printed(change!(Examined, "sudo sysctl -w net.ipv4.ping_group_range={}", [*low, *high].map(|id| id.to_string()).join(" ")))
     )]
     PingNotAllowed { low: u32, high: u32 },
     /// Holds the reason, as a clause.
@@ -47,9 +50,10 @@ impl Error {
     /// Adds advice to the error of a failed bind.
     pub(crate) fn of_bind(error: netdoc_linux::Error) -> Self {
         let advice = match error.errno {
-            Errno::EADDRINUSE => {
-                "the port is in use. `netdoc conns -p` shows which process has it (add -u for UDP)"
-            }
+            Errno::EADDRINUSE => &advice!(
+                "the port is in use. {} shows which process has it (add -u for UDP)",
+                look!(Examined, "netdoc conns -p")
+            ),
             Errno::EACCES => {
                 "a port below 1024 needs root or CAP_NET_BIND_SERVICE. Run netdoc with sudo"
             }

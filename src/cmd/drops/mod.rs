@@ -249,7 +249,13 @@ impl Report for Drops {
         }
         out.findings(&self.diagnosis.findings)?;
         if let Some(hint) = &self.trace_hint {
-            out.notes(&[format!("{hint}. `sudo netdoc drops --trace` shows them.")])?;
+            out.notes(&[netdoc_linux::advice!(
+                "{hint}. {} shows them.",
+                netdoc_core::look!(
+                    netdoc_core::finding::Place::Examined,
+                    "sudo netdoc drops --trace"
+                )
+            )])?;
         }
         if self.is_quiet() && !self.checked.is_empty() {
             out.footnote("checked", &self.checked.join(", "))?;

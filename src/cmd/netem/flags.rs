@@ -86,8 +86,8 @@ pub(super) struct New {
 }
 
 impl New {
-    pub(super) fn options<'a>(&self, dry_run: bool, netdoc: &'a str) -> Options<'a> {
-        Options { netdoc, engine: self.engine, dry_run, force: self.settings.force }
+    pub(super) fn options(&self, dry_run: bool) -> Options {
+        Options { engine: self.engine, dry_run, force: self.settings.force }
     }
 }
 

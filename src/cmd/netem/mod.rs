@@ -4,6 +4,8 @@ mod report;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
+use netdoc_core::change;
+use netdoc_core::finding::Place;
 use netdoc_linux::users::Account;
 use netdoc_netem::{self as netem, Changes, Done, Holder, Options, Which};
 
@@ -100,7 +102,7 @@ impl Subcommand for Args {
     }
 
     fn run(&self, context: &Context, out: &mut Output) -> Outcome {
-        let (dry_run, netdoc) = (self.dry_run, &context.own_command());
+        let dry_run = self.dry_run;
         let id = match &self.action {
             Action::Change { id, .. } | Action::Del { id, .. } => id.as_deref(),
             _ => None,
@@ -110,23 +112,23 @@ impl Subcommand for Args {
             .then(|| netem::device(self.dev.as_deref()))
             .transpose()?;
         let which = id.map(|id| Which::Id(id, link.as_ref())).or(link.as_ref().map(Which::AllOn));
-        let (action, mut done) = match (&self.action, &link, which) {
+        let (action, done) = match (&self.action, &link, which) {
             (Action::Run { new, user, command }, Some(link), _) if !dry_run => {
                 let account = user.as_deref().map(Account::find).transpose()?;
                 let holder = Holder::new()?;
-                let done =
-                    netem::add(link, &changes_of(new)?, new.options(false, netdoc), Some(&holder))?;
+                let done = netem::add(link, &changes_of(new)?, new.options(false), Some(&holder))?;
                 return run_impaired(context, &holder, &done, (command, account), out);
             }
             (Action::Add(new) | Action::Run { new, .. }, Some(link), _) => {
-                ("add", netem::add(link, &changes_of(new)?, new.options(dry_run, netdoc), None)?)
+                ("add", netem::add(link, &changes_of(new)?, new.options(dry_run), None)?)
             }
             (Action::Change { settings, .. }, _, Some(which)) => {
                 let changes = settings.changes();
                 if changes == Changes::default() {
-                    return Err(Usage(
-                        "name what to change, as in `netdoc netem change --delay 50ms`".into(),
-                    )
+                    return Err(Usage(netdoc_linux::advice!(
+                        "name what to change, as in {}",
+                        change!(Place::Examined, "netdoc netem change --delay 50ms")
+                    ))
                     .into());
                 }
                 (
@@ -134,29 +136,17 @@ impl Subcommand for Args {
                     netem::change(
                         which,
                         &changes,
-                        Options { netdoc, engine: None, dry_run, force: settings.force },
+                        Options { engine: None, dry_run, force: settings.force },
                     )?,
                 )
             }
-            (Action::Del { force, .. }, _, Some(which)) => (
-                "del",
-                netem::delete(which, Options { netdoc, engine: None, dry_run, force: *force })?,
-            ),
+            (Action::Del { force, .. }, _, Some(which)) => {
+                ("del", netem::delete(which, Options { engine: None, dry_run, force: *force })?)
+            }
             _ => ("show", Done::default()),
         };
-        if let Some(namespace) = &context.namespace {
-            for command in done.commands.apply.iter_mut().chain(&mut done.commands.undo) {
-                command.insert_str(
-                    0,
-                    &format!(
-                        "nsenter --net={} ",
-                        netdoc_core::util::text::shell_word(&namespace.file().0)
-                    ),
-                );
-            }
-        }
         let mut print = || -> anyhow::Result<()> {
-            let mut active = netem::list(netdoc)?;
+            let mut active = netem::list()?;
             active.retain(|impairment| self.dev.as_ref().is_none_or(|dev| *dev == impairment.dev));
             let mut report = Netem::new(action, dry_run && action != "show", &done, &active);
             report.searched =
@@ -165,12 +155,13 @@ impl Subcommand for Args {
         };
         let Err(error) = print() else { return Ok(ExitCode::SUCCESS) };
         // Exit status 2 promises that nothing was changed, so the change must be undone.
-        match (netem::revert(&done, netdoc), done.applied.filter(|_| !dry_run)) {
+        match (netem::revert(&done), done.applied.filter(|_| !dry_run)) {
             (Err(cause), Some(applied)) => {
                 remark(&format!(
                     "error: impairment {} is active. netdoc could not print its report ({error}), \
-                     and could not undo the change ({cause}). Remove it with `{}`",
-                    applied.id, applied.undo
+                     and could not undo the change ({cause}). Remove it with {}",
+                    applied.id,
+                    netdoc_linux::site::printed(applied.removal())
                 ));
                 Ok(ExitCode::FAILURE)
             }
@@ -201,12 +192,11 @@ fn run_impaired(
     (command, account): (&[OsString], Option<Account>),
     out: &mut Output,
 ) -> Outcome {
-    let netdoc = &context.own_command();
     done.removed_overdue
         .iter()
         .for_each(|gone| remark(&report::removal(gone, "Removed the overdue")));
     if out.is_json() {
-        out.report(&Netem::new("run", false, done, &netem::list(netdoc)?))?;
+        out.report(&Netem::new("run", false, done, &netem::list()?))?;
         out.flush()?;
     } else if let Some(applied) = &done.applied {
         remark(&report::sentence(applied, "now get"));
@@ -214,7 +204,7 @@ fn run_impaired(
         done.notes.iter().for_each(|note| remark(note));
     }
     let mut first_release = None;
-    let mut release = || _ = first_release.get_or_insert_with(|| netem::release(holder, netdoc));
+    let mut release = || _ = first_release.get_or_insert_with(|| netem::release(holder));
     let status = netdoc_linux::child::run(
         &context.signals,
         (&command[0], &command[1..]),

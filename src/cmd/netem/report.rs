@@ -7,6 +7,7 @@ use netdoc_core::evidence::impairment::{
     Aim, Direction, Distribution, Engine, Impairment, Protocol,
 };
 use netdoc_core::util::units::{Percent, PortSet, milliseconds, show};
+use netdoc_linux::site;
 use netdoc_netem::Done;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -100,7 +101,7 @@ struct Row<'a> {
     /// there is no such process.
     helper_pid: Option<u32>,
     /// The command that removes the impairment.
-    undo: &'a str,
+    undo: String,
     #[serde(skip)]
     of: &'a Impairment,
 }
@@ -133,7 +134,7 @@ impl<'a> From<&'a Impairment> for Row<'a> {
             overdue: of.overdue,
             managed: of.managed,
             helper_pid: of.helper_pid,
-            undo: &of.undo,
+            undo: site::line(of.removal()),
             of,
         }
     }
@@ -277,7 +278,10 @@ impl<'a> Netem<'a> {
                 }
                 _ => continue,
             };
-            out.prose(tone, &format!("{} {state}. Remove it with `{}`.", of.id, of.undo))?;
+            out.prose(
+                tone,
+                &format!("{} {state}. Remove it with {}.", of.id, site::printed(of.removal())),
+            )?;
         }
         Ok(())
     }
@@ -314,7 +318,7 @@ impl Report for Netem<'_> {
             return out.hanging(
                 (Tone::Plain, "Undo:   "),
                 Tone::Plain,
-                &format!("`{}`", applied.undo),
+                &site::printed(applied.removal()),
             );
         }
         self.notes.iter().try_for_each(|note| out.prose(Tone::Warn, note))?;

@@ -91,7 +91,7 @@ impl Subcommand for Args {
         let (mut clock, run) = (Clock::default(), fastrand::u64(..));
         let mut record = || {
             while self.duration.is_none_or(|whole| began.elapsed() + interval / 2 <= whole) {
-                let capture = sampling::live_capture(context, &mut sampler, Some(&cancel), |_| {
+                let capture = sampling::live_capture(&mut sampler, Some(&cancel), |_| {
                     ControlFlow::Continue(())
                 })?;
                 // A sample that was cut short is too brief to judge.

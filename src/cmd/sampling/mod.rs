@@ -90,16 +90,13 @@ pub(crate) struct Wanted {
 }
 
 pub(crate) fn live_capture(
-    context: &Context,
     sampler: &mut Sampler,
     cancel: Option<&Cancel>,
     each: impl FnMut(Socket) -> ControlFlow<()>,
 ) -> anyhow::Result<Capture> {
-    let impairments =
-        |netdoc: &str| netdoc_netem::list(netdoc).map_err(|error| Missing::new(error.to_string()));
-    let mut capture = sampler.capture(cancel, each, &|identity, window| {
-        window.now.impairments = impairments(&format!("netdoc --netns {}", identity.path.0));
-    });
+    let impairments = || netdoc_netem::list().map_err(|error| Missing::new(error.to_string()));
+    let mut capture =
+        sampler.capture(cancel, each, &|window| window.now.impairments = impairments());
     let window = &mut capture.window;
     if let (true, Some((_, Err(missing)))) =
         (window.counter("TcpInSegs").is_err(), window.now.sources.first())
@@ -110,7 +107,7 @@ pub(crate) fn live_capture(
     let show_time =
         |moment| Timestamp::try_from(moment).map(time::to_the_second).unwrap_or_default();
     window.now.kernel_log = netdoc_linux::kernel_log::recent(show_time).map_err(Missing::from);
-    window.now.impairments = impairments(&context.own_command());
+    window.now.impairments = impairments();
     Ok(capture)
 }
 
@@ -152,7 +149,7 @@ impl SamplingArgs {
         if !self.watch {
             let earlier = self.since.as_deref().map(capture::read).transpose()?;
             let mut capture = match &self.from[..] {
-                [] => live_capture(context, &mut sampler, None, go_on)?,
+                [] => live_capture(&mut sampler, None, go_on)?,
                 [path] => self.at.read(path, plan.idle_timeout, capture::Sockets::Summarised)?,
                 _ => {
                     return Err(Usage(
@@ -190,7 +187,7 @@ impl SamplingArgs {
             (context.signals.cancel_on_interrupt()?, Summary::new(R::COMMAND));
         let mut has_checked = false;
         while self.count.is_none_or(|count| summary.rounds < count) {
-            let capture = live_capture(context, &mut sampler, Some(&cancel), go_on)?;
+            let capture = live_capture(&mut sampler, Some(&cancel), go_on)?;
             // A round that was cut short is too brief to judge.
             if cancel.is_requested() || sampler.is_in_deleted_namespace() {
                 break;

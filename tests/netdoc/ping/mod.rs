@@ -40,7 +40,7 @@ fn without_either_socket_it_says_how_to_allow_one() {
             .client
             .unprivileged("ping -c 1 --json 10.0.2.2")
             .expect(2)
-            .says("net.ipv4.ping_group_range='0 0'");
+            .says("'net.ipv4.ping_group_range=0 0'");
         assert_eq!(run.json()["error"]["kind"], "permission");
     });
 }

@@ -79,7 +79,7 @@ impl ShellCommand {
         Self { words, place, changes, site: Site::default() }
     }
 
-    pub(super) fn locate(&mut self, site: &Site) {
+    pub fn locate(&mut self, site: &Site) {
         self.site.is_saved |= site.is_saved;
         self.site.namespace = self.site.namespace.take().or_else(|| site.namespace.clone());
     }

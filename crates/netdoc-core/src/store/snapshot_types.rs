@@ -121,7 +121,7 @@ stored! {
         id: String, dev: String, engine: Engine, effects: Effects, direction: Direction,
         aim: Option<Aim>, limit_packets: u32, expires_at: Option<SystemTime>, overdue: bool,
         unattended: bool, managed: bool, sent_packets: u64, dropped_packets: u64, memory_drops: Option<u64>,
-        helper_pid: Option<u32>, undo: String,
+        helper_pid: Option<u32>,
     }
 
     struct Cpus for cpu::Sample { cpus: BTreeMap<u32, Cpu>, irqs: Vec<Irq>, }

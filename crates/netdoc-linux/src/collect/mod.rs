@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 
 use netdoc_core::Missing;
 use netdoc_core::evidence::capture::Capture;
-use netdoc_core::evidence::containers::Identity;
+
 use netdoc_core::evidence::snapshot::Snapshot;
 use netdoc_core::evidence::socket::{Protocol, Socket};
 use netdoc_core::evidence::window::Window;
@@ -140,7 +140,7 @@ impl Sampler {
         cancel: Option<&Cancel>,
         each: impl FnMut(Socket) -> ControlFlow<()>,
     ) -> Window {
-        self.capture(cancel, each, &|_, _| ()).window
+        self.capture(cancel, each, &|_| ()).window
     }
 
     /// Like `window`, but also samples the other namespaces of the plan's scope. `complete` is
@@ -150,7 +150,7 @@ impl Sampler {
         &mut self,
         cancel: Option<&Cancel>,
         each: impl FnMut(Socket) -> ControlFlow<()>,
-        complete: &(dyn Fn(&Identity, &mut Window) + Sync),
+        complete: &(dyn Fn(&mut Window) + Sync),
     ) -> Capture {
         let (plan, start) = (self.plan, self.start);
         // Socket owners are normally read last, so that they are current. On a huge host the scan
@@ -201,7 +201,7 @@ impl Sampler {
             let inside = || {
                 let mut window = target.finish(watch, last_sample, |_| ControlFlow::Continue(()));
                 target.finish_netfilter(&mut window, last_sample, (&[], &[]));
-                complete(identity, &mut window);
+                complete(&mut window);
                 window
             };
             match namespace.run(inside) {

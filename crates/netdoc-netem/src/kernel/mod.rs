@@ -6,7 +6,7 @@ mod watchdog;
 
 use netdoc_core::evidence::device::{Handle, Link, Qdisc};
 use netdoc_core::evidence::impairment::{Aim, Direction, Effects, Engine, Impairment};
-use netdoc_core::util::text::shell_word;
+
 use netdoc_linux::Errno;
 
 use crate::control::{self, Command, Role};
@@ -17,25 +17,22 @@ use crate::{Commands, Entry, Error, Id, Ours, Result};
 use plan::TcState;
 use state::Record;
 
-pub(crate) fn list(netdoc: &str) -> Result<Vec<Entry>> {
+pub(crate) fn list() -> Result<Vec<Entry>> {
     let state = TcState::read()?;
     let foreign =
         state.qdiscs.iter().filter(|qdisc| qdisc.kind == "netem" && plan::owner(qdisc).is_none());
-    let ours = Id::all().filter_map(|id| describe_ours(&state, id, netdoc));
-    Ok(ours
-        .chain(foreign.map(|qdisc| Entry { impairment: describe(qdisc, netdoc), ours: None }))
-        .collect())
+    let ours = Id::all().filter_map(|id| describe_ours(&state, id));
+    Ok(ours.chain(foreign.map(|qdisc| Entry { impairment: describe(qdisc), ours: None })).collect())
 }
 
 fn foreign_id(qdisc: &Qdisc) -> String {
     format!("{}/{:x}", qdisc.dev, qdisc.handle.major)
 }
 
-fn describe(qdisc: &Qdisc, netdoc: &str) -> Impairment {
+fn describe(qdisc: &Qdisc) -> Impairment {
     let (effects, limit_packets) = options::decode(&qdisc.options);
     let id = foreign_id(qdisc);
     Impairment {
-        undo: format!("{netdoc} netem del --force {}", shell_word(&id)),
         id,
         dev: qdisc.dev.clone(),
         engine: Engine::Kernel,
@@ -55,7 +52,7 @@ fn describe(qdisc: &Qdisc, netdoc: &str) -> Impairment {
 }
 
 /// The values are read from the kernel, in case someone has changed the qdisc with tc.
-fn describe_ours(state: &TcState, id: Id, netdoc: &str) -> Option<Entry> {
+fn describe_ours(state: &TcState, id: Id) -> Option<Entry> {
     let served =
         state.ifbs().find(|(_, owner, _)| *owner == id).map(|(ifb, _, index)| (ifb.index, index));
     let (inbound, outbound): (Vec<_>, Vec<_>) =
@@ -65,7 +62,7 @@ fn describe_ours(state: &TcState, id: Id, netdoc: &str) -> Option<Entry> {
         (Some(qdisc), Some(_)) => (Direction::Both, qdisc, qdisc.link_index),
         (None, qdisc) => (Direction::Ingress, qdisc?, served?.1),
     };
-    let (link, found) = (state.link(link_index)?, describe(first, netdoc));
+    let (link, found) = (state.link(link_index)?, describe(first));
     let record = Record::load(id).filter(|record| record.link_index == link_index);
     // A watchdog that does not answer counts as dead.
     let watchdog = control::ask(Role::Watchdog, id, &Command::Status).ok().flatten();
@@ -87,19 +84,19 @@ fn describe_ours(state: &TcState, id: Id, netdoc: &str) -> Option<Entry> {
         sent_packets: total(|qdisc| qdisc.sent_packets),
         dropped_packets: total(|qdisc| qdisc.drops),
         helper_pid: watchdog.map(|status| status.pid),
-        ..crate::describe(id, link.name.clone(), Engine::Kernel, &spec, netdoc)
+        ..crate::describe(id, link.name.clone(), Engine::Kernel, &spec)
     };
     Some(Entry { impairment, ours: Some(Ours { id, link_index, spec }) })
 }
 
 /// Removes what is overdue, half made, or left by an interface that is gone, and replaces dead watchdogs.
 /// Returns the removed impairments that were still active. The caller must hold the lock.
-pub(crate) fn remove_overdue(netdoc: &str) -> Result<Vec<Impairment>> {
+pub(crate) fn remove_overdue() -> Result<Vec<Impairment>> {
     let (state, mut removed) = (TcState::read()?, Vec::new());
     for id in Id::all() {
         let record = Record::load(id);
         let is_half_made = record.as_ref().is_some_and(|record| !record.complete);
-        match describe_ours(&state, id, netdoc) {
+        match describe_ours(&state, id) {
             Some(entry) if entry.impairment.overdue || is_half_made => {
                 remove(id)?;
                 removed.push(entry.impairment);
@@ -199,7 +196,7 @@ fn apply(steps: &[Step]) -> Result<()> {
 }
 
 fn lines(steps: &[Step]) -> Vec<String> {
-    steps.iter().map(ToString::to_string).collect()
+    steps.iter().map(|step| netdoc_linux::site::line(step.command())).collect()
 }
 
 /// With `replacing`, as if the impairment of this id had been removed first.

@@ -245,7 +245,7 @@ pub(super) fn undoing(steps: &[Step]) -> Vec<Step> {
             _ => continue,
         };
         let step = Step { dev: dev.clone(), change };
-        if undo.iter().all(|earlier| earlier.to_string() != step.to_string()) {
+        if undo.iter().all(|earlier| earlier.command() != step.command()) {
             undo.push(step);
         }
     }

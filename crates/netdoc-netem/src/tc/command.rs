@@ -3,7 +3,9 @@
 use std::fmt;
 
 use netdoc_core::evidence::device::Handle;
-use netdoc_core::util::text::shell_word;
+use netdoc_core::finding::Place::Examined;
+use netdoc_core::finding::{ShellCommand, Words};
+use netdoc_core::{change, words};
 
 use super::filter::Matches;
 use super::{BANDS, Change, INGRESS_FILTERS, Place, Step, Then, ether_type, options};
@@ -18,55 +20,73 @@ impl fmt::Display for Place {
     }
 }
 
-impl fmt::Display for Step {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let dev = shell_word(&self.dev.name);
-        match &self.change {
+/// For text that netdoc made of keywords and numbers alone.
+fn own_words(text: &impl ToString) -> Words {
+    text.to_string().split_whitespace().map(Words::from).collect()
+}
+
+impl Step {
+    pub(crate) fn command(&self) -> ShellCommand {
+        let dev = &self.dev.name;
+        let netem = |place, effects, before| {
+            words!(
+                "dev {} {} {}",
+                dev,
+                own_words(place),
+                own_words(&options::words(effects, before))
+            )
+        };
+        let words = match &self.change {
             Change::AddNetem(place, effects) => {
-                write!(f, "tc qdisc add dev {dev} {place} {}", options::words(effects, effects))
+                words!("tc qdisc add {}", netem(place, effects, effects))
             }
             Change::AlterNetem { place, before, effects } => {
-                write!(f, "tc qdisc change dev {dev} {place} {}", options::words(effects, before))
+                words!("tc qdisc change {}", netem(place, effects, before))
             }
-            Change::AddPrio(handle) => write!(
-                f,
-                "tc qdisc add dev {dev} root handle {handle} prio bands {BANDS} priomap{}",
-                " 0".repeat(16)
-            ),
-            Change::AddIngress => write!(f, "tc qdisc add dev {dev} ingress"),
-            Change::DeleteQdisc(place) => write!(f, "tc qdisc del dev {dev} {place}"),
+            Change::AddPrio(handle) => {
+                let priomap = own_words(&"0 ".repeat(16));
+                words!(
+                    "tc qdisc add dev {} root handle {} prio bands {} priomap {}",
+                    dev,
+                    handle,
+                    BANDS,
+                    priomap
+                )
+            }
+            Change::AddIngress => words!("tc qdisc add dev {} ingress", dev),
+            Change::DeleteQdisc(place) => words!("tc qdisc del dev {} {}", dev, own_words(place)),
             Change::AddFilter { parent, priority, selector, then } => {
-                let (protocol, matches) = (
-                    ether_type(*selector).0,
-                    Matches::of(*selector, *parent == INGRESS_FILTERS).words,
-                );
-                write!(
-                    f,
-                    "tc filter add dev {dev} parent {parent} protocol {protocol} prio {priority} \
-                     u32{matches} "
-                )?;
-                match then {
+                let matches = own_words(&Matches::of(*selector, *parent == INGRESS_FILTERS).words);
+                let then = match then {
                     Then::ArriveOn(link) => {
-                        write!(f, "action mirred ingress redirect dev {}", shell_word(&link.name))
+                        words!("action mirred ingress redirect dev {}", &link.name)
                     }
-                    Then::Class(class) => write!(f, "flowid {class}"),
+                    Then::Class(class) => words!("flowid {}", class),
                     Then::Redirect(ifb) => {
-                        write!(f, "action mirred egress redirect dev {}", ifb.name)
+                        words!("action mirred egress redirect dev {}", &ifb.name)
                     }
-                }
+                };
+                let at = words!(
+                    "parent {} protocol {} prio {}",
+                    parent,
+                    ether_type(*selector).0,
+                    priority
+                );
+                words!("tc filter add dev {} {} u32 {} {}", dev, at, matches, then)
             }
             Change::DeleteFilters { parent, priority } => {
-                write!(f, "tc filter del dev {dev} parent {parent} prio {priority}")
+                words!("tc filter del dev {} parent {} prio {}", dev, parent, priority)
             }
-            Change::AddIfb => write!(f, "ip link add name {dev} type ifb"),
-            Change::NoIpv6Address => write!(f, "ip link set dev {dev} addrgenmode none"),
-            Change::AddClsact => write!(f, "tc qdisc add dev {dev} clsact"),
-            Change::SetMtu(mtu) => write!(f, "ip link set dev {dev} mtu {mtu}"),
+            Change::AddIfb => words!("ip link add name {} type ifb", dev),
+            Change::NoIpv6Address => words!("ip link set dev {} addrgenmode none", dev),
+            Change::AddClsact => words!("tc qdisc add dev {} clsact", dev),
+            Change::SetMtu(mtu) => words!("ip link set dev {} mtu {}", dev, mtu),
             Change::SetQueueLength(packets) => {
-                write!(f, "ip link set dev {dev} txqueuelen {packets}")
+                words!("ip link set dev {} txqueuelen {}", dev, packets)
             }
-            Change::SetUp => write!(f, "ip link set dev {dev} up"),
-            Change::DeleteLink => write!(f, "ip link del dev {dev}"),
-        }
+            Change::SetUp => words!("ip link set dev {} up", dev),
+            Change::DeleteLink => words!("ip link del dev {}", dev),
+        };
+        change!(Examined, "{}", words)
     }
 }

@@ -100,7 +100,9 @@ pub(crate) struct Step {
 
 impl Step {
     pub(crate) fn apply(&self) -> Result<()> {
-        Connection::open(NETLINK_ROUTE)?.change(self.request()?).doing(format!("apply `{self}`"))
+        Connection::open(NETLINK_ROUTE)?
+            .change(self.request()?)
+            .doing(netdoc_linux::advice!("apply {}", self.command()))
     }
 
     /// The kernel module whose absence this error means.

@@ -23,7 +23,7 @@ use crate::{Entry, Error, Id, Ours, Result};
 use helper::Helper;
 use place::{Place, RoutedElsewhere};
 
-pub(crate) fn list(netdoc: &str) -> Result<Vec<Entry>> {
+pub(crate) fn list() -> Result<Vec<Entry>> {
     let (links, mut entries) = (rtnetlink::links()?, Vec::new());
     for id in Id::all() {
         let Some(Status {
@@ -32,13 +32,8 @@ pub(crate) fn list(netdoc: &str) -> Result<Vec<Entry>> {
         else {
             continue;
         };
-        let fresh = crate::describe(
-            id,
-            rtnetlink::link_name(&links, link_index),
-            Engine::Userspace,
-            &spec,
-            netdoc,
-        );
+        let fresh =
+            crate::describe(id, rtnetlink::link_name(&links, link_index), Engine::Userspace, &spec);
         let impairment = Impairment {
             sent_packets,
             dropped_packets,

@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 use std::io;
 use std::time::Duration;
 
+use netdoc_core::finding::Place;
 use netdoc_core::finding::Severity;
-use netdoc_core::util::text::shell_word;
 use netdoc_core::util::units::show;
+use netdoc_core::{look, text};
 
 use super::{Episode, Gap, GapCause, History};
 use crate::input::capture::view_not_examined;
@@ -184,14 +185,16 @@ impl Report for History {
                     ),
                 )?;
             }
-            let command = format!(
-                "netdoc doctor --from {} --at '{}'",
-                shell_word(&self.path),
+            let command = look!(
+                Place::ItsHost,
+                "netdoc doctor --from {} --at {}",
+                &self.path,
                 second(worst.times_us[2])
             );
             out.prose(
                 Tone::Plain,
-                &format!("To see the evidence and the fix for the worst episode, run `{command}`"),
+                &text!("To see the evidence and the fix for the worst episode, run {}", command)
+                    .printed(),
             )?;
         }
         for gap in self.gaps.iter().rev().take(MOST_GAPS).rev() {

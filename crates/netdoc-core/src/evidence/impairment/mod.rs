@@ -53,8 +53,6 @@ pub struct Impairment {
     pub memory_drops: Option<u64>,
     /// Of the userspace engine's helper, or the kernel engine's watchdog.
     pub helper_pid: Option<u32>,
-    /// The command that removes it.
-    pub undo: String,
 }
 
 impl Impairment {
