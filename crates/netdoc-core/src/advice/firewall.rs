@@ -148,9 +148,8 @@ impl Flow {
         };
         change!(
             place,
-            "{}{} {} -I {} {} -d {} -p {} --{} {} {} -j ACCEPT",
-            plain,
-            variant,
+            "{} {} -I {} {} -d {} -p {} --{} {} {} -j ACCEPT",
+            format!("{plain}{variant}"),
             if rule.table == "filter" { Words::default() } else { words!("-t {}", &rule.table) },
             &rule.chain,
             self.source.map(|source| words!("-s {}", source.word())).unwrap_or_default(),

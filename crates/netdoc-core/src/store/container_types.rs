@@ -6,12 +6,14 @@ use std::net::{IpAddr, SocketAddr};
 use super::convert::{Stored, stored};
 use super::snapshot_types::Owner;
 use crate::evidence::{capture, conntrack, containers, firewall};
+use crate::util::text::shell_word;
 use crate::util::units::PortRange;
 
 /// The file has the path as a word of a shell, in single quotes if it has special characters.
 impl Stored<containers::NamespaceFile> for String {
     fn store(live: &containers::NamespaceFile) -> Self {
-        format!("'{}'", live.0.replace('\'', r"'\''"))
+        let is_plain = shell_word(&live.0) == live.0;
+        if is_plain { live.0.clone() } else { format!("'{}'", live.0.replace('\'', r"'\''")) }
     }
 
     fn load(self) -> containers::NamespaceFile {

@@ -23,19 +23,19 @@ pub trait Stored<Live> {
 }
 
 /// Declares a stored type beside the live type that it stands for. The compiler then refuses a live
-/// field that is neither stored nor listed after `except`.
+/// field that is neither stored nor listed after `except`. A field after `derived` is only written.
 macro_rules! stored {
     ($($(#[$meta:meta])* struct $name:ident for $live:path {
         $($(#[$field_meta:meta])* $field:ident: $type:ty,)*
-    } $(except $($unstored:ident),+;)?)*) => {$(
+    } $(except $($unstored:ident),+;)? $(derived $derived:ident: $derived_type:ty = $derive:expr;)?)*) => {$(
         #[derive(Debug, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
         #[allow(unreachable_pub, reason = "other crates name only some of these types")]
         $(#[$meta])*
-        pub struct $name { $($(#[$field_meta])* $field: $type,)* }
+        pub struct $name { $($(#[$field_meta])* $field: $type,)* $($derived: $derived_type,)? }
 
         impl Stored<$live> for $name {
             fn store(live: &$live) -> Self {
-                Self { $($field: Stored::store(&live.$field),)* }
+                Self { $($field: Stored::store(&live.$field),)* $($derived: $derive(live),)? }
             }
 
             fn load(self) -> $live {

@@ -122,7 +122,7 @@ stored! {
         aim: Option<Aim>, limit_packets: u32, expires_at: Option<SystemTime>, overdue: bool,
         unattended: bool, managed: bool, sent_packets: u64, dropped_packets: u64, memory_drops: Option<u64>,
         helper_pid: Option<u32>,
-    }
+    } derived undo: String = |live: &impairment::Impairment| live.removal().line();
 
     struct Cpus for cpu::Sample { cpus: BTreeMap<u32, Cpu>, irqs: Vec<Irq>, }
     struct Cpu for cpu::Counts {

@@ -150,9 +150,9 @@ mod tests {
         let offered = |range: &str, rate| {
             Budget::new(range.parse().unwrap()).demand(rate).remedies[2].printed()
         };
-        assert!(offered("32768-60999", 600.0).contains("'20536 65535'"));
-        assert!(offered("32768-60999", 1000.0).contains("'1024 65535'"));
-        assert!(offered("2000-3000", 100.0).contains("'2000 65535'"));
+        assert!(offered("32768-60999", 600.0).contains("=20536 65535'"));
+        assert!(offered("32768-60999", 1000.0).contains("=1024 65535'"));
+        assert!(offered("2000-3000", 100.0).contains("=2000 65535'"));
     }
 
     #[test]
