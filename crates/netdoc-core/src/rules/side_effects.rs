@@ -10,6 +10,9 @@ use crate::rules::prelude::*;
 /// two separate faults stay two findings.
 pub(super) type Explains = fn(&Window, &Finding, &Finding) -> bool;
 
+/// Each effect is compared with this many causes of one kind. A paste can give any number of both.
+const MOST_CAUSES: usize = 1000;
+
 pub(super) fn fold(window: &Window, findings: &mut Vec<Finding>) {
     let mut visited = BTreeSet::new();
     for &id in RuleId::ALL {
@@ -32,13 +35,25 @@ fn fold_into_causes(
             fold_into_causes(effect, window, findings, visited);
         }
     }
-    for effect in findings.extract_if(.., |finding| finding.id == id).collect::<Vec<_>>() {
+    let effects: Vec<_> = findings.extract_if(.., |finding| finding.id == id).collect();
+    let places_of = |cause_id: RuleId| -> Vec<usize> {
+        (0..findings.len())
+            .filter(|&index| findings[index].id == cause_id)
+            .take(MOST_CAUSES)
+            .collect()
+    };
+    let causes: Vec<_> = id
+        .rule()
+        .folds_into()
+        .map(|&(cause_id, explains)| (places_of(cause_id), explains))
+        .collect();
+    for effect in effects {
         // A cause and its effect must both be in the past, or neither.
         let same_time =
             |cause: &Finding| (cause.active == Some(false)) == (effect.active == Some(false));
-        let cause = id.rule().folds_into().find_map(|&(cause_id, explains)| {
-            findings.iter().position(|cause| {
-                cause.id == cause_id && same_time(cause) && explains(window, cause, &effect)
+        let cause = causes.iter().find_map(|(places, explains)| {
+            places.iter().copied().find(|&index| {
+                same_time(&findings[index]) && explains(window, &findings[index], &effect)
             })
         });
         match cause {
