@@ -37,7 +37,7 @@ pub(crate) struct Conflict(pub(crate) String);
 #[error("cannot use {source_name}: {reason}")]
 pub(crate) struct Unreadable {
     source_name: String,
-    reason: String,
+    pub(crate) reason: String,
 }
 
 impl Unreadable {

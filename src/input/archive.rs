@@ -1,29 +1,35 @@
 //! Compressed files and archives, read as a stream. Nothing is written to disk.
 
+use std::cell::Cell;
 use std::fs::File;
-use std::io::{self, Cursor, Read};
+use std::io::{self, Cursor, Read, Seek};
 use std::path::Path;
 
 use netdoc_core::util::units::show;
 use netdoc_linux::Context;
 
+use super::budget::Budget;
 use super::text::action;
-use crate::failure::Unreadable;
 
 const GZIP: &[u8] = &[0x1f, 0x8b];
 const XZ: &[u8] = b"\xfd7zXZ\0";
 const ZIP: &[u8] = b"PK\x03\x04";
 /// The magic bytes, and their offset in the first header.
 const TAR: (&[u8], usize) = (b"ustar", 257);
-/// A sosreport with all its logs has a few GiB.
-const MOST_UNPACKED_BYTES: u64 = 8 << 30;
-const MOST_ENTRIES: usize = 1_000_000;
+const TAR_BLOCK_BYTES: u64 = 512;
+/// The tar library reads a file's long name and its attributes into memory.
+const LARGEST_HEADER_BYTES: u64 = 1 << 20;
+/// `xz -9` needs 65 MiB.
+const MOST_XZ_MEMORY_KIB: u32 = 256 << 10;
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
     Tar,
     Zip,
 }
+
+/// A file's size and content, or why it has none.
+pub(super) type Entry<'a> = io::Result<(u64, &'a mut dyn Read)>;
 
 /// Returns the first bytes, and a reader that starts again at the first byte.
 fn peek<'a>(mut source: impl Read + 'a, bytes: usize) -> io::Result<(Vec<u8>, Box<dyn Read + 'a>)> {
@@ -32,15 +38,36 @@ fn peek<'a>(mut source: impl Read + 'a, bytes: usize) -> io::Result<(Vec<u8>, Bo
     Ok((start.clone(), Box::new(Cursor::new(start).chain(source))))
 }
 
+pub(super) fn is_compressed(source: impl Read) -> io::Result<bool> {
+    let (start, _) = peek(source, XZ.len())?;
+    Ok(start.starts_with(GZIP) || start == XZ)
+}
+
 pub(super) fn decompressed<'a>(source: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let (start, source) = peek(source, XZ.len())?;
     Ok(if start.starts_with(GZIP) {
         Box::new(flate2::read::MultiGzDecoder::new(source))
     } else if start == XZ {
-        Box::new(lzma_rust2::XzReader::new(io::BufReader::new(source), true))
+        let source = io::BufReader::new(source);
+        Box::new(Xz(lzma_rust2::XzReader::new_mem_limit(source, true, MOST_XZ_MEMORY_KIB)))
     } else {
         source
     })
+}
+
+/// Its error names the memory limit.
+struct Xz<R>(R);
+
+impl<R: Read> Read for Xz<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).map_err(|error| match error.kind() {
+            io::ErrorKind::OutOfMemory => io::Error::other(format!(
+                "its xz dictionary needs more memory than is free, or than the limit of {}",
+                show::bytes(u64::from(MOST_XZ_MEMORY_KIB) << 10)
+            )),
+            _ => error,
+        })
+    }
 }
 
 /// The file's bytes, decompressed. `-` is standard input.
@@ -49,60 +76,102 @@ pub(super) fn open(path: &Path) -> netdoc_linux::Result<Box<dyn Read>> {
         .doing(action(path))
 }
 
-pub(super) fn kind_of(source: Box<dyn Read>) -> io::Result<(Option<Kind>, Box<dyn Read>)> {
+pub(super) fn kind_of<'a>(
+    source: Box<dyn Read + 'a>,
+) -> io::Result<(Option<Kind>, Box<dyn Read + 'a>)> {
     let (start, source) = peek(source, TAR.1 + TAR.0.len())?;
     let is_tar = start.get(TAR.1..) == Some(TAR.0);
     Ok((is_tar.then_some(Kind::Tar).or(start.starts_with(ZIP).then_some(Kind::Zip)), source))
 }
 
-/// Calls `each` with the name and the content of every regular file. Links are left out.
-pub(super) fn each_file(
-    path: &Path,
-    (kind, source): (Kind, Box<dyn Read>),
-    mut each: impl FnMut(&str, &mut dyn Read),
-) -> anyhow::Result<()> {
-    let (mut entries, mut bytes) = (0, 0_u64);
-    let mut count = |size: u64| {
-        (entries, bytes) = (entries + 1, bytes.saturating_add(size));
-        let limits = format!(
-            "it unpacks to more than the limit of {} or {} files",
-            show::bytes(MOST_UNPACKED_BYTES),
-            show::count(MOST_ENTRIES as u64)
-        );
-        if bytes > MOST_UNPACKED_BYTES || entries > MOST_ENTRIES {
-            Err(io::Error::other(limits))
-        } else {
-            Ok(())
+/// Fails when more than `bytes_left` is read.
+struct HeaderLimit<'a, R> {
+    source: R,
+    bytes_left: &'a Cell<u64>,
+}
+
+impl<R: Read> Read for HeaderLimit<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.source.read(buffer)?;
+        self.bytes_left.set(self.bytes_left.get().checked_sub(length as u64).ok_or_else(|| {
+            io::Error::other(format!(
+                "the name or the header of a file in it is larger than the limit of {}",
+                show::bytes(LARGEST_HEADER_BYTES)
+            ))
+        })?);
+        Ok(length)
+    }
+}
+
+/// Calls `each` with the name of every file. A link to another file of the archive is left out.
+pub(super) fn each_in_tar(
+    source: impl Read,
+    budget: &Budget,
+    mut each: impl FnMut(&str, Entry<'_>),
+) -> io::Result<()> {
+    let bytes_left = Cell::new(0);
+    let mut archive = tar::Archive::new(HeaderLimit { source, bytes_left: &bytes_left });
+    // Reading past the end mark finds an appended archive, and verifies the compressor's checksum.
+    archive.set_ignore_zeros(true);
+    let mut entries = archive.entries()?;
+    loop {
+        bytes_left.set(LARGEST_HEADER_BYTES);
+        let entry = entries.next().transpose()?;
+        let header_bytes = LARGEST_HEADER_BYTES - bytes_left.replace(u64::MAX);
+        let Some(mut entry) = entry else {
+            let has_end_mark = header_bytes >= TAR_BLOCK_BYTES;
+            return if has_end_mark { Ok(()) } else { Err(io::Error::other("it is cut off")) };
+        };
+        let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
+        let (size, kind) = (entry.size(), entry.header().entry_type());
+        budget.count_entry(&name, size.saturating_add(header_bytes))?;
+        if kind.is_file() || kind.is_gnu_sparse() || kind.is_contiguous() {
+            each(&name, Ok((size, &mut entry)));
+        } else if kind.is_symlink()
+            && leads_out(
+                &name,
+                &String::from_utf8_lossy(&entry.link_name_bytes().unwrap_or_default()),
+            )
+        {
+            each(&name, Err(link_out()));
         }
-    };
-    let read = || -> io::Result<()> {
-        match kind {
-            Kind::Tar => tar::Archive::new(source).entries()?.try_for_each(|entry| {
-                let mut entry = entry?;
-                count(entry.size())?;
-                if entry.header().entry_type().is_file() {
-                    let name = String::from_utf8_lossy(&entry.path_bytes()).into_owned();
-                    each(&name, &mut entry);
+        io::copy(&mut entry, &mut io::sink())?;
+    }
+}
+
+/// Like [`each_in_tar`]. Each file is compressed by itself, so a damaged one spares the others.
+pub(super) fn each_in_zip(
+    source: impl Read + Seek,
+    budget: &Budget,
+    mut each: impl FnMut(&str, Entry<'_>),
+) -> io::Result<()> {
+    let mut archive = zip::ZipArchive::new(source)?;
+    for index in 0..archive.len() {
+        let name = archive.name_for_index(index).unwrap_or_default().replace('\\', "/");
+        let entry = archive.by_index(index);
+        let size = entry.as_ref().map_or(0, zip::read::ZipFile::size);
+        budget.count_entry(&name, size)?;
+        match entry {
+            Ok(entry) if entry.is_dir() => {}
+            Ok(entry) if entry.is_symlink() => {
+                let target = io::read_to_string(entry.take(size.min(LARGEST_HEADER_BYTES)));
+                if !target.is_ok_and(|target| !leads_out(&name, &target)) {
+                    each(&name, Err(link_out()));
                 }
-                Ok(())
-            }),
-            Kind::Zip if path == "-" => Err(io::Error::other(
-                "a zip archive cannot be read from a pipe. Save it and give the file name",
-            )),
-            Kind::Zip => {
-                let mut archive = zip::ZipArchive::new(io::BufReader::new(File::open(path)?))?;
-                (0..archive.len()).try_for_each(|index| {
-                    let entry = archive.by_index(index)?;
-                    let (name, size, is_file) =
-                        (entry.name().replace('\\', "/"), entry.size(), entry.is_file());
-                    count(size)?;
-                    if is_file {
-                        each(&name, &mut entry.take(size));
-                    }
-                    Ok(())
-                })
             }
+            // The checksum is verified by the read that finds the end.
+            Ok(entry) => each(&name, Ok((size, &mut entry.take(size + 1)))),
+            Err(error) => each(&name, Err(error.into())),
         }
-    };
-    Ok(read().map_err(|error| Unreadable::new(path, error.to_string()))?)
+    }
+    Ok(())
+}
+
+fn leads_out(link: &str, target: &str) -> bool {
+    let steps_up = target.split('/').filter(|part| *part == "..").count();
+    target.starts_with('/') || steps_up > link.trim_start_matches("./").matches('/').count()
+}
+
+fn link_out() -> io::Error {
+    io::Error::other("it is a link that leads out of the archive")
 }

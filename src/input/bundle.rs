@@ -1,294 +1,239 @@
-//! A folder or an archive of evidence: a sosreport, a copy of /proc, or a few saved outputs.
+//! Reads the files of a folder or an archive, as one host or as several.
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use netdoc_core::evidence::capture::Capture;
-use netdoc_core::util::units::show;
-use netdoc_linux::collect::SYSCTLS;
+use netdoc_core::evidence::capture::{Capture, NotExamined};
+use netdoc_core::evidence::same_host::may_be_one_host;
 
+use super::capture::Hosts;
+use super::file::{self, Parsed};
+use super::layout::{self, Role};
+use super::members::{self, MOST_FILES, Member, Members};
 use super::paste::{MixedText, Sockets};
 use super::text::Input;
-use super::{archive, file};
 use crate::failure::Unreadable;
 
-const PROC_FILES: [&str; 17] = [
-    "net/snmp",
-    "net/snmp6",
-    "net/netstat",
-    "net/softnet_stat",
-    "net/stat/nf_conntrack",
-    "net/sockstat",
-    "net/sockstat6",
-    "net/dev",
-    "net/tcp",
-    "net/tcp6",
-    "net/udp",
-    "net/udp6",
-    "stat",
-    "softirqs",
-    "interrupts",
-    "meminfo",
-    "uptime",
-];
-const SOS_FOLDERS: [&str; 4] = ["networking", "kernel", "firewall_tables", "conntrack"];
-/// The files for the host's namespace. Those for other namespaces begin with `ip_netns` or are in
-/// subfolders.
-const SOS_COMMANDS: [&str; 12] = [
-    "netstat_-s",
-    "netstat_-W_-neopa",
-    "netstat_-neopa",
-    "nstat_",
-    "ss_",
-    "ethtool_-S_",
-    "sysctl_-a",
-    "ip_-s_",
-    "tc_-s_qdisc_show",
-    "nft_list_ruleset",
-    "iptables_-vnxL",
-    "conntrack_-S",
-];
-const MOST_FILES: usize = 500;
 const LARGEST_SETTING_BYTES: u64 = 1 << 16;
-/// An archive's loose files are kept in memory, up to this size, until it is clear whether the
-/// archive is a sosreport.
-const MOST_WAITING_BYTES: u64 = 64 << 20;
+/// One host has many logs, but only one current output of any other tool.
+const LOGS: [&str; 3] = ["kernel messages", "programs' errors", "ping"];
 
-enum Role {
-    /// The output of this command.
-    Output(String),
-    Setting(&'static str),
-    /// Any other file at the top. In a sosreport those repeat its other files, or are not about the network.
-    Loose,
+/// Files that are certainly of one host: a single file, or a copy of /proc.
+struct Part<'a> {
+    name: &'a str,
+    folder: &'a str,
+    files: Vec<&'a Member>,
+    /// None if it was understood but has no evidence by itself, like /proc/uptime.
+    capture: Option<Capture>,
+    /// The hosts that its shell prompts name.
+    prompts: BTreeSet<String>,
 }
 
-/// `name` is the path inside the bundle.
-fn role_of(name: &str) -> Option<Role> {
-    let in_proc = name.strip_prefix("proc/").unwrap_or(name);
-    let setting =
-        || SYSCTLS.iter().find(|key| in_proc.strip_prefix("sys/") == Some(&key.replace('.', "/")));
-    match name.split('/').collect::<Vec<_>>()[..] {
-        ["sos_commands", folder, file] if SOS_FOLDERS.contains(&folder) => {
-            let is_wanted =
-                file == "dmesg" || SOS_COMMANDS.iter().any(|start| file.starts_with(start));
-            is_wanted.then(|| Role::Output(command_of(file)))
-        }
-        _ if PROC_FILES.contains(&in_proc) => Some(Role::Output(format!("cat /proc/{in_proc}"))),
-        [_] => Some(Role::Loose),
-        _ => setting().map(|key| Role::Setting(key)),
-    }
-}
-
-/// sos names a file after its command. The name of an interface may have `_` in it.
-fn command_of(file: &str) -> String {
-    file.replacen('_', " ", if file.starts_with("ethtool") { 2 } else { usize::MAX })
-}
-
-struct Bundle {
-    text: MixedText,
-    notes: Vec<String>,
-    /// True for a sosreport or a copy of /proc. False for a few saved outputs.
-    is_structured: bool,
-}
-
-impl Bundle {
-    fn new(sockets: Sockets) -> Self {
-        Self { text: MixedText::new(sockets), notes: Vec::new(), is_structured: false }
-    }
-
-    fn add(&mut self, name: &str, role: Role, content: &mut dyn Read) {
-        let read = archive::decompressed(content).map_err(Into::into).and_then(|content| {
-            let input = Input::of(Path::new(name), content);
-            match role {
-                Role::Setting(key) => {
-                    let value = input.whole(LARGEST_SETTING_BYTES)?;
-                    self.text
-                        .feed(&format!("{key} = {}", value.lines().next().unwrap_or_default()));
-                }
-                Role::Output(command) if command.ends_with("/meminfo") => {
-                    let text = input.whole(LARGEST_SETTING_BYTES)?;
-                    text.lines()
-                        .filter(|line| line.starts_with("MemAvailable"))
-                        .for_each(|line| self.text.feed(line));
-                }
-                Role::Output(command) if command.ends_with("/uptime") => {
-                    let seconds = input
-                        .whole(LARGEST_SETTING_BYTES)?
-                        .split(' ')
-                        .next()
-                        .and_then(|word| word.parse().ok());
-                    if let Some(seconds) = seconds.filter(|seconds| (0.0..1e10).contains(seconds)) {
-                        self.text.paste.set_uptime(Duration::from_secs_f64(seconds));
-                    }
-                }
-                Role::Output(command) => {
-                    self.text.paste.begin(&command);
-                    self.text.feed_all(input)?;
-                }
-                Role::Loose => {
-                    self.text.paste.begin(&command_of(name));
-                    self.text.feed_all(input)?;
-                }
-            }
-            anyhow::Ok(())
-        });
-        if self.notes.len() < MOST_FILES {
-            self.notes.extend(read.err().map(|error| format!("A file was left out: {error}.")));
-        }
-    }
-
-    fn finish(mut self, path: &Path) -> anyhow::Result<Capture> {
-        if self.is_structured {
-            self.text.paste.expect_repeats();
-        }
-        let mut capture = self.text.finish(path)?;
-        capture.notes.append(&mut self.notes);
-        Ok(capture)
-    }
-}
-
-fn shows_structure(name: &str) -> bool {
-    ["sos_commands/", "proc/sys/", "sys/net/"].iter().any(|folder| name.starts_with(folder))
-}
-
-fn too_many_files(path: &Path) -> anyhow::Error {
-    Unreadable::new(path, format!("it has more than the limit of {MOST_FILES} files")).into()
-}
-
-pub(super) fn read_archive(
-    path: &Path,
-    source: (archive::Kind, Box<dyn Read>),
+struct Bundle<'a> {
+    path: &'a Path,
     sockets: Sockets,
-) -> anyhow::Result<Capture> {
-    let (mut bundle, mut loose, mut free_bytes) =
-        (Bundle::new(sockets), Vec::new(), MOST_WAITING_BYTES);
-    archive::each_file(path, source, |name, content| {
-        let name = name.trim_start_matches("./").trim_start_matches('/');
-        // An archive usually has all its files in one folder.
-        let inner = name
-            .split_once('/')
-            .filter(|(top, _)| !["proc", "net", "sys", "sos_commands"].contains(top));
-        let name = inner.map_or(name, |(_, inner)| inner);
-        bundle.is_structured |= shows_structure(name);
-        match role_of(name) {
-            Some(Role::Loose)
-                if !bundle.is_structured && loose.len() <= MOST_FILES && !name.starts_with('.') =>
-            {
-                let mut bytes = Vec::new();
-                free_bytes = free_bytes.saturating_sub(
-                    content.take(free_bytes).read_to_end(&mut bytes).unwrap_or(0) as u64,
-                );
-                loose.push((name.to_owned(), bytes));
+    found: Hosts,
+}
+
+pub(super) fn read(path: &Path, members: Members, sockets: Sockets) -> anyhow::Result<Hosts> {
+    let found = Hosts { captures: Vec::new(), not_examined: members.not_examined };
+    let mut bundle = Bundle { path, sockets, found };
+    let (mut parts, mut trees) = (Vec::new(), BTreeMap::<&str, Vec<&Member>>::new());
+    for member in &members.files {
+        match layout::place_of(&member.name) {
+            (Role::Loose, folder) => parts.extend(bundle.read_loose(folder, member)),
+            (_, folder) => trees.entry(folder).or_default().push(member),
+        }
+    }
+    if trees.len() > MOST_FILES {
+        let reason = format!("it has more than the limit of {MOST_FILES} hosts");
+        return Err(Unreadable::new(path, reason).into());
+    }
+    for (folder, files) in trees {
+        parts.extend(bundle.read_tree(folder, files));
+    }
+    bundle.add_parts(parts);
+    bundle.finish()
+}
+
+impl Bundle<'_> {
+    fn add_host(&mut self, name: &str, capture: Capture) {
+        let source: PathBuf = self.path.join(name).components().collect();
+        self.found.captures.push((source, capture));
+    }
+
+    fn leave_out(&mut self, name: &str, error: &anyhow::Error) {
+        let name = if name.is_empty() { "the files of /proc" } else { name };
+        self.found.not_examined.push(NotExamined::new(name, reason(error)));
+    }
+
+    fn read_loose<'a>(&mut self, folder: &'a str, member: &'a Member) -> Option<Part<'a>> {
+        let mut text = MixedText::new(self.sockets);
+        begin_loose(&mut text, member);
+        match input_of(member).and_then(|input| file::parse(Path::new(&member.name), input, text)) {
+            Ok(Parsed::Snapshot(capture)) => self.add_host(&member.name, *capture),
+            Ok(Parsed::Text(text)) => return self.part(&member.name, folder, vec![member], *text),
+            Err(error) => self.leave_out(&member.name, &error),
+        }
+        None
+    }
+
+    /// A sosreport is a host by itself. A copy of /proc may belong to the files beside it.
+    fn read_tree<'a>(&mut self, folder: &'a str, mut files: Vec<&'a Member>) -> Option<Part<'a>> {
+        let role = |member: &&Member| layout::place_of(&member.name).0;
+        files.sort_by_cached_key(role);
+        let is_sosreport = files.iter().any(|member| matches!(role(member), Role::Sos(_)));
+        let mut text = self.read_together(&mut files);
+        if is_sosreport {
+            text.paste.expect_repeats();
+        }
+        let part = self.part(folder, folder, files, text)?;
+        if is_sosreport {
+            self.add_host(folder, part.capture?);
+            return None;
+        }
+        Some(part)
+    }
+
+    /// Removes the files that cannot be read.
+    fn read_together(&mut self, files: &mut Vec<&Member>) -> MixedText {
+        let mut text = MixedText::new(self.sockets);
+        files.retain(|member| {
+            feed(&mut text, member).inspect_err(|error| self.leave_out(&member.name, error)).is_ok()
+        });
+        text
+    }
+
+    fn part<'a>(
+        &mut self,
+        name: &'a str,
+        folder: &'a str,
+        files: Vec<&'a Member>,
+        text: MixedText,
+    ) -> Option<Part<'a>> {
+        let (is_understood, prompts) =
+            (text.paste.is_all_understood(), text.paste.prompts().clone());
+        let capture = match text.finish(Path::new(name)) {
+            Ok(capture) => Some(capture),
+            Err(_) if is_understood => None,
+            Err(error) => {
+                self.leave_out(name, &error);
+                return None;
             }
-            Some(Role::Loose) | None => {}
-            Some(role) => bundle.add(name, role, content),
-        }
-    })?;
-    match &loose[..] {
-        _ if bundle.is_structured => {}
-        _ if loose.len() > MOST_FILES => return Err(too_many_files(path)),
-        _ if free_bytes == 0 => {
-            return Err(Unreadable::new(
-                path,
-                format!(
-                    "its files are larger than the limit of {}. Unpack it, and give the folder",
-                    show::bytes(MOST_WAITING_BYTES)
-                ),
-            )
-            .into());
-        }
-        [(_, only)] if file::may_be_snapshot(&String::from_utf8_lossy(only)) => {
-            return file::read(path, &only[..], sockets);
-        }
-        _ => loose.iter().for_each(|(name, bytes)| bundle.add(name, Role::Loose, &mut &bytes[..])),
+        };
+        Some(Part { name, folder, files, capture, prompts })
     }
-    bundle.finish(path)
-}
 
-fn entries(folder: &Path) -> Vec<PathBuf> {
-    let found = fs::read_dir(folder).into_iter().flatten().flatten().take(MOST_FILES * 20);
-    let mut paths: Vec<PathBuf> = found.map(|entry| entry.path()).collect();
-    paths.sort();
-    paths
-}
-
-/// The files of a folder that has two snapshots or more.
-pub(crate) fn snapshots_in(folder: &Path) -> Option<Vec<PathBuf>> {
-    let is_snapshot = |path: &PathBuf| {
-        path.is_file()
-            && Input::open(path)
-                .and_then(|mut input| input.start())
-                .is_ok_and(|start| start.starts_with('{') && file::may_be_snapshot(&start))
-    };
-    let files = if folder.join("sos_commands").is_dir() || folder.join("self").is_symlink() {
-        Vec::new()
-    } else {
-        entries(folder)
-    };
-    Some(files.into_iter().take(MOST_FILES).filter(is_snapshot).collect::<Vec<_>>())
-        .filter(|snapshots| snapshots.len() > 1)
-}
-
-pub(super) fn read_folder(given: &Path, sockets: Sockets) -> anyhow::Result<Capture> {
-    if snapshots_in(given).is_some() {
-        return Err(Unreadable::new(
-            given,
-            "it has several snapshots. Give one of them, or compare them with `netdoc doctor --from`",
-        )
-        .into());
+    /// All parts are one host if they can be. Otherwise each folder is, or else each part.
+    fn add_parts(&mut self, parts: Vec<Part<'_>>) {
+        if are_of_one_host(&parts) {
+            return self.add_as_one_host(parts);
+        }
+        let mut folders = BTreeMap::<&str, Vec<Part<'_>>>::new();
+        for part in parts {
+            folders.entry(part.folder).or_default().push(part);
+        }
+        for parts in folders.into_values() {
+            if are_of_one_host(&parts) {
+                self.add_as_one_host(parts);
+            } else {
+                for part in parts {
+                    self.add_as_one_host(vec![part]);
+                }
+            }
+        }
     }
-    // An archive unpacks into one folder.
-    let root = match &entries(given)[..] {
-        [only]
-            if only.is_dir()
-                && !only.is_symlink()
-                && !["proc", "net", "sos_commands"].iter().any(|name| only.ends_with(name)) =>
+
+    fn add_as_one_host(&mut self, mut parts: Vec<Part<'_>>) {
+        if parts.iter().all(|part| part.capture.is_none()) {
+            return;
+        } else if let [only] = &mut parts[..]
+            && let Some(capture) = only.capture.take()
         {
-            only.clone()
+            return self.add_host(only.name, capture);
         }
-        _ => given.to_owned(),
-    };
-    // A link in a bundle may point at this machine's own /proc.
-    let real_root = fs::canonicalize(&root)?;
-    let is_inside = |path: &PathBuf| {
-        fs::canonicalize(path).is_ok_and(|real| real.starts_with(&real_root) && real.is_file())
-    };
-    let proc = if root.join("proc").is_dir() { root.join("proc") } else { root.clone() };
-    let settings = SYSCTLS.iter().map(|key| proc.join("sys").join(key.replace('.', "/")));
-    let commands =
-        SOS_FOLDERS.iter().flat_map(|folder| entries(&root.join("sos_commands").join(folder)));
-    let mut bundle = Bundle::new(sockets);
-    let mut paths: Vec<PathBuf> = PROC_FILES
-        .iter()
-        .map(|file| proc.join(file))
-        .chain(commands)
-        .chain(settings)
-        .filter(is_inside)
-        .collect();
-    bundle.is_structured =
-        !paths.is_empty() && (root.join("sos_commands").is_dir() || proc.join("sys").is_dir());
-    if !bundle.is_structured {
-        let loose: Vec<_> = entries(&root)
-            .into_iter()
-            .filter(|path| is_inside(path) && !paths.contains(path))
-            .collect();
-        match &loose[..] {
-            [only] if paths.is_empty() => return super::capture::read_one(only, sockets),
-            _ if loose.len() > MOST_FILES => return Err(too_many_files(given)),
-            _ => paths.extend(loose),
+        let folder = parts[0].folder;
+        let name = if parts.iter().all(|part| part.folder == folder) { folder } else { "" };
+        let mut files = parts.into_iter().flat_map(|part| part.files).collect();
+        match self.read_together(&mut files).finish(self.path) {
+            Ok(capture) => self.add_host(name, capture),
+            Err(error) => self.leave_out(&self.path.join(name).to_string_lossy(), &error),
         }
     }
-    for path in paths {
-        let name = path.strip_prefix(&root).unwrap_or(&path).to_string_lossy();
-        match (role_of(&name), File::open(&path)) {
-            (Some(role), Ok(mut file)) => bundle.add(&name, role, &mut file),
-            (Some(_), Err(error)) => bundle
-                .notes
-                .push(format!("A file was left out: cannot read {name}: {}.", error.kind())),
-            (None, _) => {}
-        }
+
+    fn finish(mut self) -> anyhow::Result<Hosts> {
+        self.found.captures.sort_by(|(one, _), (other, _)| one.cmp(other));
+        let reason = match &self.found.not_examined[..] {
+            _ if !self.found.captures.is_empty() => return Ok(self.found),
+            [] => "it has no file with evidence about the network".into(),
+            parts => format!("netdoc could not examine {}", NotExamined::list(parts)),
+        };
+        Err(Unreadable::new(self.path, reason).into())
     }
-    bundle.finish(given)
+}
+
+fn are_of_one_host(parts: &[Part<'_>]) -> bool {
+    let mut folder_of_tool = BTreeMap::new();
+    let has_each_tool_in_one_folder = parts.iter().all(|part| {
+        let tools = part.capture.iter().flat_map(|capture| &capture.kinds);
+        tools
+            .filter(|tool| !LOGS.contains(tool))
+            .all(|tool| *folder_of_tool.entry(tool).or_insert(part.folder) == part.folder)
+    });
+    let prompts: BTreeSet<_> =
+        parts.iter().map(|part| &part.prompts).filter(|hosts| !hosts.is_empty()).collect();
+    let captures: Vec<&Capture> = parts.iter().filter_map(|part| part.capture.as_ref()).collect();
+    has_each_tool_in_one_folder && prompts.len() < 2 && may_be_one_host(&captures)
+}
+
+fn input_of(member: &Member) -> anyhow::Result<Input<'_>> {
+    let path = Path::new(&member.name);
+    let source = member.open().map_err(|error| Unreadable::new(path, members::cause(&error)))?;
+    Ok(Input::of(path, source))
+}
+
+fn begin_loose(text: &mut MixedText, member: &Member) {
+    text.paste.begin_file(&member.name);
+    text.paste.begin(&layout::command_of(layout::split(&member.name).1));
+}
+
+fn feed(text: &mut MixedText, member: &Member) -> anyhow::Result<()> {
+    let input = input_of(member)?;
+    text.paste.begin_file(&member.name);
+    match layout::place_of(&member.name).0 {
+        Role::Setting(key) => {
+            let value = input.whole(LARGEST_SETTING_BYTES)?;
+            text.feed(&format!("{key} = {}", value.lines().next().unwrap_or_default()));
+            return Ok(());
+        }
+        Role::Proc("meminfo") => {
+            let whole = input.whole(LARGEST_SETTING_BYTES)?;
+            let available = whole.lines().filter(|line| line.starts_with("MemAvailable"));
+            available.for_each(|line| text.feed(line));
+            return Ok(());
+        }
+        Role::Proc("uptime") => {
+            let whole = input.whole(LARGEST_SETTING_BYTES)?;
+            let seconds = whole.split(' ').next().and_then(|word| word.parse().ok());
+            if let Some(seconds) = seconds.filter(|seconds| (0.0..1e10).contains(seconds)) {
+                text.paste.set_uptime(Duration::from_secs_f64(seconds));
+            }
+            return Ok(());
+        }
+        Role::Proc(file) => text.paste.begin(&format!("cat /proc/{file}")),
+        Role::Sos(command) => text.paste.begin(&command),
+        Role::Loose => begin_loose(text, member),
+    }
+    text.feed_all(input)
+}
+
+/// The first sentence of the error, without the file's name.
+fn reason(error: &anyhow::Error) -> String {
+    let whole = match (error.downcast_ref::<Unreadable>(), error.downcast_ref()) {
+        (Some(unreadable), _) => unreadable.reason.clone(),
+        (_, Some(failed_call)) => netdoc_linux::Error::cause(failed_call),
+        _ => error.to_string(),
+    };
+    whole.split(". ").next().unwrap_or_default().to_owned()
 }

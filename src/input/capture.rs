@@ -1,7 +1,7 @@
 //! `--from` and `--since`: evidence from files instead of the running kernel.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use netdoc_core::evidence::capture::{Capture, NotExamined};
@@ -10,7 +10,7 @@ use netdoc_linux::Context;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-pub(crate) use super::bundle::snapshots_in;
+use super::members::{self, Members};
 use super::moment::TypedTime;
 pub(crate) use super::paste::Sockets;
 use super::{archive, bundle, file, recording, text};
@@ -19,6 +19,36 @@ use crate::render::{Output, Tone};
 
 pub(crate) fn read(path: &Path) -> anyhow::Result<Capture> {
     AtArgs::default().read(path, None, Sockets::Summarised)
+}
+
+/// What one `--from` holds.
+pub(crate) struct Hosts {
+    /// Each host's evidence, with the file or folder that it is from. There is at least one.
+    pub(crate) captures: Vec<(PathBuf, Capture)>,
+    /// The files that could not be read, which may be of any of the hosts.
+    pub(crate) not_examined: Vec<NotExamined>,
+}
+
+impl Hosts {
+    fn one(path: &Path, capture: Capture) -> Self {
+        Self { captures: vec![(path.into(), capture)], not_examined: Vec::new() }
+    }
+
+    /// `path` is what they were read from.
+    pub(crate) fn into_only(mut self, path: &Path) -> anyhow::Result<Capture> {
+        if let [(first, _), (second, _), ..] = &self.captures[..] {
+            let reason = format!(
+                "it has several snapshots, or files from several hosts or moments, such as {} and \
+                 {}. Give one of them, or compare them with `netdoc doctor --from`",
+                first.display(),
+                second.display()
+            );
+            return Err(Unreadable::new(path, reason).into());
+        }
+        let (_, mut capture) = self.captures.remove(0);
+        capture.not_examined.append(&mut self.not_examined);
+        Ok(capture)
+    }
 }
 
 /// `--at`
@@ -30,36 +60,50 @@ pub(crate) struct AtArgs {
 }
 
 impl AtArgs {
-    /// Also applies the idle timeout, which was not known when the capture was taken.
+    /// For a command that reports on one host.
     pub(crate) fn read(
         &self,
         path: &Path,
         idle_timeout: Option<Duration>,
         sockets: Sockets,
     ) -> anyhow::Result<Capture> {
+        self.read_hosts(path, idle_timeout, sockets)?.into_only(path)
+    }
+
+    /// Also applies the idle timeout, which was not known when the capture was taken.
+    pub(crate) fn read_hosts(
+        &self,
+        path: &Path,
+        idle_timeout: Option<Duration>,
+        sockets: Sockets,
+    ) -> anyhow::Result<Hosts> {
         recording::ensure_listable(path)?;
-        let mut capture = match (recording::files(path), &self.at) {
-            (files, None) if files.is_empty() => read_one(path, sockets)?,
-            (files, Some(at)) if !files.is_empty() => recording::capture_at(path, &files, at)?,
+        let mut hosts = match (recording::files(path), &self.at) {
+            (files, None) if files.is_empty() => read_saved(path, sockets)?,
+            (files, Some(at)) if !files.is_empty() => Hosts::one(path, recording::capture_at(path, &files, at)?),
             (_, None) => return Err(Usage(format!("{} is a recording, so it needs a time, such as --at 03:12. To see when faults occurred, run `netdoc doctor --from` on it", path.display())).into()),
             (_, Some(_)) => return Err(Unreadable::new(path, "--at needs a folder that `netdoc record` has written").into()),
         };
-        for window in capture.windows_mut().filter(|_| idle_timeout.is_some()) {
+        let windows = hosts.captures.iter_mut().flat_map(|(_, capture)| capture.windows_mut());
+        for window in windows.filter(|_| idle_timeout.is_some()) {
             window.now.tcp.iter_mut().for_each(|summary| summary.set_idle_timeout(idle_timeout));
         }
-        Ok(capture)
+        Ok(hosts)
     }
 }
 
-pub(super) fn read_one(path: &Path, sockets: Sockets) -> anyhow::Result<Capture> {
-    Ok(if path != "-" && path.is_dir() {
-        bundle::read_folder(path, sockets)?
+fn read_saved(path: &Path, sockets: Sockets) -> anyhow::Result<Hosts> {
+    let mut members = Members::default();
+    let listed = if path != "-" && path.is_dir() {
+        members.add_folder(path)
     } else {
         match archive::kind_of(archive::open(path)?).doing(text::action(path))? {
-            (Some(kind), source) => bundle::read_archive(path, (kind, source), sockets)?,
-            (None, source) => file::read(path, source, sockets)?,
+            (Some(kind), source) => members.add_archive(path, kind, source),
+            (None, source) => return Ok(Hosts::one(path, file::read(path, source, sockets)?)),
         }
-    })
+    };
+    listed.map_err(|error| Unreadable::new(path, members::cause(&error)))?;
+    bundle::read(path, members, sockets)
 }
 
 /// The sources of a report, and notes about them.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use netdoc_core::evidence::capture::Capture;
+use netdoc_core::evidence::capture::{Capture, NotExamined};
 use netdoc_core::evidence::excerpts::PingResult;
 use netdoc_core::parse::paste::Paste;
 use netdoc_probe::ping::log::{Entry, Log, LogEvent};
@@ -11,8 +11,9 @@ use super::text::Input;
 use crate::failure::Unreadable;
 
 /// A million sockets from `ss -tanpoemi` take about half of this limit.
-const LARGEST_TEXT_BYTES: u64 = 1 << 30;
+pub(super) const LARGEST_TEXT_BYTES: u64 = 1 << 30;
 const MOST_PINGS: usize = 1000;
+const SHORTEST_SNAPSHOT_BYTES: usize = 1000;
 
 /// Whether a command lists the sockets, or only needs their summary.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -25,6 +26,7 @@ pub(super) struct MixedText {
     pub(super) paste: Paste,
     ping_log: Log,
     pings: usize,
+    not_examined: Vec<NotExamined>,
 }
 
 impl MixedText {
@@ -33,10 +35,13 @@ impl MixedText {
         if sockets == Sockets::Listed {
             paste.keep_all_sockets();
         }
-        Self { paste, ping_log: Log::default(), pings: 0 }
+        Self { paste, ping_log: Log::default(), pings: 0, not_examined: Vec::new() }
     }
 
     pub(super) fn feed(&mut self, line: &str) {
+        if line.len() >= SHORTEST_SNAPSHOT_BYTES && line.contains(r#""command":"snapshot""#) {
+            self.leave_out("a snapshot among the pasted text", "save it in a file of its own");
+        }
         self.paste.feed(line);
         let ping_lines = self.paste.take_ping_lines().map(|line| self.ping_log.feed(&line)).count();
         if ping_lines > 0 {
@@ -51,8 +56,14 @@ impl MixedText {
         })
     }
 
+    fn leave_out(&mut self, part: &str, reason: &str) {
+        if self.not_examined.iter().all(|known| known.part != part) {
+            self.not_examined.push(NotExamined::new(part, reason));
+        }
+    }
+
     fn take_pings(&mut self) {
-        for Entry { target, event, .. } in self.ping_log.take_entries() {
+        for Entry { target, event, .. } in self.ping_log.take_entries().collect::<Vec<_>>() {
             let (sent, lost, outages, failure) = match event {
                 LogEvent::Summary(summary) => {
                     (summary.sent, summary.lost(), summary.outage_count, summary.last_failure)
@@ -60,11 +71,17 @@ impl MixedText {
                 LogEvent::LinesMissing { sent, received, .. } => {
                     (sent, sent.saturating_sub(received), 0, None)
                 }
-                LogEvent::Change(_) | LogEvent::Mixed => continue,
+                LogEvent::Mixed => {
+                    self.leave_out("a ping log", "several pings to one address wrote to it");
+                    continue;
+                }
+                LogEvent::Change(_) => continue,
             };
             let is_error_local = failure.as_ref().is_some_and(|failure| failure.is_local);
             let error = failure.map(|failure| failure.to_string());
-            if sent > 0 && self.pings < MOST_PINGS {
+            if sent > 0 && self.pings == MOST_PINGS {
+                self.leave_out("some runs of ping", &format!("netdoc reads at most {MOST_PINGS}"));
+            } else if sent > 0 {
                 self.pings += 1;
                 self.paste.add_ping(PingResult {
                     target,
@@ -81,6 +98,9 @@ impl MixedText {
     pub(super) fn finish(mut self, path: &Path) -> anyhow::Result<Capture> {
         self.ping_log.finish();
         self.take_pings();
-        Ok(self.paste.finish().map_err(|missing| Unreadable::new(path, missing.to_string()))?)
+        let mut capture =
+            self.paste.finish().map_err(|missing| Unreadable::new(path, missing.to_string()))?;
+        capture.not_examined.append(&mut self.not_examined);
+        Ok(capture)
     }
 }

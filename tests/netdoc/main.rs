@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used, clippy::float_cmp)]
 #![allow(clippy::zombie_processes, reason = "the sandbox ends and reaps them")]
 
+mod bundles;
 mod check;
 mod cli;
 mod conns;

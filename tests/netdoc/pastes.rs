@@ -63,6 +63,14 @@ fn mistakes(run: &Run, expected: &Value) -> Vec<String> {
     mistakes
 }
 
+/// The report for the same paste with a blank line after each line.
+fn with_doubled_line_number(report: &str) -> String {
+    const WORDS: &str = "The first is line ";
+    let Some((before, rest)) = report.split_once(WORDS) else { return report.into() };
+    let (number, after) = rest.split_once('.').unwrap();
+    format!("{before}{WORDS}{}.{after}", 2 * number.parse::<u32>().unwrap() - 1)
+}
+
 #[test]
 fn each_paste_gets_its_answer_however_it_was_saved() {
     lab(|lab| {
@@ -83,8 +91,13 @@ fn each_paste_gets_its_answer_however_it_was_saved() {
                 ("blank lines", text.replace('\n', "\n\n").into()),
                 ("gzip", gzipped(text.as_bytes())),
             ];
-            let differing =
-                copies.iter().filter(|(_, bytes)| read(lab, command, bytes).stdout != run.stdout);
+            let expected = |form: &str| match form {
+                "blank lines" => with_doubled_line_number(&run.stdout),
+                _ => run.stdout.clone(),
+            };
+            let differing = copies
+                .iter()
+                .filter(|(form, bytes)| read(lab, command, bytes).stdout != expected(form));
             wrong.extend(differing.map(|(form, _)| format!("{name}: differs with {form}")));
         }
         assert!(expectations().len() >= 54 && wrong.is_empty(), "{wrong:#?}");

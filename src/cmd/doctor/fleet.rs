@@ -1,10 +1,9 @@
-//! `doctor` with several `--from`: hosts side by side.
+//! `doctor` with several hosts in `--from`, side by side.
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::PathBuf;
-use std::time::Duration;
 
+use netdoc_core::evidence::capture::{Capture, NotExamined};
 use netdoc_core::finding::{Diagnosis, Finding, RuleId, Severity, Skipped};
 use netdoc_core::rules;
 use netdoc_core::util::units::show;
@@ -12,7 +11,7 @@ use netdoc_linux::collect::SYSCTLS;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::input::capture::{self, Provenance};
+use crate::input::capture::{Hosts, Provenance, view_not_examined};
 use crate::render::{Cell, Column, Output, Report, Tone};
 
 /// They differ between any two hosts.
@@ -31,6 +30,8 @@ pub(super) struct Fleet {
     pub(super) findings: Vec<Finding>,
     /// The checks that could not run on any of the hosts.
     skipped: Vec<Skipped>,
+    /// The files and the parts of hosts that netdoc could not examine. The report says nothing about them.
+    pub(super) not_examined: Vec<NotExamined>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -61,22 +62,53 @@ struct Spread {
 }
 
 impl Host {
+    fn not_examined(&self) -> impl Iterator<Item = NotExamined> {
+        let parts = self.provenance.not_examined.iter().map(|NotExamined { part, reason }| {
+            NotExamined::new(format!("{part} of {}", self.name), reason)
+        });
+        let whole = NotExamined::new(&self.name, "no check could run on its evidence");
+        parts.chain((self.diagnosis.checks == 0).then_some(whole))
+    }
+
     fn has(&self, id: RuleId) -> Option<bool> {
         let has = self.diagnosis.findings.iter().any(|finding| finding.is_or_causes(id));
-        (has || self.diagnosis.skipped.iter().all(|skipped| skipped.id != id)).then_some(has)
+        let is_skipped = self.diagnosis.skipped.iter().any(|skipped| skipped.id == id);
+        (has || self.diagnosis.checked.contains(&id) && !is_skipped).then_some(has)
     }
 }
 
-impl Fleet {
-    pub(super) fn has_evidence_of_all(&self) -> bool {
-        self.hosts.iter().all(|host| host.diagnosis.checks > 0)
+/// Includes the findings of the other namespaces in a snapshot that was taken with `--all-netns`.
+fn diagnose(capture: &Capture) -> Diagnosis {
+    let mut diagnosis = rules::diagnose(&capture.window, rules::Command::Doctor);
+    let mut of_namespaces = Vec::new();
+    for (identity, window) in capture.namespaces.iter().flatten() {
+        let found = rules::diagnose_other_namespace(
+            identity,
+            window,
+            rules::Command::Doctor,
+            &diagnosis.findings,
+        );
+        for mut finding in found.findings {
+            finding
+                .evidence
+                .push(format!("this is in the network namespace {}", identity.name).into());
+            of_namespaces.push(finding);
+        }
     }
+    diagnosis.findings.append(&mut of_namespaces);
+    diagnosis.findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
+    diagnosis
+}
 
+impl Fleet {
     fn view_verdict(&self, out: &mut Output) -> io::Result<()> {
         let has_fault = |host: &&Host| host.diagnosis.worst() > Some(Severity::Info);
         let (sick, all) = (self.hosts.iter().filter(has_fault).count(), self.hosts.len());
+        view_not_examined(&self.not_examined, out)?;
         if sick > 0 {
             out.verdict(Tone::Bad, &format!("netdoc found a fault on {sick} of {all} hosts."))
+        } else if self.findings.is_empty() && !self.not_examined.is_empty() {
+            out.verdict(Tone::Warn, "The rest shows no fault on any of these hosts.")
         } else if self.findings.is_empty() {
             out.verdict(
                 Tone::Strong,
@@ -87,22 +119,19 @@ impl Fleet {
         }
     }
 
-    pub(super) fn of(
-        paths: &[PathBuf],
-        at: &capture::AtArgs,
-        idle_timeout: Option<Duration>,
-    ) -> anyhow::Result<Self> {
-        let (mut hosts, mut settings) = (Vec::new(), Vec::new());
-        for path in paths {
-            let capture = at.read(path, idle_timeout, capture::Sockets::Summarised)?;
+    pub(super) fn of(inputs: Vec<Hosts>) -> Self {
+        let (mut hosts, mut settings, mut not_examined) = (Vec::new(), Vec::new(), Vec::new());
+        let captures = inputs.into_iter().flat_map(|mut input| {
+            not_examined.append(&mut input.not_examined);
+            input.captures
+        });
+        for (path, mut capture) in captures {
+            capture.note_uncounted_firewall_rules();
             let (sysctls, source) = (&capture.window.now.sysctls, path.display().to_string());
             let short =
                 path.file_name().map_or(source.clone(), |name| name.to_string_lossy().into_owned());
             settings.push(SYSCTLS.iter().map(|key| sysctls.get(*key).cloned()).collect::<Vec<_>>());
-            let (diagnosis, provenance) = (
-                rules::diagnose(&capture.window, rules::Command::Doctor),
-                Provenance::from(&capture),
-            );
+            let (diagnosis, provenance) = (diagnose(&capture), Provenance::from(&capture));
             hosts.push(Host {
                 name: sysctls.get("kernel.hostname").cloned().unwrap_or(short),
                 source,
@@ -117,6 +146,7 @@ impl Fleet {
                 host.name.clone_from(&host.source);
             }
         }
+        not_examined.extend(hosts.iter().flat_map(Host::not_examined));
         let mut findings: Vec<Finding> =
             hosts.iter().flat_map(|host| host.diagnosis.findings.clone()).collect();
         findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
@@ -151,7 +181,8 @@ impl Fleet {
             (values.len() > 1 && !NOT_SETTINGS.contains(key)).then_some((*key, values))
         };
         let skipped = hosts.iter().take(1).flat_map(|first| &first.diagnosis.skipped);
-        Ok(Self {
+        Self {
+            not_examined,
             skipped: skipped
                 .filter(|skipped| hosts.iter().all(|host| host.has(skipped.id).is_none()))
                 .cloned()
@@ -160,7 +191,7 @@ impl Fleet {
             hosts,
             comparison,
             findings,
-        })
+        }
     }
 }
 

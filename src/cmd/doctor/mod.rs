@@ -2,7 +2,7 @@ mod fleet;
 mod history;
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use netdoc_core::finding::{Diagnosis, Severity};
@@ -15,7 +15,7 @@ use super::prelude::*;
 use crate::cmd::flags::values::positive_duration;
 use crate::cmd::sampling::{Sampled, SamplingArgs, ScopeArgs, Wanted};
 use crate::failure::Usage;
-use crate::input::capture::{self, Provenance};
+use crate::input::capture::{Hosts, Provenance, Sockets};
 use crate::input::recording::{self, RecordedFile};
 use crate::render::{Metrics, Output, Report, Tone};
 use fleet::Fleet;
@@ -67,13 +67,20 @@ impl Args {
             .filter(|(_, files)| is_whole && !files.is_empty())
     }
 
-    /// A folder of snapshots counts as one host for each snapshot.
-    fn hosts(&self) -> Vec<PathBuf> {
-        self.sampling
-            .from
-            .iter()
-            .flat_map(|path| capture::snapshots_in(path).unwrap_or(vec![path.clone()]))
-            .collect()
+    fn compare(&self, hosts: Vec<Hosts>, out: &mut Output) -> Outcome {
+        if out.is_prometheus() {
+            let advice =
+                "--format prometheus is for one host, and this input has several. Use --json here";
+            return Err(Usage(advice.into()).into());
+        }
+        let fleet = Fleet::of(hosts);
+        let worst = fleet.findings.iter().map(|finding| finding.severity).max();
+        let status = self.sampling.fail_on.status_of_parts(worst, true, &fleet.not_examined);
+        // With --json, the error is the one object that is printed.
+        if status.is_ok() || !out.is_json() {
+            out.report(&fleet)?;
+        }
+        status
     }
 }
 
@@ -85,7 +92,7 @@ impl Subcommand for Args {
     });
 
     fn output_kind(&self) -> OutputKind {
-        match (self.sampling.watch, self.hosts().len()) {
+        match (self.sampling.watch, self.sampling.from.len()) {
             (true, _) => OutputKind::Stream,
             _ if self.recording().is_some() => OutputKind::Report,
             (false, 0 | 1) => OutputKind::ReportWithMetrics,
@@ -110,17 +117,22 @@ impl Subcommand for Args {
             )
             .into());
         }
-        let hosts = self.hosts();
-        if hosts.len() > 1 && self.sampling.since.is_none() {
-            let fleet = Fleet::of(&hosts, &self.sampling.at, self.idle_timeout)?;
-            out.report(&fleet)?;
-            let worst = fleet.findings.iter().map(|finding| finding.severity).max();
-            return self.sampling.fail_on.status_at(worst, fleet.has_evidence_of_all());
+        let mut saved = None;
+        if let (Some(first), None) = (self.sampling.from.first(), &self.sampling.since) {
+            let read =
+                |path| self.sampling.at.read_hosts(path, self.idle_timeout, Sockets::Summarised);
+            let mut hosts: Vec<Hosts> =
+                self.sampling.from.iter().map(|path| read(path)).collect::<Result<_, _>>()?;
+            if hosts.len() > 1 || hosts[0].captures.len() > 1 {
+                return self.compare(hosts, out);
+            }
+            saved = Some(hosts.remove(0).into_only(first)?);
         }
         let scope = self.scope.scope()?;
         let threads = if scope == Scope::All { Threads::All } else { Threads::OfNamespace };
         let plan = Plan { idle_timeout: self.idle_timeout, threads, scope, ..Plan::default() };
-        self.sampling.run(
+        self.sampling.run_on(
+            saved,
             context,
             out,
             Wanted { command: netdoc_core::rules::Command::Doctor, plan },

@@ -69,16 +69,17 @@ impl Subcommand for Args {
     }
 
     fn run(&self, context: &Context, out: &mut Output) -> Outcome {
+        let mut not_examined = Vec::new();
         let (base, live, window) = if let Some(range) = self.range {
             let reserved = self.reserved.as_ref().map_or(0, |ports| ports.count_within(range));
             (Budget { reserved, ..Budget::new(range) }, None, None)
         } else {
             let window = match &self.from {
                 Some(path) => {
-                    self.at
-                        .read(path, None, capture::Sockets::Summarised)
-                        .inspect(|capture| capture.notes.iter().for_each(|note| remark(note)))?
-                        .window
+                    let capture = self.at.read(path, None, capture::Sockets::Summarised)?;
+                    capture.notes.iter().for_each(|note| remark(note));
+                    not_examined = capture.not_examined;
+                    capture.window
                 }
                 None => Window {
                     tracked_flows: collect::tracked_flows().map_err(Into::into),
@@ -123,6 +124,7 @@ impl Subcommand for Args {
         let remedies = demand.iter_mut().flat_map(|demand| &mut demand.remedies);
         remedies.for_each(|remedy| remedy.locate(&netdoc_linux::site::current()));
         let report = Portcalc {
+            not_examined,
             range_low: budget.range.low(),
             range_high: budget.range.high(),
             reserved_ports: budget.reserved,
@@ -146,7 +148,7 @@ impl Subcommand for Args {
                         numbers, not a count.";
             out.notes(&[note.into()])?;
         }
-        self.fail_on.status(&report.diagnosis)
+        self.fail_on.status_of_input(&report.diagnosis, &report.not_examined)
     }
 }
 

@@ -4,12 +4,14 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 
 use netdoc_core::analysis::ports::{Budget, Demand, Destination};
+use netdoc_core::evidence::capture::NotExamined;
 use netdoc_core::evidence::conntrack::TrackedFlows;
 use netdoc_core::finding::{Diagnosis, Severity};
 use netdoc_core::util::units::show;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::input::capture::view_not_examined;
 use crate::render::{Cell, Column, Listing, Metrics, Output, Report, Tone};
 
 const DESTINATIONS_SHOWN: usize = 10;
@@ -53,6 +55,8 @@ pub(super) struct Portcalc {
     pub(super) diagnosis: Diagnosis,
     #[serde(skip)]
     pub(super) budget: Budget,
+    /// The parts of the input that netdoc could not examine. The report says nothing about them.
+    pub(super) not_examined: Vec<NotExamined>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -270,6 +274,7 @@ impl Report for Portcalc {
 
     fn view(&self, out: &mut Output) -> io::Result<()> {
         let (tone, verdict) = self.verdict();
+        view_not_examined(&self.not_examined, out)?;
         out.verdict(tone, &verdict)?;
         out.table(
             [Column::text(""), Column::prose(""), Column::text("")],

@@ -132,6 +132,18 @@ impl SamplingArgs {
         &self,
         context: &Context,
         out: &mut Output,
+        wanted: Wanted,
+        build: impl Fn(&Window, Diagnosis, Provenance) -> R,
+    ) -> Outcome {
+        self.run_on(None, context, out, wanted, build)
+    }
+
+    /// `saved` is what `--from` names, if the command has read it already.
+    pub(crate) fn run_on<R: Sampled>(
+        &self,
+        saved: Option<Capture>,
+        context: &Context,
+        out: &mut Output,
         Wanted { command, plan }: Wanted,
         build: impl Fn(&Window, Diagnosis, Provenance) -> R,
     ) -> Outcome {
@@ -148,9 +160,12 @@ impl SamplingArgs {
         let go_on = |_| ControlFlow::Continue(());
         if !self.watch {
             let earlier = self.since.as_deref().map(capture::read).transpose()?;
-            let mut capture = match &self.from[..] {
-                [] => live_capture(&mut sampler, None, go_on)?,
-                [path] => self.at.read(path, plan.idle_timeout, capture::Sockets::Summarised)?,
+            let mut capture = match (saved, &self.from[..]) {
+                (Some(capture), _) => capture,
+                (None, []) => live_capture(&mut sampler, None, go_on)?,
+                (None, [path]) => {
+                    self.at.read(path, plan.idle_timeout, capture::Sockets::Summarised)?
+                }
                 _ => {
                     return Err(Usage(
                         "only doctor compares several hosts, and not with --since. For two \
@@ -165,6 +180,9 @@ impl SamplingArgs {
             }
             if let Some(earlier) = earlier {
                 capture.subtract(earlier, self.interval);
+            }
+            if matches!(command, rules::Command::Doctor | rules::Command::Drops) {
+                capture.note_uncounted_firewall_rules();
             }
             let report = build(&capture);
             let has_checked = report.diagnosis().checks > 0;

@@ -79,6 +79,17 @@ impl Capture {
             .chain(self.namespaces.iter_mut().flatten().map(|(_, window)| window))
     }
 
+    /// For the commands that judge a pasted firewall.
+    pub fn note_uncounted_firewall_rules(&mut self) {
+        let count = self.window.now.excerpts.uncounted_drop_rules() as u64;
+        self.not_examined.extend((count > 0).then(|| {
+            NotExamined::new(
+                format!("{} in the firewall", show::plural(count, "drop rule")),
+                "the listing has no counter for them. Paste `iptables-save -c`, or add `counter` to an nftables rule",
+            )
+        }));
+    }
+
     /// Subtracts an earlier capture's counters, or notes why it cannot. `apart` overrides the uptimes.
     pub fn subtract(&mut self, earlier: Self, apart: Option<Duration>) {
         self.notes

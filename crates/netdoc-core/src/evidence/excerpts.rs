@@ -1,6 +1,6 @@
 //! Evidence that only a paste has, because netdoc reads something more exact from a live host.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::evidence::log::{Log, ProgramError};
 use crate::evidence::path::Path;
@@ -46,6 +46,23 @@ pub(crate) struct FirewallRule {
     pub(crate) packets: Option<u64>,
 }
 
+impl Chain {
+    /// The rules and the policy that drop or reject packets.
+    pub(crate) fn discarding(&self) -> impl Iterator<Item = &FirewallRule> {
+        self.rules.iter().chain(&self.policy).filter(|rule| rule.discards())
+    }
+
+    /// None if no such rule has a counter.
+    pub(crate) fn discarded_packets(&self) -> Option<u64> {
+        self.discarding().filter_map(|rule| rule.packets).reduce(u64::saturating_add)
+    }
+
+    /// The same in iptables and in nft, which calls iptables' table `filter` `ip filter`.
+    fn identity(&self) -> (&str, &str, usize) {
+        (self.table.trim_start_matches("ip "), &self.name, self.discarding().count())
+    }
+}
+
 impl FirewallRule {
     pub(crate) fn discards(&self) -> bool {
         ["DROP", "REJECT"].contains(&self.verdict.as_str())
@@ -78,6 +95,23 @@ pub struct PingResult {
 }
 
 impl Excerpts {
+    /// The rules and policies that drop packets, and that no listing shows with a counter.
+    pub(crate) fn uncounted_drop_rules(&self) -> usize {
+        let uncounted =
+            |chain: &Chain| chain.discarding().filter(|rule| rule.packets.is_none()).count();
+        let counted: BTreeSet<_> = self
+            .firewall
+            .iter()
+            .filter(|chain| uncounted(chain) == 0)
+            .map(Chain::identity)
+            .collect();
+        self.firewall
+            .iter()
+            .filter(|chain| !counted.contains(&chain.identity()))
+            .map(uncounted)
+            .sum()
+    }
+
     pub(crate) fn rate(&self, interface: &str, column: &str) -> Option<Rate> {
         self.rates.get(&(interface.to_owned(), column.to_owned())).copied()
     }

@@ -17,6 +17,7 @@ pub mod log;
 pub mod path;
 pub mod probes;
 pub mod routing;
+pub mod same_host;
 pub mod snapshot;
 pub mod socket;
 pub mod tcp_summary;

@@ -35,6 +35,7 @@ fn every_way_to_paste_a_ticket_gives_the_same_diagnosis() {
     for pasted in [
         each_line(|line| format!("> > {line}\r\n")),
         each_line(|line| format!("{line}\r")),
+        each_line(|line| if line.is_empty() { "\n".into() } else { format!("{line}\0\n") }),
         each_line(|line| format!("{}<br/>", line.replace("  ", "&nbsp; "))),
         each_line(|line| format!("\x1b[01;31m\x1b[K{line}\x1b[m\n\n")),
         each_line(|line| line.replace(' ', "\u{a0}") + "\n"),
@@ -143,7 +144,7 @@ fn what_is_of_no_use_is_refused_with_what_it_looks_like() {
         ),
         ("Active Connections\n  TCP 0.0.0.0:135 0.0.0.0:0 LISTENING", "Windows"),
         ("bash: netstat: command not found", "command that failed"),
-        ("dear colleague", "starts with 'dear colleague'"),
+        ("dear colleague", "its format is unknown"),
     ] {
         assert!(read(text).unwrap_err().to_string().contains(words), "{text}");
     }
@@ -282,4 +283,80 @@ fn only_a_system_service_is_a_processs_unit() {
 fn a_log_of_freebsd_is_refused_and_not_called_healthy() {
     let reason = read("Jul 21 07:55:46 kernel: igb1: link state changed to DOWN").unwrap_err();
     assert!(reason.to_string().contains("BSD"), "{reason}");
+}
+
+#[test]
+fn a_line_that_is_not_understood_is_named_by_its_number_and_never_quoted() {
+    for line in
+        ["PGPASSWORD=hunter2 psql", "$ ls\nPGPASSWORD=a@hunter2 psql # a\nu@b:~$ ls\nu@c:~$ ls"]
+    {
+        let capture = read(&format!("TcpInSegs 9 0.0\n\n{line}")).unwrap();
+        assert!(capture.notes.concat().contains("The first is line "), "{:?}", capture.notes);
+        assert!(!format!("{capture:?} {:?}", read(line)).contains("hunter2"), "{line}");
+    }
+    for end in ["\n", "\r\n", "\r"] {
+        let notes = read(&["TcpInSegs 9 0.0", "", "hello", "again"].join(end)).unwrap().notes;
+        assert_eq!(notes, ["netdoc did not understand 2 lines of the input. The first is line 3."]);
+    }
+}
+
+#[test]
+fn values_that_a_later_part_of_the_paste_lowers_are_not_called_examined() {
+    let nstat = |extra: &str| {
+        format!("#kernel\nIpInReceives 9 0.0\nTcpInSegs 9 0.0\n{extra}IpExtInOctets 9 0.0\n")
+    };
+    let overflows = |count| format!("{count} times the listen queue of a socket overflowed\n");
+    let link = |packets| {
+        format!(
+            "eth0: flags=4163<UP,BROADCAST,RUNNING>  mtu 1500\n  RX packets {packets}  bytes 9 (9 B)\n"
+        )
+    };
+    for (text, parts) in [
+        (overflows(500) + &overflows(2), 1),
+        (overflows(2) + &overflows(500), 0),
+        (overflows(500) + "TcpExtListenOverflows 0 0.0", 1),
+        (nstat("TcpExtListenOverflows 167 0.0\n") + &nstat(""), 1),
+        (nstat("") + &nstat(""), 0),
+        (link(9000) + &link(5), 1),
+        (link(5) + &link(9000), 0),
+    ] {
+        assert_eq!(read(&text).unwrap().not_examined.len(), parts, "{text}");
+    }
+}
+
+#[test]
+fn a_later_chain_of_the_same_name_does_not_hide_the_drops_of_an_earlier_one() {
+    let chain = |packets| format!("Chain FORWARD (policy DROP {packets} packets, 9 bytes)\n");
+    assert_eq!(ids(&(chain(900) + &chain(0))), ["firewall-drop"]);
+    assert_eq!(ids(&(chain(900) + &chain(950))), ["firewall-drop"]);
+}
+
+#[test]
+fn a_drop_is_found_after_any_number_of_chains_and_rules() {
+    let chains =
+        (0..2000).map(|number| format!(":KUBE-{number} - [0:0]\n")).collect::<Vec<_>>().concat();
+    let rules = "[0:0] -A LAST -p tcp -j DROP\n".repeat(100_000);
+    let found =
+        diagnose(&format!("*filter\n{chains}{rules}[7:70] -A LAST -p udp -j DROP")).findings;
+    assert!(found[0].title.contains("rule 100001 of chain LAST"), "{}", found[0].title);
+}
+
+#[test]
+fn evidence_past_a_limit_is_not_called_examined() {
+    let text =
+        (0..10_001).map(|number| format!("TcpExtNew{number} 1 0.0\n")).collect::<Vec<_>>().concat();
+    // The work for a heading must not grow with the number of counters.
+    let capture = read(&format!("#kernel\n{text}{}", "#kernel\n".repeat(100_000))).unwrap();
+    assert_eq!(capture.not_examined.len(), 1, "{:?}", capture.not_examined);
+    assert_eq!(read(&text).unwrap().not_examined[0].part, "any further counters");
+}
+
+#[test]
+fn each_of_very_many_full_listeners_is_counted() {
+    let row = |number: u32| {
+        format!("LISTEN 129 128 {}:80 0.0.0.0:*\n", std::net::Ipv4Addr::from((10 << 24) + number))
+    };
+    let findings = diagnose(&(0..200_000).map(row).collect::<String>()).findings;
+    let last = findings.last().unwrap().evidence.last().unwrap().printed();
+    assert_eq!((findings.len(), &*last), (5, "netdoc left out 199,995 more findings of this kind"));
 }

@@ -19,6 +19,8 @@ pub(super) use time::split_time;
 
 /// Beyond this many different lines, further lines are counted without their details.
 const MOST_DIFFERENT_LINES: usize = 2000;
+/// Each phrase takes a pass over the whole line.
+const MOST_PHRASES_IN_A_LINE: usize = 16;
 const LONGEST_DETAIL_CHARS: usize = 120;
 const HOUR_S: f64 = 3600.0;
 /// A driver, a bond and a network manager each report the same loss of a link.
@@ -110,7 +112,8 @@ pub struct LogReader {
 impl LogReader {
     /// Whether the line is about the network. `text` is what follows its time.
     pub fn read(&mut self, moment: Option<Moment<'_>>, text: &str) -> bool {
-        let mut found = PHRASES.iter().flat_map(|phrases| phrases.find_iter(text));
+        let mut found =
+            PHRASES.iter().flat_map(|phrases| phrases.find_iter(text).take(MOST_PHRASES_IN_A_LINE));
         found.any(|found| {
             let line = Around {
                 whole: text,

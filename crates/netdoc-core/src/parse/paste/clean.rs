@@ -63,6 +63,8 @@ pub fn plain_lines(raw: &str, mut each: impl FnMut(usize, &str)) {
 
 fn text(raw: &str) -> Cow<'_, str> {
     let raw = raw.trim_end_matches(['\r', '\n']);
+    // Fixed-width exports pad with NULs. A line of nothing else is a sign of a binary file.
+    let raw = Some(raw.trim_end_matches('\0')).filter(|text| !text.is_empty()).unwrap_or(raw);
     let is_plain = |byte: u8| (b' '..=b'~').contains(&byte) && byte != b'&' || byte == b'\t';
     if raw.bytes().all(is_plain) && !["<b", "<p", "<c", "</"].iter().any(|tag| raw.contains(tag)) {
         return raw.into();
@@ -100,7 +102,10 @@ pub(super) fn command(line: &str) -> Option<(Option<&str>, &str)> {
         .find(['$', '#', '%'])
         .filter(|&end| line[end + 1..].is_empty() || line[end + 1..].starts_with(' '))?;
     let (prompt, command) = (&line[..end], line[end + 1..].trim_start());
-    let host = prompt.split_once('@').and_then(|(_, rest)| rest.split([':', ' ', ']']).next());
+    // An @ after a variable or in a URL may be part of a password.
+    let login =
+        prompt.split_once('@').filter(|(user, _)| !user.contains('=') && !user.contains("://"));
+    let host = login.and_then(|(_, rest)| rest.split([':', ' ', ']']).next());
     let is_prompt = host.is_some() && prompt.len() < 100 && prompt.split(' ').count() < 5
         || prompt.len() < 40 && prompt.trim_end().ends_with('~');
     (prompt.is_empty()

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 
 use crate::evidence::counters::{Counters, section_of};
+use crate::evidence::same_host::is_much_lower;
 use crate::evidence::snapshot::Snapshot;
 use crate::parse::proc_files;
 
 /// The kernel has about 500 counters.
-const MOST_NAMES: usize = 10_000;
+pub(super) const MOST_NAMES: usize = 10_000;
 /// Output with fewer counters is an excerpt, even if it has all the headings.
 const FEWEST_IN_COMPLETE_OUTPUT: usize = 12;
 
@@ -29,9 +30,10 @@ pub(super) struct CounterTable {
     pub(super) has_nstat_header: bool,
     /// The first counter that came twice with different values.
     repeated: Option<String>,
-    /// The counters that an earlier run of netstat or nstat listed, and that the latest run has not
-    /// listed yet.
-    stale: BTreeSet<String>,
+    /// The first counter that came again with a much lower value.
+    fallen: Option<String>,
+    /// If netstat or nstat ran again: which of them, and the counters that were listed since.
+    rerun: Option<(Source, BTreeSet<String>)>,
 }
 
 pub(super) fn value(text: &str) -> Option<u64> {
@@ -65,13 +67,19 @@ pub(super) fn is_name(word: &str) -> bool {
 
 impl CounterTable {
     pub(super) fn keep(&mut self, source: Source, name: String, value: u64) {
-        self.stale.remove(&name);
         let counters = if source == Source::Worded { &mut self.worded } else { &mut self.named };
-        if !proc_files::is_gauge(&name)
-            && counters.len() < MOST_NAMES
-            && counters.insert(name.clone(), value).is_some_and(|before| before != value)
+        if proc_files::is_gauge(&name) || counters.len() >= MOST_NAMES {
+            return;
+        }
+        if let Some(before) = counters.insert(name.clone(), value).filter(|before| *before != value)
         {
-            self.repeated.get_or_insert(name);
+            self.repeated.get_or_insert_with(|| name.clone());
+            if is_much_lower(value, before) {
+                self.fallen.get_or_insert_with(|| name.clone());
+            }
+        }
+        if let Some((_, listed)) = &mut self.rerun {
+            listed.insert(name);
         }
     }
 
@@ -88,16 +96,19 @@ impl CounterTable {
 
     pub(super) fn begin_nstat(&mut self) {
         if std::mem::replace(&mut self.has_nstat_header, true) {
-            self.stale = self.named.keys().cloned().collect();
+            self.rerun = Some((Source::Named, BTreeSet::new()));
         }
     }
 
     pub(super) fn begin_netstat_section(&mut self, section: &'static str) {
         if !self.headings.insert(section) && section == "Ip" {
-            self.stale = self.worded.keys().cloned().collect();
+            self.rerun = Some((Source::Worded, BTreeSet::new()));
         }
         // The heading shows that the run got this far, though an idle host has no line under it.
-        if section == "IpExt" && self.stale.remove("IpExtInOctets") {
+        if section == "IpExt"
+            && let Some((_, listed)) = &mut self.rerun
+            && listed.insert("IpExtInOctets".into())
+        {
             self.worded.remove("IpExtInOctets");
         }
     }
@@ -105,22 +116,35 @@ impl CounterTable {
     /// netstat and nstat leave out zeros. So a complete later run also resets the counters that it
     /// does not list.
     fn drop_stale(&mut self) {
-        let reaches = |name: &str| !self.stale.contains(name);
-        if ["IpInReceives", "TcpInSegs", "IpExtInOctets"].into_iter().all(reaches) {
-            for name in &self.stale {
-                self.worded.remove(name);
-                self.named.remove(name);
+        let Some((source, listed)) = self.rerun.take() else { return };
+        let counters = if source == Source::Worded { &self.worded } else { &self.named };
+        let stale: BTreeSet<String> =
+            counters.keys().filter(|name| !listed.contains(*name)).cloned().collect();
+        if ["IpInReceives", "TcpInSegs", "IpExtInOctets"]
+            .into_iter()
+            .all(|name| !stale.contains(name))
+        {
+            for name in stale {
+                if self.worded.remove(&name).max(self.named.remove(&name)) > Some(0) {
+                    self.fallen.get_or_insert(name);
+                }
             }
         }
     }
 
+    /// Returns a counter whose value was replaced by a much lower one.
     pub(super) fn finish(
         mut self,
         snapshot: &mut Snapshot,
         notes: &mut Vec<String>,
         expects_repeats: bool,
-    ) {
+    ) -> Option<String> {
         self.drop_stale();
+        let is_overridden = |(name, worded): &(&String, &u64)| {
+            self.named.get(*name).is_some_and(|named| is_much_lower(*named, **worded))
+        };
+        let fallen =
+            self.fallen.or_else(|| Some(self.worded.iter().find(is_overridden)?.0.clone()));
         let is_complete = |counters: &Counters| {
             counters.len() >= FEWEST_IN_COMPLETE_OUTPUT
                 && ["IpInReceives", "IpInDelivers", "IpOutRequests"]
@@ -178,5 +202,6 @@ impl CounterTable {
                 },
             ));
         }
+        fallen
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Each tool has a [`Reader`] that claims its blocks of lines. A line that none claims is counted.
 
+mod chain_table;
 mod clean;
 mod counter_table;
 mod first_values;
@@ -15,9 +16,10 @@ mod socket_table;
 
 use std::collections::BTreeSet;
 
-use crate::evidence::capture::Capture;
+use crate::evidence::capture::{Capture, NotExamined};
 use crate::evidence::device::Link;
 use crate::evidence::excerpts::PingResult;
+use crate::evidence::snapshot::Snapshot;
 use crate::evidence::window::Window;
 use crate::parse::log::{after_syslog_tag, split_time};
 use crate::util::units::show;
@@ -87,7 +89,12 @@ pub struct Paste {
     lookalike: Option<foreign::Lookalike>,
     lines: u64,
     not_understood: u64,
+    /// Where that line is. Its text is never shown, since it may hold a password.
     first_not_understood: Option<String>,
+    /// The name of the file that is being read, if there are several.
+    file: Option<String>,
+    /// The number of the saved line that is being read.
+    line_number: u64,
     /// The last line, if it gave no evidence and so may be the first part of a wrapped one.
     unfinished: Option<Unfinished>,
     previous_width: usize,
@@ -142,6 +149,16 @@ impl Paste {
 
     /// Takes a line as it was saved. Markup such as `<br>` may split it into several lines.
     pub fn feed(&mut self, raw: &str) {
+        // A text without LF may end its lines with CR.
+        if raw.ends_with('\n') {
+            self.feed_line(raw);
+        } else {
+            raw.trim_end_matches('\r').split('\r').for_each(|line| self.feed_line(line));
+        }
+    }
+
+    fn feed_line(&mut self, raw: &str) {
+        self.line_number += 1;
         if self.log_lines >= LOG_LINES_TO_TRUST
             && let Some((moment, text)) = split_time(raw.trim_end_matches(['\r', '\n']))
             && (moment.is_uptime || after_syslog_tag(text).is_some())
@@ -213,7 +230,10 @@ impl Paste {
         self.open_block.take_if(|(_, block)| claim.is_none() && indent <= block.indent);
         self.lookalike = self.lookalike.max(foreign::recognise(text));
         self.not_understood += 1;
-        self.first_not_understood.get_or_insert_with(|| text.chars().take(60).collect());
+        self.first_not_understood.get_or_insert_with(|| match &self.file {
+            Some(file) => format!("line {} of {file}", self.line_number),
+            None => format!("line {}", self.line_number),
+        });
         self.unfinished = Some(Unfinished { counted: line.counted + 1, ..line });
     }
 
@@ -235,6 +255,22 @@ impl Paste {
             self.unfinished = Some(Unfinished { text: std::mem::take(&mut line.text), ..*line });
         }
         true
+    }
+
+    /// Says that the next lines are from this file.
+    pub fn begin_file(&mut self, name: &str) {
+        (self.file, self.line_number, self.unfinished, self.log_lines) =
+            (Some(name.into()), 0, None, 0);
+    }
+
+    /// The hosts that shell prompts name.
+    pub fn prompts(&self) -> &BTreeSet<String> {
+        &self.prompts
+    }
+
+    /// Whether there was any input, and all of it was understood.
+    pub fn is_all_understood(&self) -> bool {
+        self.not_understood == 0 && (self.lines > 0 || self.found.snapshot.uptime.is_some())
     }
 
     /// Tells the readers that the output of this command follows.
@@ -296,11 +332,9 @@ impl Paste {
             }
             _ if !is_usable => {
                 let start = match self.first_not_understood {
-                    Some(line) => format!("its format is unknown (it starts with '{line}')"),
-                    None if self.lines == 0 => "it is empty".into(),
-                    None => {
-                        "it has only headings, or log lines that are not about the network".into()
-                    }
+                    Some(_) => "its format is unknown",
+                    None if self.lines == 0 => "it is empty",
+                    None => "it has only headings, or log lines that are not about the network",
                 };
                 return Err(Missing::new(format!(
                     "{start}. netdoc can read logs, files from /proc/net, its own snapshots, and \
@@ -316,6 +350,8 @@ impl Paste {
             sockets,
             cpus,
             links,
+            restarted_link,
+            chains,
             first_values,
             expects_repeats,
             ..
@@ -333,7 +369,16 @@ impl Paste {
                  host. Save each host's output in its own file, and give each with its own --from."
             ));
         }
-        counters.finish(&mut now, &mut notes, expects_repeats || earlier.is_some());
+        let fallen = counters.finish(&mut now, &mut notes, expects_repeats || earlier.is_some());
+        let fallen = fallen.or(restarted_link.map(|link| format!("the packet count of {link}")));
+        let mut not_examined = Vec::from_iter(fallen.filter(|_| !expects_repeats).map(|name| {
+            let reason = format!(
+                "{name} comes again with a lower value, as from another host. Save each host's \
+                 output in its own file"
+            );
+            NotExamined::new("the earlier counters", reason)
+        }));
+        now.excerpts.firewall = chains.finish(&mut not_examined);
         if !links.is_empty() {
             now.links = Ok((1..)
                 .zip(links.into_values())
@@ -344,9 +389,10 @@ impl Paste {
             now.cpu = Ok(cpus.sample);
         }
         let sockets = sockets.finish(&mut now, &mut notes, expects_repeats);
+        not_examined.extend(cut_short(&now));
         if let Some(first) = self.first_not_understood {
             notes.push(format!(
-                "netdoc did not understand {} of the input. The first is '{first}'.",
+                "netdoc did not understand {} of the input. The first is {first}.",
                 show::plural(self.not_understood, "line")
             ));
         }
@@ -357,11 +403,28 @@ impl Paste {
             kinds: self.kinds.into_iter().collect(),
             lines_not_understood: self.not_understood,
             notes,
-            not_examined: Vec::new(),
+            not_examined,
         };
         if let Some((earlier, apart)) = earlier {
             capture.subtract(Capture::live(Window::new(None, earlier)), Some(apart));
         }
         Ok(capture)
     }
+}
+
+/// The kinds of evidence that reached their limit, so that further lines were not kept.
+fn cut_short(now: &Snapshot) -> impl Iterator<Item = NotExamined> {
+    let excerpts = &now.excerpts;
+    let kinds = [
+        ("counters", now.counters.len(), counter_table::MOST_NAMES),
+        ("interfaces", now.links.as_ref().map_or(0, Vec::len), reader::MOST_LINKS),
+        ("qdiscs", now.qdiscs.as_ref().map_or(0, Vec::len), readers::tc_qdisc::MOST_QDISCS),
+        ("settings", now.sysctls.len(), readers::sysctl::MOST_SETTINGS),
+        ("rates", excerpts.rates.len(), readers::sar::MOST_RATES),
+        ("paths", excerpts.paths.len(), path_table::MOST_PATHS),
+    ];
+    kinds.into_iter().filter(|(_, count, most)| count >= most).map(|(kind, _, most)| {
+        let reason = format!("netdoc reads at most {}", show::count(most as u64));
+        NotExamined::new(format!("any further {kind}"), reason)
+    })
 }

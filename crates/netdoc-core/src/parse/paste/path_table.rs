@@ -6,7 +6,7 @@ use super::reader::Found;
 use crate::evidence::check::IcmpKind;
 use crate::evidence::path::{Hop, Node, Path, Protocol, Rejection};
 
-const MOST_PATHS: usize = 100;
+pub(crate) const MOST_PATHS: usize = 100;
 
 /// The path that a reader is adding to.
 #[derive(Default)]

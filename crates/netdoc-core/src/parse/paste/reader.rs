@@ -2,20 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use super::chain_table::ChainTable;
 use super::counter_table::{CounterTable, Source};
 use super::first_values::{FirstValues, Place};
 use super::socket_columns::Row;
 use super::socket_table::{Listing, SocketTable};
 use crate::evidence::device::Link;
-use crate::evidence::excerpts::{Chain, FirewallRule};
+use crate::evidence::same_host::is_much_lower;
 use crate::evidence::snapshot::Snapshot;
 use crate::parse::log::LogReader;
 use crate::parse::proc_files::cpu::CpuFiles;
 
-const MOST_LINKS: usize = 20_000;
-const MOST_CHAINS: usize = 500;
-const MOST_RULES_IN_A_CHAIN: usize = 2000;
-const LONGEST_RULE_CHARS: usize = 200;
+pub(super) const MOST_LINKS: usize = 20_000;
 
 pub struct Tool {
     /// The name that a report lists in `read_from`.
@@ -85,6 +83,11 @@ pub(super) struct Found {
     pub(super) sockets: SocketTable,
     pub(super) cpus: CpuFiles,
     pub(super) links: BTreeMap<String, Link>,
+    /// Whether ethtool gave totals for an interface, which may differ from the kernel's.
+    pub(super) has_driver_totals: bool,
+    /// The first interface that came again with far fewer packets.
+    pub(super) restarted_link: Option<String>,
+    pub(super) chains: ChainTable,
     pub(super) log: LogReader,
     pub(super) ping_lines: Vec<String>,
     /// The latest time that the paste has stated, in seconds.
@@ -106,6 +109,9 @@ impl Default for Found {
             links,
             log,
             ping_lines,
+            has_driver_totals: false,
+            restarted_link: None,
+            chains: ChainTable::default(),
             now: None,
             first_values,
             expects_repeats: false,
@@ -132,7 +138,13 @@ impl Found {
         name: &str,
         value: u64,
     ) -> Option<Claim> {
-        self.link(link)?.counters.insert(name.into(), value);
+        // A counter only rises, so a lower value must not hide the drops that an earlier line showed.
+        let highest = self.link(link)?.counters.entry(name.into()).or_default();
+        let has_fallen = name.ends_with("_packets") && is_much_lower(value, *highest);
+        *highest = value.max(*highest);
+        if has_fallen && !self.has_driver_totals {
+            self.restarted_link.get_or_insert_with(|| link.into());
+        }
         self.first_values.note(Place::Link(link.into()), name, value, self.now);
         Some(Claim::Evidence)
     }
@@ -141,34 +153,5 @@ impl Found {
     pub(super) fn keep_socket(&mut self, row: Row, listing: Listing) -> Option<usize> {
         self.sockets.summarise_if_full(&mut self.snapshot);
         self.sockets.keep(row, listing)
-    }
-
-    /// The chain of this name, which is made if it is new.
-    pub(super) fn chain(&mut self, table: &str, name: &str) -> Option<&mut Chain> {
-        let chains = &mut self.snapshot.excerpts.firewall;
-        let known = chains.iter().rposition(|chain| chain.name == name && chain.table == table);
-        if known.is_none() && chains.len() < MOST_CHAINS {
-            let hook = ["INPUT", "FORWARD", "OUTPUT", "PREROUTING", "POSTROUTING"]
-                .contains(&name)
-                .then(|| name.to_lowercase());
-            chains.push(Chain { table: table.into(), name: name.into(), hook, ..Chain::default() });
-            return chains.last_mut();
-        }
-        chains.get_mut(known?)
-    }
-}
-
-impl Chain {
-    pub(super) fn add(&mut self, mut rule: FirewallRule) {
-        rule.text = rule.text.chars().take(LONGEST_RULE_CHARS).collect();
-        // Only a rule that drops or accepts, or a chain's first rule, needs its text for a finding.
-        let matters = rule.discards() || rule.verdict == "ACCEPT" || self.rules.is_empty();
-        if self.rules.len() < MOST_RULES_IN_A_CHAIN {
-            self.rules.push(if matters {
-                rule
-            } else {
-                FirewallRule { text: String::new(), ..rule }
-            });
-        }
     }
 }

@@ -48,7 +48,7 @@ impl SocketTable {
     /// this run prints timers.
     pub(super) fn end_run_of_ss(&mut self, has_timers: bool) {
         let first = std::mem::replace(&mut self.first_of_run, self.sockets.len());
-        for (socket, listing) in self.sockets.iter_mut().zip(&self.listings).skip(first) {
+        for (socket, listing) in self.sockets[first..].iter_mut().zip(&self.listings[first..]) {
             socket.unseen.timer &= !(has_timers && *listing == Listing::Ss);
         }
     }

@@ -128,17 +128,26 @@ fn in_ruleset(window: &Window) -> Option<Vec<Finding>> {
     for chain in chains {
         let numbered = (1..).zip(&chain.rules).map(|(number, rule)| (Some(number), rule));
         let all = numbered.chain(chain.policy.iter().map(|policy| (None, policy)));
-        found.extend(all.filter_map(|(number, rule)| judge_rule(chain, number, rule)));
+        let mut accepts_left = chain.rules.iter().filter(|rule| rule.verdict == "ACCEPT").count();
+        for (number, rule) in all {
+            accepts_left -= usize::from(number.is_some() && rule.verdict == "ACCEPT");
+            found.extend(judge_rule(chain, number, rule, accepts_left));
+        }
     }
     found.sort_by_key(|(packets, finding)| std::cmp::Reverse((finding.severity, *packets)));
-    Some(found.into_iter().map(|(_, finding)| finding).collect())
+    // A rule without a counter may have dropped any number of packets.
+    let is_judged = !found.is_empty() || window.now.excerpts.uncounted_drop_rules() == 0;
+    is_judged.then(|| found.into_iter().map(|(_, finding)| finding).collect())
 }
 
 /// `number` is none for the chain's policy.
-fn judge_rule(chain: &Chain, number: Option<usize>, rule: &FirewallRule) -> Option<(u64, Finding)> {
-    let later = number.and_then(|number| chain.rules.get(number..)).unwrap_or_default();
-    let hidden =
-        later.iter().filter(|later| rule.matches_all && later.verdict == "ACCEPT").count() as u64;
+fn judge_rule(
+    chain: &Chain,
+    number: Option<usize>,
+    rule: &FirewallRule,
+    later_accepts: usize,
+) -> Option<(u64, Finding)> {
+    let hidden = if rule.matches_all { later_accepts as u64 } else { 0 };
     if !rule.discards() || hidden == 0 && rule.packets.unwrap_or(0) == 0 {
         return None;
     }

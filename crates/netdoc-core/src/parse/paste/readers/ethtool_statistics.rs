@@ -99,6 +99,7 @@ impl Reader for Ethtool {
         let (sum, card) = (*sum, self.card.as_deref().unwrap_or(Link::UNNAMED));
         match usual {
             Some(usual) if usual == name || !self.sums.contains_key(usual) => {
+                found.has_driver_totals = true;
                 return found.keep_link_counter(card, usual, sum);
             }
             Some(_) => return Some(Claim::Evidence),

@@ -34,9 +34,7 @@ impl Reader for IptablesList {
         let table = self.table.as_deref().unwrap_or("filter");
         match *line.words {
             ["Chain", name, first, ref rest @ ..] if first.starts_with('(') => {
-                let chain = found.chain(table, name);
-                if let Some(chain) = chain {
-                    chain.rules.clear();
+                if let Some(chain) = found.chains.begin(table, name) {
                     chain.policy =
                         rest.first().filter(|_| first == "(policy").map(|verdict| FirewallRule {
                             text: String::new(),
@@ -56,11 +54,7 @@ impl Reader for IptablesList {
             _ => {
                 let name = self.chain.as_deref().filter(|_| line.is_in_block())?;
                 let rule = self.rule(line.words.get(usize::from(self.has_numbers)..)?)?;
-                found
-                    .chain(table, name)
-                    .into_iter()
-                    .zip([rule])
-                    .for_each(|(chain, rule)| chain.add(rule));
+                found.chains.add_rule(table, name, rule);
                 Some(Claim::Evidence)
             }
         }

@@ -63,17 +63,12 @@ impl Reader for IptablesSave {
                     verdict: verdict.into(),
                     packets,
                 };
-                found
-                    .chain(&table, name)
-                    .into_iter()
-                    .zip([rule])
-                    .for_each(|(chain, rule)| chain.add(rule));
+                found.chains.add_rule(&table, name, rule);
                 return Some(Claim::Evidence);
             }
             _ => return None,
         };
-        if let Some(chain) = found.chain(&table, name) {
-            chain.rules.clear();
+        if let Some(chain) = found.chains.begin(&table, name) {
             chain.policy = (verdict != "-").then(|| FirewallRule {
                 text: String::new(),
                 verdict: verdict.into(),

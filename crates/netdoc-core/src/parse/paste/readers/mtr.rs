@@ -25,6 +25,8 @@ struct Mtr {
     columns: Vec<&'static str>,
     /// A JSON report that has not ended yet.
     json: Option<String>,
+    /// How many braces of `json` are open.
+    depth: usize,
 }
 
 impl Reader for Mtr {
@@ -125,14 +127,15 @@ impl Mtr {
         if start.strip_prefix(r#""report""#).is_some_and(|rest| rest.trim_start().starts_with(':'))
         {
             self.json = Some(format!("{{{start}"));
+            self.depth = usize::from(!line.text.starts_with('{'));
             found.claims_previous_line = !line.text.starts_with('{');
         } else {
             self.json.take_if(|json| json.len() > LONGEST_JSON_BYTES || !line.is_in_block());
             self.json.as_mut()?.push_str(line.text);
         }
-        let is_whole = |json: &mut String| {
-            line.text.ends_with('}') && json.matches('{').count() <= json.matches('}').count()
-        };
+        self.depth = (self.depth + line.text.matches('{').count())
+            .saturating_sub(line.text.matches('}').count());
+        let is_whole = |_: &mut String| line.text.ends_with('}') && self.depth == 0;
         let Some(json) = self.json.take_if(is_whole) else { return Some(Claim::Understood) };
         let report = serde_json::from_str(&json).ok();
         Some(

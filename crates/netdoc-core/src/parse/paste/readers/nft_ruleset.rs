@@ -33,7 +33,7 @@ impl Reader for Nft {
             }
             ["chain", name, "{", ..] => {
                 self.chain = Some(name.into());
-                found.chain(&self.table, name).into_iter().for_each(|chain| chain.rules.clear());
+                found.chains.begin(&self.table, name);
             }
             _ if self.depth == 0
                 || !line.is_in_block()
@@ -43,11 +43,9 @@ impl Reader for Nft {
                 return None;
             }
             ["}", ..] => self.chain = None,
-            _ => match (
-                self.chain.as_deref().and_then(|name| found.chain(&self.table, name)),
-                words[0],
-            ) {
-                (Some(chain), "type" | "policy") => {
+            _ => match (self.chain.as_deref(), words[0]) {
+                (Some(name), "type" | "policy") => {
+                    let chain = found.chains.get(&self.table, name)?;
                     chain.hook = after("hook").map(Into::into).or(chain.hook.take());
                     chain.policy = after("policy").map(|verdict| FirewallRule {
                         text: String::new(),
@@ -56,7 +54,7 @@ impl Reader for Nft {
                         packets: None,
                     });
                 }
-                (Some(chain), _) => chain.add(rule(words)),
+                (Some(name), _) => found.chains.add_rule(&self.table, name, rule(words)),
                 (None, _) => {}
             },
         }

@@ -18,7 +18,7 @@ const REPORTS: [&str; 9] = [
     "imsg/s",
     "ierr/s",
 ];
-const MOST_RATES: usize = 50_000;
+pub(crate) const MOST_RATES: usize = 50_000;
 
 #[derive(Default)]
 struct Sar {

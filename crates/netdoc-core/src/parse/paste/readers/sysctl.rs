@@ -7,7 +7,7 @@ use crate::parse::paste::prelude::*;
 pub(crate) static TOOL: Tool =
     Tool { name: "sysctl", collect: "sysctl -a", reader: || Box::<Sysctl>::default() };
 
-const MOST_SETTINGS: usize = 200_000;
+pub(crate) const MOST_SETTINGS: usize = 200_000;
 const AREAS_KEPT: [&str; 3] = ["net", "fs", "kernel"];
 const OTHER_AREAS: [&str; 8] = ["vm", "dev", "user", "abi", "debug", "crypto", "sunrpc", "fscache"];
 const CONNTRACK_COUNT: &str = "net.netfilter.nf_conntrack_count";

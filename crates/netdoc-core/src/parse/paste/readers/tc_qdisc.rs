@@ -6,7 +6,7 @@ use crate::util::units;
 pub(crate) static TOOL: Tool =
     Tool { name: "tc -s qdisc", collect: "tc -s qdisc", reader: || Box::<Tc>::default() };
 
-const MOST_QDISCS: usize = 5000;
+pub(crate) const MOST_QDISCS: usize = 5000;
 const UNNAMED: &str = "DEV";
 
 #[derive(Default)]
