@@ -1,5 +1,7 @@
 //! `pcap`: scripted captures for exact answers, and real ones beside tcpdump and tshark.
 
+#[path = "../../../crates/netdoc-core/tests/core/diagnosis_text.rs"]
+mod diagnosis_text;
 pub(crate) mod formats;
 mod latency;
 mod lookalikes;

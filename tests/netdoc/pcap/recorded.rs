@@ -3,7 +3,7 @@
 use netdoc_core::finding::RuleId;
 use serde_json::Value;
 
-use super::{report_on, warnings};
+use super::{diagnosis_text, report_on, warnings};
 use crate::fixtures;
 
 /// Each capture with all of its warnings, and then the rules that it must not set off.
@@ -72,4 +72,12 @@ fn the_side_that_holds_things_up_is_named() {
     }
     let verdict = recorded("two-writes")["services"][0]["verdict"].to_string();
     assert!(verdict.contains("The client delays its requests"), "{verdict}");
+}
+
+#[test]
+fn the_whole_diagnosis_of_each_capture_is_pinned() {
+    let text = diagnosis_text::of_all(&CASES.map(|(name, ..)| (name.to_owned(), recorded(name))));
+    insta::with_settings!({ prepend_module_to_snapshot => false, omit_expression => true }, {
+        insta::assert_snapshot!("captures", text);
+    });
 }

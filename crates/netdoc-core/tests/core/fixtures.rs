@@ -21,8 +21,17 @@ pub(crate) fn snapshot(name: &str) -> String {
 }
 
 pub(crate) fn snapshot_names() -> Vec<String> {
-    let files = fs::read_dir(path("snapshots-v1")).unwrap().map(|file| file.unwrap().file_name());
-    let names: Vec<_> = files.map(|name| name.to_str().unwrap().replace(".json.gz", "")).collect();
+    let names = names("snapshots-v1", ".json.gz");
     assert!(names.len() > 70);
+    names
+}
+
+/// The files of a folder that have this ending, in order and without it.
+pub(crate) fn names(folder: &str, ending: &str) -> Vec<String> {
+    let files = fs::read_dir(path(folder)).unwrap().map(|file| file.unwrap().file_name());
+    let mut names: Vec<String> =
+        files.filter_map(|name| Some(name.to_str()?.strip_suffix(ending)?.into())).collect();
+    names.sort();
+    assert!(!names.is_empty(), "{folder}");
     names
 }

@@ -10,9 +10,10 @@ use netdoc_core::evidence::dns::{
 use netdoc_core::finding::RuleId::*;
 use netdoc_core::finding::Severity::{Critical, Info, Warning};
 use netdoc_core::parse::name_service::hosts_entries;
-use netdoc_core::rules::{Command, Evidence, diagnose};
+use netdoc_core::rules::Command;
 
 use super::Case;
+use crate::engine::{Source, diagnose};
 
 const NAME: &str = "db.corp.local";
 const ADDRESS: &str = "10.9.0.1";
@@ -47,7 +48,7 @@ fn case(name: &str, programs_get: Option<&str>, change: impl FnOnce(&mut NameLoo
         is_system_predicted: false,
     };
     change(&mut lookup);
-    Case::new(name, diagnose(Evidence { dns: Some(&lookup), ..Evidence::default() }, Command::Dns))
+    Case::new(name, diagnose(Source::Dns(&lookup), Command::Dns))
 }
 
 /// The second name of the search list has the address.

@@ -2,9 +2,10 @@
 
 use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::Severity;
-use netdoc_core::rules::{Command, diagnose};
+use netdoc_core::rules::Command;
 
 use super::recorded_window;
+use crate::engine::{Source::Host, diagnose};
 use crate::fixtures;
 
 fn without(mut window: Window, counter: &str) -> Window {
@@ -19,7 +20,7 @@ fn without_any_one_counter_a_fault_is_still_found_or_its_check_is_skipped() {
     let (mut tried, mut lost) = (0, Vec::new());
     for name in fixtures::snapshot_names() {
         let window = recorded_window(&name);
-        let mut faults = diagnose(&window, Command::Doctor).findings;
+        let mut faults = diagnose(Host(&window), Command::Doctor).findings;
         faults.retain(|finding| finding.severity > Severity::Info);
         let risen = window.now.counters.iter().filter(|&(counter, total)| {
             window
@@ -31,7 +32,7 @@ fn without_any_one_counter_a_fault_is_still_found_or_its_check_is_skipped() {
         let can_hide_a_fault =
             |counter: &str| counter != "TcpExtTCPWqueueTooBig" && !faults.is_empty();
         for (counter, _) in risen.filter(|(counter, _)| can_hide_a_fault(counter)) {
-            let after = diagnose(&without(window.clone(), counter), Command::Doctor);
+            let after = diagnose(Host(&without(window.clone(), counter)), Command::Doctor);
             for id in faults.iter().map(|finding| finding.id) {
                 tried += 1;
                 let is_found = after.findings.iter().any(|finding| finding.is_or_causes(id));

@@ -5,14 +5,16 @@ mod dns;
 mod missing_counters;
 mod pasted;
 mod paths;
+mod pinned;
 mod recorded;
 
 use netdoc_core::evidence::snapshot::Snapshot;
 use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::{Diagnosis, RuleId, Severity};
-use netdoc_core::rules::{Command, diagnose};
+use netdoc_core::rules::Command;
 use netdoc_core::store::snapshot::Saved;
 
+use crate::engine::{Source::Host, diagnose};
 use crate::fixtures;
 
 /// A diagnosis, and all that is expected of it. Any other warning fails the case.
@@ -29,7 +31,7 @@ impl Case {
     }
 
     fn of_host(name: &str, window: &Window) -> Self {
-        Self::new(name, diagnose(window, Command::Doctor))
+        Self::new(name, diagnose(Host(window), Command::Doctor))
     }
 
     /// The finding's JSON has each of the words, and lacks those that start with `!`.
@@ -118,7 +120,7 @@ fn every_rule_has_its_entry_in_the_manual() {
 #[test]
 fn with_no_evidence_every_check_is_skipped_and_none_passes() {
     let Diagnosis { findings, skipped, checks, .. } =
-        diagnose(&Window::new(None, Snapshot::default()), Command::Doctor);
+        diagnose(Host(&Window::new(None, Snapshot::default())), Command::Doctor);
     let of_doctor = RuleId::ALL.iter().filter(|id| id.rule().shown_by()[0] == "doctor");
     assert_eq!((checks, findings.len(), skipped.len()), (0, 0, of_doctor.count()));
 }
@@ -126,7 +128,7 @@ fn with_no_evidence_every_check_is_skipped_and_none_passes() {
 #[test]
 fn a_command_shows_its_own_findings_and_their_causes() {
     let ids = |name, command| -> Vec<RuleId> {
-        diagnose(&recorded_window(name), command)
+        diagnose(Host(&recorded_window(name)), command)
             .findings
             .iter()
             .map(|finding| finding.id)
