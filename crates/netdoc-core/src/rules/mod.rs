@@ -4,27 +4,46 @@
 //! its evidence is missing; the check is then listed as skipped.
 #![expect(clippy::unnecessary_wraps, reason = "all detectors of one kind have one type")]
 
+#[path = "../rules/dns/behind_resolved.rs"]
 mod behind_resolved;
+#[path = "../detect/checks.rs"]
 mod checked;
+#[path = "../detect/culprit.rs"]
 mod culprit;
+#[path = "../engine/mod.rs"]
 mod engine;
+#[path = "../detect/failed_connect.rs"]
 mod failed_connect;
 
+#[path = "../rules/netfilter/firewall_in_check.rs"]
 mod firewall_in_check;
 
+#[path = "../rules/host_limits/kernel_table.rs"]
 mod kernel_table;
+#[path = "../rules/connections/listener_samples.rs"]
 mod listener_samples;
+#[path = "../detect/logged.rs"]
 mod logged;
+#[path = "../engine/missing_owners.rs"]
 mod missing_owners;
+#[path = "../engine/other_namespace.rs"]
 mod other_namespace;
+#[path = "../detect/paths.rs"]
 mod path_words;
+#[path = "../detect/pcap_incidents.rs"]
 mod pcap_incidents;
 
+#[path = "../rules/tcp/queue_drain.rs"]
 mod queue_drain;
+#[path = "../detect/rule.rs"]
 mod rule;
+#[path = "../engine/side_effects.rs"]
 mod side_effects;
+#[path = "../rules/tcp/stalls.rs"]
 mod stalls;
+#[path = "../detect/stuck.rs"]
 mod stuck;
+#[path = "../detect/tolerance.rs"]
 mod tolerance;
 
 pub use engine::{Evidence, diagnose};
