@@ -2,9 +2,9 @@ use std::io;
 use std::time::Duration;
 
 use netdoc_core::analysis::check::{self, Status, StepName};
+use netdoc_core::engine;
 use netdoc_core::evidence::check::Check;
 use netdoc_core::finding::Diagnosis;
-use netdoc_core::rules::{self, Evidence};
 use netdoc_core::util::units::{milliseconds, show};
 use netdoc_linux::netns::Namespace;
 use netdoc_probe::check::{Config, Environment};
@@ -129,8 +129,7 @@ impl Subcommand for Args {
             is_in_namespace: namespace.is_some(),
             ..netdoc_probe::check::run(address, &config)?
         };
-        let mut report = Checked::new(&check);
-        context.adapt(&mut report.diagnosis.findings);
+        let report = Checked::new(&check);
         out.report(&report)?;
         Ok(if report.reachable {
             self.fail_on.status(&report.diagnosis)?
@@ -165,10 +164,7 @@ impl<'a> Checked<'a> {
                 .as_ref()
                 .and_then(|tls| Some(tls.chain.first()?.not_after.unix_s)),
             steps: check::steps(check).into_iter().map(step).collect(),
-            diagnosis: rules::diagnose(
-                Evidence { check: Some(check), ..Evidence::default() },
-                rules::Command::Check,
-            ),
+            diagnosis: diagnose(check, engine::Command::Check),
         }
     }
 

@@ -2,9 +2,9 @@ use std::cmp::Reverse;
 use std::io;
 
 use netdoc_core::analysis::cpu_rates::{self, CpuRow, IrqRow};
+use netdoc_core::engine;
 use netdoc_core::evidence::cpu::Task;
 use netdoc_core::finding::Diagnosis;
-use netdoc_core::rules;
 use netdoc_core::util::units::show;
 use netdoc_linux::collect::{Plan, Threads};
 use netdoc_linux::processes;
@@ -66,7 +66,7 @@ impl Subcommand for Args {
     fn run(&self, context: &Context, out: &mut Output) -> Outcome {
         self.pid.map(processes::require).transpose()?;
         let plan = Plan { threads: self.pid.map_or(Threads::All, Threads::Of), ..Plan::default() };
-        let wanted = Wanted { command: rules::Command::Cpu, plan };
+        let wanted = Wanted { command: engine::Command::Cpu, plan };
         self.sampling.run(context, out, wanted, |window, diagnosis, provenance| Cpu {
             cpus: cpu_rates::cpus(window).unwrap_or_default(),
             irqs: cpu_rates::irqs(window).unwrap_or_default(),

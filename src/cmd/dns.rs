@@ -3,9 +3,9 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use netdoc_core::analysis::dns;
+use netdoc_core::engine;
 use netdoc_core::evidence::dns::{NameLookup, Query, ServerLookup};
 use netdoc_core::finding::{Diagnosis, Severity};
-use netdoc_core::rules::{self, Evidence};
 use netdoc_core::util::units::{milliseconds, show};
 use netdoc_linux::netns::Namespace;
 use schemars::JsonSchema;
@@ -121,8 +121,7 @@ impl Subcommand for Args {
             self.timeout,
             || remark("waiting for the system's resolver, for up to 30 s"),
         )?;
-        let mut report = Dns::new(&evidence);
-        context.adapt(&mut report.diagnosis.findings);
+        let report = Dns::new(&evidence);
         out.report(&report)?;
         Ok(if evidence.resolves() {
             self.fail_on.status(&report.diagnosis)?
@@ -183,10 +182,7 @@ impl<'a> Dns<'a> {
             search: &evidence.resolv_conf.search,
             ndots: evidence.resolv_conf.ndots,
             explanation: dns::explain(evidence),
-            diagnosis: rules::diagnose(
-                Evidence { dns: Some(evidence), ..Evidence::default() },
-                rules::Command::Dns,
-            ),
+            diagnosis: diagnose(evidence, engine::Command::Dns),
         }
     }
 

@@ -1,9 +1,9 @@
 use std::io;
 use std::process::ExitCode;
 
+use netdoc_core::engine::Rule;
 use netdoc_core::evidence::catalogue::{self, Class, Entry};
 use netdoc_core::finding::RuleId;
-use netdoc_core::rules::Rule;
 use netdoc_core::util::units::show;
 use schemars::JsonSchema;
 use serde::Serialize;

@@ -3,13 +3,13 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use netdoc_core::analysis::lifetimes::{self, Lifetimes};
+use netdoc_core::engine;
 use netdoc_core::evidence::capture::Capture;
 use netdoc_core::evidence::snapshot::CONNTRACK_TIMEOUT;
 use netdoc_core::evidence::socket::{Keepalive, Protocol, State};
 use netdoc_core::finding::Diagnosis;
 use netdoc_core::finding::Place::Examined;
 use netdoc_core::look;
-use netdoc_core::rules;
 use netdoc_core::util::units::{self, seconds, show};
 use netdoc_linux::advice;
 use netdoc_linux::collect::{Plan, Sampler};
@@ -143,7 +143,7 @@ impl Subcommand for Args {
             groups,
             idle_timeout_s: idle_timeout.map(seconds),
             conntrack_timeout_s: by_conntrack.map(seconds),
-            diagnosis: context.diagnose(window, rules::Command::Keepalive),
+            diagnosis: diagnose(window, engine::Command::Keepalive),
         };
         if out.is_prometheus() {
             out.metrics("keepalive", |metrics| answer.metrics(metrics))?;

@@ -2,10 +2,10 @@ use std::io;
 use std::path::PathBuf;
 
 use netdoc_core::analysis::limits::{self, Limit};
+use netdoc_core::engine;
 use netdoc_core::evidence::capture::Capture;
 use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::{Diagnosis, RuleId, Severity};
-use netdoc_core::rules;
 use netdoc_core::util::units::show;
 use netdoc_linux::collect;
 use schemars::JsonSchema;
@@ -74,7 +74,7 @@ impl Subcommand for Args {
     const RESOLVER: Resolver = Resolver::Unused;
     const SCHEMA: Schema = Some(|shapes| _ = shapes.report::<Answer>());
 
-    fn run(&self, context: &Context, out: &mut Output) -> Outcome {
+    fn run(&self, _: &Context, out: &mut Output) -> Outcome {
         let capture = if let Some(path) = &self.from {
             self.at.read(path, None, capture::Sockets::Summarised)?
         } else {
@@ -105,12 +105,9 @@ impl Subcommand for Args {
             max_connections: first.and_then(|limit| limit.allows),
             first_limit: first.map(|limit| limit.name),
             sysctl: self.emit.is_some().then(|| file.collect()),
-            diagnosis: context.diagnose(
-                rules::Evidence {
-                    limits: self.connections.and(Some(&limits)),
-                    ..(&capture.window).into()
-                },
-                rules::Command::Limits,
+            diagnosis: diagnose(
+                engine::Evidence::from(&capture.window).with(self.connections.and(Some(&limits))),
+                engine::Command::Limits,
             ),
             limits,
             is_of_this_shell: self.pid.is_none() && self.from.is_none(),

@@ -37,7 +37,7 @@ use crate::render::Output;
 
 mod prelude {
     pub(super) use super::subcommand::{
-        Context, HelpSection, Outcome, OutputKind, Resolver, Schema, Subcommand,
+        Context, HelpSection, Outcome, OutputKind, Resolver, Schema, Subcommand, diagnose,
     };
 }
 

@@ -3,9 +3,9 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use netdoc_core::Missing;
+use netdoc_core::engine;
 use netdoc_core::evidence::probes::PathMtu;
 use netdoc_core::finding::Diagnosis;
-use netdoc_core::rules::{self, Evidence};
 use netdoc_probe::Target;
 use netdoc_probe::mtu::{self, Limit, Measurement};
 use schemars::JsonSchema;
@@ -79,15 +79,14 @@ impl Subcommand for Args {
     const RESOLVER: Resolver = Resolver::Preferred;
     const SCHEMA: Schema = Some(|shapes| _ = shapes.report::<Mtu>());
 
-    fn run(&self, context: &Context, out: &mut Output) -> Outcome {
+    fn run(&self, _: &Context, out: &mut Output) -> Outcome {
         let source = self.source.source()?;
         let target = Target::resolve(&self.host, self.source.family(), &source)?;
         let progress = Progress::default();
         let measuring = mtu::measure(&target, &source, self.timeout, move |size| {
             progress.show(&format!("packets of {size} bytes arrive; trying larger ones"))
         });
-        let mut report = Mtu::new(&target, netdoc_probe::block_on(measuring)??);
-        context.adapt(&mut report.diagnosis.findings);
+        let report = Mtu::new(&target, netdoc_probe::block_on(measuring)??);
         out.report(&report)?;
         Ok(if report.error.is_none() {
             self.fail_on.status(&report.diagnosis)?
@@ -109,8 +108,8 @@ impl Mtu {
             Err(failure) => Err(Missing::new(failure.to_string())),
         };
         let path = PathMtu { peer: target.ip(), interface: interface.clone(), silent_above_bytes };
-        let evidence = Evidence { path_mtu: Some(&path), ..Evidence::default() };
-        let diagnosis = rules::diagnose(evidence, rules::Command::Mtu);
+
+        let diagnosis = diagnose(&path, engine::Command::Mtu);
         let (reason, claim) = match outcome {
             Ok((_, Limit::Interface)) => {
                 (format!("no link on the path has a smaller MTU than {dev}"), None)

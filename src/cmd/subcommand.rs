@@ -2,8 +2,8 @@
 
 use std::process::ExitCode;
 
-use netdoc_core::finding::{Diagnosis, Finding};
-use netdoc_core::rules;
+use netdoc_core::engine::{self, Evidence};
+use netdoc_core::finding::Diagnosis;
 use netdoc_linux::netns::{Namespace, OpenNamespace};
 use netdoc_linux::signals::Signals;
 use netdoc_linux::site;
@@ -93,23 +93,14 @@ impl HelpSection {
     }
 }
 
-impl Context {
-    /// Rewrites the printed commands, so that they act in the namespace that `--netns` names.
-    pub(super) fn adapt(&self, findings: &mut [Finding]) {
-        for finding in findings.iter_mut().filter(|_| self.namespace.is_some()) {
-            finding.locate(&site::current());
-        }
-    }
-
-    pub(super) fn diagnose<'a>(
-        &self,
-        evidence: impl Into<rules::Evidence<'a>>,
-        command: rules::Command,
-    ) -> Diagnosis {
-        let mut diagnosis = rules::diagnose(evidence, command);
-        self.adapt(&mut diagnosis.findings);
-        diagnosis
-    }
+/// The printed commands act in the namespace that `--netns` names.
+pub(super) fn diagnose<'a>(
+    evidence: impl Into<Evidence<'a>>,
+    command: engine::Command,
+) -> Diagnosis {
+    let mut diagnosis = engine::diagnose(evidence, command);
+    diagnosis.findings.iter_mut().for_each(|finding| finding.locate(&site::current()));
+    diagnosis
 }
 
 /// Checks the output flags and enters the namespace, before anything is sent or changed.

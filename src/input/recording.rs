@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
+use netdoc_core::engine::{self, Command};
 use netdoc_core::evidence::capture::{Capture, NotExamined};
 use netdoc_core::finding::{Finding, RuleId, Severity};
-use netdoc_core::rules::{self, Command};
 use netdoc_core::store::recording::{Decoder, Sample, Span};
 use netdoc_core::util::units::show;
 
@@ -172,10 +172,10 @@ const OLDEST_SAMPLE_FOR_NOW: jiff::SignedDuration = jiff::SignedDuration::from_m
 
 /// The active findings in all namespaces of the capture, and the checks that could not run.
 pub(crate) fn judge(capture: &Capture) -> (Vec<Finding>, Vec<RuleId>) {
-    let own = rules::diagnose(&capture.window, Command::Doctor);
+    let own = engine::diagnose(&capture.window, Command::Doctor);
     let of_other = |(identity, window): &(_, _)| {
         let findings =
-            rules::diagnose_other_namespace(identity, window, Command::Doctor, &own.findings)
+            engine::diagnose_other_namespace(identity, window, Command::Doctor, &own.findings)
                 .findings;
         findings.into_iter().map(|finding| finding.found_in(&identity.name)).collect::<Vec<_>>()
     };

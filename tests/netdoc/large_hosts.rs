@@ -7,9 +7,9 @@ use std::ops::ControlFlow;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
+use netdoc_core::engine::{Command, diagnose};
 use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::{RuleId, Subject};
-use netdoc_core::rules::{Command, diagnose};
 use netdoc_linux::collect::{Plan, Sampler};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 

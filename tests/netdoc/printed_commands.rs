@@ -5,9 +5,9 @@ use std::net::{SocketAddr, TcpStream};
 use std::process::Command;
 use std::time::Duration;
 
+use netdoc_core::engine::{self, diagnose, diagnose_other_namespace};
 use netdoc_core::evidence::capture::Capture;
 use netdoc_core::finding::{Finding, ShellCommand, Site, Text};
-use netdoc_core::rules::{self, diagnose, diagnose_other_namespace};
 use netdoc_core::store::snapshot::Saved;
 use serde_json::{Value, json};
 
@@ -77,9 +77,9 @@ fn rename(value: &mut Value, ending: &str) {
 }
 
 fn findings_of(Capture { window, namespaces, .. }: &Capture, namespace: &str) -> Vec<Finding> {
-    let mut own = diagnose(window, rules::Command::Doctor).findings;
+    let mut own = diagnose(window, engine::Command::Doctor).findings;
     let others = namespaces.iter().flatten().flat_map(|(identity, window)| {
-        diagnose_other_namespace(identity, window, rules::Command::Doctor, &own).findings
+        diagnose_other_namespace(identity, window, engine::Command::Doctor, &own).findings
     });
     let others: Vec<_> = others.collect();
     let site = Site { namespace: Some(namespace.into()), is_saved: false };

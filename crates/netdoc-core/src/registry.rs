@@ -1,4 +1,4 @@
-//! The list of all rules. [`RuleId`](crate::finding::RuleId) and the modules under `rules/` are made from it.
+//! The list of all rules. [`RuleId`](crate::finding::RuleId) is made from it.
 
 /// Each line is `Variant = "id" in file`, under the name of its folder in `rules/`.
 /// Findings of equal severity, and the manual, keep this order. A released id never changes.

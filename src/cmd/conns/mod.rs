@@ -3,12 +3,12 @@ mod report;
 use std::ops::ControlFlow;
 
 use netdoc_core::analysis::socket_sort::{GroupBy, Grouper, Ranking, SortKey};
+use netdoc_core::engine::{self, MissingOwners};
 use netdoc_core::evidence::capture::Capture;
 use netdoc_core::evidence::snapshot::Snapshot;
 use netdoc_core::evidence::socket::{Filter, Network, Protocol, Socket, State};
 use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::Subject;
-use netdoc_core::rules::{self, MissingOwners};
 use netdoc_core::util::units::PortSet;
 use netdoc_linux::collect::{self, SocketScan};
 use netdoc_linux::processes::Owners;
@@ -97,7 +97,7 @@ impl Subcommand for Args {
     const SCHEMA: Schema =
         Some(|shapes| _ = shapes.report_of::<WithSockets<Totals>>("conns").report::<Groups>());
 
-    fn run(&self, context: &Context, out: &mut Output) -> Outcome {
+    fn run(&self, _: &Context, out: &mut Output) -> Outcome {
         let wants_owners = self.processes
             || self.group_by == Some(GroupBy::Process)
             || self.sort == Some(SortKey::Process);
@@ -131,7 +131,7 @@ impl Subcommand for Args {
                     .unwrap_or_default(),
             };
             let mut grouper = Grouper::new(by, services);
-            let totals = self.scan(context, origin, to_the_end(|socket| grouper.add(socket)))?;
+            let totals = self.scan(origin, to_the_end(|socket| grouper.add(socket)))?;
             let groups =
                 grouper.finish().into_iter().take(self.top.unwrap_or(usize::MAX)).collect();
             let report = Groups { groups, totals };
@@ -141,14 +141,12 @@ impl Subcommand for Args {
             let mut list = SocketList::new("conns", self.info);
             let totals = if self.sort.is_some() || self.top.is_some() {
                 let mut ranking = Ranking::new(self.sort.unwrap_or(SortKey::Queues), self.top);
-                let totals =
-                    self.scan(context, origin, to_the_end(|socket| ranking.add(socket)))?;
+                let totals = self.scan(origin, to_the_end(|socket| ranking.add(socket)))?;
                 ranking.finish().iter().try_for_each(|socket| list.push(out, socket))?;
                 totals
             } else {
                 let mut written = Ok(());
                 let totals = self.scan(
-                    context,
                     origin,
                     until_failure((out, self.fail_on.is_set()), &mut written, |out, socket| {
                         list.push(out, &socket)
@@ -180,7 +178,6 @@ fn to_the_end(mut each: impl FnMut(Socket)) -> impl FnMut(Socket) -> ControlFlow
 impl Args {
     fn scan(
         &self,
-        context: &Context,
         origin: Origin<'_>,
         mut each: impl FnMut(Socket) -> ControlFlow<()>,
     ) -> anyhow::Result<Totals> {
@@ -211,15 +208,15 @@ impl Args {
         }
         let command = self.command();
         let mut window = Window::new(None, host);
-        let mut diagnosis = context.diagnose(&window, command);
+        let mut diagnosis = diagnose(&window, command);
         // Finding the owners costs more than the listing, so it waits until there is a culprit to name.
         if !diagnosis.findings.is_empty() && !scan.has_owners() {
-            let owners = match rules::missing_owners(&window, command) {
+            let owners = match engine::missing_owners(&window, command) {
                 MissingOwners::All => Owners::scan()?,
                 MissingOwners::Of(inodes) => Owners::scan_for(&inodes)?,
             };
             window.now.attach_owners(|inode| owners.holders(inode).next().cloned());
-            diagnosis = context.diagnose(&window, command);
+            diagnosis = diagnose(&window, command);
         }
         has_socket_without_file &= scan.has_owners();
         Ok(Totals {
@@ -231,8 +228,8 @@ impl Args {
         })
     }
 
-    fn command(&self) -> rules::Command {
-        if self.udp { rules::Command::UdpConns } else { rules::Command::Conns }
+    fn command(&self) -> engine::Command {
+        if self.udp { engine::Command::UdpConns } else { engine::Command::Conns }
     }
 
     fn replay(
@@ -268,7 +265,7 @@ impl Args {
         if capture.kinds == ["netdoc record"] {
             capture.notes.push("A recording keeps only the listeners and the troubled sockets. The findings cover all sockets.".into());
         }
-        let mut diagnosis = rules::diagnose(&capture.window, self.command());
+        let mut diagnosis = diagnose(&capture.window, self.command());
         let is_listed = |subject: &Subject| {
             capture.sockets.iter().any(|socket| {
                 Some(socket.local) == subject.local

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::io;
 
+use netdoc_core::engine;
 use netdoc_core::evidence::capture::{Capture, NotExamined};
 use netdoc_core::finding::{Diagnosis, Finding, RuleId, Severity, Skipped};
-use netdoc_core::rules;
 use netdoc_core::util::units::show;
 use netdoc_linux::collect::SYSCTLS;
 use schemars::JsonSchema;
@@ -79,13 +79,13 @@ impl Host {
 
 /// Includes the findings of the other namespaces in a snapshot that was taken with `--all-netns`.
 fn diagnose(capture: &Capture) -> Diagnosis {
-    let mut diagnosis = rules::diagnose(&capture.window, rules::Command::Doctor);
+    let mut diagnosis = engine::diagnose(&capture.window, engine::Command::Doctor);
     let mut of_namespaces = Vec::new();
     for (identity, window) in capture.namespaces.iter().flatten() {
-        let found = rules::diagnose_other_namespace(
+        let found = engine::diagnose_other_namespace(
             identity,
             window,
-            rules::Command::Doctor,
+            engine::Command::Doctor,
             &diagnosis.findings,
         );
         for mut finding in found.findings {

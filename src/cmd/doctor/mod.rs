@@ -135,7 +135,7 @@ impl Subcommand for Args {
             saved,
             context,
             out,
-            Wanted { command: netdoc_core::rules::Command::Doctor, plan },
+            Wanted { command: netdoc_core::engine::Command::Doctor, plan },
             |window, diagnosis, provenance| Doctor {
                 provenance,
                 untimed: window.untimed,

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use netdoc_core::analysis::drop_trace;
 use netdoc_core::analysis::drops::{self, CounterRow};
+use netdoc_core::engine;
 use netdoc_core::evidence::catalogue::Class;
 use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::{Diagnosis, RuleId, Severity};
-use netdoc_core::rules;
 use netdoc_core::util::units::{seconds, show};
 use netdoc_linux::collect::Plan;
 use schemars::JsonSchema;
@@ -108,7 +108,7 @@ impl Subcommand for Args {
             context,
             out,
             Wanted {
-                command: rules::Command::Drops,
+                command: engine::Command::Drops,
                 plan: Plan { scope: self.scope.scope()?, ..Plan::default() },
             },
             |window, diagnosis, provenance| Drops::new(window, diagnosis, provenance, self.all),

@@ -7,9 +7,9 @@ use std::net::IpAddr;
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+use netdoc_core::engine;
 use netdoc_core::evidence::probes::LoadResult;
 use netdoc_core::finding::Finding;
-use netdoc_core::rules::{self, Evidence};
 use netdoc_core::util::units::{self, show};
 use netdoc_linux::collect::{self, Plan, Sampler};
 use netdoc_probe::load::{self, Config, Listener, Mode, Run, Tally};
@@ -94,8 +94,7 @@ impl Subcommand for Args {
         out.record(&Entry::Listening { local: listener.local })?;
         let duration = self.duration.unwrap_or(Duration::from_hours(1));
         let run = listener.serve(duration, self.processes, &cancel, progress(out))?;
-        let mut findings = self.diagnose_errors(&run, None)?;
-        context.adapt(&mut findings);
+        let findings = self.diagnose_errors(&run, None)?;
         let figures = Figures::new(run.elapsed, &run.tally, None);
         out.record(&Entry::Summary { figures, processes: run.processes, findings, ramp: None })?;
         Ok(succeeded(run.tally.errors.is_empty()))
@@ -129,9 +128,9 @@ impl Args {
             config.connections = connections;
             let run = load::run(&config, &cancel, progress(out))?;
             let found = self.diagnose_errors(&run, Some((&config, &shown)))?;
+            verdict = verdict::of(&run, &config, &shown, &found);
             findings.retain(|earlier| found.iter().all(|finding| finding.id != earlier.id));
             findings.extend(found);
-            verdict = verdict::of(&run, &config, &shown);
             total.add(&run.tally);
             (total.open, elapsed, processes) =
                 (run.tally.open, elapsed + run.elapsed, run.processes);
@@ -144,7 +143,6 @@ impl Args {
                 break;
             }
         }
-        context.adapt(&mut findings);
         let (figures, ramp) = (Figures::new(elapsed, &total, verdict), Ramp::of(steps));
         out.record(&Entry::Summary { figures, processes, findings, ramp })?;
         Ok(succeeded(total.errors.is_empty()))
@@ -206,11 +204,11 @@ impl Args {
                 .zip(tally.errors.get(load::REFUSED).copied()),
             http: http.map(|(_, url)| (url.to_owned(), tally.statuses.clone())),
         };
-        let evidence = Evidence { load: Some(&result), ..Evidence::default() };
-        let mut findings = rules::diagnose(evidence, rules::Command::Load).findings;
+
+        let mut findings = diagnose(&result, engine::Command::Load).findings;
         if findings.is_empty() && !tally.errors.is_empty() {
             let window = Sampler::new(Plan::default()).window(None, |_| ControlFlow::Continue(()));
-            findings = rules::diagnose(&window, rules::Command::Load).findings;
+            findings = diagnose(&window, engine::Command::Load).findings;
         }
         Ok(findings)
     }

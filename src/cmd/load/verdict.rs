@@ -1,6 +1,7 @@
 //! Passes a run's measurements to the analysis.
 
 use netdoc_core::analysis::load::{Measured, Verdict};
+use netdoc_core::finding::Finding;
 use netdoc_probe::load::{self, Config, Mode, Run};
 
 /// The errors that are not a failed attempt, or that have their own field in `Measured`.
@@ -30,6 +31,7 @@ pub(super) fn of(
     Run { tally, elapsed, .. }: &Run,
     config: &Config,
     shown: &str,
+    findings: &[Finding],
 ) -> Option<Verdict> {
     if config.mode == Mode::Idle && tally.errors.is_empty() {
         return None;
@@ -45,11 +47,9 @@ pub(super) fn of(
         target: shown.into(),
         connections: config.connections,
         rate_per_s: config.rate,
-        is_out_of_ports: tally.failed(load::OUT_OF_PORTS) > 0,
-        is_out_of_files: tally.failed(load::OUT_OF_FILES) > 0,
         is_behind_schedule: tally.failed(load::BEHIND_SCHEDULE) > 0,
         connects: tally.connected,
-        refused_connects: tally.failed(load::REFUSED),
+
         dropped_connects: tally.dropped_connects,
         successes: if config.mode == Mode::Idle { tally.open } else { tally.successes() },
         failures: failures.map(|(_, count)| count).sum(),
@@ -70,7 +70,7 @@ pub(super) fn of(
         },
         core: tally.core,
     };
-    let mut verdict = measured.verdict();
+    let mut verdict = measured.verdict(findings);
     verdict.text.locate(&netdoc_linux::site::current());
     Some(verdict).filter(|verdict| {
         config.mode != Mode::Idle || verdict.limit != netdoc_core::analysis::load::Limit::Unknown

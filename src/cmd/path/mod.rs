@@ -139,11 +139,10 @@ impl Args {
         };
         live.erase()?;
         let trace = trace?;
-        let mut first = Traced {
+        let first = Traced {
             target: Some(target.to_string()),
             ..Traced::new(&trace.path, trace.local_failure.as_ref())
         };
-        context.adapt(&mut first.diagnosis.findings);
         Ok(Traces { first, other_paths: Vec::new(), provenance })
     }
 }

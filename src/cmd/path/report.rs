@@ -3,17 +3,18 @@
 use std::io;
 
 use netdoc_core::analysis::path::{Remark, likely_shares};
+use netdoc_core::engine::{self, Evidence};
 use netdoc_core::evidence::path::{self, Node, Path};
 use netdoc_core::finding::Place::Examined;
 use netdoc_core::finding::{Diagnosis, Severity};
 use netdoc_core::look;
-use netdoc_core::rules::{self, Evidence};
 use netdoc_core::util::units::{milliseconds, show};
 use netdoc_linux::advice;
 use netdoc_probe::Failure;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::cmd::prelude::diagnose;
 use crate::input::capture::Provenance;
 use crate::render::{Cell, Column, Output, Report, Tone};
 
@@ -89,11 +90,8 @@ impl Traces {
 
 impl Traced {
     pub(super) fn new(path: &Path, local_failure: Option<&Failure>) -> Self {
-        let evidence = Evidence {
-            path: Some(path).filter(|_| local_failure.is_none()),
-            ..Evidence::default()
-        };
-        let diagnosis = rules::diagnose(evidence, rules::Command::Path);
+        let evidence = Evidence::default().with(local_failure.is_none().then_some(path));
+        let diagnosis = diagnose(evidence, engine::Command::Path);
         let target = path.target.as_ref().map(Node::word);
         let name = target.as_deref().unwrap_or("The last hop");
         let alarm = diagnosis.findings.first().filter(|found| found.severity > Severity::Info);

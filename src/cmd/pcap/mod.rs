@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use netdoc_core::rules::{self, Evidence};
+use netdoc_core::engine;
 use netdoc_core::util::units::{PortSet, show};
 use netdoc_linux::Context as _;
 use netdoc_probe::pcap::{self, Examined, Interruptible, Watch};
@@ -66,8 +66,8 @@ impl Subcommand for Args {
         };
         let conclusion = &mut examined.conclusion;
         let has_connections = !conclusion.services.is_empty();
-        let evidence = Evidence { pcap: Some(conclusion), ..Evidence::default() };
-        let diagnosis = context.diagnose(evidence, rules::Command::Pcap);
+
+        let diagnosis = diagnose(&*conclusion, engine::Command::Pcap);
         if self.dev.is_some() && self.save.is_none() && !diagnosis.findings.is_empty() {
             conclusion.notes.push(
             "The packets were not saved. To open them in Wireshark, capture again with --save FILE."

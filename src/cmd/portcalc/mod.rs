@@ -4,10 +4,10 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use netdoc_core::analysis::ports::{self, Budget, Pool};
+use netdoc_core::engine::{self, Evidence};
 use netdoc_core::evidence::socket::TIME_WAIT;
 use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::RuleId;
-use netdoc_core::rules::{self, Evidence};
 use netdoc_core::util::units::{self, PortRange, PortSet, seconds};
 use netdoc_linux::collect::{self, Plan, Sampler};
 
@@ -68,7 +68,7 @@ impl Subcommand for Args {
         OutputKind::ReportWithMetrics
     }
 
-    fn run(&self, context: &Context, out: &mut Output) -> Outcome {
+    fn run(&self, _: &Context, out: &mut Output) -> Outcome {
         let mut not_examined = Vec::new();
         let (base, live, window) = if let Some(range) = self.range {
             let reserved = self.reserved.as_ref().map_or(0, |ports| ports.count_within(range));
@@ -118,9 +118,8 @@ impl Subcommand for Args {
             ..base
         };
         let mut demand = self.rate.map(|rate| budget.demand(rate));
-        let port_demand = demand.as_ref().map(|demand| (&budget, demand));
-        let evidence = Evidence { host: window.as_ref(), port_demand, ..Evidence::default() };
-        let diagnosis = context.diagnose(evidence, rules::Command::Portcalc);
+        let evidence = Evidence::from(&budget).with(demand.as_ref()).with(window.as_ref());
+        let diagnosis = diagnose(evidence, engine::Command::Portcalc);
         let remedies = demand.iter_mut().flat_map(|demand| &mut demand.remedies);
         remedies.for_each(|remedy| remedy.locate(&netdoc_linux::site::current()));
         let report = Portcalc {
@@ -156,11 +155,11 @@ impl Args {
     /// Two samples are needed to see which side closes first, and whether ports are reused.
     fn sample(&self) -> Window {
         let over = |interval| {
-            Sampler::new(Plan { interval, ..Plan::default() }.only_for(rules::Command::Portcalc))
+            Sampler::new(Plan { interval, ..Plan::default() }.only_for(engine::Command::Portcalc))
                 .window(None, |_| ControlFlow::Continue(()))
         };
         let shows_exhaustion = |window: &Window| {
-            let findings = rules::diagnose(window, rules::Command::Portcalc).findings;
+            let findings = diagnose(window, engine::Command::Portcalc).findings;
             findings.iter().any(|finding| finding.id == RuleId::PortExhaustion)
         };
         let at_once = self.rate.is_none().then(|| over(Duration::ZERO));

@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use netdoc_core::Missing;
+use netdoc_core::engine;
 use netdoc_core::evidence::capture::Capture;
 use netdoc_core::evidence::socket::Socket;
 use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::Diagnosis;
-use netdoc_core::rules;
 use netdoc_core::util::units;
 use netdoc_linux::Errno;
 use netdoc_linux::collect::{Plan, Sampler, Scope};
@@ -84,7 +84,7 @@ impl ScopeArgs {
 
 /// What a command needs of the evidence.
 pub(crate) struct Wanted {
-    pub(crate) command: rules::Command,
+    pub(crate) command: engine::Command,
     /// Its interval comes from the arguments.
     pub(crate) plan: Plan,
 }
@@ -151,12 +151,11 @@ impl SamplingArgs {
             if self.since.is_some() { Duration::ZERO } else { self.interval.unwrap_or(INTERVAL) };
         let mut sampler = Sampler::new(Plan { interval, ..plan }.only_for(command))
             .inside(context.namespace.as_ref());
-        let counts_others = command == rules::Command::Doctor
+        let counts_others = command == engine::Command::Doctor
             && self.from.is_empty()
             && context.namespace.is_none();
-        let build = |capture: &Capture| {
-            WithNamespaces::new(context, capture, command, counts_others, &build)
-        };
+        let build =
+            |capture: &Capture| WithNamespaces::new(capture, command, counts_others, &build);
         let go_on = |_| ControlFlow::Continue(());
         if !self.watch {
             let earlier = self.since.as_deref().map(capture::read).transpose()?;
@@ -181,7 +180,7 @@ impl SamplingArgs {
             if let Some(earlier) = earlier {
                 capture.subtract(earlier, self.interval);
             }
-            if matches!(command, rules::Command::Doctor | rules::Command::Drops) {
+            if matches!(command, engine::Command::Doctor | engine::Command::Drops) {
                 capture.note_uncounted_firewall_rules();
             }
             let report = build(&capture);

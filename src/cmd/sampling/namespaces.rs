@@ -4,18 +4,18 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::io;
 
+use netdoc_core::engine;
 use netdoc_core::evidence::capture::{Capture, NotExamined};
 use netdoc_core::evidence::containers::Identity;
 use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::{Diagnosis, Finding, Severity, Skipped};
-use netdoc_core::rules;
 use netdoc_core::util::units::show;
 use netdoc_linux::netns;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Sampled;
-use crate::cmd::Context;
+use crate::cmd::prelude::diagnose;
 use crate::input::capture::{Provenance, view_not_examined};
 use crate::render::{Metrics, Output, Report, Tone};
 
@@ -61,16 +61,14 @@ struct Namespace<R> {
 
 impl<R: Sampled> WithNamespaces<R> {
     pub(super) fn new(
-        context: &Context,
         capture: &Capture,
-        command: rules::Command,
+        command: engine::Command,
         counts_others: bool,
         build: &impl Fn(&Window, Diagnosis, Provenance) -> R,
     ) -> Self {
-        let own =
-            build(&capture.window, context.diagnose(&capture.window, command), capture.into());
+        let own = build(&capture.window, diagnose(&capture.window, command), capture.into());
         let of_namespace = |(identity, window): &(Identity, Window)| {
-            let diagnosis = rules::diagnose_other_namespace(
+            let diagnosis = engine::diagnose_other_namespace(
                 identity,
                 window,
                 command,

@@ -5,13 +5,13 @@
 use std::str::FromStr;
 
 use netdoc_core::analysis::drop_trace::Format;
+use netdoc_core::engine::{self, Command};
 use netdoc_core::evidence::capture::Capture;
 use netdoc_core::evidence::dns::{NameService, ResolvConf};
 use netdoc_core::evidence::socket::Network;
 use netdoc_core::evidence::socket::{Protocol, State};
 use netdoc_core::parse::paste::Paste;
 use netdoc_core::parse::{name_service, proc_files};
-use netdoc_core::rules::{self, Command};
 use netdoc_core::store::netem_state;
 use netdoc_core::store::snapshot::Saved;
 use netdoc_core::util::units::{self, Percent, PortRange, PortSet};
@@ -38,7 +38,7 @@ pub(crate) const TARGETS: [(&str, Target); 13] = [
 ];
 
 fn diagnose(capture: &Capture) {
-    let diagnosis = rules::diagnose(&capture.window, Command::Doctor);
+    let diagnosis = engine::diagnose(&capture.window, Command::Doctor);
     assert!(diagnosis.checks > 0 || !diagnosis.skipped.is_empty());
 }
 

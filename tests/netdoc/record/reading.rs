@@ -3,8 +3,8 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use netdoc_core::engine::{Command, diagnose};
 use netdoc_core::finding::Severity;
-use netdoc_core::rules::{Command, diagnose};
 use netdoc_core::store::recording::{Decoder, Encoder, Sample, Span};
 
 use super::*;

@@ -19,14 +19,14 @@ const MANAGERS: [(&str, &[&str]); 8] = [
     ("libvirt", &["LIBVIRT_", "libvirt_"]),
 ];
 
-/// `drops the reply`
+/// `rule 2 of chain INPUT drops the reply`
 pub(crate) fn effect(blocker: &Blocker) -> String {
     let what = match (blocker.packet.is_reply, blocker.packet.protocol) {
         (true, _) => "the reply",
         (false, TCP) if blocker.packet.tracking != Tracking::Established => "the SYN",
         (false, _) => "the request",
     };
-    format!("{} {what}", if blocker.rejects { "rejects" } else { "drops" })
+    format!("{} {} {what}", blocker.rule, if blocker.rejects { "rejects" } else { "drops" })
 }
 
 /// The fixes for a rule of the firewall in this place.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::finding::{Place, Text};
+use crate::finding::{Finding, Place, RuleId, Severity, Text};
 use crate::util::units::show;
 use crate::{look, text};
 
@@ -41,22 +41,24 @@ pub enum Limit {
 pub struct Verdict {
     /// What limited the load's throughput.
     pub limit: Limit,
+    /// The id of the finding that describes this limit. Null if the limit is no fault, or if no
+    /// rule knows it.
+    pub id: Option<RuleId>,
     /// The explanation, and what to try next, in words.
     pub text: Text,
 }
 
 #[derive(Debug, Clone, Default)]
-#[expect(clippy::struct_excessive_bools, reason = "separate facts about one run")]
+
 pub struct Measured {
     /// The target, as an argument for `netdoc check`.
     pub target: String,
     pub connections: u32,
     pub rate_per_s: Option<f64>,
-    pub is_out_of_ports: bool,
-    pub is_out_of_files: bool,
+
     pub is_behind_schedule: bool,
     pub connects: u64,
-    pub refused_connects: u64,
+
     /// Connects whose SYN was retransmitted, whether or not they succeeded later.
     pub dropped_connects: u64,
     pub successes: u64,
@@ -80,9 +82,11 @@ pub struct Measured {
 }
 
 impl Measured {
-    pub fn verdict(&self) -> Verdict {
-        let (limit, text) = self
-            .local_shortage()
+    /// `findings` are what the rules made of the run's errors.
+    pub fn verdict(&self, findings: &[Finding]) -> Verdict {
+        let fault = findings.iter().find_map(|finding| Some((finding.id, self.limit_of(finding)?)));
+        let (id, by_fault) = fault.unzip();
+        let (limit, text) = by_fault
             // A server that serves only one connection lets the others time out.
             .or_else(|| self.one_at_a_time().filter(|_| self.failures_are_timeouts))
             .or_else(|| self.mostly_failures())
@@ -107,16 +111,25 @@ impl Measured {
                     show::number(rate)
                 )
             });
-        Verdict { limit, text: text!("{}{}", text, missed.unwrap_or_default()) }
+        let of_errors = findings.first().filter(|_| limit == Limit::Errors).map(|it| it.id);
+        Verdict {
+            limit,
+            id: id.or(of_errors),
+            text: text!("{}{}", text, missed.unwrap_or_default()),
+        }
     }
 
-    fn local_shortage(&self) -> Option<(Limit, Text)> {
-        let (limit, what) = match (self.is_out_of_ports, self.is_out_of_files) {
-            (true, _) => (Limit::LocalPorts, "This host ran out of local ports"),
-            (_, true) => (Limit::LocalFiles, "netdoc ran out of open files"),
+    fn limit_of(&self, finding: &Finding) -> Option<(Limit, Text)> {
+        let own = |what| text!("{what}, so the figures do not show the server's limit.");
+        Some(match Some(finding.id).filter(|_| finding.severity == Severity::Critical)? {
+            RuleId::PortExhaustion => (Limit::LocalPorts, own("This host ran out of local ports")),
+            RuleId::FdLimit => (Limit::LocalFiles, own("netdoc ran out of open files")),
+            RuleId::ConnectionRefused => (
+                Limit::ConnectsRefused,
+                text!("Connection attempts are being refused. {}", self.check_hint()),
+            ),
             _ => return None,
-        };
-        Some((limit, text!("{what}, so the figures do not show the server's limit.")))
+        })
     }
 
     fn check_hint(&self) -> Text {
@@ -124,15 +137,6 @@ impl Measured {
     }
 
     fn mostly_failures(&self) -> Option<(Limit, Text)> {
-        if self.refused_connects > 0 && self.refused_connects * 10 >= self.connects {
-            let (refused, all) = (self.refused_connects, self.refused_connects + self.connects);
-            let text = format!(
-                "Connection attempts are being refused: {} of {}.",
-                show::count(refused),
-                show::count(all)
-            );
-            return Some((Limit::ConnectsRefused, text!("{text} {}", self.check_hint())));
-        }
         (self.failures > 0 && self.failures * 10 >= self.successes).then(|| {
             let share = show::share(self.failures as f64 / (self.failures + self.successes) as f64);
             let hint = if self.successes == 0 {
@@ -353,7 +357,6 @@ mod tests {
             (Measured { bytes_per_request: 1e5, ..serial() }, Limit::Queueing),
             (Measured { core: (0.5, 0.45), ..serial() }, Limit::OwnCore),
             (Measured { rate_per_s: Some(100.0), ..serial() }, Limit::RequestedRate),
-            (Measured { is_out_of_ports: true, ..serial() }, Limit::LocalPorts),
             (Measured { failures: 500, ..serial() }, Limit::Errors),
             (closed_loop(11, 50, 1), Limit::Queueing),
             (closed_loop(20, 39, 1), Limit::Queueing),
@@ -365,10 +368,9 @@ mod tests {
             (closed_loop(11, 12, 1), Limit::ResponseTime),
             (closed_loop(50, 51, 50), Limit::RoundTrip),
             (Measured { dropped_connects: 9, ..closed_loop(11, 12, 1) }, Limit::ConnectsDropped),
-            (Measured { refused_connects: 1, ..Measured::default() }, Limit::ConnectsRefused),
             (Measured::default(), Limit::Unknown),
         ] {
-            assert_eq!(measured.verdict().limit, limit, "{measured:?}");
+            assert_eq!(measured.verdict(&[]).limit, limit, "{measured:?}");
         }
     }
 
@@ -379,7 +381,7 @@ mod tests {
             bytes_per_request: 2500.0,
             ..closed_loop(11, 200, 1)
         };
-        let text = measured.verdict().text.printed();
+        let text = measured.verdict(&[]).text.printed();
         assert!(
             text.contains("moves 2 Mbit/s") && text.contains("100 of the requested 400"),
             "{text}"

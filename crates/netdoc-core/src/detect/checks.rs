@@ -1,20 +1,26 @@
-//! Phrases and helpers that several rules of `netdoc check` share.
-
-use std::time::Duration;
+//! The sources and phrases for the rules of `netdoc check` and `netdoc dns`.
 
 use super::prelude::*;
-use super::{Evidence, diagnose};
+use super::source::{Detect, Evidence, Input, Outcome, Source, Stage};
 use crate::advice::firewall;
-use crate::analysis::check::Fault;
-use crate::evidence::check::{Check, DnsBlocker, Exchange, Resolution, Retry};
+use crate::evidence::check::{DnsBlocker, Exchange, Retry};
+use crate::finding::CheckStep;
 
 /// A lookup that works is reported only if it takes this long.
 const SLOW_LOOKUP: Duration = Duration::from_millis(500);
 const DELAYS_LOOKUPS: [RuleId; 3] =
     [RuleId::DnsServerDown, RuleId::SlowSearchList, RuleId::DnsQueryDropped];
 
+impl Input for Check {
+    const COMMAND: Command = Command::Check;
+}
+
+impl Input for NameLookup {
+    const COMMAND: Command = Command::Dns;
+}
+
 impl Check {
-    pub(super) fn place(&self, is_outer: bool) -> &'static str {
+    pub(crate) fn place(&self, is_outer: bool) -> &'static str {
         match (self.is_in_namespace, is_outer) {
             (false, _) => "this host",
             (true, true) => "the host",
@@ -23,53 +29,73 @@ impl Check {
     }
 
     /// For a fault that showed after the connect.
-    pub(super) fn finding(&self, title: impl Into<String>) -> Finding {
-        Finding::new(Severity::Critical, Some(true), title)
-            .subjects(self.visit.peer().map(Subject::peer))
+    pub(crate) fn finding(&self, fault: &impl Fault) -> Finding {
+        fault.seen(Some(true)).subjects(self.visit.peer().map(Subject::peer))
     }
 }
 
-/// The finding of `netdoc dns` that says why the lookup failed or was slow.
-pub(super) fn dns_cause(check: &Check, name: &Resolution) -> Option<Finding> {
-    let lookup = name.lookup.as_ref()?;
-    let is_cause = |finding: &Finding| match (&name.addresses, lookup.dns_answer()) {
-        _ if finding.severity == Severity::Info => false,
-        (Ok(_), _) => name.took >= SLOW_LOOKUP && DELAYS_LOOKUPS.contains(&finding.id),
-        (Err(_), Some(_)) => true,
-        // A second server that is down is not why the first one lacks the name.
-        (Err(_), None) => finding.severity == Severity::Critical,
-    };
-    let evidence = Evidence { dns: Some(lookup), ..Evidence::default() };
-    let finding = diagnose(evidence, Command::Dns).findings.into_iter().find(is_cause)?;
-    let Some(DnsBlocker { blocker, is_outer }) =
-        name.blocker.as_ref().filter(|_| finding.id == RuleId::DnsServerDown)
-    else {
-        return Some(finding);
-    };
-    let place = check.place(*is_outer);
-    let fix = firewall::fixes(blocker, if *is_outer { ItsHost } else { Examined });
-    Some(Finding { fix, ..finding }.evidence(format!(
-        "the cause is on {place}: {} {}",
-        blocker.rule,
-        firewall::effect(blocker)
-    )))
+/// The lookup of a check. A finding about it counts only if it is why the lookup failed or was slow.
+pub(crate) struct CheckedLookup;
+
+impl Source for CheckedLookup {
+    type View<'a> = NameLookup;
+    const COMMAND: Command = Command::Check;
+
+    fn run(&self, evidence: &Evidence<'_>, detect: Detect<'_, Self>) -> Option<Outcome> {
+        let check = evidence.get::<Check>()?;
+        let causes = || {
+            let name = check.name.as_ref()?;
+            let lookup = name.lookup.as_ref()?;
+            let is_cause = |finding: &Finding| match (&name.addresses, lookup.dns_answer()) {
+                _ if finding.severity == Severity::Info => false,
+                (Ok(_), _) => name.took >= SLOW_LOOKUP && DELAYS_LOOKUPS.contains(&finding.id),
+                (Err(_), Some(_)) => true,
+                // A second server that is down is not why the first one lacks the name.
+                (Err(_), None) => finding.severity == Severity::Critical,
+            };
+            let mut finding = detect(lookup).ok()?.into_iter().find(is_cause)?;
+            finding.check_step = Some(CheckStep::Lookup);
+            finding.is_only_quoted =
+                matches!(check.fault(), Some(Failure::Proxy | Failure::HostsFile));
+            let Some(DnsBlocker { blocker, is_outer }) =
+                name.blocker.as_ref().filter(|_| finding.id == RuleId::DnsServerDown)
+            else {
+                return Some(finding);
+            };
+            finding.fix = firewall::fixes(blocker, if *is_outer { ItsHost } else { Examined });
+            let (place, effect) = (check.place(*is_outer), firewall::effect(blocker));
+            Some(finding.evidence(format!("the cause is on {place}: {effect}")))
+        };
+        Some(Ok(Vec::from_iter(causes())))
+    }
 }
 
-/// The detector that each DNS rule uses in a check. A check reports at most one DNS finding.
-pub(super) fn in_lookup_of(check: &Check, id: RuleId) -> Known<Vec<Finding>> {
-    let name = check
-        .name
-        .as_ref()
-        .filter(|_| !matches!(check.fault(), Some(Fault::Proxy | Fault::HostsFile)));
-    Ok(name
-        .and_then(|name| dns_cause(check, name))
-        .filter(|finding| finding.id == id)
-        .into_iter()
-        .collect())
+/// A check, with what other rules found about its steps. A rule for a larger fault quotes those.
+pub(crate) struct Causes<'a> {
+    pub(crate) check: &'a Check,
+    pub(crate) of_lookup: Option<&'a Finding>,
+    pub(crate) of_connect: Option<&'a Finding>,
+}
+
+pub(crate) struct WithCauses;
+
+impl Source for WithCauses {
+    type View<'a> = Causes<'a>;
+    const COMMAND: Command = Command::Check;
+    const STAGE: Stage = Stage::Last;
+
+    fn run(&self, evidence: &Evidence<'_>, detect: Detect<'_, Self>) -> Option<Outcome> {
+        let worst = |step| {
+            let of_step = evidence.found.iter().filter(|found| found.check_step == Some(step));
+            of_step.rev().max_by_key(|found| found.severity)
+        };
+        let (of_lookup, of_connect) = (worst(CheckStep::Lookup), worst(CheckStep::Connect));
+        Some(detect(&Causes { check: evidence.get()?, of_lookup, of_connect }))
+    }
 }
 
 /// The evidence lines for a connection that stalled.
-pub(super) fn stall_lines(exchange: &Exchange, retry: Option<Retry>) -> Vec<String> {
+pub(crate) fn stall_lines(exchange: &Exchange, retry: Option<Retry>) -> Vec<String> {
     let acknowledged = if exchange.has_unacknowledged_data {
         "the connection was accepted, but the data that followed was not acknowledged"
     } else {

@@ -1,56 +1,70 @@
-//! Findings from the lines of a log, and how they join those from other evidence of the same fault.
+//! The sources that read the lines of a log, and the evidence that those lines give.
 
-use std::net::{IpAddr, SocketAddr};
-
+use super::prelude::*;
+use super::source::{Detect, Evidence, Outcome, Source, Stage};
 use crate::evidence::log::{Details, Log, Occurrences};
-use crate::rules::prelude::*;
 
 const MOST_LINES_SHOWN: usize = 5;
 
 /// The log lines that match any of the wanted messages. There is at least one line.
-pub(super) struct Logged<'a> {
-    pub(super) lines: Vec<&'a Occurrences>,
-    is_pasted: bool,
+pub(crate) struct Logged<'a> {
+    pub(crate) window: &'a Window,
+    pub(crate) lines: Vec<&'a Occurrences>,
     is_of_kernel: bool,
 }
 
-fn having<'a, Message: PartialEq>(
-    log: &'a Log<Message>,
-    messages: &[Message],
-) -> Vec<&'a Occurrences> {
-    log.iter().filter(|(message, _)| messages.contains(message)).map(|(_, lines)| lines).collect()
+pub(crate) struct KernelLog(pub(crate) &'static [KernelMessage]);
+
+impl Source for KernelLog {
+    type View<'a> = Logged<'a>;
+    const STAGE: Stage = Stage::Supporting;
+
+    fn run(&self, evidence: &Evidence<'_>, detect: Detect<'_, Self>) -> Option<Outcome> {
+        let window = evidence.get::<Window>()?;
+        Some(window.now.kernel_log.as_ref().map_err(Missing::from).and_then(|log| {
+            Logged::of(window, log, self.0, true).map_or(Ok(Vec::new()), |lines| detect(&lines))
+        }))
+    }
 }
 
-pub(super) fn program_errors<'a>(
-    window: &'a Window,
-    errors: &[ProgramError],
-) -> Option<Logged<'a>> {
-    let lines = having(&window.now.excerpts.program_errors, errors);
-    (!lines.is_empty()).then_some(Logged { lines, is_pasted: true, is_of_kernel: false })
+/// A pasted log of a program. It shows nothing about the errors that it lacks.
+pub(crate) struct ProgramLog(pub(crate) ProgramError);
+
+impl Source for ProgramLog {
+    type View<'a> = Logged<'a>;
+    const STAGE: Stage = Stage::Supporting;
+    const NEEDS_PASTE: bool = true;
+
+    fn run(&self, evidence: &Evidence<'_>, detect: Detect<'_, Self>) -> Option<Outcome> {
+        let window = evidence.paste()?;
+        Some(detect(&Logged::of(window, &window.now.excerpts.program_errors, &[self.0], false)?))
+    }
 }
 
 impl<'a> Logged<'a> {
-    pub(super) fn by_kernel(window: &'a Window, messages: &[KernelMessage]) -> Option<Self> {
-        let lines = having(window.now.kernel_log.as_ref().ok()?, messages);
-        (!lines.is_empty()).then_some(Self {
-            lines,
-            is_pasted: window.now.from_text,
-            is_of_kernel: true,
-        })
+    fn of<M: PartialEq>(
+        window: &'a Window,
+        log: &'a Log<M>,
+        wanted: &[M],
+        is_of_kernel: bool,
+    ) -> Option<Self> {
+        let having = log.iter().filter(|(message, _)| wanted.contains(message));
+        let lines: Vec<_> = having.map(|(_, lines)| lines).collect();
+        (!lines.is_empty()).then_some(Self { window, lines, is_of_kernel })
     }
 
     /// One for each set of details.
-    pub(super) fn each(&self) -> impl Iterator<Item = Self> {
+    pub(crate) fn each(&self) -> impl Iterator<Item = Self> {
         self.lines.iter().map(|lines| Self { lines: vec![lines], ..*self })
     }
 
     /// The details of the most frequent line.
-    pub(super) fn details(&self) -> &'a Details {
+    pub(crate) fn details(&self) -> &'a Details {
         &self.lines[0].details
     }
 
     /// The addresses that the lines name, after a word such as "to". Empty if they name none.
-    pub(super) fn addresses_after(&self, word: &str) -> String {
+    pub(crate) fn addresses_after(&self, word: &str) -> String {
         let mut addresses: Vec<&str> = Vec::new();
         for address in self.lines.iter().filter_map(|lines| lines.details.address.as_deref()) {
             if !addresses.contains(&address) && addresses.len() < 3 {
@@ -70,23 +84,18 @@ impl<'a> Logged<'a> {
         Some((host.trim_matches(['[', ']']), port))
     }
 
-    pub(super) fn host(&self) -> Option<&'a str> {
+    pub(crate) fn host(&self) -> Option<&'a str> {
         self.end().map(|(host, _)| host)
     }
 
     /// For a command.
-    pub(super) fn host_and_port(&self) -> (Words, Words) {
+    pub(crate) fn host_and_port(&self) -> (Words, Words) {
         let (host, port) = self.end().unzip();
         (Words::or_blank(host, "HOST"), Words::or_blank(port, "PORT"))
     }
 
     /// `message` is what the lines say. On a live host, a finding from the log is about the past.
-    pub(super) fn finding(
-        &self,
-        severity: Severity,
-        title: impl Into<String>,
-        message: &str,
-    ) -> Finding {
+    pub(crate) fn finding(&self, fault: &impl Fault, message: &str) -> Finding {
         let describe = |lines: &&Occurrences| {
             let Details { interface, address, more, owner } = &lines.details;
             let writer = if self.is_of_kernel {
@@ -125,24 +134,17 @@ impl<'a> Logged<'a> {
             .iter()
             .map(|lines| subject(&lines.details))
             .filter(|subject| *subject != Subject::default());
-        Finding::new(severity, (!self.is_pasted).then_some(false), title)
+        let more = show::plural(hidden, "more line");
+        fault
+            .seen((!self.window.now.from_text).then_some(false))
             .evidence_lines(self.lines.iter().take(MOST_LINES_SHOWN).map(describe))
-            .evidence(
-                (hidden > 0).then(|| {
-                    format!("the log has {} of this kind", show::plural(hidden, "more line"))
-                }),
-            )
+            .evidence_if(hidden > 0, format!("the log has {more} of this kind"))
             .subjects(subjects)
     }
 
     /// Like `finding`, for lines whose addresses are this host's own.
-    pub(super) fn finding_about_local(
-        &self,
-        severity: Severity,
-        title: impl Into<String>,
-        message: &str,
-    ) -> Finding {
-        let mut finding = self.finding(severity, title, message);
+    pub(crate) fn finding_about_local(&self, fault: &impl Fault, message: &str) -> Finding {
+        let mut finding = self.finding(fault, message);
         finding.subjects.iter_mut().for_each(|subject| subject.local = subject.peer.take());
         finding
     }
@@ -160,49 +162,5 @@ fn subject(details: &Details) -> Subject {
         peer: details.address.as_deref().and_then(end),
         interface: details.interface.clone(),
         ..Subject::process(details.owner.as_ref())
-    }
-}
-
-fn may_be_the_same(one: &Finding, other: &Finding) -> bool {
-    let port = |subject: &Subject| subject.local.map(|local| local.port());
-    let agree = |a: &Subject, b: &Subject| {
-        a.interface.is_some() && a.interface == b.interface
-            || a.peer.is_some() && a.peer == b.peer
-            || a.pid.is_some() && a.pid == b.pid
-            || port(a).is_some() && port(a) == port(b)
-    };
-    one.subjects.is_empty()
-        || other.subjects.is_empty()
-        || one.subjects.iter().any(|a| other.subjects.iter().any(|b| agree(a, b)))
-}
-
-/// Adds findings from logs and excerpts to those that a rule has. One fault stays one finding.
-pub(super) fn merge(
-    window: &Window,
-    findings: &mut Vec<Finding>,
-    extras: impl Iterator<Item = Finding>,
-) {
-    let known = findings.len();
-    for mut extra in extras {
-        match findings[..known].iter_mut().find(|finding| may_be_the_same(finding, &extra)) {
-            Some(finding) => {
-                let worth = |finding: &Finding| {
-                    (finding.severity, finding.active == Some(true), !finding.subjects.is_empty())
-                };
-                if worth(&extra) > worth(finding) {
-                    std::mem::swap(finding, &mut extra);
-                }
-                finding.evidence.append(&mut extra.evidence);
-                if finding.subjects.is_empty() {
-                    finding.subjects = extra.subjects;
-                }
-            }
-            None if window.now.from_text || extra.id.rule().is_host_wide => findings.push(extra),
-            // Inside a namespace, a line that no other evidence confirms is probably about another.
-            None if window.now.is_of_namespace() => {}
-            None => findings.push(
-                extra.evidence("the kernel's log covers all namespaces of this host".to_owned()),
-            ),
-        }
     }
 }

@@ -1,63 +1,75 @@
 //! What the rules for packet captures share: the words for an incident, and its example packets.
 
-use std::net::SocketAddr;
-
 use super::prelude::*;
-use crate::analysis::pcap::{Conclusion, Incidents, Kind, Side, Tally};
+use super::source::{Detect, Evidence, Input, Outcome, Source};
+use crate::analysis::pcap::{Conclusion, Incidents, Side, Tally};
 
 /// The incidents of one kind on the connections of one service.
-pub(super) struct ServiceIncidents<'a> {
-    pub(super) service: &'a Tally,
-    pub(super) kind: Kind,
-    pub(super) incidents: &'a Incidents,
+pub(crate) struct ServiceIncidents<'a> {
+    pub(crate) service: &'a Tally,
+    pub(crate) kind: Kind,
+    pub(crate) incidents: &'a Incidents,
     is_live: bool,
 }
 
-pub(super) fn findings(
-    capture: &Conclusion,
-    detect: fn(&ServiceIncidents<'_>) -> Option<Finding>,
-) -> Known<Vec<Finding>> {
-    if capture.connections == 0 {
-        return Err(Missing::new("there is no TCP connection to judge"));
+impl Input for Conclusion {
+    const COMMAND: Command = Command::Pcap;
+
+    fn is_saved(&self) -> bool {
+        !self.is_live
     }
-    let all = capture.tallies.iter().flat_map(|service| {
-        let is_live = capture.is_live;
-        service.incidents.iter().map(move |(&kind, incidents)| ServiceIncidents {
-            service,
-            kind,
-            incidents,
-            is_live,
-        })
-    });
-    let finding = |(rank, found)| {
-        Some(Finding { rank, ..ServiceIncidents::with_examples(&found, detect(&found)?)? })
-    };
-    Ok(all.enumerate().filter_map(finding).collect())
+}
+
+pub(crate) struct Pcap;
+
+impl Source for Pcap {
+    type View<'a> = ServiceIncidents<'a>;
+    const COMMAND: Command = Command::Pcap;
+
+    fn run(&self, evidence: &Evidence<'_>, detect: Detect<'_, Self>) -> Option<Outcome> {
+        let &Conclusion { connections, ref tallies, is_live, .. } = evidence.get()?;
+        if connections == 0 {
+            return Some(Err(Missing::new("there is no TCP connection to judge")));
+        }
+        let all = tallies.iter().flat_map(|service| {
+            let kinds = service.incidents.iter();
+            kinds.map(move |(&kind, incidents)| ServiceIncidents {
+                service,
+                kind,
+                incidents,
+                is_live,
+            })
+        });
+        let finding = |(rank, found)| {
+            let finding = detect(&found).ok()?.pop()?;
+            Some(Finding { rank, ..ServiceIncidents::with_examples(&found, finding)? })
+        };
+        Some(Ok(all.enumerate().filter_map(finding).collect()))
+    }
 }
 
 impl ServiceIncidents<'_> {
-    pub(super) fn finding(&self, is_warning: bool, title: String) -> Finding {
-        let severity = if is_warning { Severity::Warning } else { Severity::Info };
-        Finding::new(severity, self.is_live.then_some(true), title)
+    pub(crate) fn finding(&self, fault: &impl Fault) -> Finding {
+        fault.seen(self.is_live.then_some(true))
     }
 
-    pub(super) fn server(&self) -> SocketAddr {
+    pub(crate) fn server(&self) -> SocketAddr {
         self.service.server
     }
 
-    pub(super) fn who(&self, side: Side) -> String {
+    pub(crate) fn who(&self, side: Side) -> String {
         match side {
             Side::Client => format!("a client of {}", self.server()),
             Side::Server => self.server().to_string(),
         }
     }
 
-    pub(super) fn connections(&self) -> String {
+    pub(crate) fn connections(&self) -> String {
         show::plural(self.incidents.count, "connection")
     }
 
     /// `3 times, for 2s in total`
-    pub(super) fn cost(&self) -> String {
+    pub(crate) fn cost(&self) -> String {
         let &Incidents { count, lasted, .. } = self.incidents;
         format!("{}, for {} in total", show::plural(count, "time"), show::duration(lasted))
     }
@@ -76,9 +88,8 @@ impl ServiceIncidents<'_> {
             finding.packets.extend(&incident.packets);
         }
         let (client, server) = (self.incidents.examples.first()?.0.port(), self.server().port());
-        Some(finding.fix(text!(
-            "To see an example in Wireshark, use the filter {}",
-            Text::code(format!("tcp.port == {client} && tcp.port == {server}"))
-        )))
+        let filter = Text::code(format!("tcp.port == {client} && tcp.port == {server}"));
+        finding.fix.push(text!("To see an example in Wireshark, use the filter {}", filter));
+        Some(finding)
     }
 }

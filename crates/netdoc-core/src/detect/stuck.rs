@@ -1,13 +1,12 @@
 //! The evidence for connection attempts that get no answer because this host blocks them.
 
 use super::prelude::*;
-use super::side_effects::covers;
 use crate::evidence::containers::StuckConnects;
 
 const MOST_SHOWN: usize = 5;
 
 /// `the namespace web`, or the name of a process on this host.
-pub(super) fn origin_words(stuck: &StuckConnects) -> String {
+pub(crate) fn origin_words(stuck: &StuckConnects) -> String {
     stuck.origin.as_ref().map_or_else(
         || who(stuck.owner.as_ref()),
         |origin| format!("the namespace {}", origin.name),
@@ -15,7 +14,7 @@ pub(super) fn origin_words(stuck: &StuckConnects) -> String {
 }
 
 impl Finding {
-    pub(super) fn with_stuck_connects(mut self, all: &[&StuckConnects]) -> Self {
+    pub(crate) fn with_stuck_connects(mut self, all: &[&StuckConnects]) -> Self {
         let line = |stuck: &&StuckConnects| {
             let inside = stuck
                 .origin
@@ -41,9 +40,4 @@ impl Finding {
             .extend(all.iter().filter_map(|stuck| Some(stuck.origin.as_ref()?.name.clone())));
         self.evidence_lines(all.iter().take(MOST_SHOWN).map(line)).subjects(all.iter().map(subject))
     }
-}
-
-pub(super) fn same_peer(_: &Window, cause: &Finding, effect: &Finding) -> bool {
-    cause.severity > Severity::Info
-        && covers(cause, effect, |source, hit| source.peer.is_some() && source.peer == hit.peer)
 }

@@ -1,62 +1,75 @@
 //! Decides whether a count of events is too high for the traffic that it is part of.
 
-use crate::rules::prelude::*;
+use super::prelude::*;
 
 /// Fewer events than this since boot are normal, so they are not reported.
 const FEWEST_SINCE_BOOT: u64 = 10;
-/// No healthy host reaches this share, so it is a warning even with only one sample.
-const LARGE_SHARE: f64 = 0.02;
-/// Users notice this much loss.
-const CRITICAL_SHARE: f64 = 0.1;
-/// Fewer events cannot prove a share.
-const FEWEST_FOR_CRITICAL: u64 = 20;
 
 /// How much of an event a healthy host may have.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Tolerance {
+pub(crate) struct Tolerance {
     /// A fault is active if `events`, `per_s` and `share` are all reached between the two samples.
-    pub(super) events: u64,
-    pub(super) per_s: f64,
-    pub(super) share: f64,
+    pub(crate) events: u64,
+    pub(crate) per_s: f64,
+    pub(crate) share: f64,
     /// The share of all traffic since boot at which a past fault is reported.
-    pub(super) past_share: f64,
-    pub(super) worst: Severity,
+    pub(crate) past_share: f64,
 }
 
 impl Tolerance {
     /// For packets that this host itself dropped, where every event counts.
-    pub(super) const NONE: Self =
-        Self { events: 1, per_s: 0.0, share: 0.0, past_share: 1e-4, worst: Severity::Critical };
+    pub(crate) const NONE: Self = Self { events: 1, per_s: 0.0, share: 0.0, past_share: 1e-4 };
     /// For what health checks, scans and restarts cause now and then.
-    pub(super) const OCCASIONAL: Self =
-        Self { events: 2, per_s: 1.0, share: 0.0, past_share: 0.05, worst: Severity::Warning };
+    pub(crate) const OCCASIONAL: Self =
+        Self { events: 2, per_s: 1.0, share: 0.0, past_share: 0.05 };
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Verdict {
-    pub(super) severity: Severity,
-    pub(super) active: Option<bool>,
+pub(crate) struct Verdict {
+    pub(crate) active: Option<bool>,
     /// The share of the current traffic if the fault is active, else of all traffic since boot.
-    pub(super) share: f64,
+    pub(crate) share: f64,
     is_share_known: bool,
-    per_s: f64,
+    events: Reading,
 }
 
 impl Verdict {
-    /// `present` is the title if the fault is active, and `past` is the title otherwise.
-    pub(super) fn finding(self, present: impl Into<String>, past: impl Into<String>) -> Finding {
-        let title = if self.active == Some(true) { present.into() } else { past.into() };
-        Finding { per_s: self.per_s, ..Finding::new(self.severity, self.active, title) }
+    pub(crate) fn is_active(self) -> bool {
+        self.active == Some(true)
+    }
+
+    /// The words for a fault that is active, or else those for the past.
+    pub(crate) fn tense<T>(self, present: T, past: T) -> T {
+        if self.is_active() { present } else { past }
+    }
+
+    /// The harm, if each event is a lost packet or connection.
+    pub(crate) fn loss(self) -> Harm {
+        let Self { share, is_share_known, .. } = self;
+        match self.is_active() {
+            true if is_share_known => Harm::Loses { lost: self.events.rise(), share },
+            false if is_share_known => Harm::HasLost { share },
+            is_active => Harm::hurts_if(is_active),
+        }
+    }
+
+    /// The harm, if the events trouble users but the traffic may still get through.
+    pub(crate) fn disturbance(self) -> Harm {
+        self.tense(Harm::Hurts, self.loss())
+    }
+
+    pub(crate) fn finding(self, fault: &impl Fault) -> Finding {
+        Finding { per_s: self.events.per_s().unwrap_or(0.0), ..fault.seen(self.active) }
     }
 
     /// The events that the verdict is about.
-    pub(super) fn count(self, reading: Reading) -> u64 {
-        if self.active == Some(true) { reading.rise() } else { reading.total }
+    pub(crate) fn count(self, reading: Reading) -> u64 {
+        self.tense(reading.rise(), reading.total)
     }
 
-    pub(super) fn share_of(self, traffic: &str) -> String {
+    pub(crate) fn share_of(self, traffic: &str) -> String {
         if self.is_share_known {
-            let period = if self.active == Some(true) { "during the sample" } else { "in total" };
+            let period = self.tense("during the sample", "in total");
             format!("that is {} of {traffic} {period}", show::share(self.share))
         } else {
             format!("the input does not show what share of {traffic} that is")
@@ -65,43 +78,21 @@ impl Verdict {
 }
 
 /// `traffic` is what the events are a part of. None if there are too few events to report.
-pub(super) fn judge(events: Reading, traffic: Reading, tolerance: Tolerance) -> Option<Verdict> {
+pub(crate) fn judge(events: Reading, traffic: Reading, tolerance: Tolerance) -> Option<Verdict> {
     let share = |part: u64, whole: u64| part as f64 / whole.max(part).max(1) as f64;
     let (now, ever) = (share(events.rise(), traffic.rise()), share(events.total, traffic.total));
-    let per_s = events.per_s().unwrap_or(0.0);
-    let verdict = |severity: Severity, active, share| {
-        Some(Verdict {
-            severity: severity.min(tolerance.worst),
-            active,
-            share,
-            is_share_known: !traffic.is_unknown,
-            per_s,
-        })
-    };
+    let verdict =
+        |active, share| Verdict { active, share, is_share_known: !traffic.is_unknown, events };
     // Over an unknown time, the share has to stand in for the rate.
     let is_frequent =
         events.per_s().map_or(tolerance.per_s == 0.0 || now >= tolerance.past_share, |per_s| {
             per_s >= tolerance.per_s
         });
     if events.rise() >= tolerance.events && is_frequent && now >= tolerance.share {
-        let critical =
-            !traffic.is_unknown && now >= CRITICAL_SHARE && events.rise() >= FEWEST_FOR_CRITICAL;
-        return verdict(
-            if critical { Severity::Critical } else { Severity::Warning },
-            Some(true),
-            now,
-        );
+        return Some(verdict(Some(true), now));
     }
-    if events.total < FEWEST_SINCE_BOOT || ever < tolerance.past_share {
-        return None;
-    }
-    match events.delta {
-        Some(_) => verdict(Severity::Info, Some(false), ever),
-        None if !traffic.is_unknown && ever >= LARGE_SHARE.max(tolerance.past_share) => {
-            verdict(Severity::Warning, None, ever)
-        }
-        None => verdict(Severity::Info, None, ever),
-    }
+    (events.total >= FEWEST_SINCE_BOOT && ever >= tolerance.past_share)
+        .then(|| verdict(events.delta.map(|_| false), ever))
 }
 
 #[cfg(test)]
@@ -120,7 +111,7 @@ mod tests {
         let window = Window::new(Some(Snapshot::default()), now);
         let traffic = window.reading(traffic, |_| Some(traffic / 2));
         judge(window.reading(events.1, |_| events.0), traffic, tolerance)
-            .map(|verdict| (verdict.severity, verdict.active))
+            .map(|verdict| (verdict.loss().severity(verdict.active), verdict.active))
     }
 
     #[test]

@@ -2,13 +2,8 @@
 //!
 //! Finding the process of every socket costs twice as much as listing the sockets.
 
-use std::collections::BTreeSet;
-use std::net::SocketAddr;
-
-use super::connections::close_wait_leak;
-use super::diagnose;
-use super::prelude::*;
-use crate::evidence::socket::Socket;
+use super::Run;
+use crate::detect::prelude::*;
 
 /// `portcalc` names the process of a destination with this many sockets, also without a finding.
 const LARGE_GROUP: u32 = 1000;
@@ -23,14 +18,21 @@ pub enum MissingOwners {
 
 /// What the findings of this command need, to name their culprits.
 pub fn missing_owners(window: &Window, command: Command) -> MissingOwners {
-    let has_findings = !diagnose(window, command).findings.is_empty();
+    let run = Run::new(window.into(), command);
+    // A side effect names its process in the evidence of its cause, so its subjects count too.
+    let subjects =
+        |found: &Finding| Vec::from_iter(found.subjects.iter().map(|it| (found.id, it.clone())));
+    let mut findings: Vec<(RuleId, Subject)> =
+        run.evidence.found.iter().flat_map(subjects).collect();
+    let has_findings = !run.conclude().findings.is_empty();
+    findings.retain(|_| has_findings);
     let tcp = window.now.tcp.as_ref().ok();
     // One process can leak a few connections to each of many services.
     let may_leak = tcp.is_some_and(|summary| {
         let all = summary.merged(|_, _| Some(()));
-        all.values().any(|all| close_wait_leak::is_leak(window, all))
+        all.values().any(|all| window.shows_close_wait_leak(all))
     });
-    let findings = if has_findings { before_folding(window) } else { Vec::new() };
+
     let is_of_bound_ports = |(id, subject): &(RuleId, Subject)| {
         *id == RuleId::PortExhaustion && subject.local.or(subject.peer).is_none()
     };
@@ -64,18 +66,4 @@ pub fn missing_owners(window: &Window, command: Command) -> MissingOwners {
         .chain(groups.map(|(_, tally)| (&tally.owner, tally.example_inode)))
         .filter_map(|(owner, inode)| (owner.is_none() && inode != 0).then_some(inode));
     MissingOwners::Of(inodes.collect())
-}
-
-/// The subjects of all findings, since a side effect names its process in the evidence of its cause.
-fn before_folding(window: &Window) -> Vec<(RuleId, Subject)> {
-    let mut subjects = Vec::new();
-    for &id in RuleId::ALL {
-        for detector in id.rule().detectors {
-            if let Detector::Host(_, detect) | Detector::Live(_, detect) = detector {
-                let found = detect(window).into_iter().flatten();
-                subjects.extend(found.flat_map(|found| found.subjects).map(|each| (id, each)));
-            }
-        }
-    }
-    subjects
 }

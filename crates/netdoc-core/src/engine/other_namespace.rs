@@ -1,7 +1,7 @@
 //! Findings about a network namespace that the user's shell is not in.
 
 use super::diagnose;
-use super::prelude::*;
+use crate::detect::prelude::*;
 use crate::evidence::containers::Identity;
 use crate::finding::{Diagnosis, Site};
 
@@ -13,7 +13,7 @@ pub fn diagnose_other_namespace(
     of_host: &[Finding],
 ) -> Diagnosis {
     let mut diagnosis = diagnose(window, command);
-    let is_own = |id: RuleId| !id.rule().is_of_whole_host();
+    let is_own = |id: RuleId| !id.rule().is_host_wide && !id.rule().is_read_once;
     diagnosis.findings.retain(|finding| is_own(finding.id));
     diagnosis.skipped.retain(|skipped| is_own(skipped.id));
     diagnosis.checked.retain(|id| is_own(*id));

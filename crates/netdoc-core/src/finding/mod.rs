@@ -1,7 +1,9 @@
 //! What a rule concludes: the cause, the culprit and the fix.
 
 mod command;
+mod fault;
 mod id;
+mod severity;
 mod text;
 mod words;
 
@@ -13,27 +15,13 @@ use serde::{Serialize, Serializer};
 use crate::evidence::socket::{Owner, Socket};
 use crate::evidence::tcp_summary::Service;
 pub use command::{Machine, Place, Runnable, ShellCommand, Site};
+pub(crate) use fault::Fault;
 pub use id::RuleId;
+pub(crate) use severity::Harm;
+pub use severity::Severity;
+pub(crate) use text::{Lines, lines};
 pub use text::{Text, TextWriter};
 pub use words::Words;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Severity {
-    Info,
-    Warning,
-    Critical,
-}
-
-impl Severity {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Info => "info",
-            Self::Warning => "warning",
-            Self::Critical => "critical",
-        }
-    }
-}
 
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct Finding {
@@ -72,6 +60,18 @@ pub struct Finding {
     /// Orders the findings of equal severity: in a packet capture, the busiest service comes first.
     #[serde(skip)]
     pub(crate) rank: usize,
+    #[serde(skip)]
+    pub(crate) check_step: Option<CheckStep>,
+    /// It is part of a larger fault, and is shown only where that fault's finding quotes it.
+    #[serde(skip)]
+    pub(crate) is_only_quoted: bool,
+}
+
+/// The step of `netdoc check` that a finding explains.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum CheckStep {
+    Lookup,
+    Connect,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -167,25 +167,6 @@ impl Diagnosis {
 }
 
 impl Finding {
-    /// A problem in the past is always `info`, whatever `severity` says. The engine sets the id.
-    pub(crate) fn new(severity: Severity, active: Option<bool>, title: impl Into<String>) -> Self {
-        Self {
-            id: RuleId::ALL[0],
-            severity: if active == Some(false) { Severity::Info } else { severity },
-            active,
-            title: text::without_backticks(&title.into()),
-            evidence: Vec::new(),
-            subjects: Vec::new(),
-            fix: Vec::new(),
-            side_effects: Vec::new(),
-            packets: Vec::new(),
-            namespace: None,
-            affected: Vec::new(),
-            per_s: 0.0,
-            rank: 0,
-        }
-    }
-
     /// For a list that mixes namespaces.
     #[must_use]
     pub fn found_in(self, namespace: &str) -> Self {
@@ -205,13 +186,13 @@ impl Finding {
         self.id == id || self.side_effects.contains(&id)
     }
 
-    pub(crate) fn evidence(mut self, line: impl Into<Option<String>>) -> Self {
-        self.evidence.extend(line.into().map(Text::from));
+    pub(crate) fn evidence(mut self, lines: impl Lines) -> Self {
+        lines.add_to(&mut self.evidence);
         self
     }
 
-    pub(crate) fn evidence_line(self, line: Text) -> Self {
-        self.evidence_lines([line])
+    pub(crate) fn evidence_if(self, applies: bool, line: impl Lines) -> Self {
+        self.evidence(applies.then_some(line))
     }
 
     pub(crate) fn evidence_lines(mut self, lines: impl IntoIterator<Item: Into<Text>>) -> Self {
@@ -230,20 +211,6 @@ impl Finding {
                 self.subjects.push(subject);
             }
         }
-        self
-    }
-
-    pub(crate) fn fixes(mut self, lines: impl IntoIterator<Item: Into<Text>>) -> Self {
-        self.fix.extend(lines.into_iter().map(Into::into));
-        self
-    }
-
-    pub(crate) fn fix_if(self, applies: bool, line: impl Into<Text>) -> Self {
-        if applies { self.fix(line) } else { self }
-    }
-
-    pub(crate) fn fix(mut self, line: impl Into<Text>) -> Self {
-        self.fix.push(line.into());
         self
     }
 }

@@ -108,6 +108,40 @@ impl From<ShellCommand> for Text {
     }
 }
 
+/// Any number of lines of evidence or of advice.
+pub(crate) trait Lines {
+    fn add_to(self, lines: &mut Vec<Text>);
+}
+
+impl<T: Into<Text>> Lines for T {
+    fn add_to(self, lines: &mut Vec<Text>) {
+        lines.push(self.into());
+    }
+}
+
+impl<T: Lines> Lines for Option<T> {
+    fn add_to(self, lines: &mut Vec<Text>) {
+        self.into_iter().for_each(|each| each.add_to(lines));
+    }
+}
+
+impl<T: Lines> Lines for Vec<T> {
+    fn add_to(self, lines: &mut Vec<Text>) {
+        self.into_iter().for_each(|each| each.add_to(lines));
+    }
+}
+
+/// A list of [`Text`]s, from items that may each give no line, one line or several.
+macro_rules! lines {
+    ($($item:expr),* $(,)?) => {{
+        let mut lines = Vec::new();
+        $($crate::finding::Lines::add_to($item, &mut lines);)*
+        lines
+    }};
+}
+
+pub(crate) use lines;
+
 impl Serialize for Text {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(&self.printed())

@@ -17,7 +17,7 @@ fn read(text: &str) -> Known<Capture> {
 }
 
 fn diagnose(text: &str) -> Diagnosis {
-    rules::diagnose(&read(text).unwrap().window, rules::Command::Doctor)
+    engine::diagnose(&read(text).unwrap().window, engine::Command::Doctor)
 }
 
 fn ids(text: &str) -> Vec<&'static str> {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use netdoc_core::engine::{Command, diagnose};
 use netdoc_core::evidence::containers::Identity;
 use netdoc_core::finding::RuleId;
-use netdoc_core::rules::{Command, diagnose};
 use netdoc_core::store::recording::{Decoder, Encoder, Sample, Span};
 use netdoc_core::store::snapshot::Saved;
 

@@ -1,7 +1,7 @@
+use netdoc_core::engine::{Command, diagnose};
 use netdoc_core::evidence::capture::Capture;
 use netdoc_core::evidence::impairment::Effects;
 use netdoc_core::finding::{Diagnosis, RuleId};
-use netdoc_core::rules::{Command, diagnose};
 use netdoc_core::store::snapshot::Saved;
 use netdoc_core::store::{Stored, netem_state, ping_log};
 use serde_json::{Value, json};

@@ -22,10 +22,10 @@ use std::time::{Duration, Instant};
 use netdoc_core::Missing;
 use netdoc_core::evidence::capture::Capture;
 
+use netdoc_core::engine::Command;
 use netdoc_core::evidence::snapshot::Snapshot;
 use netdoc_core::evidence::socket::{Protocol, Socket};
 use netdoc_core::evidence::window::Window;
-use netdoc_core::rules::Command;
 
 pub use cpu::Threads;
 pub use host::{SYSCTLS, settings, uptime, with_port_reuse};

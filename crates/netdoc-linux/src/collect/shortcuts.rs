@@ -2,9 +2,9 @@
 
 use std::ops::ControlFlow;
 
+use netdoc_core::engine::{self, Command, MissingOwners};
 use netdoc_core::evidence::snapshot::Snapshot;
 use netdoc_core::evidence::window::Window;
-use netdoc_core::rules::{self, Command, MissingOwners};
 
 use super::{LastSample, Plan, add_sockets, pace};
 use crate::Result;
@@ -25,7 +25,7 @@ pub(super) fn complete(window: &mut Window, command: Command, last_sample: LastS
     if command != Command::Drops || !reuses_first_sockets(window) {
         add_sockets_quickly(&mut window.now, last_sample.plan);
     }
-    match rules::missing_owners(window, command) {
+    match engine::missing_owners(window, command) {
         MissingOwners::All => add_sockets_of(
             &mut window.now,
             last_sample.plan,
@@ -48,6 +48,6 @@ fn reuses_first_sockets(window: &mut Window) -> bool {
         return false;
     }
     window.now.reuse_sockets_of(earlier);
-    let findings = rules::diagnose(&*window, Command::Drops).findings;
+    let findings = engine::diagnose(&*window, Command::Drops).findings;
     findings.iter().all(|finding| finding.active == Some(false))
 }

@@ -17,7 +17,7 @@ use crate::evidence::check::{
 };
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Fault<'a> {
+pub(crate) enum Failure<'a> {
     Name,
     HostsFile,
     Proxy,
@@ -42,22 +42,22 @@ impl Check {
         self.fault().is_none()
     }
 
-    pub(crate) fn fault(&self) -> Option<Fault<'_>> {
+    pub(crate) fn fault(&self) -> Option<Failure<'_>> {
         let fault = match &self.name {
-            Some(name) if name.addresses.is_err() => Fault::Name,
-            _ if self.has_too_many_redirects => Fault::TooManyRedirects,
+            Some(name) if name.addresses.is_err() => Failure::Name,
+            _ if self.has_too_many_redirects => Failure::TooManyRedirects,
             _ => self.visit.fault()?,
         };
-        let is_before_target = matches!(fault, Fault::Name | Fault::Connect(_));
+        let is_before_target = matches!(fault, Failure::Name | Failure::Connect(_));
         Some(match &self.visit_by_dns {
-            _ if self.proxy.is_some() && is_before_target => Fault::Proxy,
-            Some(by_dns) if is_before_target || by_dns.fault().is_none() => Fault::HostsFile,
+            _ if self.proxy.is_some() && is_before_target => Failure::Proxy,
+            Some(by_dns) if is_before_target || by_dns.fault().is_none() => Failure::HostsFile,
             _ => fault,
         })
     }
 
     pub fn proxy_has_failed(&self) -> bool {
-        matches!(self.fault(), Some(Fault::Proxy))
+        matches!(self.fault(), Some(Failure::Proxy))
     }
 }
 
@@ -87,34 +87,34 @@ impl Visit {
         self.fault().is_some()
     }
 
-    pub(crate) fn fault(&self) -> Option<Fault<'_>> {
+    pub(crate) fn fault(&self) -> Option<Failure<'_>> {
         if self.connected().is_none() {
-            return Some(Fault::Connect(&self.attempts[self.most_telling_failure()?]));
+            return Some(Failure::Connect(&self.attempts[self.most_telling_failure()?]));
         }
         let exchange = &self.exchange;
         let response = exchange.response();
         if let Some(Retry::NeedsSmallSegments { mss_bytes }) = self.retry {
-            return Some(Fault::Blackhole { mss_bytes });
+            return Some(Failure::Blackhole { mss_bytes });
         } else if exchange.has_unsent_data && exchange.has_stalled() {
-            return self.connected().map(Fault::DataNotSent);
+            return self.connected().map(Failure::DataNotSent);
         } else if exchange.tunnel.is_some() && exchange.tls.is_none()
             || response.is_some_and(|response| response.is_from_proxy && response.status >= 400)
         {
-            return Some(Fault::Proxy);
+            return Some(Failure::Proxy);
         } else if self.speaks_other_protocol {
-            return Some(Fault::WrongProtocol);
+            return Some(Failure::WrongProtocol);
         } else if exchange.lacks_client_certificate() {
-            return Some(Fault::ClientCertificate);
+            return Some(Failure::ClientCertificate);
         } else if let Some(tls @ Tls { outcome: Err(failure), .. }) = &exchange.tls {
-            return Some(Fault::Tls(tls, failure));
+            return Some(Failure::Tls(tls, failure));
         }
         let request = exchange.request.as_ref()?;
         match &request.outcome {
-            Err(failure) => Some(Fault::NoResponse(request, failure)),
-            Ok(response) if response.status >= 400 => Some(Fault::Status(response)),
+            Err(failure) => Some(Failure::NoResponse(request, failure)),
+            Ok(response) if response.status >= 400 => Some(Failure::Status(response)),
             // A body of unknown length may be a stream, which can be silent for a long time.
             Ok(Response { broke: Some(Break::Stalled), expected_bytes: None, .. }) => None,
-            Ok(response) => response.broke.map(|how| Fault::IncompleteBody(response, how)),
+            Ok(response) => response.broke.map(|how| Failure::IncompleteBody(response, how)),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{ConnectCause, Fault, ending_words, route_words, status_words};
+use super::{ConnectCause, Failure, ending_words, route_words, status_words};
 use crate::evidence::check::{
     Attempt, Break, Check, Exchange, Request, RequestFailure, Resolution, Tls, TlsFailure,
 };
@@ -113,12 +113,12 @@ pub fn steps(check: &Check) -> Vec<Step> {
     steps
 }
 
-fn failed_step(check: &Check, fault: Fault<'_>) -> StepName {
+fn failed_step(check: &Check, fault: Failure<'_>) -> StepName {
     let has_tls_failed = check.visit.exchange.tls.as_ref().is_some_and(|tls| tls.outcome.is_err());
     match fault {
-        Fault::Name | Fault::HostsFile => StepName::Name,
-        Fault::Proxy => StepName::Proxy,
-        Fault::Connect(attempt) => match attempt.cause() {
+        Failure::Name | Failure::HostsFile => StepName::Name,
+        Failure::Proxy => StepName::Proxy,
+        Failure::Connect(attempt) => match attempt.cause() {
             ConnectCause::NoRoute(..)
             | ConnectCause::NoCarrier(_)
             | ConnectCause::OffItsBridge(..)
@@ -129,9 +129,9 @@ fn failed_step(check: &Check, fault: Fault<'_>) -> StepName {
             | ConnectCause::DiscardedHere => StepName::Route,
             _ => StepName::Connect,
         },
-        Fault::WrongProtocol | Fault::ClientCertificate | Fault::Tls(..) => StepName::Tls,
-        Fault::Blackhole { .. } | Fault::DataNotSent(_) if has_tls_failed => StepName::Tls,
-        Fault::Blackhole { .. } | Fault::DataNotSent(_)
+        Failure::WrongProtocol | Failure::ClientCertificate | Failure::Tls(..) => StepName::Tls,
+        Failure::Blackhole { .. } | Failure::DataNotSent(_) if has_tls_failed => StepName::Tls,
+        Failure::Blackhole { .. } | Failure::DataNotSent(_)
             if check.visit.exchange.request.is_none() =>
         {
             StepName::Proxy
@@ -143,17 +143,17 @@ fn failed_step(check: &Check, fault: Fault<'_>) -> StepName {
 /// For a step that seemed to work, and whose fault showed in a later one.
 fn failure_detail(check: &Check, step: StepName, attempt: Option<&Attempt>) -> Option<String> {
     Some(match (check.fault()?, step) {
-        (Fault::HostsFile, _) => format!("{}; that address does not work", name(check).ok()?.1),
-        (Fault::Connect(attempt), StepName::Route) => match attempt.usable_route() {
+        (Failure::HostsFile, _) => format!("{}; that address does not work", name(check).ok()?.1),
+        (Failure::Connect(attempt), StepName::Route) => match attempt.usable_route() {
             Some(route) if matches!(attempt.cause(), ConnectCause::FirewallRule(..)) => {
                 format!("{}; a firewall on this machine blocks the connection", route_words(route))
             }
             Some(route) => format!("{}; {}", route_words(route), ending_words(attempt)),
             None => ending_words(attempt),
         },
-        (Fault::ClientCertificate, _) => "the server demands a client certificate".into(),
-        (Fault::WrongProtocol, _) if !check.target.speaks_tls => "the port expects TLS".into(),
-        (Fault::Proxy, _) => {
+        (Failure::ClientCertificate, _) => "the server demands a client certificate".into(),
+        (Failure::WrongProtocol, _) if !check.target.speaks_tls => "the port expects TLS".into(),
+        (Failure::Proxy, _) => {
             let exchange = &check.visit.exchange;
             let answer = exchange.request.as_ref().or(exchange.tunnel.as_ref()).map(response);
             let unresolved = || check.name.as_ref()?.addresses.clone().err();

@@ -5,7 +5,7 @@ mod prediction;
 use std::net::IpAddr;
 
 use crate::evidence::dns::{Libc, NameLookup, Query, ServerLookup};
-use crate::finding::Severity;
+use crate::finding::Harm;
 use crate::util::units::show;
 
 /// A sentence that compares what programs get with what the DNS servers answer.
@@ -136,8 +136,8 @@ impl NameLookup {
         entries.iter().any(|entry| self.system_addresses().contains(&entry.address))
     }
 
-    pub(crate) fn severity(&self) -> Severity {
-        if self.resolves() { Severity::Warning } else { Severity::Critical }
+    pub(crate) fn harm(&self) -> Harm {
+        Harm::blocks_if(!self.resolves())
     }
 
     pub(crate) fn dns_says(&self) -> Option<String> {

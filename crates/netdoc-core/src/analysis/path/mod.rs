@@ -20,7 +20,7 @@ const PROBABLE: f64 = 0.6;
 const LONGEST_TRACE: usize = 30;
 
 #[derive(Debug, Clone)]
-pub(crate) enum Fault<'a> {
+pub(crate) enum Trouble<'a> {
     Loop(Vec<Node>),
     Rejected(&'a Rejection),
     /// With the last hop that answered.
@@ -82,20 +82,20 @@ impl Path {
         if is_loop && is_last && self.is_reached != Some(true) { routers } else { Vec::new() }
     }
 
-    pub(crate) fn fault(&self) -> Option<Fault<'_>> {
+    pub(crate) fn fault(&self) -> Option<Trouble<'_>> {
         let routers = self.loop_routers();
         if !routers.is_empty() {
-            return Some(Fault::Loop(routers));
+            return Some(Trouble::Loop(routers));
         } else if let Some(rejection) = &self.rejection {
-            return Some(Fault::Rejected(rejection));
+            return Some(Trouble::Rejected(rejection));
         }
         let Some(destination) = self.destination() else {
-            return Some(Fault::Unanswered(self.answering().pop()));
+            return Some(Trouble::Unanswered(self.answering().pop()));
         };
         let at_destination = destination.usable_probes();
         let share = at_destination.lost_share().filter(|share| *share >= NOTICEABLE_LOSS)?;
         if let Some(bad) = flows::bad_flows(self) {
-            return Some(Fault::SomeFlows(bad));
+            return Some(Trouble::SomeFlows(bad));
         }
         let hops = self.answering();
         let onset =
@@ -108,7 +108,7 @@ impl Path {
         } else {
             range
         };
-        Some(Fault::Loss(Loss {
+        Some(Trouble::Loss(Loss {
             at_destination,
             begins,
             within: (range != begins).then_some(range),
@@ -150,15 +150,15 @@ impl Path {
                 return vec![Remark::Silent];
             }
             let of_fault = match &fault {
-                Some(Fault::Loop(routers)) => {
+                Some(Trouble::Loop(routers)) => {
                     hop.nodes.iter().any(|node| routers.contains(node)).then_some(Remark::InLoop)
                 }
-                Some(Fault::Rejected(rejection)) => {
+                Some(Trouble::Rejected(rejection)) => {
                     let last = self.hops.iter().rfind(|hop| hop.nodes.contains(&rejection.by));
                     (last == Some(hop)).then_some(Remark::Rejects)
                 }
-                Some(Fault::SomeFlows(bad)) => (bad.hop == hop).then_some(Remark::OneWayIsBad),
-                Some(Fault::Loss(loss)) => {
+                Some(Trouble::SomeFlows(bad)) => (bad.hop == hop).then_some(Remark::OneWayIsBad),
+                Some(Trouble::Loss(loss)) => {
                     let is_next = self
                         .answering()
                         .iter()
@@ -171,7 +171,7 @@ impl Path {
             let is_slow = typical(hop)
                 .zip(self.least_from(hop))
                 .is_some_and(|(own, least)| own > least + NOTICEABLE_DELAY.max(least));
-            let is_after_onset = matches!(&fault, Some(Fault::Loss(loss)) if loss.begins.from.is_none_or(|from| from.ttl < hop.ttl));
+            let is_after_onset = matches!(&fault, Some(Trouble::Loss(loss)) if loss.begins.from.is_none_or(|from| from.ttl < hop.ttl));
             let others = [
                 delay.is_some_and(|(stretch, _)| stretch.to == hop).then_some(Remark::DelayBegins),
                 self.is_rate_limited(hop, is_after_onset).then_some(Remark::RateLimited),

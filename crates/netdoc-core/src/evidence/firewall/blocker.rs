@@ -71,6 +71,14 @@ pub struct FirewallVerdict {
     pub unread: Vec<Missing>,
 }
 
+impl RuleName {
+    /// Two readings can describe the conditions of one rule differently.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        (self.frontend, self.family, self.number) == (other.frontend, other.family, other.number)
+            && (&self.table, &self.chain) == (&other.table, &other.chain)
+    }
+}
+
 impl fmt::Display for RuleName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let is_nft = self.frontend == Frontend::Nft;

@@ -1,6 +1,4 @@
-use crate::analysis::check::ConnectCause;
-use crate::rules::failed_connect::FailedConnect;
-use crate::rules::prelude::*;
+use crate::detect::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The service listens on the port, but on another address.",
@@ -8,49 +6,65 @@ pub(crate) static RULE: Rule = Rule {
                  bound to a different address.",
     remedy: "Connect to the address that the service listens on, or make it listen on this \
              address too.",
-    detectors: &[Detector::Connect(in_connect)],
+    detectors: &[&on(Connect, in_connect)],
     ..Rule::DEFAULT
 };
 
-fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
-    let ConnectCause::BoundElsewhere(side, listeners) = failed.cause else { return None };
-    let (first, to) = (listeners.first()?, side.view.local_destination?);
-    let mut addresses: Vec<String> =
-        listeners.iter().map(|listener| listener.local.to_string()).collect();
-    addresses.sort();
-    addresses.dedup();
-    addresses.truncate(5);
-    let is_other_family = listeners.iter().all(|listener| listener.local.is_ipv4() != to.is_ipv4());
-    let is_private = listeners.iter().all(|listener| listener.local.ip().is_loopback())
-        && !to.ip().is_loopback();
-    let finding = failed
-        .finding(format!(
-            "{} listens on {}, and not on {to}",
-            who(first.owner.as_ref()),
-            show::list(&addresses)
-        ))
-        .evidence(is_private.then(|| {
-            format!("a loopback address cannot be reached from outside {}", failed.place(side))
-        }))
-        .evidence(is_other_family.then(|| {
+struct BoundElsewhere<'a> {
+    /// There is at least one.
+    listeners: &'a [Socket],
+    to: SocketAddr,
+    /// It listens only on loopback, and the client uses another address.
+    is_private: bool,
+    is_on_outer_host: bool,
+}
+
+impl Fault for BoundElsewhere<'_> {
+    fn harm(&self) -> Harm {
+        Harm::Blocks
+    }
+
+    fn title(&self) -> String {
+        let addresses = BTreeSet::from_iter(self.listeners.iter().map(|it| it.local.to_string()));
+        let addresses = show::list(&Vec::from_iter(addresses.into_iter().take(5)));
+        format!(
+            "{} listens on {addresses}, and not on {}",
+            who(self.listeners[0].owner.as_ref()),
+            self.to
+        )
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        let (address, local) = (self.to.ip(), self.listeners[0].local);
+        let risk = self.is_private.then_some(
+            ". Other hosts can then reach it, so check first that it asks for a password",
+        );
+        let is_unusable =
+            local.ip().is_unspecified() || self.is_on_outer_host && local.ip().is_loopback();
+        lines![
             format!(
-                "the program does not accept {} connections",
-                if to.is_ipv4() { "IPv4" } else { "IPv6" }
-            )
-        }))
-        .subjects(listeners.iter().map(Subject::socket))
-        .fix(format!(
-            "In the program's configuration, add {} to the addresses that it listens on, and \
-             restart it{}",
-            to.ip(),
-            if is_private {
-                ". Other hosts can then reach it, so check first that it asks for a password"
-            } else {
-                ""
-            }
-        ));
-    let usable = Some(first.local).filter(|local| {
-        !(local.ip().is_unspecified() || side.is_outer && local.ip().is_loopback())
-    });
-    Some(finding.fixes(usable.map(|local| format!("Or connect to {local}"))))
+                "In the program's configuration, add {address} to the addresses that it listens \
+                 on, and restart it{}",
+                risk.unwrap_or_default()
+            ),
+            (!is_unusable).then_some(format!("Or connect to {local}"))
+        ]
+    }
+}
+
+fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
+    let ConnectCause::BoundElsewhere(side, listeners @ [_, ..]) = failed.cause else { return None };
+    let (to, place) = (side.view.local_destination?, failed.place(side));
+    let is_other_family = listeners.iter().all(|listener| listener.local.is_ipv4() != to.is_ipv4());
+    let is_private =
+        listeners.iter().all(|it| it.local.ip().is_loopback()) && !to.ip().is_loopback();
+    let family = if to.is_ipv4() { "IPv4" } else { "IPv6" };
+    let finding = failed
+        .finding(&BoundElsewhere { listeners, to, is_private, is_on_outer_host: side.is_outer })
+        .evidence_if(
+            is_private,
+            format!("a loopback address cannot be reached from outside {place}"),
+        )
+        .evidence_if(is_other_family, format!("the program does not accept {family} connections"));
+    Some(finding.subjects(listeners.iter().map(Subject::socket)))
 }

@@ -1,10 +1,7 @@
 //! A listener in both samples, for the two rules about its queues.
 
-use std::time::Duration;
-
+use crate::detect::prelude::*;
 use crate::evidence::tcp_summary::Listener;
-use crate::rules::culprit::socket_drops;
-use crate::rules::prelude::*;
 
 /// A listener now, and the same listener in the earlier sample.
 pub(super) struct ListenerSamples<'a> {

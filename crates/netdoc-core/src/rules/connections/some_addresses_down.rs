@@ -1,7 +1,6 @@
 use crate::analysis::check::ending_words;
-use crate::evidence::check::{Attempt, Check, Ending};
-use crate::rules::failed_connect::FailedConnect;
-use crate::rules::prelude::*;
+use crate::detect::prelude::*;
+use crate::evidence::check::{Attempt, Ending};
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A name has several addresses, and some of them fail.",
@@ -9,12 +8,45 @@ pub(crate) static RULE: Rule = Rule {
                  127.0.0.1 refuses, the severity is info, because that causes no delay. IPv4 or \
                  IPv6 addresses are ignored if this host has no address of that family.",
     remedy: "Repair the failing addresses, or remove them from DNS.",
-    detectors: &[Detector::Check(in_check)],
+    detectors: &[&on(WithCauses, in_check)],
     ..Rule::DEFAULT
 };
 
-fn in_check(check: &Check) -> Known<Vec<Finding>> {
-    Ok(failing_addresses(check).into_iter().collect())
+struct SomeDown<'a> {
+    name: &'a str,
+    attempts: &'a [Attempt],
+    failed: &'a [&'a Attempt],
+    /// The failure that says most, and its finding.
+    clearest: &'a Attempt,
+    cause: &'a Finding,
+}
+
+impl Fault for SomeDown<'_> {
+    fn harm(&self) -> Harm {
+        let is_refused_at_once =
+            |it: &&Attempt| it.to.ip().is_loopback() && it.ending == Ending::Reset;
+        Harm::hurts_if(!self.failed.iter().all(is_refused_at_once))
+    }
+
+    fn title(&self) -> String {
+        let (Self { name, attempts, failed, .. }, is_ipv4) = (self, self.clearest.to.is_ipv4());
+        if attempts
+            .iter()
+            .all(|attempt| attempt.is_connected() != (attempt.to.is_ipv4() == is_ipv4))
+        {
+            let (good, bad) = if is_ipv4 { ("IPv6", "IPv4") } else { ("IPv4", "IPv6") };
+            return format!("{name} works over {good}, but not over {bad}");
+        }
+        let verb = if failed.len() == 1 { "fails" } else { "fail" };
+        format!("{} of the {} addresses of {name} {verb}", failed.len(), attempts.len())
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        let (name, address) = (self.name, self.clearest.to.ip());
+        let remove =
+            format!("If {address} is no longer in use, remove it from the DNS records of {name}");
+        lines![self.cause.fix.clone(), (self.harm() == Harm::Hurts).then_some(remove)]
+    }
 }
 
 /// Programs skip such an address at once. This is normal on a host without IPv6.
@@ -24,56 +56,22 @@ fn is_of_unused_family(attempt: &Attempt) -> bool {
         && no_route.is_none_or(|no_route| no_route.addressed_interfaces.is_empty())
 }
 
-fn failing_addresses(check: &Check) -> Option<Finding> {
-    let (attempts, working) = (&check.visit.attempts, check.visit.connected()?);
-    let failed: Vec<&Attempt> = attempts
-        .iter()
-        .filter(|attempt| !attempt.is_connected() && !is_of_unused_family(attempt))
-        .collect();
+fn in_check(&Causes { check, of_connect, .. }: &Causes<'_>) -> Option<Finding> {
+    let (attempts, working, cause) = (&check.visit.attempts, check.visit.connected()?, of_connect?);
+    let failed = attempts.iter().filter(|it| !it.is_connected() && !is_of_unused_family(it));
+    let failed: &[&Attempt] = &failed.collect::<Vec<_>>();
     let clearest =
         attempts.get(check.visit.most_telling_failure()?).filter(|_| !failed.is_empty())?;
-    let (name, cause) =
-        (&check.name.as_ref()?.name, FailedConnect::new(check, clearest).explained()?);
-    let family = |attempt: &Attempt| if attempt.to.is_ipv4() { "IPv4" } else { "IPv6" };
-    let title = if attempts
-        .iter()
-        .all(|attempt| attempt.is_connected() != (family(attempt) == family(clearest)))
-    {
-        format!("{name} works over {}, but not over {}", family(working), family(clearest))
-    } else {
-        format!(
-            "{} of the {} addresses of {name} {}",
-            failed.len(),
-            attempts.len(),
-            if failed.len() == 1 { "fails" } else { "fail" }
-        )
-    };
-    let is_harmless = failed
-        .iter()
-        .all(|attempt| attempt.to.ip().is_loopback() && attempt.ending == Ending::Reset);
     let effect = if matches!(clearest.ending, Ending::Silence | Ending::NeverSent) {
         "a program that tries a failing address first has to wait for a timeout"
     } else {
         "a program that tries only one address can fail"
     };
     let others = failed.iter().filter(|attempt| attempt.to != clearest.to).take(4);
-    let finding = Finding::new(
-        if is_harmless { Severity::Info } else { Severity::Warning },
-        Some(true),
-        title,
-    )
-    .evidence(cause.title)
-    .evidence_lines(cause.evidence)
-    .evidence_lines(others.map(|attempt| ending_words(attempt)))
-    .evidence(format!("{} works, but {effect}", working.to))
-    .subjects(failed.iter().map(|attempt| Subject::peer(attempt.to)))
-    .fixes(cause.fix)
-    .fix_if(
-        !is_harmless,
-        format!(
-            "If {} is no longer in use, remove it from the DNS records of {name}",
-            clearest.to.ip()
-        ),
-    );
-    Some(finding)
+    let finding = SomeDown { name: &check.name.as_ref()?.name, attempts, failed, clearest, cause }
+        .seen(Some(true))
+        .evidence(lines![&cause.title, cause.evidence.clone()])
+        .evidence_lines(others.map(|attempt| ending_words(attempt)))
+        .evidence(format!("{} works, but {effect}", working.to));
+    Some(finding.subjects(failed.iter().map(|attempt| Subject::peer(attempt.to))))
 }

@@ -1,7 +1,6 @@
-use crate::evidence::device::{DriverStat, Link};
-use crate::rules::culprit::driver_counters;
-use crate::rules::prelude::*;
-use crate::rules::side_effects::enough_to_explain;
+use crate::detect::prelude::*;
+use crate::evidence::device::DriverStat;
+use crate::evidence::snapshot::not_captured;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A network interface or its receive ring drops packets, or counts errors.",
@@ -11,62 +10,88 @@ pub(crate) static RULE: Rule = Rule {
     remedy: "Depending on the counter, enlarge the receive ring, set the same MTU at both ends, \
              or check the cable.",
     detectors: &[
-        Detector::Host(&[Command::Drops], on_host),
-        Detector::Pasted(&[Command::Drops], in_rates),
+        &on(Host, on_host),
+        &on(Pasted(|window| !sar_interfaces(window).is_empty()), in_rates),
     ],
+    also_in: &[Command::Drops],
     caused_by: &[(RuleId::SoftnetBacklog, enough_to_explain)],
     ..Rule::DEFAULT
 };
 
 /// Spanning tree and LLDP raise `rx_dropped` about once a second, as does a link that is starting.
 const UNHANDLED_FRAMES: Tolerance =
-    Tolerance { events: 3, per_s: 2.5, share: 0.001, past_share: 0.05, worst: Severity::Critical };
-
+    Tolerance { events: 3, per_s: 2.5, share: 0.001, past_share: 0.05 };
 /// More drops than those frames cause in a day.
 const MANY_DROPPED: u64 = 100_000;
 
-/// Without a rate or an uptime, a high count may or may not be harmless, so it is `info`.
-fn rx_dropped_tolerance_and_fix(window: &Window, link: &Link) -> (Tolerance, &'static str) {
-    let [dropped, received] = ["rx_dropped", "rx_packets"]
-        .map(|name| window.link_counter(link, name).unwrap_or_default());
-    let may_be_harmless = window.now.uptime.is_none()
-        && dropped.delta.is_none()
-        && dropped.total >= MANY_DROPPED
-        && (dropped.total as f64) < UNHANDLED_FRAMES.past_share * received.total as f64;
-    if may_be_harmless {
-        (
-            Tolerance {
-                past_share: UNHANDLED_FRAMES.share,
-                worst: Severity::Info,
-                ..UNHANDLED_FRAMES
-            },
-            "Run the command twice, a minute apart. About one drop per second is harmless: those \
-             are spanning tree or LLDP frames, which this host does not use",
-        )
-    } else {
-        (
-            UNHANDLED_FRAMES,
-            "Look for frames that are too long, frames for an unknown VLAN or protocol, or a \
-             driver that is short of memory",
-        )
-    }
+struct Dropping<'a> {
+    window: &'a Window,
+    link: &'a Link,
+    /// The most serious kind that the interface has.
+    kind: Drops,
+    /// None for the rates of sar.
+    verdict: Option<Verdict>,
 }
 
-fn on_host(window: &Window) -> Known<Vec<Finding>> {
-    if window
-        .now
-        .links
-        .as_ref()?
-        .iter()
-        .all(|link| link.counters.is_empty() && link.driver_counters.is_empty())
-    {
-        return Err(if window.now.from_text {
-            crate::evidence::snapshot::not_captured("ip -s link")
-        } else {
-            crate::Missing::new("the kernel gives no statistics for its interfaces")
-        });
+#[derive(Clone, Copy, PartialEq)]
+enum Drops {
+    RingFull,
+    Damaged,
+    SendErrors,
+    OfDriver,
+    NotSent,
+    NotDelivered,
+    /// Without a rate or an uptime, a high count of `rx_dropped` may or may not be harmless.
+    PerhapsUnhandledFrames,
+}
+
+impl Fault for Dropping<'_> {
+    fn harm(&self) -> Harm {
+        match (self.kind, self.verdict) {
+            (Drops::PerhapsUnhandledFrames, _) => Harm::NotShown,
+            (Drops::NotSent, Some(verdict)) => verdict.disturbance(),
+            (_, verdict) => verdict.map_or(Harm::Hurts, Verdict::loss),
+        }
     }
-    Ok(window.now.links.as_ref()?.iter().filter_map(|link| judge_link(window, link)).collect())
+
+    fn title(&self) -> String {
+        let verb =
+            if self.verdict.is_none_or(Verdict::is_active) { "drops" } else { "has dropped" };
+        format!("{} {verb} packets", self.link.name)
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        let Self { window, link, .. } = *self;
+        let total = |name| window.link_counter(link, name).unwrap_or_default().total;
+        lines![match self.kind {
+            Drops::RingFull => ring_fix(window, link),
+            Drops::SendErrors if total("tx_carrier_errors") > 0 => text!(
+                "{}. If the interface is a tunnel, check the route to its far end instead: carrier \
+                 errors on a tunnel count packets that had no route",
+                error_fix(window, link)
+            ),
+            Drops::Damaged | Drops::SendErrors => error_fix(window, link),
+            Drops::OfDriver => text!(
+                "Look up this counter in the driver's documentation. Run the command twice, to see \
+                 whether the counter is still rising"
+            ),
+            Drops::NotSent => drop_fix(
+                link,
+                "Check whether the transmit queue is full, or whether nothing reads from the other \
+                 side of the interface",
+            ),
+            Drops::NotDelivered => drop_fix(
+                link,
+                "Look for frames that are too long, frames for an unknown VLAN or protocol, or a \
+                 driver that is short of memory",
+            ),
+            Drops::PerhapsUnhandledFrames => drop_fix(
+                link,
+                "Run the command twice, a minute apart. About one drop per second is harmless: \
+                 those are spanning tree or LLDP frames, which this host does not use",
+            ),
+        }]
+    }
 }
 
 fn dev(link: &Link) -> Words {
@@ -130,163 +155,106 @@ fn drop_fix(link: &Link, otherwise: &str) -> Text {
     }
 }
 
-fn judge_link<'a>(window: &'a Window, link: &'a Link) -> Option<Finding> {
-    let counter = |name: &'static str| (name, window.link_counter(link, name).unwrap_or_default());
-    let is_named = link.name != Link::UNNAMED;
-
-    let largest = |readings: &mut dyn Iterator<Item = (&'a str, Reading)>| {
-        readings.max_by_key(|(_, reading)| (reading.rise(), reading.total))
-    };
-    // Drivers count a full ring under several names at once, so take the largest.
-    let ring = ["rx_missed_errors", "rx_fifo_errors", "rx_over_errors"].map(counter).into_iter();
-    let is_ring_full_dropped = link.counts_full_ring_as_dropped();
-    let ring = largest(
-        &mut ring
-            .chain(is_ring_full_dropped.then(|| counter("rx_dropped")))
-            .chain(driver_counters(window, link, DriverStat::RingFull)),
-    )?;
-    let damaged = largest(
-        &mut driver_counters(window, link, DriverStat::Damaged).chain([counter("rx_errors")]),
-    )?;
-    let others = largest(
-        &mut driver_counters(window, link, DriverStat::Dropped)
-            .filter(|(_, reading)| reading.total > ring.1.total),
-    );
-    let others = others.unwrap_or(("", Reading::default()));
-    let error_fix = error_fix(window, link);
-    let tx_error_fix = if counter("tx_carrier_errors").1.total > 0 {
-        text!(
-            "{}. If the interface is a tunnel, check the route to its far end instead: \
-             carrier errors on a tunnel count packets that had no route",
-            error_fix.clone()
-        )
-    } else {
-        error_fix.clone()
-    };
-    let (rx_dropped_tolerance, rx_dropped_fix) = rx_dropped_tolerance_and_fix(window, link);
-    let kinds = [
-        (ring, "rx_packets", Tolerance::NONE, ring_fix(window, link)),
-        (damaged, "rx_packets", Tolerance::NONE, error_fix),
-        (counter("tx_errors"), "tx_packets", Tolerance::NONE, tx_error_fix),
-        (
-            others,
-            if others.0.contains("tx") { "tx_packets" } else { "rx_packets" },
-            Tolerance { past_share: 0.001, ..Tolerance::NONE },
-            "Look up this counter in the driver's documentation. Run the command twice, to see \
-             whether the counter is still rising"
-                .into(),
-        ),
-        (
-            counter("tx_dropped"),
-            "tx_packets",
-            Tolerance { past_share: 0.01, ..Tolerance::OCCASIONAL },
-            drop_fix(
-                link,
-                "Check whether the transmit queue is full, or whether nothing reads from the \
-                 other side of the interface",
-            ),
-        ),
-        (
-            if is_ring_full_dropped {
-                ("rx_dropped", Reading::default())
-            } else {
-                counter("rx_dropped")
-            },
-            "rx_packets",
-            rx_dropped_tolerance,
-            drop_fix(link, rx_dropped_fix),
-        ),
-    ];
-    let mut judged: Vec<_> = kinds
-        .into_iter()
-        .filter_map(|((name, events), traffic, tolerance, fix)| {
-            Some((
-                judge(
-                    events,
-                    window.link_counter(link, traffic).unwrap_or(Reading::UNKNOWN).plus(events),
-                    tolerance,
-                )?,
-                events.describe(name),
-                fix,
-            ))
-        })
-        .collect();
-    judged.sort_by_key(|(verdict, ..)| std::cmp::Reverse(verdict.severity));
-    let (verdict, _, fix) = judged.first()?;
-    let finding = verdict
-        .finding(
-            format!("{} drops packets", link.name),
-            format!("{} has dropped packets", link.name),
-        )
-        .evidence_lines(judged.iter().map(|(verdict, line, _)| {
-            format!("{line}; {}", verdict.share_of("the interface's packets"))
-        }))
-        .subjects(is_named.then(|| Subject::interface(&link.name)))
-        .fix(fix.clone());
-    Some(finding)
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    let links = window.now.links.as_ref()?;
+    if links.iter().all(|link| link.counters.is_empty() && link.driver_counters.is_empty()) {
+        return Err(if window.now.from_text {
+            not_captured("ip -s link")
+        } else {
+            Missing::new("the kernel gives no statistics for its interfaces")
+        });
+    }
+    Ok(links.iter().filter_map(|link| judge_link(window, link)).collect())
 }
 
-fn in_rates(window: &Window) -> Option<Vec<Finding>> {
-    let columns = |dev: &str| -> [(&str, &str, Text); 5] {
-        [
-        (
-            "rxfifo/s",
-            "rxpck/s",
-            text!("The receive ring overflows. Enlarge it if {} shows a higher maximum, or spread the \
-             work over more queues", look!(Examined, "ethtool -g {}", dev)),
-        ),
-        ("rxerr/s", "rxpck/s", "Check the cable, the optics, the duplex setting and the MTU".into()),
-        ("txerr/s", "txpck/s", "Check the cable, the optics and the duplex setting".into()),
-        (
-            "rxdrop/s",
-            "rxpck/s",
-            text!("{} shows whether the cause is a full receive ring, or frames for an unknown VLAN or \
-             protocol", look!(Examined, "ethtool -S {}", dev)),
-        ),
-        (
-            "txdrop/s",
-            "txpck/s",
-            "Check whether the transmit queue is full, or whether nothing reads from the other \
-             side of the interface".into(),),]
+fn judge_link<'a>(window: &'a Window, link: &'a Link) -> Option<Finding> {
+    let counter = |name: &'static str| (name, window.link_counter(link, name).unwrap_or_default());
+    let of_driver = |kind| driver_counters(window, link, kind);
+    let size = |(_, reading): &(&'a str, Reading)| (reading.rise(), reading.total);
+    // Drivers count a full ring under several names at once, so take the largest.
+    let (dropped, is_ring_in_dropped) = (counter("rx_dropped"), link.counts_full_ring_as_dropped());
+    let ring = ["rx_missed_errors", "rx_fifo_errors", "rx_over_errors"].map(counter).into_iter();
+    let ring =
+        ring.chain(is_ring_in_dropped.then_some(dropped)).chain(of_driver(DriverStat::RingFull));
+    let ring = ring.max_by_key(size)?;
+    let damaged = of_driver(DriverStat::Damaged).chain([counter("rx_errors")]).max_by_key(size)?;
+    let others = of_driver(DriverStat::Dropped).filter(|(_, reading)| reading.total > ring.1.total);
+    let others = others.max_by_key(size).unwrap_or_default();
+    let may_be_harmless = window.now.uptime.is_none()
+        && dropped.1.delta.is_none()
+        && dropped.1.total >= MANY_DROPPED
+        && (dropped.1.total as f64)
+            < UNHANDLED_FRAMES.past_share * counter("rx_packets").1.total as f64;
+    let with_past = |past_share, tolerance| Tolerance { past_share, ..tolerance };
+    let kinds = [
+        (Drops::RingFull, ring, Tolerance::NONE),
+        (Drops::Damaged, damaged, Tolerance::NONE),
+        (Drops::SendErrors, counter("tx_errors"), Tolerance::NONE),
+        (Drops::OfDriver, others, with_past(0.001, Tolerance::NONE)),
+        (Drops::NotSent, counter("tx_dropped"), with_past(0.01, Tolerance::OCCASIONAL)),
+        if may_be_harmless {
+            (
+                Drops::PerhapsUnhandledFrames,
+                dropped,
+                with_past(UNHANDLED_FRAMES.share, UNHANDLED_FRAMES),
+            )
+        } else {
+            (Drops::NotDelivered, dropped, UNHANDLED_FRAMES)
+        },
+    ];
+    let judge_kind = |&(kind, (name, events), tolerance): &(Drops, (&str, Reading), Tolerance)| {
+        let is_sending = name.contains("tx") && !matches!(kind, Drops::RingFull | Drops::Damaged);
+        let traffic =
+            window.link_counter(link, if is_sending { "tx_packets" } else { "rx_packets" });
+        let verdict = judge(events, traffic.unwrap_or(Reading::UNKNOWN).plus(events), tolerance)?;
+        let line =
+            format!("{}; {}", events.describe(name), verdict.share_of("the interface's packets"));
+        Some((verdict.finding(&Dropping { window, link, kind, verdict: Some(verdict) }), line))
     };
-    let excerpts = &window.now.excerpts;
-    let finding = |interface: &str| {
-        let high: Vec<_> = columns(interface)
-            .into_iter()
-            .filter_map(|(column, traffic, fix)| {
-                let rate = excerpts.rate(interface, column)?;
-                let share = excerpts
-                    .rate(interface, traffic)
-                    .map(|packets| rate.mean() / (packets.mean() + rate.mean()));
-                let is_high = rate.highest >= UNHANDLED_FRAMES.per_s
-                    && share.is_none_or(|share| share >= Tolerance::NONE.past_share);
-                let share = share
-                    .map(|share| {
-                        format!("; that is {} of the interface's packets", show::share(share))
-                    })
-                    .unwrap_or_default();
-                is_high.then(|| {
-                    (
-                        format!(
-                            "{column} is {} on average, and {} at its highest{share}",
-                            show::number(rate.mean()),
-                            show::number(rate.highest)
-                        ),
-                        fix,
-                    )
-                })
+    let distinct = &kinds[..kinds.len() - usize::from(is_ring_in_dropped)];
+    let mut judged: Vec<_> = distinct.iter().filter_map(judge_kind).collect();
+    judged.sort_by_key(|(finding, _)| std::cmp::Reverse(finding.severity));
+    let (findings, lines): (Vec<_>, Vec<_>) = judged.into_iter().unzip();
+    let subject = (link.name != Link::UNNAMED).then(|| Subject::interface(&link.name));
+    Some(findings.into_iter().next()?.evidence(lines).subjects(subject))
+}
+
+fn sar_interfaces(window: &Window) -> Vec<&String> {
+    let keys = window.now.excerpts.rates.keys();
+    keys.filter(|(_, column)| column == "rxdrop/s").map(|(interface, _)| interface).collect()
+}
+
+fn in_rates(window: &Window) -> Vec<Finding> {
+    const COLUMNS: [(Drops, &str, &str); 5] = [
+        (Drops::RingFull, "rxfifo/s", "rxpck/s"),
+        (Drops::Damaged, "rxerr/s", "rxpck/s"),
+        (Drops::SendErrors, "txerr/s", "txpck/s"),
+        (Drops::NotDelivered, "rxdrop/s", "rxpck/s"),
+        (Drops::NotSent, "txdrop/s", "txpck/s"),
+    ];
+    let finding = |name: &String| {
+        let rate_of = |column| window.now.excerpts.rate(name, column);
+        let line = |(kind, column, traffic)| {
+            let rate = rate_of(column)?;
+            let share =
+                rate_of(traffic).map(|packets| rate.mean() / (packets.mean() + rate.mean()));
+            let is_high = rate.highest >= UNHANDLED_FRAMES.per_s
+                && share.is_none_or(|share| share >= Tolerance::NONE.past_share);
+            let share =
+                share.map(|it| format!("; that is {} of the interface's packets", show::share(it)));
+            let ([mean, highest], share) =
+                ([rate.mean(), rate.highest].map(show::number), share.unwrap_or_default());
+            is_high.then(|| {
+                (
+                    kind,
+                    format!("{column} is {mean} on average, and {highest} at its highest{share}"),
+                )
             })
-            .collect();
-        let finding = Finding::new(Severity::Warning, None, format!("{interface} drops packets"))
-            .fix(high.first()?.1.clone());
-        Some(
-            finding
-                .evidence_lines(high.into_iter().map(|(line, _)| line))
-                .subject(Subject::interface(interface)),
-        )
+        };
+        let (kinds, lines): (Vec<_>, Vec<_>) = COLUMNS.into_iter().filter_map(line).unzip();
+        let link = &Link { name: name.clone(), carrier: true, ..Link::default() };
+        let fault = Dropping { window, link, kind: *kinds.first()?, verdict: None };
+        Some(fault.seen(None).evidence(lines).subject(Subject::interface(name)))
     };
-    let mut interfaces =
-        excerpts.rates.keys().filter(|(_, column)| column == "rxdrop/s").peekable();
-    interfaces.peek()?;
-    Some(interfaces.filter_map(|(interface, _)| finding(interface)).collect())
+    sar_interfaces(window).into_iter().filter_map(finding).collect()
 }

@@ -1,6 +1,4 @@
-use crate::evidence::device::Link;
-use crate::rules::prelude::*;
-use crate::rules::side_effects::covers;
+use crate::detect::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A network link goes down and comes back repeatedly.",
@@ -10,10 +8,11 @@ pub(crate) static RULE: Rule = Rule {
                  pasted `ip -s -s link` counts 20 carrier changes.",
     remedy: "Replace the cable or the optic, or try another port of the switch.",
     detectors: &[
-        Detector::Live(&[Command::Drops], on_host),
-        Detector::KernelLog(&[Command::Drops], in_kernel_log),
-        Detector::Pasted(&[Command::Drops], in_counter),
+        &on(Live, on_host),
+        &on(KernelLog(&[KernelMessage::LinkDown]), in_log),
+        &on(Pasted(|window| !window.now.excerpts.carrier_changes.is_empty()), in_counter),
     ],
+    also_in: &[Command::Drops],
     caused_by: &[(RuleId::NicHang, |_, hang, flapping| {
         covers(hang, flapping, |a, b| a.interface == b.interface)
     })],
@@ -27,16 +26,51 @@ const CHANGES: &str = "carrier_changes";
 const BOOT_S: u64 = 300;
 const MANY_CHANGES: u64 = 20;
 
-fn with_fixes(finding: Finding, name: &str) -> Finding {
-    finding
-        .fix(
+/// The interface's name, and how often it loses its link.
+struct Flapping<'a>(&'a str, Losses);
+
+enum Losses {
+    Now { is_virtual: bool },
+    Frequent,
+    Rare,
+    InUnknownTime(u64),
+}
+
+impl Fault for Flapping<'_> {
+    fn harm(&self) -> Harm {
+        Harm::hurts_if(matches!(self.1, Losses::Now { .. } | Losses::Frequent))
+    }
+
+    fn title(&self) -> String {
+        let name = self.0;
+        match self.1 {
+            Losses::Now { .. } => format!("{name} is losing its link repeatedly"),
+            Losses::Frequent => format!("{name} has lost its link repeatedly"),
+            Losses::Rare => format!(
+                "{name} has lost its link, but not often, so the cause may be a reboot or a change \
+                 of settings"
+            ),
+            Losses::InUnknownTime(count) => {
+                format!("{name} has lost its link about {}", show::plural(count, "time"))
+            }
+        }
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        if let Losses::Now { is_virtual: true } = self.1 {
+            return lines![text!(
+                "This is a virtual interface. Find what takes its other end, or the interface under \
+                 it, down and up. {} shows each change as it happens",
+                look!(Examined, "ip -t monitor link")
+            )];
+        }
+        let settings = look!(Examined, "ethtool --show-eee {}", self.0);
+        lines![
             "Replace the cable or the optic, or try another port of the switch. The switch's log \
              shows which end drops the link",
-        )
-        .fix(text!(
-            "If {} says that Energy-Efficient Ethernet is on, try turning it off",
-            look!(Examined, "ethtool --show-eee {}", name)
-        ))
+            text!("If {} says that Energy-Efficient Ethernet is on, try turning it off", settings)
+        ]
+    }
 }
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
@@ -45,81 +79,49 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         return Err(Missing::new("the count of carrier changes was not read"));
     }
     let finding = |link: &Link| {
-        let changes = window.link_counter(link, CHANGES)?;
-        let is_flapping = changes.rise() >= FEWEST_WHILE_SAMPLING
-            || changes.is_rising() && changes.total > MANY_CHANGES / 2;
-        let finding = Finding::new(
-            Severity::Warning,
-            Some(true),
-            format!("{} is losing its link repeatedly", link.name),
-        )
-        .evidence(format!(
-            "its carrier changed {} while netdoc sampled, and {} since the interface was created",
-            show::plural(changes.rise(), "time"),
-            show::plural(changes.total, "time")
-        ))
-        .subject(Subject::interface(&link.name));
-        is_flapping.then(|| match link.kind.as_deref() {
-            None => with_fixes(finding, &link.name),
-            Some(_) => finding.fix(
-                text!("This is a virtual interface. Find what takes its other end, or the interface under \
-             it, down and up. {} shows each change as it happens", look!(Examined, "ip -t monitor link")),
-            ),
-        })
+        let changes = window.link_counter(link, CHANGES).filter(|changes| {
+            changes.rise() >= FEWEST_WHILE_SAMPLING
+                || changes.is_rising() && changes.total > MANY_CHANGES / 2
+        })?;
+        let [now, ever] = [changes.rise(), changes.total].map(|count| show::plural(count, "time"));
+        let fault = Flapping(&link.name, Losses::Now { is_virtual: link.kind.is_some() });
+        let finding = fault.seen(Some(true)).evidence(format!(
+            "its carrier changed {now} while netdoc sampled, and {ever} since the interface was \
+             created"
+        ));
+        Some(finding.subject(Subject::interface(&link.name)))
     };
     // A bridge has no carrier whenever its last container has stopped.
-    Ok(links
-        .iter()
-        .filter(|link| link.kind.as_deref() != Some("bridge"))
-        .filter_map(finding)
-        .collect())
+    let others = links.iter().filter(|link| link.kind.as_deref() != Some("bridge"));
+    Ok(others.filter_map(finding).collect())
 }
 
-fn in_kernel_log(window: &Window) -> Vec<Finding> {
+fn in_log(all: &Logged<'_>) -> Vec<Finding> {
     let finding = |logged: Logged<'_>| {
         let (name, lines) = (logged.details().interface.as_deref()?, logged.lines[0]);
-        let uptime_s = lines
-            .first_and_last_time
-            .as_ref()
-            .and_then(|(_, last)| last.strip_suffix(" s after boot")?.parse::<u64>().ok());
-        let (severity, title) = if lines.most_in_an_hour >= FEWEST_IN_AN_HOUR {
-            (Severity::Warning, format!("{name} has lost its link repeatedly"))
-        } else if window.now.from_text && uptime_s.is_none_or(|uptime_s| uptime_s > BOOT_S) {
-            (
-                Severity::Info,
-                format!(
-                    "{name} has lost its link, but not often, so the cause may be a reboot or a \
-                     change of settings"
-                ),
-            )
+        let last = lines.first_and_last_time.as_ref().map(|(_, last)| last);
+        let uptime_s =
+            last.and_then(|last| last.strip_suffix(" s after boot")?.parse::<u64>().ok());
+        let losses = if lines.most_in_an_hour >= FEWEST_IN_AN_HOUR {
+            Losses::Frequent
         } else {
-            return None;
+            let is_after_boot = uptime_s.is_none_or(|uptime_s| uptime_s > BOOT_S);
+            (logged.window.now.from_text && is_after_boot).then_some(Losses::Rare)?
         };
-        Some(with_fixes(logged.finding(severity, title, "that the link is down"), name))
+        Some(logged.finding(&Flapping(name, losses), "that the link is down"))
     };
-    Logged::by_kernel(window, &[KernelMessage::LinkDown])
-        .iter()
-        .flat_map(Logged::each)
-        .filter_map(finding)
-        .collect()
+    all.each().filter_map(finding).collect()
 }
 
-fn in_counter(window: &Window) -> Option<Vec<Finding>> {
-    let changes =
-        Some(&window.now.excerpts.carrier_changes).filter(|changes| !changes.is_empty())?;
+fn in_counter(window: &Window) -> Vec<Finding> {
     let is_card = |name: &str| ["eth", "en", "em"].iter().any(|start| name.starts_with(start));
     let finding = |(name, count): (&String, &u64)| {
-        let finding = Finding::new(
-            Severity::Info,
-            None,
-            format!("{name} has lost its link about {}", show::plural(count / 2, "time")),
-        )
-        .evidence_line(text!(
-            "{} shows when that happened",
-            look!(ItsHost, "sh -c {}", "dmesg -T | grep -i link")
-        ));
-        (*count >= MANY_CHANGES && is_card(name))
-            .then(|| with_fixes(finding.subject(Subject::interface(name)), name))
+        let log = look!(ItsHost, "sh -c {}", "dmesg -T | grep -i link");
+        let finding = Flapping(name, Losses::InUnknownTime(count / 2)).seen(None);
+        finding
+            .evidence(text!("{} shows when that happened", log))
+            .subject(Subject::interface(name))
     };
-    Some(changes.iter().filter_map(finding).collect())
+    let changes = window.now.excerpts.carrier_changes.iter();
+    changes.filter(|(name, count)| **count >= MANY_CHANGES && is_card(name)).map(finding).collect()
 }

@@ -1,5 +1,5 @@
+use crate::detect::prelude::*;
 use crate::evidence::containers::{MtuPair, Relation};
-use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "An interface sends packets that are too large for the next interface on their way.",
@@ -9,7 +9,8 @@ pub(crate) static RULE: Rule = Rule {
                  under it. It is info if the smaller MTU is at the container's end of a veth.",
     remedy: "Lower the larger MTU, and set the same value in the container runtime's \
              configuration.",
-    detectors: &[Detector::Live(&[Command::Drops], on_host)],
+    detectors: &[&on(Live, on_host)],
+    also_in: &[Command::Drops],
     leads_to: &[(RuleId::InterfaceDrops, |_, drops, mismatch| {
         drops.subjects.iter().any(|subject| mismatch.subjects.contains(subject))
     })],
@@ -18,92 +19,98 @@ pub(crate) static RULE: Rule = Rule {
 
 const MOST_COMMANDS: usize = 3;
 
-fn on_host(window: &Window) -> Known<Vec<Finding>> {
-    let mut groups: Vec<Vec<&MtuPair>> = Vec::new();
-    for pair in window.mtu_pairs.as_ref()? {
-        let is_alike = |group: &&mut Vec<&MtuPair>| {
-            (group[0].relation, group[0].mtu, group[0].carrier_mtu)
-                == (pair.relation, pair.mtu, pair.carrier_mtu)
-        };
-        match groups.iter_mut().find(is_alike) {
-            Some(group) => group.push(pair),
-            None => groups.push(vec![pair]),
-        }
+/// Pairs with the same relation and the same MTUs. There is at least one.
+struct Mismatch<'a>(Vec<&'a MtuPair>);
+
+impl Fault for Mismatch<'_> {
+    fn harm(&self) -> Harm {
+        Harm::hurts_if(self.0[0].relation != Relation::FarEndIsSmaller)
     }
-    Ok(groups.iter().map(|group| describe(window, group)).collect())
+
+    fn title(&self) -> String {
+        let pair @ MtuPair { relation, mtu, carrier, carrier_mtu, far_end, .. } = self.0[0];
+        let smaller = match (relation, far_end) {
+            (Relation::FarEndIsSmaller, Some((far, name))) => {
+                format!("its peer {name} in {}", far.name)
+            }
+            (Relation::FarEndIsSmaller | Relation::FarEndIsLarger, _) => {
+                format!("its peer {carrier}")
+            }
+            (Relation::Bridged, _) => format!("{carrier} on the same bridge"),
+            (Relation::Routed, _) => format!("the default route's interface {carrier}"),
+            (Relation::Tunnelled, _) => format!("its underlying interface {carrier}"),
+        };
+        format!("{} has an MTU of {mtu}, but {smaller} has only {carrier_mtu}", larger_words(pair))
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        let fitting = self.fitting_bytes();
+        lines![
+            Vec::from_iter(self.0.iter().take(MOST_COMMANDS).map(|pair| lower(pair, fitting))),
+            self.0[0].far_end.is_some().then_some(format!(
+                "To make the change permanent, set the MTU to {fitting} in the container runtime's \
+                 network settings, and restart the containers"
+            ))
+        ]
+    }
 }
 
-fn describe(window: &Window, group: &[&MtuPair]) -> Finding {
-    let pair @ MtuPair { relation, mtu, carrier, carrier_mtu, overhead_bytes, .. } = group[0];
-    let (larger, fitting) = (larger_words(pair), carrier_mtu.saturating_sub(*overhead_bytes));
-    let (smaller, effect) = match relation {
-        Relation::FarEndIsLarger => (
-            format!("its peer {carrier}"),
-            "larger packets are dropped without any error, so large requests hang and small ones \
-             work",
-        ),
-        Relation::FarEndIsSmaller => (
-            pair.far_end.as_ref().map_or(format!("its peer {carrier}"), |(far, name)| {
-                format!("its peer {name} in {}", far.name)
-            }),
-            "TCP adjusts to the smaller size automatically, but larger UDP datagrams are dropped",
-        ),
-        Relation::Bridged => (
-            format!("{carrier} on the same bridge"),
-            "a bridge drops larger packets without any error, so large requests hang and small \
-             ones work",
-        ),
-        Relation::Routed => (
-            format!("the default route's interface {carrier}"),
-            "remote hosts therefore send packets that are too large, and large responses hang if \
-             the ICMP error that reports this is lost",
-        ),
-        Relation::Tunnelled => (
-            format!("its underlying interface {carrier}"),
-            "full-size packets are split in two or dropped, which makes the tunnel slow or makes \
-             large transfers hang",
-        ),
-    };
-    let headers = (*overhead_bytes > 0).then(|| {
-        format!(
-            "the tunnel's headers take {overhead_bytes} bytes, which leaves {fitting} bytes for \
-             the inner packet"
-        )
-    });
-    let severity =
-        if *relation == Relation::FarEndIsSmaller { Severity::Info } else { Severity::Warning };
-    let others: Vec<String> =
-        group.iter().skip(1).take(5).map(|other| larger_words(other)).collect();
-    let here = |pair: &&MtuPair| {
-        Subject::interface(if pair.relation == Relation::FarEndIsLarger {
-            &pair.carrier
-        } else {
-            &pair.interface
-        })
-    };
-    Finding::new(
-        severity,
-        window.ongoing(),
-        format!("{larger} has an MTU of {mtu}, but {smaller} has only {carrier_mtu}"),
-    )
-    .evidence(headers)
-    .evidence(effect.to_owned())
-    .evidence((group.len() > 1).then(|| {
-        format!(
-            "the same mismatch affects {}, such as {}",
-            show::plural(group.len() as u64 - 1, "other interface"),
-            show::list(&others)
-        )
-    }))
-    .subjects(group.iter().map(here))
-    .fixes(group.iter().take(MOST_COMMANDS).map(|pair| lower(pair, fitting)))
-    .fix_if(
-        pair.far_end.is_some(),
-        format!(
-            "To make the change permanent, set the MTU to {fitting} in the container runtime's \
-             network settings, and restart the containers"
-        ),
-    )
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    let key = |pair: &MtuPair| (pair.relation, pair.mtu, pair.carrier_mtu);
+    let mut groups: Vec<Mismatch<'_>> = Vec::new();
+    for pair in window.mtu_pairs.as_ref()? {
+        match groups.iter_mut().find(|group| key(group.0[0]) == key(pair)) {
+            Some(group) => group.0.push(pair),
+            None => groups.push(Mismatch(vec![pair])),
+        }
+    }
+    Ok(groups.iter().map(|group| group.finding(window)).collect())
+}
+
+impl Mismatch<'_> {
+    fn fitting_bytes(&self) -> u32 {
+        self.0[0].carrier_mtu.saturating_sub(self.0[0].overhead_bytes)
+    }
+
+    fn finding(&self, window: &Window) -> Finding {
+        let (&MtuPair { relation, overhead_bytes, .. }, fitting) =
+            (self.0[0], self.fitting_bytes());
+        let effect = match relation {
+            Relation::FarEndIsLarger | Relation::Bridged => {
+                "larger packets are dropped without any error, so large requests hang and small \
+                 ones work"
+            }
+            Relation::FarEndIsSmaller => {
+                "TCP adjusts to the smaller size automatically, but larger UDP datagrams are dropped"
+            }
+            Relation::Routed => {
+                "remote hosts therefore send packets that are too large, and large responses hang \
+                 if the ICMP error that reports this is lost"
+            }
+            Relation::Tunnelled => {
+                "full-size packets are split in two or dropped, which makes the tunnel slow or \
+                 makes large transfers hang"
+            }
+        };
+        let headers = format!(
+            "the tunnel's headers take {overhead_bytes} bytes, which leaves {fitting} bytes for the \
+             inner packet"
+        );
+        let others =
+            show::list(&Vec::from_iter(self.0[1..].iter().take(5).map(|it| larger_words(it))));
+        let count = show::plural(self.0.len() as u64 - 1, "other interface");
+        let is_far = relation == Relation::FarEndIsLarger;
+        let here =
+            |it: &&MtuPair| Subject::interface(if is_far { &it.carrier } else { &it.interface });
+        self.seen(window.ongoing())
+            .evidence_if(overhead_bytes > 0, headers)
+            .evidence(effect)
+            .evidence_if(
+                self.0.len() > 1,
+                format!("the same mismatch affects {count}, such as {others}"),
+            )
+            .subjects(self.0.iter().map(here))
+    }
 }
 
 fn larger_words(pair: &MtuPair) -> String {

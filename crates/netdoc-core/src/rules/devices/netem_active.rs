@@ -1,50 +1,60 @@
-use crate::rules::prelude::*;
+use crate::detect::prelude::*;
+use crate::evidence::impairment::Impairment;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Someone has added delay or loss on purpose.",
     fires_when: "An interface has a netem qdisc, or a helper process of netdoc's userspace \
                  engine is running.",
     remedy: "Remove the impairment when the test is over.",
-    detectors: &[Detector::Host(&[Command::Drops], on_host)],
+    detectors: &[&on(Host, on_host)],
+    also_in: &[Command::Drops],
     is_deliberate: true,
     ..Rule::DEFAULT
 };
 
+impl Fault for Impairment {
+    /// It is deliberate, but it may have been forgotten, and users get its delay and loss.
+    fn harm(&self) -> Harm {
+        Harm::Hurts
+    }
+
+    fn title(&self) -> String {
+        let purpose = if self.overdue { ", which is overdue for removal" } else { " on purpose" };
+        format!("{} adds {}{purpose}", self.dev, self.effects.describe())
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        lines![text!("If the test is over, remove the impairment: {}", self.removal())]
+    }
+}
+
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
-    let findings = window.now.impairments.as_ref()?.iter().map(|impairment| {
-        let purpose =
-            if impairment.overdue { ", which is overdue for removal" } else { " on purpose" };
-        let title = format!("{} adds {}{purpose}", impairment.dev, impairment.effects.describe());
-        let overflowed = impairment.dropped_packets > impairment.memory_drops.unwrap_or(0)
-            && impairment.effects.loss.is_zero()
-            && !impairment.effects.loss_model;
+    let finding = |impairment: &Impairment| {
+        let Impairment { id, effects, dropped_packets, .. } = impairment;
+        let overflowed = *dropped_packets > impairment.memory_drops.unwrap_or(0)
+            && effects.loss.is_zero()
+            && !effects.loss_model;
         let maker = if impairment.managed { "netdoc" } else { "another tool" };
-        Finding::new(Severity::Warning, window.ongoing(), title)
+        let (engine, traffic) = (impairment.engine.name(), impairment.traffic());
+        let [sent, limit] = [impairment.sent_packets, impairment.limit_packets.into()]
+            .map(|count| show::plural(count, "packet"));
+        impairment
+            .seen(window.ongoing())
             .evidence(format!(
-                "the impairment {} was added by {maker}, runs on the {} engine, and applies to {}",
-                impairment.id,
-                impairment.engine.name(),
-                impairment.traffic()
+                "the impairment {id} was added by {maker}, runs on the {engine} engine, and applies \
+                 to {traffic}"
             ))
-            .evidence(impairment.unattended.then(|| {
-                "its watchdog process has died, so the impairment will not be removed \
-                 automatically"
-                    .to_owned()
-            }))
-            .evidence(format!(
-                "it has sent {} and dropped {}",
-                show::plural(impairment.sent_packets, "packet"),
-                show::count(impairment.dropped_packets)
-            ))
-            .evidence(overflowed.then(|| {
-                format!(
-                    "no loss was configured, so the drops mean that its queue of {} overflowed",
-                    show::plural(impairment.limit_packets, "packet")
-                )
-            }))
+            .evidence_if(
+                impairment.unattended,
+                "its watchdog process has died, so the impairment will not be removed automatically",
+            )
+            .evidence(format!("it has sent {sent} and dropped {}", show::count(*dropped_packets)))
+            .evidence_if(
+                overflowed,
+                format!("no loss was configured, so the drops mean that its queue of {limit} overflowed"),
+            )
             .evidence(impairment.memory_drops_sentence())
             .subject(Subject::interface(&impairment.dev))
-            .fix(text!("If the test is over, remove the impairment: {}", impairment.removal()))
-    });
-    Ok(findings.collect())
+    };
+    Ok(window.now.impairments.as_ref()?.iter().map(finding).collect())
 }

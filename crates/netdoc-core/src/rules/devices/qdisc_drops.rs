@@ -1,5 +1,5 @@
+use crate::detect::prelude::*;
 use crate::evidence::device::{Handle, Qdisc};
-use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A queueing discipline (qdisc) drops packets.",
@@ -7,7 +7,8 @@ pub(crate) static RULE: Rule = Rule {
                  is reported only if it drops at least 1% of its packets.",
     remedy: "Send less, or raise the qdisc's rate, burst or queue limit. A larger socket buffer does \
              not help.",
-    detectors: &[Detector::Host(&[Command::Drops], on_host)],
+    detectors: &[&on(Host, on_host)],
+    also_in: &[Command::Drops],
     ..Rule::DEFAULT
 };
 
@@ -15,80 +16,85 @@ pub(crate) static RULE: Rule = Rule {
 const EARLY_DROPPERS: [&str; 9] =
     ["fq_codel", "codel", "cake", "fq_pie", "pie", "red", "choke", "ingress", "clsact"];
 
+struct Dropping<'a> {
+    window: &'a Window,
+    top: &'a Qdisc,
+    /// Of the qdisc that drops, which may be below the top.
+    kind: &'a str,
+    rate_bytes_per_s: Option<u64>,
+    drops: u64,
+    verdict: Verdict,
+}
+
+impl Fault for Dropping<'_> {
+    fn harm(&self) -> Harm {
+        self.verdict.loss()
+    }
+
+    fn title(&self) -> String {
+        let verb = self.verdict.tense("drops", "has dropped");
+        format!("the {} qdisc on {} {verb} packets", self.kind, self.top.dev)
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        let (dev, at_flow_limit) = (&self.top.dev, &self.window.now.excerpts.flow_limit_drops);
+        lines![match self.rate_bytes_per_s {
+            _ if at_flow_limit.get(dev).is_some_and(|&count| count >= self.drops / 2) => text!(
+                "Single flows reach fq's flow_limit, as happens when a UDP sender sends in bursts. \
+                 Pace the sender, or raise flow_limit on each fq that {} lists",
+                look!(Examined, "tc qdisc show dev {}", dev)
+            ),
+            _ if self.top.parent == Handle::INGRESS => text!(
+                "A tc filter or policer drops the packets on arrival. List the filters: {}",
+                look!(Examined, "tc -s filter show dev {} ingress", dev)
+            ),
+            Some(rate) => shaper_fix(self.window, self.top, rate, self.verdict.is_active()),
+            None => text!(
+                "Programs send more than the link or its shaper can carry. Send less, pace bursts, \
+                 or raise the rate or the queue's limit. Show the settings: {}",
+                look!(Examined, "tc -s qdisc show dev {}", dev)
+            ),
+        }]
+    }
+}
+
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let qdiscs = window.now.qdiscs.as_ref()?;
     let drops_of = |qdisc: &Qdisc| window.qdisc_counter(qdisc, |qdisc| qdisc.drops);
     let judge_tree = |top: &Qdisc| {
-        let inbound = top.parent == Handle::INGRESS;
-        let tree: Vec<&Qdisc> = qdiscs
-            .iter()
-            .filter(|qdisc| {
-                qdisc.link_index == top.link_index && (qdisc.parent == Handle::INGRESS) == inbound
-            })
-            .collect();
+        let side = |qdisc: &Qdisc| (qdisc.link_index, qdisc.parent == Handle::INGRESS);
+        let tree = || qdiscs.iter().filter(|qdisc| side(qdisc) == side(top));
         // The rule `netem-active` reports the drops of netem.
-        let drops = tree
-            .iter()
-            .filter(|qdisc| qdisc.kind == "netem")
-            .fold(drops_of(top), |drops, netem| drops.minus(drops_of(netem)));
+        let netems = tree().filter(|qdisc| qdisc.kind == "netem");
+        let drops = netems.fold(drops_of(top), |drops, netem| drops.minus(drops_of(netem)));
         // A parent qdisc also counts the drops of its child, so blame the child.
-        let dropper = tree.iter().filter(|qdisc| qdisc.kind != "netem").max_by_key(|qdisc| {
-            (qdisc.kind != "mq", drops_of(qdisc).rise(), qdisc.drops, !qdisc.is_top())
-        })?;
-        let by_design = EARLY_DROPPERS.contains(&dropper.kind.as_str());
-        let tolerance = if by_design {
+        let Qdisc { kind, .. } =
+            tree().filter(|qdisc| qdisc.kind != "netem").max_by_key(|qdisc| {
+                (qdisc.kind != "mq", drops_of(qdisc).rise(), qdisc.drops, !qdisc.is_top())
+            })?;
+        let tolerance = if EARLY_DROPPERS.contains(&kind.as_str()) {
             Tolerance { events: 5, share: 0.01, past_share: 0.01, ..Tolerance::NONE }
         } else {
             Tolerance::NONE
         };
-        let verdict = judge(
-            drops,
-            window.qdisc_counter(top, |qdisc| qdisc.sent_packets).plus(drops),
-            tolerance,
-        )?;
-        let (kind, dev) = (&dropper.kind, &top.dev);
-        let rate = tree.iter().find_map(|qdisc| qdisc.rate_bytes_per_s);
-        let on_senders = window
-            .sum(&["UdpSndbufErrors", "Udp6SndbufErrors"])
-            .is_ok_and(|errors| verdict.count(errors) > 0);
+        let packets = window.qdisc_counter(top, |qdisc| qdisc.sent_packets).plus(drops);
+        let verdict = judge(drops, packets, tolerance)?;
+        let rate_bytes_per_s = tree().find_map(|qdisc| qdisc.rate_bytes_per_s);
+        let of_senders = window.sum(&["UdpSndbufErrors", "Udp6SndbufErrors"]).unwrap_or_default();
+        let backlog = show::bytes(top.backlog_bytes);
         let finding = verdict
-            .finding(
-                format!("the {kind} qdisc on {} drops packets", top.dev),
-                format!("the {kind} qdisc on {} has dropped packets", top.dev),
-            )
+            .finding(&Dropping { window, top, kind, rate_bytes_per_s, drops: drops.total, verdict })
             .evidence(drops.describe("the qdisc's drop counter"))
             .evidence(verdict.share_of("the qdisc's packets"))
-            .evidence((top.backlog_bytes > 0).then(|| {
-                format!("its queue holds {} at this moment", show::bytes(top.backlog_bytes))
-            }))
-            .evidence((on_senders && !inbound).then(|| {
-                "UdpSndbufErrors counts these same drops, so a larger socket buffer does not help"
-                    .to_owned()
-            }))
-            .subject(Subject::interface(&top.dev))
-            .fix(match rate {
-                _ if window
-                    .now
-                    .excerpts
-                    .flow_limit_drops
-                    .get(&top.dev)
-                    .is_some_and(|&at_limit| at_limit >= drops.total / 2) =>
-                {
-                    text!("Single flows reach fq's flow_limit, as happens when a UDP sender sends in bursts. \
-             Pace the sender, or raise flow_limit on each fq that {} lists", look!(Examined, "tc qdisc show dev {}", dev))
-                }
-                _ if inbound => text!("A tc filter or policer drops the packets on arrival. List the filters: {}", look!(Examined, "tc -s filter show dev {} ingress", dev)),
-                Some(rate) => shaper_fix(window, top, rate, verdict.active == Some(true)),
-                None => text!("Programs send more than the link or its shaper can carry. Send less, pace bursts, or \
-             raise the rate or the queue's limit. Show the settings: {}", look!(Examined, "tc -s qdisc show dev {}", dev)),
-            });
-        Some(finding)
+            .evidence_if(top.backlog_bytes > 0, format!("its queue holds {backlog} at this moment"))
+            .evidence_if(
+                verdict.count(of_senders) > 0 && top.parent != Handle::INGRESS,
+                "UdpSndbufErrors counts these same drops, so a larger socket buffer does not help",
+            );
+        Some(finding.subject(Subject::interface(&top.dev)))
     };
-    Ok(qdiscs
-        .iter()
-        .filter(|qdisc| qdisc.is_top() && qdisc.drops > 0)
-        .filter_map(judge_tree)
-        .collect())
+    let dropping = qdiscs.iter().filter(|qdisc| qdisc.is_top() && qdisc.drops > 0);
+    Ok(dropping.filter_map(judge_tree).collect())
 }
 
 /// A shaper drops when the traffic is above its rate, but also when bursts overflow a short queue.

@@ -1,59 +1,66 @@
-use crate::evidence::dns::{Gap, Libc, NameLookup, Pairing, ServerLookup};
-use crate::rules::checked::in_lookup_of;
-use crate::rules::prelude::*;
+use crate::detect::prelude::*;
+use crate::evidence::dns::{Gap, Libc, Pairing};
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A DNS server answers, but one kind of query never gets an answer.",
     fires_when: "The server answers only one of the A and AAAA queries, or an answer that is too \
                  long for UDP cannot be fetched over TCP.",
     remedy: "Let A queries, AAAA queries and TCP port 53 through the firewall.",
-    detectors: &[
-        Detector::Dns(in_lookup),
-        Detector::Check(|check| in_lookup_of(check, RuleId::DnsQueryDropped)),
-    ],
+    detectors: &[&on(given::<NameLookup>(), in_lookup), &on(CheckedLookup, in_lookup)],
     ..Rule::DEFAULT
 };
 
-fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
-    let finding = |server: &ServerLookup| {
-        let (gap, query) = server.queries.iter().find_map(|query| Some((query.gap?, query)))?;
-        let address = server.server.ip();
-        let (title, fix) = match gap {
-            Gap::Unanswered(kind) => (
-                format!(
-                    "DNS server {address} answers other queries, but not the {kind} query for {}",
-                    query.name
-                ),
-                if lookup.resolv_conf.libc == Libc::Glibc
-                    && lookup.resolv_conf.pairing != Pairing::InTurnFromNewPort
-                {
-                    text!(
-                        "Find the firewall or DNS forwarder that drops the query. If only pairs of queries (A \
-             and AAAA together) fail, add {} to /etc/resolv.conf",
-                        Text::code("options single-request-reopen")
-                    )
-                } else {
-                    "Find the firewall or DNS forwarder that drops the query".into()
-                },
-            ),
-            Gap::NoTcp => (
-                format!(
-                    "the answer for {} is too long for UDP, and DNS over TCP to {address} fails",
-                    query.name
-                ),
-                text!(
-                    "Allow TCP port 53 to that server. {} shows whether the port is reachable",
-                    look!(Examined, "netdoc ping --tcp 53 {}", address)
-                ),
-            ),
-        };
+struct Dropped<'a> {
+    lookup: &'a NameLookup,
+    server: IpAddr,
+    name: &'a str,
+    gap: Gap,
+}
 
-        Some(
-            Finding::new(lookup.severity(), Some(true), title)
-                .evidence(lookup.programs_waited())
-                .subject(Subject::peer(server.server))
-                .fix(fix),
-        )
+impl Fault for Dropped<'_> {
+    fn harm(&self) -> Harm {
+        self.lookup.harm()
+    }
+
+    fn title(&self) -> String {
+        let Self { server, name, .. } = self;
+        match self.gap {
+            Gap::Unanswered(kind) => {
+                format!(
+                    "DNS server {server} answers other queries, but not the {kind} query for {name}"
+                )
+            }
+            Gap::NoTcp => {
+                format!(
+                    "the answer for {name} is too long for UDP, and DNS over TCP to {server} fails"
+                )
+            }
+        }
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        let (conf, find) =
+            (&self.lookup.resolv_conf, "Find the firewall or DNS forwarder that drops the query");
+        lines![match self.gap {
+            Gap::NoTcp => text!(
+                "Allow TCP port 53 to that server. {} shows whether the port is reachable",
+                look!(Examined, "netdoc ping --tcp 53 {}", self.server)
+            ),
+            _ if conf.libc == Libc::Glibc && conf.pairing != Pairing::InTurnFromNewPort => text!(
+                "{find}. If only pairs of queries (A and AAAA together) fail, add {} to \
+                 /etc/resolv.conf",
+                Text::code("options single-request-reopen")
+            ),
+            Gap::Unanswered(_) => find.into(),
+        }]
+    }
+}
+
+fn in_lookup(lookup: &NameLookup) -> Vec<Finding> {
+    let finding = |ServerLookup { server, queries }: &ServerLookup| {
+        let (gap, name) = queries.iter().find_map(|query| Some((query.gap?, &query.name)))?;
+        let finding = Dropped { lookup, server: server.ip(), name, gap }.seen(Some(true));
+        Some(finding.evidence(lookup.programs_waited()).subject(Subject::peer(*server)))
     };
-    Ok(lookup.servers.iter().filter_map(finding).collect())
+    lookup.servers.iter().filter_map(finding).collect()
 }

@@ -1,9 +1,6 @@
-use std::time::Duration;
-
-use crate::evidence::dns::{Libc, NameLookup, ServerLookup};
-use crate::rules::behind_resolved;
-use crate::rules::checked::in_lookup_of;
-use crate::rules::prelude::*;
+use super::behind_resolved::{answer_line, is_running};
+use crate::detect::prelude::*;
+use crate::evidence::dns::Libc;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A DNS server does not work. It is listed in resolv.conf, or systemd-resolved \
@@ -14,106 +11,210 @@ pub(crate) static RULE: Rule = Rule {
     remedy: "Repair the server, or remove it from resolv.conf. If the first server does not \
              answer, every lookup waits for the timeout.",
     detectors: &[
-        Detector::Dns(in_lookup),
-        Detector::Pasted(&[], in_program_log),
-        Detector::Check(|check| in_lookup_of(check, RuleId::DnsServerDown)),
+        &on(given::<NameLookup>(), in_lookup),
+        &on(CheckedLookup, in_lookup),
+        &on(ProgramLog(ProgramError::DnsServerFailed), in_log),
     ],
     ..Rule::DEFAULT
 };
 
-fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
-    let first_working = lookup.servers.iter().position(ServerLookup::works);
-    let finding = |(place, server): (usize, &ServerLookup)| {
-        let query = server.decisive(&lookup.name)?;
-        // A server need not serve a name that the hosts file has.
-        if server.works() || query.response.is_ok() && lookup.comes_from_hosts() {
-            return too_slow(lookup, server, query.rtt?);
+#[derive(Clone, Copy)]
+enum Down<'a> {
+    /// `working` is the first server that works, and whether lookups wait for this one before it.
+    Fails {
+        lookup: &'a NameLookup,
+        server: IpAddr,
+        query: &'a Query,
+        working: Option<(IpAddr, bool)>,
+    },
+    TooSlow(&'a NameLookup, IpAddr, Duration),
+    /// Servers behind systemd-resolved fail. There is at least one.
+    Upstream {
+        lookup: &'a NameLookup,
+        stub: &'a ServerLookup,
+        failing: &'a [&'a ServerLookup],
+    },
+    /// systemd-resolved itself fails. With a server behind it that works.
+    Stub(&'a NameLookup, &'a ServerLookup, Option<IpAddr>),
+    Logged(&'a Logged<'a>),
+}
+
+impl Fault for Down<'_> {
+    fn harm(&self) -> Harm {
+        match *self {
+            Self::Fails { working: Some(_), .. } | Self::Logged(_) => Harm::Hurts,
+            Self::Upstream { lookup, stub, failing } if stub.works() => {
+                Harm::hurts_if(failing.len() < lookup.upstream.len())
+            }
+            Self::Fails { lookup, .. }
+            | Self::TooSlow(lookup, ..)
+            | Self::Upstream { lookup, .. }
+            | Self::Stub(lookup, ..) => lookup.harm(),
         }
-        let address = server.server.ip();
-        // musl asks all servers at once, so it does not wait for this one.
-        let is_asked = lookup.resolv_conf.libc == Libc::Glibc
-            && (lookup.resolv_conf.rotate || first_working.is_none_or(|working| place < working));
-        let title = match &query.response {
-            Ok(response) => format!("DNS server {address} answers {}", response.rcode),
-            Err(_) => format!("DNS server {address} does not answer"),
-        };
-        let effect = match first_working {
-            None => "none of the configured DNS servers works".to_owned(),
-            Some(_) if is_asked => {
-                let waited = lookup.programs_waited().map(|waited| format!(", and {waited}"));
+    }
+
+    fn title(&self) -> String {
+        match *self {
+            Self::Fails { server, query, .. } => match &query.response {
+                Ok(response) => format!("DNS server {server} answers {}", response.rcode),
+                Err(_) => format!("DNS server {server} does not answer"),
+            },
+            Self::TooSlow(_, server, rtt) => {
+                format!("DNS server {server} answers only after {}", show::duration(rtt))
+            }
+            Self::Upstream { failing, .. } => {
+                let addresses = Vec::from_iter(failing.iter().map(|it| it.server.ip().to_string()));
                 format!(
-                    "the resolver asks this server before one that works{}",
-                    waited.unwrap_or_default()
+                    "systemd-resolved forwards to {}, where lookups fail",
+                    show::list(&addresses)
                 )
             }
-            Some(_) => "lookups do not wait for this server, but it is no backup if the working \
-                        server fails"
-                .to_owned(),
+            Self::Stub(_, stub, _) if is_running(stub) => {
+                "systemd-resolved fails, though the servers that it forwards to work".into()
+            }
+            Self::Stub(_, stub, _) => {
+                format!("systemd-resolved is not listening on {}", stub.server.ip())
+            }
+            Self::Logged(logged) => format!(
+                "lookups{} have failed, because the DNS server did not answer",
+                logged.addresses_after("at")
+            ),
+        }
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        let try_another_name = text!(
+            "Try another name. If that works, the fault is in this name's zone or in its DNSSEC"
+        );
+        let check_path = |server: IpAddr| {
+            text!(
+                "Check the path to the server with {}",
+                look!(Examined, "netdoc udp {} 53", server)
+            )
         };
-        let fix = match (first_working, query.outcome()) {
-            (None, "SERVFAIL") => "Try another name. If that works, the fault is in this name's \
-                                   zone or in its DNSSEC"
-                .into(),
-            (None, _) if lookup.resolv_conf.servers.is_empty() => {
-                text!(
+        let is_servfail = |query: &Query| query.outcome() == "SERVFAIL";
+        match *self {
+            Self::Fails { lookup, server, query, working } => lines![match working {
+                None if is_servfail(query) => try_another_name,
+                None if lookup.resolv_conf.servers.is_empty() => text!(
                     "Add a {} line to /etc/resolv.conf, which lists no usable server",
                     Text::code("nameserver")
-                )
+                ),
+                None => text!("{}, or list another server in /etc/resolv.conf", check_path(server)),
+                Some((working, true)) =>
+                    text!("In /etc/resolv.conf, remove this server or put {working} first"),
+                Some(_) => "Repair this server, or replace it in /etc/resolv.conf".into(),
+            }],
+            Self::TooSlow(_, server, _) => lines![text!(
+                "{} shows whether the network path is slow. If it is not, the server is slow",
+                look!(Examined, "netdoc ping {}", server)
+            )],
+            Self::Upstream { failing, .. } => {
+                let are_servfail = failing.iter().flat_map(|each| &each.queries).all(is_servfail);
+                lines![
+                    if are_servfail {
+                        try_another_name
+                    } else {
+                        check_path(failing[0].server.ip())
+                    },
+                    text!(
+                        "{} shows which interface has that server. {} sets another server until \
+                         the interface is configured again",
+                        look!(ItsHost, "resolvectl dns"),
+                        change!(ItsHost, "resolvectl dns <INTERFACE> <ADDRESS>")
+                    )
+                ]
             }
-            (None, _) => text!(
-                "Check the path to the server with {}, or list another server in /etc/resolv.conf",
-                look!(Examined, "netdoc udp {} 53", address)
-            ),
-            (Some(working), _) if is_asked => text!(
-                "In /etc/resolv.conf, remove this server or put {} first",
-                lookup.servers[working].server.ip().to_string()
-            ),
-            (Some(_), _) => "Repair this server, or replace it in /etc/resolv.conf".into(),
-        };
-        let severity = if first_working.is_none() { lookup.severity() } else { Severity::Warning };
-        Some(
-            Finding::new(severity, Some(true), title)
-                .evidence(format!(
-                    "the query for {} failed after {}: {}",
-                    query.name,
-                    show::duration(query.took),
-                    query.outcome()
-                ))
-                .evidence(effect)
-                .subject(Subject::peer(server.server))
-                .fix(fix),
-        )
-    };
-    let of_stub = behind_resolved::server_down(lookup);
+            Self::Stub(lookup, stub, _) if is_running(stub) => lines![text!(
+                "{} gives its reason, such as a failed DNSSEC check",
+                look!(ItsHost, "resolvectl query {}", &lookup.name)
+            )],
+            Self::Stub(_, stub, working) => {
+                let other = working.map_or("another server".into(), |server| server.to_string());
+                let restart = change!(ItsHost, "systemctl restart systemd-resolved");
+                lines![
+                    text!("On a host, start the service: {}", restart),
+                    format!(
+                        "A container cannot reach the host's {}. List {other} in the container's \
+                         /etc/resolv.conf",
+                        stub.server.ip()
+                    )
+                ]
+            }
+            Self::Logged(_) => lines![text!(
+                "{} in the same container or host shows whether lookups still fail, and why",
+                look!(Examined, "netdoc dns <NAME>")
+            )],
+        }
+    }
+}
+
+fn in_lookup(lookup: &NameLookup) -> Vec<Finding> {
+    let of_stub = behind_stub(lookup);
     let is_stub_explained = of_stub.is_some() || lookup.stub_keeps_name_from_dns();
     let is_covered = |server| is_stub_explained && lookup.stub() == Some(server);
     let others = lookup.servers.iter().enumerate().filter(|(_, server)| !is_covered(server));
-    let others: Vec<Finding> = others.filter_map(finding).collect();
-    Ok(of_stub.into_iter().chain(others).collect())
+    let others = others.filter_map(|(place, server)| judge_server(lookup, place, server));
+    of_stub.into_iter().chain(others).collect()
 }
 
-fn too_slow(lookup: &NameLookup, server: &ServerLookup, rtt: Duration) -> Option<Finding> {
-    let timeout = lookup.resolv_conf.timeout;
-    let title =
-        format!("DNS server {} answers only after {}", server.server.ip(), show::duration(rtt));
-    let finding = Finding::new(lookup.severity(), Some(true), title)
-        .evidence(format!("the resolver's timeout is {}", show::duration(timeout)))
-        .subject(Subject::peer(server.server))
-        .fix(text!(
-            "{} shows whether the network path is slow. If it is not, the server is slow",
-            look!(Examined, "netdoc ping {}", server.server.ip())
-        ));
-    (rtt >= timeout).then_some(finding)
+fn judge_server(lookup: &NameLookup, place: usize, asked: &ServerLookup) -> Option<Finding> {
+    let (query, server, conf) =
+        (asked.decisive(&lookup.name)?, asked.server.ip(), &lookup.resolv_conf);
+    // A server need not serve a name that the hosts file has.
+    if asked.works() || query.response.is_ok() && lookup.comes_from_hosts() {
+        let fault = Down::TooSlow(lookup, server, query.rtt.filter(|&rtt| rtt >= conf.timeout)?);
+        let line = format!("the resolver's timeout is {}", show::duration(conf.timeout));
+        return Some(fault.seen(Some(true)).evidence(line).subject(Subject::peer(asked.server)));
+    }
+    // musl asks all servers at once, so it does not wait for this one.
+    let working = lookup.servers.iter().position(ServerLookup::works).map(|first| {
+        (
+            lookup.servers[first].server.ip(),
+            conf.libc == Libc::Glibc && (conf.rotate || place < first),
+        )
+    });
+    let waited = lookup.programs_waited().map(|it| format!(", and {it}")).unwrap_or_default();
+    let effect = match working {
+        None => "none of the configured DNS servers works",
+        Some((_, true)) => &format!("the resolver asks this server before one that works{waited}"),
+        Some(_) => {
+            "lookups do not wait for this server, but it is no backup if the working server fails"
+        }
+    };
+    let (name, took) = (&query.name, show::duration(query.took));
+    let finding = Down::Fails { lookup, server, query, working }
+        .seen(Some(true))
+        .evidence(format!("the query for {name} failed after {took}: {}", query.outcome()));
+    Some(finding.evidence(effect).subject(Subject::peer(asked.server)))
 }
 
-fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
-    let logged = program_errors(window, &[ProgramError::DnsServerFailed])?;
-    let title = format!(
-        "lookups{} have failed, because the DNS server did not answer",
-        logged.addresses_after("at")
-    );
-    Some(vec![logged.finding(Severity::Warning, title, "a failed lookup").fix(text!(
-        "{} in the same container or host shows whether lookups still fail, and why",
-        look!(Examined, "netdoc dns <NAME>")
-    ))])
+/// Blames the servers behind systemd-resolved where they fail, and else systemd-resolved itself.
+fn behind_stub(lookup: &NameLookup) -> Option<Finding> {
+    let stub = lookup.stub().filter(|_| !lookup.stub_keeps_name_from_dns())?;
+    let line = |server| answer_line(lookup, server);
+    let (working, failing): (Vec<_>, Vec<_>) =
+        lookup.upstream.iter().partition(|each| each.works());
+    let other = working.first().map(|server| server.server.ip());
+    if !stub.works() && (!is_running(stub) || failing.is_empty()) {
+        let lines = [stub].into_iter().chain(working.first().copied()).filter_map(line);
+        let finding = Down::Stub(lookup, stub, other).seen(Some(true));
+        return Some(finding.evidence_lines(lines).subject(Subject::peer(stub.server)));
+    }
+    failing.first()?;
+    let effect = match (stub.works(), other) {
+        (true, None) => "still answers. It uses DNS over TLS, or it answers from its cache",
+        (true, Some(_)) => "still answers, through another server",
+        (false, None) => "has no server that works",
+        (false, Some(other)) => &format!("fails too, though {other} works"),
+    };
+    let finding = Down::Upstream { lookup, stub, failing: &failing }
+        .seen(Some(true))
+        .evidence_lines(failing.iter().copied().chain([stub]).filter_map(line))
+        .evidence(format!("systemd-resolved {effect}"));
+    Some(finding.subjects(failing.iter().map(|each| Subject::peer(each.server))))
+}
+
+fn in_log(logged: &Logged<'_>) -> Finding {
+    logged.finding(&Down::Logged(logged), "a failed lookup")
 }

@@ -1,7 +1,5 @@
-use crate::evidence::dns::{NameLookup, ServerLookup};
-use crate::rules::behind_resolved;
-use crate::rules::checked::in_lookup_of;
-use crate::rules::prelude::*;
+use super::behind_resolved::{answer_line, is_mdns_name};
+use crate::detect::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "One configured DNS server has an address for the name, and another says that there \
@@ -11,48 +9,100 @@ pub(crate) static RULE: Rule = Rule {
                  systemd-resolved does not find a name that one of its servers has.",
     remedy: "List only servers that give the same answers, or use a local forwarder that sends \
              each domain to the right server.",
-    detectors: &[
-        Detector::Dns(in_lookup),
-        Detector::Check(|check| in_lookup_of(check, RuleId::DnsServersDisagree)),
-    ],
+    detectors: &[&on(given::<NameLookup>(), in_lookup), &on(CheckedLookup, in_lookup)],
     ..Rule::DEFAULT
 };
 
-fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
-    let Some((knows, hit)) = lookup.dns_answer() else {
-        return Ok(behind_resolved::name_not_forwarded(lookup).into_iter().collect());
-    };
-    let denies = |server: &&ServerLookup| {
-        server.hit().is_none()
-            && server.queries.iter().any(|query| query.name == hit.name && query.is_served())
-    };
-    let finding = lookup.servers.iter().find(denies).map(|denies| {
-        let title = format!(
-            "DNS server {} has no address for {}, but {} has one",
-            denies.server.ip(),
-            hit.name,
-            knows.server.ip()
-        );
-        let uses_resolved = lookup.name_service.as_ref().is_ok_and(|order| order.has("resolve"));
-        Finding::new(lookup.severity(), Some(true), title)
-            .evidence(lookup.dns_says())
-            .evidence(
-                "the resolver tries the next server when one fails, but not when one answers \
-                 that the name has no address"
-                    .to_owned(),
-            )
-            .subject(Subject::peer(denies.server))
-            .fix(format!(
-                "Remove {} from /etc/resolv.conf, or have it forward this zone",
-                denies.server.ip()
-            ))
-            .fix_if(
-                uses_resolved,
-                text!(
+struct Disagreement<'a> {
+    lookup: &'a NameLookup,
+    name: &'a str,
+    knows: IpAddr,
+    /// None for systemd-resolved, if a server behind it has the name.
+    denies: Option<IpAddr>,
+}
+
+impl Fault for Disagreement<'_> {
+    fn harm(&self) -> Harm {
+        self.lookup.harm()
+    }
+
+    fn title(&self) -> String {
+        let Self { name, knows, .. } = self;
+        match self.denies {
+            Some(denies) => {
+                format!("DNS server {denies} has no address for {name}, but {knows} has one")
+            }
+            None => {
+                format!("systemd-resolved does not find {name}, though its server {knows} has it")
+            }
+        }
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        if let Some(denies) = self.denies {
+            let uses_resolved = self.lookup.name_service.as_ref().is_ok_and(|it| it.has("resolve"));
+            let command = change!(ItsHost, "resolvectl domain <INTERFACE> <DOMAIN>");
+            return lines![
+                format!("Remove {denies} from /etc/resolv.conf, or have it forward this zone"),
+                uses_resolved.then_some(text!(
                     "Or give each interface its own DNS domains with {}",
-                    change!(ItsHost, "resolvectl domain <INTERFACE> <DOMAIN>")
-                ),
-            )
-    });
-    Ok(finding.into_iter().collect())
+                    command
+                ))
+            ];
+        }
+        let (knows, Some((_, domain))) = (self.knows, self.name.split_once('.')) else {
+            return lines![
+                "systemd-resolved does not send a name without a dot to DNS. Use the full name"
+            ];
+        };
+        let how = text!(
+            "{}. This replaces the interface's domains, so repeat those that {} lists. {} shows \
+             which interface has {knows}",
+            change!(ItsHost, "resolvectl domain <INTERFACE> ~{}", domain),
+            look!(ItsHost, "resolvectl domain"),
+            look!(ItsHost, "resolvectl dns")
+        );
+        if is_mdns_name(self.name) {
+            let in_file = text!(
+                "If the server is set in /etc/systemd/resolved.conf, add ~{domain} to Domains= \
+                 there, and run {}",
+                change!(ItsHost, "systemctl restart systemd-resolved")
+            );
+            return lines![text!("Send this domain to DNS: {}", how), in_file];
+        }
+        let flush = change!(ItsHost, "resolvectl flush-caches");
+        lines![
+            text!("If the name is new, remove the cached negative answer: {}", flush),
+            text!("Otherwise send this domain to that server: {}", how)
+        ]
+    }
+}
+
+fn in_lookup(lookup: &NameLookup) -> Option<Finding> {
+    let Some((knows, Query { name, .. })) = lookup.dns_answer() else { return behind_stub(lookup) };
+    let denies = lookup.servers.iter().find(|server| {
+        server.hit().is_none() && server.queries.iter().any(|it| it.name == *name && it.is_served())
+    })?;
+    let fault =
+        Disagreement { lookup, name, knows: knows.server.ip(), denies: Some(denies.server.ip()) };
+    let finding = fault.seen(Some(true)).evidence(lookup.dns_says()).evidence(
+        "the resolver tries the next server when one fails, but not when one answers that the name \
+         has no address",
+    );
+    Some(finding.subject(Subject::peer(denies.server)))
+}
+
+fn behind_stub(lookup: &NameLookup) -> Option<Finding> {
+    let denies = |stub: &&ServerLookup| stub.works() && !lookup.resolves();
+    let stub = lookup.stub().filter(|stub| denies(stub) || lookup.stub_keeps_name_from_dns())?;
+    let (knows, hit) = lookup.upstream.iter().find_map(|it| Some((it.server.ip(), it.hit()?)))?;
+    let finding = Disagreement { lookup, name: &hit.name, knows, denies: None }
+        .seen(Some(true))
+        .evidence(answer_line(lookup, stub))
+        .evidence(format!("{knows} answers with the address {}", hit.addresses().first()?))
+        .evidence_if(
+            is_mdns_name(&hit.name),
+            "systemd-resolved reserves names that end in .local for multicast DNS",
+        );
+    Some(finding.subject(Subject::peer(stub.server)))
 }

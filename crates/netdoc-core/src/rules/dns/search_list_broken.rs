@@ -1,7 +1,6 @@
 use crate::analysis::dns::MuslMiss;
-use crate::evidence::dns::{Libc, NameLookup, ServerLookup};
-use crate::rules::checked::in_lookup_of;
-use crate::rules::prelude::*;
+use crate::detect::prelude::*;
+use crate::evidence::dns::Libc;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A failure for one domain of the search list ends the lookup before the resolver \
@@ -11,78 +10,81 @@ pub(crate) static RULE: Rule = Rule {
                  musl, it is also reported if an earlier name exists without an address, or if the name \
                  has so many dots that musl does not use the search list.",
     remedy: "Remove that domain from the search line, or put it last.",
-    detectors: &[
-        Detector::Dns(in_lookup),
-        Detector::Check(|check| in_lookup_of(check, RuleId::SearchListBroken)),
-    ],
+    detectors: &[&on(given::<NameLookup>(), in_lookup), &on(CheckedLookup, in_lookup)],
     ..Rule::DEFAULT
 };
 
-fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
-    if lookup.resolv_conf.libc == Libc::Musl {
-        return Ok(with_musl(lookup).into_iter().collect());
-    }
-    let has_failure = |server: &ServerLookup| server.queries.iter().any(|query| !query.is_served());
-    if lookup.dns_answer().is_some_and(|(server, _)| has_failure(server)) {
-        lookup.system.as_ref()?;
-    }
-    let finding =
-        lookup.dns_answer().filter(|_| lookup.programs_fail()).and_then(|(server, hit)| {
-            let failed = server.queries.iter().find(|query| !query.is_served())?;
-            let title = format!(
-                "the resolver's search ends at {}, before {} is tried",
-                failed.name, hit.name
-            );
-            let finding = Finding::new(Severity::Critical, Some(true), title)
-                .evidence(format!(
-                    "the query for {} ended with '{}' at DNS server {}",
-                    failed.name,
-                    failed.outcome(),
-                    server.server.ip()
-                ))
-                .evidence(lookup.dns_says())
-                .subject(Subject::peer(server.server))
-                .fix(
-                    "In /etc/resolv.conf, remove the failing domain from the search line, or put \
-                     it last",
-                );
-            Some(finding.fix(format!("Or use the full name with a trailing dot: {}.", hit.name)))
-        });
-    Ok(finding.into_iter().collect())
+struct Broken<'a> {
+    lookup: &'a NameLookup,
+    /// The name that has an address.
+    full_name: &'a str,
+    /// None if the search list is not used.
+    ends_at: Option<&'a Query>,
 }
 
-fn with_musl(lookup: &NameLookup) -> Option<Finding> {
-    let ((server, hit), dots) = (lookup.dns_answer()?, lookup.name.matches('.').count());
-    let (title, reason, fix) = match lookup.musl_miss()? {
-        MuslMiss::NotSearched => (
-            format!(
-                "musl does not use the search list for {}, so {} is not tried",
-                lookup.name, hit.name
-            ),
+impl Fault for Broken<'_> {
+    fn harm(&self) -> Harm {
+        Harm::Blocks
+    }
+
+    fn title(&self) -> String {
+        let (typed, full) = (&self.lookup.name, self.full_name);
+        let start = match self.lookup.resolv_conf.libc {
+            Libc::Musl => "musl ends the search",
+            Libc::Glibc => "the resolver's search ends",
+        };
+        match self.ends_at {
+            Some(query) => format!("{start} at {}, before {full} is tried", query.name),
+            None => {
+                format!("musl does not use the search list for {typed}, so {full} is not tried")
+            }
+        }
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        let ndots =
+            Text::code(format!("options ndots:{}", self.lookup.name.matches('.').count() + 1));
+        let in_file = match self.ends_at {
+            Some(_) => "remove the failing domain from the search line, or put it last".into(),
+            None => text!("set {}", ndots),
+        };
+        lines![
+            text!("In /etc/resolv.conf, {}", in_file),
+            format!("Or use the full name with a trailing dot: {}.", self.full_name)
+        ]
+    }
+}
+
+fn in_lookup(lookup: &NameLookup) -> Known<Option<Finding>> {
+    let Some((server, hit)) = lookup.dns_answer() else { return Ok(None) };
+    let (address, conf) = (server.server.ip(), &lookup.resolv_conf);
+    let failed = server.queries.iter().find(|it| conf.libc == Libc::Glibc && !it.is_served());
+    let (ends_at, reason) = match (lookup.musl_miss(), failed) {
+        (Some(MuslMiss::NotSearched), _) => (
+            None,
             format!(
                 "musl uses the search list only for names with fewer dots than ndots, which is {}",
-                lookup.resolv_conf.ndots
+                conf.ndots
             ),
-            text!("set {} in /etc/resolv.conf", Text::code(format!("options ndots:{}", dots + 1))),
         ),
-        MuslMiss::EndsAt(query) => (
-            format!("musl ends the search at {}, before {} is tried", query.name, hit.name),
+        (Some(MuslMiss::EndsAt(query)), _) => (
+            Some(query),
             format!(
-                "DNS server {} answers '{}' for that name, and musl continues the search only \
-                 after NXDOMAIN",
-                server.server.ip(),
+                "DNS server {address} answers '{}' for that name, and musl continues the search only \
+             after NXDOMAIN",
                 query.outcome()
             ),
-            "remove the failing domain from the search line in /etc/resolv.conf".into(),
         ),
+        (None, Some(query)) if lookup.system.as_ref()?.addresses.is_err() => {
+            let (name, outcome) = (&query.name, query.outcome());
+            (
+                Some(query),
+                format!("the query for {name} ended with '{outcome}' at DNS server {address}"),
+            )
+        }
+        _ => return Ok(None),
     };
-    let finding = Finding::new(Severity::Critical, Some(true), title)
-        .evidence(reason)
-        .evidence(lookup.dns_says());
-    Some(
-        finding
-            .subject(Subject::peer(server.server))
-            .fix(format!("Use the full name with a trailing dot: {}.", hit.name))
-            .fix(text!("Or {}", fix)),
-    )
+    let finding =
+        Broken { lookup, full_name: &hit.name, ends_at }.seen(Some(true)).evidence(reason);
+    Ok(Some(finding.evidence(lookup.dns_says()).subject(Subject::peer(server.server))))
 }

@@ -1,8 +1,4 @@
-use std::time::Duration;
-
-use crate::evidence::dns::NameLookup;
-use crate::rules::checked::in_lookup_of;
-use crate::rules::prelude::*;
+use crate::detect::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The resolver tries names that do not exist before the one that does.",
@@ -10,64 +6,82 @@ pub(crate) static RULE: Rule = Rule {
                  is enough if the name was already complete as typed. It is a warning if the \
                  failed queries take 50 ms or more.",
     remedy: "End the name with a dot, lower ndots, or shorten the search list.",
-    detectors: &[
-        Detector::Dns(in_lookup),
-        Detector::Check(|check| in_lookup_of(check, RuleId::SlowSearchList)),
-    ],
+    detectors: &[&on(given::<NameLookup>(), in_lookup), &on(CheckedLookup, in_lookup)],
     ..Rule::DEFAULT
 };
 
 /// Time lost to the search list that a user would notice on every connection.
 const NOTICEABLE: Duration = Duration::from_millis(50);
 
-fn in_lookup(lookup: &NameLookup) -> Known<Vec<Finding>> {
-    let Some((server, hit)) = lookup.dns_answer().filter(|_| !lookup.comes_from_hosts()) else {
-        return Ok(Vec::new());
-    };
-    let misses = &server.queries[..server.queries.len() - 1];
-    if lookup.programs_fail() && misses.iter().any(|query| !query.is_served())
-        || lookup.musl_miss().is_some()
-    {
-        return Ok(Vec::new());
+struct SlowSearch<'a> {
+    lookup: &'a NameLookup,
+    full_name: &'a str,
+    misses: usize,
+    wasted: Duration,
+    /// The name was complete as it was typed.
+    was_complete: bool,
+}
+
+impl Fault for SlowSearch<'_> {
+    fn harm(&self) -> Harm {
+        if self.wasted < NOTICEABLE { Harm::NotShown } else { self.lookup.harm() }
     }
-    let wasted: Duration = misses.iter().map(|query| query.took).sum();
-    let was_complete = hit.name == lookup.name && lookup.name.contains('.');
-    if misses.len() < if was_complete { 1 } else { 2 } && wasted < NOTICEABLE {
-        return Ok(Vec::new());
+
+    fn title(&self) -> String {
+        let (time, names) =
+            (show::duration(self.wasted), show::plural(self.misses as u64, "wrong name"));
+        format!("each lookup spends {time} on {names} before it tries the right one")
     }
-    let title = format!(
-        "each lookup spends {} on {} before it tries the right one",
-        show::duration(wasted),
-        show::plural(misses.len() as u64, "wrong name")
-    );
-    let conf = &lookup.resolv_conf;
-    let dots = lookup.name.matches('.').count();
-    let severity = if wasted < NOTICEABLE { Severity::Info } else { lookup.severity() };
-    let finding = Finding::new(severity, Some(true), title)
-        .evidence_lines(misses.iter().take(8).map(|query| {
-            format!(
-                "the query for {} ended with '{}' after {}",
-                query.name,
-                query.outcome(),
-                show::duration(query.took)
+
+    fn fixes(&self) -> Vec<Text> {
+        let ndots = Text::code(format!("options ndots:{}", self.lookup.name.matches('.').count()));
+        let in_file = if self.was_complete {
+            text!(
+                "Or set {} in /etc/resolv.conf. In Kubernetes, set it in the pod's dnsConfig",
+                ndots
             )
-        }))
-        .evidence(lookup.servers.first().filter(|first| !first.works()).map(|dead| {
-            format!("each wrong name can also cost a timeout at {}, which is asked first and does not work", dead.server.ip())
-        }))
-        .evidence(format!(
-            "ndots is {}, and {} has {}; a name with fewer dots than ndots is tried with the \
-             search list first",
-            conf.ndots,
-            lookup.name,
-            show::plural(dots as u64, "dot")
-        ))
-        .subject(Subject::peer(server.server))
-        .fix(format!("Use the full name with a trailing dot: {}.", hit.name))
-        .fix(if was_complete {
-            text!("Or set {} in /etc/resolv.conf. In Kubernetes, set it in the pod's dnsConfig", Text::code(format!("options ndots:{dots}")))
         } else {
             "Or move the name's domain to the front of the search line in /etc/resolv.conf".into()
-        });
-    Ok(vec![finding])
+        };
+        lines![format!("Use the full name with a trailing dot: {}.", self.full_name), in_file]
+    }
+}
+
+fn in_lookup(lookup: &NameLookup) -> Option<Finding> {
+    let (server, hit) = lookup.dns_answer().filter(|_| !lookup.comes_from_hosts())?;
+    let (name, misses) = (&lookup.name, server.queries.split_last()?.1);
+    let wasted: Duration = misses.iter().map(|query| query.took).sum();
+    let was_complete = hit.name == *name && name.contains('.');
+    if lookup.programs_fail() && misses.iter().any(|query| !query.is_served())
+        || lookup.musl_miss().is_some()
+        || misses.len() < if was_complete { 1 } else { 2 } && wasted < NOTICEABLE
+    {
+        return None;
+    }
+    let dead = lookup.servers.first().filter(|first| !first.works()).map(|dead| dead.server.ip());
+    let (ndots, dots) =
+        (lookup.resolv_conf.ndots, show::plural(name.matches('.').count() as u64, "dot"));
+    let finding = SlowSearch {
+        lookup,
+        full_name: &hit.name,
+        misses: misses.len(),
+        wasted,
+        was_complete,
+    }
+    .seen(Some(true))
+    .evidence_lines(misses.iter().take(8).map(|query| {
+        let (name, took) = (&query.name, show::duration(query.took));
+        format!("the query for {name} ended with '{}' after {took}", query.outcome())
+    }))
+    .evidence(dead.map(|dead| {
+        format!(
+            "each wrong name can also cost a timeout at {dead}, which is asked first and does not \
+             work"
+        )
+    }))
+    .evidence(format!(
+        "ndots is {ndots}, and {name} has {dots}; a name with fewer dots than ndots is tried \
+             with the search list first"
+    ));
+    Some(finding.subject(Subject::peer(server.server)))
 }

@@ -1,69 +1,76 @@
 //! A table of limited size that all the namespaces of a host share.
 
-use crate::evidence::tcp_summary::Tally;
-use crate::rules::prelude::*;
+use crate::detect::prelude::*;
 
 /// A table this full is nearly full. That leaves time to act, and a well-sized table stays below it.
 const NEAR: f64 = 0.9;
 
 /// How full a table is, and how often it has refused an entry.
-pub(super) struct Table<'a> {
-    pub(super) name: &'a str,
+pub(super) struct Table {
     /// The level and the limit.
-    pub(super) fill: Known<(u64, u64)>,
+    pub(super) level: Known<(u64, u64)>,
     pub(super) refusals: Reading,
 }
 
-impl Table<'_> {
+#[derive(Clone, Copy)]
+pub(super) enum Fill {
+    Full,
+    NearlyFull,
+    /// A counter has counted refusals at some time since boot.
+    HasRefused,
+    /// A log says that it was full.
+    Logged,
+}
+
+impl Fill {
+    pub(super) fn harm(self) -> Harm {
+        match self {
+            Self::Full => Harm::Blocks,
+            Self::NearlyFull => Harm::Imminent,
+            Self::HasRefused => Harm::NotShown,
+            Self::Logged => Harm::Hurts,
+        }
+    }
+
+    pub(super) fn title(self, table: &str) -> String {
+        match self {
+            Self::Full => format!("{table} is full"),
+            Self::NearlyFull => format!("{table} is nearly full"),
+            Self::HasRefused | Self::Logged => format!("{table} has been full"),
+        }
+    }
+}
+
+impl Table {
     /// The check is skipped if the limit is hidden and the kernel has counted too few refusals.
-    pub(super) fn judge(&self, window: &Window) -> Known<Option<Finding>> {
-        let name = self.name;
-        let verdict = judge(self.refusals, Reading::default(), Tolerance::NONE);
-        Ok(match (&self.fill, verdict) {
-            (_, Some(verdict)) if verdict.active == Some(true) => {
-                Some(Finding::new(Severity::Critical, Some(true), format!("{name} is full")))
-            }
-            (&Ok((level, limit)), _) if limit > 0 && level as f64 >= NEAR * limit as f64 => {
-                Some(if level >= limit {
-                    Finding::new(Severity::Critical, window.ongoing(), format!("{name} is full"))
-                } else {
-                    Finding::new(
-                        Severity::Warning,
-                        window.ongoing(),
-                        format!("{name} is nearly full"),
-                    )
-                })
-            }
-            (_, Some(verdict)) => {
-                Some(Finding::new(Severity::Info, verdict.active, format!("{name} has been full")))
-            }
-            (fill, None) => fill.clone().map(|_| None)?,
-        })
+    pub(super) fn judge<F: Fault>(
+        &self,
+        window: &Window,
+        fault: impl Fn(Fill) -> F,
+    ) -> Known<Option<Finding>> {
+        let (fill, active) =
+            match (&self.level, judge(self.refusals, Reading::default(), Tolerance::NONE)) {
+                (_, Some(verdict)) if verdict.is_active() => (Fill::Full, Some(true)),
+                (&Ok((level, limit @ 1..)), _) if level as f64 >= NEAR * limit as f64 => {
+                    (if level >= limit { Fill::Full } else { Fill::NearlyFull }, window.ongoing())
+                }
+                (_, Some(verdict)) => (Fill::HasRefused, verdict.active),
+                (level, None) => return level.clone().map(|_| None),
+            };
+        Ok(Some(fault(fill).seen(active)))
     }
 
     /// Such as "the table holds 50 entries, and `nf_conntrack_max` is 50".
     pub(super) fn line(&self, start: &str, unit: &str, limit_name: &str) -> Option<String> {
-        self.fill.as_ref().ok().map(|&(level, limit)| {
-            format!(
-                "{start} {} {unit}, and {limit_name} is {}",
-                show::count(level),
-                show::count(limit)
-            )
-        })
+        let [level, limit] = <[u64; 2]>::from(self.level.clone().ok()?).map(show::count);
+        Some(format!("{start} {level} {unit}, and {limit_name} is {limit}"))
     }
 
     /// A higher limit to suggest. None if the current limit is not known.
     pub(super) fn raised(&self, at_least: u64) -> Option<u64> {
-        let &(level, limit) = self.fill.as_ref().ok()?;
+        let &(level, limit) = self.level.as_ref().ok()?;
         Some(level.max(limit).saturating_mul(2).max(at_least))
     }
-}
-
-/// For `not_checked`: the level was judged, but the table may have been full a moment before.
-pub(super) fn refusals_unknown(window: &Window, counter: &str) -> Option<String> {
-    window.counter(counter).err().map(|missing| {
-        format!("only the current usage was checked, and not earlier failures: {missing}")
-    })
 }
 
 /// Adds the services of this namespace that have the most of something.
@@ -85,6 +92,6 @@ pub(super) fn with_largest(
     })
 }
 
-pub(super) fn both(level: Known<u64>, limit: Known<u64>) -> Known<(u64, u64)> {
+pub(super) fn level_of(level: Known<u64>, limit: Known<u64>) -> Known<(u64, u64)> {
     Ok((level?, limit?))
 }

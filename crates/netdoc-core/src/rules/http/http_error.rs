@@ -1,7 +1,6 @@
-use crate::analysis::check::{Fault, status_words};
-use crate::evidence::check::{Check, RequestFailure, Response};
-use crate::evidence::probes::LoadResult;
-use crate::rules::prelude::*;
+use crate::analysis::check::status_words;
+use crate::detect::prelude::*;
+use crate::evidence::check::{RequestFailure, Response};
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The server answers with an error.",
@@ -9,64 +8,73 @@ pub(crate) static RULE: Rule = Rule {
                  not HTTP. A status below 500 is a warning. In `netdoc load`, it is reported when any \
                  response has a status of 400 or higher.",
     remedy: "The network works. Correct the request, or read the server's log.",
-    detectors: &[Detector::Check(in_check), Detector::Load(in_load)],
+    detectors: &[&on(given::<Check>(), in_check), &on(given::<LoadResult>(), in_load)],
     ..Rule::DEFAULT
 };
 
-fn in_check(check: &Check) -> Known<Vec<Finding>> {
-    let server = check.target.endpoint();
-    let finding = match check.fault() {
-        Some(Fault::Status(response)) => error_status(check, response),
-        Some(Fault::NoResponse(_, RequestFailure::NotHttp(start))) => check
-            .finding(format!("{server} does not answer in HTTP/1"))
-            .evidence(format!("its answer begins with \"{start}\""))
-            .fix(format!(
-                "Check the port. If the server uses another protocol, give the target as \
-                 {server}, without a scheme"
-            )),
-        Some(Fault::TooManyRedirects) => check
-            .finding(format!("the redirects of {} do not end", check.target.host))
-            .evidence_lines(
-                check
-                    .redirects
-                    .iter()
-                    .take(3)
-                    .map(|redirect| format!("{} answers {}", redirect.from, redirect.status)),
-            )
-            .fix(
-                "If a proxy in front of the server terminates TLS, have it send \
-                 X-Forwarded-Proto. Without that header, the server redirects to https forever. A \
-                 site that needs cookies gives the same result, because netdoc sends none",
+enum HttpError<'a> {
+    Status(&'a Check, &'a Response),
+    UnderLoad { url: &'a str, status: u16, count: u64, statuses: &'a BTreeMap<u16, u64> },
+    NotHttp(&'a Check),
+    EndlessRedirects(&'a Check),
+}
+
+impl Fault for HttpError<'_> {
+    fn harm(&self) -> Harm {
+        match *self {
+            Self::Status(_, Response { status: ..500, .. })
+            | Self::UnderLoad { status: ..500, .. } => Harm::Hurts,
+            Self::UnderLoad { count, statuses, .. } if statuses.len() > 1 => {
+                Harm::loses(count, statuses.values().sum())
+            }
+            _ => Harm::Blocks,
+        }
+    }
+
+    fn title(&self) -> String {
+        match *self {
+            Self::Status(check, response) => {
+                format!("{} answers {}", check.target.shown, status_words(response))
+            }
+            Self::UnderLoad { url, status, count, statuses } => {
+                let all = show::plural(statuses.values().sum::<u64>(), "request");
+                format!("{url} answered {} of {all} with status {status}", show::count(count))
+            }
+            Self::NotHttp(check) => {
+                format!("{} does not answer in HTTP/1", check.target.endpoint())
+            }
+            Self::EndlessRedirects(check) => {
+                format!("the redirects of {} do not end", check.target.host)
+            }
+        }
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        lines![match *self {
+            Self::UnderLoad { status: 405, .. } => text!(
+                "The network works. This path does not allow that HTTP method. Choose another with -X"
             ),
-        _ => return Ok(Vec::new()),
-    };
-    Ok(vec![finding])
-}
-
-fn in_load(load: &LoadResult) -> Option<Finding> {
-    let (url, statuses) = load.http.as_ref()?;
-    let (&status, &count) = statuses.range(400..).max_by_key(|(_, count)| **count)?;
-    let all = show::plural(statuses.values().sum::<u64>(), "request");
-    let title = format!("{url} answered {} of {all} with status {status}", show::count(count));
-    let has_successes = statuses.range(..400).next().is_some();
-    let fix = match status {
-        405 => {
-            "The network works. This path does not allow that HTTP method. Choose another with -X"
-                .into()
-        }
-        429 | 503 if has_successes => {
-            "The server rate-limits its clients, or is overloaded. Its log says which. Lower \
-             --rate or --connections until the errors stop, to find the load that the server can \
-             sustain"
-                .into()
-        }
-        _ => advice(status),
-    };
-    Some(Finding::new(severity(status), Some(true), title).fix(fix))
-}
-
-fn severity(status: u16) -> Severity {
-    if status >= 500 { Severity::Critical } else { Severity::Warning }
+            Self::UnderLoad { status: 429 | 503, statuses, .. }
+                if statuses.keys().next() < Some(&400) =>
+                text!(
+                    "The server rate-limits its clients, or is overloaded. Its log says which. Lower \
+                 --rate or --connections until the errors stop, to find the load that the server \
+                 can sustain"
+                ),
+            Self::Status(_, &Response { status, .. }) | Self::UnderLoad { status, .. } =>
+                advice(status),
+            Self::NotHttp(check) => text!(
+                "Check the port. If the server uses another protocol, give the target as {}, \
+                 without a scheme",
+                check.target.endpoint()
+            ),
+            Self::EndlessRedirects(_) => text!(
+                "If a proxy in front of the server terminates TLS, have it send X-Forwarded-Proto. \
+                 Without that header, the server redirects to https forever. A site that needs \
+                 cookies gives the same result, because netdoc sends none"
+            ),
+        }]
+    }
 }
 
 fn advice(status: u16) -> Text {
@@ -101,19 +109,33 @@ fn advice(status: u16) -> Text {
     words.into()
 }
 
-fn error_status(check: &Check, response: &Response) -> Finding {
-    Finding {
-        severity: severity(response.status),
-        ..check.finding(format!("{} answers {}", check.target.shown, status_words(response)))
-    }
-    .evidence(response.server.as_ref().map(|server| format!("its Server header is \"{server}\"")))
-    .evidence(response.excerpt.as_ref().map(|text| format!("its body says \"{text}\"")))
-    .evidence(check.proxy.as_ref().filter(|_| !check.target.speaks_tls).map(|proxy| {
-        format!(
-            "the response came through the proxy {}, which may have generated it instead of the \
-             server",
-            proxy.endpoint()
-        )
-    }))
-    .fix(advice(response.status))
+fn in_check(check: &Check) -> Option<Finding> {
+    Some(match check.fault()? {
+        Failure::Status(response @ Response { server, excerpt, .. }) => check
+            .finding(&HttpError::Status(check, response))
+            .evidence(server.as_ref().map(|server| format!("its Server header is \"{server}\"")))
+            .evidence(excerpt.as_ref().map(|text| format!("its body says \"{text}\"")))
+            .evidence(check.proxy.as_ref().filter(|_| !check.target.speaks_tls).map(|proxy| {
+                format!(
+                    "the response came through the proxy {}, which may have generated it instead \
+                     of the server",
+                    proxy.endpoint()
+                )
+            })),
+        Failure::NoResponse(_, RequestFailure::NotHttp(start)) => check
+            .finding(&HttpError::NotHttp(check))
+            .evidence(format!("its answer begins with \"{start}\"")),
+        Failure::TooManyRedirects => {
+            let lines =
+                check.redirects.iter().map(|it| format!("{} answers {}", it.from, it.status));
+            check.finding(&HttpError::EndlessRedirects(check)).evidence_lines(lines.take(3))
+        }
+        _ => return None,
+    })
+}
+
+fn in_load(load: &LoadResult) -> Option<Finding> {
+    let (url, statuses) = load.http.as_ref()?;
+    let (&status, &count) = statuses.range(400..).max_by_key(|(_, count)| **count)?;
+    Some(HttpError::UnderLoad { url, status, count, statuses }.seen(Some(true)))
 }

@@ -1,8 +1,6 @@
-use crate::analysis::check::{Fault, status_words};
-use crate::evidence::check::{Break, Check, Proxy, Request, RequestFailure};
-use crate::rules::checked::dns_cause;
-use crate::rules::failed_connect::FailedConnect;
-use crate::rules::prelude::*;
+use crate::analysis::check::status_words;
+use crate::detect::prelude::*;
+use crate::evidence::check::{Break, Proxy, RequestFailure};
 use crate::util::text::shell_word;
 
 pub(crate) static RULE: Rule = Rule {
@@ -10,108 +8,119 @@ pub(crate) static RULE: Rule = Rule {
     fires_when: "The proxy's name does not resolve, its port cannot be reached, or it answers \
                  with an error of its own.",
     remedy: "Correct the variable, repair the proxy, or add the host to no_proxy.",
-    detectors: &[Detector::Check(in_check)],
+    detectors: &[&on(WithCauses, in_check)],
     ..Rule::DEFAULT
 };
 
-fn in_check(check: &Check) -> Known<Vec<Finding>> {
-    Ok(failed_proxy(check).into_iter().collect())
+struct ProxyFailed<'a> {
+    check: &'a Check,
+    proxy: &'a Proxy,
+    how: How<'a>,
 }
 
-fn failed_proxy(check: &Check) -> Option<Finding> {
-    let proxy = check.proxy.as_ref().filter(|_| check.proxy_has_failed())?;
-    let which = format!("the proxy {} from {}", proxy.endpoint(), proxy.origin());
-    let exchange = &check.visit.exchange;
-    let finding = if let Some(request) = exchange.request.as_ref().or(exchange.tunnel.as_ref()) {
-        by_answer(check, proxy, &which, request)
-    } else {
-        let (title, cause) = match check.visit.fault() {
-            Some(Fault::Connect(attempt)) => (
-                format!("{which} cannot be reached"),
-                FailedConnect::new(check, attempt).explained(),
-            ),
-            _ => (
-                format!("the name of {which} does not resolve"),
-                dns_cause(check, check.name.as_ref()?),
-            ),
+enum How<'a> {
+    /// With the finding that says why.
+    NotResolved(Option<&'a Finding>),
+    NotReached(Option<&'a Finding>),
+    Silent(Duration),
+    NotAProxy,
+    Answers(u16),
+}
+
+impl Fault for ProxyFailed<'_> {
+    fn harm(&self) -> Harm {
+        Harm::Blocks
+    }
+
+    fn title(&self) -> String {
+        let which = format!("the proxy {} from {}", self.proxy.endpoint(), self.proxy.origin());
+        let target = self.check.target.endpoint();
+        let what = match self.how {
+            How::NotResolved(_) => return format!("the name of {which} does not resolve"),
+            How::NotReached(_) => "cannot be reached",
+            How::Silent(time) => {
+                &format!("does not answer the request for {target} in {}", show::duration(time))
+            }
+            How::NotAProxy => "does not answer as an HTTP proxy",
+            How::Answers(407 | 401) if self.proxy.has_credentials => {
+                "does not accept the user and password"
+            }
+            How::Answers(407 | 401) => "asks for a user and a password",
+            How::Answers(403) => &format!("forbids the connection to {target}"),
+            How::Answers(500..) => &format!("cannot reach {target}"),
+            How::Answers(_) => &format!("does not forward the request for {target}"),
         };
-        let finding = Finding::new(Severity::Critical, Some(true), title)
-            .fix(format!("Check the value of {}", proxy.origin()));
-        match cause {
-            Some(cause) => finding
-                .evidence(cause.title)
-                .evidence_lines(cause.evidence)
-                .subjects(cause.subjects)
-                .fixes(cause.fix),
-            None => finding.evidence(check.name.as_ref()?.addresses.clone().err()),
-        }
-    };
-    let (target, host) = (check.target.endpoint(), &check.target.host);
-    let bypass = match proxy.of_process {
-        Some(_) => text!("add {host} to no_proxy in that program's environment"),
-        None => {
-            Text::code(format!("export no_proxy=\"${{no_proxy:-$NO_PROXY}}\",{}", shell_word(host)))
-        }
-    };
-    Some(match check.connects_directly {
-        Some(true) => finding
-            .evidence(format!("{target} accepts a connection without the proxy"))
-            .fix(text!("If this target should be reached without the proxy: {}", bypass)),
-        Some(false) => finding
-            .evidence(format!("without the proxy, this host cannot connect to {target} either")),
-        None => finding,
-    })
+        format!("{which} {what}")
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        let (origin, host) = (self.proxy.origin(), &self.check.target.host);
+        let command = look!(OtherHost, "netdoc check {}", self.check.target.endpoint());
+        let on_proxy = text!("Run {} on the proxy's host", command);
+        let first = match self.how {
+            How::NotResolved(cause) | How::NotReached(cause) => {
+                lines![format!("Check the value of {origin}"), cause.map(|cause| cause.fix.clone())]
+            }
+            How::Silent(_) => lines![text!(
+                "The proxy is stuck, or it is still waiting for the server. {}",
+                on_proxy
+            )],
+            How::NotAProxy => lines![format!("Check the port in {origin}, and the proxy's log")],
+            How::Answers(407 | 401) if self.proxy.has_credentials => lines![format!(
+                "Correct the user and password in {origin}. Percent-encode special characters, \
+                 such as %40 for @. netdoc sends Basic authentication only"
+            )],
+            How::Answers(407 | 401) => {
+                lines![format!("Set {origin} to http://USER:PASSWORD@{}", self.proxy.endpoint())]
+            }
+            How::Answers(403) => {
+                lines!["Allow this client, host and port in the proxy's access rules"]
+            }
+            How::Answers(500..) => lines![on_proxy],
+            How::Answers(_) => {
+                lines![format!("Check that a proxy listens on the port that {origin} names")]
+            }
+        };
+        let bypass = match self.proxy.of_process {
+            Some(_) => text!("add {host} to no_proxy in that program's environment"),
+            None => Text::code(format!(
+                "export no_proxy=\"${{no_proxy:-$NO_PROXY}}\",{}",
+                shell_word(host)
+            )),
+        };
+        let bypass = text!("If this target should be reached without the proxy: {}", bypass);
+        lines![first, (self.check.connects_directly == Some(true)).then_some(bypass)]
+    }
 }
 
-fn by_answer(check: &Check, proxy: &Proxy, which: &str, request: &Request) -> Finding {
+fn in_check(&Causes { check, of_lookup, of_connect }: &Causes<'_>) -> Option<Finding> {
+    let (proxy, visit) = (check.proxy.as_ref().filter(|_| check.proxy_has_failed())?, &check.visit);
+    let quoted = |cause: &Finding| lines![&cause.title, cause.evidence.clone()];
+    let (how, lines) = match visit.exchange.request.as_ref().or(visit.exchange.tunnel.as_ref()) {
+        Some(request) => match &request.outcome {
+            Ok(it) => {
+                (How::Answers(it.status), lines![format!("the proxy answers {}", status_words(it))])
+            }
+            Err(RequestFailure::Broken(Break::Stalled)) => (How::Silent(request.took), Vec::new()),
+            Err(_) => (How::NotAProxy, Vec::new()),
+        },
+        None if visit.has_failed() => (How::NotReached(of_connect), lines![of_connect.map(quoted)]),
+        None => {
+            let error = check.name.as_ref()?.addresses.as_ref().err();
+            (How::NotResolved(of_lookup), of_lookup.map_or(lines![error], quoted))
+        }
+    };
+    let cause =
+        if let How::NotResolved(cause) | How::NotReached(cause) = how { cause } else { None };
     let target = check.target.endpoint();
-    let response = match &request.outcome {
-        Ok(response) => response,
-        Err(RequestFailure::Broken(Break::Stalled)) => {
-            let finding = check.finding(format!(
-                "{which} does not answer the request for {target} in {}",
-                show::duration(request.took)
-            ));
-            return finding.fix(text!(
-                "The proxy is stuck, or it is still waiting for the server. Run \
-                 {} on the proxy's host",
-                look!(OtherHost, "netdoc check {}", &target)
-            ));
+    let direct = check.connects_directly.map(|connects| {
+        if connects {
+            format!("{target} accepts a connection without the proxy")
+        } else {
+            format!("without the proxy, this host cannot connect to {target} either")
         }
-        Err(_) => {
-            return check
-                .finding(format!("{which} does not answer as an HTTP proxy"))
-                .fix(format!("Check the port in {}, and the proxy's log", proxy.origin()));
-        }
-    };
-    let (what, fix) = match response.status {
-        407 | 401 if proxy.has_credentials => (
-            "does not accept the user and password".into(),
-            text!(
-                "Correct the user and password in {}. Percent-encode special characters, such as \
-                 %40 for @. netdoc sends Basic authentication only",
-                proxy.origin()
-            ),
-        ),
-        407 | 401 => (
-            "asks for a user and a password".into(),
-            text!("Set {} to http://USER:PASSWORD@{}", proxy.origin(), proxy.endpoint()),
-        ),
-        403 => (
-            format!("forbids the connection to {target}"),
-            "Allow this client, host and port in the proxy's access rules".into(),
-        ),
-        500.. => (
-            format!("cannot reach {target}"),
-            text!("Run {} on the proxy's host", look!(OtherHost, "netdoc check {}", &target)),
-        ),
-        _ => (
-            format!("does not forward the request for {target}"),
-            text!("Check that a proxy listens on the port that {} names", proxy.origin()),
-        ),
-    };
-    check
-        .finding(format!("{which} {what}"))
-        .evidence(format!("the proxy answers {}", status_words(response)))
-        .fix(fix)
+    });
+    let finding =
+        check.finding(&ProxyFailed { check, proxy, how }).evidence(lines).evidence(direct);
+    Some(finding.subjects(cause.iter().flat_map(|cause| cause.subjects.clone())))
 }

@@ -1,55 +1,56 @@
-use crate::evidence::device::Link;
-use crate::rules::prelude::*;
+use crate::detect::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Packets arrive with a wrong checksum.",
     fires_when: "A checksum error counter of IP, TCP, UDP or ICMP rises.",
     remedy: "Suspect checksum offload at the sender or in a tunnel, or a faulty router.",
-    detectors: &[Detector::Host(&[Command::Drops], on_host)],
+    detectors: &[&on(Host, on_host)],
+    also_in: &[Command::Drops],
     not_checked: Some(|window| {
         Some(format!("UDP was not checked: {}", window.counter("UdpInCsumErrors").err()?))
     }),
     ..Rule::DEFAULT
 };
 
-const RECEIVED: [&str; 2] = ["IpInReceives", "Ip6InReceives"];
+/// With the interface, if only one can have received the packets.
+struct WrongChecksums<'a>(Verdict, Option<&'a str>);
 
-fn on_host(window: &Window) -> Known<Vec<Finding>> {
-    const ERRORS: [&str; 6] = [
-        "TcpInCsumErrors",
-        "UdpInCsumErrors",
-        "Udp6InCsumErrors",
-        "IpExtInCsumErrors",
-        "IcmpInCsumErrors",
-        "Icmp6InCsumErrors",
-    ];
-    let errors = window.sum(&ERRORS)?;
-    let Some(verdict) = judge(errors, window.traffic(&RECEIVED), Tolerance::NONE) else {
-        return Ok(Vec::new());
-    };
+impl Fault for WrongChecksums<'_> {
+    fn harm(&self) -> Harm {
+        self.0.loss()
+    }
+
+    fn title(&self) -> String {
+        let place = self.1.map(|name| format!(" on {name}")).unwrap_or_default();
+        format!("packets with wrong checksums {}{place}", self.0.tense("arrive", "have arrived"))
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        let capture = look!(Examined, "tcpdump -nvv -Q in -i {}", self.1.unwrap_or("any"));
+        lines![
+            text!("Find the sender: {} marks bad checksums", capture),
+            "The frames passed the link's CRC check, so suspect checksum offload at the sender or \
+             in a tunnel, or a faulty router"
+        ]
+    }
+}
+
+fn on_host(window: &Window) -> Known<Option<Finding>> {
+    let names =
+        ["Tcp", "Udp", "Udp6", "IpExt", "Icmp", "Icmp6"].map(|it| format!("{it}InCsumErrors"));
+    let names = names.each_ref().map(String::as_str);
+    let (errors, received) =
+        (window.sum(&names)?, window.traffic(&["IpInReceives", "Ip6InReceives"]));
+    let Some(verdict) = judge(errors, received, Tolerance::NONE) else { return Ok(None) };
+    let fewest = verdict.count(errors) - verdict.count(errors) / 4;
     let had_the_packets = |link: &&Link| {
-        window.link_counter(link, "rx_packets").is_some_and(|packets| {
-            verdict.count(packets) >= verdict.count(errors) - verdict.count(errors) / 4
-        })
+        window.link_counter(link, "rx_packets").is_some_and(|it| verdict.count(it) >= fewest)
     };
     let links: Vec<&Link> = window.now.links.iter().flatten().filter(had_the_packets).collect();
     let only = if let [link] = links[..] { Some(link.name.as_str()) } else { None };
-    let place = only.map(|name| format!(" on {name}")).unwrap_or_default();
     let finding = verdict
-        .finding(
-            format!("packets with wrong checksums arrive{place}"),
-            format!("packets with wrong checksums have arrived{place}"),
-        )
-        .evidence_lines(counter_lines(window, &ERRORS))
-        .evidence(verdict.share_of("the packets received"))
-        .subjects(only.map(Subject::interface))
-        .fix(text!(
-            "Find the sender: {} marks bad checksums",
-            look!(Examined, "tcpdump -nvv -Q in -i {}", only.unwrap_or("any"))
-        ))
-        .fix(
-            "The frames passed the link's CRC check, so suspect checksum offload at the sender \
-             or in a tunnel, or a faulty router",
-        );
-    Ok(vec![finding])
+        .finding(&WrongChecksums(verdict, only))
+        .evidence(counter_lines(window, &names))
+        .evidence(verdict.share_of("the packets received"));
+    Ok(Some(finding.subjects(only.map(Subject::interface))))
 }

@@ -1,7 +1,4 @@
-use crate::analysis::check::ConnectCause;
-use crate::evidence::device::Link;
-use crate::rules::failed_connect::FailedConnect;
-use crate::rules::prelude::*;
+use crate::detect::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Packets have to be routed through this host, and ip_forward is 0.",
@@ -12,47 +9,68 @@ pub(crate) static RULE: Rule = Rule {
                  that the host must route for a namespace but does not.",
     remedy: "Turn forwarding on, and find what turned it off.",
     detectors: &[
-        Detector::Live(&[Command::Drops], on_host),
-        Detector::Pasted(&[], in_program_log),
-        Detector::Connect(in_connect),
+        &on(Live, on_host),
+        &on(ProgramLog(ProgramError::ForwardingOff), |logged| {
+            logged.finding(&ForwardingOff::Logged, "that forwarding is disabled")
+        }),
+        &on(Connect, in_connect),
     ],
+    also_in: &[Command::Drops],
     ..Rule::DEFAULT
 };
 
-fn find_the_file() -> Text {
-    text!(
-        "Look for a file that would turn forwarding off again: {}",
-        look!(ItsHost, "grep -r forward /etc/sysctl.conf /etc/sysctl.d")
-    )
+/// Fewer stray packets since boot are normal.
+const FEWEST_PAST_PACKETS: u64 = 10;
+
+enum ForwardingOff<'a> {
+    /// With the interface whose own setting may be off.
+    BlocksConnect {
+        place: Place,
+        to: SocketAddr,
+        interface: Option<&'a str>,
+    },
+    Logged,
+    /// The packets may only be strays.
+    Counted {
+        is_rising: bool,
+    },
 }
 
-fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
-    let logged = program_errors(window, &[ProgramError::ForwardingOff])?;
-    let finding = logged
-        .finding(
-            Severity::Warning,
-            "IPv4 forwarding is off, so containers cannot reach the network",
-            "that forwarding is disabled",
-        )
-        .fix(turn_on(Examined, false, None))
-        .fix(find_the_file());
-    Some(vec![finding])
+impl Fault for ForwardingOff<'_> {
+    fn harm(&self) -> Harm {
+        Harm::blocks_if(matches!(self, Self::BlocksConnect { .. }))
+    }
+
+    fn title(&self) -> String {
+        match self {
+            Self::Counted { is_rising: true } => {
+                "packets arrive for other hosts, but forwarding is off"
+            }
+            Self::Counted { .. } => {
+                "packets have arrived for other hosts, and forwarding is still off"
+            }
+            _ => "forwarding is off, so containers cannot reach the network",
+        }
+        .into()
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        let first = match self {
+            Self::BlocksConnect { place, to, interface } => {
+                turn_on(place.clone(), to.is_ipv6(), *interface)
+            }
+            Self::Logged => turn_on(Examined, false, None),
+            Self::Counted { .. } => text!(
+                "If this host is meant to route for containers or a VPN, turn forwarding on: {}",
+                turn_on(Examined, false, None)
+            ),
+        };
+        let search = look!(ItsHost, "grep -r forward /etc/sysctl.conf /etc/sysctl.d");
+        lines![first, text!("Look for a file that would turn forwarding off again: {}", search)]
+    }
 }
 
-fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
-    let ConnectCause::ForwardingOff(side) = failed.cause else { return None };
-    let interface = &side.view.interface;
-    let finding = failed
-        .finding("the host does not forward the namespace's packets, because forwarding is off")
-        .evidence(format!(
-            "the packets arrive on {interface}, and their destination is not an address of the \
-             host"
-        ))
-        .subject(Subject::interface(interface));
-    Some(finding.fix(turn_on(side.place(), failed.to().is_ipv6(), Some(interface))))
-}
-
-fn turn_on(place: Place, is_ipv6: bool, interface: Option<&String>) -> Text {
+fn turn_on(place: Place, is_ipv6: bool, interface: Option<&str>) -> Text {
     let side_effect = "The host then routes between all its interfaces, unless its firewall \
                        forbids that";
     if is_ipv6 {
@@ -68,77 +86,44 @@ fn turn_on(place: Place, is_ipv6: bool, interface: Option<&String>) -> Text {
     text!("{}. {side_effect}", command)
 }
 
-/// Fewer stray packets since boot are normal.
-const FEWEST_PAST_PACKETS: u64 = 10;
+fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
+    let ConnectCause::ForwardingOff(side) = failed.cause else { return None };
+    let (place, to, name) = (side.place(), failed.to(), &side.view.interface);
+    let finding =
+        failed.finding(&ForwardingOff::BlocksConnect { place, to, interface: Some(name) });
+    let line = format!(
+        "the packets arrive on {name}, and their destination is not an address of the host"
+    );
+    Some(finding.evidence(line).subject(Subject::interface(name)))
+}
 
-fn on_host(window: &Window) -> Known<Vec<Finding>> {
+fn on_host(window: &Window) -> Known<Option<Finding>> {
     let is_off = window.now.sysctls.get("net.ipv4.ip_forward").map(|value| value == "0");
     let is_off = is_off.ok_or_else(|| Missing::new("net.ipv4.ip_forward was not read"))?;
     let refused = window.counter("IpInAddrErrors")?;
-    let stuck: Vec<_> = window
-        .stuck_connects
-        .iter()
-        .flatten()
-        .filter(|stuck| stuck.unforwarded_on.is_some())
-        .collect();
+    let stuck = window.stuck_connects.iter().flatten();
+    let stuck: Vec<_> = stuck.filter(|stuck| stuck.unforwarded_on.is_some()).collect();
+    let interface = stuck.first().and_then(|it| it.unforwarded_on.as_deref()).filter(|_| !is_off);
     // A host with one interface gets stray packets for other addresses, and has nowhere to route them.
-    let usable = || {
-        window
-            .now
-            .links
-            .iter()
-            .flatten()
-            .filter(|link| link.up && link.carrier && link.name != "lo")
-    };
+    let usable =
+        || window.now.links.iter().flatten().filter(|it| it.up && it.carrier && it.name != "lo");
     let leads_to_guests =
         |link: &Link| matches!(link.kind.as_deref(), Some("veth" | "netkit" | "tun" | "wireguard"));
     let should_route = usable().count() > 1 && usable().any(leads_to_guests);
-    let has_refused_before = refused.delta == Some(0) && refused.total >= FEWEST_PAST_PACKETS;
+    let is_rising = refused.is_rising();
+    let has_refused = is_rising || refused.delta.is_some() && refused.total >= FEWEST_PAST_PACKETS;
     let finding = match stuck.first() {
-        Some(first) => Finding::new(
-            Severity::Critical,
-            window.ongoing(),
-            "forwarding is off, so containers cannot reach the network",
-        )
-        .with_stuck_connects(&stuck)
-        .fix(turn_on(
-            Examined,
-            first.to.is_ipv6(),
-            first.unforwarded_on.as_ref().filter(|_| !is_off),
-        )),
-        None if is_off && should_route && (refused.is_rising() || has_refused_before) => {
-            if refused.is_rising() {
-                Finding::new(
-                    Severity::Warning,
-                    Some(true),
-                    "packets arrive for other hosts, but forwarding is off",
-                )
-            } else {
-                Finding::new(
-                    Severity::Info,
-                    Some(false),
-                    "packets have arrived for other hosts, and forwarding is still off",
-                )
-            }
-            .fix(text!(
-                "If this host is meant to route for containers or a VPN, turn forwarding on: {}",
-                turn_on(Examined, false, None)
-            ))
+        Some(first) => ForwardingOff::BlocksConnect { place: Examined, to: first.to, interface }
+            .seen(window.ongoing())
+            .with_stuck_connects(&stuck),
+        None if is_off && should_route && has_refused => {
+            ForwardingOff::Counted { is_rising }.seen(Some(is_rising))
         }
-        None => return Ok(Vec::new()),
+        None => return Ok(None),
     };
-    let finding =
-        finding
-            .evidence((is_off && refused.total > 0).then(|| {
-                format!("net.ipv4.ip_forward is 0; {}", refused.describe("IpInAddrErrors"))
-            }))
-            .evidence(
-                stuck
-                    .first()
-                    .and_then(|first| first.unforwarded_on.as_ref())
-                    .filter(|_| !is_off)
-                    .map(|name| format!("packets that arrive on {name} are not forwarded")),
-            )
-            .fix(find_the_file());
-    Ok(vec![finding])
+    let count = refused.describe("IpInAddrErrors");
+    let finding = finding
+        .evidence_if(is_off && refused.total > 0, format!("net.ipv4.ip_forward is 0; {count}"))
+        .evidence(interface.map(|name| format!("packets that arrive on {name} are not forwarded")));
+    Ok(Some(finding))
 }

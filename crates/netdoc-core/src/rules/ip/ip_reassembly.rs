@@ -1,5 +1,5 @@
-use crate::rules::prelude::*;
-use crate::rules::side_effects::enough_to_explain;
+use crate::detect::prelude::*;
+use crate::evidence::snapshot::Snapshot;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Some IP fragments do not arrive, so their datagrams are lost.",
@@ -7,59 +7,78 @@ pub(crate) static RULE: Rule = Rule {
                  datagram waits 30 seconds before it counts as a failure.",
     remedy: "Keep datagrams under the MTU, or let all fragments through the firewall, not only \
              the first.",
-    detectors: &[Detector::Host(&[Command::Drops], on_host)],
+    detectors: &[&on(Host, on_host)],
+    also_in: &[Command::Drops],
     caused_by: &[(RuleId::SoftnetBacklog, enough_to_explain)],
     ..Rule::DEFAULT
 };
 
-fn on_host(window: &Window) -> Known<Vec<Finding>> {
+struct LostFragments {
+    is_now: bool,
+    /// None if only the waiting datagrams show it.
+    verdict: Option<Verdict>,
+}
+
+impl Fault for LostFragments {
+    fn harm(&self) -> Harm {
+        self.verdict.map_or(Harm::Hurts, Verdict::loss)
+    }
+
+    fn title(&self) -> String {
+        let what = if self.is_now {
+            "do not arrive, so their datagrams are lost"
+        } else {
+            "have not arrived"
+        };
+        format!("some IP fragments {what}")
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        lines![
+            "Keep datagrams under the path's MTU (for DNS, an EDNS size of 1232), or use TCP",
+            "Look for a firewall or load balancer that drops all fragments after the first. Only \
+             the first fragment has the port numbers"
+        ]
+    }
+}
+
+fn on_host(window: &Window) -> Known<Option<Finding>> {
     const FAILURES: [&str; 2] = ["IpReasmFails", "Ip6ReasmFails"];
     /// A few datagrams may be half-way through arriving at any moment.
     const FEWEST_WAITING: u64 = 3;
     let failures = window.sum(&FAILURES)?;
-    let waiting = |host: &crate::evidence::snapshot::Snapshot| {
+    let waiting = |host: &Snapshot| {
         host.level("FRAG.inuse").unwrap_or(0) + host.level("FRAG6.inuse").unwrap_or(0)
     };
     let incomplete = window.reading(waiting(&window.now), |earlier| Some(waiting(earlier)));
     // A failure is counted only after a timeout of 30 s. The waiting datagrams show it at once.
-    let is_growing = incomplete.total >= FEWEST_WAITING
-        && incomplete.is_rising()
-        && incomplete.total > incomplete.rise();
+    let is_growing =
+        incomplete.total >= FEWEST_WAITING && (1..incomplete.total).contains(&incomplete.rise());
     let datagrams = window.traffic(&["IpReasmOKs", "Ip6ReasmOKs"]).plus(failures);
-    let (present, past) = (
-        "some IP fragments do not arrive, so their datagrams are lost",
-        "some IP fragments have not arrived",
-    );
     let finding =
         match judge(failures, datagrams, Tolerance { past_share: 0.001, ..Tolerance::NONE }) {
-            Some(verdict) if verdict.active == Some(true) || !is_growing => {
-                verdict.finding(present, past)
+            verdict @ Some(it) if it.is_active() || !is_growing => {
+                it.finding(&LostFragments { is_now: it.is_active(), verdict })
             }
-            _ if is_growing => Finding::new(Severity::Warning, Some(true), present),
-            _ if incomplete.total >= 3 * FEWEST_WAITING && !incomplete.is_rising() => {
-                Finding::new(Severity::Warning, incomplete.delta.map(|_| false), past)
+            _ if is_growing
+                || incomplete.total >= 3 * FEWEST_WAITING && !incomplete.is_rising() =>
+            {
+                LostFragments { is_now: is_growing, verdict: None }
+                    .seen(incomplete.delta.map(|_| is_growing))
             }
-            _ => return Ok(Vec::new()),
+            _ => return Ok(None),
         };
     let limit = window.now.sysctl::<u64>("net.ipv4.ipfrag_high_thresh").ok();
     let full = limit
         .filter(|&limit| window.now.level("FRAG.memory").is_ok_and(|used| used * 10 >= limit * 9));
     let finding = finding
-        .evidence(
-            (incomplete.total > 0).then(|| incomplete.describe("datagrams waiting for a fragment")),
-        )
-        .evidence_lines(counter_lines(window, &FAILURES))
-        .evidence(full.map(|limit| {
+        .evidence_if(incomplete.total > 0, incomplete.describe("datagrams waiting for a fragment"))
+        .evidence(counter_lines(window, &FAILURES))
+        .evidence(full.map(show::bytes).map(|limit| {
             format!(
-                "the waiting fragments fill the memory limit ipfrag_high_thresh ({}), so the \
-                 kernel also refuses datagrams whose fragments all arrive",
-                show::bytes(limit)
+                "the waiting fragments fill the memory limit ipfrag_high_thresh ({limit}), so the \
+             kernel also refuses datagrams whose fragments all arrive"
             )
-        }))
-        .fix("Keep datagrams under the path's MTU (for DNS, an EDNS size of 1232), or use TCP")
-        .fix(
-            "Look for a firewall or load balancer that drops all fragments after the first. Only \
-             the first fragment has the port numbers",
-        );
-    Ok(vec![finding])
+        }));
+    Ok(Some(finding))
 }

@@ -1,13 +1,6 @@
-use std::collections::BTreeMap;
-use std::net::SocketAddr;
-use std::time::Duration;
-
-use crate::analysis::check::ConnectCause;
+use crate::detect::prelude::*;
 use crate::evidence::host::Neighbour;
 use crate::evidence::routing::InterfaceKind;
-use crate::rules::failed_connect::FailedConnect;
-use crate::rules::prelude::*;
-use crate::rules::side_effects::cause_is_critical;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "An address on the local network does not answer ARP or neighbour discovery.",
@@ -17,10 +10,13 @@ pub(crate) static RULE: Rule = Rule {
     remedy: "Check that the other host is up and on the same VLAN, and that this host's prefix \
              length is right.",
     detectors: &[
-        Detector::Host(&[Command::Drops], on_host),
-        Detector::Pasted(&[], in_program_log),
-        Detector::Connect(in_connect),
+        &on(Host, on_host),
+        &on(ProgramLog(ProgramError::HostUnreachable), |logged| {
+            logged.finding(&Unreachable::Logged(logged), "'no route to host'")
+        }),
+        &on(Connect, in_connect),
     ],
+    also_in: &[Command::Drops],
     caused_by: &[(RuleId::NeighbourTableFull, cause_is_critical)],
     ..Rule::DEFAULT
 };
@@ -31,164 +27,173 @@ const SLOW_TO_RESOLVE: Duration = Duration::from_millis(500);
 const JUST_FAILED: Duration = Duration::from_secs(3);
 const FAILED_LATELY: Duration = Duration::from_mins(1);
 
-fn on_host(window: &Window) -> Known<Vec<Finding>> {
-    let earlier =
-        window.earlier.iter().flat_map(|earlier| &earlier.unresolved_neighbours).flatten();
-    let earlier: std::collections::HashSet<_> =
-        earlier.map(|neighbour| neighbour.address).collect();
-    let mut groups: BTreeMap<(bool, &str), Vec<&Neighbour>> = BTreeMap::new();
-    for neighbour in window.now.unresolved_neighbours.as_ref()? {
-        let wanted_now = if neighbour.failed {
-            neighbour.since_change <= JUST_FAILED
-        } else {
-            neighbour.since_change >= SLOW_TO_RESOLVE || earlier.contains(&neighbour.address)
-        };
-        if wanted_now || neighbour.failed && neighbour.since_change <= FAILED_LATELY {
-            groups.entry((!wanted_now, &neighbour.dev)).or_default().push(neighbour);
+enum Unreachable<'a> {
+    Silent(Silent<'a>),
+    NoCarrier { dev: &'a str, kind: InterfaceKind, to: IpAddr },
+    OffItsBridge { port: &'a str, bridge: &'a str, place: Place },
+    Logged(&'a Logged<'a>),
+}
+
+#[derive(Clone, Copy)]
+#[expect(clippy::struct_excessive_bools, reason = "separate facts about one neighbour")]
+struct Silent<'a> {
+    address: IpAddr,
+    dev: &'a str,
+    is_gateway: bool,
+    is_past: bool,
+    lacks_carrier: bool,
+    /// Set if the user named the address, with whether a bridge's range may hide its network.
+    probed: Option<bool>,
+}
+
+impl Fault for Unreachable<'_> {
+    fn harm(&self) -> Harm {
+        let is_partial = matches!(
+            self,
+            Self::Silent(Silent { is_gateway: false, probed: None, .. }) | Self::Logged(_)
+        );
+        Harm::blocks_if(!is_partial)
+    }
+
+    fn title(&self) -> String {
+        match self {
+            Self::Silent(Silent { address, dev, is_gateway, is_past, .. }) => {
+                let role = if *is_gateway { "the gateway " } else { "" };
+                let verb = if *is_past { "did" } else { "does" };
+                format!("{role}{address} {verb} not answer {} on {dev}", protocol(*address))
+            }
+            Self::NoCarrier { dev, to, .. } => {
+                format!("{dev} has no carrier, and the route to {to} uses it")
+            }
+            Self::OffItsBridge { port, bridge, .. } => {
+                format!("the host's end of the namespace's link, {port}, is not a port of {bridge}")
+            }
+            Self::Logged(logged) => format!(
+                "packets{} were reported as undeliverable, so that host is probably down or its \
+                 firewall rejects them",
+                logged.addresses_after("to")
+            ),
         }
     }
-    let is_gateway = |neighbour: &Neighbour| {
-        window
-            .now
-            .default_routes
-            .iter()
-            .flatten()
-            .any(|route| route.gateway == Some(neighbour.address))
-    };
-    let findings = groups.into_iter().map(|((past, dev), mut silent)| {
-        silent.sort_by_key(|neighbour| (!is_gateway(neighbour), neighbour.address));
-        let (first, gateway) = (silent[0].address, is_gateway(silent[0]));
-        let verb = if past { "did not answer" } else { "does not answer" };
-        let role = if gateway { "the gateway " } else { "" };
-        let no_carrier =
-            window.now.links.iter().flatten().any(|link| link.name == dev && !link.carrier);
-        let subject = |neighbour: &&Neighbour| Subject {
-            peer: Some(SocketAddr::new(neighbour.address, 0)),
-            ..Subject::interface(dev)
-        };
-        let active = if past { Some(false) } else { window.ongoing() };
-        Finding::new(
-            if gateway { Severity::Critical } else { Severity::Warning },
-            active,
-            format!("{role}{first} {verb} on {dev}"),
-        )
-        .evidence(format!(
-            "{} requests for that address {} no reply",
-            if first.is_ipv4() { "ARP" } else { "neighbour discovery" },
-            if past { "got" } else { "get" }
-        ))
-        .evidence((silent.len() > 1).then(|| {
-            format!(
-                "there is also no reply from {}",
-                show::plural(silent.len() as u64 - 1, "other neighbour")
-            )
-        }))
-        .evidence(no_carrier.then(|| format!("{dev} has no carrier")))
-        .subjects(silent.iter().map(subject))
-        .fix(if no_carrier {
-            format!("Check the cable, or the port at the other end of {dev}")
-        } else {
-            format!(
-                "Check that {first} is up and on this VLAN, and that the prefix length on {dev} \
-                 is right"
-            )
+
+    fn fixes(&self) -> Vec<Text> {
+        match *self {
+            Self::NoCarrier { dev, kind: InterfaceKind::Bridge, to } => {
+                lines![format!("No port of that bridge is up. {}", overlap_advice(to, dev))]
+            }
+            Self::NoCarrier { dev, kind: InterfaceKind::Tunnel, .. } => {
+                lines![format!("Check that the VPN or tunnel on {dev} is connected")]
+            }
+            Self::NoCarrier { dev, .. } | Self::Silent(Silent { dev, lacks_carrier: true, .. }) => {
+                lines![format!("Check the cable, or the port at the other end of {dev}")]
+            }
+            Self::Silent(Silent { address, is_gateway: true, .. }) => lines![format!(
+                "Check that {address} is the right gateway, and that it is up and on this VLAN"
+            )],
+            Self::Silent(Silent { address, dev, probed, .. }) => lines![
+                format!(
+                    "Check that {address} is up and on this VLAN, and that the prefix length on \
+                     {dev} is right"
+                ),
+                (probed == Some(true)).then(|| overlap_advice(address, dev))
+            ],
+            Self::OffItsBridge { port, bridge, ref place } => {
+                lines![change!(place.clone(), "ip link set dev {} master {}", port, bridge)]
+            }
+            Self::Logged(logged) => {
+                let (host, port) = logged.host_and_port();
+                lines![text!(
+                    "{} shows who reports the error. If it is the destination itself, its firewall \
+                     rejects the port, as firewalld does by default. Otherwise the address does \
+                     not answer ARP",
+                    look!(Examined, "netdoc ping --tcp {} {}", port, host)
+                )]
+            }
+        }
+    }
+}
+
+fn protocol(address: IpAddr) -> &'static str {
+    if address.is_ipv4() { "ARP" } else { "neighbour discovery" }
+}
+
+fn overlap_advice(to: IpAddr, bridge: &str) -> String {
+    format!(
+        "If {to} is on another network, the address range of {bridge} overlaps with that network, \
+         which can happen with a Docker network. Give the bridge another address range"
+    )
+}
+
+fn subject(address: IpAddr, dev: &str) -> Subject {
+    Subject { peer: Some((address, 0).into()), ..Subject::interface(dev) }
+}
+
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    let earlier = window.earlier.iter().flat_map(|it| &it.unresolved_neighbours).flatten();
+    let earlier: BTreeSet<_> = earlier.map(|neighbour| neighbour.address).collect();
+    let mut groups: BTreeMap<(bool, &str), Vec<IpAddr>> = BTreeMap::new();
+    for &Neighbour { address, ref dev, failed, since_change, .. } in
+        window.now.unresolved_neighbours.as_ref()?
+    {
+        let is_slow = since_change >= SLOW_TO_RESOLVE || earlier.contains(&address);
+        let wanted_now = if failed { since_change <= JUST_FAILED } else { is_slow };
+        if wanted_now || failed && since_change <= FAILED_LATELY {
+            groups.entry((!wanted_now, dev)).or_default().push(address);
+        }
+    }
+    let routes = || window.now.default_routes.iter().flatten();
+    let is_gateway = |address| routes().any(|route| route.gateway == Some(address));
+    let findings = groups.into_iter().map(|((is_past, dev), mut silent)| {
+        silent.sort_by_key(|&address| (!is_gateway(address), address));
+        let (address, is_gateway) = (silent[0], is_gateway(silent[0]));
+        let lacks_carrier =
+            window.now.links.iter().flatten().any(|it| it.name == dev && !it.carrier);
+        let others = show::plural(silent.len() as u64 - 1, "other neighbour");
+        Unreachable::Silent(Silent {
+            address,
+            dev,
+            is_gateway,
+            is_past,
+            lacks_carrier,
+            probed: None,
         })
+        .seen(if is_past { Some(false) } else { window.ongoing() })
+        .evidence(format!("no packet for that address can leave {dev} without that answer"))
+        .evidence_if(silent.len() > 1, format!("there is also no reply from {others}"))
+        .evidence_if(lacks_carrier, format!("{dev} has no carrier"))
+        .subjects(silent.iter().map(|&address| subject(address, dev)))
     });
     Ok(findings.collect())
 }
 
-fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
-    let logged = program_errors(window, &[ProgramError::HostUnreachable])?;
-    let (host, port) = logged.host_and_port();
-    let title = format!(
-        "packets{} were reported as undeliverable, so that host is probably down or its firewall \
-         rejects them",
-        logged.addresses_after("to")
-    );
-    Some(vec![logged.finding(Severity::Warning, title, "'no route to host'").fix(text!(
-        "{} shows who reports the error. If it is the destination itself, its firewall \
-             rejects the port, as firewalld does by default. Otherwise the address does not \
-             answer ARP",
-        look!(Examined, "netdoc ping --tcp {} {}", port, host)
-    ))])
-}
-
 fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
-    let (side, address, interface) = match failed.cause {
-        ConnectCause::SilentNeighbour(side, address, interface) => (side, address, interface),
+    let kind = failed.attempt.usable_route().map(|route| route.kind);
+    Some(match failed.cause {
+        ConnectCause::SilentNeighbour(side, address, dev) => {
+            let is_gateway = address != failed.final_destination().ip();
+            let probed = Some(!side.is_outer && kind == Some(InterfaceKind::Bridge));
+            let silent =
+                Silent { address, dev, is_gateway, is_past: false, lacks_carrier: false, probed };
+            let place = failed.place(side);
+            failed
+                .finding(&Unreachable::Silent(silent))
+                .evidence(format!(
+                    "without that answer, no packet for that address can leave {place}"
+                ))
+                .subject(subject(address, dev))
+        }
         ConnectCause::OffItsBridge(side, bridge) => {
             let port = &side.view.interface;
-            let command = change!(side.place(), "ip link set dev {} master {}", port, bridge);
-            let finding = failed
-                .finding(format!(
-                    "the host's end of the namespace's link, {port}, is not a port of {bridge}"
-                ))
+            failed
+                .finding(&Unreachable::OffItsBridge { port, bridge, place: side.place() })
                 .evidence(format!(
-                    "the host sends its packets for the namespace to {bridge}, so they never \
-                     arrive"
-                ));
-            return Some(finding.subject(Subject::interface(port)).fix(command));
+                    "the host sends its packets for the namespace to {bridge}, so they never arrive"
+                ))
+                .subject(Subject::interface(port))
         }
-        ConnectCause::NoCarrier(interface) => {
-            let finding = failed.finding(format!(
-                "{interface} has no carrier, and the route to {} uses it",
-                failed.to().ip()
-            ));
-            return Some(finding.subject(Subject::interface(interface)).fix(
-                match failed.attempt.usable_route()? {
-                    route if route.kind == InterfaceKind::Bridge => format!(
-                        "No port of that bridge is up. {}",
-                        overlap_advice(failed, interface)
-                    ),
-                    route if route.kind == InterfaceKind::Tunnel => {
-                        format!("Check that the VPN or tunnel on {interface} is connected")
-                    }
-                    _ => format!("Check the cable, or the port at the other end of {interface}"),
-                },
-            ));
-        }
+        ConnectCause::NoCarrier(dev) => failed
+            .finding(&Unreachable::NoCarrier { dev, kind: kind?, to: failed.to().ip() })
+            .subject(Subject::interface(dev)),
         _ => return None,
-    };
-    let is_gateway = address != failed.final_destination().ip();
-    let may_overlap = !is_gateway
-        && !side.is_outer
-        && failed.attempt.usable_route().is_some_and(|route| route.kind == InterfaceKind::Bridge);
-    let protocol = if address.is_ipv4() { "ARP" } else { "neighbour discovery" };
-    let title = format!(
-        "{}{address} does not answer {protocol} on {interface}",
-        if is_gateway { "the gateway " } else { "" }
-    );
-    let finding = failed
-        .finding(title)
-        .evidence(format!(
-            "without that answer, no packet for that address can leave {}",
-            failed.place(side)
-        ))
-        .subject(Subject {
-            peer: Some(SocketAddr::new(address, 0)),
-            ..Subject::interface(interface)
-        });
-    Some(
-        finding
-            .fix(if is_gateway {
-                format!(
-                    "Check that {address} is the right gateway, and that it is up and on this \
-                     VLAN"
-                )
-            } else {
-                format!(
-                    "Check that {address} is up and on this VLAN, and that the prefix length on \
-                     {interface} is right"
-                )
-            })
-            .fixes(may_overlap.then(|| overlap_advice(failed, interface))),
-    )
-}
-
-fn overlap_advice(failed: &FailedConnect<'_>, bridge: &str) -> String {
-    format!(
-        "If {} is on another network, the address range of {bridge} overlaps with that network, \
-         which can happen with a Docker network. Give the bridge another address range",
-        failed.to().ip()
-    )
+    })
 }

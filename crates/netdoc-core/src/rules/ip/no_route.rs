@@ -1,10 +1,6 @@
 use crate::advice::ip_for;
-use crate::analysis::check::ConnectCause;
-use crate::analysis::check::Side;
-use crate::evidence::device::Link;
+use crate::detect::prelude::*;
 use crate::evidence::routing::{LOCAL_TABLE, MAIN_TABLE, NoRoute, PolicyAction, RouteKind};
-use crate::rules::failed_connect::FailedConnect;
-use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Packets cannot be sent, because there is no route to their destination.",
@@ -14,223 +10,245 @@ pub(crate) static RULE: Rule = Rule {
                  connection.",
     remedy: "Add the default route, or bring its interface up.",
     detectors: &[
-        Detector::Host(&[Command::Drops, Command::Load], on_host),
-        Detector::Pasted(&[], in_program_log),
-        Detector::Connect(in_connect),
+        &on(Host, on_host),
+        &on(ProgramLog(ProgramError::NetworkUnreachable), in_log),
+        &on(Connect, in_connect),
     ],
+    also_in: &[Command::Drops, Command::Load],
     ..Rule::DEFAULT
 };
 
-fn on_host(window: &Window) -> Known<Vec<Finding>> {
-    window.counter("IpOutNoRoutes")?;
-    let families = [
-        ("IPv4", "IpOutNoRoutes", "IpOutRequests", words!("ip")),
-        ("IPv6", "Ip6OutNoRoutes", "Ip6OutRequests", words!("ip -6")),
-    ];
-    let judge_family = |(family, failures, sent, ip): (&str, &str, &str, Words)| {
-        let ipv6 = family == "IPv6";
-        let has_default = |ipv6| {
-            window
-                .now
-                .default_routes
-                .as_ref()
-                .ok()
-                .map(|routes| routes.iter().any(|route| route.ipv6 == ipv6))
-        };
-        // On a host without IPv6, every program tries it first and falls back.
-        if ipv6 && window.now.level("Ip6.addresses") == Ok(0) && has_default(false) == Some(true) {
-            return None;
-        }
-        // Pasted text does not say whether the host has IPv6.
-        let worst = if ipv6 && window.now.from_text { Severity::Info } else { Severity::Critical };
-        let failed = window.counter(failures).ok()?;
-        let verdict = judge(
-            failed,
-            window.traffic(&[sent]).plus(failed),
-            Tolerance { worst, ..Tolerance::OCCASIONAL },
-        )?;
-        let down: Vec<&Link> = window
-            .now
-            .links
-            .iter()
-            .flatten()
-            .filter(|link| !link.up && link.counters.get("tx_packets") > Some(&0))
-            .collect();
-        let missing = has_default(ipv6) == Some(false);
-        let finding = verdict
-            .finding(
-                format!("{family} packets cannot be sent, because they have no route"),
-                format!("{family} packets could not be sent, because they had no route"),
-            )
-            .evidence(failed.describe(failures))
-            .evidence(
-                missing.then(|| format!("the main routing table has no {family} default route")),
-            )
-            .evidence_lines(down.iter().map(|link| {
-                format!(
-                    "{} has sent packets before but is now down, so its routes are gone",
-                    link.name
-                )
-            }))
-            .subjects(down.iter().map(|link| Subject::interface(&link.name)))
-            .fix_if(
-                missing,
-                text!(
-                    "Add a default route with {}, or renew the DHCP lease",
-                    change!(Examined, "{} route add default via <GATEWAY>", ip.clone())
-                ),
-            )
-            .fix_if(
-                !missing,
-                text!(
-                    "Look for an unreachable route or a policy rule: {}, {}",
-                    look!(Examined, "{} route get <ADDRESS>", ip.clone()),
-                    look!(Examined, "{} rule", ip)
-                ),
-            );
-        Some(finding)
-    };
-    Ok(families.into_iter().filter_map(judge_family).collect())
+enum Unroutable<'a> {
+    /// Pasted text does not say whether the host is meant to have IPv6.
+    Counted {
+        verdict: Verdict,
+        is_ipv6: bool,
+        is_pasted: bool,
+        lacks_default: bool,
+    },
+    Logged {
+        logged: &'a Logged<'a>,
+        is_ipv6: bool,
+    },
+    /// `side` is the name of `place`.
+    Probed {
+        side: &'a str,
+        place: Place,
+        to: IpAddr,
+        why: Why<'a>,
+    },
 }
 
-fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
-    let logged = program_errors(window, &[ProgramError::NetworkUnreachable])?;
-    let (host, _) = logged.host_and_port();
-    let is_ipv6 = logged.host().is_some_and(|host| host.contains(':'));
-    let title =
-        format!("a program found that this host had no route{}", logged.addresses_after("to"));
-    Some(vec![
-        logged
-            .finding(
-                if is_ipv6 { Severity::Info } else { Severity::Warning },
-                title,
-                "'network is unreachable'",
-            )
-            .fix(text!(
-                "{} shows whether the route is still missing. Add a default route, or bring up the \
-             interface that has it",
-                look!(Examined, "ip route get {}", host)
-            ))
-            .fix_if(
-                is_ipv6,
-                "If the host is not meant to have IPv6, this is harmless as long as the program \
-                 then tries IPv4",
+enum Why<'a> {
+    PolicyRule { priority: u32 },
+    Route { kind: &'a str, network: ipnet::IpNet, table: u32 },
+    InterfaceDown(&'a str),
+    UnusedTable { table: u32, vrf: Option<&'a String> },
+    NoAddress,
+    NoDefault,
+    Unknown,
+}
+
+fn family(is_ipv6: bool) -> &'static str {
+    if is_ipv6 { "IPv6" } else { "IPv4" }
+}
+
+impl Fault for Unroutable<'_> {
+    fn harm(&self) -> Harm {
+        match *self {
+            Self::Counted { is_ipv6: true, is_pasted: true, .. } => Harm::NotShown,
+            Self::Counted { verdict, .. } => verdict.loss(),
+            Self::Logged { is_ipv6, .. } => Harm::hurts_if(!is_ipv6),
+            Self::Probed { .. } => Harm::Blocks,
+        }
+    }
+
+    fn title(&self) -> String {
+        match self {
+            Self::Counted { verdict, is_ipv6, .. } => {
+                let (cannot, have) = verdict.tense(("cannot", "have"), ("could not", "had"));
+                format!(
+                    "{} packets {cannot} be sent, because they {have} no route",
+                    family(*is_ipv6)
+                )
+            }
+            Self::Logged { logged, .. } => {
+                format!(
+                    "a program found that this host had no route{}",
+                    logged.addresses_after("to")
+                )
+            }
+            Self::Probed { side, to, why, .. } => match why {
+                Why::PolicyRule { .. } => {
+                    format!("a policy rule on {side} refuses packets to {to}")
+                }
+                Why::Route { .. } => format!("a route on {side} refuses packets to {to}"),
+                _ => format!("{side} has no route to {to}"),
+            },
+        }
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        match *self {
+            Self::Counted { is_ipv6, lacks_default, .. } => {
+                let any = if is_ipv6 { IpAddr::from([0; 16]) } else { IpAddr::from([0; 4]) };
+                let why = if lacks_default { Why::NoDefault } else { Why::Unknown };
+                lines![why.fix("this host", Examined, any)]
+            }
+            Self::Logged { logged, is_ipv6 } => lines![
+                text!(
+                    "{} shows whether the route is still missing. Add a default route, or bring up \
+                     the interface that has it",
+                    look!(Examined, "ip route get {}", logged.host_and_port().0)
+                ),
+                is_ipv6.then_some(
+                    "If the host is not meant to have IPv6, this is harmless as long as the program \
+                     then tries IPv4"
+                )
+            ],
+            Self::Probed { side, ref place, to, ref why } => lines![why.fix(side, place.clone(), to)],
+        }
+    }
+}
+
+impl Why<'_> {
+    fn fix(&self, side: &str, place: Place, to: IpAddr) -> Text {
+        let ip = ip_for(to);
+        match *self {
+            Self::PolicyRule { priority } => text!(
+                "A VPN can add such a rule to stop traffic while it is down. If the rule is not \
+                 intended, delete it: {}",
+                change!(place, "{} rule del priority {}", ip, priority)
             ),
-    ])
+            Self::Route { kind, network, table } => {
+                let table =
+                    if table == MAIN_TABLE { Words::default() } else { words!("table {}", table) };
+                text!(
+                    "A VPN or a routing daemon can add such a route while the real route is \
+                     missing. If this route is not intended, delete it: {}",
+                    change!(place, "{} route del {} {} {}", ip, kind, network, table)
+                )
+            }
+            Self::InterfaceDown(name) => text!(
+                "If the connection should use that interface, bring it up: {}. Routes through a \
+                 gateway must then be added again",
+                change!(place, "ip link set dev {} up", name)
+            ),
+            Self::UnusedTable { vrf: Some(vrf), .. } => {
+                text!(
+                    "Start the program in that VRF: {}",
+                    change!(place, "ip vrf exec {} <COMMAND>", vrf)
+                )
+            }
+            Self::UnusedTable { table, .. } => text!(
+                "If the connection should use that table, add a rule: {}",
+                change!(place, "{} rule add to {} lookup {}", ip, to, table)
+            ),
+            Self::NoAddress => text!(
+                "Give {side} an {} address and a default route, or connect with the other IP version",
+                family(to.is_ipv6())
+            ),
+            Self::NoDefault => text!(
+                "Add a default route with {}, or renew the DHCP lease",
+                change!(place, "{} route add default via <GATEWAY>", ip)
+            ),
+            Self::Unknown => text!(
+                "Look for an unreachable route or a policy rule: {}, {}",
+                look!(place.clone(), "{} route show table all", ip.clone()),
+                look!(place, "{} rule", ip)
+            ),
+        }
+    }
+}
+
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    window.counter("IpOutNoRoutes")?;
+    let routes = window.now.default_routes.as_ref().ok();
+    let has_default = |ipv6| routes.map(|routes| routes.iter().any(|route| route.ipv6 == ipv6));
+    let judge_family = |(is_ipv6, prefix): (bool, &str)| {
+        // On a host without IPv6, every program tries it first and falls back.
+        if is_ipv6 && window.now.level("Ip6.addresses") == Ok(0) && has_default(false) == Some(true)
+        {
+            return None;
+        }
+        let (failures, sent) = (&format!("{prefix}OutNoRoutes"), &format!("{prefix}OutRequests"));
+        let failed = window.counter(failures).ok()?;
+        let verdict = judge(failed, window.traffic(&[sent]).plus(failed), Tolerance::OCCASIONAL)?;
+        let has_gone_down = |link: &&Link| !link.up && link.counters.get("tx_packets") > Some(&0);
+        let down =
+            || window.now.links.iter().flatten().filter(has_gone_down).map(|link| &link.name);
+        let (is_pasted, lacks_default) =
+            (window.now.from_text, has_default(is_ipv6) == Some(false));
+        let no_default = format!("the main routing table has no {} default route", family(is_ipv6));
+        let finding = verdict
+            .finding(&Unroutable::Counted { verdict, is_ipv6, is_pasted, lacks_default })
+            .evidence(failed.describe(failures))
+            .evidence_if(lacks_default, no_default)
+            .evidence_lines(down().map(|name| {
+                format!("{name} has sent packets before but is now down, so its routes are gone")
+            }));
+        Some(finding.subjects(down().map(|name| Subject::interface(name))))
+    };
+    Ok([(false, "Ip"), (true, "Ip6")].into_iter().filter_map(judge_family).collect())
+}
+
+fn in_log(logged: &Logged<'_>) -> Finding {
+    let is_ipv6 = logged.host().is_some_and(|host| host.contains(':'));
+    logged.finding(&Unroutable::Logged { logged, is_ipv6 }, "'network is unreachable'")
 }
 
 fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
     let ConnectCause::NoRoute(side, no_route) = failed.cause else { return None };
-    let (place, to) = (
-        failed.place(side),
-        no_route.map_or(failed.to().ip(), |no_route| no_route.flow.destination),
-    );
-
-    let Some(NoRoute { flow, routing, marked_by, .. }) = no_route else {
-        return Some(failed.finding(format!("{place} has no route to {to}")).fix(text!(
-            "{} and {} show the routes and the policy rules",
-            look!(side.place(), "{} route show table all", ip_for(to)),
-            look!(side.place(), "{} rule", ip_for(to))
-        )));
-    };
-    let finding = match routing
-        .decide(flow)
-        .map(|(rule, route)| (rule, rule.action, route.map(|route| (route, route.kind))))
-    {
-        Some((rule, PolicyAction::Refuse(_), _)) => failed
-            .finding(format!("a policy rule on {place} refuses packets to {to}"))
-            .evidence(format!("the rule is '{}'", rule.words()))
-            .fix(text!(
-                "A VPN can add such a rule to stop traffic while it is down. If the rule is not \
-                 intended, delete it: {}",
-                change!(side.place(), "{} rule del priority {}", ip_for(to), rule.priority)
-            )),
-        Some((rule, _, Some((route, RouteKind::Refuses(refusal))))) => {
-            let is_main = route.table == MAIN_TABLE;
-            let table = if is_main { Words::default() } else { words!("table {}", route.table) };
-            failed
-                .finding(format!("a route on {place} refuses packets to {to}"))
-                .evidence(format!(
-                    "the route is '{} {}' in {}",
-                    refusal.name(),
-                    route.network,
-                    routing.table_words(route.table)
-                ))
-                .evidence(
-                    (!is_main)
-                        .then(|| format!("policy rule '{}' chooses that table", rule.words())),
-                )
-                .fix(text!(
-                    "A VPN or a routing daemon can add such a route while the real route is \
-                     missing. If this route is not intended, delete it: {}",
-                    change!(
-                        side.place(),
-                        "{} route del {} {} {}",
-                        ip_for(to),
-                        refusal.name(),
-                        route.network,
-                        table
-                    )
-                ))
-        }
-        _ => missing_route(failed, side, no_route?),
-    };
-    Some(finding.evidence(marked_by.clone()))
+    let to = no_route.map_or(failed.to().ip(), |no_route| no_route.flow.destination);
+    let (why, lines) = no_route.map_or((Why::Unknown, Vec::new()), explain);
+    let down =
+        if let Why::InterfaceDown(name) = why { Some(Subject::interface(name)) } else { None };
+    let fault = Unroutable::Probed { side: failed.place(side), place: side.place(), to, why };
+    let mark = no_route.and_then(|no_route| no_route.marked_by.as_ref());
+    Some(failed.finding(&fault).evidence(lines).evidence(mark).subjects(down))
 }
 
-fn missing_route(failed: &FailedConnect<'_>, side: Side<'_>, no_route: &NoRoute) -> Finding {
+/// The cause, and its evidence.
+fn explain(no_route: &NoRoute) -> (Why<'_>, Vec<Text>) {
     let NoRoute { flow, routing, down_interfaces, addressed_interfaces, .. } = no_route;
-    let (place, to) = (failed.place(side), flow.destination);
-    let family = if to.is_ipv6() { "IPv6" } else { "IPv4" };
-    let unused = routing
-        .routes
-        .iter()
-        .find(|route| route.kind == RouteKind::Usable && route.table != LOCAL_TABLE);
-    let finding = failed.finding(format!("{place} has no route to {to}"));
-    match (down_interfaces.first(), unused) {
-        (Some(down), _) => finding
-            .evidence(format!("{down} is administratively down, so its routes are gone"))
-            .subject(Subject::interface(down))
-            .fix(text!(
-                "If the connection should use that interface, bring it up: {}. Routes through a \
-                 gateway must then be added again",
-                change!(side.place(), "ip link set dev {} up", down)
-            )),
-        (None, Some(route)) => finding
-            .evidence(format!(
+    if let Some((rule, route)) = routing.decide(flow) {
+        if let PolicyAction::Refuse(_) = rule.action {
+            let line = format!("the rule is '{}'", rule.words());
+            return (Why::PolicyRule { priority: rule.priority }, lines![line]);
+        } else if let Some((route, RouteKind::Refuses(refusal))) = route.map(|it| (it, it.kind)) {
+            let (kind, network, table) = (refusal.name(), route.network, route.table);
+            let line = format!("the route is '{kind} {network}' in {}", routing.table_words(table));
+            let chosen = format!("policy rule '{}' chooses that table", rule.words());
+            return (
+                Why::Route { kind, network, table },
+                lines![line, (table != MAIN_TABLE).then_some(chosen)],
+            );
+        }
+    }
+    let family = family(flow.destination.is_ipv6());
+    let unused =
+        routing.routes.iter().find(|it| it.kind == RouteKind::Usable && it.table != LOCAL_TABLE);
+    let (why, line) = match (down_interfaces.first(), unused) {
+        (Some(down), _) => (
+            Why::InterfaceDown(down),
+            format!("{down} is administratively down, so its routes are gone"),
+        ),
+        (None, Some(route)) => (
+            Why::UnusedTable { table: route.table, vrf: routing.vrfs.get(&route.table) },
+            format!(
                 "{} has a route to {}, but no policy rule sends this connection to that table",
                 routing.table_words(route.table),
                 route.network
-            ))
-            .fix(match routing.vrfs.get(&route.table) {
-                Some(vrf) => text!(
-                    "Start the program in that VRF: {}",
-                    change!(side.place(), "ip vrf exec {} <COMMAND>", vrf)
-                ),
-                None => text!(
-                    "If the connection should use that table, add a rule: {}",
-                    change!(
-                        side.place(),
-                        "{} rule add to {} lookup {}",
-                        ip_for(to),
-                        to,
-                        route.table
-                    )
-                ),
-            }),
-        (None, None) if addressed_interfaces.is_empty() => finding
-            .evidence(format!("no interface has an {family} address that can reach other networks"))
-            .fix(format!(
-                "Give {place} an {family} address and a default route, or connect with the other \
-                 IP version"
-            )),
-        (None, None) => finding
-            .evidence(format!(
-                "no route covers that address, and there is no {family} default route"
-            ))
-            .fix(text!(
-                "Add a default route with {}, or renew the DHCP lease",
-                change!(side.place(), "{} route add default via <GATEWAY>", ip_for(to))
-            )),
-    }
+            ),
+        ),
+        _ if addressed_interfaces.is_empty() => (
+            Why::NoAddress,
+            format!("no interface has an {family} address that can reach other networks"),
+        ),
+        _ => (
+            Why::NoDefault,
+            format!("no route covers that address, and there is no {family} default route"),
+        ),
+    };
+    (why, lines![line])
 }

@@ -1,10 +1,8 @@
-use std::net::IpAddr;
-
-use crate::analysis::path::{BadFlows, Fault, Loss, NOTICEABLE_LOSS, likely_shares};
+use crate::analysis::path::{BadFlows, Loss, NOTICEABLE_LOSS, Trouble, likely_shares};
+use crate::detect::paths::{hop_words, subjects};
+use crate::detect::prelude::*;
 use crate::evidence::excerpts::PingResult;
-use crate::evidence::path::{Hop, Node, Path, Protocol, Tally};
-use crate::rules::path_words::{hop_words, in_pasted_paths, subjects};
-use crate::rules::prelude::*;
+use crate::evidence::path::{Hop, Node, Protocol, Tally};
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The path to a host loses packets.",
@@ -14,74 +12,217 @@ pub(crate) static RULE: Rule = Rule {
                  destination.",
     remedy: "Find the hop where the loss begins.",
     detectors: &[
-        Detector::Path(in_path),
-        Detector::Pasted(&[], |window| in_pasted_paths(window, in_path)),
-        Detector::Pasted(&[], in_ping_log),
+        &on(given::<Path>(), in_path),
+        &on(PastedPaths, in_path),
+        &on(Pasted(|window| !window.now.excerpts.pings.is_empty()), |window| {
+            Vec::from_iter(window.now.excerpts.pings.iter().filter_map(in_ping_log))
+        }),
     ],
     ..Rule::DEFAULT
 };
 
-fn in_ping_log(window: &Window) -> Option<Vec<Finding>> {
-    let pings = Some(&window.now.excerpts.pings).filter(|pings| !pings.is_empty())?;
-    Some(pings.iter().filter_map(judge_ping).collect())
+#[derive(Clone, Copy)]
+enum PathLoss<'a> {
+    Pings(&'a PingResult),
+    /// The probes ran out of hops at this one.
+    CutShort(&'a Path, &'a Hop),
+    /// With the last hop that answers.
+    Unanswered(&'a Path, Option<&'a Hop>),
+    /// With the last hop that all flows share.
+    SomeFlows(&'a Path, &'a BadFlows<'a>, Option<&'a Hop>),
+    /// With whether the destination may only be limiting its answers.
+    AllFlows(&'a Path, &'a Loss<'a>, bool),
 }
 
-fn judge_ping(ping: &PingResult) -> Option<Finding> {
-    let PingResult { target, sent, lost, outages, error, is_error_local } = ping;
-    let share = *lost as f64 / *sent.max(&1) as f64;
-    if share < NOTICEABLE_LOSS && *outages == 0 {
-        return None;
+impl Fault for PathLoss<'_> {
+    fn harm(&self) -> Harm {
+        match *self {
+            // A firewall may drop every ping to a host that works.
+            Self::Pings(&PingResult { sent, lost: lost @ 2.., is_error_local: false, .. }) => {
+                if lost == sent {
+                    Harm::Hurts
+                } else {
+                    Harm::loses(lost, sent)
+                }
+            }
+            Self::Unanswered(Path { protocol: Some(Protocol::Tcp), .. }, _) => Harm::Blocks,
+            // Most firewalls drop UDP to a closed port, and many services ignore such probes.
+            Self::Unanswered(path, _) => Harm::hurts_if(path.protocol != Some(Protocol::Udp)),
+            Self::SomeFlows(_, BadFlows { theirs, others, .. }, _) => {
+                Harm::loses(theirs.lost, theirs.sent + others.sent)
+            }
+            Self::AllFlows(_, Loss { at_destination: all, .. }, false) if all.lost > 1 => {
+                Harm::loses(all.lost, all.sent)
+            }
+            _ => Harm::NotShown,
+        }
     }
-    let (title, fix) = match (is_error_local, lost == sent) {
-        (true, _) => (
-            format!("this host could not send its pings to {target}"),
-            text!(
+
+    fn title(&self) -> String {
+        match *self {
+            Self::Pings(PingResult { target, is_error_local: true, .. }) => {
+                format!("this host could not send its pings to {target}")
+            }
+            Self::Pings(PingResult { target, sent, lost, .. }) if lost == sent => {
+                format!("{target} answered no ping")
+            }
+            Self::Pings(PingResult { target, sent, lost, .. }) => {
+                let share = show::share(*lost as f64 / *sent.max(&1) as f64);
+                format!("the path to {target} has lost {share} of its pings")
+            }
+            Self::CutShort(path, last) => format!(
+                "the probes end at {}, before they reach {}",
+                hop_words(last),
+                path.target_words()
+            ),
+            Self::Unanswered(path, last) => match (path.target_words(), last.map(hop_words)) {
+                (target, Some(last)) => {
+                    format!("{target} does not answer, and the last hop that does is {last}")
+                }
+                (target, None) => format!("neither {target} nor any router on the way answers"),
+            },
+            Self::SomeFlows(path, bad, shared) => match (path.target_words(), bad.router) {
+                (target, Some(router)) => format!(
+                    "one of the equal-cost paths to {target} loses packets: the one through \
+                     {router} (hop {})",
+                    bad.hop.ttl
+                ),
+                (target, None) => format!(
+                    "some connections to {target} lose their packets after {}, and others work",
+                    shared.map_or("this host".into(), hop_words)
+                ),
+            },
+            Self::AllFlows(path, loss, _) => {
+                let (target, place) = (path.target_words(), path.stretch_words(loss.begins));
+                let verb = if loss.within.is_some() { "probably begins" } else { "begins" };
+                match loss.at_destination.lost {
+                    1 => {
+                        format!("one probe to {target} was lost, which is too few for a conclusion")
+                    }
+                    _ => format!("packets to {target} are lost, and the loss {verb} {place}"),
+                }
+            }
+        }
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        lines![match *self {
+            Self::Pings(PingResult { is_error_local: true, .. }) => text!(
                 "The pings never reached the network, so look for the cause on this host: {}",
                 look!(Examined, "netdoc doctor")
             ),
-        ),
-        (_, true) => (
-            format!("{target} answered no ping"),
-            text!(
-                "The host is down, the path is broken, or a firewall drops ICMP. {} probes a TCP port \
-             instead of using ICMP",
+            Self::Pings(PingResult { target, sent, lost, .. }) if lost == sent => text!(
+                "The host is down, the path is broken, or a firewall drops ICMP. {} probes a TCP \
+                 port instead of using ICMP",
                 look!(Examined, "netdoc ping --tcp <PORT> {}", target)
             ),
-        ),
-        _ => (
-            format!("the path to {target} has lost {} of its pings", show::share(share)),
-            text!(
+            Self::Pings(PingResult { target, .. }) => text!(
                 "{} shows when the pings were lost. {} finds the hop where the loss begins",
                 look!(ItsHost, "netdoc ping --from <FILE>"),
                 look!(Examined, "netdoc path {}", target)
             ),
-        ),
+            Self::CutShort(..) => "Allow more hops with -m, or let the trace run for longer".into(),
+            Self::Unanswered(Path { protocol: Some(Protocol::Tcp), .. }, _) => text!(
+                "Check the firewall and the routes on that hop, on the next hop and on the server. \
+                 Check security groups too"
+            ),
+            Self::Unanswered(path, _) => text!(
+                "Probe the port of the service, which firewalls let through: {}",
+                look!(Examined, "netdoc path --tcp <PORT> {}", path.target_argument())
+            ),
+            Self::SomeFlows(_, bad, shared) =>
+                match (bad.router, shared.map_or("this host".into(), hop_words)) {
+                    (Some(router), shared) => text!(
+                        "Check {router} and its links. Until it is repaired, take it out of the route \
+                     on {shared}"
+                    ),
+                    (None, shared) => text!(
+                        "One of several equal-cost paths or bonded links is probably down. Check the \
+                     next hops of the route on {shared}"
+                    ),
+                },
+            Self::AllFlows(path, loss, _) => return locate_loss(path, loss),
+        }]
+    }
+}
+
+/// The number of hops between the two ends of the stretch where the loss begins.
+fn skipped_hops(Loss { begins, .. }: &Loss<'_>) -> u8 {
+    begins.to.ttl - begins.from.map_or(0, |from| from.ttl) - 1
+}
+
+fn locate_loss(path: &Path, loss: &Loss<'_>) -> Vec<Text> {
+    let (begins, skipped, target) = (loss.begins, skipped_hops(loss), || path.target_argument());
+    let command = look!(Examined, "netdoc path -c 100 -i 1.1s {}", target());
+    let more_probes = text!("Send more probes for a more certain result: {}", command);
+    if loss.at_destination.lost == 1 {
+        return lines![more_probes];
+    }
+    let between = begins.to.ttl - skipped..begins.to.ttl;
+    let is_vague = path.answering().iter().any(|hop| between.contains(&hop.ttl));
+    let has_members = begins.from.into_iter().chain([begins.to]).any(|hop| hop.nodes.len() > 1);
+    let place = if begins.from.is_none() && skipped == 0 {
+        let drops = look!(Examined, "netdoc drops");
+        text!("Check the sender's own link: {} there shows errors and full queues", drops)
+    } else {
+        text!(
+            "Check the links between those hops for errors and full queues. If they are not yours, \
+             send this report to their operator"
+        )
     };
-    let severity = if *lost > 1 && !is_error_local { Severity::Warning } else { Severity::Info };
-    let finding = Finding::new(severity, None, title)
-        .evidence(format!(
-            "{} of {} got no reply",
-            show::count(*lost),
-            show::plural(*sent, "probe")
-        ))
-        .evidence((*outages > 0 && lost < sent).then(|| {
-            format!(
-                "the log has {} in which two or more probes in a row were lost",
-                show::plural(*outages, "outage")
-            )
-        }))
-        .evidence(error.as_ref().map(|error| format!("the last error was: {error}")))
-        .subjects(target.parse::<IpAddr>().map(|address| Subject::peer((address, 0).into())));
-    Some(finding.fix(fix))
+    lines![
+        place,
+        (has_members && path.protocol != Some(Protocol::Udp)).then_some(text!(
+            "Several routers answer at one hop, and perhaps only one of them loses packets. {} \
+             compares them",
+            look!(Examined, "netdoc path --udp 33434 -c 100 {}", target())
+        )),
+        text!(
+            "Run {} from {} to this end too, to see the return path",
+            look!(OtherHost, "netdoc path <HOST>"),
+            path.target_words()
+        ),
+        (loss.within.is_some() || is_vague).then_some(more_probes)
+    ]
+}
+
+fn in_ping_log(ping: &PingResult) -> Option<Finding> {
+    let &PingResult { ref target, sent, lost, outages, ref error, .. } = ping;
+    (lost as f64 / sent.max(1) as f64 >= NOTICEABLE_LOSS || outages > 0).then_some(())?;
+    let in_a_row = format!(
+        "the log has {} in which two or more probes in a row were lost",
+        show::plural(outages, "outage")
+    );
+    let finding = PathLoss::Pings(ping)
+        .seen(None)
+        .evidence(format!("{} of {} got no reply", show::count(lost), show::plural(sent, "probe")))
+        .evidence_if(outages > 0 && lost < sent, in_a_row)
+        .evidence(error.as_ref().map(|error| format!("the last error was: {error}")));
+    Some(
+        finding
+            .subjects(target.parse::<IpAddr>().map(|address| Subject::peer((address, 0).into()))),
+    )
 }
 
 fn in_path(path: &Path) -> Option<Finding> {
-    match path.fault()? {
-        Fault::Unanswered(last) => Some(unanswered(path, last)),
-        Fault::SomeFlows(bad) => Some(on_some_flows(path, &bad)),
-        Fault::Loss(loss) => Some(on_all_flows(path, &loss)),
-        Fault::Loop(_) | Fault::Rejected(_) => None,
-    }
+    Some(match path.fault()? {
+        Trouble::Unanswered(Some(last)) if path.hops.last() == Some(last) => {
+            path.finding(&PathLoss::CutShort(path, last))
+        }
+        Trouble::Unanswered(last) => path
+            .finding(&PathLoss::Unanswered(path, last))
+            .evidence(if path.protocol == Some(Protocol::Tcp) {
+                "the host is down, the path or the return path is broken, or a firewall drops \
+                 packets for this port. netdoc also misses an answer that takes more than 0.95 s"
+            } else {
+                "the host is down, the path is broken, or a firewall drops only this kind of probe \
+                 while the service works"
+            })
+            .subjects(subjects(last.iter().flat_map(|last| &last.nodes))),
+        Trouble::SomeFlows(bad) => on_some_flows(path, &bad),
+        Trouble::Loss(loss) => on_all_flows(path, &loss),
+        Trouble::Loop(_) | Trouble::Rejected(_) => return None,
+    })
 }
 
 fn lost_words(tally: Tally) -> String {
@@ -89,190 +230,57 @@ fn lost_words(tally: Tally) -> String {
     format!("{} of {} ({share})", show::count(tally.lost), show::plural(tally.sent, "probe"))
 }
 
-fn unanswered(path: &Path, last: Option<&Hop>) -> Finding {
-    let (target, argument) = (path.target_words(), path.target_argument());
-    let title = match last {
-        Some(last) => {
-            format!("{target} does not answer, and the last hop that does is {}", hop_words(last))
-        }
-        None => format!("neither {target} nor any router on the way answers"),
-    };
-    if let Some(last) = last.filter(|last| path.hops.last() == Some(last)) {
-        let title = format!("the probes end at {}, before they reach {target}", hop_words(last));
-        return path
-            .finding(Severity::Info, title)
-            .fix("Allow more hops with -m, or let the trace run for longer");
-    }
-    // Most firewalls drop UDP to a closed port, and many services ignore what they do not understand.
-    let severity =
-        if path.protocol == Some(Protocol::Udp) { Severity::Info } else { Severity::Warning };
-    let finding =
-        path.finding(severity, title).subjects(subjects(last.iter().flat_map(|last| &last.nodes)));
-    if path.protocol == Some(Protocol::Tcp) {
-        return finding
-            .evidence(
-                "the host is down, the path or the return path is broken, or a firewall drops \
-                 packets for this port. netdoc also misses an answer that takes more than 0.95 s"
-                    .to_owned(),
-            )
-            .fix(
-                "Check the firewall and the routes on that hop, on the next hop and on the \
-                 server. Check security groups too",
-            );
-    }
-    finding
-        .evidence(
-            "the host is down, the path is broken, or a firewall drops only this kind of probe \
-             while the service works"
-                .to_owned(),
-        )
-        .fix(text!(
-            "Probe the port of the service, which firewalls let through: {}",
-            look!(Examined, "netdoc path --tcp <PORT> {}", argument)
-        ))
-}
-
 fn on_some_flows(path: &Path, bad: &BadFlows<'_>) -> Finding {
-    let (target, ttl) = (path.target_words(), bad.hop.ttl);
-    let before = path.answering().into_iter().rfind(|hop| hop.ttl < ttl);
-    let last_shared_hop = before.map_or("this host".into(), hop_words);
+    let shared = path.answering().into_iter().rfind(|hop| hop.ttl < bad.hop.ttl);
     let good = bad.hop.nodes.iter().filter(|node| node.address != bad.router).map(Node::word);
-    let (title, fix) = match bad.router {
-        Some(router) => (
-            format!(
-                "one of the equal-cost paths to {target} loses packets: the one through {router} \
-                 (hop {ttl})"
-            ),
-            format!(
-                "Check {router} and its links. Until it is repaired, take it out of the route on \
-                 {last_shared_hop}"
-            ),
-        ),
-        None => (
-            format!(
-                "some connections to {target} lose their packets after {last_shared_hop}, and \
-                 others work"
-            ),
-            format!(
-                "One of several equal-cost paths or bonded links is probably down. Check the \
-                 next hops of the route on {last_shared_hop}"
-            ),
-        ),
-    };
-    let culprit = bad.router.map(|router| Subject::peer((router, 0).into()));
-    path.finding(Severity::Warning, title)
+    let (good, count, all) =
+        (show::list(&good.take(4).collect::<Vec<_>>()), bad.count, path.flows.len());
+    let [theirs, others] = [bad.theirs, bad.others].map(lost_words);
+    path.finding(&PathLoss::SomeFlows(path, bad, shared))
         .evidence(format!(
-            "{} of the {} test flows (each has its own source port) lost {}",
-            bad.count,
-            path.flows.len(),
-            lost_words(bad.theirs)
+            "{count} of the {all} test flows (each has its own source port) lost {theirs}"
         ))
-        .evidence(format!(
-            "the flows through {} lost {}",
-            show::list(&good.take(4).collect::<Vec<_>>()),
-            lost_words(bad.others)
-        ))
-        .evidence(
-            "a connection stays on one path, so some connections fail and others do not".to_owned(),
-        )
-        .subjects(culprit)
+        .evidence(format!("the flows through {good} lost {others}"))
+        .evidence("a connection stays on one path, so some connections fail and others do not")
+        .subjects(bad.router.map(|router| Subject::peer((router, 0).into())))
         .subjects(subjects(
-            before.filter(|_| bad.router.is_none()).iter().flat_map(|hop| &hop.nodes),
+            shared.filter(|_| bad.router.is_none()).iter().flat_map(|hop| &hop.nodes),
         ))
-        .fix(fix)
 }
 
 fn on_all_flows(path: &Path, loss: &Loss<'_>) -> Finding {
-    let Loss { at_destination, begins, within } = *loss;
-    let target = path.target_words();
-    let is_only_at_end =
-        path.destination() == Some(begins.to) && path.protocol != Some(Protocol::Tcp);
+    let (&Loss { at_destination, begins, within }, target) = (loss, path.target_words());
+    let (is_at_end, is_tcp) =
+        (path.destination() == Some(begins.to), path.protocol == Some(Protocol::Tcp));
     // Another tool does not say when it sent each probe, and other programs can use up a limit too.
     let may_be_limit = path.is_answered_by_errors
-        && (path.tool.is_some() || is_only_at_end && begins.to.within_limit.is_some());
-    let severity =
-        if at_destination.lost > 1 && !may_be_limit { Severity::Warning } else { Severity::Info };
-    let title = if at_destination.lost == 1 {
-        format!("one probe to {target} was lost, which is too few for a conclusion")
-    } else {
-        let verb = if within.is_some() { "probably begins" } else { "begins" };
-        format!("packets to {target} are lost, and the loss {verb} {}", path.stretch_words(begins))
-    };
-    let (least, most) = likely_shares(at_destination);
-    let more_probes = text!(
-        "Send more probes for a more certain result: {}",
-        look!(Examined, "netdoc path -c 100 -i 1.1s {}", path.target_argument())
-    );
-    let finding = path.finding(severity, title).evidence(format!(
-        "the destination did not answer {}, so the true loss rate is probably between {} and {}",
-        lost_words(at_destination),
-        show::share(least),
-        show::share(most)
+        && (path.tool.is_some() || is_at_end && !is_tcp && begins.to.within_limit.is_some());
+    let [least, most] = <[f64; 2]>::from(likely_shares(at_destination)).map(show::share);
+    let finding = path.finding(&PathLoss::AllFlows(path, loss, may_be_limit)).evidence(format!(
+        "the destination did not answer {}, so the true loss rate is probably between {least} and \
+         {most}",
+        lost_words(at_destination)
     ));
     if at_destination.lost == 1 {
-        return finding.fix(more_probes);
+        return finding;
     }
-    let skipped = begins.to.ttl - begins.from.map_or(0, |from| from.ttl) - 1;
-    let is_vague = path
-        .answering()
-        .iter()
-        .any(|hop| hop.ttl < begins.to.ttl && hop.ttl + skipped >= begins.to.ttl);
-    let has_members = begins.from.into_iter().chain([begins.to]).any(|hop| hop.nodes.len() > 1);
-    let place = if begins.from.is_none() && skipped == 0 {
-        text!(
-            "Check the sender's own link: {} there shows errors and full queues",
-            look!(Examined, "netdoc drops")
-        )
-    } else {
-        "Check the links between those hops for errors and full queues. If they are not yours, \
-         send this report to their operator"
-            .into()
-    };
+    let by_tcp = look!(Examined, "netdoc path --tcp <PORT> {}", path.target_argument());
     finding
-        .evidence(within.map(|range| {
-            format!(
-                "with only this many probes, the loss could begin anywhere {}",
-                path.stretch_words(range)
-            )
+        .evidence(within.map(|range| path.stretch_words(range)).map(|range| {
+            format!("with only this many probes, the loss could begin anywhere {range}")
         }))
-        .evidence((skipped > 0).then(|| {
-            "the results from the routers between those two hops do not locate the loss more \
-             exactly"
-                .to_owned()
-        }))
-        .evidence_lines((is_only_at_end || may_be_limit).then(|| {
-            text!(
-                "{target} may only be rate-limiting its answers. Use {} to rule that out",
-                look!(Examined, "netdoc path --tcp <PORT> {}", path.target_argument())
-            )
-        }))
-        .evidence(
-            (path.destination() == Some(begins.to) && path.protocol == Some(Protocol::Tcp)).then(
-                || {
-                    format!(
-                        "a full listen queue on {target}, or a limit on new connections, would \
-                         give the same result"
-                    )
-                },
-            ),
+        .evidence_if(
+            skipped_hops(loss) > 0,
+            "the results from the routers between those two hops do not locate the loss more exactly",
         )
-        .evidence(
-            "the loss may also be on the return path, which cannot be seen from this end"
-                .to_owned(),
+        .evidence_if(
+            is_at_end && !is_tcp || may_be_limit,
+            text!("{target} may only be rate-limiting its answers. Use {} to rule that out", by_tcp),
         )
-        .subjects(begins.subjects())
-        .fix(place)
-        .fix_if(
-            has_members && path.protocol != Some(Protocol::Udp),
-            text!(
-                "Several routers answer at one hop, and perhaps only one of them loses packets. {} \
-             compares them",
-                look!(Examined, "netdoc path --udp 33434 -c 100 {}", path.target_argument())
-            ),
-        )
-        .fix(text!(
-            "Run {} from {target} to this end too, to see the return path",
-            look!(OtherHost, "netdoc path <HOST>")
+        .evidence_if(is_at_end && is_tcp, format!(
+            "a full listen queue on {target}, or a limit on new connections, would give the same \
+             result"
         ))
-        .fix_if(within.is_some() || is_vague, more_probes)
+        .evidence("the loss may also be on the return path, which cannot be seen from this end")
+        .subjects(begins.subjects())
 }

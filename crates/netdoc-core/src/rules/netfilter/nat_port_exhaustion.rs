@@ -1,5 +1,5 @@
+use crate::detect::prelude::*;
 use crate::evidence::conntrack::{NatPool, TrackedFlows};
-use crate::rules::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Source NAT has no port left toward one destination, so new connections to it are \
@@ -8,92 +8,87 @@ pub(crate) static RULE: Rule = Rule {
                  insert_failed rises. It is also reported when open connections use all of the ports.",
     remedy: "Give the NAT rule more ports or more addresses, or have the clients reuse their \
              connections.",
-    detectors: &[Detector::Live(&[Command::Drops, Command::Portcalc], on_host)],
+    detectors: &[&on(Live, on_host)],
+    also_in: &[Command::Drops, Command::Portcalc],
     ..Rule::DEFAULT
 };
 
 /// The kernel gives up after 128 tries, so it fails before the last port is taken.
 const FULL_SHARE: f64 = 0.9;
 
-fn on_host(window: &Window) -> Known<Vec<Finding>> {
-    let Some(flows) = window.tracked_flows.as_ref()? else { return Ok(Vec::new()) };
-    if flows.nat_pools.iter().all(|pool| pool.used_share() < FULL_SHARE) {
-        return Ok(Vec::new());
+/// With whether connections fail now.
+struct Exhausted<'a>(&'a NatPool, bool);
+
+impl Fault for Exhausted<'_> {
+    fn harm(&self) -> Harm {
+        Harm::blocks_if(self.1)
     }
+
+    fn title(&self) -> String {
+        format!("source NAT has run out of ports toward {}", self.0.destination)
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        lines![
+            self.0.range.is_some().then_some(text!(
+                "Widen the port range of the NAT rule, or remove the range from the rule. {} or {} \
+                 shows the rule",
+                look!(Examined, "iptables-save -t nat"),
+                look!(Examined, "nft list ruleset")
+            )),
+            "Have the clients keep their connections open and reuse them, or give the NAT rule \
+             more source addresses",
+            (self.0.time_wait * 2 > self.0.used).then_some(text!(
+                "To free the ports of closed connections sooner: {}. A server that still has such \
+                 a port in TIME_WAIT may then ignore the first SYN",
+                sysctl::set("net.netfilter.nf_conntrack_tcp_timeout_time_wait", 10)
+            ))
+        ]
+    }
+}
+
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    let has_full_pool =
+        |it: &&TrackedFlows| it.nat_pools.iter().any(|pool| pool.used_share() >= FULL_SHARE);
+    let Some(flows) = window.tracked_flows.as_ref()?.as_ref().filter(has_full_pool) else {
+        return Ok(Vec::new());
+    };
     let failed = window.counter("ConntrackInsertFailed")?;
     // A recent kernel reuses the port of a closed connection.
     let is_exhausted = |pool: &&NatPool| {
         pool.used_share() >= FULL_SHARE && failed.is_rising()
             || pool.used.saturating_sub(pool.time_wait) >= pool.ports() && failed.total > 0
     };
-    Ok(flows
-        .nat_pools
-        .iter()
-        .filter(is_exhausted)
-        .map(|pool| describe(window, flows, pool, failed))
-        .collect())
-}
-
-fn describe(window: &Window, flows: &TrackedFlows, pool: &NatPool, failed: Reading) -> Finding {
-    let severity = if failed.is_rising() { Severity::Critical } else { Severity::Warning };
-    let sources = pool.sources.iter().take(5);
-    let sources: Vec<String> = sources
-        .map(|(source, count)| {
-            format!("{} uses {}", flows.source_words(*source), show::count(*count))
-        })
-        .collect();
-    let range = pool
-        .range
-        .map(|range| format!("; the NAT rule allows only ports {}-{}", range.low(), range.high()));
-    let subject = |(source, _): &(_, u64)| Subject {
-        local: Some((*source, 0).into()),
-        ..Subject::peer(pool.destination)
-    };
-    let mut finding = Finding::new(
-        severity,
-        window.ongoing(),
-        format!("source NAT has run out of ports toward {}", pool.destination),
-    )
-    .evidence(format!(
-        "{} of {} {} ports of {} are in use{}",
-        show::count(pool.used),
-        show::count(pool.ports()),
-        if pool.is_tcp { "TCP" } else { "UDP" },
-        pool.address,
-        range.unwrap_or_default()
-    ))
-    .evidence(format!("of those ports, {}", show::list(&sources)))
-    .evidence((pool.time_wait > 0).then(|| {
-        format!(
-            "{} of those ports belong to connections that have closed",
-            show::count(pool.time_wait)
+    let finding = |pool: &NatPool| {
+        let share = |&(source, count): &(_, u64)| {
+            format!("{} uses {}", flows.source_words(source), show::count(count))
+        };
+        let sources = show::list(&Vec::from_iter(pool.sources.iter().take(5).map(share)));
+        let range = pool
+            .range
+            .map(|it| format!("; the NAT rule allows only ports {}-{}", it.low(), it.high()));
+        let [used, all, closed] = [pool.used, pool.ports(), pool.time_wait].map(show::count);
+        let (protocol, address) = (if pool.is_tcp { "TCP" } else { "UDP" }, pool.address);
+        let subject = |&(source, _): &(_, u64)| Subject {
+            local: Some((source, 0).into()),
+            ..Subject::peer(pool.destination)
+        };
+        let names = pool.sources.iter().filter_map(|(source, _)| flows.names.get(source).cloned());
+        Finding {
+            affected: names.collect(),
+            ..Exhausted(pool, failed.is_rising()).seen(window.ongoing())
+        }
+        .evidence(format!(
+            "{used} of {all} {protocol} ports of {address} are in use{}",
+            range.unwrap_or_default()
+        ))
+        .evidence(format!("of those ports, {sources}"))
+        .evidence_if(
+            pool.time_wait > 0,
+            format!("{closed} of those ports belong to connections that have closed"),
         )
-    }))
-    .evidence(failed.describe("insert_failed"))
-    .subjects(pool.sources.iter().map(subject))
-    .fix_if(
-        pool.range.is_some(),
-        text!(
-            "Widen the port range of the NAT rule, or remove the range from the rule. {} or {} \
-             shows the rule",
-            look!(Examined, "iptables-save -t nat"),
-            look!(Examined, "nft list ruleset")
-        ),
-    )
-    .fix(
-        "Have the clients keep their connections open and reuse them, or give the NAT rule more \
-         source addresses",
-    )
-    .fix_if(
-        pool.time_wait * 2 > pool.used,
-        text!(
-            "To free the ports of closed connections sooner: {}. A server that still has such a \
-             port in TIME_WAIT may then ignore the first SYN",
-            sysctl::set("net.netfilter.nf_conntrack_tcp_timeout_time_wait", 10)
-        ),
-    );
-    finding
-        .affected
-        .extend(pool.sources.iter().filter_map(|(source, _)| flows.names.get(source).cloned()));
-    finding
+        .evidence(failed.describe("insert_failed"))
+        .subjects(pool.sources.iter().map(subject))
+    };
+    Ok(flows.nat_pools.iter().filter(is_exhausted).map(finding).collect())
 }

@@ -1,6 +1,5 @@
-use crate::analysis::pcap::Kind;
-use crate::rules::pcap_incidents::ServiceIncidents;
-use crate::rules::prelude::*;
+use crate::analysis::pcap::Side;
+use crate::detect::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The receiver asks for a lost segment, and the sender does not resend it.",
@@ -8,21 +7,31 @@ pub(crate) static RULE: Rule = Rule {
                  least two round trips.",
     remedy: "Capture at the sender. If the ACKs arrive there, check the sender's counters \
              TCPWqueueTooBig and TCPSACKDiscard.",
-    detectors: &[Detector::Pcap(in_pcap)],
+    detectors: &[&on(Pcap, |found| match found.kind {
+        Kind::IgnoredDuplicateAcks(side) => Some(found.finding(&NotResent(found, side))),
+        _ => None,
+    })],
     ..Rule::DEFAULT
 };
 
-fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
-    let Kind::IgnoredDuplicateAcks(side) = found.kind else { return None };
-    let title = format!(
-        "{} did not retransmit in time after duplicate ACKs ({})",
-        found.who(side),
-        found.cost()
-    );
-    Some(found.finding(true, title).fix(text!(
-        "Capture at the {}, to see whether the ACKs arrive and the retransmission leaves. {} \
+struct NotResent<'a>(&'a ServiceIncidents<'a>, Side);
+
+impl Fault for NotResent<'_> {
+    fn harm(&self) -> Harm {
+        Harm::Hurts
+    }
+
+    fn title(&self) -> String {
+        let (who, cost) = (self.0.who(self.1), self.0.cost());
+        format!("{who} did not retransmit in time after duplicate ACKs ({cost})")
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        lines![text!(
+            "Capture at the {}, to see whether the ACKs arrive and the retransmission leaves. {} \
              there shows whether its kernel is unable to retransmit",
-        side.name(),
-        look!(OtherHost, "netdoc drops")
-    )))
+            self.1.name(),
+            look!(OtherHost, "netdoc drops")
+        )]
+    }
 }

@@ -1,6 +1,5 @@
-use crate::analysis::pcap::Kind;
-use crate::rules::pcap_incidents::ServiceIncidents;
-use crate::rules::prelude::*;
+use crate::analysis::pcap::Side;
+use crate::detect::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "An ACK arrives before the FIN that was sent ahead of it. The receiver ignores the \
@@ -9,19 +8,29 @@ pub(crate) static RULE: Rule = Rule {
                  FIN, and the FIN is then sent a second time.",
     remedy: "Find what reorders packets of one connection: a bond, several queues, or several \
              paths.",
-    detectors: &[Detector::Pcap(in_pcap)],
+    detectors: &[&on(Pcap, |found| match found.kind {
+        Kind::FinResent(side) => Some(found.finding(&FinResent(found, side))),
+        _ => None,
+    })],
     ..Rule::DEFAULT
 };
 
-fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
-    let Kind::FinResent(side) = found.kind else { return None };
-    let title = format!(
-        "{} had to resend a FIN, because its next ACK arrived before the FIN ({})",
-        found.who(side),
-        found.cost()
-    );
-    Some(found.finding(true, title).fix(
-        "Find what reorders packets of one connection on the path: a bond, several queues or \
-         several routes",
-    ))
+struct FinResent<'a>(&'a ServiceIncidents<'a>, Side);
+
+impl Fault for FinResent<'_> {
+    fn harm(&self) -> Harm {
+        Harm::Hurts
+    }
+
+    fn title(&self) -> String {
+        let (who, cost) = (self.0.who(self.1), self.0.cost());
+        format!("{who} had to resend a FIN, because its next ACK arrived before the FIN ({cost})")
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        lines![
+            "Find what reorders packets of one connection on the path: a bond, several queues or \
+             several routes"
+        ]
+    }
 }

@@ -1,6 +1,5 @@
-use crate::analysis::pcap::Kind;
-use crate::rules::pcap_incidents::ServiceIncidents;
-use crate::rules::prelude::*;
+use crate::analysis::pcap::Side;
+use crate::detect::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A program writes a message in parts. Nagle's algorithm delays the last part until an \
@@ -8,19 +7,29 @@ pub(crate) static RULE: Rule = Rule {
     fires_when: "A short segment is acknowledged 35 to 260 ms late, and its sender sends more \
                  within a millisecond of the ACK. It is info if this happens only once.",
     remedy: "Set TCP_NODELAY, or write each message with one call.",
-    detectors: &[Detector::Pcap(in_pcap)],
+    detectors: &[&on(Pcap, |found| match found.kind {
+        Kind::Nagle(side) => Some(found.finding(&Nagle(found, side))),
+        _ => None,
+    })],
     ..Rule::DEFAULT
 };
 
-fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
-    let Kind::Nagle(side) = found.kind else { return None };
-    let title = format!(
-        "{} waited for a delayed ACK before it sent more ({})",
-        found.who(side),
-        found.cost()
-    );
-    Some(found.finding(found.incidents.count > 1, title).fix(format!(
-        "Set TCP_NODELAY in the {}, or have it write each message with one call",
-        side.name()
-    )))
+struct Nagle<'a>(&'a ServiceIncidents<'a>, Side);
+
+impl Fault for Nagle<'_> {
+    fn harm(&self) -> Harm {
+        Harm::hurts_if(self.0.incidents.count > 1)
+    }
+
+    fn title(&self) -> String {
+        let (who, cost) = (self.0.who(self.1), self.0.cost());
+        format!("{who} waited for a delayed ACK before it sent more ({cost})")
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        let side = self.1.name();
+        lines![format!(
+            "Set TCP_NODELAY in the {side}, or have it write each message with one call"
+        )]
+    }
 }

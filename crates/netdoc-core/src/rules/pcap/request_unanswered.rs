@@ -1,9 +1,6 @@
-use crate::analysis::check::Fault;
-use crate::analysis::pcap::{Kind, Side};
-use crate::evidence::check::{Break, Check, RequestFailure};
-use crate::rules::checked::stall_lines;
-use crate::rules::pcap_incidents::ServiceIncidents;
-use crate::rules::prelude::*;
+use crate::analysis::pcap::Side;
+use crate::detect::prelude::*;
+use crate::evidence::check::{Break, RequestFailure, Response};
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The server receives a request and never answers it.",
@@ -14,115 +11,134 @@ pub(crate) static RULE: Rule = Rule {
                  is cut off.",
     remedy: "Look in the server for a crash, a lock or a slow query.",
     detectors: &[
-        Detector::Pcap(in_pcap),
-        Detector::Pasted(&[], in_program_log),
-        Detector::Check(in_check),
+        &on(Pcap, |found| match found.kind {
+            Kind::Unanswered(closed_by) => {
+                Some(found.finding(&Unanswered::Captured(found, closed_by)))
+            }
+            _ => None,
+        }),
+        &on(ProgramLog(ProgramError::ResponseTimeout), |logged| {
+            logged.finding(&Unanswered::Logged(logged), "a timeout while it waited for a response")
+        }),
+        &on(given::<Check>(), in_check),
     ],
     ..Rule::DEFAULT
 };
 
-fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
-    let Kind::Unanswered(closed_by) = found.kind else { return None };
-    let how = match closed_by {
-        Some(Side::Client) => "until the client gave up",
-        Some(Side::Server) => "and closed the connection",
-        None => "up to the end of the capture",
-    };
-    let requests = show::plural(found.incidents.count, "request");
-    let title = format!("{} left {requests} unanswered {how}", found.server());
-    Some(found.finding(closed_by.is_some(), title).fix(
-        "Unless the request is a long poll, look in the server for a crash, a lock or a slow \
-         query at that time",
-    ))
+#[derive(Clone, Copy)]
+enum Unanswered<'a> {
+    /// With the side that closed the connection.
+    Captured(&'a ServiceIncidents<'a>, Option<Side>),
+    Logged(&'a Logged<'a>),
+    /// `start` is the response as far as it came, or else the time that was waited for it.
+    Checked {
+        check: &'a Check,
+        how: Break,
+        start: Result<&'a Response, Duration>,
+        is_unaccepted: bool,
+    },
 }
 
-fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
-    let logged = program_errors(window, &[ProgramError::ResponseTimeout])?;
-    let title = format!("requests{} got no response in time", logged.addresses_after("to"));
-    Some(vec![
-        logged.finding(Severity::Warning, title, "a timeout while it waited for a response").fix(
-            text!("The connection was made, so look in that server for slow requests, a lock or too few \
-             workers. {} shows its response times", look!(Examined, "netdoc pcap <FILE>")),
-        ),
-    ])
-}
-
-fn in_check(check: &Check) -> Known<Vec<Finding>> {
-    let (server, visit) = (check.target.endpoint(), &check.visit);
-    let (title, how) = match check.fault() {
-        Some(Fault::NoResponse(request, &RequestFailure::Broken(how))) => (
-            match how {
-                Break::Stalled => format!(
-                    "{server} accepts the connection, but does not answer the request in {}",
-                    show::duration(request.took)
-                ),
-                Break::Closed => format!("{server} closes the connection without a response"),
-                Break::Reset => format!("the connection to {server} is reset before a response"),
-            },
-            how,
-        ),
-        Some(Fault::IncompleteBody(response, how)) => {
-            let whole = response
-                .expected_bytes
-                .map(|bytes| format!(" of {}", show::bytes(bytes)))
-                .unwrap_or_default();
-            (
-                format!(
-                    "the response of {server} {} after {}{whole}",
-                    if how == Break::Stalled { "stalls" } else { "is cut off" },
-                    show::bytes(response.body_bytes)
-                ),
-                how,
-            )
+impl Fault for Unanswered<'_> {
+    fn harm(&self) -> Harm {
+        match self {
+            Self::Captured(_, None) => Harm::NotShown,
+            _ => Harm::blocks_if(matches!(self, Self::Checked { .. })),
         }
-        _ => return Ok(Vec::new()),
+    }
+
+    fn title(&self) -> String {
+        match *self {
+            Self::Captured(found, closed_by) => {
+                let how = match closed_by {
+                    Some(Side::Client) => "until the client gave up",
+                    Some(Side::Server) => "and closed the connection",
+                    None => "up to the end of the capture",
+                };
+                let requests = show::plural(found.incidents.count, "request");
+                format!("{} left {requests} unanswered {how}", found.server())
+            }
+            Self::Logged(logged) => {
+                format!("requests{} got no response in time", logged.addresses_after("to"))
+            }
+            Self::Checked { check, how, start, .. } => {
+                match (check.target.endpoint(), start, how) {
+                    (server, Ok(response), _) => {
+                        let verb = if how == Break::Stalled { "stalls" } else { "is cut off" };
+                        let whole =
+                            response.expected_bytes.map(|it| format!(" of {}", show::bytes(it)));
+                        let part = show::bytes(response.body_bytes) + &whole.unwrap_or_default();
+                        format!("the response of {server} {verb} after {part}")
+                    }
+                    (server, Err(took), Break::Stalled) => format!(
+                        "{server} accepts the connection, but does not answer the request in {}",
+                        show::duration(took)
+                    ),
+                    (server, _, Break::Closed) => {
+                        format!("{server} closes the connection without a response")
+                    }
+                    (server, _, Break::Reset) => {
+                        format!("the connection to {server} is reset before a response")
+                    }
+                }
+            }
+        }
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        let in_server = text!(
+            "Unless the request is a long poll, look in the server for a crash, a lock, a slow \
+             query or too few workers. {} there shows whether it has reached a limit",
+            look!(OtherHost, "netdoc doctor")
+        );
+        let Self::Checked { check, how, is_unaccepted, .. } = *self else {
+            return lines![in_server];
+        };
+        let last = match how {
+            Break::Stalled if check.visit.exchange.has_unacknowledged_data => text!(
+                "Look for a firewall or a load balancer that lets the handshake through and drops \
+                 what follows"
+            ),
+            Break::Stalled => {
+                text!("{}. If this request is meant to take long, wait longer with -W", in_server)
+            }
+            _ => text!(
+                "Look in the server's log for a crash or a rule that closes the connection. A load \
+                 balancer or a published container port has the same effect when it has no backend"
+            ),
+        };
+        let first = is_unaccepted.then_some(text!(
+            "Run {} to see why the server does not accept connections. It may have reached its \
+             limit of open files",
+            look!(Examined, "netdoc doctor")
+        ));
+        lines![first, last]
+    }
+}
+
+fn in_check(check: &Check) -> Option<Finding> {
+    let (how, start) = match check.fault()? {
+        Failure::NoResponse(request, &RequestFailure::Broken(how)) => (how, Err(request.took)),
+        Failure::IncompleteBody(response, how) => (how, Ok(response)),
+        _ => return None,
     };
-    let listener =
-        visit.connected().and_then(|attempt| attempt.investigation.own.serving_listener());
-    let waiting = listener.filter(|listener| listener.recv_q > 0);
+    let listener = check.visit.connected().and_then(|it| it.investigation.own.serving_listener());
+    let waiting =
+        listener.filter(|it| it.recv_q > 0).map(|it| show::plural(it.recv_q, "connection"));
     let finding = check
-        .finding(title)
-        .evidence_lines(if how == Break::Stalled {
-            stall_lines(&visit.exchange, visit.retry)
-        } else {
-            Vec::new()
-        })
+        .finding(&Unanswered::Checked { check, how, start, is_unaccepted: waiting.is_some() })
+        .evidence_if(how == Break::Stalled, stall_lines(&check.visit.exchange, check.visit.retry))
         .evidence(
             listener.map(|listener| format!("the server is {}", who(listener.owner.as_ref()))),
         )
-        .evidence(waiting.map(|listener| {
-            format!(
-                "its accept queue holds {} that it has not accepted yet",
-                show::plural(listener.recv_q, "connection")
-            )
-        }))
+        .evidence(
+            waiting.map(|it| format!("its accept queue holds {it} that it has not accepted yet")),
+        )
         .evidence(check.proxy.as_ref().map(|proxy| {
             format!(
                 "the request goes through the proxy {}, so the proxy may be the cause",
                 proxy.endpoint()
             )
-        }))
-        .subjects(listener.map(Subject::socket))
-        .fixes(waiting.map(|_| {
-            text!(
-                "Run {} to see why the server does not accept connections. It may have reached \
-                 its limit of open files",
-                look!(Examined, "netdoc doctor")
-            )
         }));
-    Ok(vec![finding.fix(match how {
-        Break::Stalled if visit.exchange.has_unacknowledged_data => {
-            "Look for a firewall or a load balancer that lets the handshake through and drops \
-             what follows".into()
-        }
-        Break::Stalled => {
-            text!("Look in the server for a lock, a slow query or too few workers. {} there shows \
-             whether it has reached a limit. If this request is meant to take long, wait longer \
-             with -W", look!(OtherHost, "netdoc doctor"))
-        }
-        _ => {
-            "Look in the server's log for a crash or a rule that closes the connection. A load \
-             balancer or a published container port has the same effect when it has no backend".into()
-        }
-    })])
+    Some(finding.subjects(listener.map(Subject::socket)))
 }

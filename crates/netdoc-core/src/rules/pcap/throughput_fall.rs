@@ -1,6 +1,5 @@
-use crate::analysis::pcap::{Kind, Party};
-use crate::rules::pcap_incidents::ServiceIncidents;
-use crate::rules::prelude::*;
+use crate::analysis::pcap::Party;
+use crate::detect::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A connection's throughput falls suddenly, and stays down.",
@@ -9,23 +8,42 @@ pub(crate) static RULE: Rule = Rule {
                  to send.",
     remedy: "If the network is the bottleneck, look for a rate limit whose burst allowance ran \
              out.",
-    detectors: &[Detector::Pcap(in_pcap)],
+    detectors: &[&on(Pcap, |found| match found.kind {
+        Kind::Fall(party) => Some(found.finding(&Fall(found, party))),
+        _ => None,
+    })],
     ..Rule::DEFAULT
 };
 
-fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
-    let Kind::Fall(party) = found.kind else { return None };
-    let title =
-        format!("throughput fell and stayed down on {} to {}", found.connections(), found.server());
-    Some(found.finding(party.is_some(), title).fix(match party {
-        Some(Party::Network) => {
-            text!("Look for a rate limit whose burst allowance ran out, such as a cloud provider's. {} \
-             shows the limits that the host can see", look!(Examined, "netdoc drops"))
-        }
-        Some(_) => "The receiver began to read more slowly. Find what changed in that program".into(),
-        None => {
-            "The sender had less to send from then on. If that was not intended, find what \
-             changed in that program".into()
-        }
-    }))
+/// With who limits the connection since. None if the sender has less to send.
+struct Fall<'a>(&'a ServiceIncidents<'a>, Option<Party>);
+
+impl Fault for Fall<'_> {
+    fn harm(&self) -> Harm {
+        Harm::hurts_if(self.1.is_some())
+    }
+
+    fn title(&self) -> String {
+        format!(
+            "throughput fell and stayed down on {} to {}",
+            self.0.connections(),
+            self.0.server()
+        )
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        lines![match self.1 {
+            Some(Party::Network) => text!(
+                "Look for a rate limit whose burst allowance ran out, such as a cloud provider's. \
+                 {} shows the limits that the host can see",
+                look!(Examined, "netdoc drops")
+            ),
+            Some(_) =>
+                "The receiver began to read more slowly. Find what changed in that program".into(),
+            None => text!(
+                "The sender had less to send from then on. If that was not intended, find what \
+                 changed in that program"
+            ),
+        }]
+    }
 }

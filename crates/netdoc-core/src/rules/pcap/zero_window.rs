@@ -1,8 +1,5 @@
-use std::time::Duration;
-
-use crate::analysis::pcap::Kind;
-use crate::rules::pcap_incidents::ServiceIncidents;
-use crate::rules::prelude::*;
+use crate::analysis::pcap::Side;
+use crate::detect::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "One side reads so slowly that its TCP receive window falls to zero, and the other \
@@ -10,23 +7,33 @@ pub(crate) static RULE: Rule = Rule {
     fires_when: "One side advertises a zero window. It is info if the waits add up to less than \
                  200 ms.",
     remedy: "Find what keeps that program from reading. A larger buffer only helps with bursts.",
-    detectors: &[Detector::Pcap(in_pcap)],
+    detectors: &[&on(Pcap, |found| match found.kind {
+        Kind::ZeroWindow(side) => Some(found.finding(&ZeroWindow(found, side))),
+        _ => None,
+    })],
     ..Rule::DEFAULT
 };
 
 /// Zero windows that add up to less than one retransmission timeout are only short bursts.
 const NOTICEABLE: Duration = Duration::from_millis(200);
 
-fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
-    let Kind::ZeroWindow(side) = found.kind else { return None };
-    let title = format!(
-        "{} advertised a zero window, so the sender had to wait ({})",
-        found.who(side),
-        found.cost()
-    );
-    Some(found.finding(found.incidents.lasted >= NOTICEABLE, title).fix(text!(
-        "The {} does not read fast enough. Run {} there to find the process",
-        side.name(),
-        look!(OtherHost, "netdoc doctor")
-    )))
+struct ZeroWindow<'a>(&'a ServiceIncidents<'a>, Side);
+
+impl Fault for ZeroWindow<'_> {
+    fn harm(&self) -> Harm {
+        Harm::hurts_if(self.0.incidents.lasted >= NOTICEABLE)
+    }
+
+    fn title(&self) -> String {
+        let (who, cost) = (self.0.who(self.1), self.0.cost());
+        format!("{who} advertised a zero window, so the sender had to wait ({cost})")
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        let (side, doctor) = (self.1.name(), look!(OtherHost, "netdoc doctor"));
+        lines![text!(
+            "The {side} does not read fast enough. Run {} there to find the process",
+            doctor
+        )]
+    }
 }

@@ -1,46 +1,55 @@
-use crate::rules::prelude::*;
+use crate::detect::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A process closes connections that still have unread data, so its peers get resets.",
     fires_when: "TCPAbortOnClose rises more than once per second, and for at least 1% of \
                  connections. netdoc learns the service from the sockets that closed.",
     remedy: "Make the program read all data before it closes a connection.",
-    detectors: &[Detector::Host(&[Command::Drops], on_host)],
+    detectors: &[&on(Host, on_host)],
+    also_in: &[Command::Drops],
     ..Rule::DEFAULT
 };
 
-fn on_host(window: &Window) -> Known<Vec<Finding>> {
+/// With the service that does it most.
+struct Aborts<'a>(Verdict, Option<Service>, Option<&'a Owner>);
+
+impl Fault for Aborts<'_> {
+    fn harm(&self) -> Harm {
+        self.0.disturbance()
+    }
+
+    fn title(&self) -> String {
+        let (name, place) = (who(self.2), self.1.map(|it| format!(" {it}")).unwrap_or_default());
+        let present =
+            format!("{name} closes connections{place} with data unread, so peers see resets");
+        self.0.tense(present, "connections have been closed with data unread".into())
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        lines![
+            "Read the whole request before closing, or call shutdown(SHUT_WR) and read to the end. \
+             A reset can destroy a reply that the peer has not read yet"
+        ]
+    }
+}
+
+fn on_host(window: &Window) -> Known<Option<Finding>> {
     const ABORTS: &str = "TcpExtTCPAbortOnClose";
     let opens = window.traffic(&["TcpActiveOpens", "TcpPassiveOpens"]);
     // TLS libraries often leave close_notify unread, so only a large share since boot counts.
     let tolerance = Tolerance { share: 0.01, past_share: 0.2, ..Tolerance::OCCASIONAL };
-    let Some(verdict) = judge(window.counter(ABORTS)?, opens, tolerance) else {
-        return Ok(Vec::new());
-    };
-    let mut services = window
-        .closed_connections
-        .as_ref()
-        .map(|closed_connections| closed_connections.ranked(|closed| closed.unread))
-        .unwrap_or_default();
-    services.truncate(if verdict.active == Some(true) { 3 } else { 0 });
-    let owner = |service| window.owner_of(service);
-    let (name, place) = services.first().map_or((who(None), String::new()), |&(service, _)| {
-        (who(owner(service)), format!(" {service}"))
-    });
+    let Some(verdict) = judge(window.counter(ABORTS)?, opens, tolerance) else { return Ok(None) };
+    let services = window.closed_connections.iter().flat_map(|all| all.ranked(|it| it.unread));
+    let services: Vec<_> = services.take(verdict.tense(3, 0)).collect();
+    let first = services.first().map(|&(service, _)| service);
     let finding = verdict
-        .finding(
-            format!("{name} closes connections{place} with data unread, so peers see resets"),
-            "connections have been closed with data unread",
-        )
-        .evidence_lines(counter_lines(window, &[ABORTS]))
+        .finding(&Aborts(verdict, first, first.and_then(|service| window.owner_of(service))))
+        .evidence(counter_lines(window, &[ABORTS]))
         .evidence(verdict.share_of("all connections"))
         .evidence_lines(services.iter().map(|(service, count)| {
             format!("netdoc saw this on {} {service}", show::plural(*count, "connection"))
-        }))
-        .subjects(services.iter().map(|&(service, _)| Subject::service(service, owner(service))))
-        .fix(
-            "Read the whole request before closing, or call shutdown(SHUT_WR) and read to the \
-             end. A reset can destroy a reply that the peer has not read yet",
-        );
-    Ok(vec![finding])
+        }));
+    Ok(Some(
+        finding.subjects(services.iter().map(|&(it, _)| Subject::service(it, window.owner_of(it)))),
+    ))
 }

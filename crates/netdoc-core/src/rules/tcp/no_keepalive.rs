@@ -1,9 +1,5 @@
-use std::time::Duration;
-
 use crate::analysis::keepalive::{Exposure, Settings};
-use crate::evidence::socket::Owner;
-use crate::evidence::tcp_summary::{Service, Tally};
-use crate::rules::prelude::*;
+use crate::detect::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Idle connections have TCP keepalive turned off, or their keepalive probes come too \
@@ -14,96 +10,23 @@ pub(crate) static RULE: Rule = Rule {
                  regularly carry data, such as a heartbeat, are ignored.",
     remedy: "Set SO_KEEPALIVE in the program, and set both TCP_KEEPIDLE and TCP_KEEPINTVL well \
              below the idle timeout.",
-    detectors: &[Detector::Host(&[Command::Keepalive], on_host)],
+    detectors: &[&on(Host, on_host)],
+    also_in: &[Command::Keepalive],
     ..Rule::DEFAULT
 };
+
+struct Exposed<'a> {
+    /// Most connections at risk first.
+    groups: &'a [Group],
+    idle_timeout: Option<Duration>,
+    settings: Settings,
+}
 
 struct Group {
     service: Service,
     owner: Option<Owner>,
     tally: Tally,
     exposure: Exposure,
-}
-
-fn on_host(window: &Window) -> Known<Vec<Finding>> {
-    let summary = window.now.tcp_showing(|unseen| unseen.timer)?;
-    let (timeout, settings) = (summary.idle_timeout, Settings::of(&window.now));
-    if timeout.is_none() {
-        window.now.tcp_showing(|unseen| unseen.details)?;
-    }
-    let judge = |((service, owner), tally): ((Service, Option<Owner>), Tally)| {
-        let long_idle = Exposure { off: tally.idle_unprotected, ..Exposure::default() };
-        let exposure = timeout.map_or(long_idle, |timeout| settings.exposure(&tally, timeout));
-        (exposure.at_risk() + exposure.doubtful > 0).then_some(Group {
-            service,
-            owner,
-            tally,
-            exposure,
-        })
-    };
-    let merged = summary.merged(|group, tally| {
-        (tally.established > 0).then(|| (group.service, tally.owner.clone()))
-    });
-    let mut groups: Vec<Group> = merged.into_iter().filter_map(judge).collect();
-    groups.sort_by_key(|group| std::cmp::Reverse(group.exposure.at_risk()));
-    let total =
-        |count: fn(Exposure) -> u32| groups.iter().map(|group| count(group.exposure)).sum::<u32>();
-    let (severity, title) = match (timeout.map(show::duration), total(Exposure::at_risk)) {
-        _ if groups.is_empty() => return Ok(Vec::new()),
-        (Some(timeout), 0) => (
-            Severity::Info,
-            format!(
-                "after the first probe, the TCP keepalive probes of {} may be more than \
-                 {timeout} apart",
-                show::plural(total(|exposure| exposure.doubtful), "connection")
-            ),
-        ),
-        (Some(timeout), count) => (
-            Severity::Warning,
-            format!(
-                "{} would not survive being idle for {timeout}",
-                show::plural(count, "connection")
-            ),
-        ),
-        (None, count) => (
-            Severity::Info,
-            format!(
-                "TCP keepalive is off on {} idle for over {}",
-                show::plural(count, "connection"),
-                show::duration(Tally::LONG_IDLE)
-            ),
-        ),
-    };
-    let by_conntrack = timeout.is_some() && timeout == window.now.conntrack_timeout();
-    let wanted_s = timeout.map_or(60, |timeout| (timeout.as_secs() / 3).max(1));
-    let in_program = groups.iter().take(3).filter_map(|group| {
-        let is_server = matches!(group.service, Service::Inbound(_));
-        let setting =
-            if is_server { Setting::KeepaliveAsServer } else { Setting::KeepaliveAsClient };
-        own_setting(group.owner.as_ref(), setting, wanted_s)
-    });
-    let finding = Finding::new(severity, window.ongoing(), title)
-        .evidence_lines(
-            groups.iter().take(5).map(|group| group.describe(settings, !summary.unseen.details)),
-        )
-        .evidence(by_conntrack.then(|| {
-            "the idle timeout is nf_conntrack_tcp_timeout_established, because the connections \
-             pass through a firewall or NAT on this machine"
-                .to_owned()
-        }))
-        .subjects(groups.iter().map(|group| Subject::service(group.service, group.owner.as_ref())))
-        .fix_if(
-            total(|exposure| exposure.off) > 0,
-            "Turn on TCP keepalive (SO_KEEPALIVE) in the program, or make it send its own \
-             heartbeat. No sysctl can turn TCP keepalive on",
-        )
-        .fixes(host_defaults(settings, Duration::from_secs(wanted_s)))
-        .fix(format!(
-            "If the program sets its own keepalive timing, set both TCP_KEEPIDLE and \
-             TCP_KEEPINTVL to about {wanted_s}s"
-        ))
-        .fixes(in_program.collect::<std::collections::BTreeSet<_>>());
-    Ok(vec![finding])
 }
 
 impl Group {
@@ -142,6 +65,56 @@ impl Group {
     }
 }
 
+impl Fault for Exposed<'_> {
+    fn harm(&self) -> Harm {
+        Harm::imminent_if(self.idle_timeout.is_some() && self.total(Exposure::at_risk) > 0)
+    }
+
+    fn title(&self) -> String {
+        let connections = |count| show::plural(self.total(count), "connection");
+        let (at_risk, doubtful) = (connections(Exposure::at_risk), connections(|it| it.doubtful));
+        match self.idle_timeout.map(show::duration) {
+            Some(timeout) if self.total(Exposure::at_risk) == 0 => format!(
+                "after the first probe, the TCP keepalive probes of {doubtful} may be more than \
+                 {timeout} apart"
+            ),
+            Some(timeout) => format!("{at_risk} would not survive being idle for {timeout}"),
+            None => format!(
+                "TCP keepalive is off on {at_risk} idle for over {}",
+                show::duration(Tally::LONG_IDLE)
+            ),
+        }
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        let wanted_s = self.idle_timeout.map_or(60, |timeout| (timeout.as_secs() / 3).max(1));
+        let in_program = self.groups.iter().take(3).filter_map(|group| {
+            let is_server = matches!(group.service, Service::Inbound(_));
+            let setting =
+                if is_server { Setting::KeepaliveAsServer } else { Setting::KeepaliveAsClient };
+            own_setting(group.owner.as_ref(), setting, wanted_s)
+        });
+        lines![
+            (self.total(|exposure| exposure.off) > 0).then_some(
+                "Turn on TCP keepalive (SO_KEEPALIVE) in the program, or make it send its own \
+                 heartbeat. No sysctl can turn TCP keepalive on"
+            ),
+            host_defaults(self.settings, Duration::from_secs(wanted_s)),
+            format!(
+                "If the program sets its own keepalive timing, set both TCP_KEEPIDLE and \
+                 TCP_KEEPINTVL to about {wanted_s}s"
+            ),
+            Vec::from_iter(in_program.collect::<BTreeSet<_>>())
+        ]
+    }
+}
+
+impl Exposed<'_> {
+    fn total(&self, count: fn(Exposure) -> u32) -> u32 {
+        self.groups.iter().map(|group| count(group.exposure)).sum()
+    }
+}
+
 /// A fix that lowers the host's keepalive time and interval, where they are too long.
 fn host_defaults(settings: Settings, wanted: Duration) -> Option<Text> {
     let lower = |key, now: Option<Duration>| (now? > wanted).then_some((key, wanted.as_secs()));
@@ -155,4 +128,34 @@ fn host_defaults(settings: Settings, wanted: Duration) -> Option<Text> {
         sysctl::set_all(&time.into_iter().chain(interval).collect::<Vec<_>>())?,
         risk.unwrap_or_default()
     ))
+}
+
+fn on_host(window: &Window) -> Known<Option<Finding>> {
+    let summary = window.now.tcp_showing(|unseen| unseen.timer)?;
+    let (idle_timeout, settings) = (summary.idle_timeout, Settings::of(&window.now));
+    if idle_timeout.is_none() {
+        window.now.tcp_showing(|unseen| unseen.details)?;
+    }
+    let judge = |((service, owner), tally): (_, Tally)| {
+        let long_idle = Exposure { off: tally.idle_unprotected, ..Exposure::default() };
+        let exposure = idle_timeout.map_or(long_idle, |timeout| settings.exposure(&tally, timeout));
+        let group = Group { service, owner, tally, exposure };
+        (exposure.at_risk() + exposure.doubtful > 0).then_some(group)
+    };
+    let merged =
+        summary.merged(|group, it| (it.established > 0).then(|| (group.service, it.owner.clone())));
+    let mut groups: Vec<Group> = merged.into_iter().filter_map(judge).collect();
+    groups.sort_by_key(|group| std::cmp::Reverse(group.exposure.at_risk()));
+    let finding = Exposed { groups: &groups, idle_timeout, settings }
+        .seen(window.ongoing())
+        .evidence_lines(
+            groups.iter().take(5).map(|it| it.describe(settings, !summary.unseen.details)),
+        )
+        .evidence_if(
+            idle_timeout.is_some() && idle_timeout == window.now.conntrack_timeout(),
+            "the idle timeout is nf_conntrack_tcp_timeout_established, because the connections \
+             pass through a firewall or NAT on this machine",
+        )
+        .subjects(groups.iter().map(|group| Subject::service(group.service, group.owner.as_ref())));
+    Ok((!groups.is_empty()).then_some(finding))
 }

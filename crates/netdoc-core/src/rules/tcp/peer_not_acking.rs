@@ -1,13 +1,6 @@
-use crate::analysis::pcap::Kind;
-use crate::evidence::socket::Socket;
-use crate::rules::culprit::by_culprit;
-use crate::rules::pcap_incidents::ServiceIncidents;
-use crate::rules::prelude::*;
-use crate::rules::side_effects::{
-    behind_that_neighbour, holds_those_orphans, impairment_loses_packets, reaches_that_listener,
-    same_local,
-};
-use crate::rules::stalls::{small_packets_pass, stall_line, stalled, up_to};
+use super::stalls::{small_packets_pass, stall_line, stalled, up_to};
+use crate::analysis::pcap::Side;
+use crate::detect::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The peer does not acknowledge the data that is sent to it, so TCP waits longer and \
@@ -19,9 +12,13 @@ pub(crate) static RULE: Rule = Rule {
     remedy: "Check whether the peer is down, the path is broken, or a firewall, NAT or load \
              balancer has forgotten the flow.",
     detectors: &[
-        Detector::Host(&[Command::Drops, Command::Conns], on_host),
-        Detector::Pcap(in_pcap),
+        &on(Host, on_host),
+        &on(Pcap, |found| match found.kind {
+            Kind::NotAcking(side) => Some(found.finding(&NotAcking::Captured(found, side))),
+            _ => None,
+        }),
     ],
+    also_in: &[Command::Drops, Command::Conns],
     caused_by: &[
         (RuleId::AcceptQueueOverflow, reaches_that_listener),
         (RuleId::SynQueueOverflow, reaches_that_listener),
@@ -36,82 +33,96 @@ pub(crate) static RULE: Rule = Rule {
 /// A busy server always has some clients that have just lost their signal.
 const VANISHED_CLIENTS_SHARE: f64 = 0.01;
 
-fn on_host(window: &Window) -> Known<Vec<Finding>> {
-    let summary = window.now.tcp_showing(|unseen| unseen.timer)?;
-    let silent = stalled(window, summary)
-        .into_iter()
-        .filter(|socket| small_packets_pass(summary, socket).is_none());
-    let services = summary.merged(|group, _| Some(group.service));
-    let findings = by_culprit(summary, silent.map(|socket| (socket, ()))).into_iter().filter_map(
-        |((owner, service), found)| {
-            let sockets: Vec<&Socket> = found.into_iter().map(|(socket, ())| socket).collect();
-            let established = services.get(&service).map_or(0, |tally| tally.established);
-            if (sockets.len() as f64) < VANISHED_CLIENTS_SHARE * f64::from(established) {
-                return None;
-            }
-            let peer = sockets[0].peer.ip();
-            let peers = if sockets.iter().all(|socket| socket.peer.ip() == peer) {
-                format!("{peer} does")
-            } else {
-                "peers do".to_owned()
-            };
-            let silence = sockets
-                .iter()
-                .filter_map(|socket| Some(socket.info.as_ref()?.since_ack_received))
-                .max()
-                .unwrap_or_default();
-            let alive = summary.heard_from(peer).is_some_and(|ago| ago < silence / 2);
-            let severity = if sockets.len() * 2 >= established as usize {
-                Severity::Critical
-            } else {
-                Severity::Warning
-            };
-            let finding = Finding::new(
-                severity,
-                window.ongoing(),
-                format!("{peers} not acknowledge the data that {} sends {service}", who(owner)),
-            )
-            .evidence(stall_line(&sockets))
-            .evidence((!silence.is_zero()).then(|| {
-                format!("no ACK has arrived for {}{}", up_to(&sockets), show::duration(silence))
-            }))
-            .evidence(alive.then(|| format!("other connections still receive packets from {peer}")))
-            .subjects(sockets.iter().map(|socket| Subject::socket(socket)))
-            .fix(if alive {
-                "The peer is up, so look for a firewall, NAT or load balancer that has dropped \
-                 this flow, or for a path MTU that has become smaller"
-                    .into()
-            } else {
-                text!(
-                    "Run {}. If that gets no answer either, the peer is down or the path is broken",
-                    look!(Examined, "netdoc ping {}", peer)
-                )
-            })
-            .fix_if(
-                !alive,
-                text!(
-                    "If ping works, a firewall, NAT or load balancer has probably forgotten this \
-             connection. They do that when a connection is idle for too long. {} shows which \
-             connections are at risk",
-                    look!(Examined, "netdoc keepalive")
-                ),
-            )
-            .fix(
-                "Set TCP_USER_TIMEOUT in the program, so that such a connection fails sooner \
-                 than the kernel's default of 15 minutes",
-            );
-            Some(finding)
-        },
-    );
-    Ok(findings.collect())
+enum NotAcking<'a> {
+    /// At least one socket, of one process and service. `of` is how many that service has.
+    Stalled {
+        sockets: &'a [&'a Socket],
+        of: u32,
+        service: Service,
+        is_peer_up: bool,
+    },
+    Captured(&'a ServiceIncidents<'a>, Side),
 }
 
-fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
-    let Kind::NotAcking(side) = found.kind else { return None };
-    let title = format!("{} stopped acknowledging packets {}", found.who(side), found.cost());
-    Some(found.finding(true, title).fix(text!(
-        "Capture at the other end to see whether the segment arrives. If only large segments \
-             are lost, run {}",
-        look!(Examined, "netdoc mtu <HOST>")
-    )))
+impl Fault for NotAcking<'_> {
+    fn harm(&self) -> Harm {
+        Harm::blocks_if(
+            matches!(self, Self::Stalled { sockets, of, .. } if sockets.len() * 2 >= *of as usize),
+        )
+    }
+
+    fn title(&self) -> String {
+        match *self {
+            Self::Stalled { sockets, service, .. } => {
+                let (peer, name) = (sockets[0].peer.ip(), who(sockets[0].owner.as_ref()));
+                let is_one = sockets.iter().all(|socket| socket.peer.ip() == peer);
+                let peers = if is_one { &format!("{peer} does") } else { "peers do" };
+                format!("{peers} not acknowledge the data that {name} sends {service}")
+            }
+            Self::Captured(found, side) => {
+                format!("{} stopped acknowledging packets {}", found.who(side), found.cost())
+            }
+        }
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        let sooner = "Set TCP_USER_TIMEOUT in the program, so that such a connection fails sooner \
+                      than the kernel's default of 15 minutes";
+        match self {
+            Self::Stalled { is_peer_up: true, .. } => lines![
+                "The peer is up, so look for a firewall, NAT or load balancer that has dropped this \
+                 flow, or for a path MTU that has become smaller",
+                sooner
+            ],
+            Self::Stalled { sockets, .. } => lines![
+                text!(
+                    "Run {}. If that gets no answer either, the peer is down or the path is broken",
+                    look!(Examined, "netdoc ping {}", sockets[0].peer.ip())
+                ),
+                text!(
+                    "If ping works, a firewall, NAT or load balancer has probably forgotten this \
+                     connection. They do that when a connection is idle for too long. {} shows \
+                     which connections are at risk",
+                    look!(Examined, "netdoc keepalive")
+                ),
+                sooner
+            ],
+            Self::Captured(..) => lines![text!(
+                "Capture at the other end to see whether the segment arrives. If only large \
+                 segments are lost, run {}",
+                look!(Examined, "netdoc mtu <HOST>")
+            )],
+        }
+    }
+}
+
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    let summary = window.now.tcp_showing(|unseen| unseen.timer)?;
+    let silent =
+        stalled(window, summary).into_iter().filter(|it| small_packets_pass(summary, it).is_none());
+    let services = summary.merged(|group, _| Some(group.service));
+    let finding = |((_, service), found): ((_, Service), Vec<(&Socket, ())>)| {
+        let sockets: &[&Socket] = &Vec::from_iter(found.iter().map(|(socket, ())| *socket));
+        let (peer, of) =
+            (sockets[0].peer.ip(), services.get(&service).map_or(0, |it| it.established));
+        (sockets.len() as f64 >= VANISHED_CLIENTS_SHARE * f64::from(of)).then_some(())?;
+        let silences = sockets.iter().filter_map(|it| Some(it.info.as_ref()?.since_ack_received));
+        let silence = silences.max().unwrap_or_default();
+        let is_peer_up = summary.heard_from(peer).is_some_and(|ago| ago < silence / 2);
+        let no_ack =
+            format!("no ACK has arrived for {}{}", up_to(sockets), show::duration(silence));
+        let finding = NotAcking::Stalled { sockets, of, service, is_peer_up }
+            .seen(window.ongoing())
+            .evidence(stall_line(sockets))
+            .evidence_if(!silence.is_zero(), no_ack)
+            .evidence_if(
+                is_peer_up,
+                format!("other connections still receive packets from {peer}"),
+            );
+        Some(finding.subjects(sockets.iter().map(|socket| Subject::socket(socket))))
+    };
+    Ok(by_culprit(summary, silent.map(|socket| (socket, ())))
+        .into_iter()
+        .filter_map(finding)
+        .collect())
 }

@@ -1,9 +1,7 @@
 //! How fast the queue of a connection drains between two samples.
 
-use std::time::Duration;
-
-use crate::evidence::socket::{Socket, TcpInfo};
-use crate::rules::prelude::*;
+use crate::detect::prelude::*;
+use crate::evidence::socket::TcpInfo;
 
 /// A transfer at full speed fills its queues too, but they drain in milliseconds.
 const SLOW_DRAIN_S: f64 = 0.2;

@@ -1,10 +1,6 @@
-use std::time::Duration;
-
-use crate::evidence::tcp_summary::Suspicion;
-use crate::rules::culprit::by_culprit;
-use crate::rules::prelude::*;
-use crate::rules::queue_drain::{NO_PROGRESS_FOR, drains_slowly, pace, pace_line, queued_line};
-use crate::rules::side_effects::holds_those_orphans;
+use super::queue_drain::{NO_PROGRESS_FOR, drains_slowly, pace, pace_line, queued_line};
+use crate::detect::prelude::*;
+use crate::evidence::socket::TcpInfo;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The peer's receive window limits how fast this host can send.",
@@ -12,15 +8,43 @@ pub(crate) static RULE: Rule = Rule {
                  send queue would take over 200 ms to drain.",
     remedy: "Check whether the program on the peer reads fast enough. If the round-trip time is \
              long, also check the size of its receive buffer.",
-    detectors: &[Detector::Host(&[Command::Conns], on_host)],
+    detectors: &[&on(Host, on_host)],
+    also_in: &[Command::Conns],
     caused_by: &[(RuleId::SlowReader, other_end)],
     leads_to: &[(RuleId::TooManyOrphans, holds_those_orphans)],
-    not_checked: Some(|window| window.now.tcp.as_ref().ok()?.mptcp_error.clone()),
+    not_checked: Some(mptcp_unknown),
     ..Rule::DEFAULT
 };
 
 /// A sender that waits for the receive window for this share of the time is limited by it.
 const WINDOW_LIMITED_SHARE: f64 = 0.8;
+
+/// One of the connections that are held back, and its service.
+struct SlowPeer<'a>(&'a Socket, Service);
+
+impl Fault for SlowPeer<'_> {
+    fn harm(&self) -> Harm {
+        Harm::Hurts
+    }
+
+    fn title(&self) -> String {
+        let (peer, name) = (self.0.peer.ip(), who(self.0.owner.as_ref()));
+        format!("{peer} is too slow to receive the data that {name} sends {}", self.1)
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        let (peer, doctor) = (self.0.peer, look!(OtherHost, "netdoc doctor"));
+        let is_open =
+            |info: &TcpInfo| info.unacked_segments > 0 && info.rtt >= Duration::from_millis(5);
+        lines![
+            text!("The bottleneck is the program at {peer}, not this host or the path. Run {} there", doctor),
+            self.0.info.as_ref().is_some_and(is_open).then_some(
+                "If that program reads promptly, its receive buffer is too small for the round-trip \
+                 time. Raise tcp_rmem on the peer, or remove SO_RCVBUF from the program"
+            )
+        ]
+    }
+}
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let summary = window.now.tcp_showing(|unseen| unseen.timer && unseen.details)?;
@@ -32,45 +56,22 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             let before = earlier.suspect(socket.cookie)?.info.as_ref()?.window_limited?;
             Some(info.window_limited?.saturating_sub(before).div_duration_f64(window.interval()?))
         });
-        match (pace, waited) {
-            (Some(pace), Some(waited)) => {
+        match pace.zip(waited) {
+            Some((pace, waited)) => {
                 waited >= WINDOW_LIMITED_SHARE && drains_slowly(socket.send_q, pace)
             }
-            _ => info.since_data_sent >= NO_PROGRESS_FOR,
+            None => info.since_data_sent >= NO_PROGRESS_FOR,
         }
         .then_some((socket, pace))
     });
-    let findings = by_culprit(summary, held).into_iter().map(|((owner, service), sockets)| {
-        let (example, _) = sockets[0];
-        let window_bytes = example.info.as_ref().and_then(|info| info.peer_window);
-        let is_open = example
-            .info
-            .as_ref()
-            .is_some_and(|info| info.unacked_segments > 0 && info.rtt >= Duration::from_millis(5));
-        let title = format!(
-            "{} is too slow to receive the data that {} sends {service}",
-            example.peer.ip(),
-            who(owner)
-        );
-        Finding::new(Severity::Warning, window.ongoing(), title)
+    let findings = by_culprit(summary, held).into_iter().map(|((_, service), sockets)| {
+        let size = sockets[0].0.info.as_ref().and_then(|info| info.peer_window).map(show::bytes);
+        SlowPeer(sockets[0].0, service)
+            .seen(window.ongoing())
             .evidence(queued_line("waiting to be sent", &sockets, |socket| socket.send_q))
-            .evidence(
-                window_bytes
-                    .map(|bytes| format!("the peer's receive window is {}", show::bytes(bytes))),
-            )
+            .evidence(size.map(|size| format!("the peer's receive window is {size}")))
             .evidence(pace_line("the peer acknowledged", &sockets))
             .subjects(sockets.iter().map(|(socket, _)| Subject::socket(socket)))
-            .fix(text!(
-                "The bottleneck is the program at {}, not this host or the path. Run {} there",
-                example.peer.to_string(),
-                look!(OtherHost, "netdoc doctor")
-            ))
-            .fix_if(
-                is_open,
-                "If that program reads promptly, its receive buffer is too small for the \
-                 round-trip time. Raise tcp_rmem on the peer, or remove SO_RCVBUF from the \
-                 program",
-            )
     });
     Ok(findings.collect())
 }

@@ -1,10 +1,8 @@
 //! Connections whose data is not acknowledged.
 
-use std::time::Duration;
-
-use crate::evidence::socket::{Socket, Timer};
-use crate::evidence::tcp_summary::{Suspicion, TcpSummary};
-use crate::rules::prelude::*;
+use crate::detect::prelude::*;
+use crate::evidence::socket::Timer;
+use crate::evidence::tcp_summary::TcpSummary;
 
 /// Two ticks of the kernel's clock. Two timestamps of the same moment can differ by this much.
 const SAME_MOMENT: Duration = Duration::from_millis(8);

@@ -1,8 +1,4 @@
-use crate::evidence::socket::Socket;
-use crate::evidence::tcp_summary::Suspicion;
-use crate::rules::culprit::socket_drops;
-use crate::rules::prelude::*;
-use crate::rules::side_effects::same_local;
+use crate::detect::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The kernel drops incoming TCP segments because their socket has no memory left for \
@@ -11,21 +7,53 @@ pub(crate) static RULE: Rule = Rule {
                  of PruneCalled alone does not mean that data was lost.",
     remedy: "Remove any fixed SO_RCVBUF from the program, because it turns off the kernel's \
              buffer autotuning.",
-    detectors: &[Detector::Host(&[Command::Drops], on_host)],
-    caused_by: &[(RuleId::SlowReader, buffer_is_not_to_blame), (RuleId::TcpMemory, |_, _, _| true)],
+    detectors: &[&on(Host, on_host)],
+    also_in: &[Command::Drops],
+    caused_by: &[(RuleId::SlowReader, buffer_is_not_to_blame), (RuleId::TcpMemory, always)],
     ..Rule::DEFAULT
 };
+
+struct NoMemory<'a> {
+    verdict: Verdict,
+    /// The one that drops most.
+    socket: Option<&'a Socket>,
+    has_small_buffer: bool,
+    largest_bytes: Option<u64>,
+}
+
+impl Fault for NoMemory<'_> {
+    fn harm(&self) -> Harm {
+        self.verdict.loss()
+    }
+
+    fn title(&self) -> String {
+        let name = self.socket.map_or("this host".into(), |socket| who(socket.owner.as_ref()));
+        let start = self
+            .verdict
+            .tense(format!("{name} drops TCP segments"), "TCP segments have been dropped".into());
+        start + " for lack of socket memory"
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        let largest = self.largest_bytes.map(|bytes| format!(" up to {}", show::bytes(bytes)));
+        lines![
+            format!(
+                "Remove any fixed SO_RCVBUF from the program, so that the kernel can grow the buffer{}",
+                largest.unwrap_or_default()
+            ),
+            (!self.has_small_buffer).then_some(
+                "If the program does not set SO_RCVBUF, check that it reads promptly, and check the \
+                 memory limit of its cgroup"
+            )
+        ]
+    }
+}
 
 /// Connections that dropped segments between the samples, or ever if there is only one.
 fn dropping_sockets(window: &Window) -> Vec<&Socket> {
     let suspects = window.now.tcp.iter().flat_map(|summary| summary.suspects(Suspicion::Dropping));
-    let drops = |socket: &Socket| {
-        socket_drops(
-            window,
-            socket,
-            window.earlier_tcp().and_then(|earlier| earlier.suspect(socket.cookie)),
-        )
-    };
+    let before = |socket: &Socket| window.earlier_tcp()?.suspect(socket.cookie);
+    let drops = |socket: &Socket| socket_drops(window, socket, before(socket));
     let mut sockets: Vec<_> = suspects.filter(|socket| drops(socket).delta != Some(0)).collect();
     sockets.sort_by_key(|socket| std::cmp::Reverse((drops(socket).rise(), drops(socket).total)));
     sockets
@@ -41,57 +69,29 @@ fn small_receive_buffers(window: &Window) -> Vec<&Socket> {
     sockets
 }
 
-fn on_host(window: &Window) -> Known<Vec<Finding>> {
-    const DROPS: [&str; 5] = [
-        "TcpExtTCPRcvQDrop",
-        "TcpExtTCPOFODrop",
-        "TcpExtTCPZeroWindowDrop",
-        "TcpExtOfoPruned",
-        "TcpExtTCPBacklogDrop",
-    ];
+fn on_host(window: &Window) -> Known<Option<Finding>> {
+    const PRUNED: &str = "TcpExtRcvPruned";
+    let mut names = vec!["TcpExtTCPRcvQDrop", "TcpExtTCPOFODrop", "TcpExtTCPZeroWindowDrop"];
+    names.extend(["TcpExtOfoPruned", "TcpExtTCPBacklogDrop"]);
     // RcvPruned counts the same packets as the first two, which old kernels lack.
-    let mut names = DROPS.to_vec();
-    names.extend(window.listed(DROPS[0]).is_none().then_some("TcpExtRcvPruned"));
+    names.extend(window.listed(names[0]).is_none().then_some(PRUNED));
     let tolerance = Tolerance { share: 0.001, past_share: 0.001, ..Tolerance::NONE };
-    let Some(verdict) = judge(window.sum(&names)?, window.traffic(&["TcpInSegs"]), tolerance)
-    else {
-        return Ok(Vec::new());
-    };
+    let verdict = judge(window.sum(&names)?, window.traffic(&["TcpInSegs"]), tolerance);
+    let Some(verdict) = verdict else { return Ok(None) };
     let small = small_receive_buffers(window);
-    let sockets = if small.is_empty() { dropping_sockets(window) } else { small.clone() };
-    let line = |socket: &&Socket| {
-        Some(format!(
-            "{} on {} has a receive buffer of {}",
-            who(socket.owner.as_ref()),
-            socket.local,
-            show::bytes(socket.memory?.receive_limit)
-        ))
+    let has_small_buffer = !small.is_empty();
+    let sockets = if has_small_buffer { small } else { dropping_sockets(window) };
+    let line = |Socket { owner, local, memory, .. }: &Socket| {
+        let size = show::bytes(memory.as_ref()?.receive_limit);
+        Some(format!("{} on {local} has a receive buffer of {size}", who(owner.as_ref())))
     };
-    let name =
-        sockets.first().map_or_else(|| "this host".to_owned(), |socket| who(socket.owner.as_ref()));
-    let largest = window
-        .now
-        .sysctl_field("net.ipv4.tcp_rmem", 2)
-        .map(|bytes| format!(" up to {}", show::bytes(bytes)))
-        .unwrap_or_default();
+    let (socket, largest_bytes) =
+        (sockets.first().copied(), window.now.sysctl_field("net.ipv4.tcp_rmem", 2).ok());
     let finding = verdict
-        .finding(
-            format!("{name} drops TCP segments for lack of socket memory"),
-            "TCP segments have been dropped for lack of socket memory",
-        )
-        .evidence_lines(counter_lines(window, &names))
-        .evidence_lines(sockets.iter().take(3).filter_map(line))
-        .subjects(sockets.iter().map(|socket| Subject::socket(socket)))
-        .fix(format!(
-            "Remove any fixed SO_RCVBUF from the program, so that the kernel can grow the \
-             buffer{largest}"
-        ))
-        .fix_if(
-            small.is_empty(),
-            "If the program does not set SO_RCVBUF, check that it reads promptly, and check the \
-             memory limit of its cgroup",
-        );
-    Ok(vec![finding])
+        .finding(&NoMemory { verdict, socket, has_small_buffer, largest_bytes })
+        .evidence(counter_lines(window, &names))
+        .evidence_lines(sockets.iter().copied().take(3).filter_map(line));
+    Ok(Some(finding.subjects(sockets.into_iter().map(Subject::socket))))
 }
 
 fn buffer_is_not_to_blame(window: &Window, cause: &Finding, effect: &Finding) -> bool {

@@ -1,4 +1,4 @@
-use crate::rules::prelude::*;
+use crate::detect::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The kernel rejects packets because of their TCP timestamps (the PAWS check).",
@@ -6,45 +6,59 @@ pub(crate) static RULE: Rule = Rule {
                  received.",
     remedy: "Turn tcp_tw_recycle off. If the kernel has no such setting, look for a NAT that \
              reuses ports too soon.",
-    detectors: &[Detector::Host(&[Command::Drops], on_host)],
+    detectors: &[&on(Host, on_host)],
+    also_in: &[Command::Drops],
     ..Rule::DEFAULT
 };
 
-fn on_host(window: &Window) -> Known<Vec<Finding>> {
-    const HANDSHAKES: [&str; 2] = ["TcpExtPAWSPassive", "TcpExtPAWSActive"];
-    const ESTABLISHED: &str = "TcpExtPAWSEstab";
-    let rejects = window.sum(&HANDSHAKES).or_else(|missing| {
-        window.counter(ESTABLISHED).map(|_| Reading::default()).or(Err(missing))
+const RECYCLE: &str = "net.ipv4.tcp_tw_recycle";
+
+struct Rejects {
+    verdict: Verdict,
+    of_handshakes: bool,
+    by_recycle: bool,
+}
+
+impl Fault for Rejects {
+    fn harm(&self) -> Harm {
+        if self.of_handshakes { self.verdict.loss() } else { self.verdict.disturbance() }
+    }
+
+    fn title(&self) -> String {
+        let verb = self.verdict.tense("rejects", "has rejected");
+        format!("the kernel {verb} TCP packets because of their timestamps")
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        lines![if self.by_recycle {
+            text!(
+                "Turn off tcp_tw_recycle, which rejects clients that share an address behind NAT: {}",
+                sysctl::set(RECYCLE, 0)
+            )
+        } else {
+            "Look for a NAT or load balancer that reuses ports too soon, or rewrites TCP timestamps"
+                .into()
+        }]
+    }
+}
+
+fn on_host(window: &Window) -> Known<Option<Finding>> {
+    let names @ [passive, active, established] =
+        ["TcpExtPAWSPassive", "TcpExtPAWSActive", "TcpExtPAWSEstab"];
+    let rejects = window.sum(&[passive, active]).or_else(|missing| {
+        window.counter(established).map(|_| Reading::default()).or(Err(missing))
     })?;
     let opens = window.traffic(&["TcpPassiveOpens", "TcpActiveOpens"]).plus(rejects);
+    let in_handshakes =
+        judge(rejects, opens, Tolerance { events: 2, past_share: 0.001, ..Tolerance::NONE });
     // On an open connection the cause is usually a reordered ACK, so the threshold is high.
-    let on_open = Tolerance {
-        events: 20,
-        per_s: 10.0,
-        share: 0.05,
-        past_share: 0.05,
-        worst: Severity::Warning,
-    };
-    let verdict =
-        judge(rejects, opens, Tolerance { events: 2, past_share: 0.001, ..Tolerance::NONE })
-            .or_else(|| {
-                judge(window.or_zero(ESTABLISHED), window.traffic(&["TcpInSegs"]), on_open)
-            });
-    let Some(verdict) = verdict else { return Ok(Vec::new()) };
-    let recycle = window.now.sysctl::<u8>("net.ipv4.tcp_tw_recycle").ok();
-    let by_recycle = recycle.map_or(window.or_zero(HANDSHAKES[0]).total > 0, |value| value == 1);
+    let high = Tolerance { events: 20, per_s: 10.0, share: 0.05, past_share: 0.05 };
+    let on_open = judge(window.or_zero(established), window.traffic(&["TcpInSegs"]), high);
+    let Some(verdict) = in_handshakes.or(on_open) else { return Ok(None) };
+    let recycle = window.now.sysctl::<u8>(RECYCLE).ok();
+    let by_recycle = recycle.map_or(window.or_zero(passive).total > 0, |value| value == 1);
     let finding = verdict
-        .finding(
-            "the kernel rejects TCP packets because of their timestamps",
-            "the kernel has rejected TCP packets because of their timestamps",
-        )
-        .evidence_lines(counter_lines(window, &[HANDSHAKES[0], HANDSHAKES[1], ESTABLISHED]))
-        .evidence(recycle.map(|value| format!("tcp_tw_recycle is {value}")))
-        .fix(if by_recycle {
-            text!("Turn off tcp_tw_recycle, which rejects clients that share an address behind NAT: {}", sysctl::set("net.ipv4.tcp_tw_recycle", 0))
-        } else {
-            "Look for a NAT or load balancer that reuses ports too soon, or rewrites TCP \
-             timestamps".into()
-        });
-    Ok(vec![finding])
+        .finding(&Rejects { verdict, of_handshakes: in_handshakes.is_some(), by_recycle })
+        .evidence(counter_lines(window, &names));
+    Ok(Some(finding.evidence(recycle.map(|value| format!("tcp_tw_recycle is {value}")))))
 }

@@ -1,6 +1,5 @@
-use crate::analysis::check::Fault;
-use crate::evidence::check::{Check, TlsFailure};
-use crate::rules::prelude::*;
+use crate::detect::prelude::*;
+use crate::evidence::check::TlsFailure;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The server's certificate is for other names.",
@@ -9,60 +8,72 @@ pub(crate) static RULE: Rule = Rule {
                  matches. curl accepts that, but browsers and Go programs do not.",
     remedy: "Use a name that the certificate lists, or give the server a certificate for this \
              name.",
-    detectors: &[Detector::Check(in_check)],
+    detectors: &[&on(given::<Check>(), in_check)],
     ..Rule::DEFAULT
 };
 
 const MOST_NAMES: usize = 8;
 
-fn in_check(check: &Check) -> Known<Vec<Finding>> {
-    Ok(other_names(check).or_else(|| common_name_only(check)).into_iter().collect())
+struct OtherNames<'a> {
+    check: &'a Check,
+    /// False if only the common name matches.
+    is_refused: bool,
 }
 
-fn other_names(check: &Check) -> Option<Finding> {
-    let Fault::Tls(tls, TlsFailure::Name) = check.fault()? else { return None };
-    let (own, host) = (tls.chain.first()?, &check.target.host);
+impl Fault for OtherNames<'_> {
+    fn harm(&self) -> Harm {
+        if self.is_refused { Harm::Blocks } else { Harm::NotShown }
+    }
+
+    fn title(&self) -> String {
+        let (host, server) = (&self.check.target.host, self.check.target.endpoint());
+        if self.is_refused {
+            format!("the certificate of {server} is not valid for the name {host}")
+        } else {
+            format!("the certificate has {host} only as its common name")
+        }
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        let host = &self.check.target.host;
+        if !self.is_refused {
+            return lines![format!(
+                "Issue the certificate again with {host} as a subject alternative name"
+            )];
+        }
+        lines![
+            format!(
+                "Use a name that the certificate lists, or give the server a certificate with \
+                 {host} among its subject alternative names"
+            ),
+            host.parse::<IpAddr>().is_err().then_some(
+                "If the certificate belongs to another site, check the DNS record of this name and \
+                 the server's virtual hosts"
+            )
+        ]
+    }
+}
+
+fn in_check(check: &Check) -> Option<Finding> {
+    let tls = check.visit.exchange.tls.as_ref()?;
+    let is_refused = matches!(check.fault(), Some(Failure::Tls(_, TlsFailure::Name)));
+    let (own, finding) = (tls.chain.first()?, check.finding(&OtherNames { check, is_refused }));
+    if !is_refused {
+        let effect = "curl accepts that, but browsers and programs written in Go or Rust do not";
+        return (tls.outcome.is_ok() && own.names.is_empty()).then(|| finding.evidence(effect));
+    }
     let mut names: Vec<String> = own.names.iter().take(MOST_NAMES).cloned().collect();
     names.extend(
         (own.names.len() > MOST_NAMES).then(|| format!("{} more", own.names.len() - MOST_NAMES)),
     );
-    let is_too_deep =
-        |name: &String| name.strip_prefix('*').is_some_and(|domain| host.ends_with(domain));
-    let finding = check
-        .finding(format!(
-            "the certificate of {} is not valid for the name {host}",
-            check.target.endpoint()
-        ))
-        .evidence(if names.is_empty() {
-            format!("it has no subject alternative names, and its subject is {}", own.subject)
-        } else {
-            format!("it is valid for {}", show::list(&names))
-        })
-        .evidence(own.names.iter().any(is_too_deep).then(|| {
-            "a wildcard (*) matches only one label of a name, so it does not match across a dot"
-                .to_owned()
-        }))
-        .fix(format!(
-            "Use a name that the certificate lists, or give the server a certificate with {host} \
-             among its subject alternative names"
-        ));
-    Some(finding.fix_if(
-        host.parse::<std::net::IpAddr>().is_err(),
-        "If the certificate belongs to another site, check the DNS record of this name and the \
-         server's virtual hosts",
+    let mut wildcards = own.names.iter().filter_map(|name| name.strip_prefix('*'));
+    let finding = finding.evidence(if names.is_empty() {
+        format!("it has no subject alternative names, and its subject is {}", own.subject)
+    } else {
+        format!("it is valid for {}", show::list(&names))
+    });
+    Some(finding.evidence_if(
+        wildcards.any(|domain| check.target.host.ends_with(domain)),
+        "a wildcard (*) matches only one label of a name, so it does not match across a dot",
     ))
-}
-
-fn common_name_only(check: &Check) -> Option<Finding> {
-    let own = check.visit.exchange.tls.as_ref().filter(|tls| tls.outcome.is_ok())?.chain.first()?;
-    let host = &check.target.host;
-    let finding = Finding {
-        severity: Severity::Info,
-        ..check.finding(format!("the certificate has {host} only as its common name"))
-    }
-    .evidence(
-        "curl accepts that, but browsers and programs written in Go or Rust do not".to_owned(),
-    )
-    .fix(format!("Issue the certificate again with {host} as a subject alternative name"));
-    own.names.is_empty().then_some(finding)
 }

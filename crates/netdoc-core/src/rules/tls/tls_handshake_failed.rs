@@ -1,7 +1,5 @@
-use crate::analysis::check::Fault;
-use crate::evidence::check::{Break, Check, RequestFailure, TlsFailure};
-use crate::rules::checked::stall_lines;
-use crate::rules::prelude::*;
+use crate::detect::prelude::*;
+use crate::evidence::check::{Break, RequestFailure, TlsFailure};
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The TLS handshake between the client and the server fails.",
@@ -10,93 +8,116 @@ pub(crate) static RULE: Rule = Rule {
                  answering during the handshake.",
     remedy: "Use the right scheme and port, give the client its certificate, or read the \
              server's log.",
-    detectors: &[Detector::Check(in_check)],
+    detectors: &[&on(given::<Check>(), in_check)],
     ..Rule::DEFAULT
 };
 
-fn in_check(check: &Check) -> Known<Vec<Finding>> {
-    Ok(failed_handshake(check).into_iter().collect())
+struct Handshake<'a>(&'a Check, How<'a>);
+
+enum How<'a> {
+    ServerSpeaksHttp,
+    ServerExpectsTls,
+    NeedsClientCertificate,
+    Alert(&'a str),
+    NotTls,
+    Stalled(Duration),
+    Ended(Break),
+    Other,
 }
 
-fn failed_handshake(check: &Check) -> Option<Finding> {
-    let server = check.target.endpoint();
-    Some(match check.fault()? {
-        Fault::WrongProtocol if check.target.speaks_tls => check
-            .finding(format!("{server} speaks plain HTTP, not TLS"))
-            .evidence(
-                "the TLS handshake failed, and a plain request on a new connection was answered"
-                    .to_owned(),
-            )
-            .fix(format!(
+impl Fault for Handshake<'_> {
+    fn harm(&self) -> Harm {
+        Harm::Blocks
+    }
+
+    fn title(&self) -> String {
+        let server = self.0.target.endpoint();
+        match self.1 {
+            How::ServerSpeaksHttp => format!("{server} speaks plain HTTP, not TLS"),
+            How::ServerExpectsTls => {
+                format!("{server} expects TLS, and the URL asks for plain HTTP")
+            }
+            How::NeedsClientCertificate => format!("{server} demands a client certificate"),
+            How::Alert(alert) => {
+                format!("{server} ends the TLS handshake with the alert '{alert}'")
+            }
+            How::NotTls => format!("{server} does not speak TLS"),
+            How::Stalled(took) => format!(
+                "{server} accepts the connection, but does not finish the TLS handshake in {}",
+                show::duration(took)
+            ),
+            How::Ended(how) => {
+                let verb = if how == Break::Reset { "reset" } else { "closed" };
+                format!("the connection to {server} is {verb} during the TLS handshake")
+            }
+            How::Other => format!("the TLS handshake with {server} fails"),
+        }
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        let (host, server) = (&self.0.target.host, self.0.target.endpoint());
+        lines![match self.1 {
+            How::ServerSpeaksHttp => text!(
                 "Use the server's TLS port, or turn TLS on for this port. If no encryption is \
                  needed, use http://{server}"
-            )),
-        Fault::WrongProtocol => check
-            .finding(format!("{server} expects TLS, and the URL asks for plain HTTP"))
-            .evidence(
-                "the plain request failed, and a TLS handshake on a new connection was answered"
-                    .to_owned(),
-            )
-            .fix(format!("Use https://{server}")),
-        Fault::ClientCertificate => check
-            .finding(format!("{server} demands a client certificate"))
-            .evidence(
-                "the server asked for a client certificate and refused to continue without one. \
-                 netdoc has none to send"
-                    .to_owned(),
-            )
-            .fix(text!(
+            ),
+            How::ServerExpectsTls => text!("Use https://{server}"),
+            How::NeedsClientCertificate => text!(
                 "Give the program a certificate and key that the server trusts. {} tries them",
                 look!(Examined, "curl --cert <FILE> --key <FILE> <URL>")
-            )),
-        Fault::Tls(_, TlsFailure::Alert(alert))
-        | Fault::NoResponse(_, RequestFailure::Alert(alert)) => check
-            .finding(format!("{server} ends the TLS handshake with the alert '{alert}'"))
-            .fix(if alert.contains("name") {
-                format!(
-                    "The server has no virtual host for {}. Add one, or use a name that it serves",
-                    check.target.host
-                )
-            } else {
+            ),
+            How::Alert(alert) if alert.contains("name") => text!(
+                "The server has no virtual host for {host}. Add one, or use a name that it serves"
+            ),
+            How::Alert(_) => text!(
                 "The server's log has the reason. The server may have no certificate for this \
                  name, or no TLS version or cipher in common with netdoc. netdoc offers TLS 1.2 \
                  and 1.3 with forward secrecy, and cannot use a key on the curve P-521"
-                    .to_owned()
-            }),
-        Fault::Tls(_, TlsFailure::NotTls(start)) => check
-            .finding(format!("{server} does not speak TLS"))
-            .evidence(format!("its answer begins with \"{start}\""))
-            .fix(format!(
+            ),
+            How::NotTls => text!(
                 "Check the port. A protocol that begins in plain text and then changes to TLS \
                  (STARTTLS) can be checked only as {server}, without a scheme"
-            )),
-        Fault::Tls(tls, TlsFailure::Broken(Break::Stalled)) => check
-            .finding(format!(
-                "{server} accepts the connection, but does not finish the TLS handshake in {}",
-                show::duration(tls.took)
-            ))
-            .evidence_lines(stall_lines(&check.visit.exchange, check.visit.retry))
-            .fix(
-                "Check whether the server is stuck or overloaded, or speaks another protocol. A \
-                 firewall that filters by server name (SNI) has the same effect",
             ),
-        Fault::Tls(_, TlsFailure::Broken(how)) => check
-            .finding(format!(
-                "the connection to {server} is {} during the TLS handshake",
-                if *how == Break::Reset { "reset" } else { "closed" }
-            ))
-            .fix(
+            How::Stalled(_) => text!(
+                "Check whether the server is stuck or overloaded, or speaks another protocol. A \
+                 firewall that filters by server name (SNI) has the same effect"
+            ),
+            How::Ended(_) => text!(
                 "Check that this port speaks TLS, and read the server's log. A load balancer \
                  without a backend has the same effect, and so does a firewall that filters by \
-                 server name (SNI)",
+                 server name (SNI)"
             ),
-        Fault::Tls(_, TlsFailure::Other(words)) => check
-            .finding(format!("the TLS handshake with {server} fails"))
-            .evidence(words.clone())
-            .fix(
-                "netdoc offers TLS 1.2 and 1.3 with forward secrecy. If the server has only \
-                 older versions or ciphers, update it",
+            How::Other => text!(
+                "netdoc offers TLS 1.2 and 1.3 with forward secrecy. If the server has only older \
+                 versions or ciphers, update it"
             ),
+        }]
+    }
+}
+
+fn in_check(check: &Check) -> Option<Finding> {
+    let finding = |how| check.finding(&Handshake(check, how));
+    Some(match check.fault()? {
+        Failure::WrongProtocol if check.target.speaks_tls => finding(How::ServerSpeaksHttp)
+            .evidence(
+                "the TLS handshake failed, and a plain request on a new connection was answered",
+            ),
+        Failure::WrongProtocol => finding(How::ServerExpectsTls).evidence(
+            "the plain request failed, and a TLS handshake on a new connection was answered",
+        ),
+        Failure::ClientCertificate => finding(How::NeedsClientCertificate).evidence(
+            "the server asked for a client certificate and refused to continue without one. netdoc \
+             has none to send",
+        ),
+        Failure::Tls(_, TlsFailure::Alert(alert))
+        | Failure::NoResponse(_, RequestFailure::Alert(alert)) => finding(How::Alert(alert)),
+        Failure::Tls(_, TlsFailure::NotTls(start)) => {
+            finding(How::NotTls).evidence(format!("its answer begins with \"{start}\""))
+        }
+        Failure::Tls(tls, TlsFailure::Broken(Break::Stalled)) => finding(How::Stalled(tls.took))
+            .evidence(stall_lines(&check.visit.exchange, check.visit.retry)),
+        Failure::Tls(_, TlsFailure::Broken(how)) => finding(How::Ended(*how)),
+        Failure::Tls(_, TlsFailure::Other(words)) => finding(How::Other).evidence(words),
         _ => return None,
     })
 }

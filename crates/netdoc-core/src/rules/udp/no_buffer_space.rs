@@ -1,27 +1,37 @@
-use crate::rules::prelude::*;
+use crate::detect::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A program cannot send, because a queue on this host is full.",
     fires_when: "A program's log shows that a send failed with ENOBUFS.",
     remedy: "Find out whether the interface's qdisc or the neighbour table is full.",
-    detectors: &[Detector::Pasted(&[], in_program_log)],
+    detectors: &[&on(ProgramLog(ProgramError::NoBufferToSend), |logged| {
+        logged.finding(&FullQueue(logged), "'no buffer space available'")
+    })],
     caused_by: &[
-        (RuleId::QdiscDrops, |_, _, _| true),
-        (RuleId::NeighbourTableFull, |_, _, _| true),
-        (RuleId::NicHang, |_, _, _| true),
+        (RuleId::QdiscDrops, always),
+        (RuleId::NeighbourTableFull, always),
+        (RuleId::NicHang, always),
     ],
     ..Rule::DEFAULT
 };
 
-fn in_program_log(window: &Window) -> Option<Vec<Finding>> {
-    let logged = program_errors(window, &[ProgramError::NoBufferToSend])?;
-    let title = format!(
-        "sending{} has failed, because a queue on this host was full",
-        logged.addresses_after("to")
-    );
-    Some(vec![logged.finding(Severity::Warning, title, "'no buffer space available'").fix(text!(
-        "Run {} on that host to see whether the interface's qdisc or the neighbour table is \
+struct FullQueue<'a>(&'a Logged<'a>);
+
+impl Fault for FullQueue<'_> {
+    fn harm(&self) -> Harm {
+        Harm::Hurts
+    }
+
+    fn title(&self) -> String {
+        let to = self.0.addresses_after("to");
+        format!("sending{to} has failed, because a queue on this host was full")
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        lines![text!(
+            "Run {} on that host to see whether the interface's qdisc or the neighbour table is \
              full. A qdisc also fills up when a network card or a Wi-Fi link hangs",
-        look!(Examined, "netdoc drops")
-    ))])
+            look!(Examined, "netdoc drops")
+        )]
+    }
 }

@@ -1,6 +1,5 @@
-use crate::evidence::socket::{Memory, Socket};
-use crate::rules::culprit::{drops_line, socket_drops, total_drops_line};
-use crate::rules::prelude::*;
+use crate::detect::prelude::*;
+use crate::evidence::socket::Memory;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A UDP socket drops datagrams, because its receive buffer overflows.",
@@ -8,10 +7,8 @@ pub(crate) static RULE: Rule = Rule {
                  socket is affected. If the socket's buffer stays over half full, the overload \
                  is steady. Otherwise the traffic comes in bursts.",
     remedy: "For bursts, raise SO_RCVBUF and rmem_max. For a steady overload, add readers.",
-    detectors: &[
-        Detector::Host(&[Command::Drops, Command::UdpConns], on_host),
-        Detector::Pasted(&[Command::Drops, Command::UdpConns], without_buffer_sizes),
-    ],
+    detectors: &[&on(Host, on_host), &on(Hint, without_buffer_sizes)],
+    also_in: &[Command::Drops, Command::UdpConns],
     not_checked: Some(ipv6_unknown),
     ..Rule::DEFAULT
 };
@@ -23,6 +20,138 @@ const READ: [&str; 2] = ["UdpInDatagrams", "Udp6InDatagrams"];
 const AMPLE_BUFFER_BYTES: u64 = 4 << 20;
 const MORE_READERS: &str = "more readers (SO_REUSEPORT), or less work for each datagram";
 
+struct Overflow<'a> {
+    window: &'a Window,
+    socket: Option<&'a Socket>,
+    why: Why,
+    /// None if only a listing of sockets shows the fault.
+    verdict: Option<Verdict>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Why {
+    NoMemory,
+    StoppedReading,
+    SlowReading,
+    Bursts,
+    Unknown,
+    /// Only sockets that have closed since.
+    Gone,
+    /// A listing shows drops, and a buffer that is filling up.
+    FillingAgain,
+    /// A listing does not show the buffer's size.
+    Listed {
+        drops: Option<u64>,
+        is_full: bool,
+    },
+}
+
+impl Fault for Overflow<'_> {
+    fn harm(&self) -> Harm {
+        /// Fewer drops can come from a single burst when the program starts.
+        const MANY_DROPS: u64 = 1000;
+        match self.why {
+            Why::Listed { drops, is_full } => Harm::hurts_if(is_full || drops >= Some(MANY_DROPS)),
+            _ => self.verdict.map_or(Harm::Hurts, Verdict::loss),
+        }
+    }
+
+    fn title(&self) -> String {
+        let name = self.socket.map_or("a UDP socket".into(), |Socket { owner, local, .. }| {
+            format!("{} on UDP {local}", who(owner.as_ref()))
+        });
+        let why = match self.why {
+            Why::FillingAgain => {
+                return name + " has dropped datagrams, and its receive buffer is filling up now";
+            }
+            Why::Listed { drops: None, .. } => {
+                return name + " is not reading fast enough, and probably drops datagrams";
+            }
+            _ if !self.verdict.is_some_and(Verdict::is_active) => {
+                return name + " has dropped datagrams";
+            }
+            Why::NoMemory => "the kernel has no memory for them",
+            Why::StoppedReading => "it has stopped reading",
+            Why::SlowReading => "it reads them more slowly than they arrive",
+            Why::Bursts => "bursts overflow its receive buffer",
+            _ => "its receive buffer overflows",
+        };
+        format!("{name} drops datagrams, because {why}")
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        match self.why {
+            Why::Gone => lines![text!(
+                "Nothing needs to be done unless the drops return. {} then names the socket",
+                look!(Examined, "netdoc drops --watch")
+            )],
+            Why::NoMemory => {
+                lines!["Raise net.ipv4.udp_mem, or the memory limit of the process's cgroup"]
+            }
+            Why::StoppedReading => lines![
+                "Find why the program has stopped reading. It read nothing during the sample, so a \
+                 larger buffer does not help"
+            ],
+            Why::SlowReading => lines![format!(
+                "The program needs {MORE_READERS}. A larger buffer would fill up too, and add delay"
+            )],
+            Why::Listed { is_full: true, .. } => lines![text!(
+                "Run {} to see the socket's buffer size and drops. If the queue stays full, the \
+                 program has stopped reading, or it needs {MORE_READERS}",
+                look!(Examined, "ss -uanpm")
+            )],
+            _ => self.larger_buffer(),
+        }
+    }
+}
+
+impl Overflow<'_> {
+    fn larger_buffer(&self) -> Vec<Text> {
+        const CAP: &str = "net.core.rmem_max";
+        const DEFAULT: &str = "net.core.rmem_default";
+        let [cap, default] = [CAP, DEFAULT].map(|key| self.window.now.sysctl::<u64>(key).ok());
+        let current = self.socket.and_then(|it| it.memory).map(|it| u64::from(it.receive_limit));
+        if let (None, Some(size @ AMPLE_BUFFER_BYTES..)) = (current, default) {
+            return lines![format!(
+                "The program needs {MORE_READERS}. Its buffer is probably {} already, because that \
+                 is rmem_default",
+                show::bytes(size)
+            )];
+        }
+        // A buffer of unknown size may already be as large as rmem_max.
+        let wanted =
+            current.map(|it| it.saturating_mul(2)).or(cap).unwrap_or(0).max(AMPLE_BUFFER_BYTES);
+        let or_more = if current.is_some() { "" } else { " or more" };
+        let set = format!("Set SO_RCVBUF to {wanted}{or_more} in the program");
+        let in_program = match cap {
+            Some(cap) if cap >= wanted => text!("{set}. rmem_max is {cap}, which allows that size"),
+            Some(cap) => text!(
+                "Run {} on the host, then set SO_RCVBUF to that size in the program. At present, \
+                 rmem_max limits SO_RCVBUF to {cap}",
+                raise(CAP, Some(wanted))
+            ),
+            None => text!("{set}. {CAP} on the host must be at least as large"),
+        };
+        lines![
+            in_program,
+            own_setting(
+                self.socket.and_then(|it| it.owner.as_ref()),
+                Setting::UdpReceiveBuffer,
+                wanted
+            ),
+            (current.is_some() && current == default).then_some(text!(
+                "If the program has no such setting, run {} on the host and restart the program. \
+                 Every new UDP socket may then use that much memory",
+                raise(DEFAULT, Some(wanted))
+            )),
+            (self.why == Why::Unknown).then_some(format!(
+                "A larger buffer helps only with bursts. If the program always reads too slowly, \
+                 it needs {MORE_READERS}"
+            ))
+        ]
+    }
+}
+
 /// A live host without IPv6 counters has no IPv6, but a paste may only have left them out.
 fn ipv6_unknown(window: &Window) -> Option<String> {
     let may_have_ipv6 = window.now.from_text || window.counter("Ip6InReceives").is_ok();
@@ -32,121 +161,68 @@ fn ipv6_unknown(window: &Window) -> Option<String> {
 }
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
-    let names = [OVERFLOWS, NO_MEMORY].concat();
-    let read = window.traffic(&READ);
+    let (names, read) = ([OVERFLOWS, NO_MEMORY].concat(), window.traffic(&READ));
     let Ok(dropped) = window.sum(&names) else { return from_listing_alone(window) };
     let Some(verdict) = judge(dropped, read.plus(dropped), Tolerance::NONE) else {
         return Ok(Vec::new());
     };
     let earlier =
         window.earlier.iter().flat_map(|earlier| &earlier.udp).flat_map(|udp| &udp.troubled);
-    let earlier: std::collections::HashMap<u64, &Socket> =
-        earlier.map(|socket| (socket.cookie, socket)).collect();
-    let sockets = window.now.udp.iter().flat_map(|udp| &udp.troubled);
-    let mut culprits: Vec<(&Socket, Reading)> = sockets
-        .map(|socket| (socket, socket_drops(window, socket, earlier.get(&socket.cookie).copied())))
-        .filter(|(_, drops)| verdict.count(*drops) > 0)
-        .collect();
+    let earlier: BTreeMap<u64, &Socket> = earlier.map(|socket| (socket.cookie, socket)).collect();
+    let mut culprits: Vec<(&Socket, Reading)> =
+        (window.now.udp.iter().flat_map(|udp| &udp.troubled))
+            .map(|socket| {
+                (socket, socket_drops(window, socket, earlier.get(&socket.cookie).copied()))
+            })
+            .filter(|(_, drops)| verdict.count(*drops) > 0)
+            .collect();
     culprits.sort_by_key(|(_, drops)| std::cmp::Reverse(verdict.count(*drops)));
-    let out_of_memory = window
-        .sum(&NO_MEMORY)
-        .is_ok_and(|refused| verdict.count(refused) * 2 > verdict.count(dropped));
+    let no_memory = verdict.count(window.sum(&NO_MEMORY).unwrap_or_default());
     let knows_each_socket =
         !window.now.from_text && window.now.udp.as_ref().is_ok_and(|udp| !udp.lacks_buffers);
-    let is_history = verdict.active == Some(false) && knows_each_socket;
     let describe = |culprit: Option<&(&Socket, Reading)>| {
-        let name = culprit.map_or_else(
-            || "a UDP socket".to_owned(),
-            |(socket, _)| format!("{} on UDP {}", who(socket.owner.as_ref()), socket.local),
-        );
-        let memory = culprit.and_then(|(socket, _)| socket.memory);
-        let reads_nothing = read.delta == Some(0)
-            && culprit.is_some_and(|(socket, _)| socket.is_receive_buffer_filling());
-        let is_steady = culprit
-            .filter(|_| verdict.active == Some(true))
-            .and_then(|(socket, _)| stays_full(window, socket));
+        let socket = culprit.map(|(socket, _)| *socket);
+        let is_steady =
+            socket.filter(|_| verdict.is_active()).and_then(|it| stays_full(window, it));
         let why = match is_steady {
-            _ if out_of_memory => "the kernel has no memory for them",
-            _ if reads_nothing => "it has stopped reading",
-            Some(true) => "it reads them more slowly than they arrive",
-            Some(false) => "bursts overflow its receive buffer",
-            None => "its receive buffer overflows",
+            _ if socket.is_none() && verdict.active == Some(false) && knows_each_socket => {
+                Why::Gone
+            }
+            _ if no_memory * 2 > verdict.count(dropped) => Why::NoMemory,
+            _ if read.delta == Some(0) && socket.is_some_and(Socket::is_receive_buffer_filling) => {
+                Why::StoppedReading
+            }
+            Some(true) => Why::SlowReading,
+            Some(false) => Why::Bursts,
+            None => Why::Unknown,
         };
-        let finding = verdict
-            .finding(
-                format!("{name} drops datagrams, because {why}"),
-                format!("{name} has dropped datagrams"),
-            )
+        verdict
+            .finding(&Overflow { window, socket, why, verdict: Some(verdict) })
             .evidence(culprit.map(|(_, drops)| drops_line(*drops, "datagram")))
-            .evidence(memory.map(|memory| fill_line(memory, is_steady)))
-            .evidence_lines(counter_lines(window, &names))
-            .subjects(culprit.map(|(socket, _)| Subject::socket(socket)));
-        let larger = || larger_buffer(window, culprit.map(|(socket, _)| *socket));
-        match is_steady {
-            _ if culprit.is_none() && is_history => finding
-                .evidence("no socket that is still open has dropped any".to_owned())
-                .fix(text!(
-                    "Nothing needs to be done unless the drops return. {} then names the socket",
-                    look!(Examined, "netdoc drops --watch")
-                )),
-            _ if out_of_memory => {
-                finding.fix("Raise net.ipv4.udp_mem, or the memory limit of the process's cgroup")
-            }
-            _ if reads_nothing => finding.fix(
-                "Find why the program has stopped reading. It read nothing during the sample, so \
-                 a larger buffer does not help",
-            ),
-            Some(true) => finding.fix(format!(
-                "The program needs {MORE_READERS}. A larger buffer would fill up too, and add \
-                 delay"
-            )),
-            Some(false) => finding.fixes(larger()),
-            None if has_ample_default(window, culprit.map(|(socket, _)| *socket)) => {
-                finding.fixes(larger())
-            }
-            None => finding.fixes(larger()).fix(format!(
-                "A larger buffer helps only with bursts. If the program always reads too slowly, \
-                 it needs {MORE_READERS}"
-            )),
-        }
+            .evidence(socket.and_then(|it| it.memory).map(|memory| fill_line(memory, is_steady)))
+            .evidence(counter_lines(window, &names))
+            .evidence_if(why == Why::Gone, "no socket that is still open has dropped any")
+            .subjects(socket.map(Subject::socket))
     };
-    Ok(if culprits.is_empty() {
-        vec![describe(None)]
-    } else {
-        culprits.iter().map(Some).map(describe).collect()
-    })
+    let each = culprits.iter().map(Some).chain(culprits.is_empty().then_some(None));
+    Ok(each.map(describe).collect())
 }
 
 /// From a listing alone: sockets that have dropped datagrams and are filling up again.
 fn from_listing_alone(window: &Window) -> Known<Vec<Finding>> {
-    if window.now.udp.as_ref()?.lacks_buffers {
+    let udp = window.now.udp.as_ref()?;
+    if udp.lacks_buffers {
         window.counter(OVERFLOWS[0])?;
     }
-    let sockets = window
-        .now
-        .udp
-        .as_ref()?
-        .troubled
-        .iter()
-        .filter(|socket| socket.is_receive_buffer_filling());
     let describe = |socket: &Socket| {
-        let memory = socket.memory?;
-        let drops = memory.drops.filter(|&drops| drops > 0)?;
-        let title = format!(
-            "{} on UDP {} has dropped datagrams, and its receive buffer is filling up now",
-            who(socket.owner.as_ref()),
-            socket.local
-        );
-        let finding = Finding::new(Severity::Warning, None, title)
-            .evidence(total_drops_line(drops.into(), "datagram"));
-        Some(
-            finding
-                .evidence(fill_line(memory, None))
-                .subject(Subject::socket(socket))
-                .fixes(larger_buffer(window, Some(socket))),
-        )
+        let memory = socket.memory.filter(|_| socket.is_receive_buffer_filling())?;
+        let finding =
+            Overflow { window, socket: Some(socket), why: Why::FillingAgain, verdict: None }
+                .seen(None)
+                .evidence(total_drops_line(memory.drops.filter(|&it| it > 0)?.into(), "datagram"));
+        Some(finding.evidence(fill_line(memory, None)).subject(Subject::socket(socket)))
     };
-    Ok(sockets.filter_map(describe).collect())
+    Ok(udp.troubled.iter().filter_map(describe).collect())
 }
 
 /// None if the buffer was full in each sample, but was not watched between the samples.
@@ -160,127 +236,38 @@ fn stays_full(window: &Window, socket: &Socket) -> Option<bool> {
 }
 
 fn fill_line(memory: Memory, is_steady: Option<bool>) -> String {
-    let (used, size) = (show::bytes(memory.receive_used), show::bytes(memory.receive_limit));
+    let used = show::bytes(memory.receive_used);
+    let buffer = format!("its receive buffer of {}", show::bytes(memory.receive_limit));
     match is_steady {
-        Some(true) => {
-            format!("its receive buffer of {size} was over half full during the whole sample")
-        }
-        Some(false) => {
-            format!(
-                "its receive buffer of {size} drains between the drops, so on average the \
-                 program reads fast enough"
-            )
-        }
+        Some(true) => format!("{buffer} was over half full during the whole sample"),
+        Some(false) => format!(
+            "{buffer} drains between the drops, so on average the program reads fast enough"
+        ),
         None if memory.receive_used == 0 => {
-            format!("the drops happened earlier; its receive buffer of {size} is empty now")
+            format!("the drops happened earlier; {buffer} is empty now")
         }
         None if memory.receive_used < memory.receive_limit / 2 => {
-            format!(
-                "the drops happened earlier; at this moment, its receive buffer of {size} holds \
-                 only {used}"
-            )
+            format!("the drops happened earlier; at this moment, {buffer} holds only {used}")
         }
-        None => format!("at this moment, its receive buffer of {size} holds {used}"),
+        None => format!("at this moment, {buffer} holds {used}"),
     }
 }
 
-/// The buffer's size is unknown, and the default size is already large.
-fn has_ample_default(window: &Window, socket: Option<&Socket>) -> bool {
-    socket.and_then(|socket| socket.memory).is_none()
-        && window.now.sysctl("net.core.rmem_default").is_ok_and(|size| AMPLE_BUFFER_BYTES <= size)
-}
-
-fn larger_buffer(window: &Window, socket: Option<&Socket>) -> Vec<Text> {
-    const CAP: &str = "net.core.rmem_max";
-    let current =
-        socket.and_then(|socket| socket.memory).map(|memory| u64::from(memory.receive_limit));
-    let setting = |key| window.now.sysctl::<u64>(key).unwrap_or(0);
-    if has_ample_default(window, socket) {
-        let size = show::bytes(setting("net.core.rmem_default"));
-        return vec![text!(
-            "The program needs {MORE_READERS}. Its buffer is probably {size} already, because \
-             that is rmem_default"
-        )];
-    }
-    // A buffer of unknown size may already be as large as rmem_max.
-    let wanted =
-        current.map_or(setting(CAP), |current| current.saturating_mul(2)).max(AMPLE_BUFFER_BYTES);
-    let size = if current.is_some() { wanted.to_string() } else { format!("{wanted} or more") };
-    let in_program = match window.now.sysctl::<u64>(CAP) {
-        Ok(cap) if cap >= wanted => {
-            text!(
-                "Set SO_RCVBUF to {size} in the program. rmem_max is {cap}, which allows that \
-                 size"
-            )
-        }
-        Ok(cap) => text!(
-            "Run {} on the host, then set SO_RCVBUF to that size in the program. At present, \
-             rmem_max limits SO_RCVBUF to {cap}",
-            raise(CAP, Some(wanted))
-        ),
-        Err(_) => {
-            text!(
-                "Set SO_RCVBUF to {size} in the program. {CAP} on the host must be at least as \
-                 large"
-            )
-        }
-    };
-    let uses_default =
-        current.is_some() && window.now.sysctl("net.core.rmem_default").ok() == current;
-    let by_default = uses_default.then(|| {
-        text!(
-            "If the program has no such setting, run {} on the host and restart the program. \
-             Every new UDP socket may then use that much memory",
-            raise("net.core.rmem_default", Some(wanted))
-        )
-    });
-    let own = own_setting(
-        socket.and_then(|socket| socket.owner.as_ref()),
-        Setting::UdpReceiveBuffer,
-        wanted,
-    );
-    [in_program].into_iter().chain(own).chain(by_default).collect()
-}
-
-fn without_buffer_sizes(window: &Window) -> Option<Vec<Finding>> {
+fn without_buffer_sizes(window: &Window) -> Vec<Finding> {
     const USUAL_DEFAULT_BYTES: u64 = 212_992;
-    /// Fewer drops can come from a single burst when the program starts.
-    const MANY_DROPS: u64 = 1000;
     let default = window.now.sysctl("net.core.rmem_default").unwrap_or(USUAL_DEFAULT_BYTES);
-    let finding = |(socket, drops): &(Socket, Option<u64>)| {
+    let finding = |&(ref socket, drops): &(Socket, Option<u64>)| {
         let is_full = u64::from(socket.recv_q) >= default / 10 * 9;
-        let (name, place) = (who(socket.owner.as_ref()), socket.local);
-        let title = match drops {
-            Some(_) => format!("{name} on UDP {place} has dropped datagrams"),
-            None if is_full => {
-                format!(
-                    "{name} on UDP {place} is not reading fast enough, and probably drops \
-                     datagrams"
-                )
-            }
-            None => return None,
-        };
-        let severity =
-            if is_full || *drops >= Some(MANY_DROPS) { Severity::Warning } else { Severity::Info };
-        let finding = Finding::new(severity, None, title)
+        let why = (is_full || drops.is_some()).then_some(Why::Listed { drops, is_full })?;
+        let (used, default) = (show::bytes(socket.recv_q), show::bytes(default));
+        let finding = Overflow { window, socket: Some(socket), why, verdict: None }
+            .seen(None)
             .evidence(drops.map(|drops| total_drops_line(drops, "datagram")))
             .evidence(format!(
-                "at this moment, its receive queue holds {}; the buffer size is {} unless the \
-                 program has set another",
-                show::bytes(socket.recv_q),
-                show::bytes(default)
-            ))
-            .subject(Subject::socket(socket));
-        Some(if is_full {
-            finding.fix(text!(
-                "Run {} to see the socket's buffer size and drops. If the queue stays full, the \
-             program has stopped reading, or it needs {MORE_READERS}",
-                look!(Examined, "ss -uanpm")
-            ))
-        } else {
-            finding.fixes(larger_buffer(window, Some(socket)))
-        })
+                "at this moment, its receive queue holds {used}; the buffer size is {default} \
+                 unless the program has set another"
+            ));
+        Some(finding.subject(Subject::socket(socket)))
     };
-    Some(window.now.excerpts.udp_sockets.iter().filter_map(finding).collect::<Vec<_>>())
-        .filter(|findings| !findings.is_empty())
+    window.now.excerpts.udp_sockets.iter().filter_map(finding).collect()
 }

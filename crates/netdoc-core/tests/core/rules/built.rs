@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use netdoc_core::engine::Command;
 use netdoc_core::evidence::counters::Counters;
 use netdoc_core::evidence::device::Link;
 use netdoc_core::evidence::snapshot::Snapshot;
@@ -10,7 +11,6 @@ use netdoc_core::evidence::tcp_summary::{Services, TcpSummary};
 use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::RuleId::*;
 use netdoc_core::finding::Severity::{Critical, Warning};
-use netdoc_core::rules::Command;
 
 use super::Case;
 use crate::engine::{Source, diagnose};

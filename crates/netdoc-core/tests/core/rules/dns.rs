@@ -4,13 +4,13 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use netdoc_core::Missing;
+use netdoc_core::engine::Command;
 use netdoc_core::evidence::dns::{
     Gap, Libc, NameLookup, NameService, Query, ResolvConf, Response, ServerLookup, SystemLookup,
 };
 use netdoc_core::finding::RuleId::*;
 use netdoc_core::finding::Severity::{Critical, Info, Warning};
 use netdoc_core::parse::name_service::hosts_entries;
-use netdoc_core::rules::Command;
 
 use super::Case;
 use crate::engine::{Source, diagnose};

@@ -1,8 +1,8 @@
 //! A counter that a kernel lacks is unknown. It must never pass as zero.
 
+use netdoc_core::engine::Command;
 use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::Severity;
-use netdoc_core::rules::Command;
 
 use super::recorded_window;
 use crate::engine::{Source::Host, diagnose};

@@ -8,10 +8,10 @@ mod paths;
 mod pinned;
 mod recorded;
 
+use netdoc_core::engine::Command;
 use netdoc_core::evidence::snapshot::Snapshot;
 use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::{Diagnosis, RuleId, Severity};
-use netdoc_core::rules::Command;
 use netdoc_core::store::snapshot::Saved;
 
 use crate::engine::{Source::Host, diagnose};

@@ -1,9 +1,9 @@
 //! The whole diagnosis of every fixture and case, so that any change of it shows as a diff.
 
+use netdoc_core::engine::Command;
 use netdoc_core::evidence::capture::Capture;
 use netdoc_core::finding::Diagnosis;
 use netdoc_core::parse::paste::Paste;
-use netdoc_core::rules::Command;
 use netdoc_core::store::recording::Decoder;
 use netdoc_core::store::snapshot::Saved;
 

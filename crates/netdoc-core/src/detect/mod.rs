@@ -1,0 +1,56 @@
+//! What rules are written with: the sources of evidence, and the helpers of several topics.
+
+mod checks;
+pub(crate) mod close_wait;
+mod culprit;
+mod failed_connect;
+mod hosts;
+mod logged;
+pub(crate) mod paths;
+mod pcap_incidents;
+pub(crate) mod relations;
+mod rule;
+mod source;
+pub(crate) mod stuck;
+mod tolerance;
+
+pub use rule::{Command, Rule};
+pub(crate) use source::Stage;
+pub use source::{Evidence, Input};
+
+/// What many rules use.
+pub(crate) mod prelude {
+    pub(crate) use std::collections::{BTreeMap, BTreeSet};
+    pub(crate) use std::net::{IpAddr, SocketAddr};
+    pub(crate) use std::time::Duration;
+
+    pub(crate) use super::checks::{Causes, CheckedLookup, WithCauses, stall_lines};
+    pub(crate) use super::culprit::*;
+    pub(crate) use super::failed_connect::{Connect, FailedConnect};
+    pub(crate) use super::hosts::{Hint, Host, Live, Pasted, StateCount};
+    pub(crate) use super::logged::{KernelLog, Logged, ProgramLog};
+    pub(crate) use super::paths::PastedPaths;
+    pub(crate) use super::pcap_incidents::{Pcap, ServiceIncidents};
+    pub(crate) use super::relations::*;
+    pub(crate) use super::rule::{Command, Rule};
+    pub(crate) use super::source::{both, given, on};
+    pub(crate) use super::tolerance::{Tolerance, Verdict, judge};
+    pub(crate) use crate::advice::programs::{Setting, own_setting};
+    pub(crate) use crate::advice::sysctl::{self, raise, with_headroom};
+    pub(crate) use crate::analysis::check::{ConnectCause, Failure};
+    pub(crate) use crate::analysis::pcap::Kind;
+    pub(crate) use crate::evidence::check::Check;
+    pub(crate) use crate::evidence::device::Link;
+    pub(crate) use crate::evidence::dns::{NameLookup, Query, ServerLookup};
+    pub(crate) use crate::evidence::log::{KernelMessage, ProgramError};
+    pub(crate) use crate::evidence::path::Path;
+    pub(crate) use crate::evidence::probes::LoadResult;
+    pub(crate) use crate::evidence::socket::{Owner, Socket, State};
+    pub(crate) use crate::evidence::tcp_summary::{Service, Suspicion, Tally};
+    pub(crate) use crate::evidence::window::{Reading, Window};
+    pub(crate) use crate::finding::Place::{self, Examined, ItsHost, OtherHost};
+    pub(crate) use crate::finding::lines;
+    pub(crate) use crate::finding::{Fault, Finding, Harm, RuleId, Severity, Subject, Text, Words};
+    pub(crate) use crate::util::units::show;
+    pub(crate) use crate::{Known, Missing, change, look, text, words};
+}

@@ -1,0 +1,32 @@
+//! What a rule concludes, before it is put into words.
+
+use super::{Finding, Harm, RuleId, Text, text};
+
+/// Each rule has one type that implements this. Its detectors only find the fault, whichever
+/// evidence they read, and add what they saw.
+pub(crate) trait Fault {
+    fn harm(&self) -> Harm;
+    fn title(&self) -> String;
+    fn fixes(&self) -> Vec<Text>;
+
+    /// The only way to make a finding. The engine sets its id.
+    fn seen(&self, active: Option<bool>) -> Finding {
+        Finding {
+            id: RuleId::ALL[0],
+            severity: self.harm().severity(active),
+            active,
+            title: text::without_backticks(&self.title()),
+            evidence: Vec::new(),
+            subjects: Vec::new(),
+            fix: self.fixes(),
+            side_effects: Vec::new(),
+            packets: Vec::new(),
+            namespace: None,
+            affected: Vec::new(),
+            per_s: 0.0,
+            rank: 0,
+            check_step: None,
+            is_only_quoted: false,
+        }
+    }
+}

@@ -1,0 +1,2 @@
+pub(super) mod context_switches;
+pub(super) mod softirq_imbalance;

@@ -1,0 +1,2 @@
+pub(super) mod http_error;
+pub(super) mod proxy_failed;

@@ -1,0 +1,11 @@
+pub(super) mod address_missing;
+pub(super) mod checksum_errors;
+pub(super) mod forwarding_off;
+pub(super) mod ip_reassembly;
+pub(super) mod neighbour_unreachable;
+pub(super) mod no_route;
+pub(super) mod path_latency;
+pub(super) mod path_loss;
+pub(super) mod path_rejected;
+pub(super) mod reverse_path_filter;
+pub(super) mod routing_loop;

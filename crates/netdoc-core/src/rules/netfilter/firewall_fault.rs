@@ -1,0 +1,206 @@
+//! The fault of `firewall-drop`, which has detectors for a host and for `netdoc check`.
+
+use crate::advice::firewall::{accept, accept_some_client, fixes, fixes_by};
+use crate::analysis::check::Side;
+use crate::detect::prelude::*;
+use crate::detect::stuck::origin_words;
+use crate::evidence::check::{Ending, OtherClient};
+use crate::evidence::containers::StuckConnects;
+use crate::evidence::excerpts::{Chain, FirewallRule};
+use crate::evidence::firewall::Blocker;
+
+#[derive(Clone, Copy)]
+pub(super) enum Firewall<'a> {
+    /// The connects of one group, which is not empty and whose first rule is the same.
+    BlocksConnects(&'a [&'a StuckConnects]),
+    /// Only the counters of some rules rise.
+    Drops {
+        has_rule_for_invalid: bool,
+    },
+    /// `number` is none for the chain's policy. `hidden` counts the later rules that cannot match.
+    Pasted {
+        chain: &'a Chain,
+        number: Option<usize>,
+        rule: &'a FirewallRule,
+        hidden: u64,
+        is_unintended: bool,
+    },
+    Logged {
+        logged: &'a Logged<'a>,
+        is_unintended: bool,
+    },
+    ForbidsSend(&'a Logged<'a>),
+    /// The first rule is the one that the probe met.
+    BlocksProbe(&'a FailedConnect<'a>, &'a [(Side<'a>, &'a Blocker)]),
+    /// With whether a rule that netdoc cannot evaluate may be the cause.
+    DiscardsProbe(&'a FailedConnect<'a>, bool),
+    DropsData(&'a Check, Side<'a>, SocketAddr),
+    WouldBlock(&'a Check, OtherClient, &'a Blocker),
+}
+
+impl Fault for Firewall<'_> {
+    fn harm(&self) -> Harm {
+        match *self {
+            Self::Drops { .. } | Self::WouldBlock(..) => Harm::NotShown,
+            Self::Pasted { is_unintended, .. } | Self::Logged { is_unintended, .. } => {
+                Harm::hurts_if(is_unintended)
+            }
+            Self::ForbidsSend(_) => Harm::Hurts,
+            _ => Harm::Blocks,
+        }
+    }
+
+    fn title(&self) -> String {
+        match *self {
+            Self::BlocksConnects(group) => {
+                let (from, to) = (origin_words(group[0]), group[0].to);
+                let more = if group.len() > 1 { ", among others" } else { "" };
+                format!("this host's firewall drops connection attempts from {from} to {to}{more}")
+            }
+            Self::Drops { .. } => "this host's firewall is dropping packets".into(),
+            Self::Pasted { chain: Chain { name, table, .. }, number, rule, .. } => {
+                let which = number.map_or("policy".into(), |number| format!("in rule {number}"));
+                let effect = match rule.packets {
+                    Some(packets @ 1..) => {
+                        &format!("has discarded {}", show::plural(packets, "packet"))
+                    }
+                    _ => "discards every packet that reaches it",
+                };
+                format!("the {} {which} of chain {name} of table {table} {effect}", rule.verdict)
+            }
+            Self::Logged { logged, .. } => {
+                format!(
+                    "this host's firewall has dropped packets{}",
+                    logged.addresses_after("from")
+                )
+            }
+            Self::ForbidsSend(logged) => format!(
+                "this host refused to send packets{}, probably because of its firewall",
+                logged.addresses_after("to")
+            ),
+            Self::BlocksProbe(failed, rules) => {
+                let (side, Blocker { packet, rejects, .. }) = rules[0];
+                let what = if packet.is_reply { "the reply from" } else { "the connection to" };
+                let verb = if *rejects { "rejects" } else { "drops" };
+                format!("{}'s firewall {verb} {what} {}", failed.place(side), failed.to())
+            }
+            Self::DiscardsProbe(failed, _) => {
+                let verb =
+                    if failed.attempt.ending == Ending::NeverSent { "drops" } else { "rejects" };
+                format!(
+                    "{} itself {verb} the connection to {}",
+                    failed.check.place(false),
+                    failed.to()
+                )
+            }
+            Self::DropsData(check, _, to) => {
+                format!(
+                    "{} lets the connection to {to} open, and then drops its data",
+                    check.place(false)
+                )
+            }
+            Self::WouldBlock(check, client, _) => {
+                let who = match client {
+                    OtherClient::OtherHost => "from other hosts",
+                    OtherClient::User(user) => &format!("by user {user}"),
+                };
+                format!("{}'s firewall would block a connection {who}", check.place(false))
+            }
+        }
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        let list = look!(Examined, "nft list ruleset");
+        match *self {
+            Self::BlocksConnects(group) => {
+                let (first, further) = (&group[0].blockers[0], group[0].blockers[1..].iter());
+                fixes_by(first, accept(first, Examined), further.map(|it| accept(it, Examined)))
+            }
+            Self::BlocksProbe(_, rules) => {
+                let command = |&(side, blocker): &(Side<'_>, _)| accept(blocker, side.place());
+                fixes_by(rules[0].1, command(&rules[0]), rules[1..].iter().map(command))
+            }
+            Self::WouldBlock(_, OtherClient::OtherHost, rule) => {
+                fixes_by(rule, accept_some_client(rule, Examined), [])
+            }
+            Self::WouldBlock(.., rule) => fixes(rule, Examined),
+            Self::Drops { has_rule_for_invalid } => lines![
+                has_rule_for_invalid.then_some(text!(
+                    "A rule for invalid packets also drops those of an idle connection that \
+                     connection tracking has forgotten. If open connections hang, run {} where the \
+                     program runs",
+                    look!(Examined, "netdoc keepalive")
+                )),
+                text!(
+                    "If a connection fails, {} tests it against the rules. For a container, add \
+                     --netns with its name or pid",
+                    look!(Examined, "netdoc check <HOST>:<PORT>")
+                )
+            ],
+            Self::Pasted { hidden: 0, .. } => lines![
+                "List the rules again while the failing program tries. If this count rises, accept \
+                 the program's traffic in an earlier rule"
+            ],
+            Self::Pasted { .. } => lines![text!(
+                "Move those ACCEPT rules before this rule. {} adds a rule at the end, and {} at the \
+                 start",
+                Text::code("iptables -A"),
+                Text::code("iptables -I")
+            )],
+            Self::Logged { .. } => lines![text!(
+                "If that traffic is wanted, accept it in a rule before the one that logs it. {} or \
+                 {} lists the rules. Look for the prefix of the log line",
+                list,
+                look!(Examined, "iptables-save -c")
+            )],
+            Self::ForbidsSend(_) => {
+                let chain = look!(Examined, "iptables -nvL OUTPUT");
+                let log = look!(ItsHost, "sh -c {}", "dmesg | grep conntrack");
+                lines![
+                    text!(
+                        "Look for a rule or a policy that drops outgoing packets: {} or {}",
+                        list,
+                        chain
+                    ),
+                    text!("A full connection tracking table gives the same error: {}", log)
+                ]
+            }
+            Self::DiscardsProbe(failed, is_undecided) => {
+                lines![find_what_discards(failed, is_undecided)]
+            }
+            Self::DropsData(_, side, _) => match &side.view.firewall.culprit {
+                Some((blocker, _)) => fixes(blocker, Examined),
+                None if !side.view.firewall.unread.is_empty() => lines![USE_SUDO],
+                None => lines![text!(
+                    "Look for a rule that matches the content or the size of packets. {} shows \
+                     where the kernel drops them",
+                    look!(Examined, "netdoc drops --trace")
+                )],
+            },
+        }
+    }
+}
+
+const USE_SUDO: &str = "Run the same check with sudo, so that netdoc can name the rule";
+
+fn find_what_discards(
+    FailedConnect { check, attempt, .. }: &FailedConnect<'_>,
+    is_undecided: bool,
+) -> Text {
+    match attempt.ending {
+        Ending::Forbidden => text!(
+            "Look for what forbids the connection: SELinux, AppArmor, IPAddressDeny in a systemd \
+             unit, or a BPF program of the cgroup"
+        ),
+        _ if !attempt.investigation.own.firewall.unread.is_empty() => USE_SUDO.into(),
+        _ if is_undecided && !check.has_traced_firewall => {
+            "Run the same check with --trace-firewall, so that the kernel's trace names the rule"
+                .into()
+        }
+        _ => text!(
+            "Look at the qdisc and the tc filters of the interface, at IPsec policies, and at BPF \
+             programs. {} shows where the kernel drops packets",
+            look!(Examined, "netdoc drops --trace")
+        ),
+    }
+}

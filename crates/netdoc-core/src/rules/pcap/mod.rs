@@ -1,0 +1,10 @@
+pub(super) mod connection_reset;
+pub(super) mod data_never_arrived;
+pub(super) mod duplicate_acks_ignored;
+pub(super) mod fin_resent;
+pub(super) mod handshake_retries;
+pub(super) mod nagle_delay;
+pub(super) mod request_unanswered;
+pub(super) mod response_tail;
+pub(super) mod throughput_fall;
+pub(super) mod zero_window;

@@ -1,0 +1,12 @@
+pub(super) mod abort_on_close;
+pub(super) mod no_keepalive;
+pub(super) mod peer_not_acking;
+pub(super) mod pmtu_blackhole;
+mod queue_drain;
+pub(super) mod slow_peer;
+pub(super) mod slow_reader;
+mod stalls;
+pub(super) mod tcp_receive_buffer;
+pub(super) mod tcp_retransmits;
+pub(super) mod tcp_send_queue_stall;
+pub(super) mod timestamp_rejects;

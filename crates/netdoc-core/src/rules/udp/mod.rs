@@ -1,0 +1,3 @@
+pub(super) mod no_buffer_space;
+pub(super) mod udp_no_listener;
+pub(super) mod udp_receive_buffer;
