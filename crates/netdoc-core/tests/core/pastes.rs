@@ -4,7 +4,7 @@ use netdoc_core::evidence::capture::Capture;
 use netdoc_core::evidence::socket::{Keepalive, State};
 use netdoc_core::finding::{Diagnosis, Severity};
 use netdoc_core::parse::paste::Paste;
-use netdoc_core::{Known, rules};
+use netdoc_core::{Known, engine};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
