@@ -51,6 +51,8 @@ pub(super) enum Event {
 }
 
 #[derive(Clone, Copy, Default, Serialize, JsonSchema)]
+// Its fields stand beside `type` in one object, so the schema describes them there.
+#[schemars(inline)]
 pub(super) struct Totals {
     /// How many samples were written, without `removed_samples`.
     pub(super) samples: u64,

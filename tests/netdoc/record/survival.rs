@@ -44,7 +44,7 @@ fn a_clock_that_is_far_ahead_of_the_files_deletes_none() {
 #[test]
 fn files_of_an_unknown_version_outlast_every_limit() {
     lab(|lab| {
-        small_disk(DIR, "512k");
+        small_disk(DIR, "368k");
         let later = [&b"NDRF\x09"[..], &vec![7; 300_000]].concat();
         let files = earlier_files(&[&later, b"not a recording", VERSION_1]);
         for limit in ["", "--max-size 40kB", "--keep 1s"] {
@@ -61,7 +61,7 @@ fn files_of_an_unknown_version_outlast_every_limit() {
 #[test]
 fn a_small_disk_that_only_the_recording_fills_loses_the_oldest_samples() {
     lab(|lab| {
-        small_disk(DIR, "192k");
+        small_disk(DIR, "96k");
         let running = recorder_every(lab, "10ms", "");
         recorded_up_to_now(lab);
         let first = own_files().iter().map(fs::DirEntry::path).min().unwrap();
