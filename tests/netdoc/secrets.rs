@@ -188,7 +188,9 @@ fn no_error_repeats_the_secret_of_a_url_in_the_wrong_place() {
                 "--netns URL conns",
                 "--format URL conns",
             ] {
-                for json in ["", "--json"] {
+                // The lab holds the output of --json to its command's schema, and these have none.
+                let has_schema = !["URL", "schema URL", "man URL", "help URL"].contains(&place);
+                for json in ["", if has_schema { "--json" } else { "--format=json" }] {
                     let arguments = format!("{json} {}", place.replace("URL", &url));
                     let run = lab.client.netdoc(&arguments);
                     assert_hidden(&run, &arguments);

@@ -155,7 +155,8 @@ impl Script {
         let mut steps = Vec::new();
         for word in words {
             add(&mut steps, word).map_err(|reason| {
-                let start: String = word.chars().take(40).collect();
+                // A secret that is cut off could no longer be recognised.
+                let start: String = crate::secrets::typed::shown(word).chars().take(40).collect();
                 Error::Usage(format!("cannot use the step '{start}': {reason}"))
             })?;
             if steps.len() > MOST_STEPS {
