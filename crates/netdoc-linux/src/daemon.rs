@@ -47,12 +47,16 @@ pub fn detach(name: &CStr, keep: &[RawFd], work: impl FnOnce()) -> Result<()> {
     unsafe { libc::_exit(i32::from(!succeeded)) }
 }
 
+/// The kernel still lists a thread for a moment after it has been joined.
 fn require_one_thread(action: &str) -> Result<()> {
-    if fs::read_dir("/proc/self/task").doing(action)?.count() == 1 {
-        Ok(())
-    } else {
-        Err(Error::new(action, Errno::EDEADLK))
+    const MOST_LOOKS: u32 = 2000;
+    for _ in 0..MOST_LOOKS {
+        if fs::read_dir("/proc/self/task").doing(action)?.count() == 1 {
+            return Ok(());
+        }
+        std::thread::sleep(std::time::Duration::from_millis(1));
     }
+    Err(Error::new(action, Errno::EDEADLK))
 }
 
 /// Runs `work` in a child, which the caller must reap. The child is killed when its parent ends,

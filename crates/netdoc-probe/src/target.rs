@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::fmt;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 
@@ -48,10 +48,7 @@ impl Target {
             Some(found) => {
                 found.map_err(unresolved)?.into_iter().map(|ip| (ip, 0).into()).collect()
             }
-            None => (name, 0)
-                .to_socket_addrs()
-                .map_err(|error| unresolved(resolver_words(&error)))?
-                .collect(),
+            None => dns::socket_addresses(name).map_err(unresolved)?,
         };
         let canonical = |address: SocketAddr| match address.ip().to_canonical() {
             IpAddr::V4(v4) => SocketAddr::from((v4, 0)),

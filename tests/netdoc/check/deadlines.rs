@@ -24,6 +24,8 @@ fn trickle(host: &Host, port: u16, start: &'static [u8]) {
 #[test]
 fn a_dns_answer_over_tcp_has_one_deadline() {
     const RESPONSE_AND_TRUNCATED: u8 = 0x82;
+    // Without this flag, glibc takes an empty answer for a referral and does not try TCP.
+    const RECURSION_AVAILABLE: u8 = 0x80;
     const LONGEST_MESSAGE: &[u8] = &[0xff, 0xff];
     lab(|lab| {
         own_resolver_files();
@@ -33,11 +35,23 @@ fn a_dns_answer_over_tcp_has_one_deadline() {
             let mut message = [0; 512];
             while let Ok((length, from)) = socket.recv_from(&mut message) {
                 message[2] |= RESPONSE_AND_TRUNCATED;
+                message[3] |= RECURSION_AVAILABLE;
                 socket.send_to(&message[..length], from).unwrap();
             }
         });
         let [dns, check] = ["dns db.test", "check db.test:80"]
             .map(|arguments| lab.client.start(&format!("--json {arguments}")));
+        let probes = [
+            "ping -c 1 db.test",
+            "udp db.test 53",
+            "path db.test",
+            "mtu db.test",
+            "load db.test:80",
+            "craft db.test:80 syn",
+        ];
+        for probe in probes.map(|arguments| lab.client.start(arguments)) {
+            probe.finish().expect(2).says("still no answer");
+        }
         let report = dns.finish().expect(1).json();
         assert_eq!(report["servers"][0]["error"], "over TCP, no answer", "{report:#}");
         assert_eq!(check.finish().expect(1).json()["steps"][0]["status"], "failed");

@@ -19,7 +19,7 @@ use netdoc_core::{Known, Missing};
 use netdoc_linux::{Errno, procfs};
 
 pub(crate) use exchange::{question, rcode};
-pub(crate) use system::{SystemQuestion, can_be_asked};
+pub(crate) use system::{SystemQuestion, can_be_asked, socket_addresses};
 
 use crate::{Error, Family};
 

@@ -1,7 +1,7 @@
 //! Asks the system's resolver on a thread that can be abandoned, because glibc waits for minutes if
-//! TCP is blocked.
+//! TCP is blocked, and without end for an answer that arrives byte by byte.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -10,7 +10,11 @@ use dns_lookup::AddrInfoHints;
 use netdoc_core::evidence::dns::{Libc, SystemLookup};
 use nix::libc;
 
+use super::LONGEST_WAIT;
 use crate::Family;
+use crate::target::resolver_words;
+
+const NO_ANSWER: &str = "still no answer";
 
 /// A static build has its own C library, and that knows nothing of nsswitch.conf or nscd.
 pub(super) const IS_STATIC: bool = cfg!(target_feature = "crt-static");
@@ -48,10 +52,28 @@ impl SystemQuestion {
     pub(crate) fn finish(mut self, longest: Duration) -> SystemLookup {
         self.wait(longest);
         self.answer.unwrap_or_else(|| SystemLookup {
-            addresses: Err("still no answer".into()),
+            addresses: Err(NO_ANSWER.into()),
             took: self.began.elapsed(),
         })
     }
+}
+
+/// The addresses of a probe's target, with port 0. A link-local address keeps its interface.
+pub(crate) fn socket_addresses(name: &str) -> Result<Vec<SocketAddr>, String> {
+    if let Ok(address) = name.parse() {
+        return Ok(vec![SocketAddr::new(address, 0)]);
+    }
+    let look_up = |name: &str| {
+        (name, 0).to_socket_addrs().map(Vec::from_iter).map_err(|error| resolver_words(&error))
+    };
+    let (copy, (sender, receiver)) = (name.to_owned(), mpsc::channel());
+    let Ok(thread) = thread::Builder::new().spawn(move || sender.send(look_up(&copy)).ok()) else {
+        return look_up(name);
+    };
+    let found = receiver.recv_timeout(LONGEST_WAIT).map_err(|_| NO_ANSWER)?;
+    // `load` forks next, and must have no other thread then.
+    thread.join().ok();
+    found
 }
 
 fn getaddrinfo(name: &str, family: Family) -> Result<Vec<IpAddr>, String> {
@@ -62,7 +84,7 @@ fn getaddrinfo(name: &str, family: Family) -> Result<Vec<IpAddr>, String> {
     };
     let hints = AddrInfoHints { address, socktype: libc::SOCK_STREAM, ..AddrInfoHints::default() };
     let found = dns_lookup::getaddrinfo(Some(name), None, Some(hints))
-        .map_err(|error| crate::target::resolver_words(&error.into()))?;
+        .map_err(|error| resolver_words(&error.into()))?;
     let mut addresses: Vec<IpAddr> = found.flatten().map(|info| info.sockaddr.ip()).collect();
     addresses.dedup();
     Ok(addresses)
