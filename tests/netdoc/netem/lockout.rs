@@ -1,6 +1,6 @@
 //! That an impairment does not cut off SSH.
 
-use std::net::{IpAddr, TcpStream};
+use std::net::{IpAddr, Ipv6Addr, TcpStream};
 
 use super::summary;
 use crate::lab::{Lab, NETDOC, Run, lab};
@@ -36,6 +36,18 @@ fn a_login_is_found_by_its_socket_with_no_variable_or_an_old_one() {
             }
         }
         assert_eq!(lab.client.json("netem show")["impairments"], serde_json::json!([]));
+    });
+}
+
+#[test]
+fn a_login_over_ipv4_to_an_ipv6_listener_is_protected_also_from_a_change() {
+    lab(|lab| {
+        let listener = lab.client.listen((IpAddr::from(Ipv6Addr::UNSPECIFIED), 22), 4);
+        let _ends = (lab.server.connect((lab.client.v4, 22)), listener.accept().unwrap());
+        let refusal = "SSH connection from 10.0.2.2:";
+        add(lab, "--peer 10.0.2.2", None).expect(2).says(refusal);
+        lab.client.json("netem add --delay 1ms");
+        lab.client.netdoc("netem change --loss 100%").expect(2).says(refusal);
     });
 }
 
