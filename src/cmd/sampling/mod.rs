@@ -71,14 +71,13 @@ impl ScopeArgs {
             return Ok(Scope::WithFirewall);
         }
         // Entering one's own namespace needs the same right as entering any other.
-        OpenNamespace::current()?.run(|| ()).map_err(|error| {
-            if error.is_permission() {
-                error.because("--all-netns needs CAP_SYS_ADMIN. Run netdoc with sudo")
-            } else {
-                error
+        match OpenNamespace::current()?.run(|| ()) {
+            Err(error) if error.is_permission() => {
+                Err(error.because("--all-netns needs CAP_SYS_ADMIN. Run netdoc with sudo").into())
             }
-        })?;
-        Ok(Scope::All)
+            // After another error, as in gVisor, the report names what could not be entered.
+            _ => Ok(Scope::All),
+        }
     }
 }
 
