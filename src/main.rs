@@ -41,6 +41,14 @@ fn run(cli: cli::Cli, stdout: &mut Output) -> anyhow::Result<ExitCode> {
     };
     let (draft, writer) = Draft::begin(&path, new_file_mode)?;
     let mut file = Output::file(format, writer).showing_skipped(cli.show_skipped);
-    let status = cli.command.run(&context, &mut file)?;
-    Ok(file.flush().and_then(|()| draft.finish()).map(|()| status)?)
+    let status = cli.command.run(&context, &mut file);
+    // A gate that cannot pass still has its report. With --json, the error takes the report's place.
+    let has_report = status
+        .as_ref()
+        .err()
+        .is_none_or(|error| error.is::<failure::Incomplete>() && !file.is_json());
+    if has_report {
+        file.flush().and_then(|()| draft.finish())?;
+    }
+    status
 }

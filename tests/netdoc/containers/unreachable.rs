@@ -38,6 +38,10 @@ fn without_ptrace_the_namespaces_of_other_processes_are_named_in_each_kind_of_re
             .expect(0)
             .says(r#"netdoc_namespaces_incomplete{command="doctor"} 1"#);
 
+        without_ptrace(lab, &format!("doctor {GATE} -o /run/report")).expect(2);
+        let report = fs::read_to_string("/run/report").unwrap();
+        assert!(report.starts_with("This report is incomplete"), "{report}");
+
         without_ptrace(lab, "snapshot --all-netns --interval 100ms -o /run/all.json").expect(0);
         without_ptrace(lab, "record --all-netns --dir /run/rec --interval 100ms --for 200ms")
             .expect(0)
