@@ -34,6 +34,7 @@ impl Limits {
 
 /// The sizes that matter when a write finds the disk full.
 #[derive(Debug, Clone, Copy)]
+#[expect(clippy::struct_field_names, reason = "each name has its unit")]
 pub(super) struct FullDisk {
     pub(super) oldest_file_bytes: u64,
     pub(super) recording_bytes: u64,
