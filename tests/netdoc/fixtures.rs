@@ -1,6 +1,7 @@
 //! The files in `tests/fixtures/`.
 
 use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use flate2::read::GzDecoder;
@@ -13,9 +14,14 @@ pub(crate) fn bytes(name: &str) -> Vec<u8> {
     std::fs::read(path(name)).expect(name)
 }
 
+pub(crate) fn unpacked(name: &str) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    GzDecoder::new(File::open(path(name)).expect(name)).read_to_end(&mut bytes).unwrap();
+    bytes
+}
+
 pub(crate) fn snapshot(name: &str) -> String {
-    let file = File::open(path(&format!("snapshots-v1/{name}.json.gz"))).expect(name);
-    std::io::read_to_string(GzDecoder::new(file)).unwrap()
+    String::from_utf8(unpacked(&format!("snapshots-v1/{name}.json.gz"))).unwrap()
 }
 
 pub(crate) fn snapshot_names() -> Vec<String> {

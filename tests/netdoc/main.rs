@@ -17,6 +17,7 @@ mod every_command;
 mod exit_codes;
 mod explain;
 mod faults;
+mod firewall;
 mod fixes;
 mod fixtures;
 mod fuzz;

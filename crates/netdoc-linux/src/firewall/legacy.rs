@@ -66,37 +66,38 @@ const IPV6: Layout = Layout {
 
 /// Requests only the tables that exist, because a request would create a missing table.
 pub(super) fn read(family: Family) -> Result<Vec<Table>> {
-    let (list, domain, level, layout) = match family {
-        Family::Ip6 => ("ip6_tables_names", Domain::IPV6, libc::IPPROTO_IPV6, &IPV6),
-        _ => ("ip_tables_names", Domain::IPV4, libc::IPPROTO_IP, &IPV4),
-    };
+    let list = if family == Family::Ip6 { "ip6_tables_names" } else { "ip_tables_names" };
     let read_table = |name: &str| {
-        let action = format!("read the {name} table of iptables-legacy");
-        let socket = Socket::new(domain, Type::DGRAM, None).doing(&action)?;
-        let mut fetched = fetch(&socket, level, name);
-        for _ in 1..TRIES {
-            if fetched.as_ref().is_err_and(|errno| *errno == Errno::EAGAIN) {
-                fetched = fetch(&socket, level, name);
-            }
-        }
-        let (info, entries) = fetched.doing(&action)?;
-        let chains = layout
-            .chains(name, &info, &entries[ENTRIES_HEADER_BYTES..])
-            .ok_or(Errno::EBADMSG)
-            .doing(action)?;
-        let frontend = Frontend::IptablesLegacy;
-        Ok(Table {
-            frontend,
-            program: super::program(frontend, family),
-            family,
-            name: name.into(),
-            chains,
-        })
+        let is_final =
+            |fetched: &Result<_>| !matches!(fetched, Err(error) if error.errno == Errno::EAGAIN);
+        let fetched = (1..TRIES).map(|_| fetch(family, name)).find(is_final);
+        let bytes = fetched.unwrap_or_else(|| fetch(family, name))?;
+        decode(family, &bytes).ok_or(Errno::EBADMSG).doing(action(name))
     };
     procfs::read_net(list)?.lines().map(read_table).collect()
 }
 
-fn fetch(socket: &Socket, level: i32, name: &str) -> nix::Result<(Vec<u8>, Vec<u8>)> {
+fn action(table: &str) -> String {
+    format!("read the {table} table of iptables-legacy")
+}
+
+/// Takes what [`fetch`] returns.
+pub fn decode(family: Family, bytes: &[u8]) -> Option<Table> {
+    let (info, entries) = bytes.split_at_checked(INFO_BYTES)?;
+    let (name, layout) =
+        (text(&info[..NAME_BYTES]), if family == Family::Ip6 { IPV6 } else { IPV4 });
+    let chains = layout.chains(&name, info, entries.get(ENTRIES_HEADER_BYTES..)?)?;
+    let frontend = Frontend::IptablesLegacy;
+    Some(Table { frontend, program: super::program(frontend, family), family, name, chains })
+}
+
+/// The table's `ipt_getinfo`, followed by its `ipt_get_entries`.
+pub fn fetch(family: Family, name: &str) -> Result<Vec<u8>> {
+    let (domain, level) = match family {
+        Family::Ip6 => (Domain::IPV6, libc::IPPROTO_IPV6),
+        _ => (Domain::IPV4, libc::IPPROTO_IP),
+    };
+    let socket = Socket::new(domain, Type::DGRAM, None).doing(action(name))?;
     let with_name = |bytes: usize| {
         let mut question = name.as_bytes().to_vec();
         question.truncate(NAME_BYTES - 1);
@@ -104,12 +105,12 @@ fn fetch(socket: &Socket, level: i32, name: &str) -> nix::Result<(Vec<u8>, Vec<u
         question
     };
     let mut info = with_name(INFO_BYTES);
-    sockopts::exchange(socket, level, GET_INFO, &mut info)?;
+    sockopts::exchange(&socket, level, GET_INFO, &mut info).doing(action(name))?;
     let size = u32::at(&info, 80).unwrap_or(0);
     let mut entries = with_name(ENTRIES_HEADER_BYTES + size as usize);
     entries[NAME_BYTES..NAME_BYTES + 4].copy_from_slice(&size.to_ne_bytes());
-    sockopts::exchange(socket, level, GET_ENTRIES, &mut entries)?;
-    Ok((info, entries))
+    sockopts::exchange(&socket, level, GET_ENTRIES, &mut entries).doing(action(name))?;
+    Ok([info, entries].concat())
 }
 
 impl Layout {
@@ -140,6 +141,9 @@ impl Layout {
             }
             offset += length;
         }
+        // The table itself ends with an ERROR entry, which starts no chain.
+        listed.pop().filter(|(.., entries)| entries.is_empty())?;
+        starts.remove(&offset);
         let chain = |(name, hook, entries): ListedChain<'_>| {
             let mut rules = entries
                 .iter()
@@ -156,8 +160,7 @@ impl Layout {
             });
             Some(Chain { name, base, rules })
         };
-        // The table itself ends with an ERROR entry.
-        listed.pop();
+
         listed.into_iter().map(chain).collect()
     }
 

@@ -1,10 +1,10 @@
 //! Reads this namespace's firewall from the kernel, without running `nft` or `iptables`.
 
 mod expressions;
-mod legacy;
+pub mod legacy;
 pub mod message;
 pub mod network;
-mod nftables;
+pub mod nftables;
 mod sets;
 pub mod statements;
 pub mod trace;

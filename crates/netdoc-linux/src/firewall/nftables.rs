@@ -7,7 +7,7 @@ use netdoc_core::evidence::firewall::{BaseChain, Chain, Family, Frontend, Hook, 
 use super::expressions::{self, Names};
 use super::message::{self, be32, be64, split};
 use super::sets;
-use crate::netlink::{Connection, NETLINK_NETFILTER, attribute, attributes, text};
+use crate::netlink::{Connection, NETLINK_NETFILTER, Request, attribute, attributes, text};
 use crate::{Context, Result};
 
 const TABLE_DORMANT: u32 = 1;
@@ -20,10 +20,17 @@ pub(super) const IPTABLES_CHAINS: [(&str, Hook); 5] = [
     ("POSTROUTING", Hook::Postrouting),
 ];
 
+/// Sends a request for a dump, and visits the payload of each reply.
+pub type Kernel<'a> = dyn FnMut(Request, &mut dyn FnMut(&[u8])) -> Result<()> + 'a;
+
 pub(super) fn read() -> Result<Vec<Table>> {
     let connection = Connection::open(NETLINK_NETFILTER)?;
+    read_with(&mut |request, visit| connection.dump(request, visit))
+}
+
+pub fn read_with(kernel: &mut Kernel<'_>) -> Result<Vec<Table>> {
     let mut tables = Vec::new();
-    dump(&connection, message::GET_TABLE, |family, name, body| {
+    dump(kernel, message::GET_TABLE, |family, name, body| {
         if be32(body, 2).unwrap_or(0) & TABLE_DORMANT == 0 {
             tables.push(Table {
                 frontend: Frontend::Nft,
@@ -44,7 +51,7 @@ pub(super) fn read() -> Result<Vec<Table>> {
         .map(|(index, table)| ((table.family, table.name.clone()), index))
         .collect();
     let mut names: Vec<Names> = tables.iter().map(|_| Names::default()).collect();
-    dump(&connection, message::GET_CHAIN, |family, table, body| {
+    dump(kernel, message::GET_CHAIN, |family, table, body| {
         let (index, name) = (*places.get(&(family, table))?, text(attribute(body, 3)?));
         let chains = &mut tables[index].chains;
         names[index].chains.insert(name.clone(), chains.len());
@@ -52,17 +59,17 @@ pub(super) fn read() -> Result<Vec<Table>> {
         Some(())
     })?;
     let mut headers = Vec::new();
-    dump(&connection, message::GET_SET, |family, table, body| {
+    dump(kernel, message::GET_SET, |family, table, body| {
         headers.push((*places.get(&(family, table))?, sets::Header::decode(body)?));
         Some(())
     })?;
     for (index, header) in headers {
         // A set that was removed meanwhile is unknown to the rules that name it.
-        if let Ok(set) = sets::read(&connection, &tables[index], &header, &names[index]) {
+        if let Ok(set) = sets::read(kernel, &tables[index], &header, &names[index]) {
             names[index].sets.insert(header.name, (set.into(), header.key_bytes));
         }
     }
-    dump(&connection, message::GET_RULE, |family, table, body| {
+    dump(kernel, message::GET_RULE, |family, table, body| {
         let index = *places.get(&(family, table))?;
         let chain = *names[index].chains.get(&text(attribute(body, 2)?))?;
         tables[index].chains[chain].rules.push(expressions::rule(body, family, &names[index]));
@@ -77,15 +84,14 @@ pub(super) fn read() -> Result<Vec<Table>> {
 
 /// The first attribute of each kind of object is the name of its table.
 fn dump(
-    connection: &Connection,
+    kernel: &mut Kernel<'_>,
     kind: u16,
     mut visit: impl FnMut(Family, String, &[u8]) -> Option<()>,
 ) -> Result<()> {
-    let each = |payload: &[u8]| {
+    let mut each = |payload: &[u8]| {
         split(payload).and_then(|(family, body)| visit(family, text(attribute(body, 1)?), body));
     };
-    connection
-        .dump(message::request(kind, message::header(None)), each)
+    kernel(message::request(kind, message::header(None)), &mut each)
         .doing("read the nftables rules")
 }
 

@@ -4,8 +4,9 @@ use netdoc_core::evidence::firewall::{Element, Set, Table};
 
 use super::expressions::Names;
 use super::message::{self, be32, data};
+use super::nftables::Kernel;
 use crate::Result;
-use crate::netlink::{Connection, attribute, attributes, text};
+use crate::netlink::{attribute, attributes, text};
 
 const ANONYMOUS: u32 = 1;
 const HAS_INTERVALS: u32 = 4;
@@ -28,14 +29,14 @@ impl Header {
 }
 
 pub(super) fn read(
-    connection: &Connection,
+    kernel: &mut Kernel<'_>,
     table: &Table,
     header: &Header,
     names: &Names,
 ) -> Result<Set> {
     let question = message::header(Some(table.family)).text(1, &table.name).text(2, &header.name);
     let mut listed: Vec<(Element, bool)> = Vec::new();
-    connection.dump(message::request(message::GET_SET_ELEMENTS, question), |payload| {
+    kernel(message::request(message::GET_SET_ELEMENTS, question), &mut |payload| {
         let list = payload.get(4..).and_then(|body| attribute(body, 3)).unwrap_or_default();
         listed.extend(attributes(list).map(|(_, body)| {
             let element = Element {
