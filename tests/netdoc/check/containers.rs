@@ -14,6 +14,7 @@ fn with_container(test: impl FnOnce(&Lab, &Host)) {
 
 #[track_caller]
 fn from_the_host(lab: &Lab, container: &Host, target: &str, id: &str) -> Advice {
+    container.asks(target).record(id, Started::On(&lab.client));
     let arguments = format!("--json --netns {} check {target}", container.path());
     only_alarm(&lab.client.netdoc(&arguments).expect(1).json(), id)
 }

@@ -110,6 +110,7 @@ fn a_rule_that_cannot_be_decided_is_found_by_its_counter_or_by_a_trace() {
             .first_says("--trace-firewall");
         let rules = || lab.client.tool("nft -s list ruleset");
         let (before, traced) = (rules(), format!("--json check --trace-firewall {WEB}"));
+        lab.client.asks(&format!("--trace-firewall {WEB}")).record("traced", Started::AsRoot);
         let report = lab.client.netdoc(&traced).expect(1).json();
         only_alarm(&report, "firewall-drop")
             .mentions("uncounted")
@@ -139,10 +140,12 @@ fn a_normal_user_learns_that_this_host_drops_it_and_what_needs_root() {
         lab.client.firewall("output", "tcp dport 80 drop");
         let report = lab.client.unprivileged(&format!("--json check {WEB}")).expect(1).json();
         only_alarm(&report, "firewall-drop").first_says("sudo");
+        lab.client.asks(WEB).record("firewall-drop", Started::AsUser);
         lab.router.firewall("forward", "tcp dport 81 drop");
         let report = lab.client.unprivileged("--json check 10.0.2.2:81").expect(1).json();
         only_alarm(&report, "connect-timeouts").mentions("10.0.1.1, hop 1");
         assert!(report["skipped"][0]["reason"].as_str().unwrap().contains("CAP_NET_ADMIN"));
+        lab.client.asks("10.0.2.2:81").record("connect-timeouts", Started::AsUser);
     });
 }
 

@@ -7,8 +7,10 @@ mod http;
 mod names;
 mod paths;
 mod proxies;
+mod recording;
 pub(crate) mod tls;
 
+use recording::Started;
 use serde_json::Value;
 
 use crate::fixes::Advice;
@@ -74,6 +76,7 @@ impl<'a> Client<'a> {
     #[track_caller]
     fn works(&self) -> Value {
         self.curl_exits(0);
+        self.record("works", Started::AsRoot);
         let report = self.run(NETDOC, "--json check").expect(0).json();
         assert!(report["reachable"] == true && alarms(&report).is_empty(), "{report:#}");
         report
@@ -82,6 +85,7 @@ impl<'a> Client<'a> {
     #[track_caller]
     fn fails(&self, curl_code: i32, id: &str) -> Advice {
         self.curl_exits(curl_code);
+        self.record(id, Started::AsRoot);
         only_alarm(&self.run(NETDOC, "--json check").expect(1).json(), id)
     }
 }

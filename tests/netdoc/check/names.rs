@@ -47,6 +47,7 @@ fn a_silent_first_server_is_named_though_the_second_answers() {
     with_dns(|lab| {
         lab.router.firewall("input", "udp dport 53 drop");
         etc("resolv.conf", "nameserver 10.0.2.1\nnameserver 10.0.2.2\noptions timeout:1\n");
+        lab.client.asks("http://web.test").record("dns-server-down", Started::AsRoot);
         only_alarm(&lab.client.json("check http://web.test"), "dns-server-down")
             .mentions("10.0.2.1");
     });
@@ -82,9 +83,24 @@ fn broken_ipv6_is_found_behind_a_working_ipv4_but_a_host_without_ipv6_is_healthy
             .asks("-6 http://web.test")
             .fails(TIMED_OUT, "connect-timeouts")
             .mentions("`netdoc check '[fd00:2::2]:80'`");
+        lab.client.asks("http://web.test").record("some-addresses-down", Started::AsRoot);
         let report = lab.client.json("check http://web.test");
         only_alarm(&report, "some-addresses-down").mentions("works over IPv4, but not over IPv6");
         lab.client.sysctl("net.ipv6.conf.all.disable_ipv6", "1");
         lab.client.asks("http://web.test").works();
+    });
+}
+
+#[test]
+#[ignore = "needs nginx, curl and dnsmasq"]
+fn a_name_that_dns_has_but_programs_do_not_get() {
+    with_dns(|lab| {
+        let web = lab.client.asks("http://web.test");
+        etc("nsswitch.conf", "hosts: files\n");
+        web.fails(NO_SUCH_HOST, "dns-not-consulted").mentions("hosts: files dns");
+        etc("nsswitch.conf", "hosts: files dns\n");
+        lab.router.dnsmasq("--local=/#/");
+        etc("resolv.conf", "nameserver 10.0.2.1\nnameserver 10.0.2.2\n");
+        web.fails(NO_SUCH_HOST, "dns-servers-disagree").mentions("10.0.2.1");
     });
 }

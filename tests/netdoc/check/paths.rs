@@ -103,6 +103,7 @@ fn a_reply_that_rp_filter_discards() {
         let web = lab.client.asks(WEB);
         only_alarm(&web.run(NETDOC, "--json check").expect(1).json(), "reverse-path-filter");
         web.curl_exits(TIMED_OUT);
+        web.record("reverse-path-filter", Started::AsRoot);
         lab.client.sysctl("net.ipv4.conf.all.rp_filter", "2");
         web.works();
     });
@@ -157,5 +158,15 @@ fn a_black_hole_is_told_from_a_silent_server_and_the_printed_route_gets_round_it
             .asks("http://10.0.2.2:81")
             .fails(TIMED_OUT, "request-unanswered")
             .first_says("`netdoc doctor` to see why the server does not accept");
+    });
+}
+
+#[test]
+#[ignore = "needs nginx and curl"]
+fn a_client_without_a_free_port() {
+    with_site(|lab| {
+        lab.client.sysctl("net.ipv4.ip_local_port_range", "40000 40001");
+        let _held = [(); 2].map(|()| lab.client.connect((lab.server.v4, 80)));
+        lab.client.asks(WEB).fails(CANNOT_CONNECT, "port-exhaustion").mentions("10.0.2.2:80");
     });
 }

@@ -6,8 +6,10 @@ use serde_json::Value;
 use super::{diagnosis_text, report_on, warnings};
 use crate::fixtures;
 
+const SCRIPTED: &str = "fin-overtaken";
+
 /// Each capture with all of its warnings, and then the rules that it must not set off.
-const CASES: [(&str, &[&str], &[&str]); 17] = [
+const CASES: [(&str, &[&str], &[&str]); 18] = [
     ("two-writes", &["nagle-delay"], &[]),
     ("two-writes-with-nodelay", &[], &["nagle-delay"]),
     (
@@ -29,10 +31,14 @@ const CASES: [(&str, &[&str], &[&str]); 17] = [
     ("black-hole-at-receiver", &["data-never-arrived"], &[]),
     ("duplicate-acks-dropped", &["duplicate-acks-ignored"], &[]),
     ("burst-allowance-ends", &["throughput-fall"], &["zero-window"]),
+    (SCRIPTED, &["fin-resent"], &[]),
 ];
 
 fn recorded(name: &str) -> Value {
-    report_on(&fixtures::bytes(&format!("captures/{name}.pcap")))
+    report_on(&match name {
+        SCRIPTED => super::stories::fin_that_an_ack_overtook().pcap(),
+        _ => fixtures::bytes(&format!("captures/{name}.pcap")),
+    })
 }
 
 #[test]
@@ -51,16 +57,14 @@ fn each_fault_is_named_with_its_service_and_nothing_else_is() {
 
 #[test]
 fn every_rule_has_a_fault_and_a_look_alike_and_every_capture_is_used() {
-    // It takes a peer that is not Linux, so it has a scripted capture in `stories.rs`.
-    const SCRIPTED: &str = "fin-resent";
     let of_pcap = RuleId::ALL
         .iter()
         .filter(|id| id.rule().shown_by().iter().any(|command| command == "pcap"));
     for id in of_pcap.map(|id| id.name()) {
-        assert!(id == SCRIPTED || CASES.iter().any(|case| case.1.contains(&id)), "{id}");
+        assert!(CASES.iter().any(|case| case.1.contains(&id)), "{id}");
         assert!(CASES.iter().any(|case| case.2.contains(&id)), "{id} has no look-alike");
     }
-    assert_eq!(std::fs::read_dir(fixtures::path("captures")).unwrap().count(), CASES.len());
+    assert_eq!(std::fs::read_dir(fixtures::path("captures")).unwrap().count(), CASES.len() - 1);
 }
 
 #[test]

@@ -191,8 +191,8 @@ fn duplicate_acks_that_get_no_resend_are_a_stall() {
     }
 }
 
-#[test]
-fn a_fin_that_an_ack_overtook_is_resent() {
+/// It takes a peer that is not Linux, so there is no real capture of it.
+pub(super) fn fin_that_an_ack_overtook() -> Script {
     let mut script = nearby();
     script.exchanges(1, 1.0, 1.0);
     let fin = *script.send(1.0, SERVER, FIN, 0);
@@ -202,7 +202,12 @@ fn a_fin_that_an_ack_overtook_is_resent() {
     script.again(0.01, fin);
     script.again(200.0, Packet { ack: fin.ack + 1, ..fin });
     script.send(0.1, CLIENT, ACK, 0);
-    only_warning(&script, "fin-resent", &[7, 8, 9]);
+    script
+}
+
+#[test]
+fn a_fin_that_an_ack_overtook_is_resent() {
+    only_warning(&fin_that_an_ack_overtook(), "fin-resent", &[7, 8, 9]);
 }
 
 #[test]

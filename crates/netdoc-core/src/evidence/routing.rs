@@ -9,7 +9,7 @@ use ipnet::IpNet;
 pub const MAIN_TABLE: u32 = 254;
 pub const LOCAL_TABLE: u32 = 255;
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Route {
     pub interface: String,
     pub has_carrier: bool,
@@ -22,7 +22,7 @@ pub struct Route {
     pub policy: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum InterfaceKind {
     Bridge,
     Tunnel,
@@ -31,7 +31,7 @@ pub enum InterfaceKind {
 }
 
 /// The routes are those whose network holds the flow's destination.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Routing {
     pub rules: Vec<PolicyRule>,
     pub routes: Vec<TableRoute>,
@@ -42,7 +42,7 @@ pub struct Routing {
 }
 
 /// A line of `ip rule`.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct PolicyRule {
     pub priority: u32,
     pub is_inverted: bool,
@@ -62,7 +62,7 @@ pub struct PolicyRule {
     pub action: PolicyAction,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum PolicyAction {
     Lookup(u32),
     Goto(u32),
@@ -71,14 +71,14 @@ pub enum PolicyAction {
     Nothing,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Refusal {
     Blackhole,
     Unreachable,
     Prohibit,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct TableRoute {
     pub table: u32,
     pub network: IpNet,
@@ -86,7 +86,7 @@ pub struct TableRoute {
     pub kind: RouteKind,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum RouteKind {
     Usable,
     /// The lookup goes on with the next policy rule.
@@ -95,7 +95,7 @@ pub enum RouteKind {
 }
 
 /// What policy rules select by.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct RoutedFlow {
     pub source: Option<IpAddr>,
     pub destination: IpAddr,
@@ -108,7 +108,7 @@ pub struct RoutedFlow {
 }
 
 /// The kernel has no route for a flow.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct NoRoute {
     pub flow: RoutedFlow,
     /// The firewall rule that gives the flow its mark, in words.

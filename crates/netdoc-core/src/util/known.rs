@@ -4,7 +4,7 @@
 pub type Known<T> = Result<T, Missing>;
 
 /// Why something is unknown, as a clause: "cannot read /proc/net/snmp: permission denied".
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 #[error("{0}")]
 pub struct Missing(String);
 

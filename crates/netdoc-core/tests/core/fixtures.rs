@@ -16,7 +16,11 @@ pub(crate) fn text(name: &str) -> String {
 
 /// What `netdoc snapshot` wrote during a real fault, or on a healthy host.
 pub(crate) fn snapshot(name: &str) -> String {
-    let file = File::open(path(&format!("snapshots-v1/{name}.json.gz"))).expect(name);
+    unpacked(&format!("snapshots-v1/{name}.json.gz"))
+}
+
+pub(crate) fn unpacked(name: &str) -> String {
+    let file = File::open(path(name)).expect(name);
     io::read_to_string(GzDecoder::new(file)).unwrap()
 }
 

@@ -8,7 +8,7 @@ use crate::evidence::routing::{NoRoute, Route};
 use crate::evidence::socket::Socket;
 use crate::{Known, Missing};
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct Attempt {
     pub to: SocketAddr,
     /// 0 if the connect failed before it had one.
@@ -21,7 +21,7 @@ pub struct Attempt {
     pub investigation: Investigation,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Ending {
     Connected {
         resent_syns: u32,
@@ -38,7 +38,7 @@ pub enum Ending {
     Other(String),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct IcmpError {
     pub kind: IcmpKind,
     pub from: Option<IpAddr>,
@@ -46,7 +46,7 @@ pub struct IcmpError {
     pub words: String,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum IcmpKind {
     NoRoute,
     HostUnreachable,
@@ -55,7 +55,7 @@ pub enum IcmpKind {
     TtlExceeded,
 }
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Investigation {
     pub own: HostView,
     /// With `--netns`: the namespace that netdoc was started in, if the flow goes through it.
@@ -71,7 +71,7 @@ pub struct Investigation {
 }
 
 /// What one network namespace does with the flow.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct HostView {
     pub addresses: Vec<IpAddr>,
     /// The interface on which the flow arrives from the inner namespace. Empty in the inner

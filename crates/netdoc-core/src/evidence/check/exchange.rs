@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// A part is none if it was not needed, or an earlier one failed.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Exchange {
     pub tunnel: Option<Tunnel>,
     pub tls: Option<Tls>,
@@ -20,7 +20,7 @@ pub struct Exchange {
 pub type Tunnel = Request;
 
 /// How a connection ended before the peer's reply was complete.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Break {
     Stalled,
     Closed,
@@ -28,7 +28,7 @@ pub enum Break {
 }
 
 /// What new connections showed after a stall.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Retry {
     StallsAgain,
     /// In two rounds, the exchange worked with a small MSS and stalled with the usual one.
@@ -39,7 +39,7 @@ pub enum Retry {
     Works(Duration),
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct Tls {
     pub took: Duration,
     /// The version, such as "TLS 1.3".
@@ -55,7 +55,7 @@ pub struct Tls {
     pub roots_are_chosen: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum TlsFailure {
     Dates,
     Name,
@@ -70,7 +70,7 @@ pub enum TlsFailure {
     Other(String),
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Certificate {
     /// The common name, or else the whole name.
     pub subject: String,
@@ -84,20 +84,20 @@ pub struct Certificate {
     pub issuer_url: Option<String>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Date {
     pub unix_s: i64,
     /// `2026-03-01 12:00 UTC`
     pub shown: String,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct Request {
     pub took: Duration,
     pub outcome: Result<Response, RequestFailure>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum RequestFailure {
     Broken(Break),
     /// With the start of what the server sent.
@@ -106,7 +106,7 @@ pub enum RequestFailure {
     Alert(String),
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Response {
     pub status: u16,
     pub reason: String,

@@ -15,7 +15,7 @@ pub use exchange::{
 use super::dns::NameLookup;
 use super::firewall::Blocker;
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Check {
     /// The target after any redirects. The fields below describe this target.
     pub target: Target,
@@ -42,7 +42,7 @@ pub struct Check {
     pub now_s: i64,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Target {
     /// Without any password.
     pub shown: String,
@@ -53,13 +53,13 @@ pub struct Target {
     pub speaks_http: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Redirect {
     pub from: String,
     pub status: u16,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Proxy {
     pub variable: String,
     /// The process whose environment has the variable, if that is not netdoc's own.
@@ -69,7 +69,7 @@ pub struct Proxy {
     pub has_credentials: bool,
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct Resolution {
     pub name: String,
     pub took: Duration,
@@ -83,7 +83,7 @@ pub struct Resolution {
 }
 
 /// A firewall rule that discards the questions to the first server, or its answers.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct DnsBlocker {
     pub blocker: Blocker,
     /// It belongs to the namespace around the one that `--netns` names.
@@ -91,7 +91,7 @@ pub struct DnsBlocker {
 }
 
 /// Someone whose connection would be discarded, though netdoc's own works.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum OtherClient {
     /// The target is this host, so netdoc's connection came over loopback.
     OtherHost,
@@ -100,7 +100,7 @@ pub enum OtherClient {
 }
 
 /// One try to connect to each address, and the conversation with the first that accepted.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Visit {
     pub attempts: Vec<Attempt>,
     pub exchange: Exchange,

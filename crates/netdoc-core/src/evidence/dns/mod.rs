@@ -17,13 +17,13 @@ pub fn is_resolved_stub(address: IpAddr) -> bool {
 }
 
 /// What `getaddrinfo` gave.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct SystemLookup {
     pub addresses: Result<Vec<IpAddr>, String>,
     pub took: Duration,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Response {
     /// As dig spells it: `NOERROR`, `NXDOMAIN`.
     pub rcode: String,
@@ -31,16 +31,23 @@ pub struct Response {
 }
 
 /// A partial failure of a server that otherwise answers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Gap {
     /// `A` or `AAAA`, while the other was answered.
-    Unanswered(&'static str),
+    Unanswered(#[serde(deserialize_with = "record_type")] RecordType),
     /// The answer did not fit in UDP, and TCP failed.
     NoTcp,
 }
 
+/// Under its own name, serde would borrow it from the input.
+type RecordType = &'static str;
+
+fn record_type<'de, D: serde::Deserializer<'de>>(from: D) -> Result<RecordType, D::Error> {
+    serde::Deserialize::deserialize(from).map(|name: String| if name == "A" { "A" } else { "AAAA" })
+}
+
 /// One name's A and AAAA questions to one server.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Query {
     pub name: String,
     /// The response, or why there was none.
@@ -78,7 +85,7 @@ impl Query {
 }
 
 /// A server's answers down the search list, up to the first with addresses.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct ServerLookup {
     pub server: SocketAddr,
     pub queries: Vec<Query>,
@@ -101,7 +108,7 @@ impl ServerLookup {
     }
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct NameLookup {
     pub name: String,
     /// Unknown where programs use musl, and where a static build cannot work it out.

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 /// The `hosts:` line of nsswitch.conf.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct NameService {
     pub line: String,
     /// Each source, and whether a name that it does not have ends the lookup.
@@ -49,7 +49,7 @@ impl NameService {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct HostsEntry {
     pub line: usize,
     pub address: IpAddr,

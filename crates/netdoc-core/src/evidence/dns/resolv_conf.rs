@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Libc {
     Glibc,
     /// As on Alpine. It asks all servers at once, and has its own rules for the search list.
@@ -11,7 +11,9 @@ pub enum Libc {
 }
 
 /// How the A and the AAAA question are sent.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 pub enum Pairing {
     Together,
     /// `single-request`
@@ -20,7 +22,7 @@ pub enum Pairing {
     InTurnFromNewPort,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[expect(clippy::struct_excessive_bools, reason = "each is an option of the file")]
 pub struct ResolvConf {
     pub libc: Libc,

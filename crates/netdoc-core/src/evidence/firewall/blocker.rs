@@ -7,7 +7,7 @@ use super::{Family, Frontend, Hook, Packet, Place};
 use crate::Missing;
 
 /// A rule or a policy, as its owner would find it.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct RuleName {
     pub frontend: Frontend,
     pub program: String,
@@ -23,7 +23,7 @@ pub struct RuleName {
 }
 
 /// A rule or a policy that discards the packet, or may.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Blocker {
     pub place: Place,
     pub rule: RuleName,
@@ -37,7 +37,7 @@ pub struct Blocker {
 }
 
 /// Destination NAT that applies to the flow.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Translation {
     pub rule: RuleName,
     /// None if it is one of several.
@@ -45,7 +45,7 @@ pub struct Translation {
 }
 
 /// How it is known that a rule discards the flow.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Proof {
     /// The flow meets its conditions, and no earlier rule accepts it.
     Match,
@@ -57,7 +57,7 @@ pub enum Proof {
 }
 
 /// What one namespace's firewall does to a flow.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct FirewallVerdict {
     pub culprit: Option<(Blocker, Proof)>,
     /// Rules that would discard the flow too, if its packets reached them.

@@ -19,14 +19,14 @@ pub struct Ruleset {
 }
 
 /// The program that manages a table, which decides how a fix is spelled.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Frontend {
     Nft,
     IptablesNft,
     IptablesLegacy,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Family {
     Ip,
     Ip6,
@@ -65,7 +65,7 @@ pub struct BaseChain {
     pub policy_packets: Option<u64>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Hook {
     Ingress,
     Prerouting,
@@ -77,7 +77,9 @@ pub enum Hook {
 }
 
 /// Where a rule or a policy stands in one [`Ruleset`].
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct Place {
     pub table: usize,
     pub chain: usize,

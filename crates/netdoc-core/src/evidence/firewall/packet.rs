@@ -7,14 +7,14 @@ pub const TCP: u8 = 6;
 pub const UDP: u8 = 17;
 pub const ICMPV6: u8 = 58;
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Interface {
     pub index: u32,
     pub name: String,
 }
 
 /// The values are those of `ct state`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Tracking {
     Invalid = 1,
     Established = 2,
@@ -23,7 +23,7 @@ pub enum Tracking {
 }
 
 /// The first packet of a flow, the reply to it, or the first data after them. `None` means unknown.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Packet {
     pub protocol: u8,
     /// A port of 0 is not known.

@@ -11,14 +11,16 @@ pub use symptoms::Bottleneck;
 /// Fixed in the kernel (`TCP_TIMEWAIT_LEN`); `tcp_fin_timeout` does not change it.
 pub const TIME_WAIT: Duration = Duration::from_mins(1);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Protocol {
     Tcp,
     Udp,
 }
 
 /// The discriminants are the kernel's.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub enum State {
     Established = 1,
     SynSent,
@@ -67,7 +69,7 @@ impl State {
 }
 
 /// The kernel reports one timer of a socket, the first of these that is pending.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Timer {
     /// Normal whenever data is in flight.
     Retransmit,
@@ -110,7 +112,9 @@ impl Keepalive {
 }
 
 /// The process that holds a socket. Of several that share it, the one with the lowest pid.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct Owner {
     pub pid: u32,
     pub name: Arc<str>,
@@ -123,7 +127,7 @@ impl std::fmt::Display for Owner {
 }
 
 /// From `tcp_info`. An `Option` is a field that older kernels lack.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct TcpInfo {
     /// Doublings of the retransmission or persist timeout.
     pub backoff: u8,
@@ -158,7 +162,7 @@ pub struct TcpInfo {
 }
 
 /// Buffer use in bytes, the kernel's overhead included.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Memory {
     pub receive_used: u32,
     pub receive_limit: u32,
@@ -168,7 +172,7 @@ pub struct Memory {
     pub drops: Option<u32>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Socket {
     pub protocol: Protocol,
     pub state: State,
@@ -194,7 +198,7 @@ pub struct Socket {
 }
 
 /// The fields that a text listing did not show. Their zeros are not real values.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a column of its own")]
 pub struct Unseen {
     pub timer: bool,

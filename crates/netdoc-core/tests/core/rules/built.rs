@@ -13,7 +13,7 @@ use netdoc_core::finding::RuleId::*;
 use netdoc_core::finding::Severity::{Critical, Warning};
 
 use super::Case;
-use crate::engine::{Source, diagnose};
+use crate::engine::Source;
 
 pub(super) fn cases() -> Vec<Case> {
     vec![
@@ -88,7 +88,7 @@ fn the_noise_of_a_healthy_host_is_not_even_info() {
 fn planned(name: &str, connections: u64) -> Case {
     let window = window(|_, snapshot| snapshot.levels = counters(&[("Files.limit", 1024)]));
     let limits = netdoc_core::analysis::limits::of(&window.now, Some(connections), false);
-    Case::new(name, diagnose(Source::Limits(&window, &limits), Command::Limits))
+    Case::of(name, Source::Limits(&window, &limits), Command::Limits)
 }
 
 fn counters(values: &[(&str, u64)]) -> Counters {

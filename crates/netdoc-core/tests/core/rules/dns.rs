@@ -13,14 +13,14 @@ use netdoc_core::finding::Severity::{Critical, Info, Warning};
 use netdoc_core::parse::name_service::hosts_entries;
 
 use super::Case;
-use crate::engine::{Source, diagnose};
+use crate::engine::Source;
 
 const NAME: &str = "db.corp.local";
 const ADDRESS: &str = "10.9.0.1";
 const UBUNTU_ORDER: &str = "hosts: files mdns4_minimal [NOTFOUND=return] dns";
 
 /// An answer is an address, a response code, or `timeout`.
-fn server(address: &str, answers: &[(&str, &str)]) -> ServerLookup {
+pub(super) fn server(address: &str, answers: &[(&str, &str)]) -> ServerLookup {
     let query = |&(name, answer): &(&str, &str)| {
         let addresses = Vec::from_iter(answer.parse::<IpAddr>());
         let rcode = if addresses.is_empty() { answer } else { "NOERROR" }.into();
@@ -48,7 +48,7 @@ fn case(name: &str, programs_get: Option<&str>, change: impl FnOnce(&mut NameLoo
         is_system_predicted: false,
     };
     change(&mut lookup);
-    Case::new(name, diagnose(Source::Dns(&lookup), Command::Dns))
+    Case::of(name, Source::Dns(&lookup), Command::Dns)
 }
 
 /// The second name of the search list has the address.

@@ -1,12 +1,16 @@
 //! What each rule concludes, and that it stays quiet on what looks like its fault.
 
 mod built;
+mod checks;
 mod dns;
 mod missing_counters;
 mod pasted;
 mod paths;
 mod pinned;
+mod probes;
 mod recorded;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use netdoc_core::engine::Command;
 use netdoc_core::evidence::snapshot::Snapshot;
@@ -14,24 +18,29 @@ use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::{Diagnosis, RuleId, Severity};
 use netdoc_core::store::snapshot::Saved;
 
-use crate::engine::{Source::Host, diagnose};
+use crate::engine::{
+    Source::{self, Host},
+    diagnose,
+};
 use crate::fixtures;
 
 /// A diagnosis, and all that is expected of it. Any other warning fails the case.
 struct Case {
     name: String,
+    command: Command,
     diagnosis: Diagnosis,
     finds: Vec<(RuleId, Severity, Vec<&'static str>)>,
     quiet: Vec<RuleId>,
 }
 
 impl Case {
-    fn new(name: &str, diagnosis: Diagnosis) -> Self {
-        Self { name: name.into(), diagnosis, finds: Vec::new(), quiet: Vec::new() }
+    fn of(name: &str, source: Source<'_>, command: Command) -> Self {
+        let diagnosis = diagnose(source, command);
+        Self { name: name.into(), command, diagnosis, finds: Vec::new(), quiet: Vec::new() }
     }
 
     fn of_host(name: &str, window: &Window) -> Self {
-        Self::new(name, diagnose(Host(window), Command::Doctor))
+        Self::of(name, Host(window), Command::Doctor)
     }
 
     /// The finding's JSON has each of the words, and lacks those that start with `!`.
@@ -81,28 +90,53 @@ fn recorded_window(name: &str) -> Window {
 }
 
 fn all_cases() -> Vec<Case> {
-    [recorded::cases(), built::cases(), dns::cases(), pasted::cases(), paths::cases()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        recorded::cases(),
+        built::cases(),
+        dns::cases(),
+        pasted::cases(),
+        paths::cases(Command::Doctor),
+        paths::cases(Command::Path),
+        checks::cases(),
+        probes::cases(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 #[test]
 fn each_fault_is_named_with_its_culprit_and_nothing_else_is() {
-    all_cases().iter().for_each(Case::check);
+    let cases = all_cases();
+    let failed =
+        cases.iter().filter(|case| catch_unwind(AssertUnwindSafe(|| case.check())).is_err());
+    assert_eq!(failed.map(|case| &*case.name).collect::<Vec<_>>(), [""; 0]);
 }
 
-/// The rules that only `pcap`, `check`, `path` or `load` run are held to the same in `tests/netdoc/`.
+/// `tests/netdoc/pcap/recorded.rs` demands the same of every rule that `pcap` shows.
 #[test]
 fn every_rule_has_a_fault_and_a_look_alike_and_every_recording_is_used() {
-    let cases = all_cases();
-    let needs_traffic =
-        |command: &String| ["pcap", "check", "path", "load"].contains(&command.as_str());
-    for id in RuleId::ALL.iter().filter(|id| !id.rule().shown_by().iter().all(needs_traffic)) {
-        assert!(cases.iter().flat_map(|case| &case.finds).any(|found| found.0 == *id), "{id}");
-        assert!(cases.iter().any(|case| case.quiet.contains(id)), "{id} has no look-alike");
+    let (cases, mut lacking) = (all_cases(), Vec::new());
+    let mut demand = |id: RuleId, command: Option<Command>| {
+        let cases = || cases.iter().filter(|case| command.is_none_or(|only| only == case.command));
+        if !cases().flat_map(|case| &case.finds).any(|found| found.0 == id) {
+            lacking.push(format!("{id} has no fault in {command:?}"));
+        }
+        if !cases().any(|case| case.quiet.contains(&id)) {
+            lacking.push(format!("{id} has no look-alike in {command:?}"));
+        }
+    };
+    for &id in RuleId::ALL.iter().filter(|id| id.rule().shown_by() != ["pcap"]) {
+        demand(id, None);
+        // Each of these commands has evidence of its own, and so a detector of its own.
+        for command in [Command::Check, Command::Path, Command::Dns, Command::Mtu] {
+            if id.rule().shown_by().contains(&command.name()) {
+                demand(id, Some(command));
+            }
+        }
     }
-    for name in fixtures::snapshot_names() {
+    assert!(lacking.is_empty(), "{lacking:#?}");
+    for name in [fixtures::snapshot_names(), fixtures::names("checks", ".json.gz")].concat() {
         assert!(cases.iter().any(|case| case.name == name), "{name}");
     }
 }

@@ -3,11 +3,13 @@
 use netdoc_core::finding::RuleId::*;
 use netdoc_core::finding::Severity::{Critical, Info, Warning};
 use netdoc_core::parse::paste::Paste;
+use netdoc_core::engine::Command;
 
 use super::Case;
+use crate::engine::Source;
 
 /// Each hop has the last byte of its address, its loss in percent, and its mean and fastest round trip.
-fn mtr(name: &str, hops: &[(u8, u8, u32, u32)]) -> Case {
+fn report(command: Command, name: &str, hops: &[(u8, u8, u32, u32)]) -> Case {
     let mut paste = Paste::default();
     paste.feed("HOST: web1   Loss%   Snt   Last   Avg  Best  Wrst StDev");
     for (ttl, (host, loss, mean, best)) in (1..).zip(hops) {
@@ -15,10 +17,17 @@ fn mtr(name: &str, hops: &[(u8, u8, u32, u32)]) -> Case {
             "  {ttl}.|-- 10.0.0.{host}  {loss}.0%  100  {mean}.0  {mean}.0  {best}.0  900.0  1.0"
         ));
     }
-    Case::of_host(name, &paste.finish().unwrap().window)
+    let window = paste.finish().unwrap().window;
+    let source = match command {
+        Command::Path => Source::Path(&window.now.excerpts.paths[0]),
+        _ => Source::Host(&window),
+    };
+    Case::of(name, source, command)
 }
 
-pub(super) fn cases() -> Vec<Case> {
+/// `doctor` and `path` conclude the same.
+pub(super) fn cases(command: Command) -> Vec<Case> {
+    let mtr = |name, hops: &[_]| report(command, name, hops);
     vec![
         mtr(
             "a slow router that limits its answers",

@@ -2,12 +2,14 @@
 
 use netdoc_core::engine::Command;
 use netdoc_core::evidence::capture::Capture;
+use netdoc_core::evidence::snapshot::Snapshot;
+use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::Diagnosis;
 use netdoc_core::parse::paste::Paste;
 use netdoc_core::store::recording::Decoder;
 use netdoc_core::store::snapshot::Saved;
 
-use super::{Case, built, dns, pasted, paths, recorded, recorded_window};
+use super::{Case, built, checks, dns, pasted, paths, probes, recorded, recorded_window};
 use crate::engine::{Source, diagnose};
 use crate::{diagnosis_text, fixtures};
 
@@ -27,7 +29,7 @@ fn other_namespaces(name: &str, capture: &Capture) -> Vec<Case> {
     let namespaces = capture.namespaces.iter().flatten();
     let cases = namespaces.map(|(identity, window)| {
         let source = Source::OtherNamespace(identity, window, &of_host);
-        Case::new(&format!("{name}, in {}", identity.name), diagnose(source, Command::Doctor))
+        Case::of(&format!("{name}, in {}", identity.name), source, Command::Doctor)
     });
     cases.collect()
 }
@@ -64,12 +66,13 @@ fn recorded_namespaces_and_the_samples_of_a_recording() {
 #[test]
 fn what_the_other_commands_show_of_recorded_hosts() {
     use Command::*;
-    let mut lines = Vec::new();
+    let windows = fixtures::snapshot_names().into_iter().map(|name| (recorded_window(&name), name));
+    let (windows, mut lines) = (windows.collect::<Vec<_>>(), Vec::new());
     for command in [Drops, Conns, UdpConns, Keepalive, Portcalc, Cpu, Limits, Load] {
         lines.push(format!("== {}", command.name()));
-        for name in fixtures::snapshot_names() {
+        for (window, name) in &windows {
             let Diagnosis { findings, skipped, checks, .. } =
-                diagnose(Source::Host(&recorded_window(&name)), command);
+                diagnose(Source::Host(window), command);
             let found =
                 findings.iter().map(|found| format!("{} {}", found.id, found.severity.name()));
             let skipped = skipped.iter().map(|skipped| format!("skips {}", skipped.id));
@@ -91,7 +94,13 @@ fn pasted_files() {
         fixtures::text(&file).lines().for_each(|line| paste.feed(line));
         match paste.finish() {
             Ok(capture) => Case::of_host(&file, &capture.window),
-            Err(reason) => Case::new(&format!("{file} is refused: {reason}"), Diagnosis::default()),
+            Err(reason) => Case {
+                diagnosis: Diagnosis::default(),
+                ..Case::of_host(
+                    &format!("{file} is refused: {reason}"),
+                    &Window::new(None, Snapshot::default()),
+                )
+            },
         }
     };
     pin("pasted-files", files.chain(others).map(case));
@@ -114,5 +123,16 @@ fn lookups() {
 
 #[test]
 fn paths() {
-    pin("paths", paths::cases());
+    pin("paths", paths::cases(Command::Doctor));
+    pin("paths-in-path", paths::cases(Command::Path));
+}
+
+#[test]
+fn checks() {
+    pin("checks", checks::cases());
+}
+
+#[test]
+fn probes() {
+    pin("probes", probes::cases());
 }

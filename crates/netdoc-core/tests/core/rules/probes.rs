@@ -1,0 +1,73 @@
+//! What `load` and `mtu` measure, and what `portcalc` is asked.
+
+use netdoc_core::analysis::ports::Budget;
+use netdoc_core::evidence::probes::{LoadResult, PathMtu};
+use netdoc_core::finding::RuleId::*;
+use netdoc_core::finding::Severity::{Critical, Warning};
+use netdoc_core::engine::Command;
+
+use super::{Case, recorded_window};
+use crate::engine::Source;
+
+/// A healthy run with one change.
+fn load(name: &str, change: impl FnOnce(&mut LoadResult)) -> Case {
+    let mut result = LoadResult { connected: 1000, processes: 1, ..LoadResult::default() };
+    change(&mut result);
+    Case::of(name, Source::Load(&result), Command::Load)
+}
+
+fn http(name: &str, statuses: &[(u16, u64)]) -> Case {
+    let statuses = statuses.iter().copied().collect();
+    load(name, |result| result.http = Some(("http://10.0.2.2/".into(), statuses)))
+}
+
+fn mtu(name: &str, silent_above_bytes: Option<u32>) -> Case {
+    let (peer, interface) = ([10, 0, 2, 2].into(), Some("eth0".into()));
+    let path = PathMtu { peer, interface, silent_above_bytes: Ok(silent_above_bytes) };
+    Case::of(name, Source::PathMtu(&path), Command::Mtu)
+}
+
+fn demand(name: &str, rate_per_s: f64) -> Case {
+    let budget = Budget::new("32768-60999".parse().unwrap());
+    Case::of(name, Source::PortDemand(&budget, &budget.demand(rate_per_s)), Command::Portcalc)
+}
+
+pub(super) fn cases() -> Vec<Case> {
+    let out_of_ports = |is_short| {
+        move |result: &mut LoadResult| {
+            result.out_of_ports = Some(recorded_window("ports-in-time-wait").now);
+            result.is_short = is_short;
+        }
+    };
+    vec![
+        load("a load without errors", |_| {}).not([FdLimit, PortExhaustion, ConnectionRefused]),
+        load("a load out of files", |result| result.file_limit_reached = Some(1024)).finds(
+            FdLimit,
+            Critical,
+            ["1,024"],
+        ),
+        load("held connections out of ports", out_of_ports(false)).finds(
+            PortExhaustion,
+            Critical,
+            ["ports"],
+        ),
+        load("short connections out of ports", out_of_ports(true)).finds(
+            PortExhaustion,
+            Critical,
+            ["ports"],
+        ),
+        load("a refused load", |result| result.refused = Some((([10, 0, 2, 2], 80).into(), 40)))
+            .finds(ConnectionRefused, Critical, ["10.0.2.2:80"]),
+        http("redirects under load", &[(200, 900), (302, 100)]).not([HttpError]),
+        http("overload", &[(200, 900), (503, 100)]).finds(
+            HttpError,
+            Critical,
+            ["100 of 1,000 requests", "rate-limits"],
+        ),
+        http("a wrong method", &[(405, 1000)]).finds(HttpError, Warning, ["-X"]),
+        mtu("large packets vanish", Some(1300)).finds(PmtuBlackhole, Critical, ["10.0.2.2"]),
+        mtu("a router reports its MTU", None).not([PmtuBlackhole]),
+        demand("more connects than ports", 2000.0).finds(PortExhaustion, Warning, []),
+        demand("a rate that fits", 400.0).not([PortExhaustion]),
+    ]
+}
