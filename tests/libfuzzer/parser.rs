@@ -1,6 +1,8 @@
 //! Runs the target that `FUZZ_TARGET` names.
 #![no_main]
 
+#[path = "../netdoc/firewall/replay.rs"]
+mod replay;
 #[path = "../netdoc/fuzz/targets.rs"]
 mod targets;
 

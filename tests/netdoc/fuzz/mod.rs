@@ -2,16 +2,23 @@
 
 mod targets;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::panic::catch_unwind;
 
 use fastrand::Rng;
 
+use crate::firewall::{self, replay};
 use crate::fixtures;
 
 /// For each target. Large inputs get fewer runs.
 const BYTES_TO_TRY: usize = 3_000_000;
 const MOST_RUNS: usize = 5000;
+const FRAME_HEADER_BYTES: usize = 34;
+/// Each of its runs starts a process.
+const MOST_ARCHIVE_RUNS: usize = 150;
+/// Their lengths and offsets make a decoder stop at the first byte that has moved.
+const OF_FIXED_LAYOUT: [&str; 4] = ["nftables", "xtables", "conntrack", "archive"];
 const EDGE_VALUES: [&str; 8] =
     ["0", "-1", "65536", "4294967295", "18446744073709551615", "1e308", "\u{e9}", "\n"];
 
@@ -21,7 +28,7 @@ fn seeds(target: &str) -> Vec<Vec<u8>> {
     let outputs = each_tool.split("$ ").skip(1);
     match target {
         "paste" => outputs.map(|output| format!("$ {output}").into()).chain([include_bytes!("../../../examples/captures/ticket.txt").into()]).collect(),
-        "field-pastes" => fs::read_dir(fixtures::path("pastes")).unwrap().map(|entry| entry.unwrap().path()).collect::<std::collections::BTreeSet<_>>().iter().map(|path| fs::read(path).unwrap()).collect(),
+        "field-pastes" => files_in("pastes"),
         "logs" => texts(&[
             "Jan  5 10:00:01 gw kernel: [ 12.5] [UFW BLOCK] IN=eth0 OUT= SRC=10.0.0.7 DST=10.0.0.1 PROTO=TCP SPT=4000 DPT=5432\n",
             "2025-02-04T11:08:19+01:00 lb haproxy[8]: dial tcp 10.0.0.4:0->[fd00::1]:80: connect: connection refused ('10.0.3.7', 5432)\n",
@@ -50,8 +57,40 @@ fn seeds(target: &str) -> Vec<Vec<u8>> {
             b"\xfa\0\0\0\0\x01a\x01b\0\0\0\x01".into(),
             b"\x01\x01\0\x0c\x21\x12\xa4\x42twelve bytes\0\x20\0\x08\0\x01\x8f\x63\x2b\x12\xa5\x40".into(),
         ],
+        "http-response" => files_in("http-responses"),
+        "nftables" => ["host-nft", "host-iptables-nft", "kube-proxy-nft"].map(firewall::recording).into(),
+        "xtables" => ["host-iptables-legacy", "kube-proxy-iptables-legacy"].map(firewall::recording).into(),
+        "conntrack" => vec![firewall::recording("conntrack")],
+        "recording" => vec![first_frames().concat()],
+        "recording-samples" => vec![unpacked_samples()],
+        "archive" => files_in("archives"),
         _ => panic!("{target} has no seeds"),
     }
+}
+
+fn files_in(folder: &str) -> Vec<Vec<u8>> {
+    let files = fs::read_dir(fixtures::path(folder)).unwrap().map(|entry| entry.unwrap().path());
+    files.collect::<BTreeSet<_>>().iter().map(|path| fs::read(path).unwrap()).collect()
+}
+
+/// The dictionary and two samples of the stored recording.
+fn first_frames() -> [Vec<u8>; 3] {
+    let mut rest = files_in("recording-v1").remove(0);
+    [(); 3].map(|()| {
+        let length = u32::from_le_bytes(*rest[6..].first_chunk().unwrap());
+        rest.drain(..FRAME_HEADER_BYTES + length as usize).collect()
+    })
+}
+
+fn unpacked_samples() -> Vec<u8> {
+    let [dictionary, samples @ ..] = first_frames();
+    let dictionary = zstd::decode_all(&dictionary[FRAME_HEADER_BYTES..]).unwrap();
+    let mut decompressor = zstd::bulk::Decompressor::with_dictionary(&dictionary).unwrap();
+    let line = |frame: Vec<u8>| {
+        let text = decompressor.decompress(&frame[FRAME_HEADER_BYTES..], 1 << 20).unwrap();
+        [&frame[14..30], &text].concat()
+    };
+    samples.map(line).join(&b'\n')
 }
 
 /// A header of this length, and then an attribute of each of the first kinds.
@@ -65,10 +104,10 @@ fn netlink_reply(header_bytes: usize) -> Vec<u8> {
     reply
 }
 
-fn damage(bytes: &mut Vec<u8>, random: &mut Rng) {
+fn damage(bytes: &mut Vec<u8>, keeps_length: bool, random: &mut Rng) {
     let at = random.usize(..=bytes.len());
     let end = bytes.len().min(at + random.usize(1..40));
-    match random.u8(..8) {
+    match random.u8(if keeps_length { 5..8 } else { 0..8 }) {
         0 => drop(bytes.drain(at..end)),
         1 => drop(bytes.splice(at..at, bytes[at..end].to_vec())),
         // The next number becomes one at the edge of its type.
@@ -85,10 +124,17 @@ fn damage(bytes: &mut Vec<u8>, random: &mut Rng) {
     }
 }
 
-/// `FUZZ_CORPUS=DIR` also writes the seeds there, in a folder for each target.
+/// `FUZZ_CORPUS=DIR` also writes the seeds there, in a folder for each target. `FUZZ_TARGET`
+/// selects one target, and `FUZZ_TIMES` makes the run that many times as long.
 #[test]
 fn no_parser_panics_on_damaged_input() {
-    for (name, target) in targets::TARGETS {
+    let only = std::env::var("FUZZ_TARGET").ok();
+    let times: usize = std::env::var("FUZZ_TIMES").map_or(1, |times| times.parse().unwrap());
+    let mut selected = targets::TARGETS.to_vec();
+    selected.retain(|(name, _)| only.as_ref().is_none_or(|only| only == name));
+    assert!(!selected.is_empty(), "there is no target {only:?}");
+    for (name, target) in selected {
+        let most_runs = if name == "archive" { MOST_ARCHIVE_RUNS } else { MOST_RUNS };
         let (seeds, mut random) = (seeds(name), Rng::with_seed(1));
         if let Ok(folder) = std::env::var("FUZZ_CORPUS") {
             fs::create_dir_all(format!("{folder}/{name}")).unwrap();
@@ -97,9 +143,12 @@ fn no_parser_panics_on_damaged_input() {
             }
         }
         let (mut runs, mut accepted, mut bytes_tried) = (0, 0, 0);
-        while runs < MOST_RUNS && bytes_tried < BYTES_TO_TRY {
+        while runs < most_runs * times && bytes_tried < BYTES_TO_TRY * times {
             let mut input = random.choice(&seeds).unwrap().clone();
-            (0..=random.usize(..4)).for_each(|_| damage(&mut input, &mut random));
+            let keeps_length = OF_FIXED_LAYOUT.contains(&name) && random.u8(..4) > 0;
+            let places = if keeps_length { 4 + input.len() / 500 } else { 4 };
+            (0..=random.usize(..places))
+                .for_each(|_| damage(&mut input, keeps_length, &mut random));
             let outcome = catch_unwind(|| target(&input));
             accepted +=
                 usize::from(outcome.unwrap_or_else(|_| panic!("{name}: {}", input.escape_ascii())));

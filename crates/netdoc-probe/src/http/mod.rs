@@ -1,7 +1,7 @@
 //! The HTTP/1.1 and TLS code that `check` and `load` share.
 
 mod address;
-pub(crate) mod response;
+pub mod response;
 mod trust;
 
 pub use address::Address;

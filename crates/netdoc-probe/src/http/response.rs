@@ -6,16 +6,16 @@ const LONGEST_HEAD_BYTES: usize = 64 << 10;
 const MOST_HEADERS: usize = 128;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct NotHttp;
+pub struct NotHttp;
 
-pub(crate) struct Head<'a> {
-    pub(crate) status: u16,
-    pub(crate) reason: &'a str,
+pub struct Head<'a> {
+    pub status: u16,
+    pub reason: &'a str,
     is_version_1_0: bool,
     headers: &'a [Header<'a>],
 }
 
-pub(crate) enum Part<'a> {
+pub enum Part<'a> {
     Head(&'a Head<'a>),
     Body(&'a [u8]),
 }
@@ -38,7 +38,7 @@ enum Expecting {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct ResponseReader {
+pub struct ResponseReader {
     /// The start of a head that did not arrive in one piece.
     held: Vec<u8>,
     expecting: Expecting,
@@ -47,23 +47,23 @@ pub(crate) struct ResponseReader {
 }
 
 impl Head<'_> {
-    pub(crate) fn header(&self, name: &str) -> Option<&[u8]> {
+    pub fn header(&self, name: &str) -> Option<&[u8]> {
         let found = self.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name));
         found.map(|header| header.value)
     }
 
     /// Whether the header's list has this word.
-    pub(crate) fn lists(&self, name: &str, word: &str) -> bool {
+    pub fn lists(&self, name: &str, word: &str) -> bool {
         let mut words = self.header(name).unwrap_or_default().split(|byte| b",;".contains(byte));
         words.any(|listed| listed.trim_ascii().eq_ignore_ascii_case(word.as_bytes()))
     }
 
-    pub(crate) fn ends_connection(&self) -> bool {
+    pub fn ends_connection(&self) -> bool {
         self.lists("connection", "close")
             || self.is_version_1_0 && !self.lists("connection", "keep-alive")
     }
 
-    pub(crate) fn content_length(&self) -> Option<u64> {
+    pub fn content_length(&self) -> Option<u64> {
         let length = self.header("content-length");
         let length = length.filter(|_| self.header("transfer-encoding").is_none())?;
         str::from_utf8(length).ok()?.trim().parse().ok()
@@ -82,20 +82,20 @@ impl Head<'_> {
 }
 
 impl ResponseReader {
-    pub(crate) fn new(skips_body: bool) -> Self {
+    pub fn new(skips_body: bool) -> Self {
         Self { skips_body, ..Self::default() }
     }
 
-    pub(crate) fn is_complete(&self) -> bool {
+    pub fn is_complete(&self) -> bool {
         self.expecting == Expecting::Nothing
     }
 
-    pub(crate) fn ends_with_close(&self) -> bool {
+    pub fn ends_with_close(&self) -> bool {
         self.expecting == Expecting::AllUntilClose
     }
 
     /// What follows the response's end is ignored.
-    pub(crate) fn feed(
+    pub fn feed(
         &mut self,
         mut bytes: &[u8],
         mut tell: impl FnMut(Part<'_>),
