@@ -2,6 +2,7 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use netdoc_core::Missing;
 use netdoc_core::analysis::dns;
 use netdoc_core::engine;
 use netdoc_core::evidence::dns::{NameLookup, Query, ServerLookup};
@@ -63,6 +64,8 @@ struct Dns<'a> {
     explanation: &'static str,
     #[serde(flatten)]
     diagnosis: Diagnosis,
+    #[serde(skip)]
+    unknown: Option<&'a Missing>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -183,6 +186,7 @@ impl<'a> Dns<'a> {
             ndots: evidence.resolv_conf.ndots,
             explanation: dns::explain(evidence),
             diagnosis: diagnose(evidence, engine::Command::Dns),
+            unknown: evidence.system.as_ref().err(),
         }
     }
 
@@ -263,10 +267,13 @@ impl Report for Dns<'_> {
         let Diagnosis { findings, skipped, .. } = &self.diagnosis;
         out.blank()?;
         out.findings(findings)?;
-        let is_said_below =
-            out.shows_skipped() && skipped.iter().any(|check| check.reason == error);
-        if self.system.addresses.is_none() && !is_said_below {
-            out.notes(&[error.to_owned()])?;
+        let is_said_below = |missing: &Missing| {
+            out.shows_skipped() && skipped.iter().any(|check| check.reason == *missing)
+        };
+        if let Some(missing) = self.unknown
+            && !is_said_below(missing)
+        {
+            out.notes(&[missing.to_string()])?;
         }
         if self.system.predicted {
             let note = "This static build cannot load the system's resolver. It predicts what \

@@ -2,8 +2,10 @@
 
 use std::io;
 
+use netdoc_core::evidence::snapshot::SNAPSHOT_COMMAND;
 use netdoc_core::finding::{Finding, Severity, Skipped};
 use netdoc_core::util::units::show;
+use netdoc_core::{Lack, Missing};
 
 use super::{Output, Tone};
 
@@ -79,10 +81,14 @@ impl Output {
     pub(crate) fn most_helpful_commands(&mut self, skipped: &[Skipped]) -> io::Result<()> {
         self.skipped(skipped)?;
         let mut wanted = std::collections::BTreeMap::<&str, usize>::new();
-        for command in skipped.iter().filter_map(|skipped| skipped.reason.split('`').nth(1)) {
-            *wanted.entry(command).or_default() += usize::from(!command.starts_with("netdoc"));
+        for each in skipped {
+            if let Lack::Output(command) = each.reason.lack
+                && command != SNAPSHOT_COMMAND
+            {
+                *wanted.entry(command).or_default() += 1;
+            }
         }
-        let mut wanted: Vec<_> = wanted.into_iter().filter(|(_, checks)| *checks > 0).collect();
+        let mut wanted = Vec::from_iter(wanted);
         wanted.sort_by_key(|(_, checks)| std::cmp::Reverse(*checks));
         let commands: Vec<String> =
             wanted.iter().take(2).map(|(command, _)| format!("`{command}`")).collect();
@@ -99,8 +105,7 @@ impl Output {
     /// One line, unless the user asked for the reasons. Checks with the same reason then share a line.
     pub(crate) fn skipped(&mut self, skipped: &[Skipped]) -> io::Result<()> {
         if !self.shows_skipped && !skipped.is_empty() {
-            let needs_root =
-                |each: &&Skipped| ["root", "CAP_"].iter().any(|word| each.reason.contains(word));
+            let needs_root = |each: &&Skipped| each.reason.lack == Lack::Rights;
             let of_root = match skipped.iter().filter(needs_root).count() {
                 0 => String::new(),
                 count => format!(" ({count} for lack of rights)"),
@@ -109,9 +114,9 @@ impl Output {
             let text = format!("{checks} could not run{of_root}. See --show-skipped.");
             return self.footnote("skipped", &text);
         }
-        let mut reasons: Vec<(&str, Vec<&str>)> = Vec::new();
+        let mut reasons: Vec<(&Missing, Vec<&str>)> = Vec::new();
         for Skipped { id, reason } in skipped {
-            match reasons.iter_mut().find(|(known, _)| known == reason) {
+            match reasons.iter_mut().find(|(known, _)| *known == reason) {
                 Some((_, ids)) => ids.push(id.name()),
                 None => reasons.push((reason, vec![id.name()])),
             }

@@ -15,4 +15,4 @@ mod rules;
 pub mod store;
 pub mod util;
 
-pub use util::known::{Known, Missing};
+pub use util::known::{Known, Lack, Missing};

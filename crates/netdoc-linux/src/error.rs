@@ -2,7 +2,7 @@
 
 use std::io;
 
-use netdoc_core::Missing;
+use netdoc_core::{Lack, Missing};
 use nix::errno::Errno;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -63,7 +63,7 @@ impl Error {
 
 impl From<Error> for Missing {
     fn from(error: Error) -> Self {
-        Self::new(error.to_string())
+        Self::of(if error.is_permission() { Lack::Rights } else { Lack::Other }, error.to_string())
     }
 }
 

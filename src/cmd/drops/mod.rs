@@ -152,12 +152,10 @@ impl Drops {
         }
         let of_firewall =
             diagnosis.skipped.iter().find(|skipped| skipped.id == RuleId::FirewallDrop);
-        unread.extend(
-            of_firewall.map(|skipped| Unread {
-                source: "firewall".into(),
-                reason: skipped.reason.clone(),
-            }),
-        );
+        unread.extend(of_firewall.map(|skipped| Unread {
+            source: "firewall".into(),
+            reason: skipped.reason.to_string(),
+        }));
         let mut counters = drops::rows(window);
         for row in counters.iter_mut().filter(|row| row.host_wide && now.is_of_namespace()) {
             row.meaning = row.meaning.take().map(|meaning| {

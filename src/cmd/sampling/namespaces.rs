@@ -149,7 +149,7 @@ impl<R: Sampled> WithNamespaces<R> {
             if self.own.diagnosis().skipped.iter().chain(&skipped).all(|known| known.id != each.id)
             {
                 skipped.push(Skipped {
-                    reason: format!("in some namespaces, {}", each.reason),
+                    reason: each.reason.after("in some namespaces,"),
                     ..each.clone()
                 });
             }

@@ -82,12 +82,12 @@ pub(crate) fn driver_counters<'a>(
 }
 
 /// For `not_checked`: a level was judged, but it may have been at its limit a moment before.
-pub(crate) fn refusals_unknown(window: &Window, counter: &str) -> Option<String> {
+pub(crate) fn refusals_unknown(window: &Window, counter: &str) -> Option<Missing> {
     let missing = window.counter(counter).err()?;
-    Some(format!("only the current usage was checked, and not earlier failures: {missing}"))
+    Some(missing.after("only the current usage was checked, and not earlier failures:"))
 }
 
 /// For `not_checked`.
-pub(crate) fn mptcp_unknown(window: &Window) -> Option<String> {
+pub(crate) fn mptcp_unknown(window: &Window) -> Option<Missing> {
     window.now.tcp.as_ref().ok()?.mptcp_error.clone()
 }

@@ -52,5 +52,5 @@ pub(crate) mod prelude {
     pub(crate) use crate::finding::lines;
     pub(crate) use crate::finding::{Fault, Finding, Harm, RuleId, Severity, Subject, Text, Words};
     pub(crate) use crate::util::units::show;
-    pub(crate) use crate::{Known, Missing, change, look, text, words};
+    pub(crate) use crate::{Known, Lack, Missing, change, look, text, words};
 }

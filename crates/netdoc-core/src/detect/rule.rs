@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::relations::Explains;
 use super::source::Detector;
+use crate::Missing;
 use crate::evidence::window::Window;
 use crate::finding::RuleId;
 
@@ -21,7 +22,7 @@ pub struct Rule {
     /// The more serious faults that this one can cause. Its finding is merged into such a finding.
     pub(crate) leads_to: &'static [(RuleId, Explains)],
     /// Says which part of a host could not be checked, though the detector ran.
-    pub(crate) not_checked: Option<fn(&Window) -> Option<String>>,
+    pub(crate) not_checked: Option<fn(&Window) -> Option<Missing>>,
     /// Its figures are the whole host's, even when they are read inside a namespace.
     pub(crate) is_host_wide: bool,
     /// Where all namespaces are sampled, its evidence is read only once, for all of them.

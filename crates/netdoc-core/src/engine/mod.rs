@@ -30,8 +30,8 @@ struct Coverage {
     has_run: bool,
     has_main_source: bool,
     /// Why the main evidence, or a part of it, was not checked.
-    gap: Option<String>,
-    gap_of_supporting: Option<String>,
+    gap: Option<Missing>,
+    gap_of_supporting: Option<Missing>,
 }
 
 /// Runs every rule that there is evidence for, and keeps what this command shows.
@@ -106,12 +106,12 @@ impl Coverage {
             (Stage::Supporting, Ok(_)) => {
                 self.has_run |= !self.has_main_source || host.is_some_and(|it| it.now.from_text);
             }
-            (Stage::Supporting, Err(missing)) => self.gap_of_supporting = Some(missing.to_string()),
+            (Stage::Supporting, Err(missing)) => self.gap_of_supporting = Some(missing.clone()),
             (_, Ok(_)) => {
                 self.has_run = true;
                 self.gap = self.gap.take().or_else(|| rule.not_checked?(host?));
             }
-            (_, Err(missing)) => _ = self.gap.get_or_insert_with(|| missing.to_string()),
+            (_, Err(missing)) => _ = self.gap.get_or_insert_with(|| missing.clone()),
         }
         self.has_main_source |= stage == Stage::Main;
     }

@@ -12,10 +12,12 @@ use crate::evidence::impairment::Impairment;
 use crate::evidence::log::{KernelMessage, Log};
 use crate::evidence::socket::{Owner, Protocol, Socket, State, Unseen};
 use crate::evidence::tcp_summary::{Services, TcpSummary};
-use crate::{Known, Missing};
+use crate::{Known, Lack, Missing};
 
 /// A key of [`Snapshot::levels`].
 pub const CONNTRACK_TIMEOUT: &str = "Conntrack.established_timeout_s";
+/// Its output has all the evidence that a paste can lack.
+pub const SNAPSHOT_COMMAND: &str = "netdoc snapshot";
 const ALL_OF_TCP: &str = "ss -tanpoemi";
 
 #[derive(Debug, Clone)]
@@ -92,13 +94,13 @@ pub(crate) fn not_read<T>(what: &str) -> Known<T> {
     Err(Missing::new(format!("{what} were not read")))
 }
 
-pub(crate) fn not_captured(command: &str) -> Missing {
-    Missing::new(format!("the capture lacks the output of `{command}`"))
+pub(crate) fn not_captured(command: &'static str) -> Missing {
+    Missing::of(Lack::Output(command), format!("the capture lacks the output of `{command}`"))
 }
 
 impl Snapshot {
     pub(crate) fn of_text() -> Self {
-        let own = || not_captured("netdoc snapshot");
+        let own = || not_captured(SNAPSHOT_COMMAND);
         Self {
             from_text: true,
             cpu: Err(not_captured("cat /proc/stat /proc/softirqs /proc/interrupts")),
@@ -278,7 +280,7 @@ impl Snapshot {
             _ if name.starts_with("Files") => not_captured("cat /proc/PID/limits"),
             _ if name.starts_with("Memory") => not_captured("cat /proc/meminfo"),
             _ if name.starts_with("TCP") => not_captured("cat /proc/net/sockstat"),
-            _ => not_captured("netdoc snapshot"),
+            _ => not_captured(SNAPSHOT_COMMAND),
         })
     }
 

@@ -145,7 +145,8 @@ pub struct Skipped {
     /// The id of the finding that netdoc could not check for.
     pub id: RuleId,
     /// Why the check could not run.
-    pub reason: String,
+    #[schemars(with = "String")]
+    pub reason: crate::Missing,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, JsonSchema)]

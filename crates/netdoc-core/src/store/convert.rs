@@ -13,8 +13,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
+use crate::Known;
 use crate::util::units::{Percent, PortRange, PortSet};
-use crate::{Known, Missing};
 
 /// The stored form of `Live`.
 pub trait Stored<Live> {
@@ -125,7 +125,7 @@ containers! {
         |stored| stored.into_iter().map(Stored::load).collect();
     [] Section<S>, Known<L>,
         |live| Self(live.as_ref().map(S::store).map_err(ToString::to_string)),
-        |stored| stored.0.map(S::load).map_err(Missing::new);
+        |stored| stored.0.map(S::load).map_err(Stored::load);
 }
 
 /// A field whose `null` means "there is none". It must be present in the file, because a missing

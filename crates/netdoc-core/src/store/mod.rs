@@ -10,6 +10,7 @@ pub mod ping_log;
 pub mod recording;
 pub mod snapshot;
 mod snapshot_types;
+mod text_fields;
 
 use serde_json::Value;
 

@@ -192,7 +192,7 @@ proptest! {
     fn damage_ends_in_a_diagnosis_or_a_reason(place in 0..TICKET.len(), length in 0..40_usize, junk in "\\PC{0,12}") {
         let damaged = [&TICKET[..place], &junk, &TICKET[TICKET.len().min(place + length)..]].concat();
         // A check that ran in part is also among the skipped.
-        let rules = |Diagnosis { checks, skipped, .. }| checks + skipped.iter().filter(|each| !each.reason.contains("checked: ")).count();
+        let rules = |Diagnosis { checks, skipped, .. }| checks + skipped.iter().filter(|each| !each.reason.to_string().contains("checked: ")).count();
         prop_assert_eq!(rules(diagnose(&damaged)), rules(diagnose(TICKET)));
     }
 }

@@ -1,3 +1,4 @@
+use netdoc_core::Lack;
 use netdoc_core::engine::{Command, diagnose};
 use netdoc_core::evidence::capture::Capture;
 use netdoc_core::evidence::impairment::Effects;
@@ -91,7 +92,7 @@ fn the_reason_for_a_skip_names_the_missing_field_and_the_rest_is_used() {
     let text = fixtures::snapshot("leak-and-udp-overflow").replace("stale_close_wait", "other");
     let diagnosis = diagnose(&open(&text).window, Command::Doctor);
     let leak = diagnosis.skipped.iter().find(|skipped| skipped.id == RuleId::CloseWaitLeak);
-    assert!(leak.unwrap().reason.contains("missing field `stale_close_wait`"));
+    assert!(leak.unwrap().reason.to_string().contains("missing field `stale_close_wait`"));
     assert_eq!(diagnosis.findings[0].id, RuleId::UdpReceiveBuffer);
 }
 
@@ -120,4 +121,18 @@ fn every_stored_netem_state_opens_whole() {
         let effects: Effects = state.spec.effects.load();
         assert!(effects.describe().contains(words), "{}", effects.describe());
     }
+}
+
+#[test]
+fn a_stored_lack_of_rights_reaches_the_skipped_check() {
+    let lack_for = |reason: &str| {
+        let mut stored: Value = fixtures::text("snapshot-v1.json").parse().unwrap();
+        stored["window"]["firewall_drops"] = json!({"Err": reason});
+        let diagnosis = diagnose(&open(&stored.to_string()).window, Command::Doctor);
+        let skipped = diagnosis.skipped.iter().find(|it| it.id == RuleId::FirewallDrop).unwrap();
+        assert_eq!(json!(skipped)["reason"], reason);
+        skipped.reason.lack
+    };
+    assert_eq!(lack_for("reading the firewall's rules needs CAP_NET_ADMIN"), Lack::Rights);
+    assert_eq!(lack_for("cannot read the chain root: invalid argument"), Lack::Other);
 }

@@ -45,7 +45,7 @@ impl ClosedPortWatch {
             .collect::<crate::Result<_>>()
             .map_err(|error| {
                 if error.is_permission() {
-                    Missing::new("capturing these datagrams needs root")
+                    Missing::of(netdoc_core::Lack::Rights, "capturing these datagrams needs root")
                 } else {
                     error.into()
                 }

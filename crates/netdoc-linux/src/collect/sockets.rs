@@ -122,7 +122,7 @@ impl<'a> SocketScan<'a> {
             std::mem::take(&mut self.earlier_cookies),
         );
         let mptcp = MptcpSockets::read();
-        summary.mptcp_error = mptcp.as_ref().err().map(ToString::to_string);
+        summary.mptcp_error = mptcp.as_ref().err().cloned().map(Missing::from);
         summary.has_only_some_owners = self.owners.is_some_and(Owners::is_partial);
         let mut lacks_timers = false;
         let (source, bound) = thread::scope(|scope| {

@@ -26,7 +26,8 @@ pub fn read() -> Ruleset {
                 ruleset.tables.extend(tables);
                 continue;
             }
-            Err(error) if error.is_permission() => Missing::new(
+            Err(error) if error.is_permission() => Missing::of(
+                netdoc_core::Lack::Rights,
                 "reading the firewall's rules needs CAP_NET_ADMIN. Run netdoc with sudo",
             ),
             // The kernel has no nftables, or no iptables.

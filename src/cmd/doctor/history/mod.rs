@@ -288,8 +288,10 @@ impl History {
         let note = |NotExamined { part, reason }: &NotExamined| {
             format!("netdoc could not examine {part}: {reason}.")
         };
-        let skipped =
-            |id| Skipped { id, reason: "no sample has the evidence. Use --at to see why".into() };
+        let skipped = |id| Skipped {
+            id,
+            reason: netdoc_core::Missing::new("no sample has the evidence. Use --at to see why"),
+        };
         Ok(Self {
             first_at: stamp(start_us),
             last_at: stamp(last.judged.span.end_us),

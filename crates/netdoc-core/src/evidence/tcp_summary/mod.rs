@@ -53,7 +53,7 @@ pub struct TcpSummary {
     pub(crate) unseen: Unseen,
     pub connections: u64,
     /// Why the queues and states of MPTCP sockets are missing, if the host has such sockets.
-    pub mptcp_error: Option<String>,
+    pub mptcp_error: Option<crate::Missing>,
     /// Sockets that some process holds, though none was found.
     pub(crate) ownerless: u64,
     pub(crate) groups: FxHashMap<Group, Tally>,

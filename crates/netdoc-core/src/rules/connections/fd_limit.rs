@@ -169,7 +169,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     Ok(window.now.processes.as_ref()?.visible.iter().filter_map(judge_process).collect())
 }
 
-fn unseen_processes(window: &Window) -> Option<String> {
+fn unseen_processes(window: &Window) -> Option<Missing> {
     let (summary, hidden) =
         (window.now.tcp.as_ref().ok()?, window.now.processes.as_ref().ok()?.hidden);
     let listeners =
@@ -178,18 +178,21 @@ fn unseen_processes(window: &Window) -> Option<String> {
     match (hidden, listeners) {
         (0, 0) => None,
         _ if summary.has_only_some_owners => (hidden > 0).then(|| {
-            "other users' processes were not checked; run as root, with CAP_SYS_PTRACE".into()
+            Missing::of(
+                Lack::Rights,
+                "other users' processes were not checked; run as root, with CAP_SYS_PTRACE",
+            )
         }),
-        (0, _) => Some(
-            "some listeners belong to the kernel, or to processes outside this PID namespace"
-                .into(),
-        ),
+        (0, _) => Some(Missing::new(
+            "some listeners belong to the kernel, or to processes outside this PID namespace",
+        )),
         _ => (ownerless > 0).then(|| {
-            format!(
+            let reason = format!(
                 "other users' processes hold {}; run as root, with CAP_SYS_PTRACE, to check and \
                  name them",
                 show::plural(ownerless, "socket")
-            )
+            );
+            Missing::of(Lack::Rights, reason)
         }),
     }
 }

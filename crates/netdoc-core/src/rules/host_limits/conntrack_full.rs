@@ -87,10 +87,10 @@ fn who_fills_it(flows: &TrackedFlows) -> [String; 3] {
     ]
 }
 
-fn drops_unknown(window: &Window) -> Option<String> {
+fn drops_unknown(window: &Window) -> Option<Missing> {
     match window.now.sources.iter().find(|(source, _)| source == "conntrack") {
         Some((_, Err(missing))) => {
-            Some(format!("only the current usage was checked, and not the drops: {missing}"))
+            Some(missing.after("only the current usage was checked, and not the drops:"))
         }
         _ => refusals_unknown(window, "ConntrackDrop"),
     }

@@ -7,7 +7,7 @@ pub(crate) static RULE: Rule = Rule {
     detectors: &[&on(Host, on_host)],
     also_in: &[Command::Drops],
     not_checked: Some(|window| {
-        Some(format!("UDP was not checked: {}", window.counter("UdpInCsumErrors").err()?))
+        Some(window.counter("UdpInCsumErrors").err()?.after("UDP was not checked:"))
     }),
     ..Rule::DEFAULT
 };

@@ -84,14 +84,14 @@ fn blocks_connects(window: &Window, group: &[&StuckConnects]) -> Finding {
         .with_stuck_connects(group)
 }
 
-fn uncounted(window: &Window) -> Option<String> {
+fn uncounted(window: &Window) -> Option<Missing> {
     let count = window.firewall_drops.as_ref().ok()?.uncounted;
     (count > 0).then(|| {
-        format!(
+        Missing::new(format!(
             "the firewall has {} without a counter, so netdoc could only compare pending \
              connections with such rules",
             show::plural(count, "drop rule")
-        )
+        ))
     })
 }
 

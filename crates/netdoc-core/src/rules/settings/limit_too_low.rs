@@ -31,7 +31,8 @@ impl Fault for TooLow<'_> {
 
 fn for_plan(&(window, all): &(&Window, &Vec<Limit>)) -> Known<Vec<Finding>> {
     if all.iter().all(|limit| limit.ok.is_none()) {
-        return Err(Missing::new("no limit is known; the output of `sysctl -a` has them"));
+        let reason = "no limit is known; the output of `sysctl -a` has them";
+        return Err(Missing::of(Lack::Output("sysctl -a"), reason));
     }
     let finding = |limit: &Limit| {
         let values = Some([limit.current?, limit.needed?]).filter(|[now, needed]| now < needed)?;

@@ -62,7 +62,7 @@ fn on_host(window: &Window) -> Known<Option<Finding>> {
     )))
 }
 
-fn unseen_ports(window: &Window) -> Option<String> {
+fn unseen_ports(window: &Window) -> Option<Missing> {
     let missing = window.closed_udp_ports.as_ref().err()?;
-    window.sum(&NO_PORTS).ok()?.is_rising().then(|| format!("the port is not known: {missing}"))
+    window.sum(&NO_PORTS).ok()?.is_rising().then(|| missing.after("the port is not known:"))
 }

@@ -153,11 +153,11 @@ impl Overflow<'_> {
 }
 
 /// A live host without IPv6 counters has no IPv6, but a paste may only have left them out.
-fn ipv6_unknown(window: &Window) -> Option<String> {
+fn ipv6_unknown(window: &Window) -> Option<Missing> {
     let may_have_ipv6 = window.now.from_text || window.counter("Ip6InReceives").is_ok();
     let is_quiet = window.counter(OVERFLOWS[0]).ok()?.total == 0;
     let missing = window.counter(OVERFLOWS[1]).err().filter(|_| may_have_ipv6 && is_quiet)?;
-    Some(format!("only IPv4 was checked: {missing}"))
+    Some(missing.after("only IPv4 was checked:"))
 }
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
