@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 use super::source::{Detect, Evidence, Outcome, Source, Stage};
-use crate::evidence::log::{Details, Log, Occurrences};
+use crate::evidence::log::{Address, Details, Log, Occurrences};
 
 const MOST_LINES_SHOWN: usize = 5;
 
@@ -65,8 +65,9 @@ impl<'a> Logged<'a> {
 
     /// The addresses that the lines name, after a word such as "to". Empty if they name none.
     pub(crate) fn addresses_after(&self, word: &str) -> String {
-        let mut addresses: Vec<&str> = Vec::new();
-        for address in self.lines.iter().filter_map(|lines| lines.details.address.as_deref()) {
+        let mut addresses: Vec<String> = Vec::new();
+        for address in self.lines.iter().filter_map(|lines| lines.details.address.as_ref()) {
+            let address = address.to_string();
             if !addresses.contains(&address) && addresses.len() < 3 {
                 addresses.push(address);
             }
@@ -78,33 +79,37 @@ impl<'a> Logged<'a> {
         }
     }
 
-    /// The host and the port of the most frequent line.
-    fn end(&self) -> Option<(&'a str, &'a str)> {
-        let (host, port) = self.details().address.as_deref()?.rsplit_once(':')?;
-        Some((host.trim_matches(['[', ']']), port))
+    /// The address of the most frequent line.
+    pub(crate) fn address(&self) -> Option<&'a Address> {
+        self.details().address.as_ref()
     }
 
-    pub(crate) fn host(&self) -> Option<&'a str> {
-        self.end().map(|(host, _)| host)
+    pub(crate) fn ip(&self) -> Option<IpAddr> {
+        self.address()?.ip()
     }
 
     /// For a command.
     pub(crate) fn host_and_port(&self) -> (Words, Words) {
-        let (host, port) = self.end().unzip();
+        let (host, port) =
+            (self.address().and_then(Address::host), self.address().and_then(Address::port));
         (Words::or_blank(host, "HOST"), Words::or_blank(port, "PORT"))
     }
 
     /// `message` is what the lines say. On a live host, a finding from the log is about the past.
     pub(crate) fn finding(&self, fault: &impl Fault, message: &str) -> Finding {
         let describe = |lines: &&Occurrences| {
-            let Details { interface, address, more, owner } = &lines.details;
+            let Details { interface, address, packet, owner } = &lines.details;
             let writer = if self.is_of_kernel {
                 "the kernel".into()
             } else {
                 owner.as_ref().map_or("a program".into(), ToString::to_string)
             };
-            let about: Vec<&str> =
-                [address, more, interface].into_iter().flatten().map(String::as_str).collect();
+            let about = [
+                address.as_ref().map(ToString::to_string),
+                packet.as_ref().map(ToString::to_string),
+                interface.clone(),
+            ];
+            let about: Vec<String> = about.into_iter().flatten().collect();
             let about =
                 if about.is_empty() { String::new() } else { format!(" ({})", about.join(", ")) };
             let when = lines.first_and_last_time.as_ref().map(|(first, last)| {
@@ -151,15 +156,13 @@ impl<'a> Logged<'a> {
 }
 
 fn subject(details: &Details) -> Subject {
-    let end = |text: &str| {
-        let port_alone = || Some(SocketAddr::from(([0; 4], text.parse().ok()?)));
-        text.parse()
-            .ok()
-            .or_else(|| Some((text.parse::<IpAddr>().ok()?, 0).into()))
-            .or_else(port_alone)
+    let peer = match details.address {
+        Some(Address::Ip(ip, port)) => Some((ip, port.unwrap_or(0)).into()),
+        Some(Address::Port(port)) => Some(([0; 4], port).into()),
+        _ => None,
     };
     Subject {
-        peer: details.address.as_deref().and_then(end),
+        peer,
         interface: details.interface.clone(),
         ..Subject::process(details.owner.as_ref())
     }

@@ -1,5 +1,8 @@
 //! What the kernel's log, or a program's, says has happened.
 
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
+
 use crate::evidence::socket::Owner;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,10 +45,9 @@ pub enum ProgramError {
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Details {
     pub interface: Option<String>,
-    /// As it was written: an address, a name or only a port, with or without the port.
-    pub address: Option<String>,
-    /// A martian's destination, or a firewall's description of the packet.
-    pub more: Option<String>,
+    pub address: Option<Address>,
+    /// Of a martian, or of a firewall's line. `address` is then the source.
+    pub packet: Option<Packet>,
     pub owner: Option<Owner>,
 }
 
@@ -58,8 +60,112 @@ pub struct Occurrences {
     pub suppressed: u64,
     /// Equal to `count` if the log has no times.
     pub most_in_an_hour: u64,
-    /// As the log writes them.
-    pub first_and_last_time: Option<(String, String)>,
+    pub first_and_last_time: Option<(Time, Time)>,
 }
 
 pub type Log<Message> = Vec<(Message, Occurrences)>;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Address {
+    Ip(IpAddr, Option<u16>),
+    Name(String, Option<u16>),
+    Port(u16),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Packet {
+    pub destination: Address,
+    pub dropped: Option<Dropped>,
+}
+
+/// What a firewall logs about a packet.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Dropped {
+    pub direction: Direction,
+    pub protocol: String,
+    pub port: Option<u16>,
+    /// The rule's log prefix.
+    pub prefix: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Direction {
+    Forwarded,
+    Incoming,
+    Outgoing,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Time {
+    SecondsAfterBoot(u64),
+    /// As the log writes it.
+    Clock(String),
+}
+
+impl Address {
+    /// Text that is no IP address and no port is taken for a name.
+    pub(crate) fn read(text: &str) -> Self {
+        let end = text.parse().map(|end: SocketAddr| Self::Ip(end.ip(), Some(end.port())));
+        end.or_else(|_| text.parse().map(|ip| Self::Ip(ip, None)))
+            .or_else(|_| text.parse().map(Self::Port))
+            .unwrap_or_else(|_| Self::Name(text.into(), None))
+    }
+
+    pub(crate) fn ip(&self) -> Option<IpAddr> {
+        if let Self::Ip(ip, _) = self { Some(*ip) } else { None }
+    }
+
+    pub(crate) fn host(&self) -> Option<String> {
+        if let Self::Name(name, _) = self {
+            Some(name.clone())
+        } else {
+            Some(self.ip()?.to_string())
+        }
+    }
+
+    pub(crate) fn port(&self) -> Option<u16> {
+        match *self {
+            Self::Ip(_, port) | Self::Name(_, port) => port,
+            Self::Port(port) => Some(port),
+        }
+    }
+}
+
+impl Packet {
+    /// A log does not show the netmask, so only the last byte can tell.
+    pub(crate) fn is_broadcast(&self) -> bool {
+        matches!(self.destination.ip(), Some(IpAddr::V4(ip)) if ip.octets()[3] == 255)
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ip(ip, Some(port)) => SocketAddr::new(*ip, *port).fmt(f),
+            Self::Ip(ip, None) => ip.fmt(f),
+            Self::Name(name, Some(port)) => write!(f, "{name}:{port}"),
+            Self::Name(name, None) => name.fmt(f),
+            Self::Port(port) => port.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Packet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(Dropped { direction, protocol, port, prefix }) = &self.dropped else {
+            return self.destination.fmt(f);
+        };
+        let direction = format!("{direction:?}").to_lowercase();
+        let port = port.map(|port| format!(" port {port}")).unwrap_or_default();
+        write!(f, "{direction} {protocol} to {}{port}, logged as '{prefix}'", self.destination)
+    }
+}
+
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SecondsAfterBoot(seconds) => write!(f, "{seconds} s after boot"),
+            Self::Clock(text) => text.fmt(f),
+        }
+    }
+}

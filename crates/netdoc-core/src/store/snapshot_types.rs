@@ -42,7 +42,8 @@ stored! {
         first_and_last_time: Option<(String, String)>,
     }
     struct LogDetails for log::Details {
-        interface: Option<String>, address: Option<String>, more: Option<String>, owner: Option<Owner>,
+        interface: Option<String>, address: Option<String>,
+        #[serde(rename = "more")] packet: Option<String>, owner: Option<Owner>,
     }
 
     struct TcpSummary for tcp_summary::TcpSummary {

@@ -3,6 +3,7 @@ use netdoc_core::engine::{Command, diagnose};
 use netdoc_core::evidence::capture::Capture;
 use netdoc_core::evidence::impairment::Effects;
 use netdoc_core::finding::{Diagnosis, RuleId};
+use netdoc_core::parse::log::{LogReader, Moment};
 use netdoc_core::store::snapshot::Saved;
 use netdoc_core::store::{Stored, netem_state, ping_log};
 use serde_json::{Value, json};
@@ -135,4 +136,27 @@ fn a_stored_lack_of_rights_reaches_the_skipped_check() {
     };
     assert_eq!(lack_for("reading the firewall's rules needs CAP_NET_ADMIN"), Lack::Rights);
     assert_eq!(lack_for("cannot read the chain root: invalid argument"), Lack::Other);
+}
+
+#[test]
+fn the_details_of_log_lines_are_stored_as_text_and_open_as_they_were() {
+    let mut reader = LogReader::default();
+    for (is_uptime, line) in [
+        (false, "[UFW BLOCK] IN=eth0 OUT= SRC=10.0.0.7 DST=10.255.0.1 PROTO=TCP DPT=22"),
+        (false, "it's a drop IN= OUT=eth0 SRC=fe80::1 DST=ff02::2 PROTO=ICMPv6"),
+        (false, "drop IN=eth1 OUT=eth0 SRC=10.0.0.7 DST=10.0.0.9 PROTO=UDP DPT=53"),
+        (false, "IPv4: martian source 10.0.0.255 from 0.0.0.0, on dev eth0"),
+        (false, "TCP: Possible SYN flooding on port [::]:80. Sending cookies."),
+        (false, "TCP: Possible SYN flooding on port 81. Sending cookies."),
+        (true, "e1000e eth0: Link is Down"),
+    ] {
+        assert!(reader.read(Some(Moment { text: "10:00:01", seconds: 9.5, is_uptime }), line));
+    }
+    let mut capture = open(&fixtures::text("snapshot-v1.json"));
+    capture.window.now.kernel_log = Ok(reader.finish().0);
+    let text = json!(Saved::new(&capture, String::new())).to_string();
+    assert!(
+        text.contains(r#""more":"incoming TCP to 10.255.0.1 port 22, logged as '[UFW BLOCK]'""#)
+    );
+    assert_eq!(open(&text).window.now.kernel_log, capture.window.now.kernel_log);
 }

@@ -1,7 +1,7 @@
 //! The kernel's messages, in the wordings of Linux 2.6.32 and later.
 
 use super::{Around, detail};
-use crate::evidence::log::{Details, KernelMessage};
+use crate::evidence::log::{Address, Details, Direction, Dropped, KernelMessage, Packet};
 use KernelMessage as M;
 use Meaning::{LinkUp, Message, Suppressed};
 
@@ -79,7 +79,7 @@ pub(super) fn read(line: Around<'_>, meaning: Meaning) -> Option<Entry> {
     let (message, details) = match message {
         M::SynCookiesSent => {
             let address =
-                line.after.split(' ').next().map(|port| detail(port.trim_end_matches('.')));
+                line.after.split(' ').next().map(|port| address(port.trim_end_matches('.')));
             let message = if line.after.contains("Dropping") { M::SynDropped } else { message };
             (message, Details { address, ..Details::default() })
         }
@@ -123,6 +123,10 @@ fn card_in(line: Around<'_>) -> Option<String> {
         .map(Into::into)
 }
 
+fn address(text: &str) -> Address {
+    Address::read(&detail(text))
+}
+
 /// `10.0.0.1 from 10.9.9.9, on dev eth0`, where the first address is the destination.
 fn martian(text: &str) -> Option<Details> {
     let [destination, "from", source, rest @ ..] =
@@ -132,8 +136,8 @@ fn martian(text: &str) -> Option<Details> {
     };
     Some(Details {
         interface: rest.get(2).copied().map(detail),
-        address: Some(detail(source)),
-        more: Some(detail(destination)),
+        address: Some(address(source)),
+        packet: Some(Packet { destination: address(destination), dropped: None }),
         owner: None,
     })
 }
@@ -145,20 +149,21 @@ fn firewall_line(line: Around<'_>) -> Option<Details> {
     let field = |name| line.after.split(' ').find_map(|word| word.strip_prefix(name));
     let outbound = line.after.split(' ').next()?;
     let direction = match (inbound.is_empty(), outbound.is_empty()) {
-        (true, _) => "outgoing",
-        (false, true) => "incoming",
-        (false, false) => "forwarded",
+        (true, _) => Direction::Outgoing,
+        (false, true) => Direction::Incoming,
+        (false, false) => Direction::Forwarded,
     };
-    let port = field("DPT=").map(|port| format!(" port {port}")).unwrap_or_default();
-    let packet = format!(
-        "{direction} {} to {}{port}, logged as '{prefix}'",
-        field("PROTO=").unwrap_or("IP"),
-        field("DST=")?
-    );
+    let dropped = Dropped {
+        direction,
+        protocol: detail(field("PROTO=").unwrap_or("IP")),
+        port: field("DPT=").and_then(|port| port.parse().ok()),
+        prefix: detail(prefix),
+    };
+    let packet = Packet { destination: address(field("DST=")?), dropped: Some(dropped) };
     DROP_WORDS.iter().any(|word| prefix.to_lowercase().contains(word)).then(|| Details {
         interface: Some(detail(if inbound.is_empty() { outbound } else { inbound })),
-        address: field("SRC=").map(detail),
-        more: Some(detail(&packet)),
+        address: field("SRC=").map(address),
+        packet: Some(packet),
         owner: None,
     })
 }

@@ -85,10 +85,9 @@ impl Count {
     fn add(&mut self, moment: Option<Moment<'_>>, times: u64) {
         let Occurrences { count, most_in_an_hour, first_and_last_time, .. } = &mut self.occurrences;
         if let Some(moment) = moment {
-            let time = moment.describe();
-            let (_, last) =
-                first_and_last_time.get_or_insert_with(|| (time.clone(), String::new()));
-            *last = time;
+            let first =
+                first_and_last_time.take().map_or_else(|| moment.time(), |(first, _)| first);
+            *first_and_last_time = Some((first, moment.time()));
             if (moment.seconds - self.hour.0).abs() > HOUR_S || *count == 0 {
                 self.hour = (moment.seconds, 0);
             }

@@ -4,7 +4,7 @@
 use std::net::IpAddr;
 
 use super::{Around, detail, owner};
-use crate::evidence::log::{Details, ProgramError};
+use crate::evidence::log::{Address, Details, ProgramError};
 use ProgramError as E;
 
 /// Each phrase, with what it means if `connect` failed. [`read`] checks the rest of the line for
@@ -67,14 +67,12 @@ pub(super) fn read(line: Around<'_>, in_connect: ProgramError) -> Option<(Progra
     let is_lookup = has(&["lookup ", "resolv", "read udp"]) && has(&[":53"]);
     let address = endpoint(line.whole.split(", client: ").next()?, is_lookup)
         .or_else(|| endpoint(line.whole.split_once("upstream: ")?.1, false));
-    let far_ip = address.as_deref().and_then(|address| {
-        address.rsplit_once(':')?.0.trim_matches(['[', ']']).parse::<IpAddr>().ok()
-    });
+    let far_ip = address.as_ref().and_then(Address::ip);
     let was_connecting = has(&["connect", "dial "])
         || line.phrase.to_lowercase().starts_with("connect")
             && !line.phrase.ends_with("ion timed out");
     let is_bind = has(&["bind", "listen", "userland proxy"]) && !has(&["connect", "dial "]);
-    let wants_any_port = address.as_ref().is_some_and(|address| address.ends_with(":0"));
+    let wants_any_port = address.as_ref().and_then(Address::port) == Some(0);
     let error = match in_connect {
         E::Refused | E::ConnectTimeout if is_lookup => E::DnsServerFailed,
         // These two cases lack an address, not a port: a bind to an address that the host does not
@@ -115,8 +113,8 @@ pub(super) fn read(line: Around<'_>, in_connect: ProgramError) -> Option<(Progra
     ))
 }
 
-/// The remote endpoint that a line names, as `host:port`.
-fn endpoint(text: &str, is_lookup: bool) -> Option<String> {
+/// The remote endpoint that a line names.
+fn endpoint(text: &str, is_lookup: bool) -> Option<Address> {
     let words: Vec<&str> = text
         .split(|c: char| c.is_whitespace() || "\"'(),=".contains(c))
         .filter(|word| !word.is_empty())
@@ -128,8 +126,8 @@ fn endpoint(text: &str, is_lookup: bool) -> Option<String> {
             port.trim_end_matches([':', '.', ';']).parse::<u16>().ok()?,
         );
         match host.parse::<IpAddr>() {
-            Ok(address) => Some((true, std::net::SocketAddr::new(address, port).to_string())),
-            Err(_) => is_host_name(host).then(|| (false, detail(&format!("{host}:{port}")))),
+            Ok(address) => Some(Address::Ip(address, Some(port))),
+            Err(_) => is_host_name(host).then(|| Address::Name(detail(host), Some(port))),
         }
     };
     let at = |index: usize| match words[index..] {
@@ -154,13 +152,9 @@ fn endpoint(text: &str, is_lookup: bool) -> Option<String> {
         }
         [] => None,
     };
-    let mut found: Vec<(bool, String)> = (0..words.len())
-        .filter_map(at)
-        .filter(|(_, end)| !is_lookup || end.ends_with(":53"))
-        .collect();
+    let found = (0..words.len()).filter_map(at).filter(|end| !is_lookup || end.port() == Some(53));
     // Prefer an IP address to a name.
-    found.sort_by_key(|(is_address, _)| !is_address);
-    found.into_iter().next().map(|(_, end)| end)
+    found.min_by_key(|end| end.ip().is_none())
 }
 
 /// Not a time such as `12:30`, and not a place in the source such as `main.go:12`.

@@ -1,5 +1,9 @@
 //! The time at the start of a line, as dmesg, syslog, journalctl, `date`, `ts` and most programs write it.
 
+use std::time::Duration;
+
+use crate::evidence::log::Time;
+
 const MONTHS: [&str; 12] =
     ["Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"];
 const WEEKDAYS: [&str; 7] = ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"];
@@ -16,11 +20,10 @@ pub struct Moment<'a> {
 }
 
 impl Moment<'_> {
-    pub(super) fn describe(self) -> String {
-        if self.is_uptime {
-            format!("{:.0} s after boot", self.seconds.floor())
-        } else {
-            self.text.into()
+    pub(super) fn time(self) -> Time {
+        match Duration::try_from_secs_f64(self.seconds) {
+            Ok(uptime) if self.is_uptime => Time::SecondsAfterBoot(uptime.as_secs()),
+            _ => Time::Clock(self.text.into()),
         }
     }
 }

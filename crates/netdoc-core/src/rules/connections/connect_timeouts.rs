@@ -91,8 +91,7 @@ impl Fault for Unanswered<'_> {
             Self::Now { service, .. } => ends(service.address()),
             Self::Captured(found) => ends(found.server()),
             Self::Logged(logged) => {
-                let address = logged.host().and(logged.details().address.as_ref());
-                (logged.host_and_port().0, Words::or_blank(address, "HOST:PORT"))
+                (logged.host_and_port().0, Words::or_blank(logged.address(), "HOST:PORT"))
             }
         };
         lines![

@@ -1,5 +1,6 @@
 use crate::analysis::check::Side;
 use crate::detect::prelude::*;
+use crate::evidence::log::Address;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Outgoing connection attempts are refused.",
@@ -118,14 +119,16 @@ impl Fault for Refused<'_> {
                 look!(OtherHost, "netdoc conns --state listen -p")
             ),
         };
-        let host = if let Self::Logged(logged) = self { logged.host() } else { None };
+        let address = if let Self::Logged(logged) = self { logged.address() } else { None };
+        let is_localhost = matches!(address, Some(Address::Name(name, _)) if name == "localhost");
+        let loopback = address.and_then(Address::ip).filter(IpAddr::is_loopback);
         lines![
             first,
             "If the service does listen, look for a firewall rule that rejects the connections",
-            matches!(host, Some("::1" | "localhost")).then_some(
+            (is_localhost || loopback.is_some_and(|ip| ip.is_ipv6())).then_some(
                 "Check whether localhost resolves to ::1 while the service listens only on 127.0.0.1"
             ),
-            matches!(host, Some("::1" | "localhost" | "127.0.0.1")).then_some(in_container)
+            (is_localhost || loopback.is_some()).then_some(in_container)
         ]
     }
 }

@@ -1,4 +1,5 @@
 use crate::detect::prelude::*;
+use crate::evidence::log::Time;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A network link goes down and comes back repeatedly.",
@@ -99,14 +100,12 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
 fn in_log(all: &Logged<'_>) -> Vec<Finding> {
     let finding = |logged: Logged<'_>| {
         let (name, lines) = (logged.details().interface.as_deref()?, logged.lines[0]);
-        let last = lines.first_and_last_time.as_ref().map(|(_, last)| last);
-        let uptime_s =
-            last.and_then(|last| last.strip_suffix(" s after boot")?.parse::<u64>().ok());
+        let is_of_boot =
+            matches!(lines.first_and_last_time, Some((_, Time::SecondsAfterBoot(..=BOOT_S))));
         let losses = if lines.most_in_an_hour >= FEWEST_IN_AN_HOUR {
             Losses::Frequent
         } else {
-            let is_after_boot = uptime_s.is_none_or(|uptime_s| uptime_s > BOOT_S);
-            (logged.window.now.from_text && is_after_boot).then_some(Losses::Rare)?
+            (logged.window.now.from_text && !is_of_boot).then_some(Losses::Rare)?
         };
         Some(logged.finding(&Flapping(name, losses), "that the link is down"))
     };

@@ -24,7 +24,7 @@ impl Fault for AddressMissing<'_> {
 
     fn fixes(&self) -> Vec<Text> {
         lines![
-            (self.0.host() == Some("::1")).then_some(
+            self.0.ip().is_some_and(|ip| ip.is_ipv6() && ip.is_loopback()).then_some(
                 "IPv6 is turned off on this host, as it is in many containers. Use 127.0.0.1 in \
                  place of localhost or ::1"
             ),

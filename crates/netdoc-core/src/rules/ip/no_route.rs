@@ -193,7 +193,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
 }
 
 fn in_log(logged: &Logged<'_>) -> Finding {
-    let is_ipv6 = logged.host().is_some_and(|host| host.contains(':'));
+    let is_ipv6 = logged.ip().is_some_and(|ip| ip.is_ipv6());
     logged.finding(&Unroutable::Logged { logged, is_ipv6 }, "'network is unreachable'")
 }
 

@@ -1,5 +1,5 @@
 use crate::detect::prelude::*;
-use crate::evidence::log::Occurrences;
+use crate::evidence::log::{Address, Occurrences, Packet};
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The reverse path filter (rp_filter) discards packets, because the route back to \
@@ -34,8 +34,13 @@ impl Fault for Filtered<'_> {
     fn harm(&self) -> Harm {
         // Broadcasts from hosts that have no address yet, or one of another network, do no harm.
         let is_broadcast = |lines: &&Occurrences| {
-            lines.details.more.as_deref().is_some_and(|to| to.ends_with(".255"))
-                || lines.details.address.as_deref() == Some("0.0.0.0")
+            lines.details.packet.as_ref().is_some_and(Packet::is_broadcast)
+                || lines
+                    .details
+                    .address
+                    .as_ref()
+                    .and_then(Address::ip)
+                    .is_some_and(|ip| ip.is_unspecified())
         };
         match self {
             Self::Counted(verdict, _) => verdict.disturbance(),

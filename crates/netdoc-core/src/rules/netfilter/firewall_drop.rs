@@ -5,7 +5,7 @@ use crate::detect::prelude::*;
 use crate::evidence::containers::StuckConnects;
 use crate::evidence::excerpts::{Chain, FirewallRule};
 use crate::evidence::firewall::RuleName;
-use crate::evidence::log::Occurrences;
+use crate::evidence::log::{Direction, Occurrences};
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A rule or a policy of this host's firewall drops or rejects packets.",
@@ -148,12 +148,13 @@ fn judge_rule(
 
 fn in_kernel_log(logged: &Logged<'_>) -> Finding {
     let is_probably_wanted = |lines: &&Occurrences| {
-        let packet = lines.details.more.as_deref().unwrap_or_default();
-        let is_broadcast =
-            [" to 224.", " to 239.", " to ff0", ".255"].iter().any(|mark| packet.contains(mark));
-        !packet.is_empty()
-            && !is_broadcast
-            && (lines.most_in_an_hour >= RETRIES || !packet.starts_with("incoming"))
+        let Some(packet) = &lines.details.packet else { return false };
+        let is_multicast = packet.destination.ip().is_some_and(|ip| ip.is_multicast());
+        let is_own_or_forwarded =
+            packet.dropped.as_ref().is_some_and(|it| it.direction != Direction::Incoming);
+        !packet.is_broadcast()
+            && !is_multicast
+            && (lines.most_in_an_hour >= RETRIES || is_own_or_forwarded)
     };
     let is_unintended = logged.lines.iter().any(is_probably_wanted);
     logged.finding(&Firewall::Logged { logged, is_unintended }, "a dropped packet")

@@ -124,7 +124,7 @@ impl Fault for Shortage<'_> {
             ],
             Ports::Planned(demand, _) => demand.remedies.clone(),
             Ports::Logged(logged) => lines![
-                logged.host().is_some_and(|host| host.contains(':')).then_some(text!(
+                logged.ip().is_some_and(|ip| ip.is_ipv6()).then_some(text!(
                     "First check that the host has a global IPv6 address, with {}. Without one, \
                      connect() fails with the same error",
                     look!(Examined, "ip -6 addr")

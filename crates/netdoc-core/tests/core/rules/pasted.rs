@@ -127,6 +127,7 @@ pub(super) fn cases() -> Vec<Case> {
             "Jan  5 10:00:01 gw kernel: [UFW BLOCK] IN=eth0 OUT= MAC=02:00 SRC={source} DST=10.0.0.1 LEN=60 PROTO=TCP SPT=4000 DPT=5432 SYN\n"
         )
     };
+    let drops_toward = |to| firewall_line("10.0.0.7").replace("10.0.0.1", to).repeat(5);
     let link_down = |hour| {
         format!(
             "Jan  5 {hour}:00:01 gw kern.info kernel: [  1.0] mtk_soc_eth 1e100000.ethernet wan: Link is Down\n"
@@ -144,6 +145,10 @@ pub(super) fn cases() -> Vec<Case> {
         case("-P INPUT ACCEPT\n-A INPUT -j REJECT --reject-with icmp-host-prohibited\n-A INPUT -p tcp --dport 80 -j ACCEPT").finds(FirewallDrop, Warning, ["1 ACCEPT rule after it can never match"]),
         case(&firewall_line("10.0.0.7").repeat(3)).finds(FirewallDrop, Warning, ["10.0.0.7", "port 5432", "UFW BLOCK"]),
         case(&["198.51.100.1", "198.51.100.2", "198.51.100.3"].map(firewall_line).concat()).finds(FirewallDrop, Info, []),
+        case(&drops_toward("10.0.0.1")).finds(FirewallDrop, Warning, ["to 10.0.0.1 "]),
+        case(&drops_toward("10.255.0.1")).finds(FirewallDrop, Warning, ["to 10.255.0.1 "]),
+        case(&drops_toward("10.0.0.255")).finds(FirewallDrop, Info, []),
+        case(&drops_toward("232.1.1.1")).finds(FirewallDrop, Info, []),
         case(BOOT).not([NicHang, LinkFlapping]),
         case("[ 90.1] ixgbe 0000:03:00.0 ens1f0: Detected Tx Unit Hang").finds(NicHang, Warning, ["interface:ens1f0"]),
         case(&["10", "13", "16"].map(link_down).concat()).finds(LinkFlapping, Info, ["not often"]),
