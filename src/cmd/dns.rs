@@ -5,7 +5,7 @@ use std::time::Duration;
 use netdoc_core::Missing;
 use netdoc_core::analysis::dns;
 use netdoc_core::engine;
-use netdoc_core::evidence::dns::{NameLookup, Query, ServerLookup};
+use netdoc_core::evidence::dns::{NameLookup, NoResponse, Query, Rcode, ServerLookup};
 use netdoc_core::finding::{Diagnosis, Severity};
 use netdoc_core::util::units::{milliseconds, show};
 use netdoc_linux::netns::Namespace;
@@ -136,13 +136,12 @@ impl Subcommand for Args {
 
 impl<'a> From<&'a Query> for Asked<'a> {
     fn from(query: &'a Query) -> Self {
-        let response = query.response.as_ref();
         Self {
             name: &query.name,
             addresses: query.addresses(),
-            rcode: response.ok().map(|response| response.rcode.as_str()),
+            rcode: query.rcode().map(Rcode::name),
             rtt_ms: query.rtt.map(milliseconds),
-            error: response.err().map(String::as_str),
+            error: query.response.as_ref().err().map(NoResponse::reason),
             query,
         }
     }

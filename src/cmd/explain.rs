@@ -52,7 +52,7 @@ struct CounterText {
     /// The counter's name, as nstat prints it.
     name: &'static str,
     /// What it counts.
-    meaning: &'static str,
+    meaning: String,
     /// How serious a rise is.
     class: Class,
     /// The counter that also counts these events. Null if there is none.
@@ -122,7 +122,7 @@ impl From<&Entry> for CounterText {
             .collect();
         Self {
             name: entry.name,
-            meaning: entry.meaning,
+            meaning: entry.meaning(false),
             class: entry.class,
             part_of: entry.part_of,
             includes,
@@ -172,7 +172,7 @@ impl Report for Explain {
             section(
                 counter.name,
                 &[
-                    ("Counts", counter.meaning),
+                    ("Counts", &counter.meaning),
                     ("Importance", weight),
                     ("Also in", whole),
                     ("Includes", &parts),

@@ -331,11 +331,7 @@ fn cells(group: &Lifetimes) -> [Cell; 8] {
         Cell::maybe(
             group.process.as_ref().zip(group.pid).map(|(name, pid)| format!("{name}[{pid}]")),
         ),
-        Cell::new(format!(
-            "{} {}",
-            if group.direction == "inbound" { "on" } else { "to" },
-            group.service
-        )),
+        Cell::new(format!("{} {}", if group.is_inbound { "on" } else { "to" }, group.service)),
         Cell::new(group.lifetime.unwrap_or("unknown")),
         Cell::new(show::count(group.established)),
         Cell::maybe(group.opens_per_s.filter(|&rate| rate > 0.0).map(show::number)),

@@ -262,7 +262,7 @@ impl Args {
                     .into(),
             );
         }
-        if capture.kinds == ["netdoc record"] {
+        if self.at.at.is_some() {
             capture.notes.push("A recording keeps only the listeners and the troubled sockets. The findings cover all sockets.".into());
         }
         let mut diagnosis = diagnose(&capture.window, self.command());

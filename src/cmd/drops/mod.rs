@@ -157,11 +157,6 @@ impl Drops {
             reason: skipped.reason.to_string(),
         }));
         let mut counters = drops::rows(window);
-        for row in counters.iter_mut().filter(|row| row.host_wide && now.is_of_namespace()) {
-            row.meaning = row.meaning.take().map(|meaning| {
-                meaning.replace(" (whole host)", "") + " (host-wide, not this namespace alone)"
-            });
-        }
         let exported = counters
             .iter()
             .filter(|row| row.class.is_some_and(|class| class != Class::Traffic))

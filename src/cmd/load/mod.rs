@@ -12,7 +12,7 @@ use netdoc_core::evidence::probes::LoadResult;
 use netdoc_core::finding::Finding;
 use netdoc_core::util::units::{self, show};
 use netdoc_linux::collect::{self, Plan, Sampler};
-use netdoc_probe::load::{self, Config, Listener, Mode, Run, Tally};
+use netdoc_probe::load::{self, Cause, Config, Listener, Mode, Run, Tally};
 use netdoc_probe::{Source, Target};
 
 use super::prelude::*;
@@ -189,19 +189,18 @@ impl Args {
         client: Option<(&Config, &str)>,
     ) -> anyhow::Result<Vec<Finding>> {
         let (has_error, limit) =
-            (|cause| tally.errors.contains_key(cause), load::file_limit(self.processes)?);
+            (|cause| tally.errors.contains_key(&cause), load::file_limit(self.processes)?);
         let http = client.filter(|(config, _)| config.request.is_some());
         let result = LoadResult {
             // A reopened connection needed no additional file descriptor.
-            connected: tally.connected
-                - if has_error(load::OUT_OF_FILES) { tally.reopened } else { 0 },
+            connected: tally.connected - if has_error(Cause::FdLimit) { tally.reopened } else { 0 },
             processes: *processes,
             is_short: self.short,
-            file_limit_reached: has_error(load::OUT_OF_FILES).then_some(limit),
-            out_of_ports: has_error(load::OUT_OF_PORTS).then(collect::settings),
+            file_limit_reached: has_error(Cause::FdLimit).then_some(limit),
+            out_of_ports: has_error(Cause::PortExhaustion).then(collect::settings),
             refused: client
                 .map(|(config, _)| config.to)
-                .zip(tally.errors.get(load::REFUSED).copied()),
+                .zip(tally.errors.get(&Cause::Refused).copied()),
             http: http.map(|(_, url)| (url.to_owned(), tally.statuses.clone())),
         };
 

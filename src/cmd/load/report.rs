@@ -8,7 +8,7 @@ use std::time::Duration;
 use netdoc_core::analysis::load::{self, Limit, Verdict};
 use netdoc_core::finding::Finding;
 use netdoc_core::util::units::{milliseconds, seconds, show};
-use netdoc_probe::load::{Run, Tally};
+use netdoc_probe::load::{Cause, Run, Tally};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -60,7 +60,8 @@ pub(super) struct Counts<'a> {
     /// Successful requests per second. Responses with an HTTP status of 400 or more do not count.
     throughput_per_s: f64,
     /// The number of errors for each cause, such as `timeout` or `refused`.
-    errors: &'a BTreeMap<String, u64>,
+    #[schemars(with = "BTreeMap<String, u64>")]
+    errors: &'a BTreeMap<Cause, u64>,
     /// The number of responses for each HTTP status. Empty for an echo load.
     statuses: &'a BTreeMap<u16, u64>,
     /// How many connections the server closed between requests, so that netdoc had to connect
@@ -101,7 +102,8 @@ pub(super) struct Step {
     /// measured.
     latency_p99_ms: Option<f64>,
     /// The number of errors for each cause, such as `timeout` or `refused`.
-    errors: BTreeMap<String, u64>,
+    #[schemars(with = "BTreeMap<String, u64>")]
+    errors: BTreeMap<Cause, u64>,
     /// What limited the load in this step. Null if the step has no verdict.
     limit: Option<Limit>,
 }

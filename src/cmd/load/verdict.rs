@@ -2,26 +2,26 @@
 
 use netdoc_core::analysis::load::{Measured, Verdict};
 use netdoc_core::finding::Finding;
-use netdoc_probe::load::{self, Config, Mode, Run};
+use netdoc_probe::load::{self, Cause, Config, Mode, Run};
 
 /// The errors that are not a failed attempt, or that have their own field in `Measured`.
-const COUNTED_APART: [&str; 4] =
-    [load::BEHIND_SCHEDULE, load::NOT_OPENED, load::REFUSED, load::UNFINISHED];
+const COUNTED_APART: [Cause; 4] =
+    [Cause::BehindSchedule, Cause::NotOpened, Cause::Refused, Cause::Unfinished];
 
-fn in_words(cause: &str) -> &str {
+fn in_words(cause: Cause) -> &'static str {
     match cause {
-        load::HTTP_STATUS => "an error status",
-        load::NOT_HTTP => "an answer that is not HTTP",
-        load::TLS_FAILED => "a TLS failure (for a private certificate, use --cacert or -k)",
-        load::TIMEOUT => "no answer in time",
-        load::INCOMPLETE => {
+        Cause::HttpStatus => "an error status",
+        Cause::NotHttp => "an answer that is not HTTP",
+        Cause::Tls => "a TLS failure (for a private certificate, use --cacert or -k)",
+        Cause::Timeout => "no answer in time",
+        Cause::Incomplete => {
             "a response that was still arriving when the time was over (try a longer --for)"
         }
-        "closed" => "a connection that the server closed",
-        "reset" => "a connection reset",
-        "unreachable" => "an unreachable server",
-        "wrong-reply" => "an answer that is not an echo (for HTTP, give a URL)",
-        "memory" => "a lack of memory on this host",
+        Cause::Closed => "a connection that the server closed",
+        Cause::Reset => "a connection reset",
+        Cause::Unreachable => "an unreachable server",
+        Cause::WrongReply => "an answer that is not an echo (for HTTP, give a URL)",
+        Cause::Memory => "a lack of memory on this host",
         _ => "an error on this host",
     }
 }
@@ -36,10 +36,9 @@ pub(super) fn of(
     if config.mode == Mode::Idle && tally.errors.is_empty() {
         return None;
     }
-    let failures =
-        tally.errors.iter().filter(|(cause, _)| !COUNTED_APART.contains(&cause.as_str()));
-    let failures = failures.map(|(cause, count)| {
-        (cause, count - if cause == load::TIMEOUT { tally.unanswered_connects } else { 0 })
+    let failures = tally.errors.iter().filter(|(cause, _)| !COUNTED_APART.contains(cause));
+    let failures = failures.map(|(&cause, count)| {
+        (cause, count - if cause == Cause::Timeout { tally.unanswered_connects } else { 0 })
     });
     let main_failure = failures.clone().max_by_key(|(_, count)| *count);
     let request = config.request.as_deref();
@@ -47,7 +46,7 @@ pub(super) fn of(
         target: shown.into(),
         connections: config.connections,
         rate_per_s: config.rate,
-        is_behind_schedule: tally.failed(load::BEHIND_SCHEDULE) > 0,
+        is_behind_schedule: tally.failed(Cause::BehindSchedule) > 0,
         connects: tally.connected,
 
         dropped_connects: tally.dropped_connects,
@@ -57,7 +56,7 @@ pub(super) fn of(
         failures_are_timeouts: tally
             .errors
             .keys()
-            .all(|cause| [load::TIMEOUT, load::BEHIND_SCHEDULE].contains(&cause.as_str())),
+            .all(|cause| [Cause::Timeout, Cause::BehindSchedule].contains(cause)),
         slowest: tally.latency_at(100.0).unwrap_or_default(),
         throughput_per_s: tally.throughput_per_s(*elapsed),
         bytes_per_request: (tally.received_bytes / tally.requests.max(1)) as f64

@@ -13,7 +13,7 @@ use super::prelude::*;
 use crate::failure::Usage;
 use crate::render::{Output, remark};
 use flags::{New, Settings};
-use report::Netem;
+use report::{Netem, Verb};
 
 /// Add or remove packet delay, loss and more on an interface
 #[derive(Debug, clap::Args)]
@@ -120,7 +120,7 @@ impl Subcommand for Args {
                 return run_impaired(context, &holder, &done, (command, account), out);
             }
             (Action::Add(new) | Action::Run { new, .. }, Some(link), _) => {
-                ("add", netem::add(link, &changes_of(new)?, new.options(dry_run), None)?)
+                (Verb::Add, netem::add(link, &changes_of(new)?, new.options(dry_run), None)?)
             }
             (Action::Change { settings, .. }, _, Some(which)) => {
                 let changes = settings.changes();
@@ -132,7 +132,7 @@ impl Subcommand for Args {
                     .into());
                 }
                 (
-                    "change",
+                    Verb::Change,
                     netem::change(
                         which,
                         &changes,
@@ -141,16 +141,16 @@ impl Subcommand for Args {
                 )
             }
             (Action::Del { force, .. }, _, Some(which)) => {
-                ("del", netem::delete(which, Options { engine: None, dry_run, force: *force })?)
+                (Verb::Del, netem::delete(which, Options { engine: None, dry_run, force: *force })?)
             }
-            _ => ("show", Done::default()),
+            _ => (Verb::Show, Done::default()),
         };
         let mut print = || -> anyhow::Result<()> {
             let mut active = netem::list()?;
             active.retain(|impairment| self.dev.as_ref().is_none_or(|dev| *dev == impairment.dev));
-            let mut report = Netem::new(action, dry_run && action != "show", &done, &active);
+            let mut report = Netem::new(action, dry_run && action != Verb::Show, &done, &active);
             report.searched =
-                link.as_ref().map(|link| link.name.as_str()).filter(|_| action == "del");
+                link.as_ref().map(|link| link.name.as_str()).filter(|_| action == Verb::Del);
             Ok(out.report(&report).and_then(|()| out.flush())?)
         };
         let Err(error) = print() else { return Ok(ExitCode::SUCCESS) };
@@ -196,7 +196,7 @@ fn run_impaired(
         .iter()
         .for_each(|gone| remark(&report::removal(gone, "Removed the overdue")));
     if out.is_json() {
-        out.report(&Netem::new("run", false, done, &netem::list()?))?;
+        out.report(&Netem::new(Verb::Run, false, done, &netem::list()?))?;
         out.flush()?;
     } else if let Some(applied) = &done.applied {
         remark(&report::sentence(applied, "now get"));

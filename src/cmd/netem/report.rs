@@ -15,10 +15,21 @@ use serde::Serialize;
 use crate::render::time::{self, Style};
 use crate::render::{Cell, Column, Output, Report, Tone};
 
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Verb {
+    Add,
+    Change,
+    Del,
+    Show,
+    Run,
+}
+
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Netem<'a> {
     /// The subcommand: `add`, `change`, `del`, `show` or `run`. A dry run of `run` gives `add`.
-    action: &'static str,
+    #[schemars(with = "String")]
+    action: Verb,
     /// True if `--dry-run` was given, so that nothing was changed. Always false for `show`.
     dry_run: bool,
     /// The impairments that are active after the action.
@@ -183,7 +194,7 @@ pub(super) fn removal(gone: &Impairment, verb: &str) -> String {
 
 impl<'a> Netem<'a> {
     pub(super) fn new(
-        action: &'static str,
+        action: Verb,
         dry_run: bool,
         done: &'a Done,
         active: &'a [Impairment],
@@ -327,9 +338,9 @@ impl Report for Netem<'_> {
             out.prose(Tone::Strong, &format!("netdoc had no impairment on {dev}."))?;
         }
         match (self.action, self.impairments.is_empty()) {
-            ("show", true) => out.prose(Tone::Good, "No impairment is active."),
+            (Verb::Show, true) => out.prose(Tone::Good, "No impairment is active."),
             (_, true) => Ok(()),
-            ("show", false) => {
+            (Verb::Show, false) => {
                 let count = self.impairments.len() as u64;
                 let verb = if count == 1 { "is" } else { "are" };
                 let tone = if self.impairments.iter().any(|row| row.overdue) {

@@ -51,6 +51,8 @@ struct Namespace<R> {
     inode: u64,
     /// What it belongs to, such as `pod web-5d8f`. Null if no process is in it.
     owner: Option<String>,
+    #[serde(skip)]
+    owner_in_heading: Option<String>,
     /// The id of its first process, which `--netns` accepts. Null if no process is in it.
     pid: Option<u32>,
     /// The other ends of its veth interfaces, in netdoc's own namespace.
@@ -75,10 +77,14 @@ impl<R: Sampled> WithNamespaces<R> {
                 &own.diagnosis().findings,
             );
             let Identity { name, inode, owner, pid, host_interfaces, .. } = identity.clone();
+            let owner_in_heading = owner.as_ref().map(|owner| {
+                if owner.name == name { owner.kind.clone() } else { owner.to_string() }
+            });
             Namespace {
                 name,
                 inode,
-                owner,
+                owner: owner.as_ref().map(ToString::to_string),
+                owner_in_heading,
                 pid,
                 host_interfaces,
                 report: build(window, diagnosis, Provenance::default()),
@@ -160,9 +166,7 @@ impl<R: Sampled> WithNamespaces<R> {
 
 impl<R> Namespace<R> {
     fn heading(&self) -> String {
-        let kind = self.owner.as_ref().map(|owner| {
-            owner.strip_suffix(&format!(" {}", self.name)).unwrap_or(owner).to_owned()
-        });
+        let kind = self.owner_in_heading.clone();
         let links = (!self.host_interfaces.is_empty())
             .then(|| format!("connected through {}", self.host_interfaces.join(" and ")));
         let details: Vec<String> =

@@ -35,8 +35,8 @@ pub struct CounterRow {
 }
 
 impl CounterRow {
-    fn new(interface: Option<&str>, counter: &str, reading: Reading) -> Self {
-        let entry = catalogue::find(counter);
+    fn new(window: &Window, interface: Option<&str>, counter: &str, reading: Reading) -> Self {
+        let (entry, is_in_namespace) = (catalogue::find(counter), window.now.is_of_namespace());
         let full_name = |counter: &str| {
             interface.map_or_else(|| counter.to_owned(), |dev| format!("{dev}:{counter}"))
         };
@@ -47,8 +47,8 @@ impl CounterRow {
             delta: reading.delta,
             per_s: reading.per_s(),
             class: entry.map(|entry| entry.class),
-            meaning: entry.map(|entry| entry.meaning.to_owned()),
-            host_wide: ["Softnet", "Arp", "Ndisc"].iter().any(|prefix| counter.starts_with(prefix)),
+            meaning: entry.map(|entry| entry.meaning(is_in_namespace)),
+            host_wide: catalogue::is_host_wide(counter),
             part_of: entry.and_then(|entry| entry.part_of).map(full_name),
         }
     }
@@ -69,11 +69,11 @@ pub fn rows(window: &Window) -> Vec<CounterRow> {
     let mut rows: Vec<CounterRow> = now
         .counters
         .keys()
-        .filter_map(|name| Some(CounterRow::new(None, name, window.counter(name).ok()?)))
+        .filter_map(|name| Some(CounterRow::new(window, None, name, window.counter(name).ok()?)))
         .collect();
     for link in now.links.iter().flatten() {
         let row = |name: &String| {
-            Some(CounterRow::new(Some(&link.name), name, window.link_counter(link, name)?))
+            Some(CounterRow::new(window, Some(&link.name), name, window.link_counter(link, name)?))
         };
         rows.extend(link.counters.keys().filter_map(row));
         for name in link.driver_counters.keys().filter(|name| !link.counters.contains_key(*name)) {
@@ -86,7 +86,7 @@ pub fn rows(window: &Window) -> Vec<CounterRow> {
             };
             let row = window
                 .driver_counter(link, name)
-                .map(|reading| CounterRow::new(Some(&link.name), kind, reading));
+                .map(|reading| CounterRow::new(window, Some(&link.name), kind, reading));
             rows.extend(row.map(|row| CounterRow { name: format!("{}:{name}", link.name), ..row }));
         }
     }
@@ -94,6 +94,7 @@ pub fn rows(window: &Window) -> Vec<CounterRow> {
         now.qdiscs.iter().flatten().filter(|qdisc| qdisc.is_top() && qdisc.kind != "noqueue")
     {
         let mut row = CounterRow::new(
+            window,
             Some(&qdisc.dev),
             "qdisc_drops",
             window.qdisc_counter(qdisc, |q| q.drops),

@@ -29,6 +29,8 @@ pub struct Lifetimes {
     pub service: SocketAddr,
     /// `inbound` if this host is the server, and `outbound` if it is the client.
     pub direction: &'static str,
+    #[serde(skip)]
+    pub is_inbound: bool,
     /// How long the connections last: `long`, `short` or `mixed`. Null if there are only a few new
     /// connections to judge by.
     pub lifetime: Option<&'static str>,
@@ -130,11 +132,13 @@ fn describe(
     let after_s = on.then(|| settings.first_probe(tally).as_secs_f64());
     let timeout = window.now.tcp.as_ref().ok().and_then(|summary| summary.idle_timeout);
     let exposure = timeout.filter(|_| on || off).map(|timeout| settings.exposure(tally, timeout));
+    let is_inbound = matches!(service, Service::Inbound(_));
     Lifetimes {
         pid: owner.as_ref().map(|owner| owner.pid),
         process: owner.map(|owner| owner.name.to_string()),
         service: service.address(),
-        direction: if matches!(service, Service::Inbound(_)) { "inbound" } else { "outbound" },
+        is_inbound,
+        direction: if is_inbound { "inbound" } else { "outbound" },
         lifetime: match (tally.lasting > 0, churning) {
             (true, true) => Some("mixed"),
             (true, false) => Some("long"),

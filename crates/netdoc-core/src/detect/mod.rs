@@ -41,7 +41,7 @@ pub(crate) mod prelude {
     pub(crate) use crate::analysis::pcap::Kind;
     pub(crate) use crate::evidence::check::Check;
     pub(crate) use crate::evidence::device::Link;
-    pub(crate) use crate::evidence::dns::{NameLookup, Query, ServerLookup};
+    pub(crate) use crate::evidence::dns::{NameLookup, Query, Rcode, ServerLookup};
     pub(crate) use crate::evidence::log::{KernelMessage, ProgramError};
     pub(crate) use crate::evidence::path::Path;
     pub(crate) use crate::evidence::probes::LoadResult;

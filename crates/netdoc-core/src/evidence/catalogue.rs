@@ -22,7 +22,7 @@ pub struct Entry {
     /// The name as nstat spells it. A device's counter is named without the device.
     pub name: &'static str,
     pub class: Class,
-    pub meaning: &'static str,
+    meaning: &'static str,
     /// The counter that counts each of these events too.
     pub part_of: Option<&'static str>,
 }
@@ -31,7 +31,20 @@ const fn row(name: &'static str, class: Class, meaning: &'static str) -> Entry {
     Entry { name, class, meaning, part_of: None }
 }
 
+pub(crate) fn is_host_wide(counter: &str) -> bool {
+    ["Softnet", "Arp", "Ndisc"].iter().any(|section| counter.starts_with(section))
+}
+
 impl Entry {
+    pub fn meaning(&self, is_in_namespace: bool) -> String {
+        let scope = match (is_host_wide(self.name), is_in_namespace) {
+            (false, _) => "",
+            (true, false) => " (whole host)",
+            (true, true) => " (host-wide, not this namespace alone)",
+        };
+        format!("{}{scope}", self.meaning)
+    }
+
     const fn part_of(mut self, whole: &'static str) -> Self {
         self.part_of = Some(whole);
         self
@@ -190,12 +203,12 @@ pub static ENTRIES: &[Entry] = &[
     row("TcpExtTCPTimeWaitOverflow", Warning, "A socket skipped TIME_WAIT because tcp_max_tw_buckets was reached. No packet is lost"),
     row("TcpExtTW", Traffic, "Connections that passed through TIME_WAIT"),
 
-    row("SoftnetProcessed", Traffic, "Packets processed by all CPUs (whole host)"),
-    row("SoftnetDropped", Lost, "A CPU's packet backlog was full (whole host)"),
-    row("SoftnetTimeSqueeze", Routine, "Packet processing used up its budget with work left. This is not a drop (whole host)"),
+    row("SoftnetProcessed", Traffic, "Packets processed by all CPUs"),
+    row("SoftnetDropped", Lost, "A CPU's packet backlog was full"),
+    row("SoftnetTimeSqueeze", Routine, "Packet processing used up its budget with work left. This is not a drop"),
 
-    row("ArpTableFulls", Lost, "The IPv4 neighbour table was full (whole host)"),
-    row("NdiscTableFulls", Lost, "The IPv6 neighbour table was full (whole host)"),
+    row("ArpTableFulls", Lost, "The IPv4 neighbour table was full"),
+    row("NdiscTableFulls", Lost, "The IPv6 neighbour table was full"),
 
     row("ConntrackDrop", Lost, "The connection tracking table was full, or two packets raced to insert the same entry"),
     row("ConntrackInsertFailed", Lost, "A flow could not be tracked, usually because two packets raced to insert the same entry"),

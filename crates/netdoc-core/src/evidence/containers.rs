@@ -12,12 +12,24 @@ pub struct Identity {
     pub name: String,
     pub inode: u64,
     pub path: NamespaceFile,
-    /// Such as `pod web-5d8f` or `process nginx`.
-    pub owner: Option<String>,
+    pub owner: Option<NamespaceOwner>,
     /// Of its first process.
     pub pid: Option<u32>,
     /// The ends of its veths in the namespace that netdoc runs in.
     pub host_interfaces: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NamespaceOwner {
+    /// Such as "pod" or "process".
+    pub kind: String,
+    pub name: String,
+}
+
+impl std::fmt::Display for NamespaceOwner {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} {}", self.kind, self.name)
+    }
 }
 
 /// The path that `nsenter --net` and `--netns` take.
@@ -29,6 +41,8 @@ pub struct NamespaceFile(pub String);
 pub struct FirewallDrops {
     /// The rules and policies whose counters rose most, with the rise.
     pub rising: Vec<(RuleName, u64)>,
+    /// One of them drops the packets that connection tracking finds invalid.
+    pub has_rule_for_invalid: bool,
     /// The dropping rules and policies that have no counter.
     pub uncounted: u64,
 }

@@ -29,6 +29,7 @@ stored! {
     }
     struct NotExamined for capture::NotExamined { part: String, reason: String, }
     struct FirewallDrops for containers::FirewallDrops { rising: Vec<(RuleName, u64)>, uncounted: u64, }
+    except has_rule_for_invalid;
     struct StuckConnects for containers::StuckConnects {
         origin: Option<Identity>, owner: Option<Owner>, source: SocketAddr, to: SocketAddr, sockets: u32,
         unforwarded_on: Option<String>, blockers: Vec<Blocker>, counter_rise: Option<u64>,

@@ -99,6 +99,7 @@ pub(super) fn restore_summaries(window: &mut Window) {
     for snapshot in window.earlier.iter_mut().chain([&mut window.now]) {
         snapshot.tcp.iter_mut().for_each(TcpSummary::restore);
     }
+    window.firewall_drops.iter_mut().for_each(super::text_fields::restore_rule_for_invalid);
 }
 
 /// Rejects durations so large that adding them would overflow.

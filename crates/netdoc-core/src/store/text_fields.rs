@@ -1,6 +1,7 @@
 //! The evidence that the stored formats hold as text. That text is part of the format.
 
 use super::Stored;
+use crate::evidence::containers::{FirewallDrops, NamespaceOwner};
 use crate::evidence::log::{Address, Direction, Dropped, Packet, Time};
 use crate::{Lack, Missing};
 
@@ -24,6 +25,7 @@ as_text! {
     Address: Address::read;
     Packet: packet;
     Time: time;
+    NamespaceOwner: owner;
 }
 
 fn missing(reason: &str) -> Missing {
@@ -58,4 +60,14 @@ fn dropped_packet(text: &str) -> Option<Packet> {
         prefix: prefix.strip_suffix('\'').unwrap_or(prefix).into(),
     };
     Some(Packet { destination: Address::read(destination), dropped: Some(dropped) })
+}
+
+fn owner(text: &str) -> NamespaceOwner {
+    let (kind, name) = text.split_once(' ').unwrap_or((text, ""));
+    NamespaceOwner { kind: kind.into(), name: name.into() }
+}
+
+pub(super) fn restore_rule_for_invalid(drops: &mut FirewallDrops) {
+    drops.has_rule_for_invalid =
+        drops.rising.iter().any(|(rule, _)| rule.conditions.contains("state invalid"));
 }

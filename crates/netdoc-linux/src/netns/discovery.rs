@@ -175,7 +175,7 @@ pub fn others(only_linked: bool) -> Others {
             name: if taken.insert(name.clone()) { name } else { format!("{name}-{inode}") },
             inode,
             path: reference.file(),
-            owner: owner.map(|owner| format!("{} {}", owner.kind, owner.name)),
+            owner,
             pid: pids.first().copied(),
             host_interfaces: veths.iter().map(|(_, link)| link.name.clone()).collect(),
         };

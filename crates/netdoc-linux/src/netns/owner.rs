@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 
+use netdoc_core::evidence::containers::NamespaceOwner;
 use netdoc_core::parse::container::{Kind, docker_name, of_cgroups, of_mounts};
 use nix::sched::{CloneFlags, setns};
 
@@ -10,13 +11,7 @@ use crate::{Context, procfs};
 
 const SHORT_ID_CHARS: usize = 12;
 
-pub(super) struct Owner {
-    /// Such as "pod" or "process".
-    pub(super) kind: &'static str,
-    pub(super) name: String,
-}
-
-pub(super) fn of(pids: &[u32]) -> Option<Owner> {
+pub(super) fn of(pids: &[u32]) -> Option<NamespaceOwner> {
     let pid = *pids.first()?;
     let read = |file: &str| procfs::read(&format!("/proc/{pid}/{file}")).unwrap_or_default();
     let short = |id: &str| id.chars().take(SHORT_ID_CHARS).collect::<String>();
@@ -39,7 +34,7 @@ pub(super) fn of(pids: &[u32]) -> Option<Owner> {
             ("process", Some(read("comm").trim_end().to_owned()).filter(|name| !name.is_empty())?)
         }
     };
-    Some(Owner { kind, name })
+    Some(NamespaceOwner { kind: kind.into(), name })
 }
 
 /// The process's host name. None if it is the same as ours.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use netdoc_core::evidence::check::{Target, Tls, TlsFailure};
+use netdoc_core::evidence::check::{Alert, Target, Tls, TlsFailure};
 use rustls::client::ResolvesClientCert;
 use rustls::pki_types::ServerName;
 use rustls::sign::CertifiedKey;
@@ -99,9 +99,12 @@ fn failure(error: &io::Error, start: &[u8]) -> TlsFailure {
     }
 }
 
-/// The name of the TLS alert that was received, such as "handshake failure".
-pub(super) fn alert(error: &io::Error) -> Option<String> {
+/// The TLS alert that was received.
+pub(super) fn alert(error: &io::Error) -> Option<Alert> {
     let rustls::Error::AlertReceived(alert) = error.get_ref()?.downcast_ref()? else { return None };
+    if *alert == rustls::AlertDescription::UnrecognisedName {
+        return Some(Alert::UnrecognisedName);
+    }
     let mut words = String::new();
     let mut follows_lowercase = false;
     for letter in format!("{alert:?}").chars() {
@@ -109,5 +112,5 @@ pub(super) fn alert(error: &io::Error) -> Option<String> {
         words.push(letter.to_ascii_lowercase());
         follows_lowercase = letter.is_lowercase();
     }
-    Some(words)
+    Some(Alert::Other(words))
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use hickory_proto::op::{Edns, Message, MessageType, OpCode, Query};
 use hickory_proto::rr::{Name, RecordType};
-use netdoc_core::evidence::dns::{self, Gap, Pairing, Response};
+use netdoc_core::evidence::dns::{self, Gap, NoResponse, Pairing, Rcode, Response};
 
 use crate::deadline::StreamWithDeadline;
 
@@ -43,10 +43,16 @@ pub(crate) fn question(name: Name, kind: RecordType) -> Message {
     message
 }
 
-pub(crate) fn rcode(message: &Message) -> String {
-    const NAMES: [&str; 6] = ["NOERROR", "FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED"];
-    let code = u16::from(message.metadata.response_code);
-    NAMES.get(usize::from(code)).map_or_else(|| format!("RCODE{code}"), |name| (*name).to_owned())
+pub(crate) fn rcode(message: &Message) -> Rcode {
+    match u16::from(message.metadata.response_code) {
+        0 => Rcode::NoError,
+        1 => Rcode::Other("FORMERR".into()),
+        2 => Rcode::ServFail,
+        3 => Rcode::NxDomain,
+        4 => Rcode::Other("NOTIMP".into()),
+        5 => Rcode::Other("REFUSED".into()),
+        code => Rcode::Other(format!("RCODE{code}")),
+    }
 }
 
 /// A server that refuses may leave the question out.
@@ -70,7 +76,7 @@ impl Querier {
             failure = self
                 .over_udp(server, &questions, &mut replies, &mut rtt)
                 .err()
-                .map(|error| words(&error));
+                .map(|error| no_response(&error));
             let missing = self.kinds.iter().zip(&replies).find(|(_, reply)| reply.is_none());
             gap =
                 missing.filter(|_| rtt.is_some()).map(|(kind, _)| Gap::Unanswered((*kind).into()));
@@ -80,7 +86,10 @@ impl Querier {
                 let fetched = self.over_tcp(server, question);
                 if let Err(error) = &fetched {
                     (failure, gap) = (
-                        Some(format!("over TCP, {}", words(error))),
+                        Some(NoResponse::Other(format!(
+                            "over TCP, {}",
+                            no_response(error).reason()
+                        ))),
                         reply.is_some().then_some(Gap::NoTcp),
                     );
                 }
@@ -96,10 +105,10 @@ impl Querier {
             .collect();
         let response = match (replies.first(), failure) {
             (Some(_), _) if !addresses.is_empty() => {
-                Ok(Response { rcode: "NOERROR".into(), addresses })
+                Ok(Response { rcode: Rcode::NoError, addresses })
             }
             (Some(first), None) => Ok(Response { rcode: rcode(first), addresses }),
-            (_, failure) => Err(failure.unwrap_or_default()),
+            (_, failure) => Err(failure.unwrap_or(NoResponse::Other(String::new()))),
         };
         dns::Query { name: text.to_owned(), response, gap, rtt, took: began.elapsed() }
     }
@@ -199,11 +208,11 @@ fn connect(server: SocketAddr) -> io::Result<UdpSocket> {
     Ok(socket)
 }
 
-fn words(error: &io::Error) -> String {
-    match error.kind() {
+fn no_response(error: &io::Error) -> NoResponse {
+    NoResponse::Other(match error.kind() {
         ErrorKind::TimedOut | ErrorKind::WouldBlock => "no answer".into(),
-        ErrorKind::ConnectionRefused => dns::Query::PORT_CLOSED.into(),
+        ErrorKind::ConnectionRefused => return NoResponse::PortClosed,
         ErrorKind::PermissionDenied => "a firewall rejects the query".into(),
         kind => kind.to_string(),
-    }
+    })
 }

@@ -8,7 +8,7 @@ use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection};
 use socket2::Socket;
 
-use super::{NOT_HTTP, TLS_FAILED, cause_of};
+use super::{Cause, cause_of};
 use crate::Error;
 use crate::check::certificate::{Seen, Verifier};
 use crate::http::response::{Part, ResponseReader};
@@ -152,8 +152,7 @@ impl Tls {
     }
 }
 
-/// An error is one of the causes that a tally counts.
-type Outcome<T> = Result<T, &'static str>;
+type Outcome<T> = Result<T, Cause>;
 
 #[derive(Default)]
 pub(super) struct Exchange {
@@ -171,7 +170,7 @@ pub(super) struct Exchange {
 
 impl Exchange {
     pub(super) fn new(request: &Request) -> Outcome<Self> {
-        let session = request.tls.as_ref().map(Tls::session).transpose().map_err(|_| TLS_FAILED)?;
+        let session = request.tls.as_ref().map(Tls::session).transpose().map_err(|_| Cause::Tls)?;
         Ok(Self { session, ..Self::default() })
     }
 
@@ -218,7 +217,7 @@ impl Exchange {
         let Some(session) = &mut self.session else {
             return self.take(&buffer[..length]).map(|()| false);
         };
-        session.process_new_packets().map_err(|_| TLS_FAILED)?;
+        session.process_new_packets().map_err(|_| Cause::Tls)?;
         loop {
             match self.session.as_mut().map(|session| session.reader().read(buffer)) {
                 Some(Ok(0)) => return Ok(true),
@@ -237,7 +236,7 @@ impl Exchange {
                 self.is_over = head.ends_connection() || self.unsent_bytes > 0;
             }
         };
-        self.response.feed(bytes, note).map_err(|_| NOT_HTTP)
+        self.response.feed(bytes, note).map_err(|_| Cause::NotHttp)
     }
 
     pub(super) fn has_response(&self, has_closed: bool) -> bool {

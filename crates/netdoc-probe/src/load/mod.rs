@@ -20,23 +20,10 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use crate::{Error, Source};
 pub use http::{Request, RequestOptions};
 pub use server::Listener;
-pub use tally::Tally;
+pub use tally::{Cause, Tally};
 use workers::Workers;
 
 pub const MOST_PROCESSES: u32 = 256;
-pub const OUT_OF_FILES: &str = "fd-limit";
-pub const OUT_OF_PORTS: &str = "port-exhaustion";
-pub const REFUSED: &str = "refused";
-pub const HTTP_STATUS: &str = "http-status";
-pub const NOT_HTTP: &str = "not-http";
-pub const TLS_FAILED: &str = "tls";
-pub const TIMEOUT: &str = "timeout";
-pub const INCOMPLETE: &str = "incomplete";
-pub const BEHIND_SCHEDULE: &str = "behind-schedule";
-pub const NOT_OPENED: &str = "not-opened";
-pub const UNFINISHED: &str = "unfinished";
-const CLOSED: &str = "closed";
-const RESET: &str = "reset";
 const SPARE_FILES: u64 = 32;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -63,18 +50,18 @@ pub struct Config {
     pub sources: Vec<IpAddr>,
 }
 
-fn cause_of(error: &std::io::Error) -> &'static str {
+fn cause_of(error: &std::io::Error) -> Cause {
     match crate::connect::errno_of(error) {
-        Errno::EMFILE | Errno::ENFILE => OUT_OF_FILES,
-        Errno::EADDRNOTAVAIL | Errno::EADDRINUSE => OUT_OF_PORTS,
-        Errno::ECONNREFUSED => REFUSED,
-        Errno::ECONNRESET | Errno::EPIPE => RESET,
-        Errno::ETIMEDOUT => TIMEOUT,
+        Errno::EMFILE | Errno::ENFILE => Cause::FdLimit,
+        Errno::EADDRNOTAVAIL | Errno::EADDRINUSE => Cause::PortExhaustion,
+        Errno::ECONNREFUSED => Cause::Refused,
+        Errno::ECONNRESET | Errno::EPIPE => Cause::Reset,
+        Errno::ETIMEDOUT => Cause::Timeout,
         Errno::ENETUNREACH | Errno::EHOSTUNREACH | Errno::EACCES | Errno::EAFNOSUPPORT => {
-            "unreachable"
+            Cause::Unreachable
         }
-        Errno::ENOMEM | Errno::ENOBUFS | Errno::ENOSPC => "memory",
-        _ => "other",
+        Errno::ENOMEM | Errno::ENOBUFS | Errno::ENOSPC => Cause::Memory,
+        _ => Cause::Other,
     }
 }
 

@@ -15,7 +15,7 @@ use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTime
 use socket2::{Domain, Socket, Type};
 
 use super::workers::{OpenConnections, PARENT, REPORT_EVERY, Workers, report};
-use super::{MOST_PROCESSES, OUT_OF_FILES, Run, Tally, file_limit};
+use super::{Cause, MOST_PROCESSES, Run, Tally, file_limit};
 use crate::Error;
 
 const LISTENER: u64 = PARENT - 1;
@@ -69,7 +69,7 @@ impl Listener {
                 }
             }
         })?;
-        run.tally.fail(OUT_OF_FILES, was_full.into());
+        run.tally.fail(Cause::FdLimit, was_full.into());
         Ok(run)
     }
 }
@@ -106,7 +106,7 @@ fn work(listener: &Socket, parent: &UnixStream) -> io::Result<(Tally, OpenConnec
                             tally.connected += 1;
                         }
                         Err(error) => {
-                            tally.is_full = super::cause_of(&error) == OUT_OF_FILES
+                            tally.is_full = super::cause_of(&error) == Cause::FdLimit
                                 && epoll.delete(listener).is_ok();
                             break;
                         }

@@ -6,6 +6,36 @@ use std::time::Duration;
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
+/// The cause of an error. Reports list the causes in this order, and under these names.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    BehindSchedule,
+    Closed,
+    FdLimit,
+    HttpStatus,
+    Incomplete,
+    Memory,
+    NotHttp,
+    NotOpened,
+    Other,
+    PortExhaustion,
+    Refused,
+    Reset,
+    Timeout,
+    Tls,
+    Unfinished,
+    Unreachable,
+    WorkerDied,
+    WrongReply,
+}
+
+impl std::fmt::Display for Cause {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Tally {
     /// Handshakes that were completed, or connections accepted.
@@ -13,7 +43,7 @@ pub struct Tally {
     pub open: u64,
     /// Every response, whatever its status.
     pub requests: u64,
-    pub errors: BTreeMap<String, u64>,
+    pub errors: BTreeMap<Cause, u64>,
     pub statuses: BTreeMap<u16, u64>,
     pub received_bytes: u64,
     /// Reused connections that the server closed.
@@ -39,11 +69,9 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub(super) fn fail(&mut self, cause: &str, count: u64) {
-        match self.errors.get_mut(cause) {
-            Some(total) => *total += count,
-            None if count > 0 => _ = self.errors.insert(cause.to_owned(), count),
-            None => {}
+    pub(super) fn fail(&mut self, cause: Cause, count: u64) {
+        if count > 0 {
+            *self.errors.entry(cause).or_default() += count;
         }
     }
 
@@ -52,16 +80,16 @@ impl Tally {
     pub(super) fn fail_if_nothing_finished(&mut self, mode: super::Mode) {
         let finished = if mode == super::Mode::Idle { self.connected } else { self.requests };
         if finished == 0 && self.errors.is_empty() {
-            self.fail(super::UNFINISHED, self.waiting.max(1));
+            self.fail(Cause::Unfinished, self.waiting.max(1));
         }
     }
 
-    pub fn failed(&self, cause: &str) -> u64 {
-        self.errors.get(cause).copied().unwrap_or(0)
+    pub fn failed(&self, cause: Cause) -> u64 {
+        self.errors.get(&cause).copied().unwrap_or(0)
     }
 
     pub fn successes(&self) -> u64 {
-        self.requests - self.failed(super::HTTP_STATUS)
+        self.requests - self.failed(Cause::HttpStatus)
     }
 
     /// The higher of two rates, with and without the responses that came after the end. Leaving
@@ -87,7 +115,7 @@ impl Tally {
             self.core = part.core;
         }
         self.late = (self.late.0 + part.late.0, self.late.1.max(part.late.1));
-        part.errors.iter().for_each(|(cause, count)| self.fail(cause, *count));
+        part.errors.iter().for_each(|(cause, count)| self.fail(*cause, *count));
         for (status, count) in &part.statuses {
             *self.statuses.entry(*status).or_default() += count;
         }

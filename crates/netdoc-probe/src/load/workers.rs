@@ -12,7 +12,7 @@ use netdoc_linux::{Context, daemon};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::{Run, Tally};
+use super::{Cause, Run, Tally};
 use crate::Error;
 
 /// The epoll key of the socket to the parent.
@@ -148,7 +148,7 @@ impl Worker {
             match serde_json::from_str(&std::mem::take(&mut self.line)) {
                 Ok(tally) if length > 0 => self.latest = tally,
                 _ => {
-                    self.latest.fail("worker-died", 1);
+                    self.latest.fail(Cause::WorkerDied, 1);
                     self.latest.is_last = true;
                 }
             }

@@ -105,7 +105,7 @@ fn dns_gist(reply: &[u8]) -> Option<String> {
         .filter(|message| message.metadata.message_type == MessageType::Response)?;
     Some(format!(
         "DNS {} for the root zone, {}, recursion {}",
-        dns::rcode(&message),
+        dns::rcode(&message).name(),
         show::plural(message.answers.len() as u64, "answer"),
         if message.metadata.recursion_available { "on" } else { "off" }
     ))

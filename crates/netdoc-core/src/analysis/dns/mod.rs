@@ -4,7 +4,7 @@ mod prediction;
 
 use std::net::IpAddr;
 
-use crate::evidence::dns::{Libc, NameLookup, Query, ServerLookup};
+use crate::evidence::dns::{Libc, NameLookup, Query, Rcode, ServerLookup};
 use crate::finding::Harm;
 use crate::util::units::show;
 
@@ -12,8 +12,7 @@ use crate::util::units::show;
 pub fn explain(lookup: &NameLookup) -> &'static str {
     let queries = || lookup.servers.iter().flat_map(|server| &server.queries);
     let is_served = queries().any(Query::is_served);
-    let exists = queries()
-        .any(|query| query.response.as_ref().is_ok_and(|response| response.rcode == "NOERROR"));
+    let exists = queries().any(|query| query.rcode() == Some(&Rcode::NoError));
     let is_unanimous = lookup.servers.iter().filter_map(ServerLookup::hit).all(|hit| {
         hit.addresses().iter().any(|address| lookup.system_addresses().contains(address))
     });
@@ -84,7 +83,7 @@ impl NameLookup {
         if self.name.matches('.').count() >= self.resolv_conf.ndots {
             return Some(MuslMiss::NotSearched);
         }
-        misses.iter().find(|query| query.outcome() != "NXDOMAIN").map(MuslMiss::EndsAt)
+        misses.iter().find(|query| query.rcode() != Some(&Rcode::NxDomain)).map(MuslMiss::EndsAt)
     }
 
     pub fn dns_answer(&self) -> Option<(&ServerLookup, &Query)> {

@@ -3,7 +3,9 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use crate::evidence::dns::{Libc, NameLookup, NameService, Query, ServerLookup, SystemLookup};
+use crate::evidence::dns::{
+    Libc, NameLookup, NameService, Query, Rcode, ServerLookup, SystemLookup,
+};
 use crate::util::text::shell_word;
 use crate::{Known, Missing};
 
@@ -70,7 +72,8 @@ impl NameLookup {
         // glibc asks the servers in turn, and believes the first that works.
         let working = self.servers.iter().position(ServerLookup::works);
         let asked = &self.servers[..working.map_or(self.servers.len(), |place| place + 1)];
-        let search_goes_on = |query: &Query| query.is_served() || query.outcome() == "SERVFAIL";
+        let search_goes_on =
+            |query: &Query| query.is_served() || query.rcode() == Some(&Rcode::ServFail);
         let answering = asked.last().filter(|server| server.queries.iter().all(search_goes_on));
         let addresses = answering.and_then(ServerLookup::hit).map(|hit| hit.addresses().to_vec());
         (addresses.unwrap_or_default(), asked.iter().map(time).sum())

@@ -14,6 +14,7 @@ pub fn drops_between(earlier: Option<&Ruleset>, now: &Ruleset) -> FirewallDrops 
     let rise = |place| Some((place, now.rise_at(place, earlier?).filter(|rise| *rise > 0)?));
     let mut rising: Vec<(Place, u64)> = now.droppers().filter_map(rise).collect();
     rising.sort_by_key(|(_, rise)| std::cmp::Reverse(*rise));
+    rising.truncate(MOST_RISING);
     let named = |&(place, rise): &(Place, u64)| {
         let end: SocketAddr = match now.tables[place.table].family {
             Family::Ip6 => (Ipv6Addr::UNSPECIFIED, 0).into(),
@@ -27,14 +28,33 @@ pub fn drops_between(earlier: Option<&Ruleset>, now: &Ruleset) -> FirewallDrops 
         (name, rise)
     };
     FirewallDrops {
-        rising: rising.iter().take(MOST_RISING).map(named).collect(),
+        rising: rising.iter().map(named).collect(),
+        has_rule_for_invalid: rising.iter().any(|(place, _)| is_for_invalid(now, *place)),
         uncounted: now.droppers().filter(|place| now.packets_at(*place).is_none()).count() as u64,
     }
 }
 
+fn steps(ruleset: &Ruleset, place: Place) -> &[Step] {
+    place
+        .rule
+        .map_or(&[], |index| &ruleset.tables[place.table].chains[place.chain].rules[index].steps)
+}
+
+fn is_for_invalid(ruleset: &Ruleset, place: Place) -> bool {
+    let wants_invalid = |step: &Step| {
+        let Step::If(Condition::Range { operand, low, high, is_negated }) = step else {
+            return false;
+        };
+        // A test for any of several states is "the masked bits are not zero".
+        let (states, is_wanted) =
+            if *high == 0 { (operand.mask, *is_negated) } else { (*low, !is_negated) };
+        is_wanted && describe::state_bits(states) & describe::INVALID != 0
+    };
+    tests_only_connection_state(ruleset, place) && steps(ruleset, place).iter().any(wants_invalid)
+}
+
 fn tests_only_connection_state(ruleset: &Ruleset, place: Place) -> bool {
-    let rules = &ruleset.tables[place.table].chains[place.chain].rules;
-    place.rule.iter().flat_map(|&index| &rules[index].steps).all(|step| match step {
+    steps(ruleset, place).iter().all(|step| match step {
         Step::If(Condition::Range { operand, .. }) => operand.field == Field::ConnectionState,
         Step::If(_) => false,
         Step::Do(_) => true,

@@ -145,19 +145,24 @@ fn value_words(operand: &Operand, value: u128, packet: &Packet) -> Option<String
         length if length < bits => format!("{address}/{length}"),
         _ => address,
     };
-    Some(match operand_name(operand, packet).as_str() {
-        "source" | "destination" if packet.source.is_ipv6() => {
-            with_prefix(Ipv6Addr::from(value).to_string(), 128)
+    let is_icmp = [ICMP, ICMPV6].contains(&packet.protocol);
+    Some(match (&operand.field, packet.source.is_ipv6()) {
+        (Field::Network(8 | 24), true) => with_prefix(Ipv6Addr::from(value).to_string(), 128),
+        (Field::Network(12 | 16), false) if operand.bytes <= 4 => {
+            with_prefix(Ipv4Addr::from(first_word).to_string(), 32)
         }
-        "source" | "destination" => with_prefix(Ipv4Addr::from(first_word).to_string(), 32),
-        "source port" | "destination port" => u16::from_be_bytes(*bytes.first_chunk()?).to_string(),
-        "ICMP type" => bytes[0].to_string(),
-        "protocol" => match bytes[0] {
-            TCP => "tcp".into(),
-            UDP => "udp".into(),
-            ICMP | ICMPV6 => "icmp".into(),
-            other => other.to_string(),
-        },
+        (Field::Transport(0), _) if is_icmp => bytes[0].to_string(),
+        (Field::Transport(0 | 2), _) if !is_icmp && operand.bytes <= 2 => {
+            u16::from_be_bytes(*bytes.first_chunk()?).to_string()
+        }
+        (Field::Network(9), false) | (Field::Network(6), true) | (Field::Protocol, _) => {
+            match bytes[0] {
+                TCP => "tcp".into(),
+                UDP => "udp".into(),
+                ICMP | ICMPV6 => "icmp".into(),
+                other => other.to_string(),
+            }
+        }
         _ => match operand.field {
             Field::InputName | Field::OutputName => {
                 let name = bytes.split(|byte| *byte == 0).next()?;
@@ -174,10 +179,16 @@ fn value_words(operand: &Operand, value: u128, packet: &Packet) -> Option<String
     })
 }
 
-fn states(bits: u128) -> String {
+pub(super) const INVALID: u32 = 1;
+
+pub(super) fn state_bits(value: u128) -> u32 {
+    value.to_be_bytes().first_chunk().copied().map_or(0, u32::from_ne_bytes)
+}
+
+fn states(value: u128) -> String {
     const NAMES: [(u32, &str); 5] =
-        [(1, "invalid"), (2, "established"), (4, "related"), (8, "new"), (64, "untracked")];
-    let bits = bits.to_be_bytes().first_chunk().copied().map_or(0, u32::from_ne_bytes);
+        [(INVALID, "invalid"), (2, "established"), (4, "related"), (8, "new"), (64, "untracked")];
+    let bits = state_bits(value);
     let names: Vec<&str> =
         NAMES.iter().filter(|(bit, _)| bits & bit != 0).map(|(_, name)| *name).collect();
     names.join(" or ")

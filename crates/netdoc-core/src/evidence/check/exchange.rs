@@ -62,8 +62,7 @@ pub enum TlsFailure {
     UnknownIssuer,
     /// Another fault of a certificate, as a clause.
     Certificate(String),
-    /// The server's alert, such as "handshake failure".
-    Alert(String),
+    Alert(Alert),
     /// With the start of what the server sent.
     NotTls(String),
     Broken(Break),
@@ -103,7 +102,7 @@ pub enum RequestFailure {
     /// With the start of what the server sent.
     NotHttp(String),
     /// A TLS alert. In TLS 1.3, that is how a missing client certificate shows.
-    Alert(String),
+    Alert(Alert),
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -125,4 +124,16 @@ pub struct Response {
     pub mentions_certificate: bool,
     /// Its headers show that a forward proxy made it.
     pub is_from_proxy: bool,
+}
+
+/// A TLS alert from the server.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
+pub enum Alert {
+    #[error("unrecognised name")]
+    #[serde(rename = "unrecognised name")]
+    UnrecognisedName,
+    /// With its name, such as "handshake failure".
+    #[error("{0}")]
+    #[serde(untagged)]
+    Other(String),
 }

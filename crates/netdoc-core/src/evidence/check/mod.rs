@@ -8,8 +8,8 @@ use std::time::Duration;
 
 pub use connect::{Attempt, Ending, HostView, IcmpError, IcmpKind, Investigation};
 pub use exchange::{
-    Break, Certificate, Date, Exchange, Request, RequestFailure, Response, Retry, Tls, TlsFailure,
-    Tunnel,
+    Alert, Break, Certificate, Date, Exchange, Request, RequestFailure, Response, Retry, Tls,
+    TlsFailure, Tunnel,
 };
 
 use super::dns::NameLookup;

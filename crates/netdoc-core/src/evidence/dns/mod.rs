@@ -25,9 +25,47 @@ pub struct SystemLookup {
 
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Response {
-    /// As dig spells it: `NOERROR`, `NXDOMAIN`.
-    pub rcode: String,
+    pub rcode: Rcode,
     pub addresses: Vec<IpAddr>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Rcode {
+    NoError,
+    ServFail,
+    NxDomain,
+    #[serde(untagged)]
+    Other(String),
+}
+
+impl Rcode {
+    /// As dig spells it.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::NoError => "NOERROR",
+            Self::ServFail => "SERVFAIL",
+            Self::NxDomain => "NXDOMAIN",
+            Self::Other(name) => name,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum NoResponse {
+    #[serde(rename = "port 53 is closed")]
+    PortClosed,
+    #[serde(untagged)]
+    Other(String),
+}
+
+impl NoResponse {
+    pub fn reason(&self) -> &str {
+        match self {
+            Self::PortClosed => "port 53 is closed",
+            Self::Other(reason) => reason,
+        }
+    }
 }
 
 /// A partial failure of a server that otherwise answers.
@@ -50,8 +88,7 @@ fn record_type<'de, D: serde::Deserializer<'de>>(from: D) -> Result<RecordType, 
 #[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Query {
     pub name: String,
-    /// The response, or why there was none.
-    pub response: Result<Response, String>,
+    pub response: Result<Response, NoResponse>,
     pub gap: Option<Gap>,
     /// Until the first reply.
     pub rtt: Option<Duration>,
@@ -59,8 +96,9 @@ pub struct Query {
 }
 
 impl Query {
-    /// The reason for no response, if nothing listens at the server's address.
-    pub const PORT_CLOSED: &str = "port 53 is closed";
+    pub fn rcode(&self) -> Option<&Rcode> {
+        Some(&self.response.as_ref().ok()?.rcode)
+    }
 
     pub fn addresses(&self) -> &[IpAddr] {
         self.response.as_ref().map_or(&[], |response| &response.addresses)
@@ -68,18 +106,19 @@ impl Query {
 
     /// Whether the server did its job, which may be to say that there is no such name.
     pub(crate) fn is_served(&self) -> bool {
-        self.response
-            .as_ref()
-            .is_ok_and(|response| ["NOERROR", "NXDOMAIN"].contains(&response.rcode.as_str()))
+        matches!(self.rcode(), Some(Rcode::NoError | Rcode::NxDomain))
+    }
+
+    /// The name exists, but has no address.
+    pub(crate) fn is_empty_answer(&self) -> bool {
+        self.rcode() == Some(&Rcode::NoError) && self.addresses().is_empty()
     }
 
     pub fn outcome(&self) -> &str {
         match &self.response {
-            Ok(response) if response.rcode == "NOERROR" && response.addresses.is_empty() => {
-                "no address"
-            }
-            Ok(response) => &response.rcode,
-            Err(reason) => reason,
+            _ if self.is_empty_answer() => "no address",
+            Ok(response) => response.rcode.name(),
+            Err(failure) => failure.reason(),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! A host whose programs ask systemd-resolved, which forwards to other servers.
 
 use crate::detect::prelude::*;
-use crate::evidence::dns::is_resolved_stub;
+use crate::evidence::dns::{NoResponse, is_resolved_stub};
 
 impl NameLookup {
     /// systemd-resolved's own answers, if the servers behind it are known.
@@ -22,7 +22,7 @@ impl NameLookup {
 }
 
 pub(super) fn is_running(stub: &ServerLookup) -> bool {
-    stub.queries.iter().any(|query| query.outcome() != Query::PORT_CLOSED)
+    stub.queries.iter().any(|query| query.response != Err(NoResponse::PortClosed))
 }
 
 pub(super) fn is_mdns_name(name: &str) -> bool {

@@ -56,7 +56,7 @@ impl Fault for Down<'_> {
     fn title(&self) -> String {
         match *self {
             Self::Fails { server, query, .. } => match &query.response {
-                Ok(response) => format!("DNS server {server} answers {}", response.rcode),
+                Ok(response) => format!("DNS server {server} answers {}", response.rcode.name()),
                 Err(_) => format!("DNS server {server} does not answer"),
             },
             Self::TooSlow(_, server, rtt) => {
@@ -92,7 +92,7 @@ impl Fault for Down<'_> {
                 look!(Examined, "netdoc udp {} 53", server)
             )
         };
-        let is_servfail = |query: &Query| query.outcome() == "SERVFAIL";
+        let is_servfail = |query: &Query| query.rcode() == Some(&Rcode::ServFail);
         match *self {
             Self::Fails { lookup, server, query, working } => lines![match working {
                 None if is_servfail(query) => try_another_name,

@@ -47,7 +47,7 @@ fn in_check(&Causes { check, of_lookup, .. }: &Causes<'_>) -> Option<Finding> {
     let (name, lookup) = check.name.as_ref().map(|name| (name, name.lookup.as_ref()))?;
     let servers = lookup.iter().flat_map(|lookup| &lookup.servers);
     let answers: Vec<_> = servers.filter_map(|it| Some((it, it.decisive(&name.name)?))).collect();
-    let exists = answers.iter().any(|(_, query)| query.outcome() == "no address");
+    let exists = answers.iter().any(|(_, query)| query.is_empty_answer());
     let has_searched = answers.first().is_some_and(|(server, _)| server.queries.len() > 1);
     let search = lookup.filter(|_| has_searched).map(|it| show::list(&it.resolv_conf.search));
     let finding = NotFound { name: &name.name, exists }

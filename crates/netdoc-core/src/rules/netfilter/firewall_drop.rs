@@ -54,9 +54,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let blamed = || by_rule.iter().flatten().flat_map(|stuck| &stuck.blockers);
     let is_blamed = |rule: &RuleName| blamed().any(|blocker| blocker.rule.is_same(rule));
     let others: Vec<_> = drops.rising.iter().filter(|(rule, _)| !is_blamed(rule)).collect();
-    let has_rule_for_invalid =
-        others.iter().any(|(rule, _)| rule.conditions.contains("state invalid"));
-    let routine = Firewall::Drops { has_rule_for_invalid }
+
+    let routine = Firewall::Drops { has_rule_for_invalid: drops.has_rule_for_invalid }
         .seen(Some(true))
         .evidence_lines(others.iter().take(3).map(|(rule, rise)| {
             format!("{rule} dropped {} while netdoc sampled", show::plural(*rise, "packet"))

@@ -1,5 +1,5 @@
 use crate::detect::prelude::*;
-use crate::evidence::check::{Break, RequestFailure, TlsFailure};
+use crate::evidence::check::{Alert, Break, RequestFailure, TlsFailure};
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The TLS handshake between the client and the server fails.",
@@ -18,7 +18,7 @@ enum How<'a> {
     ServerSpeaksHttp,
     ServerExpectsTls,
     NeedsClientCertificate,
-    Alert(&'a str),
+    Alert(&'a Alert),
     NotTls,
     Stalled(Duration),
     Ended(Break),
@@ -66,7 +66,7 @@ impl Fault for Handshake<'_> {
                 "Give the program a certificate and key that the server trusts. {} tries them",
                 look!(Examined, "curl --cert <FILE> --key <FILE> <URL>")
             ),
-            How::Alert(alert) if alert.contains("name") => text!(
+            How::Alert(Alert::UnrecognisedName) => text!(
                 "The server has no virtual host for {host}. Add one, or use a name that it serves"
             ),
             How::Alert(_) => text!(

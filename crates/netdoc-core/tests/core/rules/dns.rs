@@ -6,7 +6,8 @@ use std::time::Duration;
 use netdoc_core::Missing;
 use netdoc_core::engine::Command;
 use netdoc_core::evidence::dns::{
-    Gap, Libc, NameLookup, NameService, Query, ResolvConf, Response, ServerLookup, SystemLookup,
+    Gap, Libc, NameLookup, NameService, NoResponse, Query, ResolvConf, Response, ServerLookup,
+    SystemLookup,
 };
 use netdoc_core::finding::RuleId::*;
 use netdoc_core::finding::Severity::{Critical, Info, Warning};
@@ -23,9 +24,14 @@ const UBUNTU_ORDER: &str = "hosts: files mdns4_minimal [NOTFOUND=return] dns";
 pub(super) fn server(address: &str, answers: &[(&str, &str)]) -> ServerLookup {
     let query = |&(name, answer): &(&str, &str)| {
         let addresses = Vec::from_iter(answer.parse::<IpAddr>());
-        let rcode = if addresses.is_empty() { answer } else { "NOERROR" }.into();
+        let rcode = if addresses.is_empty() { answer } else { "NOERROR" };
+        let rcode = serde_json::from_value(rcode.into()).unwrap();
         let (took, is_answered) = (Duration::from_millis(1), answer != "timeout");
-        let response = if is_answered { Ok(Response { rcode, addresses }) } else { Err(rcode) };
+        let response = if is_answered {
+            Ok(Response { rcode, addresses })
+        } else {
+            Err(NoResponse::Other(answer.into()))
+        };
         Query { name: name.into(), response, gap: None, rtt: is_answered.then_some(took), took }
     };
     ServerLookup {

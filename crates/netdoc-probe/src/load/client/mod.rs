@@ -20,10 +20,7 @@ use socket2::{Domain, Socket, Type};
 
 use super::http::Exchange;
 use super::workers::{OpenConnections, PARENT, REPORT_EVERY, report};
-use super::{
-    BEHIND_SCHEDULE, CLOSED, Config, INCOMPLETE, Mode, NOT_OPENED, OUT_OF_FILES, OUT_OF_PORTS,
-    TIMEOUT, Tally, cause_of,
-};
+use super::{Cause, Config, Mode, Tally, cause_of};
 
 /// The limit for all processes together, so that the ramp-up alone does not overflow the server's
 /// accept queue.
@@ -235,9 +232,9 @@ impl Client<'_> {
                 let cause = cause_of(&error);
                 // The remaining connects would fail in the same way, and each would first search
                 // the whole port range.
-                if cause == OUT_OF_FILES
-                    || cause == OUT_OF_PORTS
-                        && self.tally.errors.get(cause)
+                if cause == Cause::FdLimit
+                    || cause == Cause::PortExhaustion
+                        && self.tally.errors.get(&cause)
                             > Some(&(20 * self.config.sources.len() as u64))
                 {
                     self.tally.fail(cause, std::mem::take(&mut self.unopened).len() as u64);
@@ -247,7 +244,7 @@ impl Client<'_> {
         }
     }
 
-    fn close(&mut self, slot: usize, cause: Option<&str>) {
+    fn close(&mut self, slot: usize, cause: Option<Cause>) {
         let Slot { socket, is_connecting, since, .. } = std::mem::take(&mut self.slots[slot]);
         if let Some(exchange) = self.exchanges.get_mut(slot) {
             *exchange = None;
@@ -316,7 +313,7 @@ impl Client<'_> {
             };
         }
         match socket.read(&mut reply[usize::from(*reply_bytes)..]) {
-            Ok(0) => return self.close(index, Some(CLOSED)),
+            Ok(0) => return self.close(index, Some(Cause::Closed)),
             Ok(length) => *reply_bytes = (*reply_bytes + length.to_le_bytes()[0]) % 8,
             Err(error) if error.kind() == ErrorKind::WouldBlock => return,
             Err(error) => return self.close(index, Some(cause_of(&error))),
@@ -325,7 +322,7 @@ impl Client<'_> {
             return;
         }
         let Some(meant) = since.take().filter(|meant| meant.to_be_bytes() == *reply) else {
-            return self.close(index, Some("wrong-reply"));
+            return self.close(index, Some(Cause::WrongReply));
         };
         let now = self.count_response(Some(meant));
         self.after_response(index, now);
@@ -386,7 +383,7 @@ impl Client<'_> {
             if !slot.is_connecting {
                 let exchange = self.exchanges.get(index).and_then(Option::as_ref);
                 let has_begun = exchange.is_some_and(|exchange| exchange.received_bytes > 0);
-                let cause = if has_begun { INCOMPLETE } else { TIMEOUT };
+                let cause = if has_begun { Cause::Incomplete } else { Cause::Timeout };
                 self.tally.fail(cause, (since < requests_time_out_before).into());
                 continue;
             }
@@ -394,18 +391,18 @@ impl Client<'_> {
             let is_dropped = socket.peer_addr().is_err()
                 && (!is_scheduled && since < overdue_before || has_resent());
             let has_timed_out = since < nanoseconds(long_ago) && (is_dropped || !is_scheduled);
-            self.tally.fail(TIMEOUT, has_timed_out.into());
+            self.tally.fail(Cause::Timeout, has_timed_out.into());
             self.tally.dropped_connects += u64::from(is_dropped);
             self.tally.unanswered_connects += u64::from(is_dropped && has_timed_out);
         }
-        self.tally.fail(NOT_OPENED, self.unopened.len() as u64);
+        self.tally.fail(Cause::NotOpened, self.unopened.len() as u64);
         #[expect(
             clippy::cast_possible_truncation,
             clippy::cast_sign_loss,
             reason = "a count of requests"
         )]
         let meant = self.config.rate.map_or(0, |rate| (rate * long_ago.as_secs_f64()) as u64);
-        self.tally.fail(BEHIND_SCHEDULE, meant.saturating_sub(self.issued));
+        self.tally.fail(Cause::BehindSchedule, meant.saturating_sub(self.issued));
         self.tally.latencies = self
             .latencies
             .iter_recorded()

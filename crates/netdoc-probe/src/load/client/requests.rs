@@ -6,7 +6,7 @@ use nix::sys::epoll::{EpollEvent, EpollFlags, EpollTimeout};
 
 use super::{Client, RETRY_DELAY, nanoseconds};
 use crate::load::http::{Exchange, Request};
-use crate::load::{CLOSED, HTTP_STATUS, Mode, RESET, TLS_FAILED, cause_of};
+use crate::load::{Cause, Mode, cause_of};
 
 /// How long responses are awaited after the end: twice the slowest so far, within these bounds.
 const LAST_WAIT: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(10)];
@@ -62,7 +62,7 @@ impl Client<'_> {
                 let (status, is_over) = (exchange.status, exchange.is_over || has_closed);
                 self.tally.received_bytes += exchange.received_bytes;
                 *self.tally.statuses.entry(status).or_default() += 1;
-                self.tally.fail(HTTP_STATUS, (status >= 400).into());
+                self.tally.fail(Cause::HttpStatus, (status >= 400).into());
                 let now = self.count_response((status < 400).then_some(meant));
                 if is_over && self.config.mode == Mode::Long {
                     self.reopen(index, None);
@@ -70,7 +70,7 @@ impl Client<'_> {
                     self.after_response(index, now);
                 }
             }
-            _ if has_closed => self.on_broken(index, CLOSED),
+            _ if has_closed => self.on_broken(index, Cause::Closed),
             _ if slot.is_connecting => {
                 let is_ready = !exchange.is_handshaking();
                 self.write(index, request);
@@ -83,18 +83,20 @@ impl Client<'_> {
         }
     }
 
-    fn on_broken(&mut self, index: usize, cause: &str) {
+    fn on_broken(&mut self, index: usize, cause: Cause) {
         let (slot, exchange) = (&self.slots[index], self.exchanges[index].as_ref());
         // A server may close a reused connection between requests, or while the next request is on
         // its way.
         let was_not_begun = exchange.is_some_and(|it| it.has_answered && it.received_bytes == 0);
         let may_resend = self.config.request.as_ref().is_some_and(|request| request.is_idempotent);
         let is_between_requests = slot.since.is_none() || was_not_begun && may_resend;
-        if is_between_requests && self.config.mode == Mode::Long && [CLOSED, RESET].contains(&cause)
+        if is_between_requests
+            && self.config.mode == Mode::Long
+            && [Cause::Closed, Cause::Reset].contains(&cause)
         {
             self.reopen(index, slot.since);
         } else {
-            self.close(index, Some(if slot.is_connecting { TLS_FAILED } else { cause }));
+            self.close(index, Some(if slot.is_connecting { Cause::Tls } else { cause }));
         }
     }
 
