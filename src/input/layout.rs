@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use netdoc_linux::collect::SYSCTLS;
+use netdoc_core::evidence::sysctls::SYSCTLS;
 
 const PROC_FILES: [&str; 17] = [
     "net/snmp",

@@ -5,9 +5,9 @@ use std::io;
 
 use netdoc_core::engine;
 use netdoc_core::evidence::capture::{Capture, NotExamined};
+use netdoc_core::evidence::sysctls::SYSCTLS;
 use netdoc_core::finding::{Diagnosis, Finding, RuleId, Severity, Skipped};
 use netdoc_core::util::units::show;
-use netdoc_linux::collect::SYSCTLS;
 use schemars::JsonSchema;
 use serde::Serialize;
 

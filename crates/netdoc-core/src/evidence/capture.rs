@@ -123,13 +123,7 @@ impl Capture {
             });
             before.sort_by_key(|link| link.index);
         }
-        let pair = Window::new(Some(earlier), std::mem::take(now));
-        let single = std::mem::replace(&mut self.window, pair);
-        self.window.untimed = apart.is_none();
-        (self.window.firewall_drops, self.window.stuck_connects) =
-            (single.firewall_drops, single.stuck_connects);
-        (self.window.tracked_flows, self.window.mtu_pairs) =
-            (single.tracked_flows, single.mtu_pairs);
+        self.window.start_from(earlier, apart.is_none());
     }
 }
 

@@ -20,5 +20,6 @@ pub mod routing;
 pub mod same_host;
 pub mod snapshot;
 pub mod socket;
+pub mod sysctls;
 pub mod tcp_summary;
 pub mod window;

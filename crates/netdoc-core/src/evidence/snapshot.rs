@@ -11,6 +11,7 @@ use crate::evidence::host::{DefaultRoute, Neighbour, Processes, UdpSockets};
 use crate::evidence::impairment::Impairment;
 use crate::evidence::log::{KernelMessage, Log};
 use crate::evidence::socket::{Owner, Protocol, Socket, State, Unseen};
+use crate::evidence::sysctls::is_collected;
 use crate::evidence::tcp_summary::{Services, TcpSummary};
 use crate::{Known, Lack, Missing};
 
@@ -292,6 +293,8 @@ impl Snapshot {
     }
 
     pub fn sysctl<T: FromStr>(&self, key: &str) -> Known<T> {
+        // A paste or a test can supply any key, which would hide that a live host does not.
+        debug_assert!(is_collected(key), "add {key} to SYSCTLS");
         let value = self.sysctls.get(key).ok_or_else(|| {
             if self.from_text {
                 return not_captured("sysctl -a");
@@ -304,5 +307,17 @@ impl Snapshot {
             ))
         })?;
         value.parse().map_err(|_| Missing::new(format!("{key} has the unexpected value '{value}'")))
+    }
+}
+
+#[cfg(all(test, debug_assertions))]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[should_panic(expected = "add vm.swappiness to SYSCTLS")]
+    fn reading_a_sysctl_that_is_not_collected_fails_any_test() {
+        let sysctls = [("vm.swappiness".into(), "60".into())].into();
+        _ = Snapshot { sysctls, ..Snapshot::default() }.sysctl::<u8>("vm.swappiness");
     }
 }

@@ -116,6 +116,28 @@ impl Window {
         }
     }
 
+    /// Replaces the first sample, and forgets what was watched since the old one.
+    pub(crate) fn start_from(&mut self, first: Snapshot, is_untimed: bool) {
+        // There is no `..`, so that the compiler asks whether a new field still holds.
+        let Self {
+            earlier,
+            untimed,
+            closed_connections,
+            closed_udp_ports,
+            lowest_udp_fill,
+            tasks,
+            now: _,
+            firewall_drops: _,
+            stuck_connects: _,
+            tracked_flows: _,
+            mtu_pairs: _,
+        } = self;
+        let unwatched = Self::new(None, Snapshot::default());
+        (*earlier, *untimed, *lowest_udp_fill, *tasks) = (Some(first), is_untimed, None, None);
+        (*closed_connections, *closed_udp_ports) =
+            (unwatched.closed_connections, unwatched.closed_udp_ports);
+    }
+
     /// Whether a state that the last snapshot shows, such as a stall, holds now.
     pub(crate) fn ongoing(&self) -> Option<bool> {
         (self.now.live || self.earlier_tcp().is_some()).then_some(true)

@@ -28,7 +28,7 @@ use netdoc_core::evidence::socket::{Protocol, Socket};
 use netdoc_core::evidence::window::Window;
 
 pub use cpu::Threads;
-pub use host::{SYSCTLS, settings, uptime, with_port_reuse};
+pub use host::{settings, uptime, with_port_reuse};
 pub use netfilter::tracked_flows;
 pub use pace::cpu_time;
 pub use process_limits::with_process_limits;

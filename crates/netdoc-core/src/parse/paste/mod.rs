@@ -397,13 +397,12 @@ impl Paste {
             ));
         }
         let mut capture = Capture {
-            window: Window::new(None, now),
-            namespaces: None,
             sockets,
             kinds: self.kinds.into_iter().collect(),
             lines_not_understood: self.not_understood,
             notes,
             not_examined,
+            ..Capture::live(Window::new(None, now))
         };
         if let Some((earlier, apart)) = earlier {
             capture.subtract(Capture::live(Window::new(None, earlier)), Some(apart));
