@@ -11,6 +11,7 @@ mod netstat_sentences;
 mod path_table;
 mod prefixes;
 mod reader;
+mod readers;
 mod socket_columns;
 mod socket_table;
 
@@ -34,47 +35,40 @@ mod prelude {
     pub(super) use crate::parse::proc_files;
 }
 
-macro_rules! declare_readers {
-    ($($file:ident,)*) => {
-        mod readers { $(pub(super) mod $file;)* }
-        pub static TOOLS: &[&Tool] = &[$(&readers::$file::TOOL),*];
-    };
-}
-
-// A line for each file in `readers/`.
-declare_readers! {
-    nstat,
-    netstat_statistics,
-    ss,
-    netstat_sockets,
-    sysctl,
-    ethtool_statistics,
-    proc_snmp,
-    proc_snmp6,
-    proc_softnet,
-    proc_conntrack,
-    proc_sockstat,
-    proc_dev,
-    proc_sockets,
-    proc_stat,
-    proc_interrupts,
-    proc_limits,
-    ip_link,
-    ifconfig,
-    sar,
-    tc_qdisc,
-    conntrack_statistics,
-    iptables_list,
-    iptables_save,
-    nft_ruleset,
-    ss_summary,
-    state_counts,
-    lsof,
-    ping,
-    mtr,
-    traceroute,
-    tracepath,
-}
+/// The readers are offered a line in this order.
+pub static TOOLS: &[&Tool] = &[
+    &readers::nstat::TOOL,
+    &readers::netstat_statistics::TOOL,
+    &readers::ss::TOOL,
+    &readers::netstat_sockets::TOOL,
+    &readers::sysctl::TOOL,
+    &readers::ethtool_statistics::TOOL,
+    &readers::proc_snmp::TOOL,
+    &readers::proc_snmp6::TOOL,
+    &readers::proc_softnet::TOOL,
+    &readers::proc_conntrack::TOOL,
+    &readers::proc_sockstat::TOOL,
+    &readers::proc_dev::TOOL,
+    &readers::proc_sockets::TOOL,
+    &readers::proc_stat::TOOL,
+    &readers::proc_interrupts::TOOL,
+    &readers::proc_limits::TOOL,
+    &readers::ip_link::TOOL,
+    &readers::ifconfig::TOOL,
+    &readers::sar::TOOL,
+    &readers::tc_qdisc::TOOL,
+    &readers::conntrack_statistics::TOOL,
+    &readers::iptables_list::TOOL,
+    &readers::iptables_save::TOOL,
+    &readers::nft_ruleset::TOOL,
+    &readers::ss_summary::TOOL,
+    &readers::state_counts::TOOL,
+    &readers::lsof::TOOL,
+    &readers::ping::TOOL,
+    &readers::mtr::TOOL,
+    &readers::traceroute::TOOL,
+    &readers::tracepath::TOOL,
+];
 
 #[derive(Default)]
 pub struct Paste {

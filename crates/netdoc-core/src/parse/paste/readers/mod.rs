@@ -1,0 +1,33 @@
+//! A file for the output of each tool.
+
+pub(super) mod conntrack_statistics;
+pub(super) mod ethtool_statistics;
+pub(super) mod ifconfig;
+pub(super) mod ip_link;
+pub(super) mod iptables_list;
+pub(super) mod iptables_save;
+pub(super) mod lsof;
+pub(super) mod mtr;
+pub(super) mod netstat_sockets;
+pub(super) mod netstat_statistics;
+pub(super) mod nft_ruleset;
+pub(super) mod nstat;
+pub(super) mod ping;
+pub(super) mod proc_conntrack;
+pub(super) mod proc_dev;
+pub(super) mod proc_interrupts;
+pub(super) mod proc_limits;
+pub(super) mod proc_snmp;
+pub(super) mod proc_snmp6;
+pub(super) mod proc_sockets;
+pub(super) mod proc_sockstat;
+pub(super) mod proc_softnet;
+pub(super) mod proc_stat;
+pub(super) mod sar;
+pub(super) mod ss;
+pub(super) mod ss_summary;
+pub(super) mod state_counts;
+pub(super) mod sysctl;
+pub(super) mod tc_qdisc;
+pub(super) mod tracepath;
+pub(super) mod traceroute;
