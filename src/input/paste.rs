@@ -5,10 +5,11 @@ use std::path::Path;
 use netdoc_core::evidence::capture::{Capture, NotExamined};
 use netdoc_core::evidence::excerpts::PingResult;
 use netdoc_core::parse::paste::Paste;
-use netdoc_probe::ping::log::{Entry, Log, LogEvent};
+use netdoc_core::parse::ping_log::{Entry, Log, LogEvent};
 
 use super::text::Input;
 use crate::failure::Unreadable;
+use crate::render::time;
 
 /// A million sockets from `ss -tanpoemi` take about half of this limit.
 pub(super) const LARGEST_TEXT_BYTES: u64 = 1 << 30;
@@ -35,7 +36,12 @@ impl MixedText {
         if sockets == Sockets::Listed {
             paste.keep_all_sockets();
         }
-        Self { paste, ping_log: Log::default(), pings: 0, not_examined: Vec::new() }
+        Self {
+            paste,
+            ping_log: Log::new(time::local_zone().clone()),
+            pings: 0,
+            not_examined: Vec::new(),
+        }
     }
 
     pub(super) fn feed(&mut self, line: &str) {

@@ -10,7 +10,7 @@ use netdoc_linux::datagram::{self, QueuedError};
 use netdoc_linux::{Context, Errno, poll, sockopts};
 use socket2::{Domain, Socket, Type};
 
-use crate::{Cause, Error, Failure};
+use crate::{Cause, Error, failure};
 
 /// A SYN that this host drops causes no poll event, so the sockets are checked this often.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -151,7 +151,7 @@ fn failed(errno: Errno, queued: Option<QueuedError>) -> Ending {
 }
 
 pub(crate) fn icmp_error(queued: &QueuedError) -> Option<IcmpError> {
-    let failure = Failure::of_queued(queued)?;
+    let failure = failure::of_queued(queued)?;
     let kind = match failure.cause {
         Cause::TtlExceeded => IcmpKind::TtlExceeded,
         Cause::Unreachable if queued.errno == Errno::ENETUNREACH => IcmpKind::NoRoute,

@@ -16,7 +16,7 @@ use pnet::packet::{Packet, util};
 use socket2::{Domain, Protocol, Socket, Type};
 use tokio::net::UdpSocket;
 
-use crate::{Error, Failure, Source, Target, wait};
+use crate::{Error, Failure, Source, Target, failure, wait};
 
 const HEADER_BYTES: usize = 8;
 /// Large enough for the replies of a fast sweep, and for probes that wait for address resolution.
@@ -136,7 +136,7 @@ impl Echo {
 
     pub(crate) fn send(&self, to: SocketAddr) -> Result<(), Failure> {
         let Some(channel) = &self.channels[usize::from(to.is_ipv6())] else { return Ok(()) };
-        datagram::send(&channel.socket, &self.request, to).map_err(Failure::of_send)
+        datagram::send(&channel.socket, &self.request, to).map_err(failure::of_send)
     }
 
     /// After this, call `receive` until it has nothing.

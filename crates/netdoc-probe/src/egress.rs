@@ -211,7 +211,8 @@ impl Egress {
                     Some(mtu) => format!("too big for the path's MTU of {mtu}"),
                     None => format!("too big for {}'s MTU of {}", link.name, link.mtu),
                 };
-                Failure::local(Cause::TooBig, reason)
+                let mtu_bytes = Some(of_route.unwrap_or(link.mtu));
+                Failure { mtu_bytes, ..Failure::local(Cause::TooBig, reason) }
             }),
             Some(_) => None,
         }

@@ -16,7 +16,7 @@ use crate::clock::Clock;
 use crate::connect::{self, Connect};
 use crate::echo::{self, SocketKind};
 use crate::udp::Service;
-use crate::{Cause, Error, Failure, Probe, Sending, Source};
+use crate::{Cause, Error, Failure, Probe, Sending, Source, failure};
 
 /// Long enough for the kernel to send each SYN a second time.
 const SINGLE_TRY_WAIT: Duration = Duration::from_millis(1200);
@@ -128,7 +128,7 @@ impl Prober {
         };
         echo::set_ttl(socket, ipv6, ttl)?;
         let now = self.clock.now();
-        let sent = datagram::send(socket, &bytes, self.to).map_err(Failure::of_send);
+        let sent = datagram::send(socket, &bytes, self.to).map_err(failure::of_send);
         self.flows[flow].waiting = sent.is_ok().then_some((number, now));
         Ok(sent)
     }
@@ -171,7 +171,7 @@ impl Prober {
                 return Ok(Ok(()));
             }
         };
-        Ok(Err(Failure::of_send(errno)))
+        Ok(Err(failure::of_send(errno)))
     }
 
     /// A later answer to the flow's probe is ignored.
@@ -248,7 +248,7 @@ impl Prober {
         let Some(error) = error else { return Some(Answer::Destination { is_icmp_error: false }) };
         let is_closed_port = self.icmp.is_none()
             && error.reporter == Some(self.to.ip())
-            && Failure::of_queued(&error)?.cause == Cause::Refused;
+            && failure::of_queued(&error)?.cause == Cause::Refused;
         if is_closed_port {
             Some(Answer::Destination { is_icmp_error: true })
         } else {

@@ -30,7 +30,7 @@ mod wait;
 pub use echo::Sending;
 pub use egress::Probe;
 pub use error::Error;
-pub use failure::{Cause, Failure};
+pub use netdoc_core::evidence::failure::{Cause, Failure};
 pub use source::Source;
 pub use target::{Family, Target};
 pub use wait::block_on;

@@ -4,8 +4,8 @@ use std::io;
 use std::path::Path;
 
 use netdoc_core::parse::paste::plain_lines;
+use netdoc_core::parse::ping_log::{Entry, Log, LogEvent};
 use netdoc_core::util::units::show;
-use netdoc_probe::ping::log::{Entry, Log, LogEvent};
 
 use super::Args;
 use super::changes::ChangeRecord;
@@ -14,13 +14,14 @@ use super::summary::SummaryRecord;
 use crate::cmd::{Outcome, succeeded};
 use crate::failure::Unreadable;
 use crate::input::text;
-use crate::render::{Output, remark};
+use crate::render::{Output, remark, time};
 
 const LINES_MISSING: &str = "Lines are missing, so netdoc cannot tell which gaps are outages. This \
                              happens if ping ran with -q or -f, or if the log was cut";
 
 pub(super) fn run(args: &Args, path: &Path, out: &mut Output) -> Outcome {
-    let (mut log, mut not_understood, mut probes, mut all_pass) = (Log::default(), 0_u64, 0, true);
+    let (mut log, mut not_understood, mut probes, mut all_pass) =
+        (Log::new(time::local_zone().clone()), 0_u64, 0, true);
     let (mut incomplete, mut has_changes) = (None, false);
     let mut print = |log: &mut Log, out: &mut Output| {
         log.take_entries().try_for_each(|Entry { target, has_times, event }| -> io::Result<()> {

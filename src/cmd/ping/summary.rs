@@ -189,7 +189,7 @@ impl<'a> SummaryRecord<'a> {
             last_error: summary.last_failure.as_ref().map(|failure| failure.cause.name()),
             last_error_reason: summary.last_failure.as_ref().map(|failure| &*failure.reason),
             reported_by: summary.last_failure.as_ref().and_then(|failure| failure.reported_by),
-            mtu_bytes: summary.last_failure.as_ref().and_then(netdoc_probe::Failure::mtu_bytes),
+            mtu_bytes: summary.last_failure.as_ref().and_then(|failure| failure.mtu_bytes),
             rtt_min_ms: rtt(|rtts| rtts.min),
             rtt_avg_ms: rtt(|rtts| rtts.average),
             rtt_max_ms: rtt(|rtts| rtts.max),

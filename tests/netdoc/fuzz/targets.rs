@@ -14,6 +14,7 @@ use netdoc_core::evidence::firewall::{Ruleset, TCP, UDP};
 use netdoc_core::evidence::socket::Network;
 use netdoc_core::evidence::socket::{Protocol, State};
 use netdoc_core::parse::paste::Paste;
+use netdoc_core::parse::ping_log::Log;
 use netdoc_core::parse::{name_service, proc_files};
 use netdoc_core::store::netem_state;
 use netdoc_core::store::recording::{self, Decoder};
@@ -21,7 +22,6 @@ use netdoc_core::store::snapshot::Saved;
 use netdoc_core::util::units::{self, Percent, PortRange, PortSet};
 use netdoc_linux::{conntrack, netlink, rtnetlink, sock_diag};
 use netdoc_probe::http::response::{Part, ResponseReader};
-use netdoc_probe::ping::log::Log;
 use netdoc_probe::udp::{Message, Service};
 
 use super::replay;
@@ -67,7 +67,7 @@ fn snapshot(text: &str) -> bool {
 }
 
 fn ping_log(text: &str) -> bool {
-    let mut log = Log::default();
+    let mut log = Log::new(jiff::tz::TimeZone::system());
     let understood = text.lines().filter(|line| log.feed(line)).count();
     log.finish();
     log.take_entries().count() > 0 && understood > 0

@@ -15,6 +15,7 @@ pub mod limits;
 pub mod load;
 pub mod path;
 pub mod pcap;
+pub mod ping;
 pub mod ports;
 mod routing;
 pub mod scaling;

@@ -1,13 +1,7 @@
-//! Why a packet did not get through, from an ICMP message or from this host's own refusal.
-//!
-//! errno alone cannot tell a firewall from an expired TTL or an absent host, so this goes by the
-//! ICMP type and code wherever there is one.
+//! Why a probe did not get through.
 
 use std::borrow::Cow;
 use std::net::IpAddr;
-
-use netdoc_linux::Errno;
-use netdoc_linux::datagram::QueuedError;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
@@ -56,87 +50,43 @@ impl Cause {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Failure {
     pub cause: Cause,
-    /// The reason, in plain words. `ping --from` finds the cause in a saved table by key words of
-    /// this text, so a new wording must keep them (see `ping/log/lines.rs`).
+    /// The reason, in plain words. A saved table has no other record of the cause, so a new wording
+    /// must keep the key words that `parse/ping_log/lines.rs` looks for.
     pub reason: Cow<'static, str>,
     /// The sender of the ICMP message. None if this host refused to send.
     pub reported_by: Option<IpAddr>,
     /// Whether this host itself found the failure. It may have reported it to itself by ICMP.
     pub is_local: bool,
+    /// The MTU that the probe exceeded, if it is known.
+    pub mtu_bytes: Option<u32>,
 }
 
 impl Failure {
-    pub(crate) fn local(cause: Cause, reason: impl Into<Cow<'static, str>>) -> Self {
-        Self { cause, reason: reason.into(), reported_by: None, is_local: true }
-    }
+    pub const NO_ROUTE: Self =
+        Self::of_host(Cause::NoRoute, "this host has no route to the target");
+    pub const NOT_ROUTED: Self = Self::of_host(
+        Cause::NoRoute,
+        "this host refuses to route the probe, perhaps because of a blackhole route",
+    );
+    pub const LINK_DOWN: Self = Self::of_host(Cause::LinkDown, "the interface is down");
+    pub const FIREWALL: Self =
+        Self::of_host(Cause::LocalFirewall, "this host's firewall refused to send the probe");
+    pub const TOO_BIG: Self = Self::of_host(Cause::TooBig, "the probe is larger than the MTU");
+    pub const QUEUE_FULL: Self =
+        Self::of_host(Cause::Other, "a queue on this host was full or dropped the probe");
 
-    /// The MTU that its reason names, in netdoc's words or in another ping's.
-    pub fn mtu_bytes(&self) -> Option<u32> {
-        let reason = self.reason.to_lowercase();
-        let mut numbers = reason.split_once("mtu")?.1.split(|c: char| !c.is_ascii_digit());
-        numbers.find_map(|digits| digits.parse().ok())
-    }
-
-    pub(crate) fn of_send(errno: Errno) -> Self {
-        match errno {
-            Errno::ENETUNREACH => {
-                Self::local(Cause::NoRoute, "this host has no route to the target")
-            }
-            Errno::EHOSTUNREACH => {
-                Self::local(Cause::NoRoute, "a route on this host marks the target as unreachable")
-            }
-            Errno::EINVAL => Self::local(
-                Cause::NoRoute,
-                "this host refuses to route the probe, perhaps because of a blackhole route",
-            ),
-            Errno::EADDRNOTAVAIL => {
-                Self::local(Cause::NoRoute, "this host has no source address for the probe")
-            }
-            Errno::EACCES => Self::local(
-                Cause::Prohibited,
-                "a route on this host prohibits the probe, or the target is a broadcast address",
-            ),
-            Errno::ENETDOWN | Errno::ENODEV | Errno::ENXIO => {
-                Self::local(Cause::LinkDown, "the interface is down")
-            }
-            Errno::EPERM => {
-                Self::local(Cause::LocalFirewall, "this host's firewall refused to send the probe")
-            }
-            Errno::EMSGSIZE => Self::local(Cause::TooBig, "the probe is larger than the MTU"),
-            Errno::ENOBUFS | Errno::EAGAIN => {
-                Self::local(Cause::Other, "a queue on this host was full or dropped the probe")
-            }
-            other => Self::local(Cause::Other, other.desc().to_lowercase()),
+    const fn of_host(cause: Cause, reason: &'static str) -> Self {
+        Self {
+            cause,
+            reason: Cow::Borrowed(reason),
+            reported_by: None,
+            is_local: true,
+            mtu_bytes: None,
         }
     }
 
-    /// None for a message that reports no failure, such as a redirect.
-    pub(crate) fn of_queued(error: &QueuedError) -> Option<Self> {
-        let (kind, code) = error.icmp?;
-        let (cause, reason): (Cause, Cow<'static, str>) = match (error.icmpv6, kind, code) {
-            (false, 4 | 5, _) | (true, 137, _) => return None,
-            (false, 3, 0 | 6 | 11) | (true, 1, 0) => {
-                (Cause::Unreachable, "no route to that network".into())
-            }
-            (false, 3, 1 | 7 | 12) | (true, 1, 3) => {
-                (Cause::Unreachable, "host unreachable".into())
-            }
-            (false, 3, 2) => (Cause::Refused, "protocol unreachable".into()),
-            (false, 3, 3) | (true, 1, 4) => (Cause::Refused, "port unreachable".into()),
-            (false, 3, 4) | (true, 2, _) => {
-                (Cause::TooBig, format!("packet too big for an MTU of {}", error.info).into())
-            }
-            (false, 3, 9 | 10 | 13) | (true, 1, 1 | 5 | 6) => {
-                (Cause::Prohibited, "prohibited by a filter".into())
-            }
-            (false, 3, _) | (true, 1, _) => {
-                (Cause::Unreachable, format!("destination unreachable (ICMP code {code})").into())
-            }
-            (false, 11, 0) | (true, 3, 0) => (Cause::TtlExceeded, "TTL exceeded".into()),
-            (false, 11, _) | (true, 3, _) => (Cause::Other, "fragment reassembly timed out".into()),
-            _ => (Cause::Other, format!("ICMP type {kind}, code {code}").into()),
-        };
-        Some(Self { cause, reason, reported_by: error.reporter, is_local: false })
+    pub fn local(cause: Cause, reason: impl Into<Cow<'static, str>>) -> Self {
+        Self { reason: reason.into(), ..Self::of_host(cause, "") }
     }
 }
 

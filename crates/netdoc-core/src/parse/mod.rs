@@ -4,5 +4,6 @@ pub mod container;
 pub mod log;
 pub mod name_service;
 pub mod paste;
+pub mod ping_log;
 pub mod proc_files;
 mod resolv_conf;

@@ -12,7 +12,7 @@ pub use search::{Limit, Report};
 use crate::clock::Clock;
 use crate::echo::Echo;
 use crate::egress::{Egress, Probe};
-use crate::{Cause, Error, Failure, Sending, Source, Target, wait};
+use crate::{Cause, Error, Failure, Sending, Source, Target, failure, wait};
 use search::Search;
 
 /// A packet of this size fits every link.
@@ -186,7 +186,7 @@ impl Prober {
                 else {
                     continue;
                 };
-                match answer.error.map(|error| (error, Failure::of_queued(&error))) {
+                match answer.error.map(|error| (error, failure::of_queued(&error))) {
                     None => {
                         let rtt = self.clock.arrival(answer.stamped).since(sent);
                         (self.last_reply, self.largest_rtt) =

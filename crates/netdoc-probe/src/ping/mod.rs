@@ -1,7 +1,5 @@
 //! Echo probes on a fixed schedule, with a record for every one.
 
-mod history;
-pub mod log;
 mod overflow;
 mod run;
 mod sweep;
@@ -10,12 +8,13 @@ mod tracker;
 
 use std::time::Duration;
 
-use jiff::Timestamp;
-
-pub use history::{Change, Glitch, GlitchKind, History, Outage, Shift, Slice, Summary};
+pub use netdoc_core::analysis::ping::{
+    Change, Glitch, GlitchKind, History, Outage, Shift, Slice, Summary,
+};
+pub use netdoc_core::evidence::ping::{Event, Outcome};
 pub use run::run;
 
-use crate::{Failure, Sending};
+use crate::Sending;
 
 #[derive(Debug, Clone)]
 pub struct Config {
@@ -34,44 +33,6 @@ pub struct Config {
     /// Connect to this port in place of ICMP.
     pub tcp_port: Option<u16>,
     pub sending: Sending,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub enum Outcome {
-    Reply {
-        rtt: Duration,
-        ttl: Option<u8>,
-    },
-    Timeout,
-    /// No reply was read, and netdoc's own socket dropped one meanwhile.
-    Unread,
-    Failed(Failure),
-    /// The error of a probe that was reported as lost.
-    FailedLate(Failure),
-    /// A reply to a probe that was reported as lost.
-    Late {
-        rtt: Duration,
-    },
-    Duplicate {
-        rtt: Duration,
-    },
-}
-
-impl Outcome {
-    /// Do not reword this. Saved logs contain it, and the log reader matches it exactly.
-    pub const UNREAD_REASON: &str = "not read: netdoc's own socket was full";
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Event {
-    /// An index into the targets.
-    pub target: usize,
-    /// From 1 for each target; it does not wrap.
-    pub seq: u64,
-    /// Since the run began, on the monotonic clock.
-    pub sent: Duration,
-    pub sent_at: Timestamp,
-    pub outcome: Outcome,
 }
 
 /// What a run tells its caller as it goes.

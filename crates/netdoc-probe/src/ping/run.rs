@@ -16,7 +16,7 @@ use crate::clock::Clock;
 use crate::echo::Echo;
 use crate::egress::{Egress, Probe};
 use crate::wait;
-use crate::{Error, Failure, Target};
+use crate::{Error, Target, failure};
 
 /// Probes that may be sent in a row before replies and signals get a turn.
 const BURST: usize = 64;
@@ -169,7 +169,7 @@ impl<F: FnMut(Notice<'_>) -> io::Result<()>> Ping<'_, F> {
                 let number = self.tracker.find(answer.sequence, answer.number).filter(|&number| {
                     answer.is_about(self.targets[self.tracker.target_of(number)].ip())
                 });
-                match (number, answer.error.as_ref().map(Failure::of_queued)) {
+                match (number, answer.error.as_ref().map(failure::of_queued)) {
                     (Some(number), None) => {
                         self.tracker.replied(number, self.clock.arrival(answer.stamped), answer.ttl)
                     }

@@ -9,7 +9,7 @@ use socket2::{Domain, Socket, Type};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
-use crate::{Cause, Error, Failure, Sending};
+use crate::{Cause, Error, Failure, Sending, failure};
 
 /// A connect waits at least this long, so that a late answer or a failed ARP is still seen.
 const LEAST_WAIT: Duration = Duration::from_millis(3500);
@@ -108,11 +108,11 @@ async fn handshake(stream: TcpStream, began: Instant) -> Option<Result<Duration,
 }
 
 fn failure(errno: Errno, socket: &impl std::os::fd::AsFd) -> Failure {
-    let from_icmp = datagram::queued_error(socket).and_then(|error| Failure::of_queued(&error));
+    let from_icmp = datagram::queued_error(socket).and_then(|error| failure::of_queued(&error));
     from_icmp.unwrap_or_else(|| match errno {
         Errno::ECONNREFUSED => {
             Failure::local(Cause::Refused, "refused with a TCP reset: the port is closed")
         }
-        errno => Failure::of_send(errno),
+        errno => failure::of_send(errno),
     })
 }

@@ -14,7 +14,7 @@ use super::wire::{Kind, Message, preview};
 use super::{Answer, Config, PortReport, Progress, Service};
 use crate::clock::Clock;
 use crate::egress::{Egress, Probe};
-use crate::{Cause, Error, Failure, Target};
+use crate::{Cause, Error, Failure, Target, failure};
 
 /// Up to this many ports, each has its own socket, so that a reply from a different port can be
 /// assigned to it.
@@ -158,7 +158,7 @@ impl Scan<'_> {
             &bytes,
             self.target.at_port(number),
         ) {
-            let failure = Failure::of_send(errno);
+            let failure = failure::of_send(errno);
             // A full queue says nothing about the port, and the next round tries again.
             if failure.cause != Cause::Other {
                 port.answer.get_or_insert(Answer::Failed { failure, rtt: None });
@@ -192,7 +192,7 @@ impl Scan<'_> {
         };
         let rtt = sent.map(|&sent| self.clock.arrival(received.stamped).since(sent));
         let (answer, reporter) = if let Some(error) = received.error {
-            let Some(failure) = Failure::of_queued(&error) else { return };
+            let Some(failure) = failure::of_queued(&error) else { return };
             // The kernel has learned the MTU from it, and will fragment the next try.
             if failure.cause == Cause::TooBig {
                 return;

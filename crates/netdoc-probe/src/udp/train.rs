@@ -13,7 +13,7 @@ use netdoc_linux::{Context, datagram, sockopts};
 use super::wire::{Kind, Message, Tally};
 use super::{Answer, Config, PortReport, Progress, Service, scan};
 use crate::clock::{Arrival, Clock};
-use crate::{Error, Failure};
+use crate::{Error, Failure, failure};
 
 /// The least wait for late replies and duplicates after the last probe.
 const LATE_REPLY_WAIT: Duration = Duration::from_millis(200);
@@ -162,7 +162,7 @@ pub(super) fn run(
                 datagram::receive(&socket, &mut buffer).doing("read from the UDP socket")?
             {
                 counts.failure =
-                    counts.failure.take().or_else(|| Failure::of_queued(&received.error?));
+                    counts.failure.take().or_else(|| failure::of_queued(&received.error?));
                 let (Some(from), None) = (received.address, received.error) else { continue };
                 let bytes = &buffer[..received.length.min(buffer.len())];
                 let ours = Message::decode(bytes).filter(|message| message.session == session);
@@ -204,7 +204,7 @@ pub(super) fn run(
         counts.probes.push((clock.now(), false));
         // A probe that this host refuses to send counts as lost in the forward direction.
         if let Err(errno) = datagram::send(&socket, &bytes, to) {
-            counts.failure.get_or_insert(Failure::of_send(errno));
+            counts.failure.get_or_insert(failure::of_send(errno));
         }
         if seq > 0
             && seq.is_multiple_of(train.count.div_ceil(10))

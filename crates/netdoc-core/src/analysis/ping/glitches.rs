@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::Sample;
-use crate::Cause;
+use crate::evidence::failure::Cause;
 
 /// A busy CPU or a Wi-Fi scan adds less delay than this.
 const LEAST_SPIKE: Duration = Duration::from_millis(20);

@@ -11,15 +11,15 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use netdoc_core::util::durations::{Durations, Spread};
 
 pub use glitches::{Glitch, GlitchKind};
 pub use outages::Outage;
 pub use shifts::Shift;
 pub use timeline::Slice;
 
-use super::{Event, Outcome};
-use crate::{Cause, Failure};
+use crate::evidence::failure::{Cause, Failure};
+use crate::evidence::ping::{Event, Outcome};
+use crate::util::durations::{Durations, Spread};
 use glitches::Spikes;
 use outages::Outages;
 use shifts::Shifts;
@@ -170,7 +170,7 @@ impl History {
     }
 
     /// Lets time pass, so that an outage is reported when it is over and not only with the next probe.
-    pub(crate) fn advance(&mut self, now: Duration, changes: &mut Vec<Change>) {
+    pub fn advance(&mut self, now: Duration, changes: &mut Vec<Change>) {
         if let Some(sequencer) = &mut self.sequencer {
             sequencer.settle(Some(now), changes);
         }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::glitches::{Glitch, GlitchKind};
 use super::{Change, Sample};
-use crate::Cause;
+use crate::evidence::failure::Cause;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Outage {

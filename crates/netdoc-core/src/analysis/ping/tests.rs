@@ -136,7 +136,7 @@ fn each_brief_stall_and_each_single_loss_is_one_glitch() {
         replay(runs(&[&stall.repeat(9)[..], &[(5, Some(2)), (1, None), (5, Some(2))]].concat()));
     let mut expected: Vec<_> =
         (0..9).map(|stall| (30 + 32 * stall, GlitchKind::Spike(ms(990)))).collect();
-    expected.push((293, GlitchKind::Loss(crate::Cause::Timeout)));
+    expected.push((293, GlitchKind::Loss(Cause::Timeout)));
     let found: Vec<_> =
         summary.glitches.iter().map(|glitch| (glitch.at.as_second(), glitch.kind)).collect();
     assert_eq!((found, summary.outage_count, summary.shift_count), (expected, 0, 0));

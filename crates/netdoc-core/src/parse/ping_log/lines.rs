@@ -1,15 +1,14 @@
 //! Parses one line of a ping log from iputils, `BusyBox` or netdoc (as a table or as JSON).
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use netdoc_core::store::ping_log::Record;
-use netdoc_linux::Errno;
 
 use super::recorded;
-use crate::ping::{Change, Outcome, Summary};
-use crate::{Cause, Failure};
+use super::values::{cause_named, leading_time, milliseconds};
+use crate::analysis::ping::{Change, Summary};
+use crate::evidence::failure::{Cause, Failure};
+use crate::evidence::ping::Outcome;
+use crate::store::ping_log::Record;
 
 pub(super) enum Line {
     /// A run begins. `BusyBox` numbers its probes from 0.
@@ -57,24 +56,18 @@ pub(super) enum Line {
     Other,
 }
 
-pub(super) fn read(line: &str) -> Option<Line> {
+pub(super) fn read(line: &str, zone: &TimeZone) -> Option<Line> {
     if line.starts_with('{') {
         return json(Record::open(line)?);
     }
-    let (at, rest) = leading_time(line);
+    let (at, rest) = leading_time(line, zone);
     let summary = || {
         let (target, summary) = recorded::summary_in_table(line)?;
         Some(Line::End { target, summary: Some(summary.into()) })
     };
-    at.and_then(|sent_at| table(sent_at, rest)).or_else(summary).or_else(|| other_ping(at, rest))
-}
-
-pub(super) fn cause_named(name: &str) -> Cause {
-    Cause::ALL.into_iter().find(|cause| cause.name() == name).unwrap_or(Cause::Other)
-}
-
-pub(super) fn milliseconds(value: f64) -> Option<Duration> {
-    Duration::try_from_secs_f64(value / 1000.0).ok().filter(|_| value < 1e9)
+    at.and_then(|sent_at| table(sent_at, rest, zone))
+        .or_else(summary)
+        .or_else(|| other_ping(at, rest))
 }
 
 fn json(record: Record) -> Option<Line> {
@@ -91,6 +84,7 @@ fn json(record: Record) -> Option<Line> {
         ("probe", _) if record.reason.as_deref() == Some(Outcome::UNREAD_REASON) => Outcome::Unread,
         ("probe", _) => Outcome::Failed(Failure {
             cause: cause_named(&record.error.unwrap_or_default()),
+            mtu_bytes: record.reason.as_deref().and_then(mtu_in),
             reason: record.reason.unwrap_or_default().into(),
             reported_by: record.reported_by,
             is_local: false,
@@ -102,30 +96,10 @@ fn json(record: Record) -> Option<Line> {
     Some(Line::Probe { target, seq: record.seq?, sent_at: record.sent_at?.parse().ok()?, outcome })
 }
 
-/// `[1595102942.853155]` from `-D`, or a date as `ts`, `date` in a loop or netdoc puts it there.
-pub(super) fn leading_time(line: &str) -> (Option<Timestamp>, &str) {
-    let parse = |text: &str| {
-        let text = text.trim_matches(['[', ']', ':']);
-        let unix = || {
-            text.parse::<f64>()
-                .ok()
-                .filter(|seconds| (1e8..1e10).contains(seconds))
-                .map(Duration::from_secs_f64)
-        };
-        let local = || TimeZone::system().to_timestamp(text.parse().ok()?).ok();
-        unix()
-            .map(|since| Timestamp::UNIX_EPOCH + since)
-            .or_else(|| text.contains(':').then(|| text.parse().ok().or_else(local))?)
-    };
-    let mut ends = line.match_indices(' ').map(|(end, _)| end).take(2);
-    ends.find_map(|end| Some((Some(parse(&line[..end])?), line[end..].trim_start())))
-        .unwrap_or((None, line))
-}
-
-fn table(sent_at: Timestamp, rest: &str) -> Option<Line> {
+fn table(sent_at: Timestamp, rest: &str, zone: &TimeZone) -> Option<Line> {
     let (target, rest) = rest.split_once("  ")?;
     let Some(rest) = rest.trim_start().strip_prefix("seq ") else {
-        let change = recorded::change_in_table(sent_at, rest.trim_start());
+        let change = recorded::change_in_table(sent_at, rest.trim_start(), zone);
         return Some(
             change.map_or(Line::Other, |change| Line::Change { target: target.into(), change }),
         );
@@ -145,8 +119,15 @@ fn table(sent_at: Timestamp, rest: &str) -> Option<Line> {
     Some(Line::Probe { target: target.into(), seq: seq.parse().ok()?, sent_at, outcome })
 }
 
-/// Finds the cause by key words in the reason. These must match the text of other pings, and that
-/// of this and all earlier releases of netdoc.
+/// A probe's line has no field for the MTU, so it is taken from the words of netdoc or another ping.
+fn mtu_in(reason: &str) -> Option<u32> {
+    let reason = reason.to_lowercase();
+    let mut numbers = reason.split_once("mtu")?.1.split(|c: char| !c.is_ascii_digit());
+    numbers.find_map(|digits| digits.parse().ok())
+}
+
+/// Finds the cause by key words, for a line that has no field for it. These must match the text of
+/// other pings, and the tables of this and all earlier releases of netdoc.
 fn failure(text: &str, reporter: Option<&str>) -> Failure {
     let causes = [
         // First, because the name of a rule may contain any of the other words.
@@ -178,6 +159,7 @@ fn failure(text: &str, reporter: Option<&str>) -> Failure {
         .map_or(Cause::Other, |(_, cause)| cause);
     Failure {
         cause,
+        mtu_bytes: mtu_in(&text),
         reason: text.into(),
         reported_by: reporter.and_then(|address| address.parse().ok()),
         is_local: false,
@@ -186,27 +168,26 @@ fn failure(text: &str, reporter: Option<&str>) -> Failure {
 
 /// `ping: sendmsg: Operation not permitted`, and the like.
 fn local_error(line: &str) -> Option<Failure> {
-    const ERRORS: [(&str, Errno); 7] = [
-        ("not permitted", Errno::EPERM),
-        ("message too l", Errno::EMSGSIZE),
-        ("no buffer space", Errno::ENOBUFS),
-        ("network is unreachable", Errno::ENETUNREACH),
-        ("network unreachable", Errno::ENETUNREACH),
-        ("network is down", Errno::ENETDOWN),
-        ("invalid argument", Errno::EINVAL),
+    const ERRORS: [(&str, Failure); 7] = [
+        ("not permitted", Failure::FIREWALL),
+        ("message too l", Failure::TOO_BIG),
+        ("no buffer space", Failure::QUEUE_FULL),
+        ("network is unreachable", Failure::NO_ROUTE),
+        ("network unreachable", Failure::NO_ROUTE),
+        ("network is down", Failure::LINK_DOWN),
+        ("invalid argument", Failure::NOT_ROUTED),
     ];
     let line = line.strip_prefix("ping: ").unwrap_or(line).to_lowercase();
     let (_, words) = line
         .split_once(": ")
         .filter(|(call, _)| ["sendmsg", "sendto", "local error", "connect"].contains(call))?;
     let known = ERRORS.into_iter().find(|(phrase, _)| words.contains(phrase));
-    let failure = known.map_or_else(
-        || Failure::local(Cause::Other, words.to_owned()),
-        |(_, errno)| Failure::of_send(errno),
-    );
+    let failure = known
+        .map_or_else(|| Failure::local(Cause::Other, words.to_owned()), |(_, failure)| failure);
     let mtu = words.split_once("mtu").map(|(_, mtu)| mtu.trim_matches(['=', ':', ' ']));
     Some(mtu.map_or(failure, |mtu| {
-        Failure::local(Cause::TooBig, format!("the probe is larger than this host's MTU of {mtu}"))
+        let reason = format!("the probe is larger than this host's MTU of {mtu}");
+        Failure { mtu_bytes: mtu_in(&reason), ..Failure::local(Cause::TooBig, reason) }
     }))
 }
 
@@ -268,41 +249,4 @@ fn other_ping(at: Option<Timestamp>, line: &str) -> Option<Line> {
     };
     let from = sender.filter(|_| !matches!(outcome, Outcome::Failed(_))).map(Into::into);
     Some(Line::Heard { from, seq: seq.parse::<u16>().ok()?.into(), at, outcome })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_reason_has_the_same_cause_in_earlier_and_current_words() {
-        let ttl_exceeded = Failure {
-            reported_by: Some([10, 0, 1, 1].into()),
-            is_local: false,
-            ..Failure::local(Cause::TtlExceeded, "TTL exceeded")
-        };
-        for (earlier, current) in [
-            ("the TTL ran out, says 10.0.1.1", ttl_exceeded),
-            ("this host has no route to it", Failure::of_send(Errno::ENETUNREACH)),
-            ("this host's firewall refused to send it", Failure::of_send(Errno::EPERM)),
-            ("a route on this host prohibits it", Failure::of_send(Errno::EACCES)),
-            ("the interface is down", Failure::of_send(Errno::ENETDOWN)),
-            ("a route on this host marks it unreachable", Failure::of_send(Errno::EHOSTUNREACH)),
-            (
-                "this host will not route it, as with a blackhole route",
-                Failure::of_send(Errno::EINVAL),
-            ),
-            ("this host has no address to send it from", Failure::of_send(Errno::EADDRNOTAVAIL)),
-            ("it is larger than the MTU", Failure::of_send(Errno::EMSGSIZE)),
-            (
-                "this host's firewall dropped it, by chain out in table ip filter",
-                Failure::of_send(Errno::EPERM),
-            ),
-            ("protocol unreachable", Failure::local(Cause::Refused, "protocol unreachable")),
-        ] {
-            for text in [earlier, &current.to_string()] {
-                assert_eq!(failure(text, None).cause, current.cause, "{text}");
-            }
-        }
-    }
 }

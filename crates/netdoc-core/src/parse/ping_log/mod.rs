@@ -3,10 +3,14 @@
 mod lines;
 mod recorded;
 mod run;
+mod values;
 
 use std::collections::BTreeMap;
 
-use super::{Change, Outcome, Summary};
+use jiff::tz::TimeZone;
+
+use crate::analysis::ping::{Change, Summary};
+use crate::evidence::ping::Outcome;
 use lines::Line;
 use run::Run;
 
@@ -40,8 +44,9 @@ pub enum LogEvent {
     Mixed,
 }
 
-#[derive(Default)]
 pub struct Log {
+    /// The zone of times that have no offset.
+    zone: TimeZone,
     runs: BTreeMap<String, Run>,
     /// The runs of other pings, whose lines do not name their target. The latest is last.
     open: Vec<String>,
@@ -53,9 +58,16 @@ pub struct Log {
 }
 
 impl Log {
+    pub fn new(zone: TimeZone) -> Self {
+        let (runs, open, closing, restarts, entries) = Default::default();
+        Self { zone, runs, open, closing, restarts, entries }
+    }
+
     /// False if the line was not understood.
     pub fn feed(&mut self, line: &str) -> bool {
-        let (Some(line), mut changes) = (lines::read(line), Vec::new()) else { return false };
+        let (Some(line), mut changes) = (lines::read(line, &self.zone), Vec::new()) else {
+            return false;
+        };
         let target = match line {
             Line::Other => None,
             Line::End { target, summary } => {

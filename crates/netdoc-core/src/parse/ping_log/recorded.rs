@@ -1,12 +1,13 @@
 //! The changes and summaries that netdoc wrote. A log of `--changes` or `--quiet` has no probes to work them out from.
 
 use jiff::Timestamp;
-use netdoc_core::store::ping_log::Record;
-use netdoc_core::util::durations::Spread;
-use netdoc_core::util::units;
+use jiff::tz::TimeZone;
 
-use super::lines::{cause_named, leading_time, milliseconds};
-use crate::ping::{Change, Glitch, GlitchKind, Outage, Shift, Summary};
+use super::values::{cause_named, leading_time, milliseconds};
+use crate::analysis::ping::{Change, Glitch, GlitchKind, Outage, Shift, Summary};
+use crate::store::ping_log::Record;
+use crate::util::durations::Spread;
+use crate::util::units;
 
 pub(super) fn change_in_json(record: &Record) -> Option<Change> {
     let fields = &record.change;
@@ -69,7 +70,7 @@ pub(super) fn summary_in_json(record: &Record) -> Option<Summary> {
 }
 
 /// `text` is a line of the table after its time and target.
-pub(super) fn change_in_table(at: Timestamp, text: &str) -> Option<Change> {
+pub(super) fn change_in_table(at: Timestamp, text: &str, zone: &TimeZone) -> Option<Change> {
     let (label, text) = text.split_once(' ').map(|(label, text)| (label, text.trim_start()))?;
     let rtt =
         |number: &str| milliseconds(number.trim_end_matches(" ms").replace(',', "").parse().ok()?);
@@ -80,7 +81,7 @@ pub(super) fn change_in_table(at: Timestamp, text: &str) -> Option<Change> {
             let (length, until) = span.split_once(" to ")?;
             let duration = units::duration(length).ok()?;
             let end = (until != "the end")
-                .then(|| end_of(at, until).or(at.checked_add(duration).ok()))
+                .then(|| end_of(at, until, zone).or(at.checked_add(duration).ok()))
                 .flatten();
             let duration =
                 end.and_then(|end| end.duration_since(at).try_into().ok()).unwrap_or(duration);
@@ -107,11 +108,11 @@ pub(super) fn change_in_table(at: Timestamp, text: &str) -> Option<Change> {
 }
 
 /// The table omits the date of an outage's end if the outage began on the same day.
-fn end_of(start: Timestamp, text: &str) -> Option<Timestamp> {
-    let zone =
-        if text.ends_with('Z') { jiff::tz::TimeZone::UTC } else { jiff::tz::TimeZone::system() };
-    let date = zone.to_datetime(start).date();
-    leading_time(&format!("{text} ")).0.or_else(|| leading_time(&format!("{date}T{text} ")).0)
+fn end_of(start: Timestamp, text: &str, zone: &TimeZone) -> Option<Timestamp> {
+    let date =
+        if text.ends_with('Z') { TimeZone::UTC } else { zone.clone() }.to_datetime(start).date();
+    let time = |text: String| leading_time(&text, zone).0;
+    time(format!("{text} ")).or_else(|| time(format!("{date}T{text} ")))
 }
 
 /// `db (10.0.0.1): 130 sent, 115 received, 6 of them late, 11.5% lost`

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::Failure;
-use crate::ping::{Change, Event, History, Outcome, Summary};
+use crate::analysis::ping::{Change, History, Summary};
+use crate::evidence::failure::Failure;
+use crate::evidence::ping::{Event, Outcome};
 
 const WRAP: u64 = 1 << 16;
 /// How many silent probes may yet get a late line.
