@@ -9,7 +9,6 @@ use netdoc_core::util::units::show;
 use netdoc_linux::Context;
 
 use super::budget::Budget;
-use super::text::action;
 
 const GZIP: &[u8] = &[0x1f, 0x8b];
 const XZ: &[u8] = b"\xfd7zXZ\0";
@@ -174,4 +173,8 @@ fn leads_out(link: &str, target: &str) -> bool {
 
 fn link_out() -> io::Error {
     io::Error::other("it is a link that leads out of the archive")
+}
+
+pub(super) fn action(path: &Path) -> String {
+    format!("read {}", path.display())
 }

@@ -5,8 +5,8 @@ use std::io;
 
 use netdoc_core::util::units::show;
 
-use super::paste::LARGEST_TEXT_BYTES;
-
+/// A million sockets from `ss -tanpoemi` take about half of this limit.
+pub(super) const LARGEST_TEXT_BYTES: u64 = 1 << 30;
 /// A sosreport with all its logs has a few GiB.
 const MOST_UNPACKED_BYTES: u64 = 8 << 30;
 const MOST_ENTRIES: u64 = 1_000_000;

@@ -7,8 +7,8 @@ use std::time::Duration;
 use netdoc_core::evidence::capture::{Capture, NotExamined};
 use netdoc_core::evidence::same_host::may_be_one_host;
 
-use super::capture::Hosts;
 use super::file::{self, Parsed};
+use super::hosts::Hosts;
 use super::layout::{self, Role};
 use super::members::{self, MOST_FILES, Member, Members};
 use super::paste::{MixedText, Sockets};

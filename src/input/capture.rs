@@ -1,7 +1,7 @@
 //! `--from` and `--since`: evidence from files instead of the running kernel.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use netdoc_core::evidence::capture::{Capture, NotExamined};
@@ -10,45 +10,16 @@ use netdoc_linux::Context;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+pub(crate) use super::hosts::Hosts;
 use super::members::{self, Members};
 use super::moment::TypedTime;
 pub(crate) use super::paste::Sockets;
-use super::{archive, bundle, file, recording, text};
+use super::{archive, bundle, file, recording};
 use crate::failure::{Unreadable, Usage};
 use crate::render::{Output, Tone};
 
 pub(crate) fn read(path: &Path) -> anyhow::Result<Capture> {
     AtArgs::default().read(path, None, Sockets::Summarised)
-}
-
-/// What one `--from` holds.
-pub(crate) struct Hosts {
-    /// Each host's evidence, with the file or folder that it is from. There is at least one.
-    pub(crate) captures: Vec<(PathBuf, Capture)>,
-    /// The files that could not be read, which may be of any of the hosts.
-    pub(crate) not_examined: Vec<NotExamined>,
-}
-
-impl Hosts {
-    fn one(path: &Path, capture: Capture) -> Self {
-        Self { captures: vec![(path.into(), capture)], not_examined: Vec::new() }
-    }
-
-    /// `path` is what they were read from.
-    pub(crate) fn into_only(mut self, path: &Path) -> anyhow::Result<Capture> {
-        if let [(first, _), (second, _), ..] = &self.captures[..] {
-            let reason = format!(
-                "it has several snapshots, or files from several hosts or moments, such as {} and \
-                 {}. Give one of them, or compare them with `netdoc doctor --from`",
-                first.display(),
-                second.display()
-            );
-            return Err(Unreadable::new(path, reason).into());
-        }
-        let (_, mut capture) = self.captures.remove(0);
-        capture.not_examined.append(&mut self.not_examined);
-        Ok(capture)
-    }
 }
 
 /// `--at`
@@ -97,7 +68,7 @@ fn read_saved(path: &Path, sockets: Sockets) -> anyhow::Result<Hosts> {
     let listed = if path != "-" && path.is_dir() {
         members.add_folder(path)
     } else {
-        match archive::kind_of(archive::open(path)?).doing(text::action(path))? {
+        match archive::kind_of(archive::open(path)?).doing(archive::action(path))? {
             (Some(kind), source) => members.add_archive(path, kind, source),
             (None, source) => return Ok(Hosts::one(path, file::read(path, source, sockets)?)),
         }

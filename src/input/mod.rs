@@ -5,6 +5,7 @@ mod budget;
 mod bundle;
 pub(crate) mod capture;
 mod file;
+mod hosts;
 mod layout;
 mod members;
 pub(crate) mod moment;

@@ -7,12 +7,11 @@ use netdoc_core::evidence::excerpts::PingResult;
 use netdoc_core::parse::paste::Paste;
 use netdoc_core::parse::ping_log::{Entry, Log, LogEvent};
 
+use super::budget::LARGEST_TEXT_BYTES;
 use super::text::Input;
 use crate::failure::Unreadable;
 use crate::render::time;
 
-/// A million sockets from `ss -tanpoemi` take about half of this limit.
-pub(super) const LARGEST_TEXT_BYTES: u64 = 1 << 30;
 const MOST_PINGS: usize = 1000;
 const SHORTEST_SNAPSHOT_BYTES: usize = 1000;
 

@@ -8,7 +8,7 @@ use netdoc_core::util::text::with_plain_spacing;
 use netdoc_core::util::units::show;
 use netdoc_linux::Context;
 
-use super::archive;
+use super::archive::{self, action};
 use crate::failure::Unreadable;
 
 /// A socket that a thousand processes share has a line of 40 kB.
@@ -86,10 +86,6 @@ impl<'a> Input<'a> {
             )?;
         }
     }
-}
-
-pub(super) fn action(path: &Path) -> String {
-    format!("read {}", path.display())
 }
 
 fn too_large(path: &Path, subject: &str, most_bytes: u64) -> anyhow::Error {

@@ -5,6 +5,8 @@ use std::io::Write;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use super::escaped_json::write_json;
+
 pub(crate) struct Fields<'a> {
     pub(super) bytes: &'a mut Vec<u8>,
 }
@@ -37,7 +39,7 @@ impl Fields<'_> {
 
     pub(crate) fn text(&mut self, key: &'static str, value: Option<&str>) -> &mut Self {
         // Writing to memory cannot fail.
-        self.field(key, value, |bytes, text| drop(super::json::write_json(bytes, &text)))
+        self.field(key, value, |bytes, text| drop(write_json(bytes, &text)))
     }
 
     #[inline]

@@ -2,6 +2,7 @@
 //!
 //! All text passes through [`printable`] here, so no caller has to remember to.
 
+mod escaped_json;
 mod fields;
 mod file;
 mod findings;

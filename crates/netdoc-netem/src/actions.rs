@@ -29,13 +29,6 @@ pub enum Which<'a> {
     AllOn(&'a Link),
 }
 
-/// What a dry run would do, as tc and ip commands.
-#[derive(Debug, Clone, Default)]
-pub struct Commands {
-    pub apply: Vec<String>,
-    pub undo: Vec<String>,
-}
-
 #[derive(Debug, Default)]
 pub struct Done {
     /// The impairment that was added or changed, or that would be in a dry run.
@@ -45,7 +38,7 @@ pub struct Done {
     pub removed_overdue: Vec<Impairment>,
     /// Why the kernel engine was not used, if it was tried.
     pub fallback_reason: Option<String>,
-    pub commands: Commands,
+    pub commands: kernel::Commands,
     pub notes: Vec<String>,
     /// What [`revert`] needs: the id, and the impairment's settings before a change.
     before: Option<(Id, Option<Spec>)>,

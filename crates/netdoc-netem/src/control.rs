@@ -20,6 +20,7 @@ use crate::spec::Spec;
 use crate::{Error, Id, Result};
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Command {
@@ -79,7 +80,7 @@ pub(crate) fn kill(role: Role, id: Id) -> Result<()> {
         if start.elapsed() > REPLY_TIMEOUT {
             return Err(Error::NoAnswer(id.to_string()));
         }
-        std::thread::sleep(crate::lock::RETRY_DELAY);
+        std::thread::sleep(POLL_INTERVAL);
     }
     Ok(())
 }

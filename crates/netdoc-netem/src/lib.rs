@@ -27,9 +27,10 @@ use netdoc_core::evidence::device::Link;
 use netdoc_core::evidence::impairment::{Engine, Impairment};
 use netdoc_linux::rtnetlink;
 
-pub use actions::{Commands, Done, Options, Which, add, change, delete, release, revert};
+pub use actions::{Done, Options, Which, add, change, delete, release, revert};
 pub use error::Error;
 use id::Id;
+pub use kernel::Commands;
 pub use lease::Holder;
 pub use spec::Changes;
 use spec::Spec;

@@ -6,24 +6,10 @@ use std::net::{IpAddr, SocketAddr};
 
 use ipnet::IpNet;
 
-use crate::{Error, Source, dns, secrets};
+use crate::{Error, Family, Source, dns, secrets};
 
 /// A /16 of IPv4.
 const MOST_TARGETS: usize = 1 << 16;
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Family {
-    #[default]
-    Any,
-    V4,
-    V6,
-}
-
-impl Family {
-    pub(crate) fn allows(self, address: IpAddr) -> bool {
-        self != if address.is_ipv4() { Self::V6 } else { Self::V4 }
-    }
-}
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Target {
@@ -137,15 +123,6 @@ impl Target {
         address.set_port(port);
         address
     }
-}
-
-pub(crate) fn resolver_words(error: &std::io::Error) -> String {
-    let words = error
-        .to_string()
-        .trim_start_matches("failed to lookup address information: ")
-        .to_lowercase();
-    // musl's message for this error would read as advice.
-    if words == "try again" { "temporary failure in name resolution".into() } else { words }
 }
 
 /// The hosts of a network, without its network, broadcast and subnet-router anycast addresses.

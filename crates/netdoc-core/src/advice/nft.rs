@@ -5,7 +5,7 @@
 
 use serde_json::json;
 
-use super::firewall::Flow;
+use super::flow::Flow;
 use crate::evidence::firewall::RuleName;
 use crate::finding::Words;
 use crate::words;

@@ -2,6 +2,7 @@
 
 mod checks;
 pub(crate) mod close_wait;
+mod command;
 mod culprit;
 mod failed_connect;
 mod hosts;
@@ -14,7 +15,8 @@ mod source;
 pub(crate) mod stuck;
 mod tolerance;
 
-pub use rule::{Command, Rule};
+pub use command::Command;
+pub use rule::Rule;
 pub(crate) use source::Stage;
 pub use source::{Evidence, Input};
 
@@ -32,9 +34,9 @@ pub(crate) mod prelude {
     pub(crate) use super::paths::PastedPaths;
     pub(crate) use super::pcap_incidents::{Pcap, ServiceIncidents};
     pub(crate) use super::relations::*;
-    pub(crate) use super::rule::{Command, Rule};
     pub(crate) use super::source::{both, given, on};
     pub(crate) use super::tolerance::{Tolerance, Verdict, judge};
+    pub(crate) use super::{Command, Rule};
     pub(crate) use crate::advice::programs::{Setting, own_setting};
     pub(crate) use crate::advice::sysctl::{self, raise, with_headroom};
     pub(crate) use crate::analysis::check::{ConnectCause, Failure};

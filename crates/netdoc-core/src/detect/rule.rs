@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::Command;
 use super::relations::Explains;
 use super::source::Detector;
 use crate::Missing;
@@ -29,34 +30,6 @@ pub struct Rule {
     pub(crate) is_read_once: bool,
     /// Someone set this fault up on purpose, so its side effects do not make it more severe.
     pub(crate) is_deliberate: bool,
-}
-
-/// The commands that show findings.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Command {
-    Doctor,
-    Drops,
-    Conns,
-    UdpConns,
-    Keepalive,
-    Portcalc,
-    Cpu,
-    Limits,
-    Load,
-    Check,
-    Path,
-    Mtu,
-    Dns,
-    Pcap,
-}
-
-impl Command {
-    pub fn name(self) -> String {
-        match self {
-            Self::UdpConns => "conns -u".into(),
-            other => format!("{other:?}").to_lowercase(),
-        }
-    }
 }
 
 impl Rule {

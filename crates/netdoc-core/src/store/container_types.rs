@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
 use super::convert::{Stored, stored};
-use super::snapshot_types::Owner;
-use crate::evidence::{capture, conntrack, containers, firewall};
+use crate::evidence::{capture, conntrack, containers, firewall, socket};
 use crate::util::text::shell_word;
 use crate::util::units::PortRange;
 
@@ -30,6 +30,7 @@ stored! {
     struct NotExamined for capture::NotExamined { part: String, reason: String, }
     struct FirewallDrops for containers::FirewallDrops { rising: Vec<(RuleName, u64)>, uncounted: u64, }
     except has_rule_for_invalid;
+    struct Owner for socket::Owner { pid: u32, name: Arc<str>, }
     struct StuckConnects for containers::StuckConnects {
         origin: Option<Identity>, owner: Option<Owner>, source: SocketAddr, to: SocketAddr, sockets: u32,
         unforwarded_on: Option<String>, blockers: Vec<Blocker>, counter_rise: Option<u64>,

@@ -5,10 +5,9 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::container_types::{FirewallDrops, MtuPair, StuckConnects, TrackedFlows};
+use super::container_types::{FirewallDrops, MtuPair, Owner, StuckConnects, TrackedFlows};
 use super::convert::{Nullable, Section, Stored, stored};
 use super::netem_state::{Aim, Direction, Effects};
 use crate::evidence::{cpu, device, host, impairment, log, snapshot, socket, tcp_summary, window};
@@ -94,7 +93,6 @@ stored! {
     struct Memory for socket::Memory {
         receive_used: u32, receive_limit: u32, send_used: u32, send_limit: u32, drops: Option<u32>,
     }
-    struct Owner for socket::Owner { pid: u32, name: Arc<str>, }
     struct Unseen for socket::Unseen {
         timer: bool, backlog: bool, details: bool, #[serde(default)] state: bool,
     }

@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 
-use super::{Namespace, OpenNamespace, discovery};
+use super::{Namespace, OpenNamespace, candidates};
 use crate::{Context, Result};
 
 pub struct Located {
@@ -25,7 +25,7 @@ impl Located {
     /// does not let namespaces be told apart.
     pub fn entered_through(reference: &Namespace) -> Option<Self> {
         let inode = crate::procfs::namespace_inode()?;
-        discovery::inodes_identify_namespaces().then(|| Self::new(inode, vec![reference.clone()]))
+        candidates::inodes_identify_namespaces().then(|| Self::new(inode, vec![reference.clone()]))
     }
 
     /// None once nothing but netdoc refers to the namespace.
@@ -38,7 +38,7 @@ impl Located {
         references.drain(..stale);
         if stale > 0 && references.is_empty() {
             // The processes that ended may have started others.
-            *references = discovery::references_to(self.inode);
+            *references = candidates::references_to(self.inode);
         }
         references.first().cloned()
     }

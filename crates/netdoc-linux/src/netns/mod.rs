@@ -1,5 +1,6 @@
 //! Finds a network namespace, and runs the process or one piece of work in it.
 
+mod candidates;
 mod discovery;
 mod located;
 mod owner;

@@ -9,7 +9,8 @@ use std::path::Path;
 use netdoc_core::evidence::capture::NotExamined;
 use netdoc_core::util::units::show;
 
-use super::discovery::{self, Others};
+use super::candidates;
+use super::discovery::Others;
 use crate::link_stack::{self, StackedLink};
 use crate::{Error, procfs, routes};
 
@@ -21,7 +22,7 @@ const ANY_OTHER: &str = "any other network namespaces";
 impl Others {
     /// None if nothing shows that a namespace is missing from the list.
     pub fn unreachable(&self) -> Option<NotExamined> {
-        if !discovery::inodes_identify_namespaces() {
+        if !candidates::inodes_identify_namespaces() {
             return Some(NotExamined::new(ANY_OTHER, "gVisor does not let netdoc tell them apart"));
         }
         let of_processes = self.of_forbidden_processes().or_else(of_hidden_processes);

@@ -10,8 +10,6 @@ use netdoc_core::evidence::socket::{Filter, Network};
 use netdoc_core::util::units::PortRange;
 use nix::libc;
 
-use super::query::Half;
-
 const JUMP: u8 = 1;
 const LOCAL_PORT_AT_LEAST: u8 = 2;
 const PEER_PORT_AT_LEAST: u8 = 4;
@@ -21,6 +19,14 @@ const OPERATION_BYTES: usize = 4;
 /// The first half is the sockets with a port in these ranges. They cover about half of the ephemeral
 /// ports of Linux (32768-60999), of Windows (49152-65535) and of a host that uses all ports.
 const FIRST_HALF_PORTS: &str = "12288-28671,36864-45055,53248-61439";
+
+/// One half of a dump that two threads share. Each socket belongs to exactly one half, by its
+/// ports.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Half {
+    First,
+    Second,
+}
 
 /// A code and its argument.
 type Test = (u8, Vec<u8>);

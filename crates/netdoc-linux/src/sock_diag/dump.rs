@@ -9,7 +9,8 @@ use std::thread;
 
 use nix::libc::{AF_INET, AF_INET6};
 
-use super::query::{Half, Part, Query};
+use super::bytecode::Half;
+use super::query::{Part, Query};
 use super::tcp_sockets_here;
 use crate::netlink::{self, Connection, DUMP_PART_BYTES, NETLINK_SOCK_DIAG};
 use crate::{Errno, Result};

@@ -4,7 +4,7 @@ use netdoc_core::evidence::socket::{Filter, Protocol, State};
 use netlink_packet_core::NLM_F_DUMP;
 use nix::libc;
 
-use super::bytecode;
+use super::bytecode::{self, Half};
 use super::decode::{INET_DIAG_CONG, INET_DIAG_INFO, INET_DIAG_SKMEMINFO};
 use crate::netlink::{Attributes, Request};
 
@@ -17,14 +17,6 @@ const BYTECODE: u16 = 1;
 const PROTOCOL: u16 = 3;
 /// Kernels before 6.8 ignore it.
 const BOUND_INACTIVE: u32 = 13;
-
-/// One half of a dump that two threads share. Each socket belongs to exactly one half, by its
-/// ports.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Half {
-    First,
-    Second,
-}
 
 /// What one request asks for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -13,9 +13,16 @@ use crate::control::{self, Command, Role};
 use crate::error::Obstacle;
 use crate::spec::Spec;
 use crate::tc::{Change, Step, options};
-use crate::{Commands, Entry, Error, Id, Ours, Result};
+use crate::{Entry, Error, Id, Ours, Result};
 use plan::TcState;
 use state::Record;
+
+/// What a dry run would do, as tc and ip commands.
+#[derive(Debug, Clone, Default)]
+pub struct Commands {
+    pub apply: Vec<String>,
+    pub undo: Vec<String>,
+}
 
 pub(crate) fn list() -> Result<Vec<Entry>> {
     let state = TcState::read()?;

@@ -10,11 +10,11 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::{self, LinkAddr};
 use socket2::{Domain, Socket, Type};
 
-use super::inject::LARGEST_PACKET;
 use super::nftables::TAKEN;
 use crate::Id;
 use crate::tc::{Change, Dev, Step};
 
+pub(super) const LARGEST_PACKET: u16 = 65_000;
 const SEND_BUFFER_BYTES: usize = 32 << 20;
 /// A burst of this many frames may wait for the helper.
 const TAP_QUEUE_FRAMES: u32 = 20_000;

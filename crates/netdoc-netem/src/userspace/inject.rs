@@ -11,12 +11,11 @@ use netdoc_core::evidence::device::Link;
 use netdoc_linux::{Errno, Error, Result, tap};
 use socket2::Socket;
 
-use super::frames::frame_socket;
+use super::frames::{LARGEST_PACKET, frame_socket};
 use crate::Id;
 use crate::tc::{CLSACT_EGRESS, Change, Dev, Step, Then};
 
 const LOOPBACK_INDEX: u32 = 1;
-pub(super) const LARGEST_PACKET: u16 = 65_000;
 
 pub(super) struct Injector {
     tap: OwnedFd,

@@ -12,7 +12,6 @@ use nix::libc;
 
 use super::LONGEST_WAIT;
 use crate::Family;
-use crate::target::resolver_words;
 
 const NO_ANSWER: &str = "still no answer";
 
@@ -88,4 +87,13 @@ fn getaddrinfo(name: &str, family: Family) -> Result<Vec<IpAddr>, String> {
     let mut addresses: Vec<IpAddr> = found.flatten().map(|info| info.sockaddr.ip()).collect();
     addresses.dedup();
     Ok(addresses)
+}
+
+fn resolver_words(error: &std::io::Error) -> String {
+    let words = error
+        .to_string()
+        .trim_start_matches("failed to lookup address information: ")
+        .to_lowercase();
+    // musl's message for this error would read as advice.
+    if words == "try again" { "temporary failure in name resolution".into() } else { words }
 }

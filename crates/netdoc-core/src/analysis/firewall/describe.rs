@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use super::matching::parts;
+use super::parts;
 use crate::evidence::firewall::{
     Condition, Field, ICMP, ICMPV6, Operand, Packet, Place, RuleName, Ruleset, Step, TCP, UDP,
 };

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Host, describe};
+use super::{Host, describe, parts};
 use crate::evidence::firewall::{Condition, Element, Field, Operand, Packet, Set, left_aligned};
 
 /// The error names what the answer depends on.
@@ -120,15 +120,6 @@ impl Matcher<'_> {
             _ => UNICAST,
         }
     }
-}
-
-/// The value of each operand in the key of a set's element.
-pub(super) fn parts<'a>(mut key: &'a [u8], operands: &'a [Operand]) -> impl Iterator<Item = u128> {
-    operands.iter().map(move |operand| {
-        let value = left_aligned(key) & Operand::all_bits(operand.bytes);
-        key = key.get(operand.bytes.next_multiple_of(4)..).unwrap_or_default();
-        value
-    })
 }
 
 /// None if a byte that the operand looks at is not known.

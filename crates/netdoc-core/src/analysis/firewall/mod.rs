@@ -13,6 +13,7 @@ pub use counted::{certain_blockers, drops_between};
 pub use walk::{Journey, Start, follow};
 
 use crate::evidence::firewall::{Interface, Packet};
+use crate::evidence::firewall::{Operand, left_aligned};
 
 /// What the rules can ask about the host that they run on.
 #[derive(Clone, Copy)]
@@ -26,4 +27,13 @@ impl Host<'_> {
     pub fn has(&self, address: IpAddr) -> bool {
         address.is_loopback() || self.addresses.contains(&address)
     }
+}
+
+/// The value of each operand in the key of a set's element.
+fn parts<'a>(mut key: &'a [u8], operands: &'a [Operand]) -> impl Iterator<Item = u128> {
+    operands.iter().map(move |operand| {
+        let value = left_aligned(key) & Operand::all_bits(operand.bytes);
+        key = key.get(operand.bytes.next_multiple_of(4)..).unwrap_or_default();
+        value
+    })
 }
