@@ -2,15 +2,15 @@
 
 use std::cell::Cell;
 use std::fs::File;
-use std::io::{self, Cursor, Read, Seek};
+use std::io::{self, Read, Seek};
 use std::path::Path;
 
+use netdoc_core::util::stream::{GZIP, gunzipped, peek};
 use netdoc_core::util::units::show;
 use netdoc_linux::Context;
 
 use super::budget::Budget;
 
-const GZIP: &[u8] = &[0x1f, 0x8b];
 const XZ: &[u8] = b"\xfd7zXZ\0";
 const ZIP: &[u8] = b"PK\x03\x04";
 /// The magic bytes, and their offset in the first header.
@@ -30,13 +30,6 @@ pub(super) enum Kind {
 /// A file's size and content, or why it has none.
 pub(super) type Entry<'a> = io::Result<(u64, &'a mut dyn Read)>;
 
-/// Returns the first bytes, and a reader that starts again at the first byte.
-fn peek<'a>(mut source: impl Read + 'a, bytes: usize) -> io::Result<(Vec<u8>, Box<dyn Read + 'a>)> {
-    let mut start = Vec::new();
-    (&mut source).take(bytes as u64).read_to_end(&mut start)?;
-    Ok((start.clone(), Box::new(Cursor::new(start).chain(source))))
-}
-
 pub(super) fn is_compressed(source: impl Read) -> io::Result<bool> {
     let (start, _) = peek(source, XZ.len())?;
     Ok(start.starts_with(GZIP) || start == XZ)
@@ -44,13 +37,11 @@ pub(super) fn is_compressed(source: impl Read) -> io::Result<bool> {
 
 pub(super) fn decompressed<'a>(source: impl Read + 'a) -> io::Result<Box<dyn Read + 'a>> {
     let (start, source) = peek(source, XZ.len())?;
-    Ok(if start.starts_with(GZIP) {
-        Box::new(flate2::read::MultiGzDecoder::new(source))
-    } else if start == XZ {
+    Ok(if start == XZ {
         let source = io::BufReader::new(source);
         Box::new(Xz(lzma_rust2::XzReader::new_mem_limit(source, true, MOST_XZ_MEMORY_KIB)))
     } else {
-        source
+        gunzipped(source)?
     })
 }
 

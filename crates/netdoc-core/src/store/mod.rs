@@ -58,6 +58,13 @@ impl Format {
     }
 }
 
+/// Rejects durations so large that adding them would overflow.
+fn has_sane_times(text: &str) -> bool {
+    text.split(r#""secs":"#)
+        .skip(1)
+        .all(|rest| rest.trim_start().bytes().take_while(u8::is_ascii_digit).count() <= 12)
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -77,7 +77,8 @@ impl Saved {
             ));
         }
         FORMAT.migrate(&mut value)?;
-        if !has_sane_times(&value) {
+        // Written anew, because the file may spell its keys with spaces or escapes.
+        if !super::has_sane_times(&value.to_string()) {
             return Err(Missing::new(
                 "it is a netdoc snapshot, but it is damaged (a time is out of range)",
             ));
@@ -100,15 +101,4 @@ pub(super) fn restore_summaries(window: &mut Window) {
         snapshot.tcp.iter_mut().for_each(TcpSummary::restore);
     }
     window.firewall_drops.iter_mut().for_each(super::text_fields::restore_rule_for_invalid);
-}
-
-/// Rejects durations so large that adding them would overflow.
-fn has_sane_times(value: &Value) -> bool {
-    match value {
-        Value::Array(items) => items.iter().all(has_sane_times),
-        Value::Object(fields) => fields.iter().all(|(name, value)| {
-            has_sane_times(value) && !(name == "secs" && value.as_u64() > Some(1 << 40))
-        }),
-        _ => true,
-    }
 }

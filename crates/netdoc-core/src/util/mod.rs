@@ -1,6 +1,8 @@
 //! Units, text from outside, and values that may be unknown. It knows nothing of networks.
 
+pub mod address;
 pub mod durations;
 pub(crate) mod known;
+pub mod stream;
 pub mod text;
 pub mod units;

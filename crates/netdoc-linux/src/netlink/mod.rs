@@ -10,10 +10,9 @@ use netlink_packet_core::{
 use nix::errno::Errno;
 use nix::sys::socket::{self, MsgFlags};
 
+pub use netdoc_core::util::address::{from_octets as address, octets};
 pub use netlink_sys::protocols::{NETLINK_NETFILTER, NETLINK_ROUTE, NETLINK_SOCK_DIAG};
-pub use wire::{
-    Attributes, Field, Message, Request, address, attribute, attributes, messages, octets, text,
-};
+pub use wire::{Attributes, Field, Message, Request, attribute, attributes, messages, text};
 
 use crate::{Context, Error, Result};
 

@@ -1,8 +1,6 @@
 //! Netlink's framing, without copies, for what netlink-packet-route has no types for: `sock_diag`,
 //! netfilter and the options of qdiscs.
 
-use std::net::IpAddr;
-
 use netlink_packet_core::{Emitable, NLA_F_NESTED, NLA_TYPE_MASK, NLM_F_REQUEST};
 
 pub(super) const HEADER_BYTES: usize = 16;
@@ -60,21 +58,6 @@ pub fn attribute(bytes: &[u8], wanted: u16) -> Option<&[u8]> {
 /// A C string, which the kernel does not promise to be UTF-8.
 pub fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into_owned()
-}
-
-/// An IPv4 or IPv6 address, by its length.
-pub fn address(bytes: &[u8]) -> Option<IpAddr> {
-    <[u8; 4]>::try_from(bytes)
-        .map(IpAddr::from)
-        .or(<[u8; 16]>::try_from(bytes).map(IpAddr::from))
-        .ok()
-}
-
-pub fn octets(address: IpAddr) -> Vec<u8> {
-    match address {
-        IpAddr::V4(v4) => v4.octets().into(),
-        IpAddr::V6(v6) => v6.octets().into(),
-    }
 }
 
 /// A fixed header, if any, and the attributes after it.

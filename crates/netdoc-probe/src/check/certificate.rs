@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 
 use netdoc_core::evidence::check::{Certificate, Date, TlsFailure};
+use netdoc_core::util::address;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
@@ -247,10 +248,7 @@ fn describe(der: &CertificateDer<'_>) -> Option<Certificate> {
 fn host_name(name: &GeneralName<'_>) -> Option<String> {
     match *name {
         GeneralName::DNSName(name) => Some(outside_text(name.as_bytes())),
-        GeneralName::IPAddress(bytes) => {
-            let v4 = <[u8; 4]>::try_from(bytes).map(IpAddr::from);
-            Some(v4.or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()?.to_string())
-        }
+        GeneralName::IPAddress(bytes) => Some(address::from_octets(bytes)?.to_string()),
         _ => None,
     }
 }

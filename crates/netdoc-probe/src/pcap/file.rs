@@ -1,9 +1,9 @@
 //! The frames of a pcap or pcapng file, gzipped or not, as a stream.
 
-use std::io::{self, Cursor, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read};
 use std::time::Duration;
 
-use flate2::read::MultiGzDecoder;
+use netdoc_core::util::stream::gunzipped;
 use pcap_parser::{Block, InterfaceDescriptionBlock, PcapHeader};
 
 use super::decode::Frame;
@@ -96,12 +96,7 @@ impl Buffer<'_> {
 }
 
 pub(super) fn read<'a>(source: impl Read + 'a, each: impl FnMut(Entry<'_>)) -> Result<(), Stop> {
-    let buffer = |source| Buffer { source, bytes: Vec::new(), start: 0, end: 0 };
-    let mut input = buffer(Box::new(source));
-    if input.peek(2)? == [0x1f, 0x8b] {
-        input.bytes.truncate(input.end);
-        input = buffer(Box::new(MultiGzDecoder::new(Cursor::new(input.bytes).chain(input.source))));
-    }
+    let mut input = Buffer { source: gunzipped(source)?, bytes: Vec::new(), start: 0, end: 0 };
     let start = input.peek(24)?;
     if start.starts_with(&SECTION_MAGIC) {
         return read_pcapng(&mut input, each);

@@ -1,7 +1,7 @@
 //! Requests that real services answer, and short summaries of their replies. No request changes
 //! anything on the server.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 use hickory_proto::op::{Message, MessageType};
 use hickory_proto::rr::{Name, RecordType};
@@ -178,14 +178,9 @@ fn stun_gist(reply: &[u8]) -> Option<String> {
         {
             let bytes: Vec<u8> =
                 masked.iter().zip(&header[4..]).map(|(byte, mask)| byte ^ mask).collect();
-            let address = <[u8; 4]>::try_from(&bytes[..])
-                .map(IpAddr::from)
-                .or(<[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from));
+            let address = netdoc_core::util::address::from_octets(&bytes)?;
             let port = u16::from_be_bytes([port_high ^ STUN_COOKIE[0], port_low ^ STUN_COOKIE[1]]);
-            return Some(format!(
-                "STUN sees this host as {}",
-                SocketAddr::new(address.ok()?, port)
-            ));
+            return Some(format!("STUN sees this host as {}", SocketAddr::new(address, port)));
         }
         attributes = rest.get(length.next_multiple_of(4)..).unwrap_or_default();
     }

@@ -1,6 +1,7 @@
 //! Takes off what terminals, mail and ticket systems put on a line.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
 const MARKUP: [(&str, &str); 12] = [
     ("<br/>", "\n"),
@@ -16,35 +17,13 @@ const MARKUP: [(&str, &str); 12] = [
     ("&gt;", ">"),
     ("&amp;", "&"),
 ];
-const TOOLS: [&str; 27] = [
-    "netstat",
-    "nstat",
-    "ss",
-    "sysctl",
-    "cat",
-    "ethtool",
-    "sudo",
-    "watch",
-    "grep",
-    "dmesg",
-    "journalctl",
-    "logread",
-    "ip",
-    "ifconfig",
-    "sar",
-    "tc",
-    "conntrack",
-    "iptables",
-    "ip6tables",
-    "iptables-save",
-    "nft",
-    "lsof",
-    "ping",
-    "tail",
-    "mtr",
-    "traceroute",
-    "tracepath",
-];
+
+/// The words that begin a command line: the program of each reader, and those that wrap one or print
+/// a log.
+static PROGRAMS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    let others = ["sudo", "watch", "grep", "tail", "dmesg", "journalctl", "logread", "ip6tables"];
+    super::TOOLS.iter().filter_map(|tool| tool.collect.split(' ').next()).chain(others).collect()
+});
 
 /// Splits one saved line into plain lines, and calls `each` with the indentation and the text of
 /// each.
@@ -92,7 +71,7 @@ pub(super) fn command(line: &str) -> Option<(Option<&str>, &str)> {
     {
         return Some((None, command));
     }
-    if TOOLS.contains(&line.split(' ').next()?) && !line.contains(": ") {
+    if PROGRAMS.contains(&line.split(' ').next()?) && !line.contains(": ") {
         return Some((None, line));
     }
     if let Some(rest) = line.strip_prefix(['\u{279c}', '\u{276f}']) {
@@ -110,7 +89,7 @@ pub(super) fn command(line: &str) -> Option<(Option<&str>, &str)> {
         || prompt.len() < 40 && prompt.trim_end().ends_with('~');
     (prompt.is_empty()
         || is_prompt
-        || TOOLS.contains(&command.split(' ').next()?.rsplit('/').next()?))
+        || PROGRAMS.contains(&command.split(' ').next()?.rsplit('/').next()?))
     .then_some((host, command))
 }
 

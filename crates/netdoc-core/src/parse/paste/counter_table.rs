@@ -205,3 +205,14 @@ impl CounterTable {
         fallen
     }
 }
+
+/// A count that may be shortened, as `1.62M` by `ip -h` and `48K` by iptables without -x.
+#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the range is checked")]
+pub(super) fn shortened_value(word: &str) -> Option<u64> {
+    word.parse().ok().or_else(|| {
+        let power = "KMGTP".find(word.chars().last()?.to_ascii_uppercase())?;
+        let count =
+            word[..word.len() - 1].parse::<f64>().ok()? * [1e3, 1e6, 1e9, 1e12, 1e15][power];
+        (0.0..u64::MAX as f64).contains(&count).then_some(count as u64)
+    })
+}

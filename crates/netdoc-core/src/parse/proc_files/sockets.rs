@@ -1,6 +1,6 @@
 //! A row of `/proc/net/tcp`, `tcp6`, `udp` or `udp6`.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use crate::evidence::socket::{Protocol, Socket, State, Timer};
@@ -12,10 +12,7 @@ fn hex_endpoint(word: &str) -> Option<SocketAddr> {
         .map(|word| u32::from_str_radix(address.get(word * 8..word * 8 + 8)?, 16).ok());
     let bytes: Vec<u8> =
         words.collect::<Option<Vec<u32>>>()?.into_iter().flat_map(u32::to_le_bytes).collect();
-    let address = <[u8; 4]>::try_from(&bytes[..])
-        .map(IpAddr::from)
-        .or(<[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from))
-        .ok()?;
+    let address = crate::util::address::from_octets(&bytes)?;
     Some(SocketAddr::new(address.to_canonical(), u16::from_str_radix(port, 16).ok()?))
 }
 

@@ -212,7 +212,7 @@ impl<'a> Decoder<'a> {
     fn decode(&mut self, index: usize) -> Option<Sample> {
         let frame = self.samples[index];
         let text = String::from_utf8(unpack(self.decompressor.as_mut()?, &frame)?).ok()?;
-        let entry = self.entry(&text, frame.version).filter(|_| has_sane_times(&text))?;
+        let entry = self.entry(&text, frame.version).filter(|_| super::has_sane_times(&text))?;
         let mut capture = Capture {
             namespaces: entry.namespaces.load(),
             kinds: vec!["netdoc record"],
@@ -244,13 +244,6 @@ fn unpack(decompressor: &mut Decompressor<'_>, frame: &Frame<'_>) -> Option<Vec<
         .ok()
         .filter(|bytes| *bytes <= LARGEST_SAMPLE_BYTES)?;
     decompressor.decompress(frame.payload, bytes).ok()
-}
-
-/// Rejects durations so large that adding them would overflow.
-fn has_sane_times(text: &str) -> bool {
-    text.split(r#""secs":"#)
-        .skip(1)
-        .all(|rest| rest.trim_start().bytes().take_while(u8::is_ascii_digit).count() <= 12)
 }
 
 /// Makes the end of each of the previous windows the start of the next.

@@ -1,6 +1,6 @@
 //! `ip -s link` and `ip -s addr`. Each line of numbers follows a line that names its columns.
 
-use crate::parse::paste::counter_table::value;
+use crate::parse::paste::counter_table::{shortened_value, value};
 use crate::parse::paste::prelude::*;
 
 pub(crate) static TOOL: Tool =
@@ -37,21 +37,6 @@ fn counter_name(direction: &str, column: &str) -> Option<String> {
     })
 }
 
-/// With -h, as `1.62M`.
-#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a rounded count")]
-fn count(word: &str) -> Option<u64> {
-    let (power, _) = (1..)
-        .zip(['k', 'M', 'G', 'T', 'P'])
-        .find(|(_, unit)| word.ends_with(*unit))
-        .unwrap_or((0, ' '));
-    value(word).or_else(|| {
-        Some(
-            (word.get(..word.len() - 1)?.parse::<f64>().ok().filter(|_| power > 0)?
-                * 1000_f64.powi(power)) as u64,
-        )
-    })
-}
-
 impl Reader for IpLink {
     fn read(&mut self, line: &Line<'_>, found: &mut Found) -> Option<Claim> {
         if let [index, name, flags, "mtu", mtu, ..] = line.words {
@@ -77,8 +62,11 @@ impl Reader for IpLink {
             }
             _ if OTHER_LINES.iter().any(|start| line.text.starts_with(start)) => {}
             _ => {
-                let numbers: Vec<u64> =
-                    line.words.iter().map(|word| count(word)).collect::<Option<_>>()?;
+                let numbers: Vec<u64> = line
+                    .words
+                    .iter()
+                    .map(|word| value(word).or_else(|| shortened_value(word)))
+                    .collect::<Option<_>>()?;
                 let (direction, columns) =
                     self.columns.take().filter(|(_, columns)| columns.len() == numbers.len())?;
                 for (column, number) in columns.iter().zip(numbers) {

@@ -1,6 +1,7 @@
 //! `iptables -L`, with or without `-v`, `-n`, `-x` and `--line-numbers`.
 
 use crate::evidence::excerpts::FirewallRule;
+use crate::parse::paste::counter_table::shortened_value;
 use crate::parse::paste::prelude::*;
 
 pub(crate) static TOOL: Tool = Tool {
@@ -19,16 +20,6 @@ struct IptablesList {
     is_verbose: bool,
 }
 
-/// Without -x, as `48K`.
-fn count(word: &str) -> Option<u64> {
-    let (power, _) =
-        (1..).zip(['K', 'M', 'G', 'T']).find(|(_, unit)| word.ends_with(*unit)).unwrap_or((0, ' '));
-    word.trim_end_matches(['K', 'M', 'G', 'T'])
-        .parse::<u64>()
-        .ok()?
-        .checked_mul(1000_u64.pow(power))
-}
-
 impl Reader for IptablesList {
     fn read(&mut self, line: &Line<'_>, found: &mut Found) -> Option<Claim> {
         let table = self.table.as_deref().unwrap_or("filter");
@@ -40,7 +31,7 @@ impl Reader for IptablesList {
                             text: String::new(),
                             verdict: verdict.trim_end_matches(')').into(),
                             matches_all: true,
-                            packets: rest.get(1).and_then(|packets| count(packets)),
+                            packets: rest.get(1).and_then(|packets| shortened_value(packets)),
                         });
                 }
                 self.chain = Some(name.into());
@@ -79,7 +70,7 @@ impl IptablesList {
     fn rule(&self, words: &[&str]) -> Option<FirewallRule> {
         let (packets, words) = match words {
             [packets, bytes, rest @ ..] if self.is_verbose => {
-                (Some(count(bytes).and(count(packets))?), rest)
+                (Some(shortened_value(bytes).and(shortened_value(packets))?), rest)
             }
             _ if self.is_verbose => return None,
             _ => (None, words),
