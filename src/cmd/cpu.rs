@@ -210,10 +210,7 @@ impl Report for Cpu {
         Listing::print(out, columns, tasks.iter().take(ROWS_SHOWN).map(row))?;
         end_table(out, tasks.len())?;
         out.prose(Tone::Faint, LEGEND)?;
-        if !self.diagnosis.findings.is_empty() {
-            out.blank()?;
-        }
-        out.findings(&self.diagnosis.findings)?;
+        out.findings_after_blank(&self.diagnosis.findings)?;
         self.provenance.view(out)?;
         out.skipped(&self.diagnosis.skipped)
     }

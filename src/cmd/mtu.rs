@@ -207,9 +207,6 @@ impl Report for Mtu {
                 out.hanging((Tone::Faint, &format!("{label:<11}")), Tone::Plain, text)
             })?;
         }
-        if !self.diagnosis.findings.is_empty() {
-            out.blank()?;
-        }
-        out.findings(&self.diagnosis.findings)
+        out.findings_after_blank(&self.diagnosis.findings)
     }
 }

@@ -23,6 +23,7 @@ use std::rc::Rc;
 
 use anstyle::{AnsiColor, Style};
 use clap::{ColorChoice, ValueEnum};
+use netdoc_core::finding::Finding;
 use netdoc_core::util::text::printable;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -221,6 +222,12 @@ impl Output {
     pub(crate) fn blank(&mut self) -> io::Result<()> {
         self.is_blank_due = true;
         Ok(())
+    }
+
+    /// Leaves out the blank line too if there is no finding.
+    pub(crate) fn findings_after_blank(&mut self, findings: &[Finding]) -> io::Result<()> {
+        self.is_blank_due |= !findings.is_empty();
+        self.findings(findings)
     }
 
     fn end_line(&mut self) -> io::Result<()> {

@@ -61,9 +61,7 @@ fn dump(kind: u16, visit: impl FnMut(&[u8])) -> Result<()> {
         .and_then(|connection| {
             connection.dump(Request::new(kind, Attributes::after(&HEADER)), visit)
         })
-        .map_err(|error| {
-            if error.is_permission() { error.because("it needs CAP_NET_ADMIN") } else { error }
-        })
+        .map_err(|error| error.if_forbidden("it needs CAP_NET_ADMIN"))
 }
 
 fn setting(name: &str) -> Option<u64> {

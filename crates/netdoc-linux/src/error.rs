@@ -38,6 +38,12 @@ impl Error {
         matches!(self.errno, Errno::EPERM | Errno::EACCES)
     }
 
+    /// Gives the cause of a permission error, and leaves any other error as it is.
+    #[must_use]
+    pub fn if_forbidden(self, detail: &str) -> Self {
+        if self.is_permission() { self.because(detail) } else { self }
+    }
+
     /// Whether the call failed for lack of descriptors, memory or processes, and not because of the
     /// request.
     pub fn is_shortage(&self) -> bool {

@@ -24,9 +24,7 @@ pub fn recent(show_time: impl Fn(SystemTime) -> String) -> Result<Log<KernelMess
     const ACTION: &str = "read the kernel log";
     let file =
         File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/kmsg").doing(ACTION);
-    let file = file.map_err(|error| {
-        if error.is_permission() { error.because("it needs CAP_SYSLOG") } else { error }
-    })?;
+    let file = file.map_err(|error| error.if_forbidden("it needs CAP_SYSLOG"))?;
     // The log's clock stops during a suspend, and so does `CLOCK_MONOTONIC`.
     let (running, now) =
         (Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC).doing(ACTION)?), SystemTime::now());

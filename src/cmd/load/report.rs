@@ -296,10 +296,7 @@ impl Record for Entry<'_> {
                     figures.view_speed(out)?;
                 }
                 figures.view_outcomes(out)?;
-                if !findings.is_empty() {
-                    out.blank()?;
-                }
-                out.findings(findings)?;
+                out.findings_after_blank(findings)?;
                 out.notes(&figures.notes())
             }
         }

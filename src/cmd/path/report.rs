@@ -182,10 +182,7 @@ impl Traced {
                 ),
             )?;
         }
-        if !self.diagnosis.findings.is_empty() {
-            out.blank()?;
-        }
-        out.findings(&self.diagnosis.findings)
+        out.findings_after_blank(&self.diagnosis.findings)
     }
 }
 

@@ -288,10 +288,7 @@ impl Report for Portcalc {
                 .filter(|pools| !pools.is_empty())
                 .try_for_each(|pools| NatPool::view(pools, out))?;
         }
-        if !self.diagnosis.findings.is_empty() {
-            out.blank()?;
-        }
-        out.findings(&self.diagnosis.findings)?;
+        out.findings_after_blank(&self.diagnosis.findings)?;
         out.skipped(&self.diagnosis.skipped)
     }
 }

@@ -41,10 +41,7 @@ impl Wire {
         let domain = Domain::for_address(peer);
         let raw = Socket::new(domain, Type::RAW.nonblocking(), Some(Protocol::TCP))
             .doing("open a raw socket")
-            .map_err(|error| {
-                let how = "it needs CAP_NET_RAW. Run netdoc with sudo";
-                if error.is_permission() { error.because(how) } else { error }
-            })?;
+            .map_err(|error| error.if_forbidden("it needs CAP_NET_RAW. Run netdoc with sudo"))?;
         let own_address = || {
             let socket: UdpSocket = Socket::new(domain, Type::DGRAM, None)?.into();
             socket.connect(peer).and_then(|()| socket.local_addr())
@@ -95,7 +92,7 @@ impl Wire {
         self.raw.send(&bytes).doing(format!("send to {}", self.peer)).map_err(|error| {
             let why = "this host's firewall drops the segment, perhaps because conntrack \
                        marks it as invalid";
-            if error.is_permission() { error.because(why) } else { error }
+            error.if_forbidden(why)
         })?;
         Ok(with_ip_header(self.local.ip(), self.peer.ip(), &bytes))
     }

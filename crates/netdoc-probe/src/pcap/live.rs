@@ -30,7 +30,7 @@ impl Tap {
             .map_err(|error| {
                 let how = "it needs CAP_NET_RAW. Run netdoc with sudo, or give it a file from \
                            `tcpdump -w`";
-                if error.is_permission() { error.because(how) } else { error }
+                error.if_forbidden(how)
             })
             .doing(&action)?;
         Ok(Self { socket, buffer: [0; _] })
