@@ -41,6 +41,18 @@ enum Refused<'a> {
     Probed(&'a FailedConnect<'a>, Option<Side<'a>>),
 }
 
+impl Refused<'_> {
+    fn port(&self) -> Option<u16> {
+        match *self {
+            Self::Counted { to, .. } => to.map(|service| service.address().port()),
+            Self::Loaded { to, .. } => Some(to.port()),
+            Self::Captured(found) => Some(found.server().port()),
+            Self::Logged(logged) => logged.address()?.port(),
+            Self::Probed(failed, _) => Some(failed.final_destination().port()),
+        }
+    }
+}
+
 impl Fault for Refused<'_> {
     fn harm(&self) -> Harm {
         match *self {
@@ -116,7 +128,11 @@ impl Fault for Refused<'_> {
             }
             _ => text!(
                 "Check that the service runs and listens on that address: run {} on the server",
-                look!(OtherHost, "netdoc conns --state listen -p")
+                look!(
+                    OtherHost,
+                    "netdoc conns --state listen -p {}",
+                    self.port().map(|port| words!("--port {}", port)).unwrap_or_default()
+                )
             ),
         };
         let address = if let Self::Logged(logged) = self { logged.address() } else { None };

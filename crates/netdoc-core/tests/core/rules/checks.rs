@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use netdoc_core::Missing;
+use netdoc_core::engine::Command;
 use netdoc_core::evidence::check::{Check, Resolution};
 use netdoc_core::evidence::dns::Gap;
 use netdoc_core::finding::RuleId::{self, *};
 use netdoc_core::finding::Severity::{self, Critical, Info, Warning};
-use netdoc_core::engine::Command;
 
 use super::{Case, dns};
 use crate::engine::Source;

@@ -1,9 +1,9 @@
 //! Reports of mtr, as people misread them.
 
+use netdoc_core::engine::Command;
 use netdoc_core::finding::RuleId::*;
 use netdoc_core::finding::Severity::{Critical, Info, Warning};
 use netdoc_core::parse::paste::Paste;
-use netdoc_core::engine::Command;
 
 use super::Case;
 use crate::engine::Source;

@@ -1,10 +1,10 @@
 //! What `load` and `mtu` measure, and what `portcalc` is asked.
 
 use netdoc_core::analysis::ports::Budget;
+use netdoc_core::engine::Command;
 use netdoc_core::evidence::probes::{LoadResult, PathMtu};
 use netdoc_core::finding::RuleId::*;
 use netdoc_core::finding::Severity::{Critical, Warning};
-use netdoc_core::engine::Command;
 
 use super::{Case, recorded_window};
 use crate::engine::Source;

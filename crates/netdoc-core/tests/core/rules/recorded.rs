@@ -312,7 +312,7 @@ fn container_hosts() -> Vec<Case> {
     vec![
         case("container-forward-policy").finds(
             FirewallDrop,
-            Warning,
+            Critical,
             ["process:shop-api", "interface:veth2", "-I FORWARD -s 10.0.7.2"],
         ),
         case("container-strangers-dropped").finds(FirewallDrop, Info, ["chain INPUT"]).not([
