@@ -94,7 +94,13 @@ impl Fault for Unanswered<'_> {
                 (logged.host_and_port().0, Words::or_blank(logged.address(), "HOST:PORT"))
             }
         };
+                let repeat = |logged: &Logged<'_>| {
+            let (host, port) = logged.host_and_port();
+            let ping = look!(Examined, "netdoc ping --tcp {} {}", port, host);
+            text!("Run {} to see whether it still happens", ping)
+        };
         lines![
+            if let Self::Logged(logged) = self { Some(repeat(logged)) } else { None },
             text!(
                 "Run {}. If that gets no answer either, the peer is down, or packets are lost on \
                  the way there or back",
