@@ -1,0 +1,358 @@
+// Counts what happens to the connections and packets of the watched network namespaces.
+//
+// Each program is attached to the raw tracepoint of its name. `build` makes `events.o` from this.
+
+#include "kernel.h"
+#include "counts.h"
+#include "packets.h"
+#include "sockets.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+// A program that closes a socket sooner than this has not waited for an answer.
+#define SHORTEST_CONNECT_TIMEOUT_NS (20 * MS)
+#define SHORTEST_REQUEST_TIMEOUT_NS (50 * MS)
+// A program with an event loop closes a socket within this time after its reset.
+#define AT_ONCE_NS (10 * MS)
+
+INLINE bool begin(struct sock *socket, struct key *key, u8 protocol)
+{
+    key->protocol = protocol;
+    key->namespace = namespace_of(socket);
+    return is_watched(key->namespace);
+}
+
+INLINE void end_connect(struct sock *socket, struct key *key, bool has_worked)
+{
+    struct owner *owner = owner_of(socket);
+    u64 wait_ns = owner ? monotonic_ns() - owner->since_ns : 0;
+    key->phase = HANDSHAKE;
+    if (has_worked) {
+        key->event = READ(TCP_OF(socket)->total_retrans) ? CONNECTED_SLOWLY : CONNECTED;
+    } else {
+        key->event = CONNECT_FAILED;
+        key->reason = !own_port(socket) ? EADDRNOTAVAIL
+                                        : READ(socket->sk_err) ?: READ(socket->sk_err_soft);
+        if (owner && !key->reason && wait_ns < SHORTEST_CONNECT_TIMEOUT_NS)
+            key->phase = IDLE;
+    }
+    count(socket, key, owner, wait_ns);
+}
+
+// Whether a client that closes first has waited for an answer in vain.
+INLINE u64 wait_given_up(struct sock *socket)
+{
+    struct tcp_sock *tcp = TCP_OF(socket);
+    u64 wait_ns = ns_since(READ(tcp->lsndtime));
+    // Each retransmission starts that time again.
+    bool is_resending = READ(CONNECTION_OF(socket)->icsk_retransmits) ||
+                        (READ(tcp->retrans_out) && READ(tcp->packets_out) <= 2);
+    if (wait_ns < SHORTEST_REQUEST_TIMEOUT_NS && !is_resending)
+        return 0;
+    return !is_inbound(socket) && READ(tcp->snd_wnd) && sent_last(socket) ? wait_ns + 1 : 0;
+}
+
+// The program has read to the end of the stream, and has found no answer there.
+INLINE bool has_read_no_answer(struct sock *socket)
+{
+    struct tcp_sock *tcp = TCP_OF(socket);
+    return !is_inbound(socket) && READ(tcp->copied_seq) == READ(tcp->rcv_nxt) &&
+           sent_last(socket) && !is_goodbye(unacknowledged_bytes(socket));
+}
+
+SEC("raw_tp/inet_sock_set_state")
+int inet_sock_set_state(u64 *arguments)
+{
+    struct sock *socket = (void *)arguments[0];
+    int old = arguments[1], new = arguments[2];
+    bool opens = new == SYN_SENT || new == ESTABLISHED || old == SYN_SENT;
+    bool closes = (old == ESTABLISHED && new != CLOSE_WAIT) || old == CLOSE_WAIT;
+    struct key key = {};
+    if (!(opens || closes) || !begin(socket, &key, TCP))
+        return 0;
+    // MPTCP and SCTP have this tracepoint too, and other sockets.
+    if (__builtin_preserve_field_info(socket->sk_protocol, 1) == 2 &&
+        READ(socket->sk_protocol) != TCP)
+        return 0;
+
+    if (new == SYN_SENT) {
+        struct owner owner = {.since_ns = monotonic_ns()};
+        name_current_process(&owner);
+        map_update(&owners, &socket, &owner, 0);
+    } else if (old == SYN_SENT) {
+        if (new != SYN_RECV)
+            end_connect(socket, &key, new == ESTABLISHED);
+    } else if (new == ESTABLISHED) {
+        key.event = ACCEPTED;
+        count(socket, &key, 0, 0);
+        if (has_senders()) {
+            read_address(socket, 0, key.source, &key);
+            note_passed(&key);
+        }
+    } else {
+        u64 wait_ns = 0;
+        key.reason = new == CLOSE ? READ(socket->sk_err) : 0;
+        key.event = TIMED_OUT;
+        key.phase = IN_USE;
+        if (key.reason == ECONNRESET || key.reason == EPIPE)
+            return 0;
+        if (key.reason)
+            key.phase = unacknowledged_bytes(socket) || !is_inbound(socket) ? IN_USE : IDLE;
+        else if (new == LAST_ACK && has_read_no_answer(socket))
+            key.event = CLOSED_BY_PEER;
+        else if (old != ESTABLISHED || !(wait_ns = wait_given_up(socket)))
+            return 0;
+        count(socket, &key, owner_of(socket), wait_ns);
+    }
+    return 0;
+}
+
+SEC("raw_tp/tcp_receive_reset")
+int tcp_receive_reset(u64 *arguments)
+{
+    struct sock *socket = (void *)arguments[0];
+    struct tcp_sock *tcp = TCP_OF(socket);
+    struct key key = {.event = RESET_RECEIVED};
+    u8 state = READ(socket->__sk_common.skc_state);
+    bool has_closed = state == FIN_WAIT1 || state == FIN_WAIT2;
+    if (state == SYN_SENT || state == CLOSE || !begin(socket, &key, TCP))
+        return 0;
+    struct owner *owner = owner_of(socket);
+    // Its own FIN takes one sequence number.
+    u32 unacknowledged = unacknowledged_bytes(socket) - (state == LAST_ACK);
+    if (is_inbound(socket)) {
+        // The kernel also comes here when it resets a closed connection for late data.
+        if (has_closed)
+            return 0;
+        if (state == ESTABLISHED && owes_answer(socket) && !READ(tcp->data_segs_out))
+            key.phase = IN_USE;
+    } else if (state == CLOSE_WAIT || state == LAST_ACK) {
+        if (unacknowledged && !is_goodbye(unacknowledged))
+            key.phase = READ(tcp->data_segs_in) ? CROSSED_CLOSE : IN_USE;
+    } else if (state == ESTABLISHED && sent_last(socket) && !is_goodbye(unacknowledged)) {
+        key.phase = IN_USE;
+    } else if (state == ESTABLISHED) {
+        // Whether this does harm shows when the program closes the socket.
+        struct owner later = owner ? *owner : (struct owner){};
+        later.since_ns = monotonic_ns();
+        later.reset = 1 + (ns_since(READ(CONNECTION_OF(socket)->icsk_ack.lrcvtime)) < 100 * MS);
+        map_update(&owners, &socket, &later, 0);
+        return 0;
+    }
+    count(socket, &key, owner, 0);
+    return 0;
+}
+
+SEC("raw_tp/tcp_destroy_sock")
+int tcp_destroy_sock(u64 *arguments)
+{
+    struct sock *socket = (void *)arguments[0];
+    struct owner *owner = owner_of(socket);
+    struct key key = {.event = RESET_RECEIVED};
+    if (!owner)
+        return 0;
+    if (owner->reset && begin(socket, &key, TCP)) {
+        // The kernel clears the error when it hands it to the program.
+        bool was_in_use = owner->reset == 2 || monotonic_ns() - owner->since_ns > AT_ONCE_NS;
+        key.phase = was_in_use && !READ(socket->sk_err) ? IN_USE : IDLE;
+        count(socket, &key, owner, 0);
+    }
+    map_delete(&owners, &socket);
+    return 0;
+}
+
+SEC("raw_tp/tcp_send_reset")
+int tcp_send_reset(u64 *arguments)
+{
+    struct sock *socket = (void *)arguments[0];
+    struct sk_buff *packet = (void *)arguments[1];
+    struct key key = {.event = RESET_SENT};
+    // Without a socket, the packet is counted where it is dropped.
+    if (!socket || !begin(socket, &key, TCP))
+        return 0;
+    if (HAS_ENUM(sk_rst_reason, SK_RST_REASON_NO_SOCKET))
+        key.reason = *(volatile u64 *)&arguments[2];
+    u8 state = READ(socket->__sk_common.skc_state);
+    if (!packet) {
+        key.phase = is_inbound(socket) && owes_answer(socket) ? IN_USE : IDLE;
+        count(socket, &key, owner_of(socket), 0);
+        return 0;
+    }
+
+    // The socket may be one in TIME_WAIT or in its handshake, which has few fields.
+    struct tally sample = {};
+    int payload = read_headers(packet, &key, &sample);
+    bool has_closed = state == FIN_WAIT1 || state == FIN_WAIT2 || state == TIME_WAIT || state == CLOSE;
+    bool is_small = state == TIME_WAIT || state == NEW_SYN_RECV;
+    key.is_inbound = is_small ? key.destination_port != 0 : is_inbound(socket);
+    key.phase = key.is_inbound && has_closed && payload > 0 && !is_goodbye(payload) ? CROSSED_CLOSE : IDLE;
+    if (!key.is_inbound)
+        __builtin_memcpy(key.destination, key.source, 16);
+    key.destination_port = key.is_inbound ? sample.destination_port : sample.source_port;
+    key.source_port = 0;
+    __builtin_memset(key.source, 0, 16);
+    if (payload >= 0 && !add(&failures, &key, &sample))
+        note_uncounted();
+    return 0;
+}
+
+SEC("raw_tp/tcp_retransmit_skb")
+int tcp_retransmit_skb(u64 *arguments)
+{
+    struct sock *socket = (void *)arguments[0];
+    struct key key = {.event = RETRANSMITTED};
+    if (begin(socket, &key, TCP)) {
+        key.phase = READ(socket->__sk_common.skc_state) == SYN_SENT ? HANDSHAKE : IN_USE;
+        count(socket, &key, owner_of(socket), 0);
+    }
+    return 0;
+}
+
+SEC("raw_tp/tcp_retransmit_synack")
+int tcp_retransmit_synack(u64 *arguments)
+{
+    struct sock *listener = (void *)arguments[0];
+    struct key key = {.event = RETRANSMITTED, .phase = HANDSHAKE_REPLY};
+    if (begin(listener, &key, TCP))
+        count(listener, &key, 0, 0);
+    return 0;
+}
+
+// ICMP errors for a UDP socket. Path MTU discovery sends one now and then.
+SEC("raw_tp/inet_sk_error_report")
+int inet_sk_error_report(u64 *arguments)
+{
+    struct sock *socket = (void *)arguments[0];
+    struct key key = {.event = CONNECT_FAILED, .phase = IN_USE, .reason = READ(socket->sk_err)};
+    if (key.reason && key.reason != EMSGSIZE && READ(socket->sk_protocol) == UDP &&
+        begin(socket, &key, UDP))
+        count(socket, &key, 0, 0);
+    return 0;
+}
+
+// A datagram that is refused before there is a packet to drop. Other errors are counted elsewhere.
+SEC("raw_tp/sock_send_length")
+int sock_send_length(u64 *arguments)
+{
+    struct sock *socket = (void *)arguments[0];
+    struct key key = {};
+    int error = -(int)arguments[1];
+    if (error != EMSGSIZE && error != EACCES)
+        return 0;
+    u16 family = READ(socket->__sk_common.skc_family);
+    if ((family != AF_INET && family != AF_INET6) || READ(socket->sk_protocol) != UDP ||
+        !begin(socket, &key, UDP))
+        return 0;
+    struct owner owner = {};
+    name_current_process(&owner);
+    key.event = CONNECT_FAILED, key.phase = IN_USE, key.reason = error;
+    count(socket, &key, &owner, 0);
+    return 0;
+}
+
+// A route of the type unreachable, prohibit or blackhole. For IPv4 no counter shows it.
+SEC("raw_tp/fib_table_lookup")
+int fib_table_lookup(u64 *arguments)
+{
+    struct flowi4 *flow = (void *)arguments[1];
+    int error = -(int)arguments[3];
+    if (error != EHOSTUNREACH && error != EACCES && error != EINVAL)
+        return 0;
+    struct task_struct *task = (void *)current_task();
+    struct key key = {.event = CONNECT_FAILED, .phase = HANDSHAKE, .reason = error, .ip_version = 4};
+    key.namespace = READ(READ(READ(task->nsproxy)->net_ns)->ns.inum);
+    key.protocol = READ(flow->__fl_common.flowic_proto);
+    if (READ(flow->__fl_common.flowic_iif) != LOOPBACK_INDEX || !is_watched(key.namespace) ||
+        (key.protocol != TCP && key.protocol != UDP))
+        return 0;
+    struct owner owner = {};
+    name_current_process(&owner);
+    __builtin_memcpy(key.process, owner.process, sizeof key.process);
+    read_kernel(key.destination, 4, &flow->daddr);
+    key.destination_port = __builtin_bswap16(READ(flow->uli.ports.dport));
+    struct tally sample = {.pid = owner.pid};
+    if (!add(&failures, &key, &sample))
+        note_uncounted();
+    return 0;
+}
+
+SEC("raw_tp/kfree_skb")
+int kfree_skb(u64 *arguments)
+{
+    struct sk_buff *packet = (void *)arguments[0];
+    struct key key = {.event = DROPPED, .location = arguments[1]};
+    struct tally sample = {};
+    if (HAS_ENUM(skb_drop_reason, SKB_DROP_REASON_NOT_SPECIFIED))
+        key.reason = *(volatile u64 *)&arguments[2];
+    // A socket that closes frees what it has queued. Those packets were delivered.
+	if (HAS_ENUM(skb_drop_reason, SKB_DROP_REASON_QUEUE_PURGE) &&
+	    key.reason == ENUM(skb_drop_reason, SKB_DROP_REASON_QUEUE_PURGE))
+		return 0;
+	struct net_device *device = READ(packet->dev);
+	struct sock *socket = READ(packet->sk);
+	// The receiving socket is an argument in all kernels that have this reason.
+    if (HAS_ENUM(skb_drop_reason, SKB_DROP_REASON_TCP_RFC7323_PAWS) && !socket)
+        socket = (void *)*(volatile u64 *)&arguments[3];
+    key.namespace = READ(READ(device->nd_net.net)->ns.inum);
+    u16 type = __builtin_bswap16(READ(packet->protocol));
+    bool is_ip = type == ETH_P_IP || type == ETH_P_IPV6;
+    if (!key.namespace) {
+        u16 family = READ(socket->__sk_common.skc_family);
+        if (family != AF_INET && family != AF_INET6)
+            return 0;
+        key.namespace = namespace_of(socket), is_ip = 1, device = 0;
+    }
+    if (!is_watched(key.namespace) || is_copy_for_raw_socket(packet, key.reason))
+        return 0;
+    if (is_ip)
+        read_headers(packet, &key, &sample);
+    u32 arrived_on = READ(packet->skb_iif);
+    key.is_inbound = arrived_on != 0;
+    key.interface = arrived_on ?: READ(device->ifindex);
+    key.is_tracked = is_tracked(packet);
+
+    if (!arrived_on) {
+        struct owner sender = {}, *owner = owner_of(socket);
+        // A datagram is sent by its process, unless it had to wait in a queue.
+        if (!owner && !device && key.protocol == UDP) {
+            name_current_process(&sender);
+            owner = &sender;
+        }
+        if (owner) {
+            sample.pid = owner->pid;
+            __builtin_memcpy(key.process, owner->process, sizeof key.process);
+        }
+    }
+    if (arrived_on ? add(&arrivals, &key, &sample) : add(&failures, &key, &sample)) {
+        struct state *shared = GLOBAL(state);
+        if (shared && arrived_on && key.phase != IDLE && key.ip_version) {
+            struct sender sender = sender_of(&key);
+            u64 none = 0;
+            if (!map_lookup(&senders, &sender))
+                map_update(&senders, &sender, &none, IF_ABSENT);
+            shared->has_senders = 1;
+        }
+        return 0;
+    }
+    __builtin_memset(key.source, 0, 16);
+    key.source_port = 0;
+    if (!add(&overflow, &key, &sample))
+        note_uncounted();
+    return 0;
+}
+
+// A program has read a datagram. Its headers have then been consumed, unlike those of a copy.
+SEC("raw_tp/consume_skb")
+int consume_skb(u64 *arguments)
+{
+    enum { UDP_HEADER_BYTES = 8 };
+    struct sk_buff *packet = (void *)arguments[0];
+    if (!has_senders() ||
+        READ(packet->data) - READ(packet->head) != READ(packet->transport_header) + UDP_HEADER_BYTES)
+        return 0;
+    struct key key = {};
+    struct tally sample = {};
+    if (READ(packet->skb_iif) && read_headers(packet, &key, &sample) >= 0 && key.protocol == UDP)
+        note_passed(&key);
+    return 0;
+}

@@ -1,0 +1,113 @@
+// The parts of the kernel that the programs use. The loader finds each field and each enum value by
+// its name in the running kernel's BTF, so the order here does not matter.
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef _Bool bool;
+
+#define SEC(name) __attribute__((section(name), used))
+#define INLINE static inline __attribute__((always_inline))
+
+static void *(*map_lookup)(void *map, const void *key) = (void *)1;
+static long (*map_update)(void *map, const void *key, const void *value, u64 flags) = (void *)2;
+static long (*map_delete)(void *map, const void *key) = (void *)3;
+static u64 (*monotonic_ns)(void) = (void *)5;
+static u64 (*current_task)(void) = (void *)35;
+static long (*read_kernel)(void *to, u32 size, const void *from) = (void *)113;
+static u64 (*jiffies)(void) = (void *)118;
+
+enum { HASH = 1, ARRAY = 2, LRU_HASH = 9 };
+enum { IF_ABSENT = 1 };
+
+#define MAP(name, kind, key_type, value_type, entries) \
+    struct { \
+        int (*type)[kind]; \
+        int (*max_entries)[entries]; \
+        key_type *key; \
+        value_type *value; \
+    } name SEC(".maps")
+
+// A field that cannot be read is 0.
+#define READ(field) \
+    ({ \
+        typeof(field) value_; \
+        read_kernel(&value_, sizeof value_, &(field)); \
+        value_; \
+    })
+#define HAS_FIELD(field) __builtin_preserve_field_info(field, 2)
+#define HAS_ENUM(type, name) __builtin_preserve_enum_value(*(enum type *)name, 0)
+#define ENUM(type, name) __builtin_preserve_enum_value(*(enum type *)name, 1)
+
+enum { AF_INET = 2, AF_INET6 = 10, TCP = 6, UDP = 17, ETH_P_IP = 0x0800, ETH_P_IPV6 = 0x86dd };
+enum { EINTR = 4, EAGAIN = 11, EACCES = 13, EINVAL = 22, EMSGSIZE = 90, EADDRNOTAVAIL = 99 };
+enum { ENETUNREACH = 101, ECONNRESET = 104, ECONNREFUSED = 111, EHOSTUNREACH = 113, EPIPE = 32 };
+enum { ESTABLISHED = 1, SYN_SENT, SYN_RECV, FIN_WAIT1, FIN_WAIT2, TIME_WAIT, CLOSE, CLOSE_WAIT };
+enum { LAST_ACK = 9, LISTEN, CLOSING, NEW_SYN_RECV };
+enum { LOOPBACK_INDEX = 1, SOCK_DONE_BIT = 1 };
+
+enum skb_drop_reason {
+    SKB_DROP_REASON_NOT_SPECIFIED = 1,
+    SKB_DROP_REASON_SOCKET_FILTER,
+    SKB_DROP_REASON_SOCKET_RCVBUFF,
+    SKB_DROP_REASON_QUEUE_PURGE,
+	SKB_DROP_REASON_TCP_RFC7323_PAWS,
+};
+enum sk_rst_reason { SK_RST_REASON_NO_SOCKET = 1 };
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct ns_common { u32 inum; };
+struct net { struct ns_common ns; };
+struct pid_namespace { struct ns_common ns; };
+typedef struct { struct net *net; } possible_net_t;
+struct nsproxy { struct net *net_ns; };
+struct upid { int nr; struct pid_namespace *ns; };
+struct pid { u32 level; struct upid numbers[1]; };
+struct task_struct {
+    struct task_struct *group_leader;
+    struct pid *thread_pid;
+    struct nsproxy *nsproxy;
+    char comm[16];
+};
+
+struct in6_addr { u8 bytes[16]; };
+struct sock_common {
+    u32 skc_daddr, skc_rcv_saddr;
+    u16 skc_dport, skc_family;
+    u8 skc_state;
+    unsigned long skc_flags;
+    possible_net_t skc_net;
+    struct in6_addr skc_v6_daddr, skc_v6_rcv_saddr;
+};
+struct sock {
+    struct sock_common __sk_common;
+    int sk_err, sk_err_soft;
+    u16 sk_protocol;
+    u32 sk_max_ack_backlog;
+};
+struct inet_sock { u16 inet_sport; };
+struct inet_connection_sock {
+    u8 icsk_retransmits;
+    struct { u32 lrcvtime; } icsk_ack;
+};
+struct tcp_sock {
+    u32 rcv_nxt, copied_seq, snd_una, write_seq, snd_wl1, snd_wnd, lsndtime;
+    u32 packets_out, retrans_out, total_retrans, data_segs_in, data_segs_out;
+};
+
+struct net_device { int ifindex; possible_net_t nd_net; };
+struct sk_buff {
+    struct net_device *dev;
+    struct sock *sk;
+    unsigned long _nfct;
+    int skb_iif;
+    u16 protocol, network_header, transport_header;
+    u8 *head, *data;
+};
+struct flowi_common { int flowic_iif; u8 flowic_proto; };
+union flowi_uli { struct { u16 dport; } ports; };
+struct flowi4 { struct flowi_common __fl_common; u32 daddr; union flowi_uli uli; };
+
+#pragma clang attribute pop
