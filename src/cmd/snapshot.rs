@@ -50,12 +50,10 @@ impl Subcommand for Args {
         let mut sockets = Vec::new();
         let mut sampler = Sampler::new(Plan {
             interval: self.interval,
-            idle_timeout: None,
+
             track_lifetimes: true,
             threads: collect::Threads::OfNamespace,
-            scope: self.scope.scope()?,
-            saves_cpu: false,
-            shortcuts_for: None,
+            ..self.scope.plan()?
         })
         .inside(context.namespace.as_ref());
         let mut capture = sampling::live_capture(&mut sampler, None, |socket| {

@@ -114,6 +114,10 @@ macro_rules! with_all_rules {
                 NagleDelay = "nagle-delay" in nagle_delay,
                 ThroughputFall = "throughput-fall" in throughput_fall,
             }
+            symptoms {
+                IdleCloseRace = "idle-close-race" in idle_close_race,
+                UnexplainedFailures = "unexplained-failures" in unexplained_failures,
+            }
         }
     };
 }

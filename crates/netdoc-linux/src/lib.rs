@@ -8,6 +8,7 @@ pub mod datagram;
 pub mod drop_trace;
 mod error;
 pub mod ethtool;
+mod events;
 pub mod firewall;
 pub mod kernel_log;
 pub mod link_stack;

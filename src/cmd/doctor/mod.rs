@@ -13,7 +13,7 @@ use serde::Serialize;
 
 use super::prelude::*;
 use crate::cmd::flags::values::positive_duration;
-use crate::cmd::sampling::{Sampled, SamplingArgs, ScopeArgs, Wanted};
+use crate::cmd::sampling::{Sampled, SamplingArgs, ScopeArgs, Wanted, Watched};
 use crate::failure::Usage;
 use crate::input::capture::{Hosts, Provenance, Sockets};
 use crate::input::recording::{self, RecordedFile};
@@ -52,6 +52,8 @@ struct Doctor {
     interval_s: Option<f64>,
     #[serde(flatten)]
     diagnosis: Diagnosis,
+    #[serde(flatten)]
+    watched: Watched,
     #[serde(flatten)]
     provenance: Provenance,
     #[serde(skip)]
@@ -128,9 +130,9 @@ impl Subcommand for Args {
             }
             saved = Some(hosts.remove(0).into_only(first)?);
         }
-        let scope = self.scope.scope()?;
-        let threads = if scope == Scope::All { Threads::All } else { Threads::OfNamespace };
-        let plan = Plan { idle_timeout: self.idle_timeout, threads, scope, ..Plan::default() };
+        let plan = self.scope.plan()?;
+        let threads = if plan.scope == Scope::All { Threads::All } else { Threads::OfNamespace };
+        let plan = Plan { idle_timeout: self.idle_timeout, threads, ..plan };
         self.sampling.run_on(
             saved,
             context,
@@ -140,6 +142,7 @@ impl Subcommand for Args {
                 provenance,
                 untimed: window.untimed,
                 interval_s: window.interval().map(seconds),
+                watched: Watched::new(window, &diagnosis),
                 diagnosis,
             },
         )
@@ -196,6 +199,7 @@ impl Report for Doctor {
         let Diagnosis { findings, skipped, checked, .. } = &self.diagnosis;
         let (tone, verdict) = self.verdict();
         self.provenance.view_not_examined(out)?;
+        let (tone, verdict) = self.watched.qualified(tone, verdict);
         out.verdict(tone, &verdict)?;
         out.findings(findings)?;
         if let Some(worst) = findings.first() {

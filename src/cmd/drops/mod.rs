@@ -10,13 +10,13 @@ use netdoc_core::evidence::catalogue::Class;
 use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::{Diagnosis, RuleId, Severity};
 use netdoc_core::util::units::{seconds, show};
-use netdoc_linux::collect::Plan;
+
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::prelude::*;
 use crate::cmd::flags::values::positive_duration;
-use crate::cmd::sampling::{Sampled, SamplingArgs, ScopeArgs, Wanted};
+use crate::cmd::sampling::{Sampled, SamplingArgs, ScopeArgs, Wanted, Watched};
 use crate::input::capture::Provenance;
 use crate::render::{Cell, Column, Metrics, Output, Report, Tone};
 
@@ -72,6 +72,8 @@ struct Drops {
     #[serde(flatten)]
     diagnosis: Diagnosis,
     #[serde(flatten)]
+    watched: Watched,
+    #[serde(flatten)]
     provenance: Provenance,
     #[serde(skip)]
     all: bool,
@@ -107,10 +109,7 @@ impl Subcommand for Args {
         self.sampling.run(
             context,
             out,
-            Wanted {
-                command: engine::Command::Drops,
-                plan: Plan { scope: self.scope.scope()?, ..Plan::default() },
-            },
+            Wanted { command: engine::Command::Drops, plan: self.scope.plan()? },
             |window, diagnosis, provenance| Drops::new(window, diagnosis, provenance, self.all),
         )
     }
@@ -166,6 +165,7 @@ impl Drops {
         Self {
             trace_hint: drop_trace::would_help(window, &diagnosis.findings).filter(|_| now.live),
             interval_s: window.interval().map(seconds),
+            watched: Watched::new(window, &diagnosis),
             checked,
             unread,
             counters,

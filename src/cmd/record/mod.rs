@@ -74,13 +74,8 @@ impl Subcommand for Args {
 
     fn run(&self, context: &Context, out: &mut Output) -> Outcome {
         let interval = self.duration.map_or(self.interval, |whole| whole.min(self.interval));
-        let mut sampler = Sampler::new(Plan {
-            interval,
-            scope: self.scope.scope()?,
-            saves_cpu: true,
-            ..Plan::default()
-        })
-        .inside(context.namespace.as_ref());
+        let mut sampler = Sampler::new(Plan { interval, saves_cpu: true, ..self.scope.plan()? })
+            .inside(context.namespace.as_ref());
         let folder =
             Folder::lock(&self.dir, Limits { keep: self.keep, most_bytes: self.max_size })?;
         let (cancel, began) = (context.signals.cancel_on_interrupt()?, Instant::now());

@@ -1,6 +1,7 @@
 //! Where `doctor`, `drops` and `cpu` get their evidence: the host once or round after round, or a capture.
 
 mod namespaces;
+mod symptoms;
 mod watch;
 
 use std::ops::ControlFlow;
@@ -29,6 +30,7 @@ use crate::input::capture::{self, Provenance};
 use crate::render::time;
 use crate::render::{Output, Shapes};
 use namespaces::WithNamespaces;
+pub(crate) use symptoms::Watched;
 pub(crate) use watch::Sampled;
 use watch::{Round, Summary};
 
@@ -57,16 +59,23 @@ pub(crate) struct SamplingArgs {
     pub(crate) fail_on: FailOn,
 }
 
-/// `--all-netns`
+/// `--all-netns` and `--no-events`
 #[derive(Debug, Default, clap::Args)]
 pub(crate) struct ScopeArgs {
     /// Include every other network namespace, such as those of containers; needs root
     #[arg(long)]
     all_netns: bool,
+    /// Do not watch kernel events with BPF; use only counters, as for a normal user
+    #[arg(long)]
+    no_events: bool,
 }
 
 impl ScopeArgs {
-    pub(crate) fn scope(&self) -> anyhow::Result<Scope> {
+    pub(crate) fn plan(&self) -> anyhow::Result<Plan> {
+        Ok(Plan { scope: self.scope()?, watches_events: !self.no_events, ..Plan::default() })
+    }
+
+    fn scope(&self) -> anyhow::Result<Scope> {
         if !self.all_netns {
             return Ok(Scope::WithFirewall);
         }
@@ -146,8 +155,8 @@ impl SamplingArgs {
         Wanted { command, plan }: Wanted,
         build: impl Fn(&Window, Diagnosis, Provenance) -> R,
     ) -> Outcome {
-        let interval =
-            if self.since.is_some() { Duration::ZERO } else { self.interval.unwrap_or(INTERVAL) };
+        let is_live = self.since.is_none() && self.from.is_empty();
+        let interval = if is_live { self.interval.unwrap_or(INTERVAL) } else { Duration::ZERO };
         let mut sampler = Sampler::new(Plan { interval, ..plan }.only_for(command))
             .inside(context.namespace.as_ref());
         let counts_others = command == engine::Command::Doctor

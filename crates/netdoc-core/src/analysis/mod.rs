@@ -20,3 +20,4 @@ pub mod ports;
 mod routing;
 pub mod scaling;
 pub mod socket_sort;
+pub mod symptoms;

@@ -82,7 +82,7 @@ pub(crate) struct WithCauses;
 impl Source for WithCauses {
     type View<'a> = Causes<'a>;
     const COMMAND: Command = Command::Check;
-    const STAGE: Stage = Stage::Last;
+    const STAGE: Stage = Stage::Following;
 
     fn run(&self, evidence: &Evidence<'_>, detect: Detect<'_, Self>) -> Option<Outcome> {
         let worst = |step| {

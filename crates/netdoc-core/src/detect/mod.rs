@@ -1,6 +1,7 @@
 //! What rules are written with: the sources of evidence, and the helpers of several topics.
 
 mod checks;
+pub(crate) mod claims;
 pub(crate) mod close_wait;
 mod command;
 mod culprit;
@@ -27,6 +28,7 @@ pub(crate) mod prelude {
     pub(crate) use std::time::Duration;
 
     pub(crate) use super::checks::{Causes, CheckedLookup, WithCauses, stall_lines};
+    pub(crate) use super::claims::{Claim, EFFECTS_OF_LOSS, Leftover, Unclaimed, dropped_flows};
     pub(crate) use super::culprit::*;
     pub(crate) use super::failed_connect::{Connect, FailedConnect};
     pub(crate) use super::hosts::{Hint, Host, Live, Pasted, StateCount};
@@ -41,9 +43,11 @@ pub(crate) mod prelude {
     pub(crate) use crate::advice::sysctl::{self, raise, with_headroom};
     pub(crate) use crate::analysis::check::{ConnectCause, Failure};
     pub(crate) use crate::analysis::pcap::Kind;
+    pub(crate) use crate::analysis::symptoms::symptoms;
     pub(crate) use crate::evidence::check::Check;
     pub(crate) use crate::evidence::device::Link;
     pub(crate) use crate::evidence::dns::{NameLookup, Query, Rcode, ServerLookup};
+    pub(crate) use crate::evidence::events::Phase;
     pub(crate) use crate::evidence::log::{KernelMessage, ProgramError};
     pub(crate) use crate::evidence::path::Path;
     pub(crate) use crate::evidence::probes::LoadResult;
@@ -52,7 +56,9 @@ pub(crate) mod prelude {
     pub(crate) use crate::evidence::window::{Reading, Window};
     pub(crate) use crate::finding::Place::{self, Examined, ItsHost, OtherHost};
     pub(crate) use crate::finding::lines;
-    pub(crate) use crate::finding::{Fault, Finding, Harm, RuleId, Severity, Subject, Text, Words};
+    pub(crate) use crate::finding::{
+        Fault, Finding, Harm, RuleId, Severity, Subject, Symptom, SymptomKind, Text, Words,
+    };
     pub(crate) use crate::util::units::show;
     pub(crate) use crate::{Known, Lack, Missing, change, look, text, words};
 }

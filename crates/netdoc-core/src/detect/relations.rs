@@ -30,6 +30,17 @@ pub(crate) fn same_peer(_: &Window, cause: &Finding, effect: &Finding) -> bool {
         && covers(cause, effect, |source, hit| source.peer.is_some() && source.peer == hit.peer)
 }
 
+/// The cause counts packets that this host dropped, of the same peer or listener.
+pub(crate) fn drops_that_traffic(_: &Window, cause: &Finding, effect: &Finding) -> bool {
+    let (host, port) = (|it: &Subject| Some(it.peer?.ip()), |it: &Subject| Some(it.local?.port()));
+    cause.severity > Severity::Info
+        && cause.per_s > 0.0
+        && covers(cause, effect, |source, hit| {
+            host(source).is_some() && host(source) == host(hit)
+                || port(source).is_some() && port(source) == port(hit)
+        })
+}
+
 pub(crate) fn same_process(cause: &Finding, effect: &Finding) -> bool {
     covers(cause, effect, |source, hit| source.pid.is_some() && source.pid == hit.pid)
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::Command;
+use super::claims::Claim;
 use super::relations::Explains;
 use super::source::Detector;
 use crate::Missing;
@@ -18,6 +19,8 @@ pub struct Rule {
     pub(crate) detectors: &'static [&'static dyn Detector],
     /// The commands besides `doctor` that show its findings about a host.
     pub(crate) also_in: &'static [Command],
+    /// The symptoms that its findings account for.
+    pub(crate) explains: &'static [Claim],
     /// The faults that can cause this one. Its finding is merged into the first that explains it.
     pub(crate) caused_by: &'static [(RuleId, Explains)],
     /// The more serious faults that this one can cause. Its finding is merged into such a finding.
@@ -39,6 +42,7 @@ impl Rule {
         remedy: "",
         detectors: &[],
         also_in: &[],
+        explains: &[],
         caused_by: &[],
         leads_to: &[],
         not_checked: None,

@@ -11,7 +11,7 @@ use crate::Known;
 use crate::analysis::limits::Limit;
 use crate::analysis::ports::{Budget, Demand};
 use crate::evidence::probes::{LoadResult, PathMtu};
-use crate::finding::{Finding, RuleId};
+use crate::finding::{Finding, RuleId, Symptom};
 
 /// Evidence that a command hands to the engine.
 pub trait Input: Any + Sync {
@@ -51,6 +51,7 @@ pub struct Evidence<'a> {
     pub(crate) is_saved: bool,
     /// What the detectors that have run so far found.
     pub(crate) found: Vec<Finding>,
+    pub(crate) symptoms: Vec<Symptom>,
 }
 
 impl<'a> Evidence<'a> {
@@ -82,7 +83,9 @@ pub(crate) enum Stage {
     /// Logs and excerpts. Their findings join those of the main evidence, and their silence does not
     /// replace it.
     Supporting,
-    /// Reads what the other stages found.
+    /// Reads what the earlier stages found, and the symptoms that they left unexplained.
+    Following,
+    /// Reports the symptoms that are still left.
     Last,
 }
 

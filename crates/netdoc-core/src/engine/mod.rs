@@ -1,5 +1,6 @@
 //! Runs the rules on the evidence that a command has, and puts their findings in order.
 
+mod accounts;
 mod logs;
 mod missing_owners;
 mod other_namespace;
@@ -44,7 +45,9 @@ pub fn diagnose<'a>(evidence: impl Into<Evidence<'a>>, command: Command) -> Diag
 impl<'a> Run<'a> {
     fn new(mut evidence: Evidence<'a>, command: Command) -> Self {
         let (window, mut coverage) = (evidence.get::<Window>(), BTreeMap::<_, Coverage>::new());
-        for stage in [Stage::Main, Stage::Supporting, Stage::Last] {
+        evidence.symptoms = window.filter(|it| !it.now.from_text).map(symptoms).unwrap_or_default();
+        for stage in [Stage::Main, Stage::Supporting, Stage::Following, Stage::Last] {
+            accounts::claim(&evidence.found, &mut evidence.symptoms);
             for (id, rule) in RuleId::ALL.iter().map(|&id| (id, id.rule())) {
                 for &detector in rule.detectors.iter().filter(|each| each.stage() == stage) {
                     let Some(outcome) = detector.run(id, &evidence) else { continue };
@@ -64,10 +67,18 @@ impl<'a> Run<'a> {
 
     fn conclude(self) -> Diagnosis {
         let (window, is_saved) = (self.evidence.get::<Window>(), self.evidence.is_saved);
-        let mut findings = self.evidence.found;
+        let (mut findings, mut symptoms) = (self.evidence.found, self.evidence.symptoms);
         findings.retain(|finding| !finding.is_only_quoted);
         window.inspect(|window| side_effects::fold(window, &mut findings));
-        findings.retain(|finding| self.coverage.keys().any(|id| finding.is_or_causes(*id)));
+        accounts::settle(&mut findings, &mut symptoms);
+        // A command that shows symptoms also shows what explains them.
+        let shows_symptoms = self.coverage.contains_key(&RuleId::UnexplainedFailures);
+        let explains =
+            |id| symptoms.iter().any(|it| it.is_harmful() && it.explained_by == Some(id));
+        findings.retain(|finding| {
+            self.coverage.keys().any(|id| finding.is_or_causes(*id))
+                || shows_symptoms && explains(finding.id)
+        });
         for finding in &mut findings {
             if finding.id.rule().is_host_wide && window.is_some_and(|it| it.now.is_of_namespace()) {
                 let note = "these figures are for the whole host, not only for this namespace";
@@ -81,7 +92,8 @@ impl<'a> Run<'a> {
             let is_past = finding.active == Some(false);
             (Reverse(finding.severity), is_past, may_be_side_effect, finding.rank, finding.id)
         });
-        let mut diagnosis = Diagnosis { findings: without_repeats(findings), ..Default::default() };
+        let mut diagnosis =
+            Diagnosis { findings: without_repeats(findings), symptoms, ..Default::default() };
         for (id, Coverage { has_run, gap, gap_of_supporting, .. }) in self.coverage {
             diagnosis.checked.extend(has_run.then_some(id));
             let reason = gap.or(gap_of_supporting.filter(|_| !has_run));

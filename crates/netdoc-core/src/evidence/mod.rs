@@ -9,6 +9,7 @@ pub mod counters;
 pub mod cpu;
 pub mod device;
 pub mod dns;
+pub mod events;
 pub mod excerpts;
 pub mod failure;
 pub mod firewall;

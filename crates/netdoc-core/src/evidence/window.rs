@@ -1,6 +1,7 @@
 //! One or two snapshots, and the rates between them.
 
 use std::collections::BTreeMap;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use crate::Known;
@@ -8,6 +9,7 @@ use crate::evidence::conntrack::TrackedFlows;
 use crate::evidence::containers::{FirewallDrops, MtuPair, StuckConnects};
 use crate::evidence::counters::Counters;
 use crate::evidence::device::{Link, Qdisc};
+use crate::evidence::events::Events;
 use crate::evidence::host::ClosedUdpPort;
 use crate::evidence::snapshot::{Snapshot, not_read};
 use crate::evidence::socket::Owner;
@@ -32,6 +34,7 @@ pub struct Window {
     /// None if no counter gave a reason to read the table.
     pub tracked_flows: Known<Option<TrackedFlows>>,
     pub mtu_pairs: Known<Vec<MtuPair>>,
+    pub events: Known<Events>,
 }
 
 /// A counter's total, and its rise if two samples give one.
@@ -113,6 +116,7 @@ impl Window {
             stuck_connects: not_read("the connects of other namespaces"),
             tracked_flows: not_read("the tracked flows"),
             mtu_pairs: not_read("the interfaces under each interface"),
+            events: not_read("kernel events"),
         }
     }
 
@@ -126,6 +130,7 @@ impl Window {
             closed_udp_ports,
             lowest_udp_fill,
             tasks,
+            events,
             now: _,
             firewall_drops: _,
             stuck_connects: _,
@@ -134,8 +139,8 @@ impl Window {
         } = self;
         let unwatched = Self::new(None, Snapshot::default());
         (*earlier, *untimed, *lowest_udp_fill, *tasks) = (Some(first), is_untimed, None, None);
-        (*closed_connections, *closed_udp_ports) =
-            (unwatched.closed_connections, unwatched.closed_udp_ports);
+        (*closed_connections, *closed_udp_ports, *events) =
+            (unwatched.closed_connections, unwatched.closed_udp_ports, unwatched.events);
     }
 
     /// Whether a state that the last snapshot shows, such as a stall, holds now.
@@ -156,10 +161,20 @@ impl Window {
         Some(self.closed_connections.as_ref().ok()?.0.get(&service).copied().unwrap_or_default())
     }
 
-    /// A process that has live connections with the service, or listens for it.
+    /// A process that listens for the service, or has or had connections with it.
     pub(crate) fn owner_of(&self, service: Service) -> Option<&Owner> {
-        let summary = self.now.tcp.as_ref().ok()?;
-        summary.services.owner(service).or_else(|| summary.user_of(service))
+        let of_sockets = self.now.tcp.as_ref().ok();
+        of_sockets
+            .and_then(|summary| {
+                summary.services.owner(service).or_else(|| summary.user_of(service))
+            })
+            .or_else(|| self.events.as_ref().ok()?.user_of(service))
+    }
+
+    /// The address of the TCP listener that takes the connections to this one.
+    pub(crate) fn listener_at(&self, local: SocketAddr) -> Option<SocketAddr> {
+        let samples = [self.now.tcp.as_ref().ok(), self.earlier_tcp()];
+        samples.into_iter().flatten().find_map(|summary| summary.services.listener_at(local))
     }
 
     /// The sum of the named counters that this kernel has. If the first is missing, a sum of zero

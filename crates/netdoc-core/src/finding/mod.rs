@@ -4,6 +4,7 @@ mod command;
 mod fault;
 mod id;
 mod severity;
+mod symptom;
 mod text;
 mod words;
 
@@ -19,6 +20,7 @@ pub(crate) use fault::Fault;
 pub use id::RuleId;
 pub(crate) use severity::Harm;
 pub use severity::Severity;
+pub use symptom::{Symptom, SymptomKind};
 pub(crate) use text::{Lines, lines};
 pub use text::{Text, TextWriter};
 pub use words::Words;
@@ -159,6 +161,9 @@ pub struct Diagnosis {
     pub checks: usize,
     #[serde(skip)]
     pub checked: Vec<RuleId>,
+    /// What went wrong for whom on a host. The harmful ones come first.
+    #[serde(skip)]
+    pub symptoms: Vec<Symptom>,
 }
 
 impl Diagnosis {
@@ -206,12 +211,14 @@ impl Finding {
     }
 
     pub(crate) fn subjects(mut self, subjects: impl IntoIterator<Item = Subject>) -> Self {
-        const MOST: usize = 10;
-        for subject in subjects {
-            if self.subjects.len() < MOST && !self.subjects.contains(&subject) {
-                self.subjects.push(subject);
-            }
-        }
+        subjects.into_iter().for_each(|subject| self.add_subject(subject));
         self
+    }
+
+    pub(crate) fn add_subject(&mut self, subject: Subject) {
+        const MOST: usize = 10;
+        if self.subjects.len() < MOST && !self.subjects.contains(&subject) {
+            self.subjects.push(subject);
+        }
     }
 }

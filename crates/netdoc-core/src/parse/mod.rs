@@ -1,5 +1,6 @@
 //! Parsers that turn text into evidence.
 
+pub mod btf;
 pub mod container;
 pub mod log;
 pub mod name_service;

@@ -5,6 +5,7 @@
 
 mod container_types;
 mod convert;
+mod event_types;
 pub mod netem_state;
 pub mod ping_log;
 pub mod recording;

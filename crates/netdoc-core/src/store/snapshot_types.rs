@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use super::container_types::{FirewallDrops, MtuPair, Owner, StuckConnects, TrackedFlows};
 use super::convert::{Nullable, Section, Stored, stored};
+use super::event_types::Events;
 use super::netem_state::{Aim, Direction, Effects};
 use crate::evidence::{cpu, device, host, impairment, log, snapshot, socket, tcp_summary, window};
 use crate::util::units::PortRange;
@@ -23,6 +24,7 @@ stored! {
         lowest_udp_fill: Option<BTreeMap<u64, u32>>, untimed: bool, tasks: Option<Vec<Task>>,
         firewall_drops: Section<FirewallDrops>, stuck_connects: Section<Vec<StuckConnects>>,
         tracked_flows: Section<Option<TrackedFlows>>, mtu_pairs: Section<Vec<MtuPair>>,
+        events: Section<Events>,
     }
     struct Snapshot for snapshot::Snapshot {
         taken_at: Duration, live: bool, from_text: bool, uptime: Option<Duration>,
@@ -153,7 +155,7 @@ stored! {
 }
 
 #[derive(Debug, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
-enum Service {
+pub(super) enum Service {
     Inbound(SocketAddr),
     Outbound(SocketAddr),
 }

@@ -2,6 +2,7 @@
 
 mod closed_udp_ports;
 mod cpu;
+mod events;
 mod guests;
 mod host;
 mod mtu_pairs;
@@ -19,8 +20,8 @@ use std::sync::OnceLock;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use netdoc_core::Missing;
 use netdoc_core::evidence::capture::Capture;
+use netdoc_core::{Known, Missing};
 
 use netdoc_core::engine::Command;
 use netdoc_core::evidence::snapshot::Snapshot;
@@ -34,11 +35,12 @@ pub use pace::cpu_time;
 pub use process_limits::with_process_limits;
 pub use sockets::{SocketScan, with_services};
 
-use crate::Result;
+use crate::events::Tracer;
 use crate::netns::{self, Found, Located, Others};
 use crate::processes::Owners;
 use crate::signals::Cancel;
 use crate::sock_diag::Query;
+use crate::{Result, procfs};
 use netfilter::NetfilterWatch;
 use pace::{Pace, TroubleWatch};
 use watch::{Watch, Watches};
@@ -57,6 +59,8 @@ pub struct Plan {
     pub saves_cpu: bool,
     /// Read only what the findings of this command need. The caller is then shown no socket.
     pub shortcuts_for: Option<Command>,
+    /// Count kernel events between the samples, where the kernel and the rights allow it.
+    pub watches_events: bool,
 }
 
 impl Plan {
@@ -88,6 +92,7 @@ pub struct Sampler {
     /// By inode.
     others: HashMap<u64, Target>,
     entered: Option<Located>,
+    tracer: Known<Tracer>,
 }
 
 #[derive(Default)]
@@ -113,8 +118,16 @@ struct LastSample<'a> {
 
 impl Sampler {
     pub fn new(plan: Plan) -> Self {
+        let tracer = match plan {
+            Plan { watches_events: false, .. } => {
+                Err(Missing::new("kernel events were turned off"))
+            }
+            _ if plan.interval.is_zero() => Err(Missing::new("kernel events need an interval")),
+            _ => Tracer::attach(),
+        };
         Self {
             plan,
+            tracer,
             start: Instant::now(),
             own: Target::default(),
             others: HashMap::new(),
@@ -160,14 +173,23 @@ impl Sampler {
             (!plan.interval.is_zero() && needs_all_owners && sockets::has_many_sockets())
                 .then(|| thread::Builder::new().spawn(Owners::scan).ok())
                 .flatten();
+        // The events of this namespace are counted from its first sample on.
+        let own_inode = procfs::namespace_inode();
+        self.tracer.iter_mut().for_each(|tracer| _ = tracer.also_watch(own_inode));
         let own_watch = self.own.begin(plan, start);
         let search = match plan.scope {
             Scope::Own => Others::default(),
             scope => netns::others(scope != Scope::All),
         };
         let others = &search.found[..];
-        self.own.begin_netfilter(plan, others);
         let sampled = if plan.scope == Scope::All { others } else { &[] };
+        let inodes = sampled.iter().map(|found| found.identity.inode).chain(own_inode);
+        let watched = self
+            .tracer
+            .as_mut()
+            .map_err(|it| it.clone())
+            .and_then(|tracer| tracer.watch(inodes).map(|()| tracer));
+        self.own.begin_netfilter(plan, others);
         let other_plan = Plan { threads: Threads::None, ..plan };
         let mut earlier = std::mem::take(&mut self.others);
         let mut watches =
@@ -185,10 +207,17 @@ impl Sampler {
         if let Some(first) = watches.own.as_ref().map(|watch| watch.earlier.taken_at) {
             watches.run_until(start + first + plan.interval, cancel);
         }
+        let mut counted = watched.and_then(Tracer::take);
+        let mut counted_in = |inode: Option<u64>| {
+            let of_namespace =
+                counted.as_mut().map_err(|it| it.clone())?.remove(&inode.unwrap_or(0));
+            of_namespace.ok_or_else(|| Missing::new("kernel events need /proc/self/ns/net"))
+        };
         let owners =
             early_scan.and_then(|scan| scan.join().ok()).map(OnceLock::from).unwrap_or_default();
         let last_sample = LastSample { plan, start, owners: &owners };
         let mut window = self.own.finish(watches.own, last_sample, each);
+        window.events = counted_in(own_inode).map(|counted| events::complete(counted, &guests));
         self.own.finish_netfilter(&mut window, last_sample, (others, &guests));
         if plan.scope != Scope::All {
             return Capture::live(window);
@@ -198,8 +227,10 @@ impl Sampler {
         for (Found { identity, namespace, .. }, watch) in watches.others {
             let Some(mut target) = begun.remove(&identity.inode) else { continue };
             let last_sample = LastSample { plan: other_plan, ..last_sample };
+            let counted = counted_in(Some(identity.inode));
             let inside = || {
                 let mut window = target.finish(watch, last_sample, |_| ControlFlow::Continue(()));
+                window.events = counted.map(|counted| events::complete(counted, &[]));
                 target.finish_netfilter(&mut window, last_sample, (&[], &[]));
                 complete(&mut window);
                 window
@@ -277,8 +308,11 @@ impl Target {
         last_sample: LastSample<'_>,
         (others, guests): (&[Found], &[guests::Guest<'_>]),
     ) {
-        let is_due =
-            !last_sample.plan.saves_cpu || self.has_new_trouble || self.netfilter_pace.is_due();
+        let mut drops = window.events.iter().flat_map(|events| &events.drops);
+        let is_due = !last_sample.plan.saves_cpu
+            || self.has_new_trouble
+            || self.netfilter_pace.is_due()
+            || drops.any(|drops| drops.may_be_by_firewall() && !drops.is_from_stranger());
         if last_sample.plan.scope == Scope::Own || !is_due {
             return;
         }

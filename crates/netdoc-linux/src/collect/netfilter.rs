@@ -50,6 +50,9 @@ impl NetfilterWatch {
             Some(missing) => Err(missing.clone()),
             None => Ok(drops_between(self.counters.as_ref(), &ruleset)),
         };
+        if let Ok(events) = &mut window.events {
+            super::events::add_rules(events, &ruleset, self.counters.as_ref());
+        }
         let mut waiting = waiting_if_needed(&ruleset, others);
         let key = |each: &Waiting| (each.socket.local.ip(), each.socket.peer);
         let earlier: Vec<Waiting> = self

@@ -2,6 +2,7 @@
 
 use crate::finding::Place::Examined;
 use crate::finding::Text;
+use crate::util::text::is_listed;
 use crate::{look, text};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -71,12 +72,10 @@ const ROUTINE_PLACES: &[(&str, &str)] = &[
 pub fn meaning(reason: Option<&str>, function: Option<&str>) -> Option<Meaning> {
     let find = |table: &[(&str, &'static str)], wanted: Option<&str>, is_routine| {
         let wanted = wanted?;
-        let matches = |name: &str| {
-            name.strip_suffix('*').map_or(name == wanted, |prefix| wanted.starts_with(prefix))
-        };
+
         table
             .iter()
-            .find(|(names, _)| names.split(' ').any(matches))
+            .find(|(names, _)| is_listed(wanted, names))
             .map(|&(_, text)| Meaning { text: with_next_step(wanted, text), is_routine })
     };
     let unexplained_in = function.filter(|_| reason.is_none_or(|reason| reason == "NOT_SPECIFIED"));

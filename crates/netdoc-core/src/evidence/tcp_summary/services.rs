@@ -137,6 +137,10 @@ impl Services {
         candidates.iter().flatten().find_map(|address| self.by_address.get(address).copied())
     }
 
+    pub(crate) fn listener_at(&self, local: SocketAddr) -> Option<SocketAddr> {
+        Some(self.listeners[self.position(local)?].socket.local)
+    }
+
     pub fn of(&self, socket: &Socket) -> Service {
         self.with_listener(socket, self.position(socket.local))
     }

@@ -17,6 +17,7 @@ pub(crate) static RULE: Rule = Rule {
     not_checked: Some(|window| {
         refusals_unknown(window, OVERFLOWS).filter(|_| window.earlier.is_some())
     }),
+    explains: &[Claim::Reasons("TCP_LISTEN_OVERFLOW"), Claim::AtSubjects(SymptomKind::ALL)],
     ..Rule::DEFAULT
 };
 

@@ -10,6 +10,7 @@ pub(crate) static RULE: Rule = Rule {
     detectors: &[&on(Host, on_host), &on(StateCount(State::CloseWait), in_state_count)],
     also_in: &[Command::Conns],
     not_checked: Some(mptcp_unknown),
+    explains: &[Claim::AtSubjects(&[SymptomKind::TimedOut])],
     ..Rule::DEFAULT
 };
 

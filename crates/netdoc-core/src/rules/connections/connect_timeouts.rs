@@ -26,7 +26,14 @@ pub(crate) static RULE: Rule = Rule {
         (RuleId::NeighbourUnreachable, behind_that_neighbour),
         (RuleId::ConntrackFull, cause_is_critical),
         (RuleId::NetemActive, impairment_loses_packets),
+        (RuleId::FirewallDrop, drops_that_traffic),
+        (RuleId::UnexplainedFailures, drops_that_traffic),
     ],
+    explains: &[Claim::AtSubjects(&[
+        SymptomKind::ConnectFailed,
+        SymptomKind::ConnectSlow,
+        SymptomKind::Retransmitted,
+    ])],
     ..Rule::DEFAULT
 };
 
@@ -128,11 +135,20 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     for (service, _) in closed.flat_map(|all| all.ranked(|closed| closed.unanswered)) {
         peers.entry(service).or_default();
     }
+    // Such as the attempts that fall back to the other IP version.
+    let mut harmless = symptoms(window);
+    harmless.retain(|it| it.kind == SymptomKind::ConnectFailed && !it.is_harmful());
     let judge_peer = |(service, tally): (Service, Tally)| {
-        let (closed, owner) = (window.closed(service).unwrap_or_default(), tally.owner.as_ref());
+        let (closed, owner) = (
+            window.closed(service).unwrap_or_default(),
+            tally.owner.as_ref().or_else(|| window.owner_of(service)),
+        );
         // TcpAttemptFails counts connects that ICMP ended, but not those that were abandoned.
         let has_abandoned = closed.unanswered >= FEWEST_ABANDONED
             && closed.unanswered > closed.connections / 10
+            && !harmless
+                .iter()
+                .any(|it| it.service == Some(service) && it.count * 2 > closed.unanswered.into())
             && window.or_zero("TcpAttemptFails").rise() * 2 < closed.unanswered.into();
         let working = tally.established + tally.recent_time_wait + closed.connections;
         let retrying = tally.syn_retrying > 0

@@ -1,17 +1,20 @@
 use crate::analysis::check::Side;
 use crate::detect::prelude::*;
+use crate::evidence::firewall::TCP;
 use crate::evidence::log::Address;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Outgoing connection attempts are refused.",
-    fires_when: "Outgoing handshakes fail more than once per second, not counting timeouts. \
-                 netdoc learns the peer from the sockets that closed, but they close too soon to \
-                 show their process. It is also reported when a program's log shows a refused \
-                 connection. In `netdoc check`, it is reported when the answer to the SYN is a reset.",
+    fires_when: "Kernel events show refused connects to one service, at least two, and they do not \
+                 fall back to the other IP version. Without events, outgoing handshakes fail more \
+                 than once per second, not counting timeouts, and the process is not known. It is \
+                 also reported when a program's log shows a refused connection. In `netdoc check`, \
+                 it is reported when the answer to the SYN is a reset.",
     remedy: "Start the service, correct its address, or remove the firewall rule that rejects \
              the connections.",
     detectors: &[
         &on(Host, on_host),
+        &on(Unclaimed::<false>, in_leftover),
         &on(given::<LoadResult>(), in_load),
         &on(Pcap, in_pcap),
         &on(ProgramLog(ProgramError::Refused), in_log),
@@ -19,6 +22,7 @@ pub(crate) static RULE: Rule = Rule {
     ],
     also_in: &[Command::Drops],
     caused_by: &[(RuleId::NeighbourUnreachable, behind_that_neighbour)],
+    explains: &[Claim::AtSubjects(&[SymptomKind::ConnectFailed])],
     ..Rule::DEFAULT
 };
 
@@ -30,6 +34,7 @@ enum Refused<'a> {
         to: Option<Service>,
         is_certain: bool,
     },
+    Watched(&'a Symptom, Service),
     Loaded {
         to: SocketAddr,
         count: u64,
@@ -45,6 +50,7 @@ impl Refused<'_> {
     fn port(&self) -> Option<u16> {
         match *self {
             Self::Counted { to, .. } => to.map(|service| service.address().port()),
+            Self::Watched(_, to) => Some(to.address().port()),
             Self::Loaded { to, .. } => Some(to.port()),
             Self::Captured(found) => Some(found.server().port()),
             Self::Logged(logged) => logged.address()?.port(),
@@ -57,6 +63,7 @@ impl Fault for Refused<'_> {
     fn harm(&self) -> Harm {
         match *self {
             Self::Counted { verdict, .. } => verdict.loss(),
+            Self::Watched(symptom, _) => symptom.harm,
             Self::Loaded { load: LoadResult { connected: 0, .. }, .. } | Self::Probed(..) => {
                 Harm::Blocks
             }
@@ -74,6 +81,11 @@ impl Fault for Refused<'_> {
                 let rest =
                     verdict.tense(format!("{to}{present}"), format!("from this host have {past}"));
                 format!("connection attempts {rest}")
+            }
+            Self::Watched(symptom, to) => {
+                let from =
+                    symptom.process().map(|name| format!(" from {name}")).unwrap_or_default();
+                format!("connection attempts{from} {to} are refused")
             }
             Self::Loaded { to, count, .. } => {
                 format!("{to} refused {}", show::plural(count, "connection"))
@@ -157,6 +169,10 @@ fn on_host(window: &Window) -> Known<Option<Finding>> {
         OTHER_FAILURES.iter().fold(fails, |rest, name| rest.minus(window.or_zero(name)));
     refusals.total = refusals.total.min(opens.total);
     let Some(verdict) = judge(refusals, opens, Tolerance::OCCASIONAL) else { return Ok(None) };
+    // The events say which of them do harm, and to whom.
+    if verdict.is_active() && window.events.is_ok() {
+        return Ok(None);
+    }
     let by_icmp = window
         .sum(&["IcmpInDestUnreachs", "Icmp6InDestUnreachs"])
         .is_ok_and(|errors| verdict.count(errors) * 2 >= verdict.count(refusals));
@@ -185,6 +201,19 @@ fn on_host(window: &Window) -> Known<Option<Finding>> {
              connections",
         );
     Ok(Some(finding.subjects(peers.iter().map(|(service, _)| Subject::service(*service, None)))))
+}
+
+fn in_leftover(Leftover { window, harmful, .. }: &Leftover<'_>) -> Option<Finding> {
+    let symptom =
+        harmful.iter().find(|it| it.protocol == Some(TCP) && it.has_reason("ECONNREFUSED"))?;
+    // A rule of this host that rejects them is the cause, and has its own finding.
+    (!harmful.iter().any(|it| it.has_reason("NETFILTER_DROP"))).then_some(())?;
+    let finding = Refused::Watched(symptom, symptom.service?).seen(Some(true));
+    Some(
+        finding
+            .evidence(counter_lines(window, &["TcpAttemptFails"]))
+            .subject(symptom.subject.clone()),
+    )
 }
 
 fn in_load(load: &LoadResult) -> Option<Finding> {

@@ -27,6 +27,7 @@ pub(crate) static RULE: Rule = Rule {
     ],
     caused_by: &[(RuleId::CloseWaitLeak, leak_fills_the_table)],
     not_checked: Some(unseen_processes),
+    explains: &[Claim::AtSubjects(SymptomKind::ALL)],
     ..Rule::DEFAULT
 };
 

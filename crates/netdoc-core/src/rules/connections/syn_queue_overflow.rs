@@ -18,6 +18,7 @@ pub(crate) static RULE: Rule = Rule {
     ],
     also_in: &[Command::Drops, Command::Conns, Command::Load],
     caused_by: &[(RuleId::AcceptQueueOverflow, same_local)],
+    explains: &[Claim::AtSubjects(SymptomKind::ALL)],
     ..Rule::DEFAULT
 };
 

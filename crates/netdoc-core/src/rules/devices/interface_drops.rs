@@ -15,6 +15,7 @@ pub(crate) static RULE: Rule = Rule {
     ],
     also_in: &[Command::Drops],
     caused_by: &[(RuleId::SoftnetBacklog, enough_to_explain)],
+    explains: &[Claim::Reasons("DEV_* FULL_RING")],
     ..Rule::DEFAULT
 };
 

@@ -17,6 +17,7 @@ pub(crate) static RULE: Rule = Rule {
     caused_by: &[(RuleId::NicHang, |_, hang, flapping| {
         covers(hang, flapping, |a, b| a.interface == b.interface)
     })],
+    explains: &[Claim::Reasons("DEV_READY"), Claim::Anywhere(EFFECTS_OF_LOSS)],
     ..Rule::DEFAULT
 };
 

@@ -14,6 +14,10 @@ pub(crate) static RULE: Rule = Rule {
     leads_to: &[(RuleId::InterfaceDrops, |_, drops, mismatch| {
         drops.subjects.iter().any(|subject| mismatch.subjects.contains(subject))
     })],
+    explains: &[
+        Claim::Reasons("PKT_TOO_BIG"),
+        Claim::Anywhere(&[SymptomKind::TimedOut, SymptomKind::Retransmitted]),
+    ],
     ..Rule::DEFAULT
 };
 

@@ -9,6 +9,10 @@ pub(crate) static RULE: Rule = Rule {
     detectors: &[&on(Host, on_host)],
     also_in: &[Command::Drops],
     is_deliberate: true,
+    explains: &[
+        Claim::Reasons("QDISC_* FQ_* CAKE_* IpOutDiscards TcpExtTCPRetransFail"),
+        Claim::Anywhere(EFFECTS_OF_LOSS),
+    ],
     ..Rule::DEFAULT
 };
 

@@ -8,6 +8,7 @@ pub(crate) static RULE: Rule = Rule {
     detectors: &[&on(KernelLog(&[KernelMessage::TransmitHang]), in_log)],
     also_in: &[Command::Drops],
     is_host_wide: true,
+    explains: &[Claim::Anywhere(EFFECTS_OF_LOSS)],
     ..Rule::DEFAULT
 };
 

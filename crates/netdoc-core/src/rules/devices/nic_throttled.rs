@@ -8,6 +8,7 @@ pub(crate) static RULE: Rule = Rule {
     remedy: "Stay below that limit, or use a larger instance.",
     detectors: &[&on(Host, on_host)],
     also_in: &[Command::Drops],
+    explains: &[Claim::Anywhere(EFFECTS_OF_LOSS)],
     ..Rule::DEFAULT
 };
 

@@ -9,6 +9,7 @@ pub(crate) static RULE: Rule = Rule {
              not help.",
     detectors: &[&on(Host, on_host)],
     also_in: &[Command::Drops],
+    explains: &[Claim::Reasons("QDISC_* FQ_* CAKE_* IpOutDiscards TcpExtTCPRetransFail")],
     ..Rule::DEFAULT
 };
 

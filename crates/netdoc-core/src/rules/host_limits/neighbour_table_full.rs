@@ -19,6 +19,7 @@ pub(crate) static RULE: Rule = Rule {
     ],
     also_in: &[Command::Drops],
     is_host_wide: true,
+    explains: &[Claim::Reasons("NEIGH_CREATEFAIL IpOutDiscards")],
     ..Rule::DEFAULT
 };
 

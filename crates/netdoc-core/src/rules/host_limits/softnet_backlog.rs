@@ -9,6 +9,7 @@ pub(crate) static RULE: Rule = Rule {
     detectors: &[&on(Host, on_host)],
     also_in: &[Command::Drops],
     is_host_wide: true,
+    explains: &[Claim::Reasons("CPU_BACKLOG")],
     ..Rule::DEFAULT
 };
 

@@ -18,6 +18,7 @@ pub(crate) static RULE: Rule = Rule {
     also_in: &[Command::Drops, Command::Load],
     not_checked: Some(|window| refusals_unknown(window, PRESSURES)),
     is_host_wide: true,
+    explains: &[Claim::Reasons("PROTO_MEM TCP_ABORT_ON_MEMORY")],
     ..Rule::DEFAULT
 };
 

@@ -13,6 +13,7 @@ pub(crate) static RULE: Rule = Rule {
     also_in: &[Command::Drops],
     not_checked: Some(|window| refusals_unknown(window, KILLED)),
     is_host_wide: true,
+    explains: &[Claim::Reasons("TCP_ABORT_ON_MEMORY")],
     ..Rule::DEFAULT
 };
 

@@ -9,6 +9,7 @@ pub(crate) static RULE: Rule = Rule {
     not_checked: Some(|window| {
         Some(window.counter("UdpInCsumErrors").err()?.after("UDP was not checked:"))
     }),
+    explains: &[Claim::Reasons("TCP_CSUM UDP_CSUM IP_CSUM SKB_CSUM")],
     ..Rule::DEFAULT
 };
 

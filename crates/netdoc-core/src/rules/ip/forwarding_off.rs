@@ -16,6 +16,7 @@ pub(crate) static RULE: Rule = Rule {
         &on(Connect, in_connect),
     ],
     also_in: &[Command::Drops],
+    explains: &[Claim::Reasons("IP_INADDRERRORS"), Claim::AtSubjects(SymptomKind::ALL)],
     ..Rule::DEFAULT
 };
 

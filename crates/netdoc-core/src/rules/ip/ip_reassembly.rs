@@ -10,6 +10,7 @@ pub(crate) static RULE: Rule = Rule {
     detectors: &[&on(Host, on_host)],
     also_in: &[Command::Drops],
     caused_by: &[(RuleId::SoftnetBacklog, enough_to_explain)],
+    explains: &[Claim::Reasons("FRAG_* IpInDiscards")],
     ..Rule::DEFAULT
 };
 

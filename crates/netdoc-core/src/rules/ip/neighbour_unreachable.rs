@@ -18,6 +18,7 @@ pub(crate) static RULE: Rule = Rule {
     ],
     also_in: &[Command::Drops],
     caused_by: &[(RuleId::NeighbourTableFull, cause_is_critical)],
+    explains: &[Claim::Reasons("NEIGH_* EHOSTUNREACH"), Claim::AtSubjects(SymptomKind::ALL)],
     ..Rule::DEFAULT
 };
 

@@ -15,6 +15,7 @@ pub(crate) static RULE: Rule = Rule {
         &on(Connect, in_connect),
     ],
     also_in: &[Command::Drops],
+    explains: &[Claim::Reasons("IP_RPFILTER")],
     ..Rule::DEFAULT
 };
 

@@ -4,13 +4,14 @@ use crate::advice::firewall::effect;
 use crate::detect::prelude::*;
 use crate::evidence::containers::StuckConnects;
 use crate::evidence::excerpts::{Chain, FirewallRule};
-use crate::evidence::firewall::RuleName;
+use crate::evidence::firewall::{Blocker, RuleName};
 use crate::evidence::log::{Direction, Occurrences};
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A rule or a policy of this host's firewall drops or rejects packets.",
     fires_when: "A pending connection from this host or one of its containers matches a rule \
-                 that drops packets. If only the counter of such a rule rises, it is info. It \
+                 that drops packets. Or kernel events show that such a rule drops their traffic, or that \
+                 of a client that otherwise gets through. If only the counter of such a rule rises, it is info. It \
                  is also reported when a pasted rule has counted dropped packets, or the kernel logs \
                  them. That is a warning if the drops are probably not intended: the packets are \
                  forwarded or outgoing, the same flow is dropped repeatedly, or the rule makes \
@@ -20,6 +21,7 @@ pub(crate) static RULE: Rule = Rule {
     remedy: "If that traffic is wanted, accept it in an earlier rule.",
     detectors: &[
         &on(Live, on_host),
+        &on(Unclaimed::<false>, in_leftover),
         &on(Pasted(has_counted_rules), in_ruleset),
         &on(Hint, |window| if has_counted_rules(window) { Vec::new() } else { in_ruleset(window) }),
         &on(KernelLog(&[KernelMessage::FirewallDrop]), in_kernel_log),
@@ -33,6 +35,7 @@ pub(crate) static RULE: Rule = Rule {
     ],
     also_in: &[Command::Drops],
     not_checked: Some(uncounted),
+    explains: &[Claim::AtSubjects(SymptomKind::ALL)],
     ..Rule::DEFAULT
 };
 
@@ -51,7 +54,10 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             None => by_rule.push(vec![stuck]),
         }
     }
-    let blamed = || by_rule.iter().flatten().flat_map(|stuck| &stuck.blockers);
+    let mut harmful = symptoms(window);
+    harmful.retain(|symptom| symptom.is_harmful() && symptom.has_reason("NETFILTER_DROP"));
+    let of_events = || harmful.iter().flat_map(|it| it.drops_in(window)).flat_map(|it| &it.rules);
+    let blamed = || by_rule.iter().flatten().flat_map(|stuck| &stuck.blockers).chain(of_events());
     let is_blamed = |rule: &RuleName| blamed().any(|blocker| blocker.rule.is_same(rule));
     let others: Vec<_> = drops.rising.iter().filter(|(rule, _)| !is_blamed(rule)).collect();
 
@@ -60,14 +66,57 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         .evidence_lines(others.iter().take(3).map(|(rule, rise)| {
             format!("{rule} dropped {} while netdoc sampled", show::plural(*rise, "packet"))
         }))
-        .evidence(
+        .evidence_if(
+            window.events.is_err(),
             "netdoc found no connection attempt from this host or its containers that these drops \
-             block. It does not see attempts that are rejected at once, or dropped packets of open \
-             connections",
+             block. Without kernel events it does not see attempts that are rejected at once, or \
+             dropped packets of open connections",
         )
-        .evidence("it is normal for a firewall to drop unwanted packets from other hosts");
+        .evidence_if(
+            window.events.is_ok() && harmful.is_empty(),
+            "these drops harmed no traffic of this host, of its containers, or of a client that \
+             otherwise gets through",
+        )
+        .evidence_if(
+            harmful.is_empty(),
+            "it is normal for a firewall to drop unwanted packets from other hosts",
+        );
     let blocking = by_rule.iter().map(|group| blocks_connects(window, group));
     Ok(blocking.chain((!others.is_empty()).then_some(routine)).collect())
+}
+
+fn in_leftover(Leftover { window, harmful, .. }: &Leftover<'_>) -> Option<Finding> {
+    let rules_of = |symptom: &Symptom| {
+        symptom.drops_in(window).map(|it| &it.rules[..]).find(|it| !it.is_empty())
+    };
+    let (symptom, rules) =
+        harmful.iter().find_map(|&symptom| Some((symptom, rules_of(symptom)?)))?;
+    let line = |blocker: &Blocker| {
+        let rule = &blocker.rule;
+        let matched = if rule.conditions.is_empty() {
+            String::new()
+        } else {
+            format!(", which matches {}", rule.conditions)
+        };
+        match &blocker.depends_on {
+            None => format!("they are dropped by {rule}{matched}"),
+            Some(_) if rules.len() == 1 => {
+                format!("the only rule that can drop them is {rule}{matched}")
+            }
+            Some(_) => format!("they may be dropped by {rule}{matched}"),
+        }
+    };
+    let finding = Firewall::DropsTraffic(symptom, rules, harmful[0].harm)
+        .seen(Some(true))
+        .evidence_lines(rules.iter().take(3).map(line))
+        .evidence(dropped_flows(window, symptom))
+        .subject(symptom.subject.clone());
+    let affected = symptom.drops_in(window).filter_map(|it| it.container.clone()).collect();
+    Some(Finding {
+        affected,
+        per_s: symptom.count as f64 / window.interval()?.as_secs_f64(),
+        ..finding
+    })
 }
 
 fn blocks_connects(window: &Window, group: &[&StuckConnects]) -> Finding {
@@ -85,7 +134,7 @@ fn blocks_connects(window: &Window, group: &[&StuckConnects]) -> Finding {
 
 fn uncounted(window: &Window) -> Option<Missing> {
     let count = window.firewall_drops.as_ref().ok()?.uncounted;
-    (count > 0).then(|| {
+    (count > 0 && window.events.is_err()).then(|| {
         Missing::new(format!(
             "the firewall has {} without a counter, so netdoc could only compare pending \
              connections with such rules",

@@ -13,6 +13,8 @@ use crate::evidence::firewall::Blocker;
 pub(super) enum Firewall<'a> {
     /// The connects of one group, which is not empty and whose first rule is the same.
     BlocksConnects(&'a [&'a StuckConnects]),
+    /// The kernel reported the drops of a service, and the first rule is the likeliest to make them.
+    DropsTraffic(&'a Symptom, &'a [Blocker], Harm),
     /// Only the counters of some rules rise.
     Drops {
         has_rule_for_invalid: bool,
@@ -46,6 +48,7 @@ impl Fault for Firewall<'_> {
                 Harm::hurts_if(is_unintended)
             }
             Self::ForbidsSend(_) => Harm::Hurts,
+            Self::DropsTraffic(.., harm) => harm,
             _ => Harm::Blocks,
         }
     }
@@ -56,6 +59,10 @@ impl Fault for Firewall<'_> {
                 let (from, to) = (origin_words(group[0]), group[0].to);
                 let more = if group.len() > 1 { ", among others" } else { "" };
                 format!("this host's firewall drops connection attempts from {from} to {to}{more}")
+            }
+            Self::DropsTraffic(symptom, rules, _) => {
+                let verb = if rules[0].rejects { "rejects" } else { "drops" };
+                format!("this host's firewall {verb} {}s{}", symptom.packet_noun(), symptom.whose())
             }
             Self::Drops { .. } => "this host's firewall is dropping packets".into(),
             Self::Pasted { chain: Chain { name, table, .. }, number, rule, .. } => {
@@ -116,6 +123,7 @@ impl Fault for Firewall<'_> {
                 let (first, further) = (&group[0].blockers[0], group[0].blockers[1..].iter());
                 fixes_by(first, accept(first, Examined), further.map(|it| accept(it, Examined)))
             }
+            Self::DropsTraffic(_, rules, _) => fixes(&rules[0], Examined),
             Self::BlocksProbe(_, rules) => {
                 let command = |&(side, blocker): &(Side<'_>, _)| accept(blocker, side.place());
                 fixes_by(rules[0].1, command(&rules[0]), rules[1..].iter().map(command))

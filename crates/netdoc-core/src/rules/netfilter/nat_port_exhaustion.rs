@@ -10,6 +10,7 @@ pub(crate) static RULE: Rule = Rule {
              connections.",
     detectors: &[&on(Live, on_host)],
     also_in: &[Command::Drops, Command::Portcalc],
+    explains: &[Claim::Reasons("NETFILTER_DROP"), Claim::AtSubjects(SymptomKind::ALL)],
     ..Rule::DEFAULT
 };
 

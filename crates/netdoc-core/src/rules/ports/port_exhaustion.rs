@@ -9,7 +9,7 @@ pub(crate) static RULE: Rule = Rule {
             sockets share.",
     fires_when: "80% of the usable port range is in use. Sockets in TIME_WAIT count only on the \
                  side that connected, and not if tcp_tw_reuse is freeing their ports (TWRecycled \
-                 rises). No kernel counter shows the failed connections. In pasted text, it \
+                 rises). It is also reported when kernel events show connects that found no port. In pasted text, it \
                  is reported when a program logs EADDRNOTAVAIL, or when the number of sockets in \
                  TIME_WAIT is about the size of the port range.",
     remedy: "Reuse connections. If you cannot, set tcp_tw_reuse=1, widen the port range or add \
@@ -17,6 +17,7 @@ pub(crate) static RULE: Rule = Rule {
     detectors: &[
         &on(both::<Budget, Demand>(), in_demand),
         &on(Host, on_host),
+        &on(Unclaimed::<false>, in_leftover),
         &on(given::<LoadResult>(), in_load),
         &on(StateCount(State::TimeWait), in_state_count),
         &on(ProgramLog(ProgramError::NoFreePort), |logged| {
@@ -25,6 +26,7 @@ pub(crate) static RULE: Rule = Rule {
         &on(Connect, in_connect),
     ],
     also_in: &[Command::Conns, Command::Portcalc],
+    explains: &[Claim::Reasons("EADDRNOTAVAIL")],
     ..Rule::DEFAULT
 };
 
@@ -54,8 +56,13 @@ fn shortage<'a>(
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let (summary, pool) = (window.now.tcp.as_ref()?, &Pool::of(&window.now)?);
-    let (destinations, all, budget) =
+    let (mut destinations, all, budget) =
         (pool.destinations(&window.now)?, pool.count(|_| true), pool.budget());
+    // A socket in TIME_WAIT has no process.
+    for destination in destinations.iter_mut().filter(|it| it.owner.is_none() && it.used > all / 10)
+    {
+        destination.owner = window.owner_of(Service::Outbound(destination.peer)).cloned();
+    }
     let of_all = |used: u32| format!("{} of {} ports", show::count(used), show::count(all));
     if let Some(fault) = shortage(pool, budget.bound, all, Ports::Bound) {
         let binder = summary.services.top_binder();
@@ -150,6 +157,12 @@ fn shared_pool(
     Some(finding.subjects(own.iter().map(|it| Subject::service(Service::Outbound(it.peer), owner))))
 }
 
+fn in_leftover(Leftover { harmful, .. }: &Leftover<'_>) -> Option<Finding> {
+    let symptom = harmful.iter().find(|symptom| symptom.has_reason("EADDRNOTAVAIL"))?;
+    let finding = out_of(Ports::OfConnects(symptom.service?.address())).seen(Some(true));
+    Some(finding.evidence("connect() failed with EADDRNOTAVAIL").subject(symptom.subject.clone()))
+}
+
 fn in_load(load: &LoadResult) -> Option<Finding> {
     let pool = Pool::of(load.out_of_ports.as_ref()?).ok();
     let limits = pool.as_ref().map(Pool::budget).map(|budget| {
@@ -205,5 +218,5 @@ fn in_state_count(&(window, waiting): &(&Window, u64)) -> Option<Finding> {
 fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
     let ConnectCause::NoLocalPort = failed.cause else { return None };
     let line = "connect() fails with EADDRNOTAVAIL, though there is a route and a source address";
-    Some(failed.finding(&out_of(Ports::OfProbe(failed.to()))).evidence(line))
+    Some(failed.finding(&out_of(Ports::OfConnects(failed.to()))).evidence(line))
 }

@@ -23,7 +23,7 @@ pub(super) enum Ports<'a> {
     Logged(&'a Logged<'a>),
     /// Only a count of sockets in `TIME_WAIT` suggests it.
     Counted,
-    OfProbe(SocketAddr),
+    OfConnects(SocketAddr),
 }
 
 impl Fault for Shortage<'_> {
@@ -45,7 +45,7 @@ impl Fault for Shortage<'_> {
             Ports::Toward(Destination { peer, .. }, true) => format!(
                 "local ports toward {peer} are in TIME_WAIT, and netdoc did not see them being reused"
             ),
-            Ports::Toward(&Destination { peer, .. }, _) | Ports::OfProbe(peer) => {
+            Ports::Toward(&Destination { peer, .. }, _) | Ports::OfConnects(peer) => {
                 format!("local ports toward {peer} {how}")
             }
             Ports::Shared(source, owner) => format!(
@@ -133,7 +133,7 @@ impl Fault for Shortage<'_> {
                 reuse(logged.details().owner.as_ref())
             ],
             Ports::Counted => lines![confirm, reuse(None)],
-            Ports::OfProbe(_) => lines![text!(
+            Ports::OfConnects(_) => lines![text!(
                 "Run {} to see which process holds the ports, and which change would give more",
                 portcalc
             )],

@@ -67,7 +67,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             }
             None => f64::from(tally.recent_time_wait) / Tally::RECENT.as_secs_f64(),
         };
-        let (is_now, owner) = (per_s >= RECONNECTS_PER_S, tally.owner.as_ref());
+        let (is_now, owner) =
+            (per_s >= RECONNECTS_PER_S, tally.owner.as_ref().or_else(|| window.owner_of(service)));
         (is_now || f64::from(tally.time_wait) >= RECONNECTS_PER_S * TIME_WAIT.as_secs_f64() / 6.0)
             .then_some(())?;
         let usage = destinations.iter().find(|usage| usage.peer == service.address());

@@ -3,19 +3,21 @@ use crate::detect::prelude::*;
 pub(crate) static RULE: Rule = Rule {
     cause: "A process closes connections that still have unread data, so its peers get resets.",
     fires_when: "TCPAbortOnClose rises more than once per second, and for at least 1% of \
-                 connections. netdoc learns the service from the sockets that closed.",
+                 connections. netdoc learns the service from the sockets that closed. It is info if \
+                 only clients do it, as a health check does that ignores the answer.",
     remedy: "Make the program read all data before it closes a connection.",
     detectors: &[&on(Host, on_host)],
     also_in: &[Command::Drops],
+    explains: &[Claim::AtSubjects(&[SymptomKind::ResetSent, SymptomKind::ResetReceived])],
     ..Rule::DEFAULT
 };
 
-/// With the service that does it most.
+/// With the service that does it most. A server comes before a client.
 struct Aborts<'a>(Verdict, Option<Service>, Option<&'a Owner>);
 
 impl Fault for Aborts<'_> {
     fn harm(&self) -> Harm {
-        self.0.disturbance()
+        if let Some(Service::Outbound(_)) = self.1 { Harm::NotShown } else { self.0.disturbance() }
     }
 
     fn title(&self) -> String {
@@ -40,7 +42,9 @@ fn on_host(window: &Window) -> Known<Option<Finding>> {
     let tolerance = Tolerance { share: 0.01, past_share: 0.2, ..Tolerance::OCCASIONAL };
     let Some(verdict) = judge(window.counter(ABORTS)?, opens, tolerance) else { return Ok(None) };
     let services = window.closed_connections.iter().flat_map(|all| all.ranked(|it| it.unread));
-    let services: Vec<_> = services.take(verdict.tense(3, 0)).collect();
+    let mut services: Vec<_> = services.collect();
+    services.sort_by_key(|&(service, count)| !matches!(service, Service::Inbound(_)) || count < 2);
+    services.truncate(verdict.tense(3, 0));
     let first = services.first().map(|&(service, _)| service);
     let finding = verdict
         .finding(&Aborts(verdict, first, first.and_then(|service| window.owner_of(service))))

@@ -25,8 +25,11 @@ pub(crate) static RULE: Rule = Rule {
         (RuleId::NeighbourUnreachable, behind_that_neighbour),
         (RuleId::TcpSendQueueStall, same_local),
         (RuleId::NetemActive, impairment_loses_packets),
+        (RuleId::FirewallDrop, drops_that_traffic),
+        (RuleId::UnexplainedFailures, drops_that_traffic),
     ],
     leads_to: &[(RuleId::TooManyOrphans, holds_those_orphans)],
+    explains: &[Claim::AtSubjects(&[SymptomKind::TimedOut, SymptomKind::Retransmitted])],
     ..Rule::DEFAULT
 };
 

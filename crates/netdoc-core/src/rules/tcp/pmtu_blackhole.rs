@@ -19,6 +19,7 @@ pub(crate) static RULE: Rule = Rule {
     ],
     also_in: &[Command::Drops, Command::Conns],
     caused_by: &[(RuleId::TcpSendQueueStall, same_local)],
+    explains: &[Claim::AtSubjects(&[SymptomKind::TimedOut, SymptomKind::Retransmitted])],
     ..Rule::DEFAULT
 };
 

@@ -13,6 +13,7 @@ pub(crate) static RULE: Rule = Rule {
     caused_by: &[(RuleId::SlowReader, other_end)],
     leads_to: &[(RuleId::TooManyOrphans, holds_those_orphans)],
     not_checked: Some(mptcp_unknown),
+    explains: &[Claim::AtSubjects(&[SymptomKind::TimedOut, SymptomKind::Retransmitted])],
     ..Rule::DEFAULT
 };
 

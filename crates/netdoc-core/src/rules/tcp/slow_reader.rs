@@ -9,6 +9,7 @@ pub(crate) static RULE: Rule = Rule {
     detectors: &[&on(Host, on_host)],
     also_in: &[Command::Conns],
     not_checked: Some(mptcp_unknown),
+    explains: &[Claim::AtSubjects(&[SymptomKind::TimedOut, SymptomKind::Retransmitted])],
     ..Rule::DEFAULT
 };
 

@@ -23,7 +23,14 @@ pub(crate) static RULE: Rule = Rule {
         (RuleId::NicThrottled, enough_to_explain),
         (RuleId::SoftnetBacklog, enough_to_explain),
         (RuleId::NetemActive, impairment_loses_packets),
+        (RuleId::FirewallDrop, drops_that_traffic),
+        (RuleId::UnexplainedFailures, drops_that_traffic),
     ],
+    explains: &[Claim::Anywhere(&[
+        SymptomKind::Retransmitted,
+        SymptomKind::ConnectSlow,
+        SymptomKind::TimedOut,
+    ])],
     ..Rule::DEFAULT
 };
 

@@ -9,6 +9,7 @@ pub(crate) static RULE: Rule = Rule {
     remedy: "Update the kernel, and remove any small SO_SNDBUF from the program.",
     detectors: &[&on(Host, on_host)],
     also_in: &[Command::Drops],
+    explains: &[Claim::AtSubjects(&[SymptomKind::TimedOut, SymptomKind::Retransmitted])],
     ..Rule::DEFAULT
 };
 

@@ -8,6 +8,7 @@ pub(crate) static RULE: Rule = Rule {
              reuses ports too soon.",
     detectors: &[&on(Host, on_host)],
     also_in: &[Command::Drops],
+    explains: &[Claim::Reasons("TCP_RFC7323_*"), Claim::Anywhere(EFFECTS_OF_LOSS)],
     ..Rule::DEFAULT
 };
 

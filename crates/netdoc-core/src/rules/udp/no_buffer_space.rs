@@ -12,6 +12,7 @@ pub(crate) static RULE: Rule = Rule {
         (RuleId::NeighbourTableFull, always),
         (RuleId::NicHang, always),
     ],
+    explains: &[Claim::Reasons("QDISC_* FQ_* CAKE_* IpOutDiscards TcpExtTCPRetransFail")],
     ..Rule::DEFAULT
 };
 

@@ -9,6 +9,7 @@ pub(crate) static RULE: Rule = Rule {
     detectors: &[&on(Host, on_host)],
     also_in: &[Command::Drops],
     not_checked: Some(unseen_ports),
+    explains: &[Claim::Reasons("NO_SOCKET"), Claim::AtSubjects(&[SymptomKind::ConnectFailed])],
     ..Rule::DEFAULT
 };
 

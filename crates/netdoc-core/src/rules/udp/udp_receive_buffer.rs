@@ -10,6 +10,7 @@ pub(crate) static RULE: Rule = Rule {
     detectors: &[&on(Host, on_host), &on(Hint, without_buffer_sizes)],
     also_in: &[Command::Drops, Command::UdpConns],
     not_checked: Some(ipv6_unknown),
+    explains: &[Claim::Reasons("SOCKET_RCVBUFF PROTO_MEM")],
     ..Rule::DEFAULT
 };
 

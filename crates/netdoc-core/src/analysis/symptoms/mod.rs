@@ -1,0 +1,81 @@
+//! Who was harmed between two samples. No list of causes is complete, so this does not look for one.
+//!
+//! Each source first marks the symptoms that would do harm. Those that are too rare then lose the
+//! mark.
+
+mod of_counters;
+mod of_drops;
+mod of_sockets;
+mod words;
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+pub use words::all_clear;
+
+use crate::evidence::events::Phase;
+use crate::evidence::tcp_summary::Service;
+use crate::evidence::window::Window;
+use crate::finding::{Harm, Subject, Symptom, SymptomKind};
+
+/// Any busy host has one failure now and then.
+const FEWEST: u64 = 2;
+/// Users notice failures at either of these levels.
+const NOTICEABLE_SHARE: f64 = 0.01;
+const NOTICEABLE_PER_S: f64 = 1.0;
+
+/// The harmful ones come first. Counters stand in where kernel events were not watched.
+pub(crate) fn symptoms(window: &Window) -> Vec<Symptom> {
+    let mut all = match &window.events {
+        Ok(events) => [of_sockets::find(window, events), of_drops::find(window, events)].concat(),
+        Err(_) => of_counters::find(window),
+    };
+    let key = |it: &Symptom| (it.kind, it.protocol, it.service);
+    let mut totals = BTreeMap::<_, u64>::new();
+    for symptom in all.iter().filter(|symptom| symptom.is_harmful()) {
+        let total = totals.entry(key(symptom)).or_default();
+        *total = total.saturating_add(symptom.count);
+    }
+    let seconds = window.interval().map_or(f64::INFINITY, |interval| interval.as_secs_f64());
+    for symptom in &mut all {
+        let total = totals.get(&key(symptom)).copied().unwrap_or(0);
+        let is_noticeable = total as f64 >= NOTICEABLE_PER_S * seconds
+            || total as f64 >= NOTICEABLE_SHARE * symptom.of.unwrap_or(0) as f64;
+        if total < FEWEST || !is_noticeable {
+            symptom.harm = Harm::NotShown;
+        }
+    }
+    all.sort_by_key(|it| {
+        (Reverse(it.harm.severity(None)), it.kind == SymptomKind::Retransmitted, Reverse(it.count))
+    });
+    all
+}
+
+impl Symptom {
+    fn new(kind: SymptomKind, count: u64) -> Self {
+        Self {
+            kind,
+            count,
+            of: None,
+            subject: Subject::default(),
+            reason: None,
+            times: None,
+            explained_by: None,
+            protocol: None,
+            service: None,
+            phase: Phase::Idle,
+            longest_wait: Duration::ZERO,
+            harm: Harm::NotShown,
+            drops: Vec::new(),
+        }
+    }
+}
+
+/// A connection has one address of its host, and its listener may have all of them.
+fn as_listed(window: &Window, service: Service) -> Service {
+    match service {
+        Service::Inbound(local) => Service::Inbound(window.listener_at(local).unwrap_or(local)),
+        Service::Outbound(_) => service,
+    }
+}

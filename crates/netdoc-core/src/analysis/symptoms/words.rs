@@ -1,0 +1,204 @@
+//! A symptom as a sentence, and what an all-clear may claim.
+
+use crate::analysis::drop_trace::meaning;
+use crate::evidence::events::{Event, Phase};
+use crate::evidence::firewall::{TCP, UDP};
+use crate::evidence::tcp_summary::Service;
+use crate::evidence::window::Window;
+use crate::finding::{Symptom, SymptomKind, Text};
+use crate::text;
+use crate::util::units::show;
+
+impl Symptom {
+    /// `12 of 400 connects from app[7] to 10.0.0.2:80 failed`
+    pub fn describe(&self) -> String {
+        let (is_udp, is_by_counter) = (self.protocol == Some(UDP), self.service.is_none());
+        let (was, has_reason) =
+            (if self.count == 1 { "was" } else { "were" }, self.reason.is_some());
+        let (noun, what) = match (self.kind, self.phase) {
+            (SymptomKind::ConnectFailed, _) if is_udp => ("UDP request", "failed".into()),
+            (SymptomKind::ConnectFailed, _) if has_reason => ("connect", "failed".into()),
+            (SymptomKind::ConnectFailed, Phase::Idle) => {
+                ("connect", format!("{was} cancelled at once"))
+            }
+            (SymptomKind::ConnectFailed, _) => {
+                ("connect", format!("got no answer, and {was} given up"))
+            }
+            (SymptomKind::ConnectSlow, _) if is_by_counter => {
+                ("handshake packet", "had to be resent".into())
+            }
+            (SymptomKind::ConnectSlow, _) => {
+                ("connect", "had to resend the SYN, which takes a second or more".into())
+            }
+            (SymptomKind::ResetSent | SymptomKind::ResetReceived, phase) => {
+                let by =
+                    if self.kind == SymptomKind::ResetSent { "this host" } else { "the other end" };
+                let when = match phase {
+                    _ if is_by_counter => "",
+                    Phase::Idle => " while no request was waiting",
+                    Phase::CrossedClose => ", because a request came after the server had closed",
+                    _ => " while a request was in progress",
+                };
+                ("connection", format!("{was} reset by {by}{when}"))
+            }
+            (SymptomKind::TimedOut, _) if has_reason => ("connection", "timed out".into()),
+            (SymptomKind::TimedOut, _) => {
+                ("connection", format!("{was} given up while a request waited for its answer"))
+            }
+            (SymptomKind::Unanswered, _) => {
+                ("connection", format!("{was} closed by the server instead of an answer"))
+            }
+            (SymptomKind::Retransmitted, Phase::Handshake) => ("SYN", format!("{was} resent")),
+            (SymptomKind::Retransmitted, Phase::HandshakeReply) => {
+                ("SYN-ACK", format!("{was} resent"))
+            }
+            (SymptomKind::Retransmitted, _) => ("segment", format!("{was} resent")),
+            (SymptomKind::Dropped, _) => {
+                let place = self
+                    .subject
+                    .interface
+                    .as_ref()
+                    .map_or("by this host".into(), |name| format!("on {name}"));
+                (self.packet_noun(), format!("{was} dropped {place}"))
+            }
+        };
+        let amount = match self.of.filter(|_| noun != "handshake packet") {
+            Some(of) => format!("{} of {}", show::count(self.count), show::plural(of, noun)),
+            None => show::plural(self.count, noun),
+        };
+        format!("{amount}{} {what}", self.whose())
+    }
+
+    pub(crate) fn packet_noun(&self) -> &'static str {
+        match self.protocol {
+            Some(TCP) => "TCP packet",
+            Some(UDP) => "UDP datagram",
+            _ => "packet",
+        }
+    }
+
+    /// ` of app[7] to 10.0.0.2:80`, or as much of it as is known.
+    pub(crate) fn whose(&self) -> String {
+        let process = self.process().map(|name| format!(" of {name}")).unwrap_or_default();
+        let service = match (self.service, self.subject.local) {
+            (_, Some(local)) => format!(" {}", Service::Inbound(local)),
+            (Some(service), _) if !service.address().ip().is_unspecified() => format!(" {service}"),
+            _ => String::new(),
+        };
+        process + &service
+    }
+
+    /// The kernel's word, and what it means.
+    pub(crate) fn reason_words(&self) -> Option<Text> {
+        let reason = self.reason.as_deref()?;
+        if self.times.is_none() {
+            return Some(text!("the counter {reason} shows this, and does not say whose they are"));
+        }
+        let plain = match reason {
+            "ECONNREFUSED" => {
+                Some("Nothing listens on that port, or a firewall rejects the packets")
+            }
+            "EHOSTUNREACH" | "ENETUNREACH" => {
+                Some("A route, a router or a firewall says that the host cannot be reached")
+            }
+            "EACCES" | "EPERM" => Some("A route or a firewall prohibits the traffic"),
+            "EINVAL" => Some("A blackhole route covers that address"),
+            "EADDRNOTAVAIL" => Some("No local port was free"),
+            "EMSGSIZE" => {
+                Some("The datagram is larger than the path's MTU, and may not be fragmented")
+            }
+            "ETIMEDOUT" => Some("The peer answered none of the kernel's retries"),
+            "TCP_ABORT_ON_CLOSE" => {
+                Some("The program closed the socket without reading what had arrived")
+            }
+            "TCP_STATE" | "TCP_DISCONNECT_WITH_DATA" => {
+                Some("The program aborted the connection, as with SO_LINGER set to 0")
+            }
+            "TCP_ABORT_ON_MEMORY" => Some("The kernel was short of memory for TCP"),
+            _ => None,
+        };
+        let plain = plain.map(Text::from).or_else(|| {
+            Some(meaning(Some(reason), None)?.text).filter(|_| self.kind == SymptomKind::Dropped)
+        });
+        Some(plain.map_or(text!("the kernel's reason is {reason}"), |plain| {
+            text!("the kernel's reason is {reason}. {}", plain)
+        }))
+    }
+}
+
+/// What was watched, for a report without a warning. Its first sentence says what was not seen.
+/// None without two samples of a running kernel.
+pub fn all_clear(window: &Window, symptoms: &[Symptom]) -> Option<String> {
+    let time = show::duration(window.interval().filter(|_| !window.now.from_text)?);
+    let sum = |kinds: &[SymptomKind]| {
+        let chosen = symptoms.iter().filter(|symptom| kinds.contains(&symptom.kind));
+        chosen.fold(0, |sum, symptom| symptom.count.saturating_add(sum))
+    };
+    let clause = |kinds: &[SymptomKind], noun, [one, many]: [&str; 2]| match sum(kinds) {
+        0 => None,
+        1 => Some(format!("1 {noun} {one}")),
+        count => Some(format!("{} {many}", show::plural(count, noun))),
+    };
+    let ended = [
+        SymptomKind::ResetSent,
+        SymptomKind::ResetReceived,
+        SymptomKind::TimedOut,
+        SymptomKind::Unanswered,
+    ];
+    let failed = clause(&[SymptomKind::ConnectFailed], "connect", ["failed"; 2]);
+    let broken =
+        clause(&ended, "connection", ["was reset or timed out", "were reset or timed out"]);
+    let dropped = clause(&[SymptomKind::Dropped], "packet", ["was dropped", "were dropped"]);
+    let Ok(events) = &window.events else {
+        let opens = window.sum(&["TcpActiveOpens", "TcpPassiveOpens"]).ok()?.rise();
+        let opened = format!(
+            "{} begun",
+            show::plural(opens, "connection") + if opens == 1 { " was" } else { " were" }
+        );
+        let clauses: Vec<String> =
+            [Some(opened), failed, broken, dropped].into_iter().flatten().collect();
+        return Some(format!(
+            "netdoc could not watch kernel events, so it may have missed resets, timeouts and \
+             firewall drops that harm a program. The counters show that in {time}, {}.",
+            show::list(&clauses)
+        ));
+    };
+    let opened = events.total(&[Event::Connected, Event::ConnectedSlowly], |_| true);
+    let accepted = events.total(&[Event::Accepted], |_| true);
+    let received = window.sum(&["IpInReceives", "Ip6InReceives"]).ok().and_then(|it| it.delta);
+    let mut sentences = Vec::new();
+    if events.lost > 0 {
+        let lost = show::plural(events.lost, "kernel event");
+        sentences.push(format!(
+            "netdoc could not count {lost}, because there were too many different ones."
+        ));
+    }
+    if !events.unwatched.is_empty() {
+        let names = show::list(&events.unwatched);
+        sentences.push(format!(
+            "netdoc could not watch {names} on this kernel, so it may have missed failures."
+        ));
+    }
+    if received == Some(0) && symptoms.is_empty() {
+        sentences.push(format!("There was no traffic in {time}, so this shows little."));
+        return Some(sentences.join(" "));
+    }
+    let is_clean = failed.is_none() && broken.is_none() && dropped.is_none();
+    let clauses = [
+        (opened > 0).then(|| format!("{} succeeded", show::plural(opened, "connect"))),
+        (accepted > 0).then(|| format!("{} came in", show::plural(accepted, "connection"))),
+        (opened == 0 && accepted == 0).then(|| "no connection was opened".into()),
+        failed.or((opened > 0).then(|| "none failed".into())),
+        broken,
+        dropped.or(Some("nothing was dropped".into())),
+    ];
+    sentences.push(format!(
+        "In {time}, {}.",
+        show::list(&Vec::from_iter(clauses.into_iter().flatten()))
+    ));
+    if !is_clean {
+        sentences
+            .push("Those failures were single ones, or hit strangers or idle connections.".into());
+    }
+    Some(sentences.join(" "))
+}

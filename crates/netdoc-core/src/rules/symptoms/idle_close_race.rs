@@ -1,0 +1,61 @@
+use crate::detect::prelude::*;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "A server closes an idle connection just as its client uses it again, so that request \
+            fails.",
+    fires_when: "Kernel events show a request on a connection that the server has already closed, \
+                 followed by a reset. It is info if this happens only once. A last message that \
+                 needs no answer, such as TLS's close_notify, does not count.",
+    remedy: "Make the server's idle timeout longer than the client's.",
+    detectors: &[&on(Live, on_host)],
+    also_in: &[Command::Drops],
+    explains: &[Claim::AtSubjects(&[
+        SymptomKind::ResetReceived,
+        SymptomKind::ResetSent,
+        SymptomKind::Unanswered,
+    ])],
+    ..Rule::DEFAULT
+};
+
+/// The client's symptom, the server's, or both.
+struct Race<'a>(&'a [Symptom]);
+
+impl Fault for Race<'_> {
+    fn harm(&self) -> Harm {
+        Harm::hurts_if(self.0.iter().any(Symptom::is_harmful))
+    }
+
+    fn title(&self) -> String {
+        let name = |wanted| self.0.iter().find(|symptom| symptom.kind == wanted)?.process();
+        let address = self.0[0].service.map(|it| it.address().to_string()).unwrap_or_default();
+        let server =
+            name(SymptomKind::ResetSent).map_or(address.clone(), |it| format!("{it} on {address}"));
+        let client = name(SymptomKind::ResetReceived).unwrap_or("its client".into());
+        format!("{server} closes idle connections just as {client} uses them again")
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        lines![
+            "Make the server keep idle connections for longer than the client does. For example, \
+             raise keepalive_timeout in nginx or keepAliveTimeout in Node.js, or lower the idle \
+             timeout of the client's pool or of the load balancer",
+            "If a request is safe to repeat, have the client send it again on a new connection"
+        ]
+    }
+}
+
+fn on_host(window: &Window) -> Known<Vec<Finding>> {
+    window.events.as_ref()?;
+    let mut races = symptoms(window);
+    races.retain(|symptom| symptom.phase == Phase::CrossedClose);
+    races.sort_by_key(|symptom| symptom.service.map(Service::address));
+    let finding = |group: &[Symptom]| {
+        let race = Race(group);
+        // The engine quotes the symptoms of a warning.
+        let single = group.iter().filter(|_| race.harm() == Harm::NotShown).map(Symptom::describe);
+        race.seen(Some(true))
+            .evidence_lines(single)
+            .subjects(group.iter().map(|it| it.subject.clone()))
+    };
+    Ok(races.chunk_by(Symptom::is_of_same_service).map(finding).collect())
+}

@@ -1,0 +1,2 @@
+pub(super) mod idle_close_race;
+pub(super) mod unexplained_failures;

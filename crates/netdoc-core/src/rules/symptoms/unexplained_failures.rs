@@ -1,0 +1,133 @@
+use crate::detect::prelude::*;
+use crate::evidence::firewall::UDP;
+
+pub(crate) static RULE: Rule = Rule {
+    cause: "Connections or packets of a service fail, and no other rule knows why.",
+    fires_when: "At least two connects fail or are slow, connections are reset or time out while a \
+                 request waits, or wanted packets are dropped, and they are 1% of the service's \
+                 traffic or one per second. Packets are wanted if they belong to this host or its \
+                 containers, or to a client that otherwise gets through. Without kernel events, \
+                 counters stand in.",
+    remedy: "Follow the next step that the finding names. It depends on how the service fails.",
+    detectors: &[&on(Unclaimed::<true>, in_leftover)],
+    also_in: &[Command::Drops],
+    not_checked: Some(|window| {
+        let missing = window.events.as_ref().err()?;
+        Some(missing.after("only counters were checked, and not kernel events:"))
+    }),
+    explains: &[Claim::AtSubjects(SymptomKind::ALL)],
+    ..Rule::DEFAULT
+};
+
+const MOST_LINES: usize = 6;
+
+struct Unexplained<'a> {
+    /// The one that says most about the cause.
+    clearest: &'a Symptom,
+    worst: Harm,
+    has_events: bool,
+}
+
+impl Fault for Unexplained<'_> {
+    fn harm(&self) -> Harm {
+        self.worst
+    }
+
+    fn title(&self) -> String {
+        self.clearest.describe()
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        let symptom = self.clearest;
+        let Some(service) = symptom.service.filter(|_| self.has_events) else {
+            let doctor = look!(Examined, "sudo netdoc doctor");
+            return lines![text!(
+                "Run {}. With kernel events it names the service and the process",
+                doctor
+            )];
+        };
+        let address = service.address();
+        let (host, port) = (address.ip(), address.port());
+        let dev = Words::or_blank(symptom.subject.interface.as_ref(), "DEV");
+        let capture = look!(Examined, "netdoc pcap --dev {} --port {}", dev.clone(), port);
+        let on_server = look!(OtherHost, "netdoc doctor");
+        match (symptom.kind, service) {
+            (SymptomKind::Dropped, _) if symptom.has_reason("TC_* XDP") => lines![text!(
+                "List the filters and programs on that interface: {} and {}",
+                look!(Examined, "tc -s filter show dev {} ingress", dev.clone()),
+                look!(Examined, "tc -s filter show dev {} egress", dev)
+            )],
+            (SymptomKind::Dropped, _) if symptom.has_reason("BPF_CGROUP_EGRESS SOCKET_FILTER") => {
+                lines![text!(
+                    "Look for IPAddressDeny in the program's systemd unit, for a filter on its socket, \
+                 and for a BPF program of its cgroup: {}",
+                    look!(ItsHost, "bpftool cgroup tree")
+                )]
+            }
+            (SymptomKind::Dropped, _) => lines![text!(
+                "{} shows the kernel function that drops them",
+                look!(Examined, "netdoc drops --trace --port {}", port)
+            )],
+            (SymptomKind::ConnectFailed, _) if symptom.protocol == Some(UDP) => lines![text!(
+                "Run {} to see who reports the error, and {} for the route",
+                look!(Examined, "netdoc udp {} {}", host, port),
+                look!(Examined, "ip route get {}", host)
+            )],
+            (SymptomKind::ConnectFailed | SymptomKind::ConnectSlow, _) => lines![text!(
+                "Run {} to find the route, the rule or the hop that stops the connection",
+                look!(Examined, "netdoc check {}", address)
+            )],
+            (SymptomKind::ResetSent, _) => lines![
+                "Read the server's log for that time. Look for a crashing worker, a limit on \
+                 requests, or code that aborts a connection"
+            ],
+            (SymptomKind::ResetReceived, _) => lines![text!(
+                "Run {} at the other end. If it shows no resets sent, a firewall or a load balancer \
+                 on the path sends them. {} compares their TTL with that of the peer's packets",
+                on_server,
+                capture
+            )],
+            (SymptomKind::Unanswered, _) => lines![text!(
+                "Read the log of the server or proxy at {address}, and look for a crashing worker \
+                 or a timeout. {} there shows whether it has reached a limit",
+                on_server
+            )],
+            _ => lines![text!(
+                "Run {}. If the requests are acknowledged, the other end is slow or stuck. If they \
+                 are resent, the path loses them. Then run {} there",
+                capture,
+                on_server
+            )],
+        }
+    }
+}
+
+fn in_leftover(Leftover { window, harmful, others }: &Leftover<'_>) -> Option<Finding> {
+    let is_cause =
+        |it: &&&Symptom| matches!(it.kind, SymptomKind::Dropped | SymptomKind::ResetSent);
+    let clearest = *harmful.iter().find(is_cause).or(harmful.first())?;
+    let fault = Unexplained { clearest, worst: harmful[0].harm, has_events: window.events.is_ok() };
+    let is_telling = |it: &&&Symptom| !std::ptr::eq(**it, clearest) && it.phase != Phase::Idle;
+    let with_reason = |it: &&Symptom| match it.reason.as_ref().filter(|_| it.times.is_some()) {
+        Some(reason) => format!("{} ({reason})", it.describe()),
+        None => it.describe(),
+    };
+    let wait = Some(clearest.longest_wait).filter(|wait| *wait >= Duration::from_millis(10));
+    let finding = fault
+        .seen(Some(true))
+        .evidence(clearest.reason_words())
+        .evidence(dropped_flows(window, clearest))
+        .evidence(wait.map(|wait| format!("the program waited up to {}", show::duration(wait))))
+        .evidence_lines(
+            harmful.iter().chain(others).filter(is_telling).take(MOST_LINES).map(with_reason),
+        )
+        .evidence("none of netdoc's rules explains this");
+    let subjects = harmful.iter().map(|symptom| symptom.subject.clone());
+    // Only drops on this host can be the cause of other findings.
+    let dropped = if clearest.kind == SymptomKind::Dropped { clearest.count } else { 0 };
+    let per_s = dropped as f64 / window.interval()?.as_secs_f64();
+    Some(Finding {
+        per_s,
+        ..finding.subjects(subjects.filter(|subject| *subject != Subject::default()))
+    })
+}
