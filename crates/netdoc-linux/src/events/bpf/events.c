@@ -285,12 +285,12 @@ int kfree_skb(u64 *arguments)
     if (HAS_ENUM(skb_drop_reason, SKB_DROP_REASON_NOT_SPECIFIED))
         key.reason = *(volatile u64 *)&arguments[2];
     // A socket that closes frees what it has queued. Those packets were delivered.
-	if (HAS_ENUM(skb_drop_reason, SKB_DROP_REASON_QUEUE_PURGE) &&
-	    key.reason == ENUM(skb_drop_reason, SKB_DROP_REASON_QUEUE_PURGE))
-		return 0;
-	struct net_device *device = READ(packet->dev);
-	struct sock *socket = READ(packet->sk);
-	// The receiving socket is an argument in all kernels that have this reason.
+    if (HAS_ENUM(skb_drop_reason, SKB_DROP_REASON_QUEUE_PURGE) &&
+        key.reason == ENUM(skb_drop_reason, SKB_DROP_REASON_QUEUE_PURGE))
+        return 0;
+    struct net_device *device = READ(packet->dev);
+    struct sock *socket = READ(packet->sk);
+    // The receiving socket is an argument in all kernels that have this reason.
     if (HAS_ENUM(skb_drop_reason, SKB_DROP_REASON_TCP_RFC7323_PAWS) && !socket)
         socket = (void *)*(volatile u64 *)&arguments[3];
     key.namespace = READ(READ(device->nd_net.net)->ns.inum);
