@@ -3,6 +3,7 @@
 //! What a rule says, and what it keeps quiet on, is tested on recordings in netdoc-core.
 
 mod applications;
+mod busy_stack;
 mod healthy;
 mod listeners;
 mod mptcp;

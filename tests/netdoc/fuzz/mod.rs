@@ -46,6 +46,7 @@ fn seeds(target: &str) -> Vec<Vec<u8>> {
             "127.0.0.1 localhost\n10.0.0.2\tdb db.test # moved\n",
         ]),
         "trace-format" => texts(&["ID: 1500\n\tfield:void * location;\toffset:16;\tsize:8;\n\tfield:enum r reason;\toffset:28;\tsize:4;\nprint fmt: { 7, \"NETFILTER_DROP\" }"]),
+        "btf" => vec![btf_with_one_enum()],
         "values" => texts(&["1.5ms", "2h", "0,5%", "10mbit", "200k", "300/s", "80,8000-8010", "10.0.0.0/8", "time-wait"]),
         "netlink" => [4, 12, 16, 20, 24, 72].map(netlink_reply).into(),
         "udp-replies" => vec![
@@ -66,6 +67,13 @@ fn seeds(target: &str) -> Vec<Vec<u8>> {
         "archive" => files_in("archives"),
         _ => panic!("{target} has no seeds"),
     }
+}
+
+/// A header, an integer type, and `enum reason { DROP = 7 }`.
+fn btf_with_one_enum() -> Vec<u8> {
+    let words: [u32; 15] =
+        [0x1_eb9f, 24, 0, 36, 36, 13, 0, 1 << 24, 4, 32, 1, 6 << 24 | 1, 4, 8, 7];
+    [&words.map(u32::to_le_bytes).concat()[..], b"\0reason\0DROP\0"].concat()
 }
 
 fn files_in(folder: &str) -> Vec<Vec<u8>> {

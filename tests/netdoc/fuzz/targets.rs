@@ -28,7 +28,7 @@ use super::replay;
 
 pub(crate) type Target = fn(&[u8]) -> bool;
 
-pub(crate) const TARGETS: [(&str, Target); 20] = [
+pub(crate) const TARGETS: [(&str, Target); 21] = [
     ("field-pastes", |bytes| paste(&String::from_utf8_lossy(bytes))),
     ("logs", |bytes| paste(&String::from_utf8_lossy(bytes))),
     ("paste", |bytes| paste(&String::from_utf8_lossy(bytes))),
@@ -39,6 +39,7 @@ pub(crate) const TARGETS: [(&str, Target); 20] = [
     ("proc-files", |bytes| proc_files(&String::from_utf8_lossy(bytes))),
     ("resolver-files", |bytes| resolver_files(&String::from_utf8_lossy(bytes))),
     ("trace-format", trace_format),
+    ("btf", |bytes| netdoc_core::parse::btf::enum_names(bytes, "reason").is_some()),
     ("values", |bytes| values(&String::from_utf8_lossy(bytes))),
     ("netlink", netlink_replies),
     ("udp-replies", udp_replies),
