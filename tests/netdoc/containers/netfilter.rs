@@ -69,7 +69,7 @@ fn the_hosts_own_connect_is_matched_against_a_rule_without_a_counter() {
         lab.client.firewall("output", "tcp dport 5432 drop comment \"old\"");
         let _waiting = begin_connects(&lab.client, database(lab), 1);
         Advice::from(&lab.client, DOCTOR, "firewall-drop").mentions("('old')");
-        let report = lab.client.json(DOCTOR);
+        let report = lab.client.json(&format!("{DOCTOR} --no-events"));
         assert!(
             alarms(&report).len() == 1
                 && report["skipped"].to_string().contains("without a counter"),

@@ -1,6 +1,6 @@
 //! The parts of a snapshot that do not depend on the number of sockets.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use netdoc_core::evidence::counters::Counters;
 use netdoc_core::evidence::device::{DriverStat, Link, driver_stat};
@@ -61,7 +61,16 @@ pub fn with_port_reuse(mut host: Snapshot) -> Snapshot {
 
 /// `reads_host_wide` is false for other namespaces, since the host-wide data needs to be read only
 /// once.
-pub(super) fn snapshot(taken_at: Duration, reads_host_wide: bool) -> Snapshot {
+pub(super) fn snapshot(start: Instant, reads_host_wide: bool) -> Snapshot {
+    /// If netdoc is stopped while it reads, the counters are later than the snapshot's time.
+    const LONGEST_READ: Duration = Duration::from_secs(1);
+    let read = || with_counters(start.elapsed(), reads_host_wide);
+    let first = read();
+    let was_paused = start.elapsed() > first.taken_at + LONGEST_READ;
+    with_devices(if was_paused { read() } else { first })
+}
+
+fn with_counters(taken_at: Duration, reads_host_wide: bool) -> Snapshot {
     let mut snapshot = Snapshot { taken_at, ..settings() };
     if reads_host_wide {
         snapshot.cpu = super::cpu::sample().map_err(Missing::from);
@@ -85,7 +94,10 @@ pub(super) fn snapshot(taken_at: Duration, reads_host_wide: bool) -> Snapshot {
             .flatten(),
     );
     snapshot.levels.insert("Ip6.addresses".into(), global_ipv6_addresses());
+    snapshot
+}
 
+fn with_devices(mut snapshot: Snapshot) -> Snapshot {
     let mut links = rtnetlink::links();
     if let Ok(links) = &mut links {
         snapshot.driver_statistics = add_driver_statistics(links).map_err(Missing::from);

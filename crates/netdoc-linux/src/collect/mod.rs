@@ -277,7 +277,7 @@ impl Target {
         each: impl FnMut(Socket) -> ControlFlow<()>,
     ) -> Window {
         let LastSample { plan, start, owners } = last_sample;
-        let mut now = host::snapshot(start.elapsed(), !self.is_other);
+        let mut now = host::snapshot(start, !self.is_other);
         let window_of = |watch: Option<Watch>, now| match watch {
             Some(watch) => watch.finish(now, plan),
             None => Window::new(None, now),

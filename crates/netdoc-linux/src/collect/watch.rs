@@ -110,10 +110,8 @@ impl Watch {
     pub(super) fn begin(target: &mut Target, plan: Plan, start: Instant) -> Self {
         let close_events = CloseEvents::subscribe().map_err(Missing::from);
         let is_first = target.earlier.is_none();
-        let mut earlier = target
-            .earlier
-            .take()
-            .unwrap_or_else(|| host::snapshot(start.elapsed(), !target.is_other));
+        let mut earlier =
+            target.earlier.take().unwrap_or_else(|| host::snapshot(start, !target.is_other));
         if plan.shortcuts_for.is_some() && (is_first || earlier.sockets_age.is_some()) {
             shortcuts::add_sockets_quickly(&mut earlier, plan);
         } else if is_first {

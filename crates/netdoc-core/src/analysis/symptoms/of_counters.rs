@@ -18,6 +18,9 @@ const OWN_LOSSES: [&str; 7] = [
     "TcpExtTCPRetransFail",
 ];
 
+/// A counter adds up all services, and idle connections too, so it takes more to show harm.
+const FEWEST: u64 = 5;
+
 pub(super) fn find(window: &Window) -> Vec<Symptom> {
     let rise = |name: &str| window.or_zero(name).rise();
     let (opened, accepted) = (rise("TcpActiveOpens"), rise("TcpPassiveOpens"));
@@ -25,6 +28,7 @@ pub(super) fn find(window: &Window) -> Vec<Symptom> {
     let groups = || window.now.tcp.iter().flat_map(|summary| summary.groups());
     // Health checks and scanners raise the same counters on a server.
     let is_only_client = accepted == 0
+        && rise("TcpExtEmbryonicRsts") == 0
         && listeners().all(|listener| listener.half_open == 0)
         && !groups()
             .any(|(group, it)| matches!(group.service, Service::Inbound(_)) && it.established > 0);
@@ -34,7 +38,7 @@ pub(super) fn find(window: &Window) -> Vec<Symptom> {
         of: of.map(|of| of.max(count)),
         reason: Some(name.into()),
         phase: Phase::InUse,
-        harm: Harm::hurts_if(is_harmful),
+        harm: Harm::hurts_if(is_harmful && count >= FEWEST && count >= of.unwrap_or(0) / 100),
         ..Symptom::new(kind, count)
     };
     let [timed_out, on_close, on_data] =

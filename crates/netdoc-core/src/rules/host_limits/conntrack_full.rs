@@ -16,7 +16,7 @@ pub(crate) static RULE: Rule = Rule {
     ],
     also_in: &[Command::Drops, Command::Load],
     not_checked: Some(drops_unknown),
-    explains: &[Claim::Reasons("NETFILTER_DROP"), Claim::Anywhere(EFFECTS_OF_LOSS)],
+    explains: &[Claim::Reasons("NETFILTER_DROP IpOutDiscards"), Claim::Anywhere(EFFECTS_OF_LOSS)],
     ..Rule::DEFAULT
 };
 

@@ -69,8 +69,11 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         };
         let (is_now, owner) =
             (per_s >= RECONNECTS_PER_S, tally.owner.as_ref().or_else(|| window.owner_of(service)));
-        (is_now || f64::from(tally.time_wait) >= RECONNECTS_PER_S * TIME_WAIT.as_secs_f64() / 6.0)
-            .then_some(())?;
+        // A health check that connects once a second leaves 60 sockets in TIME_WAIT.
+        let recent_per_s = f64::from(tally.recent_time_wait) / Tally::RECENT.as_secs_f64();
+        let steady_per_s = if recent_per_s < RECONNECTS_PER_S { recent_per_s } else { 0.0 };
+        let of_burst = f64::from(tally.time_wait) - steady_per_s * TIME_WAIT.as_secs_f64();
+        (is_now || of_burst >= RECONNECTS_PER_S * TIME_WAIT.as_secs_f64() / 6.0).then_some(())?;
         let usage = destinations.iter().find(|usage| usage.peer == service.address());
         let is_short_of_ports =
             usage.is_some_and(|it| it.used_pct >= RUNNING_SHORT_PCT && !it.time_wait_reusable);
