@@ -143,7 +143,7 @@ impl Decoder<'_> {
             b"quota" => self.test(Condition::Unknown("a quota".into())),
             b"numgen" => self.registers.push((
                 word(body, 1)?,
-                Operand { bytes: 4, ..Operand::unknown("a random number or a count") },
+                Operand::new(Field::Unknown("a random number or a count".into()), 4),
             )),
             // Setting a TCP option, logging, or adding to a set without a test does not affect the
             // verdict.
