@@ -21,6 +21,7 @@ mod firewall;
 mod fixes;
 mod fixtures;
 mod fuzz;
+mod judge;
 mod lab;
 mod large_hosts;
 mod load_http;
