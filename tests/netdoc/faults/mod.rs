@@ -10,6 +10,7 @@ mod mptcp;
 mod packets;
 mod paths;
 mod ports;
+mod symptoms;
 
 use std::net::SocketAddr;
 
@@ -32,11 +33,16 @@ pub(crate) fn await_finding(host: &Host, command: &str, id: &str, culprit: &Valu
         });
         found.cloned().ok_or_else(|| format!("{report:#}"))
     });
+    record(host, id);
+    finding
+}
+
+/// With `NETDOC_RECORD`, saves a snapshot for a pure test.
+fn record(host: &Host, name: &str) {
     if let Ok(folder) = std::env::var("NETDOC_RECORD") {
         let test = std::thread::current().name().unwrap().replace("::", "-");
-        host.netdoc(&format!("snapshot -o {folder}/{test}-{id}.json")).expect(0);
+        host.netdoc(&format!("snapshot -o {folder}/{test}-{name}.json")).expect(0);
     }
-    finding
 }
 
 /// The report has no finding at all, and these checks are among those that ran.

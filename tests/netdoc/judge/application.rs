@@ -151,6 +151,10 @@ impl Server {
             }
             let bytes = match misbehaviour {
                 Some(Misbehaviour::Hangs) => continue,
+                Some(Misbehaviour::AnswersTooLate) => {
+                    thread::sleep(TIMEOUT + LATE_AFTER);
+                    return socket.write_all(&[0; ANSWER_BYTES]);
+                }
                 Some(Misbehaviour::Aborts | Misbehaviour::ClosesUnanswered) => 0,
                 Some(Misbehaviour::AbortsInAnswer) => ANSWER_BYTES / 2,
                 _ => ANSWER_BYTES,

@@ -26,7 +26,7 @@ const ONE_SEED: &str = "NETDOC_TEST_SEED";
 const FEWEST_FAILURES: usize = 4;
 
 #[test]
-#[ignore = "needs root on the host, nftables and iptables"]
+#[ignore = "needs root on the host, nftables, iptables and ethtool"]
 fn doctor_agrees_with_the_application() {
     judge_seeds(&env::var("JUDGE_SEEDS").unwrap_or("0..16".into()), 4, "3s");
 }

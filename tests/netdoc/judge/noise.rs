@@ -22,7 +22,13 @@ pub(super) enum Noise {
     StrangerKeptOut,
     FallbackAfterRefusal,
     FallbackAfterSilence,
+    FallbackWithoutRoute,
     OneWaySender,
+    /// It sends small messages, and closes after a pause.
+    OneWayStream,
+    /// The server closes first, because the last message of the client asks for that.
+    Goodbye,
+    Traceroute,
     /// The server closes idle connections, and the client's pool notices.
     IdleTimeout,
     Multicast,
@@ -34,7 +40,7 @@ fn connect(to: SocketAddr, timeout: Duration) -> Option<Socket> {
 }
 
 impl Noise {
-    pub(super) const ALL: [Self; 10] = [
+    pub(super) const ALL: [Self; 14] = [
         Self::CheckThatResets,
         Self::CheckThatResetsAfterAnswer,
         Self::CheckThatIgnoresAnswer,
@@ -42,7 +48,11 @@ impl Noise {
         Self::StrangerKeptOut,
         Self::FallbackAfterRefusal,
         Self::FallbackAfterSilence,
+        Self::FallbackWithoutRoute,
         Self::OneWaySender,
+        Self::OneWayStream,
+        Self::Goodbye,
+        Self::Traceroute,
         Self::IdleTimeout,
         Self::Multicast,
     ];
@@ -70,6 +80,15 @@ impl Noise {
                 }
                 vec![lab.router.every(50, move || [22, PORT].into_iter().for_each(knock))]
             }
+            Self::Traceroute => {
+                let socket = host.udp((Ipv4Addr::UNSPECIFIED, 0));
+                socket.set_ttl(1).unwrap();
+                let to = if host.v4 == lab.client.v4 { lab.server.v4 } else { lab.client.v4 };
+                let mut ports = (33_434..40_000).cycle();
+                vec![host.every(100, move || {
+                    drop(socket.send_to(b"hello", (to, ports.next().unwrap())))
+                })]
+            }
             Self::Multicast => {
                 let to = SocketAddr::from((Ipv4Addr::new(224, 0, 0, 251), 5353));
                 let socket = lab.router.enter(|| open(Transport::Udp, to));
@@ -83,16 +102,29 @@ impl Noise {
 
     fn between_the_ends(self, hosts: &Hosts<'_>) -> Vec<Load> {
         let (lab, port) = (hosts.lab, 9000 + self as u16);
-        let [to, by_ipv6] = lab.server.addresses().map(|address| SocketAddr::from((address, port)));
+        let [to, mut by_ipv6] =
+            lab.server.addresses().map(|address| SocketAddr::from((address, port)));
         if self == Self::FallbackAfterSilence {
             lab.router.firewall("forward", &format!("meta nfproto ipv6 tcp dport {port} drop"));
+        }
+        if self == Self::FallbackWithoutRoute {
+            lab.client.ip("route add unreachable fd00:9::/64");
+            by_ipv6.set_ip("fd00:9::2".parse().unwrap());
         }
         let listener = Socket::from(lab.server.listen(to, 64));
         listener.set_read_timeout(Some(Duration::from_millis(100))).unwrap();
         let server = lab.server.every(0, move || {
             let Ok((mut socket, _)) = listener.accept() else { return };
             thread::spawn(move || match self {
-                Self::OneWaySender => socket.read_to_end(&mut Vec::new()).map(drop),
+                Self::OneWaySender | Self::OneWayStream => {
+                    socket.read_to_end(&mut Vec::new()).map(drop)
+                }
+                Self::Goodbye => {
+                    socket.set_read_timeout(Some(TIMEOUT))?;
+                    socket.read_exact(&mut [0; 120])?;
+                    socket.write_all(&[0; 300])?;
+                    socket.read_exact(&mut [0; 6])
+                }
                 Self::IdleTimeout => {
                     socket.set_read_timeout(Some(TIMEOUT))?;
                     socket.read_exact(&mut [0; 120])?;
@@ -102,7 +134,12 @@ impl Noise {
             });
         });
         let visit = move || {
-            if matches!(self, Self::FallbackAfterRefusal | Self::FallbackAfterSilence) {
+            if matches!(
+                self,
+                Self::FallbackAfterRefusal
+                    | Self::FallbackAfterSilence
+                    | Self::FallbackWithoutRoute
+            ) {
                 assert!(connect(by_ipv6, Duration::from_millis(250)).is_none());
             }
             let mut socket = connect(to, TIMEOUT)?;
@@ -116,6 +153,18 @@ impl Noise {
                     socket.peek(&mut [MaybeUninit::uninit()]).ok()?;
                 }
                 Self::OneWaySender => socket.write_all(&[0; 200]).ok()?,
+                Self::OneWayStream => {
+                    socket.set_tcp_nodelay(true).ok()?;
+                    for pause_ms in [20, 20, 20, 20, 20, 300] {
+                        socket.write_all(&[0; 60]).ok()?;
+                        thread::sleep(Duration::from_millis(pause_ms));
+                    }
+                }
+                Self::Goodbye => {
+                    exchange(&socket).ok()?;
+                    thread::sleep(Duration::from_millis(20));
+                    socket.write_all(b"quit\r\n").ok()?;
+                }
                 Self::IdleTimeout => _ = exchange(&socket).and_then(|()| socket.read(&mut [0])),
                 _ => exchange(&socket).ok()?,
             }

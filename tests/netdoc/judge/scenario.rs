@@ -78,6 +78,8 @@ pub(super) enum Way {
     RedirectToDownLink,
     FullQdisc,
     Route(&'static str),
+    RoutingRule(&'static str),
+    BadChecksum,
     AbsentNeighbour,
     WrongHardwareAddress,
     IpsecPolicy,
@@ -100,6 +102,7 @@ pub(super) enum Misbehaviour {
     ClosesUnread,
     ClosesUnanswered,
     Hangs,
+    AnswersTooLate,
     ClosesIdle,
     ResetsIdle,
 }
@@ -155,7 +158,10 @@ impl Scenario {
                 ),
             });
             let scenario = Self { traffic, container, fault, doctor, noise: Vec::new() };
-            if fault.is_none_or(|fault| scenario.allows(fault)) {
+            // An invisible fault tests little, so most of those are drawn again.
+            if fault.is_none_or(|fault| {
+                scenario.allows(fault) && (scenario.is_visible() || random.u8(..6) == 0)
+            }) {
                 return Self { noise, ..scenario };
             }
         }
@@ -194,10 +200,14 @@ impl Scenario {
                 hooks.contains(rule.hook) && (is_tcp || rule.action != Action::Reset)
             }
             Way::UnreadQueue | Way::TcFilter | Way::RedirectToDownLink | Way::IpsecPolicy => true,
-            Way::FullQdisc | Way::Route(_) | Way::AbsentNeighbour => role != Role::Receives,
+            Way::FullQdisc | Way::Route(_) | Way::RoutingRule(_) | Way::AbsentNeighbour => {
+                role != Role::Receives
+            }
             Way::WrongHardwareAddress => role == Role::Sends,
             Way::TtlExpires => role == Role::Forwards,
-            Way::MtuBlackHole => place == Place::Router && packet == Packet::Request,
+            Way::MtuBlackHole | Way::BadChecksum => {
+                place == Place::Router && packet == Packet::Request
+            }
             Way::FragmentsLost => place == Place::Router && packet == Packet::Request && !is_tcp,
             Way::NatToClosedPort => place == Place::Router && is_first && !self.traffic.is_pooled,
             Way::PortsRunOut => role == Role::Sends && packet == Packet::Syn && percent == 100,
@@ -223,7 +233,9 @@ impl Scenario {
         let is_here = place == Place::Host(self.doctor);
         let sends_icmp = match way {
             Way::Firewall(rule) => matches!(rule.action, Action::Reject(_)),
-            Way::Route(kind) => kind != "blackhole" && self.role(fault) == Role::Forwards,
+            Way::Route(kind) | Way::RoutingRule(kind) => {
+                kind != "blackhole" && self.role(fault) == Role::Forwards
+            }
             Way::TtlExpires | Way::NatToClosedPort | Way::NoListener => true,
             _ => false,
         };
@@ -237,12 +249,12 @@ impl Scenario {
             // The container's sockets are in another namespace, which needs `--all-netns`.
             _ if self.container.is_some() => false,
             (End::Client, _) if is_tcp => true,
-            (End::Server, Way::FragmentsLost) => true,
+            (End::Server, Way::FragmentsLost | Way::BadChecksum) => true,
             (end, _) if end != packet.sender() => false,
             _ if !is_tcp => sends_icmp,
-            // A health check also ends with a reset, and a scanner also leaves a handshake open.
+            // A health check also ends with a reset, and a forged SYN also brings an ICMP error.
             (_, Way::Firewall(Rule { action: Action::Reset, .. })) => false,
-            _ => packet == Packet::Answer || percent < 100 && !sends_icmp,
+            _ => packet == Packet::Answer || !sends_icmp,
         }
     }
 }
@@ -256,8 +268,16 @@ impl Packet {
 impl Way {
     fn pick(random: &mut Rng) -> Self {
         use Misbehaviour::*;
-        let of_server =
-            [Aborts, AbortsInAnswer, ClosesUnread, ClosesUnanswered, Hangs, ClosesIdle, ResetsIdle];
+        let of_server = [
+            Aborts,
+            AbortsInAnswer,
+            ClosesUnread,
+            ClosesUnanswered,
+            Hangs,
+            AnswersTooLate,
+            ClosesIdle,
+            ResetsIdle,
+        ];
         let others = [
             Self::UnreadQueue,
             Self::TcFilter,
@@ -266,6 +286,8 @@ impl Way {
             Self::Route("blackhole"),
             Self::Route("unreachable"),
             Self::Route("prohibit"),
+            Self::RoutingRule(pick(random, &["blackhole", "unreachable", "prohibit"])),
+            Self::BadChecksum,
             Self::AbsentNeighbour,
             Self::WrongHardwareAddress,
             Self::IpsecPolicy,

@@ -62,6 +62,12 @@ pub(super) fn apply(hosts: &Hosts<'_>, scenario: &Scenario) {
         }
         Way::TcFilter | Way::RedirectToDownLink | Way::FullQdisc => site.traffic_control(),
         Way::Route(kind) => site.route(&format!("{kind} default")),
+        Way::RoutingRule(kind) => site.routing_rule(kind),
+        Way::BadChecksum => {
+            // Otherwise no checksum is computed or verified.
+            sender.tool("ethtool -K eth0 tx off");
+            site.before_routing(&format!("{marked} @th,400,16 set 0x1234"));
+        }
         Way::AbsentNeighbour | Way::WrongHardwareAddress => {
             let hop = if is_ipv6 { "fe80::99" } else { "10.0.99.99" };
             site.route(&format!("default via {hop} dev {leaves_on} onlink"));
@@ -144,12 +150,18 @@ impl Site<'_> {
         }
     }
 
-    fn route(&self, route: &str) {
+    fn version(&self) -> &'static str {
+        if self.is_ipv6 { "-6" } else { "-4" }
+    }
+
+    fn routing_rule(&self, action: &str) {
         self.restore_marks();
-        let version = if self.is_ipv6 { "-6" } else { "-4" };
-        self.host.ip(&format!(
-            "{version} route add {route} table 7\n{version} rule add fwmark {MARK} table 7"
-        ));
+        self.host.ip(&format!("{} rule add fwmark {MARK} {action}", self.version()));
+    }
+
+    fn route(&self, route: &str) {
+        self.host.ip(&format!("{} route add {route} table 7", self.version()));
+        self.routing_rule("table 7");
     }
 
     /// The protocol, the service's end of the packet, and the flags of TCP among SYN, ACK and PSH.

@@ -16,3 +16,9 @@ fn require_emulated_machine() {
 fn a_firewall_drop_is_traced_by_name() {
     crate::lab::lab(|lab| assert_eq!(crate::trace::a_firewall_drop_is_named(lab), 25));
 }
+
+#[test]
+#[ignore = "needs the stock kernel"]
+fn doctor_agrees_with_the_application() {
+    crate::judge::judge_seeds(&std::env::var("JUDGE_SEEDS").unwrap_or("0..4".into()), 1, "6s");
+}

@@ -10,6 +10,8 @@ pub(crate) enum Claim {
     Reasons(&'static str),
     /// Those of these kinds that hit a service or an address among the finding's subjects.
     AtSubjects(&'static [SymptomKind]),
+    /// The connects that found no route, if the kernel gave no reason.
+    Unrouted,
     /// Those of these kinds, whichever service they hit.
     Anywhere(&'static [SymptomKind]),
 }
@@ -26,6 +28,7 @@ impl Claim {
     pub(crate) fn holds(&self, finding: &Finding, symptom: &Symptom) -> bool {
         match self {
             Self::Reasons(names) => symptom.has_reason(names),
+            Self::Unrouted => symptom.phase == Phase::Routing && symptom.reason.is_none(),
             Self::Anywhere(kinds) => kinds.contains(&symptom.kind),
             Self::AtSubjects(kinds) => {
                 // A counter does not say whom it is about, so it may be about this finding.
@@ -43,7 +46,8 @@ fn names(subject: &Subject, service: Service) -> bool {
         |peer: SocketAddr| peer.ip() == address.ip() && [0, address.port()].contains(&peer.port());
     let is_listener = |local: SocketAddr| {
         let is_here = matches!(service, Service::Inbound(_)) || address.ip().is_loopback();
-        local == address || local.port() == address.port() && local.ip().is_unspecified() && is_here
+        let is_any = local.ip().is_unspecified() || address.ip().is_unspecified();
+        local == address || local.port() == address.port() && is_any && is_here
     };
     subject.peer.is_some_and(is_peer) || subject.local.is_some_and(is_listener)
 }

@@ -1,5 +1,6 @@
 //! Accounts for every symptom: a finding explains it, or it is reported as it is.
 
+use crate::analysis::symptoms::SIGNS_OF_LOAD;
 use crate::detect::prelude::*;
 
 /// The most symptoms that are added to the evidence of one finding.
@@ -42,9 +43,12 @@ pub(super) fn settle(findings: &mut [Finding], symptoms: &mut [Symptom]) {
             continue;
         };
         let (finding, line) = (&mut findings[place], symptom.describe());
+        // The rule has judged the share of these, and found it harmful.
+        let is_harmful =
+            symptom.is_harmful() || symptom.has_reason(SIGNS_OF_LOAD) && symptom.count > 1;
         if finding.id == RuleId::UnexplainedFailures {
             symptom.explained_by = None;
-        } else if symptom.is_harmful() && symptom.service.is_some() && quoted[place] < MOST_QUOTED {
+        } else if is_harmful && symptom.service.is_some() && quoted[place] < MOST_QUOTED {
             quoted[place] += 1;
             finding.evidence.push(line.into());
             finding.add_subject(symptom.subject.clone());

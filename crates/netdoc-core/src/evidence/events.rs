@@ -27,9 +27,10 @@ pub enum Event {
     ConnectFailed,
     ResetSent,
     ResetReceived,
-    /// Without a reason, the program closed the connection while it waited for an answer.
+    /// Without a reason, the client closed the connection while it waited for an answer. In a
+    /// handshake, a client that keeps trying did not answer the SYN-ACK.
     TimedOut,
-    /// The peer closed the connection instead of answering.
+    /// The server closed the connection instead of answering.
     ClosedByPeer,
     Retransmitted,
 }
@@ -44,6 +45,10 @@ pub enum Phase {
     InUse,
     /// A request was sent on a connection that the server had just closed.
     CrossedClose,
+    /// The server had sent data a moment before. It may or may not have been the whole answer.
+    JustAnswered,
+    /// No packet was sent, because the search for a route failed.
+    Routing,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -82,6 +82,11 @@ impl Symptom {
     /// A client and its server on one host have the same address for their service.
     pub(crate) fn is_of_same_service(&self, other: &Self) -> bool {
         let key = |symptom: &Self| Some((symptom.protocol?, symptom.service?.address()));
-        key(self).is_some() && key(self) == key(other)
+        let (Some((protocol, one)), Some((theirs, other))) = (key(self), key(other)) else {
+            return false;
+        };
+        // A datagram that was never sent has no source address.
+        let is_any = one.port() > 0 && (one.ip().is_unspecified() || other.ip().is_unspecified());
+        (protocol, one.port()) == (theirs, other.port()) && (one.ip() == other.ip() || is_any)
     }
 }

@@ -30,6 +30,6 @@ stored! {
         Connected, Accepted, ConnectedSlowly, ConnectFailed, ResetSent, ResetReceived, TimedOut,
         ClosedByPeer, Retransmitted
     }
-    enum Phase for events::Phase { Idle, Handshake, HandshakeReply, InUse, CrossedClose }
+    enum Phase for events::Phase { Idle, Handshake, HandshakeReply, InUse, CrossedClose, JustAnswered, Routing }
     enum DropDirection for events::Direction { Sent, Received, Forwarded }
 }

@@ -67,7 +67,8 @@ pub(super) struct Settings {
 #[derive(Clone, Copy, Default)]
 pub(super) struct State {
     pub(super) uncounted: u64,
-    has_senders: u64,
+    has_senders: u32,
+    needs_lookups: u32,
 }
 
 macro_rules! plain_bytes {
@@ -195,6 +196,8 @@ impl Key {
             Phase::HandshakeReply,
             Phase::InUse,
             Phase::CrossedClose,
+            Phase::JustAnswered,
+            Phase::Routing,
         ];
         all.get(usize::from(self.phase)).copied().unwrap_or(Phase::Idle)
     }

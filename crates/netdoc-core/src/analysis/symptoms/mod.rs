@@ -12,6 +12,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub(crate) use of_drops::SIGNS_OF_LOAD;
 pub use words::all_clear;
 
 use crate::evidence::events::Phase;

@@ -14,7 +14,7 @@ use crate::util::text::is_listed;
 
 const IGMP: u8 = 2;
 /// Senders adapt to these, so a few are normal. Each has a rule that judges their share.
-const SIGNS_OF_LOAD: &str = "QDISC_* FQ_* CAKE_* CPU_BACKLOG FULL_RING SOCKET_BACKLOG PKT_TOO_BIG \
+pub(crate) const SIGNS_OF_LOAD: &str = "QDISC_* FQ_* CAKE_* CPU_BACKLOG FULL_RING SOCKET_BACKLOG PKT_TOO_BIG \
                              TCP_ZEROWINDOW TCP_OVERWINDOW TCP_OFO_* TCP_RFC7323_* TCP_INVALID_* \
                              TCP_TOO_OLD_ACK TCP_ACK_UNSENT_DATA";
 
@@ -96,9 +96,8 @@ fn service_of(
 fn is_loss(drops: &Drops) -> bool {
     match drops.reason.as_deref() {
         _ if drops.phase == Phase::Idle || [ICMP, ICMPV6, IGMP].contains(&drops.protocol) => false,
-        None if !drops.rules.is_empty() => true,
-        // The kernel frees many packets that are not lost in the same way.
-        None | Some("NOT_SPECIFIED") => drops.direction == Direction::Sent && drops.protocol == UDP,
+        // Those that the kernel frees without a reason after their delivery count as idle.
+        None | Some("NOT_SPECIFIED") => true,
         // The copies that raw sockets refuse are not counted.
         Some("SOCKET_FILTER") => true,
         Some("NO_SOCKET") => drops.phase == Phase::Handshake && drops.passed > 0,

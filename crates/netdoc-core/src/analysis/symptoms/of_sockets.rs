@@ -10,6 +10,12 @@ use crate::evidence::tcp_summary::Service;
 use crate::evidence::window::Window;
 use crate::finding::{Harm, Subject, Symptom, SymptomKind};
 
+/// A server always has a few clients that are impatient, or lose their network.
+const USUAL_SHARE_OF_CLIENTS: f64 = 0.02;
+const USUAL_SHARE_THAT_VANISHES: f64 = 0.1;
+const FEWEST_CLIENTS: u64 = 3;
+/// A server that resets this share of its connections after the answer does so on purpose.
+const DELIBERATE_SHARE: f64 = 0.8;
 const SUCCESSES: [Event; 3] = [Event::Connected, Event::ConnectedSlowly, Event::Accepted];
 
 pub(super) fn find(window: &Window, events: &Events) -> Vec<Symptom> {
@@ -25,40 +31,57 @@ pub(super) fn find(window: &Window, events: &Events) -> Vec<Symptom> {
             Event::ConnectFailed => SymptomKind::ConnectFailed,
             Event::ResetSent => SymptomKind::ResetSent,
             Event::ResetReceived => SymptomKind::ResetReceived,
+            Event::TimedOut if phase == Phase::HandshakeReply => SymptomKind::ConnectSlow,
             Event::TimedOut => SymptomKind::TimedOut,
             Event::ClosedByPeer => SymptomKind::Unanswered,
             Event::Retransmitted => SymptomKind::Retransmitted,
         };
-        let (listed, is_same) = (as_listed(window, service), |other| other == service);
+        let listed = if protocol == TCP { as_listed(window, service) } else { service };
+        let is_same = |other| other == service;
         let opened = events.total(&SUCCESSES, is_same);
         let open =
             opened.saturating_add(lasting.get(&listed).map_or(0, |it| it.established.into()));
         let failed = events.total(&[Event::ConnectFailed], is_same);
         let of = match kind {
-            SymptomKind::ConnectFailed | SymptomKind::ConnectSlow => {
-                Some(opened.saturating_add(failed))
+            _ if protocol != TCP => datagrams_sent(window),
+            SymptomKind::ConnectFailed | SymptomKind::ConnectSlow
+                if phase != Phase::HandshakeReply =>
+            {
+                opened.saturating_add(failed)
             }
-            SymptomKind::Retransmitted => None,
-            _ => Some(open.max(times.count)),
+            SymptomKind::ConnectSlow => opened.saturating_add(times.count),
+            _ => open,
         };
+        let share = times.count as f64 / of.max(times.count) as f64;
+        let is_of_many = times.count >= FEWEST_CLIENTS && share >= USUAL_SHARE_OF_CLIENTS;
         let harm = match (kind, service) {
             _ if phase == Phase::Idle || kind == SymptomKind::Retransmitted => Harm::NotShown,
-            // A server always has clients that lose their network.
-            (SymptomKind::TimedOut, Service::Inbound(_)) if times.count * 10 < open => {
-                Harm::NotShown
+            _ if phase == Phase::JustAnswered => {
+                Harm::hurts_if(is_of_many && share < DELIBERATE_SHARE)
             }
-            (SymptomKind::ConnectFailed, _) if protocol != TCP => Harm::Hurts,
+            (SymptomKind::TimedOut, Service::Inbound(_)) if each.reason.is_some() => {
+                Harm::hurts_if(share >= USUAL_SHARE_THAT_VANISHES)
+            }
+            (SymptomKind::ResetSent | SymptomKind::ResetReceived, _) => Harm::Hurts,
+            _ if protocol != TCP && is_only_a_try(window, events, each) => Harm::NotShown,
+            (_, Service::Inbound(_)) => Harm::hurts_if(is_of_many),
+            (SymptomKind::ConnectFailed, _) if protocol != TCP || phase == Phase::InUse => {
+                Harm::Hurts
+            }
             (SymptomKind::ConnectFailed, _) if open == 0 && falls_back(events, each) => {
                 Harm::NotShown
             }
             (SymptomKind::ConnectFailed, _) if open == 0 => Harm::Blocks,
-            (SymptomKind::ConnectFailed, _) => Harm::loses(times.count, of.unwrap_or(0)),
+            (SymptomKind::ConnectFailed, _) => Harm::loses(times.count, of),
             _ => Harm::Hurts,
         };
+        let is_per_connection = protocol == TCP
+            && kind != SymptomKind::Retransmitted
+            && (kind, phase) != (SymptomKind::ConnectFailed, Phase::InUse);
         let owner =
             each.owner.as_ref().or_else(|| window.owner_of(listed).filter(|_| protocol == TCP));
         Some(Symptom {
-            of: of.filter(|_| protocol == TCP),
+            of: is_per_connection.then_some(of.max(times.count)),
             subject: Subject::service(listed, owner),
             reason: each.reason.clone(),
             times: Some(times),
@@ -73,17 +96,44 @@ pub(super) fn find(window: &Window, events: &Events) -> Vec<Symptom> {
     events.sockets.iter().filter_map(symptom).collect()
 }
 
+/// Whether an error of UDP is one that programs expect, or is about a datagram that was forged.
+fn is_only_a_try(window: &Window, events: &Events, failed: &SocketEvents) -> bool {
+    const PORT_OF_MUSL: u16 = 65_535;
+    let has_ipv6 = window.or_zero("Udp6OutDatagrams").is_rising();
+    let to = failed.service.address();
+    let is_by_icmp = failed.owner.is_none() && failed.phase == Phase::InUse;
+    // getaddrinfo() connects a UDP socket to each address, to learn which ones have a route.
+    let uses_other_version = |other: &SocketEvents| {
+        other.event == Event::Connected
+            && other.service.address().is_ipv4()
+            && [other.service.address().port(), PORT_OF_MUSL].contains(&to.port())
+            && process_name(other) == process_name(failed)
+    };
+    to.ip().is_multicast()
+        // Resolvers and time servers keep trying IPv6 on a host that has only IPv4.
+        || to.is_ipv6() && !is_by_icmp && failed.reason.as_deref() == Some("ENETUNREACH") && !has_ipv6
+        || is_by_icmp && datagrams_sent(window) == 0
+        || failed.phase == Phase::Routing && to.is_ipv6() && !has_ipv6 && events.sockets.iter().any(uses_other_version)
+}
+
+fn datagrams_sent(window: &Window) -> u64 {
+    window.or_zero("UdpOutDatagrams").plus(window.or_zero("Udp6OutDatagrams")).rise()
+}
+
+fn process_name(events: &SocketEvents) -> Option<&str> {
+    events.owner.as_ref().map(|owner| &*owner.name)
+}
+
 /// The same program soon reached that port with the other IP version, about as often as it failed.
 fn falls_back(events: &Events, failed: &SocketEvents) -> bool {
     /// Happy Eyeballs tries the next address after 250 ms.
     const LONGEST_WAIT: Duration = Duration::from_millis(900);
-    let (to, name) =
-        (failed.service.address(), |it: &SocketEvents| it.owner.as_ref().map(|it| it.name.clone()));
+    let to = failed.service.address();
     failed.longest_wait < LONGEST_WAIT
         && events.sockets.iter().any(|other| {
             let address = other.service.address();
             other.event == Event::Connected
-                && (address.port(), name(other)) == (to.port(), name(failed))
+                && (address.port(), process_name(other)) == (to.port(), process_name(failed))
                 && address.is_ipv4() != to.is_ipv4()
                 && other.times.count.saturating_mul(2) >= failed.times.count
         })

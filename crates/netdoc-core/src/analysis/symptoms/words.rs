@@ -16,7 +16,15 @@ impl Symptom {
         let (was, has_reason) =
             (if self.count == 1 { "was" } else { "were" }, self.reason.is_some());
         let (noun, what) = match (self.kind, self.phase) {
-            (SymptomKind::ConnectFailed, _) if is_udp => ("UDP request", "failed".into()),
+            (SymptomKind::ConnectFailed, _) if is_udp => {
+                ("UDP datagram", "could not be delivered".into())
+            }
+            (SymptomKind::ConnectFailed, Phase::Routing) => {
+                ("connect", "failed before a SYN was sent".into())
+            }
+            (SymptomKind::ConnectFailed, Phase::InUse) if !is_by_counter => {
+                ("send", "failed".into())
+            }
             (SymptomKind::ConnectFailed, _) if has_reason => ("connect", "failed".into()),
             (SymptomKind::ConnectFailed, Phase::Idle) => {
                 ("connect", format!("{was} cancelled at once"))
@@ -26,6 +34,9 @@ impl Symptom {
             }
             (SymptomKind::ConnectSlow, _) if is_by_counter => {
                 ("handshake packet", "had to be resent".into())
+            }
+            (SymptomKind::ConnectSlow, Phase::HandshakeReply) => {
+                ("handshake", "got no answer to the SYN-ACK, though the client kept trying".into())
             }
             (SymptomKind::ConnectSlow, _) => {
                 ("connect", "had to resend the SYN, which takes a second or more".into())
@@ -37,7 +48,8 @@ impl Symptom {
                     _ if is_by_counter => "",
                     Phase::Idle => " while no request was waiting",
                     Phase::CrossedClose => ", because a request came after the server had closed",
-                    _ => " while a request was in progress",
+                    Phase::JustAnswered => " just after it had sent data",
+                    _ => " while in use",
                 };
                 ("connection", format!("{was} reset by {by}{when}"))
             }
@@ -90,6 +102,12 @@ impl Symptom {
 
     /// The kernel's word, and what it means.
     pub(crate) fn reason_words(&self) -> Option<Text> {
+        if self.phase == Phase::Routing && self.reason.is_none() {
+            return Some(
+                "there is no route, or a routing rule or an IPsec policy forbids the traffic"
+                    .into(),
+            );
+        }
         let reason = self.reason.as_deref()?;
         if self.times.is_none() {
             return Some(text!("the counter {reason} shows this, and does not say whose they are"));
@@ -98,10 +116,12 @@ impl Symptom {
             "ECONNREFUSED" => {
                 Some("Nothing listens on that port, or a firewall rejects the packets")
             }
-            "EHOSTUNREACH" | "ENETUNREACH" => {
-                Some("A route, a router or a firewall says that the host cannot be reached")
+            "EHOSTUNREACH" | "ENETUNREACH" => Some(
+                "A route, a router or a firewall says that the host cannot be reached, or the TTL expired",
+            ),
+            "EACCES" | "EPERM" => {
+                Some("A route, a firewall or an IPsec policy prohibits the traffic")
             }
-            "EACCES" | "EPERM" => Some("A route or a firewall prohibits the traffic"),
             "EINVAL" => Some("A blackhole route covers that address"),
             "EADDRNOTAVAIL" => Some("No local port was free"),
             "EMSGSIZE" => {

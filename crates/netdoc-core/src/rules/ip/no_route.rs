@@ -15,7 +15,7 @@ pub(crate) static RULE: Rule = Rule {
         &on(Connect, in_connect),
     ],
     also_in: &[Command::Drops, Command::Load],
-    explains: &[Claim::Reasons("IP_INNOROUTES IP_OUTNOROUTES ENETUNREACH")],
+    explains: &[Claim::Reasons("IP_INNOROUTES IP_OUTNOROUTES ENETUNREACH"), Claim::Unrouted],
     ..Rule::DEFAULT
 };
 

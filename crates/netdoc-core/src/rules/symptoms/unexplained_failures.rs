@@ -5,7 +5,7 @@ pub(crate) static RULE: Rule = Rule {
     cause: "Connections or packets of a service fail, and no other rule knows why.",
     fires_when: "At least two connects fail or are slow, connections are reset or time out while a \
                  request waits, or wanted packets are dropped, and they are 1% of the service's \
-                 traffic or one per second. Packets are wanted if they belong to this host or its \
+                 traffic or one per second. On a server, clients that give up or get no answer must be 2%. Packets are wanted if they belong to this host or its \
                  containers, or to a client that otherwise gets through. Without kernel events, \
                  counters stand in.",
     remedy: "Follow the next step that the finding names. It depends on how the service fails.",
@@ -50,6 +50,7 @@ impl Fault for Unexplained<'_> {
         let (host, port) = (address.ip(), address.port());
         let dev = Words::or_blank(symptom.subject.interface.as_ref(), "DEV");
         let capture = look!(Examined, "netdoc pcap --dev {} --port {}", dev.clone(), port);
+        let version = if host.is_ipv4() { "-4" } else { "-6" };
         let on_server = look!(OtherHost, "netdoc doctor");
         match (symptom.kind, service) {
             (SymptomKind::Dropped, _) if symptom.has_reason("TC_* XDP") => lines![text!(
@@ -68,6 +69,31 @@ impl Fault for Unexplained<'_> {
                 "{} shows the kernel function that drops them",
                 look!(Examined, "netdoc drops --trace --port {}", port)
             )],
+            (SymptomKind::ConnectFailed, _)
+                if symptom.phase == Phase::Routing || symptom.has_reason("EPERM EINVAL") =>
+            {
+                lines![text!(
+                    "Look for what forbids that traffic in {}, {} and {}",
+                    look!(Examined, "ip {} route show table all", version),
+                    look!(Examined, "ip {} rule", version),
+                    look!(Examined, "ip xfrm policy")
+                )]
+            }
+            (SymptomKind::ConnectFailed | SymptomKind::ConnectSlow, Service::Inbound(_)) => {
+                lines![text!(
+                    "The server's packets do not reach its clients. {} shows which clients, and {} on one of them shows whether it drops them itself",
+                    capture,
+                    on_server
+                )]
+            }
+            (SymptomKind::TimedOut | SymptomKind::Unanswered, Service::Inbound(_))
+                if symptom.reason.is_none() =>
+            {
+                lines![
+                    "The requests have arrived. Read the server's log for that time, and look for a \
+                 worker that crashes or is stuck, or for a slow service behind it"
+                ]
+            }
             (SymptomKind::ConnectFailed, _) if symptom.protocol == Some(UDP) => lines![text!(
                 "Run {} to see who reports the error, and {} for the route",
                 look!(Examined, "netdoc udp {} {}", host, port),

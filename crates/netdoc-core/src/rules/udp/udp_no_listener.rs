@@ -1,4 +1,6 @@
 use crate::detect::prelude::*;
+use crate::evidence::events::Drops;
+use crate::evidence::firewall::UDP;
 use crate::evidence::host::ClosedUdpPort;
 
 pub(crate) static RULE: Rule = Rule {
@@ -49,6 +51,13 @@ fn on_host(window: &Window) -> Known<Option<Finding>> {
     let is_bound = |port| window.now.udp.as_ref().is_ok_and(|udp| udp.ports.contains(port));
     let mut ports = Vec::from_iter(window.closed_udp_ports.iter().flatten());
     ports.retain(|port| port.datagrams > 1 && !is_bound(port.local.port()));
+    // A client's port was open when its answers came, and only the events show that.
+    let is_refused = |drops: &Drops, port: &ClosedUdpPort| {
+        drops.protocol == UDP && drops.last_ports.1 == port.local.port()
+    };
+    if let Some(events) = window.events.as_ref().ok().filter(|events| events.lost == 0) {
+        ports.retain(|port| events.drops.iter().any(|drops| is_refused(drops, port)));
+    }
     ports.sort_by_key(|port| std::cmp::Reverse(port.datagrams));
     ports.truncate(verdict.tense(3, 0));
     let finding = verdict

@@ -14,7 +14,7 @@ enum event {
 };
 
 // For a connection, what it was doing. For a dropped packet, what it was for.
-enum phase { IDLE, HANDSHAKE, HANDSHAKE_REPLY, IN_USE, CROSSED_CLOSE };
+enum phase { IDLE, HANDSHAKE, HANDSHAKE_REPLY, IN_USE, CROSSED_CLOSE, JUST_ANSWERED, ROUTING };
 
 // For a socket, the source is its client and the destination is its server.
 struct key {
@@ -47,15 +47,23 @@ struct settings {
 };
 
 struct state {
-    u64 uncounted, has_senders;
+    u64 uncounted;
+    u32 has_senders, needs_lookups;
 };
 
 struct owner {
     u64 since_ns;
     u32 pid;
-    // When the connection was reset: 1 if it was idle, and 2 if data had just arrived.
-    u32 reset;
+    enum { NOT_RESET, RESET_WHEN_IDLE, RESET_AFTER_DATA, ABORTED } reset;
     char process[16];
+};
+
+// A search for a route. The socket does not keep its destination if the search fails.
+struct lookup {
+    u64 at_ns;
+    u8 source[16], destination[16];
+    u16 source_port, destination_port;
+    u8 protocol, ip_version, error, unused;
 };
 
 MAP(settings, ARRAY, u32, struct settings, 1);
@@ -70,6 +78,10 @@ MAP(overflow, HASH, struct key, struct tally, 512);
 // How many of each sender's packets or connections got through.
 MAP(senders, LRU_HASH, struct sender, u64, 2048);
 MAP(owners, LRU_HASH, u64, struct owner, 8192);
+// The last one of each thread.
+MAP(lookups, LRU_HASH, u64, struct lookup, 512);
+// When each client last left a SYN-ACK unanswered.
+MAP(silent_clients, LRU_HASH, struct sender, u64, 1024);
 
 #define GLOBAL(map) \
     ({ \
@@ -111,6 +123,31 @@ INLINE void note_uncounted(void)
     struct state *shared = GLOBAL(state);
     if (shared)
         __sync_fetch_and_add(&shared->uncounted, 1);
+}
+
+INLINE void add_failure(struct key *key, struct tally *sample)
+{
+    if (!add(&failures, key, sample))
+        note_uncounted();
+}
+
+INLINE bool is_client_port(u16 port)
+{
+    struct settings *now = GLOBAL(settings);
+    return now && port >= now->lowest_client_port;
+}
+
+// `key` has both ends of something that this host sent. This leaves only the service's end.
+INLINE void keep_service(struct key *key)
+{
+    key->is_inbound = key->source_port && !is_client_port(key->source_port) &&
+                      is_client_port(key->destination_port);
+    if (key->is_inbound) {
+        __builtin_memcpy(key->destination, key->source, 16);
+        key->destination_port = key->source_port;
+    }
+    __builtin_memset(key->source, 0, 16);
+    key->source_port = 0;
 }
 
 INLINE struct sender sender_of(const struct key *key)

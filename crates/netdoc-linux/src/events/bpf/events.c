@@ -6,6 +6,7 @@
 #include "counts.h"
 #include "packets.h"
 #include "sockets.h"
+#include "routes.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
@@ -14,6 +15,11 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 #define SHORTEST_REQUEST_TIMEOUT_NS (50 * MS)
 // A program with an event loop closes a socket within this time after its reset.
 #define AT_ONCE_NS (10 * MS)
+// A connection that had no data for this long is idle.
+#define IDLE_AFTER_NS (1000 * MS)
+// A server takes a client that closes within these times of its last data to have given up.
+#define SHORTEST_PATIENCE_NS (200 * MS)
+#define LONGEST_PATIENCE_NS (65000 * MS)
 
 INLINE bool begin(struct sock *socket, struct key *key, u8 protocol)
 {
@@ -49,15 +55,50 @@ INLINE u64 wait_given_up(struct sock *socket)
                         (READ(tcp->retrans_out) && READ(tcp->packets_out) <= 2);
     if (wait_ns < SHORTEST_REQUEST_TIMEOUT_NS && !is_resending)
         return 0;
-    return !is_inbound(socket) && READ(tcp->snd_wnd) && sent_last(socket) ? wait_ns + 1 : 0;
+    if (is_one_way(READ(tcp->data_segs_out), READ(tcp->bytes_acked), READ(tcp->data_segs_in)) &&
+        !is_resending)
+        return 0;
+    return READ(tcp->snd_wnd) && sent_last(socket) ? wait_ns + 1 : 0;
 }
 
 // The program has read to the end of the stream, and has found no answer there.
 INLINE bool has_read_no_answer(struct sock *socket)
 {
     struct tcp_sock *tcp = TCP_OF(socket);
-    return !is_inbound(socket) && READ(tcp->copied_seq) == READ(tcp->rcv_nxt) &&
-           sent_last(socket) && !is_goodbye(unacknowledged_bytes(socket));
+    return READ(tcp->copied_seq) == READ(tcp->rcv_nxt) && sent_last(socket) &&
+           !is_goodbye(unacknowledged_bytes(socket));
+}
+
+// An accepted connection leaves ESTABLISHED, and has no error.
+INLINE void end_serving(struct sock *socket, struct key *key, int new)
+{
+    u64 wait_ns = wait_of_client(socket);
+    key->phase = IN_USE;
+    if (new == CLOSE) {
+        // The reset follows, and can no longer see that both ends were open.
+        struct owner server = {.reset = ABORTED};
+        name_current_process(&server);
+        map_update(&owners, &socket, &server, 0);
+    } else if (new == CLOSE_WAIT && wait_ns >= SHORTEST_PATIENCE_NS && wait_ns < LONGEST_PATIENCE_NS) {
+        key->event = TIMED_OUT;
+        count(socket, key, 0, wait_ns);
+    } else if (new == FIN_WAIT1 && wait_ns && wait_ns < IDLE_AFTER_NS && is_request(socket)) {
+        key->event = CLOSED_BY_PEER;
+        count(socket, key, 0, 0);
+    }
+}
+
+// What a server's reset interrupts.
+INLINE enum phase phase_of_abort(struct sock *socket, struct owner *owner)
+{
+    struct tcp_sock *tcp = TCP_OF(socket);
+    if (owes_answer(socket))
+        return IN_USE;
+    if (!owner || owner->reset != ABORTED || !READ(tcp->data_segs_in) ||
+        READ(tcp->rcv_nxt) != READ(tcp->copied_seq))
+        return IDLE;
+    u64 quiet_ns = ns_since(READ(tcp->lsndtime));
+    return quiet_ns < AT_ONCE_NS ? JUST_ANSWERED : quiet_ns < IDLE_AFTER_NS ? IN_USE : IDLE;
 }
 
 SEC("raw_tp/inet_sock_set_state")
@@ -66,7 +107,7 @@ int inet_sock_set_state(u64 *arguments)
     struct sock *socket = (void *)arguments[0];
     int old = arguments[1], new = arguments[2];
     bool opens = new == SYN_SENT || new == ESTABLISHED || old == SYN_SENT;
-    bool closes = (old == ESTABLISHED && new != CLOSE_WAIT) || old == CLOSE_WAIT;
+    bool closes = old == ESTABLISHED || old == CLOSE_WAIT;
     struct key key = {};
     if (!(opens || closes) || !begin(socket, &key, TCP))
         return 0;
@@ -89,7 +130,10 @@ int inet_sock_set_state(u64 *arguments)
             read_address(socket, 0, key.source, &key);
             note_passed(&key);
         }
-    } else {
+    } else if (is_inbound(socket) && (new != CLOSE || !READ(socket->sk_err))) {
+        if (old == ESTABLISHED)
+            end_serving(socket, &key, new);
+    } else if (new != CLOSE_WAIT) {
         u64 wait_ns = 0;
         key.reason = new == CLOSE ? READ(socket->sk_err) : 0;
         key.event = TIMED_OUT;
@@ -135,7 +179,8 @@ int tcp_receive_reset(u64 *arguments)
         // Whether this does harm shows when the program closes the socket.
         struct owner later = owner ? *owner : (struct owner){};
         later.since_ns = monotonic_ns();
-        later.reset = 1 + (ns_since(READ(CONNECTION_OF(socket)->icsk_ack.lrcvtime)) < 100 * MS);
+        u64 quiet_ns = ns_since(READ(CONNECTION_OF(socket)->icsk_ack.lrcvtime));
+        later.reset = quiet_ns < 100 * MS ? RESET_AFTER_DATA : RESET_WHEN_IDLE;
         map_update(&owners, &socket, &later, 0);
         return 0;
     }
@@ -149,11 +194,15 @@ int tcp_destroy_sock(u64 *arguments)
     struct sock *socket = (void *)arguments[0];
     struct owner *owner = owner_of(socket);
     struct key key = {.event = RESET_RECEIVED};
-    if (!owner)
+    if (!owner) {
+        if (!READ(TCP_OF(socket)->segs_out) && !is_inbound(socket) && begin(socket, &key, TCP))
+            count_unrouted_connect(socket, &key);
         return 0;
-    if (owner->reset && begin(socket, &key, TCP)) {
+    }
+    if (owner->reset && owner->reset != ABORTED && begin(socket, &key, TCP)) {
         // The kernel clears the error when it hands it to the program.
-        bool was_in_use = owner->reset == 2 || monotonic_ns() - owner->since_ns > AT_ONCE_NS;
+        bool was_in_use =
+            owner->reset == RESET_AFTER_DATA ||  monotonic_ns() - owner->since_ns > AT_ONCE_NS;
         key.phase = was_in_use && !READ(socket->sk_err) ? IN_USE : IDLE;
         count(socket, &key, owner, 0);
     }
@@ -174,8 +223,9 @@ int tcp_send_reset(u64 *arguments)
         key.reason = *(volatile u64 *)&arguments[2];
     u8 state = READ(socket->__sk_common.skc_state);
     if (!packet) {
-        key.phase = is_inbound(socket) && owes_answer(socket) ? IN_USE : IDLE;
-        count(socket, &key, owner_of(socket), 0);
+        struct owner *owner = owner_of(socket);
+        key.phase = is_inbound(socket) ? phase_of_abort(socket, owner) : IDLE;
+        count(socket, &key, owner, 0);
         return 0;
     }
 
@@ -191,8 +241,8 @@ int tcp_send_reset(u64 *arguments)
     key.destination_port = key.is_inbound ? sample.destination_port : sample.source_port;
     key.source_port = 0;
     __builtin_memset(key.source, 0, 16);
-    if (payload >= 0 && !add(&failures, &key, &sample))
-        note_uncounted();
+    if (payload >= 0)
+        add_failure(&key, &sample);
     return 0;
 }
 
@@ -213,66 +263,93 @@ int tcp_retransmit_synack(u64 *arguments)
 {
     struct sock *listener = (void *)arguments[0];
     struct key key = {.event = RETRANSMITTED, .phase = HANDSHAKE_REPLY};
-    if (begin(listener, &key, TCP))
-        count(listener, &key, 0, 0);
+    struct request_sock *request = (void *)arguments[1];
+    struct sock *ends = (void *)request;
+    if (!begin(listener, &key, TCP))
+        return 0;
+    count(listener, &key, 0, 0);
+    // With TCP_DEFER_ACCEPT, the kernel also resends a SYN-ACK that was answered.
+    if (READ(request->num_retrans) || READ_BIT((struct inet_request_sock *)request, acked))
+        return 0;
+
+    // A scanner or a forged address leaves one handshake open, and a client tries again.
+    read_address(ends, 0, key.source, &key);
+    struct sender client = sender_of(&key);
+    u64 now = monotonic_ns(), *last = map_lookup(&silent_clients, &client);
+    bool tries_again = last && now - *last < LONGEST_PATIENCE_NS;
+    map_update(&silent_clients, &client, &now, 0);
+    if (!tries_again)
+        return 0;
+    struct tally sample = {};
+    __builtin_memset(key.source, 0, 16);
+    __builtin_memset(key.destination, 0, 16);
+    read_address(ends, 1, key.destination, &key);
+    key.event = TIMED_OUT;
+    add_failure(&key, &sample);
     return 0;
 }
 
-// ICMP errors for a UDP socket. Path MTU discovery sends one now and then.
-SEC("raw_tp/inet_sk_error_report")
-int inet_sk_error_report(u64 *arguments)
-{
-    struct sock *socket = (void *)arguments[0];
-    struct key key = {.event = CONNECT_FAILED, .phase = IN_USE, .reason = READ(socket->sk_err)};
-    if (key.reason && key.reason != EMSGSIZE && READ(socket->sk_protocol) == UDP &&
-        begin(socket, &key, UDP))
-        count(socket, &key, 0, 0);
-    return 0;
-}
-
-// A datagram that is refused before there is a packet to drop. Other errors are counted elsewhere.
+// A datagram that the kernel refuses to send.
 SEC("raw_tp/sock_send_length")
 int sock_send_length(u64 *arguments)
 {
     struct sock *socket = (void *)arguments[0];
-    struct key key = {};
     int error = -(int)arguments[1];
-    if (error != EMSGSIZE && error != EACCES)
+    if (error != EMSGSIZE && error != EACCES && error != EPERM && error != EINVAL &&
+        error != ENETUNREACH)
         return 0;
+    struct key key = {.event = CONNECT_FAILED, .phase = IN_USE, .reason = error};
     u16 family = READ(socket->__sk_common.skc_family);
     if ((family != AF_INET && family != AF_INET6) || READ(socket->sk_protocol) != UDP ||
         !begin(socket, &key, UDP))
         return 0;
-    struct owner owner = {};
-    name_current_process(&owner);
-    key.event = CONNECT_FAILED, key.phase = IN_USE, key.reason = error;
-    count(socket, &key, &owner, 0);
+    struct lookup *last = last_lookup(UDP);
+    if (last && last->error == error)
+        return 0;
+    if (READ(socket->__sk_common.skc_dport)) {
+        struct owner owner = {};
+        name_current_process(&owner);
+        count(socket, &key, &owner, 0);
+    } else if (last) {
+        count_lookup(last, &key);
+    }
     return 0;
 }
 
-// A route of the type unreachable, prohibit or blackhole. For IPv4 no counter shows it.
+// A route of the type unreachable, prohibit or blackhole gives an error that no counter shows.
 SEC("raw_tp/fib_table_lookup")
 int fib_table_lookup(u64 *arguments)
 {
     struct flowi4 *flow = (void *)arguments[1];
     int error = -(int)arguments[3];
-    if (error != EHOSTUNREACH && error != EACCES && error != EINVAL)
+    bool has_failed = error == EHOSTUNREACH || error == EACCES || error == EINVAL;
+    if (!has_failed && !needs_lookups())
         return 0;
-    struct task_struct *task = (void *)current_task();
-    struct key key = {.event = CONNECT_FAILED, .phase = HANDSHAKE, .reason = error, .ip_version = 4};
-    key.namespace = READ(READ(READ(task->nsproxy)->net_ns)->ns.inum);
-    key.protocol = READ(flow->__fl_common.flowic_proto);
-    if (READ(flow->__fl_common.flowic_iif) != LOOPBACK_INDEX || !is_watched(key.namespace) ||
-        (key.protocol != TCP && key.protocol != UDP))
+    struct lookup lookup = {.ip_version = 4, .error = has_failed ? error : 0};
+    read_kernel(lookup.source, 4, &flow->saddr);
+    read_kernel(lookup.destination, 4, &flow->daddr);
+    note_lookup(arguments, &lookup, &flow->__fl_common, &flow->uli);
+    return 0;
+}
+
+SEC("raw_tp/fib6_table_lookup")
+int fib6_table_lookup(u64 *arguments)
+{
+    struct net *namespace = (void *)arguments[0];
+    struct fib6_result *result = (void *)arguments[1];
+    struct flowi6 *flow = (void *)arguments[3];
+    u8 type = READ(result->fib6_type);
+    // That entry only says that this table has no route.
+    bool has_failed = type >= RTN_BLACKHOLE && type <= RTN_PROHIBIT &&
+                      READ(result->f6i) != READ(namespace->ipv6.fib6_null_entry);
+    if (!has_failed && !needs_lookups())
         return 0;
-    struct owner owner = {};
-    name_current_process(&owner);
-    __builtin_memcpy(key.process, owner.process, sizeof key.process);
-    read_kernel(key.destination, 4, &flow->daddr);
-    key.destination_port = __builtin_bswap16(READ(flow->uli.ports.dport));
-    struct tally sample = {.pid = owner.pid};
-    if (!add(&failures, &key, &sample))
-        note_uncounted();
+    struct lookup lookup = {.ip_version = 6};
+    if (has_failed)
+        lookup.error = type == RTN_BLACKHOLE ? EINVAL : type == RTN_PROHIBIT ? EACCES : EHOSTUNREACH;
+    read_kernel(lookup.source, 16, &flow->saddr);
+    read_kernel(lookup.destination, 16, &flow->daddr);
+    note_lookup(arguments, &lookup, &flow->__fl_common, &flow->uli);
     return 0;
 }
 
@@ -289,10 +366,11 @@ int kfree_skb(u64 *arguments)
         key.reason == ENUM(skb_drop_reason, SKB_DROP_REASON_QUEUE_PURGE))
         return 0;
     struct net_device *device = READ(packet->dev);
-    struct sock *socket = READ(packet->sk);
+    struct sock *receiver = 0;
     // The receiving socket is an argument in all kernels that have this reason.
-    if (HAS_ENUM(skb_drop_reason, SKB_DROP_REASON_TCP_RFC7323_PAWS) && !socket)
-        socket = (void *)*(volatile u64 *)&arguments[3];
+    if (HAS_ENUM(skb_drop_reason, SKB_DROP_REASON_TCP_RFC7323_PAWS))
+        receiver = (void *)*(volatile u64 *)&arguments[3];
+    struct sock *socket = READ(packet->sk) ?: receiver;
     key.namespace = READ(READ(device->nd_net.net)->ns.inum);
     u16 type = __builtin_bswap16(READ(packet->protocol));
     bool is_ip = type == ETH_P_IP || type == ETH_P_IPV6;
@@ -302,14 +380,23 @@ int kfree_skb(u64 *arguments)
             return 0;
         key.namespace = namespace_of(socket), is_ip = 1, device = 0;
     }
-    if (!is_watched(key.namespace) || is_copy_for_raw_socket(packet, key.reason))
+    if (!is_watched(key.namespace))
         return 0;
     if (is_ip)
         read_headers(packet, &key, &sample);
+    if (is_copy_for_raw_socket(packet, receiver, &key))
+        return 0;
+    // Before Linux 6.3, an ICMPv6 error that was delivered ends here.
+    if (key.protocol == ICMPV6 && is_delivered(packet))
+        count_icmp_error(packet, ICMPV6);
     u32 arrived_on = READ(packet->skb_iif);
     key.is_inbound = arrived_on != 0;
     key.interface = arrived_on ?: READ(device->ifindex);
     key.is_tracked = is_tracked(packet);
+    bool has_reason = HAS_ENUM(skb_drop_reason, SKB_DROP_REASON_NOT_SPECIFIED) &&
+                      key.reason != ENUM(skb_drop_reason, SKB_DROP_REASON_NOT_SPECIFIED);
+    if (!has_reason && !is_lost_without_reason(packet, &key))
+        key.phase = IDLE;
 
     if (!arrived_on) {
         struct owner sender = {}, *owner = owner_of(socket);
@@ -341,18 +428,23 @@ int kfree_skb(u64 *arguments)
     return 0;
 }
 
-// A program has read a datagram. Its headers have then been consumed, unlike those of a copy.
+// A program has read a datagram, or the kernel has handled an ICMP message.
 SEC("raw_tp/consume_skb")
 int consume_skb(u64 *arguments)
 {
-    enum { UDP_HEADER_BYTES = 8 };
     struct sk_buff *packet = (void *)arguments[0];
-    if (!has_senders() ||
-        READ(packet->data) - READ(packet->head) != READ(packet->transport_header) + UDP_HEADER_BYTES)
+    if (!READ(packet->skb_iif) || !is_delivered(packet))
         return 0;
-    struct key key = {};
-    struct tally sample = {};
-    if (READ(packet->skb_iif) && read_headers(packet, &key, &sample) >= 0 && key.protocol == UDP)
+    u8 ip[10];
+    read_kernel(ip, sizeof ip, READ(packet->head) + READ(packet->network_header));
+    u8 protocol = ip[0] >> 4 == 4 ? ip[9] : ip[0] >> 4 == 6 ? ip[6] : 0;
+    if (protocol == ICMP || protocol == ICMPV6) {
+        count_icmp_error(packet, protocol);
+    } else if (protocol == UDP && has_senders()) {
+        struct key key = {};
+        struct tally sample = {};
+        read_headers(packet, &key, &sample);
         note_passed(&key);
+    }
     return 0;
 }

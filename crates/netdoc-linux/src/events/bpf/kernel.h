@@ -36,16 +36,25 @@ enum { IF_ABSENT = 1 };
         read_kernel(&value_, sizeof value_, &(field)); \
         value_; \
     })
+#define READ_BIT(record, name) \
+    ({ \
+        enum { OFFSET, BYTES, LEFT_SHIFT = 4 }; \
+        u64 word_ = 0; \
+        read_kernel(&word_, __builtin_preserve_field_info((record)->name, BYTES), \
+                    (void *)(record) + __builtin_preserve_field_info((record)->name, OFFSET)); \
+        word_ << __builtin_preserve_field_info((record)->name, LEFT_SHIFT) >> 63; \
+    })
 #define HAS_FIELD(field) __builtin_preserve_field_info(field, 2)
 #define HAS_ENUM(type, name) __builtin_preserve_enum_value(*(enum type *)name, 0)
 #define ENUM(type, name) __builtin_preserve_enum_value(*(enum type *)name, 1)
 
 enum { AF_INET = 2, AF_INET6 = 10, TCP = 6, UDP = 17, ETH_P_IP = 0x0800, ETH_P_IPV6 = 0x86dd };
-enum { EINTR = 4, EAGAIN = 11, EACCES = 13, EINVAL = 22, EMSGSIZE = 90, EADDRNOTAVAIL = 99 };
+enum { EPERM = 1, EACCES = 13, EINVAL = 22, EMSGSIZE = 90, EADDRNOTAVAIL = 99 };
 enum { ENETUNREACH = 101, ECONNRESET = 104, ECONNREFUSED = 111, EHOSTUNREACH = 113, EPIPE = 32 };
 enum { ESTABLISHED = 1, SYN_SENT, SYN_RECV, FIN_WAIT1, FIN_WAIT2, TIME_WAIT, CLOSE, CLOSE_WAIT };
 enum { LAST_ACK = 9, LISTEN, CLOSING, NEW_SYN_RECV };
-enum { LOOPBACK_INDEX = 1, SOCK_DONE_BIT = 1 };
+enum { LOOPBACK_INDEX = 1, SOCK_DONE_BIT = 1, SOCK_RAW = 3, ICMP = 1, ICMPV6 = 58 };
+enum { RTN_BLACKHOLE = 6, RTN_UNREACHABLE, RTN_PROHIBIT, PF_KTHREAD = 0x00200000 };
 
 enum skb_drop_reason {
     SKB_DROP_REASON_NOT_SPECIFIED = 1,
@@ -59,13 +68,16 @@ enum sk_rst_reason { SK_RST_REASON_NO_SOCKET = 1 };
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
 struct ns_common { u32 inum; };
-struct net { struct ns_common ns; };
+struct netns_ipv6 { void *fib6_null_entry; };
+struct net { struct ns_common ns; struct netns_ipv6 ipv6; };
 struct pid_namespace { struct ns_common ns; };
 typedef struct { struct net *net; } possible_net_t;
 struct nsproxy { struct net *net_ns; };
 struct upid { int nr; struct pid_namespace *ns; };
 struct pid { u32 level; struct upid numbers[1]; };
 struct task_struct {
+    void *stack;
+    u32 flags;
     struct task_struct *group_leader;
     struct pid *thread_pid;
     struct nsproxy *nsproxy;
@@ -84,17 +96,27 @@ struct sock_common {
 struct sock {
     struct sock_common __sk_common;
     int sk_err, sk_err_soft;
-    u16 sk_protocol;
+    u16 sk_type, sk_protocol;
     u32 sk_max_ack_backlog;
 };
-struct inet_sock { u16 inet_sport; };
+struct flowi_common { int flowic_iif; u8 flowic_proto; };
+union flowi_uli { struct { u16 dport, sport; } ports; };
+struct flowi4 { struct flowi_common __fl_common; u32 saddr, daddr; union flowi_uli uli; };
+struct flowi6 { struct flowi_common __fl_common; struct in6_addr daddr, saddr; union flowi_uli uli; };
+struct flowi { union { struct flowi4 ip4; } u; };
+struct fib6_result { void *f6i; u8 fib6_type; };
+struct inet_cork_full { struct flowi fl; };
+struct inet_sock { u16 inet_sport; struct inet_cork_full cork; };
+struct request_sock { u8 num_retrans; };
+struct inet_request_sock { u16 acked : 1; };
 struct inet_connection_sock {
     u8 icsk_retransmits;
     struct { u32 lrcvtime; } icsk_ack;
 };
 struct tcp_sock {
     u32 rcv_nxt, copied_seq, snd_una, write_seq, snd_wl1, snd_wnd, lsndtime;
-    u32 packets_out, retrans_out, total_retrans, data_segs_in, data_segs_out;
+    u32 packets_out, retrans_out, total_retrans, segs_out, data_segs_in, data_segs_out;
+    u64 bytes_received, bytes_acked;
 };
 
 struct net_device { int ifindex; possible_net_t nd_net; };
@@ -105,9 +127,7 @@ struct sk_buff {
     int skb_iif;
     u16 protocol, network_header, transport_header;
     u8 *head, *data;
+    u8 cloned : 1;
 };
-struct flowi_common { int flowic_iif; u8 flowic_proto; };
-union flowi_uli { struct { u16 dport; } ports; };
-struct flowi4 { struct flowi_common __fl_common; u32 daddr; union flowi_uli uli; };
 
 #pragma clang attribute pop

@@ -133,6 +133,12 @@ INLINE bool sent_last(struct sock *socket)
     return later ? later > 0 : !fins_received(socket) && READ(tcp->snd_wl1) == READ(tcp->rcv_nxt);
 }
 
+// A client that has sent many small messages and got nothing back expects no answers.
+INLINE bool is_one_way(u32 segments, u64 bytes, u32 answers)
+{
+    return !answers && segments > 3 && bytes < segments * 500ULL;
+}
+
 // For a server: a client that is still there has sent something, and has got nothing since.
 INLINE bool owes_answer(struct sock *socket)
 {
@@ -140,4 +146,24 @@ INLINE bool owes_answer(struct sock *socket)
     u32 unread = READ(tcp->rcv_nxt) - READ(tcp->copied_seq);
     return !fins_received(socket) && READ(tcp->data_segs_in) && !is_goodbye(unread) &&
            !sent_last(socket);
+}
+
+// For a server: how long the client's last data has had no answer, or 0 if it needs none.
+INLINE u64 wait_of_client(struct sock *socket)
+{
+    struct tcp_sock *tcp = TCP_OF(socket);
+    u32 requests = READ(tcp->data_segs_in), answers = READ(tcp->data_segs_out);
+    if (!requests || unacknowledged_bytes(socket) || (answers && sent_after_received(socket) >= 0) ||
+        is_one_way(requests, READ(tcp->bytes_received), answers))
+        return 0;
+    return ns_since(READ(CONNECTION_OF(socket)->icsk_ack.lrcvtime)) + 1;
+}
+
+// For a server: the last message is the first one, or is too long to be a goodbye or a receipt.
+INLINE bool is_request(struct sock *socket)
+{
+    enum { LONGEST_RECEIPT = 85 };
+    struct tcp_sock *tcp = TCP_OF(socket);
+    u32 bytes = READ(tcp->rcv_nxt) - READ(tcp->snd_wl1);
+    return READ(tcp->data_segs_out) ? bytes > LONGEST_RECEIPT : !is_goodbye(bytes);
 }

@@ -1,0 +1,228 @@
+//! The findings that need kernel events, and the limits of those events.
+
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket};
+use std::thread;
+use std::time::Duration;
+
+use nix::sys::resource::{UsageWho, getrusage};
+use serde_json::{Value, json};
+use socket2::SockRef;
+
+use super::{await_finding, record};
+use crate::lab::traffic::Load;
+use crate::lab::{Host, Lab, lab, wait_for};
+
+const SERVICE: &str = "10.0.2.2:8080";
+/// The test is the first process of its sandbox.
+const PID: u32 = 1;
+
+fn service() -> SocketAddr {
+    SERVICE.parse().unwrap()
+}
+
+/// Each step gets both ends of a new connection.
+fn with_connections(
+    lab: &Lab,
+    pause_ms: u64,
+    mut step: impl FnMut(TcpStream, TcpStream) + Send + 'static,
+) -> Load {
+    let listener = lab.server.listen(service(), 16);
+    lab.client.every(pause_ms, move || {
+        if let Ok(client) = TcpStream::connect(service()) {
+            step(client, listener.accept().unwrap().0);
+        }
+    })
+}
+
+fn pass(mut from: &TcpStream, mut to: &TcpStream) {
+    from.write_all(&[0; 200]).unwrap();
+    to.read_exact(&mut [0; 200]).unwrap();
+}
+
+fn exchange(client: &TcpStream, server: &TcpStream) {
+    pass(client, server);
+    pass(server, client);
+}
+
+fn abort(stream: TcpStream) {
+    SockRef::from(&stream).set_linger(Some(Duration::ZERO)).unwrap();
+    drop(stream);
+}
+
+/// Waits for a report that shows the traffic, and checks that it has no warning.
+#[track_caller]
+fn assert_harmless(host: &Host, name: &str, shows_traffic: impl Fn(&Value) -> bool) {
+    let report = wait_for("the harmless traffic", || {
+        let report = host.json("doctor");
+        if shows_traffic(&report) { Ok(report) } else { Err(format!("{report:#}")) }
+    });
+    assert_eq!(report["events"]["watched"], true);
+    let findings = report["findings"].as_array().unwrap();
+    assert!(findings.iter().all(|finding| finding["severity"] == "info"), "{report:#}");
+    record(host, name);
+}
+
+fn count_of(report: &Value, kind: &str) -> u64 {
+    let symptoms = report["symptoms"].as_array().unwrap().iter();
+    symptoms.filter(|it| it["kind"] == kind).map(|it| it["count"].as_u64().unwrap()).sum()
+}
+
+#[test]
+#[ignore = "needs root on the host"]
+fn a_request_on_a_connection_that_the_server_has_closed_is_a_race() {
+    lab(|lab| {
+        let racing = with_connections(lab, 100, |mut client, server| {
+            exchange(&client, &server);
+            drop(server);
+            client.write_all(&[0; 200]).unwrap();
+            assert!(client.read_exact(&mut [0]).is_err());
+        });
+        await_finding(&lab.server, "doctor", "idle-close-race", &json!({"local": SERVICE}));
+        let culprit = json!({"peer": SERVICE, "pid": PID});
+        let finding = await_finding(&lab.client, "doctor", "idle-close-race", &culprit);
+        assert_eq!(finding["severity"], "warning");
+        drop(racing);
+
+        let _saying_goodbye = with_connections(lab, 100, |mut client, server| {
+            const CLOSE_NOTIFY: [u8; 24] = [0; 24];
+            exchange(&client, &server);
+            drop(server);
+            client.write_all(&CLOSE_NOTIFY).unwrap();
+        });
+        assert_harmless(&lab.server, "server", |report| count_of(report, "reset-sent") > 2);
+        assert_harmless(&lab.client, "client", |report| count_of(report, "reset-received") > 2);
+    });
+}
+
+#[test]
+#[ignore = "needs root on the host"]
+fn aborted_requests_are_reported_and_health_checks_are_not() {
+    lab(|lab| {
+        let mut requests = 0;
+        let aborting = with_connections(lab, 10, move |mut client, server| {
+            requests += 1;
+            if requests % 8 > 0 {
+                return exchange(&client, &server);
+            }
+            pass(&client, &server);
+            abort(server);
+            assert!(client.read(&mut [0]).is_err());
+        });
+        let culprit = json!({"local": SERVICE, "pid": PID});
+        await_finding(&lab.server, "doctor", "unexplained-failures", &culprit);
+        let culprit = json!({"peer": SERVICE, "pid": PID});
+        await_finding(&lab.client, "doctor", "unexplained-failures", &culprit);
+        drop(aborting);
+
+        let _checking = with_connections(lab, 100, |client, server| {
+            exchange(&client, &server);
+            abort(client);
+        });
+        assert_harmless(&lab.server, "server", |report| count_of(report, "reset-received") > 2);
+        assert_harmless(&lab.client, "client", |report| count_of(report, "reset-sent") > 2);
+    });
+}
+
+#[test]
+#[ignore = "needs root on the host, and nftables"]
+fn a_rule_without_a_counter_is_named_if_it_drops_own_udp() {
+    lab(|lab| {
+        let _echo = lab.server.udp_echo(service());
+        lab.server.firewall("input", "udp dport 161 drop");
+        let stranger = lab.client.keep_sending((lab.server.v4, 161), 100, 1);
+        assert_harmless(&lab.server, "stranger", |report| count_of(report, "dropped") > 2);
+        drop(stranger);
+
+        lab.client.firewall("output", "udp dport 8080 numgen inc mod 4 == 0 drop");
+        let _sending = lab.client.keep_sending(service(), 100, 1);
+        let culprit = json!({"peer": SERVICE, "pid": PID});
+        let finding = await_finding(&lab.client, "doctor", "firewall-drop", &culprit);
+        assert_ne!(finding["severity"], "info");
+        assert!(finding["evidence"].to_string().contains("udp dport 8080"), "{finding:#}");
+    });
+}
+
+#[test]
+#[ignore = "needs root on the host"]
+fn the_process_is_named_though_its_connections_are_too_short_to_see() {
+    lab(|lab| {
+        let _visiting = with_connections(lab, 5, |client, mut server| {
+            drop(client);
+            assert_eq!(server.read(&mut [0]).unwrap(), 0);
+        });
+        let culprit = json!({"peer": SERVICE, "pid": PID});
+        await_finding(&lab.client, "doctor", "short-connections", &culprit);
+
+        lab.client.sysctl("net.ipv4.tcp_tw_reuse", "0");
+        lab.client.sysctl("net.ipv4.ip_local_port_range", "30000 30049");
+        await_finding(&lab.client, "doctor", "port-exhaustion", &culprit);
+    });
+}
+
+#[test]
+#[ignore = "needs root on the host, and nftables"]
+fn a_flood_from_random_addresses_is_counted_in_bounded_memory() {
+    const MOST_GROWTH_KB: i64 = 10_000;
+    lab(|lab| {
+        lab.router.ip("route add local 10.128.0.0/9 dev lo");
+        lab.client.firewall("input", "ip saddr 10.128.0.0/9 drop");
+        let largest_child_kb = || getrusage(UsageWho::RUSAGE_CHILDREN).unwrap().max_rss();
+        assert_eq!(lab.client.json("doctor")["events"]["lost"], 0);
+        let quiet_kb = largest_child_kb();
+        let flood = |ports: std::ops::Range<u16>| {
+            let (mut random, to) = (fastrand::Rng::with_seed(1), lab.client.v4);
+            lab.router.every(5, move || {
+                for _ in 0..100 {
+                    let from = Ipv4Addr::new(10, random.u8(128..255), random.u8(..), random.u8(..));
+                    let socket = UdpSocket::bind((from, 0)).unwrap();
+                    socket.send_to(b"flood", (to, random.u16(ports.clone()))).unwrap();
+                }
+            })
+        };
+        let report_with = |what: &str, is_wanted: fn(&Value) -> bool| {
+            wait_for(what, || {
+                let report = lab.client.json("doctor --interval 3s");
+                if is_wanted(&report) { Ok(report) } else { Err(report["events"].to_string()) }
+            })
+        };
+
+        // The map has room for 2,048 senders. Those beyond it are counted together.
+        let at_one_port = flood(53..54);
+        let report = report_with("the flood", |report| count_of(report, "dropped") > 3000);
+        assert_eq!(report["events"]["lost"], 0);
+        drop(at_one_port);
+
+        let _at_all_ports = flood(1..30_000);
+        lab.client.firewall("output", "udp dport 8080 drop");
+        let _own = lab.client.keep_sending(service(), 100, 1);
+        let report = report_with("an overflow", |it| it["events"]["lost"].as_u64() > Some(0));
+        assert_eq!(report["findings"][0]["subjects"][0]["peer"], SERVICE, "{report:#}");
+        let flooded_kb = largest_child_kb();
+        assert!(flooded_kb < quiet_kb + MOST_GROWTH_KB, "{quiet_kb} kB, then {flooded_kb} kB");
+    });
+}
+
+#[test]
+#[ignore = "needs root on the host, and nftables"]
+fn the_events_of_another_namespace_are_not_counted() {
+    lab(|lab| {
+        let bystander = Host::new(3, 2);
+        lab.client.firewall("output", "udp dport 8080 drop");
+        lab.client.ip("route add prohibit 10.0.9.0/24");
+        let _sending = lab.client.keep_sending(service(), 100, 1);
+        let _connecting = lab.client.every(10, || {
+            assert!(
+                TcpStream::connect(SERVICE).is_err() && TcpStream::connect("10.0.9.9:80").is_err()
+            );
+        });
+
+        let (own, other) = thread::scope(|scope| {
+            let other = scope.spawn(|| bystander.json("doctor --interval 2s"));
+            (lab.client.json("doctor --interval 2s"), other.join().unwrap())
+        });
+        assert!(count_of(&own, "dropped") > 0 && count_of(&own, "connect-failed") > 0, "{own:#}");
+        assert_eq!(other["events"]["watched"], true);
+        assert_eq!(other["symptoms"], json!([]));
+    });
+}
