@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use nix::sys::resource::{UsageWho, getrusage};
 use serde_json::{Value, json};
-use socket2::SockRef;
+use socket2::{Domain, SockRef, Socket, Type};
 
 use super::{await_finding, record};
 use crate::lab::traffic::Load;
@@ -139,7 +139,10 @@ fn a_rule_without_a_counter_is_named_if_it_drops_own_udp() {
         let culprit = json!({"peer": SERVICE, "pid": PID});
         let finding = await_finding(&lab.client, "doctor", "firewall-drop", &culprit);
         assert_ne!(finding["severity"], "info");
-        assert!(finding["evidence"].to_string().contains("udp dport 8080"), "{finding:#}");
+        assert!(
+            finding["evidence"].to_string().contains("chain output in table inet lab"),
+            "{finding:#}"
+        );
     });
 }
 
@@ -147,16 +150,17 @@ fn a_rule_without_a_counter_is_named_if_it_drops_own_udp() {
 #[ignore = "needs root on the host"]
 fn the_process_is_named_though_its_connections_are_too_short_to_see() {
     lab(|lab| {
+        let culprit = json!({"peer": SERVICE, "pid": PID});
+        lab.client.sysctl("net.ipv4.tcp_tw_reuse", "0");
+        lab.client.sysctl("net.ipv4.ip_local_port_range", "30000 30049");
         let _visiting = with_connections(lab, 5, |client, mut server| {
             drop(client);
             assert_eq!(server.read(&mut [0]).unwrap(), 0);
         });
-        let culprit = json!({"peer": SERVICE, "pid": PID});
-        await_finding(&lab.client, "doctor", "short-connections", &culprit);
-
-        lab.client.sysctl("net.ipv4.tcp_tw_reuse", "0");
-        lab.client.sysctl("net.ipv4.ip_local_port_range", "30000 30049");
         await_finding(&lab.client, "doctor", "port-exhaustion", &culprit);
+
+        lab.client.sysctl("net.ipv4.ip_local_port_range", "30000 60999");
+        await_finding(&lab.client, "doctor", "short-connections", &culprit);
     });
 }
 
@@ -217,11 +221,22 @@ fn the_events_of_another_namespace_are_not_counted() {
             );
         });
 
+        // An interrupt looks for the route of each SYN-ACK to this address, and fails.
+        lab.server.ip("addr add 10.0.9.2/32 dev eth0");
+        let (_listener, to) = (lab.client.listen((lab.client.v4, 80), 16), lab.client.v4);
+        let _knocking = lab.server.every(1, move || {
+            let socket = Socket::new(Domain::IPV4, Type::STREAM.nonblocking(), None).unwrap();
+            socket.bind(&SocketAddr::from(([10, 0, 9, 2], 0)).into()).unwrap();
+            socket.connect(&SocketAddr::from((to, 80)).into()).ok();
+        });
+
         let (own, other) = thread::scope(|scope| {
             let other = scope.spawn(|| bystander.json("doctor --interval 2s"));
             (lab.client.json("doctor --interval 2s"), other.join().unwrap())
         });
         assert!(count_of(&own, "dropped") > 0 && count_of(&own, "connect-failed") > 0, "{own:#}");
+        let at_server = lab.server.json("doctor");
+        assert!(!at_server["symptoms"].to_string().contains("EACCES"), "{at_server:#}");
         assert_eq!(other["events"]["watched"], true);
         assert_eq!(other["symptoms"], json!([]));
     });

@@ -81,7 +81,11 @@ impl<const IS_LAST: bool> Source for Unclaimed<IS_LAST> {
             let belongs = |it: &Symptom| {
                 it.is_of_same_service(first) || it.service.or(first.service).is_none()
             };
-            let harmful = left.extract_if(.., |symptom| belongs(symptom)).collect();
+            let harmful: Vec<_> = left.extract_if(.., |symptom| belongs(symptom)).collect();
+            // It counted as harmful only together with others, which a finding explains.
+            if matches!(harmful[..], [Symptom { count: 1, .. }]) {
+                continue;
+            }
             let others = evidence
                 .symptoms
                 .iter()

@@ -29,7 +29,17 @@ const NOTICEABLE_PER_S: f64 = 1.0;
 /// The harmful ones come first. Counters stand in where kernel events were not watched.
 pub(crate) fn symptoms(window: &Window) -> Vec<Symptom> {
     let mut all = match &window.events {
-        Ok(events) => [of_sockets::find(window, events), of_drops::find(window, events)].concat(),
+        Ok(events) => {
+            let (mut all, drops) =
+                (of_sockets::find(window, events), of_drops::find(window, events));
+            // A send also fails if the firewall drops its datagram.
+            all.retain(|it| {
+                !it.has_reason("EPERM")
+                    || !drops.iter().any(|drop| drop.is_harmful() && drop.is_of_same_service(it))
+            });
+            all.extend(drops);
+            all
+        }
         Err(_) => of_counters::find(window),
     };
     let key = |it: &Symptom| (it.kind, it.protocol, it.service);

@@ -98,22 +98,26 @@ pub(super) fn find(window: &Window, events: &Events) -> Vec<Symptom> {
 
 /// Whether an error of UDP is one that programs expect, or is about a datagram that was forged.
 fn is_only_a_try(window: &Window, events: &Events, failed: &SocketEvents) -> bool {
+    /// getaddrinfo() connects a UDP socket to each address, to learn which ones have a route. It
+    /// uses the port of the service, or this one in musl.
     const PORT_OF_MUSL: u16 = 65_535;
-    let has_ipv6 = window.or_zero("Udp6OutDatagrams").is_rising();
     let to = failed.service.address();
-    let is_by_icmp = failed.owner.is_none() && failed.phase == Phase::InUse;
-    // getaddrinfo() connects a UDP socket to each address, to learn which ones have a route.
-    let uses_other_version = |other: &SocketEvents| {
+    let then_uses_ipv4 = |other: &SocketEvents| {
         other.event == Event::Connected
             && other.service.address().is_ipv4()
             && [other.service.address().port(), PORT_OF_MUSL].contains(&to.port())
             && process_name(other) == process_name(failed)
     };
-    to.ip().is_multicast()
+    let is_unused_ipv6 = to.is_ipv6() && !window.or_zero("Udp6OutDatagrams").is_rising();
+    match (failed.phase, failed.reason.as_deref()) {
+        _ if to.ip().is_multicast() => true,
+        (Phase::Routing, _) => is_unused_ipv6 && events.sockets.iter().any(then_uses_ipv4),
         // Resolvers and time servers keep trying IPv6 on a host that has only IPv4.
-        || to.is_ipv6() && !is_by_icmp && failed.reason.as_deref() == Some("ENETUNREACH") && !has_ipv6
-        || is_by_icmp && datagrams_sent(window) == 0
-        || failed.phase == Phase::Routing && to.is_ipv6() && !has_ipv6 && events.sockets.iter().any(uses_other_version)
+        (_, Some("ENETUNREACH")) if is_unused_ipv6 => true,
+        (_, Some("EPERM" | "EINVAL" | "EMSGSIZE")) => false,
+        // An ICMP error has no process.
+        _ => failed.owner.is_none() && datagrams_sent(window) == 0,
+    }
 }
 
 fn datagrams_sent(window: &Window) -> u64 {

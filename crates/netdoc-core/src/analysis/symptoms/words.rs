@@ -151,7 +151,10 @@ impl Symptom {
 pub fn all_clear(window: &Window, symptoms: &[Symptom]) -> Option<String> {
     let time = show::duration(window.interval().filter(|_| !window.now.from_text)?);
     let sum = |kinds: &[SymptomKind]| {
-        let chosen = symptoms.iter().filter(|symptom| kinds.contains(&symptom.kind));
+        // A datagram that could not be delivered is no connect.
+        let kind =
+            |it: &Symptom| if it.protocol == Some(UDP) { SymptomKind::Dropped } else { it.kind };
+        let chosen = symptoms.iter().filter(|symptom| kinds.contains(&kind(symptom)));
         chosen.fold(0, |sum, symptom| symptom.count.saturating_add(sum))
     };
     let clause = |kinds: &[SymptomKind], noun, [one, many]: [&str; 2]| match sum(kinds) {

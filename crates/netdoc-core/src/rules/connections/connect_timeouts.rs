@@ -135,9 +135,13 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     for (service, _) in closed.flat_map(|all| all.ranked(|closed| closed.unanswered)) {
         peers.entry(service).or_default();
     }
+    let mut failures = symptoms(window);
+    failures.retain(|it| it.kind == SymptomKind::ConnectFailed);
     // Such as the attempts that fall back to the other IP version.
-    let mut harmless = symptoms(window);
-    harmless.retain(|it| it.kind == SymptomKind::ConnectFailed && !it.is_harmful());
+    let is_harmless = |service| {
+        let of_service = || failures.iter().filter(|it| it.service == Some(service));
+        of_service().next().is_some() && !of_service().any(Symptom::is_harmful)
+    };
     let judge_peer = |(service, tally): (Service, Tally)| {
         let (closed, owner) = (
             window.closed(service).unwrap_or_default(),
@@ -146,9 +150,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         // TcpAttemptFails counts connects that ICMP ended, but not those that were abandoned.
         let has_abandoned = closed.unanswered >= FEWEST_ABANDONED
             && closed.unanswered > closed.connections / 10
-            && !harmless
-                .iter()
-                .any(|it| it.service == Some(service) && it.count * 2 > closed.unanswered.into())
+            && !is_harmless(service)
             && window.or_zero("TcpAttemptFails").rise() * 2 < closed.unanswered.into();
         let working = tally.established + tally.recent_time_wait + closed.connections;
         let retrying = tally.syn_retrying > 0

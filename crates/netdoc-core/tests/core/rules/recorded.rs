@@ -18,10 +18,18 @@ fn with_idle_timeout(name: &str, timeout: Duration) -> Case {
 }
 
 pub(super) fn cases() -> Vec<Case> {
-    [listeners(), connects_and_ports(), transfers(), packets(), whole_hosts(), container_hosts()]
-        .into_iter()
-        .flatten()
-        .collect()
+    [
+        listeners(),
+        connects_and_ports(),
+        transfers(),
+        packets(),
+        whole_hosts(),
+        container_hosts(),
+        with_events(),
+    ]
+    .into_iter()
+    .flatten()
+    .collect()
 }
 
 fn listeners() -> Vec<Case> {
@@ -340,4 +348,27 @@ fn a_snapshot_from_before_the_container_checks_skips_them() {
     for id in [FirewallDrop, ForwardingOff, NatPortExhaustion, MtuMismatch, LinkFlapping] {
         assert!(skipped.iter().any(|skipped| skipped.id == id), "{id}");
     }
+}
+
+fn with_events() -> Vec<Case> {
+    const CULPRIT: &str = "peer:10.0.2.2:8080,interface:null,pid:1,";
+    vec![
+        case("idle-close-race").finds(IdleCloseRace, Warning, [CULPRIT]).not([UnexplainedFailures]),
+        case("goodbye-after-close").not([IdleCloseRace, UnexplainedFailures]),
+        case("goodbye-after-close-at-server").not([IdleCloseRace, UnexplainedFailures]),
+        case("requests-aborted")
+            .finds(UnexplainedFailures, Warning, [CULPRIT, "reset by the other end"])
+            .not([IdleCloseRace]),
+        case("health-checks-that-reset").not([UnexplainedFailures, AbortOnClose]),
+        case("own-udp-dropped-without-counter")
+            .finds(FirewallDrop, Warning, [CULPRIT, "chain output", "!could not be delivered"])
+            .not([UnexplainedFailures]),
+        case("stranger-dropped-without-counter").not([FirewallDrop, UnexplainedFailures]),
+        case("ports-used-up-by-a-process")
+            .finds(PortExhaustion, Critical, [CULPRIT])
+            .not([UnexplainedFailures]),
+        case("short-connections-of-a-process")
+            .finds(ShortConnections, Info, [CULPRIT])
+            .not([PortExhaustion]),
+    ]
 }

@@ -43,7 +43,7 @@ struct sender {
 struct settings {
     // The reader changes it, and then takes the keys that have the old value.
     u32 epoch;
-    u32 pid_namespace, lowest_client_port, jiffy_ns;
+    u32 pid_namespace, lowest_client_port, jiffy_ns, stack_bytes;
 };
 
 struct state {

@@ -374,7 +374,11 @@ int kfree_skb(u64 *arguments)
     key.namespace = READ(READ(device->nd_net.net)->ns.inum);
     u16 type = __builtin_bswap16(READ(packet->protocol));
     bool is_ip = type == ETH_P_IP || type == ETH_P_IPV6;
-    if (!key.namespace) {
+    if (!key.namespace && !socket && HAS_ENUM(skb_drop_reason, SKB_DROP_REASON_UDP_CSUM) &&
+        key.reason == ENUM(skb_drop_reason, SKB_DROP_REASON_UDP_CSUM) && is_in_system_call(arguments)) {
+        // A checksum is verified as the program reads. The datagram then has no device or socket.
+        key.namespace = namespace_of_task(), device = 0;
+    } else if (!key.namespace) {
         u16 family = READ(socket->__sk_common.skc_family);
         if (family != AF_INET && family != AF_INET6)
             return 0;

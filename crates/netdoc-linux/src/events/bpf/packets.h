@@ -1,6 +1,6 @@
 // Reads the IP and transport headers of a packet, and nothing after them.
 
-enum { SYN = 0x02, ACK = 0x10 };
+enum { SYN = 0x02, ACK = 0x10, FRAGMENT_HEADER = 44 };
 
 // Fills in the flow and the phase. Returns the length of the payload, or -1 if it is not IP.
 INLINE int read_headers_at(u8 *start, struct key *key, struct tally *sample)
@@ -22,6 +22,12 @@ INLINE int read_headers_at(u8 *start, struct key *key, struct tally *sample)
         key->protocol = ip[6];
         read_kernel(key->source, 16, start + 8);
         read_kernel(key->destination, 16, start + 24);
+        if (key->protocol == FRAGMENT_HEADER) {
+            read_kernel(next, 4, start + 40);
+            key->protocol = next[0];
+            has_ports = !(next[2] | (next[3] & 0xf8));
+            header_bytes += 8, length -= 8;
+        }
     } else {
         return -1;
     }

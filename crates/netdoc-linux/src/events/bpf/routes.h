@@ -1,14 +1,22 @@
 // Connects and datagrams that fail before there is a packet to drop.
 
-// In an interrupt, the current task is any one, and may be of another namespace.
+// In an interrupt, the current task is any one, and may be of another namespace. An interrupt
+// has a stack of its own.
 INLINE bool is_in_system_call(void *on_stack)
 {
-    enum { LARGEST_STACK = 1 << 16 };
+    struct settings *now = GLOBAL(settings);
     struct task_struct *task = (void *)current_task();
     // The verifier allows no arithmetic on a pointer, but does on a copy of its bytes.
     u64 address;
     read_kernel(&address, sizeof address, &on_stack);
-    return address - (u64)READ(task->stack) < LARGEST_STACK && !(READ(task->flags) & PF_KTHREAD);
+    return now && address - (u64)READ(task->stack) < now->stack_bytes &&
+           !(READ(task->flags) & PF_KTHREAD);
+}
+
+INLINE u32 namespace_of_task(void)
+{
+    struct task_struct *task = (void *)current_task();
+    return READ(READ(READ(task->nsproxy)->net_ns)->ns.inum);
 }
 
 // Keeping the lookups that work is costly, so it begins only after a failure that needed one.
@@ -52,7 +60,7 @@ INLINE void note_lookup(void *arguments, struct lookup *lookup, struct flowi_com
     struct task_struct *task = (void *)current_task();
     struct key key = {.event = CONNECT_FAILED, .phase = ROUTING, .reason = lookup->error};
     key.protocol = lookup->protocol = READ(flow->flowic_proto);
-    key.namespace = READ(READ(READ(task->nsproxy)->net_ns)->ns.inum);
+    key.namespace = namespace_of_task();
     lookup->source_port = __builtin_bswap16(READ(ends->ports.sport));
     lookup->destination_port = __builtin_bswap16(READ(ends->ports.dport));
     // Without a port it is only a question, such as that of `ip route get`.
