@@ -367,8 +367,8 @@ int kfree_skb(u64 *arguments)
         return 0;
     struct net_device *device = READ(packet->dev);
     struct sock *receiver = 0;
-    // The receiving socket is an argument in all kernels that have this reason.
-    if (HAS_ENUM(skb_drop_reason, SKB_DROP_REASON_TCP_RFC7323_PAWS))
+    // The receiving socket is an argument from Linux 6.11 on.
+    if (HAS_FIELD(((struct trace_event_raw_kfree_skb *)0)->rx_sk))
         receiver = (void *)*(volatile u64 *)&arguments[3];
     struct sock *socket = READ(packet->sk) ?: receiver;
     key.namespace = READ(READ(device->nd_net.net)->ns.inum);

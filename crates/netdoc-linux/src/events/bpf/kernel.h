@@ -62,7 +62,6 @@ enum skb_drop_reason {
     SKB_DROP_REASON_SOCKET_RCVBUFF,
     SKB_DROP_REASON_QUEUE_PURGE,
     SKB_DROP_REASON_UDP_CSUM,
-    SKB_DROP_REASON_TCP_RFC7323_PAWS,
 };
 enum sk_rst_reason { SK_RST_REASON_NO_SOCKET = 1 };
 
@@ -120,6 +119,7 @@ struct tcp_sock {
     u64 bytes_received, bytes_acked;
 };
 
+struct trace_event_raw_kfree_skb { void *rx_sk; };
 struct net_device { int ifindex; possible_net_t nd_net; };
 struct sk_buff {
     struct net_device *dev;
