@@ -21,7 +21,6 @@ use super::ways::{self, MARK, TOS};
 use crate::lab::traffic::Load;
 
 pub(super) const PORT: u16 = 8080;
-pub(super) const CLIENTS: usize = 8;
 pub(super) const ANSWERED: &str = "answered";
 /// It took at least TCP's shortest retransmission timeout.
 pub(super) const LATE: &str = "late";
@@ -102,12 +101,17 @@ impl Client {
     }
 }
 
-pub(super) fn request(hosts: &Hosts<'_>, scenario: &Scenario, outcomes: &Outcomes) -> Vec<Load> {
+pub(super) fn request(
+    hosts: &Hosts<'_>,
+    scenario: &Scenario,
+    clients: usize,
+    outcomes: &Outcomes,
+) -> Vec<Load> {
     let start = |number: usize| {
         let (traffic, to, fault) = (scenario.traffic, scenario.service(hosts), scenario.fault);
         let hit = fault.map(|fault| (fault.way, fault.packet));
         let (mut client, outcomes) = (Client { traffic, to, hit, pooled: None }, outcomes.clone());
-        let mut due = u32::try_from(number * 100 / CLIENTS).unwrap();
+        let mut due = u32::try_from(number * 100 / clients).unwrap();
         hosts.of_program(End::Client).every(PAUSE_MS, move || {
             due = due % 100 + fault.map_or(0, |fault| fault.percent);
             let began = Instant::now();
@@ -119,7 +123,7 @@ pub(super) fn request(hosts: &Hosts<'_>, scenario: &Scenario, outcomes: &Outcome
             *outcomes.0.lock().unwrap().entry(outcome).or_default() += 1;
         })
     };
-    (0..CLIENTS).map(start).collect()
+    (0..clients).map(start).collect()
 }
 
 /// A good request and its answer, on a connection that is open.

@@ -28,18 +28,26 @@ const FEWEST_FAILURES: usize = 4;
 #[test]
 #[ignore = "needs root on the host, nftables, iptables and ethtool"]
 fn doctor_agrees_with_the_application() {
-    judge_seeds(&env::var("JUDGE_SEEDS").unwrap_or("0..16".into()), 4, "3s");
+    judge_seeds("0..16", Pace { at_once: 4, clients: 8, interval: "3s" });
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Pace {
+    pub(crate) at_once: usize,
+    pub(crate) clients: usize,
+    pub(crate) interval: &'static str,
 }
 
 /// Runs the calling test again for each seed, so that each has a sandbox of its own.
-pub(crate) fn judge_seeds(seeds: &str, at_once: usize, interval: &str) {
+pub(crate) fn judge_seeds(usual_seeds: &str, pace: Pace) {
     if let Ok(seed) = env::var(ONE_SEED) {
-        return lab(|lab| judge(lab, &Scenario::of(seed.parse().unwrap()), interval));
+        return lab(|lab| judge(lab, &Scenario::of(seed.parse().unwrap()), pace));
     }
     let range = |part: &str| match part.split_once("..") {
         Some((first, end)) => first.parse().unwrap()..end.parse().unwrap(),
         None => part.parse().map(|seed: u64| seed..seed + 1).unwrap(),
     };
+    let seeds = env::var("JUDGE_SEEDS").unwrap_or(usual_seeds.into());
     let seeds: Vec<u64> = seeds.split(',').flat_map(range).collect();
     assert!(!seeds.is_empty());
     let test = thread::current().name().unwrap().to_owned();
@@ -56,7 +64,7 @@ pub(crate) fn judge_seeds(seeds: &str, at_once: usize, interval: &str) {
             }
         }
     };
-    let at_once = env::var("JUDGE_AT_ONCE").map_or(at_once, |count| count.parse().unwrap());
+    let at_once = env::var("JUDGE_AT_ONCE").map_or(pace.at_once, |count| count.parse().unwrap());
     thread::scope(|scope| (0..at_once).for_each(|_| drop(scope.spawn(work))));
 
     let failed = failed.into_inner().unwrap();
@@ -122,14 +130,14 @@ impl<'a> Hosts<'a> {
     }
 }
 
-fn judge(lab: &Lab, scenario: &Scenario, interval: &str) {
+fn judge(lab: &Lab, scenario: &Scenario, Pace { clients, interval, .. }: Pace) {
     let hosts = Hosts::new(lab, scenario);
     let outcomes = Outcomes::default();
     let _server = application::serve(&hosts, scenario);
     ways::apply(&hosts, scenario);
     let _noise: Vec<_> = scenario.noise.iter().map(|it| it.start(&hosts, scenario)).collect();
-    let _clients = application::request(&hosts, scenario, &outcomes);
-    wait_until("the first requests", || outcomes.count() >= application::CLIENTS);
+    let _clients = application::request(&hosts, scenario, clients, &outcomes);
+    wait_until("the first requests", || outcomes.count() >= clients);
 
     outcomes.take();
     let mut doctor = hosts.host(scenario.doctor).command(NETDOC, "doctor --json --interval");

@@ -20,5 +20,7 @@ fn a_firewall_drop_is_traced_by_name() {
 #[test]
 #[ignore = "needs the stock kernel"]
 fn doctor_agrees_with_the_application() {
-    crate::judge::judge_seeds(&std::env::var("JUDGE_SEEDS").unwrap_or("0..4".into()), 1, "6s");
+    // Emulation is slow, so these seeds have little noise, and their faults hit a large share.
+    let pace = crate::judge::Pace { at_once: 1, clients: 2, interval: "6s" };
+    crate::judge::judge_seeds("4,12,22,34,36", pace);
 }
