@@ -16,3 +16,11 @@ fn require_emulated_machine() {
 fn a_firewall_drop_is_traced_by_name() {
     crate::lab::lab(|lab| assert_eq!(crate::trace::a_firewall_drop_is_named(lab), 25));
 }
+
+#[test]
+#[ignore = "needs the stock kernel"]
+fn doctor_agrees_with_the_application() {
+    // Emulation is slow, so these seeds have little noise, and their faults hit a large share.
+    let pace = crate::judge::Pace { at_once: 1, clients: 2, interval: "6s" };
+    crate::judge::judge_seeds("4,12,22,34,36", pace);
+}

@@ -61,13 +61,15 @@ pub(super) struct Settings {
     pub(super) pid_namespace: u32,
     pub(super) lowest_client_port: u32,
     pub(super) jiffy_ns: u32,
+    pub(super) stack_bytes: u32,
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub(super) struct State {
     pub(super) uncounted: u64,
-    has_senders: u64,
+    has_senders: u32,
+    needs_lookups: u32,
 }
 
 macro_rules! plain_bytes {
@@ -78,7 +80,7 @@ macro_rules! plain_bytes {
     )*};
 }
 
-plain_bytes!(Key = 80, Tally = 40, Sender = 20, Settings = 16, State = 16);
+plain_bytes!(Key = 80, Tally = 40, Sender = 20, Settings = 20, State = 16);
 
 /// Loading takes a tenth of a second, so this first asks for a program that does nothing.
 pub(super) fn ensure_allowed() -> Known<()> {
@@ -195,6 +197,8 @@ impl Key {
             Phase::HandshakeReply,
             Phase::InUse,
             Phase::CrossedClose,
+            Phase::JustAnswered,
+            Phase::Routing,
         ];
         all.get(usize::from(self.phase)).copied().unwrap_or(Phase::Idle)
     }
