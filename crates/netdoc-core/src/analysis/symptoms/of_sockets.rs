@@ -1,5 +1,6 @@
 //! The symptoms that the kernel's events on sockets show.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -93,7 +94,30 @@ pub(super) fn find(window: &Window, events: &Events) -> Vec<Symptom> {
             ..Symptom::new(kind, times.count)
         })
     };
-    events.sockets.iter().filter_map(symptom).collect()
+    merged(events).iter().filter_map(symptom).collect()
+}
+
+/// A socket that is older than the watch has no process, and the kernel has several reasons for a
+/// reset after a close. Neither makes a symptom of its own.
+fn merged(events: &Events) -> Vec<SocketEvents> {
+    let mut sorted: Vec<&SocketEvents> = events.sockets.iter().collect();
+    sorted.sort_by_key(|each| (each.owner.is_none(), Reverse(each.times.count)));
+    let mut groups = BTreeMap::<_, Vec<SocketEvents>>::new();
+    for each in sorted {
+        let reason = each.reason.as_ref().filter(|_| each.phase != Phase::CrossedClose);
+        let group = groups.entry((each.event, each.phase, each.protocol, each.service, reason));
+        let group = group.or_default();
+        let (name, is_only_one) = (process_name(each), group.len() == 1);
+        match group.iter_mut().find(|it| process_name(it) == name || name.is_none() && is_only_one)
+        {
+            Some(sum) => {
+                sum.times.add(each.times);
+                sum.longest_wait = sum.longest_wait.max(each.longest_wait);
+            }
+            None => group.push(each.clone()),
+        }
+    }
+    groups.into_values().flatten().collect()
 }
 
 /// Whether an error of UDP is one that programs expect, or is about a datagram that was forged.

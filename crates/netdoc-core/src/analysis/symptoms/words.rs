@@ -220,8 +220,9 @@ pub fn all_clear(window: &Window, symptoms: &[Symptom]) -> Option<String> {
         show::list(&Vec::from_iter(clauses.into_iter().flatten()))
     ));
     if !is_clean {
-        sentences
-            .push("Those failures were single ones, or hit strangers or idle connections.".into());
+        sentences.push(
+            "These were rare, or were duplicates, packets of strangers or idle connections.".into(),
+        );
     }
     Some(sentences.join(" "))
 }

@@ -46,8 +46,17 @@ impl Fault for Race<'_> {
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
     window.events.as_ref()?;
-    let mut races = symptoms(window);
-    races.retain(|symptom| symptom.phase == Phase::CrossedClose);
+    let (mut races, others): (Vec<_>, Vec<_>) =
+        symptoms(window).into_iter().partition(|symptom| symptom.phase == Phase::CrossedClose);
+    // A server that turns new connections away closes some before their request has arrived.
+    races.retain(|race| {
+        let is_abort =
+            |it: &&Symptom| it.kind == race.kind && it.is_harmful() && it.phase == Phase::InUse;
+        !others
+            .iter()
+            .filter(is_abort)
+            .any(|it| it.is_of_same_service(race) && it.count >= race.count)
+    });
     races.sort_by_key(|symptom| symptom.service.map(Service::address));
     let finding = |group: &[Symptom]| {
         let race = Race(group);

@@ -5,7 +5,8 @@ pub(crate) static RULE: Rule = Rule {
     cause: "Connections or packets of a service fail, and no other rule knows why.",
     fires_when: "At least two connects fail or are slow, connections are reset or time out while a \
                  request waits, or wanted packets are dropped, and they are 1% of the service's \
-                 traffic or one per second. On a server, clients that give up or get no answer must be 2%. Packets are wanted if they belong to this host or its \
+                 traffic or one per second. On a server, clients that give up or get no answer \
+                 must be 2%. Packets are wanted if they belong to this host or its \
                  containers, or to a client that otherwise gets through. Without kernel events, \
                  counters stand in.",
     remedy: "Follow the next step that the finding names. It depends on how the service fails.",
@@ -49,7 +50,8 @@ impl Fault for Unexplained<'_> {
         let address = service.address();
         let (host, port) = (address.ip(), address.port());
         let dev = Words::or_blank(symptom.subject.interface.as_ref(), "DEV");
-        let capture = look!(Examined, "netdoc pcap --dev {} --port {}", dev.clone(), port);
+        let seen_on = symptom.subject.interface.as_deref().unwrap_or("any");
+        let capture = look!(Examined, "netdoc pcap --dev {} --port {}", seen_on, port);
         let version = if host.is_ipv4() { "-4" } else { "-6" };
         let on_server = look!(OtherHost, "netdoc doctor");
         match (symptom.kind, service) {
@@ -65,6 +67,9 @@ impl Fault for Unexplained<'_> {
                     look!(ItsHost, "bpftool cgroup tree")
                 )]
             }
+            (SymptomKind::Dropped, _) if symptom.has_reason("NO_SOCKET") => lines![
+                "The service listens only a part of the time. Look in its log for crashes and restarts"
+            ],
             (SymptomKind::Dropped, _) => lines![text!(
                 "{} shows the kernel function that drops them",
                 look!(Examined, "netdoc drops --trace --port {}", port)
