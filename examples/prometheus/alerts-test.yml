@@ -11,7 +11,18 @@ tests:
         values: 0.9x22
       - series: netdoc_last_run_timestamp_seconds{command="doctor",instance="web1"}
         values: 0x22
+      - series: netdoc_events_watched{command="doctor",instance="web1"}
+        values: 0x22
+      - series: netdoc_events_watched{command="doctor",instance="web2"}
+        values: 1x22
+      - series: netdoc_events_lost{command="doctor",instance="web2"}
+        values: 0 900 0x20
     alert_rule_test:
+      - eval_time: 20m
+        alertname: NetdocEventsMissed
+        exp_alerts:
+          - exp_labels: { severity: info, command: doctor, instance: web1 }
+            exp_annotations: { summary: netdoc misses kernel events on web1; netdoc doctor --json there says why }
       - { eval_time: 4m, alertname: NetdocFinding }
       - eval_time: 10m
         alertname: NetdocFinding

@@ -15,6 +15,14 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.instance }} is short of local ports; see netdoc portcalc there"
+      # Without kernel events, doctor misses some resets, timeouts and firewall drops.
+      - alert: NetdocEventsMissed
+        expr: netdoc_events_watched{command="doctor"} == 0 or netdoc_events_lost{command="doctor"} > 0
+        for: 15m
+        labels:
+          severity: info
+        annotations:
+          summary: "netdoc misses kernel events on {{ $labels.instance }}; netdoc doctor --json there says why"
       # An old file would go on saying that all is well.
       - alert: NetdocStale
         expr: time() - netdoc_last_run_timestamp_seconds{command="doctor"} > 600

@@ -9,7 +9,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 use netdoc_core::engine::{self, Command};
 use netdoc_core::evidence::capture::{Capture, NotExamined};
-use netdoc_core::finding::{Finding, RuleId, Severity};
+use netdoc_core::evidence::window::Window;
+use netdoc_core::finding::{Diagnosis, Finding, RuleId, Severity};
 use netdoc_core::store::recording::{Decoder, Sample, Span};
 use netdoc_core::util::units::show;
 
@@ -172,14 +173,23 @@ const OLDEST_SAMPLE_FOR_NOW: jiff::SignedDuration = jiff::SignedDuration::from_m
 
 /// The active findings in all namespaces of the capture, and the checks that could not run.
 pub(crate) fn judge(capture: &Capture) -> (Vec<Finding>, Vec<RuleId>) {
+    judge_each(capture, |_, _, _| ())
+}
+
+/// Like `judge`. `each` sees the diagnosis of each namespace, and the name of any but the recorder's.
+pub(crate) fn judge_each<'a>(
+    capture: &'a Capture,
+    mut each: impl FnMut(Option<&'a str>, &Window, &Diagnosis),
+) -> (Vec<Finding>, Vec<RuleId>) {
     let own = engine::diagnose(&capture.window, Command::Doctor);
-    let of_other = |(identity, window): &(_, _)| {
-        let findings =
-            engine::diagnose_other_namespace(identity, window, Command::Doctor, &own.findings)
-                .findings;
-        findings.into_iter().map(|finding| finding.found_in(&identity.name)).collect::<Vec<_>>()
-    };
-    let others: Vec<Finding> = capture.namespaces.iter().flatten().flat_map(of_other).collect();
+    each(None, &capture.window, &own);
+    let mut others = Vec::new();
+    for (identity, window) in capture.namespaces.iter().flatten() {
+        let diagnosis =
+            engine::diagnose_other_namespace(identity, window, Command::Doctor, &own.findings);
+        each(Some(&identity.name), window, &diagnosis);
+        others.extend(diagnosis.findings.into_iter().map(|it| it.found_in(&identity.name)));
+    }
     let unknown = own
         .skipped
         .iter()

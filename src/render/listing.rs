@@ -4,7 +4,7 @@ use std::io;
 
 use unicode_width::UnicodeWidthStr;
 
-use super::table::{Cell, Column, GAP};
+use super::table::{ALWAYS_FOLDS, Cell, Column, GAP};
 use super::wrap::fill;
 use super::{Output, Tone};
 
@@ -77,8 +77,8 @@ impl<const N: usize> Listing<N> {
         let mut widths: [Option<usize>; N] = std::array::from_fn(|index| {
             let column = self.columns[index];
             let widest = self.waiting.iter().map(|row| row[index].text.width()).max().unwrap_or(0);
-            (widest > 0 || column.fold_rank == 0 || more_to_come)
-                .then(|| widest.max(column.title.len()))
+            let is_needed = widest > 0 || column.fold_rank == 0 || more_to_come;
+            (is_needed && column.fold_rank != ALWAYS_FOLDS).then(|| widest.max(column.title.len()))
         });
         let total = |widths: &[Option<usize>]| {
             widths.iter().flatten().map(|width| width + GAP).sum::<usize>() - GAP

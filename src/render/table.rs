@@ -12,6 +12,7 @@ use unicode_width::UnicodeWidthStr;
 use super::{DEFAULT_WIDTH, Output, Tone};
 
 pub(super) const GAP: usize = 2;
+pub(super) const ALWAYS_FOLDS: u8 = u8::MAX;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Column {
@@ -39,6 +40,11 @@ impl Column {
 
     pub(crate) const fn folds(self, fold_rank: u8) -> Self {
         Self { fold_rank, ..self }
+    }
+
+    /// A listing puts it on a second line, however wide the output is.
+    pub(crate) const fn below(self) -> Self {
+        self.folds(ALWAYS_FOLDS)
     }
 
     pub(crate) const fn if_room(self, fold_rank: u8) -> Self {

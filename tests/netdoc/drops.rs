@@ -18,19 +18,26 @@ fn send_to_closed_ports(lab: &Lab, datagrams: u64) {
 }
 
 #[test]
-fn a_quiet_host_gets_its_verdict_and_one_line_of_what_was_checked() {
+fn a_quiet_host_without_events_says_what_was_checked_and_what_was_not_seen() {
     lab(|lab| {
-        let run = lab
-            .server
-            .netdoc("drops --interval 100ms")
-            .expect(0)
-            .says("No drops were found. checked snmp, snmp6, netstat, softnet");
-        assert_eq!(
-            run.stdout.lines().filter(|line| !line.starts_with("skipped")).count(),
-            3,
-            "{}",
-            run.stdout
-        );
+        let run = lab.server.netdoc("drops --no-events --interval 100ms").expect(0);
+        let run = run.says("No counter shows a drop. checked snmp, snmp6, netstat, softnet");
+        assert!(run.stdout.starts_with("netdoc did not watch kernel events"), "{}", run.stdout);
+    });
+}
+
+#[test]
+#[ignore = "needs root on the host"]
+fn a_healthy_host_says_that_the_kernel_dropped_nothing() {
+    lab(|lab| {
+        let _echo = lab.server.udp_echo((lab.server.v4, 7));
+        let _load = lab.client.keep_sending((lab.server.v4, 7), 1, 1);
+        // The first multicast packets of IPv6 are dropped, as routine.
+        wait_until("a sample without drops", || {
+            let run = lab.server.netdoc("drops --for 300ms").expect(0);
+            assert!(!run.stdout.contains("DROPPED"), "{}", run.stdout);
+            run.stdout.contains("the kernel dropped nothing. No drops were found.")
+        });
     });
 }
 

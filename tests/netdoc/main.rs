@@ -43,6 +43,7 @@ mod released;
 mod secrets;
 mod signals;
 mod stock_kernel;
+mod stored_symptoms;
 mod trace;
 mod udp;
 mod without_sock_diag;

@@ -153,6 +153,10 @@ impl Sampled for Doctor {
     fn diagnosis(&self) -> &Diagnosis {
         &self.diagnosis
     }
+
+    fn watched(&self) -> Option<&Watched> {
+        Some(&self.watched)
+    }
 }
 
 impl Doctor {
@@ -221,5 +225,6 @@ impl Report for Doctor {
 
     fn metrics(&self, metrics: &mut Metrics) {
         metrics.diagnosis(&self.diagnosis);
+        self.watched.metrics(metrics);
     }
 }

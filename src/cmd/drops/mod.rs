@@ -1,8 +1,10 @@
+mod flows;
 mod trace;
 
 use std::io;
 use std::time::Duration;
 
+use netdoc_core::Known;
 use netdoc_core::analysis::drop_trace;
 use netdoc_core::analysis::drops::{self, CounterRow};
 use netdoc_core::engine;
@@ -11,6 +13,7 @@ use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::{Diagnosis, RuleId, Severity};
 use netdoc_core::util::units::{seconds, show};
 
+use netdoc_linux::collect::{Plan, Scope};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -19,36 +22,39 @@ use crate::cmd::flags::values::positive_duration;
 use crate::cmd::sampling::{Sampled, SamplingArgs, ScopeArgs, Wanted, Watched};
 use crate::input::capture::Provenance;
 use crate::render::{Cell, Column, Metrics, Output, Report, Tone};
+use flows::{Flow, Totals};
 
 /// A host with containers has thousands of interfaces. The worst come first.
 const MOST_DEVICE_SERIES: usize = 100;
+const TRACE_DURATION: Duration = Duration::from_secs(5);
 
 /// Show which packets this host drops, how many, and why
 #[derive(Debug, clap::Args)]
 #[command(mut_arg("all_netns", |flag| flag.conflicts_with_all(["from", "since"])), after_help = "\
 Examples:
-  netdoc drops                  Sample for one second
-  netdoc drops --interval 10s   Catch drops that are rare
-  netdoc drops --watch          Print a line when a counter rises
-  netdoc drops --trace          Ask the kernel for its reasons, for 5 s
-  netdoc drops --all --json     Print every counter, for a script
+  netdoc drops                    Sample for one second
+  netdoc drops --for 10s          Catch drops that are rare
+  netdoc drops --watch            Print a line when packets are dropped
+  netdoc drops --trace --port 53  Follow the drops of one service, for 5 s
+  netdoc drops --all --json       Print every counter, for a script
   netdoc drops --from after.txt --since before.txt")]
 pub(crate) struct Args {
     #[command(flatten)]
     pub(super) sampling: SamplingArgs,
     #[command(flatten)]
     scope: ScopeArgs,
-    /// List every counter, not only those of drops and errors
+    /// List every counter, not only those of drops and errors, and routine drops too
     #[arg(short, long)]
     all: bool,
 
-    /// Count the kernel's reason for each drop on the whole host, including firewall drops; needs root
-    #[arg(long, conflicts_with_all = ["all", "all_netns", "watch", "count", "from", "since", "interval", "fail_on"])]
+    /// Print the dropped packets each second, and then their totals; needs root
+    #[arg(long, conflicts_with_all = ["all", "no_events", "watch", "count", "from", "since", "interval", "fail_on"])]
     trace: bool,
-
-    /// How long to trace
-    #[arg(long = "for", value_name = "TIME", default_value = "5s", requires = "trace", value_parser = positive_duration)]
-    duration: Duration,
+    #[command(flatten)]
+    filter: trace::FilterArgs,
+    /// How long to sample or to trace [default: 1s, or 5s with --trace]
+    #[arg(long = "for", value_name = "TIME", conflicts_with_all = ["interval", "watch", "from", "since"], value_parser = positive_duration)]
+    duration: Option<Duration>,
 }
 
 impl Args {
@@ -67,7 +73,10 @@ struct Drops {
     unread: Vec<Unread>,
     /// The counters of drops and errors that are not zero. With `--all`, every counter.
     counters: Vec<CounterRow>,
-    /// Why `--trace` would tell more. Null if it would not.
+    /// The packets that the kernel dropped during the sample, by flow and place. Routine ones come last, and within
+    /// each kind the largest flow comes first. At most 200. Null if kernel events were not watched.
+    flows: Option<Vec<Flow>>,
+    /// Why `--trace` would tell more. Null if it would not, as when kernel events were watched.
     trace_hint: Option<String>,
     #[serde(flatten)]
     diagnosis: Diagnosis,
@@ -82,6 +91,11 @@ struct Drops {
     exported: Vec<CounterRow>,
     #[serde(skip)]
     untimed: bool,
+    #[serde(skip)]
+    totals: Totals,
+    /// How many kernel events were not counted, or why none were watched. None for pasted text.
+    #[serde(skip)]
+    lost_events: Option<Known<u64>>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -103,13 +117,15 @@ impl Subcommand for Args {
     }
 
     fn run(&self, context: &Context, out: &mut Output) -> Outcome {
+        let plan = Plan { interval: self.duration.unwrap_or_default(), ..self.scope.plan()? };
         if self.trace {
-            return trace::run(self.duration, &context.signals.cancel_on_interrupt()?, out);
+            let duration = self.duration.unwrap_or(TRACE_DURATION);
+            return trace::run(duration, &self.filter, plan.scope == Scope::All, context, out);
         }
         self.sampling.run(
             context,
             out,
-            Wanted { command: engine::Command::Drops, plan: self.scope.plan()? },
+            Wanted { command: engine::Command::Drops, plan },
             |window, diagnosis, provenance| Drops::new(window, diagnosis, provenance, self.all),
         )
     }
@@ -120,11 +136,25 @@ impl Sampled for Drops {
         &self.diagnosis
     }
 
+    fn watched(&self) -> Option<&Watched> {
+        Some(&self.watched)
+    }
+
+    fn is_notable(&self) -> bool {
+        !self.diagnosis.findings.is_empty() || self.totals.notable > 0
+    }
+
+    fn view_section(&self, out: &mut Output) -> io::Result<()> {
+        self.view_flows(out)?;
+        out.findings(&self.diagnosis.findings)
+    }
+
     fn news(&self) -> Option<String> {
         let rising =
             self.counters.iter().filter(|row| row.is_rising() && (self.all || row.is_trouble()));
         let rates: Vec<String> = rising
             .filter_map(|row| Some(format!("{} +{}/s", row.name, show::number(row.per_s?))))
+            .chain(flows::news(self.flows.iter().flatten()))
             .collect();
         (!rates.is_empty()).then(|| rates.join(", "))
     }
@@ -149,8 +179,11 @@ impl Drops {
                 None => checked.push(source.into()),
             }
         }
-        let of_firewall =
-            diagnosis.skipped.iter().find(|skipped| skipped.id == RuleId::FirewallDrop);
+        // Without events, the firewall was still read.
+        let of_firewall = diagnosis.skipped.iter().find(|skipped| {
+            skipped.id == RuleId::FirewallDrop
+                && window.events.as_ref().err() != Some(&skipped.reason)
+        });
         unread.extend(of_firewall.map(|skipped| Unread {
             source: "firewall".into(),
             reason: skipped.reason.to_string(),
@@ -162,7 +195,12 @@ impl Drops {
             .cloned()
             .collect();
         counters.retain(|row| all || row.is_trouble());
+        let flows = flows::of_sample(window, &diagnosis.symptoms);
+        let lost_events = window.events.as_ref().map(|events| events.lost).map_err(Into::into);
         Self {
+            totals: Totals::of(flows.as_deref().unwrap_or_default()),
+            flows: flows.map(|all| all.iter().take(flows::MOST_LISTED).map(Flow::from).collect()),
+            lost_events: (!now.from_text).then_some(lost_events),
             trace_hint: drop_trace::would_help(window, &diagnosis.findings).filter(|_| now.live),
             interval_s: window.interval().map(seconds),
             watched: Watched::new(window, &diagnosis),
@@ -183,13 +221,46 @@ impl Drops {
         !self.all && self.counters.iter().all(is_routine)
     }
 
+    /// What the kernel's events show, or that they were not watched. None for pasted text.
+    fn events_in_a_sentence(&self) -> Option<String> {
+        let Ok(lost) = *self.lost_events.as_ref()? else {
+            let unseen = "netdoc did not watch kernel events, so it cannot see the drops that no \
+                          counter counts, such as a firewall's.";
+            return Some(unseen.into());
+        };
+        let time = self.interval_s.map(Duration::from_secs_f64);
+        let (time, dropped) =
+            (time.map_or("the sample".into(), show::duration), self.totals.words());
+        Some(match (lost, self.watched.had_traffic()) {
+            (0, false) => format!("There was no traffic in {time}, so this shows little."),
+            (0, true) => format!("In {time}, the kernel dropped {dropped}."),
+            _ => format!(
+                "netdoc could not count {}, because there were too many different ones. The rest \
+                 show that in {time}, the kernel dropped {dropped}.",
+                show::plural(lost, "kernel event")
+            ),
+        })
+    }
+
+    fn view_flows(&self, out: &mut Output) -> io::Result<()> {
+        let all = self.flows.iter().flatten();
+        let shown: Vec<&Flow> = all.filter(|flow| self.all || !flow.is_routine()).collect();
+        flows::view(&shown, if self.all { self.totals.all() } else { self.totals.notable }, out)
+    }
+
     fn counters_in_a_sentence(&self) -> String {
         if self.is_quiet() && self.checked.is_empty() {
             return "This input shows no drop, but it has too few counters to tell.".into();
         } else if self.is_quiet() {
-            let is_clear = self.diagnosis.findings.is_empty() && self.trace_hint.is_none();
-            return if is_clear { "No drops were found." } else { "No counter shows a drop." }
-                .into();
+            let is_clear = self.diagnosis.findings.is_empty()
+                && self.lost_events == Some(Ok(0))
+                && self.totals.all() == 0;
+            return match (is_clear, self.totals.notable) {
+                (true, _) => "No drops were found.",
+                (false, 0) => "No counter shows a drop.",
+                (false, _) => "No counter shows these drops.",
+            }
+            .into();
         }
         let rising = self.counters.iter().filter(|row| row.is_trouble() && row.is_rising()).count();
         let interval =
@@ -223,13 +294,15 @@ impl Report for Drops {
     const COMMAND: &'static str = "drops";
 
     fn view(&self, out: &mut Output) -> io::Result<()> {
-        let of_counters = self.counters_in_a_sentence();
+        let sentences = [self.events_in_a_sentence(), Some(self.counters_in_a_sentence())];
+        let seen = sentences.into_iter().flatten().collect::<Vec<_>>().join(" ");
         self.provenance.view_not_examined(out)?;
-        out.verdict_of(&self.diagnosis.findings, &of_counters)?;
+        out.verdict_of(&self.diagnosis.findings, &seen)?;
         if self.diagnosis.worst() > Some(Severity::Info) {
-            out.prose(Tone::Plain, &of_counters)?;
+            out.prose(Tone::Plain, &seen)?;
             out.blank()?;
         }
+        self.view_flows(out)?;
         if !self.is_quiet() {
             let columns = [
                 Column::text("COUNTER"),
@@ -253,12 +326,16 @@ impl Report for Drops {
         if self.is_quiet() && !self.checked.is_empty() {
             out.footnote("checked", &self.checked.join(", "))?;
         }
+        if let Some(Err(why)) = &self.lost_events {
+            out.footnote("events", &format!("not watched: {why}."))?;
+        }
         self.provenance.view(out)?;
         self.view_unread(out)
     }
 
     fn metrics(&self, metrics: &mut Metrics) {
         metrics.diagnosis(&self.diagnosis);
+        self.watched.metrics(metrics);
         let of_stack = self.exported.iter().filter(|row| row.interface.is_none());
         metrics.add(
             "netdoc_trouble_events_total",

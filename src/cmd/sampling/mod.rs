@@ -1,6 +1,7 @@
 //! Where `doctor`, `drops` and `cpu` get their evidence: the host once or round after round, or a capture.
 
 mod namespaces;
+mod symptom_totals;
 mod symptoms;
 mod watch;
 
@@ -30,6 +31,7 @@ use crate::input::capture::{self, Provenance};
 use crate::render::time;
 use crate::render::{Output, Shapes};
 use namespaces::WithNamespaces;
+pub(crate) use symptom_totals::SymptomTotals;
 pub(crate) use symptoms::Watched;
 pub(crate) use watch::Sampled;
 use watch::{Round, Summary};
@@ -93,7 +95,7 @@ impl ScopeArgs {
 /// What a command needs of the evidence.
 pub(crate) struct Wanted {
     pub(crate) command: engine::Command,
-    /// Its interval comes from the arguments.
+    /// Its interval, unless it is zero, is the default of `--interval`.
     pub(crate) plan: Plan,
 }
 
@@ -121,11 +123,12 @@ pub(crate) fn live_capture(
 
 /// netdoc would keep the namespace of `--netns` and its interfaces alive for as long as it runs.
 pub(crate) fn ensure_namespace_exists(sampler: &Sampler) -> netdoc_linux::Result<()> {
-    if !sampler.is_in_deleted_namespace() {
-        return Ok(());
-    }
+    if sampler.is_in_deleted_namespace() { Err(deleted_namespace()) } else { Ok(()) }
+}
+
+pub(crate) fn deleted_namespace() -> netdoc_linux::Error {
     let error = netdoc_linux::Error::new("go on in the namespace of --netns", Errno::ESRCH);
-    Err(error.because("it was deleted, or its last process has ended"))
+    error.because("it was deleted, or its last process has ended")
 }
 
 impl SamplingArgs {
@@ -156,7 +159,8 @@ impl SamplingArgs {
         build: impl Fn(&Window, Diagnosis, Provenance) -> R,
     ) -> Outcome {
         let is_live = self.since.is_none() && self.from.is_empty();
-        let interval = if is_live { self.interval.unwrap_or(INTERVAL) } else { Duration::ZERO };
+        let usual = if plan.interval.is_zero() { INTERVAL } else { plan.interval };
+        let interval = if is_live { self.interval.unwrap_or(usual) } else { Duration::ZERO };
         let mut sampler = Sampler::new(Plan { interval, ..plan }.only_for(command))
             .inside(context.namespace.as_ref());
         let counts_others = command == engine::Command::Doctor

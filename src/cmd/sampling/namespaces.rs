@@ -14,7 +14,7 @@ use netdoc_linux::netns;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Sampled;
+use super::{Sampled, SymptomTotals, Watched};
 use crate::cmd::prelude::diagnose;
 use crate::input::capture::{Provenance, view_not_examined};
 use crate::render::{Metrics, Output, Report, Tone};
@@ -126,8 +126,7 @@ impl<R: Sampled> WithNamespaces<R> {
     }
 
     fn view_healthy(&self, out: &mut Output) -> io::Result<()> {
-        let is_healthy =
-            |namespace: &&Namespace<R>| namespace.report.diagnosis().findings.is_empty();
+        let is_healthy = |namespace: &&Namespace<R>| !namespace.report.is_notable();
         let names: Vec<&str> = self
             .others()
             .iter()
@@ -194,6 +193,12 @@ impl<R: Sampled> Sampled for WithNamespaces<R> {
         all.into()
     }
 
+    fn all_symptoms(&self) -> Option<SymptomTotals> {
+        let others = self.others().iter();
+        let others = others.filter_map(|it| Some((Some(it.name.as_str()), it.report.watched()?)));
+        Some(SymptomTotals::of_sample([(None, self.own.watched()?)].into_iter().chain(others)))
+    }
+
     fn news(&self) -> Option<String> {
         let of_others = self
             .others()
@@ -243,17 +248,21 @@ impl<R: Sampled> Report for WithNamespaces<R> {
                 (Tone::Bad, format!("Faults were found in {sick} of this host's {others}."))
             }
         };
+        let (tone, verdict) = match self.all_symptoms() {
+            Some(symptoms) if self.worst() <= Some(Severity::Info) => {
+                symptoms.qualified(tone, &verdict)
+            }
+            _ => (tone, verdict),
+        };
         view_not_examined(&self.not_examined, out)?;
         out.verdict(tone, &verdict)?;
         // The host's fault is often the cause of the others.
         if has_fault(&self.own) {
             self.view_own(out)?;
         }
-        for namespace in
-            namespaces.iter().filter(|namespace| !namespace.report.diagnosis().findings.is_empty())
-        {
+        for namespace in namespaces.iter().filter(|namespace| namespace.report.is_notable()) {
             out.prose(Tone::Strong, &namespace.heading())?;
-            out.findings(&namespace.report.diagnosis().findings)?;
+            namespace.report.view_section(out)?;
         }
         if !has_fault(&self.own) {
             self.view_own(out)?;
@@ -298,6 +307,18 @@ impl<R: Sampled> Report for WithNamespaces<R> {
             "netdoc_namespace_finding_severity",
             "1 info, 2 warning, 3 critical. Only for findings, and at most the 200 worst.",
             series.take(MOST_SERIES),
+        );
+        let mut symptoms = Vec::new();
+        for Namespace { name, report, .. } in namespaces {
+            let counts = report.watched().into_iter().flat_map(Watched::harmful_counts);
+            symptoms.extend(counts.map(|(kind, count)| (name.as_str(), kind, count as f64)));
+        }
+        metrics.add(
+            "netdoc_namespace_symptoms",
+            "How often each harmful symptom occurred during the sample. At most 200 series.",
+            symptoms.iter().take(MOST_SERIES).map(|(name, kind, count)| {
+                ([("namespace", *name), ("kind", kind.as_str())], *count)
+            }),
         );
     }
 }

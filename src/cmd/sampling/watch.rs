@@ -10,6 +10,7 @@ use netdoc_core::util::units::show;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::{SymptomTotals, Watched};
 use crate::input::capture::view_not_examined;
 use crate::render::{Cell, Column, Output, Record, Report, Tone, time};
 
@@ -24,6 +25,25 @@ pub(crate) trait Sampled: Report {
     /// With those of other namespaces.
     fn all_findings(&self) -> Cow<'_, [Finding]> {
         Cow::Borrowed(&self.diagnosis().findings)
+    }
+
+    /// None for a command that watches no kernel events.
+    fn watched(&self) -> Option<&Watched> {
+        None
+    }
+
+    /// With those of other namespaces.
+    fn all_symptoms(&self) -> Option<SymptomTotals> {
+        self.watched().map(|watched| SymptomTotals::of_sample([(None, watched)]))
+    }
+
+    /// Whether the report of another namespace deserves a section of its own.
+    fn is_notable(&self) -> bool {
+        !self.diagnosis().findings.is_empty()
+    }
+
+    fn view_section(&self, out: &mut Output) -> io::Result<()> {
+        out.findings(&self.diagnosis().findings)
     }
 
     /// A line for one round of a watch, besides its findings.
@@ -47,6 +67,8 @@ pub(super) struct Summary {
     skipped: Vec<Skipped>,
     /// The namespaces that could not be examined in at least one sample. At most 100.
     pub(super) not_examined: Vec<NotExamined>,
+    #[serde(flatten)]
+    symptoms: Option<SymptomTotals>,
     #[serde(skip)]
     pub(super) worst: Option<Severity>,
     #[serde(skip)]
@@ -105,6 +127,9 @@ impl Summary {
         over.retain(|old| !self.previous.iter().any(|finding| is_same(old, finding)));
         self.worst = all.iter().map(|finding| finding.severity).max().max(self.worst);
         self.rounds += 1;
+        if let Some(symptoms) = report.all_symptoms() {
+            self.symptoms.get_or_insert_default().add(symptoms);
+        }
         let mut newly_skipped = report.diagnosis().skipped.clone();
         newly_skipped.retain(|new| self.skipped.iter().all(|known| known.id != new.id));
         self.skipped.extend_from_slice(&newly_skipped);
@@ -210,9 +235,15 @@ impl Record for Summary {
             return out.prose(Tone::Warn, "No sample was finished, so nothing is known.");
         }
         view_not_examined(&self.not_examined, out)?;
+        let mut all_clear = |tone, text: String| {
+            let (tone, text) = match &self.symptoms {
+                Some(symptoms) => symptoms.qualified(tone, &text),
+                None => (tone, text),
+            };
+            out.prose(tone, &text)
+        };
         if self.findings.is_empty() && !self.not_examined.is_empty() {
-            return out
-                .prose(Tone::Warn, &format!("In the rest, no fault was active in {rounds}."));
+            return all_clear(Tone::Warn, format!("In the rest, no fault was active in {rounds}."));
         } else if self.findings.is_empty() {
             let (tone, caveat) = match self.skipped.len() as u64 {
                 0 => (Tone::Good, String::new()),
@@ -221,7 +252,9 @@ impl Record for Summary {
                     format!(", but {} could not always run", show::plural(count, "check")),
                 ),
             };
-            return out.prose(tone, &format!("No fault was active in {rounds}{caveat}."));
+            return all_clear(tone, format!("No fault was active in {rounds}{caveat}."));
+        } else if self.worst <= Some(Severity::Info) {
+            all_clear(Tone::Strong, format!("No warning was active in {rounds}."))?;
         }
         out.prose(Tone::Strong, &format!("These findings were active in some of the {rounds}:"))?;
         let row = |SeenFinding { finding, rounds, .. }: &SeenFinding| {

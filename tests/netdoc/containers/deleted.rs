@@ -95,6 +95,20 @@ fn a_run_inside_a_namespace_ends_when_that_is_deleted() {
 }
 
 #[test]
+#[ignore = "needs root on the host"]
+fn a_trace_keeps_no_namespace_alive() {
+    lab(|lab| {
+        create(lab);
+        let outside = start_and_await_interval(lab, "drops --trace --for 1h --all-netns");
+        let inside = start_and_await_interval(lab, "--netns web drops --trace --for 1h");
+        lab.client.ip("netns del web");
+        await_no_veth(lab, "a trace");
+        inside.finish().expect(2).says("the kernel dropped").says("it was deleted");
+        outside.stop(Signal::SIGINT).expect(0);
+    });
+}
+
+#[test]
 fn a_namespace_that_loses_its_name_but_has_a_process_is_still_watched() {
     lab(|lab| {
         create(lab);

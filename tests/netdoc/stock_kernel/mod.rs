@@ -14,7 +14,14 @@ fn require_emulated_machine() {
 #[test]
 #[ignore = "needs the stock kernel"]
 fn a_firewall_drop_is_traced_by_name() {
-    crate::lab::lab(|lab| assert_eq!(crate::trace::a_firewall_drop_is_named(lab), 25));
+    crate::lab::lab(crate::trace::a_firewall_drop_is_named);
+}
+
+/// Perf events see every namespace of the machine.
+#[test]
+#[ignore = "needs the stock kernel"]
+fn a_trace_without_bpf_covers_the_whole_host() {
+    crate::lab::lab(crate::trace::perf_events_stand_in);
 }
 
 #[test]

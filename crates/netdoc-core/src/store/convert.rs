@@ -143,10 +143,17 @@ pub(super) struct Section<T>(Result<T, String>);
 impl<'de, T: DeserializeOwned> Deserialize<'de> for Section<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Some(value) = Option::<Value>::deserialize(deserializer)? else {
-            return Ok(Self(Err("the snapshot does not contain this data".into())));
+            return Ok(Self(Err(ABSENT.into())));
         };
         Ok(Self(serde_json::from_value(value).unwrap_or_else(|error| {
             Err(format!("this part of the snapshot cannot be read: {error}"))
         })))
     }
+}
+
+const ABSENT: &str = "the snapshot does not contain this data";
+
+/// Whether the evidence is missing because the release that wrote the file did not store it.
+pub fn is_newer_than_file(missing: &crate::Missing) -> bool {
+    missing.to_string() == ABSENT
 }

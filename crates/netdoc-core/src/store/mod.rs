@@ -13,6 +13,8 @@ pub mod snapshot;
 mod snapshot_types;
 mod text_fields;
 
+pub use convert::is_newer_than_file;
+
 use serde_json::Value;
 
 pub use convert::Stored;

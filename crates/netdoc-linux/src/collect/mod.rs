@@ -2,6 +2,7 @@
 
 mod closed_udp_ports;
 mod cpu;
+mod drop_watch;
 mod events;
 mod guests;
 mod host;
@@ -29,6 +30,7 @@ use netdoc_core::evidence::socket::{Protocol, Socket};
 use netdoc_core::evidence::window::Window;
 
 pub use cpu::Threads;
+pub use drop_watch::{DropWatch, Dropped};
 pub use host::{settings, uptime, with_port_reuse};
 pub use netfilter::tracked_flows;
 pub use pace::cpu_time;

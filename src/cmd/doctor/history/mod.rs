@@ -15,6 +15,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::cmd::record::CLOCK_STEP;
+use crate::cmd::sampling::{SymptomTotals, Watched};
 use crate::failure::Usage;
 use crate::input::moment::{Moment, TypedTime};
 use crate::input::recording::{self, RecordedFile};
@@ -45,6 +46,8 @@ pub(super) struct History {
     gaps: Vec<Gap>,
     /// Always empty. The findings of a recording are in `episodes`.
     findings: [Finding; 0],
+    #[serde(flatten)]
+    symptoms: SymptomTotals,
     /// The checks that could not run on any sample.
     skipped: Vec<Skipped>,
     /// What could not be examined, and why: damaged or unreadable files, and namespaces that the
@@ -154,12 +157,19 @@ impl Period {
     }
 }
 
-fn judge_file(file: &RecordedFile, wanted: Span) -> (Vec<Seen>, Option<NotExamined>) {
-    let mut all = Vec::new();
+fn judge_file(
+    file: &RecordedFile,
+    wanted: Span,
+) -> (Vec<Seen>, SymptomTotals, Option<NotExamined>) {
+    let (mut all, mut symptoms) = (Vec::new(), SymptomTotals::default());
     let see = |Sample { span, run, capture }: &Sample| {
         // Without an earlier sample there are only totals, which would show old faults as new.
         if capture.window.earlier.is_some() {
-            let ((findings, unknown), now) = (recording::judge(capture), &capture.window.now);
+            let (mut watched, now) = (Vec::new(), &capture.window.now);
+            let (findings, unknown) = recording::judge_each(capture, |name, window, diagnosis| {
+                watched.push((name, Watched::new(window, diagnosis)))
+            });
+            symptoms.add(SymptomTotals::of_sample(watched.iter().map(|(name, it)| (*name, it))));
             let boot = now.sysctls.get("kernel.random.boot_id").cloned();
             all.push(Seen {
                 judged: Judged { span: *span, findings, unknown },
@@ -174,7 +184,7 @@ fn judge_file(file: &RecordedFile, wanted: Span) -> (Vec<Seen>, Option<NotExamin
     let problem =
         file.read(|span| wanted.start_us < span.end_us && span.start_us < wanted.end_us, see);
     all.last_mut().into_iter().for_each(|last| last.ends_damaged_file = problem.is_some());
-    (all, problem)
+    (all, symptoms, problem)
 }
 
 fn gap_between(before: &Seen, after: &Seen) -> Option<Gap> {
@@ -201,6 +211,7 @@ fn stamp(micros: i64) -> String {
 #[derive(Default)]
 struct Reading {
     episodes: Episodes,
+    symptoms: SymptomTotals,
     gaps: Vec<Gap>,
     samples: u64,
     start_us: Option<i64>,
@@ -254,7 +265,8 @@ impl History {
                     };
                 threads.into_iter().zip(batch).map(finish).collect()
             });
-            for (all, problem) in judged {
+            for (all, symptoms, problem) in judged {
+                reading.symptoms.add(symptoms);
                 if let Some(last) = reading.last.as_mut().filter(|_| all.is_empty()) {
                     last.ends_damaged_file |= problem.is_some();
                 }
@@ -299,6 +311,7 @@ impl History {
             episodes: reading.episodes.finish().into_iter().map(Episode::from).collect(),
             gaps: reading.gaps,
             findings: [],
+            symptoms: reading.symptoms,
             skipped: reading.never_checked.into_iter().flatten().map(skipped).collect(),
             notes: not_examined.iter().map(note).collect(),
             not_examined,

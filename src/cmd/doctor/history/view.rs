@@ -170,7 +170,13 @@ impl Report for History {
         } else {
             "The rest of the recording"
         };
-        out.prose(tone, &format!("{subject} shows {count} {period}.{problem}{gaps}"))?;
+        let verdict = format!("{subject} shows {count} {period}.{problem}{gaps}");
+        let (tone, verdict) = if problem.is_empty() {
+            self.symptoms.qualified(tone, &verdict)
+        } else {
+            (tone, verdict)
+        };
+        out.prose(tone, &verdict)?;
         if let Some(worst) = worst {
             out.blank()?;
             self.timeline(out)?;

@@ -1,8 +1,12 @@
 //! The kernel's `skb:kfree_skb` tracepoint: how to read its records, and what its reasons mean.
 
+mod filter;
+mod flows;
 mod format;
 mod reasons;
 
+pub use filter::Filter;
+pub use flows::{Flow, FlowKey, Flows, Packets};
 pub use format::{Discard, Format};
 pub use reasons::{Meaning, meaning};
 
@@ -22,6 +26,10 @@ const IN_TRANSIT: (u64, u64) = (3, 200);
 
 /// Why a trace would show more than the counters do. None if it would not.
 pub fn would_help(window: &Window, findings: &[Finding]) -> Option<String> {
+    // The events have already shown what a trace would.
+    if window.events.is_ok() {
+        return None;
+    }
     let unexplained = unaccounted_packets(window);
     if unexplained > 0 {
         let packets = crate::util::units::show::plural(unexplained, "packet");

@@ -8,7 +8,7 @@ use crate::{look, text};
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Meaning {
     pub text: Text,
-    /// Healthy hosts have such drops too.
+    /// Healthy hosts have a few such drops too.
     pub is_routine: bool,
 }
 
@@ -18,7 +18,7 @@ pub struct Meaning {
 const ROUTINE: &[(&str, &str)] = &[
     ("NO_SOCKET", "Nothing listens on that port, or the connection has just closed"),
     ("SOCKET_CLOSE QUEUE_PURGE TCP_CLOSE UNIX_* NEIGH_DEAD", "The packet was still queued when its socket or queue closed"),
-    ("SOCKET_FILTER PACKET_SOCK_ERROR", "A socket filter or a packet capture discarded its own copy of the packet"),
+    ("SOCKET_FILTER PACKET_SOCK_ERROR", "A socket's filter refused the packet, or a packet capture discarded its own copy"),
     ("OTHERHOST IPV6_NDISC_NS_OTHERHOST LOCAL_MAC MAC_IEEE_MAC_CONTROL", "The packet was addressed to another host on the link"),
     ("TCP_OLD_DATA TCP_OFOMERGE TCP_OLD_SEQUENCE TCP_OLD_ACK TCP_RFC7323_PAWS_ACK DUP_FRAG", "The packet was a duplicate or a late ACK"),
     ("TCP_RESET TCP_FLAGS TCP_ABORT_ON_DATA TCP_FASTOPEN", "The packet was a reset, or belonged to a connection that is closing"),

@@ -71,8 +71,8 @@ impl Fault for Unexplained<'_> {
                 "The service listens only a part of the time. Look in its log for crashes and restarts"
             ],
             (SymptomKind::Dropped, _) => lines![text!(
-                "{} shows the kernel function that drops them",
-                look!(Examined, "netdoc drops --trace --port {}", port)
+                "The table of {} names the packets, and the kernel function that drops them",
+                look!(Examined, "netdoc drops")
             )],
             (SymptomKind::ConnectFailed, _)
                 if symptom.phase == Phase::Routing || symptom.has_reason("EPERM EINVAL") =>
