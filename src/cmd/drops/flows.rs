@@ -127,30 +127,28 @@ impl From<&drop_trace::Flow> for Flow {
     }
 }
 
-/// The kernel's address is secret, so only the name of its function is kept. None for the packets
-/// that the kernel makes up to look up a route, as netdoc does to find a rule.
-pub(super) fn located(drops: &Drops) -> Option<drop_trace::Flow> {
+/// The kernel's address is secret, so only the name of its function is kept.
+pub(super) fn located(drops: &Drops) -> drop_trace::Flow {
     let address = Some(drops.location).filter(|&address| address != 0);
     let function = address.and_then(|address| SYMBOLS.function_at(address));
-    let is_made_up = function.is_some_and(|name| name.contains("_rtm_getroute"));
-    (!is_made_up).then(|| drop_trace::Flow::new(drops, function))
+    drop_trace::Flow::new(drops, function)
 }
 
 /// None if kernel events were not watched.
 pub(super) fn of_sample(window: &Window, symptoms: &[Symptom]) -> Option<Vec<drop_trace::Flow>> {
     let flow = |drops: &Drops| {
         let counts_them = |it: &&Symptom| it.drops_in(window).any(|it| std::ptr::eq(it, drops));
-        let (symptom, mut flow) = (symptoms.iter().find(counts_them), located(drops)?);
+        let (symptom, mut flow) = (symptoms.iter().find(counts_them), located(drops));
         flow.is_routine &= !symptom.is_some_and(Symptom::is_harmful);
         let of_service = || {
             let subject = &symptom?.subject;
             Some(Owner { pid: subject.pid?, name: subject.process.as_deref()?.into() })
         };
         flow.owner = flow.owner.take().or_else(of_service).or_else(|| udp_reader(window, drops));
-        Some(flow)
+        flow
     };
     let mut flows = Flows::default();
-    flows.add(window.events.as_ref().ok()?.drops.iter().filter_map(flow));
+    flows.add(window.events.as_ref().ok()?.drops.iter().map(flow));
     flows.judge(window.interval().unwrap_or_default());
     Some(flows.into_sorted())
 }

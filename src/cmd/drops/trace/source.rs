@@ -78,11 +78,11 @@ impl Source {
                     }
                 }
                 let flow = |(namespace, drops)| {
-                    let mut flow = flows::located(&drops)?;
+                    let mut flow = flows::located(&drops);
                     flow.key.namespace = namespace;
-                    Some(flow)
+                    flow
                 };
-                Ok(dropped.drops.into_iter().filter_map(flow).collect())
+                Ok(dropped.drops.into_iter().map(flow).collect())
             }
             Self::Perf { tracer, counts, .. } => {
                 if is_last {

@@ -384,7 +384,9 @@ int kfree_skb(u64 *arguments)
             return 0;
         key.namespace = namespace_of(socket), is_ip = 1, device = 0;
     }
-    if (!is_watched(key.namespace))
+    // The kernel makes a packet up to answer `ip route get`. Only that one has no room for a link's header.
+    if (!is_watched(key.namespace) ||
+        (!socket && !READ(packet->skb_iif) && !READ(packet->network_header)))
         return 0;
     if (is_ip)
         read_headers(packet, &key, &sample);
