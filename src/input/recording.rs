@@ -170,7 +170,7 @@ pub(crate) fn end_of(path: &Path, files: &[RecordedFile]) -> anyhow::Result<Time
 /// `--at now` gives the latest sample, unless the recorder stopped longer ago than this.
 const OLDEST_SAMPLE_FOR_NOW: jiff::SignedDuration = jiff::SignedDuration::from_mins(5);
 
-/// The active findings in all namespaces of the capture, and the checks that could not run.
+/// The findings in all namespaces of the capture, and the checks that could not run.
 pub(crate) fn judge(capture: &Capture) -> (Vec<Finding>, Vec<RuleId>) {
     let own = engine::diagnose(&capture.window, Command::Doctor);
     let of_other = |(identity, window): &(_, _)| {
@@ -186,14 +186,11 @@ pub(crate) fn judge(capture: &Capture) -> (Vec<Finding>, Vec<RuleId>) {
         .map(|skipped| skipped.id)
         .filter(|id| !own.checked.contains(id))
         .collect();
-    (
-        own.findings
-            .into_iter()
-            .chain(others)
-            .filter(|finding| finding.active != Some(false))
-            .collect(),
-        unknown,
-    )
+    (own.findings.into_iter().chain(others).collect(), unknown)
+}
+
+fn current_findings(capture: &Capture) -> Vec<Finding> {
+    judge(capture).0.into_iter().filter(Finding::is_current).collect()
 }
 
 /// Chooses among the samples that cover a typed time.
@@ -226,7 +223,7 @@ impl Choice {
             self.passes_again |= previous_end_us > Some(sample.span.start_us);
             self.end_pass();
         }
-        let findings = judge(&sample.capture).0;
+        let findings = current_findings(&sample.capture);
         for finding in findings.iter().filter(|finding| finding.severity > Severity::Info) {
             self.alarms.entry(finding.id).or_insert(sample.span.end_us);
         }
@@ -324,7 +321,7 @@ pub(super) fn capture_at(
         time::zone_words(end)
     );
     capture.notes.insert(0, when);
-    let shown = judge(&capture).0;
+    let shown = current_findings(&capture);
     alarms.retain(|id, _| shown.iter().all(|finding| !finding.is_or_causes(*id)));
     let others: Vec<String> = alarms
         .iter()

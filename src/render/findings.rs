@@ -56,8 +56,10 @@ impl Output {
                 self.hanging((Tone::Plain, "       - "), Tone::Plain, &line.printed())?;
             }
             if finding.active == Some(false) && !finding.fix.is_empty() {
-                let caveat =
-                    "this has stopped or is rare now, so the fix matters only if it returns";
+                let caveat = "this has stopped, so the fix matters only if it returns";
+                self.hanging((Tone::Plain, "       - "), Tone::Plain, caveat)?;
+            } else if finding.may_be_pausing() {
+                let caveat = "the sample does not show whether this has ended";
                 self.hanging((Tone::Plain, "       - "), Tone::Plain, caveat)?;
             }
             for line in &finding.fix {

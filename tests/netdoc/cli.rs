@@ -81,7 +81,8 @@ fn a_report_opens_with_its_verdict_and_names_skipped_checks_on_request() {
         let brief = offline(&[command, "--from", ticket]).expect(0).stdout;
         assert!(brief.starts_with(opening) && !brief.contains("\n\n\n"), "{brief}");
         let unwrapped = brief.replace("\n         ", " ");
-        let skipped: Vec<&str> = unwrapped.lines().filter(|line| line.starts_with("skipped")).collect();
+        let skipped: Vec<&str> =
+            unwrapped.lines().filter(|line| line.starts_with("skipped")).collect();
         assert!(matches!(skipped[..], [line] if line.ends_with("--show-skipped.")), "{brief}");
         offline(&[command, "--from", ticket, "--show-skipped"]).says("lacks the output of");
     }

@@ -28,7 +28,7 @@ pub fn recent(show_time: impl Fn(SystemTime) -> String) -> Result<Log<KernelMess
     // The log's clock stops during a suspend, and so does `CLOCK_MONOTONIC`.
     let (running, now) =
         (Duration::from(clock_gettime(ClockId::CLOCK_MONOTONIC).doing(ACTION)?), SystemTime::now());
-    let mut reader = LogReader::default();
+    let mut reader = LogReader::at(running);
     for record in BufReader::with_capacity(RECORD_BYTES, file.take(MOST_BYTES)).split(b'\n') {
         let record = match record {
             // Records were overwritten meanwhile, and the next read goes on after them.

@@ -5,8 +5,12 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use netdoc_core::finding::{Diagnosis, Severity};
+use netdoc_core::evidence::window::Window;
+use netdoc_core::finding::Place::Examined;
+use netdoc_core::finding::{Diagnosis, LONG_QUIET, Severity};
+use netdoc_core::look;
 use netdoc_core::util::units::{seconds, show};
+use netdoc_linux::advice;
 use netdoc_linux::collect::{Plan, Scope, Threads};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -26,7 +30,8 @@ use history::{History, Period};
 #[command(mut_arg("all_netns", |flag| flag.conflicts_with_all(["from", "since"])), after_help = "\
 Examples:
   netdoc doctor                             What is wrong now?
-  netdoc doctor --watch                     Catch a fault that comes and goes
+  netdoc doctor --for 30s                   Catch a fault that comes and goes
+  netdoc doctor --watch                     Print each fault as it begins and ends
   netdoc doctor --all-netns                 Check every container too; needs root
   netdoc doctor --json --fail-on warning    Exit 1 on a warning, for monitoring
   netdoc doctor --from ticket.txt           Read pasted output, or a sosreport
@@ -37,6 +42,9 @@ It changes nothing. It prints each fix, and you decide whether to apply it.")]
 pub(crate) struct Args {
     #[command(flatten)]
     pub(super) sampling: SamplingArgs,
+    /// Sample for this long, or until Ctrl-C, and then report. With --watch, stop after this long
+    #[arg(long = "for", value_name = "TIME", conflicts_with_all = ["from", "since"], value_parser = positive_duration)]
+    duration: Option<Duration>,
     #[command(flatten)]
     scope: ScopeArgs,
     #[command(flatten)]
@@ -58,6 +66,9 @@ struct Doctor {
     provenance: Provenance,
     #[serde(skip)]
     untimed: bool,
+    /// How to watch for longer, if this was a short look at a live host.
+    #[serde(skip)]
+    longer_look: Option<String>,
 }
 
 impl Args {
@@ -135,18 +146,29 @@ impl Subcommand for Args {
         let plan = Plan { idle_timeout: self.idle_timeout, threads, ..plan };
         self.sampling.run_on(
             saved,
+            self.duration,
             context,
             out,
             Wanted { command: netdoc_core::engine::Command::Doctor, plan },
             |window, diagnosis, provenance| Doctor {
                 provenance,
                 untimed: window.untimed,
+                longer_look: longer_look(window, plan.scope),
                 interval_s: window.interval().map(seconds),
                 watched: Watched::new(window, &diagnosis),
                 diagnosis,
             },
         )
     }
+}
+
+fn longer_look(window: &Window, scope: Scope) -> Option<String> {
+    let command = match scope {
+        Scope::All => look!(Examined, "netdoc doctor --all-netns --for {}s", LONG_QUIET.as_secs()),
+        _ => look!(Examined, "netdoc doctor --for {}s", LONG_QUIET.as_secs()),
+    };
+    (window.now.is_fresh && window.interval() < Some(LONG_QUIET))
+        .then(|| advice!("If the trouble comes and goes, {} watches for longer.", command))
 }
 
 impl Sampled for Doctor {
@@ -210,6 +232,11 @@ impl Report for Doctor {
         } else if self.provenance.is_capture() && !skipped.is_empty() && !checked.is_empty() {
             let ids: Vec<&str> = checked.iter().map(|id| id.name()).collect();
             out.footnote("checked", &ids.join(", "))?;
+        }
+        if let Some(advice) = &self.longer_look
+            && self.diagnosis.worst() <= Some(Severity::Info)
+        {
+            out.footnote("next", advice)?;
         }
         self.provenance.view(out)?;
         if self.provenance.is_capture() {

@@ -4,13 +4,15 @@ mod namespaces;
 mod symptoms;
 mod watch;
 
+use std::cell::RefCell;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use netdoc_core::Missing;
+use netdoc_core::analysis::quiet_times::QuietTimes;
 use netdoc_core::engine;
 use netdoc_core::evidence::capture::Capture;
 use netdoc_core::evidence::socket::Socket;
@@ -136,6 +138,20 @@ impl SamplingArgs {
             .record::<Summary>()
     }
 
+    fn live_interval(&self, duration: Option<Duration>) -> Result<Duration, Usage> {
+        let interval = self.interval.unwrap_or(INTERVAL);
+        match duration {
+            None => Ok(interval),
+            Some(whole) if self.watch => Ok(interval.min(whole)),
+            Some(whole) if self.interval.is_none() => Ok(whole),
+            Some(_) => Err(Usage(
+                "--for and --interval both give the length of the sample. Use one of them, or add \
+                 --watch for a sample at each interval"
+                    .into(),
+            )),
+        }
+    }
+
     pub(crate) fn run<R: Sampled>(
         &self,
         context: &Context,
@@ -143,25 +159,36 @@ impl SamplingArgs {
         wanted: Wanted,
         build: impl Fn(&Window, Diagnosis, Provenance) -> R,
     ) -> Outcome {
-        self.run_on(None, context, out, wanted, build)
+        self.run_on(None, None, context, out, wanted, build)
     }
 
-    /// `saved` is what `--from` names, if the command has read it already.
+    /// `saved` is what `--from` names, if the command has read it already. `duration` is that of
+    /// `--for`: the length of the one sample, or of the watch.
     pub(crate) fn run_on<R: Sampled>(
         &self,
         saved: Option<Capture>,
+        duration: Option<Duration>,
         context: &Context,
         out: &mut Output,
         Wanted { command, plan }: Wanted,
         build: impl Fn(&Window, Diagnosis, Provenance) -> R,
     ) -> Outcome {
         let is_live = self.since.is_none() && self.from.is_empty();
-        let interval = if is_live { self.interval.unwrap_or(INTERVAL) } else { Duration::ZERO };
+        let interval = if is_live { self.live_interval(duration)? } else { Duration::ZERO };
+        let has_summary = self.watch || duration.is_some();
+        let cancel = has_summary.then(|| context.signals.cancel_on_interrupt()).transpose()?;
         let mut sampler = Sampler::new(Plan { interval, ..plan }.only_for(command))
             .inside(context.namespace.as_ref());
         let counts_others = command == engine::Command::Doctor
             && self.from.is_empty()
             && context.namespace.is_none();
+        let quiet_times = RefCell::new(QuietTimes::default());
+        let build = |window: &Window, mut diagnosis: Diagnosis, provenance| {
+            if self.watch {
+                quiet_times.borrow_mut().settle(window, &mut diagnosis.findings);
+            }
+            build(window, diagnosis, provenance)
+        };
         let build =
             |capture: &Capture| WithNamespaces::new(capture, command, counts_others, &build);
         let go_on = |_| ControlFlow::Continue(());
@@ -169,7 +196,7 @@ impl SamplingArgs {
             let earlier = self.since.as_deref().map(capture::read).transpose()?;
             let mut capture = match (saved, &self.from[..]) {
                 (Some(capture), _) => capture,
-                (None, []) => live_capture(&mut sampler, None, go_on)?,
+                (None, []) => live_capture(&mut sampler, cancel.as_ref(), go_on)?,
                 (None, [path]) => {
                     self.at.read(path, plan.idle_timeout, capture::Sockets::Summarised)?
                 }
@@ -208,13 +235,17 @@ impl SamplingArgs {
             )
             .into());
         }
-        let (cancel, mut summary) =
-            (context.signals.cancel_on_interrupt()?, Summary::new(R::COMMAND));
+        let (began, mut summary) = (Instant::now(), Summary::new(R::COMMAND));
+        let has_time = || duration.is_none_or(|whole| began.elapsed() + interval / 2 <= whole);
         let mut has_checked = false;
-        while self.count.is_none_or(|count| summary.rounds < count) {
-            let capture = live_capture(&mut sampler, Some(&cancel), go_on)?;
+        while self.count.is_none_or(|count| summary.rounds < count)
+            && (summary.rounds == 0 || has_time())
+        {
+            let capture = live_capture(&mut sampler, cancel.as_ref(), go_on)?;
             // A round that was cut short is too brief to judge.
-            if cancel.is_requested() || sampler.is_in_deleted_namespace() {
+            if cancel.as_ref().is_some_and(Cancel::is_requested)
+                || sampler.is_in_deleted_namespace()
+            {
                 break;
             }
             let report = build(&capture);

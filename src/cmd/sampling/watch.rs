@@ -2,8 +2,10 @@
 
 use std::borrow::Cow;
 use std::io;
+use std::time::Instant;
 
 use jiff::Timestamp;
+use netdoc_core::analysis::episodes::is_same_fault;
 use netdoc_core::evidence::capture::NotExamined;
 use netdoc_core::finding::{Diagnosis, Finding, Severity, Skipped, Subject};
 use netdoc_core::util::units::show;
@@ -15,6 +17,7 @@ use crate::render::{Cell, Column, Output, Record, Report, Tone, time};
 
 /// The limits for a watch's summary, so that memory does not grow with time.
 const MOST_SEEN_FINDINGS: usize = 100;
+const MOST_OPEN_FINDINGS: usize = 1000;
 const MOST_NOT_EXAMINED: usize = 100;
 
 /// A report that can be one round of a watch.
@@ -41,7 +44,7 @@ pub(super) struct Summary {
     command: &'static str,
     /// The number of samples that were judged.
     pub(super) rounds: u64,
-    /// Each finding that was active in some sample, as it was at its worst. At most 100.
+    /// Each finding that was active or a warning in some sample, as it was at its worst. At most 100.
     findings: Vec<SeenFinding>,
     /// The checks that could not run in at least one sample.
     skipped: Vec<Skipped>,
@@ -49,8 +52,9 @@ pub(super) struct Summary {
     pub(super) not_examined: Vec<NotExamined>,
     #[serde(skip)]
     pub(super) worst: Option<Severity>,
+    /// The faults that have not ended, each at its worst, and when it last showed.
     #[serde(skip)]
-    previous: Vec<Finding>,
+    open: Vec<(Finding, Instant)>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -65,7 +69,8 @@ struct SeenFinding {
     rounds: u64,
 }
 
-/// The same fault, though its figures and the connections that show it change.
+/// The same fault, though its figures and the connections that show it change, and a sample may
+/// miss its culprit.
 fn is_same(a: &Finding, b: &Finding) -> bool {
     let culprit = |subject: &Subject| {
         (
@@ -76,12 +81,40 @@ fn is_same(a: &Finding, b: &Finding) -> bool {
         )
     };
     (a.id, &a.namespace) == (b.id, &b.namespace)
-        && a.subjects.first().map(culprit) == b.subjects.first().map(culprit)
+        && a.subjects.first().zip(b.subjects.first()).is_none_or(|(a, b)| culprit(a) == culprit(b))
+}
+
+fn says_more(new: &Finding, old: &Finding) -> bool {
+    let worth = |finding: &Finding| (finding.severity, !finding.subjects.is_empty());
+    worth(new) > worth(old)
 }
 
 impl Summary {
     pub(super) fn new(command: &'static str) -> Self {
         Self { kind: "summary", command, ..Self::default() }
+    }
+
+    /// Returns the faults that have begun or become worse, and those that have ended.
+    fn follow(&mut self, shown: &[&Finding], all: &[Finding]) -> (Vec<Finding>, Vec<Finding>) {
+        let (now, mut new) = (Instant::now(), Vec::new());
+        for &finding in shown {
+            match self.open.iter_mut().find(|(old, _)| is_same(old, finding)) {
+                Some((old, last_seen)) if !says_more(finding, old) => {
+                    *last_seen = now;
+                    continue;
+                }
+                Some(known) => *known = (finding.clone(), now),
+                None => self.open.push((finding.clone(), now)),
+            }
+            new.push(finding.clone());
+        }
+        let is_crowded = self.open.len() > MOST_OPEN_FINDINGS;
+        let has_ended = |(old, last_seen): &mut (Finding, Instant)| {
+            let same = all.iter().filter(|it| !it.is_current() && is_same_fault(old, it));
+            !shown.iter().any(|finding| is_same(old, finding))
+                && (is_crowded || old.has_ended(now - *last_seen, same))
+        };
+        (new, self.open.extract_if(.., has_ended).map(|(finding, _)| finding).collect())
     }
 
     pub(super) fn round<'a, R: Sampled>(
@@ -91,18 +124,16 @@ impl Summary {
         at: Timestamp,
     ) -> Round<'a, R> {
         let all = report.all_findings();
-        let current: Vec<Finding> =
-            all.iter().filter(|finding| finding.active != Some(false)).cloned().collect();
-        let is_news = |finding: &&Finding| {
-            let known = self
-                .previous
-                .iter()
-                .any(|old| is_same(old, finding) && old.severity >= finding.severity);
-            self.rounds == 0 || !known && finding.active != Some(false)
+        // A warning about what happened before the watch counts once.
+        let is_first_warning = |finding: &Finding| {
+            finding.severity > Severity::Info
+                && self.findings.len() < MOST_SEEN_FINDINGS
+                && !self.findings.iter().any(|seen| is_same(&seen.finding, finding))
         };
-        let new = all.iter().filter(is_news).cloned().collect();
-        let mut over = std::mem::replace(&mut self.previous, current);
-        over.retain(|old| !self.previous.iter().any(|finding| is_same(old, finding)));
+        let shown: Vec<_> =
+            all.iter().filter(|it| it.is_current() || is_first_warning(it)).collect();
+        let (new, over) = self.follow(&shown, &all);
+        let new = if self.rounds == 0 { all.to_vec() } else { new };
         self.worst = all.iter().map(|finding| finding.severity).max().max(self.worst);
         self.rounds += 1;
         let mut newly_skipped = report.diagnosis().skipped.clone();
@@ -114,12 +145,12 @@ impl Summary {
             not_examined.iter().filter(is_new).take(room).cloned().collect();
         self.not_examined.extend_from_slice(&newly_not_examined);
         let stamp = time::rfc3339(at);
-        for finding in &self.previous {
+        for finding in shown {
             if let Some(seen) =
                 self.findings.iter_mut().find(|seen| is_same(&seen.finding, finding))
             {
                 (seen.last_at, seen.rounds) = (stamp.clone(), seen.rounds + 1);
-                if finding.severity > seen.finding.severity {
+                if says_more(finding, &seen.finding) {
                     seen.finding = finding.clone();
                 }
             } else if self.findings.len() < MOST_SEEN_FINDINGS {

@@ -48,7 +48,8 @@ fn a_forward_policy_that_drops_a_container_is_named_and_the_fix_works() {
         let advice = Advice(await_finding(&lab.client, DOCTOR, "firewall-drop", &culprit));
         let advice = advice.mentions("the policy of chain FORWARD").mentions("namespace web");
         assert_eq!(
-            await_finding(&lab.client, "drops", "firewall-drop", &culprit)["severity"], "critical"
+            await_finding(&lab.client, "drops", "firewall-drop", &culprit)["severity"],
+            "critical"
         );
         crate::lab::wait_until("the container's own finding to name the host's", || {
             namespace(&lab.client.json(ALL), "web")["findings"]

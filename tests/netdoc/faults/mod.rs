@@ -9,6 +9,7 @@ mod mptcp;
 mod packets;
 mod paths;
 mod ports;
+mod quiet;
 
 use std::net::SocketAddr;
 
@@ -27,7 +28,9 @@ pub(crate) fn await_finding(host: &Host, command: &str, id: &str, culprit: &Valu
     let finding = wait_for(&format!("{id} with {culprit}"), || {
         let report = host.json(command);
         let found = report["findings"].as_array().unwrap().iter().find(|finding| {
-            finding["id"] == id && finding["active"] != false && names_the_culprit(finding)
+            let is_now = finding["active"] == true
+                || finding["active"].is_null() && report["interval_s"].is_null();
+            finding["id"] == id && is_now && names_the_culprit(finding)
         });
         found.cloned().ok_or_else(|| format!("{report:#}"))
     });

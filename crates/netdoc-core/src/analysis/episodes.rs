@@ -1,10 +1,12 @@
 //! Joins the findings of samples that follow each other into episodes.
 
+use std::time::Duration;
+
 use crate::finding::{Finding, RuleId, Severity, Subject};
 use crate::store::recording::Span;
 
-/// A fault is over once it is absent for this many samples. A shorter gap can be just the wait
-/// before a SYN is retransmitted.
+/// A fault is not over before it is absent for this many samples. A shorter gap can be just the
+/// wait before a SYN is retransmitted.
 const QUIET_SAMPLES: u32 = 2;
 const MOST_EPISODES: usize = 10_000;
 
@@ -12,7 +14,6 @@ const MOST_EPISODES: usize = 10_000;
 #[derive(Debug, Clone)]
 pub struct Judged {
     pub span: Span,
-    /// Only the active findings.
     pub findings: Vec<Finding>,
     /// The checks that lacked their evidence.
     pub unknown: Vec<RuleId>,
@@ -49,7 +50,9 @@ impl Episodes {
     }
 
     pub fn add(&mut self, Judged { span, findings, unknown }: Judged) {
-        for finding in findings {
+        let (current, earlier): (Vec<_>, Vec<_>) =
+            findings.into_iter().partition(Finding::is_current);
+        for finding in current {
             let is_same = |index: &&usize| is_same_fault(&self.all[**index].finding, &finding);
             if let Some(&index) = self.open.iter().find(is_same) {
                 self.all[index].extend(finding, span.end_us);
@@ -72,9 +75,12 @@ impl Episodes {
         self.open.retain(|&index| {
             let episode = &mut self.all[index];
             if episode.last_us != span.end_us && !unknown.contains(&episode.finding.id) {
-                (episode.quiet_samples, episode.has_ended) = (episode.quiet_samples + 1, true);
+                let quiet = Duration::from_micros(span.end_us.abs_diff(episode.last_us));
+                let same = earlier.iter().filter(|it| is_same_fault(&episode.finding, it));
+                episode.has_ended = episode.finding.has_ended(quiet, same);
+                episode.quiet_samples = episode.quiet_samples.saturating_add(1);
             }
-            episode.quiet_samples < QUIET_SAMPLES
+            !episode.has_ended || episode.quiet_samples < QUIET_SAMPLES
         });
     }
 
@@ -103,7 +109,7 @@ impl Finding {
 }
 
 /// A detail of the culprit that only one of the findings has does not count as a difference.
-fn is_same_fault(one: &Finding, other: &Finding) -> bool {
+pub fn is_same_fault(one: &Finding, other: &Finding) -> bool {
     fn agree<T: PartialEq>(one: Option<T>, other: Option<T>) -> bool {
         one.zip(other).is_none_or(|(one, other)| one == other)
     }

@@ -17,6 +17,7 @@ pub mod path;
 pub mod pcap;
 pub mod ping;
 pub mod ports;
+pub mod quiet_times;
 mod routing;
 pub mod scaling;
 pub mod socket_sort;

@@ -95,8 +95,23 @@ impl<'a> Logged<'a> {
         (Words::or_blank(host, "HOST"), Words::or_blank(port, "PORT"))
     }
 
-    /// `message` is what the lines say. On a live host, a finding from the log is about the past.
+    /// For how long no such line is known to have been written.
+    pub(crate) fn quiet(&self) -> Duration {
+        self.lines
+            .iter()
+            .map(|lines| lines.since_last.unwrap_or_default())
+            .min()
+            .unwrap_or_default()
+    }
+
+    /// `message` is what the lines say. A live host's own log is only about what came before the
+    /// sample, and healthy hosts have such lines too.
     pub(crate) fn finding(&self, fault: &impl Fault, message: &str) -> Finding {
+        let finding = self.finding_at_any_time(fault, message);
+        if self.window.now.from_text { finding } else { finding.only_earlier(self.quiet()) }
+    }
+
+    pub(crate) fn finding_at_any_time(&self, fault: &impl Fault, message: &str) -> Finding {
         let describe = |lines: &&Occurrences| {
             let Details { interface, address, packet, owner } = &lines.details;
             let writer = if self.is_of_kernel {
@@ -141,7 +156,7 @@ impl<'a> Logged<'a> {
             .filter(|subject| *subject != Subject::default());
         let more = show::plural(hidden, "more line");
         fault
-            .seen((!self.window.now.from_text).then_some(false))
+            .seen(None)
             .evidence_lines(self.lines.iter().take(MOST_LINES_SHOWN).map(describe))
             .evidence_if(hidden > 0, format!("the log has {more} of this kind"))
             .subjects(subjects)

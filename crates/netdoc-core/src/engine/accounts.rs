@@ -10,7 +10,11 @@ pub(super) fn claim(findings: &[Finding], symptoms: &mut [Symptom]) -> Vec<Optio
     let claimant = |symptom: &Symptom| {
         findings.iter().position(|finding| {
             let ids = [&finding.id].into_iter().chain(&finding.side_effects);
-            let mut claims = ids.flat_map(|id| id.rule().explains);
+            // Counters are read just after the events, so a burst at the end of one round of a watch
+            // has its events in the next. Only the kernel's reason ties them to the quiet finding.
+            let applies =
+                |claim: &&Claim| finding.is_current() || matches!(claim, Claim::Reasons(_));
+            let mut claims = ids.flat_map(|id| id.rule().explains).filter(applies);
             finding.severity > Severity::Info && claims.any(|claim| claim.holds(finding, symptom))
         })
     };

@@ -23,7 +23,8 @@ pub(super) fn merge(window: &Window, findings: &mut Vec<Finding>, extras: Vec<Fi
         match findings[..known].iter_mut().find(is_same) {
             Some(finding) => {
                 let worth = |finding: &Finding| {
-                    (finding.severity, finding.active == Some(true), !finding.subjects.is_empty())
+                    let time = (finding.active == Some(true), finding.is_current());
+                    (finding.severity, time, !finding.subjects.is_empty())
                 };
                 if worth(&extra) > worth(finding) {
                     std::mem::swap(finding, &mut extra);

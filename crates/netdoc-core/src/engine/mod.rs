@@ -89,7 +89,7 @@ impl<'a> Run<'a> {
         findings.sort_by_key(|finding| {
             let may_be_side_effect =
                 window.is_some() && finding.id.rule().folds_into().next().is_some();
-            let is_past = finding.active == Some(false);
+            let is_past = !finding.is_current();
             (Reverse(finding.severity), is_past, may_be_side_effect, finding.rank, finding.id)
         });
         let mut diagnosis =

@@ -40,9 +40,8 @@ fn fold_into_causes(
         .map(|&(cause_id, explains)| (places_of(cause_id), explains))
         .collect();
     for effect in effects {
-        // A cause and its effect must both be in the past, or neither.
-        let same_time =
-            |cause: &Finding| (cause.active == Some(false)) == (effect.active == Some(false));
+        // A cause and its effect must both show in the sample, or neither.
+        let same_time = |cause: &Finding| cause.is_current() == effect.is_current();
         let cause = causes.iter().find_map(|(places, explains)| {
             places.iter().copied().find(|&index| {
                 same_time(&findings[index]) && explains(window, &findings[index], &effect)

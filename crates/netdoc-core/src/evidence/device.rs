@@ -1,6 +1,7 @@
 //! Interfaces and their queueing disciplines.
 
 use std::fmt;
+use std::time::Duration;
 
 use crate::evidence::counters::Counters;
 
@@ -23,9 +24,32 @@ pub struct Link {
     pub driver_counters: Counters,
     /// The receive ring's size and its largest possible size.
     pub rx_ring: Option<(u32, u32)>,
+    /// The age of its namespace, or of that of its other end. The kernel does not say when an
+    /// interface was created. Only read for a virtual one that has lost its carrier repeatedly.
+    pub greatest_age: Option<Duration>,
 }
 
 impl Link {
+    pub(crate) const CARRIER_CHANGES: &str = "carrier_changes";
+    /// A change of settings takes a link down once or twice.
+    pub(crate) const REPEATED_LOSSES: u64 = 3;
+
+    /// How often the carrier was lost, besides the changes that starting the interface takes.
+    pub(crate) fn carrier_losses(&self) -> u64 {
+        let at_start = match self.kind.as_deref() {
+            // A card negotiates again when its MTU is set, and when it joins a bond.
+            None | Some("bond" | "team" | "vlan") => 6,
+            Some("dummy") => 0,
+            Some(_) => 2,
+        };
+        let changes = self.counters.get(Self::CARRIER_CHANGES).copied().unwrap_or(0);
+        changes.saturating_sub(at_start).div_ceil(2)
+    }
+
+    pub fn has_lost_carrier_repeatedly(&self) -> bool {
+        self.carrier_losses() >= Self::REPEATED_LOSSES
+    }
+
     /// The name used when a paste has the output of `ethtool -S` without the command line.
     pub(crate) const UNNAMED: &str = "the card";
 

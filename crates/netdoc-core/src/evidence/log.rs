@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use crate::evidence::socket::Owner;
 
@@ -61,6 +62,8 @@ pub struct Occurrences {
     /// Equal to `count` if the log has no times.
     pub most_in_an_hour: u64,
     pub first_and_last_time: Option<(Time, Time)>,
+    /// How long before the log was read its last such line was written. A paste does not show that.
+    pub since_last: Option<Duration>,
 }
 
 pub type Log<Message> = Vec<(Message, Occurrences)>;

@@ -60,6 +60,14 @@ impl Reading {
         self.delta.is_some_and(|delta| delta > 0)
     }
 
+    /// For how long the counter is known not to have risen.
+    pub(crate) fn quiet(self) -> Duration {
+        Duration::try_from_secs_f64(self.seconds)
+            .ok()
+            .filter(|_| self.delta == Some(0))
+            .unwrap_or_default()
+    }
+
     pub(crate) fn rise(self) -> u64 {
         self.delta.unwrap_or(0)
     }

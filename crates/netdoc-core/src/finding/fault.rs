@@ -24,6 +24,8 @@ pub(crate) trait Fault {
             namespace: None,
             affected: Vec::new(),
             per_s: 0.0,
+            ends_after: None,
+            comes_in_bursts: false,
             rank: 0,
             check_step: None,
             is_only_quoted: false,

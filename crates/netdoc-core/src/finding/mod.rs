@@ -1,5 +1,6 @@
 //! What a rule concludes: the cause, the culprit and the fix.
 
+mod activity;
 mod command;
 mod fault;
 mod id;
@@ -9,12 +10,14 @@ mod text;
 mod words;
 
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
 use crate::evidence::socket::{Owner, Socket};
 use crate::evidence::tcp_summary::Service;
+pub use activity::LONG_QUIET;
 pub use command::{Machine, Place, Runnable, ShellCommand, Site};
 pub(crate) use fault::Fault;
 pub use id::RuleId;
@@ -32,7 +35,7 @@ pub struct Finding {
     /// How serious the finding is. A problem that lies in the past is always `info`.
     pub severity: Severity,
     /// True if the problem is happening now, and false if it lies in the past. Null if the evidence
-    /// cannot show which.
+    /// cannot show which, as when a counter does not rise during a short sample.
     pub active: Option<bool>,
     /// The problem in one line. The wording may change between releases.
     pub title: String,
@@ -59,6 +62,12 @@ pub struct Finding {
     /// How many events a second it stands for, to tell whether it can explain another finding.
     #[serde(skip)]
     pub(crate) per_s: f64,
+    /// Set if the fault happened before the sample: the quiet time that shows that it has ended.
+    #[serde(skip)]
+    pub(crate) ends_after: Option<Duration>,
+    /// It stands for single events, so a sample without any does not show that it has ended.
+    #[serde(skip)]
+    pub(crate) comes_in_bursts: bool,
     /// Orders the findings of equal severity: in a packet capture, the busiest service comes first.
     #[serde(skip)]
     pub(crate) rank: usize,

@@ -35,7 +35,8 @@ pub(crate) enum Harm {
     Blocks,
     /// This much of the traffic in question was lost in the time that was measured.
     Loses { lost: u64, share: f64 },
-    /// This share was lost over the whole life of a counter.
+    /// This share was lost over the life of a socket or interface that is still in use, or of a
+    /// counter that was read only once.
     HasLost { share: f64 },
     /// Users fail or wait, and it is not known how many.
     Hurts,

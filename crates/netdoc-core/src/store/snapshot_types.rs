@@ -40,7 +40,7 @@ stored! {
     } except excerpts, is_fresh;
     struct Occurrences for log::Occurrences {
         details: LogDetails, count: u64, suppressed: u64, most_in_an_hour: u64,
-        first_and_last_time: Option<(String, String)>,
+        first_and_last_time: Option<(String, String)>, since_last: Option<Duration>,
     }
     struct LogDetails for log::Details {
         interface: Option<String>, address: Option<String>,
@@ -111,6 +111,7 @@ stored! {
     struct Link for device::Link {
         index: u32, name: String, kind: Option<String>, driver: Option<String>, mtu: u32, up: bool, carrier: bool,
         ethernet: bool, counters: Counters, driver_counters: Counters, rx_ring: Option<(u32, u32)>,
+        greatest_age: Option<Duration>,
     }
     struct Qdisc for device::Qdisc {
         link_index: u32, dev: String, kind: String, handle: Handle, parent: Handle,

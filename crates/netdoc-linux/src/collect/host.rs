@@ -107,6 +107,7 @@ pub(super) fn snapshot(taken_at: Duration, reads_host_wide: bool) -> Snapshot {
         snapshot.default_routes = rtnetlink::default_routes().map_err(Missing::from);
     }
     snapshot.links = links.map_err(Missing::from);
+    super::link_ages::bound_by_own_namespace(&mut snapshot);
     snapshot
 }
 

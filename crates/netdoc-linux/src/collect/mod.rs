@@ -5,6 +5,7 @@ mod cpu;
 mod events;
 mod guests;
 mod host;
+mod link_ages;
 mod mtu_pairs;
 mod netfilter;
 mod pace;
@@ -217,6 +218,7 @@ impl Sampler {
             early_scan.and_then(|scan| scan.join().ok()).map(OnceLock::from).unwrap_or_default();
         let last_sample = LastSample { plan, start, owners: &owners };
         let mut window = self.own.finish(watches.own, last_sample, each);
+        link_ages::bound_by_peers(&mut window.now, others);
         window.events = counted_in(own_inode).map(|counted| events::complete(counted, &guests));
         self.own.finish_netfilter(&mut window, last_sample, (others, &guests));
         if plan.scope != Scope::All {

@@ -49,5 +49,5 @@ fn reuses_first_sockets(window: &mut Window) -> bool {
     }
     window.now.reuse_sockets_of(earlier);
     let findings = engine::diagnose(&*window, Command::Drops).findings;
-    findings.iter().all(|finding| finding.active == Some(false))
+    findings.iter().all(|finding| !finding.is_current())
 }

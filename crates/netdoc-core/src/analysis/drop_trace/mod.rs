@@ -30,9 +30,8 @@ pub fn would_help(window: &Window, findings: &[Finding]) -> Option<String> {
              drops look like this"
         ));
     }
-    let has_symptom = findings
-        .iter()
-        .any(|finding| SYMPTOMS.contains(&finding.id) && finding.active != Some(false));
+    let has_symptom =
+        findings.iter().any(|finding| SYMPTOMS.contains(&finding.id) && finding.is_current());
     has_symptom.then(|| {
         "If a firewall on this host drops packets, these counters do not show the drops".into()
     })

@@ -9,6 +9,7 @@ mod time;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 
@@ -52,7 +53,9 @@ struct Around<'a> {
 #[derive(Default)]
 struct Count {
     occurrences: Occurrences,
+    /// When the current incident was last logged.
     latest_s: Option<f64>,
+    last_line_s: Option<f64>,
     /// The start of the current hour, and the lines in it.
     hour: (f64, u64),
 }
@@ -71,9 +74,11 @@ impl<Message: Ord + Copy> Counts<Message> {
         self.0.entry(if is_under_limit { key } else { (key.0, Details::default()) }).or_default()
     }
 
-    fn finish(self) -> Log<Message> {
+    fn finish(self, read_at_s: Option<f64>) -> Log<Message> {
         let whole = |((message, details), count): (_, Count)| {
-            (message, Occurrences { details, ..count.occurrences })
+            let since_s = read_at_s.zip(count.last_line_s).map(|(now, then)| (now - then).max(0.0));
+            let since_last = since_s.and_then(|it| Duration::try_from_secs_f64(it.floor()).ok());
+            (message, Occurrences { details, since_last, ..count.occurrences })
         };
         let mut log: Log<Message> = self.0.into_iter().map(whole).collect();
         log.sort_by_key(|(_, occurrences)| std::cmp::Reverse(occurrences.count));
@@ -91,7 +96,7 @@ impl Count {
             if (moment.seconds - self.hour.0).abs() > HOUR_S || *count == 0 {
                 self.hour = (moment.seconds, 0);
             }
-            self.latest_s = Some(moment.seconds);
+            (self.latest_s, self.last_line_s) = (Some(moment.seconds), Some(moment.seconds));
         }
         (*count, self.hour.1) = (count.saturating_add(times), self.hour.1.saturating_add(times));
         *most_in_an_hour = self.hour.1.max(*most_in_an_hour);
@@ -106,9 +111,15 @@ pub struct LogReader {
     /// Whether any line came from the kernel. If so, a missing kernel message means that the event
     /// did not happen in the time that the log covers.
     pub(super) has_kernel_lines: bool,
+    read_at_s: Option<f64>,
 }
 
 impl LogReader {
+    /// For a log that is read at this time of its own clock.
+    pub fn at(now: Duration) -> Self {
+        Self { read_at_s: Some(now.as_secs_f64()), ..Self::default() }
+    }
+
     /// Whether the line is about the network. `text` is what follows its time.
     pub fn read(&mut self, moment: Option<Moment<'_>>, text: &str) -> bool {
         let mut found =
@@ -171,7 +182,7 @@ impl LogReader {
     }
 
     pub fn finish(self) -> (Log<KernelMessage>, Log<ProgramError>) {
-        (self.kernel.finish(), self.programs.finish())
+        (self.kernel.finish(self.read_at_s), self.programs.finish(self.read_at_s))
     }
 }
 

@@ -137,6 +137,13 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let Some(verdict) = verdict else { return Ok(findings) };
     let dropping = listeners.iter().filter(|listener| listener.drops.total > 0);
     let worst = dropping.max_by_key(|listener| listener.drops.total);
+    let knows_each_listener =
+        !window.now.from_text && window.now.tcp_showing(|unseen| unseen.details).is_ok();
+    let verdict = match worst {
+        Some(listener) => verdict.of_one_in_use(listener.drops.total),
+        None if knows_each_listener => verdict.of_closed_sockets(),
+        None => verdict,
+    };
     let lines = worst.map(|listener| {
         let Socket { owner, local, .. } = &listener.now.socket;
         let dropped = show::plural(listener.drops.total, "packet");

@@ -101,7 +101,7 @@ impl Fault for Unanswered<'_> {
                 (logged.host_and_port().0, Words::or_blank(logged.address(), "HOST:PORT"))
             }
         };
-                let repeat = |logged: &Logged<'_>| {
+        let repeat = |logged: &Logged<'_>| {
             let (host, port) = logged.host_and_port();
             let ping = look!(Examined, "netdoc ping --tcp {} {}", port, host);
             text!("Run {} to see whether it still happens", ping)

@@ -208,13 +208,27 @@ fn judge_link<'a>(window: &'a Window, link: &'a Link) -> Option<Finding> {
         let traffic =
             window.link_counter(link, if is_sending { "tx_packets" } else { "rx_packets" });
         let verdict = judge(events, traffic.unwrap_or(Reading::UNKNOWN).plus(events), tolerance)?;
+        let may_be_routine = match kind {
+            Drops::NotDelivered => window.now.uptime.is_none_or(|uptime| {
+                (events.total as f64) < UNHANDLED_FRAMES.per_s * uptime.as_secs_f64()
+            }),
+            // A bridge drops what it sends while none of its ports is up.
+            Drops::NotSent => link.kind.as_deref() == Some("bridge"),
+            _ => false,
+        };
+        let verdict = if may_be_routine { verdict } else { verdict.of_link(window, link) };
         let line =
             format!("{}; {}", events.describe(name), verdict.share_of("the interface's packets"));
         Some((verdict.finding(&Dropping { window, link, kind, verdict: Some(verdict) }), line))
     };
     let distinct = &kinds[..kinds.len() - usize::from(is_ring_in_dropped)];
     let mut judged: Vec<_> = distinct.iter().filter_map(judge_kind).collect();
-    judged.sort_by_key(|(finding, _)| std::cmp::Reverse(finding.severity));
+    judged.sort_by_key(|(finding, _)| {
+        std::cmp::Reverse((
+            finding.is_current() && finding.severity > Severity::Info,
+            finding.severity,
+        ))
+    });
     let (findings, lines): (Vec<_>, Vec<_>) = judged.into_iter().unzip();
     let subject = (link.name != Link::UNNAMED).then(|| Subject::interface(&link.name));
     Some(findings.into_iter().next()?.evidence(lines).subjects(subject))

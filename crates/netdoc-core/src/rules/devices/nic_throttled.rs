@@ -64,6 +64,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             packets.into_iter().flatten().reduce(Reading::plus).unwrap_or(Reading::UNKNOWN);
         for (name, exceeded) in driver_counters(window, link, DriverStat::AllowanceExceeded) {
             let Some(verdict) = judge(exceeded, packets, Tolerance::NONE) else { continue };
+            let verdict = verdict.of_link(window, link);
             let (interface, allowance) = (&link.name, name.trim_end_matches("_allowance_exceeded"));
             let finding = verdict.finding(&Throttled { interface, allowance, verdict });
             findings.push(

@@ -80,6 +80,10 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         };
         let packets = window.qdisc_counter(top, |qdisc| qdisc.sent_packets).plus(drops);
         let verdict = judge(drops, packets, tolerance)?;
+        // The filters of an ingress qdisc drop what they were told to.
+        let mut links = window.now.links.iter().flatten().filter(|_| top.parent != Handle::INGRESS);
+        let link = links.find(|link| link.name == top.dev);
+        let verdict = link.map_or(verdict, |link| verdict.of_link(window, link));
         let rate_bytes_per_s = tree().find_map(|qdisc| qdisc.rate_bytes_per_s);
         let of_senders = window.sum(&["UdpSndbufErrors", "Udp6SndbufErrors"]).unwrap_or_default();
         let backlog = show::bytes(top.backlog_bytes);
@@ -92,6 +96,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                 verdict.count(of_senders) > 0 && top.parent != Handle::INGRESS,
                 "UdpSndbufErrors counts these same drops, so a larger socket buffer does not help",
             );
+        // A large total is reported between bursts too, so that finding goes only with its qdisc.
+        let finding = Finding { comes_in_bursts: !verdict.is_large_in_total, ..finding };
         Some(finding.subject(Subject::interface(&top.dev)))
     };
     let dropping = qdiscs.iter().filter(|qdisc| qdisc.is_top() && qdisc.drops > 0);

@@ -54,7 +54,7 @@ impl Table {
                 (&Ok((level, limit @ 1..)), _) if level as f64 >= NEAR * limit as f64 => {
                     (if level >= limit { Fill::Full } else { Fill::NearlyFull }, window.ongoing())
                 }
-                (_, Some(verdict)) => (Fill::HasRefused, verdict.active),
+                (_, Some(verdict)) => return Ok(Some(verdict.finding(&fault(Fill::HasRefused)))),
                 (level, None) => return level.clone().map(|_| None),
             };
         Ok(Some(fault(fill).seen(active)))
@@ -84,7 +84,7 @@ pub(super) fn with_largest(
         summary.merged(|group, tally| Some((group.service, tally.owner.clone())))
     });
     let mut largest: Vec<_> =
-        groups.filter(|(_, tally)| amount(tally) > 0 && finding.active != Some(false)).collect();
+        groups.filter(|(_, tally)| amount(tally) > 0 && finding.is_current()).collect();
     largest.sort_by_key(|(_, tally)| std::cmp::Reverse(amount(tally)));
     largest.into_iter().take(3).fold(finding, |finding, ((service, owner), tally)| {
         let line = format!("{} {service} has {}", who(owner.as_ref()), show(amount(&tally)));

@@ -4,7 +4,7 @@ pub(crate) static RULE: Rule = Rule {
     cause: "Packets have to be routed through this host, and ip_forward is 0.",
     fires_when: "A container is waiting to connect while its host does not forward packets, or \
                  IpInAddrErrors rises on a host with containers or tunnels. If that counter rose only \
-                 in the past, it is info. It is also reported when \
+                 before the sample, it is info. It is also reported when \
                  Docker warns that IPv4 forwarding is disabled, and when `netdoc check` finds \
                  that the host must route for a namespace but does not.",
     remedy: "Turn forwarding on, and find what turned it off.",
@@ -118,7 +118,8 @@ fn on_host(window: &Window) -> Known<Option<Finding>> {
             .seen(window.ongoing())
             .with_stuck_connects(&stuck),
         None if is_off && should_route && has_refused => {
-            ForwardingOff::Counted { is_rising }.seen(Some(is_rising))
+            let finding = ForwardingOff::Counted { is_rising }.seen(Some(true));
+            if is_rising { finding } else { finding.only_earlier(refused.quiet()) }
         }
         None => return Ok(None),
     };

@@ -64,8 +64,11 @@ fn on_host(window: &Window) -> Known<Option<Finding>> {
             _ if is_growing
                 || incomplete.total >= 3 * FEWEST_WAITING && !incomplete.is_rising() =>
             {
-                LostFragments { is_now: is_growing, verdict: None }
-                    .seen(incomplete.delta.map(|_| is_growing))
+                let finding = LostFragments { is_now: is_growing, verdict: None }
+                    .seen(is_growing.then_some(true));
+                let is_quiet = !is_growing && incomplete.delta.is_some();
+                // A datagram that still waits began to arrive a short time ago.
+                if is_quiet { finding.only_earlier(Duration::ZERO) } else { finding }
             }
             _ => return Ok(None),
         };

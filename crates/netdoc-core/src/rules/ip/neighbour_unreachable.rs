@@ -150,7 +150,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         let lacks_carrier =
             window.now.links.iter().flatten().any(|it| it.name == dev && !it.carrier);
         let others = show::plural(silent.len() as u64 - 1, "other neighbour");
-        Unreachable::Silent(Silent {
+        let finding = Unreachable::Silent(Silent {
             address,
             dev,
             is_gateway,
@@ -158,11 +158,19 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             lacks_carrier,
             probed: None,
         })
-        .seen(if is_past { Some(false) } else { window.ongoing() })
-        .evidence(format!("no packet for that address can leave {dev} without that answer"))
-        .evidence_if(silent.len() > 1, format!("there is also no reply from {others}"))
-        .evidence_if(lacks_carrier, format!("{dev} has no carrier"))
-        .subjects(silent.iter().map(|&address| subject(address, dev)))
+        .seen(window.ongoing());
+        let failed = window
+            .now
+            .unresolved_neighbours
+            .iter()
+            .flatten()
+            .filter(|it| it.failed && it.dev == dev);
+        let quiet = failed.map(|it| it.since_change).min().unwrap_or_default();
+        (if is_past { finding.only_earlier(quiet) } else { finding })
+            .evidence(format!("no packet for that address can leave {dev} without that answer"))
+            .evidence_if(silent.len() > 1, format!("there is also no reply from {others}"))
+            .evidence_if(lacks_carrier, format!("{dev} has no carrier"))
+            .subjects(silent.iter().map(|&address| subject(address, dev)))
     });
     Ok(findings.collect())
 }

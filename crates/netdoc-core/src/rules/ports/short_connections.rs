@@ -74,16 +74,26 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         let usage = destinations.iter().find(|usage| usage.peer == service.address());
         let is_short_of_ports =
             usage.is_some_and(|it| it.used_pct >= RUNNING_SHORT_PCT && !it.time_wait_reusable);
-        let is_over = !is_now && window.now.tcp_showing(|unseen| unseen.timer).is_ok();
+        let is_earlier = !is_now && window.now.tcp_showing(|unseen| unseen.timer).is_ok();
         let (sockets, ports) = (show::plural(tally.time_wait, "socket"), show::count(ports));
-        let finding = Reconnects { owner, service, is_now, is_short_of_ports }
-            .seen(if is_over { Some(false) } else { window.ongoing() })
-            .evidence_if(is_now, format!("it opens {} connections per second", show::number(per_s)))
-            .evidence(usage.filter(|_| tally.time_wait > 0).map(|usage| format!(
+        let finding =
+            Reconnects { owner, service, is_now, is_short_of_ports }.seen(window.ongoing());
+        let quiet = window
+            .interval()
+            .filter(|_| window.closed(service).is_some_and(|it| it.connections == 0));
+        let finding = (if is_earlier {
+            finding.only_earlier(quiet.unwrap_or_default())
+        } else {
+            finding
+        })
+        .evidence_if(is_now, format!("it opens {} connections per second", show::number(per_s)))
+        .evidence(usage.filter(|_| tally.time_wait > 0).map(|usage| {
+            format!(
                 "this host has {sockets} in TIME_WAIT, and {}% of the {ports} local ports toward \
                  that peer are in use",
                 show::number(usage.used_pct)
-            )));
+            )
+        }));
         Some(finding.subject(Subject::service(service, owner)))
     };
     Ok(peers.into_iter().filter_map(judge_peer).collect())

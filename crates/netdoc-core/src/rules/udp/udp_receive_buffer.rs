@@ -5,7 +5,8 @@ pub(crate) static RULE: Rule = Rule {
     cause: "A UDP socket drops datagrams, because its receive buffer overflows.",
     fires_when: "RcvbufErrors or MemErrors rises. Each socket's own drop counter shows which \
                  socket is affected. If the socket's buffer stays over half full, the overload \
-                 is steady. Otherwise the traffic comes in bursts.",
+                 is steady. Otherwise the traffic comes in bursts. Between two bursts it is a warning if \
+                 a socket that is still open has dropped 2% of all the datagrams that arrived.",
     remedy: "For bursts, raise SO_RCVBUF and rmem_max. For a steady overload, add readers.",
     detectors: &[&on(Host, on_host), &on(Hint, without_buffer_sizes)],
     also_in: &[Command::Drops, Command::UdpConns],
@@ -183,12 +184,15 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         !window.now.from_text && window.now.udp.as_ref().is_ok_and(|udp| !udp.lacks_buffers);
     let describe = |culprit: Option<&(&Socket, Reading)>| {
         let socket = culprit.map(|(socket, _)| *socket);
+        let verdict = match culprit {
+            Some((_, drops)) => verdict.of_one_in_use(drops.total),
+            None if knows_each_socket => verdict.of_closed_sockets(),
+            None => verdict,
+        };
         let is_steady =
             socket.filter(|_| verdict.is_active()).and_then(|it| stays_full(window, it));
         let why = match is_steady {
-            _ if socket.is_none() && verdict.active == Some(false) && knows_each_socket => {
-                Why::Gone
-            }
+            _ if verdict.active == Some(false) => Why::Gone,
             _ if no_memory * 2 > verdict.count(dropped) => Why::NoMemory,
             _ if read.delta == Some(0) && socket.is_some_and(Socket::is_receive_buffer_filling) => {
                 Why::StoppedReading
@@ -202,6 +206,10 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             .evidence(culprit.map(|(_, drops)| drops_line(*drops, "datagram")))
             .evidence(socket.and_then(|it| it.memory).map(|memory| fill_line(memory, is_steady)))
             .evidence(counter_lines(window, &names))
+            .evidence_if(
+                verdict.is_quiet() && socket.is_some(),
+                verdict.share_of("the datagrams received"),
+            )
             .evidence_if(why == Why::Gone, "no socket that is still open has dropped any")
             .subjects(socket.map(Subject::socket))
     };

@@ -91,7 +91,7 @@ fn planned(name: &str, connections: u64) -> Case {
     Case::of(name, Source::Limits(&window, &limits), Command::Limits)
 }
 
-fn counters(values: &[(&str, u64)]) -> Counters {
+pub(super) fn counters(values: &[(&str, u64)]) -> Counters {
     values.iter().map(|&(name, value)| (name.to_owned(), value)).collect()
 }
 

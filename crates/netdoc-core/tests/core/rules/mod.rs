@@ -8,6 +8,7 @@ mod pasted;
 mod paths;
 mod pinned;
 mod probes;
+mod quiet;
 mod recorded;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -79,7 +80,7 @@ impl Case {
         }
         for &id in &self.quiet {
             assert!(skipped.iter().all(|skipped| skipped.id != id), "{name}: {id} was skipped");
-            let mut current = findings.iter().filter(|finding| finding.active != Some(false));
+            let mut current = findings.iter().filter(|finding| finding.is_current());
             assert!(!current.any(|finding| finding.is_or_causes(id)), "{name}: {id} was found");
         }
     }
@@ -99,6 +100,7 @@ fn all_cases() -> Vec<Case> {
         paths::cases(Command::Path),
         checks::cases(),
         probes::cases(),
+        quiet::cases(),
     ]
     .into_iter()
     .flatten()
