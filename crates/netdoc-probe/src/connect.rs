@@ -55,6 +55,13 @@ impl Connect {
         let ended = ending.map(|ending| (ending, began.elapsed()));
         let local = socket.local_addr().ok().and_then(|local| local.as_socket());
         let source_port = local.map_or(0, |local| local.port());
+        // If the kernel chooses the destination's own port, the socket connects to itself. It
+        // chooses only a port on which nothing listens.
+        if local == Some(to) {
+            close_with_reset(&socket)?;
+            let ended = Some((Ending::Reset, began.elapsed()));
+            return Ok(Self { to, source_port, socket: None, began, ended });
+        }
         Ok(Self { to, source_port, socket: Some(socket), began, ended })
     }
 

@@ -1,10 +1,12 @@
 mod report;
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use netdoc_core::analysis::socket_sort::{GroupBy, Grouper, Ranking, SortKey};
-use netdoc_core::engine::{self, MissingOwners};
+use netdoc_core::engine::{self, Evidence, MissingOwners};
 use netdoc_core::evidence::capture::Capture;
+use netdoc_core::evidence::held_port::HeldPort;
 use netdoc_core::evidence::snapshot::Snapshot;
 use netdoc_core::evidence::socket::{Filter, Network, Protocol, Socket, State};
 use netdoc_core::evidence::window::Window;
@@ -168,6 +170,11 @@ impl Subcommand for Args {
     }
 }
 
+#[expect(clippy::ptr_arg, reason = "the type names the evidence")]
+fn evidence<'a>(window: &'a Window, held: &'a Vec<HeldPort>) -> Evidence<'a> {
+    Evidence::from(window).with((!held.is_empty()).then_some(held))
+}
+
 fn to_the_end(mut each: impl FnMut(Socket)) -> impl FnMut(Socket) -> ControlFlow<()> {
     move |socket| {
         each(socket);
@@ -192,7 +199,9 @@ impl Args {
             Origin::Capture(capture) => return self.replay(capture, &filter, each),
         };
         let (mut count, mut waiting, mut has_socket_without_file) = (0, 0, false);
+        let (named_ports, mut local_ports) = (self.named_ports(), BTreeSet::new());
         let counted = |socket: Socket| {
+            local_ports.extend(named_ports.iter().filter(|&&port| port == socket.local.port()));
             count += 1;
             waiting += u64::from(socket.bottleneck().is_some());
             has_socket_without_file |= socket.inode == 0;
@@ -208,7 +217,9 @@ impl Args {
         }
         let command = self.command();
         let mut window = Window::new(None, host);
-        let mut diagnosis = diagnose(&window, command);
+        let held = local_ports.into_iter().filter_map(|port| collect::held_port(port).transpose());
+        let held: Vec<HeldPort> = held.collect::<Result<_, _>>()?;
+        let mut diagnosis = diagnose(evidence(&window, &held), command);
         // Finding the owners costs more than the listing, so it waits until there is a culprit to name.
         if !diagnosis.findings.is_empty() && !scan.has_owners() {
             let owners = match engine::missing_owners(&window, command) {
@@ -216,7 +227,7 @@ impl Args {
                 MissingOwners::Of(inodes) => Owners::scan_for(&inodes)?,
             };
             window.now.attach_owners(|inode| owners.holders(inode).next().cloned());
-            diagnosis = diagnose(&window, command);
+            diagnosis = diagnose(evidence(&window, &held), command);
         }
         has_socket_without_file &= scan.has_owners();
         Ok(Totals {
@@ -226,6 +237,13 @@ impl Args {
             provenance: Provenance::default(),
             has_socket_without_file,
         })
+    }
+
+    /// The TCP ports of `--port`, if they are so few that a service may want each of them.
+    fn named_ports(&self) -> Vec<u16> {
+        const MOST: usize = 5;
+        let few = self.port.iter().filter(|set| !self.udp && set.ports().nth(MOST).is_none());
+        few.flat_map(PortSet::ports).collect()
     }
 
     fn command(&self) -> engine::Command {
@@ -245,6 +263,8 @@ impl Args {
         {
             anyhow::bail!("the sockets are unknown: {missing}");
         }
+        let held = self.named_ports().into_iter();
+        let held = held.filter_map(|port| HeldPort::among(&capture.sockets, port, now)).collect();
         let listed = capture.sockets.len();
         capture.sockets.retain(|socket| {
             socket.protocol == protocol
@@ -265,7 +285,7 @@ impl Args {
         if self.at.at.is_some() {
             capture.notes.push("A recording keeps only the listeners and the troubled sockets. The findings cover all sockets.".into());
         }
-        let mut diagnosis = diagnose(&capture.window, self.command());
+        let mut diagnosis = diagnose(evidence(&capture.window, &held), self.command());
         let is_listed = |subject: &Subject| {
             capture.sockets.iter().any(|socket| {
                 Some(socket.local) == subject.local

@@ -3,6 +3,7 @@
 //! A fix that is a command is run as it was printed. One that describes a change is checked for its
 //! words, and then the test makes that change.
 
+mod held_port;
 mod listeners;
 mod paths;
 mod ports;

@@ -48,6 +48,12 @@ pub(crate) fn raise(key: &str, wanted: Option<u64>) -> ShellCommand {
     wanted.map_or_else(|| change!(place_of(key), "sh -c {}", doubling()), |wanted| set(key, wanted))
 }
 
+/// Writing the setting replaces the whole list, so the command adds to the list that it finds.
+pub(crate) fn reserve_port(place: Place, port: u16) -> ShellCommand {
+    const KEY: &str = "net.ipv4.ip_local_reserved_ports";
+    change!(place, "sh -c {}", format!("sysctl -w {KEY}={port},$(sysctl -n {KEY})"))
+}
+
 /// Four times the value, so that the load can grow, and at least `usual`.
 pub(crate) fn with_headroom(current: u64, usual: u64) -> u64 {
     current.saturating_mul(4).max(usual)

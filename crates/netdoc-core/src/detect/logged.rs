@@ -58,6 +58,13 @@ impl<'a> Logged<'a> {
         self.lines.iter().map(|lines| Self { lines: vec![lines], ..*self })
     }
 
+    /// The lines whose port passes the test. None if there are none.
+    pub(crate) fn only(&self, is_wanted: impl Fn(Option<u16>) -> bool) -> Option<Self> {
+        let mut lines = self.lines.clone();
+        lines.retain(|lines| is_wanted(lines.details.address.as_ref().and_then(Address::port)));
+        (!lines.is_empty()).then_some(Self { lines, ..*self })
+    }
+
     /// The details of the most frequent line.
     pub(crate) fn details(&self) -> &'a Details {
         &self.lines[0].details

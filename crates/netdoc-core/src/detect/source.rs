@@ -10,6 +10,7 @@ use super::Command;
 use crate::Known;
 use crate::analysis::limits::Limit;
 use crate::analysis::ports::{Budget, Demand};
+use crate::evidence::held_port::HeldPort;
 use crate::evidence::probes::{LoadResult, PathMtu};
 use crate::finding::{Finding, RuleId, Symptom};
 
@@ -38,6 +39,10 @@ impl Input for Budget {
 
 impl Input for Demand {
     const COMMAND: Command = Command::Portcalc;
+}
+
+impl Input for Vec<HeldPort> {
+    const COMMAND: Command = Command::Conns;
 }
 
 impl Input for Vec<Limit> {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::evidence::held_port::HeldPort;
 use crate::evidence::log::{Log, ProgramError};
 use crate::evidence::path::Path;
 use crate::evidence::socket::{Socket, State};
@@ -9,6 +10,8 @@ use crate::evidence::socket::{Socket, State};
 #[derive(Debug, Clone, Default)]
 pub struct Excerpts {
     pub(crate) program_errors: Log<ProgramError>,
+    /// Of the ports that a program could not bind, those that a listed connection has.
+    pub(crate) held_ports: Vec<HeldPort>,
     pub(crate) firewall: Vec<Chain>,
     /// TCP sockets by state, where the sockets themselves are not listed.
     pub(crate) state_counts: BTreeMap<State, u64>,

@@ -13,6 +13,7 @@ pub mod events;
 pub mod excerpts;
 pub mod failure;
 pub mod firewall;
+pub mod held_port;
 pub mod host;
 pub mod impairment;
 pub mod log;

@@ -4,6 +4,7 @@ mod closed_udp_ports;
 mod cpu;
 mod events;
 mod guests;
+mod held_port;
 mod host;
 mod link_ages;
 mod mtu_pairs;
@@ -30,6 +31,7 @@ use netdoc_core::evidence::socket::{Protocol, Socket};
 use netdoc_core::evidence::window::Window;
 
 pub use cpu::Threads;
+pub use held_port::held_port;
 pub use host::{settings, uptime, with_port_reuse};
 pub use netfilter::tracked_flows;
 pub use pace::cpu_time;

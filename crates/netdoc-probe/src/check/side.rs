@@ -13,7 +13,7 @@ use netdoc_linux::firewall::network::{Network, forwards, own_packet};
 use netdoc_linux::netns::OpenNamespace;
 use netdoc_linux::processes::Owners;
 use netdoc_linux::sock_diag::{self, Query};
-use netdoc_linux::{firewall, link_stack, neighbours, procfs, routes, rtnetlink};
+use netdoc_linux::{collect, firewall, link_stack, neighbours, procfs, routes, rtnetlink};
 
 use super::route;
 
@@ -85,6 +85,7 @@ impl<'a> Side<'a> {
         let Some(to) = translated.unwrap_or(Some(self.first.destination)) else { return view };
         if self.network.has(to.ip()) {
             (view.local_destination, view.listeners) = (Some(to), listeners(to.port()));
+            view.held_port = collect::held_port(to.port()).ok().flatten();
         } else if !self.is_only_bridged {
             let input = arrival.cloned().unwrap_or_default();
             let route = self.network.route(&Packet {

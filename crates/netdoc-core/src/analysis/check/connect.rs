@@ -5,6 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use crate::analysis::hops::repeating;
 use crate::evidence::check::{Attempt, Ending, HostView, IcmpError, IcmpKind};
 use crate::evidence::firewall::{Blocker, Proof};
+use crate::evidence::held_port::HeldPort;
 use crate::evidence::routing::NoRoute;
 use crate::evidence::socket::Socket;
 
@@ -32,6 +33,7 @@ pub(crate) enum ConnectCause<'a> {
     DiscardedHere,
     /// With the listeners on that port, none of which has the address.
     BoundElsewhere(Side<'a>, &'a [Socket]),
+    PortHeld(Side<'a>, &'a HeldPort),
     QueueFull(Side<'a>, &'a Socket),
     /// With the routers that the probes met again and again.
     Loop(Vec<IpAddr>),
@@ -118,6 +120,9 @@ impl Attempt {
                     && !listeners.iter().any(|socket| has_address(socket, to)) =>
             {
                 Some(ConnectCause::BoundElsewhere(side, listeners))
+            }
+            Ending::Reset => {
+                side.view.held_port.as_ref().map(|held| ConnectCause::PortHeld(side, held))
             }
             Ending::Silence => {
                 let is_full =

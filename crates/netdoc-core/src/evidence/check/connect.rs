@@ -4,6 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use crate::evidence::firewall::FirewallVerdict;
+use crate::evidence::held_port::HeldPort;
 use crate::evidence::routing::{NoRoute, Route};
 use crate::evidence::socket::Socket;
 use crate::{Known, Missing};
@@ -85,6 +86,8 @@ pub struct HostView {
     pub local_destination: Option<SocketAddr>,
     /// Those on the destination's port, at any address.
     pub listeners: Known<Vec<Socket>>,
+    /// The connection that keeps a service from listening there.
+    pub held_port: Option<HeldPort>,
     /// The next hop and its interface, if it does not answer ARP or neighbour discovery.
     pub silent_neighbour: Option<(IpAddr, String)>,
     /// The interface on which a flow from the inner namespace leaves, if it is routed through.
@@ -105,6 +108,7 @@ impl Default for HostView {
             firewall: FirewallVerdict::default(),
             local_destination: None,
             listeners: Err(Missing::new("the listeners were not read")),
+            held_port: None,
             silent_neighbour: None,
             forwarded_on: None,
             forwarding_is_off: false,

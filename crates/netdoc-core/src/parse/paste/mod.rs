@@ -20,6 +20,7 @@ use std::collections::BTreeSet;
 use crate::evidence::capture::{Capture, NotExamined};
 use crate::evidence::device::Link;
 use crate::evidence::excerpts::PingResult;
+use crate::evidence::held_port::HeldPort;
 use crate::evidence::snapshot::Snapshot;
 use crate::evidence::window::Window;
 use crate::parse::log::{after_syslog_tag, split_time};
@@ -383,6 +384,7 @@ impl Paste {
             now.cpu = Ok(cpus.sample);
         }
         let sockets = sockets.finish(&mut now, &mut notes, expects_repeats);
+        now.excerpts.held_ports = HeldPort::of_logged_errors(&sockets, &now);
         not_examined.extend(cut_short(&now));
         if let Some(first) = self.first_not_understood {
             notes.push(format!(

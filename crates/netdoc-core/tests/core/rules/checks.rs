@@ -6,6 +6,9 @@ use netdoc_core::Missing;
 use netdoc_core::engine::Command;
 use netdoc_core::evidence::check::{Check, Resolution};
 use netdoc_core::evidence::dns::Gap;
+use netdoc_core::evidence::held_port::HeldPort;
+use netdoc_core::evidence::snapshot::Snapshot;
+use netdoc_core::evidence::socket::{Protocol, Socket, State};
 use netdoc_core::finding::RuleId::{self, *};
 use netdoc_core::finding::Severity::{self, Critical, Info, Warning};
 
@@ -163,6 +166,15 @@ fn case(name: &str) -> Case {
     changed(name, name, |_| {})
 }
 
+fn with_connection(name: &str, local: &str, peer: &str) -> Case {
+    let [local, peer] = [local, peer].map(|end| end.parse().unwrap());
+    let socket = Socket::new(Protocol::Tcp, State::Established, local, peer);
+    changed(name, "port-closed-here", |check| {
+        let held = HeldPort::among(&[socket], local.port(), &Snapshot::default());
+        check.visit.attempts[0].investigation.own.held_port = held;
+    })
+}
+
 /// A lookup that takes this long, with these answers of the only server that is left.
 fn answered(name: &mut Resolution, took_ms: u64, answers: &[(&str, &str)]) {
     let mut server = dns::server("10.0.2.2", answers);
@@ -184,6 +196,12 @@ fn built() -> Vec<Case> {
             check.visit.attempts[0].investigation.own.conntrack_is_full = true;
         })
         .finds(ConntrackFull, Critical, ["nf_conntrack_max"]),
+        with_connection("an outgoing connection has the port", "10.0.2.2:50051", "10.0.1.2:5432")
+            .finds(AddressInUse, Critical, ["outgoing connection to 10.0.1.2:5432", "ss -K"])
+            .not([ConnectionRefused]),
+        with_connection("a stopped service's client", "10.0.2.2:8080", "10.0.1.2:50051")
+            .finds(ConnectionRefused, Critical, ["nothing listens"])
+            .not([AddressInUse]),
         slow_search("a slow search list", 900).finds(SlowSearchList, Warning, ["1 wrong name"]),
         slow_search("a search list that is quick enough", 200).not([SlowSearchList]),
         changed("a refused search domain", "dns-servers-disagree", |check| {

@@ -13,6 +13,13 @@ fn case(text: &str) -> Case {
     Case::of_host(text, &paste.finish().expect(text).window)
 }
 
+fn in_use(sockets: &str) -> Case {
+    let heading = "State Recv-Q Send-Q Local Address:Port Peer Address:Port Process";
+    case(&format!(
+        "listen tcp :50051: bind: address already in use\n$ ss -tanp\n{heading}\n{sockets}"
+    ))
+}
+
 fn pinged(lost: u64) -> Case {
     let mut paste = Paste::default();
     paste.add_ping(PingResult {
@@ -165,6 +172,12 @@ pub(super) fn cases() -> Vec<Case> {
         case("\"RX packets:1394337434 errors:0 dropped:5 overruns:0 frame:1\"").not([InterfaceDrops]),
         case("RX packets:150000000 errors:0 dropped:900000 overruns:0 frame:0").finds(InterfaceDrops, Info, ["rx_dropped: 900,000", "Run the command twice"]),
         case("RX packets:1500000 errors:0 dropped:9000 overruns:0 frame:0").not([InterfaceDrops]),
+        in_use("ESTAB 0 0 10.0.0.1:50051 10.0.0.9:5432 users:((\"worker\",pid=77,fd=5))")
+            .finds(AddressInUse, Warning, ["outgoing connection of worker[77] to 10.0.0.9:5432", "reserved_ports=50051,$("]),
+        in_use("TIME-WAIT 0 0 10.0.0.1:50051 10.0.0.9:5432\nESTAB 0 0 10.0.0.1:50060 10.0.0.9:5432 users:((\"worker\",pid=77,fd=5))")
+            .finds(AddressInUse, Warning, ["probably made by worker[77]", "TIME_WAIT has ended", "!SO_REUSEADDR"]),
+        in_use("LISTEN 0 128 0.0.0.0:50051 0.0.0.0:*\nESTAB 0 0 10.0.0.1:50051 10.0.0.9:5432")
+            .finds(AddressInUse, Warning, ["another socket has that port", "!reserved"]),
         pinged(20).finds(PathLoss, Warning, ["10% of its pings"]),
         pinged(1).not([PathLoss]),
     ];
