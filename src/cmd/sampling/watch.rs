@@ -7,7 +7,7 @@ use std::time::Instant;
 use jiff::Timestamp;
 use netdoc_core::analysis::episodes::is_same_fault;
 use netdoc_core::evidence::capture::NotExamined;
-use netdoc_core::finding::{Diagnosis, Finding, Severity, Skipped, Subject};
+use netdoc_core::finding::{Diagnosis, Finding, Severity, Skipped};
 use netdoc_core::util::units::show;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -69,23 +69,11 @@ struct SeenFinding {
     rounds: u64,
 }
 
-/// The same fault, though its figures and the connections that show it change, and a sample may
-/// miss its culprit.
-fn is_same(a: &Finding, b: &Finding) -> bool {
-    let culprit = |subject: &Subject| {
-        (
-            subject.pid,
-            subject.interface.clone(),
-            subject.peer.map(|peer| peer.ip()),
-            subject.local.filter(|_| subject.peer.is_none()),
-        )
-    };
-    (a.id, &a.namespace) == (b.id, &b.namespace)
-        && a.subjects.first().zip(b.subjects.first()).is_none_or(|(a, b)| culprit(a) == culprit(b))
-}
-
 fn says_more(new: &Finding, old: &Finding) -> bool {
-    let worth = |finding: &Finding| (finding.severity, !finding.subjects.is_empty());
+    let worth = |finding: &Finding| {
+        let (severity, names_process, _) = finding.weight();
+        (severity, names_process)
+    };
     worth(new) > worth(old)
 }
 
@@ -98,7 +86,7 @@ impl Summary {
     fn follow(&mut self, shown: &[&Finding], all: &[Finding]) -> (Vec<Finding>, Vec<Finding>) {
         let (now, mut new) = (Instant::now(), Vec::new());
         for &finding in shown {
-            match self.open.iter_mut().find(|(old, _)| is_same(old, finding)) {
+            match self.open.iter_mut().find(|(old, _)| is_same_fault(old, finding)) {
                 Some((old, last_seen)) if !says_more(finding, old) => {
                     *last_seen = now;
                     continue;
@@ -111,7 +99,7 @@ impl Summary {
         let is_crowded = self.open.len() > MOST_OPEN_FINDINGS;
         let has_ended = |(old, last_seen): &mut (Finding, Instant)| {
             let same = all.iter().filter(|it| !it.is_current() && is_same_fault(old, it));
-            !shown.iter().any(|finding| is_same(old, finding))
+            !shown.iter().any(|finding| is_same_fault(old, finding))
                 && (is_crowded || old.has_ended(now - *last_seen, same))
         };
         (new, self.open.extract_if(.., has_ended).map(|(finding, _)| finding).collect())
@@ -128,7 +116,7 @@ impl Summary {
         let is_first_warning = |finding: &Finding| {
             finding.severity > Severity::Info
                 && self.findings.len() < MOST_SEEN_FINDINGS
-                && !self.findings.iter().any(|seen| is_same(&seen.finding, finding))
+                && !self.findings.iter().any(|seen| is_same_fault(&seen.finding, finding))
         };
         let shown: Vec<_> =
             all.iter().filter(|it| it.is_current() || is_first_warning(it)).collect();
@@ -147,9 +135,10 @@ impl Summary {
         let stamp = time::rfc3339(at);
         for finding in shown {
             if let Some(seen) =
-                self.findings.iter_mut().find(|seen| is_same(&seen.finding, finding))
+                self.findings.iter_mut().find(|seen| is_same_fault(&seen.finding, finding))
             {
-                (seen.last_at, seen.rounds) = (stamp.clone(), seen.rounds + 1);
+                seen.rounds += u64::from(seen.last_at != stamp);
+                seen.last_at.clone_from(&stamp);
                 if says_more(finding, &seen.finding) {
                     seen.finding = finding.clone();
                 }

@@ -1,5 +1,6 @@
 //! Joins the findings of samples that follow each other into episodes.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use crate::finding::{Finding, RuleId, Severity, Subject};
@@ -113,12 +114,15 @@ pub fn is_same_fault(one: &Finding, other: &Finding) -> bool {
     fn agree<T: PartialEq>(one: Option<T>, other: Option<T>) -> bool {
         one.zip(other).is_none_or(|(one, other)| one == other)
     }
+    let overlap = |(a, b): (SocketAddr, SocketAddr)| {
+        a == b || a.port() == b.port() && (a.ip().is_unspecified() || b.ip().is_unspecified())
+    };
     let is_same_culprit = |(one, other): (&Subject, &Subject)| {
         let listener = |subject: &Subject| subject.local.filter(|_| subject.peer.is_none());
         let peer = |subject: &Subject| subject.peer.map(|peer| peer.ip());
         agree(one.process.as_ref(), other.process.as_ref())
             && agree(one.interface.as_ref(), other.interface.as_ref())
-            && agree(listener(one), listener(other))
+            && listener(one).zip(listener(other)).is_none_or(overlap)
             && agree(peer(one), peer(other))
     };
     let mut pairs =
