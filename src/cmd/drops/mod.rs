@@ -13,7 +13,7 @@ use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::{Diagnosis, RuleId, Severity};
 use netdoc_core::util::units::{seconds, show};
 
-use netdoc_linux::collect::{Plan, Scope};
+use netdoc_linux::collect::Scope;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -53,7 +53,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     filter: trace::FilterArgs,
     /// How long to sample or to trace [default: 1s, or 5s with --trace]
-    #[arg(long = "for", value_name = "TIME", conflicts_with_all = ["interval", "watch", "from", "since"], value_parser = positive_duration)]
+    #[arg(long = "for", value_name = "TIME", conflicts_with_all = ["from", "since"], value_parser = positive_duration)]
     duration: Option<Duration>,
 }
 
@@ -117,12 +117,14 @@ impl Subcommand for Args {
     }
 
     fn run(&self, context: &Context, out: &mut Output) -> Outcome {
-        let plan = Plan { interval: self.duration.unwrap_or_default(), ..self.scope.plan()? };
+        let plan = self.scope.plan()?;
         if self.trace {
             let duration = self.duration.unwrap_or(TRACE_DURATION);
             return trace::run(duration, &self.filter, plan.scope == Scope::All, context, out);
         }
-        self.sampling.run(
+        self.sampling.run_on(
+            None,
+            self.duration,
             context,
             out,
             Wanted { command: engine::Command::Drops, plan },

@@ -119,6 +119,7 @@ fn with_devices(mut snapshot: Snapshot) -> Snapshot {
         snapshot.default_routes = rtnetlink::default_routes().map_err(Missing::from);
     }
     snapshot.links = links.map_err(Missing::from);
+    super::link_ages::bound_by_own_namespace(&mut snapshot);
     snapshot
 }
 

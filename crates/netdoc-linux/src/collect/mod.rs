@@ -5,7 +5,9 @@ mod cpu;
 mod drop_watch;
 mod events;
 mod guests;
+mod held_port;
 mod host;
+mod link_ages;
 mod mtu_pairs;
 mod netfilter;
 mod pace;
@@ -31,6 +33,7 @@ use netdoc_core::evidence::window::Window;
 
 pub use cpu::Threads;
 pub use drop_watch::{DropWatch, Dropped};
+pub use held_port::held_port;
 pub use host::{settings, uptime, with_port_reuse};
 pub use netfilter::tracked_flows;
 pub use pace::cpu_time;
@@ -219,6 +222,7 @@ impl Sampler {
             early_scan.and_then(|scan| scan.join().ok()).map(OnceLock::from).unwrap_or_default();
         let last_sample = LastSample { plan, start, owners: &owners };
         let mut window = self.own.finish(watches.own, last_sample, each);
+        link_ages::bound_by_peers(&mut window.now, others);
         window.events = counted_in(own_inode).map(|counted| events::complete(counted, &guests));
         self.own.finish_netfilter(&mut window, last_sample, (others, &guests));
         if plan.scope != Scope::All {
