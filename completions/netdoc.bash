@@ -636,7 +636,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__doctor)
-            opts="-c -o -h --interval --watch --count --from --at --since --fail-on --after --before --idle-timeout --all-netns --json --format --color --output --show-skipped --netns --help"
+            opts="-c -o -h --interval --watch --count --from --at --since --fail-on --for --no-events --after --before --idle-timeout --all-netns --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -668,6 +668,10 @@ _netdoc() {
                     ;;
                 --fail-on)
                     COMPREPLY=($(compgen -W "info warning critical" -- "${cur}"))
+                    return 0
+                    ;;
+                --for)
+                    COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 --after)
@@ -710,7 +714,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__drops)
-            opts="-c -a -o -h --interval --watch --count --from --at --since --fail-on --all --trace --for --all-netns --json --format --color --output --show-skipped --netns --help"
+            opts="-c -a -o -h --interval --watch --count --from --at --since --fail-on --no-events --all --trace --port --peer --dev --for --all-netns --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -742,6 +746,18 @@ _netdoc() {
                     ;;
                 --fail-on)
                     COMPREPLY=($(compgen -W "info warning critical" -- "${cur}"))
+                    return 0
+                    ;;
+                --port)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --peer)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --dev)
+                    COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 --for)
@@ -2404,7 +2420,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__record)
-            opts="-o -h --dir --interval --for --keep --max-size --all-netns --json --format --color --output --show-skipped --netns --help"
+            opts="-o -h --dir --interval --for --keep --max-size --all-netns --no-events --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -2492,7 +2508,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__snapshot)
-            opts="-o -h --interval --all-netns --json --format --color --output --show-skipped --netns --help"
+            opts="-o -h --interval --all-netns --no-events --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

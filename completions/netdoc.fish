@@ -69,6 +69,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l since -d 'Show 
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l for -d 'Sample for this long, or until Ctrl-C, and then report. With --watch, stop after this long' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l after -d 'Read only the part of a recording from this time on' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l before -d 'Read only the part of a recording before this time' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l idle-timeout -d 'The time after which a load balancer, NAT or firewall drops an idle connection' -r
@@ -81,6 +82,7 @@ never\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l watch -d 'Keep sampling and print what changes, until Ctrl-C'
+complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l no-events -d 'Do not watch kernel events with BPF; use only counters, as for a normal user'
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l all-netns -d 'Include every other network namespace, such as those of containers; needs root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand doctor" -l show-skipped -d 'List each check that could not run, with the reason'
@@ -93,7 +95,10 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l since -d 'Show o
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l for -d 'How long to trace' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l port -d 'Trace only packets from or to these ports, such as 53,8000-8010' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l peer -d 'Trace only packets from or to these addresses or networks' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l dev -d 'Trace only packets that arrived on this interface, or else were to leave through it' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l for -d 'How long to sample or to trace [default: 1s, or 5s with --trace]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"
@@ -103,8 +108,9 @@ never\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l watch -d 'Keep sampling and print what changes, until Ctrl-C'
-complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s a -l all -d 'List every counter, not only those of drops and errors'
-complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l trace -d 'Count the kernel\'s reason for each drop on the whole host, including firewall drops; needs root'
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l no-events -d 'Do not watch kernel events with BPF; use only counters, as for a normal user'
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -s a -l all -d 'List every counter, not only those of drops and errors, and routine drops too'
+complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l trace -d 'Print the dropped packets each second, and then their totals; needs root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l all-netns -d 'Include every other network namespace, such as those of containers; needs root'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand drops" -l show-skipped -d 'List each check that could not run, with the reason'
@@ -182,6 +188,7 @@ never\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l all-netns -d 'Include every other network namespace, such as those of containers; needs root'
+complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l no-events -d 'Do not watch kernel events with BPF; use only counters, as for a normal user'
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand record" -s h -l help -d 'Print help'
@@ -645,6 +652,7 @@ never\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l all-netns -d 'Include every other network namespace, such as those of containers; needs root'
+complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l no-events -d 'Do not watch kernel events with BPF; use only counters, as for a normal user'
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand snapshot" -s h -l help -d 'Print help'
