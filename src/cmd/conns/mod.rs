@@ -170,7 +170,6 @@ impl Subcommand for Args {
     }
 }
 
-#[expect(clippy::ptr_arg, reason = "the type names the evidence")]
 fn evidence<'a>(window: &'a Window, held: &'a Vec<HeldPort>) -> Evidence<'a> {
     Evidence::from(window).with((!held.is_empty()).then_some(held))
 }

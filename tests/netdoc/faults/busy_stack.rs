@@ -55,7 +55,9 @@ fn start_servers(server: &Host) {
              initdb --no-sync -U app -A trust data && echo host all all all trust >>data/pg_hba.conf &&
              exec postgres -D data -h 0.0.0.0 -k /run/pg -F -c dynamic_shared_memory_type=mmap'",
     );
-    [6379, 5432].into_iter().for_each(|port| server.await_listener(port));
+    for port in [6379, 5432].into_iter() {
+        server.await_listener(port);
+    }
     wait_until("PostgreSQL", || {
         server.command("pg_isready", "-q -h 127.0.0.1").status().unwrap().success()
     });

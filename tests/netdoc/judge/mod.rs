@@ -69,7 +69,8 @@ pub(crate) fn judge_seeds(usual_seeds: &str, pace: Pace) {
 
     let failed = failed.into_inner().unwrap();
     let score = |is_wanted: fn(&Scenario) -> bool| {
-        let chosen = Vec::from_iter(seeds.iter().filter(|seed| is_wanted(&Scenario::of(**seed))));
+        let chosen =
+            seeds.iter().filter(|seed| is_wanted(&Scenario::of(**seed))).collect::<Vec<_>>();
         format!("{} of {}", chosen.iter().filter(|it| !failed.contains(it)).count(), chosen.len())
     };
     println!(
@@ -147,7 +148,7 @@ fn judge(lab: &Lab, scenario: &Scenario, Pace { clients, interval, .. }: Pace) {
     assert_eq!(report["events"]["watched"], true, "{}", report["events"]);
 
     let findings = report["findings"].as_array().unwrap();
-    let warnings = Vec::from_iter(findings.iter().filter(|it| it["severity"] != "info"));
+    let warnings = findings.iter().filter(|it| it["severity"] != "info").collect::<Vec<_>>();
     let count = |is_wanted: fn(&str) -> bool| -> usize {
         seen.iter().filter(|(outcome, _)| is_wanted(outcome)).map(|(_, count)| count).sum()
     };
@@ -181,7 +182,7 @@ fn summary(report: &Value) -> String {
     let lines = |list: &str, fields: &str| {
         let line = |item: &Value| {
             let known = fields.split(' ').map(|field| &item[field]).filter(|it| !it.is_null());
-            format!("  {list}: {}\n", Vec::from_iter(known.map(Value::to_string)).join(" "))
+            format!("  {list}: {}\n", known.map(Value::to_string).collect::<Vec<_>>().join(" "))
         };
         report[list].as_array().into_iter().flatten().take(8).map(line).collect::<String>()
     };

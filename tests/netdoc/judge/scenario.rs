@@ -191,13 +191,13 @@ impl Scenario {
         let is_first = packet == if is_tcp { Packet::Syn } else { Packet::Request };
         let is_at_server = role == Role::Receives && packet.sender() == End::Client;
         let fits = match way {
-            Way::Firewall(rule) => {
+            Way::Firewall(firewall) => {
                 let hooks = match role {
                     Role::Sends => "output postrouting egress",
                     Role::Forwards => "ingress prerouting forward postrouting",
                     Role::Receives => "ingress prerouting input",
                 };
-                hooks.contains(rule.hook) && (is_tcp || rule.action != Action::Reset)
+                hooks.contains(firewall.hook) && (is_tcp || firewall.action != Action::Reset)
             }
             Way::UnreadQueue | Way::TcFilter | Way::RedirectToDownLink | Way::IpsecPolicy => true,
             Way::FullQdisc | Way::Route(_) | Way::RoutingRule(_) | Way::AbsentNeighbour => {

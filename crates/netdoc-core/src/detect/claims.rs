@@ -92,7 +92,9 @@ impl<const IS_LAST: bool> Source for Unclaimed<IS_LAST> {
                 .filter(|it| it.is_of_same_service(first) && !it.is_harmful());
             findings.extend(detect(&Leftover { window, harmful, others: others.collect() }).ok()?);
         }
-        findings.iter_mut().for_each(|finding: &mut Finding| finding.comes_in_bursts = true);
+        for finding in findings.iter_mut() {
+            finding.comes_in_bursts = true;
+        }
         Some(Ok(findings))
     }
 }

@@ -20,8 +20,9 @@ pub enum MissingOwners {
 pub fn missing_owners(window: &Window, command: Command) -> MissingOwners {
     let run = Run::new(window.into(), command);
     // A side effect names its process in the evidence of its cause, so its subjects count too.
-    let subjects =
-        |found: &Finding| Vec::from_iter(found.subjects.iter().map(|it| (found.id, it.clone())));
+    let subjects = |found: &Finding| {
+        found.subjects.iter().map(|it| (found.id, it.clone())).collect::<Vec<_>>()
+    };
     let mut findings: Vec<(RuleId, Subject)> =
         run.evidence.found.iter().flat_map(subjects).collect();
     let has_findings = !run.conclude().findings.is_empty();

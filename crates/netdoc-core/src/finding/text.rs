@@ -121,13 +121,17 @@ impl<T: Into<Text>> Lines for T {
 
 impl<T: Lines> Lines for Option<T> {
     fn add_to(self, lines: &mut Vec<Text>) {
-        self.into_iter().for_each(|each| each.add_to(lines));
+        for each in self {
+            each.add_to(lines);
+        }
     }
 }
 
 impl<T: Lines> Lines for Vec<T> {
     fn add_to(self, lines: &mut Vec<Text>) {
-        self.into_iter().for_each(|each| each.add_to(lines));
+        for each in self {
+            each.add_to(lines);
+        }
     }
 }
 

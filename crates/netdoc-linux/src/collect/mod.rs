@@ -189,7 +189,7 @@ impl Sampler {
         let others = &search.found[..];
         let sampled = if plan.scope == Scope::All { others } else { &[] };
         let inodes = sampled.iter().map(|found| found.identity.inode).chain(own_inode);
-        let watched = self
+        let tracer = self
             .tracer
             .as_mut()
             .map_err(|it| it.clone())
@@ -212,7 +212,7 @@ impl Sampler {
         if let Some(first) = watches.own.as_ref().map(|watch| watch.earlier.taken_at) {
             watches.run_until(start + first + plan.interval, cancel);
         }
-        let mut counted = watched.and_then(Tracer::take);
+        let mut counted = tracer.and_then(Tracer::take);
         let mut counted_in = |inode: Option<u64>| {
             let of_namespace =
                 counted.as_mut().map_err(|it| it.clone())?.remove(&inode.unwrap_or(0));

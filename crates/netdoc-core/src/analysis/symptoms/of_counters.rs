@@ -48,7 +48,7 @@ pub(super) fn find(window: &Window) -> Vec<Symptom> {
         .into_iter()
         .fold(rise("TcpEstabResets"), u64::saturating_sub);
     let (resent_syns, all) = (rise("TcpExtTCPSynRetrans"), Some(connections));
-    let resent = rise("TcpRetransSegs").saturating_sub(resent_syns);
+    let resent_data = rise("TcpRetransSegs").saturating_sub(resent_syns);
     let mut symptoms = vec![
         // The rule `connection-refused` judges this one.
         counted(SymptomKind::ConnectFailed, "TcpAttemptFails", failed, Some(opened), false),
@@ -66,7 +66,7 @@ pub(super) fn find(window: &Window) -> Vec<Symptom> {
         counted(
             SymptomKind::Retransmitted,
             "TcpRetransSegs",
-            resent,
+            resent_data,
             Some(rise("TcpOutSegs")),
             false,
         ),

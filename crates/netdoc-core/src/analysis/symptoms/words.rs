@@ -217,7 +217,7 @@ pub fn all_clear(window: &Window, symptoms: &[Symptom]) -> Option<String> {
     ];
     sentences.push(format!(
         "In {time}, {}.",
-        show::list(&Vec::from_iter(clauses.into_iter().flatten()))
+        show::list(&clauses.into_iter().flatten().collect::<Vec<_>>())
     ));
     if !is_clean {
         sentences.push(

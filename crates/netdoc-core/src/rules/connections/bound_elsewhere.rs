@@ -25,8 +25,9 @@ impl Fault for BoundElsewhere<'_> {
     }
 
     fn title(&self) -> String {
-        let addresses = BTreeSet::from_iter(self.listeners.iter().map(|it| it.local.to_string()));
-        let addresses = show::list(&Vec::from_iter(addresses.into_iter().take(5)));
+        let addresses =
+            self.listeners.iter().map(|it| it.local.to_string()).collect::<BTreeSet<_>>();
+        let addresses = show::list(&addresses.into_iter().take(5).collect::<Vec<_>>());
         format!(
             "{} listens on {addresses}, and not on {}",
             who(self.listeners[0].owner.as_ref()),

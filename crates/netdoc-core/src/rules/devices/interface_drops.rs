@@ -217,9 +217,9 @@ fn judge_link<'a>(window: &'a Window, link: &'a Link) -> Option<Finding> {
             _ => false,
         };
         let verdict = if may_be_routine { verdict } else { verdict.of_link(window, link) };
-        let line =
+        let figures =
             format!("{}; {}", events.describe(name), verdict.share_of("the interface's packets"));
-        Some((verdict.finding(&Dropping { window, link, kind, verdict: Some(verdict) }), line))
+        Some((verdict.finding(&Dropping { window, link, kind, verdict: Some(verdict) }), figures))
     };
     let distinct = &kinds[..kinds.len() - usize::from(is_ring_in_dropped)];
     let mut judged: Vec<_> = distinct.iter().filter_map(judge_kind).collect();
@@ -267,8 +267,8 @@ fn in_rates(window: &Window) -> Vec<Finding> {
             })
         };
         let (kinds, lines): (Vec<_>, Vec<_>) = COLUMNS.into_iter().filter_map(line).unzip();
-        let link = &Link { name: name.clone(), carrier: true, ..Link::default() };
-        let fault = Dropping { window, link, kind: *kinds.first()?, verdict: None };
+        let device = Link { name: name.clone(), carrier: true, ..Link::default() };
+        let fault = Dropping { window, link: &device, kind: *kinds.first()?, verdict: None };
         Some(fault.seen(None).evidence(lines).subject(Subject::interface(name)))
     };
     sar_interfaces(window).into_iter().filter_map(finding).collect()

@@ -50,7 +50,7 @@ impl Fault for Mismatch<'_> {
     fn fixes(&self) -> Vec<Text> {
         let fitting = self.fitting_bytes();
         lines![
-            Vec::from_iter(self.0.iter().take(MOST_COMMANDS).map(|pair| lower(pair, fitting))),
+            self.0.iter().take(MOST_COMMANDS).map(|pair| lower(pair, fitting)).collect::<Vec<_>>(),
             self.0[0].far_end.is_some().then_some(format!(
                 "To make the change permanent, set the MTU to {fitting} in the container runtime's \
                  network settings, and restart the containers"
@@ -101,7 +101,7 @@ impl Mismatch<'_> {
              inner packet"
         );
         let others =
-            show::list(&Vec::from_iter(self.0[1..].iter().take(5).map(|it| larger_words(it))));
+            show::list(&self.0[1..].iter().take(5).map(|it| larger_words(it)).collect::<Vec<_>>());
         let count = show::plural(self.0.len() as u64 - 1, "other interface");
         let is_far = relation == Relation::FarEndIsLarger;
         let here =

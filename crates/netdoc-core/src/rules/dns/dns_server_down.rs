@@ -63,7 +63,8 @@ impl Fault for Down<'_> {
                 format!("DNS server {server} answers only after {}", show::duration(rtt))
             }
             Self::Upstream { failing, .. } => {
-                let addresses = Vec::from_iter(failing.iter().map(|it| it.server.ip().to_string()));
+                let addresses =
+                    failing.iter().map(|it| it.server.ip().to_string()).collect::<Vec<_>>();
                 format!(
                     "systemd-resolved forwards to {}, where lookups fail",
                     show::list(&addresses)

@@ -57,7 +57,7 @@ fn in_lookup(lookup: &NameLookup) -> Known<Option<Finding>> {
             && !query.addresses().contains(address)
             && !(address.is_loopback() && query.addresses().iter().all(IpAddr::is_loopback))
     };
-    let Some(entry) = entries.iter().find(overrides).cloned() else { return Ok(None) };
+    let Some(entry) = entries.iter().find(overrides).copied() else { return Ok(None) };
     let line =
         |entry: &HostsEntry| format!("line {} of /etc/hosts has {}", entry.line, entry.address);
     let finding = Override { name: &lookup.name, entry, fails_check: false, if_intended: None }

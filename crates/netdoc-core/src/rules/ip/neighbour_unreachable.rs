@@ -36,7 +36,6 @@ enum Unreachable<'a> {
 }
 
 #[derive(Clone, Copy)]
-#[expect(clippy::struct_excessive_bools, reason = "separate facts about one neighbour")]
 struct Silent<'a> {
     address: IpAddr,
     dev: &'a str,

@@ -15,7 +15,7 @@ pub(crate) static RULE: Rule = Rule {
         &on(given::<Path>(), in_path),
         &on(PastedPaths, in_path),
         &on(Pasted(|window| !window.now.excerpts.pings.is_empty()), |window| {
-            Vec::from_iter(window.now.excerpts.pings.iter().filter_map(in_ping_log))
+            window.now.excerpts.pings.iter().filter_map(in_ping_log).collect::<Vec<_>>()
         }),
     ],
     ..Rule::DEFAULT

@@ -83,9 +83,11 @@ impl Fault for Filtered<'_> {
                      they arrive on. To find the sources, run {} and read the kernel's log",
                     sysctl::set("net.ipv4.conf.all.log_martians", 1)
                 ),
-                Vec::from_iter(
-                    links.iter().filter(|it| it.1).map(|it| loosen(Examined, Some(it.0)))
-                )
+                links
+                    .iter()
+                    .filter(|it| it.1)
+                    .map(|it| loosen(Examined, Some(it.0)))
+                    .collect::<Vec<_>>()
             ],
             Self::Logged(logged) => {
                 let (dev, source) =

@@ -64,7 +64,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         let share = |&(source, count): &(_, u64)| {
             format!("{} uses {}", flows.source_words(source), show::count(count))
         };
-        let sources = show::list(&Vec::from_iter(pool.sources.iter().take(5).map(share)));
+        let sources = show::list(&pool.sources.iter().take(5).map(share).collect::<Vec<_>>());
         let range = pool
             .range
             .map(|it| format!("; the NAT rule allows only ports {}-{}", it.low(), it.high()));

@@ -70,9 +70,9 @@ impl Fault for Shortage<'_> {
     }
 
     fn fixes(&self) -> Vec<Text> {
-        let wider = self.pool.and_then(|pool| pool.kept.widen(pool.range, USUAL_LOWEST_PORT));
+        let range = self.pool.and_then(|pool| pool.kept.widen(pool.range, USUAL_LOWEST_PORT));
         let (widen, portcalc) =
-            (wider.map(|wider| wider.advice()), look!(Examined, "netdoc portcalc"));
+            (range.map(|range| range.advice()), look!(Examined, "netdoc portcalc"));
         let confirm = text!(
             "Run {} on that host to confirm this, and to see what else would help",
             portcalc.clone()

@@ -105,7 +105,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         stalled(window, summary).into_iter().filter(|it| small_packets_pass(summary, it).is_none());
     let services = summary.merged(|group, _| Some(group.service));
     let finding = |((_, service), found): ((_, Service), Vec<(&Socket, ())>)| {
-        let sockets: &[&Socket] = &Vec::from_iter(found.iter().map(|(socket, ())| *socket));
+        let sockets: &[&Socket] = &found.iter().map(|(socket, ())| *socket).collect::<Vec<_>>();
         let (peer, of) =
             (sockets[0].peer.ip(), services.get(&service).map_or(0, |it| it.established));
         (sockets.len() as f64 >= VANISHED_CLIENTS_SHARE * f64::from(of)).then_some(())?;

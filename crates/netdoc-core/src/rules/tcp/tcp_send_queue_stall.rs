@@ -55,7 +55,7 @@ fn on_host(window: &Window) -> Known<Option<Finding>> {
     let (refusals, kernel_release) =
         (window.or_zero(REFUSALS), window.now.sysctls.get("kernel.osrelease"));
     let mut stuck =
-        Vec::from_iter(window.now.tcp.iter().flat_map(|summary| stalled(window, summary)));
+        window.now.tcp.iter().flat_map(|summary| stalled(window, summary)).collect::<Vec<_>>();
     stuck.retain(|socket| socket.memory.is_some_and(|it| it.send_used / 2 > it.send_limit));
     let tolerance = Tolerance { past_share: 0.0, ..Tolerance::NONE };
     let finding = match judge(refusals, window.traffic(&["TcpOutSegs"]), tolerance) {

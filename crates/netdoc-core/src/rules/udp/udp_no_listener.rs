@@ -49,7 +49,7 @@ fn on_host(window: &Window) -> Known<Option<Finding>> {
     let Some(verdict) = verdict else { return Ok(None) };
     // Late replies go to a different port each time.
     let is_bound = |port| window.now.udp.as_ref().is_ok_and(|udp| udp.ports.contains(port));
-    let mut ports = Vec::from_iter(window.closed_udp_ports.iter().flatten());
+    let mut ports = window.closed_udp_ports.iter().flatten().collect::<Vec<_>>();
     ports.retain(|port| port.datagrams > 1 && !is_bound(port.local.port()));
     // A client's port was open when its answers came, and only the events show that.
     let is_refused = |drops: &Drops, port: &ClosedUdpPort| {

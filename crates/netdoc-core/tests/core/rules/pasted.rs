@@ -178,7 +178,7 @@ pub(super) fn cases() -> Vec<Case> {
             .finds(AddressInUse, Warning, ["probably made by worker[77]", "TIME_WAIT has ended", "!SO_REUSEADDR"]),
         in_use("LISTEN 0 128 0.0.0.0:50051 0.0.0.0:*\nESTAB 0 0 10.0.0.1:50051 10.0.0.9:5432")
             .finds(AddressInUse, Warning, ["another socket has that port", "!reserved"]),
-        pinged(20).finds(PathLoss, Warning, ["10% of its pings"]),
+        pinged(20).finds(PathLoss, Critical, ["10% of its pings"]),
         pinged(1).not([PathLoss]),
     ];
     errors.into_iter().chain(others).collect()

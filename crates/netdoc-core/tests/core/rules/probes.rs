@@ -56,8 +56,10 @@ pub(super) fn cases() -> Vec<Case> {
             Critical,
             ["ports"],
         ),
-        load("a refused load", |result| result.refused = Some((([10, 0, 2, 2], 80).into(), 40)))
+        load("a refused load", |result| result.refused = Some((([10, 0, 2, 2], 80).into(), 400)))
             .finds(ConnectionRefused, Critical, ["10.0.2.2:80"]),
+        load("a few refusals", |result| result.refused = Some((([10, 0, 2, 2], 80).into(), 40)))
+            .finds(ConnectionRefused, Warning, ["10.0.2.2:80"]),
         http("redirects under load", &[(200, 900), (302, 100)]).not([HttpError]),
         http("overload", &[(200, 900), (503, 100)]).finds(
             HttpError,

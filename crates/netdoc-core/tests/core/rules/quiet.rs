@@ -152,7 +152,7 @@ fn bursts_are_one_episode_from_the_first_to_the_last() {
     let found =
         episodes.finish().into_iter().map(|it| (it.first_us, it.last_us, it.samples, it.has_ended));
     assert_eq!(
-        Vec::from_iter(found),
+        found.collect::<Vec<_>>(),
         [(micros(10), micros(30), 3, true), (micros(100), micros(100), 1, false)]
     );
 }
