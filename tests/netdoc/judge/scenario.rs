@@ -230,7 +230,8 @@ impl Scenario {
         let Some(fault @ Fault { way, percent, place, packet }) = self.fault else { return false };
         let is_tcp = self.traffic.transport == Transport::Tcp;
         let is_first = packet == if is_tcp { Packet::Syn } else { Packet::Request };
-        let is_here = place == Place::Host(self.doctor);
+        // A frame with the wrong address leaves its host like any other, and the next one drops it.
+        let is_here = place == Place::Host(self.doctor) && way != Way::WrongHardwareAddress;
         let sends_icmp = match way {
             Way::Firewall(rule) => matches!(rule.action, Action::Reject(_)),
             Way::Route(kind) | Way::RoutingRule(kind) => {
