@@ -97,9 +97,8 @@ fn is_loss(drops: &Drops) -> bool {
     match drops.reason.as_deref() {
         _ if drops.phase == Phase::Idle || [ICMP, ICMPV6, IGMP].contains(&drops.protocol) => false,
         // Those that the kernel frees without a reason after their delivery count as idle.
-        None | Some("NOT_SPECIFIED") => true,
         // The copies that raw sockets refuse are not counted.
-        Some("SOCKET_FILTER") => true,
+        None | Some("NOT_SPECIFIED" | "SOCKET_FILTER") => true,
         Some("NO_SOCKET") => drops.phase == Phase::Handshake && drops.passed > 0,
         Some(reason) => {
             !is_listed(reason, SIGNS_OF_LOAD)

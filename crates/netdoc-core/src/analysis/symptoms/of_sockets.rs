@@ -98,7 +98,7 @@ pub(super) fn find(window: &Window, events: &Events) -> Vec<Symptom> {
 
 /// Whether an error of UDP is one that programs expect, or is about a datagram that was forged.
 fn is_only_a_try(window: &Window, events: &Events, failed: &SocketEvents) -> bool {
-    /// getaddrinfo() connects a UDP socket to each address, to learn which ones have a route. It
+    /// `getaddrinfo` connects a UDP socket to each address, to learn which ones have a route. It
     /// uses the port of the service, or this one in musl.
     const PORT_OF_MUSL: u16 = 65_535;
     let to = failed.service.address();
