@@ -2,10 +2,13 @@
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket};
+use std::os::fd::AsRawFd;
 use std::thread;
 use std::time::Duration;
 
+use nix::libc;
 use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use socket2::{Domain, SockRef, Socket, Type};
 
@@ -239,5 +242,43 @@ fn the_events_of_another_namespace_are_not_counted() {
         assert!(!at_server["symptoms"].to_string().contains("EACCES"), "{at_server:#}");
         assert_eq!(other["events"]["watched"], true);
         assert_eq!(other["symptoms"], json!([]));
+    });
+}
+
+/// HAProxy ends its health checks in this way. It clears the socket's counts.
+#[allow(unsafe_code)]
+fn disconnect(stream: &TcpStream) {
+    let nowhere = libc::sockaddr { sa_family: 0, sa_data: [0; 14] };
+    // SAFETY: the address has the given size, and outlives the call.
+    assert_eq!(unsafe { libc::connect(stream.as_raw_fd(), &raw const nowhere, 16) }, 0);
+}
+
+#[test]
+#[ignore = "needs root on the host"]
+fn an_old_connection_that_is_disconnected_is_no_failed_connect() {
+    lab(|lab| {
+        let listener = lab.server.listen(service(), 16);
+        let open = |_| (lab.client.connect(service()), listener.accept().unwrap().0);
+        let older_than_the_watch: Vec<_> = (0..20).map(open).collect();
+        let mut watch = lab.client.start("--json doctor --watch --interval 200ms");
+        watch.await_record(|sample| sample["events"]["watched"] == true);
+        for (client, _server) in older_than_the_watch {
+            disconnect(&client);
+        }
+        watch.await_record(|sample| count_of(sample, "reset-sent") > 0);
+        let output = watch.stop(Signal::SIGINT).expect(0).stdout;
+        assert!(!output.contains("connect-failed"), "{output}");
+    });
+}
+
+#[test]
+#[ignore = "needs root on the host"]
+fn the_next_step_for_a_routing_rule_lists_the_rules() {
+    lab(|lab| {
+        lab.client.ip("rule add ipproto tcp dport 8080 prohibit");
+        let _connects = lab.client.every(20, || drop(TcpStream::connect(service())));
+        let culprit = json!({"peer": SERVICE, "pid": PID});
+        let finding = await_finding(&lab.client, "doctor", "unexplained-failures", &culprit);
+        assert_eq!(finding["commands"][1]["argv"], json!(["ip", "-4", "rule"]), "{finding:#}");
     });
 }

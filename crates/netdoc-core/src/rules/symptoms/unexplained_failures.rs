@@ -52,7 +52,7 @@ impl Fault for Unexplained<'_> {
         let dev = Words::or_blank(symptom.subject.interface.as_ref(), "DEV");
         let seen_on = symptom.subject.interface.as_deref().unwrap_or("any");
         let capture = look!(Examined, "netdoc pcap --dev {} --port {}", seen_on, port);
-        let version = if host.is_ipv4() { "-4" } else { "-6" };
+        let version = if host.is_ipv4() { words!("-4") } else { words!("-6") };
         let on_server = look!(OtherHost, "netdoc doctor");
         match (symptom.kind, service) {
             (SymptomKind::Dropped, _) if symptom.has_reason("TC_* XDP") => lines![text!(
@@ -79,7 +79,7 @@ impl Fault for Unexplained<'_> {
             {
                 lines![text!(
                     "Look for what forbids that traffic in {}, {} and {}",
-                    look!(Examined, "ip {} route show table all", version),
+                    look!(Examined, "ip {} route show table all", version.clone()),
                     look!(Examined, "ip {} rule", version),
                     look!(Examined, "ip xfrm policy")
                 )]

@@ -195,14 +195,15 @@ int tcp_destroy_sock(u64 *arguments)
     struct owner *owner = owner_of(socket);
     struct key key = {.event = RESET_RECEIVED};
     if (!owner) {
-        if (!READ(TCP_OF(socket)->segs_out) && !is_inbound(socket) && begin(socket, &key, TCP))
+        // It gets a sequence number once it has a route. Its counts are no proof: a disconnect clears them.
+        if (!READ(TCP_OF(socket)->write_seq) && !is_inbound(socket) && begin(socket, &key, TCP))
             count_unrouted_connect(socket, &key);
         return 0;
     }
     if (owner->reset && owner->reset != ABORTED && begin(socket, &key, TCP)) {
         // The kernel clears the error when it hands it to the program.
         bool was_in_use =
-            owner->reset == RESET_AFTER_DATA ||  monotonic_ns() - owner->since_ns > AT_ONCE_NS;
+            owner->reset == RESET_AFTER_DATA || monotonic_ns() - owner->since_ns > AT_ONCE_NS;
         key.phase = was_in_use && !READ(socket->sk_err) ? IN_USE : IDLE;
         count(socket, &key, owner, 0);
     }

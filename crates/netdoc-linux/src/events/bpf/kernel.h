@@ -115,7 +115,7 @@ struct inet_connection_sock {
 };
 struct tcp_sock {
     u32 rcv_nxt, copied_seq, snd_una, write_seq, snd_wl1, snd_wnd, lsndtime;
-    u32 packets_out, retrans_out, total_retrans, segs_out, data_segs_in, data_segs_out;
+    u32 packets_out, retrans_out, total_retrans, data_segs_in, data_segs_out;
     u64 bytes_received, bytes_acked;
 };
 
