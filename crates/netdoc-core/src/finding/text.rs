@@ -121,7 +121,7 @@ impl<T: Into<Text>> Lines for T {
 
 impl<T: Lines> Lines for Option<T> {
     fn add_to(self, lines: &mut Vec<Text>) {
-        for each in self {
+        if let Some(each) = self {
             each.add_to(lines);
         }
     }

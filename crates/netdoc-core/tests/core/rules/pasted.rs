@@ -2,7 +2,7 @@
 
 use netdoc_core::evidence::excerpts::PingResult;
 use netdoc_core::finding::RuleId::{self, *};
-use netdoc_core::finding::Severity::{Info, Warning};
+use netdoc_core::finding::Severity::{Critical, Info, Warning};
 use netdoc_core::parse::paste::Paste;
 
 use super::Case;
