@@ -7,8 +7,10 @@ use std::thread;
 use std::time::Duration;
 
 use nix::libc;
+use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::Signal;
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 use socket2::{Domain, SockRef, Socket, Type};
 
@@ -280,5 +282,25 @@ fn the_next_step_for_a_routing_rule_lists_the_rules() {
         let culprit = json!({"peer": SERVICE, "pid": PID});
         let finding = await_finding(&lab.client, "doctor", "unexplained-failures", &culprit);
         assert_eq!(finding["commands"][1]["argv"], json!(["ip", "-4", "rule"]), "{finding:#}");
+    });
+}
+
+#[test]
+#[ignore = "needs root on the host, and nftables"]
+fn a_sender_that_sometimes_gets_through_is_seen_when_one_cpu_does_all_the_work() {
+    lab(|lab| {
+        let mut one_cpu = CpuSet::new();
+        one_cpu.set(sched_getcpu().unwrap()).unwrap();
+        sched_setaffinity(Pid::from_raw(0), &one_cpu).unwrap();
+        let (client, server) = (lab.client.udp((lab.client.v4, 0)), lab.server.udp(service()));
+        server.set_nonblocking(true).unwrap();
+        lab.server.firewall("input", "udp dport 8080 limit rate over 10/second drop");
+        let _metrics = lab.client.every(10, move || {
+            client.send_to(b"visits:1|c", service()).unwrap();
+            server.recv(&mut [0; 100]).ok();
+        });
+        let finding =
+            await_finding(&lab.server, "doctor", "firewall-drop", &json!({"local": SERVICE}));
+        assert_ne!(finding["severity"], "info", "{finding:#}");
     });
 }

@@ -92,7 +92,7 @@ impl<const IS_LAST: bool> Source for Unclaimed<IS_LAST> {
                 .filter(|it| it.is_of_same_service(first) && !it.is_harmful());
             findings.extend(detect(&Leftover { window, harmful, others: others.collect() }).ok()?);
         }
-        for finding in findings.iter_mut() {
+        for finding in &mut findings {
             finding.comes_in_bursts = true;
         }
         Some(Ok(findings))

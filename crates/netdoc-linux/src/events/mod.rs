@@ -26,8 +26,8 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("bpf/events.o");
 const COUNTS: [&str; 4] = ["successes", "failures", "arrivals", "overflow"];
 /// Without these, netdoc would see too little to call the events watched.
 const ESSENTIAL: [&str; 3] = ["inet_sock_set_state", "tcp_destroy_sock", "kfree_skb"];
-/// It only adds rare errors of UDP, and kernels before 6.3 lack it.
-const DISPENSABLE: &str = "sock_send_length";
+/// Kernels before 6.3 lack these. One adds only rare errors of UDP, and those kernels do not need the other.
+const DISPENSABLE: [&str; 2] = ["sock_send_length", "sk_data_ready"];
 
 pub(crate) struct Tracer {
     programs: Ebpf,
@@ -65,7 +65,7 @@ impl Tracer {
                 .and_then(|program| program.load().and_then(|()| program.attach(name)));
             match attached {
                 Err(error) if ESSENTIAL.contains(&name) => return Err(unavailable(&error)),
-                Err(_) if name != DISPENSABLE => unwatched.push(name.to_owned()),
+                Err(_) if !DISPENSABLE.contains(&name) => unwatched.push(name.to_owned()),
                 _ => {}
             }
         }
@@ -102,7 +102,8 @@ impl Tracer {
         self.settings.epoch ^= 1;
         self.write("settings", self.settings)?;
         let lost = self.write("state", State::default())?.uncounted;
-        let passed: BTreeMap<Sender, u64> = self.drain("senders", |_| true)?.into_iter().collect();
+        let passed: BTreeMap<Sender, [u64; 2]> =
+            self.drain("senders", |_| true)?.into_iter().collect();
         let (epoch, clock) = (self.settings.epoch, Clock::now());
         let fresh = || Events { lost, unwatched: self.unwatched.clone(), ..Events::default() };
         let counted =
@@ -116,7 +117,8 @@ impl Tracer {
                 if let Some(events) = key.socket_events(&tally, clock, &self.names) {
                     counted.events.sockets.push(events);
                 } else {
-                    let passed = passed.get(&key.sender()).copied().unwrap_or(0);
+                    let passed =
+                        passed.get(&key.sender()).map_or(0, |&[queued, read]| queued.max(read));
                     counted.events.drops.push(key.drops(&tally, clock, &self.names, passed));
                     counted.interfaces.push(key.interface);
                 }

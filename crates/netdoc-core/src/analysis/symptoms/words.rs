@@ -174,10 +174,11 @@ pub fn all_clear(window: &Window, symptoms: &[Symptom]) -> Option<String> {
     let dropped = clause(&[SymptomKind::Dropped], "packet", ["was dropped", "were dropped"]);
     let Ok(events) = &window.events else {
         let opens = window.sum(&["TcpActiveOpens", "TcpPassiveOpens"]).ok()?.rise();
-        let opened = format!(
-            "{} begun",
-            show::plural(opens, "connection") + if opens == 1 { " was" } else { " were" }
-        );
+        let opened = match opens {
+            0 => "no connection was begun".into(),
+            1 => "1 connection was begun".into(),
+            _ => format!("{} were begun", show::plural(opens, "connection")),
+        };
         let clauses: Vec<String> =
             [Some(opened), failed, broken, dropped].into_iter().flatten().collect();
         return Some(format!(

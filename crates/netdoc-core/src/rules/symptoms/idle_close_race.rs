@@ -52,10 +52,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     races.retain(|race| {
         let is_abort =
             |it: &&Symptom| it.kind == race.kind && it.is_harmful() && it.phase == Phase::InUse;
-        !others
-            .iter()
-            .filter(is_abort)
-            .any(|it| it.is_of_same_service(race) && it.count >= race.count)
+        !others.iter().filter(is_abort).any(|it| it.is_of_same_service(race))
     });
     races.sort_by_key(|symptom| symptom.service.map(Service::address));
     let finding = |group: &[Symptom]| {

@@ -40,6 +40,13 @@ struct sender {
     u8 protocol, ip_version;
 };
 
+// How many of a sender's packets or connections got through. Each kernel shows only some datagrams
+// as they are queued, or only some as they are read, so the larger count is the better one.
+enum step { QUEUED, READ_OR_ACCEPTED };
+struct passed {
+    u64 at[2];
+};
+
 struct settings {
     // The reader changes it, and then takes the keys that have the old value.
     u32 epoch;
@@ -75,8 +82,7 @@ MAP(failures, HASH, struct key, struct tally, 4096);
 MAP(arrivals, HASH, struct key, struct tally, 2048);
 // The drops that did not fit, without their senders.
 MAP(overflow, HASH, struct key, struct tally, 512);
-// How many of each sender's packets or connections got through.
-MAP(senders, LRU_HASH, struct sender, u64, 2048);
+MAP(senders, LRU_HASH, struct sender, struct passed, 2048);
 MAP(owners, LRU_HASH, u64, struct owner, 8192);
 // The last one of each thread.
 MAP(lookups, LRU_HASH, u64, struct lookup, 512);
@@ -165,10 +171,10 @@ INLINE bool has_senders(void)
     return shared && shared->has_senders;
 }
 
-INLINE void note_passed(const struct key *key)
+INLINE void note_passed(const struct key *key, enum step step)
 {
     struct sender sender = sender_of(key);
-    u64 *passed = map_lookup(&senders, &sender);
+    struct passed *passed = map_lookup(&senders, &sender);
     if (passed)
-        __sync_fetch_and_add(passed, 1);
+        __sync_fetch_and_add(&passed->at[step], 1);
 }

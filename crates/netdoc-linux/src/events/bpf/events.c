@@ -128,7 +128,7 @@ int inet_sock_set_state(u64 *arguments)
         count(socket, &key, 0, 0);
         if (has_senders()) {
             read_address(socket, 0, key.source, &key);
-            note_passed(&key);
+            note_passed(&key, READ_OR_ACCEPTED);
         }
     } else if (is_inbound(socket) && (new != CLOSE || !READ(socket->sk_err))) {
         if (old == ESTABLISHED)
@@ -421,7 +421,7 @@ int kfree_skb(u64 *arguments)
         struct state *shared = GLOBAL(state);
         if (shared && arrived_on && key.phase != IDLE && key.ip_version) {
             struct sender sender = sender_of(&key);
-            u64 none = 0;
+            struct passed none = {};
             if (!map_lookup(&senders, &sender))
                 map_update(&senders, &sender, &none, IF_ABSENT);
             shared->has_senders = 1;
@@ -451,7 +451,23 @@ int consume_skb(u64 *arguments)
         struct key key = {};
         struct tally sample = {};
         read_headers(packet, &key, &sample);
-        note_passed(&key);
+        note_passed(&key, READ_OR_ACCEPTED);
     }
+    return 0;
+}
+
+// New kernels free a datagram without an event if the CPU that received it also reads it.
+SEC("raw_tp/sk_data_ready")
+int sk_data_ready(u64 *arguments)
+{
+    struct sock *socket = (void *)arguments[0];
+    struct key key = {};
+    struct tally sample = {};
+    if (!has_senders() || READ(socket->sk_protocol) != UDP || !begin(socket, &key, UDP))
+        return 0;
+    // An empty queue points to itself.
+    struct sk_buff *newest = READ(socket->sk_receive_queue.prev);
+    if ((void *)newest != &socket->sk_receive_queue && read_headers(newest, &key, &sample) >= 0)
+        note_passed(&key, QUEUED);
     return 0;
 }

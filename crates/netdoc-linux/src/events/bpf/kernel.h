@@ -93,8 +93,10 @@ struct sock_common {
     possible_net_t skc_net;
     struct in6_addr skc_v6_daddr, skc_v6_rcv_saddr;
 };
+struct sk_buff_head { struct sk_buff *prev; };
 struct sock {
     struct sock_common __sk_common;
+    struct sk_buff_head sk_receive_queue;
     int sk_err, sk_err_soft;
     u16 sk_type, sk_protocol;
     u32 sk_max_ack_backlog;
