@@ -55,7 +55,7 @@ fn start_servers(server: &Host) {
              initdb --no-sync -U app -A trust data && echo host all all all trust >>data/pg_hba.conf &&
              exec postgres -D data -h 0.0.0.0 -k /run/pg -F -c dynamic_shared_memory_type=mmap'",
     );
-    for port in [6379, 5432].into_iter() {
+    for port in [6379, 5432] {
         server.await_listener(port);
     }
     wait_until("PostgreSQL", || {

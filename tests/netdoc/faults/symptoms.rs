@@ -247,7 +247,7 @@ fn the_events_of_another_namespace_are_not_counted() {
     });
 }
 
-/// HAProxy ends its health checks in this way. It clears the socket's counts.
+/// Some load balancers end their health checks in this way. It clears the socket's counts.
 #[allow(unsafe_code)]
 fn disconnect(stream: &TcpStream) {
     let nowhere = libc::sockaddr { sa_family: 0, sa_data: [0; 14] };
