@@ -1,5 +1,6 @@
 //! The findings that need kernel events, and the limits of those events.
 
+use std::hint::black_box;
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpStream, UdpSocket};
 use std::os::fd::AsRawFd;
@@ -14,7 +15,7 @@ use nix::unistd::Pid;
 use serde_json::{Value, json};
 use socket2::{Domain, SockRef, Socket, Type};
 
-use super::{await_finding, record};
+use super::{await_finding, begin_connects, record};
 use crate::lab::traffic::Load;
 use crate::lab::{Host, Lab, lab, wait_for};
 
@@ -302,5 +303,21 @@ fn a_sender_that_sometimes_gets_through_is_seen_when_one_cpu_does_all_the_work()
         let finding =
             await_finding(&lab.server, "doctor", "firewall-drop", &json!({"local": SERVICE}));
         assert_ne!(finding["severity"], "info", "{finding:#}");
+    });
+}
+
+#[test]
+#[ignore = "needs root on the host"]
+fn a_failed_lookup_in_a_softirq_is_not_given_to_the_task_that_it_interrupts() {
+    lab(|lab| {
+        lab.router.ip("route add blackhole 10.0.9.0/24");
+        // A timer looks for the route of each SYN that it resends. It may interrupt any task.
+        let _waiting = begin_connects(&lab.server, ([10, 0, 9, 1], 81), 200);
+        let _busy = [(); 4]
+            .map(|()| lab.client.every(0, || (0..1_000_000).for_each(|step| _ = black_box(step))));
+        lab.server.ip("route add blackhole 10.0.9.0/24");
+        let report = lab.client.json("doctor --interval 4s");
+        assert_eq!(report["events"]["watched"], true);
+        assert!(!report.to_string().contains("10.0.9.1"), "{report:#}");
     });
 }

@@ -16,7 +16,6 @@ use netdoc_core::util::units::PortRange;
 use netdoc_core::{Known, Missing};
 use nix::sys::resource::{RLIM_INFINITY, Resource, setrlimit};
 use nix::time::{ClockId, clock_getres};
-use nix::unistd::{SysconfVar, sysconf};
 
 use crate::procfs;
 use names::Names;
@@ -167,9 +166,6 @@ impl Tracer {
 fn settings() -> Settings {
     /// Other hosts' clients usually begin here, whatever this host's own range is.
     const USUAL_LOWEST_PORT: u16 = 32_768;
-    /// The stack of a task in the kernel has this size, or that of a page if that is larger.
-    const STACK_BYTES: u32 = 16 << 10;
-    let page = sysconf(SysconfVar::PAGE_SIZE).ok().flatten().unwrap_or(0);
     let range = procfs::sysctl("net.ipv4.ip_local_port_range").ok();
     let low = range.and_then(|range| range.parse::<PortRange>().ok()).map(PortRange::low);
     let jiffy = clock_getres(ClockId::CLOCK_MONOTONIC_COARSE).map_or(0, |time| time.tv_nsec());
@@ -179,6 +175,5 @@ fn settings() -> Settings {
         pid_namespace: inode.try_into().unwrap_or(0),
         lowest_client_port: low.unwrap_or(USUAL_LOWEST_PORT).min(USUAL_LOWEST_PORT).into(),
         jiffy_ns: jiffy.try_into().unwrap_or(0),
-        stack_bytes: STACK_BYTES.max(page.try_into().unwrap_or(0)),
     }
 }

@@ -61,7 +61,6 @@ pub(super) struct Settings {
     pub(super) pid_namespace: u32,
     pub(super) lowest_client_port: u32,
     pub(super) jiffy_ns: u32,
-    pub(super) stack_bytes: u32,
 }
 
 #[repr(C)]
@@ -80,7 +79,7 @@ macro_rules! plain_bytes {
     )*};
 }
 
-plain_bytes!(Key = 80, Tally = 40, Sender = 20, Settings = 20, State = 16);
+plain_bytes!(Key = 80, Tally = 40, Sender = 20, Settings = 16, State = 16);
 
 /// Loading takes a tenth of a second, so this first asks for a program that does nothing.
 pub(super) fn ensure_allowed() -> Known<()> {

@@ -50,7 +50,7 @@ struct passed {
 struct settings {
     // The reader changes it, and then takes the keys that have the old value.
     u32 epoch;
-    u32 pid_namespace, lowest_client_port, jiffy_ns, stack_bytes;
+    u32 pid_namespace, lowest_client_port, jiffy_ns;
 };
 
 struct state {

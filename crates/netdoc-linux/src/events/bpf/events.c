@@ -329,7 +329,7 @@ int fib_table_lookup(u64 *arguments)
     struct lookup lookup = {.ip_version = 4, .error = has_failed ? error : 0};
     read_kernel(lookup.source, 4, &flow->saddr);
     read_kernel(lookup.destination, 4, &flow->daddr);
-    note_lookup(arguments, &lookup, &flow->__fl_common, &flow->uli);
+    note_lookup(&lookup, &flow->__fl_common, &flow->uli);
     return 0;
 }
 
@@ -350,7 +350,7 @@ int fib6_table_lookup(u64 *arguments)
         lookup.error = type == RTN_BLACKHOLE ? EINVAL : type == RTN_PROHIBIT ? EACCES : EHOSTUNREACH;
     read_kernel(lookup.source, 16, &flow->saddr);
     read_kernel(lookup.destination, 16, &flow->daddr);
-    note_lookup(arguments, &lookup, &flow->__fl_common, &flow->uli);
+    note_lookup(&lookup, &flow->__fl_common, &flow->uli);
     return 0;
 }
 
@@ -376,7 +376,7 @@ int kfree_skb(u64 *arguments)
     u16 type = __builtin_bswap16(READ(packet->protocol));
     bool is_ip = type == ETH_P_IP || type == ETH_P_IPV6;
     if (!key.namespace && !socket && HAS_ENUM(skb_drop_reason, SKB_DROP_REASON_UDP_CSUM) &&
-        key.reason == ENUM(skb_drop_reason, SKB_DROP_REASON_UDP_CSUM) && is_in_system_call(arguments)) {
+        key.reason == ENUM(skb_drop_reason, SKB_DROP_REASON_UDP_CSUM) && is_in_system_call()) {
         // A checksum is verified as the program reads. The datagram then has no device or socket.
         key.namespace = namespace_of_task(), device = 0;
     } else if (!key.namespace) {
@@ -470,4 +470,16 @@ int sk_data_ready(u64 *arguments)
     if ((void *)newest != &socket->sk_receive_queue && read_headers(newest, &key, &sample) >= 0)
         note_passed(&key, QUEUED);
     return 0;
+}
+
+SEC("raw_tp/softirq_entry")
+int softirq_entry(u64 *arguments)
+{
+    return note_softirq(1);
+}
+
+SEC("raw_tp/softirq_exit")
+int softirq_exit(u64 *arguments)
+{
+    return note_softirq(0);
 }

@@ -18,7 +18,7 @@ static u64 (*current_task)(void) = (void *)35;
 static long (*read_kernel)(void *to, u32 size, const void *from) = (void *)113;
 static u64 (*jiffies)(void) = (void *)118;
 
-enum { HASH = 1, ARRAY = 2, LRU_HASH = 9 };
+enum { HASH = 1, ARRAY = 2, PER_CPU_ARRAY = 6, LRU_HASH = 9 };
 enum { IF_ABSENT = 1 };
 
 #define MAP(name, kind, key_type, value_type, entries) \
@@ -76,7 +76,6 @@ struct nsproxy { struct net *net_ns; };
 struct upid { int nr; struct pid_namespace *ns; };
 struct pid { u32 level; struct upid numbers[1]; };
 struct task_struct {
-    void *stack;
     u32 flags;
     struct task_struct *group_leader;
     struct pid *thread_pid;

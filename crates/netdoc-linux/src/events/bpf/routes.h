@@ -1,16 +1,21 @@
 // Connects and datagrams that fail before there is a packet to drop.
 
-// In an interrupt, the current task is any one, and may be of another namespace. An interrupt
-// has a stack of its own.
-INLINE bool is_in_system_call(void *on_stack)
+MAP(in_softirq, PER_CPU_ARRAY, u32, u32, 1);
+
+INLINE int note_softirq(bool has_begun)
 {
-    struct settings *now = GLOBAL(settings);
+    u32 *is_running = GLOBAL(in_softirq);
+    if (is_running)
+        *is_running = has_begun;
+    return 0;
+}
+
+// In a softirq, the current task is any one, and may be of another namespace.
+INLINE bool is_in_system_call(void)
+{
+    u32 *is_in_softirq = GLOBAL(in_softirq);
     struct task_struct *task = (void *)current_task();
-    // The verifier allows no arithmetic on a pointer, but does on a copy of its bytes.
-    u64 address;
-    read_kernel(&address, sizeof address, &on_stack);
-    return now && address - (u64)READ(task->stack) < now->stack_bytes &&
-           !(READ(task->flags) & PF_KTHREAD);
+    return is_in_softirq && !*is_in_softirq && !(READ(task->flags) & PF_KTHREAD);
 }
 
 INLINE u32 namespace_of_task(void)
@@ -53,8 +58,8 @@ INLINE void count_lookup(struct lookup *lookup, struct key *key)
     add_failure(key, &sample);
 }
 
-// `lookup` has the addresses and the error. `arguments` are those of the tracepoint.
-INLINE void note_lookup(void *arguments, struct lookup *lookup, struct flowi_common *flow,
+// `lookup` has the addresses and the error.
+INLINE void note_lookup(struct lookup *lookup, struct flowi_common *flow,
                         union flowi_uli *ends)
 {
     struct task_struct *task = (void *)current_task();
@@ -66,7 +71,7 @@ INLINE void note_lookup(void *arguments, struct lookup *lookup, struct flowi_com
     // Without a port it is only a question, such as that of `ip route get`.
     if (READ(flow->flowic_iif) != LOOPBACK_INDEX || !lookup->destination_port ||
         (key.protocol != TCP && key.protocol != UDP) || !is_watched(key.namespace) ||
-        !is_in_system_call(arguments))
+        !is_in_system_call())
         return;
     lookup->at_ns = monotonic_ns();
     map_update(&lookups, &task, lookup, 0);
