@@ -48,8 +48,8 @@ pub(super) fn settle(findings: &mut [Finding], symptoms: &mut [Symptom]) {
         };
         let (finding, line) = (&mut findings[place], symptom.describe());
         // The rule has judged the share of these, and found it harmful.
-        let is_harmful =
-            symptom.is_harmful() || symptom.has_reason(SIGNS_OF_LOAD) && symptom.count > 1;
+        let is_judged = symptom.has_reason(SIGNS_OF_LOAD) || symptom.has_reason("TC_INGRESS");
+        let is_harmful = symptom.is_harmful() || is_judged && symptom.count > 1;
         if finding.id == RuleId::UnexplainedFailures {
             symptom.explained_by = None;
         } else if is_harmful && symptom.service.is_some() && quoted[place] < MOST_QUOTED {

@@ -94,7 +94,28 @@ pub(super) fn find(window: &Window, events: &Events) -> Vec<Symptom> {
             ..Symptom::new(kind, times.count)
         })
     };
-    merged(events).iter().filter_map(symptom).collect()
+    let mut all = merged(events);
+    explain_by_icmp(window, &mut all);
+    all.iter().filter_map(symptom).collect()
+}
+
+/// A program that reads an ICMP error from a connecting socket clears it, and then closes the socket.
+/// That looks like a connect that was cancelled, but the counter still has the error.
+fn explain_by_icmp(window: &Window, all: &mut [SocketEvents]) {
+    let is_failure = |it: &SocketEvents| it.event == Event::ConnectFailed;
+    let known = all.iter().filter(|it| is_failure(it) && it.protocol != TCP);
+    let of_udp = known.fold(0, |sum, it| it.times.count.saturating_add(sum));
+    for each in all.iter_mut().filter(|it| is_failure(it) && it.phase == Phase::Idle) {
+        let is_ipv4 = each.service.address().is_ipv4();
+        let version = if is_ipv4 { "Icmp" } else { "Icmp6" };
+        let [counter, expired] =
+            ["InDestUnreachs", "InTimeExcds"].map(|it| format!("{version}{it}"));
+        let errors =
+            window.or_zero(&counter).plus(window.or_zero(&expired)).rise().saturating_sub(of_udp);
+        if errors.saturating_mul(4) >= each.times.count.saturating_mul(3) {
+            (each.phase, each.reason) = (Phase::Handshake, Some(counter));
+        }
+    }
 }
 
 /// A socket that is older than the watch has no process, and the kernel has several reasons for a

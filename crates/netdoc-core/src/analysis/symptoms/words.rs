@@ -116,7 +116,7 @@ impl Symptom {
             "ECONNREFUSED" => {
                 Some("Nothing listens on that port, or a firewall rejects the packets")
             }
-            "EHOSTUNREACH" | "ENETUNREACH" => Some(
+            "EHOSTUNREACH" | "ENETUNREACH" | "IcmpInDestUnreachs" | "Icmp6InDestUnreachs" => Some(
                 "A route, a router or a firewall says that the host cannot be reached, or the TTL expired",
             ),
             "EACCES" | "EPERM" => {

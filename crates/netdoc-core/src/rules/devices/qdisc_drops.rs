@@ -9,7 +9,9 @@ pub(crate) static RULE: Rule = Rule {
              not help.",
     detectors: &[&on(Host, on_host)],
     also_in: &[Command::Drops],
-    explains: &[Claim::Reasons("QDISC_* FQ_* CAKE_* IpOutDiscards TcpExtTCPRetransFail")],
+    explains: &[Claim::Reasons(
+        "QDISC_* FQ_* CAKE_* TC_INGRESS IpOutDiscards TcpExtTCPRetransFail",
+    )],
     ..Rule::DEFAULT
 };
 

@@ -24,7 +24,9 @@ pub(super) fn pace(
 }
 
 pub(super) fn drains_slowly(queued: u32, bytes_per_s: f64) -> bool {
-    f64::from(queued) >= bytes_per_s * SLOW_DRAIN_S
+    /// New kernels let a buffer grow to 32 MiB, which even a fast reader needs a while to empty.
+    const FAST_BYTES_PER_S: f64 = 20e6;
+    bytes_per_s < FAST_BYTES_PER_S && f64::from(queued) >= bytes_per_s * SLOW_DRAIN_S
 }
 
 #[expect(

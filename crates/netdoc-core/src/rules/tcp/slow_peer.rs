@@ -5,7 +5,7 @@ use crate::evidence::socket::TcpInfo;
 pub(crate) static RULE: Rule = Rule {
     cause: "The peer's receive window limits how fast this host can send.",
     fires_when: "The sender waited for the peer's receive window for 80% of the time, and its \
-                 send queue would take over 200 ms to drain.",
+                 send queue would take over 200 ms to drain, at less than 20 MB/s.",
     remedy: "Check whether the program on the peer reads fast enough. If the round-trip time is \
              long, also check the size of its receive buffer.",
     detectors: &[&on(Host, on_host)],

@@ -4,7 +4,7 @@ use crate::detect::prelude::*;
 pub(crate) static RULE: Rule = Rule {
     cause: "A local process reads slowly or not at all.",
     fires_when: "In both samples, a connection has 16 KiB or half of its receive buffer unread, \
-                 and the process would need over 200 ms to read that.",
+                 and the process would need over 200 ms to read that. It reads less than 20 MB/s.",
     remedy: "Profile the process. A larger buffer only hides the problem.",
     detectors: &[&on(Host, on_host)],
     also_in: &[Command::Conns],

@@ -463,7 +463,8 @@ int sk_data_ready(u64 *arguments)
     struct sock *socket = (void *)arguments[0];
     struct key key = {};
     struct tally sample = {};
-    if (!has_senders() || READ(socket->sk_protocol) != UDP || !begin(socket, &key, UDP))
+    // The socket may be a container's. Only the senders of a watched namespace are counted.
+    if (!has_senders() || READ(socket->sk_protocol) != UDP)
         return 0;
     // An empty queue points to itself.
     struct sk_buff *newest = READ(socket->sk_receive_queue.prev);
