@@ -4,7 +4,9 @@ use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use netdoc_core::analysis::pcap::{Content, Options, Segment};
+use netdoc_core::analysis::pcap::{
+    Content, IcmpError, IcmpKind, Options, Quoted, Segment, Transport,
+};
 use pnet::packet::ethernet::{EtherType, EtherTypes};
 use pnet::packet::ip::{IpNextHeaderProtocol, IpNextHeaderProtocols as Next};
 use pnet::packet::ipv4::{Ipv4Flags, Ipv4Packet};
@@ -47,6 +49,7 @@ struct Datagram<'a> {
     destination: IpAddr,
     hop_limit: u8,
     id: Option<u16>,
+    protocol: IpNextHeaderProtocol,
     tcp: &'a [u8],
     tcp_length: usize,
 }
@@ -67,14 +70,49 @@ fn after(bytes: &[u8], offset: usize) -> Result<&[u8], Skip> {
     bytes.get(offset..).ok_or(Skip::CutShort)
 }
 
-pub(super) fn segment(frame: &Frame<'_>, number: u64) -> Result<Segment, Skip> {
-    let (ip, tap) = strip_link(frame)?;
-    let wire_length = frame.wire_length.saturating_sub(frame.bytes.len() - ip.len());
-    let datagram = match ip.first().ok_or(Skip::CutShort)? >> 4 {
-        4 => ipv4(ip, wire_length)?,
-        6 => ipv6(ip, wire_length)?,
-        _ => return Err(Skip::NotTcp),
+pub(super) enum Packet {
+    Tcp(Segment),
+    Icmp(IcmpError),
+}
+
+fn datagram(ip: &[u8], wire_length: usize) -> Result<Datagram<'_>, Skip> {
+    match ip.first().ok_or(Skip::CutShort)? >> 4 {
+        4 => ipv4(ip, wire_length),
+        6 => ipv6(ip, wire_length),
+        _ => Err(Skip::NotTcp),
+    }
+}
+
+fn icmp_error(message: &Datagram<'_>, at: Duration, tap: u64, number: u64) -> Option<IcmpError> {
+    let (&[kind, code, ..], quote) = message.tcp.split_first_chunk::<8>()?;
+    let (kind, mtu) = match message.protocol {
+        Next::Icmp => (IcmpKind::of_v4(kind, code)?, be16(message.tcp, 6).ok()?.into()),
+        Next::Icmpv6 => (IcmpKind::of_v6(kind, code)?, be32(message.tcp, 4)?),
+        _ => return None,
     };
+    let inner = datagram(quote, 0).ok()?;
+    let quoted = Quoted {
+        transport: match inner.protocol {
+            Next::Tcp => Transport::Tcp { seq: be32(inner.tcp, 4)? },
+            Next::Udp => Transport::Udp,
+            _ => return None,
+        },
+        source: SocketAddr::new(inner.source, be16(inner.tcp, 0).ok()?),
+        destination: SocketAddr::new(inner.destination, be16(inner.tcp, 2).ok()?),
+        ip_bytes: (quote.len() - inner.tcp.len() + inner.tcp_length).try_into().ok()?,
+    };
+    let mtu = Some(mtu).filter(|&mtu| kind == IcmpKind::TooBig && mtu > 0);
+    Some(IcmpError { number, at, tap, sender: message.source, kind, mtu, quoted })
+}
+
+pub(super) fn packet(frame: &Frame<'_>, number: u64) -> Result<Packet, Skip> {
+    let (ip, tap) = strip_link(frame)?;
+    let tap = u64::from(frame.interface) << 40 | tap;
+    let wire_length = frame.wire_length.saturating_sub(frame.bytes.len() - ip.len());
+    let datagram = datagram(ip, wire_length)?;
+    if datagram.protocol != Next::Tcp {
+        return icmp_error(&datagram, frame.at, tap, number).map(Packet::Icmp).ok_or(Skip::NotTcp);
+    }
     let tcp = TcpPacket::new(datagram.tcp).ok_or(Skip::CutShort)?;
     let header_length = usize::from(tcp.get_data_offset()) * 4;
     let header = &datagram.tcp[..header_length.min(datagram.tcp.len())];
@@ -84,10 +122,10 @@ pub(super) fn segment(frame: &Frame<'_>, number: u64) -> Result<Segment, Skip> {
     // The checksum is left out, because checksum offload fills it in between two capture points.
     let mut hasher = rustc_hash::FxHasher::default();
     (&header[..16], &header[18..], datagram.id, length).hash(&mut hasher);
-    Ok(Segment {
+    Ok(Packet::Tcp(Segment {
         number,
         at: frame.at,
-        tap: u64::from(frame.interface) << 40 | tap,
+        tap,
         fingerprint: (hasher.finish() & 0xffff_ffff) as u32,
         source: SocketAddr::new(datagram.source, tcp.get_source()),
         destination: SocketAddr::new(datagram.destination, tcp.get_destination()),
@@ -100,7 +138,7 @@ pub(super) fn segment(frame: &Frame<'_>, number: u64) -> Result<Segment, Skip> {
         length: length.ok_or(Skip::CutShort)?,
         options,
         content: content(datagram.tcp.get(header_length..).unwrap_or_default(), length),
-    })
+    }))
 }
 
 /// Classifies the payload by the type, version and length in its TLS record header.
@@ -152,7 +190,7 @@ fn strip_link<'a>(frame: &Frame<'a>) -> Result<(&'a [u8], u64), Skip> {
 
 fn ipv4(bytes: &[u8], wire_length: usize) -> Result<Datagram<'_>, Skip> {
     let ip = Ipv4Packet::new(bytes).ok_or(Skip::CutShort)?;
-    if ip.get_next_level_protocol() != Next::Tcp {
+    if ![Next::Tcp, Next::Udp, Next::Icmp].contains(&ip.get_next_level_protocol()) {
         return Err(Skip::NotTcp);
     } else if ip.get_fragment_offset() > 0 || ip.get_flags() & Ipv4Flags::MoreFragments != 0 {
         return Err(Skip::Fragment);
@@ -167,6 +205,7 @@ fn ipv4(bytes: &[u8], wire_length: usize) -> Result<Datagram<'_>, Skip> {
         destination: ip.get_destination().into(),
         hop_limit: ip.get_ttl(),
         id: Some(ip.get_identification()),
+        protocol: ip.get_next_level_protocol(),
         tcp: after(bytes, header_length)?,
         tcp_length: length.saturating_sub(header_length),
     })
@@ -178,7 +217,7 @@ fn ipv6(bytes: &[u8], wire_length: usize) -> Result<Datagram<'_>, Skip> {
     let length = Some(usize::from(ip.get_payload_length()))
         .filter(|&length| length > 0)
         .map_or(wire_length, |length| length + offset);
-    while next != Next::Tcp {
+    while ![Next::Tcp, Next::Udp, Next::Icmpv6].contains(&next) {
         let extension = || be16(bytes, offset).map(u16::to_be_bytes);
         let ([following, size], unit, extra) = match next {
             Next::Hopopt | Next::Ipv6Route | Next::Ipv6Opts => (extension()?, 8, 1),
@@ -194,6 +233,7 @@ fn ipv6(bytes: &[u8], wire_length: usize) -> Result<Datagram<'_>, Skip> {
         destination: ip.get_destination().into(),
         hop_limit: ip.get_hop_limit(),
         id: None,
+        protocol: next,
         tcp: after(bytes, offset)?,
         tcp_length: length.saturating_sub(offset),
     })

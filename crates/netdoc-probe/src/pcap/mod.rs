@@ -10,14 +10,14 @@ use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use netdoc_core::analysis::pcap::{Analysis, Conclusion};
+use netdoc_core::analysis::pcap::{Analysis, Conclusion, Transport};
 use netdoc_core::util::units::{PortSet, show};
 use netdoc_linux::Context;
 use netdoc_linux::poll;
 use netdoc_linux::signals::Cancel;
 
 use crate::Error;
-use decode::{Frame, Skip};
+use decode::{Frame, Packet, Skip};
 use file::{Entry, Stop};
 
 /// Ctrl-C also reaches a tcpdump that writes into our pipe. It gets this long to flush its packets.
@@ -64,12 +64,15 @@ impl PacketCounter {
         let analysis =
             self.analysis.get_or_insert_with(|| Analysis::new(self.ports.take(), frame.at));
         analysis.advance_to(frame.at);
-        match decode::segment(frame, self.packets.all) {
-            Ok(segment) => {
+        match decode::packet(frame, self.packets.all) {
+            Ok(Packet::Tcp(segment)) => {
                 self.packets.tcp += 1;
                 analysis.add(&segment);
             }
-            Err(Skip::NotTcp) => {}
+            Ok(Packet::Icmp(error)) if error.quoted.transport != Transport::Udp => {
+                analysis.add_icmp(&error);
+            }
+            Ok(Packet::Icmp(_)) | Err(Skip::NotTcp) => {}
             Err(Skip::CutShort) => self.cut_short += 1,
             Err(Skip::Fragment) => self.fragments += 1,
             Err(Skip::UnknownLink) => self.unknown_link = (self.unknown_link.0 + 1, frame.link),

@@ -7,6 +7,7 @@
 mod connection;
 mod copies;
 mod end;
+mod icmp;
 mod incident;
 mod request_response;
 mod rtt;
@@ -28,6 +29,7 @@ use rustc_hash::FxHashMap;
 
 use crate::util::units::{PortSet, show};
 use connection::Connection;
+pub use icmp::{IcmpError, IcmpKind, Quoted, Transport};
 pub(crate) use incident::{Incidents, Kind};
 pub(crate) use segment::Side;
 pub use segment::{Content, Options, Party, Segment};
@@ -114,6 +116,9 @@ impl Analysis {
             self.follow(key, segment);
         }
     }
+
+    /// Takes an ICMP error that quotes a TCP segment.
+    pub fn add_icmp(&mut self, _error: &IcmpError) {}
 
     fn is_chosen(&self, end: SocketAddr) -> bool {
         self.ports.as_ref().is_some_and(|ports| ports.contains(end.port()))
