@@ -86,6 +86,8 @@ macro_rules! with_all_rules {
                 DnsQueryDropped = "dns-query-dropped" in dns_query_dropped,
                 SearchListBroken = "search-list-broken" in search_list_broken,
                 NameNotFound = "name-not-found" in name_not_found,
+                DnsErrors = "dns-errors" in dns_errors,
+                DnsSlow = "dns-slow" in dns_slow,
             }
             tls {
                 CertificateExpired = "certificate-expired" in certificate_expired,

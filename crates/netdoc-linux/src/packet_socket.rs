@@ -1,4 +1,4 @@
-//! A packet socket that passes only the headers of TCP, with the kernel's time and length for each.
+//! A packet socket that passes only the start of each packet, with the kernel's time and length for each.
 #![allow(unsafe_code)]
 
 use std::io::IoSliceMut;
@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Duration;
 
 use nix::libc::{self, BPF_ABS, BPF_B, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
-use nix::sys::socket::{ControlMessageOwned, MsgFlags, recvmsg, setsockopt, sockopt};
+use nix::sys::socket::{ControlMessageOwned, LinkAddr, MsgFlags, recvmsg, setsockopt, sockopt};
 use socket2::{Domain, SockFilter, Socket, Type};
 
 use crate::netlink::Field;
@@ -16,22 +16,29 @@ const BUFFER_BYTES: usize = 64 << 20;
 
 pub struct Packet {
     pub captured_bytes: usize,
-    /// The packet's length from its IP header on. The length field in that header is 0 in a BIG TCP
+    /// The packet's length after its link header. The length in an IP header is 0 in a BIG TCP
     /// packet.
     pub whole_bytes: usize,
     /// When the kernel saw it, since 1970.
     pub at: Option<Duration>,
+    pub ether_type: u16,
+    pub interface: u32,
+    /// An `ARPHRD_` constant.
+    pub hardware_type: u16,
+    /// A `PACKET_` constant, such as `PACKET_OUTGOING`.
+    pub direction: u8,
 }
 
 pub struct PacketSocket(Socket);
 
 impl PacketSocket {
-    /// On the interface with this index, or on all for 0.
+    /// On the interface with this index, or on all for 0. It keeps `tcp_bytes` of a bare TCP
+    /// packet, and `other_bytes` of any other, which may be a tunnel.
     #[expect(
         clippy::cast_possible_truncation,
         reason = "opcodes, families and protocols have 16 bits"
     )]
-    pub fn for_tcp(interface: u32, snap_bytes: u16) -> Result<Self> {
+    pub fn open(interface: u32, tcp_bytes: u16, other_bytes: u16) -> Result<Self> {
         const ACTION: &str = "open a packet socket";
         let socket = Socket::new(Domain::PACKET, Type::DGRAM, None).doing(ACTION)?;
         let step = |code: u32, value| SockFilter::new(code as u16, 0, 0, value);
@@ -50,13 +57,12 @@ impl PacketSocket {
             about(libc::SKF_AD_PROTOCOL),
             is(libc::ETH_P_IP, 0, 2),
             step(BPF_LD | BPF_B | BPF_ABS, 9),
-            is(libc::IPPROTO_TCP, 4, 5),
-            is(libc::ETH_P_IPV6, 0, 4),
-            // Anything else may be an extension header with TCP behind it.
+            is(libc::IPPROTO_TCP, 3, 4),
+            is(libc::ETH_P_IPV6, 0, 3),
             step(BPF_LD | BPF_B | BPF_ABS, 6),
-            is(libc::IPPROTO_UDP, 2, 0),
-            is(libc::IPPROTO_ICMPV6, 1, 0),
-            step(BPF_RET | BPF_K, snap_bytes.into()),
+            is(libc::IPPROTO_TCP, 0, 1),
+            step(BPF_RET | BPF_K, tcp_bytes.into()),
+            step(BPF_RET | BPF_K, other_bytes.into()),
             step(BPF_RET | BPF_K, 0),
         ];
         socket.attach_filter(&program).doing(ACTION)?;
@@ -92,7 +98,7 @@ impl PacketSocket {
         #[repr(align(8))]
         struct Control([u8; 128]);
         let (mut control, mut parts) = (Control([0; 128]), [IoSliceMut::new(buffer)]);
-        let message = match recvmsg::<()>(
+        let message = match recvmsg::<LinkAddr>(
             self.0.as_raw_fd(),
             &mut parts,
             Some(&mut control.0),
@@ -101,8 +107,16 @@ impl PacketSocket {
             Err(Errno::EAGAIN | Errno::EINTR) => return Ok(None),
             received => received?,
         };
-        let mut packet =
-            Packet { captured_bytes: message.bytes, whole_bytes: message.bytes, at: None };
+        let Some(from) = message.address else { return Ok(None) };
+        let mut packet = Packet {
+            captured_bytes: message.bytes,
+            whole_bytes: message.bytes,
+            at: None,
+            ether_type: u16::from_be(from.protocol()),
+            interface: from.ifindex().try_into().unwrap_or(0),
+            hardware_type: from.hatype(),
+            direction: from.pkttype(),
+        };
         for detail in message.cmsgs()? {
             match detail {
                 ControlMessageOwned::ScmTimestampns(time) => packet.at = Some(time.into()),

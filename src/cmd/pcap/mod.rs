@@ -1,4 +1,7 @@
+mod coverage;
+mod processes;
 mod report;
+mod udp;
 
 use std::fs::File;
 use std::io::{self, IsTerminal};
@@ -7,7 +10,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use netdoc_core::engine;
+use netdoc_core::analysis::pcap::processes::name_in;
+use netdoc_core::engine::{self, Evidence};
 use netdoc_core::util::units::{PortSet, show};
 use netdoc_linux::Context as _;
 use netdoc_probe::pcap::{self, Examined, Interruptible, Watch};
@@ -17,6 +21,7 @@ use crate::cmd::flags::fail_on::FailOn;
 use crate::cmd::flags::values::positive_duration;
 use crate::failure::{Unreadable, Usage};
 use crate::render::{Output, Progress, remark};
+use coverage::Coverage;
 use report::Pcap;
 
 /// Tell from a capture if the server, client or network is slow
@@ -28,13 +33,13 @@ Examples:
   ssh db tcpdump -s 128 -c 100000 -w - port 3306 | netdoc pcap -
 
 netdoc reads only the packet headers, so it also works on TLS traffic, and
-`tcpdump -s 128` captures enough.")]
+`tcpdump -s 128` captures enough. For tunnels and DNS, use -s 256.")]
 pub(crate) struct Args {
     /// A pcap or pcapng file, gzipped or not; - is stdin
-    #[arg(required_unless_present = "dev", conflicts_with_all = ["dev", "duration", "save"])]
+    #[arg(required_unless_present = "dev", conflicts_with_all = ["dev", "duration", "save", "no_events"])]
     file: Option<PathBuf>,
 
-    /// Capture on this interface; 'any' means all interfaces
+    /// Capture on this interface; 'any' means all interfaces, and 'nflog:5' a firewall's log group
     #[arg(long, value_name = "IF")]
     dev: Option<String>,
 
@@ -42,9 +47,13 @@ pub(crate) struct Args {
     #[arg(long = "for", value_name = "TIME", default_value = "10s", value_parser = positive_duration)]
     duration: Duration,
 
-    /// Save the first 120 bytes of each packet in this new file, for Wireshark
+    /// Save the headers of each packet in this new file, for Wireshark
     #[arg(long, value_name = "FILE")]
     save: Option<PathBuf>,
+
+    /// Do not watch kernel events with BPF; a short connection may then have no process
+    #[arg(long)]
+    no_events: bool,
 
     /// Analyse only these ports, and treat them as the server ports
     #[arg(long, value_name = "PORTS")]
@@ -64,21 +73,25 @@ impl Subcommand for Args {
             Some(path) => self.read(path, context)?,
             None => self.watch(self.dev.as_deref().unwrap_or_default(), context)?,
         };
-        let conclusion = &mut examined.conclusion;
-        let has_connections = !conclusion.services.is_empty();
-
-        let diagnosis = diagnose(&*conclusion, engine::Command::Pcap);
+        let has_traffic =
+            !examined.conclusion.services.is_empty() || !examined.udp.flows.is_empty();
+        let evidence = Evidence::from(&examined.conclusion).with(Some(&examined.udp));
+        let mut diagnosis = diagnose(evidence, engine::Command::Pcap);
+        if let Some(processes) = &examined.processes {
+            diagnosis.findings.iter_mut().for_each(|finding| name_in(finding, processes));
+        }
         if self.dev.is_some() && self.save.is_none() && !diagnosis.findings.is_empty() {
-            conclusion.notes.push(
+            examined.conclusion.notes.push(
             "The packets were not saved. To open them in Wireshark, capture again with --save FILE."
                 .into(),
         );
         }
         out.report(&Pcap::new(&examined, &diagnosis, self.port.is_some()))?;
+        let not_examined = Coverage::new(&examined.packets).not_examined;
         if let Some((error, path)) = examined.unsaved.zip(self.save.as_ref()) {
             Err(error).doing(format!("write {}", path.display()))?;
         }
-        self.fail_on.status_at(diagnosis.worst(), has_connections)
+        self.fail_on.status_of_parts(diagnosis.worst(), has_traffic, &not_examined)
     }
 }
 
@@ -112,7 +125,7 @@ impl Args {
 
     fn watch(&self, dev: &str, context: &Context) -> anyhow::Result<Examined> {
         let cancel = context.signals.cancel_on_interrupt()?;
-        let watch = Watch::begin(dev)?;
+        let watch = Watch::begin(dev, !self.no_events)?;
         let save = self.save.as_deref().map(create_capture_file).transpose()?;
         remark(&format!(
             "Capturing on {dev} for {}, or until Ctrl-C.",
@@ -120,7 +133,7 @@ impl Args {
         ));
         let tenths = |time: Duration| u64::try_from(time.as_millis() / 100).unwrap_or(u64::MAX);
         let progress = Progress::bar(tenths(self.duration));
-        Ok(watch.run(self.duration, self.port.clone(), save, &cancel, |elapsed, packets| {
+        Ok(watch.run(self.duration, self.port.as_ref(), save, &cancel, |elapsed, packets| {
             progress.advance(tenths(elapsed), || show::plural(packets, "packet"));
         })?)
     }

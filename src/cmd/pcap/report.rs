@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use netdoc_core::analysis::pcap::processes::LocalProcess;
 use netdoc_core::analysis::pcap::{Party, Pattern, Service};
 use netdoc_core::finding::Diagnosis;
 use netdoc_core::util::units::{seconds, show};
@@ -10,6 +11,8 @@ use netdoc_probe::pcap::Examined;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::coverage::Coverage;
+use super::udp::Udp;
 use crate::render::{Cell, Column, Listing, Output, Report, Tone, time};
 
 /// Only the busiest services are shown. JSON has all of them.
@@ -44,6 +47,12 @@ pub(super) struct Pcap<'a> {
     /// One entry for each server address and port, with the most packets first.
     services: &'a [Service],
     #[serde(flatten)]
+    udp: Udp<'a>,
+    /// The processes of this host that serve or use the services and UDP flows. Null for a file.
+    processes: Option<&'a [LocalProcess]>,
+    #[serde(flatten)]
+    coverage: Coverage<'a>,
+    #[serde(flatten)]
     diagnosis: &'a Diagnosis,
     /// Remarks about the capture, such as damage to the file.
     notes: &'a [String],
@@ -53,14 +62,14 @@ pub(super) struct Pcap<'a> {
 
 impl<'a> Pcap<'a> {
     pub(super) fn new(
-        Examined { packets, conclusion, .. }: &'a Examined,
+        Examined { packets, conclusion, udp, processes, .. }: &'a Examined,
         diagnosis: &'a Diagnosis,
         is_filtered: bool,
     ) -> Self {
         Self {
             packets: packets.all,
             tcp_packets: packets.tcp,
-            duplicate_packets: conclusion.copies,
+            duplicate_packets: conclusion.copies + udp.copies,
             dropped_packets: packets.dropped,
             connections: conclusion.connections,
             retransmits: conclusion.retransmits,
@@ -71,6 +80,9 @@ impl<'a> Pcap<'a> {
             duration_s: packets.times.map(|(first, last)| seconds(last.saturating_sub(first))),
             complete: packets.is_complete,
             services: &conclusion.services,
+            udp: Udp::new(udp),
+            processes: processes.as_deref(),
+            coverage: Coverage::new(packets),
             diagnosis,
             notes: &conclusion.notes,
             is_filtered,
@@ -81,20 +93,20 @@ impl<'a> Pcap<'a> {
         let lasted = self
             .duration_s
             .map(|lasted| format!(" in {}", show::duration(Duration::from_secs_f64(lasted))));
-        let parts = [
-            (self.packets - self.tcp_packets, "not read as TCP"),
-            (self.duplicate_packets, "captured twice"),
-        ];
-        let parts = parts
-            .iter()
-            .filter(|(count, _)| *count > 0)
-            .map(|(count, which)| format!(", {} {which}", show::count(*count)));
+        let flows = (self.udp.flows() > 0)
+            .then(|| format!(", {}", show::plural(self.udp.flows(), "UDP flow")));
+        let copies = (self.duplicate_packets > 0)
+            .then(|| format!(", {} captured twice", show::count(self.duplicate_packets)));
         format!(
-            "The capture has {} and {}{}{}.",
-            show::plural(self.connections, "connection"),
+            "The capture has {}{} and {}{}{}.",
+            show::plural(
+                self.connections,
+                if flows.is_some() { "TCP connection" } else { "connection" }
+            ),
+            flows.unwrap_or_default(),
             show::plural(self.packets, "packet"),
             lasted.unwrap_or_default(),
-            parts.collect::<Vec<_>>().concat(),
+            copies.unwrap_or_default(),
         )
     }
 }
@@ -103,6 +115,7 @@ impl Report for Pcap<'_> {
     const COMMAND: &'static str = "pcap";
 
     fn view(&self, out: &mut Output) -> io::Result<()> {
+        self.coverage.view_gaps(out)?;
         if let Some(busiest) = self.services.first() {
             self.services
                 .iter()
@@ -127,18 +140,23 @@ impl Report for Pcap<'_> {
             }
             out.blank()?;
             plot(out, busiest)?;
-        } else {
-            let which =
-                if self.is_filtered && self.tcp_packets > 0 { " on those ports" } else { "" };
+            if self.udp.flows() > 0 || self.processes.is_some_and(|it| !it.is_empty()) {
+                out.blank()?;
+            }
+        } else if self.udp.flows() == 0 {
+            let which = if self.is_filtered { " on those ports" } else { "" };
             out.verdict(
                 Tone::Warn,
                 &format!(
-                    "netdoc found no TCP{which} in the capture, so it has nothing to analyse. \
-                     It does not look inside tunnels."
+                    "netdoc found no TCP or UDP{which} in the capture, so it has nothing to \
+                     analyse."
                 ),
             )?;
         }
+        self.udp.view(out)?;
+        super::processes::view(out, self.processes.unwrap_or_default())?;
         out.prose(Tone::Faint, &self.totals())?;
+        self.coverage.view_counts(out)?;
         out.blank()?;
         out.findings(&self.diagnosis.findings)?;
         out.notes(self.notes)

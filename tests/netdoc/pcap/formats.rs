@@ -147,5 +147,6 @@ fn a_scan_does_not_crowd_out_a_service_and_ports_choose() {
 
 /// Each layout of a file, for the fuzzer to begin with.
 pub(crate) fn fuzz_seeds() -> Vec<Vec<u8>> {
-    layouts().iter().map(|layout| layout.write(&conversation().packets)).collect()
+    let files = layouts().into_iter().map(|layout| layout.write(&conversation().packets));
+    files.chain(super::tunnels::fuzz_seeds()).collect()
 }

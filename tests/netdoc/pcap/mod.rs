@@ -3,12 +3,16 @@
 #[path = "../../../crates/netdoc-core/tests/core/diagnosis_text.rs"]
 mod diagnosis_text;
 pub(crate) mod formats;
+mod frames;
 mod latency;
+pub(crate) mod live;
 mod lookalikes;
 mod real;
 mod recorded;
 mod script;
 mod stories;
+mod tunnels;
+mod udp;
 
 use serde_json::Value;
 

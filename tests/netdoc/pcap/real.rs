@@ -66,7 +66,7 @@ fn converse(
 }
 
 /// `ss` lists a packet socket from when it is made, but it receives only once it is bound.
-fn start_capture(host: &Host, flags: &str) -> Running {
+pub(super) fn start_capture(host: &Host, flags: &str) -> Running {
     let capture = host.start(&format!("pcap --for 5m {flags}"));
     wait_until("the capture", || {
         let sockets =
@@ -80,7 +80,7 @@ fn start_capture(host: &Host, flags: &str) -> Running {
     capture
 }
 
-fn live(host: &Host, flags: &str, traffic: impl FnOnce()) -> Value {
+pub(super) fn live(host: &Host, flags: &str, traffic: impl FnOnce()) -> Value {
     let capture = start_capture(host, &format!("--json {flags}"));
     traffic();
     capture.stop(Signal::SIGINT).expect(0).json()

@@ -60,9 +60,11 @@ fn every_rule_has_a_fault_and_a_look_alike_and_every_capture_is_used() {
     let of_pcap = RuleId::ALL
         .iter()
         .filter(|id| id.rule().shown_by().iter().any(|command| command == "pcap"));
+    let of_udp = super::udp::CASES.iter().map(|case| (case.0, case.1, case.2));
+    let cases: Vec<_> = CASES.into_iter().chain(of_udp).collect();
     for id in of_pcap.map(|id| id.name()) {
-        assert!(CASES.iter().any(|case| case.1.contains(&id)), "{id}");
-        assert!(CASES.iter().any(|case| case.2.contains(&id)), "{id} has no look-alike");
+        assert!(cases.iter().any(|case| case.1.contains(&id)), "{id}");
+        assert!(cases.iter().any(|case| case.2.contains(&id)), "{id} has no look-alike");
     }
     assert_eq!(std::fs::read_dir(fixtures::path("captures")).unwrap().count(), CASES.len() - 1);
 }

@@ -17,6 +17,27 @@ fn a_firewall_drop_is_traced_by_name() {
     crate::lab::lab(crate::trace::a_firewall_drop_is_named);
 }
 
+#[test]
+#[ignore = "needs the stock kernel"]
+fn a_live_capture_reads_the_kernels_own_tunnels() {
+    crate::lab::lab(|lab| {
+        let read = crate::pcap::live::a_tunnel_is_read;
+        read(lab, "Geneve", &|_, peer| format!("geneve id 7 remote {}", peer.v4));
+        for (name, kind) in [
+            ("GRE", "gre key 7 csum"),
+            ("GRE", "gretap"),
+            ("ERSPAN", "erspan seq key 7 erspan_ver 1 erspan 1"),
+            ("ERSPAN", "erspan seq key 7 erspan_ver 2"),
+            ("IP in IP", "ipip"),
+        ] {
+            read(lab, name, &|own, peer| format!("{kind} local {} remote {}", own.v4, peer.v4));
+        }
+        for (name, kind) in [("GRE", "ip6gre"), ("IP in IP", "ip6tnl mode any")] {
+            read(lab, name, &|own, peer| format!("{kind} local {} remote {}", own.v6, peer.v6));
+        }
+    });
+}
+
 /// Perf events see every namespace of the machine.
 #[test]
 #[ignore = "needs the stock kernel"]

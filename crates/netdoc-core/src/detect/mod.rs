@@ -10,6 +10,7 @@ mod hosts;
 mod logged;
 pub(crate) mod paths;
 mod pcap_incidents;
+mod pcap_udp;
 pub(crate) mod relations;
 mod rule;
 mod source;
@@ -35,6 +36,7 @@ pub(crate) mod prelude {
     pub(crate) use super::logged::{KernelLog, Logged, ProgramLog};
     pub(crate) use super::paths::PastedPaths;
     pub(crate) use super::pcap_incidents::{Pcap, ServiceIncidents};
+    pub(crate) use super::pcap_udp::{CapturedDns, CapturedRefusals};
     pub(crate) use super::relations::*;
     pub(crate) use super::source::{both, given, on};
     pub(crate) use super::tolerance::{Tolerance, Verdict, judge};

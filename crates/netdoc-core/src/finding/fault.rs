@@ -29,6 +29,7 @@ pub(crate) trait Fault {
             rank: 0,
             check_step: None,
             is_only_quoted: false,
+            is_of_udp: false,
         }
     }
 }

@@ -76,6 +76,9 @@ pub struct Finding {
     /// It is part of a larger fault, and is shown only where that fault's finding quotes it.
     #[serde(skip)]
     pub(crate) is_only_quoted: bool,
+    /// In a packet capture, its subjects are ports of UDP and not of TCP.
+    #[serde(skip)]
+    pub(crate) is_of_udp: bool,
 }
 
 /// The step of `netdoc check` that a finding explains.

@@ -1,29 +1,21 @@
-//! From a captured frame to its TCP header.
+//! From a captured frame to a TCP segment, a UDP datagram or an ICMP error.
 
 use std::hash::{Hash, Hasher};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
+use netdoc_core::analysis::pcap::udp::Datagram;
 use netdoc_core::analysis::pcap::{
     Content, IcmpError, IcmpKind, Options, Quoted, Segment, Transport,
 };
-use pnet::packet::ethernet::{EtherType, EtherTypes};
-use pnet::packet::ip::{IpNextHeaderProtocol, IpNextHeaderProtocols as Next};
-use pnet::packet::ipv4::{Ipv4Flags, Ipv4Packet};
-use pnet::packet::ipv6::Ipv6Packet;
+use netdoc_core::util::units::PortSet;
 use pnet::packet::tcp::{TcpOptionNumber, TcpOptionNumbers, TcpPacket};
 
-/// Link types, as tcpdump.org numbers them.
-pub(super) mod link {
-    pub(crate) const BSD_LOOPBACK: u16 = 0;
-    pub(crate) const ETHERNET: u16 = 1;
-    pub(crate) const RAW: u16 = 101;
-    pub(crate) const OPENBSD_LOOPBACK: u16 = 108;
-    pub(crate) const COOKED: u16 = 113;
-    pub(crate) const COOKED_V2: u16 = 276;
-    /// Two systems' own numbers for raw IP, and the types for only IPv4 and only IPv6.
-    pub(crate) const OTHER_RAW: [u16; 4] = [12, 14, 228, 229];
-}
+use super::bytes::{after, array, be16, be32};
+use super::ip::{self, IpPacket};
+use super::layers::{self, Innermost, UDP_HEADER_BYTES};
+use super::skip::Skip;
+use super::{dns, tunnels};
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Frame<'a> {
@@ -35,94 +27,59 @@ pub(super) struct Frame<'a> {
     pub(super) wire_length: usize,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Skip {
-    NotTcp,
-    /// The capture ends inside the headers, or their lengths make no sense.
-    CutShort,
-    Fragment,
-    UnknownLink,
-}
-
-struct Datagram<'a> {
-    source: IpAddr,
-    destination: IpAddr,
-    hop_limit: u8,
-    id: Option<u16>,
-    protocol: IpNextHeaderProtocol,
-    tcp: &'a [u8],
-    tcp_length: usize,
-}
-
-fn be16(bytes: &[u8], offset: usize) -> Result<u16, Skip> {
-    bytes
-        .get(offset..)
-        .and_then(<[u8]>::first_chunk)
-        .map(|pair| u16::from_be_bytes(*pair))
-        .ok_or(Skip::CutShort)
-}
-
-fn be32(bytes: &[u8], offset: usize) -> Option<u32> {
-    Some(u32::from_be_bytes(*bytes.get(offset..)?.first_chunk()?))
-}
-
-fn after(bytes: &[u8], offset: usize) -> Result<&[u8], Skip> {
-    bytes.get(offset..).ok_or(Skip::CutShort)
-}
-
-pub(super) enum Packet {
+pub(super) enum Packet<'a> {
     Tcp(Segment),
+    /// With the name of the tunnel that it belongs to, if netdoc cannot open that.
+    Udp(Datagram<'a>, Option<&'static str>),
     Icmp(IcmpError),
 }
 
-fn datagram(ip: &[u8], wire_length: usize) -> Result<Datagram<'_>, Skip> {
-    match ip.first().ok_or(Skip::CutShort)? >> 4 {
-        4 => ipv4(ip, wire_length),
-        6 => ipv6(ip, wire_length),
-        _ => Err(Skip::NotTcp),
-    }
+pub(super) struct Decoded<'a> {
+    pub(super) packet: Packet<'a>,
+    pub(super) tunnel: Option<&'static str>,
+    /// Where its innermost IP header begins in the frame.
+    pub(super) ip_offset: usize,
 }
 
-fn icmp_error(message: &Datagram<'_>, at: Duration, tap: u64, number: u64) -> Option<IcmpError> {
-    let (&[kind, code, ..], quote) = message.tcp.split_first_chunk::<8>()?;
-    let (kind, mtu) = match message.protocol {
-        Next::Icmp => (IcmpKind::of_v4(kind, code)?, be16(message.tcp, 6).ok()?.into()),
-        Next::Icmpv6 => (IcmpKind::of_v6(kind, code)?, be32(message.tcp, 4)?),
-        _ => return None,
+pub(super) fn packet<'a>(
+    frame: &Frame<'a>,
+    number: u64,
+    ports: Option<&PortSet>,
+) -> Result<Decoded<'a>, Skip> {
+    let decode = |Innermost { ip, tap, tunnel }: Innermost<'a>| {
+        let packet = match ip.protocol {
+            ip::TCP => Packet::Tcp(segment(&ip, frame, number, tap)?),
+            ip::UDP => datagram(&ip, frame, number, tap)?,
+            _ => Packet::Icmp(icmp_error(&ip, frame, number, tap)?),
+        };
+        let ip_offset = frame.bytes.len() - ip.payload.len() - ip.header_bytes;
+        Ok(Decoded { packet, tunnel, ip_offset })
     };
-    let inner = datagram(quote, 0).ok()?;
-    let quoted = Quoted {
-        transport: match inner.protocol {
-            Next::Tcp => Transport::Tcp { seq: be32(inner.tcp, 4)? },
-            Next::Udp => Transport::Udp,
-            _ => return None,
-        },
-        source: SocketAddr::new(inner.source, be16(inner.tcp, 0).ok()?),
-        destination: SocketAddr::new(inner.destination, be16(inner.tcp, 2).ok()?),
-        ip_bytes: (quote.len() - inner.tcp.len() + inner.tcp_length).try_into().ok()?,
-    };
-    let mtu = Some(mtu).filter(|&mtu| kind == IcmpKind::TooBig && mtu > 0);
-    Some(IcmpError { number, at, tap, sender: message.source, kind, mtu, quoted })
+    layers::unwrap(frame, ports).and_then(decode).map_err(|skip| match skip {
+        Skip::CutShort if frame.bytes.len() >= frame.wire_length => Skip::Damaged,
+        other => other,
+    })
 }
 
-pub(super) fn packet(frame: &Frame<'_>, number: u64) -> Result<Packet, Skip> {
-    let (ip, tap) = strip_link(frame)?;
-    let tap = u64::from(frame.interface) << 40 | tap;
-    let wire_length = frame.wire_length.saturating_sub(frame.bytes.len() - ip.len());
-    let datagram = datagram(ip, wire_length)?;
-    if datagram.protocol != Next::Tcp {
-        return icmp_error(&datagram, frame.at, tap, number).map(Packet::Icmp).ok_or(Skip::NotTcp);
+fn segment(
+    datagram: &IpPacket<'_>,
+    frame: &Frame<'_>,
+    number: u64,
+    tap: u64,
+) -> Result<Segment, Skip> {
+    if datagram.is_first_fragment {
+        return Err(Skip::TcpFragment);
     }
-    let tcp = TcpPacket::new(datagram.tcp).ok_or(Skip::CutShort)?;
+    let tcp = TcpPacket::new(datagram.payload).ok_or(Skip::CutShort)?;
     let header_length = usize::from(tcp.get_data_offset()) * 4;
-    let header = &datagram.tcp[..header_length.min(datagram.tcp.len())];
+    let header = &datagram.payload[..header_length.min(datagram.payload.len())];
     let length =
-        datagram.tcp_length.checked_sub(header_length).and_then(|length| length.try_into().ok());
-    let options = options(after(header, TcpPacket::minimum_packet_size())?);
+        datagram.payload_bytes.checked_sub(header_length).and_then(|length| length.try_into().ok());
+    let options = options(header.get(TcpPacket::minimum_packet_size()..).ok_or(Skip::Damaged)?);
     // The checksum is left out, because checksum offload fills it in between two capture points.
     let mut hasher = rustc_hash::FxHasher::default();
     (&header[..16], &header[18..], datagram.id, length).hash(&mut hasher);
-    Ok(Packet::Tcp(Segment {
+    Ok(Segment {
         number,
         at: frame.at,
         tap,
@@ -135,10 +92,72 @@ pub(super) fn packet(frame: &Frame<'_>, number: u64) -> Result<Packet, Skip> {
         ack: tcp.get_acknowledgement(),
         flags: tcp.get_flags(),
         window: tcp.get_window(),
-        length: length.ok_or(Skip::CutShort)?,
+        length: length.ok_or(Skip::Damaged)?,
         options,
-        content: content(datagram.tcp.get(header_length..).unwrap_or_default(), length),
-    }))
+        content: content(datagram.payload.get(header_length..).unwrap_or_default(), length),
+    })
+}
+
+fn datagram<'a>(
+    ip: &IpPacket<'a>,
+    frame: &Frame<'_>,
+    number: u64,
+    tap: u64,
+) -> Result<Packet<'a>, Skip> {
+    /// More would be cut off in a tunnel's copy of the packet, and not in the bare one.
+    const HASHED_BYTES: usize = 16;
+    let ports = [be16(ip.payload, 0)?, be16(ip.payload, 2)?];
+    let (length, payload) = (layers::udp_payload_bytes(ip)?, after(ip.payload, UDP_HEADER_BYTES)?);
+    let payload = &payload[..payload.len().min(length)];
+    let (source, destination) = ((ip.source, ports[0]).into(), (ip.destination, ports[1]).into());
+    let mut hasher = rustc_hash::FxHasher::default();
+    (source, destination, ip.id, length, &payload[..payload.len().min(HASHED_BYTES)])
+        .hash(&mut hasher);
+    let datagram = Datagram {
+        number,
+        at: frame.at,
+        tap: tap ^ u64::from(ip.hop_limit) << 56,
+        fingerprint: hasher.finish(),
+        has_ip_id: ip.id.is_some_and(|id| id != 0),
+        source,
+        destination,
+        length: length as u64,
+        dns: dns::message(source, destination, payload),
+    };
+    Ok(Packet::Udp(
+        datagram,
+        tunnels::closed_in_udp(ports, payload).filter(|_| datagram.dns.is_none()),
+    ))
+}
+
+/// Only an error about TCP or UDP counts.
+fn icmp_error(
+    message: &IpPacket<'_>,
+    frame: &Frame<'_>,
+    number: u64,
+    tap: u64,
+) -> Result<IcmpError, Skip> {
+    let other = Skip::of_ip_protocol(message.protocol);
+    let [kind, code, _, _, word @ ..] = array::<8>(message.payload, 0).map_err(|_| other)?;
+    let (kind, mtu) = if message.protocol == ip::ICMP {
+        (IcmpKind::of_v4(kind, code), u32::from_be_bytes(word) & 0xffff)
+    } else {
+        (IcmpKind::of_v6(kind, code), u32::from_be_bytes(word))
+    };
+    let kind = kind.ok_or(other)?;
+    let quote = IpPacket::read(after(message.payload, 8)?, u16::MAX.into())?;
+    let quoted = Quoted {
+        transport: match quote.protocol {
+            ip::TCP => Transport::Tcp { seq: u32::from_be_bytes(array(quote.payload, 4)?) },
+            ip::UDP => Transport::Udp,
+            _ => return Err(other),
+        },
+        source: SocketAddr::new(quote.source, be16(quote.payload, 0)?),
+        destination: SocketAddr::new(quote.destination, be16(quote.payload, 2)?),
+        ip_bytes: (quote.header_bytes + quote.payload_bytes).try_into().unwrap_or(u32::MAX),
+    };
+    let mtu = Some(mtu).filter(|&mtu| kind == IcmpKind::TooBig && mtu > 0);
+    Ok(IcmpError { number, at: frame.at, tap, sender: message.source, kind, mtu, quoted })
 }
 
 /// Classifies the payload by the type, version and length in its TLS record header.
@@ -158,85 +177,6 @@ fn content(payload: &[u8], length: Option<u32>) -> Content {
         }
         _ => Content::Other,
     }
-}
-
-/// Also returns the interface and the direction, which only cooked captures have.
-fn strip_link<'a>(frame: &Frame<'a>) -> Result<(&'a [u8], u64), Skip> {
-    let bytes = frame.bytes;
-    let (mut kind, mut rest, tap) = match frame.link {
-        link::ETHERNET => (be16(bytes, 12)?, after(bytes, 14)?, 0),
-        link::COOKED => (
-            be16(bytes, 14)?,
-            after(bytes, 16)?,
-            u64::from(be16(bytes, 2)?) << 16 | u64::from(be16(bytes, 0)?),
-        ),
-        link::COOKED_V2 => {
-            let index = u64::from(be16(bytes, 4)?) << 16 | u64::from(be16(bytes, 6)?);
-            (be16(bytes, 0)?, after(bytes, 20)?, index << 8 | u64::from(be16(bytes, 10)? >> 8))
-        }
-        link::BSD_LOOPBACK | link::OPENBSD_LOOPBACK => return Ok((after(bytes, 4)?, 0)),
-        raw if raw == link::RAW || link::OTHER_RAW.contains(&raw) => return Ok((bytes, 0)),
-        _ => return Err(Skip::UnknownLink),
-    };
-    while [EtherTypes::Vlan, EtherTypes::PBridge, EtherTypes::QinQ].contains(&EtherType(kind)) {
-        (kind, rest) = (be16(rest, 2)?, after(rest, 4)?);
-    }
-    if [EtherTypes::Ipv4, EtherTypes::Ipv6].contains(&EtherType(kind)) {
-        Ok((rest, tap))
-    } else {
-        Err(Skip::NotTcp)
-    }
-}
-
-fn ipv4(bytes: &[u8], wire_length: usize) -> Result<Datagram<'_>, Skip> {
-    let ip = Ipv4Packet::new(bytes).ok_or(Skip::CutShort)?;
-    if ![Next::Tcp, Next::Udp, Next::Icmp].contains(&ip.get_next_level_protocol()) {
-        return Err(Skip::NotTcp);
-    } else if ip.get_fragment_offset() > 0 || ip.get_flags() & Ipv4Flags::MoreFragments != 0 {
-        return Err(Skip::Fragment);
-    }
-    let header_length = usize::from(ip.get_header_length()) * 4;
-    // With segmentation offload, a packet that is not yet split may have a length of 0.
-    let length = Some(usize::from(ip.get_total_length()))
-        .filter(|&length| length > 0)
-        .unwrap_or(wire_length);
-    Ok(Datagram {
-        source: ip.get_source().into(),
-        destination: ip.get_destination().into(),
-        hop_limit: ip.get_ttl(),
-        id: Some(ip.get_identification()),
-        protocol: ip.get_next_level_protocol(),
-        tcp: after(bytes, header_length)?,
-        tcp_length: length.saturating_sub(header_length),
-    })
-}
-
-fn ipv6(bytes: &[u8], wire_length: usize) -> Result<Datagram<'_>, Skip> {
-    let ip = Ipv6Packet::new(bytes).ok_or(Skip::CutShort)?;
-    let (mut next, mut offset) = (ip.get_next_header(), Ipv6Packet::minimum_packet_size());
-    let length = Some(usize::from(ip.get_payload_length()))
-        .filter(|&length| length > 0)
-        .map_or(wire_length, |length| length + offset);
-    while ![Next::Tcp, Next::Udp, Next::Icmpv6].contains(&next) {
-        let extension = || be16(bytes, offset).map(u16::to_be_bytes);
-        let ([following, size], unit, extra) = match next {
-            Next::Hopopt | Next::Ipv6Route | Next::Ipv6Opts => (extension()?, 8, 1),
-            Next::Ah => (extension()?, 4, 2),
-            Next::Ipv6Frag if extension()?[0] == Next::Tcp.0 => return Err(Skip::Fragment),
-            _ => return Err(Skip::NotTcp),
-        };
-        (next, offset) =
-            (IpNextHeaderProtocol(following), offset + (usize::from(size) + extra) * unit);
-    }
-    Ok(Datagram {
-        source: ip.get_source().into(),
-        destination: ip.get_destination().into(),
-        hop_limit: ip.get_hop_limit(),
-        id: None,
-        protocol: next,
-        tcp: after(bytes, offset)?,
-        tcp_length: length.saturating_sub(offset),
-    })
 }
 
 /// Reads as many TCP options as the capture kept.

@@ -1,19 +1,24 @@
-//! Writes IP packets as a pcap file.
+//! Writes packets as a pcap file.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
-use super::decode::link;
+use super::link;
 
 pub(crate) struct Writer(BufWriter<File>);
 
 impl Writer {
+    /// For bare IP packets.
     pub(crate) fn begin(file: File, snap_bytes: u16) -> io::Result<Self> {
+        Self::of_link(file, snap_bytes, link::RAW)
+    }
+
+    pub(super) fn of_link(file: File, snap_bytes: u16, link: u16) -> io::Result<Self> {
         const NANOSECOND_MAGIC: u32 = 0xa1b2_3c4d;
         const VERSION_2_4: u32 = 4 << 16 | 2;
         let mut writer = Self(BufWriter::new(file));
-        writer.words([NANOSECOND_MAGIC, VERSION_2_4, 0, 0, snap_bytes.into(), link::RAW.into()])?;
+        writer.words([NANOSECOND_MAGIC, VERSION_2_4, 0, 0, snap_bytes.into(), link.into()])?;
         Ok(writer)
     }
 

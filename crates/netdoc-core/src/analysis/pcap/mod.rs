@@ -9,6 +9,7 @@ mod copies;
 mod end;
 mod icmp;
 mod incident;
+pub mod processes;
 mod request_response;
 mod rtt;
 mod segment;
@@ -18,6 +19,7 @@ mod stalls;
 mod tally;
 mod timeline;
 mod tls;
+pub mod udp;
 mod verdict;
 
 use std::cmp::Reverse;

@@ -1,4 +1,5 @@
 use super::behind_resolved::{answer_line, is_running};
+use crate::analysis::pcap::udp::{DnsTally, Refusal};
 use crate::detect::prelude::*;
 use crate::evidence::dns::Libc;
 
@@ -7,13 +8,15 @@ pub(crate) static RULE: Rule = Rule {
             forwards queries to it.",
     fires_when: "The server does not answer, is unreachable, has its port closed, answers only \
                  REFUSED or SERVFAIL, or answers after the resolver's timeout. It is also reported when \
-                 a program logs a lookup that timed out or was refused.",
+                 a program logs a lookup that timed out or was refused, and when a server in a packet \
+                 capture answers no query, stops answering, or answers only with those errors.",
     remedy: "Repair the server, or remove it from resolv.conf. If the first server does not \
              answer, every lookup waits for the timeout.",
     detectors: &[
         &on(given::<NameLookup>(), in_lookup),
         &on(CheckedLookup, in_lookup),
         &on(ProgramLog(ProgramError::DnsServerFailed), in_log),
+        &on(CapturedDns, in_capture),
     ],
     ..Rule::DEFAULT
 };
@@ -37,12 +40,19 @@ enum Down<'a> {
     /// systemd-resolved itself fails. With a server behind it that works.
     Stub(&'a NameLookup, &'a ServerLookup, Option<IpAddr>),
     Logged(&'a Logged<'a>),
+    Captured(&'a DnsTally),
 }
 
 impl Fault for Down<'_> {
     fn harm(&self) -> Harm {
         match *self {
             Self::Fails { working: Some(_), .. } | Self::Logged(_) => Harm::Hurts,
+            Self::Captured(server) if server.doubt.is_some() && !server.only_fails() => {
+                Harm::NotShown
+            }
+            Self::Captured(server) => {
+                Harm::loses(server.unanswered.count + server.failed.count, server.judged())
+            }
             Self::Upstream { lookup, stub, failing } if stub.works() => {
                 Harm::hurts_if(failing.len() < lookup.upstream.len())
             }
@@ -80,6 +90,7 @@ impl Fault for Down<'_> {
                 "lookups{} have failed, because the DNS server did not answer",
                 logged.addresses_after("at")
             ),
+            Self::Captured(server) => captured_title(server),
         }
     }
 
@@ -146,6 +157,7 @@ impl Fault for Down<'_> {
                 "{} in the same container or host shows whether lookups still fail, and why",
                 look!(Examined, "netdoc dns <NAME>")
             )],
+            Self::Captured(server) => lines![captured_fix(server)],
         }
     }
 }
@@ -218,4 +230,63 @@ fn behind_stub(lookup: &NameLookup) -> Option<Finding> {
 
 fn in_log(logged: &Logged<'_>) -> Finding {
     logged.finding(&Down::Logged(logged), "a failed lookup")
+}
+
+fn in_capture(server: &DnsTally) -> Option<Finding> {
+    server.is_down().then(|| {
+        let groups = [&server.unanswered, &server.failed];
+        server.finding(&Down::Captured(server), &groups).evidence_lines(server.lines_on_loss())
+    })
+}
+
+fn captured_title(server: &DnsTally) -> String {
+    let (name, unanswered) = (server.name(), server.part(server.unanswered.count));
+    match (server.unanswered_at_end(), server.other_responder) {
+        _ if server.only_fails() => format!(
+            "DNS server {name} answered only with {}, for {}",
+            server.failure_names(),
+            server.part(server.failed.count)
+        ),
+        _ if server.doubt.is_some() => {
+            format!("the capture has no response of DNS server {name} to {unanswered}")
+        }
+        (_, Some(other)) => format!("DNS server {name} answers from another address, {other}"),
+        (Some(count), _) if !server.is_silent() => {
+            format!(
+                "DNS server {name} stopped answering, and left the last {} unanswered",
+                server.part(count)
+            )
+        }
+        _ if server.refusals.iter().any(Refusal::is_closed_port) => {
+            format!("DNS server {name} has its port closed, and left {unanswered} unanswered")
+        }
+        _ => format!("DNS server {name} left {unanswered} unanswered"),
+    }
+}
+
+fn captured_fix(server: &DnsTally) -> Text {
+    let (ip, port) = (server.server.ip(), server.server.port());
+    match server.refusals.first() {
+        _ if server.only_fails() => server.fix_for_failures(),
+        _ if server.doubt.is_some() => text!(
+            "Capture both directions on a client, as {} does",
+            look!(OtherHost, "netdoc pcap --dev any --port {}", port)
+        ),
+        _ if server.other_responder.is_some() => text!(
+            "Have the server bind to {ip}, so that it answers from there. If NAT translates that \
+             address, the responses must return through the same NAT"
+        ),
+        Some(refusal) if refusal.is_closed_port() => text!(
+            "Start the DNS server on {ip}, or give the clients another server. A firewall rule \
+             there that rejects the queries sends the same error"
+        ),
+        Some(Refusal { sender, .. }) => {
+            text!("Check that {ip} is up, and look at the routes and the firewall of {sender}")
+        }
+        None => text!(
+            "Check the server and the path to it with {} on a client, or give the clients another \
+             server",
+            look!(OtherHost, "netdoc udp {} {}", ip, port)
+        ),
+    }
 }

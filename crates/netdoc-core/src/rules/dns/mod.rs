@@ -1,8 +1,10 @@
 mod behind_resolved;
+pub(super) mod dns_errors;
 pub(super) mod dns_not_consulted;
 pub(super) mod dns_query_dropped;
 pub(super) mod dns_server_down;
 pub(super) mod dns_servers_disagree;
+pub(super) mod dns_slow;
 pub(super) mod hosts_override;
 pub(super) mod name_not_found;
 pub(super) mod resolv_conf_ignored;

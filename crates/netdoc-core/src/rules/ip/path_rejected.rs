@@ -1,4 +1,5 @@
 use crate::analysis::path::Trouble;
+use crate::analysis::pcap::{self, udp::Refusal};
 use crate::detect::paths::subjects;
 use crate::detect::prelude::*;
 use crate::evidence::check::IcmpKind;
@@ -7,13 +8,15 @@ use crate::evidence::path::Protocol;
 pub(crate) static RULE: Rule = Rule {
     cause: "A router or a firewall on the path rejects the packets.",
     fires_when: "A router or a firewall answers a probe with an ICMP error, or the first router \
-                 answers a SYN with a reset.",
+                 answers a SYN with a reset. In a packet capture, UDP datagrams get such an \
+                 error.",
     remedy: "Allow the traffic in that firewall, or repair the router's route or the host behind \
              the router.",
     detectors: &[
         &on(Connect, in_connect),
         &on(given::<Path>(), in_path),
         &on(PastedPaths, in_path),
+        &on(CapturedRefusals, in_udp_capture),
     ],
     ..Rule::DEFAULT
 };
@@ -30,6 +33,7 @@ struct Rejected<'a> {
 enum Probes<'a> {
     Connect(&'a FailedConnect<'a>),
     Path(&'a Path),
+    Datagrams(&'a Refusal),
 }
 
 impl Rejected<'_> {
@@ -37,8 +41,13 @@ impl Rejected<'_> {
         let (role, host) = match self.what {
             Probes::Connect(failed) => ("server", failed.final_destination().ip().to_string()),
             Probes::Path(path) => ("destination", path.target_words()),
+            Probes::Datagrams(refusal) => ("server", refusal.destination.ip().to_string()),
         };
         let who = match &self.by {
+            // A host reports a neighbour that does not answer to itself.
+            Some(by) if matches!(self.what, Probes::Datagrams(it) if it.is_from_source()) => {
+                format!("the client {by}")
+            }
             Some(by) => {
                 format!("the {} {by}", if self.is_by_destination { role } else { "router" })
             }
@@ -57,6 +66,7 @@ impl Fault for Rejected<'_> {
                 Harm::blocks_if(path.is_reached != Some(true))
             }
             Probes::Path(_) => Harm::hurts_if(!self.is_by_destination),
+            Probes::Datagrams(refusal) => Harm::hurts_if(refusal.is_repeated()),
         }
     }
 
@@ -69,6 +79,9 @@ impl Fault for Rejected<'_> {
                 format!("the firewall of {who} rejects the connection to {}", failed.to())
             }
             (_, Probes::Path(_)) => format!("the firewall of {who} rejects the probes"),
+            (_, Probes::Datagrams(refusal)) => {
+                format!("the firewall of {who} rejects the datagrams to {}", refusal.destination)
+            }
         }
     }
 
@@ -91,6 +104,8 @@ impl Fault for Rejected<'_> {
             }
             (_, Probes::Path(Path { protocol: Some(Protocol::Tcp), .. })) =>
                 allow("the port".into()),
+            (_, Probes::Datagrams(refusal)) =>
+                allow(format!("UDP port {}", refusal.destination.port())),
             (_, Probes::Path(path)) => text!(
                 "The firewall may reject only this kind of probe. {} tries the port of the service",
                 look!(Examined, "netdoc path --tcp <PORT> {}", path.target_argument())
@@ -131,4 +146,19 @@ fn in_path(path: &Path) -> Option<Finding> {
              and goes",
         );
     Some(finding.subjects(subjects([&rejection.by])))
+}
+
+fn in_udp_capture(refusal: &Refusal) -> Option<Finding> {
+    let kind = match refusal.kind {
+        _ if refusal.is_closed_port() => return None,
+        pcap::IcmpKind::NetworkUnreachable => IcmpKind::NoRoute,
+        pcap::IcmpKind::HostUnreachable => IcmpKind::HostUnreachable,
+        _ => IcmpKind::Filtered,
+    };
+    Some(refusal.finding(&Rejected {
+        by: Some(refusal.sender.to_string()),
+        is_by_destination: refusal.sender == refusal.destination.ip(),
+        kind: Some(kind),
+        what: Probes::Datagrams(refusal),
+    }))
 }

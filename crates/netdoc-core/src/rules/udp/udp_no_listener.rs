@@ -1,3 +1,4 @@
+use crate::analysis::pcap::udp::Refusal;
 use crate::detect::prelude::*;
 use crate::evidence::events::Drops;
 use crate::evidence::firewall::UDP;
@@ -6,9 +7,11 @@ use crate::evidence::host::ClosedUdpPort;
 pub(crate) static RULE: Rule = Rule {
     cause: "Datagrams keep arriving at a UDP port where nothing listens.",
     fires_when: "NoPorts rises more than once per second. With CAP_NET_RAW, netdoc reads the \
-                 port and the sender from the headers of those datagrams.",
+                 port and the sender from the headers of those datagrams. In a packet capture, \
+                 a host answers datagrams with the ICMP error 'port unreachable', and they are no \
+                 late replies, traceroute or port scan.",
     remedy: "Start the service, or correct the sender.",
-    detectors: &[&on(Host, on_host)],
+    detectors: &[&on(Host, on_host), &on(CapturedRefusals, in_capture)],
     also_in: &[Command::Drops],
     not_checked: Some(unseen_ports),
     explains: &[Claim::Reasons("NO_SOCKET"), Claim::AtSubjects(&[SymptomKind::ConnectFailed])],
@@ -18,24 +21,46 @@ pub(crate) static RULE: Rule = Rule {
 const NO_PORTS: [&str; 2] = ["UdpNoPorts", "Udp6NoPorts"];
 const READ: [&str; 2] = ["UdpInDatagrams", "Udp6InDatagrams"];
 
-/// With the port that gets the most datagrams.
-struct NoListener(Verdict, Option<u16>);
+#[derive(Clone, Copy)]
+enum NoListener<'a> {
+    /// With the port that gets the most datagrams.
+    Counted(Verdict, Option<u16>),
+    Captured(&'a Refusal),
+}
 
-impl Fault for NoListener {
+impl Fault for NoListener<'_> {
     fn harm(&self) -> Harm {
-        Harm::hurts_if(self.1.is_some())
+        Harm::hurts_if(match self {
+            Self::Counted(_, port) => port.is_some(),
+            Self::Captured(refusal) => refusal.is_repeated(),
+        })
     }
 
     fn title(&self) -> String {
-        let place = self.1.map_or("UDP ports".into(), |port| format!("UDP port {port}"));
-        let present = format!("datagrams keep arriving at {place}, where nothing listens");
-        self.0.tense(present, "datagrams have arrived at closed UDP ports".into())
+        match self {
+            Self::Counted(verdict, port) => {
+                let place = port.map_or("UDP ports".into(), |port| format!("UDP port {port}"));
+                let present = format!("datagrams keep arriving at {place}, where nothing listens");
+                verdict.tense(present, "datagrams have arrived at closed UDP ports".into())
+            }
+            Self::Captured(Refusal { destination, .. }) => {
+                format!(
+                    "{} refused datagrams, because its UDP port {} is closed",
+                    destination.ip(),
+                    destination.port()
+                )
+            }
+        }
     }
 
     fn fixes(&self) -> Vec<Text> {
         lines![
             "Start the service that should listen there, or correct the sender",
-            self.1.is_none().then_some(
+            matches!(self, Self::Captured(_)).then_some(
+                "If the service runs, check the address that it is bound to, and look for a \
+                 firewall rule on its host that rejects the datagrams"
+            ),
+            matches!(self, Self::Counted(_, None)).then_some(
                 "If the port differs each time, the datagrams are late replies (usually from DNS) \
                  or a port scan"
             )
@@ -61,7 +86,7 @@ fn on_host(window: &Window) -> Known<Option<Finding>> {
     ports.sort_by_key(|port| std::cmp::Reverse(port.datagrams));
     ports.truncate(verdict.tense(3, 0));
     let finding = verdict
-        .finding(&NoListener(verdict, ports.first().map(|port| port.local.port())))
+        .finding(&NoListener::Counted(verdict, ports.first().map(|port| port.local.port())))
         .evidence(counter_lines(window, &NO_PORTS))
         .evidence_lines(ports.iter().map(|ClosedUdpPort { local, from, datagrams }| {
             let count = show::plural(*datagrams, "datagram");
@@ -70,6 +95,10 @@ fn on_host(window: &Window) -> Known<Option<Finding>> {
     Ok(Some(finding.subjects(
         ports.iter().map(|it| Subject { local: Some(it.local), ..Subject::peer(it.from) }),
     )))
+}
+
+fn in_capture(refusal: &Refusal) -> Option<Finding> {
+    refusal.is_closed_port().then(|| refusal.finding(&NoListener::Captured(refusal)))
 }
 
 fn unseen_ports(window: &Window) -> Option<Missing> {
