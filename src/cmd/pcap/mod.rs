@@ -67,7 +67,9 @@ impl Subcommand for Args {
         let conclusion = &mut examined.conclusion;
         let has_connections = !conclusion.services.is_empty();
 
-        let diagnosis = diagnose(&*conclusion, engine::Command::Pcap);
+        conclusion.zone = crate::render::time::local_zone().clone();
+let diagnosis = diagnose(&*conclusion, engine::Command::Pcap);
+conclusion.defer_to(&diagnosis);
         if self.dev.is_some() && self.save.is_none() && !diagnosis.findings.is_empty() {
             conclusion.notes.push(
             "The packets were not saved. To open them in Wireshark, capture again with --save FILE."

@@ -1,10 +1,10 @@
-//! The verdicts, a table of services, a plot of the busiest service, and the findings.
+//! The worst finding, the verdicts, a table of services, a plot of the first service, and the findings.
 
 use std::io;
 use std::time::Duration;
 
 use netdoc_core::analysis::pcap::{Party, Pattern, Service};
-use netdoc_core::finding::Diagnosis;
+use netdoc_core::finding::{Diagnosis, Finding, Period, Severity};
 use netdoc_core::util::units::{seconds, show};
 use netdoc_probe::pcap::Examined;
 use schemars::JsonSchema;
@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::render::{Cell, Column, Listing, Output, Report, Tone, time};
 
-/// Only the busiest services are shown. JSON has all of them.
+/// Only the services with a warning, and then the busiest, are shown. JSON has all of them.
 const VERDICTS_SHOWN: usize = 3;
 const ROWS_SHOWN: usize = 15;
 /// A plot of fewer packets shows nothing useful.
@@ -77,6 +77,17 @@ impl<'a> Pcap<'a> {
         }
     }
 
+    /// The services in the order of their warnings, and then of their packets.
+    fn worst_first(&self) -> Vec<&'a Service> {
+        let place = |service: &Service| {
+            let names = |it: &Finding| it.subjects.iter().any(|it| it.local == Some(service.server));
+            self.diagnosis.findings.iter().position(names).filter(|_| service.has_warning)
+        };
+        let mut services: Vec<_> = self.services.iter().collect();
+        services.sort_by_cached_key(|service| place(service).unwrap_or(usize::MAX));
+        services
+    }
+
     fn totals(&self) -> String {
         let lasted = self
             .duration_s
@@ -103,17 +114,17 @@ impl Report for Pcap<'_> {
     const COMMAND: &'static str = "pcap";
 
     fn view(&self, out: &mut Output) -> io::Result<()> {
-        if let Some(busiest) = self.services.first() {
-            self.services
-                .iter()
-                .take(VERDICTS_SHOWN)
-                .try_for_each(|service| verdict(out, service))?;
-            table(out, &self.services[..self.services.len().min(ROWS_SHOWN)])?;
+headline(out, &self.diagnosis.findings)?;
+        let services = self.worst_first();
+        if let Some(first) = services.first() {
+            services.iter().take(VERDICTS_SHOWN).try_for_each(|service| verdict(out, service))?;
+            table(out, &services[..services.len().min(ROWS_SHOWN)])?;
             if self.services.len() > ROWS_SHOWN {
                 out.prose(
                     Tone::Faint,
                     &format!(
-                        "These are the busiest {ROWS_SHOWN} of {} services. Use --port to choose \
+                        "These are {ROWS_SHOWN} of {} services: those with a warning, and then the \
+                         busiest. Use --port to choose \
                          others, or --json to get all.",
                         show::count(self.services.len() as u64)
                     ),
@@ -126,7 +137,7 @@ impl Report for Pcap<'_> {
                 out.prose(Tone::Faint, LEGEND_OF_PAUSE)?;
             }
             out.blank()?;
-            plot(out, busiest)?;
+            plot(out, first)?;
         } else {
             let which =
                 if self.is_filtered && self.tcp_packets > 0 { " on those ports" } else { "" };
@@ -145,17 +156,54 @@ impl Report for Pcap<'_> {
     }
 }
 
+/// The worst warning, with its clock times. The findings are sorted.
+fn headline(out: &mut Output, findings: &[Finding]) -> io::Result<()> {
+    let mut warnings = findings.iter().filter(|finding| finding.severity > Severity::Info);
+    let Some(worst) = warnings.next() else { return Ok(()) };
+    let when = worst.period.map(|period| format!(" This happened {}.", clock_times(period)));
+    let others = match warnings.count() {
+        0 => String::new(),
+        more => format!(" See also {} below.", show::plural(more as u64, "other problem")),
+    };
+    let text = format!("Problem: {}.{}{others}", worst.title, when.unwrap_or_default());
+    out.verdict(Tone::of(worst.severity), &text)
+}
+
+/// `from 2026-12-24 03:12:07.120 to 03:12:09.450 UTC`
+fn clock_times(Period { first_at, last_at }: Period) -> String {
+    let [first, last] = [first_at, last_at].map(|at| time::Style::Local.show(at));
+    let zone = time::zone_words(last_at);
+    match (first.split_once(' '), last.split_once(' ')) {
+        _ if first == last => format!("at {first} {zone}"),
+        (Some((day, _)), Some((same, clock))) if day == same => format!("from {first} to {clock} {zone}"),
+        _ => format!("from {first} to {last} {zone}"),
+    }
+}
+
+/// Percentages of one whole only: of a request's time if there are requests, or else of all time.
+fn shares(service: &Service) -> Option<String> {
+    if let Some((party, share)) = service.latency_source.zip(service.latency_source_pct) {
+        let is_idle = service.bottleneck == Some(Party::Client) && party != Party::Client;
+        let pauses = if is_idle && !service.has_warning {
+            " Throughput is limited by the client, which pauses between requests."
+        } else {
+            ""
+        };
+        return Some(format!("The {} accounts for {share:.0}% of a request's latency.{pauses}", party.name()));
+    }
+    let party = service.bottleneck.filter(|_| service.pattern == Some(Pattern::Streaming))?;
+    Some(format!(
+        "Throughput is limited by the {}. Shares of the total time: server {:.0}%, client {:.0}%, \
+         network {:.0}%.",
+        party.name(),
+        service.server_pct?,
+        service.client_pct?,
+        service.network_pct?
+    ))
+}
+
 fn verdict(out: &mut Output, service: &Service) -> io::Result<()> {
     out.prose(Tone::Strong, &format!("{} {}.", service.server, service.verdict))?;
-    let shares = [
-        ("server", service.server_pct),
-        ("client", service.client_pct),
-        ("network", service.network_pct),
-    ];
-    let shares: Vec<String> = shares
-        .iter()
-        .filter_map(|(party, share)| Some(format!("{party} {:.0}%", (*share)?)))
-        .collect();
     let place = service.captured_at.map(|place| match place {
         Party::Network => {
             "The capture was taken between the client and the server. Their times do not \
@@ -168,15 +216,7 @@ fn verdict(out: &mut Output, service: &Service) -> io::Result<()> {
             end.name()
         ),
     });
-    let limit = service
-        .bottleneck
-        .map_or(String::new(), |party| format!("Throughput is limited by the {}. ", party.name()));
-    let throughput = (!shares.is_empty())
-        .then(|| format!("{limit}Shares of the total time: {}.", shares.join(", ")));
-    let latency = service.latency_source.zip(service.latency_source_pct).map(|(party, share)| {
-        format!("The {} accounts for {share:.0}% of a request's latency.", party.name())
-    });
-    [throughput, latency, place]
+    [shares(service), place]
         .iter()
         .flatten()
         .chain(&service.caveats)
@@ -184,20 +224,20 @@ fn verdict(out: &mut Output, service: &Service) -> io::Result<()> {
     out.blank()
 }
 
-fn table(out: &mut Output, services: &[Service]) -> io::Result<()> {
+fn table(out: &mut Output, services: &[&Service]) -> io::Result<()> {
     let columns = [
         Column::text("SERVICE"),
-        Column::number("CONNS"),
-        Column::number("REQUESTS").folds(1),
-        Column::number("RESPONSE").folds(1),
-        Column::number("P99").if_room(5),
-        Column::number("PAUSE").folds(2),
-        Column::number("RTT").folds(2),
+        Column::number("CONNS").folds(4),
+        Column::number("REQUESTS").folds(2),
+        Column::number("RESPONSE"),
+        Column::number("P99"),
+        Column::number("PAUSE").folds(3),
+        Column::number("RTT").folds(1),
         Column::number("RETRANS").folds(3),
-        Column::number("POSSIBLE/S/CONN").if_room(6),
-        Column::number("ACTUAL/S/CONN").if_room(6),
-        Column::number("BYTES").if_room(7),
-        Column::text("BOTTLENECK"),
+        Column::number("POSSIBLE/S/CONN").folds(6),
+        Column::number("ACTUAL/S/CONN").folds(6),
+        Column::number("BYTES").folds(7),
+        Column::text("BOTTLENECK").folds(2),
         Column::text("LATENCY CAUSE").folds(1),
     ];
     let row = |service: &Service| {
@@ -220,7 +260,7 @@ fn table(out: &mut Output, services: &[Service]) -> io::Result<()> {
             Cell::maybe(service.latency_source.map(Party::name)).tone(Tone::Strong),
         ]
     };
-    Listing::print(out, columns, services.iter().map(row))
+    Listing::print(out, columns, services.iter().copied().map(row))
 }
 
 #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "a rate to show")]

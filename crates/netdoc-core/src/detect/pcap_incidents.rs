@@ -1,8 +1,14 @@
 //! What the rules for packet captures share: the words for an incident, and its example packets.
 
+use std::cmp::Reverse;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
 use super::prelude::*;
 use super::source::{Detect, Evidence, Input, Outcome, Source};
 use crate::analysis::pcap::{Conclusion, Incidents, Side, Tally};
+use crate::finding::Period;
 
 /// The incidents of one kind on the connections of one service.
 pub(crate) struct ServiceIncidents<'a> {
@@ -10,6 +16,7 @@ pub(crate) struct ServiceIncidents<'a> {
     pub(crate) kind: Kind,
     pub(crate) incidents: &'a Incidents,
     is_live: bool,
+zone: &'a TimeZone,
 }
 
 impl Input for Conclusion {
@@ -27,7 +34,7 @@ impl Source for Pcap {
     const COMMAND: Command = Command::Pcap;
 
     fn run(&self, evidence: &Evidence<'_>, detect: Detect<'_, Self>) -> Option<Outcome> {
-        let &Conclusion { connections, ref tallies, is_live, .. } = evidence.get()?;
+        let &Conclusion { connections, ref tallies, is_live, ref zone, .. } = evidence.get()?;
         if connections == 0 {
             return Some(Err(Missing::new("there is no TCP connection to judge")));
         }
@@ -36,19 +43,32 @@ impl Source for Pcap {
             kinds.map(move |(&kind, incidents)| ServiceIncidents {
                 service,
                 kind,
-                incidents,
-                is_live,
-            })
-        });
+                incidents, is_live, zone, }) });
+let mut all: Vec<_> = all.collect();
+all.sort_by_key(|found| Reverse(found.weight()));
         let finding = |(rank, found)| {
             let finding = detect(&found).ok()?.pop()?;
             Some(Finding { rank, ..ServiceIncidents::with_examples(&found, finding)? })
         };
-        Some(Ok(all.enumerate().filter_map(finding).collect()))
+        Some(Ok(all.into_iter().enumerate().filter_map(finding).collect()))
     }
 }
 
+fn timestamp(since_1970: Duration) -> Option<Timestamp> {
+    Timestamp::UNIX_EPOCH.checked_add(since_1970).ok()
+}
+
 impl ServiceIncidents<'_> {
+    /// Failures are worse than delays. More failures, and longer delays, are worse than fewer.
+    fn weight(&self) -> (u64, Duration) {
+        match self.kind {
+            kind if kind.is_failure() => (self.incidents.count, self.incidents.lasted),
+            // The time that loss costs is not measured.
+            Kind::Loss => (0, Duration::ZERO),
+            _ => (0, self.incidents.lasted),
+        }
+    }
+
     pub(crate) fn finding(&self, fault: &impl Fault) -> Finding {
         fault.seen(self.is_live.then_some(true))
     }
@@ -81,12 +101,17 @@ impl ServiceIncidents<'_> {
             let lasted = (!incident.lasted.is_zero() && self.kind != Kind::Loss)
                 .then(|| format!(", for {}", show::duration(incident.lasted)));
             let detail = incident.detail.as_ref().map(|detail| format!(": {detail}"));
-            let rest: String = lasted.into_iter().chain(detail).collect();
+            let at = timestamp(incident.began)
+                .map(|at| self.zone.to_datetime(at).strftime(", at %H:%M:%S%.3f").to_string());
+            let rest: String = at.into_iter().chain(lasted).chain(detail).collect();
             finding = finding
                 .evidence(format!("client {client}, {noun} {}{rest}", show::list(&numbers)))
                 .subject(Subject { local: Some(self.server()), ..Subject::peer(*client) });
             finding.packets.extend(&incident.packets);
         }
+        finding.period = self.incidents.period.and_then(|(first, last)| {
+            Some(Period { first_at: timestamp(first)?, last_at: timestamp(last)? })
+        });
         let (client, server) = (self.incidents.examples.first()?.0.port(), self.server().port());
         let filter = Text::code(format!("tcp.port == {client} && tcp.port == {server}"));
         finding.fix.push(text!("To see an example in Wireshark, use the filter {}", filter));

@@ -21,6 +21,7 @@ pub(crate) trait Fault {
             fix: self.fixes(),
             side_effects: Vec::new(),
             packets: Vec::new(),
+            period: None,
             namespace: None,
             affected: Vec::new(),
             per_s: 0.0,

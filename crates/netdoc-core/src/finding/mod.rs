@@ -12,6 +12,8 @@ mod words;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use jiff::Timestamp;
+use jiff::tz::Offset;
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 
@@ -52,6 +54,9 @@ pub struct Finding {
     /// there are none.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub packets: Vec<u64>,
+    /// When a capture shows the problem. Absent outside captures.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub period: Option<Period>,
     /// The network namespace that the finding is in, if the list covers several. Absent for
     /// netdoc's own namespace.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -68,7 +73,7 @@ pub struct Finding {
     /// It stands for single events, so a sample without any does not show that it has ended.
     #[serde(skip)]
     pub(crate) comes_in_bursts: bool,
-    /// Orders the findings of equal severity: in a packet capture, the busiest service comes first.
+    /// Orders the findings of equal severity: in a packet capture, the most harmful comes first.
     #[serde(skip)]
     pub(crate) rank: usize,
     #[serde(skip)]
@@ -76,6 +81,24 @@ pub struct Finding {
     /// It is part of a larger fault, and is shown only where that fault's finding quotes it.
     #[serde(skip)]
     pub(crate) is_only_quoted: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct Period {
+    /// When the problem first shows, in RFC 3339 format.
+    #[serde(serialize_with = "Period::write")]
+    #[schemars(with = "String")]
+    pub first_at: Timestamp,
+    /// When the problem last shows, in RFC 3339 format.
+    #[serde(serialize_with = "Period::write")]
+    #[schemars(with = "String")]
+    pub last_at: Timestamp,
+}
+
+impl Period {
+    fn write<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{:.6}", time.display_with_offset(Offset::UTC)))
+    }
 }
 
 /// The step of `netdoc check` that a finding explains.

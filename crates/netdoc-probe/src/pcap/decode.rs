@@ -251,7 +251,9 @@ fn options(mut bytes: &[u8]) -> Options {
                     TcpOptionNumbers::MSS => options.mss = be16(value, 0).ok(),
                     TcpOptionNumbers::WSCALE => options.window_scale = value.first().copied(),
                     TcpOptionNumbers::SACK => options.sack_end = be32(value, 4),
-                    TcpOptionNumbers::TIMESTAMPS => options.timestamp = be32(value, 0),
+                    TcpOptionNumbers::TIMESTAMPS => {
+(options.timestamp, options.timestamp_echo) = (be32(value, 0), be32(value, 4));
+}
                     _ => {}
                 }
                 usize::from(*length)

@@ -20,11 +20,16 @@ pub(super) struct Copies {
 }
 
 impl Copies {
+    pub(super) fn is_elsewhere(&self, segment: &Segment) -> bool {
+        self.tap.is_some_and(|tap| tap != segment.tap)
+    }
+
     /// Only packets from one capture point count. New data at another point means that the path has
     /// moved there.
     pub(super) fn is_copy(&mut self, segment: &Segment, is_new: impl Fn() -> bool) -> bool {
-        if self.tap.is_some_and(|tap| tap != segment.tap) && !is_new() {
-            return true;
+        if self.is_elsewhere(segment) && (segment.has(Segment::RST) || !is_new()) {
+            // A router's own reset shows only on its way out, and does not move the path.
+            return !is_new();
         }
         if segment.at.abs_diff(self.latest_at) < COPIED_WITHIN
             && self.latest.contains(&segment.fingerprint)

@@ -2,14 +2,18 @@
 
 use super::copies::Copies;
 use super::incident::IncidentPackets;
-use super::rtt::RttSamples;
+use super::rtt::{AckTimer, RttSamples};
 use super::segment::{Options, Segment};
 use super::sequence::Sequence;
 use super::stalls::Stalls;
+use super::transfer::Transfer;
 
 const TIMESTAMP_OPTION_BYTES: u32 = 12;
 /// The payload of a full segment on the usual links, for a connection whose SYNs were not captured.
 const USUAL_FULL_SEGMENTS: [u32; 8] = [1448, 1460, 1428, 1440, 1398, 1408, 8948, 8949];
+
+/// Other packets of a host that has one counter for all may come between two of a connection.
+const MOST_IDS_BETWEEN: u16 = 1024;
 
 #[derive(Debug, Default)]
 pub(super) struct End {
@@ -26,6 +30,18 @@ pub(super) struct End {
     pub(super) opening: Option<(u32, Options)>,
     pub(super) window: Option<u16>,
     pub(super) has_sent_fin: bool,
+    /// Its FIN without data, each time that it was sent again.
+    pub(super) repeated_fins: Option<Box<IncidentPackets>>,
+    pub(super) transfer: Option<Box<Transfer>>,
+    /// Its SYN is that of Linux.
+    opens_like_linux: bool,
+    pub(super) has_changed_ttl: bool,
+/// Its latest packet acknowledged new data.
+pub(super) has_just_acknowledged: bool,
+    /// Its IP ids show that the capture lacks the packet before its latest one.
+    pub(super) has_missed_packet: bool,
+    /// Its latest packet may have been several segments, each with an IP id.
+    was_offloaded: bool,
     /// The IP id of its latest packet, and whether that was one more than the one before.
     latest_id: Option<(u16, bool)>,
     /// Its latest data was one segment, and the end of a write.
@@ -33,15 +49,81 @@ pub(super) struct End {
 }
 
 impl End {
-    /// Whether its IP ids, which rose by one until now, show that a few of its packets did not
-    /// reach the capture point.
-    pub(super) fn skips_ids(&mut self, segment: &Segment) -> bool {
+    /// Takes each of its packets, other than a reset.
+    pub(super) fn observe(&mut self, segment: &Segment) {
+        let earlier_ttl = self.rtt_samples.hop_limit.replace(segment.hop_limit);
+        self.has_changed_ttl |= earlier_ttl.is_some_and(|ttl| ttl != segment.hop_limit);
+        if let Some(timestamp) = segment.options.timestamp {
+            self.rtt_samples.clock.observe(timestamp, segment.at);
+        }
+        self.has_missed_packet = self.skips_ids(segment) && !self.was_offloaded;
+        self.was_offloaded = segment.length > USUAL_FULL_SEGMENTS[1];
+    }
+
+    /// Whether its IP ids, which rose by one until now, skip a few.
+    fn skips_ids(&mut self, segment: &Segment) -> bool {
         let Some(id) = segment.ip_id else { return false };
         let step = self
             .latest_id
             .map(|(latest, was_consecutive)| (id.wrapping_sub(latest), was_consecutive));
         self.latest_id = Some((id, matches!(step, Some((1, _) | (2..=8, true)))));
         matches!(step, Some((2..=8, true)))
+    }
+
+    pub(super) fn latest_id(&self) -> Option<u16> {
+        self.latest_id.map(|(id, _)| id)
+    }
+
+    /// Whether the packet's IP id follows its others. None if they have no order.
+    pub(super) fn continues_ids(&self, segment: &Segment) -> Option<bool> {
+        let ((latest, was_consecutive), id) = self.latest_id.zip(segment.ip_id)?;
+        // Linux gives the id 0 to a packet that belongs to no socket.
+        let follows = id != 0 && (1..=MOST_IDS_BETWEEN).contains(&id.wrapping_sub(latest));
+        (follows || was_consecutive).then_some(follows)
+    }
+
+    pub(super) fn open(&mut self, syn: &Segment) {
+        self.opening = Some((syn.seq, syn.options));
+        self.syns.add(syn);
+        // Linux rounds its first window down to whole segments. A router may have lowered the MSS.
+        let options = if syn.has(Segment::ACK) { TIMESTAMP_OPTION_BYTES } else { 0 };
+        let is_whole = |mss: u32| u32::from(syn.window).is_multiple_of(mss.saturating_sub(options));
+        self.opens_like_linux = syn.options.timestamp.is_some()
+            && syn.options.mss.is_some_and(|mss| is_whole(mss.into()) || is_whole(USUAL_FULL_SEGMENTS[1]));
+    }
+
+    pub(super) fn ack_timer(&self) -> AckTimer {
+        let samples = &self.rtt_samples;
+        if samples.hop_limit > Some(64) {
+            AckTimer::Unknown
+        } else if self.opens_like_linux
+            || samples.has_delayed_like_linux && samples.clock.counts_milliseconds
+        {
+            AckTimer::Linux
+        } else if self.opening.is_none() && samples.clock.counts_milliseconds {
+            AckTimer::PerhapsLinux
+        } else {
+            AckTimer::Unknown
+        }
+    }
+
+    /// The scale of the windows that it advertises. Only the SYNs give it.
+    pub(super) fn window_scale(&self, peer: &Self) -> Option<u8> {
+        let (ours, theirs) = (self.opening?.1, peer.opening?.1);
+        // Without an MSS, the capture has cut the options off.
+        ours.mss.and(theirs.mss)?;
+        Some(ours.window_scale.filter(|_| theirs.window_scale.is_some()).unwrap_or(0).min(14))
+    }
+
+    /// How much the peer may have in flight.
+    fn window_bytes(&self, peer: &Self) -> Option<i64> {
+        Some(i64::from(self.window?) << self.window_scale(peer)?)
+    }
+
+    pub(super) fn is_stray(&mut self, peer: &Self, segment: &Segment) -> bool {
+        let skips = self.sent.widen(segment.seq) > self.sent.next();
+        let window = skips.then(|| peer.window_bytes(self)).flatten();
+        self.sent.is_stray(segment, window)
     }
 
     pub(super) fn has_only_its_syn_acknowledged(&self) -> bool {
@@ -82,13 +164,11 @@ impl End {
         segment.length < self.full_length(peer, segment).unwrap_or(USUAL_FULL_SEGMENTS[0])
     }
 
-    /// Whether another full segment would not fit in the peer's window. Only the SYNs give the
-    /// window scale.
+    /// Whether another full segment would not fit in the peer's window, as the capture point sees it.
     pub(super) fn has_filled_window_of(&self, peer: &Self) -> bool {
         let is_full = || {
             let (ours, theirs) = (self.opening?.1, peer.opening?.1);
-            let scale = theirs.window_scale.filter(|_| ours.window_scale.is_some()).unwrap_or(0);
-            let window = i64::from(peer.window?) << scale.min(14);
+            let window = peer.window_bytes(self)?;
             let segment = i64::from(ours.mss?.min(theirs.mss?)).min(window / 2).max(1);
             Some(window - self.sent.in_flight() < segment)
         };

@@ -4,20 +4,25 @@
 //! Each packet updates its connection, and each connection the tally of its service. No packet is
 //! kept, and no connection for long after it closes.
 
+mod close_race;
 mod connection;
 mod copies;
 mod end;
 mod icmp;
 mod incident;
+mod paths;
 mod request_response;
 mod rtt;
 mod segment;
+mod sender_clock;
 mod sequence;
 mod service;
 mod stalls;
 mod tally;
 mod timeline;
 mod tls;
+mod transfer;
+mod translations;
 mod verdict;
 
 use std::cmp::Reverse;
@@ -25,16 +30,22 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use jiff::tz::TimeZone;
 use rustc_hash::FxHashMap;
 
+use crate::finding::{Diagnosis, Severity};
 use crate::util::units::{PortSet, show};
 use connection::Connection;
 pub use icmp::{IcmpError, IcmpKind, Quoted, Transport};
-pub(crate) use incident::{Incidents, Kind};
+pub(crate) use incident::{Facts, Incidents, Kind, Origin};
+use paths::Paths;
+pub(crate) use paths::Queue;
 pub(crate) use segment::Side;
 pub use segment::{Content, Options, Party, Segment};
 pub use service::{Pattern, Point, Service};
 pub(crate) use tally::Tally;
+pub(crate) use transfer::Ceiling;
+use translations::Translations;
 
 /// Past this, the quarter that has been idle longest is finished early and forgotten.
 const MOST_CONNECTIONS: usize = 200_000;
@@ -42,6 +53,8 @@ const MOST_CONNECTIONS: usize = 200_000;
 const MOST_CLOSED: usize = 8192;
 /// Only half are given to ports that carry no data, so that a scan cannot crowd the others out.
 const MOST_SERVICES: usize = 4096;
+/// How many times one connection can be seen again under other addresses.
+const MOST_TRANSLATIONS: usize = 4;
 /// The index of the tally for services beyond `MOST_SERVICES`.
 const LEFT_OUT: usize = 0;
 /// A larger step back in time is reported. Packets from several CPUs are out of order by less.
@@ -50,11 +63,17 @@ const CLOCK_STEP: Duration = Duration::from_secs(1);
 /// Both ends, the lower first.
 type Key = (SocketAddr, SocketAddr);
 
+fn key_of(one: SocketAddr, other: SocketAddr) -> Key {
+if one <= other { (one, other) } else { (other, one) }
+}
+
 #[derive(Debug)]
 pub struct Analysis {
     ports: Option<PortSet>,
     connections: FxHashMap<Key, Box<Connection>>,
     closed: VecDeque<Key>,
+paths: Paths,
+translations: Translations,
     tallies: Vec<Tally>,
     services: FxHashMap<SocketAddr, usize>,
     latest: Duration,
@@ -74,6 +93,8 @@ pub struct Conclusion {
     /// For the rules, in the order of `services`.
     pub(crate) tallies: Vec<Tally>,
     pub(crate) is_live: bool,
+/// For the clock times in findings. It is UTC until the caller sets it.
+pub zone: TimeZone,
     pub notes: Vec<String>,
 }
 
@@ -86,7 +107,7 @@ impl Analysis {
             tallies: vec![left_out],
             latest: start,
             connections: FxHashMap::default(),
-            closed: VecDeque::new(),
+            closed: VecDeque::new(), paths: Paths::default(), translations: Translations::default(),
             services: FxHashMap::default(),
             copies: 0,
             forgotten: 0,
@@ -105,20 +126,67 @@ impl Analysis {
         if self.ports.is_some() && !self.is_chosen(source) && !self.is_chosen(destination) {
             return;
         }
-        let key = (source.min(destination), source.max(destination));
+        let key = key_of(source, destination);
         if segment.opens()
             && self.connections.get(&key).is_some_and(|known| known.is_replaced_by(segment))
         {
             self.finish_connection(&key);
         }
-        if !self.follow(key, segment) {
+        let is_translated = segment.opens() && self.learn_translation(key, segment);
+        if !is_translated && self.follow(key, segment) || self.follow_translated(segment) {
+            return;
+        }
+        if !segment.opens() && self.learn_translation(key, segment) {
+            self.follow_translated(segment);
+        } else {
+            self.translations.forget(&key);
             self.open(key, segment);
             self.follow(key, segment);
         }
     }
 
+    /// Whether the packet was just seen on another connection, of which its own is a translation.
+    fn learn_translation(&mut self, key: Key, segment: &Segment) -> bool {
+        let Some(ends) = self.translations.earlier_ends(segment) else { return false };
+        let has_room = |it: &&mut Box<Connection>| it.translations.len() < MOST_TRANSLATIONS;
+        let Some(original) = self.connections.get_mut(&key_of(ends.0, ends.1)).filter(has_room) else {
+            return false;
+        };
+        if !original.translations.contains(&key) {
+            original.translations.push(key);
+            self.translations.add((segment.source, segment.destination), ends);
+        }
+        if let Some(copy) = self.connections.remove(&key) {
+            copy.translations.iter().for_each(|key| self.translations.forget(key));
+        }
+        true
+    }
+
+    /// Adds the packet to the connection that its own is a translation of. False if there is none.
+    fn follow_translated(&mut self, segment: &Segment) -> bool {
+        let Some((source, destination)) = self.translations.original(segment.source, segment.destination) else {
+            return false;
+        };
+        // It was seen at another point, even if the capture does not say so.
+        let segment = Segment { source, destination, tap: !segment.tap, ..*segment };
+        let key = key_of(source, destination);
+        let is_another = segment.opens()
+            && self.connections.get(&key).is_some_and(|known| known.is_replaced_by(&segment));
+        !is_another && self.follow(key, &segment)
+    }
+
     /// Takes an ICMP error that quotes a TCP segment.
-    pub fn add_icmp(&mut self, _error: &IcmpError) {}
+    pub fn add_icmp(&mut self, error: &IcmpError) {
+        let Quoted { transport: Transport::Tcp { seq }, source, destination, .. } = error.quoted else {
+            return;
+        };
+        let (source, destination) =
+            self.translations.original(source, destination).unwrap_or((source, destination));
+        if let Some(connection) = self.connections.get_mut(&key_of(source, destination)) {
+            let quoted = Quoted { source, destination, ..error.quoted };
+            connection.add_icmp(&IcmpError { quoted, ..*error }, seq);
+        }
+    }
 
     fn is_chosen(&self, end: SocketAddr) -> bool {
         self.ports.as_ref().is_some_and(|ports| ports.contains(end.port()))
@@ -132,8 +200,9 @@ impl Analysis {
             connection.service =
                 tally_index(&mut self.services, &mut self.tallies, server, MOST_SERVICES);
         }
-        let was_over = connection.is_over();
-        self.copies += u64::from(!connection.add(segment, &mut self.tallies[connection.service]));
+        let (was_over, is_first) = (connection.is_over(), connection.is_first_seen_of_side(segment));
+        let tally = &mut self.tallies[connection.service];
+        self.copies += u64::from(!connection.add(segment, tally, &mut self.paths));
         if !was_over && connection.is_over() {
             self.closed.push_back(key);
             // Its ports may be in use again by now.
@@ -141,8 +210,10 @@ impl Analysis {
                 && let Some(oldest) = self.closed.pop_front()
                 && self.connections.get(&oldest).is_some_and(|known| known.is_over())
             {
-                self.finish_connection(&oldest);
-            }
+                self.finish_connection(&oldest); } }
+        // With a queue in the NAT, the first packets of one direction are not the same on both sides.
+        if is_first {
+            self.learn_translation(key, segment);
         }
         true
     }
@@ -176,8 +247,8 @@ impl Analysis {
 
     fn finish_connection(&mut self, key: &Key) {
         if let Some(mut connection) = self.connections.remove(key) {
-            let tally = &mut self.tallies[connection.service];
-            connection.finish(self.latest, tally);
+            connection.translations.iter().for_each(|key| self.translations.forget(key));
+let tally = &mut self.tallies[connection.service]; connection.finish(self.latest, tally);
         }
     }
 
@@ -196,7 +267,15 @@ impl Analysis {
         self.tallies.retain(|tally| tally.connections > 0);
         self.tallies.sort_by_key(|tally| (Reverse(tally.packets), tally.server));
 
-        let notes = [
+        // The requests that wait behind a transfer are the harm, and their finding names the transfer.
+        let has = |tally: &Tally| tally.incidents.keys().any(|it| matches!(it, Kind::QueueDelay(_)));
+        if self.tallies.iter().any(has) {
+            for tally in &mut self.tallies {
+                tally.incidents.retain(|kind, _| !matches!(kind, Kind::OwnQueue(_)));
+            }
+        }
+
+        let notes = [ self.translations.note(),
             (left_out > 0).then(|| {
                 format!(
                     "The capture has too many services, so netdoc left out {}. Use --port to \
@@ -227,14 +306,26 @@ impl Analysis {
             retransmits,
             copies: self.copies,
             tallies: self.tallies,
-            is_live,
-            notes: notes.into_iter().flatten().collect(),
+            is_live, zone: TimeZone::UTC, notes: notes.into_iter().flatten().collect(),
         }
     }
 }
 
-fn tally_index(
-    services: &mut FxHashMap<SocketAddr, usize>,
+impl Conclusion {
+    /// Words the verdict of each service that has a warning so that it names no other cause.
+    pub fn defer_to(&mut self, diagnosis: &Diagnosis) {
+        let warnings = diagnosis.findings.iter().filter(|it| it.severity > Severity::Info);
+        let servers: Vec<_> = warnings.flat_map(|it| &it.subjects).filter_map(|it| it.local).collect();
+        for (service, tally) in self.services.iter_mut().zip(&self.tallies) {
+            if servers.contains(&service.server) {
+                service.has_warning = true;
+                service.verdict = tally.verdict(service);
+            }
+        }
+    }
+}
+
+fn tally_index( services: &mut FxHashMap<SocketAddr, usize>,
     tallies: &mut Vec<Tally>,
     server: SocketAddr,
     most: usize,

@@ -12,7 +12,7 @@
 use std::time::Duration;
 
 use super::incident::{Incident, Kind};
-use super::rtt::RttSamples;
+use super::rtt::{Basis, JITTER, RttSamples};
 use super::segment::{Party, Side, Spent};
 use super::stalls::Moment;
 use super::tally::Tally;
@@ -23,7 +23,7 @@ const MESSAGES_APART: Duration = Duration::from_millis(1);
 pub(super) const CLOSING_MESSAGE_BYTES: u32 = 64;
 /// A turn that is this long and has this many segments is a transfer, and not a message.
 const STREAM: (Duration, u64) = (Duration::from_secs(1), 10);
-const UNANSWERED_AFTER: Duration = Duration::from_secs(1);
+pub(super) const UNANSWERED_AFTER: Duration = Duration::from_secs(1);
 /// Users notice this, and a delayed ack or a busy CPU costs less.
 const SLOW_RESPONSE: Duration = Duration::from_millis(100);
 
@@ -38,6 +38,8 @@ pub(super) struct Piece {
     pub(super) then_waits_for: Party,
     /// It was sent before the other side's latest data had arrived.
     pub(super) crosses: bool,
+    /// No earlier packet has acknowledged the other side's latest data.
+    pub(super) is_first_ack: bool,
     pub(super) is_handshake: bool,
     /// Nagle's algorithm delayed it, so the program wrote it earlier.
     pub(super) was_held: bool,
@@ -87,6 +89,8 @@ pub(super) struct RequestResponse {
     request_end: Option<Piece>,
     /// The server's own time before the first piece of that response, and that piece's packet.
     response_start: (Duration, u64),
+    /// The network's time before that piece.
+    response_transit: Duration,
     requests: u64,
     /// Kept here until the connection takes them.
     slow_responses: Vec<Incident>,
@@ -105,7 +109,7 @@ impl RequestResponse {
             at,
             length: 0,
             then_waits_for: Party::Client,
-            crosses: false,
+            crosses: false, is_first_ack: false,
             packet: 0,
             is_handshake: false,
             was_held: false,
@@ -147,13 +151,18 @@ impl RequestResponse {
         self.last.map(|last| last.from)
     }
 
+    pub(super) fn has_begun_first_response(&self) -> bool {
+        matches!(self.phase, Phase::Answering(_)) && self.requests == 1
+    }
+
     /// The server's pieces since the first request were TLS session tickets, so that request still waits.
     pub(super) fn discard_tickets(&mut self) {
         if let (Phase::Answering(so_far), 1, Some(request)) =
             (self.phase, self.requests, self.request_end)
         {
             self.spent[Party::Server] = self.spent[Party::Server].saturating_sub(so_far);
-            (self.phase, self.requests, self.last) = (Phase::Asking, 0, Some(request));
+            self.spent[Party::Network] = self.spent[Party::Network].saturating_sub(self.response_transit);
+(self.phase, self.requests, self.last) = (Phase::Asking, 0, Some(request));
         }
     }
 
@@ -172,14 +181,9 @@ impl RequestResponse {
         let gap = piece.at.saturating_sub(last.at);
         let changes_turn = last.from != piece.from;
         let (party, network) = if changes_turn {
-            if !piece.crosses {
-                rtt_samples.answered(gap);
-            }
-            let rtt = rtt_samples.estimate();
-            tally.maybe_network[piece.from] +=
-                rtt_samples.at_most().filter(|_| rtt.is_none()).unwrap_or_default();
+            let rtt = Self::round_trip(piece, gap, rtt_samples, tally);
             let arrived =
-                (last.at.max(self.repaired_at) + rtt.unwrap_or_default()).max(self.delivering_at);
+                (last.at.max(self.repaired_at) + rtt).max(self.delivering_at);
             (piece.from.into(), arrived.saturating_sub(last.at))
         } else {
             (last.then_waits_for, self.repaired_at.saturating_sub(last.at))
@@ -202,11 +206,34 @@ impl RequestResponse {
         if is_first_response {
             self.last_request_length = last.length;
             (self.request_end, self.response_start) = (Some(last), (own, piece.packet));
+self.response_transit = waited[Party::Network];
         } else if piece.from == Side::Client && !self.awaits_response() {
             self.between_requests += waited[Side::Client];
         }
         self.advance(piece, waited[piece.from], tally);
         waited
+    }
+
+    /// The round trip in the `gap` before a turn. The tally is told what is uncertain about it.
+    fn round_trip(piece: Piece, gap: Duration, samples: &mut RttSamples, tally: &mut Tally) -> Duration {
+        if !piece.crosses {
+            samples.answered(gap);
+        }
+        let (round_trip, doubts) = (samples.until_answer(gap), &mut tally.doubts[piece.from as usize]);
+        let (rtt, quickest) = (round_trip.map(|it| it.time).unwrap_or_default(), samples.at_most());
+        match round_trip.map(|it| it.basis) {
+            None => doubts.unknown_rtt += quickest.unwrap_or_default(),
+            Some(Basis::LateAck) => doubts.estimated_turns += 1,
+            Some(Basis::Shared) if samples.measured().is_none() => doubts.has_shared_rtt = true,
+            _ => {}
+        }
+        let is_slower = quickest.is_some_and(|it| gap > it * 4 + JITTER) && gap > rtt * 2;
+        if let Some(late) = samples.doubt() {
+            doubts.late_acks += late.min(gap);
+        } else if is_slower && piece.is_first_ack && !matches!(samples.hop_limit, Some(64 | 128 | 255)) {
+            doubts.unconfirmed += gap.saturating_sub(rtt);
+        }
+        rtt
     }
 
     fn note_overlap(&mut self, piece: Piece, last: Piece, pause: Duration) {
@@ -259,13 +286,8 @@ impl RequestResponse {
         let (lasted, packet) = self.response_start;
         if let Some(request) = self.request_end.filter(|_| lasted >= SLOW_RESPONSE) {
             tally.slow_responses.record(lasted);
-            let incident = Incident {
-                kind: Kind::SlowResponse,
-                packets: vec![request.packet, packet],
-                lasted,
-                detail: None,
-            };
-            self.slow_responses.push(incident);
+            let packets = vec![request.packet, packet];
+self.slow_responses.push(Incident::new(Kind::SlowResponse, packets, request.at, lasted));
         }
     }
 
@@ -337,11 +359,8 @@ impl RequestResponse {
         // A capture ends with its last packet, so a hang may be far longer than it shows.
         tally.still_waiting +=
             u64::from(is_open && is_request && ending.closed_by.is_none() && !was_awaited);
-        (is_open && (was_cut_off || was_awaited)).then(|| Incident {
-            kind: Kind::Unanswered(ending.closed_by),
-            packets: [last.packet].into_iter().chain(ending.moment.packet).collect(),
-            lasted,
-            detail: None,
-        })
+        (is_open && (was_cut_off || was_awaited)).then(|| {
+let packets = [last.packet].into_iter().chain(ending.moment.packet).collect();
+Incident::new(Kind::Unanswered(ending.closed_by), packets, last.at, lasted)})
     }
 }

@@ -58,6 +58,8 @@ pub struct Options {
     pub mss: Option<u16>,
     pub window_scale: Option<u8>,
     pub timestamp: Option<u32>,
+    /// The latest timestamp that the sender has received from its peer.
+    pub timestamp_echo: Option<u32>,
     /// Where its first SACK block ends.
     pub sack_end: Option<u32>,
 }
@@ -95,7 +97,7 @@ pub(crate) enum Side {
 }
 
 impl Side {
-    pub(super) fn other(self) -> Self {
+    pub(crate) fn other(self) -> Self {
         if self == Self::Client { Self::Server } else { Self::Client }
     }
 

@@ -12,6 +12,9 @@ const MOST_HOLES: usize = 64;
 /// Used if the round trip is unknown. Wireshark uses the same value.
 const REORDERED_WITHIN: Duration = Duration::from_millis(3);
 
+/// Used if the window is unknown. Few hosts offer more.
+const LARGE_WINDOW: i64 = 4 << 20;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Sent {
     /// No data, or the single byte of a TCP keepalive probe or a window probe.
@@ -37,6 +40,11 @@ pub(super) struct Sequence {
     next: Option<i64>,
     acked: i64,
     holes: Vec<Hole>,
+    /// The latest packet that was far beyond the window, and whether no other data has come since.
+    stray: Option<(u64, bool)>,
+    /// Its latest new data was a single byte.
+    has_sent_one_byte: bool,
+    is_acknowledged: bool,
     /// Bytes that the peer acknowledged and the capture never showed.
     pub(super) unseen_bytes: u64,
 }
@@ -83,6 +91,26 @@ impl Sequence {
         Some((hole.bytes.end.abs_diff(hole.bytes.start), hole.packet, hole.at))
     }
 
+    /// Whether this is a single segment far beyond the window, which the receiver ignores. If more
+    /// follow, the capture has only missed what came between.
+    pub(super) fn is_stray(&mut self, segment: &Segment, window: Option<i64>) -> bool {
+        let start = self.widen(segment.seq);
+        let follows_stray = self.stray.is_some_and(|(_, is_latest)| is_latest);
+        let is_beyond = start > self.next()
+            && self.is_acknowledged
+            && start - self.next() > window.map_or(LARGE_WINDOW, |it| 2 * it.max(1 << 16));
+        self.stray = match (is_beyond, follows_stray) {
+            (true, true) => None,
+            (true, false) => Some((segment.number, true)),
+            (false, _) => self.stray.map(|(packet, _)| (packet, false)),
+        };
+        is_beyond && !follows_stray
+    }
+
+    pub(super) fn stray_packet(&self) -> Option<u64> {
+        self.stray.map(|(packet, _)| packet)
+    }
+
     pub(super) fn send(
         &mut self,
         segment: &Segment,
@@ -96,7 +124,12 @@ impl Sequence {
         }
         let next = self.next();
         let is_one_byte = segment.length == 1 && segment.span() == 1;
-        if end == start || is_one_byte && (end == next || start == next && window_is_shut) {
+        // A keepalive probe repeats a byte that was acknowledged, and pushes nothing.
+        let is_data = self.is_acknowledged && self.acked < end
+            || self.has_sent_one_byte && segment.has(Segment::PSH);
+        let is_keepalive = end == next && !is_data;
+        let is_window_probe = window_is_shut && (start == next || end == next);
+        if end == start || is_one_byte && (is_keepalive || is_window_probe) {
             return Sent::Nothing;
         }
         if start < next {
@@ -116,8 +149,8 @@ impl Sequence {
                 ip_id,
             });
         }
-        self.next = Some(end);
-        Sent::New
+        (self.next, self.has_sent_one_byte) = (Some(end), is_one_byte);
+Sent::New
     }
 
     /// Data that fills a hole was either lost before the capture point and retransmitted, or
@@ -163,6 +196,7 @@ impl Sequence {
         let Some(next) = self.next else { return -1 };
         let ack = self.widen(ack);
         let advance = ack - self.acked;
+self.is_acknowledged = true;
         if advance > 0 {
             let passed = self.holes.extract_if(.., |hole| hole.bytes.end <= ack);
             let unseen = passed.map(|hole| hole.bytes.end - hole.bytes.start).sum::<i64>()

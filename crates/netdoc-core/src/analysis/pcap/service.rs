@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::incident::Kind;
-use super::segment::{Party, Spent};
+use super::segment::{Party, Side, Spent};
 use super::tally::Tally;
 use crate::util::durations::Durations;
 use crate::util::units::{milliseconds, seconds};
@@ -69,6 +69,9 @@ pub struct Service {
     /// The round-trip time between client and server, in milliseconds: the median of each
     /// connection's lowest value. Null if unknown.
     pub rtt_ms: Option<f64>,
+    /// The median time that a queue added to the round trip of a request or a response, in
+    /// milliseconds, while the queue stood. Null if the capture shows no standing queue.
+    pub queue_delay_ms: Option<f64>,
     /// The round-trip time from the capture point to the client, in milliseconds. Null if unknown
     /// or zero.
     pub(crate) rtt_to_client_ms: Option<f64>,
@@ -117,6 +120,8 @@ pub struct Service {
     /// The traffic over time, in slices of equal length from the start of the capture. Empty if no
     /// data was sent.
     pub timeline: Vec<Point>,
+#[serde(skip)]
+pub has_warning: bool,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, JsonSchema)]
@@ -157,7 +162,7 @@ impl Tally {
 
     fn is_stuck(&self) -> bool {
         self.incidents.keys().any(|kind| {
-            matches!(kind, Kind::Unanswered(_) | Kind::NeverArrived(_) | Kind::NotAcking(_))
+            matches!(kind, Kind::Unanswered(_) | Kind::NeverArrived(_) | Kind::NotAcking(_) | Kind::TooBigIgnored(_))
         })
     }
 
@@ -173,13 +178,21 @@ impl Tally {
         self.unseen_bytes > (self.bytes[0] + self.bytes[1]) / MISSING_ONE_IN
     }
 
-    /// None if gaps in the capture, or round trips that are not known, could change the answer.
+    /// None if gaps in the capture, or round trips and windows that are not known, could change the answer.
     fn most_of(&self, spent: Spent) -> Option<Party> {
         let mut at_worst = spent;
         let party = at_worst.most()?;
-        let doubt = self.maybe_network[party].min(at_worst[party]);
-        at_worst[party] -= doubt;
-        at_worst[Party::Network] += doubt;
+        for side in [Side::Client, Side::Server] {
+            let doubts = &self.doubts[side as usize];
+            let (doubt, other) = match party {
+                Party::Network => (self.maybe_window[side], side.into()),
+                _ if party == side.into() => (doubts.unknown_rtt + doubts.late_acks, Party::Network),
+                _ => continue,
+            };
+            let doubt = doubt.min(at_worst[party]);
+            at_worst[party] -= doubt;
+            at_worst[other] += doubt;
+        }
         at_worst.most().filter(|most| *most == party && !self.has_many_gaps())
     }
 
@@ -237,7 +250,7 @@ impl Tally {
             response_p50_ms: responses.as_ref().map(|spread| milliseconds(spread.median)),
             response_p99_ms: responses.map(|spread| milliseconds(spread.p99)),
             think_p50_ms: pauses.map(|spread| milliseconds(spread.median)),
-            rtt_ms: rtt.map(milliseconds),
+            rtt_ms: rtt.map(milliseconds), queue_delay_ms: median(&self.queue_waits[0]).map(milliseconds),
             rtt_to_client_ms: to_client.filter(|leg| !leg.is_zero()).map(milliseconds),
             rtt_to_server_ms: to_server.filter(|leg| !leg.is_zero()).map(milliseconds),
             captured_at: (rtt >= Some(SHORT_PATH)).then(|| {
@@ -263,7 +276,7 @@ impl Tally {
                 .map(|party| 100.0 * in_requests[party].div_duration_f64(in_requests.total())),
             verdict: String::new(),
             caveats: Vec::new(),
-            timeline: self.points(),
+            timeline: self.points(), has_warning: false,
         };
         (service.verdict, service.caveats) = (self.verdict(&service), self.caveats(&service));
         service

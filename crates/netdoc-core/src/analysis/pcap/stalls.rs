@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::incident::{Incident, IncidentPackets, Kind};
-use super::rtt::DELAYED_ACK;
+use super::rtt::{DELAYED_ACK, LONGEST_DELAYED_ACK};
 use super::segment::{Segment, Side};
 use crate::util::units::show;
 
@@ -15,8 +15,6 @@ const IGNORED_FOR: Duration = Duration::from_millis(150);
 /// The retransmissions of one segment, and the time, that show a silent peer. Random loss can hit
 /// one segment three times, but is over sooner.
 const SILENCE: (u64, Duration) = (3, Duration::from_secs(3));
-/// Windows delays an ack by 200 ms.
-const LONGEST_DELAYED_ACK: Duration = Duration::from_millis(260);
 /// The kernel sends what Nagle held as it takes in the ack.
 const RELEASED_WITHIN: Duration = Duration::from_millis(1);
 
@@ -152,12 +150,9 @@ impl Stalls {
         );
         let ((first, sent_at), (ack, acked_at)) = earlier.zip(self.late_ack.take())?;
         (is_short && segment.at.saturating_sub(acked_at) <= rtt + rtt / 4 + RELEASED_WITHIN).then(
-            || Incident {
-                kind: Kind::Nagle(sender),
-                packets: vec![first, ack, segment.number],
-                lasted: segment.at.saturating_sub(sent_at),
-                detail: None,
-            },
+            || {
+let lasted = segment.at.saturating_sub(sent_at);
+Incident::new(Kind::Nagle(sender), vec![first, ack, segment.number], sent_at, lasted)},
         )
     }
 
@@ -179,11 +174,8 @@ impl Stalls {
             self.overtaken_fin = was_overtaken.then_some((segment.number, segment.at));
             return None;
         }
-        self.overtaken_fin.take().map(|(first, at)| Incident {
-            kind: Kind::FinResent(sender),
-            packets: vec![ack, first, segment.number],
-            lasted: segment.at.saturating_sub(at),
-            detail: None,
-        })
+        self.overtaken_fin.take().map(|(first, at)| {
+let packets = vec![ack, first, segment.number];
+Incident::new(Kind::FinResent(sender), packets, at, segment.at.saturating_sub(at))})
     }
 }

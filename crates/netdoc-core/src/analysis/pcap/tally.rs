@@ -9,11 +9,26 @@ use super::segment::{Party, Spent};
 use super::timeline::Timeline;
 use crate::util::durations::Durations;
 
+/// The parts of one side's time that may be the network's.
+#[derive(Debug, Default, Clone, Copy)]
+pub(super) struct Doubts {
+    /// The round trip is unknown, and may be this long.
+    pub(super) unknown_rtt: Duration,
+    /// Its ACKs came later than Linux delays them, and it may be another system.
+    pub(super) late_acks: Duration,
+    /// Its answers were slower than before, and no earlier ACK shows that the path was not.
+    pub(super) unconfirmed: Duration,
+    /// The turns whose round trip is estimated from a late ACK.
+    pub(super) estimated_turns: u64,
+    /// Only another connection has measured the round trip.
+    pub(super) has_shared_rtt: bool,
+}
+
 #[derive(Debug)]
 pub(crate) struct Tally {
     pub(crate) server: SocketAddr,
-    pub(super) connections: u64,
-    pub(super) met_midway: u64,
+    pub(crate) connections: u64,
+    pub(crate) met_midway: u64,
     pub(super) one_sided: u64,
     pub(super) behind_proxy: u64,
     pub(super) packets: u64,
@@ -41,8 +56,25 @@ pub(crate) struct Tally {
     pub(super) spent: Spent,
     /// The part of the client's time in which it had no request under way.
     pub(super) between_requests: Duration,
-    /// The part of a side's time that may be a round trip, where that is not known.
-    pub(super) maybe_network: Spent,
+    /// For the client, and for the server.
+    pub(super) doubts: [Doubts; 2],
+    /// The part of the network's time in which each side's receive window may have been the limit.
+    pub(super) maybe_window: Spent,
+    /// The packets that were timed with no other data of their connection in flight.
+    pub(crate) timed_messages: u64,
+    /// The durations of the `QueueDelay` incidents, and of the `OwnQueue` incidents.
+    pub(crate) queue_waits: [Durations; 2],
+    /// The connections whose SYN got a SYN-ACK or a reset.
+    pub(crate) answered_syns: u64,
+    pub(super) slowest_handshake: Duration,
+    /// The `NeverAnswered` incidents with only one SYN.
+    pub(crate) single_syns: u64,
+    /// How long the latest idle connection that the server closed had been idle.
+    pub(super) idle_timeout: Option<Duration>,
+    /// The size of the server's single TLS session ticket.
+    pub(super) ticket_bytes: Option<u32>,
+    /// A client has taken the server's first TLS record as a response.
+    pub(super) answers_in_first_record: bool,
     /// The part of `spent` from connections that mostly stream.
     pub(super) spent_streaming: Spent,
     pub(super) longest_turn_pieces: u64,
@@ -82,7 +114,7 @@ impl Tally {
             pause_time: Duration::ZERO,
             round_trips: [Durations::coarse(), Durations::coarse()],
             spent: Spent::default(),
-            maybe_network: Spent::default(),
+            doubts: Default::default(), maybe_window: Spent::default(), timed_messages: 0, queue_waits: [Durations::coarse(), Durations::coarse()], answered_syns: 0, slowest_handshake: Duration::ZERO, single_syns: 0, idle_timeout: None, ticket_bytes: None, answers_in_first_record: false,
             spent_streaming: Spent::default(),
             longest_turn_pieces: 0,
             pipelined_requests: 0,
@@ -113,6 +145,14 @@ impl Tally {
         self.pauses.record(pause);
         self.cycle_time += cycle;
         self.pause_time += pause;
+    }
+
+    /// `since` is when the queue began to stand.
+    pub(super) fn note_queue(&mut self, client: SocketAddr, since: Duration, incident: Incident) {
+        self.queue_waits[usize::from(matches!(incident.kind, Kind::OwnQueue(_)))].record(incident.lasted);
+        let incidents = self.incidents.entry(incident.kind).or_default();
+        incidents.cover(since, incident.until);
+        incidents.add(client, incident);
     }
 
     pub(super) fn note(&mut self, client: SocketAddr, incident: Incident) {

@@ -73,12 +73,7 @@ impl Fall {
             show::plural(duplicate_acks, "duplicate ACK"),
         );
         let kind = Kind::Fall(if party == sender.into() { None } else { Some(party) });
-        Incident {
-            kind,
-            packets: first_packet.into_iter().collect(),
-            lasted: self.lasted,
-            detail: Some(detail),
-        }
+        Incident::new(kind, first_packet.into_iter().collect(), self.at, self.lasted).detail(detail)
     }
 }
 

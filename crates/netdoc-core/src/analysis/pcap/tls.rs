@@ -1,5 +1,7 @@
 //! Tells the messages of TLS itself from requests and responses, by the headers of their records.
 
+use std::time::Duration;
+
 use super::segment::{Content, Segment, Side};
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -9,7 +11,7 @@ pub(super) enum Tls {
     ClientHello,
     ServerHello,
     /// A TLS 1.3 client has finished, so the server may send session tickets.
-    Finished,
+    Finished(Duration),
     /// The server's next record had this size. It was a ticket if one more of that size follows.
     OneRecord(u32),
     Over,
@@ -20,6 +22,8 @@ pub(super) enum Message {
     Handshake,
     /// The second of two session tickets, or both. A response hardly ever is two records of one size.
     LastTicket,
+    /// The server's first record after the handshake, which may be a single ticket.
+    FirstRecord { finished_at: Duration },
     Application,
 }
 
@@ -32,27 +36,22 @@ impl Tls {
                 (Self::ServerHello, Handshake)
             }
             (_, Side::Client, Content::Tls13Finished { has_data }) => {
-                (Self::Finished, if has_data { Application } else { Handshake })
+                (Self::Finished(segment.at), if has_data { Application } else { Handshake })
             }
             // In TLS 1.2 the client's next flight would be a plain handshake record.
             (Self::ServerHello, Side::Client, Content::TlsData { record_bytes })
                 if Content::FINISHED_BYTES.contains(&record_bytes) =>
             {
-                (
-                    Self::Finished,
-                    if segment.length > record_bytes { Application } else { Handshake },
+                (Self::Finished(segment.at), if segment.length > record_bytes { Application } else { Handshake },
                 )
             }
             (Self::ServerHello, Side::Client, Content::TlsHandshake) if segment.length > 6 => {
                 (Self::Over, Handshake)
             }
             (state, _, Content::TlsHandshake | Content::Tls13Finished { .. }) => (state, Handshake),
-            (Self::Finished, Side::Server, Content::TlsData { record_bytes })
-                if segment.length == record_bytes =>
-            {
-                (Self::OneRecord(record_bytes), Application)
+            (Self::Finished(finished_at), Side::Server, Content::TlsData { record_bytes }) if segment.length == record_bytes => { (Self::OneRecord(record_bytes), Message::FirstRecord { finished_at })
             }
-            (Self::Finished, Side::Server, Content::TlsData { record_bytes })
+            (Self::Finished(_), Side::Server, Content::TlsData { record_bytes })
                 if segment.length == 2 * record_bytes =>
             {
                 (Self::Over, LastTicket)
@@ -62,7 +61,7 @@ impl Tls {
             {
                 (Self::Over, LastTicket)
             }
-            (Self::Finished, Side::Server, _) | (Self::OneRecord(_), _, _) => {
+            (Self::Finished(_), Side::Server, _) | (Self::OneRecord(_), _, _) => {
                 (Self::Over, Application)
             }
             (state, ..) => (state, Application),

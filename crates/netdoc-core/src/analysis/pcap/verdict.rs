@@ -8,16 +8,39 @@ use super::tally::Tally;
 use crate::util::units::{milliseconds, show};
 
 impl Tally {
+    fn doubts_about(&self, side: Side, service: &Service) -> impl Iterator<Item = String> {
+        let (doubts, name) = (self.doubts[side as usize], side.name());
+        let is_blamed = service.latency_source == Some(side.into());
+        [
+            (!doubts.unknown_rtt.is_zero()).then(|| format!(
+                "The capture has no handshake, so the round-trip time to the {name} is unknown and \
+                 is counted as the {name}'s own time."
+            )),
+            (doubts.has_shared_rtt && service.queue_delay_ms.is_none()).then(|| format!(
+                "The round-trip time to the {name} comes from another connection. The capture \
+                 cannot tell how much of it is a queue that stood from the start."
+            )),
+            (doubts.late_acks * 4 > self.spent[side]).then(|| format!(
+                "The ACKs of the {name} come as late as its data. The capture cannot tell whether \
+                 the {name} delays both, or they wait in a queue. Capture on the {name} to be sure."
+            )),
+            (doubts.estimated_turns * 10 > self.responses.count() && self.responses.count() > 0).then(|| format!(
+                "The ACKs of the {name} came later than it can delay them, so netdoc counts that \
+                 wait for the network. Up to 40 ms of each wait could be the {name}'s own time."
+            )),
+            (is_blamed && doubts.unconfirmed * 2 > self.spent[side]).then(|| format!(
+                "The {name}'s slower answers came with their ACKs, so a queue on the way to the \
+                 {name} would look the same. Capture on the {name} to be sure."
+            )),
+        ]
+        .into_iter()
+        .flatten()
+    }
+
     pub(super) fn caveats(&self, service: &Service) -> Vec<String> {
         let mut caveats = Vec::new();
         for side in [Side::Client, Side::Server] {
-            if !self.maybe_network[side].is_zero() {
-                caveats.push(format!(
-                    "The capture has no handshake, so the round-trip time to the {0} is unknown \
-                     and is counted as the {0}'s own time.",
-                    side.name()
-                ));
-            }
+            caveats.extend(self.doubts_about(side, service));
         }
         if self.behind_proxy > 0 {
             caveats.push(
@@ -97,8 +120,11 @@ impl Tally {
             _ if self.has_many_gaps() => {
                 "The capture has too many gaps to show which side is slow".into()
             }
+            Some(Party::Network) => "The capture cannot tell whether the network or the receive window is the \
+                 limit. Capture the connection from its handshake on"
+                .into(),
             Some(party) => format!(
-                "Most of the time is spent in the {} or on the network path to it",
+                "The capture cannot tell whether the time is spent in the {} or on the network path to it",
                 party.name()
             ),
             None => "The traffic is too brief to judge".into(),
@@ -110,6 +136,10 @@ impl Tally {
         if service.unanswered > 0 {
             let unanswered = show::plural(service.unanswered, "request");
             format!("leaves {unanswered} unanswered, and answers none")
+        } else if self.incidents.contains_key(&Kind::TicketOrResponse) {
+            "may have left a request unanswered. The capture cannot tell whether the one TLS \
+             record that it sent is a session ticket or a response"
+                .into()
         } else if self.incidents.keys().any(|kind| matches!(kind, Kind::NeverArrived(_))) {
             "completes no request, because part of the data never arrives".into()
         } else if self.bytes != [0; 2] {
@@ -125,6 +155,9 @@ impl Tally {
         let sender = if self.bytes[0] > self.bytes[1] { Side::Client } else { Side::Server };
         let reason = match service.bottleneck {
             Some(Party::Network) => "The network limits the throughput".into(),
+            Some(_) if self.incidents.contains_key(&Kind::FlightLimit(sender)) => {
+                format!("The {} keeps less data in flight than the window allows", sender.name())
+            }
             Some(party) if party == sender.into() => {
                 format!("The {} does not send any faster", sender.name())
             }
@@ -140,7 +173,7 @@ impl Tally {
     fn of_requests(&self, service: &Service) -> String {
         // These rates are estimates, so large ones need no decimals.
         let rate = |per_s: f64| show::number(if per_s >= 10.0 { per_s.round() } else { per_s });
-        let rates = service.possible_per_s.zip(service.actual_per_s).map(|(possible, actual)| {
+        let mut rates = service.possible_per_s.zip(service.actual_per_s).map(|(possible, actual)| {
             let which = if self.connections > 1 { "Each" } else { "The" };
             format!(
                 ". {which} connection could handle {} requests per second, and receives {}",
@@ -161,7 +194,12 @@ impl Tally {
                 "The server delays its responses until a delayed ACK arrives (Nagle's algorithm)"
                     .into()
             }
-            Some(Party::Client) if rates.is_some() => {
+            // Most clients pause between requests, which is not why the service has a warning.
+            Some(Party::Client) if service.has_warning && service.latency_source != Some(Party::Client) => {
+                rates = None;
+                String::new()
+            }
+            Some(Party::Client) if rates.is_some() && !service.has_warning => {
                 "The client is not sending requests fast enough".into()
             }
             Some(party) => format!("Most of the time is spent waiting for the {}", party.name()),
@@ -176,6 +214,8 @@ impl Tally {
             }
             _ => format!("in {}", show::number(response)),
         };
-        format!("answers {answers} ms{}. {reason}", rates.unwrap_or_default())
+        let queue = service.queue_delay_ms.map(|ms| format!(", and a queue adds {} ms", show::number(ms)));
+        let stop = if reason.is_empty() { "" } else { ". " };
+        format!("answers {answers} ms{}{}{stop}{reason}", queue.unwrap_or_default(), rates.unwrap_or_default())
     }
 }

@@ -6,7 +6,8 @@ use crate::evidence::routing::{InterfaceKind, Route};
 pub(crate) static RULE: Rule = Rule {
     cause: "Outgoing connection attempts get no answer to their SYN.",
     fires_when: "Connection attempts to one peer have had to resend their SYN, or several were \
-                 given up unanswered during the sample. It is also reported when a program's log shows \
+                 given up unanswered during the sample. In a packet capture, one SYN without an \
+                 answer is enough if the server answers others. It is also reported when a program's log shows \
                  a connect timeout. In `netdoc check`, it is reported when nothing answers and no \
                  cause is found on this host.",
     remedy: "Ping the peer. If it answers, look for a firewall that drops the SYN, or for a full \
@@ -62,7 +63,14 @@ struct Silence<'a> {
 
 impl Fault for Unanswered<'_> {
     fn harm(&self) -> Harm {
-        Harm::blocks_if(matches!(self, Self::Now { is_total: true, .. } | Self::Probed(_)))
+        match self {
+            // Single SYNs alone may be a scan, or a capture of one direction.
+            Self::Captured(ServiceIncidents { service, incidents, .. }) => Harm::hurts_if(
+                service.answered_syns + service.met_midway > 0 || incidents.count > service.single_syns
+                    || incidents.count >= FEWEST_ABANDONED.into(),
+            ),
+            _ => Harm::blocks_if(matches!(self, Self::Now { is_total: true, .. } | Self::Probed(_))),
+        }
     }
 
     fn title(&self) -> String {
@@ -72,11 +80,10 @@ impl Fault for Unanswered<'_> {
                 format!("connection attempts{from} {service} get no answer")
             }
             Self::Captured(found) => {
-                format!(
-                    "{} to {} got no answer to several SYNs",
-                    found.connections(),
-                    found.server()
-                )
+                let (count, answered) = (found.incidents.count, found.service.answered_syns);
+                let of = if answered > 0 { format!("{} of ", show::count(count)) } else { String::new() };
+                let attempts = show::plural(count + answered, "connection attempt");
+                format!("{of}{attempts} to {} got no answer", found.server())
             }
             Self::Logged(logged) => {
                 format!("connection attempts{} have timed out", logged.addresses_after("to"))
@@ -178,7 +185,19 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
 }
 
 fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
-    (found.kind == Kind::NeverAnswered).then(|| found.finding(&Unanswered::Captured(found)))
+    let (Kind::NeverAnswered, service) = (found.kind, found.service) else { return None };
+    let (single, answered) = (service.single_syns, service.answered_syns + service.met_midway);
+    let finding = found
+        .finding(&Unanswered::Captured(found))
+        .evidence_if(
+            single > 0,
+            format!("the capture has only one SYN for {}, as when a client gives up within a second", show::plural(single, "attempt")),
+        )
+        .evidence_if(
+            answered == 0 && single == found.incidents.count,
+            "the capture has no packet from this service, so it cannot tell whether the answers take another path",
+        );
+    Some(finding)
 }
 
 fn in_log(logged: &Logged<'_>) -> Finding {

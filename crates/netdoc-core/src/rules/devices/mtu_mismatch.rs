@@ -1,15 +1,18 @@
 use crate::detect::prelude::*;
 use crate::evidence::containers::{MtuPair, Relation};
+use crate::rules::pcap::too_big;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "An interface sends packets that are too large for the next interface on their way.",
     fires_when: "The two ends of a veth, or two ports of a bridge, have different MTUs. It is also \
                  reported when a container has a larger MTU than the interface of the host's default \
                  route, or when a tunnel's MTU plus its headers exceeds the MTU of the interface \
-                 under it. It is info if the smaller MTU is at the container's end of a veth.",
+                 under it. It is info if the smaller MTU is at the container's end of a veth. In a \
+                 packet capture, it is info when a router reports 'packet too big' and the sender \
+                 then sends smaller packets.",
     remedy: "Lower the larger MTU, and set the same value in the container runtime's \
              configuration.",
-    detectors: &[&on(Live, on_host)],
+    detectors: &[&on(Live, on_host), &on(Pcap, too_big::heeded)],
     also_in: &[Command::Drops],
     leads_to: &[(RuleId::InterfaceDrops, |_, drops, mismatch| {
         drops.subjects.iter().any(|subject| mismatch.subjects.contains(subject))

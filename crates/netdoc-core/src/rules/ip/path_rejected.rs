@@ -3,17 +3,19 @@ use crate::detect::paths::subjects;
 use crate::detect::prelude::*;
 use crate::evidence::check::IcmpKind;
 use crate::evidence::path::Protocol;
+use crate::rules::pcap::rejected_syns;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A router or a firewall on the path rejects the packets.",
-    fires_when: "A router or a firewall answers a probe with an ICMP error, or the first router \
-                 answers a SYN with a reset.",
+    fires_when: "A router or a firewall answers a probe or a captured SYN with an ICMP error, or \
+                 the first router answers a SYN with a reset.",
     remedy: "Allow the traffic in that firewall, or repair the router's route or the host behind \
              the router.",
     detectors: &[
         &on(Connect, in_connect),
         &on(given::<Path>(), in_path),
         &on(PastedPaths, in_path),
+&on(Pcap, rejected_syns::in_pcap),
     ],
     ..Rule::DEFAULT
 };

@@ -8,3 +8,5 @@ pub(super) mod request_unanswered;
 pub(super) mod response_tail;
 pub(super) mod throughput_fall;
 pub(super) mod zero_window;
+pub(super) mod rejected_syns;
+pub(super) mod too_big;

@@ -6,15 +6,16 @@ pub(crate) static RULE: Rule = Rule {
     cause: "The server receives a request and never answers it.",
     fires_when: "The server acknowledges a request, and then closes the connection or sends \
                  nothing for a second or more. It is info if the capture ends first, because the \
-                 request may be a long poll. It is also reported when a proxy logs a timeout while it \
+                 request may be a long poll, or if the one TLS record that followed may be \
+                 either a session ticket or the response. It is also reported when a proxy logs a timeout while it \
                  reads a response. In `netdoc check`, it is reported when the response does not come or \
                  is cut off.",
     remedy: "Look in the server for a crash, a lock or a slow query.",
     detectors: &[
         &on(Pcap, |found| match found.kind {
             Kind::Unanswered(closed_by) => {
-                Some(found.finding(&Unanswered::Captured(found, closed_by)))
-            }
+                Some(found.finding(&Unanswered::Captured(found, closed_by))) }
+Kind::TicketOrResponse => Some(found.finding(&Unanswered::BehindTicket(found))),
             _ => None,
         }),
         &on(ProgramLog(ProgramError::ResponseTimeout), |logged| {
@@ -29,7 +30,8 @@ pub(crate) static RULE: Rule = Rule {
 enum Unanswered<'a> {
     /// With the side that closed the connection.
     Captured(&'a ServiceIncidents<'a>, Option<Side>),
-    Logged(&'a Logged<'a>),
+    BehindTicket(&'a ServiceIncidents<'a>),
+Logged(&'a Logged<'a>),
     /// `start` is the response as far as it came, or else the time that was waited for it.
     Checked {
         check: &'a Check,
@@ -42,7 +44,7 @@ enum Unanswered<'a> {
 impl Fault for Unanswered<'_> {
     fn harm(&self) -> Harm {
         match self {
-            Self::Captured(_, None) => Harm::NotShown,
+            Self::Captured(_, None) | Self::BehindTicket(_) => Harm::NotShown,
             _ => Harm::blocks_if(matches!(self, Self::Checked { .. })),
         }
     }
@@ -58,6 +60,12 @@ impl Fault for Unanswered<'_> {
                 let requests = show::plural(found.incidents.count, "request");
                 format!("{} left {requests} unanswered {how}", found.server())
             }
+            Self::BehindTicket(found) => format!(
+                "{} may have left {} unanswered: the capture cannot tell a TLS session ticket \
+                 from a short response",
+                found.server(),
+                show::plural(found.incidents.count, "request")
+            ),
             Self::Logged(logged) => {
                 format!("requests{} got no response in time", logged.addresses_after("to"))
             }
@@ -92,7 +100,11 @@ impl Fault for Unanswered<'_> {
             look!(OtherHost, "netdoc doctor")
         );
         let Self::Checked { check, how, is_unaccepted, .. } = *self else {
-            return lines![in_server];
+            let ask_client = matches!(self, Self::BehindTicket(_)).then_some(
+                "Look for a timeout in the client's log, or capture some requests that succeed \
+                 as well, which show the size of the server's ticket",
+            );
+            return lines![ask_client, in_server];
         };
         let last = match how {
             Break::Stalled if check.visit.exchange.has_unacknowledged_data => text!(

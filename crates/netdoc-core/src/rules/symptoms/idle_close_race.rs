@@ -5,9 +5,10 @@ pub(crate) static RULE: Rule = Rule {
             fails.",
     fires_when: "Kernel events show a request on a connection that the server has already closed, \
                  followed by a reset. It is info if this happens only once. A last message that \
-                 needs no answer, such as TLS's close_notify, does not count.",
+                 needs no answer, such as TLS's close_notify, does not count. In a packet \
+                 capture, one request that crosses or follows the server's FIN is a warning.",
     remedy: "Make the server's idle timeout longer than the client's.",
-    detectors: &[&on(Live, on_host)],
+    detectors: &[&on(Live, on_host), &on(Pcap, in_pcap)],
     also_in: &[Command::Drops],
     explains: &[Claim::AtSubjects(&[
         SymptomKind::ResetReceived,
@@ -17,17 +18,27 @@ pub(crate) static RULE: Rule = Rule {
     ..Rule::DEFAULT
 };
 
+enum Race<'a> {
 /// The client's symptom, the server's, or both.
-struct Race<'a>(&'a [Symptom]);
+Seen(&'a [Symptom]),
+Captured(&'a ServiceIncidents<'a>),
+}
 
 impl Fault for Race<'_> {
     fn harm(&self) -> Harm {
-        Harm::hurts_if(self.0.iter().any(Symptom::is_harmful))
+        match self { Self::Seen(symptoms) => Harm::hurts_if(symptoms.iter().any(Symptom::is_harmful)), Self::Captured(_) => Harm::Hurts, }
     }
 
     fn title(&self) -> String {
-        let name = |wanted| self.0.iter().find(|symptom| symptom.kind == wanted)?.process();
-        let address = self.0[0].service.map(|it| it.address().to_string()).unwrap_or_default();
+        let symptoms = match *self {
+            Self::Seen(symptoms) => symptoms,
+            Self::Captured(found) => {
+                let requests = show::plural(found.incidents.count, "request");
+                return format!("{} closes idle connections just as its clients use them again, and {requests} got no response", found.server());
+            }
+        };
+        let name = |wanted| symptoms.iter().find(|symptom| symptom.kind == wanted)?.process();
+        let address = symptoms[0].service.map(|it| it.address().to_string()).unwrap_or_default();
         let server =
             name(SymptomKind::ResetSent).map_or(address.clone(), |it| format!("{it} on {address}"));
         let client = name(SymptomKind::ResetReceived).unwrap_or("its client".into());
@@ -56,7 +67,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     });
     races.sort_by_key(|symptom| symptom.service.map(Service::address));
     let finding = |group: &[Symptom]| {
-        let race = Race(group);
+        let race = Race::Seen(group);
         // The engine quotes the symptoms of a warning.
         let single = group.iter().filter(|_| race.harm() == Harm::NotShown).map(Symptom::describe);
         race.seen(Some(true))
@@ -64,4 +75,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             .subjects(group.iter().map(|it| it.subject.clone()))
     };
     Ok(races.chunk_by(Symptom::is_of_same_service).map(finding).collect())
+}
+
+fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
+    (found.kind == Kind::IdleCloseRace).then(|| found.finding(&Race::Captured(found)))
 }

@@ -3,19 +3,22 @@ use crate::advice::ip_for;
 use crate::detect::prelude::*;
 use crate::evidence::probes::PathMtu;
 use crate::evidence::routing::Route;
+use crate::rules::pcap::too_big;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Full-size packets are lost while small packets reach the same peer (a path MTU black \
             hole).",
     fires_when: "A stalled connection has never had a full-size segment acknowledged, although \
                  the peer answered small packets when the stall began or later. In `netdoc \
-                 check`, it is reported when a request stalls, and then works with a small MSS.",
+                 check`, it is reported when a request stalls, and then works with a small MSS. In a \
+                 packet capture, it is reported when a sender ignores a router's 'packet too big'.",
     remedy: "Let ICMP 'packet too big' (fragmentation-needed) messages through, or clamp the \
              MSS. Setting tcp_mtu_probing=1 is a workaround.",
     detectors: &[
         &on(Host, on_host),
         &on(given::<PathMtu>(), on_path),
         &on(given::<Check>(), in_check),
+&on(Pcap, too_big::ignored),
     ],
     also_in: &[Command::Drops, Command::Conns],
     caused_by: &[(RuleId::TcpSendQueueStall, same_local)],

@@ -1,13 +1,13 @@
-//! How a connection ends: with a reset, or with data or a response still outstanding when the
+//! How a connection ends: unanswered, with a reset, or with data or a response still outstanding when the
 //! connection or the capture ends.
 
 use std::time::Duration;
 
 use super::Connection;
 use crate::analysis::pcap::end::End;
-use crate::analysis::pcap::incident::{Incident, Kind};
+use crate::analysis::pcap::incident::{Incident, Kind, Origin};
 use crate::analysis::pcap::request_response::Ending;
-use crate::analysis::pcap::segment::{Segment, Side};
+use crate::analysis::pcap::segment::Side;
 use crate::analysis::pcap::stalls::Moment;
 use crate::analysis::pcap::tally::Tally;
 use crate::util::units::show;
@@ -16,48 +16,70 @@ use crate::util::units::show;
 const OVERDUE: Duration = Duration::from_secs(1);
 /// Longer than two resends in a row take.
 const SILENT_FOR: Duration = Duration::from_millis(800);
-/// A reset after this much idle time probably comes from an idle timeout.
-const LONG_IDLE: Duration = Duration::from_secs(10);
+/// A SYN is overdue after this long, and three times as long as the service's slowest handshake.
+const SYN_OVERDUE: Duration = Duration::from_millis(200);
 
 impl Connection {
-    pub(super) fn reset(&mut self, from: Side, segment: &Segment, tally: &mut Tally) {
-        if self.is_over() {
-            return;
+    /// A client that gives up within a second sends only one SYN.
+    fn unanswered_syns(&self, capture_at: Duration, tally: &mut Tally) -> Option<Incident> {
+        let syns = &self.ends[Side::Client as usize].syns;
+        let patience = match tally.slowest_handshake {
+            Duration::ZERO => OVERDUE,
+            slowest => (slowest * 3).clamp(SYN_OVERDUE, OVERDUE),
+        };
+        if syns.count == 1 && capture_at < syns.began + patience {
+            return None;
         }
-        self.is_reset = true;
-        self.closed.get_or_insert((from, segment.into()));
+        tally.single_syns += u64::from(syns.count == 1);
+        Some(syns.incident(Kind::NeverAnswered, syns.latest, None))
+    }
+
+    fn handshake_failure(&self, capture_at: Duration, tally: &mut Tally) -> Option<Incident> {
+        if self.is_established || self.reset.as_ref().is_some_and(|it| it.from == Side::Server) {
+            None
+        } else if self.is_unanswered() && self.old_connections_ack.is_none() {
+            self.rejection_incident().or_else(|| self.unanswered_syns(capture_at, tally))
+        } else {
+            self.handshake_retries(Moment { at: self.last_at, packet: None })
+                .filter(|_| self.reset.is_none())
+        }
+    }
+
+    fn idle_close_race(&self, tally: &Tally) -> Option<Incident> {
         let [client, server] = &self.ends;
-        let unacknowledged = self.ends.iter().any(End::has_data_in_flight);
-        let is_closing = client.has_sent_fin || server.has_sent_fin;
-        let kind = match from {
-            Side::Server if client.opening.is_some() && server.opening.is_none() => Kind::Refused,
-            _ if !is_closing
-                && (unacknowledged || self.request_response.awaits_response())
-                && self.bytes > 0 =>
-            {
-                Kind::Reset(from)
+        let reset = self.reset.as_ref().filter(|reset| reset.from == Side::Server);
+        let is_acknowledged = !client.has_data_in_flight();
+        let to_server = server.rtt_samples.current();
+        let is_by_device = reset.is_some_and(|it| it.origin() == Origin::Device) && !server.has_sent_fin;
+        self.close_race
+            .incident(reset.map(|it| it.moment), is_acknowledged, tally.idle_timeout, to_server)
+            .filter(|_| !is_by_device)
+    }
+
+    /// Notes the stalls that never ended, and returns how long a silent peer was waited for.
+    /// `is_explained` if another incident tells why data got no ACK.
+    fn finish_ends(&mut self, now: Moment, is_explained: bool, tally: &mut Tally) -> Option<Duration> {
+        let (rtt, mut silence) = (self.current_rtt(), None);
+        for side in [Side::Client, Side::Server] {
+            let silent_peer = self.silent_peer(side, rtt);
+            silence = silence.or(silent_peer.as_ref().map(|incident| incident.lasted));
+            let End { stalls, rtt_samples, sent, repeated_fins, transfer, .. } = &mut self.ends[side as usize];
+            if let Some(rtt) = rtt_samples.estimate() {
+                tally.round_trips[side as usize].record(rtt);
             }
-            _ => Kind::IdleReset(from),
-        };
-        let quiet = segment.at.saturating_sub(self.last_at);
-        let usual = self.ends[from as usize]
-            .rtt_samples
-            .hop_limit
-            .filter(|usual| usual.abs_diff(segment.hop_limit) > 1);
-        let detail = match usual {
-            Some(usual) => Some(format!(
-                "the reset has TTL {}, but the {}'s other packets have TTL {usual}, so a device \
-                 between them may have sent it",
-                segment.hop_limit,
-                from.name()
-            )),
-            None => (quiet >= LONG_IDLE)
-                .then(|| format!("the connection had been idle for {}", show::duration(quiet))),
-        };
-        self.note(
-            tally,
-            Some(Incident { kind, packets: vec![segment.number], lasted: Duration::ZERO, detail }),
-        );
+            tally.unseen_bytes += sent.unseen_bytes;
+            let open = [
+                stalls.end_duplicate_acks(side, now, rtt).filter(|_| !is_explained),
+                stalls.end_resends(side, now).or(silent_peer).filter(|_| !is_explained),
+                stalls.window_opens(side, now),
+                transfer.as_ref().and_then(|transfer| transfer.steady_limit(side)),
+                repeated_fins.as_ref().map(|fins| fins.incident(Kind::FinRepeated(side), fins.latest, None)),
+            ];
+            for incident in open.into_iter().flatten() {
+                tally.note(self.client, incident);
+            }
+        }
+        silence.filter(|_| self.reset.is_none())
     }
 
     fn missing_data(&self, end: Moment) -> Option<Incident> {
@@ -65,12 +87,9 @@ impl Connection {
             let (bytes, packet, since) = self.ends[side as usize].sent.awaited_hole()?;
             let lasted = end.at.saturating_sub(since);
             (lasted >= OVERDUE && self.ends[side.other() as usize].sent.is_seen()).then(|| {
-                Incident {
-                    kind: Kind::NeverArrived(side),
-                    packets: [packet].into_iter().chain(end.packet).collect(),
-                    lasted,
-                    detail: Some(format!("{} of earlier data never arrived", show::bytes(bytes))),
-                }
+                let packets = [packet].into_iter().chain(end.packet).collect();
+                Incident::new(Kind::NeverArrived(side), packets, since, lasted)
+                    .detail(format!("{} of earlier data never arrived", show::bytes(bytes)))
             })
         })
     }
@@ -79,21 +98,23 @@ impl Connection {
     fn silent_peer(&self, sender: Side, rtt: Duration) -> Option<Incident> {
         let (asked, peer) =
             (&self.ends[sender as usize].since_peer_was_heard, &self.ends[sender.other() as usize]);
-        let incident = asked.incident(Kind::NotAcking(sender.other()), self.last_at, None);
+        let end = &self.ends[sender as usize];
         let is_silence = asked.count >= 2
-            && self.ends[sender as usize].has_asked_again
-            && incident.lasted >= SILENT_FOR + 2 * rtt
+            && end.has_asked_again
+            && (!end.has_sent_fin || end.has_data_in_flight())
+            && self.last_at.saturating_sub(asked.began) >= SILENT_FOR + 2 * rtt
             && peer.sent.is_seen()
             && self.is_established_or_midway();
-        let detail = Some(format!(
-            "the {} sent nothing more, although {} needed an ACK",
-            sender.other().name(),
-            show::plural(asked.count, "packet")
-        ));
-        is_silence.then_some(Incident { detail, ..incident })
+        is_silence.then(|| {
+            asked.incident(Kind::NotAcking(sender.other()), self.last_at, None).detail(format!(
+                "the {} sent nothing more, although {} needed an ACK",
+                sender.other().name(),
+                show::plural(asked.count, "packet")
+            ))
+        })
     }
 
-    fn is_established_or_midway(&self) -> bool {
+    pub(super) fn is_established_or_midway(&self) -> bool {
         self.is_established || self.ends.iter().all(|end| end.opening.is_none())
     }
 
@@ -101,60 +122,48 @@ impl Connection {
     pub(in crate::analysis::pcap) fn finish(&mut self, capture_at: Duration, tally: &mut Tally) {
         let now =
             Moment { at: if self.is_over() { self.last_at } else { capture_at }, packet: None };
-        let rtt = self.rtt().unwrap_or_default();
-        let mut silence = None;
-        for side in [Side::Client, Side::Server] {
-            let silent_peer = self.silent_peer(side, rtt);
-            silence = silence.or(silent_peer.as_ref().map(|incident| incident.lasted));
-            let End { stalls, rtt_samples, sent, .. } = &mut self.ends[side as usize];
-            rtt_samples
-                .estimate()
-                .into_iter()
-                .for_each(|rtt| tally.round_trips[side as usize].record(rtt));
-            tally.unseen_bytes += sent.unseen_bytes;
-            let open = [
-                stalls.end_duplicate_acks(side, now, rtt),
-                stalls.end_resends(side, now).or(silent_peer),
-                stalls.window_opens(side, now),
-            ];
-            self.note(tally, open.into_iter().flatten());
-        }
-        if !self.is_established && !self.is_reset {
-            self.note(tally, self.handshake_retries(now));
-        }
+        let (race, too_big) = (self.idle_close_race(tally), self.too_big_incident());
+        let is_too_big = too_big.as_ref().is_some_and(|it| matches!(it.kind, Kind::TooBigIgnored(_)));
+        // Who closed it is not the cause, if a device has reset it or the request came too late.
+        let is_cut_off =
+            race.is_some() || self.reset.as_ref().is_some_and(|it| it.origin() == Origin::Device);
+        let silence = self.finish_ends(now, is_cut_off || is_too_big, tally);
+        let failure = self.handshake_failure(capture_at, tally);
+        let ending = race.or_else(|| self.reset_incident(false));
+        self.note(tally, failure.into_iter().chain(ending).chain(too_big));
+        let (closed_by, end) = self.closed.map_or((None, now), |(side, moment)| (Some(side), moment));
+        let undecided = self.settle_lone_record(end, tally);
         let [client, server] = &self.ends;
         tally.connections += 1;
+        tally.answered_syns += u64::from(
+            client.opening.is_some() && (!self.is_unanswered() || self.reset.is_some()),
+        );
         tally.met_midway += u64::from(client.opening.is_none() && server.opening.is_none());
         tally.one_sided +=
             u64::from(self.bytes > 0 && !(client.sent.is_seen() && server.sent.is_seen()));
         tally.behind_proxy += u64::from(server.rtt_samples.is_behind_proxy());
         // A server whose accept queue is full ignores data too, and that is no loss on the path.
         let was_turned_away = server.syns.count > 1;
-        let (closed_by, end) =
-            self.closed.map_or((None, now), |(side, moment)| (Some(side), moment));
-        let missing = self.missing_data(end);
+        let missing = self.missing_data(end).filter(|_| !is_too_big);
         let ending = Ending {
             moment: end,
             closed_by,
             // A reset by the server is a finding of its own.
             request_arrived: server.sent.is_seen()
                 && !client.has_data_in_flight()
-                && !(self.is_reset && closed_by == Some(Side::Server) && !server.has_sent_fin),
+                && !is_cut_off && undecided.is_none() && !(self.reset.is_some() && closed_by == Some(Side::Server) && !server.has_sent_fin),
             awaited_data: missing.as_ref().map(|incident| incident.lasted).or(silence),
             was_turned_away,
         };
         let unanswered = self.request_response.finish(&ending, tally);
         let slow_responses = self.request_response.take_slow_responses();
-        self.note(tally, missing.into_iter().chain(unanswered).chain(slow_responses));
+        self.note(tally, missing.into_iter().chain(unanswered).chain(undecided).chain(slow_responses));
         if self.resends.count > 0 && !was_turned_away {
             tally.data_resends += self.resends.count;
             tally.first_data_resends += self.first_data_resends;
-            let detail =
-                Some(format!("{} retransmitted", show::plural(self.resends.count, "segment")));
-            self.note(
-                tally,
-                Some(Incident { detail, ..self.resends.incident(Kind::Loss, self.last_at, None) }),
-            );
+            let detail = format!("{} retransmitted", show::plural(self.resends.count, "segment"));
+            let loss = self.resends.incident(Kind::Loss, self.resends.latest, None).detail(detail);
+            self.note(tally, Some(Incident { lasted: self.last_at.saturating_sub(loss.began), ..loss }));
         }
         let fall = self.timeline.as_ref().and_then(|timeline| timeline.fall());
         self.note(tally, fall.map(|fall| fall.incident(self.last_sender, tally.timeline.start)));

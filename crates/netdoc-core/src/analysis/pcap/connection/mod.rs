@@ -1,11 +1,20 @@
 //! One connection, packet by packet.
 
 mod closing;
+mod icmp_errors;
+mod queueing;
+mod reset;
+mod tickets;
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use super::Key;
+use super::close_race::CloseRace;
 use super::end::End;
+use super::icmp::IcmpError;
+use super::paths::Paths;
+use super::transfer::Limit;
 use super::incident::{Incident, IncidentPackets, Kind};
 use super::request_response::{CLOSING_MESSAGE_BYTES, Piece, RequestResponse};
 use super::segment::{Content, Party, Segment, Side, Spent};
@@ -14,6 +23,9 @@ use super::stalls::Moment;
 use super::tally::Tally;
 use super::timeline::{Slice, Timeline};
 use super::tls::{Message, Tls};
+use icmp_errors::TooBig;
+use reset::Reset;
+use tickets::LoneRecord;
 
 /// A connection gets its own throughput timeline once it has carried this much.
 const BULK_BYTES: u64 = 256 << 10;
@@ -27,11 +39,18 @@ pub(super) struct Connection {
     pub(super) last_at: Duration,
     ends: [End; 2],
     request_response: RequestResponse,
+    close_race: CloseRace,
     tls: Tls,
+    lone_record: Option<LoneRecord>,
+    too_big: Option<Box<TooBig>>,
+    /// The ICMP error that answered its SYN.
+    rejection: Option<Box<IcmpError>>,
+    /// The other addresses under which the capture has it, beyond a NAT.
+    pub(super) translations: Vec<Key>,
     /// The packet with which the server answered the SYN for an earlier connection.
     old_connections_ack: Option<u64>,
     is_established: bool,
-    is_reset: bool,
+    reset: Option<Box<Reset>>,
     /// The sender and the time of the first FIN or reset.
     closed: Option<(Side, Moment)>,
     bytes: u64,
@@ -54,10 +73,10 @@ impl Connection {
             last_at: at,
             ends: Default::default(),
             request_response: RequestResponse::default(),
-            tls: Tls::default(),
+            close_race: CloseRace::new(at), tls: Tls::default(), lone_record: None, too_big: None, rejection: None, translations: Vec::new(),
             old_connections_ack: None,
             is_established: false,
-            is_reset: false,
+            reset: None,
             closed: None,
             bytes: 0,
             last_sender: Side::Client,
@@ -68,7 +87,7 @@ impl Connection {
     }
 
     pub(super) fn is_over(&self) -> bool {
-        self.is_reset || self.ends.iter().all(End::has_finished)
+        self.reset.is_some() || self.ends.iter().all(End::has_finished)
     }
 
     /// Whether this SYN begins another connection between the same ports.
@@ -85,6 +104,24 @@ impl Connection {
         self.ends.iter().map(|end| end.rtt_samples.estimate()).sum()
     }
 
+    fn current_rtt(&self) -> Duration {
+        self.ends.iter().map(|end| end.rtt_samples.current()).sum()
+    }
+
+    /// Whether the client has sent only SYNs, and the server nothing.
+    fn is_unanswered(&self) -> bool {
+        let [client, server] = &self.ends;
+        client.opening.is_some() && client.window.is_none() && !server.sent.is_seen()
+    }
+
+    /// Whether this is the first packet of its sender, on a connection that was met midway.
+    pub(super) fn is_first_seen_of_side(&self, segment: &Segment) -> bool {
+        let [client, server] = &self.ends;
+        client.sent.is_seen() != server.sent.is_seen()
+            && client.opening.is_none()
+            && !self.ends[self.side_of(segment) as usize].sent.is_seen()
+    }
+
     fn note(&self, tally: &mut Tally, incidents: impl IntoIterator<Item = Incident>) {
         for incident in incidents {
             tally.note(self.client, incident);
@@ -92,12 +129,11 @@ impl Connection {
     }
 
     /// False if it is a copy of a packet that was seen before.
-    pub(super) fn add(&mut self, segment: &Segment, tally: &mut Tally) -> bool {
-        let from = self.side_of(segment);
+    pub(super) fn add(&mut self, segment: &Segment, tally: &mut Tally, paths: &mut Paths) -> bool {
+        let (from, is_reset) = (self.side_of(segment), self.reset.is_some());
         let (sender, peer) = pair(&mut self.ends, from);
         let is_new = || {
-            sender.sent.has_not_shown(segment)
-                || segment.has(Segment::ACK)
+            sender.sent.has_not_shown(segment) || segment.has(Segment::RST) && !is_reset || segment.has(Segment::ACK)
                     && peer.sent.is_seen()
                     && peer.sent.widen(segment.ack) > peer.sent.acked()
         };
@@ -110,12 +146,17 @@ impl Connection {
             return true;
         }
         let (sender, peer) = pair(&mut self.ends, from);
+        if segment.length > 0 && sender.is_stray(peer, segment) {
+            return true;
+        }
+        let asked = &peer.since_peer_was_heard;
+        let asked_at = (asked.count > 0).then_some(asked.began);
         (peer.since_peer_was_heard.count, peer.has_asked_again) = (0, false);
         if segment.has(Segment::RST) {
-            self.reset(from, segment, tally);
+            self.reset(from, segment, asked_at);
         } else {
-            sender.rtt_samples.hop_limit = Some(segment.hop_limit);
-            if sender.skips_ids(segment)
+            sender.observe(segment);
+            if sender.has_missed_packet
                 && segment.length > 0
                 && peer.has_data_in_flight()
                 && segment.at >= self.last_at + SHORTEST_TIMEOUT
@@ -124,10 +165,13 @@ impl Connection {
                 self.request_response.repaired(segment.at);
                 tally.resent_out_of_sight += 1;
             }
-            if segment.has(Segment::ACK) {
-                self.acknowledge(from, segment, tally);
+            if is_reset {
+                self.after_reset(from, segment, tally);
             }
-            self.send(from, segment, tally);
+            if segment.has(Segment::ACK) {
+                self.acknowledge(from, segment, tally, paths);
+            }
+            self.send(from, segment, tally, paths);
         }
         self.last_at = segment.at;
         true
@@ -151,7 +195,7 @@ impl Connection {
             }
     }
 
-    fn acknowledge(&mut self, from: Side, segment: &Segment, tally: &mut Tally) {
+    fn acknowledge(&mut self, from: Side, segment: &Segment, tally: &mut Tally, paths: &mut Paths) {
         let (acker, sender) = pair(&mut self.ends, from);
         let unseen_before = sender.sent.unseen_bytes;
         let (advance, now) = (sender.sent.acknowledge(segment.ack), Moment::from(segment));
@@ -162,7 +206,15 @@ impl Connection {
         if advance < 0 && sender.sent.is_seen() {
             return;
         }
-        tally.needless_resends += u64::from(segment.reports_duplicate());
+        acker.has_just_acknowledged = advance > 0;
+        if let Some(transfer) = &mut sender.transfer {
+            transfer.acknowledged(segment, sender.sent.acked());
+        }
+        if let Some(sample) = acker.rtt_samples.acknowledged(segment, sender.sent.acked(), advance) {
+            self.follow_round_trip(from, segment, &sample, tally, paths);
+        }
+        let (acker, sender) = pair(&mut self.ends, from);
+        tally.needless_resends += u64::from(segment.reports_duplicate() && sender.repeated_fins.is_none());
         let is_repeat = (acker.window.replace(segment.window) == Some(segment.window)
             || segment.options.sack_end.is_some())
             && !segment.reports_duplicate();
@@ -174,14 +226,13 @@ impl Connection {
             sender.stalls.window_opens(from.other(), now)
         };
         if advance > 0 {
-            acker.rtt_samples.acknowledged(segment, sender.sent.acked(), advance);
-            let to_acker = acker.rtt_samples.estimate().unwrap_or_default();
+            let to_acker = acker.rtt_samples.current();
             if sender.sent.in_flight() == 0 {
                 sender.stalls.all_acknowledged(segment, to_acker);
             } else if !sender.has_sent_fin {
                 self.request_response.still_delivering(segment.at);
             }
-            let rtt = to_acker + sender.rtt_samples.estimate().unwrap_or_default();
+            let rtt = to_acker + sender.rtt_samples.current();
             let ended = [
                 sender.stalls.end_duplicate_acks(from.other(), now, rtt),
                 sender.stalls.end_resends(from.other(), now),
@@ -204,6 +255,8 @@ impl Connection {
 
     fn establish(&mut self, ack: &Segment, tally: &mut Tally) {
         self.is_established = true;
+        let handshake = self.ends[Side::Server as usize].rtt_samples.handshake;
+        tally.slowest_handshake = tally.slowest_handshake.max(handshake.unwrap_or_default());
         self.request_response.open(ack.at, self.rtt().unwrap_or_default());
         self.note(tally, self.handshake_retries(ack.into()));
     }
@@ -217,19 +270,19 @@ impl Connection {
         }
         let (kind, packets) = match (syns.count, answers.count) {
             (_, 2..) => (Kind::SynAckResent, answers),
-            (2.., 0) if !self.is_established => (Kind::NeverAnswered, syns),
+            (_, 0) if self.is_unanswered() => return None,
             (2.., _) => (Kind::SynResent, syns),
             _ => return None,
         };
         Some(packets.incident(kind, now.at, now.packet))
     }
 
-    fn send(&mut self, from: Side, segment: &Segment, tally: &mut Tally) {
+    fn send(&mut self, from: Side, segment: &Segment, tally: &mut Tally, paths: &mut Paths) {
         let rtt = self.rtt().filter(|rtt| !rtt.is_zero());
         let (sender, peer) = pair(&mut self.ends, from);
-        let sent = sender.sent.send(segment, sender.stalls.window_is_shut(), rtt);
+        let is_alone = sender.sent.in_flight() == 0;
+let sent = sender.sent.send(segment, sender.stalls.window_is_shut(), rtt);
         let start = sender.sent.widen(segment.seq);
-        let end = start + segment.span();
         // A TCP keepalive probe repeats the last byte's sequence number, and needs an ACK as data
         // does.
         if segment.span() > 0 || start + 1 == sender.sent.next() && !sender.has_sent_fin {
@@ -246,21 +299,30 @@ impl Connection {
         tally.retransmits += u64::from(sent == Sent::Resent);
         tally.reordered += u64::from(sent == Sent::Late);
         if segment.has(Segment::SYN) {
-            sender.opening = Some((segment.seq, segment.options));
-            sender.syns.add(segment);
-            return peer.rtt_samples.time(segment, start + 1);
+            sender.open(segment);
+return peer.rtt_samples.time(segment, start, true);
         }
         let fin = segment.has(Segment::FIN).then(|| {
             let is_first = !std::mem::replace(&mut sender.has_sent_fin, true);
             sender.stalls.fin(from, segment, is_first)
         });
         if sent == Sent::New {
-            peer.rtt_samples.time(segment, end);
+            peer.rtt_samples.time(segment, start, is_alone);
             if segment.length > 0 {
+                self.follow_transfer(from, segment, tally, paths);
                 self.new_data(from, segment, tally);
+            }
+        } else if segment.length == 0 && !sender.has_data_in_flight() {
+            // A FIN alone holds up no data, and is often repeated to a peer that has already left.
+            peer.rtt_samples.stop_timing();
+            if sent == Sent::Resent && !matches!(fin, Some(Some(_))) {
+                sender.repeated_fins.get_or_insert_default().add(segment);
             }
         } else {
             self.repair(from, segment, sent, tally);
+        }
+        if segment.has(Segment::FIN) {
+            tally.idle_timeout = self.close_race.closes(from, segment).or(tally.idle_timeout);
         }
         if segment.has(Segment::FIN) && self.closed.is_none() {
             self.closed = Some((from, segment.into()));
@@ -270,7 +332,12 @@ impl Connection {
     }
 
     fn repair(&mut self, from: Side, segment: &Segment, sent: Sent, tally: &mut Tally) {
-        let rtt = self.rtt().unwrap_or_default();
+        let rtt = self.current_rtt();
+        // A router that reports a packet as too big, or a reset, explains why data got no ACK.
+        let is_loss = sent == Sent::Resent
+            && !self.resends_what_was_too_big(from, segment)
+            && self.reset.is_none()
+            && segment.length > 0;
         let (sender, peer) = pair(&mut self.ends, from);
         let start = sender.sent.widen(segment.seq);
         peer.rtt_samples.stop_timing();
@@ -284,8 +351,7 @@ impl Connection {
         }
         let bytes = if sent == Sent::Late { segment.length.into() } else { 0 };
         tally.bytes[from as usize] += bytes;
-        if sent == Sent::Resent {
-            self.resends.add(segment);
+        if is_loss { self.resends.add(segment);
             self.first_data_resends +=
                 u64::from(from == Side::Client && self.ends[0].has_only_its_syn_acknowledged());
         }
@@ -298,9 +364,14 @@ impl Connection {
     fn new_data(&mut self, from: Side, segment: &Segment, tally: &mut Tally) {
         let (sender, peer) = pair(&mut self.ends, from);
         let has_more = sender.has_more(peer, segment);
-        let then_waits_for = match (sender.has_filled_window_of(peer), has_more) {
-            (true, _) => from.other().into(),
-            (_, true) => Party::Network,
+        let (limit, is_full) =
+            sender.transfer.as_ref().map_or((Limit::Other, false), |it| (it.limit, it.is_window_full));
+        let is_full = is_full || sender.has_filled_window_of(peer);
+        let then_waits_for = match limit {
+            Limit::Link | Limit::WindowOrLink if is_full || has_more => Party::Network,
+            _ if is_full => from.other().into(),
+            Limit::Window if has_more => from.other().into(),
+            Limit::Other if has_more => Party::Network,
             _ => from.into(),
         };
         let has_no_more_data = then_waits_for == from.into() && sender.is_short(peer, segment);
@@ -321,8 +392,7 @@ impl Connection {
             packet: segment.number,
             length: segment.length,
             then_waits_for,
-            crosses,
-            is_handshake: message == Message::Handshake,
+            crosses, is_first_ack: sender.has_just_acknowledged, is_handshake: message == Message::Handshake,
             was_held: nagle.is_some(),
         };
         let waited = if is_closing_message {
@@ -330,8 +400,14 @@ impl Connection {
         } else {
             self.request_response.add(piece, &mut sender.rtt_samples, tally)
         };
-        if message == Message::LastTicket {
-            self.request_response.discard_tickets();
+        if limit == Limit::WindowOrLink {
+            tally.maybe_window[from.other()] += waited[Party::Network];
+        }
+        if !is_closing_message {
+            self.follow_tickets(from, segment, message, tally);
+        }
+        if segment.content != Content::TlsAlert {
+            self.close_race.data(from, segment);
         }
         let slow_responses = self.request_response.take_slow_responses();
         self.note(tally, nagle.into_iter().chain(slow_responses));
