@@ -21,7 +21,7 @@ use super::prelude::*;
 use crate::cmd::flags::fail_on::FailOn;
 use crate::cmd::flags::values::positive_duration;
 use crate::input::capture::{self, Provenance};
-use crate::render::socket_row::{SocketList, WithSockets, until_failure};
+use crate::render::socket_row::{Extras, SocketList, WithSockets, until_failure};
 use crate::render::{Cell, Column, Listing, Metrics, Output, Tone};
 
 /// More would push the groups, which are the answer, off the screen.
@@ -89,7 +89,7 @@ impl Subcommand for Args {
         let idle_timeout = self.idle_timeout.into_iter().chain(shortened).min();
         let streams = self.all && out.is_table() || out.is_json();
         let (mut list, mut few, mut written) =
-            (SocketList::new("keepalive", false), Vec::new(), Ok(()));
+            (SocketList::new("keepalive", Extras::default()), Vec::new(), Ok(()));
         let (mut established, mut hidden) = (0, 0_u64);
         let each = until_failure((out, self.fail_on.is_set()), &mut written, |out, socket| {
             if socket.state != State::Established {

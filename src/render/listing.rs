@@ -103,7 +103,7 @@ impl<const N: usize> Listing<N> {
         let (mut owed, mut folded) = (0, Vec::new());
         for ((column, width), cell) in self.columns.iter().zip(widths).zip(row) {
             let Some(width) = width else {
-                if !column.folds_away && !cell.text.is_empty() {
+                if !cell.text.is_empty() {
                     let label = if column.wraps {
                         String::new()
                     } else {

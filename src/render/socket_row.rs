@@ -64,6 +64,15 @@ struct Row {
     idle_s: Option<f64>,
     /// The smoothed round trip time, in milliseconds.
     rtt_ms: Option<f64>,
+    /// The shortest round trip of the last five minutes, in milliseconds.
+    min_rtt_ms: Option<f64>,
+    /// The payload that the peer acknowledged per second. Only with `conns --interval`, and null for a
+    /// socket that is not a connection.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    sent_bytes_per_s: Option<u64>,
+    /// The payload that arrived per second. Only with `conns --interval`.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    received_bytes_per_s: Option<u64>,
     /// The segments that were sent again since the connection was opened.
     retransmits: Option<u32>,
     /// Who makes data wait: the local program, the peer or the network. Null if no data waits.
@@ -114,6 +123,7 @@ fn json(socket: &Socket, fields: &mut Fields<'_>) {
         .word("keepalive", Some(socket.keepalive().name()))
         .seconds("idle_s", socket.idle())
         .milliseconds("rtt_ms", socket.rtt())
+        .milliseconds("min_rtt_ms", socket.min_rtt())
         .count("retransmits", retransmits(socket))
         .word("bottleneck", socket.bottleneck().map(Bottleneck::name))
         .count("pid", owner.map(|owner| owner.pid))
@@ -164,9 +174,43 @@ fn detail_cells(socket: &Socket) -> [Cell; 7] {
     .map(Cell::maybe)
 }
 
-fn joined<T: Default>(usual: [T; 12], details: [T; 7]) -> [T; 19] {
-    let mut all = usual.into_iter().chain(details);
-    std::array::from_fn(|_| all.next().unwrap_or_default())
+const RATE_COLUMNS: [Column; 3] = [
+    Column::number("SENT").folds(1),
+    Column::number("RECEIVED").folds(1),
+    Column::number("MIN-RTT").folds(4),
+];
+
+fn rate_cells(socket: &Socket) -> [Cell; 3] {
+    [
+        socket.rates.map(|rates| show::bandwidth(rates.sent)),
+        socket.rates.map(|rates| show::bandwidth(rates.received)),
+        socket.min_rtt().map(show::duration),
+    ]
+    .map(Cell::maybe)
+}
+
+/// The rates stand right after the addresses.
+fn joined<T>(usual: [T; 12], rates: [T; 3], details: [T; 7]) -> [T; 22] {
+    let [
+        state,
+        local,
+        peer,
+        recv_q,
+        send_q,
+        idle,
+        keepalive,
+        timer,
+        rtt,
+        resent,
+        bottleneck,
+        process,
+    ] = usual;
+    let ([sent, received, min_rtt], [congestion, cwnd, mss, last_rate, recv_buf, send_buf, drops]) =
+        (rates, details);
+    [
+        state, local, peer, sent, received, recv_q, send_q, idle, keepalive, timer, rtt, min_rtt,
+        resent, bottleneck, process, congestion, cwnd, mss, last_rate, recv_buf, send_buf, drops,
+    ]
 }
 
 const COLUMNS: [Column; 12] = [
@@ -175,11 +219,11 @@ const COLUMNS: [Column; 12] = [
     Column::text("PEER").folds(1),
     Column::number("RECV-Q").folds(2),
     Column::number("SEND-Q").folds(2),
-    Column::number("IDLE").folds(4),
+    Column::number("IDLE").folds(5),
     Column::text("KEEPALIVE").folds(5),
     Column::text("TIMER").folds(6),
-    Column::number("RTT").if_room(8),
-    Column::number("RETRANS").if_room(9),
+    Column::number("RTT").folds(4),
+    Column::number("RETRANS").folds(6),
     Column::text("BOTTLENECK").folds(3),
     Column::text("PROCESS").folds(3),
 ];
@@ -232,35 +276,58 @@ fn cells(socket: &Socket) -> [Cell; 12] {
     ]
 }
 
+/// The groups of fields that a socket has only on request.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Extras {
+    pub(crate) details: bool,
+    pub(crate) rates: bool,
+}
+
 /// The `sockets` of a report, written as they come.
 pub(crate) struct SocketList {
+    extras: Extras,
     json: JsonList,
     table: Listing<12>,
-    /// In place of `table`, for `conns -i`.
-    detailed_table: Option<Listing<19>>,
+    /// In place of `table`, if there are extras.
+    wide_table: Option<Listing<22>>,
 }
 
 impl SocketList {
-    pub(crate) fn new(command: &'static str, has_details: bool) -> Self {
-        let all_columns = std::array::from_fn(|index| {
-            *COLUMNS.get(index).unwrap_or_else(|| &DETAIL_COLUMNS[index - COLUMNS.len()])
-        });
+    pub(crate) fn new(command: &'static str, extras: Extras) -> Self {
+        let Extras { details, rates } = extras;
+        // A column that is always below the main line leaves no trace while its cells are empty.
+        let all_columns = joined(
+            COLUMNS,
+            RATE_COLUMNS.map(|column| if rates { column } else { column.below() }),
+            DETAIL_COLUMNS.map(|column| if details { column } else { column.below() }),
+        );
         Self {
+            extras,
             json: JsonList::new(command, "sockets"),
             table: Listing::new(COLUMNS),
-            detailed_table: has_details.then(|| Listing::new(all_columns)),
+            wide_table: (details || rates).then(|| Listing::new(all_columns)),
         }
     }
 
     pub(crate) fn push(&mut self, out: &mut Output, socket: &Socket) -> io::Result<()> {
-        match (out.is_json(), &mut self.detailed_table) {
-            (true, None) => self.json.push(out, |fields| json(socket, fields)),
-            (true, Some(_)) => self.json.push(out, |fields| {
+        let Extras { details, rates } = self.extras;
+        match (out.is_json(), &mut self.wide_table) {
+            (true, _) => self.json.push(out, |fields| {
                 json(socket, fields);
-                json_details(socket, fields);
+                if rates {
+                    fields
+                        .count("sent_bytes_per_s", socket.rates.map(|rates| rates.sent))
+                        .count("received_bytes_per_s", socket.rates.map(|rates| rates.received));
+                }
+                if details {
+                    json_details(socket, fields);
+                }
             }),
             (false, None) => self.table.push(out, cells(socket)),
-            (false, Some(table)) => table.push(out, joined(cells(socket), detail_cells(socket))),
+            (false, Some(table)) => {
+                let details = if details { detail_cells(socket) } else { Default::default() };
+                table.push(out, joined(cells(socket), rate_cells(socket), details))
+            }
         }
     }
 
@@ -272,7 +339,7 @@ impl SocketList {
         rest: &impl Serialize,
         verdict: impl FnOnce(&mut Output) -> io::Result<()>,
     ) -> io::Result<()> {
-        match (out.is_json(), &mut self.detailed_table) {
+        match (out.is_json(), &mut self.wide_table) {
             (true, _) => self.json.finish(out, rest),
             (false, None) => self.table.finish_with(out, verdict),
             (false, Some(table)) => table.finish_with(out, verdict),

@@ -21,13 +21,11 @@ pub(crate) struct Column {
     pub(super) wraps: bool,
     /// If a listing is too wide, the column with the highest rank leaves the main line first. Rank 0 stays.
     pub(super) fold_rank: u8,
-    /// If true, such a column is left out. Otherwise it goes on a second line.
-    pub(super) folds_away: bool,
 }
 
 impl Column {
     pub(crate) const fn text(title: &'static str) -> Self {
-        Self { title, right: false, wraps: false, fold_rank: 0, folds_away: false }
+        Self { title, right: false, wraps: false, fold_rank: 0 }
     }
 
     pub(crate) const fn number(title: &'static str) -> Self {
@@ -45,10 +43,6 @@ impl Column {
     /// A listing puts it on a second line, however wide the output is.
     pub(crate) const fn below(self) -> Self {
         self.folds(ALWAYS_FOLDS)
-    }
-
-    pub(crate) const fn if_room(self, fold_rank: u8) -> Self {
-        Self { fold_rank, folds_away: true, ..self }
     }
 }
 

@@ -33,6 +33,12 @@ macro_rules! with_all_rules {
                 TcpSendQueueStall = "tcp-send-queue-stall" in tcp_send_queue_stall,
                 TimestampRejects = "timestamp-rejects" in timestamp_rejects,
             }
+            speed {
+                QueueDelay = "queue-delay" in queue_delay,
+                ShaperLimit = "shaper-limit" in shaper_limit,
+                WindowLimit = "window-limit" in window_limit,
+                ServerStall = "server-stall" in server_stall,
+            }
             udp {
                 UdpReceiveBuffer = "udp-receive-buffer" in udp_receive_buffer,
                 UdpNoListener = "udp-no-listener" in udp_no_listener,

@@ -144,9 +144,19 @@ pub fn receives_for_others(link_index: u32) -> bool {
     })
 }
 
+const NETNSA_NSID: u16 = 1;
+
+/// Whether nothing uses the namespace with this id any more. On a busy host, its links can keep the
+/// id for seconds after that.
+pub(crate) fn has_ended(namespace_id: u32) -> bool {
+    let question = Attributes::after(&[0]).bytes(NETNSA_NSID, &namespace_id.to_ne_bytes());
+    let request = Request::new(libc::RTM_GETNSID, question);
+    let answer = Connection::open(NETLINK_ROUTE).and_then(|netlink| netlink.get(request, |_| ()));
+    answer.is_err_and(|error| error.errno == crate::Errno::ENOENT)
+}
+
 /// The id by which this namespace's links refer to another namespace, if any does.
 pub fn namespace_id(other: BorrowedFd<'_>) -> Option<u32> {
-    const NETNSA_NSID: u16 = 1;
     const NETNSA_FD: u16 = 3;
     let question = Attributes::after(&[0]).bytes(NETNSA_FD, &other.as_raw_fd().to_ne_bytes());
     let mut id = None;

@@ -6,7 +6,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 
 use netdoc_core::evidence::counters::Counters;
-use netdoc_core::evidence::device::{Handle, Link, Qdisc};
+use netdoc_core::evidence::device::{Class, Handle, Link, Qdisc};
 use netdoc_core::evidence::host::DefaultRoute;
 use netlink_packet_core::Parseable;
 use netlink_packet_route::AddressFamily;
@@ -141,14 +141,41 @@ pub fn link_name(links: &[Link], index: u32) -> String {
 }
 
 pub fn qdiscs(links: &[Link]) -> Result<Vec<Qdisc>> {
-    dump("qdiscs", Request::typed(libc::RTM_GETQDISC, &TcMessage::default()), |payload| {
-        decode_qdisc(payload, links)
+    let request = Request::typed(libc::RTM_GETQDISC, &TcMessage::default());
+    let mut all = dump("qdiscs", request, |payload| decode_qdisc(payload, links))?;
+    for qdisc in all.iter_mut().filter(|qdisc| qdisc.kind == "htb") {
+        let message = TcMessage::with_index(qdisc.link_index.cast_signed());
+        let request = Request::typed(libc::RTM_GETTCLASS, &message);
+        qdisc.classes = dump("classes of htb", request, decode_htb_class)?;
+        qdisc.classes.retain(|class| class.handle.major == qdisc.handle.major);
+    }
+    Ok(all)
+}
+
+fn handle(handle: TcHandle) -> Handle {
+    Handle { major: handle.major, minor: handle.minor }
+}
+
+fn decode_htb_class(payload: &[u8]) -> Option<Class> {
+    const PARAMETERS: u16 = 1;
+    const CEILING64: u16 = 7;
+    let (header, body) = (TcHeader::parse(payload).ok()?, payload.get(TC_HEADER_BYTES..)?);
+    let (stats, options) =
+        (attribute(body, libc::TCA_STATS2)?, attribute(body, libc::TCA_OPTIONS)?);
+    let wide = attribute(options, CEILING64).and_then(|rate| u64::at(rate, 0));
+    Some(Class {
+        handle: handle(header.handle),
+        parent: handle(header.parent),
+        ceiling_bytes_per_s: wide
+            .or_else(|| u32::at(attribute(options, PARAMETERS)?, 20).map(u64::from))?,
+        sent_bytes: u64::at(attribute(stats, TCA_STATS_BASIC)?, 0)?,
+        backlog_bytes: u32::at(attribute(stats, TCA_STATS_QUEUE)?, 4)?,
     })
 }
 
 pub fn decode_qdisc(payload: &[u8], links: &[Link]) -> Option<Qdisc> {
     let header = TcHeader::parse(payload).ok()?;
-    let handle = |handle: TcHandle| Handle { major: handle.major, minor: handle.minor };
+
     let body = payload.get(TC_HEADER_BYTES..)?;
     let stats = attribute(body, libc::TCA_STATS2).unwrap_or_default();
     let stat =
@@ -159,7 +186,14 @@ pub fn decode_qdisc(payload: &[u8], links: &[Link]) -> Option<Qdisc> {
     Some(Qdisc {
         link_index,
         dev: link_name(links, link_index),
-        rate_bytes_per_s: (kind == "tbf").then(|| tbf_rate(options)).flatten(),
+        rate_bytes_per_s: match kind.as_str() {
+            "tbf" => tbf_rate(options),
+            "cake" => cake_rate(options),
+            _ => None,
+        },
+        classes: Vec::new(),
+        sent_bytes: attribute(stats, TCA_STATS_BASIC).and_then(|value| u64::at(value, 0)),
+        overlimits: Some(stat(TCA_STATS_QUEUE, 16).into()),
         kind,
         handle: handle(header.handle),
         parent: handle(header.parent),
@@ -170,6 +204,11 @@ pub fn decode_qdisc(payload: &[u8], links: &[Link]) -> Option<Qdisc> {
         drops: stat(TCA_STATS_QUEUE, 8).into(),
         options: options.to_vec(),
     })
+}
+
+fn cake_rate(options: &[u8]) -> Option<u64> {
+    const BASE_RATE64: u16 = 2;
+    u64::at(attribute(options, BASE_RATE64)?, 0).filter(|&rate| rate > 0)
 }
 
 fn tbf_rate(options: &[u8]) -> Option<u64> {

@@ -2,7 +2,9 @@ mod report;
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
 
+use netdoc_core::analysis::socket_rates::RateMeter;
 use netdoc_core::analysis::socket_sort::{GroupBy, Grouper, Ranking, SortKey};
 use netdoc_core::engine::{self, Evidence, MissingOwners};
 use netdoc_core::evidence::capture::Capture;
@@ -18,10 +20,11 @@ use netdoc_linux::sock_diag::Query;
 
 use super::prelude::*;
 use crate::cmd::flags::fail_on::FailOn;
-use crate::cmd::flags::values::{FamilyArgs, count_between, one_of, pid};
+use crate::cmd::flags::values::{FamilyArgs, count_between, one_of, pid, positive_duration};
+use crate::failure::Usage;
 use crate::input::capture::{self, Provenance};
 use crate::render::Output;
-use crate::render::socket_row::{SocketList, WithSockets, until_failure};
+use crate::render::socket_row::{Extras, SocketList, WithSockets, until_failure};
 use report::{Groups, Totals};
 
 /// List sockets with their queues and timers, and find the stuck ones
@@ -29,6 +32,7 @@ use report::{Groups, Totals};
 #[command(after_help = "\
 Examples:
   netdoc conns -p --top 10               The fullest queues, with their processes
+  netdoc conns -p --sort rate --top 10   Who uses the link?
   netdoc conns -i --port 5432 --peer 10.0.0.0/24
   netdoc conns --state close-wait --group-by process
   netdoc conns -u --json                 UDP sockets, for a script
@@ -62,14 +66,17 @@ pub(crate) struct Args {
     pid: Option<u32>,
     #[command(flatten)]
     family: FamilyArgs,
+    /// List the sockets twice, this far apart, and show the rate of each [default with --sort rate: 1s]
+    #[arg(long, value_name = "TIME", conflicts_with_all = ["from", "udp"], value_parser = positive_duration)]
+    interval: Option<Duration>,
     /// Sort by this key; numbers are sorted with the largest first
-    #[arg(long, value_name = "KEY", conflicts_with = "group_by", value_parser = one_of(&[
+    #[arg(long, value_name = "KEY", value_parser = one_of(&[
         ("queues", SortKey::Queues), ("recv-q", SortKey::RecvQ), ("send-q", SortKey::SendQ),
-        ("idle", SortKey::Idle), ("rtt", SortKey::Rtt), ("retransmits", SortKey::Retransmits),
+        ("rate", SortKey::Rate), ("idle", SortKey::Idle), ("rtt", SortKey::Rtt), ("retransmits", SortKey::Retransmits),
         ("local", SortKey::Local), ("peer", SortKey::Peer), ("state", SortKey::State), ("process", SortKey::Process),
     ]))]
     sort: Option<SortKey>,
-    /// Show only the first N rows; without --sort or --group-by, those with the fullest queues
+    /// Show only the first N rows; without --sort or --group-by, those with the fullest queues or the highest rates
     #[arg(long, value_name = "N", value_parser = count_between(1_usize, 1_000_000_000, "10"))]
     top: Option<usize>,
     /// Count the sockets in groups; port means the server's port, at either end
@@ -100,6 +107,7 @@ impl Subcommand for Args {
         Some(|shapes| _ = shapes.report_of::<WithSockets<Totals>>("conns").report::<Groups>());
 
     fn run(&self, _: &Context, out: &mut Output) -> Outcome {
+        self.check_flags()?;
         let wants_owners = self.processes
             || self.group_by == Some(GroupBy::Process)
             || self.sort == Some(SortKey::Process);
@@ -112,7 +120,7 @@ impl Subcommand for Args {
         let mut origin = if let Some(path) = &self.from {
             Origin::Capture(self.at.read(path, None, capture::Sockets::Listed)?)
         } else {
-            let host = collect::with_port_reuse(collect::settings());
+            let host = collect::with_queues(collect::with_port_reuse(collect::settings()));
             let mut scan = SocketScan::new(&host, owners.as_ref(), None);
             scan.only_pid = self.pid;
             Origin::Kernel(host, scan)
@@ -140,9 +148,13 @@ impl Subcommand for Args {
             out.report(&report)?;
             report.totals
         } else {
-            let mut list = SocketList::new("conns", self.info);
+            let mut list = SocketList::new(
+                "conns",
+                Extras { details: self.info, rates: self.interval().is_some() },
+            );
             let totals = if self.sort.is_some() || self.top.is_some() {
-                let mut ranking = Ranking::new(self.sort.unwrap_or(SortKey::Queues), self.top);
+                let usual = if self.interval.is_some() { SortKey::Rate } else { SortKey::Queues };
+                let mut ranking = Ranking::new(self.sort.unwrap_or(usual), self.top);
                 let totals = self.scan(origin, to_the_end(|socket| ranking.add(socket)))?;
                 ranking.finish().iter().try_for_each(|socket| list.push(out, socket))?;
                 totals
@@ -166,6 +178,12 @@ impl Subcommand for Args {
         if owners.is_some_and(|owners| owners.hidden() > 0) && totals.count > 0 && !out.is_json() {
             out.footnote("note", "Run as root to see the processes of other users.")?;
         }
+        if self.interval().is_some() && !out.is_json() {
+            out.footnote(
+                "note",
+                "The rates leave out UDP, forwarded traffic, and connections that have closed.",
+            )?;
+        }
         self.fail_on.status_of_input(&totals.diagnosis, &totals.provenance.not_examined)
     }
 }
@@ -181,7 +199,44 @@ fn to_the_end(mut each: impl FnMut(Socket)) -> impl FnMut(Socket) -> ControlFlow
     }
 }
 
+/// The first of two listings. It returns when the second is due.
+fn first_listing(
+    host: &mut Snapshot,
+    scan: &mut SocketScan<'_>,
+    query: &Query,
+    interval: Duration,
+) -> anyhow::Result<(Snapshot, RateMeter)> {
+    let (start, mut meter) = (Instant::now(), RateMeter::default());
+    let mut first = collect::with_queues(host.clone());
+    first.tcp = Ok(scan.tcp(query, to_the_end(|socket| meter.note(&socket)))?);
+    std::thread::sleep(interval.saturating_sub(start.elapsed()));
+    *host = Snapshot { taken_at: start.elapsed(), ..collect::with_queues(host.clone()) };
+    meter.set_interval(host.taken_at);
+    Ok((first, meter))
+}
+
 impl Args {
+    fn interval(&self) -> Option<Duration> {
+        self.interval.or((self.sort == Some(SortKey::Rate)).then_some(Duration::from_secs(1)))
+    }
+
+    fn check_flags(&self) -> Result<(), Usage> {
+        let problem = match self.sort {
+            Some(SortKey::Rate) if self.udp => {
+                "the kernel counts no bytes for UDP sockets, so --sort rate needs TCP"
+            }
+            Some(SortKey::Rate) if self.from.is_some() => {
+                "--sort rate measures this host, so it cannot be used with --from"
+            }
+            Some(SortKey::Rate) | None => return Ok(()),
+            Some(_) if self.group_by.is_some() => {
+                "groups are sorted by their size, or with --sort rate by their rate"
+            }
+            Some(_) => return Ok(()),
+        };
+        Err(Usage(problem.into()))
+    }
+
     fn scan(
         &self,
         origin: Origin<'_>,
@@ -199,7 +254,12 @@ impl Args {
         };
         let (mut count, mut waiting, mut has_socket_without_file) = (0, 0, false);
         let (named_ports, mut local_ports) = (self.named_ports(), BTreeSet::new());
-        let counted = |socket: Socket| {
+        let protocol = if self.udp { Protocol::Udp } else { Protocol::Tcp };
+        let query = Query { protocol, filter, names_congestion_control: self.info && !self.udp };
+        let first = self.interval().map(|time| first_listing(&mut host, &mut scan, &query, time));
+        let (earlier, meter) = first.transpose()?.unzip();
+        let counted = |mut socket: Socket| {
+            socket.rates = meter.as_ref().and_then(|meter| meter.rates(&socket));
             local_ports.extend(named_ports.iter().filter(|&&port| port == socket.local.port()));
             count += 1;
             waiting += u64::from(socket.bottleneck().is_some());
@@ -207,15 +267,14 @@ impl Args {
             each(socket)
         };
         if self.udp {
-            host.udp = Ok(scan.udp(&Query { filter, ..Query::all(Protocol::Udp) }, counted)?);
+            host.udp = Ok(scan.udp(&query, counted)?);
         } else {
-            host.tcp = Ok(scan.tcp(
-                &Query { protocol: Protocol::Tcp, filter, names_congestion_control: self.info },
-                counted,
-            )?);
+            host.tcp = Ok(scan.tcp(&query, counted)?);
         }
         let command = self.command();
-        let mut window = Window::new(None, host);
+        collect::add_routes_of_busy_peers(&mut host);
+        let mut window = Window::new(earlier, host);
+        window.stalls = Some(collect::stalls_of(&window.now));
         let held = local_ports.into_iter().filter_map(|port| collect::held_port(port).transpose());
         let held: Vec<HeldPort> = held.collect::<Result<_, _>>()?;
         let mut diagnosis = diagnose(evidence(&window, &held), command);

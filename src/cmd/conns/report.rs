@@ -33,7 +33,7 @@ pub(super) struct Totals {
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Groups {
-    /// The groups, with the largest first.
+    /// The groups, with the largest first. With `--interval`, the fastest comes first.
     pub(super) groups: Vec<SocketGroup>,
     #[serde(flatten)]
     pub(super) totals: Totals,
@@ -83,11 +83,13 @@ impl Report for Groups {
         let columns = [
             Column::text("GROUP"),
             Column::number("SOCKETS"),
-            Column::number("ESTAB").folds(1),
+            Column::number("ESTAB").folds(2),
             Column::number("TIME-WAIT").folds(3),
             Column::number("CLOSE-WAIT").folds(3),
             Column::number("RECV-Q").folds(2),
             Column::number("SEND-Q").folds(2),
+            Column::number("SENT").folds(1),
+            Column::number("RECEIVED").folds(1),
         ];
         let row = |group: &SocketGroup| {
             let count = |count: u64| Cell::maybe((count > 0).then(|| show::count(count)));
@@ -105,6 +107,8 @@ impl Report for Groups {
                 count(close_wait),
                 bytes(recv_q_bytes),
                 bytes(send_q_bytes),
+                Cell::maybe(group.sent_bytes_per_s.map(show::bandwidth)),
+                Cell::maybe(group.received_bytes_per_s.map(show::bandwidth)),
             ]
         };
         self.totals.view_verdict(out)?;

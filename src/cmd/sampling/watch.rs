@@ -111,6 +111,9 @@ impl Summary {
             match self.open.iter_mut().find(|(old, _)| is_same_fault(old, finding)) {
                 Some((old, last_seen)) if !says_more(finding, old) => {
                     *last_seen = now;
+                    if finding.has_lasted_longer_than(old) {
+                        old.clone_from(finding);
+                    }
                     continue;
                 }
                 Some(known) => *known = (finding.clone(), now),
@@ -164,7 +167,9 @@ impl Summary {
             {
                 seen.rounds += u64::from(seen.last_at != stamp);
                 seen.last_at.clone_from(&stamp);
-                if says_more(finding, &seen.finding) {
+                if says_more(finding, &seen.finding)
+                    || finding.has_lasted_longer_than(&seen.finding)
+                {
                     seen.finding = finding.clone();
                 }
             } else if self.findings.len() < MOST_SEEN_FINDINGS {

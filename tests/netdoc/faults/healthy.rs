@@ -8,16 +8,19 @@ use crate::lab::traffic::connection;
 use crate::lab::{Host, lab};
 
 /// The checks that healthy traffic comes nearest to, and that a namespace has the evidence for.
-const CHECKED: [&str; 9] = [
+const CHECKED: [&str; 12] = [
     "accept-queue-overflow",
     "close-wait-leak",
     "ip-reassembly",
     "port-exhaustion",
+    "queue-delay",
+    "server-stall",
     "short-connections",
     "slow-peer",
     "slow-reader",
     "tcp-retransmits",
     "udp-receive-buffer",
+    "window-limit",
 ];
 
 fn assert_no_finding_in_twenty_runs(hosts: &[&Host]) {

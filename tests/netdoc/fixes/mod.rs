@@ -9,6 +9,8 @@ mod paths;
 mod ports;
 mod programs;
 mod receivers;
+pub(crate) mod speed;
+pub(crate) mod stalls;
 
 use std::net::{SocketAddr, TcpStream, UdpSocket};
 use std::path::Path;

@@ -31,3 +31,16 @@ fn doctor_agrees_with_the_application() {
     let pace = crate::judge::Pace { at_once: 1, clients: 2, interval: "6s" };
     crate::judge::judge_seeds("4,12,22,34,36", pace);
 }
+
+#[test]
+#[ignore = "needs the stock kernel"]
+fn fq_codel_under_a_shaper_ends_the_wait_in_its_queue() {
+    crate::lab::lab(|lab| crate::fixes::speed::a_long_queue_is_fixed_by(lab, "fq_codel`"));
+}
+
+#[test]
+#[ignore = "needs the stock kernel"]
+fn a_server_that_its_cgroup_holds_back_is_named() {
+    require_emulated_machine();
+    crate::lab::lab(crate::fixes::stalls::frozen_and_throttled);
+}

@@ -102,6 +102,11 @@ impl Episode {
 }
 
 impl Finding {
+    /// Whether this is the same stall as `earlier`, seen again after it has gone on.
+    pub fn has_lasted_longer_than(&self, earlier: &Self) -> bool {
+        self.id == RuleId::ServerStall && self.per_s > earlier.per_s
+    }
+
     /// Ranks the samples of one fault. A sample that names the process ranks above one with a
     /// higher rate.
     pub fn weight(&self) -> (Severity, bool, f64) {

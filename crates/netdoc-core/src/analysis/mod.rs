@@ -20,5 +20,7 @@ pub mod ports;
 pub mod quiet_times;
 mod routing;
 pub mod scaling;
+pub mod socket_rates;
 pub mod socket_sort;
+pub(crate) mod speed;
 pub mod symptoms;

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::evidence::socket::{Owner, Socket, State};
+use crate::evidence::socket::{Owner, Rates, Socket, State};
 use crate::evidence::tcp_summary::Services;
 
 /// Amounts sort largest first, names smallest first.
@@ -16,6 +16,7 @@ pub enum SortKey {
     Queues,
     RecvQ,
     SendQ,
+    Rate,
     Idle,
     Rtt,
     Retransmits,
@@ -43,6 +44,7 @@ impl SortKey {
             Self::Queues => by(b, a, |socket| queued_bytes(socket).0 + queued_bytes(socket).1),
             Self::RecvQ => by(b, a, |socket| queued_bytes(socket).0),
             Self::SendQ => by(b, a, |socket| queued_bytes(socket).1),
+            Self::Rate => by(b, a, |socket| socket.rates.map(Rates::total)),
             Self::Idle => by(b, a, Socket::idle),
             Self::Rtt => by(b, a, Socket::rtt),
             Self::Retransmits => {
@@ -127,6 +129,13 @@ pub struct SocketGroup {
     pub recv_q_bytes: u64,
     /// The total bytes that are not yet sent or not yet acknowledged. Listeners are not counted.
     pub send_q_bytes: u64,
+    /// The payload that the group's connections sent per second. Only with `--interval`, and absent if
+    /// the group has no connection.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sent_bytes_per_s: Option<u64>,
+    /// The payload that they received per second. It is present when `sent_bytes_per_s` is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub received_bytes_per_s: Option<u64>,
 }
 
 pub struct Grouper {
@@ -142,6 +151,7 @@ impl Grouper {
 
     pub fn add(&mut self, socket: Socket) {
         let (state, (unread, unsent)) = (socket.state, queued_bytes(&socket));
+        let rates = socket.rates;
         let key = match self.by {
             GroupBy::State => Key::State(state),
             GroupBy::Peer => socket.connected_peer().map_or(Key::None, |peer| Key::Peer(peer.ip())),
@@ -155,14 +165,22 @@ impl Grouper {
         group.close_wait += u64::from(state == State::CloseWait);
         group.recv_q_bytes += unread;
         group.send_q_bytes += unsent;
+        if let Some(Rates { sent, received }) = rates {
+            *group.sent_bytes_per_s.get_or_insert(0) += sent;
+            *group.received_bytes_per_s.get_or_insert(0) += received;
+        }
     }
 
-    /// Largest first.
+    /// The fastest first if the rates are known, and otherwise the largest.
     pub fn finish(self) -> Vec<SocketGroup> {
+        let size = |it: &SocketGroup| {
+            Reverse((
+                it.sent_bytes_per_s.unwrap_or(0) + it.received_bytes_per_s.unwrap_or(0),
+                it.count,
+            ))
+        };
         let mut groups: Vec<_> = self.groups.into_iter().collect();
-        groups.sort_unstable_by(|(a_key, a), (b_key, b)| {
-            (Reverse(a.count), a_key).cmp(&(Reverse(b.count), b_key))
-        });
+        groups.sort_unstable_by(|(a_key, a), (b_key, b)| (size(a), a_key).cmp(&(size(b), b_key)));
         let name = |(key, group)| {
             let (key, pid) = match key {
                 Key::State(state) => (Some(state.name().to_owned()), None),

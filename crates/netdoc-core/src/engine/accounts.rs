@@ -50,9 +50,14 @@ pub(super) fn settle(findings: &mut [Finding], symptoms: &mut [Symptom]) {
         // The rule has judged the share of these, and found it harmful.
         let is_judged = symptom.has_reason(SIGNS_OF_LOAD) || symptom.has_reason("TC_INGRESS");
         let is_harmful = symptom.is_harmful() || is_judged && symptom.count > 1;
+        let is_the_finding = matches!(symptom.kind, SymptomKind::Unread | SymptomKind::Queued);
         if finding.id == RuleId::UnexplainedFailures {
             symptom.explained_by = None;
-        } else if is_harmful && symptom.service.is_some() && quoted[place] < MOST_QUOTED {
+        } else if is_harmful
+            && !is_the_finding
+            && symptom.service.is_some()
+            && quoted[place] < MOST_QUOTED
+        {
             quoted[place] += 1;
             finding.evidence.push(line.into());
             finding.add_subject(symptom.subject.clone());

@@ -47,7 +47,8 @@ pub fn missing_owners(window: &Window, command: Command) -> MissingOwners {
         findings.iter().flat_map(|(_, subject)| [subject.local, subject.peer]).flatten().collect();
     let is_named = |socket: &&Socket| named.contains(&socket.local) || named.contains(&socket.peer);
     let listeners = tcp.iter().flat_map(|summary| &summary.services.listeners);
-    let udp = window.now.udp.iter().flat_map(|udp| &udp.troubled);
+    let udp =
+        window.now.udp.iter().flat_map(|udp| udp.troubled.iter().chain(udp.senders.sockets()));
     let mut sockets: Vec<&Socket> =
         listeners.map(|listener| &listener.socket).chain(udp).filter(is_named).collect();
     // A finding names only the first of its connections, and the others may be another process's.
@@ -55,6 +56,8 @@ pub fn missing_owners(window: &Window, command: Command) -> MissingOwners {
     for kind in suspects.filter(|kind| kind.values().any(|socket| is_named(&socket))) {
         sockets.extend(kind.values());
     }
+    let active = tcp.iter().flat_map(|summary| &summary.active);
+    sockets.extend(active.flat_map(|active| active.sockets()).filter(is_named));
     let groups = tcp.iter().flat_map(|summary| &summary.groups).filter(|(group, tally)| {
         named.contains(&group.service.address())
             || command == Command::Portcalc

@@ -160,10 +160,26 @@ pub struct Qdisc {
     /// A parent's drops include those of its children.
     pub drops: u64,
     pub backlog_bytes: u32,
-    /// The rate that a tbf shapes to.
+    pub sent_bytes: Option<u64>,
+    /// How often a shaper has held a packet back.
+    pub overlimits: Option<u64>,
+    /// The rate that a tbf or a cake shapes to.
     pub rate_bytes_per_s: Option<u64>,
+    /// Only those of htb are read.
+    pub classes: Vec<Class>,
     /// As the kernel sent them; their layout depends on `kind`.
     pub options: Vec<u8>,
+}
+
+/// A class of htb. Its figures include those of the classes below it.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Class {
+    pub handle: Handle,
+    pub parent: Handle,
+    /// The most that it may send, with what it borrows.
+    pub ceiling_bytes_per_s: u64,
+    pub sent_bytes: u64,
+    pub backlog_bytes: u32,
 }
 
 impl Qdisc {

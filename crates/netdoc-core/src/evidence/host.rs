@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use crate::evidence::socket::{Owner, Socket};
-use crate::evidence::tcp_summary::Ports;
+use crate::evidence::tcp_summary::{Heaviest, Ports};
 
 /// A process that has sockets in this namespace.
 #[derive(Debug, Clone, PartialEq)]
@@ -57,6 +57,8 @@ pub struct UdpSockets {
     pub ports: Ports,
     /// Those that have ever dropped a datagram, or are filling up.
     pub troubled: Vec<Socket>,
+    /// Those with the most datagrams in a qdisc or in the card.
+    pub senders: Heaviest,
     /// The listing did not show buffer use.
     pub lacks_buffers: bool,
 }
@@ -66,6 +68,9 @@ impl UdpSockets {
 
     pub fn add(&mut self, socket: &Socket) {
         self.ports.insert(socket.local.port());
+        if socket.send_q > 0 {
+            self.senders.offer(socket.send_q.into(), socket);
+        }
         let troubled = socket.memory.is_some_and(|memory| memory.drops > Some(0))
             || socket.is_receive_buffer_filling();
         if troubled && self.troubled.len() < Self::MOST_TROUBLED {

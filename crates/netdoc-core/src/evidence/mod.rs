@@ -24,6 +24,7 @@ pub mod routing;
 pub mod same_host;
 pub mod snapshot;
 pub mod socket;
+pub mod stalls;
 pub mod sysctls;
 pub mod tcp_summary;
 pub mod window;

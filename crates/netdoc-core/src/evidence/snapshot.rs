@@ -1,6 +1,7 @@
 //! What the kernel said at one moment: raw, with no rate or judgement in it.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use crate::evidence::impairment::Impairment;
 use crate::evidence::log::{KernelMessage, Log};
 use crate::evidence::socket::{Owner, Protocol, Socket, State, Unseen};
 use crate::evidence::sysctls::is_collected;
-use crate::evidence::tcp_summary::{Services, TcpSummary};
+use crate::evidence::tcp_summary::{ActiveConnections, Services, TcpSummary};
 use crate::{Known, Lack, Missing};
 
 /// A key of [`Snapshot::levels`].
@@ -46,6 +47,8 @@ pub struct Snapshot {
     /// Whether the links have their `driver_counters`.
     pub driver_statistics: Known<()>,
     pub qdiscs: Known<Vec<Qdisc>>,
+    /// The index of the interface toward each busy peer. Only read where a qdisc holds packets back.
+    pub interfaces_toward: BTreeMap<IpAddr, u32>,
     pub impairments: Known<Vec<Impairment>>,
     pub tcp: Known<TcpSummary>,
     pub udp: Known<UdpSockets>,
@@ -76,6 +79,7 @@ impl Default for Snapshot {
             links: not_read("interfaces"),
             driver_statistics: not_read("driver statistics"),
             qdiscs: not_read("qdiscs"),
+            interfaces_toward: BTreeMap::new(),
             impairments: not_read("impairments"),
             levels: Counters::new(),
             tcp: not_read("TCP sockets"),
@@ -136,8 +140,9 @@ impl Snapshot {
             .map(|listener| &listener.socket);
         let suspects =
             self.tcp.iter().flat_map(|summary| &summary.suspects).flat_map(|kind| kind.values());
+        let unread = self.active_connections().into_iter().flat_map(|it| it.unread.sockets());
         let by_cookie: BTreeMap<u64, &Socket> =
-            suspects.map(|socket| (socket.cookie, socket)).collect();
+            suspects.chain(unread).map(|socket| (socket.cookie, socket)).collect();
         listeners
             .chain(by_cookie.into_values())
             .chain(self.udp.iter().flat_map(|udp| &udp.troubled))
@@ -199,6 +204,11 @@ impl Snapshot {
                     Missing::new("sock_diag is not available, and /proc/net/tcp does not show what this check needs")
                 }
             })
+    }
+
+    pub fn active_connections(&self) -> Known<&ActiveConnections> {
+        let summary = self.tcp_showing(|unseen| unseen.details)?;
+        summary.active.as_ref().ok_or_else(crate::store::newer_than_file)
     }
 
     pub(crate) fn count(&self, name: &str) -> Known<u64> {
@@ -268,7 +278,8 @@ impl Snapshot {
         if let Ok(summary) = &mut self.tcp {
             summary.attach_owners(&owner_of);
         }
-        for socket in self.udp.iter_mut().flat_map(|udp| &mut udp.troubled) {
+        let udp = self.udp.iter_mut();
+        for socket in udp.flat_map(|udp| udp.troubled.iter_mut().chain(udp.senders.sockets_mut())) {
             socket.owner = socket.owner.take().or_else(|| owner_of(socket.inode));
         }
     }

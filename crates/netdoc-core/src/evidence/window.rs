@@ -12,7 +12,8 @@ use crate::evidence::device::{Link, Qdisc};
 use crate::evidence::events::Events;
 use crate::evidence::host::ClosedUdpPort;
 use crate::evidence::snapshot::{Snapshot, not_read};
-use crate::evidence::socket::Owner;
+use crate::evidence::socket::{Owner, Socket};
+use crate::evidence::stalls::StallLog;
 use crate::evidence::tcp_summary::{Closed, ClosedConnections, Service, TcpSummary};
 use crate::util::units::show;
 
@@ -35,6 +36,8 @@ pub struct Window {
     pub tracked_flows: Known<Option<TrackedFlows>>,
     pub mtu_pairs: Known<Vec<MtuPair>>,
     pub events: Known<Events>,
+    /// None if the sockets were not polled.
+    pub stalls: Option<StallLog>,
 }
 
 /// A counter's total, and its rise if two samples give one.
@@ -125,6 +128,7 @@ impl Window {
             tracked_flows: not_read("the tracked flows"),
             mtu_pairs: not_read("the interfaces under each interface"),
             events: not_read("kernel events"),
+            stalls: None,
         }
     }
 
@@ -144,6 +148,7 @@ impl Window {
             stuck_connects: _,
             tracked_flows: _,
             mtu_pairs: _,
+            stalls: _,
         } = self;
         let unwatched = Self::new(None, Snapshot::default());
         (*earlier, *untimed, *lowest_udp_fill, *tasks) = (Some(first), is_untimed, None, None);
@@ -163,6 +168,11 @@ impl Window {
 
     pub(crate) fn earlier_tcp(&self) -> Option<&TcpSummary> {
         self.earlier.as_ref()?.tcp.as_ref().ok()
+    }
+
+    /// The connection as the first sample saw it, if that kept it.
+    pub(crate) fn before(&self, socket: &Socket) -> Option<&Socket> {
+        self.earlier_tcp()?.kept(socket)
     }
 
     pub(crate) fn closed(&self, service: Service) -> Option<Closed> {

@@ -22,6 +22,8 @@ pub enum SymptomKind {
     Unanswered,
     Retransmitted,
     Dropped,
+    Unread,
+    Queued,
 }
 
 impl SymptomKind {
@@ -34,6 +36,8 @@ impl SymptomKind {
         Self::Unanswered,
         Self::Retransmitted,
         Self::Dropped,
+        Self::Unread,
+        Self::Queued,
     ];
 }
 

@@ -14,6 +14,7 @@ mod netfilter;
 mod pcap;
 mod ports;
 mod settings;
+mod speed;
 mod symptoms;
 mod tcp;
 mod tls;

@@ -153,6 +153,10 @@ impl<'de, T: DeserializeOwned> Deserialize<'de> for Section<T> {
 
 const ABSENT: &str = "the snapshot does not contain this data";
 
+pub(crate) fn newer_than_file() -> crate::Missing {
+    crate::Missing::new(ABSENT)
+}
+
 /// Whether the evidence is missing because the release that wrote the file did not store it.
 pub fn is_newer_than_file(missing: &crate::Missing) -> bool {
     missing.to_string() == ABSENT

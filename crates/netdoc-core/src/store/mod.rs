@@ -14,6 +14,7 @@ mod snapshot_types;
 mod text_fields;
 
 pub use convert::is_newer_than_file;
+pub(crate) use convert::newer_than_file;
 
 use serde_json::Value;
 

@@ -11,7 +11,9 @@ use super::container_types::{FirewallDrops, MtuPair, Owner, StuckConnects, Track
 use super::convert::{Nullable, Section, Stored, stored};
 use super::event_types::Events;
 use super::netem_state::{Aim, Direction, Effects};
-use crate::evidence::{cpu, device, host, impairment, log, snapshot, socket, tcp_summary, window};
+use crate::evidence::{
+    cpu, device, host, impairment, log, snapshot, socket, stalls, tcp_summary, window,
+};
 use crate::util::units::PortRange;
 
 type Counters = BTreeMap<String, u64>;
@@ -24,8 +26,17 @@ stored! {
         lowest_udp_fill: Option<BTreeMap<u64, u32>>, untimed: bool, tasks: Option<Vec<Task>>,
         firewall_drops: Section<FirewallDrops>, stuck_connects: Section<Vec<StuckConnects>>,
         tracked_flows: Section<Option<TrackedFlows>>, mtu_pairs: Section<Vec<MtuPair>>,
-        events: Section<Events>,
+        events: Section<Events>, stalls: Option<StallLog>,
     }
+    struct StallLog for stalls::StallLog { stalls: Vec<Stall>, longest_gap: Duration, }
+    struct Stall for stalls::Stall {
+        service: Service, socket: Socket, connections: u32, waited: Duration,
+        began_at: Option<SystemTime>, has_ended: bool, activity: Option<Activity>,
+    }
+    struct Activity for stalls::Activity {
+        hindrance: Option<Hindrance>, is_runnable: bool, quota: Option<CpuQuota>,
+    }
+    struct CpuQuota for stalls::CpuQuota { cgroup: String, cpus: f64, periods: u64, throttled_periods: u64, }
     struct Snapshot for snapshot::Snapshot {
         taken_at: Duration, live: bool, from_text: bool, uptime: Option<Duration>,
         namespace: Option<u64>, #[serde(default)] counters: Counters, zeros_omitted: Vec<String>,
@@ -33,7 +44,7 @@ stored! {
         cpu: Section<Cpus>, links: Section<Vec<Link>>, driver_statistics: Section<()>,
         qdiscs: Section<Vec<Qdisc>>, impairments: Section<Vec<Impairment>>,
         tcp: Section<TcpSummary>, udp: Section<UdpSockets>, processes: Section<Processes>,
-        sockets_age: Option<Duration>,
+        sockets_age: Option<Duration>, #[serde(default)] interfaces_toward: BTreeMap<IpAddr, u32>,
         unresolved_neighbours: Section<Vec<Neighbour>>, default_routes: Section<Vec<DefaultRoute>>,
         kernel_log: Section<Vec<(KernelMessage, Occurrences)>>,
         #[serde(default)] sysctls: BTreeMap<String, String>,
@@ -51,7 +62,13 @@ stored! {
         services: Services, idle_timeout: Option<Duration>, unseen: Unseen, connections: u64,
         mptcp_error: Option<String>, ownerless: u64, groups: Vec<(Group, Tally)>, suspects: [BTreeMap<u64, Socket>; 4],
         heard: BTreeMap<IpAddr, Duration>, sources: BTreeMap<IpAddr, PortUse>,
+        active: Option<ActiveConnections>,
     } except earlier_cookies, has_only_some_owners;
+    struct ActiveConnections for tcp_summary::ActiveConnections {
+        senders: Heaviest, receivers: Heaviest, delayed: Heaviest, unread: Heaviest,
+    }
+    #[derive(Default)]
+    struct Heaviest for tcp_summary::Heaviest { kept: Vec<(u64, Socket)>, }
     struct Services for tcp_summary::Services {
         listeners: Vec<Listener>, bound: PortRuns,
         #[schemars(with = "Option<String>")] ephemeral: Option<PortRange>,
@@ -70,7 +87,7 @@ stored! {
         shortest_keepalive: Nullable<Duration>, idle_unprotected: u32, longest_idle: Duration,
         resent: u64, data_segments_out: u64, #[serde(default)] active_off: u32,
         #[serde(default)] active_on: u32, #[serde(default)] longest_idle_of_active: Duration,
-        #[serde(default)] unprobed: u32,
+        #[serde(default)] unprobed: u32, #[serde(default)] sending: u32, #[serde(default)] delayed: u32,
     }
     struct PortUse for tcp_summary::PortUse { ports: PortRuns, sockets: u32, time_wait: u32, }
     struct Closed for tcp_summary::Closed {
@@ -82,7 +99,7 @@ stored! {
         protocol: Protocol, state: State, local: SocketAddr, peer: SocketAddr, cookie: u64,
         inode: u32, recv_q: u32, send_q: u32, timer: Nullable<(Timer, Duration)>, unanswered: u8,
         info: Nullable<TcpInfo>, memory: Nullable<Memory>, owner: Option<Owner>,
-    } except unseen;
+    } except unseen, rates;
     struct TcpInfo for socket::TcpInfo {
         backoff: u8, send_mss: u32, path_mtu: u32, unacked_segments: u32, sacked_segments: u32,
         since_data_sent: Duration, since_data_received: Duration, since_ack_received: Duration,
@@ -91,15 +108,20 @@ stored! {
         busy: Option<Duration>, window_limited: Option<Duration>, peer_window: Option<u32>,
         data_segments_in: Option<u32>, cwnd_segments: Option<u32>,
         delivery_rate_bytes_per_s: Option<u64>, congestion_control: Option<Box<str>>,
+        min_rtt: Option<Duration>, send_buffer_limited: Option<Duration>,
+        largest_receive_window: Option<u32>,
     }
     struct Memory for socket::Memory {
         receive_used: u32, receive_limit: u32, send_used: u32, send_limit: u32, drops: Option<u32>,
+        in_device_queue: Option<u32>,
     }
     struct Unseen for socket::Unseen {
         timer: bool, backlog: bool, details: bool, #[serde(default)] state: bool,
     }
 
-    struct UdpSockets for host::UdpSockets { ports: PortRuns, troubled: Vec<Socket>, lacks_buffers: bool, }
+    struct UdpSockets for host::UdpSockets {
+        ports: PortRuns, troubled: Vec<Socket>, lacks_buffers: bool, #[serde(default)] senders: Heaviest,
+    }
     struct ClosedUdpPort for host::ClosedUdpPort { local: SocketAddr, from: SocketAddr, datagrams: u32, }
     struct Processes for host::Processes { visible: Vec<Process>, hidden: usize, }
     struct Process for host::Process { owner: Owner, open_files: u64, file_limits: Nullable<(u64, u64)>, systemd_unit: Option<String>, }
@@ -116,7 +138,11 @@ stored! {
     struct Qdisc for device::Qdisc {
         link_index: u32, dev: String, kind: String, handle: Handle, parent: Handle,
         sent_packets: u64, drops: u64, backlog_bytes: u32, rate_bytes_per_s: Option<u64>,
-        options: Vec<u8>,
+        options: Vec<u8>, sent_bytes: Option<u64>, overlimits: Option<u64>,
+        #[serde(default)] classes: Vec<Class>,
+    }
+    struct Class for device::Class {
+        handle: Handle, parent: Handle, ceiling_bytes_per_s: u64, sent_bytes: u64, backlog_bytes: u32,
     }
     struct Handle for device::Handle { major: u16, minor: u16, }
     struct Impairment for impairment::Impairment {
@@ -150,6 +176,7 @@ stored! {
         TooManyOrphans, TimeWaitTableFull, MartianSource, LinkDown, TransmitHang, FirewallDrop,
         FileMaxReached
     }
+    enum Hindrance for stalls::Hindrance { Stopped, Traced, Frozen, DiskWait, Throttled }
     enum Timer for socket::Timer { Retransmit, Persist, Keepalive, TimeWait, DelayedAck, Other }
     #[serde(rename_all = "lowercase")]
     enum Engine for impairment::Engine { Kernel, Userspace }

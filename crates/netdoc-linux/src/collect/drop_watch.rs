@@ -30,6 +30,7 @@ pub struct DropWatch {
     covers_all: bool,
     others: Vec<Found>,
     unreachable: Option<NotExamined>,
+    lasting_veths: netns::LastingVeths,
     /// By namespace, the firewall's counters when watching began there.
     first_counters: BTreeMap<u64, Ruleset>,
     /// By the inode of a socket. Finding an owner means reading every process's descriptors.
@@ -61,6 +62,7 @@ impl DropWatch {
             covers_all,
             others: Vec::new(),
             unreachable: None,
+            lasting_veths: netns::LastingVeths::default(),
             first_counters: [(own_inode, firewall::read().only_counters())].into(),
             owners: BTreeMap::new(),
         };
@@ -70,7 +72,8 @@ impl DropWatch {
     fn find_namespaces(&mut self) -> Known<()> {
         if self.covers_all {
             let search = netns::others(false);
-            (self.unreachable, self.others) = (search.unreachable(), search.found);
+            (self.unreachable, self.others) =
+                (search.unreachable(&mut self.lasting_veths), search.found);
         }
         let of_others = self.others.iter().map(|found| found.identity.inode);
         let inodes: BTreeSet<u64> = of_others.chain([self.own_inode]).collect();

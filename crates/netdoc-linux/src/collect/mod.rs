@@ -12,8 +12,10 @@ mod mtu_pairs;
 mod netfilter;
 mod pace;
 mod process_limits;
+mod queues;
 mod shortcuts;
 mod sockets;
+mod stalls;
 mod udp_fill;
 mod watch;
 
@@ -38,10 +40,12 @@ pub use host::{settings, uptime, with_port_reuse};
 pub use netfilter::tracked_flows;
 pub use pace::cpu_time;
 pub use process_limits::with_process_limits;
+pub use queues::{add_routes_of_busy_peers, with_queues};
 pub use sockets::{SocketScan, with_services};
+pub use stalls::stalls_of;
 
 use crate::events::Tracer;
-use crate::netns::{self, Found, Located, Others};
+use crate::netns::{self, Found, LastingVeths, Located, Others};
 use crate::processes::Owners;
 use crate::signals::Cancel;
 use crate::sock_diag::Query;
@@ -97,6 +101,7 @@ pub struct Sampler {
     /// By inode.
     others: HashMap<u64, Target>,
     entered: Option<Located>,
+    lasting_veths: LastingVeths,
     tracer: Known<Tracer>,
 }
 
@@ -137,6 +142,7 @@ impl Sampler {
             own: Target::default(),
             others: HashMap::new(),
             entered: None,
+            lasting_veths: LastingVeths::default(),
         }
     }
 
@@ -181,7 +187,7 @@ impl Sampler {
         // The events of this namespace are counted from its first sample on.
         let own_inode = procfs::namespace_inode();
         self.tracer.iter_mut().for_each(|tracer| _ = tracer.also_watch(own_inode));
-        let own_watch = self.own.begin(plan, start);
+        let own_watch = self.own.begin(plan, start, 1);
         let search = match plan.scope {
             Scope::Own => Others::default(),
             scope => netns::others(scope != Scope::All),
@@ -195,6 +201,7 @@ impl Sampler {
             .map_err(|it| it.clone())
             .and_then(|tracer| tracer.watch(inodes).map(|()| tracer));
         self.own.begin_netfilter(plan, others);
+        let namespaces = sampled.len().try_into().unwrap_or(u32::MAX);
         let other_plan = Plan { threads: Threads::None, ..plan };
         let mut earlier = std::mem::take(&mut self.others);
         let mut watches =
@@ -204,8 +211,11 @@ impl Sampler {
                 .remove(&found.identity.inode)
                 .unwrap_or(Target { is_other: true, ..Target::default() });
             let target = self.others.entry(found.identity.inode).or_insert(target);
-            let begin =
-                || target.begin(other_plan, start).inspect(|_| target.begin_netfilter(plan, &[]));
+            let begin = || {
+                target
+                    .begin(other_plan, start, namespaces)
+                    .inspect(|_| target.begin_netfilter(plan, &[]))
+            };
             watches.others.push((found, found.namespace.run(begin).ok().flatten().flatten()));
         }
         let guests = guests::look_into(others);
@@ -251,8 +261,11 @@ impl Sampler {
                 Err(error) => failed.push((identity.name.clone(), error)),
             }
         }
-        let not_examined =
-            search.unreachable().into_iter().chain(netns::not_entered(failed)).collect();
+        let not_examined = search
+            .unreachable(&mut self.lasting_veths)
+            .into_iter()
+            .chain(netns::not_entered(failed))
+            .collect();
         Capture { namespaces: Some(namespaces), not_examined, ..Capture::live(window) }
     }
 
@@ -266,8 +279,9 @@ impl Sampler {
 }
 
 impl Target {
-    fn begin(&mut self, plan: Plan, start: Instant) -> Option<Watch> {
-        (!plan.interval.is_zero()).then(|| Watch::begin(self, plan, start))
+    /// `namespaces` is the number of those that share the CPU time for polling.
+    fn begin(&mut self, plan: Plan, start: Instant, namespaces: u32) -> Option<Watch> {
+        (!plan.interval.is_zero()).then(|| Watch::begin(self, plan, start, namespaces))
     }
 
     fn begin_netfilter(&mut self, plan: Plan, others: &[Found]) {
@@ -277,6 +291,20 @@ impl Target {
     }
 
     fn finish(
+        &mut self,
+        mut watch: Option<Watch>,
+        last_sample: LastSample<'_>,
+        each: impl FnMut(Socket) -> ControlFlow<()>,
+    ) -> Window {
+        let stalls = watch.as_mut().and_then(|watch| watch.stalls.take());
+        let mut window = self.take_last_sample(watch, last_sample, each);
+        add_routes_of_busy_peers(&mut window.now);
+        let now = &window.now;
+        window.stalls = Some(stalls.map_or_else(|| stalls_of(now), |watch| watch.finish(now)));
+        window
+    }
+
+    fn take_last_sample(
         &mut self,
         watch: Option<Watch>,
         last_sample: LastSample<'_>,

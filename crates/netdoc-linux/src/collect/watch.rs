@@ -11,6 +11,7 @@ use netdoc_core::evidence::window::Window;
 use netdoc_core::{Known, Missing};
 
 use super::closed_udp_ports::ClosedPortWatch;
+use super::stalls::StallWatch;
 use super::udp_fill::{self, UdpFillWatch};
 use super::{Plan, Target, add_sockets, cpu, cpu_time, host, shortcuts};
 use crate::netns::{Found, Located};
@@ -35,6 +36,7 @@ pub(super) struct Watch {
     closed_connections: ClosedConnections,
     closed_udp_ports: Known<ClosedPortWatch>,
     udp_fill: Option<UdpFillWatch>,
+    pub(super) stalls: Option<StallWatch>,
 }
 
 /// The watches of one interval.
@@ -59,7 +61,9 @@ impl Watches<'_> {
                 }
                 next_check = self.next_check(cpu_time().saturating_sub(before)).unwrap_or(deadline);
             }
-            let wait = deadline.min(next_check).saturating_duration_since(Instant::now());
+            let next_poll = self.poll_for_stalls().unwrap_or(deadline);
+            let wait =
+                deadline.min(next_check).min(next_poll).saturating_duration_since(Instant::now());
             let has_work = self.wait_for_work(wait, cancel);
             let left = deadline.saturating_duration_since(Instant::now());
             if left.is_zero() || cancel.is_some_and(Cancel::is_requested) {
@@ -69,6 +73,24 @@ impl Watches<'_> {
                 thread::sleep(READ_INTERVAL.min(left));
             }
         }
+    }
+
+    /// Returns the time of the next poll.
+    fn poll_for_stalls(&mut self) -> Option<Instant> {
+        let own = self.own.iter_mut().map(|watch| (None, watch));
+        let others =
+            self.others.iter_mut().filter_map(|(it, watch)| Some((Some(*it), watch.as_mut()?)));
+        let poll = |(found, watch): (Option<&Found>, &mut Watch)| {
+            let stalls = watch.stalls.as_mut()?;
+            match found {
+                _ if stalls.next_poll()? > Instant::now() => {}
+                // If this fails, so does the second sample, which reports it.
+                Some(found) => found.namespace.run(|| stalls.poll()).ok()??,
+                None => stalls.poll(),
+            }
+            stalls.next_poll()
+        };
+        own.chain(others).filter_map(poll).min()
     }
 
     fn next_check(&self, cost: Duration) -> Option<Instant> {
@@ -107,7 +129,7 @@ impl Watches<'_> {
 }
 
 impl Watch {
-    pub(super) fn begin(target: &mut Target, plan: Plan, start: Instant) -> Self {
+    pub(super) fn begin(target: &mut Target, plan: Plan, start: Instant, namespaces: u32) -> Self {
         let close_events = CloseEvents::subscribe().map_err(Missing::from);
         let is_first = target.earlier.is_none();
         let mut earlier =
@@ -128,6 +150,7 @@ impl Watch {
             closed_connections: ClosedConnections::default(),
             closed_udp_ports: ClosedPortWatch::open(&earlier),
             udp_fill: UdpFillWatch::of(&earlier),
+            stalls: Some(StallWatch::begin(&earlier, plan, namespaces)),
             switches: cpu::Switches::read(plan.threads),
             earlier,
         }

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 
-use nix::sys::statfs::{NSFS_MAGIC, PROC_SUPER_MAGIC, statfs};
+use nix::sys::statfs::{NSFS_MAGIC, PROC_SUPER_MAGIC, fstatfs};
 
 use super::{NAMED, Namespace};
 use crate::procfs;
@@ -74,9 +74,13 @@ fn candidates() -> Candidates {
         let namespace = Namespace::Named(name.clone());
         // A crash can leave the file behind without its namespace. Before Linux 3.19, namespaces
         // belong to procfs.
-        if statfs(&namespace.path())
-            .is_ok_and(|found| [NSFS_MAGIC, PROC_SUPER_MAGIC].contains(&found.filesystem_type()))
-            && let Ok(inode) = inode_of(&namespace)
+        // Both questions go to one open file, since the namespace may be unmounted between them.
+        if let Ok(file) =
+            fs::File::options().read(true).custom_flags(nix::libc::O_PATH).open(namespace.path())
+            && fstatfs(&file).is_ok_and(|found| {
+                [NSFS_MAGIC, PROC_SUPER_MAGIC].contains(&found.filesystem_type())
+            })
+            && let Ok(inode) = file.metadata().map(|metadata| metadata.ino())
         {
             all.by_inode.entry(inode).or_default().name = Some(name);
         }

@@ -19,6 +19,7 @@ use nix::sys::stat::Mode;
 
 pub use discovery::{Found, Others, count_others, others};
 pub use located::Located;
+pub use unreachable::LastingVeths;
 pub(crate) use unreachable::not_entered;
 
 use crate::{Context, Errno, Error, Result, procfs};

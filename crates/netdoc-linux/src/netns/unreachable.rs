@@ -5,6 +5,8 @@ use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use netdoc_core::evidence::capture::NotExamined;
 use netdoc_core::util::units::show;
@@ -19,15 +21,42 @@ const REMOTE_ADDRESS: Ipv4Addr = Ipv4Addr::new(203, 0, 113, 77);
 const MOST_NAMES: usize = 3;
 const ANY_OTHER: &str = "any other network namespaces";
 
+/// A namespace lives on for a moment after its last name and process are gone, until the kernel has
+/// freed the sockets that were closed in it. Its veth stays until the kernel has cleaned it up.
+const TIME_TO_END: Duration = Duration::from_secs(1);
+
+/// The veths whose unseen namespace is known to last, each as its index and its peer.
+#[derive(Default)]
+pub struct LastingVeths(Vec<(u32, Option<(u32, u32)>)>);
+
+impl LastingVeths {
+    /// Leaves out the veths of namespaces that are ending. It waits only for a veth that is new.
+    fn among(&mut self, mut veths: Vec<StackedLink>) -> Vec<StackedLink> {
+        let (key, start) = (|link: &StackedLink| (link.index, link.peer), Instant::now());
+        loop {
+            if let Ok(links) = link_stack::links() {
+                veths.retain(|old| links.iter().any(|link| key(link) == key(old)));
+            }
+            veths.retain(|link| link.peer.is_some_and(|(id, _)| !link_stack::has_ended(id)));
+            if veths.iter().all(|link| self.0.contains(&key(link))) || start.elapsed() > TIME_TO_END
+            {
+                self.0 = veths.iter().map(key).collect();
+                return veths;
+            }
+            thread::sleep(TIME_TO_END / 50);
+        }
+    }
+}
+
 impl Others {
     /// None if nothing shows that a namespace is missing from the list.
-    pub fn unreachable(&self) -> Option<NotExamined> {
+    pub fn unreachable(&self, lasting: &mut LastingVeths) -> Option<NotExamined> {
         if !candidates::inodes_identify_namespaces() {
             return Some(NotExamined::new(ANY_OTHER, "gVisor does not let netdoc tell them apart"));
         }
         let of_processes = self.of_forbidden_processes().or_else(of_hidden_processes);
         // The veths most likely lead to the namespaces of those processes.
-        of_processes.or_else(|| self.behind_veths())
+        of_processes.or_else(|| self.behind_veths(lasting))
     }
 
     /// Anyone may look at `/proc/PID/net/dev`, and its inode differs between namespaces.
@@ -55,23 +84,15 @@ impl Others {
         })
     }
 
-    fn behind_veths(&self) -> Option<NotExamined> {
+    fn behind_veths(&self, lasting: &mut LastingVeths) -> Option<NotExamined> {
         if self.veths_to_unknown.is_empty() {
             return None;
         }
         // Inside a container, the default route leads to its host, which is not one of its parts.
         let uplink = routes::toward(SocketAddr::from((REMOTE_ADDRESS, 0)), None, None).ok();
-        let uplink = uplink.map(|route| route.link_index);
-        // A namespace that was deleted during the search has lost its veth or its id by now.
-        let is_still_there = |link: &StackedLink| {
-            self.veths_to_unknown.iter().any(|old| (old.index, old.peer) == (link.index, link.peer))
-        };
-        let links = link_stack::links().unwrap_or_else(|_| self.veths_to_unknown.clone());
-        let names: Vec<String> = links
-            .into_iter()
-            .filter(|link| Some(link.index) != uplink && is_still_there(link))
-            .map(|link| link.name)
-            .collect();
+        let mut veths = self.veths_to_unknown.clone();
+        veths.retain(|link| Some(link.index) != uplink.map(|route| route.link_index));
+        let names = lasting.among(veths).into_iter().map(|link| link.name).collect();
         let reason = "no process or name that netdoc can see leads there; in a container, netdoc \
                       needs the host's PID namespace";
         namespaces("behind", names).map(|part| NotExamined::new(part, reason))

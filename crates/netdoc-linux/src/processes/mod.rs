@@ -3,6 +3,7 @@
 //! The kernel cannot look up the process of a socket. So the descriptors under /proc are read into
 //! a table that takes eight bytes per socket.
 
+mod activity;
 mod descriptors;
 mod scan;
 
@@ -14,6 +15,7 @@ use netdoc_core::evidence::socket::Owner;
 use netdoc_core::parse::proc_files;
 
 use crate::{Context, Errno, Result, procfs};
+pub(crate) use activity::activity;
 use scan::Wanted;
 
 /// A search through a million sorted entries misses the CPU's cache at most steps. So they are

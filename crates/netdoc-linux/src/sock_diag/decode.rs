@@ -86,6 +86,12 @@ fn tcp_info(info: &[u8]) -> Option<TcpInfo> {
         peer_window: u32::at(info, 228),
         cwnd_segments: u32::at(info, 80),
         delivery_rate_bytes_per_s: u64::at(info, 160).filter(|&rate| rate > 0),
+        // All ones means that no round trip has been measured.
+        min_rtt: u32::at(info, 148)
+            .filter(|&micros| micros != u32::MAX)
+            .map(|micros| Duration::from_micros(micros.into())),
+        send_buffer_limited: u64::at(info, 184).map(Duration::from_micros),
+        largest_receive_window: u32::at(info, 64),
         congestion_control: None,
     })
 }
@@ -97,6 +103,7 @@ fn memory(protocol: Protocol, values: &[u8]) -> Option<Memory> {
         send_used: u32::at(values, if protocol == Protocol::Tcp { 20 } else { 8 })?,
         send_limit: u32::at(values, 12)?,
         drops: u32::at(values, 32),
+        in_device_queue: u32::at(values, 8),
     })
 }
 

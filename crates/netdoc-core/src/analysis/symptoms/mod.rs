@@ -6,6 +6,7 @@
 mod of_counters;
 mod of_drops;
 mod of_sockets;
+mod of_waits;
 mod words;
 
 use std::cmp::Reverse;
@@ -57,6 +58,8 @@ pub(crate) fn symptoms(window: &Window) -> Vec<Symptom> {
             symptom.harm = Harm::NotShown;
         }
     }
+    // These are judged by how long they last, and not by how often they happen.
+    all.extend(of_waits::find(window));
     all.sort_by_key(|it| {
         (Reverse(it.harm.severity(None)), it.kind == SymptomKind::Retransmitted, Reverse(it.count))
     });

@@ -65,6 +65,12 @@ impl Symptom {
                 ("SYN-ACK", format!("{was} resent"))
             }
             (SymptomKind::Retransmitted, _) => ("segment", format!("{was} resent")),
+            (SymptomKind::Unread, _) => {
+                ("request", format!("waited unread for {}", show::duration(self.longest_wait)))
+            }
+            (SymptomKind::Queued, _) => {
+                ("connection", format!("waited {} in a queue", show::duration(self.longest_wait)))
+            }
             (SymptomKind::Dropped, _) => {
                 let place = self
                     .subject

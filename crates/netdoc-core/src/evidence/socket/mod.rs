@@ -157,6 +157,12 @@ pub struct TcpInfo {
     pub peer_window: Option<u32>,
     pub cwnd_segments: Option<u32>,
     pub delivery_rate_bytes_per_s: Option<u64>,
+    /// The shortest round trip of the last five minutes.
+    pub min_rtt: Option<Duration>,
+    /// Over the connection's life: the time in which a full send buffer held the program back.
+    pub send_buffer_limited: Option<Duration>,
+    /// The largest window that this end offers at present (`rcv_ssthresh`).
+    pub largest_receive_window: Option<u32>,
     /// Only if it was asked for.
     pub congestion_control: Option<Box<str>>,
 }
@@ -170,6 +176,21 @@ pub struct Memory {
     pub send_limit: u32,
     /// Real loss for UDP and listeners; on a TCP connection it includes harmless duplicates.
     pub drops: Option<u32>,
+    /// What has left the socket, and waits in a qdisc or in the card.
+    pub in_device_queue: Option<u32>,
+}
+
+/// The payload that a connection carried between two samples, in bytes per second.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Rates {
+    pub sent: u64,
+    pub received: u64,
+}
+
+impl Rates {
+    pub fn total(self) -> u64 {
+        self.sent.saturating_add(self.received)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -195,6 +216,8 @@ pub struct Socket {
     pub memory: Option<Memory>,
     pub owner: Option<Owner>,
     pub unseen: Unseen,
+    /// Only if they were asked for.
+    pub rates: Option<Rates>,
 }
 
 /// The fields that a text listing did not show. Their zeros are not real values.
@@ -230,6 +253,7 @@ impl Socket {
             memory: None,
             owner: None,
             unseen: Unseen::default(),
+            rates: None,
         }
     }
 
@@ -276,6 +300,10 @@ impl Socket {
         let since_acknowledged =
             if is_resending { info.since_ack_received } else { Duration::ZERO };
         Some(info.since_data_sent.max(since_acknowledged).min(info.since_data_received))
+    }
+
+    pub fn min_rtt(&self) -> Option<Duration> {
+        self.connection_info()?.min_rtt
     }
 
     pub fn rtt(&self) -> Option<Duration> {

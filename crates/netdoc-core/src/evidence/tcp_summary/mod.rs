@@ -1,6 +1,7 @@
 //! A namespace's TCP sockets, summarised for the rules. The summary's size is bounded, however many
 //! sockets there are.
 
+mod active;
 mod closed_connections;
 mod ports;
 mod services;
@@ -11,6 +12,8 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+pub(crate) use active::NOTICEABLE_DELAY;
+pub use active::{ActiveConnections, Heaviest};
 pub use closed_connections::{Closed, ClosedConnections};
 pub use ports::{PortUse, Ports};
 pub use services::{Listener, Service, Services};
@@ -58,6 +61,8 @@ pub struct TcpSummary {
     pub(crate) ownerless: u64,
     pub(crate) groups: FxHashMap<Group, Tally>,
     pub(crate) suspects: [FxHashMap<u64, Socket>; 4],
+    /// None in a file from a release that did not keep them.
+    pub active: Option<ActiveConnections>,
     pub(crate) heard: FxHashMap<IpAddr, Duration>,
     pub(crate) sources: FxHashMap<IpAddr, PortUse>,
     /// Sorted. The short cookies of an earlier sample, to tell which connections have lasted.
@@ -74,7 +79,8 @@ impl TcpSummary {
         mut earlier_cookies: Vec<u32>,
     ) -> Self {
         earlier_cookies.sort_unstable();
-        Self { services, idle_timeout, earlier_cookies, ..Self::default() }
+        let active = Some(ActiveConnections::default());
+        Self { services, idle_timeout, earlier_cookies, active, ..Self::default() }
     }
 
     /// Listeners are known from [`Services`], and ignored here.
@@ -100,6 +106,9 @@ impl TcpSummary {
             );
         }
         self.note_suspicions(socket);
+        if let Some(active) = &mut self.active {
+            active.add(socket, service);
+        }
     }
 
     fn note_suspicions(&mut self, socket: &Socket) {
@@ -144,7 +153,9 @@ impl TcpSummary {
     /// A group takes the owner of one of its sockets.
     pub(crate) fn attach_owners(&mut self, owner_of: impl Fn(u32) -> Option<Owner>) {
         let listeners = self.services.listeners.iter_mut().map(|listener| &mut listener.socket);
-        for socket in self.suspects.iter_mut().flat_map(FxHashMap::values_mut).chain(listeners) {
+        let active = self.active.iter_mut().flat_map(ActiveConnections::sockets_mut);
+        let suspects = self.suspects.iter_mut().flat_map(FxHashMap::values_mut);
+        for socket in suspects.chain(active).chain(listeners) {
             socket.owner = socket.owner.take().or_else(|| owner_of(socket.inode));
         }
         for tally in self.groups.values_mut() {
@@ -203,6 +214,13 @@ impl TcpSummary {
 
     pub(crate) fn suspect(&self, cookie: u64) -> Option<&Socket> {
         self.suspects.iter().find_map(|kept| kept.get(&cookie))
+    }
+
+    /// The same connection in this sample, if it was kept for any reason.
+    pub(crate) fn kept(&self, socket: &Socket) -> Option<&Socket> {
+        let key = |it: &Socket| (it.cookie, it.local, it.peer);
+        let active = self.active.iter().flat_map(ActiveConnections::sockets);
+        active.chain(self.suspect(socket.cookie)).find(|other| key(other) == key(socket))
     }
 
     /// How long ago a healthy connection heard from this address, if lately.

@@ -42,6 +42,10 @@ pub struct Tally {
     pub(crate) longest_idle_of_active: Duration,
     /// TCP keepalive is on but has sent no probe yet, so the time between probes is unknown.
     pub(crate) unprobed: u32,
+    /// Connections that have sent data lately, and those of them whose round trip is far above its
+    /// minimum.
+    pub(crate) sending: u32,
+    pub(crate) delayed: u32,
     /// Over the lives of the connections that are still being answered.
     pub resent: u64,
     pub data_segments_out: u64,
@@ -118,6 +122,8 @@ impl Tally {
     ) {
         let idle = socket.idle().unwrap_or_default();
         self.established += 1;
+        self.sending += u32::from(socket.has_recent_rtt());
+        self.delayed += u32::from(socket.added_delay().is_some());
         self.lasting += u32::from(seen_before || socket.least_age() >= Some(Self::LASTING));
         self.longest_idle = self.longest_idle.max(idle);
         let has_repeated =
@@ -156,7 +162,7 @@ impl Tally {
             sum: sockets, established, orphans, buffered_bytes,
                  lasting, time_wait, recent_time_wait, syn_retrying, close_wait,
                 stale_close_wait, keepalive_on, keepalive_off, keepalive_slow, idle_unprotected, resent,
-                data_segments_out, active_off, active_on, unprobed;
+                data_segments_out, active_off, active_on, unprobed, sending, delayed;
             max: most_syn_retries, longest_close_wait, longest_keepalive, longest_idle, longest_idle_of_active
         );
     }

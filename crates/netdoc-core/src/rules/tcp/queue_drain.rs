@@ -1,5 +1,7 @@
 //! How fast the queue of a connection drains between two samples.
 
+use crate::analysis::speed::FAST_BYTES_PER_S;
+use crate::analysis::speed::windows::LONG_PATH;
 use crate::detect::prelude::*;
 use crate::evidence::socket::TcpInfo;
 
@@ -19,14 +21,16 @@ pub(super) fn pace(
     passed: fn(&Socket, &TcpInfo) -> Option<u64>,
 ) -> Pace {
     let count = |socket: &Socket| passed(socket, socket.info.as_ref()?);
-    let before = window.earlier_tcp()?.suspect(socket.cookie)?;
+    let before = window.before(socket)?;
     Some(count(socket)?.checked_sub(count(before)?)? as f64 / window.interval()?.as_secs_f64())
 }
 
-pub(super) fn drains_slowly(queued: u32, bytes_per_s: f64) -> bool {
-    /// New kernels let a buffer grow to 32 MiB, which even a fast reader needs a while to empty.
-    const FAST_BYTES_PER_S: f64 = 20e6;
-    bytes_per_s < FAST_BYTES_PER_S && f64::from(queued) >= bytes_per_s * SLOW_DRAIN_S
+/// On a long path, the data of a round trip is on its way and not in the queue.
+pub(super) fn drains_slowly(socket: &Socket, queued: u32, bytes_per_s: f64) -> bool {
+    let is_far = socket.min_rtt() >= Some(LONG_PATH);
+    let longest_s = if is_far { SLOW_DRAIN_S / 5.0 } else { SLOW_DRAIN_S };
+    // New kernels let a buffer grow to 32 MiB, which even a fast reader needs a while to empty.
+    bytes_per_s < FAST_BYTES_PER_S && f64::from(queued) >= bytes_per_s * longest_s
 }
 
 #[expect(

@@ -1,11 +1,14 @@
 use super::queue_drain::{NO_PROGRESS_FOR, drains_slowly, pace, pace_line, queued_line};
+use crate::analysis::speed::transfers::limited_share;
+use crate::analysis::speed::windows::{LONG_PATH, limited};
 use crate::detect::prelude::*;
 use crate::evidence::socket::TcpInfo;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The peer's receive window limits how fast this host can send.",
-    fires_when: "The sender waited for the peer's receive window for 80% of the time, and its \
-                 send queue would take over 200 ms to drain, at less than 20 MB/s.",
+    fires_when: "The sender waited for the peer's receive window for 80% of the time, or 40% on a \
+                 long path. Its send queue would take over 200 ms to drain, at less than 20 MB/s. A window that \
+                 is always open and always in full use is reported as window-limit.",
     remedy: "Check whether the program on the peer reads fast enough. If the round-trip time is \
              long, also check the size of its receive buffer.",
     detectors: &[&on(Host, on_host)],
@@ -19,6 +22,8 @@ pub(crate) static RULE: Rule = Rule {
 
 /// A sender that waits for the receive window for this share of the time is limited by it.
 const WINDOW_LIMITED_SHARE: f64 = 0.8;
+/// A sender that paces its packets spends a part of each long round trip on that.
+const WINDOW_LIMITED_SHARE_IF_FAR: f64 = 0.4;
 
 /// One of the connections that are held back, and its service.
 struct SlowPeer<'a>(&'a Socket, Service);
@@ -49,19 +54,24 @@ impl Fault for SlowPeer<'_> {
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let summary = window.now.tcp_showing(|unseen| unseen.timer && unseen.details)?;
-    let held = summary.suspects(Suspicion::HeldBack).into_iter().filter_map(|socket| {
+    // A sender may be caught between two waits, so the busiest ones are judged too.
+    let mut candidates = summary.suspects(Suspicion::HeldBack);
+    let senders = summary.active.iter().flat_map(|active| active.senders.sockets());
+    candidates.extend(senders.filter(|it| !it.is_window_limited() && window.before(it).is_some()));
+    let by_buffer = limited(window);
+    candidates.retain(|socket| by_buffer.iter().all(|it| it.transfer.socket != *socket));
+    let held = candidates.into_iter().filter_map(|socket| {
         // Without TCP info, the socket is a suspect because its persist timer is running.
         let Some(info) = &socket.info else { return Some((socket, None)) };
         let pace = pace(window, socket, |_, info| info.bytes_acked);
-        let waited = window.earlier_tcp().and_then(|earlier| {
-            let before = earlier.suspect(socket.cookie)?.info.as_ref()?.window_limited?;
-            Some(info.window_limited?.saturating_sub(before).div_duration_f64(window.interval()?))
-        });
+        let waited = limited_share(window, socket, |info| info.window_limited);
         match pace.zip(waited) {
             Some((pace, waited)) => {
-                waited >= WINDOW_LIMITED_SHARE && drains_slowly(socket.send_q, pace)
+                let is_far = socket.min_rtt() >= Some(LONG_PATH);
+                waited >= if is_far { WINDOW_LIMITED_SHARE_IF_FAR } else { WINDOW_LIMITED_SHARE }
+                    && drains_slowly(socket, socket.send_q, pace)
             }
-            None => info.since_data_sent >= NO_PROGRESS_FOR,
+            None => socket.is_window_limited() && info.since_data_sent >= NO_PROGRESS_FOR,
         }
         .then_some((socket, pace))
     });

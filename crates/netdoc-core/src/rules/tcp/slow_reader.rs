@@ -4,7 +4,8 @@ use crate::detect::prelude::*;
 pub(crate) static RULE: Rule = Rule {
     cause: "A local process reads slowly or not at all.",
     fires_when: "In both samples, a connection has 16 KiB or half of its receive buffer unread, \
-                 and the process would need over 200 ms to read that. It reads less than 20 MB/s.",
+                 and the process would need over 200 ms to read that, or 40 ms on a long path. \
+                 It reads less than 20 MB/s.",
     remedy: "Profile the process. A larger buffer only hides the problem.",
     detectors: &[&on(Host, on_host)],
     also_in: &[Command::Conns],
@@ -50,7 +51,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         let before = window.earlier_tcp().and_then(|earlier| earlier.suspect(socket.cookie));
         match (pace, &socket.info) {
             (Some(pace), _) if before.is_some_and(Socket::has_unread_backlog) => {
-                drains_slowly(socket.recv_q, pace)
+                drains_slowly(socket, socket.recv_q, pace)
             }
             (_, Some(info)) => info.since_data_received >= NO_PROGRESS_FOR,
             (_, None) => socket.recv_q >= A_FULL_BUFFER,

@@ -10,6 +10,7 @@ mod pinned;
 mod probes;
 mod quiet;
 mod recorded;
+mod speed;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -101,6 +102,7 @@ fn all_cases() -> Vec<Case> {
         checks::cases(),
         probes::cases(),
         quiet::cases(),
+        speed::cases(),
     ]
     .into_iter()
     .flatten()

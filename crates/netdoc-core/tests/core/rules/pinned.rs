@@ -136,3 +136,8 @@ fn checks() {
 fn probes() {
     pin("probes", probes::cases());
 }
+
+#[test]
+fn slow_traffic() {
+    pin("slow-traffic", super::speed::cases());
+}

@@ -180,6 +180,7 @@ fn add_ss_details(socket: &mut Socket, text: &str) {
             send_used: queued,
             send_limit,
             drops: field("d"),
+            in_device_queue: field("t"),
         });
     }
     let pairs: Vec<(&str, &str)> =
@@ -236,6 +237,9 @@ fn add_ss_details(socket: &mut Socket, text: &str) {
         peer_window: find("snd_wnd").map(|_| count("snd_wnd")),
         cwnd_segments: find("cwnd").map(|_| count("cwnd")),
         delivery_rate_bytes_per_s: delivery_rate(text),
+        min_rtt: find("minrtt").map(|_| time("minrtt")),
+        send_buffer_limited: Some(time("sndbuf_limited")),
+        largest_receive_window: find("rcv_ssthresh").map(|_| count("rcv_ssthresh")),
         congestion_control: congestion_control(text).map(Into::into),
     });
 }

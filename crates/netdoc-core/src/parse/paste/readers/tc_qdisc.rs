@@ -16,6 +16,8 @@ struct Tc {
     /// The qdisc whose heading was just read. It is kept once its line of statistics follows.
     heading: Option<Qdisc>,
     latest_dev: String,
+    /// The last line of statistics was that of the qdisc that was kept last.
+    awaits_backlog: bool,
 }
 
 fn handle(word: &str) -> Option<Handle> {
@@ -24,6 +26,16 @@ fn handle(word: &str) -> Option<Handle> {
     };
     let (major, minor) = word.split_once(':')?;
     Some(Handle { major: number(major)?, minor: number(minor)? })
+}
+
+/// `1514b`, `145Kb` or `2Mb`.
+fn size(word: &str) -> Option<u32> {
+    let word = word.strip_suffix('b')?;
+    let unit: u32 = [('K', 1 << 10), ('M', 1 << 20)]
+        .into_iter()
+        .find_map(|(letter, unit)| word.ends_with(letter).then_some(unit))
+        .unwrap_or(1);
+    unit.checked_mul(word.trim_end_matches(['K', 'M']).parse().ok()?)
 }
 
 fn after<'a>(words: &[&'a str], word: &str) -> Option<&'a str> {
@@ -42,8 +54,8 @@ impl Reader for Tc {
         let words = line.words;
         match *words {
             ["qdisc", kind, own, ..] => {
-                let rate = after(words, "rate")
-                    .filter(|_| kind == "tbf")
+                let rate = after(words, if kind == "cake" { "bandwidth" } else { "rate" })
+                    .filter(|_| ["tbf", "cake"].contains(&kind))
                     .and_then(|rate| units::bits_per_second(rate).ok());
                 self.heading = Some(Qdisc {
                     dev: after(words, "dev").or(self.dev.as_deref()).unwrap_or(UNNAMED).into(),
@@ -56,11 +68,21 @@ impl Reader for Tc {
             }
             // A class counts the same packets as its qdisc.
             ["class", _, own, ..] => self.heading = handle(own).map(|_| None)?,
-            ["Sent", _, "bytes", packets, ..] if line.is_in_block() => {
+            ["backlog", bytes, ..] if line.is_in_block() && self.awaits_backlog => {
+                let latest = found.snapshot.qdiscs.as_mut().ok().and_then(|all| all.last_mut());
+                latest?.backlog_bytes = size(bytes)?;
+                self.awaits_backlog = false;
+            }
+            ["Sent", bytes, "bytes", packets, ..] if line.is_in_block() => {
                 let counts = (value(packets)?, value(after(words, "dropped")?)?);
+                self.awaits_backlog = false;
                 let Some(heading) = self.heading.take() else { return Some(Claim::Understood) };
                 self.latest_dev.clone_from(&heading.dev);
-                keep(found, Qdisc { sent_packets: counts.0, drops: counts.1, ..heading });
+                let (sent_packets, drops) = counts;
+                let overlimits = after(words, "overlimits").and_then(value);
+                let qdisc =
+                    Qdisc { sent_packets, drops, sent_bytes: value(bytes), overlimits, ..heading };
+                self.awaits_backlog = keep(found, qdisc);
                 return Some(Claim::Evidence);
             }
             _ if line.is_in_block()
@@ -94,14 +116,17 @@ impl Reader for Tc {
     }
 }
 
-fn keep(found: &mut Found, qdisc: Qdisc) {
+/// False if there are too many.
+fn keep(found: &mut Found, qdisc: Qdisc) -> bool {
     let mut all = std::mem::replace(&mut found.snapshot.qdiscs, Ok(Vec::new())).unwrap_or_default();
     let same_dev = all.iter().find(|other| other.dev == qdisc.dev).map(|other| other.link_index);
     let link_index =
         same_dev.unwrap_or(all.iter().map(|other| other.link_index).max().unwrap_or(0) + 1);
     all.retain(|other| (other.link_index, other.parent) != (link_index, qdisc.parent));
-    if all.len() < MOST_QDISCS {
+    let has_room = all.len() < MOST_QDISCS;
+    if has_room {
         all.push(Qdisc { link_index, ..qdisc });
     }
     found.snapshot.qdiscs = Ok(all);
+    has_room
 }

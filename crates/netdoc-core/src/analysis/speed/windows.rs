@@ -1,0 +1,89 @@
+//! Transfers that move one full buffer per round trip, and no more.
+
+use std::time::Duration;
+
+use super::transfers::{Transfer, downloads, limited_share, uploads};
+use crate::evidence::socket::Socket;
+use crate::evidence::window::Window;
+
+/// On a shorter path the programs set the speed, and not the round trip.
+pub(crate) const LONG_PATH: Duration = Duration::from_millis(2);
+/// The kernel keeps a buffer that it may tune at twice the data of a round trip, or more.
+const FILLED_SHARE: f64 = 0.65;
+/// A send buffer also holds the kernel's overhead, and is refilled only when a third is free.
+const FILLED_SHARE_OF_SEND_BUFFER: f64 = 0.35;
+/// A sender that paces its packets waits for the window only for a part of each round trip.
+const WAITING_SHARE: f64 = 0.15;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Buffer {
+    Send,
+    Receive,
+    PeersReceive,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Limited<'a> {
+    pub(crate) transfer: Transfer<'a>,
+    pub(crate) buffer: Buffer,
+    /// The data that may be on its way at one time.
+    pub(crate) window_bytes: u32,
+    pub(crate) round_trip: Duration,
+    /// The share of the time in which the sender waited for the buffer.
+    pub(crate) waiting_share: Option<f64>,
+}
+
+pub(crate) fn limited(window: &Window) -> Vec<Limited<'_>> {
+    let uploads = uploads(window).into_iter();
+    let uploads =
+        uploads.filter_map(|it| by_peers_window(window, it).or_else(|| by_send_buffer(window, it)));
+    let downloads = downloads(window).into_iter().filter_map(|it| by_own_window(window, it));
+    uploads.chain(downloads).collect()
+}
+
+/// A buffer that still grows limits the transfer only for now. The window of a slow reader opens
+/// and closes.
+fn steady(window: &Window, socket: &Socket, size: fn(&Socket) -> Option<u32>) -> Option<u32> {
+    let now = size(socket)?;
+    let before = window.before(socket).map_or(Some(now), size)?;
+    (now.abs_diff(before) <= now.max(before) / 8).then_some(now.max(before))
+}
+
+/// The lowest round trip counts, because a larger buffer would only lengthen a queue on the path.
+fn filling(transfer: Transfer<'_>, buffer: Buffer, bytes: u32, share: f64) -> Option<Limited<'_>> {
+    let round_trip = transfer.socket.min_rtt().filter(|lowest| *lowest >= LONG_PATH)?;
+    let per_round_trip = transfer.bytes_per_s? * round_trip.as_secs_f64();
+    let fills = (share * f64::from(bytes)..=1.5 * f64::from(bytes)).contains(&per_round_trip);
+    let limited =
+        Limited { transfer, buffer, window_bytes: bytes, round_trip, waiting_share: None };
+    (bytes > 0 && fills).then_some(limited)
+}
+
+fn by_peers_window<'a>(window: &Window, upload: Transfer<'a>) -> Option<Limited<'a>> {
+    let offered = |socket: &Socket| {
+        let info = socket.info.as_ref()?;
+        // Before Linux 5.4 the window is unknown. A sender that waits for it has all of it in flight.
+        info.peer_window.or(socket.send_q.checked_sub(info.unsent_bytes?))
+    };
+    let bytes = steady(window, upload.socket, offered)?;
+    let share = limited_share(window, upload.socket, |info| info.window_limited)?;
+    let limited = filling(upload, Buffer::PeersReceive, bytes, FILLED_SHARE)?;
+    (share >= WAITING_SHARE).then_some(Limited { waiting_share: Some(share), ..limited })
+}
+
+fn by_send_buffer<'a>(window: &Window, upload: Transfer<'a>) -> Option<Limited<'a>> {
+    let bytes = steady(window, upload.socket, |socket| Some(socket.memory?.send_limit))?;
+    let share = limited_share(window, upload.socket, |info| info.send_buffer_limited)?;
+    let limited = filling(upload, Buffer::Send, bytes, FILLED_SHARE_OF_SEND_BUFFER)?;
+    (share >= WAITING_SHARE).then_some(Limited { waiting_share: Some(share), ..limited })
+}
+
+fn by_own_window<'a>(window: &Window, download: Transfer<'a>) -> Option<Limited<'a>> {
+    let socket = download.socket;
+    let size = |socket: &Socket| Some(socket.memory?.receive_limit);
+    let bytes = steady(window, socket, |socket| socket.info.as_ref()?.largest_receive_window)?;
+    let is_fixed = size(window.before(socket)?) == size(socket);
+    // Unread data in both samples means that the program is the limit.
+    let is_read = socket.recv_q.min(window.before(socket)?.recv_q) < bytes / 2;
+    filling(download, Buffer::Receive, bytes, FILLED_SHARE).filter(|_| is_fixed && is_read)
+}
