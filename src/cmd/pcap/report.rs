@@ -80,7 +80,8 @@ impl<'a> Pcap<'a> {
     /// The services in the order of their warnings, and then of their packets.
     fn worst_first(&self) -> Vec<&'a Service> {
         let place = |service: &Service| {
-            let names = |it: &Finding| it.subjects.iter().any(|it| it.local == Some(service.server));
+            let names =
+                |it: &Finding| it.subjects.iter().any(|it| it.local == Some(service.server));
             self.diagnosis.findings.iter().position(names).filter(|_| service.has_warning)
         };
         let mut services: Vec<_> = self.services.iter().collect();
@@ -114,7 +115,7 @@ impl Report for Pcap<'_> {
     const COMMAND: &'static str = "pcap";
 
     fn view(&self, out: &mut Output) -> io::Result<()> {
-headline(out, &self.diagnosis.findings)?;
+        headline(out, &self.diagnosis.findings)?;
         let services = self.worst_first();
         if let Some(first) = services.first() {
             services.iter().take(VERDICTS_SHOWN).try_for_each(|service| verdict(out, service))?;
@@ -175,7 +176,9 @@ fn clock_times(Period { first_at, last_at }: Period) -> String {
     let zone = time::zone_words(last_at);
     match (first.split_once(' '), last.split_once(' ')) {
         _ if first == last => format!("at {first} {zone}"),
-        (Some((day, _)), Some((same, clock))) if day == same => format!("from {first} to {clock} {zone}"),
+        (Some((day, _)), Some((same, clock))) if day == same => {
+            format!("from {first} to {clock} {zone}")
+        }
         _ => format!("from {first} to {last} {zone}"),
     }
 }
@@ -189,7 +192,10 @@ fn shares(service: &Service) -> Option<String> {
         } else {
             ""
         };
-        return Some(format!("The {} accounts for {share:.0}% of a request's latency.{pauses}", party.name()));
+        return Some(format!(
+            "The {} accounts for {share:.0}% of a request's latency.{pauses}",
+            party.name()
+        ));
     }
     let party = service.bottleneck.filter(|_| service.pattern == Some(Pattern::Streaming))?;
     Some(format!(

@@ -16,7 +16,7 @@ pub(crate) struct ServiceIncidents<'a> {
     pub(crate) kind: Kind,
     pub(crate) incidents: &'a Incidents,
     is_live: bool,
-zone: &'a TimeZone,
+    zone: &'a TimeZone,
 }
 
 impl Input for Conclusion {
@@ -43,9 +43,13 @@ impl Source for Pcap {
             kinds.map(move |(&kind, incidents)| ServiceIncidents {
                 service,
                 kind,
-                incidents, is_live, zone, }) });
-let mut all: Vec<_> = all.collect();
-all.sort_by_key(|found| Reverse(found.weight()));
+                incidents,
+                is_live,
+                zone,
+            })
+        });
+        let mut all: Vec<_> = all.collect();
+        all.sort_by_key(|found| Reverse(found.weight()));
         let finding = |(rank, found)| {
             let finding = detect(&found).ok()?.pop()?;
             Some(Finding { rank, ..ServiceIncidents::with_examples(&found, finding)? })

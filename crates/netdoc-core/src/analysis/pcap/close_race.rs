@@ -94,12 +94,13 @@ impl CloseRace {
         } else if self.close.is_some() || self.has_client_left {
             return None;
         }
-        let follows_request = self.request.is_some_and(|request| {
-            segment.has(Segment::RST) || is_after(segment.ack, request.seq)
-        });
+        let follows_request = self
+            .request
+            .is_some_and(|request| segment.has(Segment::RST) || is_after(segment.ack, request.seq));
         let end = segment.seq.wrapping_add(segment.length).wrapping_add(1);
         self.close = Some(Close { packet: segment.number, at: segment.at, end, follows_request });
-        Some(segment.at.saturating_sub(self.idle_since)).filter(|it| *it >= IDLE && !follows_request)
+        Some(segment.at.saturating_sub(self.idle_since))
+            .filter(|it| *it >= IDLE && !follows_request)
     }
 
     /// The request that met the closed connection. A closing message such as QUIT is none.
@@ -147,7 +148,8 @@ impl CloseRace {
             packets.extend(reset.and_then(|reset| reset.packet));
             packets.sort_unstable();
             packets.dedup();
-            let detail = format!("the server closed after {} of idle time, {how}", show::duration(idle));
+            let detail =
+                format!("the server closed after {} of idle time, {how}", show::duration(idle));
             Incident::new(Kind::IdleCloseRace, packets, request.at, Duration::ZERO).detail(detail)
         })
     }

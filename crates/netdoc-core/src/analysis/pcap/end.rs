@@ -36,8 +36,8 @@ pub(super) struct End {
     /// Its SYN is that of Linux.
     opens_like_linux: bool,
     pub(super) has_changed_ttl: bool,
-/// Its latest packet acknowledged new data.
-pub(super) has_just_acknowledged: bool,
+    /// Its latest packet acknowledged new data.
+    pub(super) has_just_acknowledged: bool,
     /// Its IP ids show that the capture lacks the packet before its latest one.
     pub(super) has_missed_packet: bool,
     /// Its latest packet may have been several segments, each with an IP id.
@@ -89,7 +89,10 @@ impl End {
         let options = if syn.has(Segment::ACK) { TIMESTAMP_OPTION_BYTES } else { 0 };
         let is_whole = |mss: u32| u32::from(syn.window).is_multiple_of(mss.saturating_sub(options));
         self.opens_like_linux = syn.options.timestamp.is_some()
-            && syn.options.mss.is_some_and(|mss| is_whole(mss.into()) || is_whole(USUAL_FULL_SEGMENTS[1]));
+            && syn
+                .options
+                .mss
+                .is_some_and(|mss| is_whole(mss.into()) || is_whole(USUAL_FULL_SEGMENTS[1]));
     }
 
     pub(super) fn ack_timer(&self) -> AckTimer {

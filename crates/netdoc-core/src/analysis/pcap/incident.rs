@@ -23,7 +23,11 @@ pub(crate) enum Kind {
     /// An ICMP error answered the SYN.
     Rejected(IcmpKind),
     /// `from` is the side whose address the reset has.
-    Reset { from: Side, origin: Origin, is_harmful: bool },
+    Reset {
+        from: Side,
+        origin: Origin,
+        is_harmful: bool,
+    },
     IdleCloseRace,
     ZeroWindow(Side),
     IgnoredDuplicateAcks(Side),
@@ -43,8 +47,7 @@ pub(crate) enum Kind {
     TooBigIgnored(Side),
     /// A message waited in a queue between the capture point and the side.
     QueueDelay(Side),
-    /// A transfer waited there behind its own data.
-    OwnQueue(Side),
+
     /// Holds the receiver.
     WindowLimit(Side),
     /// Holds the sender, which keeps less in flight than the window allows.
@@ -120,6 +123,8 @@ pub(crate) struct Incidents {
     pub(crate) lasted: Duration,
     /// From the start of the first to the end of the last.
     pub(crate) period: Option<(Duration, Duration)>,
+    /// Those of the longest incident. For a queue, those of the latest one that names its filler.
+    pub(crate) facts: Option<Facts>,
     /// With their clients, longest first.
     pub(crate) examples: Vec<(SocketAddr, Incident)>,
 }
@@ -130,16 +135,16 @@ impl Incidents {
         self.period = Some((first.min(from), last.max(until)));
     }
 
-    /// Those of the longest incident.
-    pub(crate) fn facts(&self) -> Option<Facts> {
-        self.examples.first()?.1.facts
-    }
-
     pub(super) fn add(&mut self, client: SocketAddr, incident: Incident) {
         self.count += 1;
         self.lasted += incident.lasted;
         self.cover(incident.began, incident.until);
         let place = self.examples.partition_point(|(_, known)| known.lasted >= incident.lasted);
+        let names_filler =
+            |facts| matches!(facts, Some(Facts::Queue(Queue { filler: Some(_), .. })));
+        if names_filler(incident.facts) || place == 0 && !names_filler(self.facts) {
+            self.facts = incident.facts;
+        }
         if place < EXAMPLES {
             self.examples.insert(place, (client, incident));
             self.examples.truncate(EXAMPLES);
@@ -166,7 +171,7 @@ impl IncidentPackets {
             .find(|number| **number == 0)
             .into_iter()
             .for_each(|free| *free = segment.number);
-(self.count, self.latest) = (self.count + 1, segment.at);
+        (self.count, self.latest) = (self.count + 1, segment.at);
     }
 
     /// `last` is the packet that ended it, if one did.

@@ -64,7 +64,7 @@ const CLOCK_STEP: Duration = Duration::from_secs(1);
 type Key = (SocketAddr, SocketAddr);
 
 fn key_of(one: SocketAddr, other: SocketAddr) -> Key {
-if one <= other { (one, other) } else { (other, one) }
+    if one <= other { (one, other) } else { (other, one) }
 }
 
 #[derive(Debug)]
@@ -72,8 +72,8 @@ pub struct Analysis {
     ports: Option<PortSet>,
     connections: FxHashMap<Key, Box<Connection>>,
     closed: VecDeque<Key>,
-paths: Paths,
-translations: Translations,
+    paths: Paths,
+    translations: Translations,
     tallies: Vec<Tally>,
     services: FxHashMap<SocketAddr, usize>,
     latest: Duration,
@@ -93,8 +93,8 @@ pub struct Conclusion {
     /// For the rules, in the order of `services`.
     pub(crate) tallies: Vec<Tally>,
     pub(crate) is_live: bool,
-/// For the clock times in findings. It is UTC until the caller sets it.
-pub zone: TimeZone,
+    /// For the clock times in findings. It is UTC until the caller sets it.
+    pub zone: TimeZone,
     pub notes: Vec<String>,
 }
 
@@ -107,7 +107,9 @@ impl Analysis {
             tallies: vec![left_out],
             latest: start,
             connections: FxHashMap::default(),
-            closed: VecDeque::new(), paths: Paths::default(), translations: Translations::default(),
+            closed: VecDeque::new(),
+            paths: Paths::default(),
+            translations: Translations::default(),
             services: FxHashMap::default(),
             copies: 0,
             forgotten: 0,
@@ -149,7 +151,8 @@ impl Analysis {
     fn learn_translation(&mut self, key: Key, segment: &Segment) -> bool {
         let Some(ends) = self.translations.earlier_ends(segment) else { return false };
         let has_room = |it: &&mut Box<Connection>| it.translations.len() < MOST_TRANSLATIONS;
-        let Some(original) = self.connections.get_mut(&key_of(ends.0, ends.1)).filter(has_room) else {
+        let Some(original) = self.connections.get_mut(&key_of(ends.0, ends.1)).filter(has_room)
+        else {
             return false;
         };
         if !original.translations.contains(&key) {
@@ -164,7 +167,9 @@ impl Analysis {
 
     /// Adds the packet to the connection that its own is a translation of. False if there is none.
     fn follow_translated(&mut self, segment: &Segment) -> bool {
-        let Some((source, destination)) = self.translations.original(segment.source, segment.destination) else {
+        let Some((source, destination)) =
+            self.translations.original(segment.source, segment.destination)
+        else {
             return false;
         };
         // It was seen at another point, even if the capture does not say so.
@@ -177,7 +182,8 @@ impl Analysis {
 
     /// Takes an ICMP error that quotes a TCP segment.
     pub fn add_icmp(&mut self, error: &IcmpError) {
-        let Quoted { transport: Transport::Tcp { seq }, source, destination, .. } = error.quoted else {
+        let Quoted { transport: Transport::Tcp { seq }, source, destination, .. } = error.quoted
+        else {
             return;
         };
         let (source, destination) =
@@ -200,7 +206,8 @@ impl Analysis {
             connection.service =
                 tally_index(&mut self.services, &mut self.tallies, server, MOST_SERVICES);
         }
-        let (was_over, is_first) = (connection.is_over(), connection.is_first_seen_of_side(segment));
+        let (was_over, is_first) =
+            (connection.is_over(), connection.is_first_seen_of_side(segment));
         let tally = &mut self.tallies[connection.service];
         self.copies += u64::from(!connection.add(segment, tally, &mut self.paths));
         if !was_over && connection.is_over() {
@@ -210,7 +217,9 @@ impl Analysis {
                 && let Some(oldest) = self.closed.pop_front()
                 && self.connections.get(&oldest).is_some_and(|known| known.is_over())
             {
-                self.finish_connection(&oldest); } }
+                self.finish_connection(&oldest);
+            }
+        }
         // With a queue in the NAT, the first packets of one direction are not the same on both sides.
         if is_first {
             self.learn_translation(key, segment);
@@ -248,7 +257,8 @@ impl Analysis {
     fn finish_connection(&mut self, key: &Key) {
         if let Some(mut connection) = self.connections.remove(key) {
             connection.translations.iter().for_each(|key| self.translations.forget(key));
-let tally = &mut self.tallies[connection.service]; connection.finish(self.latest, tally);
+            let tally = &mut self.tallies[connection.service];
+            connection.finish(self.latest, tally);
         }
     }
 
@@ -267,15 +277,8 @@ let tally = &mut self.tallies[connection.service]; connection.finish(self.latest
         self.tallies.retain(|tally| tally.connections > 0);
         self.tallies.sort_by_key(|tally| (Reverse(tally.packets), tally.server));
 
-        // The requests that wait behind a transfer are the harm, and their finding names the transfer.
-        let has = |tally: &Tally| tally.incidents.keys().any(|it| matches!(it, Kind::QueueDelay(_)));
-        if self.tallies.iter().any(has) {
-            for tally in &mut self.tallies {
-                tally.incidents.retain(|kind, _| !matches!(kind, Kind::OwnQueue(_)));
-            }
-        }
-
-        let notes = [ self.translations.note(),
+        let notes = [
+            self.translations.note(),
             (left_out > 0).then(|| {
                 format!(
                     "The capture has too many services, so netdoc left out {}. Use --port to \
@@ -306,7 +309,9 @@ let tally = &mut self.tallies[connection.service]; connection.finish(self.latest
             retransmits,
             copies: self.copies,
             tallies: self.tallies,
-            is_live, zone: TimeZone::UTC, notes: notes.into_iter().flatten().collect(),
+            is_live,
+            zone: TimeZone::UTC,
+            notes: notes.into_iter().flatten().collect(),
         }
     }
 }
@@ -315,7 +320,8 @@ impl Conclusion {
     /// Words the verdict of each service that has a warning so that it names no other cause.
     pub fn defer_to(&mut self, diagnosis: &Diagnosis) {
         let warnings = diagnosis.findings.iter().filter(|it| it.severity > Severity::Info);
-        let servers: Vec<_> = warnings.flat_map(|it| &it.subjects).filter_map(|it| it.local).collect();
+        let servers: Vec<_> =
+            warnings.flat_map(|it| &it.subjects).filter_map(|it| it.local).collect();
         for (service, tally) in self.services.iter_mut().zip(&self.tallies) {
             if servers.contains(&service.server) {
                 service.has_warning = true;
@@ -325,7 +331,8 @@ impl Conclusion {
     }
 }
 
-fn tally_index( services: &mut FxHashMap<SocketAddr, usize>,
+fn tally_index(
+    services: &mut FxHashMap<SocketAddr, usize>,
     tallies: &mut Vec<Tally>,
     server: SocketAddr,
     most: usize,

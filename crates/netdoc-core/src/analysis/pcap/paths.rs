@@ -92,7 +92,8 @@ impl Path {
             *since = now.saturating_sub(rtt);
         }
         *count = count.saturating_add(1);
-        (*count >= STANDING.0 && now.saturating_sub(*since) >= STANDING.1).then_some((*since, lowest))
+        (*count >= STANDING.0 && now.saturating_sub(*since) >= STANDING.1)
+            .then_some((*since, lowest))
     }
 
     /// The fastest of several transfers is kept.

@@ -109,7 +109,8 @@ impl RequestResponse {
             at,
             length: 0,
             then_waits_for: Party::Client,
-            crosses: false, is_first_ack: false,
+            crosses: false,
+            is_first_ack: false,
             packet: 0,
             is_handshake: false,
             was_held: false,
@@ -161,8 +162,9 @@ impl RequestResponse {
             (self.phase, self.requests, self.request_end)
         {
             self.spent[Party::Server] = self.spent[Party::Server].saturating_sub(so_far);
-            self.spent[Party::Network] = self.spent[Party::Network].saturating_sub(self.response_transit);
-(self.phase, self.requests, self.last) = (Phase::Asking, 0, Some(request));
+            self.spent[Party::Network] =
+                self.spent[Party::Network].saturating_sub(self.response_transit);
+            (self.phase, self.requests, self.last) = (Phase::Asking, 0, Some(request));
         }
     }
 
@@ -182,8 +184,7 @@ impl RequestResponse {
         let changes_turn = last.from != piece.from;
         let (party, network) = if changes_turn {
             let rtt = Self::round_trip(piece, gap, rtt_samples, tally);
-            let arrived =
-                (last.at.max(self.repaired_at) + rtt).max(self.delivering_at);
+            let arrived = (last.at.max(self.repaired_at) + rtt).max(self.delivering_at);
             (piece.from.into(), arrived.saturating_sub(last.at))
         } else {
             (last.then_waits_for, self.repaired_at.saturating_sub(last.at))
@@ -206,7 +207,7 @@ impl RequestResponse {
         if is_first_response {
             self.last_request_length = last.length;
             (self.request_end, self.response_start) = (Some(last), (own, piece.packet));
-self.response_transit = waited[Party::Network];
+            self.response_transit = waited[Party::Network];
         } else if piece.from == Side::Client && !self.awaits_response() {
             self.between_requests += waited[Side::Client];
         }
@@ -215,11 +216,17 @@ self.response_transit = waited[Party::Network];
     }
 
     /// The round trip in the `gap` before a turn. The tally is told what is uncertain about it.
-    fn round_trip(piece: Piece, gap: Duration, samples: &mut RttSamples, tally: &mut Tally) -> Duration {
+    fn round_trip(
+        piece: Piece,
+        gap: Duration,
+        samples: &mut RttSamples,
+        tally: &mut Tally,
+    ) -> Duration {
         if !piece.crosses {
             samples.answered(gap);
         }
-        let (round_trip, doubts) = (samples.until_answer(gap), &mut tally.doubts[piece.from as usize]);
+        let (round_trip, doubts) =
+            (samples.until_answer(gap), &mut tally.doubts[piece.from as usize]);
         let (rtt, quickest) = (round_trip.map(|it| it.time).unwrap_or_default(), samples.at_most());
         match round_trip.map(|it| it.basis) {
             None => doubts.unknown_rtt += quickest.unwrap_or_default(),
@@ -230,7 +237,10 @@ self.response_transit = waited[Party::Network];
         let is_slower = quickest.is_some_and(|it| gap > it * 4 + JITTER) && gap > rtt * 2;
         if let Some(late) = samples.doubt() {
             doubts.late_acks += late.min(gap);
-        } else if is_slower && piece.is_first_ack && !matches!(samples.hop_limit, Some(64 | 128 | 255)) {
+        } else if is_slower
+            && piece.is_first_ack
+            && !matches!(samples.hop_limit, Some(64 | 128 | 255))
+        {
             doubts.unconfirmed += gap.saturating_sub(rtt);
         }
         rtt
@@ -287,7 +297,12 @@ self.response_transit = waited[Party::Network];
         if let Some(request) = self.request_end.filter(|_| lasted >= SLOW_RESPONSE) {
             tally.slow_responses.record(lasted);
             let packets = vec![request.packet, packet];
-self.slow_responses.push(Incident::new(Kind::SlowResponse, packets, request.at, lasted));
+            self.slow_responses.push(Incident::new(
+                Kind::SlowResponse,
+                packets,
+                request.at,
+                lasted,
+            ));
         }
     }
 
@@ -360,7 +375,8 @@ self.slow_responses.push(Incident::new(Kind::SlowResponse, packets, request.at, 
         tally.still_waiting +=
             u64::from(is_open && is_request && ending.closed_by.is_none() && !was_awaited);
         (is_open && (was_cut_off || was_awaited)).then(|| {
-let packets = [last.packet].into_iter().chain(ending.moment.packet).collect();
-Incident::new(Kind::Unanswered(ending.closed_by), packets, last.at, lasted)})
+            let packets = [last.packet].into_iter().chain(ending.moment.packet).collect();
+            Incident::new(Kind::Unanswered(ending.closed_by), packets, last.at, lasted)
+        })
     }
 }

@@ -16,7 +16,8 @@ pub(super) const DELAYED_ACK: Duration = Duration::from_millis(35);
 pub(super) const LONGEST_DELAYED_ACK: Duration = Duration::from_millis(260);
 /// Linux's timer for a delayed ACK, and how late it may fire. On a long path it grows with the round
 /// trip.
-const LINUX_ACK_TIMER: (Duration, Duration) = (Duration::from_millis(40), Duration::from_millis(10));
+const LINUX_ACK_TIMER: (Duration, Duration) =
+    (Duration::from_millis(40), Duration::from_millis(10));
 /// More than one segment, which is acknowledged at once.
 const PROMPTLY_ACKED_BYTES: i64 = 2000;
 /// Only the start of an offloaded packet is timed, because the rest waits behind it on a slow link.
@@ -163,7 +164,11 @@ impl RttSamples {
         self.clock.limit_to(at_most);
         let is_exact = timed.is_syn && segment.length == 0 || up_to < timed.end;
         Some(Sample {
-            at_least: if is_exact { at_most } else { timed.passed_over_at.saturating_sub(timed.at) },
+            at_least: if is_exact {
+                at_most
+            } else {
+                timed.passed_over_at.saturating_sub(timed.at)
+            },
             at_most,
             message: u32::try_from(timed_bytes)
                 .ok()
@@ -209,7 +214,8 @@ impl RttSamples {
         };
         time = time.min(acked_after);
         let (usual_timer, timer_error) = LINUX_ACK_TIMER;
-        let longest_delay = (usual_timer + timer_error + lowest + other_leg).min(LONGEST_DELAYED_ACK);
+        let longest_delay =
+            (usual_timer + timer_error + lowest + other_leg).min(LONGEST_DELAYED_ACK);
         let known = time.max(self.estimate().or(self.quickest_answer).unwrap_or(acked_after));
         let unexplained = acked_after.saturating_sub(known);
         self.has_delayed_like_linux |= sample.is_bare_ack
@@ -217,7 +223,8 @@ impl RttSamples {
             && (DELAYED_ACK..usual_timer + timer_error).contains(&unexplained);
         match timer {
             AckTimer::Linux if unexplained > longest_delay => {
-                (time, basis) = (acked_after.saturating_sub(longest_delay) + timer_error, Basis::LateAck);
+                (time, basis) =
+                    (acked_after.saturating_sub(longest_delay) + timer_error, Basis::LateAck);
             }
             _ if sample.is_bare_ack && unexplained > LONGEST_DELAYED_ACK => {
                 (time, basis) = (acked_after.saturating_sub(LONGEST_DELAYED_ACK), Basis::LateAck);
@@ -243,7 +250,11 @@ impl RttSamples {
     pub(super) fn until_answer(&self, after: Duration) -> Option<RoundTrip> {
         let by_clock = self.estimate().map(|lowest| lowest + self.clock_delay());
         let Some(mut latest) = self.latest else {
-            return by_clock.map(|time| RoundTrip { time, basis: Basis::Measured, acked_after: time });
+            return by_clock.map(|time| RoundTrip {
+                time,
+                basis: Basis::Measured,
+                acked_after: time,
+            });
         };
         latest.time = latest.time.max(by_clock.unwrap_or_default());
         // If the answer came with the ACK, the round trip is uncertain by more than a quick program
@@ -253,7 +264,8 @@ impl RttSamples {
             Basis::DoubtfulAck(_) => return by_clock.map(|_| latest),
             _ => latest.time.saturating_sub(self.estimate().unwrap_or_default()) / 4,
         };
-        let own = self.quickest_answer.map(|it| it.saturating_sub(self.estimate().unwrap_or_default()));
+        let own =
+            self.quickest_answer.map(|it| it.saturating_sub(self.estimate().unwrap_or_default()));
         if after <= latest.acked_after + JITTER {
             let rest = after.saturating_sub(own.filter(|own| *own < error).unwrap_or_default());
             let is_known = own.is_some_and(|own| own < error) || latest.basis == Basis::LateAck;

@@ -150,7 +150,7 @@ impl Sequence {
             });
         }
         (self.next, self.has_sent_one_byte) = (Some(end), is_one_byte);
-Sent::New
+        Sent::New
     }
 
     /// Data that fills a hole was either lost before the capture point and retransmitted, or
@@ -196,7 +196,7 @@ Sent::New
         let Some(next) = self.next else { return -1 };
         let ack = self.widen(ack);
         let advance = ack - self.acked;
-self.is_acknowledged = true;
+        self.is_acknowledged = true;
         if advance > 0 {
             let passed = self.holes.extract_if(.., |hole| hole.bytes.end <= ack);
             let unseen = passed.map(|hole| hole.bytes.end - hole.bytes.start).sum::<i64>()

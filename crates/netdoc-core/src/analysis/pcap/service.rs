@@ -120,8 +120,8 @@ pub struct Service {
     /// The traffic over time, in slices of equal length from the start of the capture. Empty if no
     /// data was sent.
     pub timeline: Vec<Point>,
-#[serde(skip)]
-pub has_warning: bool,
+    #[serde(skip)]
+    pub has_warning: bool,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, JsonSchema)]
@@ -162,7 +162,13 @@ impl Tally {
 
     fn is_stuck(&self) -> bool {
         self.incidents.keys().any(|kind| {
-            matches!(kind, Kind::Unanswered(_) | Kind::NeverArrived(_) | Kind::NotAcking(_) | Kind::TooBigIgnored(_))
+            matches!(
+                kind,
+                Kind::Unanswered(_)
+                    | Kind::NeverArrived(_)
+                    | Kind::NotAcking(_)
+                    | Kind::TooBigIgnored(_)
+            )
         })
     }
 
@@ -186,7 +192,9 @@ impl Tally {
             let doubts = &self.doubts[side as usize];
             let (doubt, other) = match party {
                 Party::Network => (self.maybe_window[side], side.into()),
-                _ if party == side.into() => (doubts.unknown_rtt + doubts.late_acks, Party::Network),
+                _ if party == side.into() => {
+                    (doubts.unknown_rtt + doubts.late_acks, Party::Network)
+                }
                 _ => continue,
             };
             let doubt = doubt.min(at_worst[party]);
@@ -250,7 +258,13 @@ impl Tally {
             response_p50_ms: responses.as_ref().map(|spread| milliseconds(spread.median)),
             response_p99_ms: responses.map(|spread| milliseconds(spread.p99)),
             think_p50_ms: pauses.map(|spread| milliseconds(spread.median)),
-            rtt_ms: rtt.map(milliseconds), queue_delay_ms: median(&self.queue_waits[0]).map(milliseconds),
+            rtt_ms: rtt.map(milliseconds),
+            queue_delay_ms: self
+                .queue_waits
+                .iter()
+                .max_by_key(|it| it.count())
+                .and_then(median)
+                .map(milliseconds),
             rtt_to_client_ms: to_client.filter(|leg| !leg.is_zero()).map(milliseconds),
             rtt_to_server_ms: to_server.filter(|leg| !leg.is_zero()).map(milliseconds),
             captured_at: (rtt >= Some(SHORT_PATH)).then(|| {
@@ -276,7 +290,8 @@ impl Tally {
                 .map(|party| 100.0 * in_requests[party].div_duration_f64(in_requests.total())),
             verdict: String::new(),
             caveats: Vec::new(),
-            timeline: self.points(), has_warning: false,
+            timeline: self.points(),
+            has_warning: false,
         };
         (service.verdict, service.caveats) = (self.verdict(&service), self.caveats(&service));
         service

@@ -151,8 +151,14 @@ impl Stalls {
         let ((first, sent_at), (ack, acked_at)) = earlier.zip(self.late_ack.take())?;
         (is_short && segment.at.saturating_sub(acked_at) <= rtt + rtt / 4 + RELEASED_WITHIN).then(
             || {
-let lasted = segment.at.saturating_sub(sent_at);
-Incident::new(Kind::Nagle(sender), vec![first, ack, segment.number], sent_at, lasted)},
+                let lasted = segment.at.saturating_sub(sent_at);
+                Incident::new(
+                    Kind::Nagle(sender),
+                    vec![first, ack, segment.number],
+                    sent_at,
+                    lasted,
+                )
+            },
         )
     }
 
@@ -175,7 +181,8 @@ Incident::new(Kind::Nagle(sender), vec![first, ack, segment.number], sent_at, la
             return None;
         }
         self.overtaken_fin.take().map(|(first, at)| {
-let packets = vec![ack, first, segment.number];
-Incident::new(Kind::FinResent(sender), packets, at, segment.at.saturating_sub(at))})
+            let packets = vec![ack, first, segment.number];
+            Incident::new(Kind::FinResent(sender), packets, at, segment.at.saturating_sub(at))
+        })
     }
 }

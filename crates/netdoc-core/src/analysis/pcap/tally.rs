@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::incident::{Incident, Incidents, Kind};
-use super::segment::{Party, Spent};
+use super::segment::{Party, Side, Spent};
 use super::timeline::Timeline;
 use crate::util::durations::Durations;
 
@@ -62,7 +62,9 @@ pub(crate) struct Tally {
     pub(super) maybe_window: Spent,
     /// The packets that were timed with no other data of their connection in flight.
     pub(crate) timed_messages: u64,
-    /// The durations of the `QueueDelay` incidents, and of the `OwnQueue` incidents.
+    /// How long transfers waited in a queue behind their own data.
+    pub(super) own_queue_waits: Durations,
+    /// The durations of the `QueueDelay` incidents, for the client's side and for the server's.
     pub(crate) queue_waits: [Durations; 2],
     /// The connections whose SYN got a SYN-ACK or a reset.
     pub(crate) answered_syns: u64,
@@ -114,7 +116,17 @@ impl Tally {
             pause_time: Duration::ZERO,
             round_trips: [Durations::coarse(), Durations::coarse()],
             spent: Spent::default(),
-            doubts: Default::default(), maybe_window: Spent::default(), timed_messages: 0, queue_waits: [Durations::coarse(), Durations::coarse()], answered_syns: 0, slowest_handshake: Duration::ZERO, single_syns: 0, idle_timeout: None, ticket_bytes: None, answers_in_first_record: false,
+            doubts: Default::default(),
+            maybe_window: Spent::default(),
+            timed_messages: 0,
+            own_queue_waits: Durations::coarse(),
+            queue_waits: [Durations::coarse(), Durations::coarse()],
+            answered_syns: 0,
+            slowest_handshake: Duration::ZERO,
+            single_syns: 0,
+            idle_timeout: None,
+            ticket_bytes: None,
+            answers_in_first_record: false,
             spent_streaming: Spent::default(),
             longest_turn_pieces: 0,
             pipelined_requests: 0,
@@ -148,8 +160,14 @@ impl Tally {
     }
 
     /// `since` is when the queue began to stand.
-    pub(super) fn note_queue(&mut self, client: SocketAddr, since: Duration, incident: Incident) {
-        self.queue_waits[usize::from(matches!(incident.kind, Kind::OwnQueue(_)))].record(incident.lasted);
+    pub(super) fn note_queue(
+        &mut self,
+        client: SocketAddr,
+        side: Side,
+        since: Duration,
+        incident: Incident,
+    ) {
+        self.queue_waits[side as usize].record(incident.lasted);
         let incidents = self.incidents.entry(incident.kind).or_default();
         incidents.cover(since, incident.until);
         incidents.add(client, incident);

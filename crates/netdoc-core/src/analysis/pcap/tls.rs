@@ -23,7 +23,9 @@ pub(super) enum Message {
     /// The second of two session tickets, or both. A response hardly ever is two records of one size.
     LastTicket,
     /// The server's first record after the handshake, which may be a single ticket.
-    FirstRecord { finished_at: Duration },
+    FirstRecord {
+        finished_at: Duration,
+    },
     Application,
 }
 
@@ -42,14 +44,19 @@ impl Tls {
             (Self::ServerHello, Side::Client, Content::TlsData { record_bytes })
                 if Content::FINISHED_BYTES.contains(&record_bytes) =>
             {
-                (Self::Finished(segment.at), if segment.length > record_bytes { Application } else { Handshake },
+                (
+                    Self::Finished(segment.at),
+                    if segment.length > record_bytes { Application } else { Handshake },
                 )
             }
             (Self::ServerHello, Side::Client, Content::TlsHandshake) if segment.length > 6 => {
                 (Self::Over, Handshake)
             }
             (state, _, Content::TlsHandshake | Content::Tls13Finished { .. }) => (state, Handshake),
-            (Self::Finished(finished_at), Side::Server, Content::TlsData { record_bytes }) if segment.length == record_bytes => { (Self::OneRecord(record_bytes), Message::FirstRecord { finished_at })
+            (Self::Finished(finished_at), Side::Server, Content::TlsData { record_bytes })
+                if segment.length == record_bytes =>
+            {
+                (Self::OneRecord(record_bytes), Message::FirstRecord { finished_at })
             }
             (Self::Finished(_), Side::Server, Content::TlsData { record_bytes })
                 if segment.length == 2 * record_bytes =>

@@ -170,7 +170,8 @@ impl Transfer {
         if let Some(round) = ended {
             self.judge(&round, segment.at, start - round.start, known);
         }
-        let pause = segment.at.saturating_sub(std::mem::replace(&mut self.latest_data_at, segment.at));
+        let pause =
+            segment.at.saturating_sub(std::mem::replace(&mut self.latest_data_at, segment.at));
         let round = self.round.get_or_insert(Round {
             began: segment.at,
             packet: segment.number,
@@ -185,12 +186,14 @@ impl Transfer {
         let (most, window) = round.fullest;
         // If the capture has missed the ACK that is echoed, the window is unknown.
         let is_known = heard.window > 0 && (echo.is_none() || heard.timestamp == echo);
-        if is_known && (window == 0 || flight * i64::from(window) > most * i64::from(heard.window)) {
+        if is_known && (window == 0 || flight * i64::from(window) > most * i64::from(heard.window))
+        {
             round.fullest = (flight, heard.window);
         }
         let derived = self.full_at_scale.filter(|&(_, agrees)| agrees).map(|(scale, _)| scale);
         self.is_window_full = is_known
-            && (known.window_scale.or(derived)).is_some_and(|it| self.fills(flight, heard.window, it));
+            && (known.window_scale.or(derived))
+                .is_some_and(|it| self.fills(flight, heard.window, it));
 
         ended.and(echo)?;
         let at_most = heard_after?;
@@ -211,8 +214,7 @@ impl Transfer {
             .or_else(|| (0..=LARGEST_SCALE).find(|scale| i64::from(window) << scale >= flight))
             .filter(|&scale| window > 0 && self.fills(flight, window, scale));
         let earlier = self.full_at_scale.map(|(scale, _)| scale);
-        self.full_at_scale =
-            scale.map(|it| (it, known.window_scale.is_some() || earlier == scale));
+        self.full_at_scale = scale.map(|it| (it, known.window_scale.is_some() || earlier == scale));
         let is_idle = round.idle * 4 >= lasted && !self.ack_spacing.is_zero();
         let is_unqueued = known.rtt.is_some_and(|rtt| lasted <= rtt + rtt / 4 + TICK);
         let is_long_path = lasted >= JITTER && known.rtt.is_some_and(|rtt| lasted <= 2 * rtt);
@@ -220,7 +222,9 @@ impl Transfer {
             Some((_, true)) if is_idle || is_unqueued && known.has_handshake => Limit::Window,
             Some((_, true)) if is_unqueued || known.rtt.is_none() => Limit::WindowOrLink,
             Some((_, true)) => Limit::Link,
-            _ if is_idle && is_long_path && round.own_pauses == 0 && !known.has_loss => Limit::Flight,
+            _ if is_idle && is_long_path && round.own_pauses == 0 && !known.has_loss => {
+                Limit::Flight
+            }
             _ => Limit::Other,
         };
         // A window that has shrunk shows a reader that falls behind, and not a small buffer.
@@ -238,7 +242,14 @@ impl Transfer {
         }
     }
 
-    fn extend_run(&mut self, limit: Limit, round: &Round, now: Duration, bytes: i64, known: &Known) {
+    fn extend_run(
+        &mut self,
+        limit: Limit,
+        round: &Round,
+        now: Duration,
+        bytes: i64,
+        known: &Known,
+    ) {
         let flight = round.fullest.0;
         // A congestion window grows by a segment in each round, and a buffer does not.
         let tolerance = if limit == Limit::Window { flight / 4 } else { 3 * self.segment_bytes };

@@ -120,9 +120,11 @@ impl Tally {
             _ if self.has_many_gaps() => {
                 "The capture has too many gaps to show which side is slow".into()
             }
-            Some(Party::Network) => "The capture cannot tell whether the network or the receive window is the \
+            Some(Party::Network) => {
+                "The capture cannot tell whether the network or the receive window is the \
                  limit. Capture the connection from its handshake on"
-                .into(),
+                    .into()
+            }
             Some(party) => format!(
                 "The capture cannot tell whether the time is spent in the {} or on the network path to it",
                 party.name()
@@ -154,7 +156,12 @@ impl Tally {
     fn of_stream(&self, service: &Service) -> String {
         let sender = if self.bytes[0] > self.bytes[1] { Side::Client } else { Side::Server };
         let reason = match service.bottleneck {
-            Some(Party::Network) => "The network limits the throughput".into(),
+            Some(Party::Network) => {
+                let queue = self.own_queue_waits.spread().map(|waits| {
+                    format!(", and the data waits {} in a queue", show::duration(waits.median))
+                });
+                format!("The network limits the throughput{}", queue.unwrap_or_default())
+            }
             Some(_) if self.incidents.contains_key(&Kind::FlightLimit(sender)) => {
                 format!("The {} keeps less data in flight than the window allows", sender.name())
             }
@@ -173,14 +180,15 @@ impl Tally {
     fn of_requests(&self, service: &Service) -> String {
         // These rates are estimates, so large ones need no decimals.
         let rate = |per_s: f64| show::number(if per_s >= 10.0 { per_s.round() } else { per_s });
-        let mut rates = service.possible_per_s.zip(service.actual_per_s).map(|(possible, actual)| {
-            let which = if self.connections > 1 { "Each" } else { "The" };
-            format!(
-                ". {which} connection could handle {} requests per second, and receives {}",
-                rate(possible),
-                rate(actual)
-            )
-        });
+        let mut rates =
+            service.possible_per_s.zip(service.actual_per_s).map(|(possible, actual)| {
+                let which = if self.connections > 1 { "Each" } else { "The" };
+                format!(
+                    ". {which} connection could handle {} requests per second, and receives {}",
+                    rate(possible),
+                    rate(actual)
+                )
+            });
         let is_held_by_nagle = |side: Side| {
             let held = self.incidents.get(&Kind::Nagle(side));
             held.is_some_and(|held| held.lasted * 2 > self.spent[side])
@@ -195,7 +203,9 @@ impl Tally {
                     .into()
             }
             // Most clients pause between requests, which is not why the service has a warning.
-            Some(Party::Client) if service.has_warning && service.latency_source != Some(Party::Client) => {
+            Some(Party::Client)
+                if service.has_warning && service.latency_source != Some(Party::Client) =>
+            {
                 rates = None;
                 String::new()
             }
@@ -214,8 +224,13 @@ impl Tally {
             }
             _ => format!("in {}", show::number(response)),
         };
-        let queue = service.queue_delay_ms.map(|ms| format!(", and a queue adds {} ms", show::number(ms)));
+        let queue =
+            service.queue_delay_ms.map(|ms| format!(", and a queue adds {} ms", show::number(ms)));
         let stop = if reason.is_empty() { "" } else { ". " };
-        format!("answers {answers} ms{}{}{stop}{reason}", queue.unwrap_or_default(), rates.unwrap_or_default())
+        format!(
+            "answers {answers} ms{}{}{stop}{reason}",
+            queue.unwrap_or_default(),
+            rates.unwrap_or_default()
+        )
     }
 }

@@ -66,10 +66,13 @@ impl Fault for Unanswered<'_> {
         match self {
             // Single SYNs alone may be a scan, or a capture of one direction.
             Self::Captured(ServiceIncidents { service, incidents, .. }) => Harm::hurts_if(
-                service.answered_syns + service.met_midway > 0 || incidents.count > service.single_syns
+                service.answered_syns + service.met_midway > 0
+                    || incidents.count > service.single_syns
                     || incidents.count >= FEWEST_ABANDONED.into(),
             ),
-            _ => Harm::blocks_if(matches!(self, Self::Now { is_total: true, .. } | Self::Probed(_))),
+            _ => {
+                Harm::blocks_if(matches!(self, Self::Now { is_total: true, .. } | Self::Probed(_)))
+            }
         }
     }
 
@@ -81,7 +84,11 @@ impl Fault for Unanswered<'_> {
             }
             Self::Captured(found) => {
                 let (count, answered) = (found.incidents.count, found.service.answered_syns);
-                let of = if answered > 0 { format!("{} of ", show::count(count)) } else { String::new() };
+                let of = if answered > 0 {
+                    format!("{} of ", show::count(count))
+                } else {
+                    String::new()
+                };
                 let attempts = show::plural(count + answered, "connection attempt");
                 format!("{of}{attempts} to {} got no answer", found.server())
             }

@@ -15,7 +15,7 @@ pub(crate) static RULE: Rule = Rule {
         &on(Connect, in_connect),
         &on(given::<Path>(), in_path),
         &on(PastedPaths, in_path),
-&on(Pcap, rejected_syns::in_pcap),
+        &on(Pcap, rejected_syns::in_pcap),
     ],
     ..Rule::DEFAULT
 };

@@ -10,7 +10,9 @@ pub(crate) static RULE: Rule = Rule {
     remedy: "Find what reorders packets of one connection: a bond, several queues, or several \
              paths.",
     detectors: &[&on(Pcap, |found| match found.kind {
-        Kind::FinResent(side) | Kind::FinRepeated(side) => Some(found.finding(&FinResent(found, side))),
+        Kind::FinResent(side) | Kind::FinRepeated(side) => {
+            Some(found.finding(&FinResent(found, side)))
+        }
         _ => None,
     })],
     ..Rule::DEFAULT
@@ -26,7 +28,10 @@ impl Fault for FinResent<'_> {
     fn title(&self) -> String {
         let (who, cost) = (self.0.who(self.1), self.0.cost());
         if self.harm() == Harm::NotShown {
-            return format!("{who} repeated its FIN on {}, after all data had arrived", self.0.connections());
+            return format!(
+                "{who} repeated its FIN on {}, after all data had arrived",
+                self.0.connections()
+            );
         }
         format!("{who} had to resend a FIN, because its next ACK arrived before the FIN ({cost})")
     }
@@ -38,7 +43,8 @@ impl Fault for FinResent<'_> {
                  forgets a connection at its first FIN, or for peers that leave without closing"
             ];
         }
-        lines![ "Find what reorders packets of one connection on the path: a bond, several queues or \
+        lines![
+            "Find what reorders packets of one connection on the path: a bond, several queues or \
              several routes"
         ]
     }

@@ -24,13 +24,14 @@ impl Fault for Rejected<'_> {
                 format!("Check that {host} is up, and that {sender} can reach it")
             }
             IcmpKind::TtlExceeded => format!("Look for a routing loop at {sender}"),
-            _ => format!("Look for a rule that rejects the connections in the firewall of {sender}"),
+            _ =>
+                format!("Look for a rule that rejects the connections in the firewall of {sender}"),
         }]
     }
 }
 
 pub(crate) fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
-    let (Kind::Rejected(_), Facts::Icmp(error)) = (found.kind, found.incidents.facts()?) else {
+    let (Kind::Rejected(_), Facts::Icmp(error)) = (found.kind, found.incidents.facts?) else {
         return None;
     };
     Some(found.finding(&Rejected(found, error)))

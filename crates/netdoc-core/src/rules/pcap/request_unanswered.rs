@@ -14,8 +14,9 @@ pub(crate) static RULE: Rule = Rule {
     detectors: &[
         &on(Pcap, |found| match found.kind {
             Kind::Unanswered(closed_by) => {
-                Some(found.finding(&Unanswered::Captured(found, closed_by))) }
-Kind::TicketOrResponse => Some(found.finding(&Unanswered::BehindTicket(found))),
+                Some(found.finding(&Unanswered::Captured(found, closed_by)))
+            }
+            Kind::TicketOrResponse => Some(found.finding(&Unanswered::BehindTicket(found))),
             _ => None,
         }),
         &on(ProgramLog(ProgramError::ResponseTimeout), |logged| {
@@ -31,7 +32,7 @@ enum Unanswered<'a> {
     /// With the side that closed the connection.
     Captured(&'a ServiceIncidents<'a>, Option<Side>),
     BehindTicket(&'a ServiceIncidents<'a>),
-Logged(&'a Logged<'a>),
+    Logged(&'a Logged<'a>),
     /// `start` is the response as far as it came, or else the time that was waited for it.
     Checked {
         check: &'a Check,

@@ -21,7 +21,10 @@ impl Fault for TooBig<'_> {
             Harm::Hurts => "keeps sending packets that are too large",
             _ => "had to resend its data in smaller packets",
         };
-        format!("the router {router} reports {mtu}, and {who} {reaction} on {}", self.found.connections())
+        format!(
+            "the router {router} reports {mtu}, and {who} {reaction} on {}",
+            self.found.connections()
+        )
     }
 
     fn fixes(&self) -> Vec<Text> {
@@ -51,7 +54,7 @@ impl Fault for TooBig<'_> {
 }
 
 fn finding(found: &ServiceIncidents<'_>, sender: Side) -> Option<Finding> {
-    let Facts::Icmp(error) = found.incidents.facts()? else { return None };
+    let Facts::Icmp(error) = found.incidents.facts? else { return None };
     Some(found.finding(&TooBig { found, sender, error }))
 }
 

@@ -19,14 +19,17 @@ pub(crate) static RULE: Rule = Rule {
 };
 
 enum Race<'a> {
-/// The client's symptom, the server's, or both.
-Seen(&'a [Symptom]),
-Captured(&'a ServiceIncidents<'a>),
+    /// The client's symptom, the server's, or both.
+    Seen(&'a [Symptom]),
+    Captured(&'a ServiceIncidents<'a>),
 }
 
 impl Fault for Race<'_> {
     fn harm(&self) -> Harm {
-        match self { Self::Seen(symptoms) => Harm::hurts_if(symptoms.iter().any(Symptom::is_harmful)), Self::Captured(_) => Harm::Hurts, }
+        match self {
+            Self::Seen(symptoms) => Harm::hurts_if(symptoms.iter().any(Symptom::is_harmful)),
+            Self::Captured(_) => Harm::Hurts,
+        }
     }
 
     fn title(&self) -> String {
@@ -34,7 +37,10 @@ impl Fault for Race<'_> {
             Self::Seen(symptoms) => symptoms,
             Self::Captured(found) => {
                 let requests = show::plural(found.incidents.count, "request");
-                return format!("{} closes idle connections just as its clients use them again, and {requests} got no response", found.server());
+                return format!(
+                    "{} closes idle connections just as its clients use them again, and {requests} got no response",
+                    found.server()
+                );
             }
         };
         let name = |wanted| symptoms.iter().find(|symptom| symptom.kind == wanted)?.process();

@@ -18,7 +18,7 @@ pub(crate) static RULE: Rule = Rule {
         &on(Host, on_host),
         &on(given::<PathMtu>(), on_path),
         &on(given::<Check>(), in_check),
-&on(Pcap, too_big::ignored),
+        &on(Pcap, too_big::ignored),
     ],
     also_in: &[Command::Drops, Command::Conns],
     caused_by: &[(RuleId::TcpSendQueueStall, same_local)],

@@ -50,7 +50,8 @@ impl Connection {
         let reset = self.reset.as_ref().filter(|reset| reset.from == Side::Server);
         let is_acknowledged = !client.has_data_in_flight();
         let to_server = server.rtt_samples.current();
-        let is_by_device = reset.is_some_and(|it| it.origin() == Origin::Device) && !server.has_sent_fin;
+        let is_by_device =
+            reset.is_some_and(|it| it.origin() == Origin::Device) && !server.has_sent_fin;
         self.close_race
             .incident(reset.map(|it| it.moment), is_acknowledged, tally.idle_timeout, to_server)
             .filter(|_| !is_by_device)
@@ -58,12 +59,18 @@ impl Connection {
 
     /// Notes the stalls that never ended, and returns how long a silent peer was waited for.
     /// `is_explained` if another incident tells why data got no ACK.
-    fn finish_ends(&mut self, now: Moment, is_explained: bool, tally: &mut Tally) -> Option<Duration> {
+    fn finish_ends(
+        &mut self,
+        now: Moment,
+        is_explained: bool,
+        tally: &mut Tally,
+    ) -> Option<Duration> {
         let (rtt, mut silence) = (self.current_rtt(), None);
         for side in [Side::Client, Side::Server] {
             let silent_peer = self.silent_peer(side, rtt);
             silence = silence.or(silent_peer.as_ref().map(|incident| incident.lasted));
-            let End { stalls, rtt_samples, sent, repeated_fins, transfer, .. } = &mut self.ends[side as usize];
+            let End { stalls, rtt_samples, sent, repeated_fins, transfer, .. } =
+                &mut self.ends[side as usize];
             if let Some(rtt) = rtt_samples.estimate() {
                 tally.round_trips[side as usize].record(rtt);
             }
@@ -73,7 +80,9 @@ impl Connection {
                 stalls.end_resends(side, now).or(silent_peer).filter(|_| !is_explained),
                 stalls.window_opens(side, now),
                 transfer.as_ref().and_then(|transfer| transfer.steady_limit(side)),
-                repeated_fins.as_ref().map(|fins| fins.incident(Kind::FinRepeated(side), fins.latest, None)),
+                repeated_fins
+                    .as_ref()
+                    .map(|fins| fins.incident(Kind::FinRepeated(side), fins.latest, None)),
             ];
             for incident in open.into_iter().flatten() {
                 tally.note(self.client, incident);
@@ -123,7 +132,8 @@ impl Connection {
         let now =
             Moment { at: if self.is_over() { self.last_at } else { capture_at }, packet: None };
         let (race, too_big) = (self.idle_close_race(tally), self.too_big_incident());
-        let is_too_big = too_big.as_ref().is_some_and(|it| matches!(it.kind, Kind::TooBigIgnored(_)));
+        let is_too_big =
+            too_big.as_ref().is_some_and(|it| matches!(it.kind, Kind::TooBigIgnored(_)));
         // Who closed it is not the cause, if a device has reset it or the request came too late.
         let is_cut_off =
             race.is_some() || self.reset.as_ref().is_some_and(|it| it.origin() == Origin::Device);
@@ -131,13 +141,13 @@ impl Connection {
         let failure = self.handshake_failure(capture_at, tally);
         let ending = race.or_else(|| self.reset_incident(false));
         self.note(tally, failure.into_iter().chain(ending).chain(too_big));
-        let (closed_by, end) = self.closed.map_or((None, now), |(side, moment)| (Some(side), moment));
+        let (closed_by, end) =
+            self.closed.map_or((None, now), |(side, moment)| (Some(side), moment));
         let undecided = self.settle_lone_record(end, tally);
         let [client, server] = &self.ends;
         tally.connections += 1;
-        tally.answered_syns += u64::from(
-            client.opening.is_some() && (!self.is_unanswered() || self.reset.is_some()),
-        );
+        tally.answered_syns +=
+            u64::from(client.opening.is_some() && (!self.is_unanswered() || self.reset.is_some()));
         tally.met_midway += u64::from(client.opening.is_none() && server.opening.is_none());
         tally.one_sided +=
             u64::from(self.bytes > 0 && !(client.sent.is_seen() && server.sent.is_seen()));
@@ -151,19 +161,29 @@ impl Connection {
             // A reset by the server is a finding of its own.
             request_arrived: server.sent.is_seen()
                 && !client.has_data_in_flight()
-                && !is_cut_off && undecided.is_none() && !(self.reset.is_some() && closed_by == Some(Side::Server) && !server.has_sent_fin),
+                && !is_cut_off
+                && undecided.is_none()
+                && !(self.reset.is_some()
+                    && closed_by == Some(Side::Server)
+                    && !server.has_sent_fin),
             awaited_data: missing.as_ref().map(|incident| incident.lasted).or(silence),
             was_turned_away,
         };
         let unanswered = self.request_response.finish(&ending, tally);
         let slow_responses = self.request_response.take_slow_responses();
-        self.note(tally, missing.into_iter().chain(unanswered).chain(undecided).chain(slow_responses));
+        self.note(
+            tally,
+            missing.into_iter().chain(unanswered).chain(undecided).chain(slow_responses),
+        );
         if self.resends.count > 0 && !was_turned_away {
             tally.data_resends += self.resends.count;
             tally.first_data_resends += self.first_data_resends;
             let detail = format!("{} retransmitted", show::plural(self.resends.count, "segment"));
             let loss = self.resends.incident(Kind::Loss, self.resends.latest, None).detail(detail);
-            self.note(tally, Some(Incident { lasted: self.last_at.saturating_sub(loss.began), ..loss }));
+            self.note(
+                tally,
+                Some(Incident { lasted: self.last_at.saturating_sub(loss.began), ..loss }),
+            );
         }
         let fall = self.timeline.as_ref().and_then(|timeline| timeline.fall());
         self.note(tally, fall.map(|fall| fall.incident(self.last_sender, tally.timeline.start)));

@@ -13,9 +13,8 @@ use super::Key;
 use super::close_race::CloseRace;
 use super::end::End;
 use super::icmp::IcmpError;
-use super::paths::Paths;
-use super::transfer::Limit;
 use super::incident::{Incident, IncidentPackets, Kind};
+use super::paths::Paths;
 use super::request_response::{CLOSING_MESSAGE_BYTES, Piece, RequestResponse};
 use super::segment::{Content, Party, Segment, Side, Spent};
 use super::sequence::Sent;
@@ -23,6 +22,7 @@ use super::stalls::Moment;
 use super::tally::Tally;
 use super::timeline::{Slice, Timeline};
 use super::tls::{Message, Tls};
+use super::transfer::Limit;
 use icmp_errors::TooBig;
 use reset::Reset;
 use tickets::LoneRecord;
@@ -73,7 +73,12 @@ impl Connection {
             last_at: at,
             ends: Default::default(),
             request_response: RequestResponse::default(),
-            close_race: CloseRace::new(at), tls: Tls::default(), lone_record: None, too_big: None, rejection: None, translations: Vec::new(),
+            close_race: CloseRace::new(at),
+            tls: Tls::default(),
+            lone_record: None,
+            too_big: None,
+            rejection: None,
+            translations: Vec::new(),
             old_connections_ack: None,
             is_established: false,
             reset: None,
@@ -133,7 +138,9 @@ impl Connection {
         let (from, is_reset) = (self.side_of(segment), self.reset.is_some());
         let (sender, peer) = pair(&mut self.ends, from);
         let is_new = || {
-            sender.sent.has_not_shown(segment) || segment.has(Segment::RST) && !is_reset || segment.has(Segment::ACK)
+            sender.sent.has_not_shown(segment)
+                || segment.has(Segment::RST) && !is_reset
+                || segment.has(Segment::ACK)
                     && peer.sent.is_seen()
                     && peer.sent.widen(segment.ack) > peer.sent.acked()
         };
@@ -210,11 +217,13 @@ impl Connection {
         if let Some(transfer) = &mut sender.transfer {
             transfer.acknowledged(segment, sender.sent.acked());
         }
-        if let Some(sample) = acker.rtt_samples.acknowledged(segment, sender.sent.acked(), advance) {
+        if let Some(sample) = acker.rtt_samples.acknowledged(segment, sender.sent.acked(), advance)
+        {
             self.follow_round_trip(from, segment, &sample, tally, paths);
         }
         let (acker, sender) = pair(&mut self.ends, from);
-        tally.needless_resends += u64::from(segment.reports_duplicate() && sender.repeated_fins.is_none());
+        tally.needless_resends +=
+            u64::from(segment.reports_duplicate() && sender.repeated_fins.is_none());
         let is_repeat = (acker.window.replace(segment.window) == Some(segment.window)
             || segment.options.sack_end.is_some())
             && !segment.reports_duplicate();
@@ -281,7 +290,7 @@ impl Connection {
         let rtt = self.rtt().filter(|rtt| !rtt.is_zero());
         let (sender, peer) = pair(&mut self.ends, from);
         let is_alone = sender.sent.in_flight() == 0;
-let sent = sender.sent.send(segment, sender.stalls.window_is_shut(), rtt);
+        let sent = sender.sent.send(segment, sender.stalls.window_is_shut(), rtt);
         let start = sender.sent.widen(segment.seq);
         // A TCP keepalive probe repeats the last byte's sequence number, and needs an ACK as data
         // does.
@@ -300,7 +309,7 @@ let sent = sender.sent.send(segment, sender.stalls.window_is_shut(), rtt);
         tally.reordered += u64::from(sent == Sent::Late);
         if segment.has(Segment::SYN) {
             sender.open(segment);
-return peer.rtt_samples.time(segment, start, true);
+            return peer.rtt_samples.time(segment, start, true);
         }
         let fin = segment.has(Segment::FIN).then(|| {
             let is_first = !std::mem::replace(&mut sender.has_sent_fin, true);
@@ -351,7 +360,8 @@ return peer.rtt_samples.time(segment, start, true);
         }
         let bytes = if sent == Sent::Late { segment.length.into() } else { 0 };
         tally.bytes[from as usize] += bytes;
-        if is_loss { self.resends.add(segment);
+        if is_loss {
+            self.resends.add(segment);
             self.first_data_resends +=
                 u64::from(from == Side::Client && self.ends[0].has_only_its_syn_acknowledged());
         }
@@ -364,8 +374,10 @@ return peer.rtt_samples.time(segment, start, true);
     fn new_data(&mut self, from: Side, segment: &Segment, tally: &mut Tally) {
         let (sender, peer) = pair(&mut self.ends, from);
         let has_more = sender.has_more(peer, segment);
-        let (limit, is_full) =
-            sender.transfer.as_ref().map_or((Limit::Other, false), |it| (it.limit, it.is_window_full));
+        let (limit, is_full) = sender
+            .transfer
+            .as_ref()
+            .map_or((Limit::Other, false), |it| (it.limit, it.is_window_full));
         let is_full = is_full || sender.has_filled_window_of(peer);
         let then_waits_for = match limit {
             Limit::Link | Limit::WindowOrLink if is_full || has_more => Party::Network,
@@ -392,7 +404,9 @@ return peer.rtt_samples.time(segment, start, true);
             packet: segment.number,
             length: segment.length,
             then_waits_for,
-            crosses, is_first_ack: sender.has_just_acknowledged, is_handshake: message == Message::Handshake,
+            crosses,
+            is_first_ack: sender.has_just_acknowledged,
+            is_handshake: message == Message::Handshake,
             was_held: nagle.is_some(),
         };
         let waited = if is_closing_message {

@@ -31,29 +31,30 @@ impl Connection {
         tally.timed_messages += u64::from(sample.message.is_some());
         let Some((since, lowest_rtt)) = path.add(sample, rtt, lowest, segment.at) else { return };
 
-        let (kind, packets) = if let Some((packet, _)) = sample.message {
-            (Kind::QueueDelay(from), vec![packet, segment.number])
-        } else {
-            let (source, destination) = (segment.source, segment.destination);
-            let transfers = [(&end.transfer, source, destination), (&peer.transfer, destination, source)];
-            let fillers = transfers.into_iter().filter_map(|(transfer, from, to)| {
-                Some(Filler { from, to, bytes_per_s: transfer.as_ref()?.bytes_per_s })
-            });
-            let Some(filler) = fillers.max_by_key(|filler| filler.bytes_per_s) else { return };
-            path.is_filled_by(filler, rtt, segment.at);
-            (Kind::OwnQueue(from), vec![segment.number])
-        };
         let waited = rtt.saturating_sub(lowest_rtt);
-        let queue = Queue { host: segment.source.ip(), lowest_rtt, filler: path.filler(rtt, segment.at) };
-        tally.note_queue(
-            self.client,
-            since,
-            Incident {
+        let (source, destination) = (segment.source, segment.destination);
+        if let Some((packet, _)) = sample.message {
+            let queue =
+                Queue { host: source.ip(), lowest_rtt, filler: path.filler(rtt, segment.at) };
+            let (packets, began) = (vec![packet, segment.number], segment.at.saturating_sub(rtt));
+            let incident = Incident {
                 until: segment.at,
                 facts: Some(Facts::Queue(queue)),
-                ..Incident::new(kind, packets, segment.at.saturating_sub(rtt), waited)
-            },
-        );
+                ..Incident::new(Kind::QueueDelay(from), packets, began, waited)
+            };
+            return tally.note_queue(self.client, from, since, incident);
+        }
+        let transfers =
+            [(&end.transfer, source, destination), (&peer.transfer, destination, source)];
+        let fillers = transfers.into_iter().filter_map(|(transfer, from, to)| {
+            Some(Filler { from, to, bytes_per_s: transfer.as_ref()?.bytes_per_s })
+        });
+        if let Some(filler) =
+            fillers.max_by_key(|it| it.bytes_per_s).filter(|it| it.bytes_per_s > 0)
+        {
+            path.is_filled_by(filler, rtt, segment.at);
+            tally.own_queue_waits.record(waited);
+        }
     }
 
     /// Takes new data, which has just been added to its sender's sequence.
@@ -66,7 +67,9 @@ impl Connection {
     ) {
         let (sender, peer) = pair(&mut self.ends, from);
         // A series of short messages is no transfer, however much it adds up to.
-        if sender.transfer.is_none() && (self.bytes < TRANSFER_BYTES || sender.is_short(peer, segment)) {
+        if sender.transfer.is_none()
+            && (self.bytes < TRANSFER_BYTES || sender.is_short(peer, segment))
+        {
             return;
         }
         let (to_sender, to_receiver) = (sender.rtt_samples.estimate(), peer.rtt_samples.estimate());

@@ -21,13 +21,22 @@ const STILL_IN_FLIGHT: Duration = Duration::from_millis(20);
 /// What shows who has sent a reset.
 #[derive(Debug, Clone, Copy)]
 enum Sign {
-    Ttl { reset: u8, usual: u8 },
+    Ttl {
+        reset: u8,
+        usual: u8,
+    },
     /// It did not come in where that end's other packets do.
     OtherInterface,
-    TooQuick { after: Duration, rtt: Duration },
+    TooQuick {
+        after: Duration,
+        rtt: Duration,
+    },
     /// The end sent this packet later, so it still had the connection.
     GoesOn(u64),
-    IpId { reset: u16, latest: u16 },
+    IpId {
+        reset: u16,
+        latest: u16,
+    },
     /// It has no ACK flag, so it answers a packet for which its sender has no connection.
     NoConnection,
 }
@@ -50,7 +59,9 @@ impl Sign {
     fn words(self, side: &str) -> String {
         match self {
             Self::Ttl { reset, usual } => {
-                format!("the reset has TTL {reset}, but the {side}'s other packets have TTL {usual}")
+                format!(
+                    "the reset has TTL {reset}, but the {side}'s other packets have TTL {usual}"
+                )
             }
             Self::OtherInterface => {
                 format!("the reset did not come in where the {side}'s other packets do")
@@ -60,7 +71,9 @@ impl Sign {
                 show::duration(after),
                 show::duration(rtt)
             ),
-            Self::GoesOn(packet) => format!("the {side} still used the connection in packet {packet}"),
+            Self::GoesOn(packet) => {
+                format!("the {side} still used the connection in packet {packet}")
+            }
             Self::IpId { reset, latest } => {
                 format!("the reset has IP id {reset}, but the {side}'s ids had reached {latest}")
             }
@@ -97,8 +110,8 @@ impl Connection {
         self.close_race.closes(from, segment);
         let [client, server] = &self.ends;
         let is_closing = client.has_sent_fin || server.has_sent_fin;
-        let is_pending =
-            self.ends.iter().any(End::has_data_in_flight) || self.request_response.awaits_response();
+        let is_pending = self.ends.iter().any(End::has_data_in_flight)
+            || self.request_response.awaits_response();
         self.reset = Some(Box::new(Reset {
             from,
             moment: segment.into(),
@@ -150,7 +163,9 @@ impl Connection {
     pub(super) fn after_reset(&mut self, from: Side, segment: &Segment, tally: &mut Tally) {
         let (rtt, is_open) = (self.current_rtt(), self.is_established_or_midway());
         let Some(reset) = self.reset.as_mut().filter(|reset| {
-            is_open && !segment.has(Segment::SYN) && segment.at >= reset.moment.at + STILL_IN_FLIGHT + 2 * rtt
+            is_open
+                && !segment.has(Segment::SYN)
+                && segment.at >= reset.moment.at + STILL_IN_FLIGHT + 2 * rtt
         }) else {
             return;
         };
@@ -181,8 +196,9 @@ impl Connection {
         let stray = self.ends[from.other() as usize].sent.stray_packet();
         let others = [
             stray.map(|packet| format!("packet {packet} was outside the window")),
-            (reset.quiet >= LONG_IDLE)
-                .then(|| format!("the connection had been idle for {}", show::duration(reset.quiet))),
+            (reset.quiet >= LONG_IDLE).then(|| {
+                format!("the connection had been idle for {}", show::duration(reset.quiet))
+            }),
             was_ignored.then(|| "the connection went on".into()),
         ];
         let signs = reset.signs.iter().map(|sign| sign.words(from.name()));
