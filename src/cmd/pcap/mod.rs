@@ -73,6 +73,7 @@ impl Subcommand for Args {
             Some(path) => self.read(path, context)?,
             None => self.watch(self.dev.as_deref().unwrap_or_default(), context)?,
         };
+        examined.conclusion.zone = crate::render::time::local_zone().clone();
         let has_traffic =
             !examined.conclusion.services.is_empty() || !examined.udp.flows.is_empty();
         let evidence = Evidence::from(&examined.conclusion).with(Some(&examined.udp));
@@ -80,6 +81,7 @@ impl Subcommand for Args {
         if let Some(processes) = &examined.processes {
             diagnosis.findings.iter_mut().for_each(|finding| name_in(finding, processes));
         }
+        examined.conclusion.defer_to(&diagnosis);
         if self.dev.is_some() && self.save.is_none() && !diagnosis.findings.is_empty() {
             examined.conclusion.notes.push(
             "The packets were not saved. To open them in Wireshark, capture again with --save FILE."
