@@ -215,14 +215,10 @@ fn shares(service: &Service) -> Option<String> {
             party.name()
         ));
     }
-    let party = service.bottleneck.filter(|_| service.pattern == Some(Pattern::Streaming))?;
+    service.bottleneck.filter(|_| service.pattern == Some(Pattern::Streaming))?;
     Some(format!(
-        "Throughput is limited by the {}. Shares of the total time: server {:.0}%, client {:.0}%, \
-         network {:.0}%.",
-        party.name(),
-        service.server_pct?,
-        service.client_pct?,
-        service.network_pct?
+        "Shares of the total time: server {:.0}%, client {:.0}%, network {:.0}%.",
+        service.server_pct?, service.client_pct?, service.network_pct?
     ))
 }
 

@@ -21,7 +21,7 @@ pub(crate) fn offline(arguments: &[&str]) -> Run {
             .contains(word))
     );
     let mut command = Command::new(NETDOC);
-    command.args(arguments).env_remove("COLUMNS").env_remove("CLICOLOR_FORCE");
+    command.args(arguments).env("TZ", "UTC").env_remove("COLUMNS").env_remove("CLICOLOR_FORCE");
     // BPF programs must not run on the machine's own traffic.
     let samples = |word: &&str| ["doctor", "drops", "record", "snapshot"].contains(word);
     if arguments.first().is_some_and(samples) && !arguments.contains(&"--from") {

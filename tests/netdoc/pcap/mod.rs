@@ -2,13 +2,17 @@
 
 #[path = "../../../crates/netdoc-core/tests/core/diagnosis_text.rs"]
 mod diagnosis_text;
+mod failures;
 pub(crate) mod formats;
 mod frames;
+mod headline;
 mod latency;
 pub(crate) mod live;
 mod lookalikes;
+mod queues;
 mod real;
 mod recorded;
+mod routers;
 mod script;
 mod stories;
 mod tunnels;

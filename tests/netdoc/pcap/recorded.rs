@@ -9,7 +9,7 @@ use crate::fixtures;
 const SCRIPTED: &str = "fin-overtaken";
 
 /// Each capture with all of its warnings, and then the rules that it must not set off.
-const CASES: [(&str, &[&str], &[&str]); 18] = [
+const CASES: [(&str, &[&str], &[&str]); 39] = [
     ("two-writes", &["nagle-delay"], &[]),
     ("two-writes-with-nodelay", &[], &["nagle-delay"]),
     (
@@ -31,10 +31,31 @@ const CASES: [(&str, &[&str], &[&str]); 18] = [
     ("black-hole-at-receiver", &["data-never-arrived"], &[]),
     ("duplicate-acks-dropped", &["duplicate-acks-ignored"], &[]),
     ("burst-allowance-ends", &["throughput-fall"], &["zero-window"]),
+    ("queue-behind-a-backup", &["queue-delay", "tcp-retransmits"], &["nagle-delay"]),
+    ("queue-toward-the-server", &["queue-delay"], &["response-tail"]),
+    ("queue-in-own-qdisc", &["queue-delay"], &[]),
+    ("queue-from-the-start", &[], &["queue-delay"]),
+    ("server-slows-down", &["response-tail"], &["queue-delay"]),
+    ("lone-transfer", &[], &["queue-delay", "window-limit"]),
+    ("small-window-midway", &["window-limit"], &["queue-delay"]),
+    ("slow-reader-on-a-long-path", &[], &["window-limit"]),
+    ("full-link-midway", &[], &["queue-delay"]),
+    ("some-syns-dropped", &["connect-timeouts"], &["connection-reset", "path-rejected"]),
+    ("one-byte-requests-lost", &["tcp-retransmits"], &["response-tail", "mtu-mismatch"]),
+    ("fins-dropped", &[], &["tcp-retransmits", "peer-not-acking"]),
+    ("packet-too-big", &[], &["tcp-retransmits", "pmtu-blackhole"]),
+    ("packet-too-big-ignored", &["pmtu-blackhole"], &["peer-not-acking", "mtu-mismatch"]),
+    ("request-crosses-fin", &["idle-close-race"], &["connection-reset", "request-unanswered"]),
+    ("idle-close", &[], &["idle-close-race"]),
+    ("both-sides-of-nat", &[], &["tcp-retransmits"]),
+    ("nat-resets", &["connection-reset"], &["data-never-arrived", "peer-not-acking"]),
+    ("hang-behind-a-known-ticket", &["request-unanswered"], &[]),
+    ("hang-behind-one-ticket", &[], &[]),
+    ("one-ticket", &[], &["request-unanswered"]),
     (SCRIPTED, &["fin-resent"], &[]),
 ];
 
-fn recorded(name: &str) -> Value {
+pub(super) fn recorded(name: &str) -> Value {
     report_on(&match name {
         SCRIPTED => super::stories::fin_that_an_ack_overtook().pcap(),
         _ => fixtures::bytes(&format!("captures/{name}.pcap")),
@@ -49,8 +70,9 @@ fn each_fault_is_named_with_its_service_and_nothing_else_is() {
         assert_eq!(warnings(&report), expected, "{name}: {report}");
         for finding in report["findings"].as_array().unwrap() {
             assert!(absent.iter().all(|id| finding["id"] != *id), "{name}: {finding}");
-            let server = report["services"][0]["server"].as_str().unwrap();
-            assert!(finding["subjects"].to_string().contains(server), "{name}: {finding}");
+            let mut services = report["services"].as_array().unwrap().iter();
+            let server = &finding["subjects"][0]["local"];
+            assert!(services.any(|service| service["server"] == *server), "{name}: {finding}");
         }
     }
 }
@@ -63,7 +85,9 @@ fn every_rule_has_a_fault_and_a_look_alike_and_every_capture_is_used() {
     let of_udp = super::udp::CASES.iter().map(|case| (case.0, case.1, case.2));
     let cases: Vec<_> = CASES.into_iter().chain(of_udp).collect();
     for id in of_pcap.map(|id| id.name()) {
-        assert!(cases.iter().any(|case| case.1.contains(&id)), "{id}");
+        // In a capture, this one is never a warning.
+        let is_info = id == "mtu-mismatch" && recorded("packet-too-big")["findings"][0]["id"] == id;
+        assert!(is_info || cases.iter().any(|case| case.1.contains(&id)), "{id}");
         assert!(cases.iter().any(|case| case.2.contains(&id)), "{id} has no look-alike");
     }
     assert_eq!(std::fs::read_dir(fixtures::path("captures")).unwrap().count(), CASES.len() - 1);

@@ -24,6 +24,7 @@ pub(super) struct Packet {
     pub(super) ttl: u8,
     pub(super) interface: u8,
     pub(super) timestamp: Option<u32>,
+    pub(super) mss: Option<u16>,
     pub(super) payload_start: [u8; 5],
 }
 
@@ -131,9 +132,10 @@ impl Layout {
         let (mut hosts, mut ports) = ([1, 2], [packet.port, 3306]);
         hosts.rotate_left(packet.from);
         ports.rotate_left(packet.from);
-        let options = packet
+        let mut options = packet
             .timestamp
             .map_or(Vec::new(), |time| [[1, 1, 8, 10], time.to_be_bytes(), [0; 4]].concat());
+        options.extend(packet.mss.iter().flat_map(|mss| [[2, 4], mss.to_be_bytes()].concat()));
         let mut payload = packet.payload_start.to_vec();
         payload.resize(packet.length.into(), 0);
         let tcp = [

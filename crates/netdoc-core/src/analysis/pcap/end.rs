@@ -42,6 +42,8 @@ pub(super) struct End {
     pub(super) has_missed_packet: bool,
     /// Its latest packet may have been several segments, each with an IP id.
     was_offloaded: bool,
+    /// The latest of its segments that did not end a write were of the size that the SYNs allow.
+    sends_full_segments: bool,
     /// The IP id of its latest packet, and whether that was one more than the one before.
     latest_id: Option<(u16, bool)>,
     /// Its latest data was one segment, and the end of a write.
@@ -153,6 +155,9 @@ impl End {
             (self.full_length(peer, segment), segment.has(Segment::PSH | Segment::FIN));
         // With offloads, at most every second segment has PSH. Two in a row are separate writes
         // that happen to be one segment long.
+        if !is_pushed {
+            self.sends_full_segments = full.is_some_and(|full| segment.length.is_multiple_of(full));
+        }
         let is_one = is_pushed && full == Some(segment.length);
         let writes_that_size = std::mem::replace(&mut self.pushed_one_segment, is_one) && is_one;
         let is_multiple = |full: u32| segment.length.is_multiple_of(full);
@@ -160,6 +165,15 @@ impl End {
             || !writes_that_size
                 && full
                     .map_or_else(|| USUAL_FULL_SEGMENTS.into_iter().any(is_multiple), is_multiple)
+    }
+
+    /// Whether a resend cuts full segments into smaller ones. SACK blocks take room too.
+    pub(super) fn shrinks_segments(&self, peer: &Self, resend: &Segment) -> bool {
+        self.sends_full_segments
+            && !resend.has(Segment::PSH | Segment::FIN)
+            && resend.options.sack_end.is_none()
+            && self.sent.widen(resend.seq) == self.sent.acked()
+            && self.full_length(peer, resend).is_some_and(|it| !resend.length.is_multiple_of(it))
     }
 
     /// Whether it is shorter than a full segment. Nagle's algorithm delays only such segments.

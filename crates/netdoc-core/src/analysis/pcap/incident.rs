@@ -50,6 +50,8 @@ pub(crate) enum Kind {
 
     /// Holds the receiver.
     WindowLimit(Side),
+    /// The side's window is full, and its data may be waiting in a queue.
+    FullWindow(Side),
     /// Holds the sender, which keeps less in flight than the window allows.
     FlightLimit(Side),
     Nagle(Side),
@@ -142,8 +144,11 @@ impl Incidents {
         let place = self.examples.partition_point(|(_, known)| known.lasted >= incident.lasted);
         let names_filler =
             |facts| matches!(facts, Some(Facts::Queue(Queue { filler: Some(_), .. })));
-        if names_filler(incident.facts) || place == 0 && !names_filler(self.facts) {
-            self.facts = incident.facts;
+        if self.facts.is_none()
+            || names_filler(incident.facts)
+            || place == 0 && !names_filler(self.facts)
+        {
+            self.facts = incident.facts.or(self.facts);
         }
         if place < EXAMPLES {
             self.examples.insert(place, (client, incident));

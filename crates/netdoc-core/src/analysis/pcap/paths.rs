@@ -17,7 +17,7 @@ const STANDING: (u32, Duration) = (4, Duration::from_millis(500));
 /// A link of 256 kbit/s takes this long to send a byte, which is no queue.
 const PER_BYTE: Duration = Duration::from_micros(31);
 /// Added to two round trips, this is how long a measurement holds for other connections.
-const FRESH_FOR: Duration = Duration::from_millis(100);
+const FRESH_FOR: Duration = Duration::from_millis(500);
 
 /// A transfer whose own packets wait in the queue.
 #[derive(Debug, Clone, Copy)]
@@ -85,7 +85,12 @@ impl Path {
         let sending = sample.message.map(|(_, bytes)| PER_BYTE * bytes).unwrap_or_default();
         let long = lowest + QUEUE.max(lowest / 2) + sending;
         if rtt < long {
-            *count = 0;
+            // A late ACK that shows no queue does not show that there is none, either.
+            *count = if sample.at_most < long {
+                0
+            } else {
+                (*count).min(2 * STANDING.0).saturating_sub(1)
+            };
             return None;
         }
         if *count == 0 {
@@ -107,6 +112,6 @@ impl Path {
     }
 
     pub(super) fn filler(&self, rtt: Duration, now: Duration) -> Option<Filler> {
-        self.filler.filter(|&(_, at)| is_fresh(at, 2 * rtt, now)).map(|(filler, _)| filler)
+        self.filler.filter(|&(_, at)| is_fresh(at, rtt, now)).map(|(filler, _)| filler)
     }
 }

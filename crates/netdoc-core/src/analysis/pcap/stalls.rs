@@ -101,6 +101,10 @@ impl Stalls {
         })
     }
 
+    pub(super) fn is_resending(&self) -> bool {
+        self.resends.count > 0
+    }
+
     pub(super) fn oldest_resent(&mut self, segment: &Segment) {
         self.resends.add(segment);
         self.resends_span_zero =

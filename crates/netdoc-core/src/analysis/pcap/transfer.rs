@@ -19,6 +19,7 @@ const JUMBO_SEGMENTS: [u32; 3] = [8948, 8949, 8960];
 const LARGEST_SCALE: u8 = 14;
 /// A link that is busy delivers an ACK at least every few segments, or every other tick.
 const SEGMENTS_PER_ACK: i64 = 4;
+const IDLE_ROUNDS: u32 = 2;
 /// A limit is reported if it holds for this many round trips, and this long.
 const STEADY: (u32, Duration) = (8, Duration::from_secs(1));
 
@@ -32,7 +33,7 @@ pub(super) enum Limit {
     Link,
     /// The window may be full, and the capture cannot tell whether that is what limits.
     WindowOrLink,
-    /// The sender waits for ACKs, although the window has room and the path is idle.
+    /// The sender sends no more, although the window has room and the path is idle.
     Flight,
 }
 
@@ -76,15 +77,19 @@ struct Round {
     fullest: (i64, u16),
     /// The time in which no ACK came, beyond what a busy link needs between two.
     idle: Duration,
-    /// How often the sender paused, and went on without a new ACK as the reason.
+    /// The same, with the pauses too that a link which sends in batches makes, such as Wi-Fi.
+    gaps: Duration,
+    /// How often the sender paused because it had no more data.
     own_pauses: u32,
-    has_zero_window: bool,
+    smallest_window: u16,
 }
 
 /// Rounds with the same limit and about the same amount in flight.
 #[derive(Debug, Clone, Copy)]
 struct Run {
-    limit: Limit,
+    is_window_full: bool,
+    /// Those that show that the link is not the limit.
+    certain_rounds: u32,
     first: Round,
     flight: i64,
     rounds: u32,
@@ -100,8 +105,15 @@ pub(super) struct Transfer {
     heard: Option<Ack>,
     latest_ack_at: Option<Duration>,
     latest_data_at: Duration,
+    /// The latest segment showed that more data was queued behind it.
+    pub(super) had_more: bool,
+    largest_flight: i64,
+    /// The rounds in a row in which the path was idle, and the data in flight did not grow.
+    idle_rounds: u32,
     /// The longest gap between ACKs that a busy link explains.
     ack_spacing: Duration,
+    /// The same, for a link that does not send in batches.
+    even_spacing: Duration,
     quickest_echo: Option<Duration>,
     segment_bytes: i64,
     largest_window: u16,
@@ -126,7 +138,8 @@ impl Transfer {
         let gap = self.latest_ack_at.replace(segment.at).map(|at| segment.at.saturating_sub(at));
         if let Some(round) = &mut self.round {
             round.idle += gap.unwrap_or_default().saturating_sub(self.ack_spacing);
-            round.has_zero_window |= segment.window == 0;
+            round.gaps += gap.unwrap_or_default().saturating_sub(self.even_spacing);
+            round.smallest_window = round.smallest_window.min(segment.window);
         }
         self.largest_window = self.largest_window.max(segment.window);
         let timestamp = segment.options.timestamp;
@@ -176,12 +189,13 @@ impl Transfer {
             began: segment.at,
             packet: segment.number,
             start,
+            smallest_window: heard.window,
             ..Round::default()
         });
         let follows_ack = heard_after.zip(self.quickest_echo).is_some_and(|(after, least)| {
             after <= least.min(known.to_sender.unwrap_or(least)) + 2 * TICK
         });
-        round.own_pauses += u32::from(pause > self.ack_spacing && !follows_ack);
+        round.own_pauses += u32::from(pause > self.ack_spacing && !(follows_ack && self.had_more));
         let flight = start + i64::from(segment.length) - heard.acked;
         let (most, window) = round.fullest;
         // If the capture has missed the ACK that is echoed, the window is unknown.
@@ -215,49 +229,54 @@ impl Transfer {
             .filter(|&scale| window > 0 && self.fills(flight, window, scale));
         let earlier = self.full_at_scale.map(|(scale, _)| scale);
         self.full_at_scale = scale.map(|it| (it, known.window_scale.is_some() || earlier == scale));
-        let is_idle = round.idle * 4 >= lasted && !self.ack_spacing.is_zero();
+        // A sender that paces leaves only short gaps. In between, the link shows that it is faster.
+        let is_paced = (lasted / 12..lasted / 3).contains(&round.gaps);
+        let is_idle = (round.idle * 4 >= lasted || is_paced) && !self.ack_spacing.is_zero();
         let is_unqueued = known.rtt.is_some_and(|rtt| lasted <= rtt + rtt / 4 + TICK);
         let is_long_path = lasted >= JITTER && known.rtt.is_some_and(|rtt| lasted <= 2 * rtt);
-        let limit = match self.full_at_scale {
-            Some((_, true)) if is_idle || is_unqueued && known.has_handshake => Limit::Window,
-            Some((_, true)) if is_unqueued || known.rtt.is_none() => Limit::WindowOrLink,
-            Some((_, true)) => Limit::Link,
-            _ if is_idle && is_long_path && round.own_pauses == 0 && !known.has_loss => {
-                Limit::Flight
+        // A window that shrinks shows a reader that falls behind, and not a small buffer.
+        let has_shrunk = u32::from(round.smallest_window) * 3 < u32::from(self.largest_window) * 2;
+        // In slow start, too, the sender waits for ACKs on an idle path.
+        let has_grown = flight > self.largest_flight + self.largest_flight / 4;
+        let is_held_back = is_idle && is_long_path && !has_grown && !known.has_loss;
+        self.idle_rounds = if is_held_back { self.idle_rounds.saturating_add(1) } else { 0 };
+        self.largest_flight = self.largest_flight.max(flight);
+        self.limit = match self.full_at_scale {
+            Some((_, true)) if is_idle || has_shrunk || is_unqueued && known.has_handshake => {
+                Limit::Window
             }
+            Some((_, true)) if is_unqueued || known.rtt.is_none() => Limit::WindowOrLink,
+            Some((_, true)) if !self.ack_spacing.is_zero() => Limit::Link,
+            _ if self.idle_rounds >= IDLE_ROUNDS => Limit::Flight,
             _ => Limit::Other,
         };
-        // A window that has shrunk shows a reader that falls behind, and not a small buffer.
-        let is_whole = !round.has_zero_window && window >= self.largest_window / 2;
-        if is_long_path && is_whole && matches!(limit, Limit::Window | Limit::Flight) {
-            self.extend_run(limit, round, now, bytes, known);
+        let is_ceiling = match self.limit {
+            Limit::Window | Limit::WindowOrLink => !has_shrunk,
+            Limit::Flight => round.own_pauses == 0,
+            Limit::Link | Limit::Other => false,
+        };
+        if is_long_path && is_ceiling {
+            self.extend_run(round, now, bytes, known);
         }
-        // In slow start, too, the sender waits for ACKs on an idle path.
-        let is_steady = self.run.is_some_and(|run| run.until == now && run.rounds >= STEADY.0 / 2);
-        self.limit = if limit == Limit::Flight && !is_steady { Limit::Other } else { limit };
         if !lasted.is_zero() && bytes > 0 {
             self.bytes_per_s = per_second(bytes, lasted);
             let share = (SEGMENTS_PER_ACK * self.segment_bytes) as f64 / bytes as f64;
-            self.ack_spacing = lasted.mul_f64(share.clamp(0.05, 1.0)).max(2 * TICK);
+            self.even_spacing = lasted.mul_f64(share.min(0.5)).max(2 * TICK);
+            self.ack_spacing = self.even_spacing.max(lasted / 20);
         }
     }
 
-    fn extend_run(
-        &mut self,
-        limit: Limit,
-        round: &Round,
-        now: Duration,
-        bytes: i64,
-        known: &Known,
-    ) {
-        let flight = round.fullest.0;
+    fn extend_run(&mut self, round: &Round, now: Duration, bytes: i64, known: &Known) {
+        let (flight, is_window_full) = (round.fullest.0, self.limit != Limit::Flight);
         // A congestion window grows by a segment in each round, and a buffer does not.
-        let tolerance = if limit == Limit::Window { flight / 4 } else { 3 * self.segment_bytes };
+        let tolerance = if is_window_full { flight / 4 } else { 3 * self.segment_bytes };
         let run = self.run.filter(|run| {
-            run.limit == limit && (-flight / 2..=tolerance).contains(&(flight - run.flight))
+            run.is_window_full == is_window_full
+                && (-flight / 2..=tolerance).contains(&(flight - run.flight))
         });
         let mut run = run.unwrap_or(Run {
-            limit,
+            is_window_full,
+            certain_rounds: 0,
             first: *round,
             flight,
             rounds: 0,
@@ -267,6 +286,8 @@ impl Transfer {
             is_scale_derived: known.window_scale.is_none(),
         });
         (run.rounds, run.until) = (run.rounds.saturating_add(1), now);
+        run.certain_rounds =
+            run.certain_rounds.saturating_add(u32::from(self.limit == Limit::Window));
         run.lasted += now.saturating_sub(round.began);
         run.bytes = run.bytes.saturating_add(bytes);
         self.run = Some(run);
@@ -286,9 +307,10 @@ impl Transfer {
             bytes_per_s: per_second(run.bytes, run.lasted),
             is_scale_derived: run.is_scale_derived,
         };
-        let kind = match run.limit {
-            Limit::Window => Kind::WindowLimit(sender.other()),
-            _ => Kind::FlightLimit(sender),
+        let kind = match run {
+            Run { is_window_full: false, .. } => Kind::FlightLimit(sender),
+            _ if run.certain_rounds > run.rounds / 2 => Kind::WindowLimit(sender.other()),
+            _ => Kind::FullWindow(sender.other()),
         };
         Some(Incident {
             until: run.until,

@@ -209,6 +209,13 @@ impl Tally {
                 rates = None;
                 String::new()
             }
+            // The time of the requests that succeed says nothing about those that fail.
+            _ if service.has_warning
+                && service.unanswered == 0
+                && self.incidents.keys().any(|kind| kind.is_failure()) =>
+            {
+                String::new()
+            }
             Some(Party::Client) if rates.is_some() && !service.has_warning => {
                 "The client is not sending requests fast enough".into()
             }
@@ -220,15 +227,18 @@ impl Tally {
             // The response time is what remains after subtracting the round trip, so a tiny
             // remainder is within the error of that round trip.
             Some(rtt) if response < rtt / 20.0 => {
-                format!("in much less than the round-trip time of {}", show::number(rtt))
+                format!("in much less than the round-trip time of {} ms", show::number(rtt))
             }
-            _ => format!("in {}", show::number(response)),
+            None if self.doubts[Side::Server as usize].has_shared_rtt && response == 0.0 => {
+                "in much less than the round-trip time".into()
+            }
+            _ => format!("in {} ms", show::number(response)),
         };
         let queue =
             service.queue_delay_ms.map(|ms| format!(", and a queue adds {} ms", show::number(ms)));
         let stop = if reason.is_empty() { "" } else { ". " };
         format!(
-            "answers {answers} ms{}{}{stop}{reason}",
+            "answers {answers}{}{}{stop}{reason}",
             queue.unwrap_or_default(),
             rates.unwrap_or_default()
         )

@@ -1,6 +1,6 @@
 //! Requests and responses in a capture that wait in a standing queue, for `queue-delay`.
 
-use crate::analysis::pcap::{Facts, Queue, Side};
+use crate::analysis::pcap::{Facts, Queue};
 use crate::detect::prelude::*;
 
 /// A busy service always has a few clients on a congested link.
@@ -9,8 +9,7 @@ const FEWEST_MESSAGES: u64 = 3;
 
 struct Delay<'a> {
     found: &'a ServiceIncidents<'a>,
-    /// The end that the queue is on the way to.
-    side: Side,
+
     queue: Queue,
     median: Duration,
 }
@@ -31,7 +30,7 @@ impl Fault for Delay<'_> {
     }
 
     fn fixes(&self) -> Vec<Text> {
-        let (host, side) = (self.queue.host, self.side.name());
+        let host = self.queue.host;
         lines![
             match self.queue.filler {
                 Some(filler) => format!(
@@ -42,7 +41,7 @@ impl Fault for Delay<'_> {
                 None => "Capture without a filter, to see which traffic fills the link".into(),
             },
             text!(
-                "Find the queue while it stands. {} on the {side} shows one on that host, and {} \
+                "Find the queue while it stands. {} on the host that sends most shows one there, and {} \
                  the hop at which the delay begins. There, use fq_codel or cake, or shorten the queue",
                 look!(OtherHost, "netdoc doctor"),
                 look!(Examined, "netdoc path {}", host)
@@ -69,7 +68,7 @@ pub(crate) fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
             .into(),
     };
     let finding = found
-        .finding(&Delay { found, side, queue, median: waits.median })
+        .finding(&Delay { found, queue, median: waits.median })
         .evidence(format!(
             "the round trip to the {} rose from {lowest} to {usual}, and at most {most}, for {}",
             side.name(),

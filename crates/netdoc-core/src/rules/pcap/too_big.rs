@@ -6,7 +6,8 @@ use crate::detect::prelude::*;
 struct TooBig<'a> {
     found: &'a ServiceIncidents<'a>,
     sender: Side,
-    error: IcmpError,
+    /// None if only the size of the resends shows it.
+    error: Option<IcmpError>,
 }
 
 impl Fault for TooBig<'_> {
@@ -15,26 +16,33 @@ impl Fault for TooBig<'_> {
     }
 
     fn title(&self) -> String {
-        let (router, who) = (self.error.sender, self.found.who(self.sender));
-        let mtu = self.error.mtu.map_or("a smaller MTU".into(), |mtu| format!("an MTU of {mtu}"));
+        let (who, connections) = (self.found.who(self.sender), self.found.connections());
+        let Some(IcmpError { sender: router, mtu, .. }) = self.error else {
+            return format!(
+                "{who} resent its data in smaller packets on {connections}, as it does when a router reports a smaller MTU"
+            );
+        };
+        let mtu = mtu.map_or("a smaller MTU".into(), |mtu| format!("an MTU of {mtu}"));
         let reaction = match self.harm() {
             Harm::Hurts => "keeps sending packets that are too large",
             _ => "had to resend its data in smaller packets",
         };
-        format!(
-            "the router {router} reports {mtu}, and {who} {reaction} on {}",
-            self.found.connections()
-        )
+        format!("the router {router} reports {mtu}, and {who} {reaction} on {connections}")
     }
 
     fn fixes(&self) -> Vec<Text> {
-        let (icmp, headers) = if self.error.sender.is_ipv4() {
+        let Some(error) = self.error else {
+            return lines![
+                "To see which router it is and its MTU, capture ICMP too, with a snap length of 128 or more"
+            ];
+        };
+        let (icmp, headers) = if error.sender.is_ipv4() {
             ("ICMP fragmentation-needed", 40)
         } else {
             ("ICMPv6 packet-too-big", 60)
         };
-        let to = self.error.mtu.map(|mtu| format!(" to {}", mtu.saturating_sub(headers)));
-        let clamp = format!("clamp the MSS{} on {}", to.unwrap_or_default(), self.error.sender);
+        let to = error.mtu.map(|mtu| format!(" to {}", mtu.saturating_sub(headers)));
+        let clamp = format!("clamp the MSS{} on {}", to.unwrap_or_default(), error.sender);
         let side = self.sender.name();
         match self.harm() {
             Harm::Hurts => lines![
@@ -53,17 +61,18 @@ impl Fault for TooBig<'_> {
     }
 }
 
-fn finding(found: &ServiceIncidents<'_>, sender: Side) -> Option<Finding> {
-    let Facts::Icmp(error) = found.incidents.facts? else { return None };
-    Some(found.finding(&TooBig { found, sender, error }))
+fn finding(found: &ServiceIncidents<'_>, sender: Side) -> Finding {
+    let error =
+        if let Some(Facts::Icmp(error)) = found.incidents.facts { Some(error) } else { None };
+    found.finding(&TooBig { found, sender, error })
 }
 
 pub(crate) fn heeded(found: &ServiceIncidents<'_>) -> Option<Finding> {
     let Kind::TooBig(sender) = found.kind else { return None };
-    finding(found, sender)
+    Some(finding(found, sender))
 }
 
 pub(crate) fn ignored(found: &ServiceIncidents<'_>) -> Option<Finding> {
     let Kind::TooBigIgnored(sender) = found.kind else { return None };
-    finding(found, sender)
+    Some(finding(found, sender))
 }

@@ -8,47 +8,79 @@ struct Limited<'a> {
     found: &'a ServiceIncidents<'a>,
     /// The receiver whose window is full, or else the sender.
     side: Side,
-    is_window_full: bool,
     ceiling: Ceiling,
 }
 
 impl Fault for Limited<'_> {
     fn harm(&self) -> Harm {
-        Harm::hurts_if(self.is_window_full && (self.ceiling.bytes_per_s as f64) < FAST_BYTES_PER_S)
+        let is_slow = (self.ceiling.bytes_per_s as f64) < FAST_BYTES_PER_S;
+        Harm::hurts_if(is_slow && self.found.kind == Kind::WindowLimit(self.side))
     }
 
     fn title(&self) -> String {
         let (who, rate) = (self.found.who(self.side), show::bandwidth(self.ceiling.bytes_per_s));
-        if self.is_window_full {
-            format!("the receive window of {who} limits a transfer to {rate}")
-        } else {
-            let bytes = show::bytes(self.ceiling.bytes);
-            format!("{who} keeps only {bytes} in flight, which limits a transfer to {rate}")
+        match self.found.kind {
+            Kind::WindowLimit(_) => {
+                format!("the receive window of {who} limits a transfer to {rate}")
+            }
+            Kind::FullWindow(_) => {
+                format!("the receive window of {who} is full, and may limit a transfer to {rate}")
+            }
+            _ => {
+                let bytes = show::bytes(self.ceiling.bytes);
+                format!("{who} keeps only {bytes} in flight, which limits a transfer to {rate}")
+            }
         }
     }
 
     fn fixes(&self) -> Vec<Text> {
-        let (option, sysctl) = if self.is_window_full {
-            ("SO_RCVBUF", "net.ipv4.tcp_rmem")
-        } else {
-            ("SO_SNDBUF", "net.ipv4.tcp_wmem")
+        let (option, sysctl) = match self.found.kind {
+            Kind::FlightLimit(_) => ("SO_SNDBUF", "net.ipv4.tcp_wmem"),
+            _ => ("SO_RCVBUF", "net.ipv4.tcp_rmem"),
         };
-        lines![text!(
-            "If the {} sets {option}, remove that, so that the kernel can grow the buffer. \
-             Otherwise raise the last value of {sysctl} there. {} on that host shows which applies \
-             during a transfer",
-            self.side.name(),
-            look!(OtherHost, "netdoc doctor")
-        )]
+        let compare = matches!(self.found.kind, Kind::FullWindow(_)).then(|| {
+            text!(
+                "Run {} on the client while nothing is transferred. If the round trip is still \
+                 about {}, the window is the limit. If it is much shorter, the link is",
+                look!(OtherHost, "netdoc ping {}", self.found.server().ip()),
+                show::duration(self.ceiling.rtt)
+            )
+        });
+        lines![
+            compare,
+            text!(
+                "If the {} sets {option}, remove that, so that the kernel can grow the buffer. \
+                 Otherwise raise the last value of {sysctl} there. {} on that host shows which \
+                 applies during a transfer",
+                self.side.name(),
+                look!(OtherHost, "netdoc doctor")
+            )
+        ]
     }
 }
 
 pub(crate) fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
-    let (Kind::WindowLimit(side) | Kind::FlightLimit(side)) = found.kind else { return None };
+    let (side, doubt) = match found.kind {
+        Kind::WindowLimit(side) => (side, None),
+        Kind::FullWindow(side) => (
+            side,
+            Some(
+                "the data flows evenly and the capture has no handshake, so it cannot tell whether \
+             that round trip is the path's own, or a queue in front of a full link",
+            ),
+        ),
+        Kind::FlightLimit(side) => (
+            side,
+            Some(
+                "the receive window has room, the path is idle and nothing is lost. The capture cannot \
+             tell whether the send buffer, the congestion control or the program sets that amount",
+            ),
+        ),
+        _ => return None,
+    };
     let Facts::Ceiling(ceiling) = found.incidents.facts? else { return None };
-    let is_window_full = found.kind == Kind::WindowLimit(side);
     let finding = found
-        .finding(&Limited { found, side, is_window_full, ceiling })
+        .finding(&Limited { found, side, ceiling })
         .evidence(format!(
             "{} in each round trip of {} is {}",
             show::bytes(ceiling.bytes),
@@ -56,13 +88,8 @@ pub(crate) fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
             show::bandwidth(ceiling.bytes_per_s)
         ))
         .evidence_if(
-            is_window_full && ceiling.is_scale_derived,
+            ceiling.is_scale_derived && found.kind == Kind::WindowLimit(side),
             "the capture has no handshake, so netdoc derived the window scale from the data in flight",
-        )
-        .evidence_if(
-            !is_window_full,
-            "the receive window has room, the path is idle and nothing is lost. The capture cannot \
-             tell whether the send buffer, the congestion control or the program sets that amount",
         );
-    Some(finding)
+    Some(finding.evidence(doubt))
 }

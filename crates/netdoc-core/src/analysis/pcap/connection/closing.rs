@@ -19,19 +19,34 @@ const SILENT_FOR: Duration = Duration::from_millis(800);
 /// A SYN is overdue after this long, and three times as long as the service's slowest handshake.
 const SYN_OVERDUE: Duration = Duration::from_millis(200);
 
+fn syn_overdue_after(tally: &Tally) -> Duration {
+    match tally.slowest_handshake {
+        Duration::ZERO => OVERDUE,
+        slowest => (slowest * 3).clamp(SYN_OVERDUE, OVERDUE),
+    }
+}
+
 impl Connection {
     /// A client that gives up within a second sends only one SYN.
     fn unanswered_syns(&self, capture_at: Duration, tally: &mut Tally) -> Option<Incident> {
         let syns = &self.ends[Side::Client as usize].syns;
-        let patience = match tally.slowest_handshake {
-            Duration::ZERO => OVERDUE,
-            slowest => (slowest * 3).clamp(SYN_OVERDUE, OVERDUE),
-        };
-        if syns.count == 1 && capture_at < syns.began + patience {
+        if syns.count == 1 && capture_at < syns.began + syn_overdue_after(tally) {
             return None;
         }
         tally.single_syns += u64::from(syns.count == 1);
         Some(syns.incident(Kind::NeverAnswered, syns.latest, None))
+    }
+
+    /// A client that has given up answers the SYN-ACK with a reset.
+    fn answered_too_late(&self, tally: &Tally) -> Option<Incident> {
+        let [syns, answers] = self.ends.each_ref().map(|end| &end.syns);
+        let (reset, waited) = (self.reset.as_ref()?, answers.began.saturating_sub(syns.began));
+        (syns.count > 0 && waited >= syn_overdue_after(tally)).then(|| {
+            syns.incident(Kind::NeverAnswered, syns.latest, reset.moment.packet).detail(format!(
+                "a SYN-ACK came only after {}, when the client had given up",
+                show::duration(waited)
+            ))
+        })
     }
 
     fn handshake_failure(&self, capture_at: Duration, tally: &mut Tally) -> Option<Incident> {
@@ -39,9 +54,11 @@ impl Connection {
             None
         } else if self.is_unanswered() && self.old_connections_ack.is_none() {
             self.rejection_incident().or_else(|| self.unanswered_syns(capture_at, tally))
+        } else if let Some(incident) = self.answered_too_late(tally) {
+            tally.single_syns += u64::from(self.ends[Side::Client as usize].syns.count == 1);
+            Some(incident)
         } else {
             self.handshake_retries(Moment { at: self.last_at, packet: None })
-                .filter(|_| self.reset.is_none())
         }
     }
 
@@ -139,15 +156,19 @@ impl Connection {
             race.is_some() || self.reset.as_ref().is_some_and(|it| it.origin() == Origin::Device);
         let silence = self.finish_ends(now, is_cut_off || is_too_big, tally);
         let failure = self.handshake_failure(capture_at, tally);
-        let ending = race.or_else(|| self.reset_incident(false));
+        let is_answered = !failure.as_ref().is_some_and(|it| it.kind == Kind::NeverAnswered);
+        let ending = race.or_else(|| self.reset_incident(false)).filter(|_| failure.is_none());
         self.note(tally, failure.into_iter().chain(ending).chain(too_big));
         let (closed_by, end) =
             self.closed.map_or((None, now), |(side, moment)| (Some(side), moment));
         let undecided = self.settle_lone_record(end, tally);
         let [client, server] = &self.ends;
         tally.connections += 1;
-        tally.answered_syns +=
-            u64::from(client.opening.is_some() && (!self.is_unanswered() || self.reset.is_some()));
+        tally.answered_syns += u64::from(
+            is_answered
+                && client.opening.is_some()
+                && (!self.is_unanswered() || self.reset.is_some()),
+        );
         tally.met_midway += u64::from(client.opening.is_none() && server.opening.is_none());
         tally.one_sided +=
             u64::from(self.bytes > 0 && !(client.sent.is_seen() && server.sent.is_seen()));

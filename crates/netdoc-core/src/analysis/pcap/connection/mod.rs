@@ -374,10 +374,10 @@ impl Connection {
     fn new_data(&mut self, from: Side, segment: &Segment, tally: &mut Tally) {
         let (sender, peer) = pair(&mut self.ends, from);
         let has_more = sender.has_more(peer, segment);
-        let (limit, is_full) = sender
-            .transfer
-            .as_ref()
-            .map_or((Limit::Other, false), |it| (it.limit, it.is_window_full));
+        let (limit, is_full) = sender.transfer.as_mut().map_or((Limit::Other, false), |transfer| {
+            transfer.had_more = has_more;
+            (transfer.limit, transfer.is_window_full)
+        });
         let is_full = is_full || sender.has_filled_window_of(peer);
         let then_waits_for = match limit {
             Limit::Link | Limit::WindowOrLink if is_full || has_more => Party::Network,
