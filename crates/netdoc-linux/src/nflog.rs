@@ -11,6 +11,7 @@ use crate::{Context, Result, datagram, poll};
 
 const PACKET: u16 = 4 << 8;
 const CONFIGURE: u16 = PACKET | 1;
+const COMMAND: u16 = 1;
 const BUFFER_BYTES: usize = 64 << 20;
 const NETLINK_HEADER_BYTES: usize = 16;
 const FAMILY_HEADER_BYTES: usize = 4;
@@ -18,6 +19,7 @@ const FAMILY_HEADER_BYTES: usize = 4;
 /// The group is free again when this value is dropped or the process ends.
 pub struct LogGroup {
     connection: Connection,
+    group: u16,
     buffer: Vec<u8>,
     unread: Range<usize>,
     next_number: u32,
@@ -26,7 +28,6 @@ pub struct LogGroup {
 
 impl LogGroup {
     pub fn bind(group: u16, snap_bytes: u16) -> Result<Self> {
-        const COMMAND: u16 = 1;
         const MODE: u16 = 2;
         const BATCH_SIZE: u16 = 5;
         const FLAGS: u16 = 6;
@@ -36,16 +37,15 @@ impl LogGroup {
         let connection = Connection::open(NETLINK_NETFILTER)?;
         connection.tolerate_overrun()?;
         datagram::enlarge_buffers(&connection, BUFFER_BYTES);
-        let ([high, low], snap) = (group.to_be_bytes(), snap_bytes.to_be_bytes());
+        let snap = snap_bytes.to_be_bytes();
         // Only some entries have a time, so each must be read as it comes, and not in a batch.
-        let settings = Attributes::after(&[0, 0, high, low])
-            .bytes(COMMAND, &[BIND])
+        let settings = command(group, BIND)
             .bytes(MODE, &[0, 0, snap[0], snap[1], COPY_PACKET, 0])
             .be32(BATCH_SIZE, 1)
             .bytes(FLAGS, &NUMBER_PACKETS.to_be_bytes());
         connection.change(Request::new(CONFIGURE, settings)).doing("read the log group")?;
         let buffer = vec![0; DUMP_PART_BYTES];
-        Ok(Self { connection, buffer, unread: 0..0, next_number: 0, dropped: 0 })
+        Ok(Self { connection, group, buffer, unread: 0..0, next_number: 0, dropped: 0 })
     }
 
     /// An entry as the link type NFLOG has it. None if none comes in time.
@@ -68,8 +68,19 @@ impl LogGroup {
         Ok(Some(entry.payload))
     }
 
+    /// No more entries come, but those that are queued can still be read.
+    pub fn unbind(&self) -> Result<()> {
+        const UNBIND: u8 = 2;
+        self.connection.send(&Request::new(CONFIGURE, command(self.group, UNBIND)).into_bytes())
+    }
+
     /// How many entries did not fit the buffer.
     pub fn dropped(&self) -> u64 {
         self.dropped
     }
+}
+
+fn command(group: u16, command: u8) -> Attributes {
+    let [high, low] = group.to_be_bytes();
+    Attributes::after(&[0, 0, high, low]).bytes(COMMAND, &[command])
 }

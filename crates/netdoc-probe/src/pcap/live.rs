@@ -82,6 +82,15 @@ impl Tap {
         }
     }
 
+    /// Returns the latest time of a frame that still belongs to the capture. A log's entries have
+    /// the time at which they are read, so it must stop taking new ones instead.
+    pub(super) fn stop(&self) -> Duration {
+        match self {
+            Self::Log(log) if log.unbind().is_ok() => Duration::MAX,
+            _ => now(),
+        }
+    }
+
     pub(super) fn dropped(&self) -> u64 {
         match self {
             Self::Interface(socket, _) => socket.take_drops().into(),

@@ -85,8 +85,7 @@ impl Layer {
         match (port, *payload.first_chunk::<8>()?) {
             // 8472 is Linux's default, which Flannel and Cilium use.
             (4789 | 8472, [0x08, 0, 0, 0, .., 0] | [0x88, .., 0]) => Some(Self::Vxlan),
-            // Some vendors use the reserved bits.
-            (4789 | 8472, _) if holds_ip_at(22) => Some(Self::Vxlan),
+
             (4790, [flags, 0, 0, 1..=5, .., 0]) if flags & 0x3c == 0x0c => Some(Self::VxlanGpe),
             (6081, [..0x40, flags, high, low, .., 0])
                 if flags.trailing_zeros() >= 6
@@ -102,8 +101,9 @@ impl Layer {
                 let labels = payload.chunks_exact(4).position(|label| label[2] & 1 != 0)? + 1;
                 holds_ip_at(labels * 4).then_some(Self::Mpls)
             }
-            // On another port, the length of the packet inside must confirm it.
-            (_, [0x08, 0, 0, 0, .., 0]) if holds_ip_at(22) => Some(Self::Vxlan),
+            // With a vendor's own flags, or on another port, the length of the packet inside must
+            // confirm it.
+            (4789 | 8472, _) | (_, [0x08, 0, 0, 0, .., 0]) if holds_ip_at(22) => Some(Self::Vxlan),
             (_, [words @ ..0x40, _, 0x65, 0x58, .., 0])
                 if holds_ip_at(22 + usize::from(words) * 4) =>
             {

@@ -70,13 +70,13 @@ impl Watch {
             }
             let elapsed = start.elapsed();
             if ended_at.is_none() && elapsed >= next_look.min(duration) {
-                ended_at = (elapsed >= duration || cancel.is_requested()).then(live::now);
+                ended_at = (elapsed >= duration || cancel.is_requested()).then(|| self.tap.stop());
                 next_look = elapsed + PROGRESS_EVERY;
                 progress(elapsed, counter.packets.all);
             }
         };
         let unsaved = unsaved.or(copy.and_then(|copy| copy.finish().err()));
-        counter.end_at(ended_at.unwrap_or_else(live::now));
+        counter.end_at(ended_at.unwrap_or(Duration::MAX).min(live::now()));
         counter.packets.dropped = self.tap.dropped();
         let stopped = stopped.map(|why| format!("The capture ended early, because {why}."));
         let mut examined = counter.finish(stopped, true);
