@@ -5,8 +5,8 @@ use std::time::Duration;
 
 /// Clocks that differ in speed by less than one part in this many do not look like a queue.
 const DRIFT_ONE_IN: u32 = 2000;
-/// The time that shows whether the clock counts milliseconds.
-const COMPARED_OVER: Duration = Duration::from_millis(50);
+/// The time that shows whether the clock counts milliseconds, and not units of 1,024 microseconds.
+const COMPARED_OVER: Duration = Duration::from_millis(130);
 const ROUNDING: Duration = Duration::from_millis(2);
 
 #[derive(Debug, Default)]
@@ -16,6 +16,7 @@ pub(super) struct SenderClock {
     compared: (u32, Duration),
     delay: Duration,
     pub(super) counts_milliseconds: bool,
+    is_unreliable: bool,
 }
 
 impl SenderClock {
@@ -33,11 +34,14 @@ impl SenderClock {
             ticks @ 1.. => self.delay.saturating_sub(time(ticks) + time(ticks) / DRIFT_ONE_IN),
             ticks => self.delay.saturating_add(time(ticks)),
         };
-        if !self.counts_milliseconds && at.saturating_sub(self.compared.1) >= COMPARED_OVER {
+        if !self.counts_milliseconds
+            && !self.is_unreliable
+            && at.saturating_sub(self.compared.1) >= COMPARED_OVER
+        {
             let (since, since_at) = std::mem::replace(&mut self.compared, (timestamp, at));
             let elapsed = at.saturating_sub(since_at);
             self.counts_milliseconds =
-                elapsed.abs_diff(time(ticks(since))) <= ROUNDING + elapsed / 200;
+                elapsed.abs_diff(time(ticks(since))) <= ROUNDING + elapsed / 1000;
         }
     }
 
@@ -46,10 +50,10 @@ impl SenderClock {
         if self.counts_milliseconds { self.delay } else { Duration::ZERO }
     }
 
-    /// One way cannot take longer than a whole round trip. If it seems to, one of the clocks jumped.
+    /// One way cannot take longer than a whole round trip. If it seems to, a clock jumps or drifts.
     pub(super) fn limit_to(&mut self, round_trip: Duration) {
-        if self.counts_milliseconds && self.delay > round_trip + ROUNDING {
-            *self = Self::default();
+        if self.counts_milliseconds && self.delay > round_trip + 2 * ROUNDING {
+            (self.counts_milliseconds, self.is_unreliable) = (false, true);
         }
     }
 }

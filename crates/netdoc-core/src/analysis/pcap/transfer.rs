@@ -57,6 +57,8 @@ pub(super) struct Known {
     /// Only a handshake is sure to have been timed before the transfer filled a queue.
     pub(super) has_handshake: bool,
     pub(super) has_loss: bool,
+    /// The round trip is known to be far above its lowest value.
+    pub(super) is_queued: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -242,6 +244,7 @@ impl Transfer {
         self.idle_rounds = if is_held_back { self.idle_rounds.saturating_add(1) } else { 0 };
         self.largest_flight = self.largest_flight.max(flight);
         self.limit = match self.full_at_scale {
+            Some((_, true)) if known.is_queued && round.smallest_window > 0 => Limit::Link,
             Some((_, true)) if is_idle || has_shrunk || is_unqueued && known.has_handshake => {
                 Limit::Window
             }

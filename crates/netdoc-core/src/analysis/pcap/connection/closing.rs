@@ -54,11 +54,9 @@ impl Connection {
             None
         } else if self.is_unanswered() && self.old_connections_ack.is_none() {
             self.rejection_incident().or_else(|| self.unanswered_syns(capture_at, tally))
-        } else if let Some(incident) = self.answered_too_late(tally) {
-            tally.single_syns += u64::from(self.ends[Side::Client as usize].syns.count == 1);
-            Some(incident)
         } else {
-            self.handshake_retries(Moment { at: self.last_at, packet: None })
+            let last = Moment { at: self.last_at, packet: None };
+            self.answered_too_late(tally).or_else(|| self.handshake_retries(last))
         }
     }
 

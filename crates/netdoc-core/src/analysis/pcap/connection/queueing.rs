@@ -3,7 +3,7 @@
 use super::{Connection, pair};
 use crate::analysis::pcap::incident::{Facts, Incident, Kind};
 use crate::analysis::pcap::paths::{Filler, Paths, Queue};
-use crate::analysis::pcap::rtt::{AckTimer, Sample};
+use crate::analysis::pcap::rtt::{AckTimer, JITTER, Sample};
 use crate::analysis::pcap::segment::{Segment, Side};
 use crate::analysis::pcap::tally::Tally;
 use crate::analysis::pcap::transfer::Known;
@@ -73,10 +73,13 @@ impl Connection {
             return;
         }
         let (to_sender, to_receiver) = (sender.rtt_samples.estimate(), peer.rtt_samples.estimate());
+        let rtt = to_sender.zip(to_receiver).map(|(one, other)| one + other);
+        let current = sender.rtt_samples.current() + peer.rtt_samples.current();
         let known = Known {
             window_scale: peer.window_scale(sender),
             to_sender,
-            rtt: to_sender.zip(to_receiver).map(|(one, other)| one + other),
+            rtt,
+            is_queued: rtt.is_some_and(|lowest| current > 2 * lowest + JITTER),
             has_handshake: self.is_established,
             has_loss: self.resends.count > 0,
         };

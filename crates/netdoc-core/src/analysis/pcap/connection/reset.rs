@@ -195,6 +195,7 @@ impl Connection {
             if reset.is_refusal { Kind::Refused } else { Kind::Reset { from, origin, is_harmful } };
         let stray = self.ends[from.other() as usize].sent.stray_packet();
         let others = [
+            (origin == Origin::Device).then(|| "so a device between them has sent it".into()),
             stray.map(|packet| format!("packet {packet} was outside the window")),
             (reset.quiet >= LONG_IDLE).then(|| {
                 format!("the connection had been idle for {}", show::duration(reset.quiet))
