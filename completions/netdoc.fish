@@ -119,9 +119,11 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l state -d 'Only t
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l port -d 'Only these ports, at either end, such as 80,8000-8010' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l peer -d 'Only peers in these networks' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l pid -d 'Only the sockets of this process' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l interval -d 'List the sockets twice, this far apart, and show the rate of each [default with --sort rate: 1s]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l sort -d 'Sort by this key; numbers are sorted with the largest first' -r -f -a "queues\t''
 recv-q\t''
 send-q\t''
+rate\t''
 idle\t''
 rtt\t''
 retransmits\t''
@@ -129,7 +131,7 @@ local\t''
 peer\t''
 state\t''
 process\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l top -d 'Show only the first N rows; without --sort or --group-by, those with the fullest queues' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l top -d 'Show only the first N rows; without --sort or --group-by, those with the fullest queues or the highest rates' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l group-by -d 'Count the sockets in groups; port means the server\'s port, at either end' -r -f -a "state\t''
 peer\t''
 port\t''

@@ -217,7 +217,11 @@ fn a_buffer_that_a_sysctl_caps_grows_after_the_printed_command() {
             drop(capped);
             Advice(finding).run(host, "Raise");
             let _tuned = upload(lab, port + 1, |_, _| ());
-            await_rate_above(&lab.client, port + 1, 1.2e6);
+            await_rate_above(
+                &lab.client,
+                port + 1,
+                if key.ends_with("rmem") { 1.2e6 } else { 4e6 },
+            );
         }
     });
 }

@@ -71,7 +71,10 @@ fn a_stopped_server_is_named_for_one_small_request_and_resumed() {
         echo.stop_and_ask();
         let finding = echo.await_title(lab, "is stopped, and has left a request");
         assert!(finding["evidence"][0].as_str().unwrap().contains("14 bytes"));
-        lab.server.unprivileged("conns").expect(0).says("is stopped");
+        lab.server
+            .unprivileged("conns")
+            .expect(0)
+            .says("has left a request on 10.0.2.2:6379 unread");
         Advice(finding).run(&lab.server, "resume");
         echo.await_answer();
     });
@@ -102,13 +105,44 @@ fn a_watch_gives_each_stall_with_its_time() {
 }
 
 #[test]
+fn a_recording_gives_each_stall_with_its_own_time() {
+    lab(|lab| {
+        let mut echo = Echo::start(lab);
+        let recorder = lab.server.start("record --dir /run/recording --interval 1s");
+        let episodes = || {
+            let run = lab.server.netdoc("--json doctor --from /run/recording");
+            (run.code == Some(0)).then(|| run.json()["episodes"].as_array().unwrap().clone())
+        };
+        wait_until("the first sample", || episodes().is_some());
+        let mut periods = Vec::new();
+        for count in 1..=2 {
+            let asked = jiff::Timestamp::now();
+            echo.stop_and_ask();
+            wait_until("the stall", || episodes().unwrap().len() == count);
+            echo.signal(Signal::SIGCONT);
+            echo.await_answer();
+            periods.push((asked - jiff::SignedDuration::from_millis(20), jiff::Timestamp::now()));
+            wait_until("its end", || episodes().unwrap()[count - 1]["ended"] == true);
+        }
+        recorder.stop(Signal::SIGINT).expect(0);
+        for (episode, (asked, answered)) in episodes().unwrap().iter().zip(periods) {
+            let time =
+                |field: &str| episode[field].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+            assert_eq!(episode["id"], "server-stall");
+            assert!(asked <= time("first_at") && time("first_at") < time("last_at"), "{episode:#}");
+            assert!(time("first_at") < answered, "{episode:#}");
+        }
+    });
+}
+
+#[test]
 fn a_stall_that_begins_and_ends_between_two_samples_is_found() {
     lab(|lab| {
         let mut echo = Echo::start(lab);
-        let mut doctor = lab.server.start("--json doctor --watch --interval 4s");
+        let mut doctor = lab.server.start("--json doctor --watch --interval 5s");
         doctor.await_record(|round| round["findings"] == json!([]));
         echo.stop_and_ask();
-        std::thread::sleep(std::time::Duration::from_secs(2));
+        std::thread::sleep(std::time::Duration::from_secs(3));
         echo.signal(Signal::SIGCONT);
         doctor.await_line("schema");
         let round = &doctor.stop(Signal::SIGINT).expect(0).records("sample")[1];

@@ -20,8 +20,8 @@ pub struct Judged {
     pub unknown: Vec<RuleId>,
 }
 
-/// One fault over consecutive samples. Each time is the end of a sample, in microseconds since
-/// 1970.
+/// One fault over consecutive samples. Each time is in microseconds since 1970. It is the end of
+/// a sample, unless the finding knows when the fault began and ended.
 #[derive(Debug, Clone)]
 pub struct Episode {
     /// The finding from the worst sample.
@@ -33,6 +33,8 @@ pub struct Episode {
     /// False if the recording stops before the fault was seen to end.
     pub has_ended: bool,
     quiet_samples: u32,
+    /// Its start and its end, if its findings give them.
+    period: Option<(i64, i64)>,
 }
 
 #[derive(Debug, Default)]
@@ -53,10 +55,20 @@ impl Episodes {
     pub fn add(&mut self, Judged { span, findings, unknown }: Judged) {
         let (current, earlier): (Vec<_>, Vec<_>) =
             findings.into_iter().partition(Finding::is_current);
-        for finding in current {
-            let is_same = |index: &&usize| is_same_fault(&self.all[**index].finding, &finding);
+        let occurrences = current.into_iter().flat_map(|finding| {
+            let mut periods: Vec<_> = finding.periods.iter().copied().map(Some).collect();
+            periods.extend(periods.is_empty().then_some(None));
+            periods.into_iter().map(move |period| (finding.clone(), period))
+        });
+        for (finding, period) in occurrences {
+            let is_same = |index: &&usize| {
+                let episode = &self.all[**index];
+                let overlaps = |((_, end), (start, _)): ((i64, i64), (i64, i64))| start <= end;
+                is_same_fault(&episode.finding, &finding)
+                    && episode.period.zip(period).is_none_or(overlaps)
+            };
             if let Some(&index) = self.open.iter().find(is_same) {
-                self.all[index].extend(finding, span.end_us);
+                self.all[index].extend(finding, span.end_us, period);
             } else if self.all.len() < MOST_EPISODES {
                 let time = span.end_us;
                 self.open.push(self.all.len());
@@ -68,6 +80,7 @@ impl Episodes {
                     samples: 1,
                     has_ended: false,
                     quiet_samples: 0,
+                    period,
                 });
             } else {
                 self.is_cut_short = true;
@@ -86,13 +99,18 @@ impl Episodes {
     }
 
     /// Oldest first.
-    pub fn finish(self) -> Vec<Episode> {
+    pub fn finish(mut self) -> Vec<Episode> {
+        for episode in &mut self.all {
+            (episode.first_us, episode.last_us) =
+                episode.period.unwrap_or((episode.first_us, episode.last_us));
+        }
         self.all
     }
 }
 
 impl Episode {
-    fn extend(&mut self, finding: Finding, time_us: i64) {
+    fn extend(&mut self, finding: Finding, time_us: i64, period: Option<(i64, i64)>) {
+        self.period = self.period.zip(period).map(|((start, _), (_, end))| (start, end));
         self.samples += u64::from(self.last_us != time_us);
         (self.last_us, self.quiet_samples, self.has_ended) = (time_us, 0, false);
         if finding.weight() > self.finding.weight() {

@@ -4,6 +4,7 @@
 
 use super::Run;
 use crate::detect::prelude::*;
+use crate::evidence::tcp_summary::ActiveConnections;
 
 /// `portcalc` names the process of a destination with this many sockets, also without a finding.
 const LARGE_GROUP: u32 = 1000;
@@ -57,7 +58,7 @@ pub fn missing_owners(window: &Window, command: Command) -> MissingOwners {
         sockets.extend(kind.values());
     }
     let active = tcp.iter().flat_map(|summary| &summary.active);
-    sockets.extend(active.flat_map(|active| active.sockets()).filter(is_named));
+    sockets.extend(active.flat_map(ActiveConnections::sockets).filter(is_named));
     let groups = tcp.iter().flat_map(|summary| &summary.groups).filter(|(group, tally)| {
         named.contains(&group.service.address())
             || command == Command::Portcalc

@@ -68,6 +68,10 @@ pub struct Finding {
     /// It stands for single events, so a sample without any does not show that it has ended.
     #[serde(skip)]
     pub(crate) comes_in_bursts: bool,
+    /// The start and the end of each time that it happened, in microseconds since 1970, if the
+    /// evidence shows these more exactly than the sample.
+    #[serde(skip)]
+    pub(crate) periods: Vec<(i64, i64)>,
     /// Orders the findings of equal severity: in a packet capture, the busiest service comes first.
     #[serde(skip)]
     pub(crate) rank: usize,

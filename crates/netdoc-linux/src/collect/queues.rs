@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use netdoc_core::Missing;
 use netdoc_core::evidence::device::Qdisc;
 use netdoc_core::evidence::snapshot::Snapshot;
+use netdoc_core::evidence::tcp_summary::ActiveConnections;
 
 use crate::{routes, rtnetlink};
 
@@ -22,7 +23,7 @@ pub fn add_routes_of_busy_peers(snapshot: &mut Snapshot) {
     if !snapshot.qdiscs.iter().flatten().any(Qdisc::holds_back) {
         return;
     }
-    let tcp = snapshot.active_connections().into_iter().flat_map(|active| active.sockets());
+    let tcp = snapshot.active_connections().into_iter().flat_map(ActiveConnections::sockets);
     let udp = snapshot.udp.iter().flat_map(|udp| udp.senders.sockets());
     let ends = tcp.chain(udp).filter_map(|it| Some((it.connected_peer()?.ip(), it.local.ip())));
     let route = |(peer, local)| {

@@ -66,7 +66,8 @@ struct Episode {
     /// The finding, from the sample in which it was worst.
     #[serde(flatten)]
     finding: Finding,
-    /// The end of the first sample that shows the finding, in RFC 3339 format.
+    /// The end of the first sample that shows the finding, in RFC 3339 format. For a `server-stall`,
+    /// this and `last_at` are the times of the stall itself.
     first_at: String,
     /// The end of the last sample that shows the finding, in RFC 3339 format.
     last_at: String,

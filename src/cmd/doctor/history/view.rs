@@ -104,13 +104,10 @@ impl Episode {
         let when = if first == last {
             format!("at {}, in one sample", second(first))
         } else {
-            format!(
-                "from {} to {} ({}), worst at {}",
-                second(first),
-                second_after(first, last),
-                length(first, last),
-                second_after(first, worst)
-            )
+            let (start, end) = (second(first), second_after(first, last));
+            let peak =
+                (worst <= last).then(|| format!(", worst at {}", second_after(first, worst)));
+            format!("from {start} to {end} ({}){}", length(first, last), peak.unwrap_or_default())
         };
         let open_end =
             if self.ended { "" } else { ". The recording stops before this episode ends" };

@@ -53,7 +53,9 @@ fn steady(window: &Window, socket: &Socket, size: fn(&Socket) -> Option<u32>) ->
 fn filling(transfer: Transfer<'_>, buffer: Buffer, bytes: u32, share: f64) -> Option<Limited<'_>> {
     let round_trip = transfer.socket.min_rtt().filter(|lowest| *lowest >= LONG_PATH)?;
     let per_round_trip = transfer.bytes_per_s? * round_trip.as_secs_f64();
-    let fills = (share * f64::from(bytes)..=1.5 * f64::from(bytes)).contains(&per_round_trip);
+    // One write can take a send buffer far past its size.
+    let is_within = buffer == Buffer::Send || per_round_trip <= 1.5 * f64::from(bytes);
+    let fills = is_within && per_round_trip >= share * f64::from(bytes);
     let limited =
         Limited { transfer, buffer, window_bytes: bytes, round_trip, waiting_share: None };
     (bytes > 0 && fills).then_some(limited)
@@ -74,8 +76,15 @@ fn by_peers_window<'a>(window: &Window, upload: Transfer<'a>) -> Option<Limited<
 fn by_send_buffer<'a>(window: &Window, upload: Transfer<'a>) -> Option<Limited<'a>> {
     let bytes = steady(window, upload.socket, |socket| Some(socket.memory?.send_limit))?;
     let share = limited_share(window, upload.socket, |info| info.send_buffer_limited)?;
-    let limited = filling(upload, Buffer::Send, bytes, FILLED_SHARE_OF_SEND_BUFFER)?;
-    (share >= WAITING_SHARE).then_some(Limited { waiting_share: Some(share), ..limited })
+    let waiting_share = Some(share).filter(|share| *share >= WAITING_SHARE);
+    // The kernel counts no waiting while a little data is unsent, but then the rest is in flight.
+    let is_in_flight = upload.socket.info.as_ref()?.unsent_bytes? <= upload.socket.send_q / 4;
+    let filled = match waiting_share {
+        Some(_) => FILLED_SHARE_OF_SEND_BUFFER,
+        None if is_in_flight => FILLED_SHARE,
+        None => return None,
+    };
+    Some(Limited { waiting_share, ..filling(upload, Buffer::Send, bytes, filled)? })
 }
 
 fn by_own_window<'a>(window: &Window, download: Transfer<'a>) -> Option<Limited<'a>> {

@@ -80,7 +80,7 @@ impl TcpSummary {
     ) -> Self {
         earlier_cookies.sort_unstable();
         let active = Some(ActiveConnections::default());
-        Self { services, idle_timeout, earlier_cookies, active, ..Self::default() }
+        Self { services, idle_timeout, active, earlier_cookies, ..Self::default() }
     }
 
     /// Listeners are known from [`Services`], and ignored here.

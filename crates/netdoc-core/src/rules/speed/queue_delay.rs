@@ -91,9 +91,8 @@ impl Fault for Delay<'_> {
 pub(super) fn queue_fixes(queue: &Queue<'_>) -> Vec<Text> {
     let (dev, qdisc) = (&queue.qdisc.dev, queue.qdisc);
     let place = match queue.slot().unwrap_or(qdisc.parent) {
-        Handle::ROOT => words!("root"),
         // The kernel's default qdiscs have no number, so nothing can be attached to one of them.
-        Handle { major: 0, .. } => words!("root"),
+        Handle::ROOT | Handle { major: 0, .. } => words!("root"),
         parent => words!("parent {}", parent),
     };
     let drain = queue.rate().map(|rate| rate as f64).or(queue.sent_bytes_per_s);

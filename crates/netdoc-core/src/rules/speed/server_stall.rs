@@ -101,6 +101,11 @@ fn clock_time(moment: SystemTime) -> Option<String> {
     Some(zoned.strftime("%H:%M:%S%.1f").to_string())
 }
 
+fn period(stall: &Stall) -> Option<(i64, i64)> {
+    let micros = |moment| Some(jiff::Timestamp::try_from(moment).ok()?.as_microsecond());
+    micros(stall.began_at?).zip(micros(stall.began_at?.checked_add(stall.waited)?))
+}
+
 fn stall_line(stall: &Stall) -> String {
     let start = stall.began_at.and_then(clock_time).map(|time| format!("from {time}, "));
     format!(
@@ -151,7 +156,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             .evidence(longest.activity.as_ref().and_then(activity_line))
             .subject(Subject::service(service, longest.owner()));
         // So that the worst sample of an episode is the one with the longest wait.
-        Some(Finding { per_s: longest.waited.as_secs_f64(), ..finding })
+        let per_s = longest.waited.as_secs_f64();
+        Some(Finding { per_s, periods: stalls.iter().filter_map(period).collect(), ..finding })
     };
     Ok(stalls(window).into_iter().filter_map(finding).collect())
 }

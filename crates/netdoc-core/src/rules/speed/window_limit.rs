@@ -137,13 +137,16 @@ impl Fault for SmallWindow<'_> {
 
 impl SmallWindow<'_> {
     fn arithmetic(&self) -> String {
-        let Limited { buffer, window_bytes, round_trip, .. } = self.limited;
+        let Limited { buffer, window_bytes, round_trip, transfer, .. } = self.limited;
+        let allowed = f64::from(window_bytes) / round_trip.as_secs_f64();
+        let is_exceeded = buffer == Buffer::Send && transfer.bytes_per_s > Some(1.1 * allowed);
         format!(
-            "a {} of {} per round trip of {} allows at most {}",
+            "a {} of {} per round trip of {} allows about {}{}",
             if buffer == Buffer::Send { "buffer" } else { "window" },
             show::bytes(window_bytes),
             show::duration(round_trip),
-            bandwidth(f64::from(window_bytes) / round_trip.as_secs_f64())
+            bandwidth(allowed),
+            if is_exceeded { ", and a little more if large writes overfill it" } else { "" }
         )
     }
 

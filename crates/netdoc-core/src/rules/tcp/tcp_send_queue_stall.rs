@@ -4,7 +4,8 @@ use crate::detect::prelude::*;
 pub(crate) static RULE: Rule = Rule {
     cause: "The kernel refuses to split data in a send queue into smaller segments. On kernels \
             from June and July 2019, this hangs the connection.",
-    fires_when: "TCPWqueueTooBig rises. It is also reported when that counter is not zero and a \
+    fires_when: "TCPWqueueTooBig rises, and from Linux 5.3 on as many segments are resent. \
+                 It is also reported when that counter is not zero and a \
                  stalled connection has queued twice the size of its send buffer.",
     remedy: "Update the kernel, and remove any small SO_SNDBUF from the program.",
     detectors: &[&on(Host, on_host)],
@@ -57,12 +58,20 @@ fn on_host(window: &Window) -> Known<Option<Finding>> {
     let mut stuck =
         window.now.tcp.iter().flat_map(|summary| stalled(window, summary)).collect::<Vec<_>>();
     stuck.retain(|socket| socket.memory.is_some_and(|it| it.send_used / 2 > it.send_limit));
+    let resent = window.or_zero("TcpRetransSegs");
+    let is_without_loss = if refusals.is_rising() {
+        resent.rise() < refusals.rise()
+    } else {
+        resent.total < refusals.total
+    };
     let tolerance = Tolerance { past_share: 0.0, ..Tolerance::NONE };
     let finding = match judge(refusals, window.traffic(&["TcpOutSegs"]), tolerance) {
         // Once the timer has backed off, the counter moves only every minute or two.
         _ if refusals.total > 0 && !stuck.is_empty() => {
             NotSplit { verdict: None, kernel_release }.seen(window.ongoing())
         }
+        // On later kernels, a small send buffer raises the counter even when nothing must be resent.
+        _ if window.now.kernel_version() >= Some((5, 3)) && is_without_loss => return Ok(None),
         verdict @ Some(it) => it.finding(&NotSplit { verdict, kernel_release }),
         None => return Ok(None),
     };

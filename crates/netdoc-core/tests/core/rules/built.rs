@@ -30,6 +30,17 @@ pub(super) fn cases() -> Vec<Case> {
                 "side_effects:[peer-not-acking]",
             ],
         ),
+        Case::of_host(
+            "a small send buffer on 6.1",
+            &window(|second, snapshot| {
+                snapshot.counters = counters(&[
+                    ("TcpExtTCPWqueueTooBig", 12 * second),
+                    ("TcpExtTCPAbortFailed", 0),
+                ]);
+                snapshot.sysctls.insert("kernel.osrelease".into(), "6.1.0".into());
+            }),
+        )
+        .not([TcpSendQueueStall]),
         Case::of_host("cloud allowance", &cloud_allowance()).finds(
             NicThrottled,
             Warning,

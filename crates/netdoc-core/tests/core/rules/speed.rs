@@ -130,9 +130,15 @@ pub(super) fn cases() -> Vec<Case> {
         .finds(
             WindowLimit,
             Warning,
-            ["125 KiB per round trip of 100ms allows at most 10.2 Mbit/s", "70%"],
+            ["125 KiB per round trip of 100ms allows about 10.2 Mbit/s", "70%"],
         )
         .not([SlowPeer]),
+        case(
+            "a full send buffer",
+            &far("skmem:(r0,rb131072,t0,tb131072,f0,w131000,o0,bl0,d0) unacked:88 snd_wnd:3000000"),
+            "",
+        )
+        .finds(WindowLimit, Warning, ["the send buffer of backup[7]", "does not show why"]),
         case(
             "a long path with a window to spare",
             &far("unacked:88 notsent:772000 snd_wnd:3000000"),
