@@ -400,7 +400,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__conns)
-            opts="-u -p -i -4 -6 -o -h --udp --show-processes --info --state --port --peer --pid --sort --top --group-by --from --at --fail-on --json --format --color --output --show-skipped --netns --help"
+            opts="-u -p -i -4 -6 -o -h --udp --show-processes --info --state --port --peer --pid --interval --sort --top --group-by --from --at --fail-on --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -422,8 +422,12 @@ _netdoc() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --interval)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --sort)
-                    COMPREPLY=($(compgen -W "queues recv-q send-q idle rtt retransmits local peer state process" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "queues recv-q send-q rate idle rtt retransmits local peer state process" -- "${cur}"))
                     return 0
                     ;;
                 --top)
@@ -2166,7 +2170,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__pcap)
-            opts="-o -h --dev --for --save --port --fail-on --json --format --color --output --show-skipped --netns --help"
+            opts="-o -h --dev --for --save --no-events --port --fail-on --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

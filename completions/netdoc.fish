@@ -119,9 +119,11 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l state -d 'Only t
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l port -d 'Only these ports, at either end, such as 80,8000-8010' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l peer -d 'Only peers in these networks' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l pid -d 'Only the sockets of this process' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l interval -d 'List the sockets twice, this far apart, and show the rate of each [default with --sort rate: 1s]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l sort -d 'Sort by this key; numbers are sorted with the largest first' -r -f -a "queues\t''
 recv-q\t''
 send-q\t''
+rate\t''
 idle\t''
 rtt\t''
 retransmits\t''
@@ -129,7 +131,7 @@ local\t''
 peer\t''
 state\t''
 process\t''"
-complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l top -d 'Show only the first N rows; without --sort or --group-by, those with the fullest queues' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l top -d 'Show only the first N rows; without --sort or --group-by, those with the fullest queues or the highest rates' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l group-by -d 'Count the sockets in groups; port means the server\'s port, at either end' -r -f -a "state\t''
 peer\t''
 port\t''
@@ -362,9 +364,9 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s 6 -d 'Use IPv6 onl
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand dns" -s h -l help -d 'Print help'
-complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l dev -d 'Capture on this interface; \'any\' means all interfaces' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l dev -d 'Capture on this interface; \'any\' means all interfaces, and \'nflog:5\' a firewall\'s log group' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l for -d 'How long to capture' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l save -d 'Save the first 120 bytes of each packet in this new file, for Wireshark' -r -F
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l save -d 'Save the headers of each packet in this new file, for Wireshark' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l port -d 'Analyse only these ports, and treat them as the server ports' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
@@ -377,6 +379,7 @@ always\t''
 never\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l no-events -d 'Do not watch kernel events with BPF; a short connection may then have no process'
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand pcap" -s h -l help -d 'Print help'
