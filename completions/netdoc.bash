@@ -2170,7 +2170,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__pcap)
-            opts="-o -h --dev --for --save --port --fail-on --json --format --color --output --show-skipped --netns --help"
+            opts="-o -h --dev --for --save --no-events --port --fail-on --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
