@@ -16,6 +16,7 @@ const USUAL_FULL_SEGMENTS: [u32; 8] = [1448, 1460, 1428, 1440, 1398, 1408, 8948,
 const MOST_IDS_BETWEEN: u16 = 1024;
 
 #[derive(Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate observation")]
 pub(super) struct End {
     pub(super) copies: Copies,
     pub(super) sent: Sequence,

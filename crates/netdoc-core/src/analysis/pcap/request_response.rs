@@ -29,6 +29,7 @@ const SLOW_RESPONSE: Duration = Duration::from_millis(100);
 
 /// New data from one side.
 #[derive(Debug, Clone, Copy)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate observation")]
 pub(super) struct Piece {
     pub(super) from: Side,
     pub(super) at: Duration,

@@ -154,7 +154,7 @@ impl Connection {
             race.is_some() || self.reset.as_ref().is_some_and(|it| it.origin() == Origin::Device);
         let silence = self.finish_ends(now, is_cut_off || is_too_big, tally);
         let failure = self.handshake_failure(capture_at, tally);
-        let is_answered = !failure.as_ref().is_some_and(|it| it.kind == Kind::NeverAnswered);
+        let is_answered = failure.as_ref().is_none_or(|it| it.kind != Kind::NeverAnswered);
         let ending = race.or_else(|| self.reset_incident(false)).filter(|_| failure.is_none());
         self.note(tally, failure.into_iter().chain(ending).chain(too_big));
         let (closed_by, end) =

@@ -85,7 +85,7 @@ impl Connection {
         };
         let start = sender.sent.widen(segment.seq);
         let sample = sender.transfer.get_or_insert_default().send(segment, start, &known);
-        if let Some(sample) = sample.filter(|sample| sample.is_exact()) {
+        if let Some(sample) = sample.filter(Sample::is_exact) {
             sender.rtt_samples.echoed(sample.at_most);
             self.follow_round_trip(from, segment, &sample, tally, paths);
         }
