@@ -58,12 +58,13 @@ fn on_host(window: &Window) -> Known<Option<Finding>> {
     let mut stuck =
         window.now.tcp.iter().flat_map(|summary| stalled(window, summary)).collect::<Vec<_>>();
     stuck.retain(|socket| socket.memory.is_some_and(|it| it.send_used / 2 > it.send_limit));
-    let resent = window.or_zero("TcpRetransSegs");
-    let is_without_loss = if refusals.is_rising() {
-        resent.rise() < refusals.rise()
-    } else {
-        resent.total < refusals.total
-    };
+    let is_without_loss = window.counter("TcpRetransSegs").is_ok_and(|resent| {
+        if refusals.is_rising() {
+            resent.rise() < refusals.rise()
+        } else {
+            resent.total < refusals.total
+        }
+    });
     let tolerance = Tolerance { past_share: 0.0, ..Tolerance::NONE };
     let finding = match judge(refusals, window.traffic(&["TcpOutSegs"]), tolerance) {
         // Once the timer has backed off, the counter moves only every minute or two.
