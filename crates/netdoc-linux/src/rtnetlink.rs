@@ -191,6 +191,7 @@ pub fn decode_qdisc(payload: &[u8], links: &[Link]) -> Option<Qdisc> {
             "cake" => cake_rate(options),
             _ => None,
         },
+        bucket: (kind == "tbf").then(|| tbf_bucket(options)).flatten(),
         classes: Vec::new(),
         sent_bytes: attribute(stats, TCA_STATS_BASIC).and_then(|value| u64::at(value, 0)),
         overlimits: Some(stat(TCA_STATS_QUEUE, 16).into()),
@@ -209,6 +210,13 @@ pub fn decode_qdisc(payload: &[u8], links: &[Link]) -> Option<Qdisc> {
 fn cake_rate(options: &[u8]) -> Option<u64> {
     const BASE_RATE64: u16 = 2;
     u64::at(attribute(options, BASE_RATE64)?, 0).filter(|&rate| rate > 0)
+}
+
+/// The kernel gives the burst as the time that it takes at the rate, in units of 64 ns.
+fn tbf_bucket(options: &[u8]) -> Option<(u64, u32)> {
+    let field = |offset| u32::at(attribute(options, 1)?, offset);
+    let burst = u128::from(tbf_rate(options)?) * u128::from(field(28)?) * 64 / 1_000_000_000;
+    (field(20)? == 0).then_some((burst.try_into().ok()?, field(24)?))
 }
 
 fn tbf_rate(options: &[u8]) -> Option<u64> {

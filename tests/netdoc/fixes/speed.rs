@@ -10,7 +10,7 @@ use socket2::{SockRef, Socket};
 use super::Advice;
 use crate::faults::{assert_checked, await_finding};
 use crate::lab::traffic::{Load, connection};
-use crate::lab::{Host, Lab, lab, wait_for};
+use crate::lab::{Host, Lab, lab, wait_for, wait_until};
 
 const OF_SPEED: [&str; 4] = ["queue-delay", "shaper-limit", "window-limit", "slow-peer"];
 const QUERY_PORT: u16 = 6379;
@@ -161,7 +161,7 @@ fn delayed_acks_and_a_shaper_with_room_are_no_fault() {
 #[test]
 fn a_shaper_that_sets_the_speed_is_named_and_can_be_raised() {
     lab(|lab| {
-        lab.client.tool("tc qdisc add dev eth0 root tbf rate 4mbit burst 16k latency 2s");
+        lab.client.tool("tc qdisc add dev eth0 root tbf rate 4mbit burst 100k limit 1m");
         let _transfer = upload(lab, 5201, |_, _| ());
         let finding = await_finding(
             &lab.client,
@@ -171,7 +171,44 @@ fn a_shaper_that_sets_the_speed_is_named_and_can_be_raised() {
         );
         assert!(finding["title"].as_str().unwrap().ends_with("to 4 Mbit/s"), "{finding}");
         Advice(finding).run(&lab.client, "doubles");
+        assert!(lab.client.tool("tc qdisc show dev eth0").contains("rate 8Mbit burst 10"));
         await_rate_above(&lab.client, 5201, 600e3);
+    });
+}
+
+#[test]
+fn an_unconnected_udp_sender_that_fills_a_queue_is_named() {
+    lab(|lab| {
+        let _queries = queries(lab, 0);
+        lab.client.tool("tc qdisc add dev eth0 root tbf rate 1mbit burst 8k limit 10m");
+        let (_sink, sender) =
+            (lab.server.udp((lab.server.v4, 5004)), lab.client.udp(([0, 0, 0, 0], 5004)));
+        let _video = lab.client.every(1, move || drop(sender.send_to(&[0; 1200], "10.0.2.2:5004")));
+        await_finding(
+            &lab.client,
+            "doctor",
+            "queue-delay",
+            &json!({"local": "0.0.0.0:5004", "pid": 1}),
+        );
+    });
+}
+
+#[test]
+fn connections_that_begin_behind_a_download_are_seen_to_wait() {
+    lab(|lab| {
+        lab.router.tool("tc qdisc add dev to-server root tbf rate 4mbit burst 8k latency 300ms");
+        let _download = upload(lab, 80, |_, _| ());
+        let at = SocketAddr::from((lab.client.v4, 443));
+        let (listener, mut open) = (lab.client.listen(at, 16), Vec::new());
+        let _requests = lab.server.every(100, move || {
+            let (mut client, mut server) =
+                (TcpStream::connect(at).unwrap(), listener.accept().unwrap().0);
+            client.write_all(b"ping").and_then(|()| server.read_exact(&mut [0; 4])).unwrap();
+            open.push((client, server));
+        });
+        let finding =
+            await_finding(&lab.server, "doctor", "queue-delay", &json!({"local": "10.0.2.2:80"}));
+        has_evidence(&finding, "to 10.0.1.2:443: the round trip is");
     });
 }
 
@@ -212,6 +249,7 @@ fn a_buffer_that_a_sysctl_caps_grows_after_the_printed_command() {
         {
             host.sysctl(key, "4096 65536 98304");
             let capped = upload(lab, port, |_, _| ());
+            wait_until("the kernel to grow the buffer", || host.tool("ss -Htm").contains("b98304"));
             let finding = await_finding(host, "doctor", "window-limit", &json!({"pid": 1}));
             has_evidence(&finding, &format!("capped by the sysctl {key}"));
             drop(capped);

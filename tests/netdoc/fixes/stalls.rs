@@ -81,6 +81,23 @@ fn a_stopped_server_is_named_for_one_small_request_and_resumed() {
 }
 
 #[test]
+fn a_large_request_and_a_client_that_waits_for_a_greeting_are_stalls_too() {
+    lab(|lab| {
+        let mut echo = Echo::start(lab);
+        echo.stop_and_ask();
+        echo.client.write_all(&[0; 30_000]).unwrap();
+        assert_eq!(echo.await_title(lab, "is stopped")["side_effects"], json!(["slow-reader"]));
+        echo.server.kill().unwrap();
+
+        let sshd =
+            lab.server.holder("sshd", vec![lab.server.listen((lab.server.v4, 22), 128)], None);
+        kill(Pid::from_raw(sshd.id().cast_signed()), Signal::SIGSTOP).unwrap();
+        let _waiting = lab.client.connect((lab.server.v4, 22));
+        await_finding(&lab.server, "doctor", "server-stall", &json!({"process": "sshd"}));
+    });
+}
+
+#[test]
 fn a_watch_gives_each_stall_with_its_time() {
     lab(|lab| {
         let mut echo = Echo::start(lab);

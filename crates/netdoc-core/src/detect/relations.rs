@@ -25,6 +25,11 @@ pub(crate) fn same_local(_: &Window, cause: &Finding, effect: &Finding) -> bool 
     covers(cause, effect, |source, hit| source.local.is_some() && source.local == hit.local)
 }
 
+pub(crate) fn same_port(_: &Window, cause: &Finding, effect: &Finding) -> bool {
+    let port = |subject: &Subject| subject.local.map(|local| local.port());
+    covers(cause, effect, |source, hit| port(source) == port(hit))
+}
+
 pub(crate) fn same_peer(_: &Window, cause: &Finding, effect: &Finding) -> bool {
     cause.severity > Severity::Info
         && covers(cause, effect, |source, hit| source.peer.is_some() && source.peer == hit.peer)

@@ -165,6 +165,8 @@ pub struct Qdisc {
     pub overlimits: Option<u64>,
     /// The rate that a tbf or a cake shapes to.
     pub rate_bytes_per_s: Option<u64>,
+    /// The burst and the queue limit of a tbf, in bytes. None also if it has a peak rate.
+    pub bucket: Option<(u64, u32)>,
     /// Only those of htb are read.
     pub classes: Vec<Class>,
     /// As the kernel sent them; their layout depends on `kind`.

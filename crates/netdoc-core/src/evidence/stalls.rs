@@ -72,7 +72,7 @@ impl Stall {
                 activity: None,
             });
             stall.connections += 1;
-            if waited > stall.waited {
+            if (socket.recv_q > 0, waited) > (stall.socket.recv_q > 0, stall.waited) {
                 (stall.socket, stall.waited) = (socket.clone(), waited);
             }
         }

@@ -109,7 +109,8 @@ stored! {
         data_segments_in: Option<u32>, cwnd_segments: Option<u32>,
         delivery_rate_bytes_per_s: Option<u64>, congestion_control: Option<Box<str>>,
         min_rtt: Option<Duration>, send_buffer_limited: Option<Duration>,
-        largest_receive_window: Option<u32>,
+        largest_receive_window: Option<u32>, receive_rtt: Option<Duration>,
+        window_scales: Option<(u8, u8)>,
     }
     struct Memory for socket::Memory {
         receive_used: u32, receive_limit: u32, send_used: u32, send_limit: u32, drops: Option<u32>,
@@ -139,7 +140,7 @@ stored! {
         link_index: u32, dev: String, kind: String, handle: Handle, parent: Handle,
         sent_packets: u64, drops: u64, backlog_bytes: u32, rate_bytes_per_s: Option<u64>,
         options: Vec<u8>, sent_bytes: Option<u64>, overlimits: Option<u64>,
-        #[serde(default)] classes: Vec<Class>,
+        bucket: Option<(u64, u32)>, #[serde(default)] classes: Vec<Class>,
     }
     struct Class for device::Class {
         handle: Handle, parent: Handle, ceiling_bytes_per_s: u64, sent_bytes: u64, backlog_bytes: u32,

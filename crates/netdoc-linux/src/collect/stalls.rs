@@ -101,7 +101,10 @@ impl StallWatch {
     fn waits(&self, unread: &[Socket], now: Instant) -> Unread {
         let wait = |socket: &Socket| {
             let earlier = self.unread.get(&socket.cookie).filter(|it| it.0 == socket.bytes_read());
-            let since = earlier.map(|it| it.1).or(now.checked_sub(socket.request_wait()?))?;
+            // Behind a closed window nothing arrives either while the server reads slowly.
+            let waited =
+                if socket.has_unread_backlog() { Duration::ZERO } else { socket.request_wait()? };
+            let since = earlier.map(|it| it.1).or(now.checked_sub(waited))?;
             Some((socket.cookie, (socket.bytes_read(), since)))
         };
         unread.iter().filter_map(wait).collect()
@@ -119,6 +122,9 @@ impl StallWatch {
             let same = current.iter().position(|new| new.service == old.service);
             match same.map(|place| current.swap_remove(place)) {
                 Some(new) => {
+                    if old.socket.recv_q == 0 && new.socket.recv_q > 0 {
+                        old.socket = Socket { owner: old.socket.owner.take(), ..new.socket };
+                    }
                     old.waited = old.waited.max(new.waited);
                     old.connections = old.connections.max(new.connections);
                     note_activity(old);

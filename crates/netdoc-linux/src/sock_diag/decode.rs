@@ -92,6 +92,8 @@ fn tcp_info(info: &[u8]) -> Option<TcpInfo> {
             .map(|micros| Duration::from_micros(micros.into())),
         send_buffer_limited: u64::at(info, 184).map(Duration::from_micros),
         largest_receive_window: u32::at(info, 64),
+        receive_rtt: u32::at(info, 92).map(|micros| Duration::from_micros(micros.into())),
+        window_scales: u8::at(info, 6).map(|both| (both & 15, both >> 4)),
         congestion_control: None,
     })
 }

@@ -15,6 +15,8 @@ use crate::evidence::window::Window;
 const FAIR: [&str; 6] = ["fq_codel", "cake", "fq", "fq_pie", "sfq", "hhf"];
 /// These only pass packets on to the qdiscs below them.
 const CONTAINERS: [&str; 5] = ["mq", "mqprio", "prio", "htb", "ets"];
+/// More than one offload buffer.
+const LONG_BACKLOG_BYTES: u32 = 70_000;
 /// A shaper that sends this share of its rate is in full use.
 const FULL_SHARE: f64 = 0.85;
 /// On a busy CPU, a shaper falls behind its rate although packets wait.
@@ -112,6 +114,12 @@ impl<'a> Queue<'a> {
         let kind = below.unwrap_or(self.qdisc).kind.as_str();
         let is_leaf = match self.class {
             Some(class) => self.qdisc.classes.iter().all(|other| other.parent != class.handle),
+            // A paste lacks the classes, and shows only the qdiscs that someone has put below them.
+            None if self.qdisc.kind == "htb" && self.qdisc.classes.is_empty() => {
+                self.of_same_link().all(|it| {
+                    it.parent.major != self.qdisc.handle.major || !FAIR.contains(&it.kind.as_str())
+                })
+            }
             None => !CONTAINERS.contains(&self.qdisc.kind.as_str()),
         };
         let is_below_shaper = self.of_same_link().any(|above| {
@@ -121,15 +129,23 @@ impl<'a> Queue<'a> {
         is_leaf && !FAIR.contains(&kind) && (self.slot().is_some() || !is_below_shaper)
     }
 
+    pub(crate) fn drain_bytes_per_s(&self) -> Option<f64> {
+        match (self.sent_bytes_per_s, self.rate().map(|rate| rate as f64)) {
+            // A shaper that has just become busy drains at its rate, whatever its average shows.
+            (Some(sent), Some(rate)) if self.earlier_backlog_bytes > Some(0) => {
+                Some(sent.min(rate))
+            }
+            (sent, rate) => rate.or(sent),
+        }
+    }
+
     /// How long a packet waits in a queue that stood through the sample.
     pub(crate) fn standing_delay(&self) -> Option<Duration> {
-        let rate = self.rate().map(|rate| rate as f64);
-        // A shaper that has just become busy drains faster than its average shows.
-        let drain = match self.sent_bytes_per_s {
-            Some(sent) if self.earlier_backlog_bytes > Some(0) || rate.is_none() => Some(sent),
-            _ => rate,
+        let Some(drain) = self.drain_bytes_per_s() else {
+            // One pasted sample has no rate. The transfers in a long queue show its delay.
+            let is_long = self.backlog_bytes >= LONG_BACKLOG_BYTES && self.is_shared();
+            return self.users().iter().filter(|_| is_long).find_map(|it| it.socket.added_delay());
         };
-        let drain = drain.filter(|drain| *drain > 0.0)?;
         let wait = |bytes: u32| Duration::try_from_secs_f64(f64::from(bytes) / drain).ok();
         let now = wait(self.backlog_bytes)?;
         let before = self.earlier_backlog_bytes.map_or(Some(now), wait)?;
@@ -185,10 +201,21 @@ impl<'a> Queue<'a> {
     pub(crate) fn users(&self) -> Vec<Transfer<'a>> {
         let mut users =
             if self.is_inbound() { downloads(self.window) } else { uploads(self.window) };
-        // A transfer that is much faster than this class belongs to another one.
-        let fits = |it: &Transfer<'_>| {
-            let rates = it.bytes_per_s.zip(self.sent_bytes_per_s).filter(|_| self.class.is_some());
-            rates.is_none_or(|(own, all)| own <= 1.5 * all)
+        // The transfers that add up to more than this class has sent belong to other classes.
+        // Over one sample the two rates can differ much, so it is strict only where classes compete.
+        let is_leaf =
+            |class: &&Class| self.qdisc.classes.iter().all(|it| it.parent != class.handle);
+        let waiting = self.qdisc.classes.iter().filter(|it| it.backlog_bytes > 0).filter(is_leaf);
+        let slack = if waiting.count() > 1 { 1.25 } else { 3.0 };
+        let mut left = self
+            .sent_bytes_per_s
+            .filter(|_| self.class.is_some())
+            .map_or(f64::INFINITY, |all| slack * all);
+        let mut fits = |it: &Transfer<'_>| {
+            let own = it.bytes_per_s.unwrap_or(0.0);
+            let fits = own <= left;
+            left -= if fits { own } else { 0.0 };
+            fits
         };
         let has_stopped = |it: &Transfer<'_>| it.bytes_per_s == Some(0.0) && it.queued_here() == 0;
         users.retain(|it| self.may_carry(it.socket) && fits(it) && !has_stopped(it));

@@ -122,6 +122,17 @@ fn measures_the_path(window: &Window, upload: &Transfer<'_>) -> Option<Duration>
     lasting_delay(window, upload.socket).filter(|_| is_streaming)
 }
 
+/// The queue in front of a download, which is not sure until another connection is as late.
+fn suggests_a_queue(window: &Window, download: &Transfer<'_>) -> Option<Duration> {
+    let added = |socket: &Socket| {
+        let (info, lowest) = (socket.info.as_ref()?, socket.min_rtt()?);
+        let added = info.receive_rtt?.checked_sub(lowest)?;
+        let is_streaming = info.since_data_received < added / 2 && !socket.has_unread_backlog();
+        (is_streaming && added >= lowest.max(BEYOND_DELAYED_ACK)).then_some(added)
+    };
+    added(window.before(download.socket)?).and(added(download.socket))
+}
+
 fn on_paths<'a>(
     window: &'a Window,
     is_explained: &dyn Fn(&Socket) -> bool,
@@ -135,11 +146,16 @@ fn on_paths<'a>(
         .filter(|it| !is_explained(it.socket))
         .filter_map(|it| Some((*it, measures_the_path(window, it)?)))
         .collect();
+    gauges.extend(downloads.iter().filter_map(|it| Some((*it, suggests_a_queue(window, it)?))));
     let is_message = |socket: &Socket| !is_among(socket, &uploads) && !is_explained(socket);
     // All packets to a peer pass the same queue, also those of a connection that began behind it.
     let shares_a_gauge = |socket: &Socket| {
-        gauges.iter().any(|(upload, delay)| {
-            upload.socket.peer.ip() == socket.peer.ip() && socket.rtt() >= Some(*delay / 2)
+        gauges.iter().any(|(gauge, delay)| {
+            let least =
+                if gauge.is_upload { *delay / 2 } else { BEYOND_DELAYED_ACK.max(*delay / 2) };
+            gauge.socket.peer.ip() == socket.peer.ip()
+                && !is_among(socket, &[*gauge])
+                && socket.rtt() >= gauge.socket.min_rtt().map(|lowest| lowest + least)
         })
     };
     let is_late = |socket: &Socket| lasting_delay(window, socket) >= Some(BEYOND_DELAYED_ACK);
@@ -152,7 +168,7 @@ fn on_paths<'a>(
         let peer = upload.socket.peer.ip();
         sockets().any(|it| it.peer.ip() == peer)
             || most.is_some_and(|most| most <= *delay * 2 && *delay <= most * 2)
-            || has_short_connections(window, upload.socket)
+            || upload.is_upload && has_short_connections(window, upload.socket)
     });
     let Some(delay) = gauges.first().map(|(_, delay)| *delay).or(most) else { return Vec::new() };
     let is_proven = !gauges.is_empty();

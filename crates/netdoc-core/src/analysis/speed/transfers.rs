@@ -83,6 +83,10 @@ impl Transfer<'_> {
         self.socket.memory.and_then(|memory| memory.in_device_queue).unwrap_or(0)
     }
 
+    pub(crate) fn round_trip(&self) -> Option<Duration> {
+        if self.is_upload { self.socket.rtt() } else { self.socket.info.as_ref()?.receive_rtt }
+    }
+
     /// `rsync[7] sends 9.5 Mbit/s to 10.0.0.2:22`
     pub(crate) fn describe(&self) -> String {
         let name = self.socket.owner.as_ref().map_or("a process".into(), ToString::to_string);

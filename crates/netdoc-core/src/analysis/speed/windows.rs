@@ -14,6 +14,8 @@ const FILLED_SHARE: f64 = 0.65;
 const FILLED_SHARE_OF_SEND_BUFFER: f64 = 0.35;
 /// A sender that paces its packets waits for the window only for a part of each round trip.
 const WAITING_SHARE: f64 = 0.15;
+const UNSCALED_BYTES: u32 = 65_535;
+const LARGEST_SCALE: u8 = 14;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Buffer {
@@ -31,6 +33,18 @@ pub(crate) struct Limited<'a> {
     pub(crate) round_trip: Duration,
     /// The share of the time in which the sender waited for the buffer.
     pub(crate) waiting_share: Option<f64>,
+}
+
+impl Limited<'_> {
+    /// Whether the window is about as large as TCP allows without a window scale.
+    pub(crate) fn lacks_scaling(&self) -> bool {
+        let scales = self.transfer.socket.info.as_ref().and_then(|info| info.window_scales);
+        let is_unscaled = matches!(
+            (self.buffer, scales),
+            (Buffer::PeersReceive, Some((0, _))) | (Buffer::Receive, Some((_, 0)))
+        );
+        is_unscaled && self.window_bytes > UNSCALED_BYTES / 16 * 15
+    }
 }
 
 pub(crate) fn limited(window: &Window) -> Vec<Limited<'_>> {
@@ -90,8 +104,13 @@ fn by_send_buffer<'a>(window: &Window, upload: Transfer<'a>) -> Option<Limited<'
 fn by_own_window<'a>(window: &Window, download: Transfer<'a>) -> Option<Limited<'a>> {
     let socket = download.socket;
     let size = |socket: &Socket| Some(socket.memory?.receive_limit);
-    let bytes = steady(window, socket, |socket| socket.info.as_ref()?.largest_receive_window)?;
-    let is_fixed = size(window.before(socket)?) == size(socket);
+    let offered = |socket: &Socket| {
+        let info = socket.info.as_ref()?;
+        let (_, scale) = info.window_scales.unwrap_or((0, LARGEST_SCALE));
+        Some(info.largest_receive_window?.min(UNSCALED_BYTES << scale.min(LARGEST_SCALE)))
+    };
+    let bytes = steady(window, socket, offered)?;
+    let is_fixed = size(window.before(socket)?) == size(socket) || bytes == UNSCALED_BYTES;
     // Unread data in both samples means that the program is the limit.
     let is_read = socket.recv_q.min(window.before(socket)?.recv_q) < bytes / 2;
     filling(download, Buffer::Receive, bytes, FILLED_SHARE).filter(|_| is_fixed && is_read)

@@ -163,6 +163,10 @@ pub struct TcpInfo {
     pub send_buffer_limited: Option<Duration>,
     /// The largest window that this end offers at present (`rcv_ssthresh`).
     pub largest_receive_window: Option<u32>,
+    /// The round trip as the arriving data shows it. A sender that pauses makes it look longer.
+    pub receive_rtt: Option<Duration>,
+    /// The peer's window scale, and this end's. Both are 0 without that option.
+    pub window_scales: Option<(u8, u8)>,
     /// Only if it was asked for.
     pub congestion_control: Option<Box<str>>,
 }

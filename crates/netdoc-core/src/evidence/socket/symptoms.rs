@@ -64,23 +64,22 @@ impl Socket {
         })
     }
 
-    pub(crate) fn has_unread_backlog(&self) -> bool {
+    pub fn has_unread_backlog(&self) -> bool {
         self.inode != 0
             && (self.recv_q >= UNREAD_BYTES || self.recv_q > 1 && self.is_receive_buffer_filling())
     }
 
     /// For a server's connection: the least time for which a request has been waiting to be read.
-    /// A large backlog does not count, since [`Self::has_unread_backlog`] covers it.
+    /// A connection that waits to be accepted counts too, since some servers speak first.
     pub fn request_wait(&self) -> Option<Duration> {
-        let info = self.connection_info().filter(|_| self.recv_q > 0)?;
+        let info = self.connection_info().filter(|_| self.recv_q > 0 || self.is_unaccepted())?;
         // A FIN counts as one unread byte. After `accept`, what comes with it is mostly a goodbye.
         let is_open = self.state == State::Established || self.is_unaccepted() && self.recv_q > 1;
         // A server that only collects data may read it in batches.
         let is_answering = info.data_segments_out? > 0 || self.bytes_read()? == 0;
         // One that has sent data since the request came, or still has some to send, is at work.
         let is_silent = info.since_data_sent >= info.since_data_received && self.send_q == 0;
-        (is_open && is_answering && is_silent && !self.has_unread_backlog())
-            .then_some(info.since_data_received)
+        (is_open && is_answering && is_silent).then_some(info.since_data_received)
     }
 
     pub fn bytes_read(&self) -> Option<u64> {
@@ -89,7 +88,8 @@ impl Socket {
 
     /// A peer on this host is reached without any link.
     pub(crate) fn is_within_host(&self) -> bool {
-        self.peer.ip().is_loopback() || self.peer.ip() == self.local.ip()
+        self.peer.ip().is_loopback()
+            || self.peer.ip() == self.local.ip() && self.connected_peer().is_some()
     }
 
     /// Data waits because the peer's window has no room for another segment.

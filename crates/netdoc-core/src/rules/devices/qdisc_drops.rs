@@ -1,10 +1,12 @@
+use crate::analysis::speed::local_queues::{Queue, queues};
 use crate::detect::prelude::*;
 use crate::evidence::device::{Handle, Qdisc};
 
 pub(crate) static RULE: Rule = Rule {
     cause: "A queueing discipline (qdisc) drops packets.",
     fires_when: "The qdisc's drop counter rises. A qdisc that drops by design, such as fq_codel, \
-                 is reported only if it drops at least 1% of its packets.",
+                 is reported only if it drops at least 1% of its packets. That is only \
+                 information if it slows this host's TCP transfers down to the rate of a shaper.",
     remedy: "Send less, or raise the qdisc's rate, burst or queue limit. A larger socket buffer does \
              not help.",
     detectors: &[&on(Host, on_host)],
@@ -27,11 +29,13 @@ struct Dropping<'a> {
     rate_bytes_per_s: Option<u64>,
     drops: u64,
     verdict: Verdict,
+    /// It drops only from the transfers that fill their own queues, to make them slow down.
+    only_slows_tcp: bool,
 }
 
 impl Fault for Dropping<'_> {
     fn harm(&self) -> Harm {
-        self.verdict.loss()
+        if self.only_slows_tcp { Harm::NotShown } else { self.verdict.loss() }
     }
 
     fn title(&self) -> String {
@@ -42,6 +46,8 @@ impl Fault for Dropping<'_> {
     fn fixes(&self) -> Vec<Text> {
         let (dev, at_flow_limit) = (&self.top.dev, &self.window.now.excerpts.flow_limit_drops);
         lines![match self.rate_bytes_per_s {
+            _ if self.only_slows_tcp =>
+                text!("Nothing is needed. These drops make TCP slow down to the rate of the shaper"),
             _ if at_flow_limit.get(dev).is_some_and(|&count| count >= self.drops / 2) => text!(
                 "Single flows reach fq's flow_limit, as happens when a UDP sender sends in bursts. \
                  Pace the sender, or raise flow_limit on each fq that {} lists",
@@ -86,11 +92,28 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         let mut links = window.now.links.iter().flatten().filter(|_| top.parent != Handle::INGRESS);
         let link = links.find(|link| link.name == top.dev);
         let verdict = link.map_or(verdict, |link| verdict.of_link(window, link));
-        let rate_bytes_per_s = tree().find_map(|qdisc| qdisc.rate_bytes_per_s);
+        let mut shapers = queues(window).into_iter().flatten().filter(Queue::is_at_its_rate);
+        let full = shapers
+            .find(|it| it.qdisc.link_index == top.link_index && top.parent != Handle::INGRESS);
+        let rate_bytes_per_s =
+            tree().find_map(|qdisc| qdisc.rate_bytes_per_s).or_else(|| full?.rate());
+        let only_slows_tcp = ["fq_codel", "cake", "fq_pie"].contains(&kind.as_str())
+            && drops.rise() * 10 < packets.rise()
+            && full.map(|it| it.users()).is_some_and(|users| {
+                !users.is_empty() && users.iter().all(|it| it.socket.info.is_some())
+            });
         let of_senders = window.sum(&["UdpSndbufErrors", "Udp6SndbufErrors"]).unwrap_or_default();
         let backlog = show::bytes(top.backlog_bytes);
         let finding = verdict
-            .finding(&Dropping { window, top, kind, rate_bytes_per_s, drops: drops.total, verdict })
+            .finding(&Dropping {
+                window,
+                top,
+                kind,
+                rate_bytes_per_s,
+                drops: drops.total,
+                verdict,
+                only_slows_tcp,
+            })
             .evidence(drops.describe("the qdisc's drop counter"))
             .evidence(verdict.share_of("the qdisc's packets"))
             .evidence_if(top.backlog_bytes > 0, format!("its queue holds {backlog} at this moment"))
@@ -134,7 +157,9 @@ fn shaper_fix(window: &Window, top: &Qdisc, rate: u64, is_active: bool) -> Text 
                 "tc qdisc change dev {} root tbf rate {}bit burst {} latency 50ms",
                 dev,
                 rate.saturating_mul(8),
-                (rate / 100).max(SMALLEST_BURST_BYTES)
+                (rate / 100)
+                    .max(SMALLEST_BURST_BYTES)
+                    .max(top.bucket.map_or(0, |(burst, _)| burst))
             )
         ),
         _ => text!(

@@ -26,7 +26,7 @@ pub(crate) static RULE: Rule = Rule {
             same_interface(window, cause, effect) && !has_victims(window, effect)
         }),
     ],
-    explains: &[Claim::Anywhere(&[SymptomKind::Queued])],
+    explains: &[Claim::Anywhere(&[SymptomKind::Queued]), Claim::Reasons("IpOutDiscards")],
     not_checked: Some(|window| {
         let of_qdiscs =
             queues(window).err().map(|it| it.after("the queues of this host were not checked:"));
@@ -65,7 +65,9 @@ impl Fault for Delay<'_> {
 
     fn fixes(&self) -> Vec<Text> {
         let StandingQueue { here, fillers, waiting, is_proven, .. } = self.queue;
-        let pacing = fillers.first().map(|filler| pacing_fix(filler, *is_proven));
+        let pacing = fillers
+            .first()
+            .map(|filler| pacing_fix(filler, *is_proven, here.and_then(|it| it.rate())));
         if let Some(queue) = here {
             return lines![queue_fixes(queue), pacing];
         }
@@ -92,6 +94,12 @@ impl Fault for Delay<'_> {
 /// The ways to keep the wait in this queue short.
 pub(super) fn queue_fixes(queue: &Queue<'_>) -> Vec<Text> {
     let (dev, qdisc) = (&queue.qdisc.dev, queue.qdisc);
+    if qdisc.kind == "htb" && queue.class.is_none() {
+        return lines![text!(
+            "Put fq_codel below the class that holds the backlog. This shows the classes: {}",
+            look!(Examined, "tc -s class show dev {}", dev)
+        )];
+    }
     let place = match queue.slot().unwrap_or(qdisc.parent) {
         // The kernel's default qdiscs have no number, so nothing can be attached to one of them.
         Handle::ROOT | Handle { major: 0, .. } => words!("root"),
@@ -112,11 +120,13 @@ pub(super) fn queue_fixes(queue: &Queue<'_>) -> Vec<Text> {
     ]
 }
 
-fn pacing_fix(filler: &Transfer<'_>, is_proven: bool) -> String {
+fn pacing_fix(filler: &Transfer<'_>, is_proven: bool, shaped_to: Option<u64>) -> String {
+    let most = shaped_to.map_or(f64::INFINITY, |rate| rate as f64);
     let limit = if is_proven { "Limit" } else { "To test the suspicion, limit" };
     let name = who(filler.socket.owner.as_ref());
-    let rate =
-        filler.bytes_per_s.map_or("less than the link's rate".into(), |rate| bandwidth(rate * 0.8));
+    let rate = filler
+        .bytes_per_s
+        .map_or("less than the link's rate".into(), |rate| bandwidth(rate.min(most) * 0.8));
     format!(
         "{limit} the transfer of {name} to {rate}, so that the queue stays empty. Many programs have \
          an option for that, such as rsync's --bwlimit and curl's --limit-rate"
@@ -138,17 +148,17 @@ fn waiting_line(waiting: &Waiting<'_>) -> Option<String> {
 }
 
 pub(super) fn backlog_line(queue: &Queue<'_>, delay: Duration) -> String {
-    let drain = queue.sent_bytes_per_s.or(queue.rate().map(|rate| rate as f64)).unwrap_or(0.0);
+    let held = format!("the queue holds {}", show::bytes(queue.backlog_bytes));
+    let Some(drain) = queue.drain_bytes_per_s() else { return held };
     format!(
-        "the queue holds {} and drains at {}, so each packet waits about {}",
-        show::bytes(queue.backlog_bytes),
+        "{held} and drains at {}, so each packet waits about {}",
         bandwidth(drain),
         show::duration(delay)
     )
 }
 
 fn filler_line(queue: &StandingQueue<'_>, filler: &Transfer<'_>) -> String {
-    let detail = match (queue.here, filler.socket.rtt().zip(filler.socket.min_rtt())) {
+    let detail = match (queue.here, filler.round_trip().zip(filler.socket.min_rtt())) {
         (Some(here), _) if filler.queued_here() > here.backlog_bytes / 4 * 3 => {
             ", and most packets in the queue are its own".into()
         }
@@ -218,7 +228,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             )
             .evidence_if(
                 queue.here.is_none() && knows_qdiscs,
-                "no qdisc of this host holds such a backlog",
+                if window.now.is_of_namespace() { "no qdisc of this namespace holds such a backlog, but one on its host may" } else { "no qdisc of this host holds such a backlog" },
             )
             .subjects(culprits.into_iter().chain(victims).chain(suspects).map(subject))
             .subjects(interface.as_deref().map(Subject::interface))

@@ -8,13 +8,13 @@ pub(crate) static RULE: Rule = Rule {
     cause: "A server leaves a request unread, although the network has delivered it.",
     fires_when: "A request of any size has waited 0.8 s, and the server has sent nothing on that \
                  connection since. If the process is stopped, frozen, in disk wait or throttled, 0.2 s \
-                 is enough.",
+                 is enough, and 0.4 s if three requests wait to be accepted.",
     remedy: "Find what the process is busy with or waiting for. Resume it if it is stopped, and raise \
              its CPU limit if it is throttled.",
     detectors: &[&on(Host, on_host)],
     also_in: &[Command::Conns],
     caused_by: &[(RuleId::FdLimit, |_, cause, effect| same_process(cause, effect))],
-    leads_to: &[(RuleId::AcceptQueueOverflow, same_port), (RuleId::SlowReader, same_port)],
+    leads_to: &[(RuleId::AcceptQueueOverflow, same_port)],
     explains: &[
         Claim::Anywhere(&[SymptomKind::Unread]),
         Claim::AtSubjects(&[SymptomKind::TimedOut, SymptomKind::ResetReceived]),
@@ -30,11 +30,6 @@ pub(crate) static RULE: Rule = Rule {
 
 const LONG_GAP: Duration = Duration::from_secs(5);
 const MOST_STALLS: usize = 10;
-
-fn same_port(_: &Window, cause: &Finding, effect: &Finding) -> bool {
-    let port = |subject: &Subject| subject.local.map(|local| local.port());
-    covers(cause, effect, |source, hit| port(source) == port(hit))
-}
 
 /// The longest stall of a service.
 impl Fault for Stall {
@@ -147,10 +142,13 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         let more = stalls.len().saturating_sub(MOST_STALLS) as u64;
         let finding = longest
             .seen(window.ongoing())
-            .evidence(format!(
-                "the request of {} came from {peer}{place}",
-                show::plural(recv_q, "byte")
-            ))
+            .evidence(match recv_q {
+                0 => format!("{peer} has connected and waits for the server to speak{place}"),
+                _ => format!(
+                    "the request of {} came from {peer}{place}",
+                    show::plural(recv_q, "byte")
+                ),
+            })
             .evidence_lines(stalls.iter().take(MOST_STALLS).map(stall_line))
             .evidence_if(more > 0, format!("netdoc left out {}", show::plural(more, "later stall")))
             .evidence(longest.activity.as_ref().and_then(activity_line))

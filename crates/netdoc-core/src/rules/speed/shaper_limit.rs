@@ -52,34 +52,33 @@ impl Fault for Shaper<'_> {
         } else {
             words!("parent {}", queue.qdisc.parent)
         };
-        let raise = match queue.class {
-            // A class has settings that the command would reset, such as its priority.
-            Some(_) => text!(
+        let doubling = match (queue.qdisc.kind.as_str(), queue.qdisc.bucket) {
+            ("tbf", Some((burst, limit))) => {
+                Some(words!("tbf rate {}bit burst {} limit {}", bits, burst, limit))
+            }
+            ("cake", _) => Some(words!("cake bandwidth {}bit", bits)),
+            // The command would reset the settings that netdoc does not know, such as a priority.
+            _ => None,
+        };
+        let raise = match doubling {
+            Some(settings) => text!(
+                "If the limit is too low, raise it. This doubles it: {}",
+                change!(
+                    Examined,
+                    "tc qdisc change dev {} {} handle {} {}",
+                    dev,
+                    place,
+                    handle,
+                    settings
+                )
+            ),
+            None if queue.class.is_some() => text!(
                 "If the limit is too low, raise the ceil of the class. This shows its settings: {}",
                 look!(Examined, "tc -s class show dev {}", dev)
             ),
-            None if queue.qdisc.kind == "tbf" => text!(
-                "If the limit is too low, raise it. This doubles it: {}",
-                change!(
-                    Examined,
-                    "tc qdisc change dev {} {} handle {} tbf rate {}bit burst {} latency 50ms",
-                    dev,
-                    place,
-                    handle,
-                    bits,
-                    (self.rate / 50).max(32 << 10)
-                )
-            ),
             None => text!(
-                "If the limit is too low, raise it. This doubles it: {}",
-                change!(
-                    Examined,
-                    "tc qdisc change dev {} {} handle {} cake bandwidth {}bit",
-                    dev,
-                    place,
-                    handle,
-                    bits
-                )
+                "If the limit is too low, raise the rate and keep the other settings. This shows them: {}",
+                look!(Examined, "tc qdisc show dev {}", dev)
             ),
         };
         lines![
@@ -104,8 +103,11 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let finding = |queue: &Queue<'_>| {
         let (rate, users) = (queue.rate()?, queue.users());
         let used = queue.sent_bytes_per_s.map(|sent| {
-            let share = show::share((sent / rate as f64).min(1.0));
-            format!("it sent {} during the sample, which is {share} of its rate", bandwidth(sent))
+            let share = match sent / rate as f64 {
+                1.1.. => "more than its rate, because its burst allowed that at first".into(),
+                share => format!("{} of its rate", show::share(share.min(1.0))),
+            };
+            format!("it sent {} during the sample, which is {share}", bandwidth(sent))
         });
         let holds = window.qdisc_counter(queue.qdisc, |qdisc| qdisc.overlimits.unwrap_or(0));
         let interface = Some(queue.qdisc.dev.clone());

@@ -1,6 +1,6 @@
 use crate::analysis::speed::FAST_BYTES_PER_S;
 use crate::analysis::speed::transfers::bandwidth;
-use crate::analysis::speed::windows::{Buffer, Limited, limited};
+use crate::analysis::speed::windows::{Buffer, LONG_PATH, Limited, limited};
 use crate::detect::prelude::*;
 use crate::evidence::snapshot::Snapshot;
 
@@ -13,8 +13,22 @@ pub(crate) static RULE: Rule = Rule {
              If the buffer is at the limit of tcp_rmem or tcp_wmem, raise that.",
     detectors: &[&on(Host, on_host), &on(Pcap, crate::rules::pcap::windows::in_pcap)],
     also_in: &[Command::Conns],
+    not_checked: Some(|window| {
+        let receives = window
+            .now
+            .active_connections()
+            .ok()?
+            .receivers
+            .sockets()
+            .any(|it| it.min_rtt() >= Some(LONG_PATH));
+        (receives && window.interval().is_none())
+            .then(|| Missing::new("the speed of a download needs two samples"))
+    }),
     ..Rule::DEFAULT
 };
+
+const SCALING: &str = "net.ipv4.tcp_window_scaling";
+const TUNING: &str = "net.ipv4.tcp_moderate_rcvbuf";
 
 /// Why a buffer does not grow.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,6 +42,8 @@ enum Cap {
     Program {
         is_at_most: bool,
     },
+    /// The handshake agreed on no window scale, although this host allows one.
+    Unscaled,
     Unknown,
 }
 
@@ -58,20 +74,20 @@ fn buffer_bytes(limited: &Limited<'_>) -> Option<u64> {
 /// The kernel does not show whether a buffer is locked. But it would have grown one that is not.
 fn cap_of(host: &Snapshot, limited: &Limited<'_>) -> Cap {
     let [_, tuned, most] = settings(limited.buffer);
+    let is_off = |key: &str| host.sysctl(key) == Ok(0);
+    if limited.lacks_scaling() {
+        return if is_off(SCALING) { Cap::TurnedOff(SCALING) } else { Cap::Unscaled };
+    }
     let Some((bytes, largest)) = buffer_bytes(limited).zip(host.sysctl_field(tuned, 2).ok()) else {
         return Cap::Unknown;
     };
-    let is_off = |key: &&str| host.sysctl(key) == Ok(0);
-    let scaling = Some("net.ipv4.tcp_window_scaling").filter(|_| limited.window_bytes < 1 << 16);
-    let tuning =
-        Some("net.ipv4.tcp_moderate_rcvbuf").filter(|_| host.sysctl_field(tuned, 1) == Ok(bytes));
-    match scaling.into_iter().chain(tuning).find(is_off) {
-        Some(key) if limited.buffer == Buffer::Receive => Cap::TurnedOff(key),
+    match limited.buffer {
         _ if bytes == largest => Cap::Sysctl,
-        // Without window scaling at the peer, no buffer gives a window above 64 KiB.
-        _ if limited.buffer == Buffer::Receive && u64::from(limited.window_bytes) * 8 < bytes => {
-            Cap::Unknown
+        Buffer::Receive if is_off(TUNING) && host.sysctl_field(tuned, 1) == Ok(bytes) => {
+            Cap::TurnedOff(TUNING)
         }
+        // A route or TCP_WINDOW_CLAMP can keep the window far below the buffer.
+        Buffer::Receive if u64::from(limited.window_bytes) * 8 < bytes => Cap::Unknown,
         _ => Cap::Program { is_at_most: host.sysctl(most) == Ok(bytes / 2) },
     }
 }
@@ -122,6 +138,10 @@ impl Fault for SmallWindow<'_> {
                     sysctl::set(most, wanted / 2)
                 ))
             ],
+            (Cap::Unscaled, ..) => lines![format!(
+                "Check that {SCALING} is 1 on the peer, and that no firewall removes that option. On the \
+                 receiver, also look for a small SO_RCVBUF, and for a route with a window setting"
+            )],
             _ if self.limited.buffer == Buffer::PeersReceive => lines![text!(
                 "On the peer, remove SO_RCVBUF from the program or raise tcp_rmem. A program that \
                  reads slowly can look the same from here, so run {} there to see which it is",
@@ -151,14 +171,26 @@ impl SmallWindow<'_> {
     }
 
     fn cap_line(&self) -> Option<String> {
-        let ([option, tuned, most], bytes) =
-            (settings(self.limited.buffer), buffer_bytes(&self.limited)?);
+        let [option, tuned, most] = settings(self.limited.buffer);
+        match self.cap {
+            Cap::TurnedOff(key) => {
+                return Some(format!("the window cannot grow, because {key} is 0 on this host"));
+            }
+            Cap::Unscaled => {
+                return Some("the connection has no window scale, so 64 KiB is the most".into());
+            }
+            _ => {}
+        }
+        let bytes = buffer_bytes(&self.limited)?;
         let start = format!("the buffer has {} bytes", show::count(bytes));
         Some(match self.cap {
             Cap::Sysctl => format!("{start}, and is capped by the sysctl {tuned}"),
-            Cap::TurnedOff(key) => {
-                format!("{start}, and the window cannot grow because {key} is 0")
-            }
+
+            Cap::Program { .. } if self.host.sysctl_field(tuned, 1) == Ok(bytes) => format!(
+                "{start}, which is also the default. Either the program has locked it, with {option} set \
+                 to {}, or the kernel has not tuned it yet",
+                show::count(bytes / 2)
+            ),
             Cap::Program { is_at_most } => format!(
                 "{start}, and the kernel has not grown it. So the program has locked it, with {option} \
                  set to {}{}",
@@ -169,7 +201,7 @@ impl SmallWindow<'_> {
                     String::new()
                 }
             ),
-            Cap::Unknown => {
+            _ => {
                 format!("{start}, and this input does not show why the window stays small")
             }
         })

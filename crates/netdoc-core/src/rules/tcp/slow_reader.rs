@@ -9,6 +9,7 @@ pub(crate) static RULE: Rule = Rule {
     remedy: "Profile the process. A larger buffer only hides the problem.",
     detectors: &[&on(Host, on_host)],
     also_in: &[Command::Conns],
+    caused_by: &[(RuleId::ServerStall, same_port)],
     not_checked: Some(mptcp_unknown),
     explains: &[Claim::AtSubjects(&[SymptomKind::TimedOut, SymptomKind::Retransmitted])],
     ..Rule::DEFAULT

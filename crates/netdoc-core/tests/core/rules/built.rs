@@ -36,6 +36,7 @@ pub(super) fn cases() -> Vec<Case> {
                 snapshot.counters = counters(&[
                     ("TcpExtTCPWqueueTooBig", 12 * second),
                     ("TcpExtTCPAbortFailed", 0),
+                    ("TcpRetransSegs", 1),
                 ]);
                 snapshot.sysctls.insert("kernel.osrelease".into(), "6.1.0".into());
             }),

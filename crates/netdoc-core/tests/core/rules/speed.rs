@@ -85,7 +85,7 @@ pub(super) fn cases() -> Vec<Case> {
             ],
         ),
         case("a lone transfer behind a shaper", &[backup()], &shaper("142Kb", ""))
-            .finds(ShaperLimit, Warning, ["backup[7] to 10 Mbit/s", "rate 20000000bit"])
+            .finds(ShaperLimit, Warning, ["backup[7] to 10 Mbit/s", "keep the other settings"])
             .not([WindowLimit]),
         case(
             "a shaper with a queue for each flow",
@@ -93,6 +93,19 @@ pub(super) fn cases() -> Vec<Case> {
             &shaper("145000b", fq_codel),
         )
         .finds(ShaperLimit, Info, ["!fq_codel"]),
+        case(
+            "htb without its classes",
+            &[backup(), query("10.0.2.2", 214)],
+            &shaper("145000b", "").replace("tbf", "htb"),
+        )
+        .finds(QueueDelay, Warning, ["107ms in the htb qdisc", "tc -s class", "!replace"]),
+        case(
+            "no window scale",
+            &far("unacked:45 notsent:835000 rwnd_limited:7000ms(70%) snd_wnd:65535")
+                .map(|it| it.replace("wscale:7,7", "").replace("12000000", "6400000")),
+            "",
+        )
+        .finds(WindowLimit, Warning, ["no window scale", "tcp_window_scaling"]),
         case("a shaper with room", &[query("10.0.2.2", 1)], &shaper("0b", ""))
             .not([ShaperLimit, QueueDelay]),
         case("a queue on the path", &[backup(), query("10.0.2.2", 107)], &shaper("0b", "")).finds(

@@ -238,6 +238,11 @@ fn add_ss_details(socket: &mut Socket, text: &str) {
         cwnd_segments: find("cwnd").map(|_| count("cwnd")),
         delivery_rate_bytes_per_s: delivery_rate(text),
         min_rtt: find("minrtt").map(|_| time("minrtt")),
+        receive_rtt: find("rcv_rtt").map(|_| time("rcv_rtt")),
+        window_scales: find("wscale").map_or(Some((0, 0)), |both| {
+            let (peers, own) = both.split_once(',')?;
+            peers.parse().ok().zip(own.parse().ok())
+        }),
         send_buffer_limited: Some(time("sndbuf_limited")),
         largest_receive_window: find("rcv_ssthresh").map(|_| count("rcv_ssthresh")),
         congestion_control: congestion_control(text).map(Into::into),
