@@ -145,3 +145,23 @@ fn a_window_limits_a_transfer_unless_the_reader_or_the_link_does() {
     run_on(&fixtures::bytes("captures/small-window-midway.pcap"), &[])
         .says("64 KiB in each round trip of 100ms is 5.2");
 }
+
+#[test]
+fn a_fixed_amount_in_flight_is_the_window_s_fault_only_if_it_fills_the_window() {
+    for (window, last_flags, expected) in [
+        (29_000, ACK, json!(["warning", "client"])),
+        (50_000, ACK, json!(["info", "server"])),
+        // The program has written no more.
+        (50_000, DATA, json!([null, "server"])),
+    ] {
+        let mut script = Script::opened([1000, 5000], 50.0, 0.1);
+        for _ in 0..60 {
+            script.send(0.1, SERVER, ACK, 14_480);
+            script.send(0.01, SERVER, last_flags, 14_000);
+            script.send(50.0, CLIENT, ACK, 0).window = window;
+        }
+        let report = report_on(&script.pcap());
+        let found = json!([report["findings"][0]["severity"], report["services"][0]["bottleneck"]]);
+        assert_eq!(found, expected, "{report}");
+    }
+}
