@@ -37,6 +37,7 @@ fn shell(lab: &Lab, line: &str) -> Run {
     command
         .arg(line)
         .current_dir(WORK_DIR)
+        .env("TZ", "UTC")
         .env("PATH", format!("{WORK_DIR}:/usr/sbin:/usr/bin:/sbin:/bin"));
     Run::of(command)
 }
