@@ -56,7 +56,7 @@ impl Episodes {
         let (current, earlier): (Vec<_>, Vec<_>) =
             findings.into_iter().partition(Finding::is_current);
         let occurrences = current.into_iter().flat_map(|finding| {
-            let mut periods: Vec<_> = finding.periods.iter().copied().map(Some).collect();
+            let mut periods: Vec<_> = finding.occurrences.iter().copied().map(Some).collect();
             periods.extend(periods.is_empty().then_some(None));
             periods.into_iter().map(move |period| (finding.clone(), period))
         });

@@ -27,7 +27,7 @@ pub(crate) trait Fault {
             per_s: 0.0,
             ends_after: None,
             comes_in_bursts: false,
-            periods: Vec::new(),
+            occurrences: Vec::new(),
             rank: 0,
             check_step: None,
             is_only_quoted: false,

@@ -76,7 +76,7 @@ pub struct Finding {
     /// The start and the end of each time that it happened, in microseconds since 1970, if the
     /// evidence shows these more exactly than the sample.
     #[serde(skip)]
-    pub(crate) periods: Vec<(i64, i64)>,
+    pub(crate) occurrences: Vec<(i64, i64)>,
     /// Orders the findings of equal severity: in a packet capture, the most harmful comes first.
     #[serde(skip)]
     pub(crate) rank: usize,

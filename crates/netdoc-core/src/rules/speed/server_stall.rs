@@ -155,7 +155,7 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             .subject(Subject::service(service, longest.owner()));
         // So that the worst sample of an episode is the one with the longest wait.
         let per_s = longest.waited.as_secs_f64();
-        Some(Finding { per_s, periods: stalls.iter().filter_map(period).collect(), ..finding })
+        Some(Finding { per_s, occurrences: stalls.iter().filter_map(period).collect(), ..finding })
     };
     Ok(stalls(window).into_iter().filter_map(finding).collect())
 }
