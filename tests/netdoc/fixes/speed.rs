@@ -146,6 +146,27 @@ fn a_queue_on_the_path_is_blamed_on_its_filler_and_pacing_ends_it() {
 }
 
 #[test]
+fn a_container_that_waits_behind_a_shaper_on_its_veth_is_sent_to_the_hosts_finding() {
+    lab(|lab| {
+        let _queries = queries(lab, 0);
+        lab.router.tool("tc qdisc add dev to-server root tbf rate 4mbit burst 8k latency 300ms");
+        let _download = upload(lab, 80, |_, _| ());
+        let _pod = lab.server.holder("pod", Vec::<TcpStream>::new(), None);
+        wait_for("the pod's finding", || {
+            let report = lab.router.json("doctor --all-netns");
+            let mut findings = report["namespaces"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .flat_map(|it| it["findings"].as_array().unwrap());
+            let is_linked =
+                findings.any(|it| it["fix"] == json!(["See the host's finding queue-delay"]));
+            if is_linked { Ok(()) } else { Err(format!("{report:#}")) }
+        });
+    });
+}
+
+#[test]
 fn delayed_acks_and_a_shaper_with_room_are_no_fault() {
     lab(|lab| {
         // An ACK waits for the answer, so the round trip looks as long as the server's work.

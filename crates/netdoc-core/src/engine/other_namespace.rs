@@ -20,18 +20,29 @@ pub fn diagnose_other_namespace(
     diagnosis.checks = diagnosis.checked.len();
     let site = Site { namespace: Some(identity.path.0.clone()), ..Site::default() };
     diagnosis.findings.iter_mut().for_each(|finding| finding.locate(&site));
-    for finding in
-        diagnosis.findings.iter_mut().filter(|finding| finding.id == RuleId::ConnectTimeouts)
-    {
-        let peer = finding.subjects.first().and_then(|subject| subject.peer);
-        let is_cause = |cause: &&Finding| {
-            cause.affected.contains(&identity.name)
-                && cause.subjects.iter().any(|subject| subject.peer == peer)
-        };
-        if let Some(cause) = of_host.iter().find(is_cause) {
+    for finding in &mut diagnosis.findings {
+        if let Some(cause) = of_host.iter().find(|cause| explains(cause, finding, identity)) {
             finding.evidence.push(format!("the cause is on the host: {}", cause.title).into());
             finding.fix = vec![format!("See the host's finding {}", cause.id).into()];
         }
     }
     diagnosis
+}
+
+/// Whether a finding of the host is the cause of one in this namespace.
+fn explains(cause: &Finding, effect: &Finding, identity: &Identity) -> bool {
+    match effect.id {
+        RuleId::ConnectTimeouts => {
+            let peer = effect.subjects.first().and_then(|subject| subject.peer);
+            cause.affected.contains(&identity.name)
+                && cause.subjects.iter().any(|subject| subject.peer == peer)
+        }
+        RuleId::QueueDelay => {
+            let mut interfaces = cause.subjects.iter().filter_map(|it| it.interface.as_ref());
+            cause.id == effect.id
+                && effect.subjects.iter().all(|subject| subject.interface.is_none())
+                && interfaces.any(|name| identity.host_interfaces.contains(name))
+        }
+        _ => false,
+    }
 }

@@ -11,6 +11,7 @@ use netdoc_core::util::units::{PortSet, show};
 
 use super::decode::{self, Decoded, Frame, Packet};
 use super::skip::Skip;
+use super::tcp_thread::{Step, TcpThread};
 use super::{Examined, link};
 
 /// A damaged file could otherwise name every Ethernet type.
@@ -46,7 +47,7 @@ pub struct SkippedPackets {
 pub(super) struct PacketCounter {
     pub(super) packets: Packets,
     ports: Option<PortSet>,
-    analysis: Option<Analysis>,
+    tcp: Option<TcpThread>,
     udp: UdpAnalysis,
     skipped: BTreeMap<Skip, u64>,
     has_nflog: bool,
@@ -65,10 +66,16 @@ impl PacketCounter {
         let (first, last) = self.packets.times.unwrap_or((frame.at, frame.at));
         self.packets.times = Some((first.min(frame.at), last.max(frame.at)));
         self.has_nflog |= frame.link == link::NFLOG;
-        let analysis =
-            self.analysis.get_or_insert_with(|| Analysis::new(self.ports.clone(), frame.at));
-        analysis.advance_to(frame.at);
+
         let decoded = decode::packet(frame, self.packets.all, self.ports.as_ref());
+        let tcp = self.tcp.get_or_insert_with(|| TcpThread::start(self.ports.as_ref(), frame.at));
+        tcp.add(match decoded.as_ref().map(|decoded| &decoded.packet) {
+            Ok(Packet::Tcp(segment)) => Step::Segment(*segment),
+            Ok(Packet::Icmp(error)) if error.quoted.transport != Transport::Udp => {
+                Step::Icmp(*error)
+            }
+            _ => Step::Time(frame.at),
+        });
         let decoded = match &decoded {
             Ok(decoded) => decoded,
             Err(skip) => return self.skip(*skip),
@@ -77,10 +84,7 @@ impl PacketCounter {
             *self.packets.tunnels.entry(tunnel).or_default() += 1;
         }
         match &decoded.packet {
-            Packet::Tcp(segment) => {
-                self.packets.tcp += 1;
-                analysis.add(segment);
-            }
+            Packet::Tcp(_) => self.packets.tcp += 1,
             Packet::Udp(datagram, closed_tunnel) => {
                 self.packets.udp += 1;
                 self.udp.add(datagram);
@@ -98,9 +102,8 @@ impl PacketCounter {
             }
             Packet::Icmp(error) => {
                 self.packets.icmp_errors += 1;
-                match error.quoted.transport {
-                    Transport::Tcp { .. } => analysis.add_icmp(error),
-                    Transport::Udp => self.udp.add_icmp(error),
+                if error.quoted.transport == Transport::Udp {
+                    self.udp.add_icmp(error);
                 }
             }
         }
@@ -134,12 +137,14 @@ impl PacketCounter {
 
     pub(super) fn end_at(&mut self, at: Duration) {
         self.ended_at = Some(at);
-        self.analysis.iter_mut().for_each(|analysis| analysis.advance_to(at));
+        self.tcp.iter_mut().for_each(|tcp| tcp.add(Step::Time(at)));
     }
 
     pub(super) fn finish(mut self, stopped: Option<String>, is_live: bool) -> Examined {
-        let mut conclusion =
-            self.analysis.unwrap_or_else(|| Analysis::new(None, Duration::ZERO)).finish(is_live);
+        let mut conclusion = self
+            .tcp
+            .map_or_else(|| Analysis::new(None, Duration::ZERO), TcpThread::finish)
+            .finish(is_live);
         let is_cut_short = self.skipped.get(&Skip::CutShort).copied();
         let two_way = [Pattern::Requests, Pattern::Pipelined, Pattern::Streaming].map(Some);
         let udp = self.udp.finish(Circumstances {

@@ -10,6 +10,7 @@ mod layers;
 mod link;
 mod live;
 mod skip;
+mod tcp_thread;
 mod tunnels;
 mod watch;
 pub(crate) mod writer;

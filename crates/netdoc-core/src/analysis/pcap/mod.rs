@@ -29,7 +29,7 @@ mod verdict;
 
 use std::cmp::Reverse;
 use std::collections::VecDeque;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
@@ -62,11 +62,20 @@ const LEFT_OUT: usize = 0;
 /// A larger step back in time is reported. Packets from several CPUs are out of order by less.
 const CLOCK_STEP: Duration = Duration::from_secs(1);
 
-/// Both ends, the lower first.
-type Key = (SocketAddr, SocketAddr);
+/// Both ends, the lower first. Plain numbers are much quicker to hash and compare than addresses.
+type Key = [(u64, u64, u16); 2];
 
 fn key_of(one: SocketAddr, other: SocketAddr) -> Key {
-    if one <= other { (one, other) } else { (other, one) }
+    #[expect(clippy::cast_possible_truncation, reason = "it takes the two halves")]
+    let numbers = |end: SocketAddr| {
+        let bits = match end.ip() {
+            IpAddr::V4(address) => address.to_ipv6_mapped().to_bits(),
+            IpAddr::V6(address) => address.to_bits(),
+        };
+        ((bits >> 64) as u64, bits as u64, end.port())
+    };
+    let (one, other) = (numbers(one), numbers(other));
+    if one <= other { [one, other] } else { [other, one] }
 }
 
 #[derive(Debug)]
@@ -204,7 +213,11 @@ impl Analysis {
     fn follow(&mut self, key: Key, segment: &Segment) -> bool {
         let Some(connection) = self.connections.get_mut(&key) else { return false };
         if connection.service == LEFT_OUT && segment.length > 0 {
-            let server = if key.0 == connection.client { key.1 } else { key.0 };
+            let server = if segment.source == connection.client {
+                segment.destination
+            } else {
+                segment.source
+            };
             connection.service =
                 tally_index(&mut self.services, &mut self.tallies, server, MOST_SERVICES);
         }

@@ -72,7 +72,9 @@ impl Translations {
     }
 
     pub(super) fn forget(&mut self, translated: &Key) {
-        self.originals.remove(translated);
+        if !self.originals.is_empty() {
+            self.originals.remove(translated);
+        }
     }
 
     pub(super) fn original(&self, source: SocketAddr, destination: SocketAddr) -> Option<Ends> {
