@@ -127,6 +127,28 @@ fn a_normal_user_sees_who_waits_in_a_class_of_htb_and_who_uses_the_link() {
 }
 
 #[test]
+fn a_transfer_is_not_blamed_for_a_class_that_it_may_not_be_in() {
+    lab(|lab| {
+        lab.client.tool("tc qdisc add dev eth0 root handle 1: htb");
+        let _transfers = [20, 30].map(|port| {
+            lab.client.tool(&format!("tc class add dev eth0 parent 1: classid 1:{port} htb rate 4mbit"));
+            lab.client.tool(&format!("tc filter add dev eth0 parent 1: protocol ip u32 match ip dport {port} 0xffff flowid 1:{port}"));
+            upload(lab, port, |_, _| ())
+        });
+        wait_for("both classes, with no process", || {
+            let report = lab.client.json("doctor --interval 2s");
+            let titles = report["findings"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|it| it["title"].as_str().unwrap());
+            let unnamed = titles.filter(|title| title.ends_with("limits its traffic to 4 Mbit/s"));
+            if unnamed.count() == 2 { Ok(()) } else { Err(format!("{report:#}")) }
+        });
+    });
+}
+
+#[test]
 fn a_queue_on_the_path_is_blamed_on_its_filler_and_pacing_ends_it() {
     lab(|lab| {
         let _queries = queries(lab, 0);

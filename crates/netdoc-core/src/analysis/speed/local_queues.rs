@@ -17,6 +17,7 @@ const FAIR: [&str; 6] = ["fq_codel", "cake", "fq", "fq_pie", "sfq", "hhf"];
 const CONTAINERS: [&str; 5] = ["mq", "mqprio", "prio", "htb", "ets"];
 /// More than one offload buffer.
 const LONG_BACKLOG_BYTES: u32 = 70_000;
+const SLACK_AMONG_CLASSES: f64 = 1.25;
 /// A shaper that sends this share of its rate is in full use.
 const FULL_SHARE: f64 = 0.85;
 /// On a busy CPU, a shaper falls behind its rate although packets wait.
@@ -197,26 +198,29 @@ impl<'a> Queue<'a> {
             && (self.is_inbound() || route.is_none_or(leads_here))
     }
 
+    fn has_rival_class(&self) -> bool {
+        let classes = &self.qdisc.classes;
+        let is_leaf = |class: &&Class| classes.iter().all(|it| it.parent != class.handle);
+        self.class.is_some()
+            && classes.iter().filter(|it| it.backlog_bytes > 0).filter(is_leaf).count() > 1
+    }
+
+    /// False if some of [`Self::users`] must be in another class. A socket does not show its class.
+    pub(crate) fn knows_its_users(&self) -> bool {
+        let together: f64 = self.users().iter().filter_map(|it| it.bytes_per_s).sum();
+        !self.has_rival_class()
+            || self.sent_bytes_per_s.is_some_and(|all| together <= SLACK_AMONG_CLASSES * all)
+    }
+
     /// The transfers that pass through it, with the one that has most in the queue first.
     pub(crate) fn users(&self) -> Vec<Transfer<'a>> {
         let mut users =
             if self.is_inbound() { downloads(self.window) } else { uploads(self.window) };
-        // The transfers that add up to more than this class has sent belong to other classes.
-        // Over one sample the two rates can differ much, so it is strict only where classes compete.
-        let is_leaf =
-            |class: &&Class| self.qdisc.classes.iter().all(|it| it.parent != class.handle);
-        let waiting = self.qdisc.classes.iter().filter(|it| it.backlog_bytes > 0).filter(is_leaf);
-        let slack = if waiting.count() > 1 { 1.25 } else { 3.0 };
-        let mut left = self
-            .sent_bytes_per_s
-            .filter(|_| self.class.is_some())
-            .map_or(f64::INFINITY, |all| slack * all);
-        let mut fits = |it: &Transfer<'_>| {
-            let own = it.bytes_per_s.unwrap_or(0.0);
-            let fits = own <= left;
-            left -= if fits { own } else { 0.0 };
-            fits
-        };
+        // A transfer that is much faster than this class belongs to another one. Over one sample the
+        // two rates can differ much, so this is strict only where classes compete.
+        let slack = if self.has_rival_class() { SLACK_AMONG_CLASSES } else { 3.0 };
+        let most = self.class.and(self.sent_bytes_per_s).map_or(f64::INFINITY, |all| slack * all);
+        let fits = |it: &Transfer<'_>| it.bytes_per_s.unwrap_or(0.0) <= most;
         let has_stopped = |it: &Transfer<'_>| it.bytes_per_s == Some(0.0) && it.queued_here() == 0;
         users.retain(|it| self.may_carry(it.socket) && fits(it) && !has_stopped(it));
         users.sort_by_key(|it| Reverse(it.queued_here()));

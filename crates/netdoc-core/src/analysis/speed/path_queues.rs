@@ -39,6 +39,7 @@ pub(crate) struct StandingQueue<'a> {
     pub(crate) fillers: Vec<Transfer<'a>>,
     pub(crate) waiting: Vec<Waiting<'a>>,
     /// False if only small messages are slow, as they also are if the peer delays its ACKs.
+    /// Also false if the fillers of a class may be those of another.
     pub(crate) is_proven: bool,
 }
 
@@ -59,7 +60,13 @@ pub(crate) fn standing_queues(window: &Window) -> Vec<StandingQueue<'_>> {
                 && !is_among(socket, &fillers)
         };
         let waiting = waiting(window, waits);
-        Some(StandingQueue { here: Some(queue), delay, fillers, waiting, is_proven: true })
+        Some(StandingQueue {
+            here: Some(queue),
+            delay,
+            fillers,
+            waiting,
+            is_proven: queue.knows_its_users(),
+        })
     };
     let mut all: Vec<_> = queues(window).into_iter().flatten().filter_map(local).collect();
     let is_explained = |socket: &Socket| {

@@ -159,10 +159,11 @@ pub(super) fn backlog_line(queue: &Queue<'_>, delay: Duration) -> String {
 
 fn filler_line(queue: &StandingQueue<'_>, filler: &Transfer<'_>) -> String {
     let detail = match (queue.here, filler.round_trip().zip(filler.socket.min_rtt())) {
+        _ if !queue.is_proven => ", which may be what fills the queue".into(),
         (Some(here), _) if filler.queued_here() > here.backlog_bytes / 4 * 3 => {
             ", and most packets in the queue are its own".into()
         }
-        (None, _) if !queue.is_proven => ", which may be what fills the queue".into(),
+
         (None, Some((rtt, lowest))) => format!(
             ", and its round trip has grown from {} to {}",
             show::duration(lowest),

@@ -21,6 +21,8 @@ pub(crate) static RULE: Rule = Rule {
             same_interface(window, cause, effect) && cause.severity > Severity::Info
         }),
     ],
+    // A sender whose buffer is full of waiting datagrams cannot send more.
+    explains: &[Claim::Reasons("IpOutDiscards")],
     ..Rule::DEFAULT
 };
 
@@ -101,7 +103,10 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         !full.iter().any(is_below)
     };
     let finding = |queue: &Queue<'_>| {
-        let (rate, users) = (queue.rate()?, queue.users());
+        let (rate, users) = (
+            queue.rate()?,
+            Some(queue.users()).filter(|_| queue.knows_its_users()).unwrap_or_default(),
+        );
         let used = queue.sent_bytes_per_s.map(|sent| {
             let share = match sent / rate as f64 {
                 1.1.. => "more than its rate, because its burst allowed that at first".into(),
