@@ -205,10 +205,10 @@ fn clock_times(Period { first_at, last_at }: Period) -> String {
 fn shares(service: &Service) -> Option<String> {
     if let Some((party, share)) = service.latency_source.zip(service.latency_source_pct) {
         let is_idle = service.bottleneck == Some(Party::Client) && party != Party::Client;
-        let pauses = if is_idle && !service.has_warning {
-            " Throughput is limited by the client, which pauses between requests."
-        } else {
-            ""
+        let pauses = match service.think_p50_ms {
+            _ if !is_idle || service.has_warning => "",
+            Some(_) => " Throughput is limited by the client, which pauses between requests.",
+            None => " The client also takes time between connecting and sending its request.",
         };
         return Some(format!(
             "The {} accounts for {share:.0}% of a request's latency.{pauses}",

@@ -8,7 +8,7 @@ use super::stories::{nearby, only_warning, service};
 use super::{report_on, run_on, warnings};
 use crate::fixtures;
 
-fn findings(script: &Script) -> Vec<String> {
+pub(super) fn findings(script: &Script) -> Vec<String> {
     let report = report_on(&script.pcap());
     let words = |it: &Value| format!("{} {}", it["severity"], it["id"]).replace('"', "");
     report["findings"].as_array().unwrap().iter().map(words).collect()
@@ -152,7 +152,7 @@ fn the_sender_of_a_reset_is_named_only_if_the_capture_shows_it() {
         script.exchanges(3, 31.0, 1.0);
         let mut reset = *script.send(after_ms, CLIENT, RST | ACK, 0);
         let place = script.packets.len() - 1;
-        script.packets[place].ack -= 300;
+        reset.ack -= 300;
         change(&mut script, &mut reset);
         script.packets[place] = reset;
         let report = report_on(&script.pcap());

@@ -98,3 +98,31 @@ fn the_drop_counts_of_pcapng_are_totals_so_far() {
     }
     run_on(&file, &[]).says(" 25 packets");
 }
+
+#[test]
+fn equal_waits_on_one_connection_look_like_long_polls_and_hide_no_stall() {
+    for (waits_ms, stall_ms, is_warning) in [
+        ([2010.0, 2005.0, 2090.0], 1.0, false),
+        ([2010.0, 1200.0, 3500.0], 1.0, true),
+        ([2010.0, 2005.0, 2090.0], 800.0, true),
+    ] {
+        let mut script = nearby();
+        script.exchanges(60, 1.0, 1.0);
+        script.exchanges(1, 1.0, stall_ms);
+        script.port = 1;
+        script.open(0.1, 0.1);
+        for wait_ms in waits_ms {
+            script.exchanges(1, 1.0, wait_ms);
+        }
+        let report = report_on(&script.pcap());
+        assert_eq!(warnings(&report) == ["response-tail"], is_warning, "{report}");
+        assert_eq!(report.to_string().contains("look like long polls"), !is_warning, "{report}");
+    }
+}
+
+#[test]
+fn a_client_with_one_request_has_no_pause_between_requests() {
+    let mut script = nearby();
+    script.exchanges(1, 20.0, 2.0);
+    run_on(&script.pcap(), &[]).says("between connecting and sending its request");
+}

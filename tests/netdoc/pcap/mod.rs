@@ -2,6 +2,7 @@
 
 #[path = "../../../crates/netdoc-core/tests/core/diagnosis_text.rs"]
 mod diagnosis_text;
+mod endings;
 mod failures;
 pub(crate) mod formats;
 mod frames;
@@ -15,6 +16,7 @@ mod recorded;
 mod routers;
 mod script;
 mod stories;
+mod transfers;
 mod tunnels;
 mod udp;
 

@@ -314,3 +314,13 @@ fn too_many_flows_get_a_note_and_do_not_hide_an_error() {
     let run = run_on(&file(RAW, &frames), &["--fail-on", "warning"]).expect(1);
     run.says("more than 16,384 UDP flows").says("udp-no-listener");
 }
+
+#[test]
+fn queries_that_still_wait_are_part_of_the_total() {
+    let mut frames = lookups(8, |_| SILENT);
+    frames.iter_mut().skip(6).for_each(|(ms, _)| *ms += 10_000.0);
+    let answered = lookups_at("10.0.0.54:53", 1, |_| (QUICK, NOERROR));
+    run_on(&file(RAW, &[answered, frames].concat()), &[])
+        .says("left 6 of 8 queries unanswered, and the capture ends too soon to judge 2 more")
+        .says("answered 0 of 8 queries. For 2 of the queries, the capture ends");
+}

@@ -114,8 +114,8 @@ impl DnsTally {
 
     /// `3 of 40 queries`
     pub(crate) fn part(&self, count: u64) -> String {
-        let noun = if self.judged() == 1 { "query" } else { "queries" };
-        format!("{} of {} {noun}", show::count(count), show::count(self.judged()))
+        let noun = if self.queries == 1 { "query" } else { "queries" };
+        format!("{} of {} {noun}", show::count(count), show::count(self.queries))
     }
 
     pub(crate) fn fix_for_failures(&self) -> Text {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::incident::{Incident, Kind};
 use super::request_response::CLOSING_MESSAGE_BYTES;
-use super::segment::{Segment, Side};
+use super::segment::{Content, Segment, Side};
 use super::stalls::Moment;
 use crate::util::units::show;
 
@@ -19,6 +19,7 @@ struct Request {
     packet: u64,
     at: Duration,
     seq: u32,
+    ack: u32,
     length: u32,
     /// The client had not yet received a FIN when it sent this.
     is_unaware: bool,
@@ -42,6 +43,8 @@ pub(super) struct CloseRace {
     answered_length: Option<u32>,
     request: Option<Request>,
     close: Option<Close>,
+    /// The sequence number that acknowledges what may be the server's notice that it closes.
+    notice_end: Option<u32>,
     /// The client closed without knowing that the server had, so it expected no answer.
     has_client_left: bool,
 }
@@ -59,9 +62,23 @@ impl CloseRace {
         self.close.is_some_and(|close| !is_after(close.end, segment.ack))
     }
 
-    /// Takes new data other than a TLS alert.
+    /// Whether the client closes because of a notice that its request has crossed.
+    fn follows_notice(&self, segment: &Segment) -> bool {
+        self.notice_end
+            .zip(self.request)
+            .is_some_and(|(end, request)| is_after(end, request.ack) && !is_after(end, segment.ack))
+    }
+
+    /// Takes new data.
     pub(super) fn data(&mut self, from: Side, segment: &Segment) {
+        let is_alert = segment.content == Content::TlsAlert;
+        if from == Side::Server {
+            let is_notice = is_alert
+                || segment.length <= CLOSING_MESSAGE_BYTES && segment.at >= self.idle_since + IDLE;
+            self.notice_end = is_notice.then(|| segment.seq.wrapping_add(segment.length));
+        }
         match (from, &mut self.request) {
+            _ if is_alert => {}
             (Side::Client, Some(request)) => {
                 request.length = request.length.saturating_add(segment.length);
             }
@@ -70,6 +87,7 @@ impl CloseRace {
                     packet: segment.number,
                     at: segment.at,
                     seq: segment.seq,
+                    ack: segment.ack,
                     length: segment.length,
                     is_unaware: !self.has_heard_close(segment),
                 });
@@ -89,7 +107,7 @@ impl CloseRace {
     /// Takes a FIN or a reset. If the server closes an idle connection, returns how long it was idle.
     pub(super) fn closes(&mut self, from: Side, segment: &Segment) -> Option<Duration> {
         if from == Side::Client {
-            self.has_client_left |= !self.has_heard_close(segment);
+            self.has_client_left |= !self.has_heard_close(segment) && !self.follows_notice(segment);
             return None;
         } else if self.close.is_some() || self.has_client_left {
             return None;

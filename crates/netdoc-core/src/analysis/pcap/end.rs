@@ -1,5 +1,8 @@
 //! One end of a connection: what it has sent, and the window that it has advertised.
 
+use std::num::NonZeroU16;
+use std::time::Duration;
+
 use super::copies::Copies;
 use super::incident::IncidentPackets;
 use super::rtt::{AckTimer, RttSamples};
@@ -11,6 +14,9 @@ use super::transfer::Transfer;
 const TIMESTAMP_OPTION_BYTES: u32 = 12;
 /// The payload of a full segment on the usual links, for a connection whose SYNs were not captured.
 const USUAL_FULL_SEGMENTS: [u32; 8] = [1448, 1460, 1428, 1440, 1398, 1408, 8948, 8949];
+
+/// Every path carries segments of this size.
+pub(super) const SMALL_SEGMENT: u32 = 512;
 
 /// Other packets of a host that has one counter for all may come between two of a connection.
 const MOST_IDS_BETWEEN: u16 = 1024;
@@ -49,6 +55,10 @@ pub(super) struct End {
     latest_id: Option<(u16, bool)>,
     /// Its latest data was one segment, and the end of a write.
     pushed_one_segment: bool,
+    /// The payload of a full segment, if the path MTU allows less than the SYNs do.
+    smaller_segment: Option<NonZeroU16>,
+    /// How long the connection had been idle before the first of `since_peer_was_heard`.
+    pub(super) idle_before_asking_s: f32,
 }
 
 impl End {
@@ -136,6 +146,12 @@ impl End {
         self.opening.is_some_and(|(seq, _)| self.sent.widen(seq) + 1 == self.sent.acked())
     }
 
+    /// Zero if the peer has been heard since.
+    pub(super) fn idle_before_silence(&self) -> Duration {
+        let idle = Duration::try_from_secs_f32(self.idle_before_asking_s).ok();
+        idle.filter(|_| self.since_peer_was_heard.count > 0).unwrap_or_default()
+    }
+
     pub(super) fn has_finished(&self) -> bool {
         self.has_sent_fin && self.sent.in_flight() == 0
     }
@@ -144,10 +160,41 @@ impl End {
         self.sent.in_flight() > i64::from(self.has_sent_fin)
     }
 
+    /// The data that is still in flight after the peer's reset, which may acknowledge some.
+    pub(super) fn unacknowledged_by(&self, reset: &Segment) -> i64 {
+        let ack = Some(self.sent.widen(reset.ack))
+            .filter(|ack| reset.has(Segment::ACK) && *ack <= self.sent.next());
+        let acked = self.sent.acked().max(ack.unwrap_or(i64::MIN));
+        self.sent.next() - acked - i64::from(self.has_sent_fin)
+    }
+
+    /// Whether it has begun a transfer and has more of it to send.
+    pub(super) fn has_more_to_transfer(&self) -> bool {
+        let has_more = |transfer: &Transfer| transfer.had_more || self.stalls.window_is_shut();
+        !self.has_sent_fin && self.transfer.as_deref().is_some_and(has_more)
+    }
+
     /// The payload of a full segment, if the SYNs tell.
     fn full_length(&self, peer: &Self, segment: &Segment) -> Option<u32> {
         let options = if segment.options.timestamp.is_some() { TIMESTAMP_OPTION_BYTES } else { 0 };
         Some(u32::from(self.opening?.1.mss?.min(peer.opening?.1.mss?)).saturating_sub(options))
+    }
+
+    /// Takes the MTU that a router has reported, and a segment that shows the size of the headers.
+    pub(super) fn follow_path_mtu(&mut self, mtu: u32, segment: &Segment) {
+        let headers = if segment.source.is_ipv4() { 40 } else { 60 };
+        let options = if segment.options.timestamp.is_some() { TIMESTAMP_OPTION_BYTES } else { 0 };
+        self.lower_segment_size(mtu.saturating_sub(headers + options));
+    }
+
+    fn lower_segment_size(&mut self, length: u32) {
+        if length >= SMALL_SEGMENT {
+            self.smaller_segment = u16::try_from(length).ok().and_then(NonZeroU16::new);
+        }
+    }
+
+    fn smaller_segment(&self) -> Option<u32> {
+        self.smaller_segment.map(|length| length.get().into())
     }
 
     /// Whether the segment shows that more was queued behind it. Offloads join several into one.
@@ -158,14 +205,24 @@ impl End {
         // that happen to be one segment long.
         if !is_pushed {
             self.sends_full_segments = full.is_some_and(|full| segment.length.is_multiple_of(full));
+            // A segment in the middle of a write is as large as the path allows.
+            if segment.length < full.unwrap_or(USUAL_FULL_SEGMENTS[0]) {
+                self.lower_segment_size(segment.length);
+            } else if self.sends_full_segments {
+                self.smaller_segment = None;
+            }
         }
-        let is_one = is_pushed && full == Some(segment.length);
+        let smaller = self.smaller_segment();
+        let is_one = is_pushed && [full, smaller].contains(&Some(segment.length));
         let writes_that_size = std::mem::replace(&mut self.pushed_one_segment, is_one) && is_one;
         let is_multiple = |full: u32| segment.length.is_multiple_of(full);
         !is_pushed
             || !writes_that_size
-                && full
-                    .map_or_else(|| USUAL_FULL_SEGMENTS.into_iter().any(is_multiple), is_multiple)
+                && (smaller.is_some_and(is_multiple)
+                    || full.map_or_else(
+                        || USUAL_FULL_SEGMENTS.into_iter().any(is_multiple),
+                        is_multiple,
+                    ))
     }
 
     /// Whether a resend cuts full segments into smaller ones. SACK blocks take room too.
@@ -179,7 +236,8 @@ impl End {
 
     /// Whether it is shorter than a full segment. Nagle's algorithm delays only such segments.
     pub(super) fn is_short(&self, peer: &Self, segment: &Segment) -> bool {
-        segment.length < self.full_length(peer, segment).unwrap_or(USUAL_FULL_SEGMENTS[0])
+        let full = self.full_length(peer, segment).unwrap_or(USUAL_FULL_SEGMENTS[0]);
+        segment.length < full && self.smaller_segment() != Some(segment.length)
     }
 
     /// Whether another full segment would not fit in the peer's window, as the capture point sees it.

@@ -1,6 +1,6 @@
 //! Something that went wrong on one connection, with the packets that show it.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use super::icmp::{IcmpError, IcmpKind};
@@ -28,6 +28,8 @@ pub(crate) enum Kind {
         origin: Origin,
         is_harmful: bool,
     },
+    /// The client reset the connection while the server was still sending a transfer.
+    DownloadAbandoned,
     IdleCloseRace,
     ZeroWindow(Side),
     IgnoredDuplicateAcks(Side),
@@ -93,6 +95,13 @@ pub(crate) enum Facts {
     Queue(Queue),
     Ceiling(Ceiling),
     Icmp(IcmpError),
+    /// The end that is farther from the capture point.
+    FarEnd(IpAddr),
+    /// What came before a peer's silence, and whether the data that it ignores fits any MTU.
+    Silence {
+        follows_idle_time: bool,
+        is_small: bool,
+    },
 }
 
 #[derive(Debug, Clone)]

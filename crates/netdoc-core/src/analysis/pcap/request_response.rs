@@ -27,6 +27,35 @@ pub(super) const UNANSWERED_AFTER: Duration = Duration::from_secs(1);
 /// Users notice this, and a delayed ack or a busy CPU costs less.
 const SLOW_RESPONSE: Duration = Duration::from_millis(100);
 
+/// Programs give the timeout of a long poll in whole seconds.
+const SHORTEST_POLL_S: f32 = 0.95;
+
+/// The slow responses of a connection that each took about the same time, as with a timer.
+#[derive(Debug, Default)]
+struct EqualWaits {
+    count: u16,
+    mean_s: f32,
+}
+
+impl EqualWaits {
+    fn add(&mut self, wait: Duration) {
+        let wait_s = wait.as_secs_f32();
+        let is_equal = self.count == 0 || (wait_s - self.mean_s).abs() <= self.mean_s / 10.0;
+        if wait_s >= SHORTEST_POLL_S && is_equal {
+            self.count = self.count.saturating_add(1);
+            self.mean_s += (wait_s - self.mean_s) / f32::from(self.count);
+        }
+    }
+
+    /// Their number and total time, unless they are the exception. A worker may log in first.
+    fn as_long_polls(&self, requests: u64) -> Option<(u64, Duration)> {
+        let count = u64::from(self.count);
+        let total = Duration::try_from_secs_f32(self.mean_s * f32::from(self.count)).ok()?;
+        (count >= 2 && count == requests || count >= 3 && count * 2 >= requests)
+            .then_some((count, total))
+    }
+}
+
 /// New data from one side.
 #[derive(Debug, Clone, Copy)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a separate observation")]
@@ -95,6 +124,7 @@ pub(super) struct RequestResponse {
     requests: u64,
     /// Kept here until the connection takes them.
     slow_responses: Vec<Incident>,
+    equal_waits: EqualWaits,
     last_request_length: u32,
     streamed: Duration,
     /// Pieces that did not wait for their turn.
@@ -297,6 +327,7 @@ impl RequestResponse {
         let (lasted, packet) = self.response_start;
         if let Some(request) = self.request_end.filter(|_| lasted >= SLOW_RESPONSE) {
             tally.slow_responses.record(lasted);
+            self.equal_waits.add(lasted);
             let packets = vec![request.packet, packet];
             self.slow_responses.push(Incident::new(
                 Kind::SlowResponse,
@@ -347,6 +378,10 @@ impl RequestResponse {
         self.spent[Party::Network] += ending.awaited_data.unwrap_or_default();
         if let (Phase::Answering(response), None) = (self.phase, ending.awaited_data) {
             self.add_response(last.at, response, tally);
+        }
+        if let Some((count, time)) = self.equal_waits.as_long_polls(self.requests) {
+            tally.long_polls =
+                (tally.long_polls.0 + count, tally.long_polls.1.saturating_add(time));
         }
         tally.add_connection(self.spent, self.streamed);
         tally.between_requests += self.between_requests.min(self.spent[Party::Client]);

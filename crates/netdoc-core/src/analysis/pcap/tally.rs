@@ -43,10 +43,14 @@ pub(crate) struct Tally {
     pub(crate) needless_resends: u64,
     /// Retransmissions by a client before the server had acknowledged any of its data.
     pub(crate) first_data_resends: u64,
+    /// Retransmissions of transfers that lost data only in one burst at their start.
+    pub(crate) slow_start_resends: u64,
     pub(super) reordered: u64,
     pub(crate) responses: Durations,
     /// The durations of the `SlowResponse` incidents.
     pub(crate) slow_responses: Durations,
+    /// The number and the total time of those that look like long polls.
+    pub(crate) long_polls: (u64, Duration),
     pub(super) pauses: Durations,
     /// From each request to the next, and the pauses in that.
     pub(super) cycle_time: Duration,
@@ -107,9 +111,11 @@ impl Tally {
             data_resends: 0,
             needless_resends: 0,
             first_data_resends: 0,
+            slow_start_resends: 0,
             reordered: 0,
             responses: Durations::coarse(),
             slow_responses: Durations::coarse(),
+            long_polls: (0, Duration::ZERO),
             between_requests: Duration::ZERO,
             pauses: Durations::coarse(),
             cycle_time: Duration::ZERO,

@@ -98,6 +98,16 @@ impl Timeline {
         &mut self.slices[place]
     }
 
+    /// The bytes in the slices that begin after this time, and how long those with data last.
+    pub(super) fn after(&self, time: Duration) -> (u64, Duration) {
+        let later = (0..)
+            .zip(&self.slices)
+            .filter(|(place, slice)| slice.bytes > 0 && self.start + self.width * *place > time);
+        later.fold((0, Duration::ZERO), |(bytes, lasted), (_, slice)| {
+            (bytes + slice.bytes, lasted + self.width)
+        })
+    }
+
     /// The best-fitting fall in throughput, if it is large and sudden and throughput stays low.
     pub(super) fn fall(&self) -> Option<Fall> {
         let (_unfinished, slices) = self.slices.split_last()?;

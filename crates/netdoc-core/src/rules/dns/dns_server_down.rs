@@ -241,7 +241,7 @@ fn in_capture(server: &DnsTally) -> Option<Finding> {
 
 fn captured_title(server: &DnsTally) -> String {
     let (name, unanswered) = (server.name(), server.part(server.unanswered.count));
-    match (server.unanswered_at_end(), server.other_responder) {
+    let title = match (server.unanswered_at_end(), server.other_responder) {
         _ if server.only_fails() => format!(
             "DNS server {name} answered only with {}, for {}",
             server.failure_names(),
@@ -261,6 +261,12 @@ fn captured_title(server: &DnsTally) -> String {
             format!("DNS server {name} has its port closed, and left {unanswered} unanswered")
         }
         _ => format!("DNS server {name} left {unanswered} unanswered"),
+    };
+    match server.queries - server.judged() {
+        0 => title,
+        waiting => {
+            format!("{title}, and the capture ends too soon to judge {} more", show::count(waiting))
+        }
     }
 }
 

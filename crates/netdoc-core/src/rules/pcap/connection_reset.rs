@@ -5,7 +5,8 @@ pub(crate) static RULE: Rule = Rule {
     cause: "Connections end with a reset.",
     fires_when: "A TCP reset (RST) comes before both sides have sent a FIN. It is a warning if a \
                  request or data was still pending, or a device on the path reset a connection \
-                 that was in use, and otherwise info. A device has sent the reset if it has \
+                 that was in use, and otherwise info. It is info too if a client abandons a download, \
+                 as it does when a user cancels one. A device has sent the reset if it has \
                  crossed a different number of routers than that side's other packets, comes in \
                  elsewhere, comes sooner than the round trip allows, or if that side goes on.",
     remedy: "Look for a crash or a timeout in the log of the side that sent the reset. If a device \
@@ -15,6 +16,7 @@ pub(crate) static RULE: Rule = Rule {
         Kind::Reset { from, origin, is_harmful } => {
             Some(found.finding(&Reset { found, from, origin, is_harmful }))
         }
+        Kind::DownloadAbandoned => Some(found.finding(&Abandoned(found))),
         _ => None,
     })],
     ..Rule::DEFAULT
@@ -77,5 +79,25 @@ impl Fault for Reset<'_> {
                  device's idle timeout"
             ],
         }
+    }
+}
+
+struct Abandoned<'a>(&'a ServiceIncidents<'a>);
+
+impl Fault for Abandoned<'_> {
+    fn harm(&self) -> Harm {
+        Harm::NotShown
+    }
+
+    fn title(&self) -> String {
+        let (who, connections) = (self.0.who(Side::Client), self.0.connections());
+        format!("{who} reset {connections} in the middle of a download")
+    }
+
+    fn fixes(&self) -> Vec<Text> {
+        lines![
+            "The capture cannot tell whether the client cancelled the download, timed out or \
+             crashed. If it needed the rest, look in its log"
+        ]
     }
 }

@@ -6,7 +6,8 @@ pub(crate) static RULE: Rule = Rule {
     fires_when: "The capture has at least 20 responses, and some take more than 100 ms and ten \
                  times the median to begin. It is a warning if the slow responses take a quarter \
                  of the total response time, and either there are several of them or one takes \
-                 half a second.",
+                 half a second. Responses that look like long polls do not count toward a \
+                 warning: most requests of their connection take the same time, of a second or more.",
     remedy: "Look in the server for what happens at those moments: garbage collection, a lock, a \
              disk flush or a slow kind of request.",
     detectors: &[&on(Pcap, in_pcap)],
@@ -26,26 +27,32 @@ struct Tail {
     longest: Duration,
     slow: u64,
     all: u64,
-    /// Of the total response time.
-    share: f64,
+    /// How many of the slow ones look like long polls.
+    polls: u64,
+    is_harmful: bool,
 }
 
 impl Fault for Tail {
     fn harm(&self) -> Harm {
-        Harm::hurts_if(
-            self.share >= SHARE_THAT_MATTERS && (self.slow > 1 || self.longest >= LONG_STALL),
-        )
+        Harm::hurts_if(self.is_harmful)
     }
 
     fn title(&self) -> String {
         let [median, longest] = [self.median, self.longest].map(show::duration);
         let (server, [slow, all]) = (self.server, [self.slow, self.all].map(show::count));
+        let polls = if self.polls == self.slow { ", which look like long polls" } else { "" };
         format!(
-            "{server} usually answers in {median}, but took up to {longest} for {slow} of {all} requests"
+            "{server} usually answers in {median}, but took up to {longest} for {slow} of {all} requests{polls}"
         )
     }
 
     fn fixes(&self) -> Vec<Text> {
+        if self.polls == self.slow {
+            return lines![
+                "This is harmless if those clients wait for events, as with BLPOP in Redis. If \
+                 they do not, look in the server for a timeout of that length"
+            ];
+        }
         lines![
             "Unless those are long polls or heavier requests, look in the server for garbage \
              collection, a lock or a disk flush at those moments"
@@ -64,6 +71,21 @@ fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
     let at_least = least * u32::try_from(slow - 1).ok()? + tail.max;
     let in_slow_ones = if least == tail.min { found.incidents.lasted } else { at_least };
     let share = (in_slow_ones.div_duration_f64(usual.average) / all as f64).min(1.0);
+    let (polls, in_polls) = Some(service.long_polls)
+        .filter(|&(polls, time)| {
+            (1..=slow).contains(&polls) && time.div_f64(polls as f64) >= least.mul_f64(0.9)
+        })
+        .unwrap_or_default();
+    let (their_share, longest) = if polls == 0 {
+        (share, tail.max)
+    } else {
+        let in_others = found.incidents.lasted.saturating_sub(in_polls);
+        let total = usual.average.mul_f64(all as f64).saturating_sub(in_polls);
+        (in_others.div_duration_f64(total), in_others)
+    };
+    let is_harmful = slow > polls
+        && their_share >= SHARE_THAT_MATTERS
+        && (slow - polls > 1 || longest >= LONG_STALL);
     let finding = found
         .finding(&Tail {
             server: found.server(),
@@ -71,12 +93,21 @@ fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
             longest: tail.max,
             slow,
             all,
-            share,
+            polls,
+            is_harmful,
         })
         .evidence(format!(
             "those slow responses take at least {} of the total response time",
             show::share(share)
-        ));
+        ))
+        .evidence_if(
+            polls > 0,
+            format!(
+                "{} of them are on connections where most requests take the same time, as a long \
+             poll does until its timeout",
+                show::count(polls)
+            ),
+        );
     Some(finding.evidence_if(
         service.retransmits > 0,
         "the capture also has retransmissions, and a response that was lost before it reached the \

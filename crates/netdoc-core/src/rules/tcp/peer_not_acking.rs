@@ -1,5 +1,5 @@
 use super::stalls::{small_packets_pass, stall_line, stalled, up_to};
-use crate::analysis::pcap::Side;
+use crate::analysis::pcap::{Facts, Side};
 use crate::detect::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
@@ -90,13 +90,26 @@ impl Fault for NotAcking<'_> {
                 ),
                 sooner
             ],
-            Self::Captured(..) => lines![text!(
-                "Capture at the other end to see whether the segment arrives. If only large \
-                 segments are lost, run {}",
-                look!(Examined, "netdoc mtu <HOST>")
-            )],
+            Self::Captured(found, _) => captured_fixes(found.incidents.facts),
         }
     }
+}
+
+fn captured_fixes(facts: Option<Facts>) -> Vec<Text> {
+    let follows_idle_time = matches!(facts, Some(Facts::Silence { follows_idle_time: true, .. }));
+    let forgotten = follows_idle_time.then_some(
+        "A NAT, a firewall or a load balancer may have forgotten the connection while it was \
+         idle. Send TCP keepalives more often than that device's idle timeout, or raise the timeout",
+    );
+    let capture = "Capture at the other end to see whether the segment arrives";
+    let last = match facts {
+        Some(Facts::Silence { is_small: true, .. }) => capture.into(),
+        _ => text!(
+            "{capture}. If only large segments are lost, run {}",
+            look!(Examined, "netdoc mtu <HOST>")
+        ),
+    };
+    lines![forgotten, last]
 }
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {

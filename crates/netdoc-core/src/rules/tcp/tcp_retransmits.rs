@@ -1,5 +1,5 @@
 use super::stalls::stalled;
-use crate::analysis::pcap::Party;
+use crate::analysis::pcap::{Facts, Party};
 use crate::detect::prelude::*;
 use crate::evidence::tcp_summary::TcpSummary;
 
@@ -7,7 +7,7 @@ pub(crate) static RULE: Rule = Rule {
     cause: "The path loses packets, so TCP has to retransmit data.",
     fires_when: "TCP retransmits 0.5% of all data, or 1% of the data of one service. Handshakes, \
                  spurious retransmissions and connections whose peer no longer answers are not \
-                 counted.",
+                 counted. In a packet capture, one burst of loss at the start of a transfer is info.",
     remedy: "Find the hop or the policer that drops the packets. If this host drops them, netdoc \
              reports that as a finding of its own.",
     detectors: &[
@@ -44,8 +44,13 @@ enum Resends<'a> {
     Counted(Verdict, &'a Window, Vec<Service>),
     Captured {
         server: SocketAddr,
+        /// The end that is farther from the capture point.
+        far_end: Option<IpAddr>,
         lost: u64,
         of: u64,
+        /// The service's other retransmissions.
+        others: u64,
+        is_slow_start: bool,
     },
     /// A share, from sar.
     Reported(f64),
@@ -55,6 +60,7 @@ impl Fault for Resends<'_> {
     fn harm(&self) -> Harm {
         match *self {
             Self::Counted(verdict, ..) => verdict.loss(),
+            Self::Captured { is_slow_start: true, .. } => Harm::NotShown,
             Self::Captured { lost, of, .. } => Harm::loses(lost, of),
             Self::Reported(_) => Harm::Hurts,
         }
@@ -76,11 +82,19 @@ impl Fault for Resends<'_> {
                     format!("{share} of the data sent has had to be resent"),
                 )
             }
-            Self::Captured { server, lost, of } => {
+            Self::Captured { server, lost, of, others, is_slow_start, .. } => {
+                let when = if is_slow_start { " at the start of a transfer" } else { "" };
+                let others = (others > 0).then(|| {
+                    format!(
+                        ", not counting {} without a sign of loss",
+                        show::plural(others, "retransmission")
+                    )
+                });
                 let (share, [lost, of]) =
                     (show::share(lost as f64 / of as f64), [lost, of].map(show::count));
                 format!(
-                    "{share} of the segments to and from {server} had to be resent: {lost} of {of}"
+                    "{share} of the segments to and from {server} had to be resent{when}: {lost} of {of}{}",
+                    others.unwrap_or_default()
                 )
             }
             Self::Reported(share) => format!("TCP resends {} of its segments", show::share(share)),
@@ -91,15 +105,21 @@ impl Fault for Resends<'_> {
         let (shaper, peer) = match self {
             Self::Counted(_, window, services) => {
                 let outbound = services.iter().find(|it| matches!(it, Service::Outbound(_)));
-                (suspect_shaper(window), outbound.map(|service| service.address()))
+                (suspect_shaper(window), outbound.map(|service| service.address().ip()))
             }
-            Self::Captured { server, .. } => (None, Some(*server)),
+            Self::Captured { is_slow_start: true, .. } => {
+                return lines![
+                    "This is normal. TCP's slow start speeds up until a queue overflows, and the \
+                     transfer then went on without loss"
+                ];
+            }
+            Self::Captured { far_end, .. } => (None, *far_end),
             Self::Reported(_) => (None, None),
         };
         let measure = match peer {
             Some(peer) => text!(
                 "Measure the path with {}, and run {} on the peer",
-                look!(Examined, "netdoc ping -c 500 -i 20ms {}", peer.ip()),
+                look!(Examined, "netdoc ping -c 500 -i 20ms {}", peer),
                 look!(OtherHost, "netdoc drops")
             ),
             None => text!(
@@ -225,8 +245,17 @@ fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
         matches!(kind, Kind::NotAcking(_) | Kind::Fall(Some(Party::Network)) | Kind::FinResent(_))
     });
     let (server, of) = (service.server, service.data_segments);
-    (lost as f64 >= USUAL_LOSS.0 * of as f64 && lost >= USUAL_LOSS.1 && !is_explained)
-        .then(|| found.finding(&Resends::Captured { server, lost, of }))
+    let is_unusual = |lost: u64| lost as f64 >= USUAL_LOSS.0 * of as f64 && lost >= USUAL_LOSS.1;
+    let far_end = match found.incidents.facts {
+        Some(Facts::FarEnd(address)) => Some(address),
+        _ => None,
+    };
+    let others = service.retransmits.saturating_sub(lost);
+    let later = lost.saturating_sub(service.slow_start_resends);
+    let is_slow_start = later < USUAL_LOSS.1;
+    (is_unusual(if is_slow_start { lost } else { later }) && !is_explained).then(|| {
+        found.finding(&Resends::Captured { server, far_end, lost, of, others, is_slow_start })
+    })
 }
 
 /// The segments that were resent and sent per second.

@@ -4,8 +4,9 @@
 use std::time::Duration;
 
 use super::Connection;
-use crate::analysis::pcap::end::End;
-use crate::analysis::pcap::incident::{Incident, Kind, Origin};
+use super::reset::hops;
+use crate::analysis::pcap::end::{End, SMALL_SEGMENT};
+use crate::analysis::pcap::incident::{Facts, Incident, Kind, Origin};
 use crate::analysis::pcap::request_response::Ending;
 use crate::analysis::pcap::segment::Side;
 use crate::analysis::pcap::stalls::Moment;
@@ -18,6 +19,21 @@ const OVERDUE: Duration = Duration::from_secs(1);
 const SILENT_FOR: Duration = Duration::from_millis(800);
 /// A SYN is overdue after this long, and three times as long as the service's slowest handshake.
 const SYN_OVERDUE: Duration = Duration::from_millis(200);
+
+/// A device on the path may have forgotten a connection that was idle for this long.
+const LONG_IDLE: Duration = Duration::from_secs(2);
+/// A transfer that goes on for this long without loss has found the speed of its path.
+const SETTLED_FOR: Duration = Duration::from_secs(1);
+
+/// Adds what tells an idle timeout from an MTU black hole.
+fn with_circumstances(mut silence: Incident, idle: Duration, in_flight: i64) -> Incident {
+    let (follows_idle_time, is_small) = (idle >= LONG_IDLE, in_flight <= SMALL_SEGMENT.into());
+    if follows_idle_time {
+        let words = format!("the connection had been idle for {}", show::duration(idle));
+        silence.detail = silence.detail.map(|detail| format!("{words}, and then {detail}"));
+    }
+    Incident { facts: Some(Facts::Silence { follows_idle_time, is_small }), ..silence }
+}
 
 fn syn_overdue_after(tally: &Tally) -> Duration {
     match tally.slowest_handshake {
@@ -84,6 +100,7 @@ impl Connection {
         for side in [Side::Client, Side::Server] {
             let silent_peer = self.silent_peer(side, rtt);
             silence = silence.or(silent_peer.as_ref().map(|incident| incident.lasted));
+            let idle = self.ends[side as usize].idle_before_silence();
             let End { stalls, rtt_samples, sent, repeated_fins, transfer, .. } =
                 &mut self.ends[side as usize];
             if let Some(rtt) = rtt_samples.estimate() {
@@ -92,7 +109,11 @@ impl Connection {
             tally.unseen_bytes += sent.unseen_bytes;
             let open = [
                 stalls.end_duplicate_acks(side, now, rtt).filter(|_| !is_explained),
-                stalls.end_resends(side, now).or(silent_peer).filter(|_| !is_explained),
+                stalls
+                    .end_resends(side, now)
+                    .or(silent_peer)
+                    .filter(|_| !is_explained)
+                    .map(|it| with_circumstances(it, idle, sent.in_flight())),
                 stalls.window_opens(side, now),
                 transfer.as_ref().and_then(|transfer| transfer.steady_limit(side)),
                 repeated_fins
@@ -136,6 +157,32 @@ impl Connection {
                 show::plural(asked.count, "packet")
             ))
         })
+    }
+
+    /// Slow start speeds up until a queue overflows, so one early burst of loss is no fault.
+    fn lost_only_in_slow_start(&self) -> bool {
+        let burst = self.resends.latest.saturating_sub(self.resends.began);
+        self.timeline.as_ref().is_some_and(|timeline| {
+            let (bytes, lasted) = timeline.after(self.resends.latest);
+            bytes >= self.bytes / 3 * 2 && lasted >= SETTLED_FOR.max(burst * 4)
+        })
+    }
+
+    fn note_loss(&self, tally: &mut Tally) {
+        let count = self.resends.count;
+        tally.data_resends += count;
+        tally.first_data_resends += self.first_data_resends;
+        tally.slow_start_resends += if self.lost_only_in_slow_start() { count } else { 0 };
+        let [to_client, to_server] = (self.ends.each_ref())
+            .map(|end| (end.rtt_samples.hop_limit.map(hops), end.rtt_samples.estimate()));
+        let far_end = if to_client > to_server { self.client } else { tally.server };
+        let loss = Incident {
+            lasted: self.last_at.saturating_sub(self.resends.began),
+            detail: Some(format!("{} retransmitted", show::plural(count, "segment"))),
+            facts: Some(Facts::FarEnd(far_end.ip())),
+            ..self.resends.incident(Kind::Loss, self.resends.latest, None)
+        };
+        tally.note(self.client, loss);
     }
 
     pub(super) fn is_established_or_midway(&self) -> bool {
@@ -195,14 +242,7 @@ impl Connection {
             missing.into_iter().chain(unanswered).chain(undecided).chain(slow_responses),
         );
         if self.resends.count > 0 && !was_turned_away {
-            tally.data_resends += self.resends.count;
-            tally.first_data_resends += self.first_data_resends;
-            let detail = format!("{} retransmitted", show::plural(self.resends.count, "segment"));
-            let loss = self.resends.incident(Kind::Loss, self.resends.latest, None).detail(detail);
-            self.note(
-                tally,
-                Some(Incident { lasted: self.last_at.saturating_sub(loss.began), ..loss }),
-            );
+            self.note_loss(tally);
         }
         let fall = self.timeline.as_ref().and_then(|timeline| timeline.fall());
         self.note(tally, fall.map(|fall| fall.incident(self.last_sender, tally.timeline.start)));

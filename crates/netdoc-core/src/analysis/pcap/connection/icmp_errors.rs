@@ -82,6 +82,9 @@ impl Connection {
         if !fits && start == too_big.dropped.start && segment.at >= too_big.first.1 + BY_TIMEOUT {
             too_big.unchanged.add(segment);
         }
+        if let Some(mtu) = too_big.error.and_then(|error| error.mtu) {
+            self.ends[from as usize].follow_path_mtu(mtu, segment);
+        }
         true
     }
 

@@ -295,6 +295,11 @@ impl Connection {
         // A TCP keepalive probe repeats the last byte's sequence number, and needs an ACK as data
         // does.
         if segment.span() > 0 || start + 1 == sender.sent.next() && !sender.has_sent_fin {
+            if sender.since_peer_was_heard.count == 0 {
+                let idle =
+                    if is_alone { segment.at.saturating_sub(self.last_at) } else { Duration::ZERO };
+                sender.idle_before_asking_s = idle.as_secs_f32();
+            }
             sender.since_peer_was_heard.add(segment);
             sender.has_asked_again |= matches!(sent, Sent::Nothing | Sent::Resent);
         }
@@ -420,9 +425,7 @@ impl Connection {
         if !is_closing_message {
             self.follow_tickets(from, segment, message, tally);
         }
-        if segment.content != Content::TlsAlert {
-            self.close_race.data(from, segment);
-        }
+        self.close_race.data(from, segment);
         let slow_responses = self.request_response.take_slow_responses();
         self.note(tally, nagle.into_iter().chain(slow_responses));
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::Connection;
 use crate::analysis::pcap::end::End;
 use crate::analysis::pcap::incident::{Incident, Kind, Origin};
+use crate::analysis::pcap::request_response::CLOSING_MESSAGE_BYTES;
 use crate::analysis::pcap::rtt::JITTER;
 use crate::analysis::pcap::segment::{Segment, Side};
 use crate::analysis::pcap::stalls::Moment;
@@ -42,7 +43,7 @@ enum Sign {
 }
 
 /// The routers that a packet has crossed, if it began with one of the usual TTLs.
-fn hops(ttl: u8) -> u8 {
+pub(super) fn hops(ttl: u8) -> u8 {
     [64, 128].into_iter().find(|initial| ttl <= *initial).unwrap_or(255) - ttl
 }
 
@@ -89,6 +90,8 @@ pub(super) struct Reset {
     seq: u32,
     is_refusal: bool,
     is_pending: bool,
+    /// The other end was in the middle of a transfer.
+    ends_transfer: bool,
     is_closing: bool,
     quiet: Duration,
     signs: Vec<Sign>,
@@ -110,14 +113,22 @@ impl Connection {
         self.close_race.closes(from, segment);
         let [client, server] = &self.ends;
         let is_closing = client.has_sent_fin || server.has_sent_fin;
-        let is_pending = self.ends.iter().any(End::has_data_in_flight)
+        let (sender, peer) = (&self.ends[from as usize], &self.ends[from.other() as usize]);
+        let unacknowledged = peer.unacknowledged_by(segment);
+        let is_pending = unacknowledged > 0
+            || sender.has_data_in_flight()
+            || sender.has_more_to_transfer()
             || self.request_response.awaits_response();
+        let ends_transfer = self.request_response.speaker() == Some(from.other())
+            && (peer.has_more_to_transfer()
+                || peer.transfer.is_some() && unacknowledged > CLOSING_MESSAGE_BYTES.into());
         self.reset = Some(Box::new(Reset {
             from,
             moment: segment.into(),
             seq: segment.seq,
             is_refusal: from == Side::Server && client.opening.is_some() && !server.sent.is_seen(),
             is_pending: !is_closing && is_pending && self.bytes > 0,
+            ends_transfer,
             is_closing,
             quiet: segment.at.saturating_sub(self.last_at),
             signs: self.signs(&self.ends[from as usize], segment, asked_at, is_closing),
@@ -189,10 +200,17 @@ impl Connection {
         let is_cut_off = origin == Origin::Device && !reset.is_closing && reset.quiet < IN_USE;
         let is_harmful = !was_ignored
             && (reset.is_pending
+                || reset.ends_transfer
                 || is_cut_off
                 || from == Side::Server && self.close_race.has_lost_request());
-        let kind =
-            if reset.is_refusal { Kind::Refused } else { Kind::Reset { from, origin, is_harmful } };
+        let kind = if reset.is_refusal {
+            Kind::Refused
+        } else if is_harmful && reset.ends_transfer && from == Side::Client && origin == Origin::End
+        {
+            Kind::DownloadAbandoned
+        } else {
+            Kind::Reset { from, origin, is_harmful }
+        };
         let stray = self.ends[from.other() as usize].sent.stray_packet();
         let others = [
             (origin == Origin::Device).then(|| "so a device between them has sent it".into()),

@@ -304,7 +304,7 @@ impl DnsTally {
             format!("{} {}", show::count(count), if count == 1 { "query" } else { "queries" })
         };
         let waiting = format!(
-            "For {} more, the capture ends before a response is overdue",
+            "For {} of the queries, the capture ends before a response is overdue",
             show::count(self.still_waiting)
         );
         let main = match (self.times.spread(), self.doubt) {
@@ -318,9 +318,9 @@ impl DnsTally {
                 );
             }
             (None, Some(doubt)) => {
-                format!("has no response to {} in the capture, but {doubt}", queries(self.judged()))
+                format!("has no response to {} in the capture, but {doubt}", queries(self.queries))
             }
-            (None, None) => format!("answered 0 of {}", queries(self.judged())),
+            (None, None) => format!("answered 0 of {}", queries(self.queries)),
             (Some(spread), _) => {
                 let failed = (self.failed.count > 0).then(|| {
                     format!(
@@ -332,7 +332,7 @@ impl DnsTally {
                 format!(
                     "answered {} of {}{}. The median response took {}, and the slowest {}",
                     show::count(self.answered()),
-                    queries(self.judged()),
+                    queries(self.queries),
                     failed.unwrap_or_default(),
                     show::duration(spread.median),
                     show::duration(spread.max)
