@@ -84,6 +84,7 @@ impl Sign {
 }
 
 #[derive(Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate observation")]
 pub(super) struct Reset {
     pub(super) from: Side,
     pub(super) moment: Moment,
