@@ -85,7 +85,7 @@ fn a_large_request_and_a_client_that_waits_for_a_greeting_are_stalls_too() {
     lab(|lab| {
         let mut echo = Echo::start(lab);
         echo.stop_and_ask();
-        echo.client.write_all(&[0; 30_000]).unwrap();
+        echo.client.write_all(&vec![0; 30_000]).unwrap();
         assert_eq!(echo.await_title(lab, "is stopped")["side_effects"], json!(["slow-reader"]));
         echo.server.kill().unwrap();
 
