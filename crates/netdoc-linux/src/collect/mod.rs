@@ -110,6 +110,7 @@ struct Target {
     is_other: bool,
     earlier: Option<Snapshot>,
     earlier_cookies: Vec<u32>,
+    unread: stalls::Unread,
     netfilter: Option<NetfilterWatch>,
     socket_pace: Pace,
     netfilter_pace: Pace,
@@ -299,8 +300,9 @@ impl Target {
         let stalls = watch.as_mut().and_then(|watch| watch.stalls.take());
         let mut window = self.take_last_sample(watch, last_sample, each);
         add_routes_of_busy_peers(&mut window.now);
-        let now = &window.now;
-        window.stalls = Some(stalls.map_or_else(|| stalls_of(now), |watch| watch.finish(now)));
+        let (log, unread) = stalls.map(|watch| watch.finish(&window.now)).unzip();
+        self.unread = unread.unwrap_or_default();
+        window.stalls = log.or_else(|| Some(stalls_of(&window.now)));
         window
     }
 

@@ -21,7 +21,7 @@ const MOST_STALLS: usize = 200;
 
 /// The requests that were unread at the last look, by cookie: the bytes that the server had read
 /// from that connection, and since when it has read no more.
-type Unread = HashMap<u64, (Option<u64>, Instant)>;
+pub(super) type Unread = HashMap<u64, (Option<u64>, Instant)>;
 
 pub(super) struct StallWatch {
     services: Services,
@@ -34,7 +34,8 @@ pub(super) struct StallWatch {
 }
 
 impl StallWatch {
-    pub(super) fn begin(first: &Snapshot, plan: Plan, namespaces: u32) -> Self {
+    /// `unread` is what the interval before this one ended with. A stall that goes on keeps its start.
+    pub(super) fn begin(first: &Snapshot, unread: Unread, plan: Plan, namespaces: u32) -> Self {
         let summary = first.tcp.as_ref().ok();
         let pause_factor = namespaces.saturating_mul(if plan.saves_cpu { 200 } else { 20 });
         let sockets = summary.map_or(0, |it| it.connections).try_into().unwrap_or(u32::MAX);
@@ -43,11 +44,12 @@ impl StallWatch {
             pause_factor,
             last_look: Instant::now(),
             next_poll: Instant::now(),
-            unread: Unread::new(),
+            unread,
             log: StallLog::default(),
         };
         watch.pause_after(COST_PER_SOCKET * sockets);
-        watch.unread = watch.waits(&unread_in(first), Instant::now());
+        let of_first = watch.waits(&unread_in(first), Instant::now());
+        watch.unread.extend(of_first);
         watch
     }
 
@@ -84,7 +86,7 @@ impl StallWatch {
         }
     }
 
-    pub(super) fn finish(mut self, last: &Snapshot) -> StallLog {
+    pub(super) fn finish(mut self, last: &Snapshot) -> (StallLog, Unread) {
         if let Some(summary) = last.tcp.as_ref().ok().filter(|_| last.sockets_age.is_none()) {
             // With no server in either sample, there was nothing to miss.
             if self.next_poll().is_none() && summary.services.listeners.is_empty() {
@@ -94,7 +96,7 @@ impl StallWatch {
             self.look(&unread_in(last));
         }
         self.log.longest_gap = self.log.longest_gap.max(self.last_look.elapsed());
-        self.log
+        (self.log, self.unread)
     }
 
     /// A client that goes on sending hides the age of its first request, so earlier looks count.
@@ -104,14 +106,14 @@ impl StallWatch {
             // Behind a closed window nothing arrives either while the server reads slowly.
             let waited =
                 if socket.has_unread_backlog() { Duration::ZERO } else { socket.request_wait()? };
-            let since = earlier.map(|it| it.1).or(now.checked_sub(waited))?;
+            let since = earlier.map(|it| it.1).into_iter().chain(now.checked_sub(waited)).min()?;
             Some((socket.cookie, (socket.bytes_read(), since)))
         };
         unread.iter().filter_map(wait).collect()
     }
 
     fn look(&mut self, unread: &[Socket]) {
-        let now = Instant::now();
+        let (now, time_of_day) = (Instant::now(), SystemTime::now());
         self.log.longest_gap = self.log.longest_gap.max(now - self.last_look);
         (self.unread, self.last_look) = (self.waits(unread, now), now);
         let waits = unread.iter().filter_map(|socket| {
@@ -135,7 +137,7 @@ impl StallWatch {
         current.truncate(MOST_STALLS.saturating_sub(self.log.stalls.len()));
         self.name_owners(&mut current);
         for mut stall in current {
-            stall.began_at = SystemTime::now().checked_sub(stall.waited);
+            stall.began_at = time_of_day.checked_sub(stall.waited);
             note_activity(&mut stall);
             self.log.stalls.push(stall);
         }
@@ -174,5 +176,5 @@ fn note_activity(stall: &mut Stall) {
 
 /// For a single sample: adds what the processes of its stalls are doing.
 pub fn stalls_of(sample: &Snapshot) -> StallLog {
-    StallWatch::begin(sample, Plan::default(), 1).finish(sample)
+    StallWatch::begin(sample, Unread::new(), Plan::default(), 1).finish(sample).0
 }

@@ -150,7 +150,12 @@ impl Watch {
             closed_connections: ClosedConnections::default(),
             closed_udp_ports: ClosedPortWatch::open(&earlier),
             udp_fill: UdpFillWatch::of(&earlier),
-            stalls: Some(StallWatch::begin(&earlier, plan, namespaces)),
+            stalls: Some(StallWatch::begin(
+                &earlier,
+                std::mem::take(&mut target.unread),
+                plan,
+                namespaces,
+            )),
             switches: cpu::Switches::read(plan.threads),
             earlier,
         }

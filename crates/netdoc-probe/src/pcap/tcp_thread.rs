@@ -51,7 +51,9 @@ impl TcpThread {
         let (sender, batches) = mpsc::sync_channel::<Vec<Step>>(BATCHES_IN_FLIGHT);
         let mut analysis = Analysis::new(ports.cloned(), start);
         let spawned = thread::Builder::new().spawn(move || {
-            batches.into_iter().for_each(|batch| run(&mut analysis, &batch));
+            for batch in batches {
+                run(&mut analysis, &batch);
+            }
             analysis
         });
         let worker = match spawned {

@@ -62,9 +62,12 @@ fn request(waited_ms: u32, since_answer_ms: u32) -> String {
 }
 
 pub(super) fn cases() -> Vec<Case> {
+    [queues(), buffers_and_servers()].into_iter().flatten().collect()
+}
+
+fn queues() -> Vec<Case> {
     let fq_codel = "qdisc fq_codel 2: dev eth0 parent 1:1 limit 10240p\n Sent 12900000 bytes 9000 pkt \
                     (dropped 0, overlimits 0 requeues 0)\n backlog 145000b 96p requeues 0";
-    let far = |details: &str| [upload(&format!("rtt:100/1 minrtt:100 {details}"))];
     let visitors = |late: u8| {
         (1..=9).map(|it| visitor(it, if it <= late { 150 } else { 32 })).collect::<Vec<_>>()
     };
@@ -99,13 +102,6 @@ pub(super) fn cases() -> Vec<Case> {
             &shaper("145000b", "").replace("tbf", "htb"),
         )
         .finds(QueueDelay, Warning, ["107ms in the htb qdisc", "tc -s class", "!replace"]),
-        case(
-            "no window scale",
-            &far("unacked:45 notsent:835000 rwnd_limited:7000ms(70%) snd_wnd:65535")
-                .map(|it| it.replace("wscale:7,7", "").replace("12000000", "6400000")),
-            "",
-        )
-        .finds(WindowLimit, Warning, ["no window scale", "tcp_window_scaling"]),
         case("a shaper with room", &[query("10.0.2.2", 1)], &shaper("0b", ""))
             .not([ShaperLimit, QueueDelay]),
         case("a queue on the path", &[backup(), query("10.0.2.2", 107)], &shaper("0b", "")).finds(
@@ -135,6 +131,19 @@ pub(super) fn cases() -> Vec<Case> {
             Warning,
             ["9 connections"],
         ),
+    ]
+}
+
+fn buffers_and_servers() -> Vec<Case> {
+    let far = |details: &str| [upload(&format!("rtt:100/1 minrtt:100 {details}"))];
+    vec![
+        case(
+            "no window scale",
+            &far("unacked:45 notsent:835000 rwnd_limited:7000ms(70%) snd_wnd:65535")
+                .map(|it| it.replace("wscale:7,7", "").replace("12000000", "6400000")),
+            "",
+        )
+        .finds(WindowLimit, Warning, ["no window scale", "tcp_window_scaling"]),
         case(
             "a fixed window",
             &far("unacked:88 notsent:772000 rwnd_limited:7000ms(70%) snd_wnd:128000"),
