@@ -5,14 +5,15 @@ use std::time::Duration;
 use netdoc_core::analysis::lifetimes::{self, Lifetimes};
 use netdoc_core::engine;
 use netdoc_core::evidence::capture::Capture;
-use netdoc_core::evidence::snapshot::CONNTRACK_TIMEOUT;
+use netdoc_core::evidence::snapshot::{CONNTRACK_TIMEOUT, Snapshot};
 use netdoc_core::evidence::socket::{Keepalive, Protocol, State};
 use netdoc_core::finding::Diagnosis;
 use netdoc_core::finding::Place::Examined;
 use netdoc_core::look;
 use netdoc_core::util::units::{self, seconds, show};
 use netdoc_linux::advice;
-use netdoc_linux::collect::{Plan, Sampler};
+use netdoc_linux::collect::{self, Plan, Sampler};
+use netdoc_linux::processes::BpfUse;
 use netdoc_linux::{conntrack, link_stack};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -24,8 +25,6 @@ use crate::input::capture::{self, Provenance};
 use crate::render::socket_row::{Extras, SocketList, WithSockets, until_failure};
 use crate::render::{Cell, Column, Listing, Metrics, Output, Tone};
 
-/// More would push the groups, which are the answer, off the screen.
-const SOCKETS_SHOWN: usize = 10;
 /// In metrics. A crawler has a group for each of thousands of services.
 const MOST_GROUPS_EXPORTED: usize = 100;
 const USUAL_KEEPALIVE_TIME: Duration = Duration::from_hours(2);
@@ -44,9 +43,12 @@ pub(crate) struct Args {
     /// How long to watch connections open and close; 0 does not watch, and counts the sockets in TIME_WAIT
     #[arg(long, value_name = "TIME", default_value = "1s", value_parser = units::duration)]
     interval: Duration,
-    /// List every connection, also if there are more than ten; JSON always lists all
+    /// Also list every connection with its settings; JSON always lists them
     #[arg(short, long)]
     all: bool,
+    /// Do not read the settings of the sockets with BPF; estimate them, as for a normal user
+    #[arg(long)]
+    no_events: bool,
     /// Read pasted output, a snapshot or a sosreport instead of this host; - is stdin
     #[arg(long, value_name = "FILE|DIR", conflicts_with = "interval")]
     from: Option<std::path::PathBuf>,
@@ -88,20 +90,16 @@ impl Subcommand for Args {
         let shortened = by_conntrack.filter(|timeout| *timeout <= USUAL_KEEPALIVE_TIME);
         let idle_timeout = self.idle_timeout.into_iter().chain(shortened).min();
         let streams = self.all && out.is_table() || out.is_json();
-        let (mut list, mut few, mut written) =
-            (SocketList::new("keepalive", Extras::default()), Vec::new(), Ok(()));
-        let (mut established, mut hidden) = (0, 0_u64);
+        let extras = Extras { keepalive: true, ..Extras::default() };
+        let (mut list, mut written) = (SocketList::new("keepalive", extras), Ok(()));
+        let (mut established, mut hidden) = (0_u64, 0_u64);
         let each = until_failure((out, self.fail_on.is_set()), &mut written, |out, socket| {
             if socket.state != State::Established {
                 return Ok(());
             }
             established += 1;
             hidden += u64::from(socket.keepalive() == Keepalive::Unknown && !socket.unseen.timer);
-            if streams {
-                return list.push(out, &socket);
-            }
-            few.extend((established <= SOCKETS_SHOWN).then_some(socket));
-            Ok(())
+            if streams { list.push(out, &socket) } else { Ok(()) }
         });
         let mut capture = match &self.from {
             Some(path) => {
@@ -118,7 +116,8 @@ impl Subcommand for Args {
                 Sampler::new(Plan {
                     interval: self.interval,
                     idle_timeout,
-                    track_lifetimes: true,
+                    lifetimes: collect::Lifetimes::Only,
+                    bpf: if self.no_events { BpfUse::None } else { BpfUse::KeepaliveSettings },
                     ..Plan::default()
                 })
                 .window(None, each),
@@ -134,11 +133,7 @@ impl Subcommand for Args {
         let groups = lifetimes::groups(window)
             .map_err(|missing| anyhow::anyhow!("the TCP sockets are unknown: {missing}"))?;
         let answer = Answer {
-            caveats: caveats(
-                &groups,
-                hidden,
-                window.now.processes.as_ref().is_ok_and(|all| all.hidden > 0),
-            ),
+            caveats: caveats(&groups, hidden, &window.now),
             provenance: Provenance::from(&capture),
             groups,
             idle_timeout_s: idle_timeout.map(seconds),
@@ -149,19 +144,15 @@ impl Subcommand for Args {
             out.metrics("keepalive", |metrics| answer.metrics(metrics))?;
             return self.fail_on.status_of_input(&answer.diagnosis, &capture.not_examined);
         }
-        let listed = streams || established <= SOCKETS_SHOWN;
-        few.iter().filter(|_| listed).try_for_each(|socket| list.push(out, socket))?;
         list.finish(out, &answer, |out| {
             answer.provenance.view_not_examined(out)?;
-            out.verdict_of(&answer.diagnosis.findings, &answer.summary())
-        })?;
-        if !out.is_json() {
+            out.verdict_of(&answer.diagnosis.findings, &answer.summary())?;
             answer.view(out)?;
-            if !listed {
-                let count = show::count(established as u64);
-                out.footnote("more", &format!("--all lists each of the {count} connections."))?;
+            if streams || established == 0 {
+                return out.blank();
             }
-        }
+            out.footnote("more", "--all lists each connection.")
+        })?;
         self.fail_on.status_of_input(&answer.diagnosis, &capture.not_examined)
     }
 }
@@ -180,19 +171,24 @@ fn conntrack_timeout(context: &Context) -> Option<Duration> {
     conntrack::established_timeout().into_iter().chain(of_host()).min()
 }
 
-fn caveats(groups: &[Lifetimes], hidden: u64, lacks_rights: bool) -> Vec<String> {
+fn caveats(groups: &[Lifetimes], hidden: u64, host: &Snapshot) -> Vec<String> {
+    let lacks_rights = host.processes.as_ref().is_ok_and(|all| all.hidden > 0);
+    let reason = host.tcp.as_ref().ok().and_then(|tcp| tcp.keepalive_error.as_ref());
+    let reason = reason.map_or_else(String::new, |reason| format!(": {reason}"));
     let any = |test: fn(&Lifetimes) -> bool| groups.iter().any(test);
     let caveats = [
         (hidden > 0).then(|| {
             format!(
-                "The kernel does not show whether TCP keepalive is on while data is in flight. That applies to {}.",
+                "Without the settings of a socket, netdoc cannot see whether TCP keepalive is on while data is in flight. That applies to {}.",
                 show::plural(hidden, "connection")
             )
         }),
-        any(|group| group.keepalive_on > 0).then(|| {
-            "On a busy connection, the first keepalive probe may come later than shown. The time to \
-             detect a dead peer assumes that the program uses the host's probe count and interval."
-                .into()
+        any(|group| group.keepalive_on > 0 && group.keepalive_interval_s.is_none()).then(|| {
+            format!(
+                "The times are estimates, which assume the host's probe count and interval, and no \
+                 TCP_USER_TIMEOUT. On a busy connection, the first probe may come later than shown. \
+                 netdoc did not read the sockets' own settings{reason}."
+            )
         }),
         any(|group| group.pid.is_none() && group.established == 0)
             .then(|| "The kernel does not say which process a closed connection belonged to.".into()),
@@ -304,6 +300,7 @@ impl Answer {
             Column::text("KEEPALIVE").folds(1),
             Column::text("SURVIVES IDLE").folds(2),
             Column::text("DEAD PEER IS").folds(4),
+            Column::number("USER TIMEOUT").folds(5),
         ];
         Listing::print(out, columns, self.groups.iter().map(cells))?;
         out.blank()?;
@@ -318,15 +315,17 @@ impl Answer {
     }
 }
 
-fn cells(group: &Lifetimes) -> [Cell; 8] {
+fn cells(group: &Lifetimes) -> [Cell; 9] {
     let time = |seconds: f64| show::duration(Duration::from_secs_f64(seconds));
     let after = group
         .keepalive_gap_s
         .or(group.keepalive_after_s)
         .map(|after| format!(" ({})", time(after)))
         .unwrap_or_default();
-    let noticed =
-        group.dead_peer_unnoticed_s.map(|seconds| format!("detected in {}", time(seconds)));
+    let noticed = group.dead_peer_unnoticed_s.map(|seconds| {
+        let doubt = if group.keepalive_interval_s.is_some() { "" } else { " (estimate)" };
+        format!("detected in {}{doubt}", time(seconds))
+    });
     [
         Cell::maybe(
             group.process.as_ref().zip(group.pid).map(|(name, pid)| format!("{name}[{pid}]")),
@@ -343,5 +342,6 @@ fn cells(group: &Lifetimes) -> [Cell; 8] {
             None => Cell::maybe(group.kept_alive_by_traffic.map(|_| "unknown")),
         },
         Cell::maybe(noticed.or((group.keepalive_off > 0).then(|| "never detected".into()))),
+        Cell::maybe(group.user_timeout_s.map(time)),
     ]
 }

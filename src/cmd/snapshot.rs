@@ -7,6 +7,7 @@ use netdoc_core::evidence::capture::Capture;
 use netdoc_core::store::snapshot::Saved;
 use netdoc_core::util::units;
 use netdoc_linux::collect::{self, Plan, Sampler};
+use netdoc_linux::processes::BpfUse;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -51,7 +52,8 @@ impl Subcommand for Args {
         let mut sampler = Sampler::new(Plan {
             interval: self.interval,
 
-            track_lifetimes: true,
+            lifetimes: collect::Lifetimes::Tracked,
+            bpf: self.scope.bpf(BpfUse::KeepaliveSettings),
             threads: collect::Threads::OfNamespace,
             ..self.scope.plan()?
         })

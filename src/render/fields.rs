@@ -71,18 +71,29 @@ impl Fields<'_> {
 
     #[inline]
     pub(crate) fn endpoint(&mut self, key: &'static str, value: Option<SocketAddr>) -> &mut Self {
-        let write = |bytes: &mut Vec<u8>, endpoint| match endpoint {
-            SocketAddr::V4(v4) => {
-                for (octet, separator) in v4.ip().octets().into_iter().zip(*b"...:") {
-                    integer(bytes, octet);
-                    bytes.push(separator);
-                }
-                integer(bytes, v4.port());
-            }
-            SocketAddr::V6(v6) => drop(write!(bytes, "{v6}")),
-        };
-        self.field(key, value, |bytes, endpoint| quoted(bytes, |bytes| write(bytes, endpoint)))
+        self.field(key, value, |bytes, value| quoted(bytes, |bytes| endpoint(bytes, value)))
     }
+}
+
+#[inline]
+fn endpoint(bytes: &mut Vec<u8>, value: SocketAddr) {
+    match value {
+        SocketAddr::V4(v4) => {
+            for (octet, separator) in v4.ip().octets().into_iter().zip(*b"...:") {
+                integer(bytes, octet);
+                bytes.push(separator);
+            }
+            integer(bytes, v4.port());
+        }
+        SocketAddr::V6(v6) => drop(write!(bytes, "{v6}")),
+    }
+}
+
+/// The same as `to_string`, for the rows of a table.
+pub(super) fn endpoint_text(value: SocketAddr) -> String {
+    let mut bytes = Vec::with_capacity("255.255.255.255:65535".len());
+    endpoint(&mut bytes, value);
+    String::from_utf8(bytes).unwrap_or_default()
 }
 
 #[inline]

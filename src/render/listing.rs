@@ -115,7 +115,7 @@ impl<const N: usize> Listing<N> {
             };
             let padding = width.saturating_sub(cell.width());
             let (before, after) = if column.right { (padding, 0) } else { (0, padding) };
-            (0..owed + before).try_for_each(|_| out.verbatim(b" "))?;
+            write_spaces(out, owed + before)?;
             out.paint_printable(
                 if cell.text.is_empty() { Tone::Plain } else { cell.tone },
                 cell.shown(),
@@ -123,9 +123,18 @@ impl<const N: usize> Listing<N> {
             owed = after + GAP;
         }
         out.end_line()?;
+        if folded.is_empty() {
+            return Ok(());
+        }
         // A label stays on the line of its value, unless the two need more than a line.
         let room = out.prose_width().saturating_sub(INDENT.len());
         let lines = fill(folded.iter().map(String::as_str), ", ", room);
         lines.iter().try_for_each(|line| out.hanging((Tone::Plain, INDENT), Tone::Faint, line))
     }
+}
+
+fn write_spaces(out: &mut Output, count: usize) -> io::Result<()> {
+    const SPACES: [u8; 32] = [b' '; 32];
+    (0..count / SPACES.len()).try_for_each(|_| out.verbatim(&SPACES))?;
+    out.verbatim(&SPACES[..count % SPACES.len()])
 }

@@ -5,12 +5,13 @@ use std::net::SocketAddr;
 use std::ops::ControlFlow;
 
 use netdoc_core::evidence::socket::{
-    Bottleneck, Keepalive, Protocol, Socket, State, TcpInfo, Timer,
+    Bottleneck, Keepalive, KeepaliveSettings, Protocol, Socket, State, TcpInfo, Timer,
 };
 use netdoc_core::util::units::show;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::render::fields::endpoint_text as endpoint;
 use crate::render::{Cell, Column, Fields, JsonList, Listing, Output, Tone};
 
 fn retransmits(socket: &Socket) -> Option<u32> {
@@ -57,9 +58,23 @@ struct Row {
     timer: Option<String>,
     /// The seconds until that timer expires.
     timer_s: Option<f64>,
-    /// Whether TCP keepalive is on. It is unknown while another timer runs.
+    /// Whether TCP keepalive is on. It is unknown while another timer runs, unless `keepalive` could
+    /// read the settings.
     #[schemars(extend("enum" = ["on", "off", "unknown"]))]
     keepalive: String,
+    /// The idle seconds before the first probe. Only in `keepalive`, and null if the settings could not be read.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    keepalive_after_s: Option<u32>,
+    /// The seconds between unanswered probes. Only in `keepalive`, and null if the settings could not be read.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    keepalive_interval_s: Option<u32>,
+    /// The unanswered probes after which the connection is closed. Only in `keepalive`, and null if the
+    /// settings could not be read.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    keepalive_probes: Option<u8>,
+    /// `TCP_USER_TIMEOUT`, in seconds. Only in `keepalive`, and null if it is not set or could not be read.
+    #[schemars(skip_serializing_if = "Option::is_none")]
+    user_timeout_s: Option<f64>,
     /// The seconds since data last passed in either direction.
     idle_s: Option<f64>,
     /// The smoothed round trip time, in milliseconds.
@@ -128,6 +143,46 @@ fn json(socket: &Socket, fields: &mut Fields<'_>) {
         .word("bottleneck", socket.bottleneck().map(Bottleneck::name))
         .count("pid", owner.map(|owner| owner.pid))
         .text("process", owner.map(|owner| &*owner.name));
+}
+
+fn json_keepalive(socket: &Socket, fields: &mut Fields<'_>) {
+    let settings = socket.keepalive_settings;
+    fields
+        .count("keepalive_after_s", settings.map(|settings| settings.idle_s))
+        .count("keepalive_interval_s", settings.map(|settings| settings.interval_s))
+        .count("keepalive_probes", settings.map(|settings| settings.probes))
+        .seconds("user_timeout_s", settings.and_then(KeepaliveSettings::user_timeout));
+}
+
+const KEEPALIVE_COLUMNS: [Column; 10] = [
+    Column::text("LOCAL"),
+    Column::text("PEER"),
+    Column::number("IDLE").folds(3),
+    Column::text("KEEPALIVE"),
+    Column::number("AFTER").folds(1),
+    Column::number("INTERVAL").folds(1),
+    Column::number("PROBES").folds(2),
+    Column::number("USER-TIMEOUT").folds(2),
+    Column::number("NEXT-TIMER").folds(5),
+    Column::text("PROCESS").folds(4),
+];
+
+fn keepalive_cells(socket: &Socket) -> [Cell; 10] {
+    let timing = socket.keepalive_settings.filter(|settings| settings.is_on);
+    let user_timeout = socket.keepalive_settings.and_then(KeepaliveSettings::user_timeout);
+    [
+        Some(endpoint(socket.local)),
+        socket.connected_peer().map(endpoint),
+        socket.idle().map(show::duration),
+        Some(socket.keepalive().name().into()),
+        timing.map(|timing| show::duration(timing.idle())),
+        timing.map(|timing| show::duration(timing.interval())),
+        timing.map(|timing| show::count(timing.probes)),
+        user_timeout.map(show::duration),
+        socket.keepalive_timer().map(show::duration),
+        socket.owner.as_ref().map(ToString::to_string),
+    ]
+    .map(Cell::maybe)
 }
 
 /// None for a listener, whose congestion figures are only the defaults.
@@ -233,8 +288,8 @@ fn cells(socket: &Socket) -> [Cell; 12] {
     let queue = |text: String, waiting: bool| {
         Cell::new(text).tone(if waiting { Tone::Strong } else { Tone::Plain })
     };
-    let keepalive = match (socket.keepalive(), socket.timer) {
-        (Keepalive::On, Some((_, left))) => Some(format!("on ({})", show::duration(left))),
+    let keepalive = match (socket.keepalive(), socket.keepalive_timer()) {
+        (Keepalive::On, Some(left)) => Some(["on (", &show::duration(left), ")"].concat()),
         (Keepalive::Unknown, _)
             if socket.state != State::Established
                 || socket.protocol == Protocol::Udp
@@ -244,11 +299,11 @@ fn cells(socket: &Socket) -> [Cell; 12] {
         }
         (keepalive, _) => Some(keepalive.name().to_owned()),
     };
-    let timer = socket.timer.filter(|_| socket.keepalive() != Keepalive::On);
+    let timer = socket.timer.filter(|_| socket.keepalive_timer().is_none());
     [
         Cell::new(socket.state.name()),
-        Cell::new(socket.local.to_string()),
-        Cell::maybe(socket.connected_peer().map(|peer| peer.to_string())),
+        Cell::new(endpoint(socket.local)),
+        Cell::maybe(socket.connected_peer().map(endpoint)),
         queue(
             if listening {
                 format!(
@@ -281,20 +336,27 @@ fn cells(socket: &Socket) -> [Cell; 12] {
 pub(crate) struct Extras {
     pub(crate) details: bool,
     pub(crate) rates: bool,
+    /// The table then has only the columns that concern TCP keepalive.
+    pub(crate) keepalive: bool,
+}
+
+#[expect(clippy::large_enum_variant, reason = "only one value of it exists")]
+enum Table {
+    Usual(Listing<12>),
+    Wide(Listing<22>),
+    Keepalive(Listing<10>),
 }
 
 /// The `sockets` of a report, written as they come.
 pub(crate) struct SocketList {
     extras: Extras,
     json: JsonList,
-    table: Listing<12>,
-    /// In place of `table`, if there are extras.
-    wide_table: Option<Listing<22>>,
+    table: Table,
 }
 
 impl SocketList {
     pub(crate) fn new(command: &'static str, extras: Extras) -> Self {
-        let Extras { details, rates } = extras;
+        let Extras { details, rates, keepalive } = extras;
         // A column that is always below the main line leaves no trace while its cells are empty.
         let all_columns = joined(
             COLUMNS,
@@ -304,14 +366,17 @@ impl SocketList {
         Self {
             extras,
             json: JsonList::new(command, "sockets"),
-            table: Listing::new(COLUMNS),
-            wide_table: (details || rates).then(|| Listing::new(all_columns)),
+            table: match (keepalive, details || rates) {
+                (true, _) => Table::Keepalive(Listing::new(KEEPALIVE_COLUMNS)),
+                (false, true) => Table::Wide(Listing::new(all_columns)),
+                (false, false) => Table::Usual(Listing::new(COLUMNS)),
+            },
         }
     }
 
     pub(crate) fn push(&mut self, out: &mut Output, socket: &Socket) -> io::Result<()> {
-        let Extras { details, rates } = self.extras;
-        match (out.is_json(), &mut self.wide_table) {
+        let Extras { details, rates, keepalive } = self.extras;
+        match (out.is_json(), &mut self.table) {
             (true, _) => self.json.push(out, |fields| {
                 json(socket, fields);
                 if rates {
@@ -322,9 +387,13 @@ impl SocketList {
                 if details {
                     json_details(socket, fields);
                 }
+                if keepalive {
+                    json_keepalive(socket, fields);
+                }
             }),
-            (false, None) => self.table.push(out, cells(socket)),
-            (false, Some(table)) => {
+            (false, Table::Usual(table)) => table.push(out, cells(socket)),
+            (false, Table::Keepalive(table)) => table.push(out, keepalive_cells(socket)),
+            (false, Table::Wide(table)) => {
                 let details = if details { detail_cells(socket) } else { Default::default() };
                 table.push(out, joined(cells(socket), rate_cells(socket), details))
             }
@@ -339,10 +408,11 @@ impl SocketList {
         rest: &impl Serialize,
         verdict: impl FnOnce(&mut Output) -> io::Result<()>,
     ) -> io::Result<()> {
-        match (out.is_json(), &mut self.wide_table) {
+        match (out.is_json(), &mut self.table) {
             (true, _) => self.json.finish(out, rest),
-            (false, None) => self.table.finish_with(out, verdict),
-            (false, Some(table)) => table.finish_with(out, verdict),
+            (false, Table::Usual(table)) => table.finish_with(out, verdict),
+            (false, Table::Keepalive(table)) => table.finish_with(out, verdict),
+            (false, Table::Wide(table)) => table.finish_with(out, verdict),
         }
     }
 }

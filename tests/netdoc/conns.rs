@@ -100,7 +100,7 @@ fn keepalive_is_on_off_or_unknown() {
         // Data in flight hides the keepalive timer.
         lab.router.ip("link set to-server down");
         (&on).write_all(b"anyone there?").unwrap();
-        let row = row_of(&lab.client, "keepalive", &on);
+        let row = row_of(&lab.client, "keepalive --no-events", &on);
         assert_eq!((&row["keepalive"], &row["send_q_bytes"]), (&"unknown".into(), &13.into()));
     });
 }

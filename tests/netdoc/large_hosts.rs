@@ -11,12 +11,13 @@ use netdoc_core::engine::{Command, diagnose};
 use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::{RuleId, Subject};
 use netdoc_linux::collect::{Plan, Sampler};
+use netdoc_linux::processes::BpfUse;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::conns::sockets;
 use crate::faults::wait_for_ss;
 use crate::lab::traffic::connection;
-use crate::lab::{Host, lab, wait_for};
+use crate::lab::{Host, Lab, NETDOC, lab, wait_for, wait_until};
 
 /// Both ends of each, and their listener.
 fn idle_connections(host: &Host, at: (IpAddr, u16), count: usize) -> Vec<OwnedFd> {
@@ -67,6 +68,37 @@ fn a_dump_in_halves_lists_each_socket_once_with_its_process() {
         // Only Linux 6.8 and later list it, and only a newer ss asks.
         assert!((bound_in_ss as u64..=1).contains(&bound_ports));
     });
+}
+
+#[test]
+#[ignore = "needs root on the host"]
+fn bpf_finds_the_same_processes_as_proc() {
+    lab(bpf_and_proc_agree);
+}
+
+pub(crate) fn bpf_and_proc_agree(lab: &Lab) {
+    let host = &lab.server;
+    let held = idle_connections(host, (Ipv4Addr::LOCALHOST.into(), 80), 1500);
+    let copies = |sockets: &[OwnedFd]| sockets.iter().map(|it| it.try_clone().unwrap()).collect();
+    let _sharer = host.holder("sharer", copies(&held[..10]), None);
+    let _busy = host.holder("busy", held, None);
+    let _udp = host.holder("udp", vec![host.udp((host.v6, 53))], None);
+    // Its pid inside its own namespace is 1.
+    let nested = host.command("unshare", &format!("-pf {NETDOC} udp --listen 54")).spawn();
+    wait_until("the listener", || host.tool("ss -Hul sport = 54").contains("54"));
+    let [listed, scanned] = [BpfUse::KeepaliveSettings, BpfUse::None].map(|bpf| {
+        let (mut owners, plan) = (BTreeSet::new(), Plan { bpf, ..Plan::default() });
+        let window = host.enter(|| {
+            Sampler::new(plan).window(None, |socket| {
+                assert_eq!(socket.keepalive_settings.is_some(), bpf != BpfUse::None);
+                owners.insert((socket.inode, socket.owner.unwrap()));
+                ControlFlow::Continue(())
+            })
+        });
+        (owners, format!("{:?}", window.now.processes.unwrap()))
+    });
+    assert!(nested.is_ok() && listed.0.len() == 3001);
+    assert_eq!(listed, scanned);
 }
 
 fn sample(host: &Host, shortcuts_for: Option<Command>) -> Window {

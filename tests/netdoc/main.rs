@@ -22,6 +22,7 @@ mod fixes;
 mod fixtures;
 mod fuzz;
 mod judge;
+mod keepalive_settings;
 mod lab;
 mod large_hosts;
 mod load_http;

@@ -15,8 +15,8 @@ use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::Subject;
 use netdoc_core::util::units::PortSet;
 use netdoc_linux::collect::{self, SocketScan};
-use netdoc_linux::processes::Owners;
-use netdoc_linux::sock_diag::Query;
+use netdoc_linux::processes::{BpfUse, Owners};
+use netdoc_linux::sock_diag::{Detail, Query};
 
 use super::prelude::*;
 use crate::cmd::flags::fail_on::FailOn;
@@ -84,6 +84,9 @@ pub(crate) struct Args {
         ("state", GroupBy::State), ("peer", GroupBy::Peer), ("port", GroupBy::Port), ("process", GroupBy::Process),
     ]))]
     group_by: Option<GroupBy>,
+    /// Do not use BPF, which finds the processes faster among very many sockets
+    #[arg(long)]
+    no_events: bool,
     /// Read pasted output, a snapshot or a sosreport instead of this host; - is stdin
     #[arg(long, value_name = "FILE|DIR")]
     from: Option<std::path::PathBuf>,
@@ -114,7 +117,9 @@ impl Subcommand for Args {
         let owners = self
             .from
             .is_none()
-            .then(|| self.pid.map(Owners::scan_one).or_else(|| wants_owners.then(Owners::scan)))
+            .then(|| {
+                self.pid.map(Owners::scan_one).or_else(|| wants_owners.then(|| self.all_owners()))
+            })
             .flatten()
             .transpose()?;
         let mut origin = if let Some(path) = &self.from {
@@ -150,7 +155,7 @@ impl Subcommand for Args {
         } else {
             let mut list = SocketList::new(
                 "conns",
-                Extras { details: self.info, rates: self.interval().is_some() },
+                Extras { details: self.info, rates: self.interval().is_some(), keepalive: false },
             );
             let totals = if self.sort.is_some() || self.top.is_some() {
                 let usual = if self.interval.is_some() { SortKey::Rate } else { SortKey::Queues };
@@ -220,6 +225,10 @@ impl Args {
         self.interval.or((self.sort == Some(SortKey::Rate)).then_some(Duration::from_secs(1)))
     }
 
+    fn all_owners(&self) -> netdoc_linux::Result<Owners> {
+        Owners::scan_with(if self.no_events { BpfUse::None } else { BpfUse::Speed })
+    }
+
     fn check_flags(&self) -> Result<(), Usage> {
         let problem = match self.sort {
             Some(SortKey::Rate) if self.udp => {
@@ -255,7 +264,9 @@ impl Args {
         let (mut count, mut waiting, mut has_socket_without_file) = (0, 0, false);
         let (named_ports, mut local_ports) = (self.named_ports(), BTreeSet::new());
         let protocol = if self.udp { Protocol::Udp } else { Protocol::Tcp };
-        let query = Query { protocol, filter, names_congestion_control: self.info && !self.udp };
+        let detail =
+            if self.info && !self.udp { Detail::WithCongestionControl } else { Detail::Usual };
+        let query = Query { protocol, filter, detail };
         let first = self.interval().map(|time| first_listing(&mut host, &mut scan, &query, time));
         let (earlier, meter) = first.transpose()?.unzip();
         let counted = |mut socket: Socket| {
@@ -281,7 +292,7 @@ impl Args {
         // Finding the owners costs more than the listing, so it waits until there is a culprit to name.
         if !diagnosis.findings.is_empty() && !scan.has_owners() {
             let owners = match engine::missing_owners(&window, command) {
-                MissingOwners::All => Owners::scan()?,
+                MissingOwners::All => self.all_owners()?,
                 MissingOwners::Of(inodes) => Owners::scan_for(&inodes)?,
             };
             window.now.attach_owners(|inode| owners.holders(inode).next().cloned());

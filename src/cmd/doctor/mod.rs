@@ -12,6 +12,7 @@ use netdoc_core::look;
 use netdoc_core::util::units::{seconds, show};
 use netdoc_linux::advice;
 use netdoc_linux::collect::{Plan, Scope, Threads};
+use netdoc_linux::processes::BpfUse;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -143,7 +144,8 @@ impl Subcommand for Args {
         }
         let plan = self.scope.plan()?;
         let threads = if plan.scope == Scope::All { Threads::All } else { Threads::OfNamespace };
-        let plan = Plan { idle_timeout: self.idle_timeout, threads, ..plan };
+        let bpf = self.idle_timeout.map_or(plan.bpf, |_| self.scope.bpf(BpfUse::KeepaliveSettings));
+        let plan = Plan { idle_timeout: self.idle_timeout, threads, bpf, ..plan };
         self.sampling.run_on(
             saved,
             self.duration,

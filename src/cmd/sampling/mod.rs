@@ -23,6 +23,7 @@ use netdoc_core::util::units;
 use netdoc_linux::Errno;
 use netdoc_linux::collect::{Plan, Sampler, Scope};
 use netdoc_linux::netns::OpenNamespace;
+use netdoc_linux::processes::BpfUse;
 use netdoc_linux::signals::Cancel;
 
 use super::flags::fail_on::FailOn;
@@ -76,7 +77,12 @@ pub(crate) struct ScopeArgs {
 
 impl ScopeArgs {
     pub(crate) fn plan(&self) -> anyhow::Result<Plan> {
-        Ok(Plan { scope: self.scope()?, watches_events: !self.no_events, ..Plan::default() })
+        let (scope, bpf) = (self.scope()?, self.bpf(BpfUse::Speed));
+        Ok(Plan { scope, bpf, watches_events: !self.no_events, ..Plan::default() })
+    }
+
+    pub(crate) fn bpf(&self, wanted: BpfUse) -> BpfUse {
+        if self.no_events { BpfUse::None } else { wanted }
     }
 
     fn scope(&self) -> anyhow::Result<Scope> {

@@ -23,7 +23,9 @@ pub(crate) fn offline(arguments: &[&str]) -> Run {
     let mut command = Command::new(NETDOC);
     command.args(arguments).env("TZ", "UTC").env_remove("COLUMNS").env_remove("CLICOLOR_FORCE");
     // BPF programs must not run on the machine's own traffic.
-    let samples = |word: &&str| ["doctor", "drops", "record", "snapshot"].contains(word);
+    let samples = |word: &&str| {
+        ["doctor", "drops", "record", "snapshot", "conns", "keepalive"].contains(word)
+    };
     if arguments.first().is_some_and(samples) && !arguments.contains(&"--from") {
         command.arg("--no-events");
     }

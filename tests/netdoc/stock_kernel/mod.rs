@@ -38,6 +38,12 @@ fn a_live_capture_reads_the_kernels_own_tunnels() {
     });
 }
 
+#[test]
+#[ignore = "needs the stock kernel"]
+fn the_keepalive_settings_of_a_socket_are_read() {
+    crate::lab::lab(crate::keepalive_settings::own_settings_are_read);
+}
+
 /// Perf events see every namespace of the machine.
 #[test]
 #[ignore = "needs the stock kernel"]

@@ -2,7 +2,8 @@
 //! timeout.
 //!
 //! While its probes are answered, the kernel waits between them for the longer of two settings: the
-//! time before the first probe, and the interval. A socket shows only its timer, and not either setting.
+//! time before the first probe, and the interval. Where these settings could not be read, they
+//! are estimated from the socket's timer.
 
 use std::time::Duration;
 
@@ -43,7 +44,8 @@ impl Settings {
     /// The silence before the first probe.
     pub(crate) fn first_probe(self, tally: &Tally) -> Duration {
         let shown = tally.longest_keepalive;
-        let shows_interval = tally.unprobed == 0 && self.interval == Some(shown);
+        let shows_interval =
+            tally.exact_timing().is_none() && tally.unprobed == 0 && self.interval == Some(shown);
         self.time
             .filter(|&time| shows_interval && time <= tally.longest_idle)
             .map_or(shown, |time| time.max(shown))
@@ -51,7 +53,7 @@ impl Settings {
 
     /// The longest silence between probes. None if that depends on a setting that cannot be seen.
     pub(crate) fn longest_gap(self, tally: &Tally) -> Option<Duration> {
-        let first = self.first_probe(tally);
+        let first = self.first_probe(tally).max(tally.longest_known_gap());
         match self.time {
             Some(time) if tally.unprobed > 0 && (first..=first + TIMER_SLACK).contains(&time) => {
                 Some(first.max(self.interval?))

@@ -56,6 +56,17 @@ pub struct Lifetimes {
     /// The longest time between TCP keepalive probes, in seconds. Null if no connection is known to
     /// have TCP keepalive on, or if the program sets its own timing and no probe has been sent yet.
     pub keepalive_gap_s: Option<f64>,
+    /// The longest time between unanswered probes, in seconds. Null if TCP keepalive is not on, or if
+    /// the settings could not be read.
+    pub keepalive_interval_s: Option<f64>,
+    /// The most unanswered probes after which a connection is closed. Null in the same cases.
+    pub keepalive_probes: Option<u8>,
+    /// The longest `TCP_USER_TIMEOUT`, in seconds. Null if a connection has none, or if the settings
+    /// could not be read.
+    pub user_timeout_s: Option<f64>,
+    /// Whether the settings of every established connection were read from the kernel. If not, the
+    /// times are estimates that assume the host's settings.
+    pub settings_are_exact: bool,
     /// The number of connections that TCP keepalive would not protect, but that carry data more
     /// often than the idle timeout. Null if there is no idle timeout, or if `keepalive` is
     /// `unknown`.
@@ -132,6 +143,10 @@ fn describe(
     let after_s = on.then(|| settings.first_probe(tally).as_secs_f64());
     let timeout = window.now.tcp.as_ref().ok().and_then(|summary| summary.idle_timeout);
     let exposure = timeout.filter(|_| on || off).map(|timeout| settings.exposure(tally, timeout));
+    let exact = tally.exact_timing().filter(|_| on);
+    let dead_peer_s = exact
+        .map(|exact| exact.longest_dead_peer_time.as_secs_f64())
+        .or_else(|| after_s.zip(probing_s).map(|(after, (apart, probes))| after + apart * probes));
     let is_inbound = matches!(service, Service::Inbound(_));
     Lifetimes {
         pid: owner.as_ref().map(|owner| owner.pid),
@@ -162,10 +177,14 @@ fn describe(
         keepalive_after_s: after_s,
         keepalive_gap_s: settings.longest_gap(tally).filter(|_| on).map(|gap| gap.as_secs_f64()),
         kept_alive_by_traffic: exposure.map(|exposure| exposure.active),
-        dead_peer_unnoticed_s: after_s
-            .zip(probing_s)
-            .filter(|_| !off)
-            .map(|(after, (apart, probes))| after + apart * probes),
+        keepalive_interval_s: exact.map(|exact| exact.longest_interval.as_secs_f64()),
+        keepalive_probes: exact.map(|exact| exact.most_probes),
+        user_timeout_s: tally
+            .exact
+            .filter(|exact| exact.with_user_timeout == tally.established)
+            .map(|exact| exact.longest_user_timeout.as_secs_f64()),
+        settings_are_exact: tally.exact.is_some_and(|exact| exact.connections == tally.established),
+        dead_peer_unnoticed_s: dead_peer_s.filter(|_| !off),
         beats_idle_timeout: exposure.and_then(|exposure| {
             (exposure.at_risk() > 0 || exposure.doubtful + exposure.active == 0)
                 .then_some(exposure.at_risk() == 0)

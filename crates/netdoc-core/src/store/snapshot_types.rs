@@ -63,7 +63,7 @@ stored! {
         mptcp_error: Option<String>, ownerless: u64, groups: Vec<(Group, Tally)>, suspects: [BTreeMap<u64, Socket>; 4],
         heard: BTreeMap<IpAddr, Duration>, sources: BTreeMap<IpAddr, PortUse>,
         active: Option<ActiveConnections>,
-    } except earlier_cookies, has_only_some_owners;
+    } except earlier_cookies, has_only_some_owners, keepalive_error;
     struct ActiveConnections for tcp_summary::ActiveConnections {
         senders: Heaviest, receivers: Heaviest, delayed: Heaviest, unread: Heaviest,
     }
@@ -88,6 +88,12 @@ stored! {
         resent: u64, data_segments_out: u64, #[serde(default)] active_off: u32,
         #[serde(default)] active_on: u32, #[serde(default)] longest_idle_of_active: Duration,
         #[serde(default)] unprobed: u32, #[serde(default)] sending: u32, #[serde(default)] delayed: u32,
+        exact: Option<ExactKeepalive>,
+    }
+    struct ExactKeepalive for tcp_summary::ExactKeepalive {
+        connections: u32, with_user_timeout: u32, longest_user_timeout: Duration, on: u32,
+        with_own_idle: u32, with_own_interval: u32, longest_own_time: Duration,
+        longest_interval: Duration, most_probes: u8, longest_dead_peer_time: Duration,
     }
     struct PortUse for tcp_summary::PortUse { ports: PortRuns, sockets: u32, time_wait: u32, }
     struct Closed for tcp_summary::Closed {
@@ -99,7 +105,12 @@ stored! {
         protocol: Protocol, state: State, local: SocketAddr, peer: SocketAddr, cookie: u64,
         inode: u32, recv_q: u32, send_q: u32, timer: Nullable<(Timer, Duration)>, unanswered: u8,
         info: Nullable<TcpInfo>, memory: Nullable<Memory>, owner: Option<Owner>,
+        keepalive_settings: Option<KeepaliveSettings>,
     } except unseen, rates;
+    struct KeepaliveSettings for socket::KeepaliveSettings {
+        is_on: bool, idle_s: u32, interval_s: u32, probes: u8, user_timeout_ms: Option<u32>,
+        has_own_idle: bool, has_own_interval: bool,
+    }
     struct TcpInfo for socket::TcpInfo {
         backoff: u8, send_mss: u32, path_mtu: u32, unacked_segments: u32, sacked_segments: u32,
         since_data_sent: Duration, since_data_received: Duration, since_ack_received: Duration,

@@ -10,7 +10,7 @@ pub fn is_control_or_bidi(c: char) -> bool {
 
 /// Escapes control characters and characters that reorder a line.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_control_or_bidi) {
+    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) || !text.contains(is_control_or_bidi) {
         return text.into();
     }
     let mut safe = String::with_capacity(text.len() + 8);

@@ -46,7 +46,7 @@ pub use stalls::stalls_of;
 
 use crate::events::Tracer;
 use crate::netns::{self, Found, LastingVeths, Located, Others};
-use crate::processes::Owners;
+use crate::processes::{BpfUse, Owners};
 use crate::signals::Cancel;
 use crate::sock_diag::Query;
 use crate::{Result, procfs};
@@ -59,9 +59,9 @@ pub struct Plan {
     /// Zero for a single sample.
     pub interval: Duration,
     pub idle_timeout: Option<Duration>,
-    /// Track which connections last from one sample to the next. This takes four bytes per
-    /// connection.
-    pub track_lifetimes: bool,
+    pub lifetimes: Lifetimes,
+    /// For finding the owners of the sockets.
+    pub bpf: BpfUse,
     pub threads: Threads,
     pub scope: Scope,
     /// Where the sockets or the firewall are costly to read, read them less often than the counters.
@@ -72,12 +72,25 @@ pub struct Plan {
     pub watches_events: bool,
 }
 
+/// Whether to track which connections last from one sample to the next. That takes four bytes per
+/// connection.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Lifetimes {
+    #[default]
+    Untracked,
+    Tracked,
+    /// The first sample reads nothing else about the connections.
+    Only,
+}
+
 impl Plan {
     /// For a command that prints findings and no sockets. Shortcuts are taken only on a host with
     /// very many sockets.
     #[must_use]
     pub fn only_for(self, command: Command) -> Self {
-        let takes_shortcuts = self.scope != Scope::All && sockets::has_many_sockets();
+        let takes_shortcuts = self.scope != Scope::All
+            && self.bpf != BpfUse::KeepaliveSettings
+            && sockets::has_many_sockets();
         Self { shortcuts_for: takes_shortcuts.then_some(command), ..self }
     }
 }
@@ -125,6 +138,12 @@ struct LastSample<'a> {
     start: Instant,
     /// Scanned when they are first needed.
     owners: &'a OnceLock<Result<Owners>>,
+}
+
+impl<'a> LastSample<'a> {
+    fn owners(self) -> &'a Result<Owners> {
+        self.owners.get_or_init(|| Owners::scan_with(self.plan.bpf))
+    }
 }
 
 impl Sampler {
@@ -183,7 +202,7 @@ impl Sampler {
         let needs_all_owners = !plan.saves_cpu && plan.shortcuts_for.is_none();
         let early_scan =
             (!plan.interval.is_zero() && needs_all_owners && sockets::has_many_sockets())
-                .then(|| thread::Builder::new().spawn(Owners::scan).ok())
+                .then(|| thread::Builder::new().spawn(move || Owners::scan_with(plan.bpf)).ok())
                 .flatten();
         // The events of this namespace are counted from its first sample on.
         let own_inode = procfs::namespace_inode();
@@ -312,7 +331,7 @@ impl Target {
         last_sample: LastSample<'_>,
         each: impl FnMut(Socket) -> ControlFlow<()>,
     ) -> Window {
-        let LastSample { plan, start, owners } = last_sample;
+        let LastSample { plan, start, .. } = last_sample;
         let mut now = host::snapshot(start, !self.is_other);
         let window_of = |watch: Option<Watch>, now| match watch {
             Some(watch) => watch.finish(now, plan),
@@ -331,9 +350,8 @@ impl Target {
             now.reuse_sockets_of(earlier);
         } else {
             let cookies = &mut self.earlier_cookies;
-            self.socket_pace.run(|| {
-                add_sockets(&mut now, plan, cookies, Some(owners.get_or_init(Owners::scan)), each)
-            });
+            self.socket_pace
+                .run(|| add_sockets(&mut now, plan, cookies, Some(last_sample.owners()), each));
         }
         window_of(watch, now)
     }
@@ -370,13 +388,15 @@ fn add_sockets(
     owners: Option<&Result<Owners>>,
     mut each: impl FnMut(Socket) -> ControlFlow<()>,
 ) {
-    let track = plan.track_lifetimes && owners.is_none();
+    let track = plan.lifetimes == Lifetimes::Tracked && owners.is_none();
     let mut scan = SocketScan::new(
         snapshot,
         owners.and_then(|owners| owners.as_ref().ok()),
         plan.idle_timeout,
     );
-    scan.reads_bound_ports = owners.is_some() && plan.shortcuts_for != Some(Command::Drops);
+    scan.reads_bound_ports = owners.is_some()
+        && plan.lifetimes != Lifetimes::Only
+        && plan.shortcuts_for != Some(Command::Drops);
     scan.earlier_cookies = std::mem::take(cookies);
     let note = |socket: Socket| {
         cookies.extend(track.then_some(socket.short_cookie()));

@@ -26,11 +26,9 @@ pub(super) fn complete(window: &mut Window, command: Command, last_sample: LastS
         add_sockets_quickly(&mut window.now, last_sample.plan);
     }
     match engine::missing_owners(window, command) {
-        MissingOwners::All => add_sockets_of(
-            &mut window.now,
-            last_sample.plan,
-            last_sample.owners.get_or_init(Owners::scan),
-        ),
+        MissingOwners::All => {
+            add_sockets_of(&mut window.now, last_sample.plan, last_sample.owners())
+        }
         MissingOwners::Of(inodes) if inodes.is_empty() => {}
         MissingOwners::Of(inodes) => {
             if let Ok(owners) = Owners::scan_for(&inodes) {

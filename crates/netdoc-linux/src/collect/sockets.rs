@@ -8,13 +8,13 @@ use std::time::Duration;
 use netdoc_core::Missing;
 use netdoc_core::evidence::host::{Processes, UdpSockets};
 use netdoc_core::evidence::snapshot::Snapshot;
-use netdoc_core::evidence::socket::{Protocol, Socket, State};
+use netdoc_core::evidence::socket::{KeepaliveSettings, Protocol, Socket, State};
 use netdoc_core::evidence::tcp_summary::{Services, TcpSummary};
 use netdoc_core::util::units::PortRange;
 
 use crate::Result;
 use crate::processes::Owners;
-use crate::sock_diag::{self, MptcpSockets, Query, Source, TcpCounts};
+use crate::sock_diag::{self, Detail, MptcpSockets, Query, Source, TcpCounts};
 
 /// Counted over the whole host, since the search for socket owners reads the processes of all
 /// namespaces.
@@ -45,6 +45,7 @@ pub struct SocketScan<'a> {
     owners: Option<&'a Owners>,
     ephemeral: Option<PortRange>,
     idle_timeout: Option<Duration>,
+    host_keepalive: Option<KeepaliveSettings>,
     /// Leaves out the sockets of other processes.
     pub only_pid: Option<u32>,
     pub(super) earlier_cookies: Vec<u32>,
@@ -64,6 +65,7 @@ impl<'a> SocketScan<'a> {
             owners,
             ephemeral,
             idle_timeout,
+            host_keepalive: KeepaliveSettings::of_host(host),
             only_pid: None,
             earlier_cookies: Vec::new(),
             reads_bound_ports: true,
@@ -84,6 +86,9 @@ impl<'a> SocketScan<'a> {
                     socket.owner = Some(holder.clone());
                 }
             }
+            let own = self.owners.and_then(|owners| owners.keepalive_of(socket.inode));
+            socket.keepalive_settings =
+                self.host_keepalive.zip(own).map(|(host, own)| host.with(own));
             if self.only_pid.is_some() && socket.owner.is_none() {
                 ControlFlow::Continue(())
             } else {
@@ -123,6 +128,7 @@ impl<'a> SocketScan<'a> {
         );
         let mptcp = MptcpSockets::read();
         summary.mptcp_error = mptcp.as_ref().err().cloned().map(Missing::from);
+        summary.keepalive_error = self.owners.and_then(Owners::keepalive_error);
         summary.has_only_some_owners = self.owners.is_some_and(Owners::is_partial);
         let mut lacks_timers = false;
         let (source, bound) = thread::scope(|scope| {
@@ -195,4 +201,18 @@ pub fn with_services(mut host: Snapshot) -> Snapshot {
     host.udp =
         scan.udp(&Query::all(Protocol::Udp), |_| ControlFlow::Continue(())).map_err(Missing::from);
     host
+}
+
+/// Adds the listeners, and returns the short cookies of the established connections. Without their
+/// details the kernel lists them in half the time.
+pub(super) fn add_listeners_and_list_cookies(host: &mut Snapshot) -> Vec<u32> {
+    let (mut cookies, services) = (Vec::new(), SocketScan::new(host, None, None).services());
+    let query = Query { detail: Detail::None, ..Query::tcp_in(State::Established) };
+    let listed = sock_diag::visit(&query, |socket| {
+        cookies.push(socket.short_cookie());
+        ControlFlow::Continue(())
+    });
+    let summary = listed.and(services).map(|it| TcpSummary::new(it, None, Vec::new()));
+    host.tcp = summary.map_err(Missing::from);
+    cookies
 }

@@ -13,7 +13,7 @@ use netdoc_core::{Known, Missing};
 use super::closed_udp_ports::ClosedPortWatch;
 use super::stalls::StallWatch;
 use super::udp_fill::{self, UdpFillWatch};
-use super::{Plan, Target, add_sockets, cpu, cpu_time, host, shortcuts};
+use super::{Lifetimes, Plan, Target, add_sockets, cpu, cpu_time, host, shortcuts, sockets};
 use crate::netns::{Found, Located};
 use crate::poll;
 use crate::signals::Cancel;
@@ -136,6 +136,8 @@ impl Watch {
             target.earlier.take().unwrap_or_else(|| host::snapshot(start, !target.is_other));
         if plan.shortcuts_for.is_some() && (is_first || earlier.sockets_age.is_some()) {
             shortcuts::add_sockets_quickly(&mut earlier, plan);
+        } else if plan.lifetimes == Lifetimes::Only {
+            target.earlier_cookies = sockets::add_listeners_and_list_cookies(&mut earlier);
         } else if is_first {
             let go_on = |_| ControlFlow::Continue(());
             add_sockets(&mut earlier, plan, &mut target.earlier_cookies, None, go_on);
@@ -150,12 +152,9 @@ impl Watch {
             closed_connections: ClosedConnections::default(),
             closed_udp_ports: ClosedPortWatch::open(&earlier),
             udp_fill: UdpFillWatch::of(&earlier),
-            stalls: Some(StallWatch::begin(
-                &earlier,
-                std::mem::take(&mut target.unread),
-                plan,
-                namespaces,
-            )),
+            stalls: (plan.lifetimes != Lifetimes::Only).then(|| {
+                StallWatch::begin(&earlier, std::mem::take(&mut target.unread), plan, namespaces)
+            }),
             switches: cpu::Switches::read(plan.threads),
             earlier,
         }

@@ -3,6 +3,7 @@
 //! The programs only observe. Nothing is pinned, so they end when netdoc does, however it ends.
 
 mod names;
+pub(crate) mod open_files;
 mod record;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -47,16 +48,26 @@ fn unavailable(error: &impl std::error::Error) -> Missing {
     Missing::new(format!("this kernel cannot run netdoc's tracing programs: {error}"))
 }
 
+fn require_bpf() -> Known<()> {
+    record::ensure_allowed()?;
+    if !std::fs::exists(names::BTF).unwrap_or(false) {
+        let reason = "kernel events need a kernel with BTF (CONFIG_DEBUG_INFO_BTF), and /sys";
+        return Err(Missing::new(reason));
+    }
+    // Before Linux 5.11, maps count against this limit.
+    setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY).ok();
+    Ok(())
+}
+
+fn jiffy_ns() -> u32 {
+    let jiffy = clock_getres(ClockId::CLOCK_MONOTONIC_COARSE).map_or(0, |time| time.tv_nsec());
+    jiffy.try_into().unwrap_or(0)
+}
+
 impl Tracer {
     /// It counts nothing before [`Self::watch`].
     pub(crate) fn attach() -> Known<Self> {
-        record::ensure_allowed()?;
-        if !std::fs::exists(names::BTF).unwrap_or(false) {
-            let reason = "kernel events need a kernel with BTF (CONFIG_DEBUG_INFO_BTF), and /sys";
-            return Err(Missing::new(reason));
-        }
-        // Before Linux 5.11, maps count against this limit.
-        setrlimit(Resource::RLIMIT_MEMLOCK, RLIM_INFINITY, RLIM_INFINITY).ok();
+        require_bpf()?;
         let loaded = EbpfLoader::new().verifier_log_level(VerifierLogLevel::DISABLE).load(OBJECT);
         let (mut programs, mut unwatched) = (loaded.map_err(|it| unavailable(&it))?, Vec::new());
         for (name, program) in programs.programs_mut() {
@@ -168,12 +179,11 @@ fn settings() -> Settings {
     const USUAL_LOWEST_PORT: u16 = 32_768;
     let range = procfs::sysctl("net.ipv4.ip_local_port_range").ok();
     let low = range.and_then(|range| range.parse::<PortRange>().ok()).map(PortRange::low);
-    let jiffy = clock_getres(ClockId::CLOCK_MONOTONIC_COARSE).map_or(0, |time| time.tv_nsec());
     let inode = std::fs::metadata("/proc/self/ns/pid").map_or(0, |file| file.ino());
     Settings {
         epoch: 0,
         pid_namespace: inode.try_into().unwrap_or(0),
         lowest_client_port: low.unwrap_or(USUAL_LOWEST_PORT).min(USUAL_LOWEST_PORT).into(),
-        jiffy_ns: jiffy.try_into().unwrap_or(0),
+        jiffy_ns: jiffy_ns(),
     }
 }

@@ -1,20 +1,22 @@
 //! Which process holds which socket.
 //!
-//! The kernel cannot look up the process of a socket. So the descriptors under /proc are read into
-//! a table that takes eight bytes per socket.
+//! The kernel cannot look up the process of a socket. So the descriptors of all processes are read
+//! into a table that takes twelve bytes per socket.
 
 mod activity;
 mod descriptors;
+mod listed;
 mod scan;
 
 use std::collections::BTreeSet;
 use std::fs;
 
 use netdoc_core::evidence::host::Process;
-use netdoc_core::evidence::socket::Owner;
+use netdoc_core::evidence::socket::{OwnKeepalive, Owner};
 use netdoc_core::parse::proc_files;
+use netdoc_core::{Known, Missing};
 
-use crate::{Context, Errno, Result, procfs};
+use crate::{Context, Errno, Result, procfs, sock_diag};
 pub(crate) use activity::activity;
 use scan::Wanted;
 
@@ -43,10 +45,33 @@ pub fn require(pid: u32) -> Result<()> {
     found.doing(format!("inspect process {pid}"))
 }
 
+/// What the kernel's BPF iterator may be used for. Where it cannot run, /proc gives the owners.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum BpfUse {
+    #[default]
+    None,
+    /// Only if there are so many sockets that it saves more time than loading it takes.
+    Speed,
+    KeepaliveSettings,
+}
+
+/// One descriptor of a socket.
+#[derive(Debug, Clone, Copy)]
+struct Held {
+    inode: u32,
+    pid: u32,
+    /// A place in `Owners::keepalive`.
+    settings: u32,
+}
+
+const NO_SETTINGS: u32 = u32::MAX;
+
 #[derive(Debug)]
 pub struct Owners {
-    /// (inode, pid), sorted by bucket and then by both.
-    sockets: Vec<(u32, u32)>,
+    /// Sorted by bucket, inode and pid.
+    sockets: Vec<Held>,
+    /// The distinct TCP keepalive settings. It is empty if they were not asked for.
+    keepalive: Known<Vec<OwnKeepalive>>,
     /// Where each bucket starts in `sockets`, and where the last one ends.
     bucket_starts: Vec<u32>,
     /// Sorted by pid, each with its number of open files.
@@ -67,6 +92,20 @@ impl Owners {
     /// Looks at every process, since a namespace's sockets may belong to one outside it.
     pub fn scan() -> Result<Self> {
         Self::of_every_process(Wanted::All)
+    }
+
+    /// Like [`Self::scan`].
+    pub fn scan_with(bpf: BpfUse) -> Result<Self> {
+        const FEWEST_SOCKETS_FOR_SPEED: u64 = 50_000;
+        let wants_settings = bpf == BpfUse::KeepaliveSettings;
+        let saves_time = || sock_diag::tcp_sockets_here().of_host > FEWEST_SOCKETS_FOR_SPEED;
+        if !(wants_settings || bpf == BpfUse::Speed && saves_time()) {
+            return Self::scan();
+        }
+        match listed::run(wants_settings) {
+            Ok((found, settings)) => Ok(Self { keepalive: Ok(settings), ..Self::indexed(found) }),
+            Err(missing) => Ok(Self { keepalive: Err(missing), ..Self::scan()? }),
+        }
     }
 
     /// Reads only the first sockets of each process. These nearly always include its listeners.
@@ -93,18 +132,32 @@ impl Owners {
     }
 
     fn of(pids: &[u32], wanted: Wanted<'_>) -> Self {
-        let scan::Found { mut sockets, mut processes, hidden, .. } = scan::run(pids, wanted);
-        sockets.sort_unstable_by_key(|&(inode, pid)| (inode % BUCKETS, inode, pid));
+        let is_partial = !matches!(wanted, Wanted::All);
+        Self { is_partial, ..Self::indexed(scan::run(pids, wanted)) }
+    }
+
+    fn indexed(found: scan::Found) -> Self {
+        let scan::Found { mut sockets, mut processes, hidden, .. } = found;
+        // The rotation puts the bucket into the highest bits.
+        let by_bucket = |inode: u32| u64::from(inode.rotate_right(BUCKETS.ilog2()));
+        sockets.sort_unstable_by_key(|held| by_bucket(held.inode) << 32 | u64::from(held.pid));
         processes.sort_unstable();
         let mut bucket_starts = vec![0; BUCKETS as usize + 1];
-        for (inode, _) in &sockets {
+        for Held { inode, .. } in &sockets {
             bucket_starts[(inode % BUCKETS) as usize + 1] += 1;
         }
         for bucket in 1..bucket_starts.len() {
             bucket_starts[bucket] += bucket_starts[bucket - 1];
         }
-        let is_partial = !matches!(wanted, Wanted::All);
-        Self { sockets, bucket_starts, processes, hidden: hidden.len(), is_partial }
+        let hidden = hidden.len();
+        Self {
+            sockets,
+            keepalive: Ok(Vec::new()),
+            bucket_starts,
+            processes,
+            hidden,
+            is_partial: false,
+        }
     }
 
     /// Whether the scan skipped some sockets, so that an unlisted socket may still have a visible
@@ -120,12 +173,24 @@ impl Owners {
             .map(|index| &self.processes[index])
     }
 
-    /// The processes that hold this socket, lowest pid first.
-    pub fn holders(&self, inode: u32) -> impl Iterator<Item = &Owner> {
+    fn descriptors_of(&self, inode: u32) -> impl Iterator<Item = &Held> {
         let bucket = (inode % BUCKETS) as usize;
         let [start, end] = [bucket, bucket + 1].map(|bucket| self.bucket_starts[bucket] as usize);
-        let holding = self.sockets[start..end].iter().filter(move |&&(found, _)| found == inode);
-        holding.filter_map(|&(_, pid)| self.process(pid)).map(|(owner, _)| owner)
+        self.sockets[start..end].iter().filter(move |held| held.inode == inode)
+    }
+
+    /// The processes that hold this socket, lowest pid first.
+    pub fn holders(&self, inode: u32) -> impl Iterator<Item = &Owner> {
+        self.descriptors_of(inode).filter_map(|held| self.process(held.pid)).map(|(owner, _)| owner)
+    }
+
+    pub(crate) fn keepalive_of(&self, inode: u32) -> Option<OwnKeepalive> {
+        let distinct = self.keepalive.as_ref().ok().filter(|distinct| !distinct.is_empty())?;
+        distinct.get(self.descriptors_of(inode).next()?.settings as usize).copied()
+    }
+
+    pub(crate) fn keepalive_error(&self) -> Option<Missing> {
+        self.keepalive.as_ref().err().cloned()
     }
 
     pub(crate) fn describe(&self, pid: u32) -> Option<Process> {

@@ -10,6 +10,7 @@ use std::thread;
 use netdoc_core::evidence::socket::Owner;
 
 use super::descriptors::Descriptors;
+use super::{Held, NO_SETTINGS};
 use crate::{Errno, procfs};
 
 /// More would compete with the workload that is being diagnosed.
@@ -28,8 +29,7 @@ pub(super) enum Wanted<'a> {
 
 #[derive(Default)]
 pub(super) struct Found {
-    /// (inode, pid)
-    pub(super) sockets: Vec<(u32, u32)>,
+    pub(super) sockets: Vec<Held>,
     /// Each with its number of open files.
     pub(super) processes: Vec<(Owner, u64)>,
     /// The pids whose descriptors we may not read.
@@ -63,6 +63,12 @@ pub(super) fn run(pids: &[u32], wanted: Wanted<'_>) -> Found {
     }
     scan.share_out(&parts, |(numbers, pid, files)| (*pid, scan.read_part(*pid, numbers, *files)));
     scan.found.into_inner().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// None if the process has exited.
+pub(super) fn owner(pid: u32) -> Option<Owner> {
+    let name = procfs::read(&format!("/proc/{pid}/comm")).ok()?;
+    Some(Owner { pid, name: name.strip_suffix('\n').unwrap_or(&name).into() })
 }
 
 impl Scan<'_> {
@@ -117,9 +123,8 @@ impl Scan<'_> {
             _ => descriptors.sockets_from(0, usize::MAX)?,
         };
         if (self.keep(pid, inodes) || files > PART_FILES)
-            && let Ok(name) = procfs::read(&format!("/proc/{pid}/comm"))
+            && let Some(owner) = owner(pid)
         {
-            let owner = Owner { pid, name: name.strip_suffix('\n').unwrap_or(&name).into() };
             self.found().processes.push((owner, files.into()));
         }
         Ok(())
@@ -142,7 +147,11 @@ impl Scan<'_> {
             inodes.retain(|inode| wanted.contains(inode));
             found.located.extend(&inodes);
         }
-        found.sockets.extend(inodes.iter().map(|&inode| (inode, pid)));
+        found.sockets.extend(inodes.iter().map(|&inode| Held {
+            inode,
+            pid,
+            settings: NO_SETTINGS,
+        }));
         !inodes.is_empty()
     }
 }

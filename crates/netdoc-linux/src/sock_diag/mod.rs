@@ -17,7 +17,7 @@ use netdoc_core::parse::proc_files::sockstat;
 
 pub(crate) use close_events::CloseEvents;
 pub(crate) use mptcp::MptcpSockets;
-pub use query::Query;
+pub use query::{Detail, Query};
 
 use crate::{Context, Errno, Result, netlink, procfs};
 

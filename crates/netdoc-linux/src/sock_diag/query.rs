@@ -26,16 +26,25 @@ pub(super) enum Part {
     BothFamilies(Option<Half>),
 }
 
+/// What the kernel adds to the addresses, queues and timer of a socket.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    None,
+    /// `tcp_info`, and the use of the buffers.
+    Usual,
+    WithCongestionControl,
+}
+
 #[derive(Debug, Clone)]
 pub struct Query {
     pub protocol: Protocol,
     pub filter: Filter,
-    pub names_congestion_control: bool,
+    pub detail: Detail,
 }
 
 impl Query {
     pub fn all(protocol: Protocol) -> Self {
-        Self { protocol, filter: Filter::default(), names_congestion_control: false }
+        Self { protocol, filter: Filter::default(), detail: Detail::Usual }
     }
 
     pub(crate) fn tcp_in(state: State) -> Self {
@@ -50,10 +59,11 @@ impl Query {
     }
 
     /// The kernel walks the whole table for each half. That is faster only if most sockets are also
-    /// copied.
+    /// copied, with their details.
     pub(super) fn can_be_halved(&self) -> bool {
         let Filter { states, ports, peers, .. } = &self.filter;
-        ports.is_none()
+        self.detail != Detail::None
+            && ports.is_none()
             && peers.is_empty()
             && (states.is_empty() || states.contains(&State::Established))
     }
@@ -69,9 +79,12 @@ impl Query {
     }
 
     fn extensions(&self) -> u8 {
-        1 << (INET_DIAG_INFO - 1)
-            | 1 << (INET_DIAG_SKMEMINFO - 1)
-            | u8::from(self.names_congestion_control) << (INET_DIAG_CONG - 1)
+        let usual = 1 << (INET_DIAG_INFO - 1) | 1 << (INET_DIAG_SKMEMINFO - 1);
+        match self.detail {
+            Detail::None => 0,
+            Detail::Usual => usual,
+            Detail::WithCongestionControl => usual | 1 << (INET_DIAG_CONG - 1),
+        }
     }
 
     #[expect(

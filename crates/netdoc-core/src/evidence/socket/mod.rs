@@ -1,11 +1,13 @@
 //! One socket, and what can be told from it alone.
 
 mod filter;
+mod keepalive;
 mod symptoms;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 pub use filter::{Filter, Network};
+pub use keepalive::{KeepaliveSettings, OwnKeepalive};
 pub use symptoms::Bottleneck;
 
 /// Fixed in the kernel (`TCP_TIMEWAIT_LEN`); `tcp_fin_timeout` does not change it.
@@ -222,6 +224,8 @@ pub struct Socket {
     pub unseen: Unseen,
     /// Only if they were asked for.
     pub rates: Option<Rates>,
+    /// Only if they were asked for, and a BPF program could read them.
+    pub keepalive_settings: Option<KeepaliveSettings>,
 }
 
 /// The fields that a text listing did not show. Their zeros are not real values.
@@ -258,6 +262,7 @@ impl Socket {
             owner: None,
             unseen: Unseen::default(),
             rates: None,
+            keepalive_settings: None,
         }
     }
 
@@ -276,15 +281,19 @@ impl Socket {
         self.timer.map(|(kind, _)| kind)
     }
 
-    /// The kernel does not export `SO_KEEPALIVE`, only the TCP keepalive timer, and a more urgent
-    /// timer hides that one.
+    /// Without the settings, only the TCP keepalive timer shows it, and a more urgent timer hides
+    /// that one.
     pub fn keepalive(&self) -> Keepalive {
         let open = self.protocol == Protocol::Tcp
             && matches!(self.state, State::Established | State::CloseWait);
         match self.timer_kind() {
             Some(Timer::Keepalive) if open => Keepalive::On,
             None | Some(Timer::DelayedAck) if open && !self.unseen.timer => Keepalive::Off,
-            _ => Keepalive::Unknown,
+            _ => match self.keepalive_settings.filter(|_| open) {
+                Some(settings) if settings.is_on => Keepalive::On,
+                Some(_) => Keepalive::Off,
+                None => Keepalive::Unknown,
+            },
         }
     }
 

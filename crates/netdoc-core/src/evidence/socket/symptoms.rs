@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Keepalive, Protocol, Socket, State, Timer};
+use super::{Keepalive, KeepaliveSettings, Protocol, Socket, State, Timer};
 
 /// More than the TLS session tickets and closing messages that idle pools leave unread.
 const UNREAD_BYTES: u32 = 16 * 1024;
@@ -137,11 +137,28 @@ impl Socket {
         since_ack.is_some() && self.idle() > since_ack
     }
 
+    /// The time that is left on the TCP keepalive timer, unless another timer hides it.
+    pub fn keepalive_timer(&self) -> Option<Duration> {
+        let (kind, left) = self.timer.filter(|_| self.keepalive() == Keepalive::On)?;
+        (kind == Timer::Keepalive).then_some(left)
+    }
+
+    /// The settings, unless the program has turned TCP keepalive on or off since they were read.
+    /// A timer that was started before a sysctl was lowered still runs for the old time.
+    pub(crate) fn keepalive_in_force(&self) -> Option<KeepaliveSettings> {
+        let is_on = self.keepalive() == Keepalive::On;
+        let settings = self.keepalive_settings.filter(|settings| settings.is_on == is_on)?;
+        let longest = settings.gap() + Duration::from_secs(1);
+        let old_time = self.keepalive_after().filter(|_| self.keepalive_timer() > Some(longest));
+        let old_s = old_time.and_then(|time| time.as_secs().try_into().ok());
+        Some(KeepaliveSettings { idle_s: old_s.unwrap_or(settings.idle_s), ..settings })
+    }
+
     /// The silence after which the keepalive timer next fires. For an idle connection this is its
     /// `TCP_KEEPIDLE`, but just after a probe it is its `TCP_KEEPINTVL`. A busy one re-arms the
     /// timer only when it fires, so its own may be longer.
     pub(crate) fn keepalive_after(&self) -> Option<Duration> {
-        let (_, left) = self.timer.filter(|_| self.keepalive() == Keepalive::On)?;
+        let left = self.keepalive_timer()?;
         let silent =
             self.info.as_ref().map(|info| info.since_data_received.min(info.since_ack_received));
         // Whole seconds, as it was set; the two readings are each a tick off.

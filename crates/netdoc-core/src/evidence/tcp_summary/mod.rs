@@ -3,6 +3,7 @@
 
 mod active;
 mod closed_connections;
+mod exact_keepalive;
 mod ports;
 mod services;
 mod tally;
@@ -15,6 +16,7 @@ use rustc_hash::FxHashMap;
 pub(crate) use active::NOTICEABLE_DELAY;
 pub use active::{ActiveConnections, Heaviest};
 pub use closed_connections::{Closed, ClosedConnections};
+pub use exact_keepalive::ExactKeepalive;
 pub use ports::{PortUse, Ports};
 pub use services::{Listener, Service, Services};
 pub use tally::Tally;
@@ -57,6 +59,8 @@ pub struct TcpSummary {
     pub connections: u64,
     /// Why the queues and states of MPTCP sockets are missing, if the host has such sockets.
     pub mptcp_error: Option<crate::Missing>,
+    /// Why BPF could not read the TCP keepalive settings of the sockets.
+    pub keepalive_error: Option<crate::Missing>,
     /// Sockets that some process holds, though none was found.
     pub(crate) ownerless: u64,
     pub(crate) groups: FxHashMap<Group, Tally>,
@@ -170,8 +174,11 @@ impl TcpSummary {
         for tally in self.groups.values_mut() {
             let is_slow = |after| timeout.is_some_and(|timeout| after >= timeout);
             let all_are = tally.shortest_keepalive.is_some_and(is_slow);
-            tally.keepalive_slow =
-                if all_are { tally.keepalive_on } else { is_slow(tally.longest_keepalive).into() };
+            tally.keepalive_slow = if all_are {
+                tally.keepalive_on
+            } else {
+                is_slow(tally.longest_known_gap()).into()
+            };
         }
     }
 

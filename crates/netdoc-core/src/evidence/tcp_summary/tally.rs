@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use super::ExactKeepalive;
 use crate::evidence::socket::TIME_WAIT;
-use crate::evidence::socket::{Keepalive, Owner, Socket, State, TcpInfo};
+use crate::evidence::socket::{Keepalive, KeepaliveSettings, Owner, Socket, State, TcpInfo};
 
 #[derive(Debug, Clone, Default)]
 pub struct Tally {
@@ -28,7 +29,7 @@ pub struct Tally {
     pub(crate) longest_close_wait: Duration,
     pub keepalive_on: u32,
     pub keepalive_off: u32,
-    /// TCP keepalive is on, but its first probe comes after the idle timeout.
+    /// TCP keepalive is on, but a probe is known to come after the idle timeout.
     pub(crate) keepalive_slow: u32,
     pub(crate) longest_keepalive: Duration,
     pub(crate) shortest_keepalive: Option<Duration>,
@@ -42,6 +43,8 @@ pub struct Tally {
     pub(crate) longest_idle_of_active: Duration,
     /// TCP keepalive is on but has sent no probe yet, so the time between probes is unknown.
     pub(crate) unprobed: u32,
+    /// None if no connection's settings were read.
+    pub(crate) exact: Option<ExactKeepalive>,
     /// Connections that have sent data lately, and those of them whose round trip is far above its
     /// minimum.
     pub(crate) sending: u32,
@@ -133,14 +136,20 @@ impl Tally {
         if is_active {
             self.longest_idle_of_active = self.longest_idle_of_active.max(idle);
         }
-        if let Some(after) = socket.keepalive_after() {
+        let exact = socket.keepalive_in_force();
+        if let Some(settings) = exact {
+            self.exact.get_or_insert_default().merge(&ExactKeepalive::of(settings));
+        }
+        let exact_idle = exact.filter(|settings| settings.is_on).map(KeepaliveSettings::idle);
+        if let Some(after) = exact_idle.or_else(|| socket.keepalive_after()) {
+            let gap = exact.map_or(after, KeepaliveSettings::gap);
             self.keepalive_on += 1;
             self.active_on += u32::from(is_active);
-            self.unprobed += u32::from(!socket.has_answered_keepalive());
-            self.keepalive_slow += u32::from(idle_timeout.is_some_and(|timeout| after >= timeout));
+            self.unprobed += u32::from(exact.is_none() && !socket.has_answered_keepalive());
+            self.keepalive_slow += u32::from(idle_timeout.is_some_and(|timeout| gap >= timeout));
             self.longest_keepalive = self.longest_keepalive.max(after);
             self.shortest_keepalive =
-                Some(self.shortest_keepalive.map_or(after, |shortest| shortest.min(after)));
+                Some(self.shortest_keepalive.map_or(gap, |shortest| shortest.min(gap)));
         } else if socket.keepalive() == Keepalive::Off {
             self.keepalive_off += 1;
             self.active_off += u32::from(is_active);
@@ -149,9 +158,22 @@ impl Tally {
         }
     }
 
+    /// The exact settings, if those of every connection with TCP keepalive on were read.
+    pub(crate) fn exact_timing(&self) -> Option<&ExactKeepalive> {
+        self.exact.as_ref().filter(|exact| exact.on == self.keepalive_on)
+    }
+
+    /// The longest silence between probes that is known.
+    pub(crate) fn longest_known_gap(&self) -> Duration {
+        self.longest_keepalive.max(self.exact.unwrap_or_default().longest_interval)
+    }
+
     /// The owner is that of the first group that has one.
     pub(crate) fn merge(&mut self, other: &Self) {
         self.owner = self.owner.take().or_else(|| other.owner.clone());
+        if let Some(exact) = &other.exact {
+            self.exact.get_or_insert_default().merge(exact);
+        }
         macro_rules! combine {
             (sum: $($sum:ident),*; max: $($max:ident),*) => {
                 $(self.$sum += other.$sum;)*

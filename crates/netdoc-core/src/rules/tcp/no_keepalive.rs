@@ -1,5 +1,6 @@
 use crate::analysis::keepalive::{Exposure, Settings};
 use crate::detect::prelude::*;
+use crate::evidence::tcp_summary::ExactKeepalive;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "Idle connections have TCP keepalive turned off, or their keepalive probes come too \
@@ -99,17 +100,60 @@ impl Fault for Exposed<'_> {
                 "Turn on TCP keepalive (SO_KEEPALIVE) in the program, or make it send its own \
                  heartbeat. No sysctl can turn TCP keepalive on"
             ),
-            host_defaults(self.settings, Duration::from_secs(wanted_s)),
-            format!(
-                "If the program sets its own keepalive timing, set both TCP_KEEPIDLE and \
-                 TCP_KEEPINTVL to about {wanted_s}s"
+            host_defaults(self.defaults_in_use(), Duration::from_secs(wanted_s)),
+            self.has_old_timer().then_some(
+                "Open these connections again. Their timers were started before the kernel's \
+                 default timing was shortened, and still run for the old time"
             ),
+            self.own_timing(wanted_s),
             Vec::from_iter(in_program.collect::<BTreeSet<_>>())
         ]
     }
 }
 
 impl Exposed<'_> {
+    /// The exact settings of each group. None for one whose settings are unknown, or that has yet to
+    /// turn TCP keepalive on.
+    fn timings(&self) -> impl Iterator<Item = Option<&ExactKeepalive>> {
+        self.groups.iter().map(|it| it.tally.exact_timing().filter(|_| it.exposure.off == 0))
+    }
+
+    /// The host's settings, without those that every program overrides.
+    fn defaults_in_use(&self) -> Settings {
+        let is_used = |own: fn(&ExactKeepalive) -> u32| {
+            self.timings().any(|exact| exact.is_none_or(|exact| own(exact) < exact.on))
+        };
+        Settings {
+            time: self.settings.time.filter(|_| is_used(|exact| exact.with_own_idle)),
+            interval: self.settings.interval.filter(|_| is_used(|exact| exact.with_own_interval)),
+        }
+    }
+
+    fn has_old_timer(&self) -> bool {
+        self.groups.iter().any(|Group { tally, .. }| {
+            let uses_default =
+                tally.exact_timing().is_some_and(|it| it.on > 0 && it.with_own_idle == 0);
+            uses_default && self.settings.time.is_some_and(|time| tally.longest_keepalive > time)
+        })
+    }
+
+    fn own_timing(&self, wanted_s: u64) -> Option<String> {
+        let change = format!("both TCP_KEEPIDLE and TCP_KEEPINTVL to about {wanted_s}s");
+        let is_too_slow = |group: &&Group| {
+            let longest = group.tally.exact.map(|exact| exact.longest_own_time);
+            longest.zip(self.idle_timeout).is_some_and(|(longest, timeout)| longest >= timeout)
+        };
+        if let Some(group) = self.groups.iter().find(is_too_slow) {
+            let program = who(group.owner.as_ref());
+            return Some(format!(
+                "Set {change} in {program}. It sets its own timing, which no sysctl changes"
+            ));
+        }
+        let may_set_its_own = self.timings().any(|exact| exact.is_none());
+        may_set_its_own
+            .then(|| format!("If the program sets its own keepalive timing, set {change}"))
+    }
+
     fn total(&self, count: fn(Exposure) -> u32) -> u32 {
         self.groups.iter().map(|group| count(group.exposure)).sum()
     }

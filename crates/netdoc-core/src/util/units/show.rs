@@ -16,13 +16,27 @@ pub fn plural(value: impl Into<u64>, noun: &str) -> String {
 
 /// About three significant digits, but never fewer than the whole part: `0.25`, `12.5`, `1,250`.
 pub fn number(value: f64) -> String {
+    // Formatting a float is slow, which shows in a table of a million rows.
+    let (digits, scale) = if value < 10.0 { (2, 100) } else { (1, 10) };
+    let scaled = value * f64::from(scale);
+    if (0.01..99.0).contains(&value) && (scaled.fract() - 0.5).abs() > 1e-6 {
+        #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "it is small")]
+        let units = (scaled + 0.5) as u32;
+        return match (units / scale, units % scale) {
+            (whole, 0) => whole.to_string(),
+            (whole, rest) if rest % 10 == 0 => format!("{whole}.{}", rest / 10),
+            (whole, rest) => format!("{whole}.{rest:0digits$}"),
+        };
+    }
     let decimals = match value {
         ..0.01 => 4,
         ..10.0 => 2,
         ..100.0 => 1,
         _ => return group(&format!("{value:.0}")),
     };
-    format!("{value:.decimals$}").trim_end_matches('0').trim_end_matches('.').to_owned()
+    let mut text = format!("{value:.decimals$}");
+    text.truncate(text.trim_end_matches('0').trim_end_matches('.').len());
+    text
 }
 
 /// `12.5%` for 0.125
@@ -42,9 +56,9 @@ pub fn duration(value: Duration) -> String {
     };
     match seconds {
         0.0 => "0s".to_owned(),
-        ..0.000_999_5 => format!("{}us", number(seconds * 1e6)),
-        ..0.999_5 => format!("{}ms", number(seconds * 1e3)),
-        ..=120.0 => format!("{}s", number(seconds)),
+        ..0.000_999_5 => number(seconds * 1e6) + "us",
+        ..0.999_5 => number(seconds * 1e3) + "ms",
+        ..=120.0 => number(seconds) + "s",
         ..3600.0 => two_units(60, 'm', 1, 's'),
         ..172_800.0 => two_units(3600, 'h', 60, 'm'),
         _ => two_units(86_400, 'd', 3600, 'h'),
@@ -89,4 +103,15 @@ fn group(digits: &str) -> String {
         grouped.push(digit);
     }
     grouped
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_number_is_rounded_as_by_the_standard_library() {
+        for value in (100..1_000_000).step_by(5).map(|units| f64::from(units) / 10_000.0) {
+            let plain = format!("{value:.0$}", if value < 10.0 { 2 } else { 1 });
+            assert_eq!(super::number(value), plain.trim_end_matches('0').trim_end_matches('.'));
+        }
+    }
 }

@@ -17,6 +17,9 @@ static u64 (*monotonic_ns)(void) = (void *)5;
 static u64 (*current_task)(void) = (void *)35;
 static long (*read_kernel)(void *to, u32 size, const void *from) = (void *)113;
 static u64 (*jiffies)(void) = (void *)118;
+static long (*write_output)(void *output, const void *from, u32 size) = (void *)127;
+static struct task_struct *(*typed_current_task)(void) = (void *)158;
+static struct socket *(*socket_of_file)(void *file) = (void *)162;
 
 enum { HASH = 1, ARRAY = 2, PER_CPU_ARRAY = 6, LRU_HASH = 9 };
 enum { IF_ABSENT = 1 };
@@ -53,7 +56,7 @@ enum { EPERM = 1, EACCES = 13, EINVAL = 22, EMSGSIZE = 90, EADDRNOTAVAIL = 99 };
 enum { ENETUNREACH = 101, ECONNRESET = 104, ECONNREFUSED = 111, EHOSTUNREACH = 113, EPIPE = 32 };
 enum { ESTABLISHED = 1, SYN_SENT, SYN_RECV, FIN_WAIT1, FIN_WAIT2, TIME_WAIT, CLOSE, CLOSE_WAIT };
 enum { LAST_ACK = 9, LISTEN, CLOSING, NEW_SYN_RECV };
-enum { LOOPBACK_INDEX = 1, SOCK_DONE_BIT = 1, SOCK_RAW = 3, ICMP = 1, ICMPV6 = 58 };
+enum { LOOPBACK_INDEX = 1, SOCK_DONE_BIT = 1, SOCK_STREAM = 1, SOCK_RAW = 3, ICMP = 1, ICMPV6 = 58 };
 enum { RTN_BLACKHOLE = 6, RTN_UNREACHABLE, RTN_PROHIBIT, PF_KTHREAD = 0x00200000 };
 
 enum skb_drop_reason {
@@ -77,6 +80,7 @@ struct upid { int nr; struct pid_namespace *ns; };
 struct pid { u32 level; struct upid numbers[1]; };
 struct task_struct {
     u32 flags;
+    int pid, tgid;
     struct task_struct *group_leader;
     struct pid *thread_pid;
     struct nsproxy *nsproxy;
@@ -112,13 +116,23 @@ struct request_sock { u8 num_retrans; };
 struct inet_request_sock { u16 acked : 1; };
 struct inet_connection_sock {
     u8 icsk_retransmits;
+    u32 icsk_user_timeout;
     struct { u32 lrcvtime; } icsk_ack;
 };
 struct tcp_sock {
+    struct inet_connection_sock inet_conn;
+    u32 keepalive_time, keepalive_intvl;
+    u8 keepalive_probes;
     u32 rcv_nxt, copied_seq, snd_una, write_seq, snd_wl1, snd_wnd, lsndtime;
     u32 packets_out, retrans_out, total_retrans, data_segs_in, data_segs_out;
     u64 bytes_received, bytes_acked;
 };
+
+struct socket { struct sock *sk; };
+struct inode { unsigned long i_ino; };
+struct file { struct inode *f_inode; };
+struct bpf_iter_meta { void *seq; };
+struct bpf_iter__task_file { struct bpf_iter_meta *meta; struct task_struct *task; struct file *file; };
 
 struct trace_event_raw_kfree_skb { void *rx_sk; };
 struct net_device { int ifindex; possible_net_t nd_net; };
