@@ -154,6 +154,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s p -l show-proces
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s i -l info -d 'Add congestion control, the congestion window, MSS, delivery rate, buffer sizes and drops'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s 4 -d 'Use IPv4 only'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s 6 -d 'Use IPv6 only'
+complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l no-events -d 'Do not use BPF, which finds the processes faster among very many sockets'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand conns" -s h -l help -d 'Print help'
@@ -172,7 +173,8 @@ always\t''
 never\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s o -l output -d 'Write the finished report to this file; not for udp, netem or commands that print while they run' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l netns -d 'Run inside this network namespace: a name from ip netns, a path, or a process\'s pid' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s a -l all -d 'List every connection, also if there are more than ten; JSON always lists all'
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s a -l all -d 'Also list every connection with its settings; JSON always lists them'
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l no-events -d 'Do not read the settings of the sockets with BPF; estimate them, as for a normal user'
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -s h -l help -d 'Print help'
