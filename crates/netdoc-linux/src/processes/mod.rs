@@ -22,7 +22,7 @@ use scan::Wanted;
 
 /// A search through a million sorted entries misses the CPU's cache at most steps. So they are
 /// divided into this many buckets, by the low bits of the inode.
-const BUCKETS: u32 = 1 << 16;
+const BUCKETS: u32 = 1 << 18;
 
 fn require_proc() -> Result<()> {
     let found = fs::symlink_metadata("/proc/self").map(drop).doing("list the processes");
