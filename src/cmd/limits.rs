@@ -113,8 +113,9 @@ impl Subcommand for Args {
             is_of_this_shell: self.pid.is_none() && self.from.is_none(),
             provenance: Provenance::from(&capture),
         };
-        out.report(&report)?;
-        self.fail_on.status_of_input(&report.diagnosis, &capture.not_examined)
+        let status = self.fail_on.status_of_input(&report.diagnosis, &capture.not_examined);
+        out.report_before(&report, &status)?;
+        status
     }
 }
 

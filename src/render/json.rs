@@ -55,11 +55,15 @@ impl Output {
     }
 
     pub(crate) fn json_report(&mut self, command: &str, body: &impl Serialize) -> io::Result<()> {
+        self.has_json_report = true;
         self.json_line(&Envelope { schema: SCHEMA, command: Some(command), body })
     }
 
+    /// Writes nothing after a report, so that stdout holds one document.
     pub(crate) fn json_error(&mut self, kind: ErrorKind, message: String) -> io::Result<()> {
-        self.json_record(&Failure { error: Error { kind, message } })?;
+        if !self.has_json_report {
+            self.json_record(&Failure { error: Error { kind, message } })?;
+        }
         self.flush()
     }
 
@@ -100,6 +104,7 @@ impl JsonList {
     pub(crate) fn finish(self, out: &mut Output, rest: &impl Serialize) -> io::Result<()> {
         let mut fields = Vec::new();
         write_json(&mut fields, rest)?;
+        out.has_json_report = true;
         out.verbatim(
             &[self.opening.unwrap_or_default().as_bytes(), b"],", &fields[1..], b"\n"].concat(),
         )

@@ -91,6 +91,7 @@ pub(crate) trait Record: Serialize + JsonSchema {
     fn view(&self, out: &mut Output) -> io::Result<()>;
 }
 
+#[expect(clippy::struct_excessive_bools, reason = "each is independent of the others")]
 pub(crate) struct Output {
     writer: BufWriter<Box<dyn Write>>,
     is_closed: Rc<std::cell::Cell<bool>>,
@@ -102,6 +103,8 @@ pub(crate) struct Output {
     live_lines: usize,
     shows_skipped: bool,
     is_blank_due: bool,
+    /// A whole report has been written as JSON, so nothing may follow it.
+    has_json_report: bool,
 }
 
 impl Output {
@@ -132,6 +135,7 @@ impl Output {
             live_lines: 0,
             shows_skipped: false,
             is_blank_due: false,
+            has_json_report: false,
         }
     }
 
@@ -145,6 +149,7 @@ impl Output {
             live_lines: 0,
             shows_skipped: false,
             is_blank_due: false,
+            has_json_report: false,
         }
     }
 
@@ -183,6 +188,15 @@ impl Output {
                 metrics.last_run([[]]);
             }),
         }
+    }
+
+    /// For a command that will end with this status. In JSON, an error takes the report's place.
+    pub(crate) fn report_before<T>(
+        &mut self,
+        report: &impl Report,
+        status: &anyhow::Result<T>,
+    ) -> io::Result<()> {
+        if status.is_err() && self.is_json() { Ok(()) } else { self.report(report) }
     }
 
     pub(crate) fn metrics(

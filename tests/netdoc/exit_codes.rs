@@ -81,3 +81,31 @@ fn a_closed_pipe_keeps_the_verdict() {
         }
     });
 }
+
+#[test]
+fn a_gate_that_cannot_pass_prints_one_json_document() {
+    lab(|lab| {
+        let text = "net.ipv4.ip_local_port_range = 32768 60999
+State Recv-Q Send-Q Local Address:Port Peer Address:Port
+ESTAB 0 0 10.0.0.1:40000 10.0.0.2:80
+traceroute to 10.0.0.2 (10.0.0.2), 30 hops max, 60 byte packets
+ 1  10.0.0.2  0.1 ms  0.1 ms  0.1 ms
+";
+        std::fs::create_dir("/run/bundle").unwrap();
+        std::fs::write("/run/bundle/good.txt", text).unwrap();
+        std::fs::write("/run/bundle/bad", "\0").unwrap();
+        for command in
+            ["limits", "conns", "conns --group-by peer", "path", "portcalc", "keepalive", "drops"]
+        {
+            let run = lab
+                .client
+                .netdoc(&format!("{command} --json --from /run/bundle --fail-on critical"));
+            let run = run.expect(2).says("--fail-on cannot pass");
+            let only: serde_json::Value = serde_json::from_str(&run.stdout).expect(command);
+            assert!(
+                only["error"]["kind"] == "input" || only["not_examined"][0]["part"] == "bad",
+                "{only}"
+            );
+        }
+    });
+}

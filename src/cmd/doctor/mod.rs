@@ -89,10 +89,7 @@ impl Args {
         let fleet = Fleet::of(hosts);
         let worst = fleet.findings.iter().map(|finding| finding.severity).max();
         let status = self.sampling.fail_on.status_of_parts(worst, true, &fleet.not_examined);
-        // With --json, the error is the one object that is printed.
-        if status.is_ok() || !out.is_json() {
-            out.report(&fleet)?;
-        }
+        out.report_before(&fleet, &status)?;
         status
     }
 }
@@ -118,10 +115,7 @@ impl Subcommand for Args {
             let history = History::of(path, &files, &self.period)?;
             let status =
                 self.sampling.fail_on.status_of_parts(history.worst(), true, &history.not_examined);
-            // With --json, the error is the one object that is printed.
-            if status.is_ok() || !out.is_json() {
-                out.report(&history)?;
-            }
+            out.report_before(&history, &status)?;
             return status;
         } else if self.period.is_set() {
             self.sampling.from.iter().try_for_each(|path| recording::ensure_listable(path))?;

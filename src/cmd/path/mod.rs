@@ -86,7 +86,7 @@ impl Subcommand for Args {
         if self.watch {
             out.record(&Event::Summary { report: Box::new(report) })?;
         } else {
-            out.report(&report)?;
+            out.report_before(&report, &status)?;
         }
         status
     }

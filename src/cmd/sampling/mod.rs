@@ -225,10 +225,7 @@ impl SamplingArgs {
             let has_checked = report.diagnosis().checks > 0;
             let status =
                 self.fail_on.status_of_parts(report.worst(), has_checked, &capture.not_examined);
-            // With --json, the error is the one object that is printed.
-            if status.is_ok() || !out.is_json() {
-                out.report(&report)?;
-            }
+            out.report_before(&report, &status)?;
             return status;
         }
         if interval.is_zero() {
