@@ -61,3 +61,23 @@ fn every_factor_counts() {
         .says("Reuse connections");
     assert!(run("--range 10000-60000 --clients 12 --rate 10k --fail-on info").expect(0).json()["exhausted_after_s"].is_null());
 }
+
+#[test]
+fn a_shortage_and_a_rate_get_one_range_that_covers_both() {
+    lab(|lab| {
+        lab.client.sysctl("net.ipv4.ip_local_port_range", "40000 40099");
+        let _listener = lab.server.listen((lab.server.v4, 80), 200);
+        let _held: Vec<_> = (0..90).map(|_| lab.client.connect((lab.server.v4, 80))).collect();
+        // The first rate fits, and no range is wide enough for the last.
+        for (rate, low) in [(1, "10000"), (100, "10000"), (800, "5536"), (5000, "10000")] {
+            for format in ["table", "json"] {
+                let text =
+                    lab.client.netdoc(&format!("portcalc --rate {rate} --format {format}")).stdout;
+                let after = text.split("ip_local_port_range=").skip(1);
+                let lows: std::collections::BTreeSet<_> =
+                    after.filter_map(|rest| rest.split_whitespace().next()).collect();
+                assert_eq!(Vec::from_iter(lows), [low], "{text}");
+            }
+        }
+    });
+}

@@ -115,6 +115,7 @@ impl Subcommand for Args {
             clients: self.clients,
             source_ips: self.source_ips,
             destinations: self.destinations,
+            is_short_now: self.rate.is_some() && window.as_ref().is_some_and(shows_exhaustion),
             ..base
         };
         let mut demand = self.rate.map(|rate| budget.demand(rate));
@@ -141,13 +142,14 @@ impl Subcommand for Args {
             diagnosis,
             budget,
         };
-        out.report(&report)?;
+        let status = self.fail_on.status_of_input(&report.diagnosis, &report.not_examined);
+        out.report_before(&report, &status)?;
         if let (Some(_), 0, true) = (&self.reserved, report.reserved_ports, out.is_table()) {
             let note = "None of the --reserved ports is in the range. --reserved takes port \
                         numbers, not a count.";
             out.notes(&[note.into()])?;
         }
-        self.fail_on.status_of_input(&report.diagnosis, &report.not_examined)
+        status
     }
 }
 
@@ -158,13 +160,14 @@ impl Args {
             Sampler::new(Plan { interval, ..Plan::default() }.only_for(engine::Command::Portcalc))
                 .window(None, |_| ControlFlow::Continue(()))
         };
-        let shows_exhaustion = |window: &Window| {
-            let findings = diagnose(window, engine::Command::Portcalc).findings;
-            findings.iter().any(|finding| finding.id == RuleId::PortExhaustion)
-        };
         let at_once = self.rate.is_none().then(|| over(Duration::ZERO));
         at_once
             .filter(|window| !shows_exhaustion(window))
             .unwrap_or_else(|| over(Duration::from_secs(1)))
     }
+}
+
+fn shows_exhaustion(window: &Window) -> bool {
+    let findings = diagnose(window, engine::Command::Portcalc).findings;
+    findings.iter().any(|finding| finding.is_or_causes(RuleId::PortExhaustion))
 }

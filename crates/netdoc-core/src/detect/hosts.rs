@@ -1,5 +1,7 @@
 //! The sources that read a host's samples, or a paste that stands for them.
 
+use std::marker::PhantomData;
+
 use super::prelude::*;
 use super::source::{Detect, Evidence, Input, Outcome, Source, Stage};
 
@@ -24,6 +26,21 @@ impl Source for Host {
 
     fn run(&self, evidence: &Evidence<'_>, detect: Detect<'_, Self>) -> Option<Outcome> {
         evidence.get().map(detect)
+    }
+}
+
+/// Like [`Host`], with other evidence if the command has it.
+pub(crate) struct HostWith<T>(PhantomData<T>);
+
+pub(crate) const fn host_with<T>() -> HostWith<T> {
+    HostWith(PhantomData)
+}
+
+impl<T: Input> Source for HostWith<T> {
+    type View<'a> = (&'a Window, Option<&'a T>);
+
+    fn run(&self, evidence: &Evidence<'_>, detect: Detect<'_, Self>) -> Option<Outcome> {
+        Some(detect(&(evidence.get()?, evidence.get())))
     }
 }
 

@@ -32,7 +32,7 @@ pub(crate) mod prelude {
     pub(crate) use super::claims::{Claim, EFFECTS_OF_LOSS, Leftover, Unclaimed, dropped_flows};
     pub(crate) use super::culprit::*;
     pub(crate) use super::failed_connect::{Connect, FailedConnect};
-    pub(crate) use super::hosts::{Hint, Host, Live, Pasted, StateCount};
+    pub(crate) use super::hosts::{Hint, Host, Live, Pasted, StateCount, host_with};
     pub(crate) use super::logged::{KernelLog, Logged, ProgramLog};
     pub(crate) use super::paths::PastedPaths;
     pub(crate) use super::pcap_incidents::{Pcap, ServiceIncidents};

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Budget;
+use super::{Budget, USUAL_LOWEST_PORT, Widening};
 use crate::finding::Text;
 use crate::text;
 use crate::util::units::show;
@@ -28,6 +28,9 @@ pub struct Demand {
     /// Changes that make the rate fit, best first. Each is enough by itself. Empty if the rate
     /// fits.
     pub remedies: Vec<Text>,
+    /// The range that `remedies` advises. Other findings advise the same one.
+    #[serde(skip)]
+    pub(crate) widening: Option<Widening>,
 }
 
 /// Rounds up, but not for the rounding error that floats leave on a whole number.
@@ -55,12 +58,14 @@ impl Budget {
 
     pub fn demand(&self, rate_per_s: f64) -> Demand {
         let fits = self.fits(rate_per_s);
+        let widening = if fits { None } else { self.widening(rate_per_s) };
         Demand {
             rate_per_s,
             fits,
             ports_needed: self.ports_needed(rate_per_s),
             exhausted_after_s: (!fits).then(|| self.exhausted_after_s(rate_per_s / self.pairs())),
-            remedies: if fits { Vec::new() } else { self.remedies(rate_per_s) },
+            remedies: if fits { Vec::new() } else { self.remedies(rate_per_s, widening.as_ref()) },
+            widening,
         }
     }
 
@@ -74,7 +79,20 @@ impl Budget {
         }
     }
 
-    fn remedies(&self, rate_per_s: f64) -> Vec<Text> {
+    /// None if no range is wide enough.
+    fn widening(&self, rate_per_s: f64) -> Option<Widening> {
+        let needed = self
+            .ports_needed(rate_per_s)
+            .saturating_add(self.kept_ports.count().max((self.reserved + self.bound).into()));
+        let low_for =
+            |size: u64| u16::try_from(65_536_u64.saturating_sub(size)).unwrap_or(u16::MAX);
+        (low_for(needed) >= LOWEST_PORT).then_some(())?;
+        let low = low_for(at_least(needed as f64 * HEADROOM)).max(LOWEST_PORT);
+        let low = if self.is_short_now { low.min(USUAL_LOWEST_PORT) } else { low };
+        self.kept_ports.widen(self.range, low)
+    }
+
+    fn remedies(&self, rate_per_s: f64, widening: Option<&Widening>) -> Vec<Text> {
         let mut remedies = Vec::new();
         // Connections that are open at once need their ports, however they are managed.
         if at_least(rate_per_s / self.pairs() * self.hold.as_secs_f64()) <= self.ports().into() {
@@ -95,15 +113,7 @@ impl Budget {
                 show::number(reusing.total_per_s())
             ));
         }
-        let needed = self
-            .ports_needed(rate_per_s)
-            .saturating_add(self.kept_ports.count().max((self.reserved + self.bound).into()));
-        let low_for =
-            |size: u64| u16::try_from(65_536_u64.saturating_sub(size)).unwrap_or(u16::MAX);
-        if low_for(needed) >= LOWEST_PORT {
-            let low = low_for(at_least(needed as f64 * HEADROOM)).max(LOWEST_PORT);
-            remedies.extend(self.kept_ports.widen(self.range, low).map(|wider| wider.advice()));
-        }
+        remedies.extend(widening.map(Widening::advice));
         if self.ports() > 0 {
             let shortage = self.ports_needed(rate_per_s) as f64 / f64::from(self.ports());
             let times = |now: u64| at_least(now as f64 * shortage);

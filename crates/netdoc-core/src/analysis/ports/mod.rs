@@ -11,7 +11,7 @@ pub use demand::Demand;
 pub use reuse::Reuse;
 pub use usage::{Destination, Pool, time_wait_share};
 pub use widening::KeptPorts;
-pub(crate) use widening::USUAL_LOWEST_PORT;
+pub(crate) use widening::{USUAL_LOWEST_PORT, Widening};
 
 use crate::evidence::socket::TIME_WAIT;
 use crate::util::units::PortRange;
@@ -41,6 +41,8 @@ pub struct Budget {
     pub time_wait_share: f64,
     pub reuse: Reuse,
     pub kept_ports: KeptPorts,
+    /// The host lacks ports already, so an advised range must also end that shortage.
+    pub is_short_now: bool,
 }
 
 impl Budget {
@@ -59,6 +61,7 @@ impl Budget {
             time_wait_share: 1.0,
             reuse: Reuse::default(),
             kept_ports: KeptPorts::default(),
+            is_short_now: false,
         }
     }
 

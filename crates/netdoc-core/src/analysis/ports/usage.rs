@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Budget, KeptPorts, Reuse};
+use super::{Budget, KeptPorts, Reuse, USUAL_LOWEST_PORT, Widening};
 use crate::Known;
 use crate::evidence::snapshot::Snapshot;
 use crate::evidence::socket::{Owner, TIME_WAIT};
@@ -21,6 +21,8 @@ pub struct Pool {
     bound: Ports,
     pub reuse: Reuse,
     pub(crate) most_time_wait: Option<u32>,
+    /// The range that a planned rate needs.
+    pub(crate) planned: Option<Widening>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
@@ -96,12 +98,18 @@ impl Pool {
             bound: services.map(|services| services.bound.clone()).unwrap_or_default(),
             reuse: Reuse::of(host),
             most_time_wait: host.sysctl("net.ipv4.tcp_max_tw_buckets").ok(),
+            planned: None,
         })
     }
 
     #[must_use]
     pub fn reserving(self, reserved: PortSet) -> Self {
         Self { kept: KeptPorts { reserved, ..self.kept }, ..self }
+    }
+
+    /// The range to advise when these ports run out.
+    pub(crate) fn widening(&self) -> Option<Widening> {
+        self.planned.clone().or_else(|| self.kept.widen(self.range, USUAL_LOWEST_PORT))
     }
 
     /// The ports of the range, reserved ones aside, for which `test` holds.

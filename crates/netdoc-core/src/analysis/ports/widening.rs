@@ -16,6 +16,7 @@ pub struct KeptPorts {
     pub(super) of_services: Option<PortSet>,
 }
 
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Widening {
     /// Keys and values, in the order in which to set them.
     pub(crate) settings: Vec<(&'static str, String)>,

@@ -16,7 +16,7 @@ pub(crate) static RULE: Rule = Rule {
              addresses. If the program binds before it connects, set IP_BIND_ADDRESS_NO_PORT.",
     detectors: &[
         &on(both::<Budget, Demand>(), in_demand),
-        &on(Host, on_host),
+        &on(host_with::<Demand>(), on_host),
         &on(Unclaimed::<false>, in_leftover),
         &on(given::<LoadResult>(), in_load),
         &on(StateCount(State::TimeWait), in_state_count),
@@ -54,8 +54,10 @@ fn shortage<'a>(
     })
 }
 
-fn on_host(window: &Window) -> Known<Vec<Finding>> {
-    let (summary, pool) = (window.now.tcp.as_ref()?, &Pool::of(&window.now)?);
+fn on_host(&(window, demand): &(&Window, Option<&Demand>)) -> Known<Vec<Finding>> {
+    let (summary, mut pool) = (window.now.tcp.as_ref()?, Pool::of(&window.now)?);
+    pool.planned = demand.and_then(|demand| demand.widening.clone());
+    let pool = &pool;
     let (mut destinations, all, budget) =
         (pool.destinations(&window.now)?, pool.count(|_| true), pool.budget());
     // A socket in TIME_WAIT has no process.

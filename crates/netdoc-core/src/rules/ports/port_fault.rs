@@ -1,6 +1,6 @@
 //! The fault of `port-exhaustion`.
 
-use crate::analysis::ports::{Demand, Destination, Pool, USUAL_LOWEST_PORT};
+use crate::analysis::ports::{Demand, Destination, Pool};
 use crate::detect::prelude::*;
 
 pub(super) struct Shortage<'a> {
@@ -70,7 +70,7 @@ impl Fault for Shortage<'_> {
     }
 
     fn fixes(&self) -> Vec<Text> {
-        let range = self.pool.and_then(|pool| pool.kept.widen(pool.range, USUAL_LOWEST_PORT));
+        let range = self.pool.and_then(Pool::widening);
         let (widen, portcalc) =
             (range.map(|range| range.advice()), look!(Examined, "netdoc portcalc"));
         let confirm = text!(
