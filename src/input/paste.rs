@@ -6,6 +6,7 @@ use netdoc_core::evidence::capture::{Capture, NotExamined};
 use netdoc_core::evidence::excerpts::PingResult;
 use netdoc_core::parse::paste::Paste;
 use netdoc_core::parse::ping_log::{Entry, Log, LogEvent};
+use netdoc_core::util::units::show;
 
 use super::budget::LARGEST_TEXT_BYTES;
 use super::text::Input;
@@ -51,6 +52,8 @@ impl MixedText {
         let ping_lines = self.paste.take_ping_lines().map(|line| self.ping_log.feed(&line)).count();
         if ping_lines > 0 {
             self.take_pings();
+        } else if !line.trim().is_empty() {
+            self.ping_log.skip(line);
         }
     }
 
@@ -69,12 +72,23 @@ impl MixedText {
 
     fn take_pings(&mut self) {
         for Entry { target, event, .. } in self.ping_log.take_entries().collect::<Vec<_>>() {
-            let (sent, lost, outages, failure) = match event {
+            let (sent, lost, [outages, link_outages], failure) = match event {
                 LogEvent::Summary(summary) => {
-                    (summary.sent, summary.lost(), summary.outage_count, summary.last_failure)
+                    if summary.unknown > 0 {
+                        let probes = show::plural(summary.unknown, "probe");
+                        let reason = "`netdoc ping --from` names the lines that cannot be read";
+                        self.leave_out(&format!("{probes} of a ping log"), reason);
+                    }
+                    let outages = [summary.outage_count, summary.link_outage_count];
+                    (
+                        summary.sent.saturating_sub(summary.unknown),
+                        summary.lost(),
+                        outages,
+                        summary.last_failure,
+                    )
                 }
                 LogEvent::LinesMissing { sent, received, .. } => {
-                    (sent, sent.saturating_sub(received), 0, None)
+                    (sent, sent.saturating_sub(received), [0; 2], None)
                 }
                 LogEvent::Mixed => {
                     self.leave_out("a ping log", "several pings to one address wrote to it");
@@ -93,6 +107,7 @@ impl MixedText {
                     sent,
                     lost,
                     outages,
+                    link_outages,
                     error,
                     is_error_local,
                 });

@@ -22,6 +22,11 @@ const REFRESH_INTERVAL: Duration = Duration::from_millis(100);
 /// Routes are remembered for this many targets; a larger sweep asks each time.
 const MOST_ROUTES: usize = 1024;
 
+/// The notification of a change may be read this long after a probe that the change affected.
+const NOTIFICATION_DELAY: Duration = Duration::from_millis(10);
+/// How long a downtime is kept after its end, for the probes that are still in flight.
+const DOWNTIME_KEPT: Duration = Duration::from_mins(2);
+
 /// The protocol of a probe, with its destination port.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Probe {
@@ -36,6 +41,12 @@ struct Downtime {
     until: Option<Duration>,
 }
 
+impl Downtime {
+    fn covers(&self, sent: Duration) -> bool {
+        self.from <= sent + NOTIFICATION_DELAY && self.until.is_none_or(|until| sent < until)
+    }
+}
+
 pub(crate) struct Egress {
     source: Source,
     changes: Option<LinkChanges>,
@@ -43,8 +54,8 @@ pub(crate) struct Egress {
     polled: Option<Duration>,
     links: Vec<Link>,
     subnets: Vec<Subnet>,
-    /// The latest downtime of each interface that has been down.
-    downtimes: HashMap<u32, Downtime>,
+    /// The current and the recent ones, of all interfaces.
+    downtimes: Vec<Downtime>,
     /// The last route that each target had, and when it was last looked for.
     routes: HashMap<SocketAddr, (Option<Route>, Duration)>,
     unresolved: (HashSet<IpAddr>, Option<Duration>),
@@ -62,7 +73,7 @@ impl Egress {
             polled: None,
             links: Vec::new(),
             subnets: Vec::new(),
-            downtimes: HashMap::new(),
+            downtimes: Vec::new(),
             routes: targets.into_iter().take(MOST_ROUTES / 16).map(route).collect(),
             unresolved: (HashSet::new(), None),
             rules: None,
@@ -88,17 +99,20 @@ impl Egress {
 
     fn read_links(&mut self, now: Duration) {
         let Ok(links) = rtnetlink::links() else { return };
-        self.downtimes.retain(|index, _| links.iter().any(|link| link.index == *index));
+        self.downtimes.retain(|down| {
+            links.iter().any(|link| link.index == down.link.index)
+                && down.until.is_none_or(|until| now < until + DOWNTIME_KEPT)
+        });
         for link in &links {
-            let ongoing = self.downtimes.get_mut(&link.index).filter(|down| down.until.is_none());
+            let ongoing = self
+                .downtimes
+                .iter_mut()
+                .find(|down| down.link.index == link.index && down.until.is_none());
             match (link.up && link.carrier, ongoing) {
                 (true, Some(down)) => down.until = Some(now),
                 (false, Some(down)) => down.link = link.clone(),
                 (false, None) => {
-                    self.downtimes.insert(
-                        link.index,
-                        Downtime { link: link.clone(), from: now, until: None },
-                    );
+                    self.downtimes.push(Downtime { link: link.clone(), from: now, until: None });
                 }
                 (true, None) => {}
             }
@@ -218,18 +232,34 @@ impl Egress {
         }
     }
 
-    fn link_down(&mut self, to: SocketAddr, sent: Duration, now: Duration) -> Option<Failure> {
-        // The notification of a change may be read just after a probe that the change affected.
-        let covers = |down: &Downtime| {
-            down.from <= sent + REFRESH_INTERVAL / 10 && down.until.is_none_or(|until| sent < until)
-        };
-        if !self.downtimes.values().any(covers) {
+    /// Whether a probe that was answered had waited for the link to come back. A reply that arrives
+    /// while the link is still down has taken another way.
+    pub(crate) fn waited_for_link(
+        &mut self,
+        to: SocketAddr,
+        rtt: Duration,
+        (sent, now): (Duration, Duration),
+    ) -> bool {
+        if rtt <= NOTIFICATION_DELAY || !self.downtimes.iter().any(|down| down.covers(sent)) {
+            return false;
+        }
+        self.refresh(now);
+        self.downtime(to, sent, now).is_some_and(|down| down.until.is_some())
+    }
+
+    /// The downtime in which a probe was sent, of the interface toward its target.
+    fn downtime(&mut self, to: SocketAddr, sent: Duration, now: Duration) -> Option<&Downtime> {
+        if !self.downtimes.iter().any(|down| down.covers(sent)) {
             return None;
         }
         let index = self.route(to, now).map(|route| route.link_index);
         let index =
             index.or(self.source.link_index()).or_else(|| self.likely_interface(to.ip()))?;
-        let link = &self.downtimes.get(&index).filter(|down| covers(down))?.link;
+        self.downtimes.iter().find(|down| down.link.index == index && down.covers(sent))
+    }
+
+    fn link_down(&mut self, to: SocketAddr, sent: Duration, now: Duration) -> Option<Failure> {
+        let link = &self.downtime(to, sent, now)?.link;
         let state = if link.up { "has no carrier" } else { "is down" };
         Some(Failure::local(Cause::LinkDown, format!("{} {state}", link.name)))
     }

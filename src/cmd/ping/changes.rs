@@ -31,17 +31,19 @@ pub(super) struct ChangeRecord {
 #[serde(tag = "type", rename_all = "lowercase")]
 enum Fields {
     Outage {
-        /// When the first lost probe was sent, as an RFC 3339 time. Null if the log that was read
+        /// When the first affected probe was sent, as an RFC 3339 time. Null if the log that was read
         /// has no times.
         start: Option<String>,
-        /// When the next answered probe was sent, as an RFC 3339 time. Null if the run ended during
-        /// the outage, or if the log that was read has no times.
+        /// When the next probe was sent that got through without waiting, as an RFC 3339 time. Null
+        /// if the run ended during the outage, or if the log that was read has no times.
         end: Option<String>,
         /// How long the outage lasted, in seconds. If it did not end, this is the time up to the
         /// last probe. Null if the log that was read has no times.
         duration_s: Option<f64>,
-        /// How many probes in a row were lost.
+        /// How many probes were lost. It may be 0 or 1 if the link was down.
         lost: u64,
+        /// How many probes waited on this host, and were answered after the link came back.
+        delayed: u64,
         /// The first error of the outage that was not a timeout, such as `no-route`. If there was
         /// none, `timeout`.
         cause: &'static str,
@@ -78,6 +80,7 @@ impl ChangeRecord {
                 end: outage.end.and_then(time),
                 duration_s: layout.has_times.then(|| seconds(outage.duration)),
                 lost: outage.lost,
+                delayed: outage.delayed,
                 cause: outage.cause.name(),
             }),
             &Change::Glitch(Glitch { at, kind }) => Some(match kind {
@@ -135,10 +138,14 @@ impl ChangeRecord {
                     },
                     show::count(outage.lost),
                 );
+                let delayed = match outage.delayed {
+                    0 => String::new(),
+                    count => format!(", {} delayed", show::count(count)),
+                };
                 (
                     outage.start,
                     (Tone::Bad, "outage  "),
-                    format!("{length}{until}, {lost} lost: {}", outage.cause.name()),
+                    format!("{length}{until}, {lost} lost: {}{delayed}", outage.cause.name()),
                 )
             }
             Change::Glitch(glitch) => {

@@ -42,9 +42,11 @@ pub(super) fn add(
     add("netdoc_ping_loss_ratio", "The share of probes with no reply, from 0 to 1.", |run| {
         Some(run.loss_pct()? / 100.0)
     });
-    add("netdoc_ping_outages", "How often two or more probes in a row were lost.", |run| {
-        (run.sent > 1).then_some(run.outage_count as f64)
-    });
+    add(
+        "netdoc_ping_outages",
+        "How often two or more probes in a row were lost, or the link was down.",
+        |run| (run.sent > 1).then_some(run.outage_count as f64),
+    );
     add(
         "netdoc_ping_jitter_seconds",
         "The mean difference between consecutive round-trip times.",

@@ -47,8 +47,9 @@ Examples:
   netdoc ping --json db >> ping.jsonl   Log one JSON record for each probe
   netdoc ping --from ping.log           Find the outages in a saved log
 
-An outage is two or more lost probes in a row. A glitch is one lost probe or a
-short spike in latency. A shift is a lasting change in latency.
+An outage is two or more lost probes in a row, or a time in which this host's
+link was down. A glitch is one lost probe or a short spike in latency. A shift
+is a lasting change in latency.
 
 Exits 1 if a target never answered, if its name did not resolve, or if it lost
 more than --max-loss.")]

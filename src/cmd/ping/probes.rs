@@ -52,6 +52,9 @@ pub(super) struct ProbeRecord<'a> {
     sent_at: String,
     /// The round-trip time, in milliseconds. Null if there was no reply.
     rtt_ms: Option<f64>,
+    /// True for a reply to a probe that was sent while this host's link was down. Absent otherwise.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    waited_for_link: bool,
     #[serde(flatten)]
     status: Option<ProbeStatus<'a>>,
     #[serde(skip)]
@@ -129,6 +132,7 @@ impl<'a> ProbeRecord<'a> {
             seq: event.seq,
             sent_at,
             rtt_ms: rtt.map(milliseconds),
+            waited_for_link: event.waited_for_link,
             status,
             event,
             layout,
@@ -150,6 +154,11 @@ impl Record for ProbeRecord<'_> {
             ping::Outcome::Unread => (Tone::Warn, ping::Outcome::UNREAD_REASON.into()),
             ping::Outcome::Late { .. } => (Tone::Warn, format!("{rtt}, late")),
             ping::Outcome::Duplicate { .. } => (Tone::Warn, format!("{rtt}, duplicate")),
+        };
+        let (tone, text) = if self.waited_for_link {
+            (Tone::Bad, text + ping::Outcome::WAITED_FOR_LINK)
+        } else {
+            (tone, text)
         };
         let seq = format!("seq {:<3} ", self.seq);
         self.layout.line(

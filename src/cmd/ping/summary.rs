@@ -64,8 +64,17 @@ pub(super) fn print(
             let count = show::count(count);
             format!("Of those that have not answered, {count} got no probe before the run ended.")
         });
-    let tone = if count(|summary| summary.lost() > 0) > 0 { Tone::Bad } else { Tone::Strong };
-    print_verdict(out, tone, &[Some(answered), unprobed])?;
+    let link_down = Some(count(|summary| summary.link_outage_count > 0))
+        .filter(|&count| count > 0)
+        .map(|count| {
+            format!(
+                "{} had an outage because this host's link was down.",
+                show::plural(count, "target")
+            )
+        });
+    let tone =
+        if count(|summary| tone_of(summary) == Tone::Bad) > 0 { Tone::Bad } else { Tone::Strong };
+    print_verdict(out, tone, &[Some(answered), link_down, unprobed])?;
     Listing::print(out, columns, all().map(|(target, summary)| row(target, summary)))
 }
 
@@ -100,7 +109,11 @@ fn row(target: &Target, summary: &Summary) -> [Cell; 10] {
 }
 
 fn tone_of(summary: &Summary) -> Tone {
-    if summary.lost() == 0 { Tone::Good } else { Tone::Bad }
+    match (summary.lost(), summary.outage_count, summary.unknown) {
+        (0, 0, 0) => Tone::Good,
+        (0, 0, _) => Tone::Warn,
+        _ => Tone::Bad,
+    }
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -110,7 +123,7 @@ pub(super) struct SummaryRecord<'a> {
     kind: &'static str,
     /// The host name or address, as it was given.
     target: String,
-    /// The IP address that was probed. Null with `--from` if the target is a name.
+    /// The IP address that was probed. Null with `--from` if the log does not have it.
     address: Option<IpAddr>,
     /// How many probes were sent.
     sent: u64,
@@ -123,9 +136,16 @@ pub(super) struct SummaryRecord<'a> {
     /// How many replies were dropped because netdoc's own receive buffer was full. They count as
     /// neither received nor lost.
     unread: u64,
+    /// With `--from`, how many probes have no readable line, so that their result is unknown. They
+    /// count as neither received nor lost.
+    unknown: u64,
+    /// With `--from`, the numbers of the first 100 lines before this summary that netdoc could not
+    /// read.
+    pub(super) unreadable_lines: &'a [u64],
     /// How many probes got no reply.
     lost: u64,
-    /// The percentage of probes that got no reply. Null if none was sent.
+    /// The percentage of probes that got no reply, of those whose result is known. Null if there
+    /// are none.
     loss_pct: Option<f64>,
     /// The cause of the last error that was not a timeout, such as `no-route`. Null if there was
     /// none.
@@ -151,7 +171,8 @@ pub(super) struct SummaryRecord<'a> {
     /// The mean difference between consecutive round-trip times, in milliseconds. Null if there
     /// were fewer than two replies.
     jitter_ms: Option<f64>,
-    /// How many outages there were. An outage is two or more lost probes in a row.
+    /// How many outages there were. An outage is two or more lost probes in a row, or a time in
+    /// which this host's link was down.
     outage_count: u64,
     /// The latest 100 outages, oldest first.
     outages: Vec<ChangeRecord>,
@@ -184,6 +205,8 @@ impl<'a> SummaryRecord<'a> {
             late: summary.late,
             duplicates: summary.duplicates,
             unread: summary.unread,
+            unknown: summary.unknown,
+            unreadable_lines: &[],
             lost: summary.lost(),
             loss_pct: summary.loss_pct(),
             last_error: summary.last_failure.as_ref().map(|failure| failure.cause.name()),
@@ -211,7 +234,20 @@ impl<'a> SummaryRecord<'a> {
         let Self { target, sent, lost, .. } = self;
         let answers = match *lost {
             _ if *sent == 0 => format!("The run ended before a probe to {target} was answered."),
+            0 if self.of.link_outage_count > 0 => format!(
+                "{target} answered, but this host's link was down {}.",
+                show::plural(self.of.link_outage_count, "time")
+            ),
+            0 if self.received == 0 && self.unknown > 0 => {
+                format!("The log does not show whether {target} answered.")
+            }
+            0 if self.unknown > 0 || !self.unreadable_lines.is_empty() => {
+                format!("{target} answered every probe whose result the log shows.")
+            }
             0 => format!("{target} answered every probe."),
+            _ if self.received == 0 && self.unknown > 0 => {
+                format!("The log shows no probe to {target} that was answered.")
+            }
             lost if lost == *sent => format!("No probe to {target} was answered."),
             lost => format!(
                 "{target} answered, but {} of {} {} lost.",
@@ -232,12 +268,16 @@ impl<'a> SummaryRecord<'a> {
             .collect();
         let changes =
             (!changes.is_empty()).then(|| format!("netdoc found {}.", show::list(&changes)));
-        let tone = match (*lost, &changes) {
-            (0, None) => Tone::Strong,
-            (0, Some(_)) => Tone::Warn,
-            _ => Tone::Bad,
+        let unknown = (self.unknown > 0).then(|| {
+            let probes = show::plural(self.unknown, "probe");
+            format!("For {probes}, it is unknown whether the target answered.")
+        });
+        let tone = match (tone_of(self.of), &changes) {
+            (Tone::Good, None) => Tone::Strong,
+            (Tone::Good, Some(_)) => Tone::Warn,
+            (tone, _) => tone,
         };
-        print_verdict(out, tone, &[Some(answers), changes])
+        print_verdict(out, tone, &[Some(answers), unknown, changes])
     }
 }
 
@@ -259,6 +299,7 @@ impl Record for SummaryRecord<'_> {
             (self.late, "of them late"),
             (self.duplicates, "duplicated"),
             (self.unread, "not read"),
+            (self.unknown, "unknown"),
         ];
         counts.extend(
             extras
@@ -294,7 +335,12 @@ impl Record for SummaryRecord<'_> {
             out.prose(Tone::Plain, &format!("last error: {failure}"))?;
         }
         for (noun, meaning, count, records) in [
-            ("outage", "two or more lost probes in a row", self.outage_count, &self.outages),
+            (
+                "outage",
+                "two or more lost probes in a row, or a link that was down",
+                self.outage_count,
+                &self.outages,
+            ),
             ("glitch", "one lost probe, or a spike in latency", self.glitch_count, &self.glitches),
             ("shift", "a lasting change in latency", self.shift_count, &self.shifts),
         ] {

@@ -5,7 +5,7 @@ use std::fs;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::lab::{Lab, Run, lab};
+use crate::lab::{Lab, Run, etc, lab};
 
 fn replay(lab: &Lab, text: &str) -> Run {
     fs::write("/run/log", text).unwrap();
@@ -80,6 +80,176 @@ fn a_log_of_changes_reads_back_with_its_glitches() {
                 losses >= 3 && summary["lost"] == losses && run.stderr.is_empty(),
                 "{log}{run:?}"
             );
+        }
+    });
+}
+
+/// An earlier release knew that the link was down only for the probes that timed out.
+#[test]
+fn late_replies_in_an_old_log_do_not_undo_a_link_that_was_down() {
+    lab(|lab| {
+        let line = |kind: &str, seq: u32, rest: &str| {
+            format!(
+                "{{\"schema\":1,\"type\":\"{kind}\",\"target\":\"db\",\"seq\":{seq},\
+                 \"sent_at\":\"2026-01-01T00:00:{seq:02}Z\",{rest}}}\n"
+            )
+        };
+        let reply =
+            |seq, ms: u32| line("probe", seq, &format!(r#""status":"reply","rtt_ms":{ms}"#));
+        let log: String = (1..=20)
+            .map(|seq| reply(seq, 1))
+            .chain([
+                line("probe", 21, r#""status":"error","error":"link-down","reason":"no carrier""#),
+                line("late", 21, r#""rtt_ms":1500"#),
+                reply(22, 500),
+                reply(23, 1),
+            ])
+            .collect();
+        let run = replay(lab, &log);
+        assert_eq!(counts(&run, &["lost", "outage_count", "glitch_count"]), json!([[0, 1, 0]]));
+        let outage = &run.records("outage")[0];
+        assert_eq!(json!([outage["duration_s"], outage["delayed"]]), json!([2.0, 2]));
+        lab.client.netdoc("ping --from /run/log").says("this host's link was down 1 time");
+    });
+}
+
+const HEADING: &str = "PING db (10.0.0.1) 56(84) bytes of data.\n";
+
+#[test]
+fn the_address_comes_from_each_kind_of_log() {
+    lab(|lab| {
+        etc("hosts", "10.0.2.2 db\n");
+        for format in ["table", "json"] {
+            let log = lab.client.netdoc(&format!("ping -c 1 -W 20 --format {format} db")).stdout;
+            assert_eq!(counts(&replay(lab, &log), &["address"]), json!([["10.0.2.2"]]));
+        }
+        for (log, address) in [
+            (HEADING.to_owned() + &reply(1, 1, 1), "10.0.0.1"),
+            (
+                "PING db (10.0.0.1): 56 data bytes\n1 packets transmitted, 0 received".into(),
+                "10.0.0.1",
+            ),
+            (
+                "PING db(db.test (fe80::1%eth0)) 56 data bytes\nno answer yet for icmp_seq=1"
+                    .into(),
+                "fe80::1",
+            ),
+        ] {
+            assert_eq!(
+                counts(&replay(lab, &log), &["target", "address"]),
+                json!([["db", address]])
+            );
+        }
+    });
+}
+
+#[test]
+fn a_garbled_line_is_named_and_its_probe_is_neither_lost_nor_answered() {
+    lab(|lab| {
+        let fields = [
+            "sent",
+            "received",
+            "lost",
+            "unknown",
+            "outage_count",
+            "glitch_count",
+            "unreadable_lines",
+        ];
+        for (garbled, hidden) in [
+            ("64 bytes from 10.0.0.1: icmp_s#q=5 ttl=64 time=1 ms", 1),
+            ("64 bytes from 10.0.#.1: icmp_seq=5 ttl=64 time=1 ms", 1),
+            ("64 bytes from 10.0.0.1: icmp_seq=5 ttl=64 time=1", 1),
+            ("x7#!", 1),
+            ("64 by\0\0\0\0\0\0\0\0=1 ms", 3),
+            (
+                "64 bytes from 10.0.0.1: icmp_seq=5 tt64 bytes from 10.0.0.1: icmp_seq=7 ttl=64 time=1 ms",
+                3,
+            ),
+        ] {
+            let replies =
+                |seqs: std::ops::Range<u32>| seqs.map(|seq| reply(1, seq, 1)).collect::<String>();
+            // Probes 12 to 14 are really lost.
+            let log = [
+                HEADING,
+                &replies(1..5),
+                garbled,
+                "\n",
+                &replies(5 + hidden..12),
+                &replies(15..21),
+            ]
+            .concat();
+            let run = replay(lab, &log).expect(0).says("could not read line 6 of");
+            assert_eq!(
+                counts(&run, &fields),
+                json!([[20, 17 - hidden, 3, hidden, 1, 0, [6]]]),
+                "{garbled}"
+            );
+            lab.client.netdoc("ping --from /run/log --max-loss 15").expect(2).says("depends on");
+            lab.client.netdoc("ping --from /run/log --max-loss 30").expect(0);
+            let closed = replay(lab, &(log + "20 packets transmitted, 17 received\n")).expect(0);
+            assert_eq!(counts(&closed, &fields), json!([[20, 17, 3, 0, 1, 0, [6]]]), "{garbled}");
+        }
+        replay(lab, &[HEADING, &reply(1, 1, 1), "x7#!\n", &reply(1, 3, 1)].concat());
+        lab.client.netdoc("ping --from /run/log").says("For 1 probe, it is unknown");
+        let report = lab.client.json("doctor --from /run/log");
+        assert_eq!(
+            json!([report["findings"], report["not_examined"][0]["part"]]),
+            json!([[], "1 probe of a ping log"])
+        );
+    });
+}
+
+#[test]
+fn damage_is_no_all_clear_and_no_verdict_of_silence() {
+    lab(|lab| {
+        replay(lab, &[HEADING, &reply(1, 1, 1), "From 10.0.0.9 icmp_s"].concat()).expect(0);
+        lab.client.netdoc("ping --from /run/log").says("every probe whose result the log shows");
+
+        let silent = replay(lab, &[HEADING, "x7#!\nno answer yet for icmp_seq=2\n"].concat());
+        let silent = silent.expect(2).says("whether db answered depends on 1 probe");
+        assert_eq!(counts(&silent, &["lost", "unknown", "loss_pct"]), json!([[1, 1, 100.0]]));
+
+        let cut = [HEADING, &reply(1, 1, 1), "x7#!\n", &reply(1, 3, 1), "3 packets transmitted,"];
+        let fields = ["lost", "unknown", "unreadable_lines"];
+        assert_eq!(counts(&replay(lab, &cut.concat()), &fields), json!([[0, 1, [3, 5]]]));
+
+        let own = lab.client.netdoc("ping --json -c 2 -i 10ms -W 20 10.0.2.2").stdout;
+        let own = replay(lab, &own.replacen(r#""probe""#, r#""prXbe""#, 1));
+        assert_eq!(counts(&own, &["sent", "unreadable_lines"]), json!([[2, [1]]]));
+
+        let bsd = [HEADING, &reply(1, 1, 1), "Request timeout for icmp_seq 2\n", &reply(1, 3, 1)];
+        assert_eq!(counts(&replay(lab, &bsd.concat()), &fields), json!([[1, 0, []]]));
+    });
+}
+
+#[test]
+fn no_cut_line_of_netdocs_own_log_becomes_a_loss() {
+    lab(|lab| {
+        for format in ["table", "json"] {
+            let log = lab
+                .client
+                .netdoc(&format!("ping -c 4 -i 10ms -W 20 --format {format} 10.0.2.2"))
+                .stdout;
+            let lines: Vec<&str> = log.lines().collect();
+            for (index, cut) in (0..4).flat_map(|index| [2, 5, 12, 30].map(|cut| (index, cut))) {
+                let mut lines = lines.clone();
+                lines[index] = &lines[index][..lines[index].len() - cut];
+                let fields = ["sent", "received", "lost", "unknown", "unreadable_lines"];
+                let whole = replay(lab, &lines.join("\n"));
+                assert_eq!(
+                    counts(&whole, &fields),
+                    json!([[4, 4, 0, 0, [index + 1]]]),
+                    "{lines:?}"
+                );
+                if index < 3 {
+                    let without_summary = replay(lab, &lines[..4].join("\n"));
+                    assert_eq!(
+                        counts(&without_summary, &fields),
+                        json!([[4, 3, 0, 1, [index + 1]]]),
+                        "{lines:?}"
+                    );
+                }
+            }
         }
     });
 }

@@ -1,7 +1,7 @@
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::lab::{Lab, lab};
+use crate::lab::{Lab, Running, lab, wait_until};
 
 /// Pings through a fault, and returns the one outage.
 fn outage(lab: &Lab, target: &str, cause: &str, (start, end): (impl Fn(), impl Fn())) -> Value {
@@ -67,6 +67,72 @@ fn a_link_that_is_off_or_has_no_carrier_is_link_down() {
             .expect(1)
             .says("eth0 is down")
             .says("to the end, 2 lost: link-down");
+    });
+}
+
+/// Probes then wait for ARP for as long as the link is down.
+fn queue_probes_while_link_is_down(lab: &Lab) {
+    lab.client.sysctl("net.ipv4.neigh.eth0.mcast_solicit", "10000");
+    lab.client.sysctl("net.ipv4.neigh.eth0.retrans_time_ms", "50");
+    lab.client.sysctl("net.ipv4.neigh.eth0.unres_qlen", "10000");
+}
+
+fn lose_carrier_for_five_probes(lab: &Lab, ping: &Running) {
+    // The pause keeps a probe from being dropped before the kernel has seen the change.
+    ping.signal(Signal::SIGSTOP);
+    lab.router.ip("link set to-client down");
+    wait_until("the carrier to go", || lab.client.tool("ip link show eth0").contains("NO-CARRIER"));
+    let sent = lab.client.counter("IcmpOutEchos");
+    ping.signal(Signal::SIGCONT);
+    wait_until("probes", || lab.client.counter("IcmpOutEchos") > sent + 4);
+    lab.router.ip("link set to-client up");
+}
+
+#[test]
+fn the_metrics_count_a_link_that_was_down_as_an_outage() {
+    lab(|lab| {
+        queue_probes_while_link_is_down(lab);
+        let ping = lab.client.start("ping -i 100ms -w 300 -W 60 --format prometheus 10.0.1.1");
+        let replies = || lab.client.counter("IcmpInEchoReps");
+        wait_until("a reply", || replies() > 0);
+        lose_carrier_for_five_probes(lab, &ping);
+        let before = replies();
+        wait_until("the queued replies, and later ones", || replies() > before + 10);
+        let metrics = ping.stop(Signal::SIGINT).expect(0).stdout;
+        let outages = metrics.lines().find(|line| line.starts_with("netdoc_ping_outages"));
+        assert!(outages.is_some_and(|line| line.ends_with(" 1")), "{metrics}");
+    });
+}
+
+#[test]
+fn a_link_that_was_down_is_an_outage_though_every_probe_is_answered() {
+    lab(|lab| {
+        queue_probes_while_link_is_down(lab);
+        // With the long timeout, no probe is ever reported as lost.
+        for flags in ["-W 100ms --json", "-W 60 --json", "-W 100ms", "-W 60"] {
+            let mut ping = lab.client.start(&format!("ping -i 100ms -w 300 {flags} 10.0.1.1"));
+            for _ in 0..3 {
+                ping.await_line("seq");
+                lose_carrier_for_five_probes(lab, &ping);
+                ping.await_line("outage");
+            }
+            let live = ping.stop(Signal::SIGINT).expect(0);
+            assert!(!live.stdout.contains("answered every probe"), "{live:?}");
+            std::fs::write("/run/log", &live.stdout).unwrap();
+            let read = lab.client.netdoc("ping --json --from /run/log").expect(0);
+            assert_eq!(read.stderr, "", "{live:?}");
+            let of_live = flags.ends_with("json").then(|| live.records("summary").remove(0));
+            for summary in read.records("summary").iter().chain(&of_live) {
+                let outages = summary["outages"].as_array().unwrap();
+                let is_link =
+                    |it: &Value| it["cause"] == "link-down" && it["delayed"].as_u64() >= Some(4);
+                assert_eq!(outages.iter().map(is_link).collect::<Vec<_>>(), [true; 3], "{live:?}");
+            }
+            lab.client
+                .netdoc("doctor --fail-on warning --from /run/log")
+                .expect(1)
+                .says("link toward 10.0.1.1 was down 3 times");
+        }
     });
 }
 

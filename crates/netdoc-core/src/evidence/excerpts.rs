@@ -91,6 +91,8 @@ pub struct PingResult {
     pub sent: u64,
     pub lost: u64,
     pub outages: u64,
+    /// The outages in which the link of the host that sent the pings was down.
+    pub link_outages: u64,
     /// The last error that was more than a timeout.
     pub error: Option<String>,
     /// This host did not send those probes, so the path did not lose them.

@@ -30,6 +30,8 @@ pub enum Outcome {
 impl Outcome {
     /// Do not reword this. Saved logs contain it, and the log reader matches it exactly.
     pub const UNREAD_REASON: &str = "not read: netdoc's own socket was full";
+    /// Ends the line of a reply whose probe waited for the link. Do not reword this either.
+    pub const WAITED_FOR_LINK: &str = ", sent while the link was down";
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -42,4 +44,6 @@ pub struct Event {
     pub sent: Duration,
     pub sent_at: Timestamp,
     pub outcome: Outcome,
+    /// The probe was sent while this host's link was down, and was answered after it came back.
+    pub waited_for_link: bool,
 }

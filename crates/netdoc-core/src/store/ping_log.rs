@@ -35,6 +35,8 @@ pub struct Record {
     pub reason: Option<String>,
     /// The address that sent the ICMP error. It is null if no ICMP error came.
     pub reported_by: Option<IpAddr>,
+    /// True for a reply to a probe that was sent while the link was down. It is null in other lines.
+    pub waited_for_link: Option<bool>,
     #[serde(flatten)]
     pub change: Change,
     #[serde(flatten)]
@@ -55,6 +57,9 @@ pub struct Change {
     pub duration_s: Option<f64>,
     /// How many probes were lost. It is null in lines that do not count lost probes.
     pub lost: Option<u64>,
+    /// How many probes of an outage were answered after the link came back. It is null in other
+    /// lines.
+    pub delayed: Option<u64>,
     /// Why the probes of an outage or a glitch were lost. It is null in other lines, and for a
     /// latency spike.
     pub cause: Option<String>,
@@ -67,6 +72,8 @@ pub struct Change {
 /// The fields of a summary. In other lines they are all null.
 #[derive(Debug, Deserialize, JsonSchema)]
 pub struct Totals {
+    /// The IP address that was probed.
+    pub address: Option<IpAddr>,
     /// How many probes were sent.
     pub sent: Option<u64>,
     /// How many probes got a reply, including late replies.
@@ -78,6 +85,8 @@ pub struct Totals {
     /// How many replies netdoc's own socket dropped because its buffer was full. These probes count
     /// as neither received nor lost.
     pub unread: Option<u64>,
+    /// How many probes have no readable line in the log that the summary was made from.
+    pub unknown: Option<u64>,
     /// The shortest round-trip time, in milliseconds. It is null if no reply came.
     pub rtt_min_ms: Option<f64>,
     /// The mean round-trip time, in milliseconds. It is null if no reply came.

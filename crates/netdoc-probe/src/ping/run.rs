@@ -209,6 +209,9 @@ impl<F: FnMut(Notice<'_>) -> io::Result<()>> Ping<'_, F> {
                 }
                 _ => self.throttle.iter_mut().for_each(|throttle| throttle.answered(event.target)),
             }
+            if let Outcome::Reply { rtt, .. } | Outcome::Late { rtt } = event.outcome {
+                event.waited_for_link = self.egress.waited_for_link(to.0, rtt, times);
+            }
             (self.tell)(Notice::Event(&event))?;
             self.histories[event.target].record(&event, now, &mut self.changes);
             tell_changes(event.target, &mut self.changes, &mut self.tell)?;

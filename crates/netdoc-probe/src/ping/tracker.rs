@@ -219,7 +219,7 @@ impl Tracker {
     fn emit(&mut self, number: u64, outcome: Outcome) {
         let (target, seq) = (self.target_of(number), self.seq_of(number));
         if let Some(&mut Probe { sent, sent_at, .. }) = self.probe(number) {
-            self.events.push(Event { target, seq, sent, sent_at, outcome });
+            self.events.push(Event { target, seq, sent, sent_at, outcome, waited_for_link: false });
         }
     }
 

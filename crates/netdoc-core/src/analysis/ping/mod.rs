@@ -56,9 +56,13 @@ pub struct Summary {
     /// Probes whose reply was dropped because netdoc's own socket was full. They count as neither
     /// received nor lost.
     pub unread: u64,
+    /// Probes whose line in a log is missing or cannot be read. They too count as neither.
+    pub unknown: u64,
     pub rtts: Option<Spread>,
     pub last_failure: Option<Failure>,
     pub outage_count: u64,
+    /// How many of the outages were a loss of this host's link.
+    pub link_outage_count: u64,
     /// The most recent outages, oldest first.
     pub outages: Vec<Outage>,
     pub glitch_count: u64,
@@ -71,7 +75,8 @@ pub struct Summary {
 
 impl Summary {
     pub fn lost(&self) -> u64 {
-        self.sent.saturating_sub(self.received.saturating_add(self.unread))
+        self.sent
+            .saturating_sub(self.received.saturating_add(self.unread).saturating_add(self.unknown))
     }
 
     /// Counts a change, and keeps it among the latest.
@@ -82,15 +87,20 @@ impl Summary {
             latest.push(item);
         }
         match *change {
-            Change::Outage(outage) => add(&mut self.outage_count, &mut self.outages, outage),
+            Change::Outage(outage) => {
+                self.link_outage_count += u64::from(outage.cause == Cause::LinkDown);
+                add(&mut self.outage_count, &mut self.outages, outage);
+            }
             Change::Glitch(glitch) => add(&mut self.glitch_count, &mut self.glitches, glitch),
             Change::Shift(shift) => add(&mut self.shift_count, &mut self.shifts, shift),
             Change::Silent { .. } | Change::FalseAlarm { .. } => {}
         }
     }
 
+    /// Of the probes whose result is known.
     pub fn loss_pct(&self) -> Option<f64> {
-        (self.sent > 0).then(|| self.lost() as f64 * 100.0 / self.sent as f64)
+        let known = self.sent.saturating_sub(self.unknown);
+        (known > 0).then(|| self.lost() as f64 * 100.0 / known as f64)
     }
 }
 
@@ -100,8 +110,11 @@ struct Sample {
     sent: Duration,
     sent_at: Timestamp,
     rtt: Result<Duration, Cause>,
-    /// netdoc's own socket dropped the reply, so the probe says nothing about the path.
+    /// netdoc's own socket dropped the reply, or a log lacks the result. So the probe says nothing
+    /// about the path.
     is_unread: bool,
+    /// This host's link was down when it was sent. A later reply does not undo that.
+    is_link_down: bool,
 }
 
 #[derive(Debug, Default)]
@@ -163,9 +176,20 @@ impl History {
         let is_unread = event.outcome == Outcome::Unread;
         self.unread += u64::from(is_unread);
         if let Some(sequencer) = &mut self.sequencer {
-            let sample = Sample { sent: event.sent, sent_at: event.sent_at, rtt, is_unread };
+            let is_link_down = event.waited_for_link || rtt == Err(Cause::LinkDown);
+            let sample =
+                Sample { sent: event.sent, sent_at: event.sent_at, rtt, is_unread, is_link_down };
             sequencer.place(event.seq, sample, changes);
             sequencer.settle(Some(now), changes);
+        }
+    }
+
+    /// For a probe whose result is unknown, so that later probes do not wait for it. It is not counted.
+    pub(crate) fn pass_over(&mut self, seq: u64, sent: Duration, sent_at: Timestamp) {
+        if let Some(sequencer) = &mut self.sequencer {
+            let rtt = Err(Cause::Timeout);
+            let sample = Sample { sent, sent_at, rtt, is_unread: true, is_link_down: false };
+            sequencer.place(seq, sample, &mut Vec::new());
         }
     }
 
@@ -204,7 +228,9 @@ impl Sequencer {
         if index >= self.unsettled.len() {
             self.unsettled.resize(index + 1, None);
         }
-        self.unsettled[index] = Some(sample);
+        let is_link_down =
+            sample.is_link_down || self.unsettled[index].is_some_and(|before| before.is_link_down);
+        self.unsettled[index] = Some(Sample { is_link_down, ..sample });
         match (sample.rtt, &mut self.silence) {
             (Ok(rtt), _) => {
                 self.latest_answered = self.latest_answered.max(seq);
@@ -240,7 +266,12 @@ impl Sequencer {
             self.settled = seq;
             let Some(sample) = first.filter(|sample| !sample.is_unread) else { continue };
             self.timeline.add(sample.rtt.ok());
+            let has_waited = self.outages.has_waited_for_link(sample);
             let loss = self.outages.add(sample);
+            // Its round trip measures the outage, and not the path.
+            if has_waited {
+                continue;
+            }
             if sample.rtt.is_ok() {
                 let ended =
                     self.silence.take_if(|(first, _, announced)| *announced && seq >= *first);

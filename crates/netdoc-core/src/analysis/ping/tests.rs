@@ -6,13 +6,29 @@ fn ms(millis: u64) -> Duration {
 
 /// Probes a second apart; none is one that is lost. A round trip over a second is late.
 fn replay(rtts_ms: impl IntoIterator<Item = Option<u64>>) -> (Vec<Change>, Summary) {
+    replay_with_link_down(rtts_ms, &[])
+}
+
+/// The probes with these numbers were sent while the link was down.
+fn replay_with_link_down(
+    rtts_ms: impl IntoIterator<Item = Option<u64>>,
+    down: &[u64],
+) -> (Vec<Change>, Summary) {
     let mut events = Vec::new();
     for (seq, rtt) in (1..).zip(rtts_ms) {
         let sent = ms(1000 * (seq - 1));
         let mut push = |after, outcome| {
+            let waited_for_link = down.contains(&seq) && outcome != Outcome::Timeout;
             events.push((
                 sent + after,
-                Event { target: 0, seq, sent, sent_at: Timestamp::UNIX_EPOCH + sent, outcome },
+                Event {
+                    target: 0,
+                    seq,
+                    sent,
+                    sent_at: Timestamp::UNIX_EPOCH + sent,
+                    outcome,
+                    waited_for_link,
+                },
             ));
         };
         match rtt.map(ms) {
@@ -55,6 +71,20 @@ fn each_outage_is_listed_and_a_single_loss_is_none() {
         })
         .collect();
     assert_eq!(outages, [(3, Some(7), 4, 4), (14, Some(44), 30, 30), (47, None, 1, 2)]);
+}
+
+#[test]
+fn probes_that_waited_for_the_link_are_an_outage_and_no_spike() {
+    // The last slow probe was sent after the link came back, and waited for ARP with the others.
+    let queued = [2500, 1500, 500].map(|rtt| (1, Some(rtt)));
+    let rtts = runs(&[&[(20, Some(5))], &queued[..], &[(20, Some(5))]].concat());
+    let (_, summary) = replay_with_link_down(rtts.clone(), &[21, 22]);
+    let outages: Vec<_> =
+        summary.outages.iter().map(|it| (it.cause, it.duration, it.lost, it.delayed)).collect();
+    assert_eq!(outages, [(Cause::LinkDown, ms(3000), 0, 3)]);
+    assert_eq!((summary.link_outage_count, summary.glitch_count, summary.lost()), (1, 0, 0));
+    let (_, link_up) = replay(rtts);
+    assert_eq!((link_up.outage_count, link_up.glitch_count), (0, 1));
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Parses one line of a ping log from iputils, `BusyBox` or netdoc (as a table or as JSON).
 
+use std::net::IpAddr;
+
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -42,6 +44,7 @@ pub(super) enum Line {
         seq: u64,
         sent_at: Timestamp,
         outcome: Outcome,
+        waited_for_link: bool,
     },
     /// An outage, glitch or shift that netdoc had written to the log.
     Change {
@@ -50,20 +53,30 @@ pub(super) enum Line {
     },
     End {
         target: String,
+        address: Option<IpAddr>,
         summary: Option<Box<Summary>>,
     },
     /// Understood, but of no use.
     Other,
 }
 
+/// Whether the line may be all that is left of several. A crash leaves NULs in place of the data
+/// that was not written, and a lost piece of a file joins two lines.
+pub(super) fn may_hide_several(line: &str) -> bool {
+    let is_repeated = |mark: &str| line.matches(mark).nth(1).is_some();
+    line.contains('\0') || ["seq=", " bytes from ", "time=", "  seq "].into_iter().any(is_repeated)
+}
+
 pub(super) fn read(line: &str, zone: &TimeZone) -> Option<Line> {
-    if line.starts_with('{') {
+    if may_hide_several(line) || line.contains(char::REPLACEMENT_CHARACTER) {
+        return None;
+    } else if line.starts_with('{') {
         return json(Record::open(line)?);
     }
     let (at, rest) = leading_time(line, zone);
     let summary = || {
-        let (target, summary) = recorded::summary_in_table(line)?;
-        Some(Line::End { target, summary: Some(summary.into()) })
+        let (target, address, summary) = recorded::summary_in_table(line)?;
+        Some(Line::End { target, address, summary: Some(summary.into()) })
     };
     at.and_then(|sent_at| table(sent_at, rest, zone))
         .or_else(summary)
@@ -75,14 +88,14 @@ fn json(record: Record) -> Option<Line> {
         return Some(Line::Change { target: record.target, change });
     } else if record.kind == "summary" {
         let summary = recorded::summary_in_json(&record).map(Box::new);
-        return Some(Line::End { target: record.target, summary });
+        return Some(Line::End { target: record.target, address: record.totals.address, summary });
     }
     let (target, rtt) = (record.target, record.rtt_ms.and_then(milliseconds));
     let outcome = match (record.kind.as_str(), record.status.as_deref()) {
         ("probe", Some("reply")) => Outcome::Reply { rtt: rtt?, ttl: record.ttl },
         ("probe", Some("timeout")) => Outcome::Timeout,
         ("probe", _) if record.reason.as_deref() == Some(Outcome::UNREAD_REASON) => Outcome::Unread,
-        ("probe", _) => Outcome::Failed(Failure {
+        ("probe", Some("error")) => Outcome::Failed(Failure {
             cause: cause_named(&record.error.unwrap_or_default()),
             mtu_bytes: record.reason.as_deref().and_then(mtu_in),
             reason: record.reason.unwrap_or_default().into(),
@@ -91,32 +104,51 @@ fn json(record: Record) -> Option<Line> {
         }),
         ("late", _) => Outcome::Late { rtt: rtt? },
         ("duplicate", _) => Outcome::Duplicate { rtt: rtt? },
+        ("probe" | "outage" | "glitch" | "shift", _) => return None,
+        // A later release may add types. But this line is about a probe, whose result would be lost.
+        _ if record.seq.is_some() => return None,
         _ => return Some(Line::Other),
     };
-    Some(Line::Probe { target, seq: record.seq?, sent_at: record.sent_at?.parse().ok()?, outcome })
+    let (seq, sent_at) = (record.seq?, record.sent_at?.parse().ok()?);
+    let waited_for_link = record.waited_for_link == Some(true);
+    Some(Line::Probe { target, seq, sent_at, outcome, waited_for_link })
 }
 
 fn table(sent_at: Timestamp, rest: &str, zone: &TimeZone) -> Option<Line> {
     let (target, rest) = rest.split_once("  ")?;
     let Some(rest) = rest.trim_start().strip_prefix("seq ") else {
         let change = recorded::change_in_table(sent_at, rest.trim_start(), zone);
-        return Some(
-            change.map_or(Line::Other, |change| Line::Change { target: target.into(), change }),
-        );
+        let is_notice = ["down ", "up "].iter().any(|label| rest.trim_start().starts_with(label));
+        let change = change.map(|change| Line::Change { target: target.into(), change });
+        return change.or(is_notice.then_some(Line::Other));
     };
     let (seq, text) = rest.split_once(' ').map(|(seq, text)| (seq, text.trim_start()))?;
+    let (text, waited_for_link) =
+        text.strip_suffix(Outcome::WAITED_FOR_LINK).map_or((text, false), |text| (text, true));
     let outcome = match text
         .split_once(" ms")
         .and_then(|(rtt, kind)| Some((milliseconds(rtt.parse().ok()?)?, kind)))
     {
         Some((rtt, "")) => Outcome::Reply { rtt, ttl: None },
         Some((rtt, ", late")) => Outcome::Late { rtt },
-        Some((rtt, _)) => Outcome::Duplicate { rtt },
+        Some((rtt, ", duplicate")) => Outcome::Duplicate { rtt },
+        Some(_) => return None,
         None if text.starts_with("timeout") => Outcome::Timeout,
         None if text == Outcome::UNREAD_REASON => Outcome::Unread,
-        None => Outcome::Failed(failure(text, None)),
+        None => {
+            // What is left of a round-trip time is no reason for a loss.
+            let is_words = text.starts_with(char::is_alphabetic) && !text.ends_with(" ms");
+            let failure = Some(failure(text, None));
+            Outcome::Failed(failure.filter(|failure| is_words || failure.cause != Cause::Other)?)
+        }
     };
-    Some(Line::Probe { target: target.into(), seq: seq.parse().ok()?, sent_at, outcome })
+    Some(Line::Probe {
+        target: target.into(),
+        seq: seq.parse().ok()?,
+        sent_at,
+        outcome,
+        waited_for_link,
+    })
 }
 
 /// A probe's line has no field for the MTU, so it is taken from the words of netdoc or another ping.
@@ -204,7 +236,9 @@ fn other_ping(at: Option<Timestamp>, line: &str) -> Option<Line> {
         return Some(Line::Statistics { target: target.into() });
     }
     if let Some((sent, rest)) = line.split_once(" packets transmitted") {
-        let received = rest.split([',', ' ']).find_map(|word| word.parse().ok()).unwrap_or(0);
+        // Without the word after it, the number may have been cut short.
+        let (count, _) = rest.split_once("received")?;
+        let received = count.split([',', ' ']).find_map(|word| word.parse().ok())?;
         return Some(Line::Closing { sent: sent.parse().ok()?, received });
     }
     if let Some(failure) = local_error(line) {
@@ -214,7 +248,7 @@ fn other_ping(at: Option<Timestamp>, line: &str) -> Option<Line> {
         let known = ["---", "rtt ", "round-trip", "pipe ", "PATTERN", "WARNING", "ping: ", "^C"];
         let of_our_summary = [
             " lost: ",
-            " ms",
+            "replies took up to ",
             "last error: ",
             " outage",
             " glitch",
@@ -223,9 +257,13 @@ fn other_ping(at: Option<Timestamp>, line: &str) -> Option<Line> {
             " answered",
             "% ",
         ];
-        let is_known = known.iter().any(|start| line.starts_with(start))
-            || of_our_summary.iter().any(|words| line.contains(words));
-        return is_known.then_some(Line::Other);
+        // BSD's line for a lost probe. The gap in the numbers counts that loss.
+        let is_known = line.starts_with("Request timeout for icmp_seq ")
+            || known.iter().any(|start| line.starts_with(start))
+            || of_our_summary.iter().any(|words| line.contains(words))
+            || line.starts_with("from ") && line.ends_with(" ms");
+        let is_of_probe = ["bytes from", "ttl=", "time="].iter().any(|mark| line.contains(mark));
+        return (is_known && !is_of_probe).then_some(Line::Other);
     };
     let (seq, rest) = after.split_once(' ').unwrap_or((after, ""));
     let sender = before
@@ -234,9 +272,15 @@ fn other_ping(at: Option<Timestamp>, line: &str) -> Option<Line> {
     let sender = sender
         .and_then(|sender| sender.rsplit([' ', '(']).next())
         .map(|address| address.trim_end_matches(')'));
+    let is_in_address = |c: char| c.is_alphanumeric() || ".:%-_".contains(c);
+    if sender.is_some_and(|sender| !sender.chars().all(is_in_address)) {
+        return None;
+    }
     let outcome = match rest.split_once("time=") {
         Some((_, time)) => {
-            let rtt = milliseconds(time.split([' ', 'm']).next()?.replace(',', ".").parse().ok()?)?;
+            // Without its unit, the number may have been cut short.
+            let (number, _) = time.split_once("ms")?;
+            let rtt = milliseconds(number.trim().replace(',', ".").parse().ok()?)?;
             if time.contains("DUP") {
                 Outcome::Duplicate { rtt }
             } else {
@@ -244,7 +288,9 @@ fn other_ping(at: Option<Timestamp>, line: &str) -> Option<Line> {
             }
         }
         None if before.starts_with("no answer yet") => Outcome::Timeout,
-        None if before.starts_with("From ") => Outcome::Failed(failure(rest, sender)),
+        None if before.starts_with("From ") && !rest.is_empty() => {
+            Outcome::Failed(failure(rest, sender))
+        }
         None => return None,
     };
     let from = sender.filter(|_| !matches!(outcome, Outcome::Failed(_))).map(Into::into);

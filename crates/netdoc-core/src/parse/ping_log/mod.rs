@@ -1,16 +1,19 @@
 //! Finds outages, glitches and shifts in a log of ping, a line at a time.
 
+mod damage;
 mod lines;
 mod recorded;
 mod run;
 mod values;
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use jiff::tz::TimeZone;
 
 use crate::analysis::ping::{Change, Summary};
 use crate::evidence::ping::Outcome;
+use damage::{Damage, Totals};
 use lines::Line;
 use run::Run;
 
@@ -26,6 +29,8 @@ const MOST_IMPOSSIBLE_LINES: u64 = 4;
 #[derive(Debug)]
 pub struct Entry {
     pub target: String,
+    /// Only a summary has one.
+    pub address: Option<IpAddr>,
     pub has_times: bool,
     pub event: LogEvent,
 }
@@ -55,22 +60,51 @@ pub struct Log {
     /// How often each target's sequence numbers restarted without a `PING` line.
     restarts: BTreeMap<String, u64>,
     entries: Vec<Entry>,
+    damage: Damage,
+}
+
+/// Whether netdoc's ping printed this line, about a probe, a change or the whole run.
+pub(crate) fn is_own_line(line: &str) -> bool {
+    // Most lines of other tools are ruled out without parsing them.
+    let may_be = match line.bytes().next() {
+        Some(b'{') => line.contains(r#""target":"#),
+        Some(b'0'..=b'9') if ["  seq ", "  outage  "].iter().any(|mark| line.contains(mark)) => {
+            true
+        }
+        _ => line.ends_with("% lost"),
+    };
+    may_be
+        && matches!(
+            lines::read(line, &TimeZone::UTC),
+            Some(Line::Probe { .. } | Line::Change { .. } | Line::End { summary: Some(_), .. })
+        )
 }
 
 impl Log {
     pub fn new(zone: TimeZone) -> Self {
-        let (runs, open, closing, restarts, entries) = Default::default();
-        Self { zone, runs, open, closing, restarts, entries }
+        let (runs, open, closing, restarts, entries, damage) = Default::default();
+        Self { zone, runs, open, closing, restarts, entries, damage }
+    }
+
+    /// For a line that the caller could not read. It may have been about a probe.
+    pub fn skip(&mut self, line: &str) {
+        if !self.runs.is_empty() || self.damage == Damage::default() {
+            self.damage.add(lines::may_hide_several(line));
+        }
     }
 
     /// False if the line was not understood.
     pub fn feed(&mut self, line: &str) -> bool {
         let (Some(line), mut changes) = (lines::read(line, &self.zone), Vec::new()) else {
+            self.skip(line);
             return false;
         };
         let target = match line {
             Line::Other => None,
-            Line::End { target, summary } => {
+            Line::End { target, address, summary } => {
+                if let Some(address) = address {
+                    self.run(&target).address = Some(address.to_string());
+                }
                 self.end(&target, summary);
                 None
             }
@@ -119,7 +153,7 @@ impl Log {
                 }
                 Some(target)
             }
-            Line::Probe { target, seq, sent_at, outcome } => {
+            Line::Probe { target, seq, sent_at, outcome, waited_for_link } => {
                 let is_verdict =
                     !matches!(outcome, Outcome::Late { .. } | Outcome::Duplicate { .. });
                 let latest = self.runs.get(&target).and_then(|run| run.latest);
@@ -127,7 +161,7 @@ impl Log {
                 if seq == 1 && is_verdict && latest.is_some_and(|(_, latest)| latest < sent_at) {
                     self.end(&target, None);
                 }
-                self.run(&target).take(seq, sent_at, outcome, &mut changes);
+                self.run(&target).take(seq, sent_at, (outcome, waited_for_link), &mut changes);
                 Some(target)
             }
         };
@@ -182,7 +216,7 @@ impl Log {
     fn is_answered_by_others(&self, target: &str, from: &str) -> bool {
         let address =
             self.runs.get(target).and_then(|run| run.address.as_deref()).unwrap_or_default();
-        match address.parse::<std::net::IpAddr>() {
+        match address.parse::<IpAddr>() {
             Ok(ip) => {
                 ip.is_multicast()
                     || ip.is_unspecified()
@@ -204,12 +238,18 @@ impl Log {
             run.offset <= Some(0) && run.impossible_lines <= MOST_IMPOSSIBLE_LINES,
             run.replies_shown,
         );
-        if is_from_start && replies_shown < received {
+        if is_from_start && replies_shown.saturating_add(run.most_hidden_replies(sent)) < received {
             self.runs.remove(target);
             let event = LogEvent::LinesMissing { sent, received, replies_shown };
-            self.entries.push(Entry { target: target.into(), has_times: false, event });
+            self.entries.push(Entry {
+                target: target.into(),
+                address: None,
+                has_times: false,
+                event,
+            });
         } else if is_from_start {
             run.fill_up_to(sent.min(MOST_UNMENTIONED) + 1, None, &mut changes);
+            run.totals = Some(Totals { sent, received });
         }
         self.runs.get_mut(target).into_iter().for_each(|run| run.unsent = None);
         self.tell(target, changes);
@@ -221,13 +261,17 @@ impl Log {
         if let Some(first) = self.runs.keys().next().filter(|_| is_full).cloned() {
             self.end(&first, None);
         }
-        self.runs.entry(target.to_owned()).or_insert_with(Run::of_many_probes)
+        let damage = self.damage;
+        let run = self.runs.entry(target.to_owned()).or_insert_with(|| Run::of_many_probes(damage));
+        run.damage = damage;
+        run
     }
 
     fn tell(&mut self, target: &str, changes: Vec<Change>) {
         let has_times = self.runs.get(target).is_some_and(|run| run.has_times);
         self.entries.extend(changes.into_iter().map(|change| Entry {
             target: target.into(),
+            address: None,
             has_times,
             event: LogEvent::Change(change),
         }));
@@ -237,13 +281,21 @@ impl Log {
     fn end(&mut self, target: &str, stated: Option<Box<Summary>>) {
         self.open.retain(|open| open != target);
         let (mut run, mut changes) = (self.runs.remove(target).unwrap_or_default(), Vec::new());
+        run.damage = self.damage;
+        let stated_totals = stated.as_ref().filter(|stated| stated.unknown == 0);
+        run.totals =
+            run.totals.or(stated_totals.map(|it| Totals { sent: it.sent, received: it.received }));
+        // A link-local address has its interface after it.
+        let address = [run.address.as_deref(), Some(target)]
+            .into_iter()
+            .find_map(|text| text?.split('%').next()?.parse().ok());
         if let Some((count, _)) = run.unsent {
             run.fill_up_to(run.latest.map_or(0, |(seq, _)| seq) + count + 1, None, &mut changes);
         }
         let (has_times, last) = match stated {
             _ if run.impossible_lines > MOST_IMPOSSIBLE_LINES => (false, LogEvent::Mixed),
             _ if run.latest.is_some() => {
-                (run.has_times, LogEvent::Summary(run.history.finish(&mut changes).into()))
+                (run.has_times, LogEvent::Summary(run.finish(&mut changes).into()))
             }
             Some(stated)
                 if [stated.outage_count, stated.glitch_count, stated.shift_count] != [0; 3] =>
@@ -251,7 +303,8 @@ impl Log {
                 (true, LogEvent::Summary(stated))
             }
             Some(stated) => {
-                let Summary { sent, received, late, duplicates, unread, rtts, .. } = *stated;
+                let Summary { sent, received, late, duplicates, unread, unknown, rtts, .. } =
+                    *stated;
                 (
                     true,
                     LogEvent::Summary(Box::new(Summary {
@@ -260,6 +313,7 @@ impl Log {
                         late,
                         duplicates,
                         unread,
+                        unknown,
                         rtts,
                         ..run.recorded
                     })),
@@ -268,7 +322,12 @@ impl Log {
             None => return,
         };
         let event = changes.into_iter().map(LogEvent::Change).chain([last]);
-        self.entries.extend(event.map(|event| Entry { target: target.into(), has_times, event }));
+        self.entries.extend(event.map(|event| Entry {
+            target: target.into(),
+            address,
+            has_times,
+            event,
+        }));
     }
 
     pub fn finish(&mut self) {

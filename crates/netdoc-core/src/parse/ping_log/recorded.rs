@@ -1,5 +1,7 @@
 //! The changes and summaries that netdoc wrote. A log of `--changes` or `--quiet` has no probes to work them out from.
 
+use std::net::IpAddr;
+
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -19,6 +21,7 @@ pub(super) fn change_in_json(record: &Record) -> Option<Change> {
             end: time(&fields.end),
             duration: milliseconds(fields.duration_s? * 1000.0)?,
             lost: fields.lost?,
+            delayed: fields.delayed.unwrap_or(0),
             cause: cause?,
         }),
         "glitch" => {
@@ -61,6 +64,7 @@ pub(super) fn summary_in_json(record: &Record) -> Option<Summary> {
         late: totals.late.unwrap_or(0),
         duplicates: totals.duplicates.unwrap_or(0),
         unread: totals.unread.unwrap_or(0),
+        unknown: totals.unknown.unwrap_or(0),
         rtts: rtts(),
         outage_count: totals.outage_count.unwrap_or(kept.outage_count),
         glitch_count: totals.glitch_count.unwrap_or(kept.glitch_count),
@@ -77,6 +81,7 @@ pub(super) fn change_in_table(at: Timestamp, text: &str, zone: &TimeZone) -> Opt
     Some(match label {
         "outage" => {
             let (span, cause) = text.split_once(" lost: ")?;
+            let (cause, delayed) = cause.split_once(", ").unwrap_or((cause, "0 delayed"));
             let (span, lost) = span.rsplit_once(", ")?;
             let (length, until) = span.split_once(" to ")?;
             let duration = units::duration(length).ok()?;
@@ -90,6 +95,7 @@ pub(super) fn change_in_table(at: Timestamp, text: &str, zone: &TimeZone) -> Opt
                 end,
                 duration,
                 lost: lost.replace(',', "").parse().ok()?,
+                delayed: delayed.strip_suffix(" delayed")?.replace(',', "").parse().ok()?,
                 cause: cause_named(cause),
             })
         }
@@ -116,21 +122,23 @@ fn end_of(start: Timestamp, text: &str, zone: &TimeZone) -> Option<Timestamp> {
 }
 
 /// `db (10.0.0.1): 130 sent, 115 received, 6 of them late, 11.5% lost`
-pub(super) fn summary_in_table(line: &str) -> Option<(String, Summary)> {
+pub(super) fn summary_in_table(line: &str) -> Option<(String, Option<IpAddr>, Summary)> {
     let (target, counts) = line.split_once(": ")?;
     let count = |label: &str| {
         let mut parts = counts.split(", ");
         parts.find_map(|part| part.strip_suffix(label)?.trim().replace(',', "").parse().ok())
     };
-    let [late, duplicates, unread] =
-        ["of them late", "duplicated", "not read"].map(|label| count(label).unwrap_or(0));
+    let [late, duplicates, unread, unknown] = ["of them late", "duplicated", "not read", "unknown"]
+        .map(|label| count(label).unwrap_or(0));
     let summary = Summary {
         sent: count("sent")?,
         received: count("received")?,
         late,
         duplicates,
         unread,
+        unknown,
         ..Summary::default()
     };
-    Some((target.split(' ').next()?.into(), summary))
+    let (name, address) = target.split_once(' ').unwrap_or((target, ""));
+    Some((name.into(), address.trim_matches(['(', ')']).parse().ok(), summary))
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::damage::{Damage, Totals, with_unknown};
 use crate::analysis::ping::{Change, History, Summary};
 use crate::evidence::failure::Failure;
 use crate::evidence::ping::{Event, Outcome};
@@ -16,7 +17,7 @@ const MOST_AWAITED: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Run {
-    pub(super) history: History,
+    history: History,
     pub(super) has_times: bool,
     /// From the first line of another ping.
     pub(super) address: Option<String>,
@@ -32,6 +33,18 @@ pub(super) struct Run {
     /// The number of local send errors that are not yet assigned to a probe, and the latest of
     /// them.
     pub(super) unsent: Option<(u64, Failure)>,
+    /// The damage of the log when the run began, at its latest line, and now.
+    damage_at_start: Damage,
+    damage_at_latest: Damage,
+    pub(super) damage: Damage,
+    /// In the log of another ping, the probes that an unreadable line may have been about.
+    unknown: u64,
+    /// The latest of them, which may yet get a line.
+    passed_over: BTreeSet<u64>,
+    /// In netdoc's own log, our number of the first probe that has a line.
+    first_taken: Option<u64>,
+    /// What the run's last lines state.
+    pub(super) totals: Option<Totals>,
     latest_rtt: Duration,
     began: Option<Timestamp>,
     spacing: Option<Duration>,
@@ -44,8 +57,43 @@ fn after(time: Timestamp, span: Duration) -> Timestamp {
 }
 
 impl Run {
-    pub(super) fn of_many_probes() -> Self {
-        Self { history: History::new(false), ..Self::default() }
+    pub(super) fn of_many_probes(damage: Damage) -> Self {
+        Self {
+            history: History::new(false),
+            damage_at_start: damage,
+            damage_at_latest: damage,
+            ..Self::default()
+        }
+    }
+
+    /// Only for a run that has probes.
+    pub(super) fn finish(self, changes: &mut Vec<Change>) -> Summary {
+        let is_damaged = self.damage != self.damage_at_start;
+        let summary = self.history.finish(changes);
+        // netdoc prints a line for every probe, so a gap in its numbers is never a loss.
+        let unknown = match (self.first_taken, self.latest) {
+            (Some(first), Some((latest, _))) => {
+                let may_lack_start =
+                    first - 1 <= self.damage_at_start.probes_since(Damage::default());
+                let last_hidden =
+                    latest.saturating_add(self.damage.probes_since(self.damage_at_latest));
+                let stated =
+                    self.totals.map(|totals| totals.sent).filter(|&sent| sent <= last_hidden);
+                let left_out = if may_lack_start { 0 } else { first - 1 };
+                (latest.max(stated.unwrap_or(0)) - left_out).saturating_sub(summary.sent)
+            }
+            _ => self.unknown,
+        };
+        with_unknown(summary, unknown, self.totals.filter(|_| is_damaged || unknown > 0))
+    }
+
+    /// The most replies that unreadable lines can account for, if this many probes were sent.
+    pub(super) fn most_hidden_replies(&self, sent: u64) -> u64 {
+        let unmentioned = sent.saturating_sub(self.latest.map_or(0, |(seq, _)| seq));
+        let at_end = unmentioned.min(self.damage.probes_since(self.damage_at_latest));
+        // A damaged line may also be a late reply, which leaves no gap.
+        let of_lines = self.damage.lines_since(self.damage_at_start);
+        of_lines.max(self.unknown.saturating_add(at_end))
     }
 
     /// The 16 bits that the log would print next.
@@ -63,6 +111,15 @@ impl Run {
             && passed.zip(needed).map_or(printed <= 1, |(passed, needed)| passed < needed)
     }
 
+    /// Takes note of a probe, and returns when it was sent, since the run began.
+    fn note(&mut self, seq: u64, sent_at: Timestamp) -> Duration {
+        let sent = Duration::try_from(sent_at.duration_since(*self.began.get_or_insert(sent_at)))
+            .unwrap_or_default();
+        self.clock = self.clock.max(sent);
+        self.latest = self.latest.max(Some((seq, sent_at)));
+        sent
+    }
+
     fn record(
         &mut self,
         seq: u64,
@@ -70,21 +127,20 @@ impl Run {
         outcome: Outcome,
         changes: &mut Vec<Change>,
     ) {
-        let sent = Duration::try_from(sent_at.duration_since(*self.began.get_or_insert(sent_at)))
-            .unwrap_or_default();
-        self.clock = self.clock.max(sent);
-        self.latest = self.latest.max(Some((seq, sent_at)));
-        self.history.record(&Event { target: 0, seq, sent, sent_at, outcome }, self.clock, changes);
+        let sent = self.note(seq, sent_at);
+        let event = Event { target: 0, seq, sent, sent_at, outcome, waited_for_link: false };
+        self.history.record(&event, self.clock, changes);
     }
 
     pub(super) fn take(
         &mut self,
         seq: u64,
         sent_at: Timestamp,
-        outcome: Outcome,
+        (outcome, waited_for_link): (Outcome, bool),
         changes: &mut Vec<Change>,
     ) {
         self.has_times = true;
+        self.damage_at_latest = self.damage;
         // A log may begin anywhere, and verdicts at the start of a run come out of order.
         let offset = *self.offset.get_or_insert(if seq < 1000 {
             0
@@ -92,11 +148,15 @@ impl Run {
             seq.cast_signed().saturating_sub(1)
         });
         if let Some(seq) = seq.checked_add_signed(offset.saturating_neg()).filter(|&seq| seq > 0) {
-            self.record(seq, sent_at, outcome, changes);
+            self.first_taken = Some(self.first_taken.map_or(seq, |first| first.min(seq)));
+            let sent = self.note(seq, sent_at);
+            let event = Event { target: 0, seq, sent, sent_at, outcome, waited_for_link };
+            self.history.record(&event, self.clock, changes);
         }
     }
 
-    /// The probes before this one that no line has mentioned were lost. Their times lie evenly between their neighbours'.
+    /// The probes before this one that no line has mentioned were lost, except those that an
+    /// unreadable line may have been about. Their times lie evenly between their neighbours'.
     pub(super) fn fill_up_to(
         &mut self,
         seq: u64,
@@ -115,9 +175,26 @@ impl Run {
             || sent_at.and_then(|time| time.checked_sub(spacing.saturating_mul(steps(seq))).ok());
         let (latest, then) =
             self.latest.unwrap_or_else(|| (0, before_first().unwrap_or(Timestamp::UNIX_EPOCH)));
-        for lost in latest + 1..seq {
-            self.lose(lost, after(then, spacing.saturating_mul(steps(lost - latest))), changes);
+        let hidden = self.damage.probes_since(self.damage_at_latest);
+        self.damage_at_latest = self.damage;
+        for silent in latest + 1..seq {
+            let sent_at = after(then, spacing.saturating_mul(steps(silent - latest)));
+            if silent - latest <= hidden && self.unsent.is_none() {
+                self.pass_over(silent, sent_at);
+            } else {
+                self.lose(silent, sent_at, changes);
+            }
         }
+    }
+
+    fn pass_over(&mut self, seq: u64, sent_at: Timestamp) {
+        self.unknown += 1;
+        self.passed_over.insert(seq);
+        if self.passed_over.len() > MOST_AWAITED {
+            self.passed_over.pop_first();
+        }
+        let sent = self.note(seq, sent_at);
+        self.history.pass_over(seq, sent, sent_at);
     }
 
     fn lose(&mut self, seq: u64, sent_at: Timestamp, changes: &mut Vec<Change>) {
@@ -162,6 +239,10 @@ impl Run {
             after(Timestamp::UNIX_EPOCH, Duration::from_secs(seq.saturating_add_signed(offset)))
         };
         let sent_at = at.and_then(|at| at.checked_sub(waited).ok()).unwrap_or(estimate);
+        if matches!(outcome, Outcome::Reply { .. }) && self.passed_over.remove(&seq) {
+            self.unknown -= 1;
+            return self.record(seq, sent_at, outcome, changes);
+        }
         if let Outcome::Reply { rtt, .. } = outcome {
             // A late reply is slower than the one that overtook it, and ping marks a duplicate.
             let is_possible = seq > latest || self.awaited.contains(&seq) && rtt > self.latest_rtt;

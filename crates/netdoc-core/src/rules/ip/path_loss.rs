@@ -45,6 +45,7 @@ impl Fault for PathLoss<'_> {
                     Harm::loses(lost, sent)
                 }
             }
+            Self::Pings(PingResult { link_outages: 1.., is_error_local: false, .. }) => Harm::Hurts,
             Self::Unanswered(Path { protocol: Some(Protocol::Tcp), .. }, _) => Harm::Blocks,
             // Most firewalls drop UDP to a closed port, and many services ignore such probes.
             Self::Unanswered(path, _) => Harm::hurts_if(path.protocol != Some(Protocol::Udp)),
@@ -62,6 +63,9 @@ impl Fault for PathLoss<'_> {
         match *self {
             Self::Pings(PingResult { target, is_error_local: true, .. }) => {
                 format!("this host could not send its pings to {target}")
+            }
+            Self::Pings(&PingResult { ref target, link_outages: count @ 1.., .. }) => {
+                format!("this host's link toward {target} was down {}", show::plural(count, "time"))
             }
             Self::Pings(PingResult { target, sent, lost, .. }) if lost == sent => {
                 format!("{target} answered no ping")
@@ -110,6 +114,12 @@ impl Fault for PathLoss<'_> {
             Self::Pings(PingResult { is_error_local: true, .. }) => text!(
                 "The pings never reached the network, so look for the cause on this host: {}",
                 look!(Examined, "netdoc doctor")
+            ),
+            Self::Pings(PingResult { link_outages: 1.., .. }) => text!(
+                "Check the cable, and the port at its other end. {} shows when the link was down, \
+                 and {} counts how often it has lost its carrier",
+                look!(ItsHost, "netdoc ping --from <FILE>"),
+                look!(Examined, "ip -s -s link")
             ),
             Self::Pings(PingResult { target, sent, lost, .. }) if lost == sent => text!(
                 "The host is down, the path is broken, or a firewall drops ICMP. {} probes a TCP \
@@ -187,11 +197,12 @@ fn locate_loss(path: &Path, loss: &Loss<'_>) -> Vec<Text> {
 }
 
 fn in_ping_log(ping: &PingResult) -> Option<Finding> {
-    let &PingResult { ref target, sent, lost, outages, ref error, .. } = ping;
+    let &PingResult { ref target, sent, lost, outages, link_outages, ref error, .. } = ping;
     (lost as f64 / sent.max(1) as f64 >= NOTICEABLE_LOSS || outages > 0).then_some(())?;
     let in_a_row = format!(
-        "the log has {} in which two or more probes in a row were lost",
-        show::plural(outages, "outage")
+        "the log has {} in which {}two or more probes in a row were lost",
+        show::plural(outages, "outage"),
+        if link_outages > 0 { "the link was down, or " } else { "" }
     );
     let finding = PathLoss::Pings(ping)
         .seen(None)

@@ -27,6 +27,7 @@ fn pinged(lost: u64) -> Case {
         sent: 200,
         lost,
         outages: 0,
+        link_outages: 0,
         error: None,
         is_error_local: false,
     });

@@ -7,7 +7,8 @@ pub(crate) static TOOL: Tool =
 
 const MARKS: [&str; 5] =
     ["icmp_seq=", ": seq=", " ping statistics ---", " packets transmitted", r#""type":"probe""#];
-const STARTS: [&str; 5] = ["PING ", "ping: ", "rtt min/", "round-trip min/", "^C"];
+const STARTS: [&str; 6] =
+    ["PING ", "Request timeout for icmp_seq ", "ping: ", "rtt min/", "round-trip min/", "^C"];
 /// Bounds the memory if the caller never takes the lines.
 const MOST_WAITING_LINES: usize = 100_000;
 
@@ -21,10 +22,9 @@ impl Reader for Ping {
             && !text.starts_with("ping:")
             && !text.starts_with('{')
             && crate::parse::log::split_time(text).is_none();
-        if has_prefix
-            || !MARKS.iter().any(|mark| text.contains(mark))
-                && !STARTS.iter().any(|start| text.starts_with(start))
-        {
+        let is_marked = MARKS.iter().any(|mark| text.contains(mark))
+            || STARTS.iter().any(|start| text.starts_with(start));
+        if (has_prefix || !is_marked) && !crate::parse::ping_log::is_own_line(text) {
             return None;
         }
         if text.starts_with("ping: ") {
