@@ -2550,7 +2550,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__udp)
-            opts="-W -I -4 -6 -c -i -s -l -o -h --timeout --interface --source-port --service --payload --payload-hex --count --interval --size --listen --for --json --format --color --output --show-skipped --netns --help"
+            opts="-W -I -4 -6 -c -i -s -l -o -h --timeout --interface --source-port --service --payload --payload-hex --count --interval --size --listen --for --fail-on --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -2622,6 +2622,10 @@ _netdoc() {
                     ;;
                 --for)
                     COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --fail-on)
+                    COMPREPLY=($(compgen -W "info warning critical" -- "${cur}"))
                     return 0
                     ;;
                 --format)

@@ -272,6 +272,9 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s i -l interval -d '
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s s -l size -d 'The payload size of netdoc\'s own probes' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s l -l listen -d 'Listen on this port, log each datagram that arrives, and answer netdoc\'s probes' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l for -d 'Stop listening after this long' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
+warning\t''
+critical\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"

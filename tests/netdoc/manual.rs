@@ -241,6 +241,7 @@ fn each_scenario_shows_what_it_promises() {
         ("link-flap", "lost: link-down"),
         ("lossy-path", "the loss begins between 10.0.1.1 (hop 1) and 10.0.2.2 (hop 2)"),
         ("one-way-loss", "to target 0% 0 0 from target"),
+        ("other-address", "[reply-from-other-address]"),
         ("outage", "netdoc found 1 outage"),
         ("overtaken-fin", "The server sent a FIN"),
         ("port-exhaustion", "local ports toward 10.0.2.2:7000 have run out"),

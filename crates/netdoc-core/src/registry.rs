@@ -43,6 +43,7 @@ macro_rules! with_all_rules {
                 UdpReceiveBuffer = "udp-receive-buffer" in udp_receive_buffer,
                 UdpNoListener = "udp-no-listener" in udp_no_listener,
                 NoBufferSpace = "no-buffer-space" in no_buffer_space,
+                ReplyFromOtherAddress = "reply-from-other-address" in reply_from_other_address,
             }
             ip {
                 ReversePathFilter = "reverse-path-filter" in reverse_path_filter,

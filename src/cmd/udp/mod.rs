@@ -4,12 +4,14 @@ mod report;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use netdoc_core::engine;
 use netdoc_core::util::units::{self, PortSet, ValueError, show};
 use netdoc_probe::Target;
-use netdoc_probe::udp::{self, Config, PROBE_BYTES, Request, Service, State, Train};
+use netdoc_probe::udp::{self, Config, PROBE_BYTES, PortReport, Request, Service, State, Train};
 
 use super::prelude::*;
 use super::succeeded;
+use crate::cmd::flags::fail_on::FailOn;
 use crate::cmd::flags::values::{SourceArgs, count_between, local_end, one_of, positive_duration};
 use crate::failure::Usage;
 use crate::render::{Output, Progress};
@@ -26,7 +28,7 @@ Examples:
   netdoc udp db 8125 --payload 'up:1|c'
 
 Exits 0 only if every port is open. A port that does not answer is not counted
-as open.")]
+as open, and neither is one that answers only from another address.")]
 pub(crate) struct Args {
     /// A host name or an address, optionally followed by :PORT
     #[arg(required_unless_present = "listen")]
@@ -62,11 +64,13 @@ pub(crate) struct Args {
     size: Option<usize>,
     /// Listen on this port, log each datagram that arrives, and answer netdoc's probes
     #[arg(short, long, value_name = "[ADDRESS:]PORT", value_parser = local_end,
-        conflicts_with_all = ["host", "request", "count", "size", "source_port", "timeout"])]
+        conflicts_with_all = ["host", "request", "count", "size", "source_port", "timeout", "fail_on"])]
     listen: Option<(Option<IpAddr>, u16)>,
     /// Stop listening after this long
     #[arg(long = "for", value_name = "TIME", requires = "listen", conflicts_with = "host", value_parser = positive_duration)]
     duration: Option<Duration>,
+    #[command(flatten)]
+    fail_on: FailOn,
 }
 
 impl Subcommand for Args {
@@ -132,8 +136,14 @@ impl Subcommand for Args {
                 }
             },
         )?;
-        out.report(&report::Udp::new(&target, &reports))?;
-        Ok(succeeded(reports.iter().all(|report| report.state() == State::Open)))
+        let replies: Vec<_> = reports.iter().filter_map(PortReport::replies).collect();
+        let diagnosis = diagnose(&replies, engine::Command::Udp);
+        out.report(&report::Udp::new(&target, &reports, &diagnosis))?;
+        if reports.iter().all(|report| report.state() == State::Open) {
+            self.fail_on.status(&diagnosis)
+        } else {
+            Ok(succeeded(false))
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 
+use netdoc_core::finding::{Diagnosis, Severity};
 use netdoc_core::util::units::{milliseconds, show};
 use netdoc_probe::Target;
 use netdoc_probe::udp::{
@@ -20,6 +21,8 @@ const MOST_PORTS_NAMED: usize = 3;
 pub(super) struct Udp<'a> {
     /// One result for each port, in ascending order of port.
     results: Vec<PortResult<'a>>,
+    #[serde(flatten)]
+    diagnosis: &'a Diagnosis,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -30,7 +33,8 @@ struct PortResult<'a> {
     address: IpAddr,
     /// The UDP port that was probed.
     port: u16,
-    /// The state of the port: `open`, `closed`, `filtered`, `unreachable` or `no-answer`.
+    /// The state of the port: `open`, `other-address`, `closed`, `filtered`, `unreachable` or
+    /// `no-answer`.
     state: &'static str,
     /// What netdoc observed, in words. The wording may change.
     reason: String,
@@ -38,6 +42,9 @@ struct PortResult<'a> {
     reported_by: Option<IpAddr>,
     /// The address and port from which the reply came. Null if there was no reply.
     replied_from: Option<SocketAddr>,
+    /// How many probes got a reply only from an address or port that clients do not take it from.
+    /// With `--count` they count as lost.
+    other_address_replies: u32,
     /// The protocol of the reply, such as `dns`, or of the request if there was no reply. Null if
     /// it is not a protocol that netdoc knows.
     service: Option<&'static str>,
@@ -127,8 +134,15 @@ impl From<&TrainResult> for TrainFields {
 }
 
 impl<'a> Udp<'a> {
-    pub(super) fn new(target: &Target, reports: &'a [PortReport]) -> Self {
-        Self { results: reports.iter().map(|report| PortResult::new(target, report)).collect() }
+    pub(super) fn new(
+        target: &Target,
+        reports: &'a [PortReport],
+        diagnosis: &'a Diagnosis,
+    ) -> Self {
+        Self {
+            results: reports.iter().map(|report| PortResult::new(target, report)).collect(),
+            diagnosis,
+        }
     }
 
     /// The state of the ports, and the worst loss in a series of probes to an open one.
@@ -154,7 +168,12 @@ impl<'a> Udp<'a> {
             .filter(|(_, loss)| *loss > 0.0)
             .max_by(|one, other| one.1.total_cmp(&other.1));
         let loss = worst_loss.map(|(port, loss)| {
-            format!(" {} of the probes to port {port} got no reply.", show::share(loss / 100.0))
+            let is_answered = |it: &PortResult<'_>| it.port == port && it.other_address_replies > 0;
+            let which = if self.results.iter().any(is_answered) { " from there" } else { "" };
+            format!(
+                " {} of the probes to port {port} got no reply{which}.",
+                show::share(loss / 100.0)
+            )
         });
         let tone = if self.results.iter().any(|result| result.tone() == Tone::Bad) {
             Tone::Bad
@@ -163,7 +182,13 @@ impl<'a> Udp<'a> {
         } else {
             Tone::Warn
         };
-        (tone, format!("On {host}, {states}.{}", loss.unwrap_or_default()))
+        let verdict = format!("On {host}, {states}.{}", loss.unwrap_or_default());
+        match self.diagnosis.findings.first().filter(|worst| worst.severity > Severity::Info) {
+            Some(worst) if self.results.iter().all(is_open) => {
+                (Tone::of(worst.severity), format!("Problem: {}. {verdict}", worst.title))
+            }
+            _ => (tone, verdict),
+        }
     }
 }
 
@@ -206,6 +231,10 @@ impl<'a> PortResult<'a> {
             reason,
             reported_by,
             replied_from,
+            other_address_replies: of
+                .other_source
+                .filter(|other| !other.may_be_deliberate)
+                .map_or(0, |other| other.probes),
             service: service.map(Service::name),
             rtt_ms: of_train.or(rtt).map(milliseconds),
             train: of.train.as_ref().map(TrainFields::from).unwrap_or_default(),
@@ -218,6 +247,12 @@ impl<'a> PortResult<'a> {
         match (self.of.state(), &self.of.answer) {
             (_, Answer::Silence { probes: 0, .. }) => ["was not probed", "were not probed"],
             (State::Open, _) => ["is open", "are open"],
+            (State::OtherAddress, Answer::Reply { from, .. }) if from.ip() == self.address => {
+                ["answers only from another port", "answer only from another port"]
+            }
+            (State::OtherAddress, _) => {
+                ["answers only from another address", "answer only from another address"]
+            }
             (State::Closed, _) => ["is closed", "are closed"],
             (State::Filtered, _) => ["is filtered", "are filtered"],
             (State::Unreachable, _) => ["is unreachable", "are unreachable"],
@@ -301,6 +336,12 @@ impl<'a> PortResult<'a> {
             );
             out.prose(Tone::Warn, &note)?;
         }
+        if self.other_address_replies > 0 {
+            let probes = show::plural(self.other_address_replies, "probe");
+            let note =
+                format!("The loss includes {probes} with a reply from another address or port.");
+            out.prose(Tone::Warn, &note)?;
+        }
         if let Some(error) = &train.train_error {
             out.prose(
                 Tone::Warn,
@@ -309,6 +350,7 @@ impl<'a> PortResult<'a> {
         } else if train.forward_loss_pct.is_none()
             && train.loss_pct > Some(0.0)
             && train.received > Some(0)
+            && self.other_address_replies == 0
         {
             out.prose(
                 Tone::Plain,
@@ -338,16 +380,16 @@ impl Report for Udp<'_> {
         ];
         out.table(columns, self.results.iter().map(PortResult::row))?;
         self.results.iter().try_for_each(|result| result.view_train(out))?;
+        out.findings_after_blank(&self.diagnosis.findings)?;
 
         let silent = self.results.iter().find_map(|result| match result.of.answer {
             Answer::Silence { waited, .. } => Some((result.port, waited)),
             _ => None,
         });
         let Some((port, waited)) = silent else { return Ok(()) };
-        let is_up = self
-            .results
-            .iter()
-            .any(|result| matches!(result.of.state(), State::Open | State::Closed));
+        let is_up = self.results.iter().any(|result| {
+            matches!(result.of.state(), State::Open | State::OtherAddress | State::Closed)
+        });
         let host = match (is_up, waited < RESOLUTION_FAILS) {
             (true, _) => "",
             (false, false) => " The host may also be down.",

@@ -1,4 +1,5 @@
 mod listen;
+mod other_address;
 
 use serde_json::{Value, json};
 

@@ -8,8 +8,12 @@ use crate::finding::CheckStep;
 
 /// A lookup that works is reported only if it takes this long.
 const SLOW_LOOKUP: Duration = Duration::from_millis(500);
-const DELAYS_LOOKUPS: [RuleId; 3] =
-    [RuleId::DnsServerDown, RuleId::SlowSearchList, RuleId::DnsQueryDropped];
+const DELAYS_LOOKUPS: [RuleId; 4] = [
+    RuleId::DnsServerDown,
+    RuleId::SlowSearchList,
+    RuleId::DnsQueryDropped,
+    RuleId::ReplyFromOtherAddress,
+];
 
 impl Input for Check {
     const COMMAND: Command = Command::Check;

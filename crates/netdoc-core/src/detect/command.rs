@@ -15,6 +15,7 @@ pub enum Command {
     Path,
     Mtu,
     Dns,
+    Udp,
     Pcap,
 }
 

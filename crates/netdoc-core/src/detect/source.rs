@@ -11,7 +11,7 @@ use crate::Known;
 use crate::analysis::limits::Limit;
 use crate::analysis::ports::{Budget, Demand};
 use crate::evidence::held_port::HeldPort;
-use crate::evidence::probes::{LoadResult, PathMtu};
+use crate::evidence::probes::{LoadResult, PathMtu, UdpReplies};
 use crate::finding::{Finding, RuleId, Symptom};
 
 /// Evidence that a command hands to the engine.
@@ -31,6 +31,10 @@ impl Input for LoadResult {
 
 impl Input for PathMtu {
     const COMMAND: Command = Command::Mtu;
+}
+
+impl Input for Vec<UdpReplies> {
+    const COMMAND: Command = Command::Udp;
 }
 
 impl Input for Budget {

@@ -31,3 +31,24 @@ pub struct PathMtu {
     /// The largest size that arrives, if larger packets are lost and no router reports it.
     pub silent_above_bytes: Known<Option<u32>>,
 }
+
+/// Where the replies of one port came from, in a run of `netdoc udp`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct UdpReplies {
+    pub asked: SocketAddr,
+    /// Whether any reply came from there.
+    pub has_answered: bool,
+    pub other: Option<OtherSource>,
+}
+
+/// Replies from another address or port than the one that was asked.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct OtherSource {
+    /// The first such source.
+    pub from: SocketAddr,
+    /// The probes that got only such a reply, and all that were sent.
+    pub probes: u32,
+    pub of: u32,
+    /// Only the port differs, in a protocol that netdoc does not know.
+    pub may_be_deliberate: bool,
+}

@@ -7,7 +7,7 @@ use netdoc_core::evidence::check::Check;
 use netdoc_core::evidence::containers::Identity;
 use netdoc_core::evidence::dns::NameLookup;
 use netdoc_core::evidence::path::Path;
-use netdoc_core::evidence::probes::{LoadResult, PathMtu};
+use netdoc_core::evidence::probes::{LoadResult, PathMtu, UdpReplies};
 use netdoc_core::evidence::window::Window;
 use netdoc_core::finding::{Diagnosis, Finding};
 
@@ -22,6 +22,7 @@ pub(crate) enum Source<'a> {
     Path(&'a Path),
     PathMtu(&'a PathMtu),
     Load(&'a LoadResult),
+    Udp(&'a Vec<UdpReplies>),
     PortDemand(&'a Budget, &'a Demand),
 }
 
@@ -37,6 +38,7 @@ pub(crate) fn diagnose(source: Source<'_>, command: Command) -> Diagnosis {
         Source::Path(path) => path.into(),
         Source::PathMtu(path) => path.into(),
         Source::Load(result) => result.into(),
+        Source::Udp(replies) => replies.into(),
         Source::PortDemand(budget, demand) => Evidence::from(budget).with(Some(demand)),
     };
     engine::diagnose(evidence, command)

@@ -71,12 +71,15 @@ impl Querier {
             question.edns.insert(Edns::new()).set_max_payload(EDNS_BYTES);
         }
         let (mut replies, mut rtt, mut gap) = (vec![None; questions.len()], None, None);
-        let mut failure = None;
+        let (mut failure, mut other_source) = (None, None);
         if !self.tcp_only {
             failure = self
-                .over_udp(server, &questions, &mut replies, &mut rtt)
+                .over_udp(server, &questions, &mut replies, (&mut rtt, &mut other_source))
                 .err()
-                .map(|error| no_response(&error));
+                .map(|error| match other_source {
+                    Some(from) => NoResponse::Other(format!("the reply came from {from}")),
+                    None => no_response(&error),
+                });
             let missing = self.kinds.iter().zip(&replies).find(|(_, reply)| reply.is_none());
             gap =
                 missing.filter(|_| rtt.is_some()).map(|(kind, _)| Gap::Unanswered((*kind).into()));
@@ -110,7 +113,14 @@ impl Querier {
             (Some(first), None) => Ok(Response { rcode: rcode(first), addresses }),
             (_, failure) => Err(failure.unwrap_or(NoResponse::Other(String::new()))),
         };
-        dns::Query { name: text.to_owned(), response, gap, rtt, took: began.elapsed() }
+        dns::Query {
+            name: text.to_owned(),
+            response,
+            gap,
+            other_source,
+            rtt,
+            took: began.elapsed(),
+        }
     }
 
     fn over_udp(
@@ -118,16 +128,21 @@ impl Querier {
         server: SocketAddr,
         questions: &[Message],
         replies: &mut [Option<Message>],
-        rtt: &mut Option<Duration>,
+        (rtt, other_source): (&mut Option<Duration>, &mut Option<SocketAddr>),
     ) -> io::Result<()> {
         let at_once = if self.pairing == Pairing::Together { questions.len() } else { 1 };
-        let (mut socket, mut outcome) = (connect(server)?, Ok(()));
+        let (mut socket, mut outcome) = (open(server)?, Ok(()));
         for (questions, replies) in questions.chunks(at_once).zip(replies.chunks_mut(at_once)) {
-            outcome = outcome.and(self.exchange(&socket, questions, replies, rtt));
+            outcome = outcome.and(self.exchange(
+                (&socket, server),
+                questions,
+                replies,
+                (rtt, other_source),
+            ));
             if rtt.is_none() {
                 break;
             } else if self.pairing == Pairing::InTurnFromNewPort {
-                socket = connect(server)?;
+                socket = open(server)?;
             }
         }
         outcome
@@ -135,10 +150,10 @@ impl Querier {
 
     fn exchange(
         &self,
-        socket: &UdpSocket,
+        (socket, server): (&UdpSocket, SocketAddr),
         questions: &[Message],
         replies: &mut [Option<Message>],
-        rtt: &mut Option<Duration>,
+        (rtt, other_source): (&mut Option<Duration>, &mut Option<SocketAddr>),
     ) -> io::Result<()> {
         let (began, mut buffer) = (Instant::now(), vec![0; 1 << 16]);
         // The query is sent twice, so that one lost packet does not make the server look dead.
@@ -146,8 +161,9 @@ impl Querier {
             for (question, _) in
                 questions.iter().zip(&*replies).filter(|(_, reply)| reply.is_none())
             {
-                socket.send(&question.to_vec().map_err(|_| ErrorKind::InvalidInput)?)?;
+                socket.send_to(&question.to_vec().map_err(|_| ErrorKind::InvalidInput)?, server)?;
             }
+            let mut elsewhere = vec![None; questions.len()];
             let overtime = || {
                 (end == self.timeout && self.waits_past_timeout.load(Ordering::Relaxed))
                     .then_some(POLL_INTERVAL)
@@ -156,7 +172,7 @@ impl Querier {
                 end.checked_sub(began.elapsed()).filter(|left| !left.is_zero()).or_else(overtime)
             {
                 socket.set_read_timeout(Some(left))?;
-                let length = match socket.recv(&mut buffer) {
+                let (length, from) = match socket.recv_from(&mut buffer) {
                     Err(error)
                         if matches!(
                             error.kind(),
@@ -170,13 +186,21 @@ impl Querier {
                 let Ok(reply) = Message::from_vec(&buffer[..length]) else { continue };
                 if let Some(index) = questions.iter().position(|question| answers(&reply, question))
                 {
-                    replies[index] = Some(reply);
-                    rtt.get_or_insert(began.elapsed());
+                    if is_from(server, from) {
+                        replies[index] = Some(reply);
+                        rtt.get_or_insert(began.elapsed());
+                    } else {
+                        elsewhere[index] = Some(from);
+                    }
                 }
                 if replies.iter().all(Option::is_some) {
                     return Ok(());
                 }
             }
+            // A reply from elsewhere does no harm if the server's own comes too.
+            let mut unanswered =
+                elsewhere.iter().zip(&*replies).filter(|(_, reply)| reply.is_none());
+            *other_source = other_source.or(unanswered.find_map(|(from, _)| *from));
         }
         Err(ErrorKind::TimedOut.into())
     }
@@ -198,13 +222,20 @@ impl Querier {
     }
 }
 
-fn connect(server: SocketAddr) -> io::Result<UdpSocket> {
+/// Whether a resolver's connected socket would take a reply from there. To connect to 0.0.0.0 is to
+/// connect to the loopback address.
+fn is_from(server: SocketAddr, from: SocketAddr) -> bool {
+    let (asked, ip) = (server.ip().to_canonical(), from.ip().to_canonical());
+    from.port() == server.port() && (ip == asked || asked.is_unspecified() && ip.is_loopback())
+}
+
+/// The socket is not connected, so that a reply from another address is seen.
+fn open(server: SocketAddr) -> io::Result<UdpSocket> {
     let any: IpAddr =
         if server.is_ipv6() { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() };
     let socket = UdpSocket::bind((any, 0))?;
     // Without this, the kernel does not report "host unreachable" to the socket.
     netdoc_linux::datagram::ask_for_details(&socket, server.is_ipv6())?;
-    socket.connect(server)?;
     Ok(socket)
 }
 

@@ -1,6 +1,7 @@
 //! Whether UDP gets through, from replies and the socket's error queue.
 
 pub mod listen;
+mod reply_source;
 mod scan;
 mod schedule;
 mod service;
@@ -10,10 +11,12 @@ mod wire;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use netdoc_core::evidence::probes::{OtherSource, UdpReplies};
 use netdoc_linux::signals::Cancel;
 use netdoc_linux::{Context, datagram};
 use socket2::{Domain, Socket, Type};
 
+use reply_source::ReplySource;
 pub use schedule::RESOLUTION_FAILS;
 pub use service::Service;
 pub use train::{Directions, Train, TrainResult};
@@ -26,6 +29,8 @@ const BUFFER_BYTES: usize = 4 << 20;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum State {
     Open,
+    /// Every reply came from where a client does not take it from.
+    OtherAddress,
     Closed,
     Filtered,
     Unreachable,
@@ -36,6 +41,7 @@ impl State {
     pub fn name(self) -> &'static str {
         match self {
             Self::Open => "open",
+            Self::OtherAddress => "other-address",
             Self::Closed => "closed",
             Self::Filtered => "filtered",
             Self::Unreachable => "unreachable",
@@ -82,7 +88,13 @@ impl Config {
         }
     }
 
-    /// The socket is not connected, so that a reply from another port arrives too.
+    /// Whether a datagram that is in no known protocol is taken for a reply. Strangers may send to a
+    /// well-known source port, but not to one that the kernel chose.
+    fn may_be_reply(&self, asked: SocketAddr, from: SocketAddr) -> bool {
+        from.ip() == asked.ip() || self.source_port == 0 && from.port() == asked.port()
+    }
+
+    /// The socket is not connected, so that a reply from another address or port arrives too.
     fn open(&self, to: SocketAddr) -> Result<Socket, Error> {
         let socket =
             Socket::new(Domain::for_address(to), Type::DGRAM, None).doing("open a UDP socket")?;
@@ -120,11 +132,29 @@ pub struct PortReport {
     pub asked: Option<Service>,
     pub answer: Answer,
     pub train: Option<TrainResult>,
+    pub other_source: Option<OtherSource>,
 }
 
 impl PortReport {
+    /// None if no reply came.
+    pub fn replies(&self) -> Option<UdpReplies> {
+        let (asked, has_answered) = (self.to, self.state() == State::Open);
+        let is_alone = |other: OtherSource| other.probes == other.of && other.may_be_deliberate;
+        let has_answered = has_answered && !self.other_source.is_some_and(is_alone);
+        matches!(self.answer, Answer::Reply { .. }).then_some(UdpReplies {
+            asked,
+            has_answered,
+            other: self.other_source,
+        })
+    }
+
     pub fn state(&self) -> State {
         match &self.answer {
+            &Answer::Reply { from, service, .. }
+                if ReplySource::of(self.to, from, service) == ReplySource::Wrong =>
+            {
+                State::OtherAddress
+            }
             Answer::Reply { .. } => State::Open,
             Answer::Silence { .. } => State::NoAnswer,
             Answer::Failed { failure, .. } => match failure.cause {
@@ -162,7 +192,9 @@ pub fn probe(
     let mut reports = scan::run(target, ports, config, cancel, &mut progress)?;
     let Some(train) = config.train else { return Ok(reports) };
     for report in &mut reports {
-        if matches!(report.state(), State::Open | State::NoAnswer) && !cancel.is_requested() {
+        if matches!(report.state(), State::Open | State::OtherAddress | State::NoAnswer)
+            && !cancel.is_requested()
+        {
             train::run(report, train, config, cancel, &mut progress)?;
         }
     }

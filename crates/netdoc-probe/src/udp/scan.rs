@@ -9,6 +9,7 @@ use netdoc_linux::datagram::{self, Received};
 use netdoc_linux::signals::Cancel;
 use socket2::Socket;
 
+use super::reply_source::{ReplySource, SourceCounts};
 use super::schedule::{Schedule, Step};
 use super::wire::{Kind, Message, preview};
 use super::{Answer, Config, PortReport, Progress, Service};
@@ -26,6 +27,9 @@ struct Port {
     requests: Vec<Duration>,
     probes: Vec<Duration>,
     answer: Option<Answer>,
+    sources: SourceCounts,
+    /// The answer is a reply that a client would discard.
+    is_answer_wrong: bool,
 }
 
 struct Scan<'a> {
@@ -95,6 +99,7 @@ pub(super) fn run(
         let mut explain = |failure: Option<&Failure>| {
             egress.explain((host, Probe::Udp(number)), failure, (first_sent, now))
         };
+        let probes = (port.requests.len() + port.probes.len()).try_into().unwrap_or(u32::MAX);
         let answer = match port.answer {
             Some(Answer::Failed { failure, rtt }) => {
                 Answer::Failed { failure: explain(Some(&failure)).unwrap_or(failure), rtt }
@@ -102,12 +107,7 @@ pub(super) fn run(
             Some(answer) => answer,
             None => match (!heard).then(|| explain(None)).flatten() {
                 Some(failure) => Answer::Failed { failure, rtt: None },
-                None => Answer::Silence {
-                    probes: (port.requests.len() + port.probes.len())
-                        .try_into()
-                        .unwrap_or(u32::MAX),
-                    waited: now.saturating_sub(first_sent),
-                },
+                None => Answer::Silence { probes, waited: now.saturating_sub(first_sent) },
             },
         };
         PortReport {
@@ -115,6 +115,8 @@ pub(super) fn run(
             asked: config.service(number),
             answer,
             train: None,
+            // A scan also sends probes that the service does not understand, so those do not count.
+            other_source: port.sources.other(probes.min(port.sources.replies())),
         }
     };
     Ok(scan.ports.into_iter().zip(numbers).map(report).collect())
@@ -203,24 +205,37 @@ impl Scan<'_> {
         } else {
             let asked = self.config.service(self.numbers[index]);
             let (service, reply_summary) = describe(ours.map(|(_, message)| message), asked, bytes);
-            (Answer::Reply { from, service, reply_summary, rtt }, None)
+            let source = ReplySource::of(self.target.at_port(self.numbers[index]), from, service);
+            let reply = Answer::Reply { from, service, reply_summary, rtt };
+            let port = &mut self.ports[index];
+            port.sources.add(from, source);
+            // The port stays unsettled, since a reply from the right address may still come.
+            if source == ReplySource::Wrong {
+                port.is_answer_wrong |= port.answer.is_none();
+                port.answer.get_or_insert(reply);
+                return;
+            } else if std::mem::take(&mut port.is_answer_wrong) {
+                port.answer = None;
+            }
+            (reply, None)
         };
         self.ports[index].answer.get_or_insert(answer);
         self.schedule.settle(index, reporter);
     }
 
     /// Finds the probed port that a reply from a different port or address belongs to. A reply from
-    /// a different address must be in the protocol of the request.
+    /// a different address must be in the protocol of the request, or come from the probed port.
     fn port_of_reply(&self, socket: usize, received: &Received, bytes: &[u8]) -> Option<usize> {
-        let mut sharing = (socket..self.ports.len()).step_by(self.sockets.len());
-        let is_alone = sharing.len() == 1 && received.address?.ip() == self.target.ip();
-        let understands = |index: usize| {
-            self.config
-                .service(self.numbers[index])
-                .and_then(|service| service.summary_of(bytes))
-                .is_some()
+        let from = received.address.filter(|_| received.error.is_none())?;
+        let sharing = (socket..self.ports.len()).step_by(self.sockets.len());
+        let is_alone = sharing.len() == 1;
+        let fits = |&index: &usize| {
+            let (number, service) = (self.numbers[index], self.config.service(self.numbers[index]));
+            (is_alone || from.port() == number)
+                && self.config.may_be_reply(self.target.at_port(number), from)
+                || service.and_then(|service| service.summary_of(bytes)).is_some()
         };
-        sharing.find(|&index| is_alone || understands(index)).filter(|_| received.error.is_none())
+        sharing.filter(fits).min_by_key(|&index| self.numbers[index] != from.port())
     }
 }
 

@@ -2,6 +2,7 @@
 //! netdoc listens there, each direction is counted separately.
 
 use std::collections::HashSet;
+use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
@@ -10,8 +11,9 @@ use netdoc_linux::poll;
 use netdoc_linux::signals::Cancel;
 use netdoc_linux::{Context, datagram, sockopts};
 
+use super::reply_source::{ReplySource, SourceCounts};
 use super::wire::{Kind, Message, Tally};
-use super::{Answer, Config, PortReport, Progress, Service, scan};
+use super::{Answer, Config, PortReport, Progress, Service, State, scan};
 use crate::clock::{Arrival, Clock};
 use crate::{Error, Failure, failure};
 
@@ -78,11 +80,30 @@ struct TrainCounts {
     return_reordered: u32,
     latest: Option<Tally>,
     failure: Option<Failure>,
+    sources: SourceCounts,
     is_forgotten: bool,
     is_final: bool,
 }
 
 impl TrainCounts {
+    /// A reply that a client would discard does not count as received.
+    fn add_reply(
+        &mut self,
+        (from, source): (SocketAddr, ReplySource),
+        ours: Option<Message>,
+        arrival: Arrival,
+    ) {
+        let (received_before, is_wrong) = (self.received, source == ReplySource::Wrong);
+        match ours {
+            _ if is_wrong => {}
+            Some(message) => self.take(message, arrival),
+            None => self.received = self.sent().min(self.received + 1),
+        }
+        if is_wrong || self.received > received_before {
+            self.sources.add(from, source);
+        }
+    }
+
     fn sent(&self) -> u32 {
         self.probes.len().try_into().unwrap_or(u32::MAX)
     }
@@ -137,6 +158,20 @@ impl TrainCounts {
     }
 }
 
+/// None for a datagram that is no reply to this train.
+fn read_reply(
+    (to, from): (SocketAddr, SocketAddr),
+    ours: Option<Message>,
+    bytes: &[u8],
+    config: &Config,
+) -> Option<(ReplySource, Answer)> {
+    let (service, reply_summary) = scan::describe(ours, config.service(to.port()), bytes);
+    let is_reply = ours.is_some()
+        || Message::decode(bytes).is_none() && (service.is_some() || config.may_be_reply(to, from));
+    let reply = Answer::Reply { from, service, reply_summary, rtt: None };
+    is_reply.then_some((ReplySource::of(to, from, service), reply))
+}
+
 pub(super) fn run(
     report: &mut PortReport,
     train: Train,
@@ -166,18 +201,15 @@ pub(super) fn run(
                 let (Some(from), None) = (received.address, received.error) else { continue };
                 let bytes = &buffer[..received.length.min(buffer.len())];
                 let ours = Message::decode(bytes).filter(|message| message.session == session);
-                if let Some(message) = ours {
-                    counts.take(message, clock.arrival(received.stamped));
-                } else if from.ip() == to.ip() && Message::decode(bytes).is_none() {
-                    is_numbered = false;
-                    counts.received = counts.sent().min(counts.received + 1);
-                } else {
+                let Some((source, reply)) = read_reply((to, from), ours, bytes, config) else {
                     continue;
+                };
+                let (state, is_wrong) = (report.state(), source == ReplySource::Wrong);
+                if state == State::NoAnswer || state == State::OtherAddress && !is_wrong {
+                    report.answer = reply;
                 }
-                if let Answer::Silence { .. } = report.answer {
-                    let (service, reply_summary) = scan::describe(ours, None, bytes);
-                    report.answer = Answer::Reply { from, service, reply_summary, rtt: None };
-                }
+                is_numbered &= ours.is_some();
+                counts.add_reply((from, source), ours, clock.arrival(received.stamped));
             }
             match until.checked_sub(clock.now()) {
                 Some(left) if !counts.is_final => {
@@ -243,6 +275,7 @@ pub(super) fn run(
     let result = counts.result(is_numbered);
     let replied = result.directions.map_or(result.sent, |ways| ways.arrived);
     let unread = sockopts::drops(&socket).unwrap_or(0).min(replied - result.received);
+    report.other_source = counts.sources.other(result.sent).or(report.other_source);
     report.train = Some(TrainResult { unread, ..result });
     Ok(())
 }

@@ -90,6 +90,9 @@ pub struct Query {
     pub name: String,
     pub response: Result<Response, NoResponse>,
     pub gap: Option<Gap>,
+    /// Where a reply came from in place of the server's address and port. Resolvers ignore it.
+    #[serde(default)]
+    pub other_source: Option<SocketAddr>,
     /// Until the first reply.
     pub rtt: Option<Duration>,
     pub took: Duration,
@@ -136,6 +139,11 @@ impl ServerLookup {
         let as_typed =
             || self.queries.iter().find(|query| query.name == name.trim_end_matches('.'));
         self.hit().or_else(as_typed).or(self.queries.last())
+    }
+
+    /// The first query that was answered from elsewhere, and from where.
+    pub(crate) fn other_source(&self) -> Option<(&Query, SocketAddr)> {
+        self.queries.iter().find_map(|query| Some((query, query.other_source?)))
     }
 
     pub(crate) fn hit(&self) -> Option<&Query> {

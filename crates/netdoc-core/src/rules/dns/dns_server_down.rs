@@ -164,8 +164,12 @@ impl Fault for Down<'_> {
 
 fn in_lookup(lookup: &NameLookup) -> Vec<Finding> {
     let of_stub = behind_stub(lookup);
-    let is_stub_explained = of_stub.is_some() || lookup.stub_keeps_name_from_dns();
-    let is_covered = |server| is_stub_explained && lookup.stub() == Some(server);
+    let is_stub_explained = of_stub.is_some()
+        || lookup.stub_keeps_name_from_dns()
+        || lookup.upstream.iter().any(|server| server.other_source().is_some());
+    let is_covered = |server: &ServerLookup| {
+        server.other_source().is_some() || is_stub_explained && lookup.stub() == Some(server)
+    };
     let others = lookup.servers.iter().enumerate().filter(|(_, server)| !is_covered(server));
     let others = others.filter_map(|(place, server)| judge_server(lookup, place, server));
     of_stub.into_iter().chain(others).collect()
@@ -214,6 +218,8 @@ fn behind_stub(lookup: &NameLookup) -> Option<Finding> {
         let finding = Down::Stub(lookup, stub, other).seen(Some(true));
         return Some(finding.evidence_lines(lines).subject(Subject::peer(stub.server)));
     }
+    let failing: Vec<_> =
+        failing.into_iter().filter(|each| each.other_source().is_none()).collect();
     failing.first()?;
     let effect = match (stub.works(), other) {
         (true, None) => "still answers. It uses DNS over TLS, or it answers from its cache",

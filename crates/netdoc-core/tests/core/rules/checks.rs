@@ -93,7 +93,13 @@ const FAULTS: &[Fault] = &[
         &[DnsServerDown, DnsNotConsulted, DnsServersDisagree, SearchListBroken],
     ),
     ("name-without-address", NameNotFound, Critical, "exists", &[DnsQueryDropped]),
-    ("dns-server-down", DnsServerDown, Critical, "10.0.2.1", &[NameNotFound]),
+    (
+        "dns-server-down",
+        DnsServerDown,
+        Critical,
+        "10.0.2.1",
+        &[NameNotFound, ReplyFromOtherAddress],
+    ),
     ("dns-blocked", DnsServerDown, Critical, "chain output", &[]),
     ("dns-blocked-by-host", DnsServerDown, Critical, "chain FORWARD", &[]),
     (
@@ -208,6 +214,12 @@ fn built() -> Vec<Case> {
             answered(check.name.as_mut().unwrap(), 1, &searched("REFUSED"));
         })
         .finds(SearchListBroken, Critical, ["ends at web.test.svc"]),
+        changed("a DNS reply from another address", "dns-server-down", |check| {
+            let lookup = check.name.as_mut().unwrap().lookup.as_mut().unwrap();
+            lookup.servers[0].queries[0].other_source = "10.0.2.9:53".parse().ok();
+        })
+        .finds(ReplyFromOtherAddress, Critical, ["another address, 10.0.2.9"])
+        .not([DnsServerDown]),
         changed("AAAA dropped", "first-dns-server-silent", |check| {
             let name = check.name.as_mut().unwrap();
             answered(name, 5000, &[("web.test", "10.0.2.2")]);

@@ -32,12 +32,25 @@ pub(super) fn server(address: &str, answers: &[(&str, &str)]) -> ServerLookup {
         } else {
             Err(NoResponse::Other(answer.into()))
         };
-        Query { name: name.into(), response, gap: None, rtt: is_answered.then_some(took), took }
+        Query {
+            name: name.into(),
+            response,
+            gap: None,
+            other_source: None,
+            rtt: is_answered.then_some(took),
+            took,
+        }
     };
     ServerLookup {
         server: (address.parse::<IpAddr>().unwrap(), 53).into(),
         queries: answers.iter().map(query).collect(),
     }
+}
+
+fn answering_elsewhere() -> ServerLookup {
+    let mut server = server("10.0.2.3", &[(NAME, "timeout")]);
+    server.queries[0].other_source = "10.0.2.2:53".parse().ok();
+    server
 }
 
 /// A healthy lookup with one change. Programs get this address, or fail.
@@ -109,7 +122,18 @@ pub(super) fn cases() -> Vec<Case> {
         case("current hosts line", works, hosts("10.9.0.1 db.corp.local")).not([HostsOverride]),
         case("silent server", works, first_server("timeout"))
             .finds(DnsServerDown, Warning, ["peer:10.0.1.1:53", "put 10.0.2.2 first"])
-            .not([DnsServersDisagree, DnsQueryDropped]),
+            .not([DnsServersDisagree, DnsQueryDropped, ReplyFromOtherAddress]),
+        case("reply from another address", None, |lookup| {
+            lookup.servers = vec![answering_elsewhere()]
+        })
+        .finds(ReplyFromOtherAddress, Critical, ["replace 10.0.2.3 with 10.0.2.2"])
+        .not([DnsServerDown]),
+        case("reply from another address behind systemd-resolved", None, |lookup| {
+            lookup.servers = vec![server("127.0.0.53", &[(NAME, "SERVFAIL")])];
+            lookup.upstream = vec![answering_elsewhere()];
+        })
+        .finds(ReplyFromOtherAddress, Critical, ["give systemd-resolved the server 10.0.2.2"])
+        .not([DnsServerDown]),
         case("denying server", None, first_server("NXDOMAIN"))
             .finds(DnsServersDisagree, Critical, ["peer:10.0.1.1:53"])
             .not([DnsServerDown]),

@@ -133,7 +133,7 @@ fn every_rule_has_a_fault_and_a_look_alike_and_every_recording_is_used() {
     for &id in RuleId::ALL.iter().filter(|id| id.rule().shown_by() != ["pcap"]) {
         demand(id, None);
         // Each of these commands has evidence of its own, and so a detector of its own.
-        for command in [Command::Check, Command::Path, Command::Dns, Command::Mtu] {
+        for command in [Command::Check, Command::Path, Command::Dns, Command::Mtu, Command::Udp] {
             if id.rule().shown_by().contains(&command.name()) {
                 demand(id, Some(command));
             }

@@ -1,10 +1,10 @@
-//! What `load` and `mtu` measure, and what `portcalc` is asked.
+//! What `load`, `mtu` and `udp` measure, and what `portcalc` is asked.
 
 use netdoc_core::analysis::ports::Budget;
 use netdoc_core::engine::Command;
-use netdoc_core::evidence::probes::{LoadResult, PathMtu};
+use netdoc_core::evidence::probes::{LoadResult, OtherSource, PathMtu, UdpReplies};
 use netdoc_core::finding::RuleId::*;
-use netdoc_core::finding::Severity::{Critical, Warning};
+use netdoc_core::finding::Severity::{Critical, Info, Warning};
 
 use super::{Case, recorded_window};
 use crate::engine::Source;
@@ -25,6 +25,19 @@ fn mtu(name: &str, silent_above_bytes: Option<u32>) -> Case {
     let (peer, interface) = ([10, 0, 2, 2].into(), Some("eth0".into()));
     let path = PathMtu { peer, interface, silent_above_bytes: Ok(silent_above_bytes) };
     Case::of(name, Source::PathMtu(&path), Command::Mtu)
+}
+
+/// Of 100 probes, this many were answered from `from`.
+fn udp(name: &str, probes: u32, from: &str) -> Case {
+    let asked: std::net::SocketAddr = "10.0.2.3:7".parse().unwrap();
+    let other = from.parse().ok().map(|from: std::net::SocketAddr| OtherSource {
+        from,
+        probes,
+        of: 100,
+        may_be_deliberate: from.ip() == asked.ip(),
+    });
+    let replies = vec![UdpReplies { asked, has_answered: probes < 100, other }];
+    Case::of(name, Source::Udp(&replies), Command::Udp)
 }
 
 fn demand(name: &str, rate_per_s: f64) -> Case {
@@ -69,6 +82,22 @@ pub(super) fn cases() -> Vec<Case> {
         http("a wrong method", &[(405, 1000)]).finds(HttpError, Warning, ["-X"]),
         mtu("large packets vanish", Some(1300)).finds(PmtuBlackhole, Critical, ["10.0.2.2"]),
         mtu("a router reports its MTU", None).not([PmtuBlackhole]),
+        udp("replies from the asked address", 0, "").not([ReplyFromOtherAddress]),
+        udp("all replies from another address", 100, "10.0.2.2:7").finds(
+            ReplyFromOtherAddress,
+            Critical,
+            ["10.0.2.3:7 answers from another address, 10.0.2.2"],
+        ),
+        udp("a few replies from another address", 5, "10.0.2.2:7").finds(
+            ReplyFromOtherAddress,
+            Warning,
+            ["sometimes", "5 of 100"],
+        ),
+        udp("replies from another port", 100, "10.0.2.3:8").finds(
+            ReplyFromOtherAddress,
+            Info,
+            ["another port, 8"],
+        ),
         demand("more connects than ports", 2000.0).finds(PortExhaustion, Warning, []),
         demand("a rate that fits", 400.0).not([PortExhaustion]),
     ]
