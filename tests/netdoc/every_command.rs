@@ -367,7 +367,7 @@ fn a_file_that_cannot_be_written_is_an_error() {
             .client
             .netdoc("pcap --json --dev eth0 --for 50ms --save /run/small/other")
             .expect(2);
-        assert!(run.stdout.lines().last().unwrap().contains(r#""error":{"kind""#), "{run:?}");
+        assert!(run.json()["error"]["kind"].is_string(), "{run:?}");
         assert_eq!(fs::read_to_string("/run/small/old").unwrap(), "kept");
     });
 }

@@ -88,7 +88,10 @@ impl Subcommand for Args {
                 .into(),
         );
         }
-        out.report(&Pcap::new(&examined, &diagnosis, self.port.is_some()))?;
+        // The report does not show that --save failed, so in JSON the error takes its place.
+        if examined.unsaved.is_none() || !out.is_json() {
+            out.report(&Pcap::new(&examined, &diagnosis, self.port.is_some()))?;
+        }
         let not_examined = Coverage::new(&examined.packets).not_examined;
         if let Some((error, path)) = examined.unsaved.zip(self.save.as_ref()) {
             Err(error).doing(format!("write {}", path.display()))?;
