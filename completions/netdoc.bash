@@ -1264,7 +1264,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__keepalive)
-            opts="-a -o -h --idle-timeout --interval --all --from --at --fail-on --json --format --color --output --show-skipped --netns --help"
+            opts="-a -o -h --idle-timeout --interval --all --from --at --fail-on --measure --for --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1288,6 +1288,14 @@ _netdoc() {
                     ;;
                 --fail-on)
                     COMPREPLY=($(compgen -W "info warning critical" -- "${cur}"))
+                    return 0
+                    ;;
+                --measure)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --for)
+                    COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 --format)

@@ -164,6 +164,8 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l at -d 'The m
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
 warning\t''
 critical\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l measure -d 'Measure how long a connection to this service may stay idle; it sends no application data' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l for -d 'With --measure: the longest idle time to test [default: 20m]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand keepalive" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
 json\t''
 prometheus\t''"

@@ -28,6 +28,7 @@ start_client() {
     until [ -n "$(ss -Htn state established)" ]; do sleep 0.05; done
 }
 
+show netdoc keepalive --measure 10.0.2.2:5432 --for 5s
 start_client 0
 show netdoc keepalive --idle-timeout 4s
 wait $!

@@ -17,6 +17,7 @@ use netdoc_linux::{conntrack, link_stack};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::keepalive_measure::{self, Measured};
 use super::prelude::*;
 use crate::cmd::flags::fail_on::FailOn;
 use crate::cmd::flags::values::positive_duration;
@@ -36,6 +37,7 @@ const USUAL_KEEPALIVE_TIME: Duration = Duration::from_hours(2);
 Examples:
   netdoc keepalive                      One row for each process and service
   netdoc keepalive --idle-timeout 15m   Which would a load balancer drop when idle?
+  netdoc keepalive --measure db:5432    How long may a connection to db stay idle?
   netdoc keepalive --all                Also list every established connection")]
 pub(crate) struct Args {
     /// The time after which a load balancer, NAT or firewall drops an idle connection
@@ -54,6 +56,14 @@ pub(crate) struct Args {
     at: capture::AtArgs,
     #[command(flatten)]
     fail_on: FailOn,
+    /// Measure how long a connection to this service may stay idle; it sends no application data
+    #[arg(long, value_name = "HOST:PORT",
+          conflicts_with_all = ["idle_timeout", "interval", "all", "from", "at", "fail_on"])]
+    measure: Option<String>,
+    /// With --measure: the longest idle time to test [default: 20m]
+    #[arg(long = "for", value_name = "TIME", requires = "measure", value_parser = keepalive_measure::length,
+          conflicts_with_all = ["idle_timeout", "interval", "all", "from", "at", "fail_on"])]
+    length: Option<Duration>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -75,14 +85,23 @@ struct Answer {
 
 impl Subcommand for Args {
     const HELP_SECTION: HelpSection = HelpSection::Host;
-    const RESOLVER: Resolver = Resolver::Unused;
-    const SCHEMA: Schema = Some(|shapes| _ = shapes.report_of::<WithSockets<Answer>>("keepalive"));
+    const RESOLVER: Resolver = Resolver::Preferred;
+    const SCHEMA: Schema = Some(|shapes| {
+        _ = shapes.report_of::<WithSockets<Answer>>("keepalive").report::<Measured>()
+    });
 
     fn output_kind(&self) -> OutputKind {
-        OutputKind::ReportWithMetrics
+        if self.measure.is_some() { OutputKind::Report } else { OutputKind::ReportWithMetrics }
+    }
+
+    fn has_names(&self) -> bool {
+        self.measure.is_some()
     }
 
     fn run(&self, context: &Context, out: &mut Output) -> Outcome {
+        if let Some(target) = &self.measure {
+            return keepalive_measure::run(target, self.length, context, out);
+        }
         let by_conntrack = self.from.is_none().then(|| conntrack_timeout(context)).flatten();
         // The default of Linux is five days. A warning about that on every host with a firewall would help nobody.
         let shortened = by_conntrack.filter(|timeout| *timeout <= USUAL_KEEPALIVE_TIME);

@@ -12,6 +12,7 @@ mod drops;
 mod explain;
 mod flags;
 mod keepalive;
+mod keepalive_measure;
 mod limits;
 mod load;
 mod man;

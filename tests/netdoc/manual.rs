@@ -80,6 +80,7 @@ fn shortened(line: &str) -> String {
         {
             " -c 1"
         }
+        _ if line.contains("--measure") && !line.contains("--for") => " --for 1s",
         _ if line.contains("netdoc record") => " --for 200ms",
         _ if line.contains("netdoc load URL") => " --for 200ms",
         _ if line.contains("--listen") || line.contains("--trace") => " --for 200ms",

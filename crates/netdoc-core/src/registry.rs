@@ -61,6 +61,7 @@ macro_rules! with_all_rules {
                 FirewallDrop = "firewall-drop" in firewall_drop,
                 NatPortExhaustion = "nat-port-exhaustion" in nat_port_exhaustion,
                 ConntrackInsertFailed = "conntrack-insert-failed" in conntrack_insert_failed,
+                ConntrackIdleTimeout = "conntrack-idle-timeout" in conntrack_idle_timeout,
             }
             devices {
                 QdiscDrops = "qdisc-drops" in qdisc_drops,

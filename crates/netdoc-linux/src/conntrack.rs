@@ -3,8 +3,9 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use netdoc_core::evidence::conntrack::{FlowCounter, TrackedFlow, TrackedFlows};
+use netdoc_core::evidence::conntrack::{FlowCounter, InTable, TrackedFlow, TrackedFlows};
 use netdoc_core::evidence::counters::Counters;
+use netdoc_core::evidence::events::Drops;
 use netdoc_core::evidence::firewall::{TCP, UDP};
 use netdoc_core::util::units::PortRange;
 
@@ -84,6 +85,20 @@ pub fn flows(nat_ranges: &[PortRange]) -> Result<TrackedFlows> {
     dump(GET_ENTRIES, |payload| decode_flow(payload).iter().for_each(|flow| counter.add(flow)))
         .doing("read the connection tracking table")?;
     Ok(counter.finish())
+}
+
+/// Sets `in_table` of each, in one pass over the table.
+pub(crate) fn look_up(drops: &mut [&mut Drops]) -> Result<()> {
+    let mut found = vec![InTable::Nothing; drops.len()];
+    let compare = |payload: &[u8]| {
+        let Some(flow) = decode_flow(payload) else { return };
+        for (best, drops) in found.iter_mut().zip(&*drops) {
+            *best = flow.relation_to(drops).max(*best);
+        }
+    };
+    dump(GET_ENTRIES, compare).doing("read the connection tracking table")?;
+    drops.iter_mut().zip(found).for_each(|(drops, found)| drops.in_table = Some(found));
+    Ok(())
 }
 
 pub fn decode_flow(payload: &[u8]) -> Option<TrackedFlow> {

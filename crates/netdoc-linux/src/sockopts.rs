@@ -108,6 +108,17 @@ pub fn handshake(socket: &impl AsFd) -> io::Result<Handshake> {
     })
 }
 
+/// How many segments a TCP connection has received, and the time since the last valid ACK. The count
+/// is always 0 before Linux 4.2.
+pub fn arrivals(socket: &impl AsFd) -> io::Result<(u32, Duration)> {
+    // Offsets in `struct tcp_info`.
+    const LAST_ACK_RECV: usize = 56;
+    const SEGS_IN: usize = 140;
+    let info: [u8; 144] = get(socket, libc::IPPROTO_TCP, libc::TCP_INFO)?;
+    let [segments, millis] = [SEGS_IN, LAST_ACK_RECV].map(|at| u32::at(&info, at).unwrap_or(0));
+    Ok((segments, Duration::from_millis(millis.into())))
+}
+
 /// A number for the socket's network namespace that is never used again, from Linux 5.14.
 pub fn namespace_cookie(socket: &impl AsFd) -> io::Result<u64> {
     const SO_NETNS_COOKIE: libc::c_int = 71;

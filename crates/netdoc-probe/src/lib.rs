@@ -17,6 +17,7 @@ mod family;
 mod firewall;
 mod hops;
 pub mod http;
+pub mod idle;
 pub mod load;
 pub mod mtu;
 pub mod path;

@@ -4,6 +4,7 @@
 //! words, and then the test makes that change.
 
 mod held_port;
+mod idle;
 mod listeners;
 mod paths;
 mod ports;

@@ -9,6 +9,7 @@ pub mod drops;
 pub mod episodes;
 pub mod firewall;
 mod hops;
+pub mod idle;
 pub(crate) mod keepalive;
 pub mod lifetimes;
 pub mod limits;

@@ -3,11 +3,19 @@
 use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use super::events::{Direction, Drops};
 use super::firewall::{TCP, UDP};
+use super::snapshot::Snapshot;
 use crate::util::units::PortRange;
+use crate::{Known, Missing};
+
+pub(crate) const ESTABLISHED_TIMEOUT: &str = "net.netfilter.nf_conntrack_tcp_timeout_established";
+/// Linux sends the first keepalive probe after this time, which must be shorter than the timeout.
+const USUAL_KEEPALIVE_TIME: Duration = Duration::from_hours(2);
 
 const MOST_KEYS: usize = 20_000;
 const MOST_RANGES: usize = 64;
@@ -25,6 +33,59 @@ pub struct TrackedFlow {
     pub translated: Option<(SocketAddr, SocketAddr)>,
     /// Such as `ESTABLISHED`, or `udp unreplied`.
     pub state: &'static str,
+}
+
+/// What the table has for a dropped packet. Later variants say more.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum InTable {
+    Nothing,
+    /// Another connection between the same client and the same service.
+    SameHosts,
+    ThisFlow,
+}
+
+impl TrackedFlow {
+    /// How this entry is related to the last of the dropped packets.
+    pub fn relation_to(&self, drops: &Drops) -> InTable {
+        let Some((from, to)) = drops.ends.filter(|_| self.protocol == drops.protocol) else {
+            return InTable::Nothing;
+        };
+        let from = SocketAddr::new(from.ip(), drops.last_ports.0);
+        let to = SocketAddr::new(to.ip(), drops.last_ports.1);
+        let has_client = |end| self.source == end || self.translated.is_some_and(|it| it.0 == end);
+        let is_reply_to =
+            |(client, server): (SocketAddr, SocketAddr)| server == from && client.ip() == to.ip();
+        let is_between_them = if drops.direction == Direction::Forwarded {
+            self.source.ip() == from.ip() && self.destination == to
+                || is_reply_to((self.source, self.destination))
+        } else {
+            self.translated.is_some_and(is_reply_to)
+        };
+        // A SYN that nobody answered does not show that the two hosts talk.
+        let has_connected = !["SYN_SENT", "SYN_RECV", "CLOSE"].contains(&self.state);
+        // NAT may have changed the server's address, so the client's end identifies the flow.
+        if has_client(from) || has_client(to) {
+            InTable::ThisFlow
+        } else if is_between_them && has_connected {
+            InTable::SameHosts
+        } else {
+            InTable::Nothing
+        }
+    }
+}
+
+/// The timeout of established TCP connections, if the host forwards and that timeout is too short
+/// for the default TCP keepalive.
+pub fn short_timeout(host: &Snapshot) -> Known<Option<Duration>> {
+    let forwards = host.sysctl::<u8>("net.ipv4.ip_forward")? > 0
+        || host.sysctl::<u8>("net.ipv6.conf.all.forwarding").is_ok_and(|on| on > 0);
+    // The settings do not exist until the module is loaded.
+    if !forwards || host.sysctl::<u64>("net.netfilter.nf_conntrack_count").is_err() {
+        return Ok(None);
+    }
+    let unread = |_| Missing::new("the timeout of connection tracking was not read");
+    let timeout = Duration::from_secs(host.sysctl(ESTABLISHED_TIMEOUT).map_err(unread)?);
+    Ok(Some(timeout).filter(|&timeout| timeout <= USUAL_KEEPALIVE_TIME))
 }
 
 /// Each list has the largest first. With very many keys, the counts can be a little low.

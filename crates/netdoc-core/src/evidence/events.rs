@@ -3,7 +3,8 @@
 use std::net::SocketAddr;
 use std::time::{Duration, SystemTime};
 
-use super::firewall::Blocker;
+use super::conntrack::InTable;
+use super::firewall::{Blocker, TCP};
 use super::socket::Owner;
 use super::tcp_summary::Service;
 
@@ -109,6 +110,8 @@ pub struct Drops {
     pub container: Option<String>,
     /// Connection tracking had seen the flow in both directions.
     pub is_tracked: bool,
+    /// None unless the connection tracking table was searched for the last packet.
+    pub in_table: Option<InTable>,
     /// How many connections or datagrams of the same sender and port got through after a drop.
     pub passed: u64,
     /// The firewall's rules that can have dropped the packets.
@@ -130,6 +133,19 @@ impl Drops {
     /// A kernel that gives no reason cannot rule it out.
     pub fn may_be_by_firewall(&self) -> bool {
         matches!(self.reason.as_deref(), None | Some("NETFILTER_DROP"))
+    }
+
+    /// Data of a TCP connection that is not tracked. A reply that NAT no longer translates arrives
+    /// at this host itself, where it finds no socket.
+    pub fn may_be_forgotten(&self) -> bool {
+        let finds_no_socket =
+            self.direction == Direction::Received && self.reason.as_deref() == Some("NO_SOCKET");
+        self.protocol == TCP
+            && self.phase == Phase::InUse
+            && !self.is_tracked
+            && self.direction != Direction::Sent
+            && self.ends.is_some_and(|(source, _)| !source.ip().is_unspecified())
+            && (self.may_be_by_firewall() || finds_no_socket)
     }
 
     /// Nothing here shows that this host, a container or an accepted client wants these packets.

@@ -15,6 +15,7 @@ pub mod failure;
 pub mod firewall;
 pub mod held_port;
 pub mod host;
+pub mod idle;
 pub mod impairment;
 pub mod log;
 pub mod path;

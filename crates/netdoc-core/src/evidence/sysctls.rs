@@ -36,8 +36,10 @@ pub const SYSCTLS: &[&str] = &[
     "net.ipv4.tcp_tw_reuse_delay",
     "net.ipv4.tcp_window_scaling",
     "net.ipv4.tcp_wmem",
+    "net.ipv6.conf.all.forwarding",
     "net.netfilter.nf_conntrack_count",
     "net.netfilter.nf_conntrack_max",
+    "net.netfilter.nf_conntrack_tcp_timeout_established",
 ];
 
 /// The collector also reads `rp_filter` of each interface.

@@ -21,7 +21,7 @@ stored! {
         protocol: u8, ends: Nullable<(SocketAddr, SocketAddr)>, last_ports: (u16, u16),
         direction: DropDirection, phase: Phase, interface: Option<String>, reason: Option<String>,
         owner: Option<Owner>, container: Option<String>, is_tracked: bool, passed: u64,
-        rules: Vec<Blocker>, times: Times,
+        in_table: Option<InTable>, rules: Vec<Blocker>, times: Times,
     } except location;
 }
 
@@ -31,5 +31,6 @@ stored! {
         ClosedByPeer, Retransmitted
     }
     enum Phase for events::Phase { Idle, Handshake, HandshakeReply, InUse, CrossedClose, JustAnswered, Routing }
+    enum InTable for crate::evidence::conntrack::InTable { Nothing, SameHosts, ThisFlow }
     enum DropDirection for events::Direction { Sent, Received, Forwarded }
 }

@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::OnceLock;
 
 use netdoc_core::analysis::firewall::{Start, certain_blockers, drops_between};
-use netdoc_core::evidence::conntrack::TrackedFlows;
+use netdoc_core::evidence::conntrack::{TrackedFlows, short_timeout};
 use netdoc_core::evidence::containers::StuckConnects;
 use netdoc_core::evidence::firewall::{Packet, Ruleset, TCP};
 use netdoc_core::evidence::window::{Reading, Window};
@@ -53,6 +53,7 @@ impl NetfilterWatch {
         if let Ok(events) = &mut window.events {
             super::events::add_rules(events, &ruleset, self.counters.as_ref());
         }
+        look_up_untracked_drops(window);
         let mut waiting = waiting_if_needed(&ruleset, others);
         let key = |each: &Waiting| (each.socket.local.ip(), each.socket.peer);
         let earlier: Vec<Waiting> = self
@@ -82,6 +83,16 @@ impl NetfilterWatch {
         let flows = needs_conntrack_table(window).then(|| named_flows(&ruleset, guests));
         window.tracked_flows = flows.transpose().map_err(Into::into);
         Self { counters: Some(ruleset.only_counters()), waiting: Vec::new() }
+    }
+}
+
+/// Only where the timeout is short, since a large table takes long to read.
+fn look_up_untracked_drops(window: &mut Window) {
+    let all = window.events.iter_mut().flat_map(|events| &mut events.drops);
+    let mut drops: Vec<_> = all.filter(|it| it.may_be_forgotten()).take(MOST_FOLLOWED).collect();
+    if !drops.is_empty() && matches!(short_timeout(&window.now), Ok(Some(_))) {
+        // After an error, `in_table` stays unknown.
+        conntrack::look_up(&mut drops).ok();
     }
 }
 

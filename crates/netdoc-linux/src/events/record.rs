@@ -178,6 +178,7 @@ impl Key {
             owner: self.owner(tally),
             container: None,
             is_tracked: self.is_tracked == 1,
+            in_table: None,
             passed,
             rules: Vec::new(),
             times: tally.times(clock),

@@ -9,6 +9,7 @@ use std::net::SocketAddr;
 pub(crate) use connect::{ConnectCause, Side};
 pub(crate) use steps::later_failure;
 pub use steps::{Status, Step, StepName, steps};
+pub use words::connect_words;
 pub(crate) use words::{ending_words, route_words, status_words};
 
 use crate::evidence::check::{

@@ -1,5 +1,8 @@
 //! Phrases that both the steps and the findings of a check use.
 
+use std::net::SocketAddr;
+use std::time::Duration;
+
 use crate::evidence::check::{Attempt, Ending, Response};
 use crate::evidence::routing::Route;
 use crate::util::units::show;
@@ -21,8 +24,11 @@ pub(crate) fn route_words(route: &Route) -> String {
 
 /// `the SYN to 10.0.2.2:80 got no answer in 3.5s`, or only the address if it connected at once.
 pub(crate) fn ending_words(attempt: &Attempt) -> String {
-    let to = attempt.to;
-    match &attempt.ending {
+    connect_words(attempt.to, &attempt.ending, attempt.took)
+}
+
+pub fn connect_words(to: SocketAddr, ending: &Ending, took: Duration) -> String {
+    match ending {
         Ending::Connected { resent_syns: 0 } => to.to_string(),
         Ending::Connected { resent_syns } => format!(
             "{to} accepted the connection after the SYN was resent {}",
@@ -34,7 +40,7 @@ pub(crate) fn ending_words(attempt: &Attempt) -> String {
             format!("the SYN to {to} got the ICMP error '{}'{from}", error.words)
         }
         Ending::Silence => {
-            format!("the SYN to {to} got no answer in {}", show::duration(attempt.took))
+            format!("the SYN to {to} got no answer in {}", show::duration(took))
         }
         Ending::NeverSent => format!("the SYN to {to} did not leave this host"),
         Ending::NoRoute => format!("there is no route to {to}"),

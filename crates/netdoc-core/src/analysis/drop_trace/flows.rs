@@ -207,6 +207,7 @@ mod tests {
             owner: None,
             container: None,
             is_tracked: false,
+            in_table: None,
             passed: 0,
             rules: Vec::new(),
             times: Times { count, first_at: at, last_at: at },

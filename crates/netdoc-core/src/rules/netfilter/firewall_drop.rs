@@ -34,6 +34,7 @@ pub(crate) static RULE: Rule = Rule {
         &on(given::<Check>(), for_other_clients),
     ],
     also_in: &[Command::Drops],
+    caused_by: &[(RuleId::ConntrackIdleTimeout, drops_forgotten_flows)],
     not_checked: Some(uncounted),
     explains: &[Claim::AtSubjects(SymptomKind::ALL)],
     ..Rule::DEFAULT
@@ -43,6 +44,14 @@ pub(crate) static RULE: Rule = Rule {
 const FEWEST_PACKETS: u64 = 10;
 /// A scanner tries each port once, and a real client tries again.
 const RETRIES: u64 = 3;
+
+/// A rising counter alone is called normal, which it is not if the rule drops forgotten connections.
+fn drops_forgotten_flows(window: &Window, cause: &Finding, effect: &Finding) -> bool {
+    let mut drops = window.events.iter().flat_map(|events| &events.drops);
+    cause.severity > Severity::Info
+        && effect.severity == Severity::Info
+        && drops.any(|it| it.in_table.is_some() && it.may_be_by_firewall())
+}
 
 fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let drops = window.firewall_drops.as_ref()?;

@@ -1,3 +1,4 @@
+pub(super) mod conntrack_idle_timeout;
 pub(super) mod conntrack_insert_failed;
 pub(super) mod firewall_drop;
 mod firewall_fault;

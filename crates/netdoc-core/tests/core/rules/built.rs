@@ -108,7 +108,7 @@ pub(super) fn counters(values: &[(&str, u64)]) -> Counters {
 }
 
 /// A second between two snapshots that `fill` makes from 0 and from 1.
-fn window(fill: impl Fn(u64, &mut Snapshot)) -> Window {
+pub(super) fn window(fill: impl Fn(u64, &mut Snapshot)) -> Window {
     let [earlier, now] = [0, 1].map(|second| {
         let mut snapshot =
             Snapshot { taken_at: Duration::from_secs(second), ..Snapshot::default() };

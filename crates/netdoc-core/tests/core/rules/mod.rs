@@ -3,6 +3,7 @@
 mod built;
 mod checks;
 mod dns;
+mod gateways;
 mod missing_counters;
 mod pasted;
 mod paths;
@@ -96,6 +97,7 @@ fn all_cases() -> Vec<Case> {
         recorded::cases(),
         built::cases(),
         dns::cases(),
+        gateways::cases(),
         pasted::cases(),
         paths::cases(Command::Doctor),
         paths::cases(Command::Path),

@@ -35,6 +35,11 @@ fn other_namespaces(name: &str, capture: &Capture) -> Vec<Case> {
 }
 
 #[test]
+fn gateways() {
+    pin("gateways", super::gateways::cases());
+}
+
+#[test]
 fn recorded_hosts() {
     let oldest = Saved::open(&fixtures::text("snapshot-v1.json")).unwrap().unwrap();
     let oldest = Case::of_host("snapshot-v1.json", &oldest.window);
