@@ -168,7 +168,7 @@ impl TrialRow {
             }
             NeverIdle => ("never-idle", "not tested: the server kept sending", None),
             NotAccepted => ("not-accepted", "not tested: not opened, or closed at once", None),
-            Untested => ("untested", "not tested", None),
+            Untested => ("untested", "no result: the run ended first", None),
         };
         Self {
             planned_idle_s: seconds(trial.planned),

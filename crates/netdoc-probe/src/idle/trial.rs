@@ -151,7 +151,7 @@ impl TrialWatch {
                 self.confirm(Outcome::ResetAtProbe, answers + ANSWERS_FOR_RESET, now, control)
             }
             (_, Seen::Closed { by_reset }) => {
-                self.trial.idle = Some(rounded(now.saturating_sub(self.last_data), 100));
+                self.trial.idle = Some(to_tenths(now.saturating_sub(self.last_data)));
                 self.end(Outcome::Closed { by_reset })
             }
             // Without an answer, the last ACK is a whole idle time older than the first probe.
@@ -213,9 +213,8 @@ impl TrialWatch {
     }
 }
 
-fn rounded(time: Duration, step_ms: u32) -> Duration {
-    let step = Duration::from_millis(step_ms.into());
-    step * time.div_duration_f64(step).round() as u32
+fn to_tenths(time: Duration) -> Duration {
+    Duration::from_millis(time.as_secs() * 1000 + u64::from(time.subsec_millis() + 50) / 100 * 100)
 }
 
 #[cfg(test)]
@@ -234,7 +233,8 @@ mod tests {
     }
 
     fn open(segments: u64, since_ack_ms: u64) -> Seen {
-        let (segments, since_ack) = (segments as u32, Duration::from_millis(since_ack_ms));
+        let (segments, since_ack) =
+            (u32::try_from(segments).unwrap(), Duration::from_millis(since_ack_ms));
         Seen::Open(Arrivals { segments, since_ack, has_data: false })
     }
 
