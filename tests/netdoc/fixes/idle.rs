@@ -12,7 +12,7 @@ use socket2::{SockRef, TcpKeepalive};
 use super::{Advice, TIMEOUT};
 use crate::faults::{assert_no_finding, await_finding};
 use crate::lab::traffic::{Load, connection};
-use crate::lab::{Lab, NETDOC, Run, lab, wait_for, wait_until};
+use crate::lab::{Lab, NETDOC, Run, lab, wait_until};
 
 const MEASURE: &str = "keepalive --measure 10.0.2.2:5432 --for";
 const TIMEOUT_KEY: &str = "net.netfilter.nf_conntrack_tcp_timeout_established";
@@ -310,13 +310,11 @@ fn a_default_gateway_raises_nothing_and_other_drops_are_not_blamed_on_a_short_ti
              add rule inet lab raw tcp dport 5432 drop",
         );
         let _queries = use_one_by_one(lab, clients);
-        let report = wait_for("dropped data", || {
-            let report = lab.router.json("doctor");
-            let mut symptoms = report["symptoms"].as_array().unwrap().iter();
-            let drops =
-                symptoms.any(|it| it["kind"] == "dropped" && it["count"].as_u64() > Some(1));
-            drops.then(|| report.clone()).ok_or_else(|| format!("{report:#}"))
+        wait_until("dropped data that is in the table", || {
+            lab.router.netdoc("snapshot -o /run/gateway.json").expect(0);
+            std::fs::read_to_string("/run/gateway.json").unwrap().contains("ThisFlow")
         });
+        let report = lab.router.json("doctor --from /run/gateway.json");
         let finding = report["findings"].as_array().unwrap().iter().find(|it| it["id"] == ID);
         assert_eq!(finding.unwrap()["severity"], "info", "{report:#}");
     });
