@@ -400,7 +400,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__conns)
-            opts="-u -p -i -4 -6 -o -h --udp --show-processes --info --state --port --peer --pid --interval --sort --top --group-by --from --at --fail-on --json --format --color --output --show-skipped --netns --help"
+            opts="-u -p -i -4 -6 -o -h --udp --show-processes --info --state --port --peer --pid --interval --sort --top --group-by --no-events --from --at --fail-on --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1264,7 +1264,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__keepalive)
-            opts="-a -o -h --idle-timeout --interval --all --from --at --fail-on --measure --for --json --format --color --output --show-skipped --netns --help"
+            opts="-a -o -h --idle-timeout --interval --all --no-events --from --at --fail-on --measure --for --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -2558,7 +2558,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__udp)
-            opts="-W -I -4 -6 -c -i -s -l -o -h --timeout --interface --source-port --service --payload --payload-hex --count --interval --size --listen --for --json --format --color --output --show-skipped --netns --help"
+            opts="-W -I -4 -6 -c -i -s -l -o -h --timeout --interface --source-port --service --payload --payload-hex --count --interval --size --listen --for --fail-on --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -2630,6 +2630,10 @@ _netdoc() {
                     ;;
                 --for)
                     COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --fail-on)
+                    COMPREPLY=($(compgen -W "info warning critical" -- "${cur}"))
                     return 0
                     ;;
                 --format)

@@ -12,7 +12,6 @@ mod drops;
 mod explain;
 mod flags;
 mod keepalive;
-mod keepalive_measure;
 mod limits;
 mod load;
 mod man;

@@ -15,7 +15,7 @@ use crate::{Known, Missing};
 
 pub(crate) const ESTABLISHED_TIMEOUT: &str = "net.netfilter.nf_conntrack_tcp_timeout_established";
 /// Linux sends the first keepalive probe after this time, which must be shorter than the timeout.
-const USUAL_KEEPALIVE_TIME: Duration = Duration::from_hours(2);
+pub const USUAL_KEEPALIVE_TIME: Duration = Duration::from_hours(2);
 
 const MOST_KEYS: usize = 20_000;
 const MOST_RANGES: usize = 64;

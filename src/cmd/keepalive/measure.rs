@@ -17,8 +17,8 @@ use netdoc_probe::{Family, Source, Target, secrets};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::prelude::*;
 use crate::cmd::flags::values::host_and_port;
+use crate::cmd::prelude::*;
 use crate::render::{Cell, Column, Listing, Output, Progress, Report, Tone};
 
 const USUAL_LENGTH: Duration = Duration::from_mins(20);
@@ -108,7 +108,7 @@ pub(super) fn run(
         ..report
     };
     out.report(&report)?;
-    Ok(super::succeeded(report.error.is_none()))
+    Ok(crate::cmd::succeeded(report.error.is_none()))
 }
 
 fn progress_words(elapsed: Duration, length: Duration, so_far: &IdleTrials) -> String {
