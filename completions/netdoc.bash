@@ -1608,7 +1608,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__netem__subcmd__add)
-            opts="-o -h --delay --jitter --distribution --loss --burst --duplicate --corrupt --reorder --rate --limit --peer --port --proto --direction --for --force --engine --dev --dry-run --json --format --color --output --show-skipped --netns --help"
+            opts="-o -h --delay --jitter --distribution --loss --burst --duplicate --corrupt --reorder --rate --limit --peer --port --proto --direction --on --off --for --force --engine --dev --dry-run --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1668,6 +1668,14 @@ _netdoc() {
                     ;;
                 --direction)
                     COMPREPLY=($(compgen -W "egress ingress both" -- "${cur}"))
+                    return 0
+                    ;;
+                --on)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --off)
+                    COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 --for)
@@ -1710,7 +1718,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__netem__subcmd__change)
-            opts="-o -h --delay --jitter --distribution --loss --burst --duplicate --corrupt --reorder --rate --limit --peer --port --proto --direction --for --force --dev --dry-run --json --format --color --output --show-skipped --netns --help"
+            opts="-o -h --delay --jitter --distribution --loss --burst --duplicate --corrupt --reorder --rate --limit --peer --port --proto --direction --on --off --for --force --dev --dry-run --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1770,6 +1778,14 @@ _netdoc() {
                     ;;
                 --direction)
                     COMPREPLY=($(compgen -W "egress ingress both" -- "${cur}"))
+                    return 0
+                    ;;
+                --on)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --off)
+                    COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 --for)
@@ -1944,7 +1960,7 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__netem__subcmd__run)
-            opts="-o -h --delay --jitter --distribution --loss --burst --duplicate --corrupt --reorder --rate --limit --peer --port --proto --direction --for --force --engine --user --dev --dry-run --json --format --color --output --show-skipped --netns --help"
+            opts="-o -h --delay --jitter --distribution --loss --burst --duplicate --corrupt --reorder --rate --limit --peer --port --proto --direction --on --off --for --force --engine --user --dev --dry-run --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -2004,6 +2020,14 @@ _netdoc() {
                     ;;
                 --direction)
                     COMPREPLY=($(compgen -W "egress ingress both" -- "${cur}"))
+                    return 0
+                    ;;
+                --on)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --off)
+                    COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 --for)

@@ -429,7 +429,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_sub
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l reorder -d 'Send this percentage of the packets without the delay, so that they arrive early' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l rate -d 'Limit the bandwidth, such as 10mbit or 1MB/s' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l limit -d 'The length of the queue [default: long enough that the delay causes no loss]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l peer -d 'Impair only packets to or from these addresses or networks' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l peer -d 'Impair only packets to or from these hosts, addresses or networks. A name stands for all its addresses' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l port -d 'Impair only TCP and UDP packets from or to these ports, such as 443,8000-8010' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l proto -d 'Impair only this protocol' -r -f -a "tcp\t''
 udp\t''
@@ -437,6 +437,8 @@ icmp\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l direction -d 'Impair outbound (egress) or inbound (ingress) packets. With both, a 10ms delay adds 20ms to a round trip [default: egress]' -r -f -a "egress\t''
 ingress\t''
 both\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l on -d 'Impair packets for this time, then pause for the time of --off, and repeat' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l off -d 'Pause for this time after each --on. In change, 0 ends the pauses' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l for -d 'Remove the impairment after this time, even if the terminal has been closed' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from add" -l engine -d 'What impairs the packets. auto uses the kernel\'s netem if it can, and otherwise a helper process (userspace)' -r -f -a "auto\t''
 kernel\t''
@@ -466,7 +468,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_sub
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l reorder -d 'Send this percentage of the packets without the delay, so that they arrive early' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l rate -d 'Limit the bandwidth, such as 10mbit or 1MB/s' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l limit -d 'The length of the queue [default: long enough that the delay causes no loss]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l peer -d 'Impair only packets to or from these addresses or networks' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l peer -d 'Impair only packets to or from these hosts, addresses or networks. A name stands for all its addresses' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l port -d 'Impair only TCP and UDP packets from or to these ports, such as 443,8000-8010' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l proto -d 'Impair only this protocol' -r -f -a "tcp\t''
 udp\t''
@@ -474,6 +476,8 @@ icmp\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l direction -d 'Impair outbound (egress) or inbound (ingress) packets. With both, a 10ms delay adds 20ms to a round trip [default: egress]' -r -f -a "egress\t''
 ingress\t''
 both\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l on -d 'Impair packets for this time, then pause for the time of --off, and repeat' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l off -d 'Pause for this time after each --on. In change, 0 ends the pauses' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l for -d 'Remove the impairment after this time, even if the terminal has been closed' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l dev -d 'The interface [default: the default route\'s interface; any interface for show or with an ID]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from change" -l format -d 'How to print the result; prometheus is for doctor, drops, portcalc, keepalive, ping and check' -r -f -a "table\t''
@@ -527,7 +531,7 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_sub
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l reorder -d 'Send this percentage of the packets without the delay, so that they arrive early' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l rate -d 'Limit the bandwidth, such as 10mbit or 1MB/s' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l limit -d 'The length of the queue [default: long enough that the delay causes no loss]' -r
-complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l peer -d 'Impair only packets to or from these addresses or networks' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l peer -d 'Impair only packets to or from these hosts, addresses or networks. A name stands for all its addresses' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l port -d 'Impair only TCP and UDP packets from or to these ports, such as 443,8000-8010' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l proto -d 'Impair only this protocol' -r -f -a "tcp\t''
 udp\t''
@@ -535,6 +539,8 @@ icmp\t''"
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l direction -d 'Impair outbound (egress) or inbound (ingress) packets. With both, a 10ms delay adds 20ms to a round trip [default: egress]' -r -f -a "egress\t''
 ingress\t''
 both\t''"
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l on -d 'Impair packets for this time, then pause for the time of --off, and repeat' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l off -d 'Pause for this time after each --on. In change, 0 ends the pauses' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l for -d 'Remove the impairment after this time, even if the terminal has been closed' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand netem; and __fish_seen_subcommand_from run" -l engine -d 'What impairs the packets. auto uses the kernel\'s netem if it can, and otherwise a helper process (userspace)' -r -f -a "auto\t''
 kernel\t''

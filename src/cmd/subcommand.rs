@@ -62,6 +62,8 @@ pub(super) enum Resolver {
     Preferred,
     /// Its result depends on them, so it says when it has to use the host's.
     Required,
+    /// As `Required` if the arguments have a name in them, and otherwise as `Unused`.
+    OnlyForNames,
 }
 
 #[derive(PartialEq, Eq)]
@@ -128,8 +130,13 @@ pub(super) fn prepare<C: Subcommand>(
     let Some(namespace) = &context.namespace else { return Ok(()) };
     namespace.enter()?;
     site::set(namespace.file().0);
-    let reason = match (C::RESOLVER != Resolver::Unused).then(|| namespace.adopt_resolver()) {
-        Some(Ok(false)) if C::RESOLVER == Resolver::Required => {
+    let resolver = match C::RESOLVER {
+        Resolver::OnlyForNames if command.has_names() => Resolver::Required,
+        Resolver::OnlyForNames => Resolver::Unused,
+        other => other,
+    };
+    let reason = match (resolver != Resolver::Unused).then(|| namespace.adopt_resolver()) {
+        Some(Ok(false)) if resolver == Resolver::Required => {
             "the namespace has no files in /etc/netns. For a container, give its pid to --netns"
                 .to_owned()
         }

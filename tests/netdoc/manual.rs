@@ -238,6 +238,7 @@ fn each_scenario_shows_what_it_promises() {
         ("http-ceiling", "add little throughput"),
         ("idle-connections", "shop-api: the query was answered"),
         ("idle-server", "The client is not sending requests fast enough"),
+        ("link-that-comes-and-goes", "pauses of 1s;"),
         ("lossy-path", "the loss begins between 10.0.1.1 (hop 1) and 10.0.2.2 (hop 2)"),
         ("one-way-loss", "to target 0% 0 0 from target"),
         ("outage", "netdoc found 1 outage"),

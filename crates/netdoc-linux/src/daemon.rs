@@ -3,8 +3,9 @@
 
 use std::ffi::CStr;
 use std::fs;
-use std::io::PipeReader;
-use std::os::fd::RawFd;
+use std::io::{PipeReader, Read, Write};
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::net::UnixStream;
 use std::panic::{self, AssertUnwindSafe};
 
 use nix::libc;
@@ -13,19 +14,13 @@ use nix::unistd::{self, ForkResult};
 
 use crate::{Context, Errno, Error, Result};
 
+const ACTION: &str = "start a background process";
+
 /// Runs `work` in a new process and session, and closes every inherited descriptor except `keep`.
 ///
 /// The caller's copy of `work`, and of what it owns, is dropped.
 pub fn detach(name: &CStr, keep: &[RawFd], work: impl FnOnce()) -> Result<()> {
-    const ACTION: &str = "start a background process";
-    require_one_thread(ACTION)?;
-    // The steps that can fail come before the fork, so that the caller gets the error. The pipe
-    // replaces /dev/null, which a bare chroot lacks.
-    let (empty, _) = std::io::pipe().doing(ACTION)?;
-    let entries = fs::read_dir("/proc/self/fd").doing(ACTION)?;
-    let open = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    let inherited: Vec<RawFd> =
-        open.filter(|descriptor| *descriptor > 2 && !keep.contains(descriptor)).collect();
+    let (empty, inherited) = prepare(keep)?;
     // SAFETY: this is the only thread, so the child inherits no lock that is held.
     if let ForkResult::Parent { child } = unsafe { unistd::fork() }.doing(ACTION)? {
         return match wait::waitpid(child, None) {
@@ -38,6 +33,7 @@ pub fn detach(name: &CStr, keep: &[RawFd], work: impl FnOnce()) -> Result<()> {
     // SAFETY: as above.
     let succeeded = match unistd::setsid().and_then(|_| unsafe { unistd::fork() }) {
         Ok(ForkResult::Child) => {
+            crate::signals::end_on_interrupts();
             close_inherited(name, &empty, &inherited).is_ok()
                 && panic::catch_unwind(AssertUnwindSafe(work)).is_ok()
         }
@@ -45,6 +41,60 @@ pub fn detach(name: &CStr, keep: &[RawFd], work: impl FnOnce()) -> Result<()> {
     };
     // SAFETY: `_exit` has no preconditions. It skips the destructors of what the caller owns.
     unsafe { libc::_exit(i32::from(!succeeded)) }
+}
+
+/// The steps that can fail come before the fork, so that the caller gets the error. Returns a pipe
+/// in place of /dev/null, which a bare chroot lacks, and the descriptors to close.
+fn prepare(keep: &[RawFd]) -> Result<(PipeReader, Vec<RawFd>)> {
+    require_one_thread(ACTION)?;
+    let (empty, _) = std::io::pipe().doing(ACTION)?;
+    let entries = fs::read_dir("/proc/self/fd").doing(ACTION)?;
+    let open = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    Ok((empty, open.filter(|descriptor| *descriptor > 2 && !keep.contains(descriptor)).collect()))
+}
+
+/// A child process that acts only if this process dies before it drops this value.
+#[derive(Debug)]
+pub struct Standby {
+    child: unistd::Pid,
+    socket: UnixStream,
+}
+
+impl Standby {
+    /// `work` is told whether [`Self::note_progress`] was called.
+    pub fn start(name: &CStr, work: impl FnOnce(bool)) -> Result<Self> {
+        let (socket, mut theirs) = UnixStream::pair().doing(ACTION)?;
+        let (empty, inherited) = prepare(&[theirs.as_raw_fd()])?;
+        // SAFETY: this is the only thread, so the child inherits no lock that is held.
+        if let ForkResult::Parent { child } = unsafe { unistd::fork() }.doing(ACTION)? {
+            drop(theirs);
+            let mut standby = Self { child, socket };
+            return standby.socket.read_exact(&mut [0]).doing(ACTION).map(|()| standby);
+        }
+        // What ends the parent is often sent to its whole process group, or to all of its name.
+        crate::signals::ignore_interrupts();
+        let mut progress = Vec::new();
+        if unistd::setsid().and_then(|_| close_inherited(name, &empty, &inherited)).is_ok()
+            && theirs.write_all(&[0]).is_ok()
+            && theirs.read_to_end(&mut progress).is_ok()
+        {
+            drop(theirs);
+            panic::catch_unwind(AssertUnwindSafe(|| work(!progress.is_empty()))).ok();
+        }
+        // SAFETY: `_exit` has no preconditions. It skips the destructors of what the caller owns.
+        unsafe { libc::_exit(0) }
+    }
+
+    pub fn note_progress(&self) {
+        (&self.socket).write_all(&[0]).ok();
+    }
+}
+
+impl Drop for Standby {
+    fn drop(&mut self) {
+        nix::sys::signal::kill(self.child, nix::sys::signal::Signal::SIGKILL).ok();
+        wait::waitpid(self.child, None).ok();
+    }
 }
 
 /// The kernel still lists a thread for a moment after it has been joined.

@@ -134,9 +134,18 @@ pub fn postponed_during<T>(work: impl FnOnce() -> T) -> T {
 
 /// For a worker process, which Ctrl-C must reach only through its parent.
 pub(crate) fn ignore_interrupts() {
+    set_interrupts(SigHandler::SigIgn);
+}
+
+/// For a background process, which must not inherit that its parent ignores them.
+pub(crate) fn end_on_interrupts() {
+    set_interrupts(SigHandler::SigDfl);
+}
+
+fn set_interrupts(action: SigHandler) {
     for signal in INTERRUPTS {
-        // SAFETY: ignoring a signal runs no code of ours.
-        unsafe { nix::sys::signal::signal(signal, SigHandler::SigIgn) }.ok();
+        // SAFETY: both callers give an action that runs no code of ours.
+        unsafe { nix::sys::signal::signal(signal, action) }.ok();
     }
 }
 

@@ -11,6 +11,7 @@ use netdoc_linux::rtnetlink;
 use crate::lease::{Holder, Lease};
 use crate::lock::Lock;
 use crate::spec::{Changes, Spec};
+use crate::undo::Undo;
 use crate::{Entry, Error, Id, Ours, Result, describe, entries, guard, kernel, misses, userspace};
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -29,6 +30,7 @@ pub enum Which<'a> {
     AllOn(&'a Link),
 }
 
+/// If netdoc dies before it drops this, an `add` or a `change` is undone.
 #[derive(Debug, Default)]
 pub struct Done {
     /// The impairment that was added or changed, or that would be in a dry run.
@@ -40,8 +42,7 @@ pub struct Done {
     pub fallback_reason: Option<String>,
     pub commands: kernel::Commands,
     pub notes: Vec<String>,
-    /// What [`revert`] needs: the id, and the impairment's settings before a change.
-    before: Option<(Id, Option<Spec>)>,
+    undo: Option<Undo>,
     /// Unresponsive helpers that were killed before the action.
     killed: Vec<Id>,
 }
@@ -83,6 +84,8 @@ pub fn add(
         };
         return Ok(Done { applied: Some(describe(id, link.name.clone(), engine, &spec)), ..done });
     }
+    // The impairment of a holder ends with netdoc anyway.
+    done.undo = holder.is_none().then(|| Undo::prepare(link, id, &spec, None)).transpose()?;
     match options.engine {
         Some(engine) => done.notes.extend(start(engine, link, id, &spec)?),
         None => match kernel::add(link, id, &spec) {
@@ -95,7 +98,7 @@ pub fn add(
             result => result?,
         },
     }
-    done.before = Some((id, None));
+
     let engine = options.engine.unwrap_or(if done.fallback_reason.is_some() {
         Engine::Userspace
     } else {
@@ -132,8 +135,10 @@ pub fn change(which: Which<'_>, changes: &Changes, options: Options) -> Result<D
     let spec = changes.applied_to(ours.spec.clone())?;
     check(&link, &spec, others, options, &mut done)?;
     if options.dry_run {
-        match (current.engine, can_alter(current.engine, &ours.spec, &spec)) {
-            (Engine::Kernel, true) => done.commands = kernel::commands_to_alter(&ours, &spec)?,
+        match (current.engine, can_alter(current.engine, &ours, &spec)?) {
+            (Engine::Kernel, true) => {
+                done.commands = kernel::commands_to_alter(&link, &ours, &spec)?
+            }
             (Engine::Kernel, false) => {
                 done.commands = kernel::commands_to_add(&link, ours.id, &spec, true)?
             }
@@ -144,8 +149,9 @@ pub fn change(which: Which<'_>, changes: &Changes, options: Options) -> Result<D
             ..done
         });
     }
+    let before = Some((current.engine, ours.spec.clone()));
+    done.undo = Some(Undo::prepare(&link, ours.id, &spec, before)?);
     done.notes.extend(replace(current.engine, &link, &ours, &spec)?);
-    done.before = Some((ours.id, Some(ours.spec.clone())));
     let now = Ours { spec, ..ours };
     read_back(&link, (ours.id, current.engine), &now.spec, done)
         .inspect_err(|_| drop(replace(current.engine, &link, &now, &ours.spec)))
@@ -153,18 +159,12 @@ pub fn change(which: Which<'_>, changes: &Changes, options: Options) -> Result<D
 
 /// Undoes an `add` or a `change` that could not be reported.
 pub fn revert(done: &Done) -> Result<()> {
-    let Some((id, before)) = &done.before else { return Ok(()) };
-    let _lock = Lock::take()?;
-    for Entry { impairment, ours } in entries()? {
-        match (ours.filter(|ours| ours.id == *id), before) {
-            (Some(ours), Some(spec)) => {
-                _ = replace(impairment.engine, &link_of(&ours)?, &ours, spec)?
-            }
-            (Some(_), None) => stop(impairment.engine, *id)?,
-            (None, _) => {}
-        }
-    }
-    Ok(())
+    done.undo.as_ref().map_or(Ok(()), Undo::perform)
+}
+
+/// Changes nothing. It has only the notes on the active impairments.
+pub fn show(dev: Option<&Link>) -> Result<Done> {
+    Ok(Done { notes: kernel::outgrown_by_mtu(dev)?, ..Done::default() })
 }
 
 fn link_of(ours: &Ours) -> Result<Link> {
@@ -173,15 +173,20 @@ fn link_of(ours: &Ours) -> Result<Link> {
 }
 
 /// Whether the impairment can be changed in place, without being removed first.
-fn can_alter(engine: Engine, before: &Spec, spec: &Spec) -> bool {
-    (&spec.aim, spec.direction) == (&before.aim, before.direction)
-        && (engine == Engine::Userspace || kernel::can_alter(&before.effects, &spec.effects))
+fn can_alter(engine: Engine, ours: &Ours, spec: &Spec) -> Result<bool> {
+    Ok((&spec.aim, spec.direction) == (&ours.spec.aim, ours.spec.direction)
+        && (engine == Engine::Userspace || kernel::can_alter(ours, &spec.effects)?))
 }
 
 /// On failure the impairment is left unchanged. Returns a note for the user, if there is one.
-fn replace(engine: Engine, link: &Link, ours: &Ours, spec: &Spec) -> Result<Option<String>> {
-    match (engine, can_alter(engine, &ours.spec, spec)) {
-        (Engine::Kernel, true) => kernel::alter(ours, spec).map(|()| None),
+pub(crate) fn replace(
+    engine: Engine,
+    link: &Link,
+    ours: &Ours,
+    spec: &Spec,
+) -> Result<Option<String>> {
+    match (engine, can_alter(engine, ours, spec)?) {
+        (Engine::Kernel, true) => kernel::alter(link, ours, spec).map(|()| None),
         (Engine::Userspace, true) => userspace::alter(ours.id, spec),
         (_, false) => {
             stop(engine, ours.id)?;
@@ -230,14 +235,14 @@ pub fn release(holder: &Holder) -> Result<Option<Impairment>> {
     Ok(None)
 }
 
-fn start(engine: Engine, link: &Link, id: Id, spec: &Spec) -> Result<Option<String>> {
+pub(crate) fn start(engine: Engine, link: &Link, id: Id, spec: &Spec) -> Result<Option<String>> {
     match engine {
         Engine::Kernel => kernel::add(link, id, spec).map(|()| None),
         Engine::Userspace => userspace::add(link, id, spec),
     }
 }
 
-fn stop(engine: Engine, id: Id) -> Result<()> {
+pub(crate) fn stop(engine: Engine, id: Id) -> Result<()> {
     match engine {
         Engine::Kernel => kernel::remove(id),
         Engine::Userspace => userspace::remove(id),
@@ -293,6 +298,9 @@ fn check(
     }
     done.notes.extend(misses::shared_with(link, spec, &others));
     done.notes.extend(misses::routed_elsewhere(link, spec));
+    if options.dry_run && spec.cycle.is_some() {
+        done.notes.push("tc has no --on and --off, so its commands make no pauses.".into());
+    }
     match guard::protect_ssh(link, spec) {
         Err(_) if options.force => {}
         Err(error @ Error::WouldLockOut { .. }) if options.dry_run => {
@@ -312,5 +320,6 @@ fn read_back(link: &Link, (id, engine): (Id, Engine), spec: &Spec, done: Done) -
         .map(|entry| entry.impairment)
         .or_else(expired)
         .ok_or_else(|| Error::NothingThere { dev: link.name.clone() })?;
+    done.undo.iter().for_each(Undo::note_applied);
     Ok(Done { applied: Some(applied), ..done })
 }

@@ -13,7 +13,7 @@ pub enum Error {
     NoDevice { name: Option<String>, known: String },
     #[error("{0}")]
     Usage(String),
-    #[error("{} already get {}. Change that impairment with {}, or remove it with {}", .0.traffic(), .0.effects.describe(), printed(change!(Examined, "netdoc netem change {}", &_0.id)), printed(.0.removal()))]
+    #[error("{} already get {}. Change that impairment with {}, or remove it with {}", .0.traffic(), .0.describe(), printed(change!(Examined, "netdoc netem change {}", &_0.id)), printed(.0.removal()))]
     AlreadyImpaired(Box<Impairment>),
     #[error("another tool made {}, so netdoc does not change it. To remove it, run {}", .0.id, printed(.0.removal()))]
     NotOurs(Box<Impairment>),

@@ -45,6 +45,11 @@ impl Id {
         Handle { major: BASE + self.0, minor: 0 }
     }
 
+    /// That of the tbf qdisc above its netem qdisc.
+    pub(crate) fn splitter_handle(self) -> Handle {
+        Handle { major: BASE + MOST + self.0, minor: 0 }
+    }
+
     pub(crate) fn rank(self) -> u16 {
         self.0
     }

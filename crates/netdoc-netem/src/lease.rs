@@ -42,7 +42,7 @@ pub(crate) fn call(name: &str) -> io::Result<Socket> {
     Ok(socket)
 }
 
-fn since_boot() -> Duration {
+pub(crate) fn since_boot() -> Duration {
     clock_gettime(ClockId::CLOCK_BOOTTIME).map(Duration::from).unwrap_or_default()
 }
 

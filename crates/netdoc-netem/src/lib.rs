@@ -4,11 +4,12 @@
 //! the userspace engine passes the packets through a helper process.
 //!
 //! An impairment's *aim* selects its packets (`--peer`, `--port`, `--proto`). Its *lease* says when
-//! it ends by itself.
+//! it ends by itself. Its *cycle* says when it pauses (`--on`, `--off`).
 
 mod actions;
 mod carriers;
 mod control;
+mod cycle;
 mod error;
 mod guard;
 mod id;
@@ -21,13 +22,14 @@ mod selector;
 mod spec;
 mod ssh;
 mod tc;
+mod undo;
 mod userspace;
 
 use netdoc_core::evidence::device::Link;
-use netdoc_core::evidence::impairment::{Engine, Impairment};
+use netdoc_core::evidence::impairment::{Cycle, Engine, Impairment};
 use netdoc_linux::rtnetlink;
 
-pub use actions::{Done, Options, Which, add, change, delete, release, revert};
+pub use actions::{Done, Options, Which, add, change, delete, release, revert, show};
 pub use error::Error;
 use id::Id;
 pub use kernel::Commands;
@@ -85,6 +87,7 @@ fn describe(id: Id, dev: String, engine: Engine, spec: &Spec) -> Impairment {
         dev,
         engine,
         effects: spec.effects,
+        cycle: spec.cycle.map(|it| Cycle { on: it.on, off: it.off, is_on: it.phase().is_on }),
         direction: spec.direction,
         aim: Some(spec.aim.clone()),
         limit_packets: spec.effects.queue_limit(),

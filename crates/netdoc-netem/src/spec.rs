@@ -8,6 +8,7 @@ use netdoc_core::store::{Stored, netem_state as stored};
 use netdoc_core::util::units::{Percent, PortSet, show};
 use serde::{Deserialize, Serialize};
 
+use crate::cycle::{self, Cycle};
 use crate::lease::Lease;
 use crate::{Error, Result, selector};
 
@@ -24,23 +25,48 @@ pub(crate) struct Spec {
     pub(crate) direction: Direction,
     pub(crate) aim: Aim,
     pub(crate) lease: Lease,
+    pub(crate) cycle: Option<Cycle>,
+    /// Tells these settings from those of any other `add` or `change`.
+    pub(crate) revision: Option<u64>,
+}
+
+impl Spec {
+    pub(crate) fn effects_when(&self, is_on: bool) -> Effects {
+        if is_on { self.effects } else { cycle::paused(&self.effects) }
+    }
+
+    pub(crate) fn effects_now(&self) -> Effects {
+        self.effects_when(self.cycle.is_none_or(|cycle| cycle.phase().is_on))
+    }
 }
 
 impl From<Spec> for stored::Spec {
-    fn from(Spec { effects, direction, aim, lease }: Spec) -> Self {
+    fn from(Spec { effects, direction, aim, lease, cycle, revision }: Spec) -> Self {
         Self {
             effects: Stored::store(&effects),
             direction: Stored::store(&direction),
             aim: Stored::store(&aim),
             lease: stored::Lease { deadline: lease.deadline, holder: lease.holder },
+            cycle: cycle.map(|Cycle { on, off, start }| stored::Cycle { on, off, start }),
+            revision,
         }
     }
 }
 
 impl From<stored::Spec> for Spec {
-    fn from(stored::Spec { effects, direction, aim, lease }: stored::Spec) -> Self {
+    fn from(
+        stored::Spec { effects, direction, aim, lease, cycle, revision }: stored::Spec,
+    ) -> Self {
         let lease = Lease { deadline: lease.deadline, holder: lease.holder };
-        Self { effects: effects.load(), direction: direction.load(), aim: aim.load(), lease }
+        let cycle = cycle.map(|stored::Cycle { on, off, start }| Cycle { on, off, start });
+        Self {
+            effects: effects.load(),
+            direction: direction.load(),
+            aim: aim.load(),
+            lease,
+            cycle,
+            revision,
+        }
     }
 }
 
@@ -63,10 +89,16 @@ pub struct Changes {
     pub protocol: Option<Protocol>,
     /// Counted from now. Zero means no time limit.
     pub lifetime: Option<Duration>,
+    pub on: Option<Duration>,
+    /// Zero, without `on`, means no cycle.
+    pub off: Option<Duration>,
 }
 
 impl Changes {
-    pub(crate) fn applied_to(&self, Spec { effects, direction, aim, lease }: Spec) -> Result<Spec> {
+    pub(crate) fn applied_to(
+        &self,
+        Spec { effects, direction, aim, lease, cycle, .. }: Spec,
+    ) -> Result<Spec> {
         let spec = Spec {
             effects: Effects {
                 delay: self.delay.unwrap_or(effects.delay),
@@ -88,6 +120,8 @@ impl Changes {
                 protocol: self.protocol.or(aim.protocol),
             },
             lease: self.lifetime.map_or(lease.clone(), |lifetime| lease.lasting(lifetime)),
+            cycle: Cycle::changed(cycle, self.on, self.off)?,
+            revision: Some(fastrand::u64(..)),
         };
         self.objection(&spec).map_or(Ok(spec), |words| Err(Error::Usage(words)))
     }

@@ -1,6 +1,6 @@
 //! Where a probe goes.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
@@ -22,36 +22,16 @@ pub struct Target {
 impl Target {
     /// Takes the first address that the system's resolver gives, as other programs do.
     pub fn resolve(typed: &str, family: Family, source: &Source) -> Result<Self, Error> {
-        let shown = secrets::typed::shown(typed);
-        if shown != typed {
-            // A lookup could send the secret to the DNS servers.
-            return Err(Error::Resolve { name: shown, reason: "it is not a host name".into() });
-        }
-        let family = source.narrow(family);
-        let name = typed.strip_prefix('[').and_then(|name| name.strip_suffix(']')).unwrap_or(typed);
-        let unresolved = |reason: String| Error::Resolve { name: name.to_owned(), reason };
-        let found: Vec<SocketAddr> = match dns::in_order_of_nsswitch(name, family) {
-            Some(found) => {
-                found.map_err(unresolved)?.into_iter().map(|ip| (ip, 0).into()).collect()
-            }
-            None => dns::socket_addresses(name).map_err(unresolved)?,
-        };
-        let canonical = |address: SocketAddr| match address.ip().to_canonical() {
-            IpAddr::V4(v4) => SocketAddr::from((v4, 0)),
-            IpAddr::V6(_) => address,
-        };
-        let address = found
-            .into_iter()
-            .map(canonical)
-            .find(|address| family.allows(address.ip()))
-            .ok_or_else(|| {
-                unresolved(format!(
-                    "it has no {} address",
-                    if family == Family::V6 { "IPv6" } else { "IPv4" }
-                ))
-            })?;
+        let (name, found) = look_up(typed, source.narrow(family))?;
+        let address = found[0];
         let name = (name != address.ip().to_string()).then(|| name.into());
         Self { name, address }.scoped(source)
+    }
+
+    /// Every address of a name, in both families. They are sorted, since servers rotate them.
+    pub fn all_addresses(name: &str) -> Result<Vec<IpAddr>, Error> {
+        let (_, found) = look_up(name, Family::Any)?;
+        Ok(found.iter().map(SocketAddr::ip).collect::<BTreeSet<_>>().into_iter().collect())
     }
 
     fn scoped(mut self, source: &Source) -> Result<Self, Error> {
@@ -123,6 +103,32 @@ impl Target {
         address.set_port(port);
         address
     }
+}
+
+/// The name without brackets, and at least one address, in the resolver's order.
+fn look_up(typed: &str, family: Family) -> Result<(&str, Vec<SocketAddr>), Error> {
+    let shown = secrets::typed::shown(typed);
+    if shown != typed {
+        // A lookup could send the secret to the DNS servers.
+        return Err(Error::Resolve { name: shown, reason: "it is not a host name".into() });
+    }
+    let name = typed.strip_prefix('[').and_then(|name| name.strip_suffix(']')).unwrap_or(typed);
+    let unresolved = |reason: String| Error::Resolve { name: name.to_owned(), reason };
+    let found: Vec<SocketAddr> = match dns::in_order_of_nsswitch(name, family) {
+        Some(found) => found.map_err(unresolved)?.into_iter().map(|ip| (ip, 0).into()).collect(),
+        None => dns::socket_addresses(name).map_err(unresolved)?,
+    };
+    let canonical = |address: SocketAddr| match address.ip().to_canonical() {
+        IpAddr::V4(v4) => SocketAddr::from((v4, 0)),
+        IpAddr::V6(_) => address,
+    };
+    let found: Vec<_> =
+        found.into_iter().map(canonical).filter(|address| family.allows(address.ip())).collect();
+    if found.is_empty() {
+        let version = if family == Family::V6 { "IPv6" } else { "IPv4" };
+        return Err(unresolved(format!("it has no {version} address")));
+    }
+    Ok((name, found))
 }
 
 /// The hosts of a network, without its network, broadcast and subnet-router anycast addresses.

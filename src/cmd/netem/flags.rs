@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use clap::ArgGroup;
 use netdoc_core::evidence::impairment::{Direction, Distribution, Engine, Protocol};
-use netdoc_core::evidence::socket::Network;
+
 use netdoc_core::util::units::{self, Percent, PortSet, ValueError};
 use netdoc_netem::{Changes, Options};
 
+use super::peers::{self, Peer, ResolvedPeer};
 use crate::cmd::flags::values::{count_between, one_of};
 
 const EFFECTS: &str = "Impairments";
@@ -49,9 +50,10 @@ pub(super) struct Settings {
     /// The length of the queue [default: long enough that the delay causes no loss]
     #[arg(long, group = "effect", value_name = "PACKETS", value_parser = count_between(0_u32, 1_000_000, "1000"), help_heading = EFFECTS)]
     limit: Option<u32>,
-    /// Impair only packets to or from these addresses or networks
-    #[arg(long, value_name = "CIDR", value_delimiter = ',', help_heading = SELECTION)]
-    peer: Vec<Network>,
+    /// Impair only packets to or from these hosts, addresses or networks. A name stands for all
+    /// its addresses
+    #[arg(long, value_name = "HOST", value_delimiter = ',', help_heading = SELECTION)]
+    peer: Vec<Peer>,
     /// Impair only TCP and UDP packets from or to these ports, such as 443,8000-8010
     #[arg(long, value_name = "PORTS", help_heading = SELECTION)]
     port: Option<PortSet>,
@@ -64,6 +66,12 @@ pub(super) struct Settings {
     #[arg(long, help_heading = SELECTION,
         value_parser = one_of(&[("egress", Direction::Egress), ("ingress", Direction::Ingress), ("both", Direction::Both)]))]
     direction: Option<Direction>,
+    /// Impair packets for this time, then pause for the time of --off, and repeat
+    #[arg(long, value_name = "TIME", value_parser = units::duration_with_unit, help_heading = "How it runs")]
+    on: Option<Duration>,
+    /// Pause for this time after each --on. In change, 0 ends the pauses
+    #[arg(long, value_name = "TIME", value_parser = units::duration_with_unit, help_heading = "How it runs")]
+    off: Option<Duration>,
     /// Remove the impairment after this time, even if the terminal has been closed
     #[arg(long = "for", value_name = "TIME", value_parser = units::duration_with_unit, help_heading = "How it runs")]
     pub(super) lifetime: Option<Duration>,
@@ -92,8 +100,14 @@ impl New {
 }
 
 impl Settings {
-    pub(super) fn changes(&self) -> Changes {
-        Changes {
+    pub(super) fn has_names(&self) -> bool {
+        self.peer.iter().any(|peer| matches!(peer, Peer::Name(_)))
+    }
+
+    /// This looks up the names of `--peer`.
+    pub(super) fn changes(&self) -> Result<(Changes, Vec<ResolvedPeer>), netdoc_probe::Error> {
+        let (peers, names) = peers::resolve(&self.peer)?;
+        let changes = Changes {
             delay: self.delay,
             jitter: self.jitter,
             distribution: self.distribution,
@@ -105,11 +119,14 @@ impl Settings {
             rate_bytes_per_s: self.rate,
             limit_packets: self.limit,
             direction: self.direction,
-            peers: self.peer.iter().map(|network| network.0).collect(),
+            peers,
             ports: self.port.clone(),
             protocol: self.proto,
             lifetime: self.lifetime,
-        }
+            on: self.on,
+            off: self.off,
+        };
+        Ok((changes, names))
     }
 }
 

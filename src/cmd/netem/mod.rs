@@ -1,4 +1,5 @@
 mod flags;
+mod peers;
 mod report;
 
 use std::ffi::OsString;
@@ -13,6 +14,7 @@ use super::prelude::*;
 use crate::failure::Usage;
 use crate::render::{Output, remark};
 use flags::{New, Settings};
+use peers::ResolvedPeer;
 use report::{Netem, Verb};
 
 /// Add or remove packet delay, loss and more on an interface
@@ -43,6 +45,7 @@ Examples:
   netdoc netem add --delay 2ms
   netdoc netem add --dev eth1 --delay 100ms --jitter 10ms --rate 10mbit
   netdoc netem add --peer 10.0.0.5 --port 5432 --loss 5% --burst 4 --for 60s
+  netdoc netem add --peer db.example.com --loss 100% --on 2s --off 8s --for 5m
 
 Without --peer, --port or --proto, the impairment affects all traffic on the
 interface, including your SSH connection. Without --for, it stays until you run
@@ -92,13 +95,27 @@ netdoc ends, even if netdoc is killed.")]
     },
 }
 
+impl Action {
+    fn settings(&self) -> Option<&Settings> {
+        match self {
+            Self::Add(new) | Self::Run { new, .. } => Some(&new.settings),
+            Self::Change { settings, .. } => Some(settings),
+            Self::Show | Self::Del { .. } => None,
+        }
+    }
+}
+
 impl Subcommand for Args {
     const HELP_SECTION: HelpSection = HelpSection::Impairment;
-    const RESOLVER: Resolver = Resolver::Unused;
+    const RESOLVER: Resolver = Resolver::OnlyForNames;
     const SCHEMA: Schema = Some(|shapes| _ = shapes.report::<Netem<'_>>());
 
     fn output_kind(&self) -> OutputKind {
         OutputKind::Stream
+    }
+
+    fn has_names(&self) -> bool {
+        self.action.settings().is_some_and(Settings::has_names)
     }
 
     fn run(&self, context: &Context, out: &mut Output) -> Outcome {
@@ -112,18 +129,22 @@ impl Subcommand for Args {
             .then(|| netem::device(self.dev.as_deref()))
             .transpose()?;
         let which = id.map(|id| Which::Id(id, link.as_ref())).or(link.as_ref().map(Which::AllOn));
+        let (changes, names) =
+            self.action.settings().map(Settings::changes).transpose()?.unwrap_or_default();
+        if matches!(self.action, Action::Add(_) | Action::Run { .. }) {
+            refuse_zeros(&changes)?;
+        }
         let (action, done) = match (&self.action, &link, which) {
             (Action::Run { new, user, command }, Some(link), _) if !dry_run => {
                 let account = user.as_deref().map(Account::find).transpose()?;
                 let holder = Holder::new()?;
-                let done = netem::add(link, &changes_of(new)?, new.options(false), Some(&holder))?;
-                return run_impaired(context, &holder, &done, (command, account), out);
+                let done = netem::add(link, &changes, new.options(false), Some(&holder))?;
+                return run_impaired(context, &holder, (&done, &names), (command, account), out);
             }
             (Action::Add(new) | Action::Run { new, .. }, Some(link), _) => {
-                (Verb::Add, netem::add(link, &changes_of(new)?, new.options(dry_run), None)?)
+                (Verb::Add, netem::add(link, &changes, new.options(dry_run), None)?)
             }
             (Action::Change { settings, .. }, _, Some(which)) => {
-                let changes = settings.changes();
                 if changes == Changes::default() {
                     return Err(Usage(netdoc_linux::advice!(
                         "name what to change, as in {}",
@@ -143,12 +164,13 @@ impl Subcommand for Args {
             (Action::Del { force, .. }, _, Some(which)) => {
                 (Verb::Del, netem::delete(which, Options { engine: None, dry_run, force: *force })?)
             }
-            _ => (Verb::Show, Done::default()),
+            _ => (Verb::Show, netem::show(link.as_ref())?),
         };
         let mut print = || -> anyhow::Result<()> {
             let mut active = netem::list()?;
             active.retain(|impairment| self.dev.as_ref().is_none_or(|dev| *dev == impairment.dev));
-            let mut report = Netem::new(action, dry_run && action != Verb::Show, &done, &active);
+            let mut report =
+                Netem::new(action, dry_run && action != Verb::Show, (&done, &names), &active);
             report.searched =
                 link.as_ref().map(|link| link.name.as_str()).filter(|_| action == Verb::Del);
             Ok(out.report(&report).and_then(|()| out.flush())?)
@@ -174,13 +196,15 @@ impl Subcommand for Args {
     }
 }
 
-/// Refuses `--for 0`. In `change` it means no time limit, which here would defeat the safeguard.
-fn changes_of(new: &New) -> Result<Changes, Usage> {
-    match new.settings.lifetime {
-        Some(lifetime) if lifetime.is_zero() => {
-            Err(Usage("--for must be more than 0. Example: --for 60s".into()))
-        }
-        _ => Ok(new.settings.changes()),
+/// In `change`, `--for 0` means no time limit and `--off 0` no pauses. In a new impairment, they
+/// would silently make it worse than was meant.
+fn refuse_zeros(changes: &Changes) -> Result<(), Usage> {
+    if changes.lifetime.is_some_and(|time| time.is_zero()) {
+        Err(Usage("--for must be more than 0. Example: --for 60s".into()))
+    } else if changes.off.is_some_and(|time| time.is_zero()) {
+        Err(Usage("--off must be more than 0. Example: --on 2s --off 8s".into()))
+    } else {
+        Ok(())
     }
 }
 
@@ -188,7 +212,7 @@ fn changes_of(new: &New) -> Result<Changes, Usage> {
 fn run_impaired(
     context: &Context,
     holder: &Holder,
-    done: &Done,
+    (done, names): (&Done, &[ResolvedPeer]),
     (command, account): (&[OsString], Option<Account>),
     out: &mut Output,
 ) -> Outcome {
@@ -196,11 +220,12 @@ fn run_impaired(
         .iter()
         .for_each(|gone| remark(&report::removal(gone, "Removed the overdue")));
     if out.is_json() {
-        out.report(&Netem::new(Verb::Run, false, done, &netem::list()?))?;
+        out.report(&Netem::new(Verb::Run, false, (done, names), &netem::list()?))?;
         out.flush()?;
     } else if let Some(applied) = &done.applied {
         remark(&report::sentence(applied, "now get"));
         remark(&format!("Engine: {}", report::engine(applied, done)));
+        names.iter().for_each(|name| remark(&name.sentence()));
         done.notes.iter().for_each(|note| remark(note));
     }
     let mut first_release = None;

@@ -12,6 +12,7 @@ use netdoc_netem::Done;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::peers::ResolvedPeer;
 use crate::render::time::{self, Style};
 use crate::render::{Cell, Column, Output, Report, Tone};
 
@@ -44,6 +45,8 @@ pub(super) struct Netem<'a> {
     commands: &'a [String],
     /// In a dry run of `add` or `change`, the commands that would undo `commands`. Otherwise empty.
     undo_commands: &'a [String],
+    /// The host names that this command's `--peer` gave, with their addresses.
+    resolved_peers: &'a [ResolvedPeer],
     /// Warnings and remarks about the action, as sentences.
     notes: &'a [String],
     #[serde(skip)]
@@ -86,6 +89,13 @@ struct Row<'a> {
     rate_bytes_per_s: Option<u64>,
     /// The most packets that can wait in the queue.
     limit_packets: u32,
+    /// How long the effects apply each time (`--on`), in seconds. Null if they apply all the time.
+    on_s: Option<f64>,
+    /// How long each pause lasts (`--off`), in seconds. Null if there are no pauses.
+    off_s: Option<f64>,
+    /// True during a pause, when packets pass unimpaired. The other fields still give the effects
+    /// of the on phase.
+    paused: bool,
     /// The networks whose packets are impaired, in CIDR form. Empty means all peers. Null if it is
     /// unknown which packets are impaired, for example behind another tool's filters.
     peers: Option<Vec<String>>,
@@ -135,6 +145,9 @@ impl<'a> From<&'a Impairment> for Row<'a> {
             reorder_pct: effects.reorder,
             rate_bytes_per_s: Some(effects.rate_bytes_per_s).filter(|&rate| rate > 0),
             limit_packets: of.limit_packets,
+            on_s: of.cycle.map(|cycle| cycle.on.as_secs_f64()),
+            off_s: of.cycle.map(|cycle| cycle.off.as_secs_f64()),
+            paused: of.cycle.is_some_and(|cycle| !cycle.is_on),
             peers: aim.map(|aim| aim.peers.iter().map(ToString::to_string).collect()),
             ports: aim.and_then(|aim| aim.ports.as_ref()),
             proto: aim.and_then(|aim| aim.protocol),
@@ -165,7 +178,8 @@ pub(super) fn sentence(impairment: &Impairment, verb: &str) -> String {
     let mut traffic = impairment.traffic();
     traffic.get_mut(..1).map(str::make_ascii_uppercase);
     let each_way = if impairment.direction == Direction::Both { " each way" } else { "" };
-    format!("{traffic} {verb} {}{each_way} ({}).", impairment.effects.describe(), impairment.id)
+    let (effects, cycle) = (impairment.effects.describe(), impairment.describe_cycle());
+    format!("{traffic} {verb} {effects}{each_way}{cycle} ({}).", impairment.id)
 }
 
 pub(super) fn engine(impairment: &Impairment, done: &Done) -> String {
@@ -196,7 +210,7 @@ impl<'a> Netem<'a> {
     pub(super) fn new(
         action: Verb,
         dry_run: bool,
-        done: &'a Done,
+        (done, resolved_peers): (&'a Done, &'a [ResolvedPeer]),
         active: &'a [Impairment],
     ) -> Self {
         Self {
@@ -207,6 +221,7 @@ impl<'a> Netem<'a> {
             removed: done.removed_overdue.iter().chain(&done.removed).map(Row::from).collect(),
             commands: &done.commands.apply,
             undo_commands: &done.commands.undo,
+            resolved_peers,
             notes: &done.notes,
             done,
             searched: None,
@@ -217,8 +232,11 @@ impl<'a> Netem<'a> {
     fn view_dry_run(&self, out: &mut Output) -> io::Result<()> {
         let applied = self.done.applied.iter().map(|impairment| sentence(impairment, "would get"));
         let removed = self.done.removed.iter().map(|gone| removal(gone, "This would remove"));
-        let mut comments: Vec<String> =
-            applied.chain(removed).chain(self.notes.iter().cloned()).collect();
+        let mut comments: Vec<String> = applied
+            .chain(removed)
+            .chain(self.resolved_peers.iter().map(ResolvedPeer::sentence))
+            .chain(self.notes.iter().cloned())
+            .collect();
         if comments.is_empty() {
             comments.push("There is nothing to do.".into());
         }
@@ -260,8 +278,9 @@ impl<'a> Netem<'a> {
                 .filter(|aim| !aim.is_all())
                 .map(|aim| Aim::describe(aim, of.direction));
             let end = time_left(of).filter(|_| !of.unattended).map(|left| format!("{left} left"));
+            let phase = of.cycle.map(|cycle| if cycle.is_on { "on now" } else { "off now" }.into());
             let what: Vec<String> =
-                [Some(of.effects.describe()), aim, end].into_iter().flatten().collect();
+                [Some(of.describe()), phase, aim, end].into_iter().flatten().collect();
             let (sent, dropped) = (show::count(of.sent_packets), show::count(of.dropped_packets));
             [
                 of.id.as_str(),
@@ -284,6 +303,10 @@ impl<'a> Netem<'a> {
                 (_, true, _) => {
                     (Tone::Bad, "should have ended, but its watchdog process was killed")
                 }
+                (.., true) if of.cycle.is_some() => (
+                    Tone::Warn,
+                    "will not switch or end by itself, because its watchdog process was killed",
+                ),
                 (.., true) => {
                     (Tone::Warn, "will not end by itself, because its watchdog process was killed")
                 }
@@ -316,6 +339,9 @@ impl Report for Netem<'_> {
         if let Some(applied) = &self.done.applied {
             out.prose(Tone::Strong, &sentence(applied, "now get"))?;
             out.hanging((Tone::Plain, "Engine: "), Tone::Plain, &engine(applied, self.done))?;
+            for peer in self.resolved_peers {
+                out.hanging((Tone::Plain, "Peer:   "), Tone::Plain, &peer.sentence())?;
+            }
             self.notes
                 .iter()
                 .try_for_each(|note| out.hanging((Tone::Warn, "Note:   "), Tone::Plain, note))?;

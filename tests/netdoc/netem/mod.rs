@@ -1,8 +1,10 @@
 //! The `pub(crate)` scenarios run on either engine; `stock_kernel` runs them on the kernel's.
 
+pub(crate) mod cycles;
 pub(crate) mod lockout;
 pub(crate) mod promises;
 pub(crate) mod scenarios;
+pub(crate) mod unreported;
 
 use std::io::Write;
 use std::net::{IpAddr, TcpStream};
@@ -14,7 +16,7 @@ use serde_json::{Value, json};
 
 use crate::conns::row_of;
 use crate::lab::traffic::connection;
-use crate::lab::{Host, Lab, NETDOC, Run, lab, wait_until};
+use crate::lab::{Host, Lab, NETDOC, Run, etc, lab, wait_until};
 
 fn summary(host: &Host, arguments: &str) -> Value {
     host.netdoc(&format!("ping --json -q -i 2ms {arguments}")).records("summary").remove(0)
@@ -273,7 +275,10 @@ fn a_dry_run_needs_no_rights_and_changes_nothing() {
             run.stdout.lines().filter(|line| !line.starts_with('#')).collect();
         assert_eq!(
             commands,
-            ["tc qdisc add dev eth0 root handle 6e65: netem limit 10000 delay 2ms loss 1%"]
+            [
+                "tc qdisc add dev eth0 root handle 6ea5: tbf rate 800tbit burst 1564 limit 1564000",
+                "tc qdisc add dev eth0 parent 6ea5:1 handle 6e65: netem limit 10000 delay 2ms loss 1%"
+            ]
         );
         assert_eq!(lab.client.json("netem show")["impairments"], json!([]));
     });
@@ -292,5 +297,44 @@ fn an_impairment_that_may_miss_says_so() {
             "until {NETDOC} netem show | grep -q 'No impairment'; do sleep 0.05; done"
         ));
         Run::of(run).says("ended before");
+    });
+}
+
+#[test]
+fn a_name_stands_for_all_its_addresses() {
+    lab(|lab| {
+        etc("hosts", "fd00:2::2 db\n10.0.2.9 db\n10.0.2.2 db\n10.0.1.1 gateway\n");
+        etc("host.conf", "multi on\n");
+        etc("resolv.conf", "nameserver 127.0.0.1\n");
+        let added = lab.client.json("netem add --delay 30ms --peer db,10.0.2.2,10.0.3.0/24");
+        assert_eq!(
+            added["resolved_peers"],
+            json!([{"name": "db", "addresses": ["10.0.2.2", "10.0.2.9", "fd00:2::2"]}])
+        );
+        assert_eq!(
+            added["applied"]["peers"],
+            json!(["10.0.2.2/32", "10.0.2.9/32", "fd00:2::2/128", "10.0.3.0/24"])
+        );
+        for address in lab.server.addresses() {
+            assert!(rtt_ms(&lab.client, address) >= 30.0);
+        }
+        lab.client
+            .netdoc("netem change --peer gateway")
+            .expect(0)
+            .says("gateway resolves to 10.0.1.1");
+        for (peer, words) in [
+            ("db,nowhere", "nowhere"),
+            ("10.0.5", "not a host name"),
+            ("10.0.0.256", "not a host name"),
+            ("0x7f000001", "not a host name"),
+            ("db:5432", "not a host name"),
+        ] {
+            lab.client.netdoc(&format!("netem change --peer {peer}")).expect(2).says(words);
+        }
+        assert_eq!(lab.client.json("netem del")["removed"][0]["peers"], json!(["10.0.1.1/32"]));
+        lab.client
+            .netdoc("netem run --delay 1ms --peer db -- true")
+            .expect(0)
+            .says("db resolves to");
     });
 }

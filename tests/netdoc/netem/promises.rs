@@ -22,7 +22,7 @@ fn least_rtt_ms(host: &Host, to: &str) -> f64 {
     seen["rtt_min_ms"].as_f64().unwrap()
 }
 
-fn helper_of(added: &Value) -> Pid {
+pub(super) fn helper_of(added: &Value) -> Pid {
     Pid::from_raw(added["applied"]["helper_pid"].as_i64().unwrap().try_into().unwrap())
 }
 

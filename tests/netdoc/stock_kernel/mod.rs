@@ -3,6 +3,7 @@
 
 mod host_limits;
 mod netem;
+mod offloads;
 mod output_files;
 
 fn require_emulated_machine() {

@@ -213,3 +213,30 @@ fn the_ssh_connection_is_followed_through_a_vlan_and_a_bond() {
 fn the_kernel_engine_spares_neighbour_discovery() {
     lab(|lab| netem::lockout::neighbour_discovery_is_spared(lab, "kernel"));
 }
+
+#[test]
+#[ignore = "needs the stock kernel"]
+fn an_impairment_comes_and_goes() {
+    lab(|lab| netem::cycles::an_impairment_comes_and_goes(lab, "kernel"));
+}
+
+#[test]
+#[ignore = "needs the stock kernel"]
+fn a_killed_command_changes_nothing() {
+    lab(|lab| netem::unreported::a_killed_command_changes_nothing(lab, "kernel"));
+}
+
+#[test]
+#[ignore = "needs the stock kernel"]
+fn a_netem_qdisc_of_an_earlier_release_is_changed_and_removed() {
+    lab(|lab| {
+        let (qdiscs, before) =
+            (|| lab.client.tool("tc qdisc show"), lab.client.tool("tc qdisc show"));
+        lab.client.tool("tc qdisc add dev eth0 root handle 6e65: netem delay 1ms");
+        assert_eq!(lab.client.json("netem change --delay 2ms")["applied"]["delay_ms"], 2.0);
+        assert_eq!(lab.client.json("netem change --loss 1%")["applied"]["delay_ms"], 2.0);
+        assert!(qdiscs().contains("tbf 6ea5:"));
+        lab.client.json("netem del");
+        assert_eq!(qdiscs(), before);
+    });
+}

@@ -185,6 +185,14 @@ pub struct Class {
 }
 
 impl Qdisc {
+    /// At this rate, tbf counts no time for a packet of 64 KiB.
+    pub const ENDLESS_BYTES_PER_S: u64 = 100_000_000_000_000;
+
+    /// A tbf that limits nothing. `netdoc netem` uses one to split offloaded buffers.
+    pub fn only_splits(&self) -> bool {
+        self.kind == "tbf" && self.rate_bytes_per_s >= Some(Self::ENDLESS_BYTES_PER_S)
+    }
+
     /// Whether it stands at the top of its device's outbound or inbound tree.
     pub(crate) fn is_top(&self) -> bool {
         matches!(self.parent, Handle::ROOT | Handle::INGRESS)

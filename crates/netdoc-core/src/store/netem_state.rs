@@ -37,6 +37,23 @@ pub struct Spec {
     pub aim: Aim,
     /// When the impairment ends.
     pub lease: Lease,
+    /// When the effects apply. It is absent if they apply all the time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cycle: Option<Cycle>,
+    /// A random number that each `add` and `change` sets anew, so that it never undoes another's
+    /// work.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Cycle {
+    /// How long the effects apply each time.
+    pub on: Duration,
+    /// How long each pause lasts.
+    pub off: Duration,
+    /// When the effects first applied, as the time since boot.
+    pub start: Duration,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]

@@ -150,8 +150,9 @@ stored! {
         id: String, dev: String, engine: Engine, effects: Effects, direction: Direction,
         aim: Option<Aim>, limit_packets: u32, expires_at: Option<SystemTime>, overdue: bool,
         unattended: bool, managed: bool, sent_packets: u64, dropped_packets: u64, memory_drops: Option<u64>,
-        helper_pid: Option<u32>,
+        helper_pid: Option<u32>, #[serde(skip_serializing_if = "Option::is_none")] cycle: Option<Cycle>,
     } derived undo: String = |live: &impairment::Impairment| live.removal().line();
+    struct Cycle for impairment::Cycle { on: Duration, off: Duration, is_on: bool, }
 
     struct Cpus for cpu::Sample { cpus: BTreeMap<u32, Cpu>, irqs: Vec<Irq>, }
     struct Cpu for cpu::Counts {

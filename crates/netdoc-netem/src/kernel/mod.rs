@@ -4,14 +4,17 @@ mod plan;
 mod state;
 mod watchdog;
 
+use netdoc_core::change;
 use netdoc_core::evidence::device::{Handle, Link, Qdisc};
-use netdoc_core::evidence::impairment::{Aim, Direction, Effects, Engine, Impairment};
+use netdoc_core::evidence::impairment::{Aim, Cycle, Direction, Effects, Engine, Impairment};
+use netdoc_core::finding::Place;
 
 use netdoc_linux::Errno;
 
 use crate::control::{self, Command, Role};
 use crate::error::Obstacle;
 use crate::spec::Spec;
+use crate::tc::splitter::Burst;
 use crate::tc::{Change, Step, options};
 use crate::{Entry, Error, Id, Ours, Result};
 use plan::TcState;
@@ -44,6 +47,7 @@ fn describe(qdisc: &Qdisc) -> Impairment {
         dev: qdisc.dev.clone(),
         engine: Engine::Kernel,
         effects,
+        cycle: None,
         direction: Direction::Egress,
         aim: (qdisc.parent == Handle::ROOT).then(Aim::default),
         limit_packets,
@@ -79,21 +83,47 @@ fn describe_ours(state: &TcState, id: Id) -> Option<Entry> {
     let Effects { distribution, burst_packets, limit_packets, .. } = spec.effects;
     let burst_packets =
         if found.effects.burst_packets > 0.0 { found.effects.burst_packets } else { burst_packets };
-    (spec.effects, spec.direction) =
-        (Effects { distribution, burst_packets, limit_packets, ..found.effects }, direction);
-    let unattended = spec.lease.ends() && watchdog.is_none();
-    let total = |count: fn(&Qdisc) -> u64| state.netems(id).map(count).sum();
+    spec.direction = direction;
+    // The kernel has the phase that is really in force, also if the watchdog has died.
+    let is_paused =
+        spec.cycle.is_some() && found.limit_packets == spec.effects_when(false).queue_limit();
+    if spec.cycle.is_none() {
+        spec.effects = Effects { distribution, burst_packets, limit_packets, ..found.effects };
+    }
+    let unattended = watchdog::is_needed(&spec) && watchdog.is_none();
+    let takes_all = direction.has_egress() && state.top(id, first).parent == Handle::ROOT;
     let impairment = Impairment {
-        aim: known.map(|spec| spec.aim.clone()).or(found.aim.filter(|_| direction.has_egress())),
-        limit_packets: found.limit_packets,
+        aim: known.map(|spec| spec.aim.clone()).or(takes_all.then(Aim::default)),
+        cycle: spec.cycle.map(|it| Cycle { on: it.on, off: it.off, is_on: !is_paused }),
+        limit_packets: if is_paused { spec.effects.queue_limit() } else { found.limit_packets },
         overdue: unattended && spec.lease.is_over(),
         unattended,
-        sent_packets: total(|qdisc| qdisc.sent_packets),
-        dropped_packets: total(|qdisc| qdisc.drops),
+        sent_packets: state.netems(id).map(|netem| netem.sent_packets).sum(),
+        dropped_packets: state.netems(id).map(|netem| state.top(id, netem).drops).sum(),
         helper_pid: watchdog.map(|status| status.pid),
         ..crate::describe(id, link.name.clone(), Engine::Kernel, &spec)
     };
     Some(Entry { impairment, ours: Some(Ours { id, link_index, spec }) })
+}
+
+/// A note for each impairment whose tbf drops full-size packets, because the MTU was raised later.
+pub(crate) fn outgrown_by_mtu(dev: Option<&Link>) -> Result<Vec<String>> {
+    let state = TcState::read()?;
+    let note = |id| {
+        let served = state.ifbs().find(|(_, owner, _)| *owner == id).map(|(.., index)| index);
+        let tbf = state.splitters(id).next()?;
+        let link = state.link(served.unwrap_or(tbf.link_index))?;
+        let is_shown = dev.is_none_or(|dev| dev.index == link.index);
+        (is_shown && Burst::of(tbf)? < Burst::of_one_packet(link.mtu)).then(|| {
+            netdoc_linux::advice!(
+                "{id} drops all large packets, because the MTU of {} was raised after it was \
+                 added. Remove it with {}, and add it again.",
+                &link.name,
+                change!(Place::Examined, "netdoc netem del {}", id.to_string())
+            )
+        })
+    };
+    Ok(Id::all().filter_map(note).collect())
 }
 
 /// Removes what is overdue, half made, or left by an interface that is gone, and replaces dead watchdogs.
@@ -110,9 +140,12 @@ pub(crate) fn remove_overdue() -> Result<Vec<Impairment>> {
             }
             Some(Entry { impairment, ours: Some(ours) }) if impairment.unattended => {
                 watchdog::stop(id)?;
-                watchdog::set_lease(id, ours.link_index, &ours.spec)?
+                watchdog::update(id, ours.link_index, &ours.spec)?
             }
-            None if record.is_some() || state.ifbs().any(|(_, owner, _)| owner == id) => {
+            None if record.is_some()
+                || state.splitters(id).next().is_some()
+                || state.ifbs().any(|(_, owner, _)| owner == id) =>
+            {
                 remove(id)?
             }
             _ => {}
@@ -125,8 +158,10 @@ pub(crate) fn add(link: &Link, id: Id, spec: &Spec) -> Result<()> {
     let state = TcState::read()?;
     let steps = state.adding(link, id, spec).map_err(Error::KernelEngine)?;
     Record::new(link.index, spec, false).save(id)?;
-    let made = watchdog::set_lease(id, link.index, spec)
+    let made = watchdog::update(id, link.index, spec)
         .and_then(|()| apply(&steps))
+        // The first on phase may have ended while the qdiscs were made.
+        .and_then(|()| spec.cycle.map_or(Ok(()), |_| watchdog::update(id, link.index, spec)))
         .and_then(|()| Record::new(link.index, spec, true).save(id));
     if spec.direction.has_ingress() {
         remove_spare_ifbs(&state).ok();
@@ -145,20 +180,38 @@ fn remove_spare_ifbs(before: &TcState) -> Result<()> {
     apply(&TcState::read()?.links.iter().filter(is_spare).map(delete).collect::<Vec<_>>())
 }
 
-/// False where a change cannot be made in place, since the kernel never drops a jitter table.
-pub(crate) fn can_alter(before: &Effects, effects: &Effects) -> bool {
-    options::has_table(effects) || !options::has_table(before)
+/// False where a change cannot be made in place. The kernel never drops a jitter table, and cannot
+/// put a tbf above a qdisc that exists.
+pub(crate) fn can_alter(ours: &Ours, effects: &Effects) -> Result<bool> {
+    let lacks_splitter =
+        Burst::needed(effects, 0).splits() && TcState::read()?.splitters(ours.id).next().is_none();
+    Ok(!lacks_splitter && (options::has_table(effects) || !options::has_table(&ours.spec.effects)))
 }
 
-pub(crate) fn alter(Ours { id, link_index, spec: before }: &Ours, spec: &Spec) -> Result<()> {
+fn altering(state: &TcState, link: &Link, id: Id, from: &Spec, to: &Spec) -> Vec<Step> {
+    let mut steps = state.altering_splitters(id, Burst::needed(&to.effects, link.mtu));
+    steps.extend(state.altering(id, from.effects, to.effects_now()));
+    steps
+}
+
+/// Switches between the phases of a cycle.
+fn set_effects(id: Id, effects: Effects) -> Result<()> {
+    apply(&TcState::read()?.altering(id, effects, effects))
+}
+
+pub(crate) fn alter(
+    link: &Link,
+    Ours { id, link_index, spec: before }: &Ours,
+    spec: &Spec,
+) -> Result<()> {
     let switch = |from: &Spec, to: &Spec| {
-        // Set a time limit before the change, and clear one only after it.
-        if to.lease.ends() {
-            watchdog::set_lease(*id, *link_index, to)?;
-        }
+        // Set a time limit before the change, and clear one only after it. In between, the watchdog
+        // must not switch phases.
+        let lease = if to.lease.ends() { &to.lease } else { &from.lease }.clone();
+        watchdog::update(*id, *link_index, &Spec { lease, cycle: None, ..to.clone() })?;
         Record::new(*link_index, to, true).save(*id)?;
-        apply(&TcState::read()?.altering(*id, from.effects, to.effects))?;
-        watchdog::set_lease(*id, *link_index, to)
+        apply(&altering(&TcState::read()?, link, *id, from, to))?;
+        watchdog::update(*id, *link_index, to)
     };
     switch(before, spec).inspect_err(|_| drop(switch(spec, before)))
 }
@@ -222,11 +275,12 @@ pub(crate) fn commands_to_add(
     Ok(Commands { apply: lines(&steps), undo })
 }
 
-pub(crate) fn commands_to_alter(ours: &Ours, spec: &Spec) -> Result<Commands> {
-    let (state, before) = (TcState::read()?, ours.spec.effects);
+pub(crate) fn commands_to_alter(link: &Link, ours: &Ours, spec: &Spec) -> Result<Commands> {
+    let state = TcState::read()?;
+    let [before, spec] = [&ours.spec, spec].map(|spec| Spec { cycle: None, ..spec.clone() });
     Ok(Commands {
-        apply: lines(&state.altering(ours.id, before, spec.effects)),
-        undo: lines(&state.altering(ours.id, spec.effects, before)),
+        apply: lines(&altering(&state, link, ours.id, &before, &spec)),
+        undo: lines(&altering(&state, link, ours.id, &spec, &before)),
     })
 }
 

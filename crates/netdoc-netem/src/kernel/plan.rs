@@ -1,6 +1,6 @@
 //! The steps that make, alter or remove an impairment, worked out from what the kernel has now.
 //!
-//! | Packets | Where the netem qdisc stands |
+//! | Packets | Where the tbf qdisc stands, with the netem qdisc below it |
 //! |---|---|
 //! | All outbound | At the device's root |
 //! | Aimed outbound | In a band of a prio qdisc that all aimed ones share |
@@ -19,6 +19,7 @@ use nix::libc;
 use crate::error::Obstacle;
 use crate::id::SHARED_ROOT;
 use crate::spec::Spec;
+use crate::tc::splitter::Burst;
 use crate::tc::{self, BANDS, Change, Dev, INGRESS_FILTERS, Place, Step, Then};
 use crate::{Id, Result, selector};
 
@@ -46,10 +47,18 @@ fn is_shared_root(qdisc: &Qdisc) -> bool {
     qdisc.handle == SHARED_ROOT && qdisc.parent == Handle::ROOT && qdisc.kind == "prio"
 }
 
-/// The impairment that a qdisc belongs to, if it is one of our netem qdiscs.
+/// The impairment that a qdisc belongs to, if it is one of our netem or tbf qdiscs.
 pub(super) fn owner(qdisc: &Qdisc) -> Option<Id> {
     let in_our_place = qdisc.parent == Handle::ROOT || qdisc.parent.major == SHARED_ROOT.major;
-    Id::all().find(|id| qdisc.kind == "netem" && in_our_place && id.handle() == qdisc.handle)
+    Id::all().find(|id| match qdisc.kind.as_str() {
+        "netem" => qdisc.handle == id.handle() && (in_our_place || qdisc.parent == netem_slot(*id)),
+        "tbf" => qdisc.handle == id.splitter_handle() && in_our_place,
+        _ => false,
+    })
+}
+
+fn netem_slot(id: Id) -> Handle {
+    Handle { minor: 1, ..id.splitter_handle() }
 }
 
 impl TcState {
@@ -67,7 +76,17 @@ impl TcState {
     }
 
     pub(super) fn netems(&self, id: Id) -> impl Iterator<Item = &Qdisc> {
-        self.qdiscs.iter().filter(move |qdisc| owner(qdisc) == Some(id))
+        self.qdiscs.iter().filter(move |qdisc| qdisc.kind == "netem" && owner(qdisc) == Some(id))
+    }
+
+    /// An impairment that an earlier release made has none.
+    pub(super) fn splitters(&self, id: Id) -> impl Iterator<Item = &Qdisc> {
+        self.qdiscs.iter().filter(move |qdisc| qdisc.kind == "tbf" && owner(qdisc) == Some(id))
+    }
+
+    /// The tbf above this netem qdisc, or else the netem qdisc itself.
+    pub(super) fn top<'a>(&'a self, id: Id, netem: &'a Qdisc) -> &'a Qdisc {
+        self.splitters(id).find(|tbf| tbf.link_index == netem.link_index).unwrap_or(netem)
     }
 
     /// Each ifb of ours, with its impairment and the interface that it serves.
@@ -99,7 +118,14 @@ impl TcState {
     ) -> std::result::Result<Vec<Step>, Obstacle> {
         let (dev, mut steps, mut filters) = (Dev::from(link), Vec::new(), Vec::new());
         let on = |dev: &Dev, change| Step { dev: dev.clone(), change };
-        let netem = |parent| Change::AddNetem(Place { parent, handle: id.handle() }, spec.effects);
+        let qdiscs = |parent| {
+            let burst = Burst::needed(&spec.effects, link.mtu);
+            let below = Place { parent: netem_slot(id), handle: id.handle() };
+            [
+                Change::AddSplitter(Place { parent, handle: id.splitter_handle() }, burst),
+                Change::AddNetem(below, spec.effects),
+            ]
+        };
         let configured = |qdisc: &Qdisc| Obstacle::Configured {
             dev: link.name.clone(),
             kind: qdisc.kind.clone(),
@@ -131,8 +157,8 @@ impl TcState {
             let no_address =
                 Path::new("/proc/sys/net/ipv6").exists().then_some(Change::NoIpv6Address);
             let changes =
-                [Some(Change::AddIfb), Some(netem(Handle::ROOT)), no_address, Some(Change::SetUp)];
-            steps.extend(changes.into_iter().flatten().map(|change| on(&ifb, change)));
+                [Change::AddIfb].into_iter().chain(qdiscs(Handle::ROOT)).chain(no_address);
+            steps.extend(changes.chain([Change::SetUp]).map(|change| on(&ifb, change)));
             steps.extend(ingress.is_none().then(|| on(&dev, Change::AddIngress)));
             filter(INGRESS_FILTERS, Then::Redirect(ifb));
         }
@@ -157,7 +183,7 @@ impl TcState {
                 steps.extend((!is_shared).then(|| on(&dev, Change::AddPrio(SHARED_ROOT))));
                 filter(SHARED_ROOT, Then::Class(parent));
             }
-            steps.push(on(&dev, netem(parent)));
+            steps.extend(qdiscs(parent).map(|change| on(&dev, change)));
         }
         steps.append(&mut filters);
         Ok(steps)
@@ -169,6 +195,12 @@ impl TcState {
             change: Change::AlterNetem { place: place_of(qdisc), before, effects },
         };
         self.netems(id).map(alter).collect()
+    }
+
+    pub(super) fn altering_splitters(&self, id: Id, burst: Burst) -> Vec<Step> {
+        let alter =
+            |tbf| Step { dev: dev_of(tbf), change: Change::AlterSplitter(place_of(tbf), burst) };
+        self.splitters(id).map(alter).collect()
     }
 
     /// Filters are removed first, because one that redirects to a missing ifb drops its packets.
@@ -235,7 +267,7 @@ pub(super) fn undoing(steps: &[Step]) -> Vec<Step> {
     let mut undo: Vec<Step> = Vec::new();
     for Step { dev, change } in steps.iter().rev() {
         let change = match *change {
-            Change::AddNetem(place, _) if dev.index.is_some() => Change::DeleteQdisc(place),
+            Change::AddSplitter(place, _) if dev.index.is_some() => Change::DeleteQdisc(place),
             Change::AddPrio(handle) => Change::DeleteQdisc(Place { parent: Handle::ROOT, handle }),
             Change::AddIngress => Change::DeleteQdisc(tc::under(Handle::INGRESS)),
             Change::AddFilter { parent, priority, .. } => {

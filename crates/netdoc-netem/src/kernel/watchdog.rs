@@ -1,4 +1,5 @@
-//! A process that removes an impairment when its lease is over. A qdisc cannot expire by itself.
+//! A process that removes an impairment when its lease is over, and switches the phases of its
+//! cycle. A qdisc can do neither by itself.
 
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::{Duration, Instant};
@@ -12,21 +13,32 @@ use nix::sys::signal::{SigSet, Signal};
 use socket2::Socket;
 
 use crate::control::{self, Command, ControlSocket, Role, Status};
+use crate::cycle::{Cycle, Phase};
 use crate::lock::{self, Lock};
 use crate::spec::Spec;
 use crate::{Error, Id, Result};
 
-/// Gives the lease to the watchdog, starting one if needed.
-/// Stops the watchdog if the lease has no end.
-pub(super) fn set_lease(id: Id, link_index: u32, spec: &Spec) -> Result<()> {
-    if !spec.lease.ends() {
+/// The time until a switch that the kernel has refused is tried again.
+const SWITCH_RETRY_DELAY: Duration = Duration::from_millis(100);
+
+pub(super) fn is_needed(spec: &Spec) -> bool {
+    spec.lease.ends() || spec.cycle.is_some()
+}
+
+/// Gives the settings to the watchdog. Starts one if they need it, and stops it if they do not.
+pub(super) fn update(id: Id, link_index: u32, spec: &Spec) -> Result<()> {
+    if !is_needed(spec) {
         return stop(id);
     }
-    if control::ask(Role::Watchdog, id, &Command::Change(spec.clone()))?.is_some() {
-        return Ok(());
+    match control::ask(Role::Watchdog, id, &Command::Change(spec.clone()))? {
+        Some(status) if status.spec.cycle == spec.cycle => return Ok(()),
+        // The watchdog of an earlier release ignores a cycle.
+        Some(_) => stop(id)?,
+        None => {}
     }
     let watchdog = Watchdog {
         id,
+        phase: None,
         status: Status {
             pid: 0,
             link_index,
@@ -60,6 +72,8 @@ pub(super) fn stop(id: Id) -> Result<()> {
 
 struct Watchdog {
     id: Id,
+    /// The phase that the qdiscs are known to be in.
+    phase: Option<Phase>,
     status: Status,
     control_socket: ControlSocket,
     link_changes: LinkChanges,
@@ -74,12 +88,14 @@ impl Watchdog {
         let _resumes = SignalTimer::that_resumes();
         self.status.pid = std::process::id();
         let mut due_since: Option<Instant> = None;
+        self.follow_cycle();
         loop {
             let longest = if due_since.is_some() {
                 Some(lock::RETRY_DELAY)
             } else {
                 self.status.spec.lease.time_left()
             };
+            let longest = longest.into_iter().chain(self.until_switch()).min();
             let holder = self.holder.as_ref().map(AsFd::as_fd);
             let sources = [
                 Some(self.control_socket.as_fd()),
@@ -88,12 +104,16 @@ impl Watchdog {
                 holder,
             ];
             let [_, _, _, holder_ended] = poll::which_of(sources, longest);
+            self.follow_cycle();
             while let Some((command, caller)) = self.control_socket.next() {
                 match command {
                     Command::Stop => {
                         return self.control_socket.close_and_answer(&caller, &self.status);
                     }
-                    Command::Change(spec) => self.status.spec = spec,
+                    Command::Change(spec) => {
+                        (self.status.spec, self.phase) = (spec, None);
+                        self.follow_cycle();
+                    }
                     Command::Status => {}
                 }
                 self.control_socket.answer(&caller, Some(&self.status));
@@ -118,6 +138,19 @@ impl Watchdog {
                 std::thread::sleep(lock::RETRY_DELAY);
             }
         }
+    }
+
+    /// This takes no lock, so that other commands cannot delay it. It only alters qdiscs that exist.
+    fn follow_cycle(&mut self) {
+        let spec = &self.status.spec;
+        let Some(phase) = spec.cycle.map(Cycle::phase) else { return };
+        let is_in_force = self.phase.is_some_and(|known| known.is_on == phase.is_on)
+            || super::set_effects(self.id, spec.effects_when(phase.is_on)).is_ok();
+        self.phase = is_in_force.then_some(phase);
+    }
+
+    fn until_switch(&self) -> Option<Duration> {
+        self.status.spec.cycle.map(|_| self.phase.map_or(SWITCH_RETRY_DELAY, Phase::time_left))
     }
 
     fn has_lost_its_link(&mut self) -> bool {

@@ -43,6 +43,18 @@ impl Step {
             Change::AlterNetem { place, before, effects } => {
                 words!("tc qdisc change {}", netem(place, effects, before))
             }
+            Change::AddSplitter(place, burst) => words!(
+                "tc qdisc add dev {} {} {}",
+                dev,
+                own_words(place),
+                own_words(&burst.words())
+            ),
+            Change::AlterSplitter(place, burst) => words!(
+                "tc qdisc change dev {} {} {}",
+                dev,
+                own_words(place),
+                own_words(&burst.words())
+            ),
             Change::AddPrio(handle) => {
                 let priomap = own_words(&"0 ".repeat(16));
                 words!(

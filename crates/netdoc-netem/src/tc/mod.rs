@@ -3,6 +3,7 @@
 mod command;
 mod filter;
 pub(crate) mod options;
+pub(crate) mod splitter;
 
 use netdoc_core::evidence::device::{Handle, Link};
 use netdoc_core::evidence::impairment::Effects;
@@ -14,6 +15,7 @@ use nix::libc;
 
 use crate::selector::Selector;
 use filter::Matches;
+use splitter::Burst;
 
 /// The most bands that a prio qdisc can have. The first carries the traffic that is not impaired.
 pub(crate) const BANDS: u16 = 16;
@@ -68,6 +70,8 @@ pub(crate) enum Change {
         before: Effects,
         effects: Effects,
     },
+    AddSplitter(Place, Burst),
+    AlterSplitter(Place, Burst),
     AddPrio(Handle),
     AddIngress,
     AddClsact,
@@ -109,6 +113,7 @@ impl Step {
     pub(crate) fn missing_module(&self, error: &netdoc_linux::Error) -> Option<&'static str> {
         match (&self.change, error.errno) {
             (Change::AddNetem(..), Errno::ENOENT) => Some("sch_netem"),
+            (Change::AddSplitter(..), Errno::ENOENT) => Some("sch_tbf"),
             (Change::AddPrio(_), Errno::ENOENT) => Some("sch_prio"),
             (Change::AddIngress, Errno::ENOENT) => Some("sch_ingress"),
             (Change::AddFilter { .. }, Errno::ENOENT) if error.cause().contains("action") => {
@@ -136,6 +141,12 @@ impl Step {
             }
             Change::AlterNetem { place, effects, .. } => {
                 qdisc(libc::RTM_NEWQDISC, *place, "netem", options::encode(effects))
+            }
+            Change::AddSplitter(place, burst) => {
+                qdisc(libc::RTM_NEWQDISC, *place, "tbf", burst.encode()).with_flags(NEW)
+            }
+            Change::AlterSplitter(place, burst) => {
+                qdisc(libc::RTM_NEWQDISC, *place, "tbf", burst.encode())
             }
             Change::AddPrio(handle) => {
                 let options = [&u32::from(BANDS).to_ne_bytes()[..], &[0; 16]].concat();

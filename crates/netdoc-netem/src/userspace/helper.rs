@@ -154,6 +154,8 @@ impl Helper {
             let [packets, command, link_changed, holder_ended, frames_out, frames_in] =
                 poll::which_of(sources, until_due.into_iter().chain(time_left).min());
             if packets || frames_out || frames_in {
+                // A packet's fate is decided when it arrives, so a cycle needs no timer.
+                self.set_effects(self.spec.effects_now());
                 self.admit(buffer)?;
             }
             self.release(self.start.elapsed())?;
@@ -167,7 +169,6 @@ impl Helper {
                 Some((Command::Stop, caller)) => return Ok(Some(caller)),
                 Some((command, caller)) => {
                     if let Command::Change(spec) = command {
-                        self.set_effects(spec.effects);
                         drop(std::mem::replace(&mut kills, kill_after_end(&spec)));
                         self.spec = spec;
                     }

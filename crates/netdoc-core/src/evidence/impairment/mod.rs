@@ -3,7 +3,7 @@
 mod aim;
 mod effects;
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -28,6 +28,15 @@ impl Engine {
     }
 }
 
+/// How an impairment comes and goes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Cycle {
+    pub on: Duration,
+    pub off: Duration,
+    /// Whether the effects applied at the moment of reading.
+    pub is_on: bool,
+}
+
 /// An impairment in force on a device.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Impairment {
@@ -35,6 +44,8 @@ pub struct Impairment {
     pub dev: String,
     pub engine: Engine,
     pub effects: Effects,
+    /// None if the effects apply all the time.
+    pub cycle: Option<Cycle>,
     pub direction: Direction,
     /// None if it is not known which packets reach it.
     pub aim: Option<Aim>,
@@ -42,7 +53,7 @@ pub struct Impairment {
     pub expires_at: Option<SystemTime>,
     /// It has expired, but no process was left to remove it.
     pub overdue: bool,
-    /// It has an expiry time, but its watchdog is dead.
+    /// It has an expiry time or a cycle, but its watchdog is dead.
     pub unattended: bool,
     /// False if another tool made it.
     pub managed: bool,
@@ -58,6 +69,19 @@ pub struct Impairment {
 impl Impairment {
     /// On loopback a packet can have 64 KiB, so the count alone is no bound on memory.
     pub const MOST_QUEUED_BYTES: u32 = 512 << 20;
+
+    /// `5% loss`, or `5% loss for 2s at a time, with pauses of 8s`
+    pub fn describe(&self) -> String {
+        format!("{}{}", self.effects.describe(), self.describe_cycle())
+    }
+
+    /// Empty, or words that begin with a space.
+    pub fn describe_cycle(&self) -> String {
+        let words = |Cycle { on, off, .. }| {
+            format!(" for {} at a time, with pauses of {}", show::duration(on), show::duration(off))
+        };
+        self.cycle.map(words).unwrap_or_default()
+    }
 
     pub fn memory_drops_sentence(&self) -> Option<String> {
         let packets = show::plural(self.memory_drops.filter(|&count| count > 0)?, "packet");

@@ -24,7 +24,12 @@ impl Fault for Impairment {
 
     fn title(&self) -> String {
         let purpose = if self.overdue { ", which is overdue for removal" } else { " on purpose" };
-        format!("{} adds {}{purpose}", self.dev, self.effects.describe())
+        format!(
+            "{} adds {}{purpose}{}",
+            self.dev,
+            self.effects.describe(),
+            if self.overdue { String::new() } else { self.describe_cycle() }
+        )
     }
 
     fn fixes(&self) -> Vec<Text> {
@@ -52,6 +57,9 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
                 impairment.unattended,
                 "its watchdog process has died, so the impairment will not be removed automatically",
             )
+            .evidence(impairment.cycle.map(|cycle| {
+                format!("it is in its {} phase at this moment", if cycle.is_on { "on" } else { "off" })
+            }))
             .evidence(format!("it has sent {sent} and dropped {}", show::count(*dropped_packets)))
             .evidence_if(
                 overflowed,

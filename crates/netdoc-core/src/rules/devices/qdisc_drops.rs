@@ -72,8 +72,8 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let drops_of = |qdisc: &Qdisc| window.qdisc_counter(qdisc, |qdisc| qdisc.drops);
     let judge_tree = |top: &Qdisc| {
         let side = |qdisc: &Qdisc| (qdisc.link_index, qdisc.parent == Handle::INGRESS);
-        let tree = || qdiscs.iter().filter(|qdisc| side(qdisc) == side(top));
-        // The rule `netem-active` reports the drops of netem.
+        let tree = || qdiscs.iter().filter(|it| side(it) == side(top) && !it.only_splits());
+        // The rule `netem-active` reports the drops of netem, and of the tbf that belongs to it.
         let netems = tree().filter(|qdisc| qdisc.kind == "netem");
         let drops = netems.fold(drops_of(top), |drops, netem| drops.minus(drops_of(netem)));
         // A parent qdisc also counts the drops of its child, so blame the child.

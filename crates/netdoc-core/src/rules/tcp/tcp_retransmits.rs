@@ -137,7 +137,10 @@ impl Fault for Resends<'_> {
 fn suspect_shaper(window: &Window) -> Option<Text> {
     let mut qdiscs = window.now.qdiscs.iter().flatten();
     let shaper = qdiscs.find(|qdisc| {
-        qdisc.rate_bytes_per_s.is_some() && qdisc.drops > 0 && qdisc.backlog_bytes > 0
+        qdisc.rate_bytes_per_s.is_some()
+            && !qdisc.only_splits()
+            && qdisc.drops > 0
+            && qdisc.backlog_bytes > 0
     })?;
     Some(text!(
         "First suspect the {} qdisc on {}. It has dropped packets before, and packets wait in \
