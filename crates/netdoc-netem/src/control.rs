@@ -25,7 +25,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Command {
     Status,
-    Change(Spec),
+    Change(Box<Spec>),
     Stop,
 }
 

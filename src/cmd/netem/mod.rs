@@ -225,7 +225,7 @@ fn run_impaired(
     } else if let Some(applied) = &done.applied {
         remark(&report::sentence(applied, "now get"));
         remark(&format!("Engine: {}", report::engine(applied, done)));
-        names.iter().for_each(|name| remark(&name.sentence()));
+        names.iter().map(ResolvedPeer::sentence).for_each(|sentence| remark(&sentence));
         done.notes.iter().for_each(|note| remark(note));
     }
     let mut first_release = None;

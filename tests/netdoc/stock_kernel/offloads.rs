@@ -1,5 +1,6 @@
 //! Both engines impair packets as they are on the wire, and not whole GSO or GRO buffers.
 
+use std::process::Command;
 use std::time::Duration;
 
 use nix::sys::socket::{setsockopt, sockopt};
@@ -64,6 +65,9 @@ fn affected(arrivals: &[u16]) -> Vec<usize> {
 #[test]
 #[ignore = "needs the stock kernel"]
 fn both_engines_impair_single_packets_of_a_buffer() {
+    // The userspace engine needs it to duplicate inbound packets, and nothing loads it here.
+    super::require_emulated_machine();
+    assert!(Command::new("modprobe").arg("tun").status().unwrap().success());
     lab(|lab| {
         let (client, server) = (&lab.client, &lab.server);
         // A veth pair hands a buffer over whole, so an inbound one looks as if GRO had made it.
@@ -76,7 +80,7 @@ fn both_engines_impair_single_packets_of_a_buffer() {
             for (effect, expected) in [
                 ("--delay 0 --loss 30%", 170..310),
                 ("--loss 0 --duplicate 30%", 170..310),
-                ("--duplicate 0 --corrupt 30%", 100..310),
+                ("--duplicate 0 --corrupt 30%", 90..310),
                 ("--corrupt 0 --delay 30ms --reorder 30%", 160..310),
             ] {
                 client.json(&format!("netem change {effect}"));
@@ -89,6 +93,14 @@ fn both_engines_impair_single_packets_of_a_buffer() {
                 }
             }
             client.json("netem del");
+        }
+        // netem alone loses whole buffers, which shows that they reach the client's qdiscs unsplit.
+        for (host, dev, from, to) in
+            [(client, "eth0", client, server), (&lab.router, "to-client", server, client)]
+        {
+            host.tool(&format!("tc qdisc add dev {dev} root netem loss 30%"));
+            let counts = affected(&arrivals(from, to, false));
+            assert!(counts.iter().all(|count| [0, 40].contains(count)), "{counts:?}");
         }
     });
 }

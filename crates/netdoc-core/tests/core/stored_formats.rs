@@ -114,6 +114,7 @@ fn every_stored_netem_state_opens_whole() {
     for (suffix, words) in [
         ("", "50ms delay, 5ms normal jitter, 2% loss in bursts of 3 and a rate of 10 Mbit/s"),
         ("-run", "5% loss in bursts of 4 and a queue of 500 packets"),
+        ("-cycle", "5% loss"),
         ("-timed", "3% loss, 1% duplication, 0.5% corruption, 10% reordering"),
     ] {
         let text = fixtures::text(&format!("netem-state-v1{suffix}.json"));

@@ -30,7 +30,7 @@ pub(super) fn update(id: Id, link_index: u32, spec: &Spec) -> Result<()> {
     if !is_needed(spec) {
         return stop(id);
     }
-    match control::ask(Role::Watchdog, id, &Command::Change(spec.clone()))? {
+    match control::ask(Role::Watchdog, id, &Command::Change(spec.clone().into()))? {
         Some(status) if status.spec.cycle == spec.cycle => return Ok(()),
         // The watchdog of an earlier release ignores a cycle.
         Some(_) => stop(id)?,
@@ -111,7 +111,7 @@ impl Watchdog {
                         return self.control_socket.close_and_answer(&caller, &self.status);
                     }
                     Command::Change(spec) => {
-                        (self.status.spec, self.phase) = (spec, None);
+                        (self.status.spec, self.phase) = (*spec, None);
                         self.follow_cycle();
                     }
                     Command::Status => {}

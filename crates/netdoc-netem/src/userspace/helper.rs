@@ -170,7 +170,7 @@ impl Helper {
                 Some((command, caller)) => {
                     if let Command::Change(spec) = command {
                         drop(std::mem::replace(&mut kills, kill_after_end(&spec)));
-                        self.spec = spec;
+                        self.spec = *spec;
                     }
                     self.control_socket.answer(&caller, Some(&self.status()));
                 }

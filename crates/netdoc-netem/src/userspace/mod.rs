@@ -83,7 +83,7 @@ pub(crate) fn add(link: &Link, id: Id, spec: &Spec) -> Result<Option<String>> {
 pub(crate) fn alter(id: Id, spec: &Spec) -> Result<Option<String>> {
     let status = control::ask(Role::Helper, id, &Command::Status)?;
     let caveat = check_inbound_copies(spec, status.and_then(|status| status.no_inbound_copies))?;
-    control::ask(Role::Helper, id, &Command::Change(spec.clone())).map(|_| caveat)
+    control::ask(Role::Helper, id, &Command::Change(spec.clone().into())).map(|_| caveat)
 }
 
 pub(crate) fn remove(id: Id) -> Result<()> {
