@@ -42,6 +42,7 @@ For a listener, RECV-Q shows the accept queue and its limit. 3/511 means that
 
 BOTTLENECK says who makes data wait: local-app (the program on this host does
 not read), peer (the other end does not read) or network.")]
+#[expect(clippy::struct_excessive_bools, reason = "they are flags")]
 pub(crate) struct Args {
     /// List UDP sockets instead of TCP sockets
     #[arg(short, long)]

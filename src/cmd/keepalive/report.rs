@@ -207,7 +207,7 @@ fn cells(group: &Lifetimes) -> [Cell; 9] {
             None if group.kept_alive_by_traffic > Some(0) => Cell::new("only if busy"),
             None => Cell::maybe(group.kept_alive_by_traffic.map(|_| "unknown")),
         },
-        Cell::maybe(noticed.or((group.keepalive_off > 0).then(|| "never detected".into()))),
+        Cell::maybe(noticed.or((group.keepalive_off > 0).then(|| "not detected if idle".into()))),
         Cell::maybe(group.user_timeout_s.map(time)),
     ]
 }

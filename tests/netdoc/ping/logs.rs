@@ -253,3 +253,31 @@ fn no_cut_line_of_netdocs_own_log_becomes_a_loss() {
         }
     });
 }
+
+fn timed_log(numbers: impl IntoIterator<Item = u32>) -> String {
+    let line = |(index, seq): (usize, u32)| {
+        let at = 1_700_000_000.0 + index as f64 * 0.2;
+        format!("[{at:.6}] {}", reply(1, seq, 1))
+    };
+    [HEADING.to_owned()].into_iter().chain(numbers.into_iter().enumerate().map(line)).collect()
+}
+
+#[test]
+fn an_outage_at_the_start_of_a_log_lasts_by_the_logs_own_interval() {
+    lab(|lab| {
+        let outage = &replay(lab, &timed_log(11..20)).records("outage")[0];
+        assert!((outage["duration_s"].as_f64().unwrap() - 2.0).abs() < 0.01, "{outage}");
+    });
+}
+
+#[test]
+fn a_damaged_sequence_number_is_no_outage() {
+    lab(|lab| {
+        for numbers in [[1, 2, 903, 4, 5], [1, 2, 30_003, 4, 5], [901, 2, 3, 4, 5]] {
+            let untimed = numbers.map(|seq| reply(1, seq, 1)).concat();
+            for log in [timed_log(numbers), format!("{HEADING}{untimed}")] {
+                assert_eq!(counts(&replay(lab, &log), &["sent", "lost"]), json!([[5, 0]]), "{log}");
+            }
+        }
+    });
+}

@@ -75,13 +75,9 @@ impl<'a> IdleLimit<'a> {
     /// probe may be lost. None if keepalive is not known to help.
     pub fn keepalive(&self) -> Option<Duration> {
         let half = |safe: Duration| (safe.as_secs() / 2).clamp(1, MOST_KEEPALIVE_S);
-        match self.ended_by() {
-            Some(EndedBy::Server) => None,
-            // The control connection survived with a probe each second.
-            Some(EndedBy::Path) => Some(self.safe().map_or(1, half)),
-            None => self.safe().map(half),
-        }
-        .map(Duration::from_secs)
+        // The control connection survived with a probe each second.
+        let wanted = Duration::from_secs(self.safe().map_or(1, half));
+        (self.ended_by() == Some(EndedBy::Path)).then_some(wanted)
     }
 
     /// Why no limit was found although connections failed, or why nothing was measured at all.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{EndedBy, Failure, IdleLimit};
 use crate::advice::sysctl;
 use crate::evidence::idle::{Control, Outcome, Repeat};
-use crate::finding::Place::Examined;
+use crate::finding::Place::{Examined, OtherHost};
 use crate::finding::{Text, lines};
 use crate::util::units::show;
 use crate::{look, text};
@@ -23,8 +23,8 @@ impl IdleLimit<'_> {
                     ))
                 ),
                 (None, survived) => format!(
-                    "A connection to {target} survived being idle for {}. No longer idle time was \
-                     tested.",
+                    "A connection to {target} survived being idle for {}, when this host sent first. \
+                     No longer idle time was tested, and no data that the server sends first.",
                     survived.unwrap_or_default()
                 ),
             };
@@ -155,11 +155,15 @@ impl IdleLimit<'_> {
             }
             // The server's own packets keep connections alive, and a longer run would show no more.
             _ if self.trials().any(|trial| trial.outcome == Outcome::NeverIdle) => Vec::new(),
-            (_, Some(wanted_s)) => lines![format!(
-                "If the program's connections stay idle for longer, measure with a longer --for. \
-                 Or turn on TCP keepalive (SO_KEEPALIVE), with TCP_KEEPIDLE and TCP_KEEPINTVL at \
-                 {wanted_s}s"
-            )],
+            // No keepalive time is named, since a NAT may have forgotten each of these connections.
+            _ if self.safe().is_some() => lines![
+                "If the program's connections stay idle for longer, measure with a longer --for",
+                text!(
+                    "If the program waits for data from the server, as a subscriber does, look up \
+                     the idle timeout of each NAT on the path. On a Linux gateway, {} shows it",
+                    look!(OtherHost, "netdoc keepalive")
+                )
+            ],
             _ => Vec::new(),
         }
     }

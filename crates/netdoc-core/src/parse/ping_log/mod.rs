@@ -15,7 +15,7 @@ use crate::analysis::ping::{Change, Summary};
 use crate::evidence::ping::Outcome;
 use damage::{Damage, Totals};
 use lines::Line;
-use run::Run;
+use run::{Heard, Run};
 
 const MOST_RUNS: usize = 1 << 16;
 /// The limit on other pings that write to the log at the same time.
@@ -61,6 +61,8 @@ pub struct Log {
     restarts: BTreeMap<String, u64>,
     entries: Vec<Entry>,
     damage: Damage,
+    /// A line whose number skips some probes, with its target. It is judged with the line after it.
+    after_gap: Option<(String, Heard)>,
 }
 
 /// Whether netdoc's ping printed this line, about a probe, a change or the whole run.
@@ -83,11 +85,12 @@ pub(crate) fn is_own_line(line: &str) -> bool {
 impl Log {
     pub fn new(zone: TimeZone) -> Self {
         let (runs, open, closing, restarts, entries, damage) = Default::default();
-        Self { zone, runs, open, closing, restarts, entries, damage }
+        Self { zone, runs, open, closing, restarts, entries, damage, after_gap: None }
     }
 
     /// For a line that the caller could not read. It may have been about a probe.
     pub fn skip(&mut self, line: &str) {
+        self.end_gap(None);
         if !self.runs.is_empty() || self.damage == Damage::default() {
             self.damage.add(lines::may_hide_several(line));
         }
@@ -99,6 +102,7 @@ impl Log {
             self.skip(line);
             return false;
         };
+        self.end_gap(Some(&line));
         let target = match line {
             Line::Other => None,
             Line::End { target, address, summary } => {
@@ -130,19 +134,19 @@ impl Log {
                 }
                 None
             }
-            Line::Heard { from, seq, at, outcome } => self.target_of(from, seq).inspect(|target| {
-                if self.run(target).is_restarted_by(seq, at) {
-                    let address = self.run(target).address.clone().unwrap_or_default();
-                    let restarts = self.restarts.entry(target.clone()).or_default();
-                    *restarts += 1;
-                    let impossible_lines = *restarts;
-                    self.begin(target, address).impossible_lines = impossible_lines;
+            Line::Heard { from, seq, at, outcome } => {
+                let heard = Heard { printed: seq, at, outcome };
+                match self.target_of(from, seq) {
+                    Some(target)
+                        if self.run(&target).next_printed().is_some_and(|it| it != seq) =>
+                    {
+                        self.after_gap = Some((target, heard))
+                    }
+                    Some(target) => self.hear(&target, heard),
+                    None => {}
                 }
-                let run = self.run(target);
-                if run.impossible_lines <= MOST_IMPOSSIBLE_LINES {
-                    run.hear(seq, at, outcome, &mut changes);
-                }
-            }),
+                None
+            }
             Line::Change { target, change } => {
                 let run = self.run(&target);
                 // Otherwise it repeats what the probes show.
@@ -169,6 +173,33 @@ impl Log {
             self.tell(&target, changes);
         }
         true
+    }
+
+    fn end_gap(&mut self, next: Option<&Line>) {
+        let Some((target, mut heard)) = self.after_gap.take() else { return };
+        let is_alone = self.open.len() == 1;
+        if let Some(Line::Heard { from, seq, at, outcome }) = next
+            && (is_alone || *from == self.run(&target).address)
+        {
+            let next = Heard { printed: *seq, at: *at, outcome: outcome.clone() };
+            self.run(&target).learn_from_next(&mut heard, &next);
+        }
+        self.hear(&target, heard);
+    }
+
+    fn hear(&mut self, target: &str, Heard { printed, at, outcome }: Heard) {
+        if self.run(target).is_restarted_by(printed, at) {
+            let address = self.run(target).address.clone().unwrap_or_default();
+            let restarts = self.restarts.entry(target.into()).or_default();
+            *restarts += 1;
+            let impossible_lines = *restarts;
+            self.begin(target, address).impossible_lines = impossible_lines;
+        }
+        let (run, mut changes) = (self.run(target), Vec::new());
+        if run.impossible_lines <= MOST_IMPOSSIBLE_LINES {
+            run.hear(printed, at, outcome, &mut changes);
+        }
+        self.tell(target, changes);
     }
 
     fn begin(&mut self, target: &str, address: String) -> &mut Run {
@@ -331,6 +362,7 @@ impl Log {
     }
 
     pub fn finish(&mut self) {
+        self.end_gap(None);
         for target in self.open.iter().chain(self.runs.keys()).cloned().collect::<Vec<_>>() {
             self.end(&target, None);
         }

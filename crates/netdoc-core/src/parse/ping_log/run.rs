@@ -52,6 +52,13 @@ pub(super) struct Run {
     clock: Duration,
 }
 
+/// A line of another ping about one probe.
+pub(super) struct Heard {
+    pub(super) printed: u64,
+    pub(super) at: Option<Timestamp>,
+    pub(super) outcome: Outcome,
+}
+
 fn after(time: Timestamp, span: Duration) -> Timestamp {
     time.checked_add(span).unwrap_or(time)
 }
@@ -99,6 +106,34 @@ impl Run {
     /// The 16 bits that the log would print next.
     pub(super) fn next_printed(&self) -> Option<u64> {
         Some((self.latest.map_or(0, |(seq, _)| seq) + 1).wrapping_add_signed(self.offset?) % WRAP)
+    }
+
+    /// The line after a gap may have a damaged number, which would invent an outage. And if the gap
+    /// is at the start of the run, only the next line shows the time between probes.
+    pub(super) fn learn_from_next(&mut self, heard: &mut Heard, next: &Heard) {
+        const SHORTEST_USUAL_SPACING: Duration = Duration::from_millis(1);
+        let (Outcome::Reply { rtt, .. }, Outcome::Reply { rtt: next_rtt, .. }) =
+            (&heard.outcome, &next.outcome)
+        else {
+            return;
+        };
+        let sent = |line: &Heard, rtt: &Duration| line.at?.checked_sub(*rtt).ok();
+        let apart = sent(next, next_rtt).zip(sent(heard, rtt)).map(|(a, b)| a.duration_since(b));
+        let steps = |from: u64, to: u64| u32::try_from(to.saturating_sub(from)).unwrap_or(u32::MAX);
+        let as_late_reply = SHORTEST_USUAL_SPACING * steps(next.printed, heard.printed);
+        let was_sent_later = apart
+            .map_or(*next_rtt < rtt.saturating_add(as_late_reply), |apart| apart.is_positive());
+        match self.next_printed() {
+            Some(expected) if next.printed == (expected + 1) % WRAP && was_sent_later => {
+                heard.printed = expected
+            }
+            _ if self.latest.is_none() => {
+                let apart = apart.and_then(|apart| Duration::try_from(apart).ok());
+                self.spacing =
+                    apart.and_then(|it| it.checked_div(steps(heard.printed, next.printed)));
+            }
+            _ => {}
+        }
     }
 
     /// Whether this line is of another run: its number is far ahead, and too little time has passed for that.
