@@ -46,6 +46,7 @@ stored! {
     }
     struct Blocker for firewall::Blocker {
         rule: RuleName, hook: Hook, rejects: bool, packet: Packet, depends_on: Option<String>,
+        #[serde(default)] via: Vec<RuleName>,
     } except place;
     struct Packet for firewall::Packet {
         protocol: u8, source: SocketAddr, destination: SocketAddr, is_reply: bool,

@@ -110,6 +110,7 @@ impl FirewallVerdict {
                 Blocker {
                     place,
                     rule: describe::rule_name(ruleset, place, &packet),
+                    via: Vec::new(),
                     hook: chain
                         .base
                         .as_ref()

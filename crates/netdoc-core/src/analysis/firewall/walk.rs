@@ -63,6 +63,7 @@ pub fn follow(
         flow_doubt: None,
         maybe_accepted: None,
         translations: Vec::new(),
+        jumps: Vec::new(),
     };
     match start {
         Start::Here => walk.send(),
@@ -106,6 +107,7 @@ struct Walk<'a> {
     maybe_accepted: Doubt,
     /// The destination NAT rules that may apply under this base chain.
     translations: Vec<(Place, Option<SocketAddr>, Doubt)>,
+    jumps: Vec<Place>,
 }
 
 impl Walk<'_> {
@@ -291,7 +293,10 @@ impl Walk<'_> {
             Action::HandOver(ref to) => self.block(place, false, &Some(to.to_string())),
             Action::Return => Flow::Returns,
             Action::Jump(chain) | Action::Goto(chain) => {
-                match self.chain(Place { chain, ..place }, doubt, depth + 1) {
+                self.jumps.push(place);
+                let flow = self.chain(Place { chain, ..place }, doubt, depth + 1);
+                self.jumps.pop();
+                match flow {
                     Flow::Returns if matches!(action, Action::Jump(_)) => Flow::Continues,
                     flow => flow,
                 }
@@ -374,6 +379,11 @@ impl Walk<'_> {
             None => self.journey.blockers.push(Blocker {
                 place,
                 rule: describe::rule_name(self.ruleset, place, &self.packet),
+                via: self
+                    .jumps
+                    .iter()
+                    .map(|&jump| describe::rule_name(self.ruleset, jump, &self.packet))
+                    .collect(),
                 hook: self.hook,
                 rejects,
                 packet: self.packet.clone(),

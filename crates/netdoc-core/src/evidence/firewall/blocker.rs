@@ -27,6 +27,9 @@ pub struct RuleName {
 pub struct Blocker {
     pub place: Place,
     pub rule: RuleName,
+    /// The rules that jump from the base chain to the chain of `rule`, in that order.
+    #[serde(default)]
+    pub via: Vec<RuleName>,
     pub hook: Hook,
     /// It tells the sender, with a reset or an ICMP error.
     pub rejects: bool,
