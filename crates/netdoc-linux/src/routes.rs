@@ -14,6 +14,7 @@ use crate::{Context, Result};
 pub(crate) const ROUTE_HEADER_BYTES: usize = 12;
 /// Without it, the answer for IPv4 always names the main table.
 const RTM_F_LOOKUP_TABLE: u32 = 0x1000;
+const RTM_F_FIB_MATCH: u32 = 0x2000;
 const RTA_IP_PROTO: u16 = 27;
 const RTA_DPORT: u16 = 29;
 const RTAX_MTU: u16 = 2;
@@ -48,6 +49,15 @@ pub fn toward(to: SocketAddr, source: Option<IpAddr>, link_index: Option<u32>) -
 
 /// What `ip route get` answers. For a link-local destination, the scope id selects the interface.
 pub fn for_flow(to: SocketAddr, selectors: Selectors) -> Result<Route> {
+    ask(to, selectors, 0).map(|(route, _)| route)
+}
+
+/// Whether the route has several next hops, of which [`for_flow`] gives only one.
+pub(crate) fn is_multipath(to: SocketAddr, selectors: Selectors) -> Result<bool> {
+    ask(to, selectors, RTM_F_FIB_MATCH).map(|(_, is_multipath)| is_multipath)
+}
+
+fn ask(to: SocketAddr, selectors: Selectors, flags: u32) -> Result<(Route, bool)> {
     let (bits, scope) = match to {
         SocketAddr::V4(_) => (32, None),
         SocketAddr::V6(v6) => (128, Some(v6.scope_id()).filter(|scope| *scope != 0)),
@@ -58,7 +68,9 @@ pub fn for_flow(to: SocketAddr, selectors: Selectors) -> Result<Route> {
         bits,
         if selectors.source.is_some() { bits } else { 0 },
     ]);
-    header[8..].copy_from_slice(&if to.is_ipv4() { RTM_F_LOOKUP_TABLE } else { 0 }.to_ne_bytes());
+    header[8..].copy_from_slice(
+        &(flags | if to.is_ipv4() { RTM_F_LOOKUP_TABLE } else { 0 }).to_ne_bytes(),
+    );
     let word = |value: u32| value.to_ne_bytes().to_vec();
     let parts = [
         (libc::RTA_DST, Some(octets(to.ip()))),
@@ -74,10 +86,11 @@ pub fn for_flow(to: SocketAddr, selectors: Selectors) -> Result<Route> {
             Some(value) => question.bytes(*kind, value),
             None => question,
         });
-    let mut route = Route::default();
+    let (mut route, mut is_multipath) = (Route::default(), false);
     let decode = |payload: &[u8]| {
         let body = payload.get(ROUTE_HEADER_BYTES..).unwrap_or_default();
         let number = |body, kind| u32::at(attribute(body, kind)?, 0);
+        is_multipath = attribute(body, libc::RTA_MULTIPATH).is_some();
         route = Route {
             link_index: number(body, libc::RTA_OIF).unwrap_or(0),
             gateway: attribute(body, libc::RTA_GATEWAY).and_then(address),
@@ -90,7 +103,7 @@ pub fn for_flow(to: SocketAddr, selectors: Selectors) -> Result<Route> {
     Connection::open(NETLINK_ROUTE)?
         .get(Request::new(libc::RTM_GETROUTE, question), decode)
         .doing(format!("find a route to {}", to.ip()))?;
-    Ok(route)
+    Ok((route, is_multipath))
 }
 
 pub(crate) fn family_of(address: IpAddr) -> u8 {

@@ -1,5 +1,6 @@
 //! The decoders of the firewall and the walk through its rules, on what a real kernel sent.
 
+mod judge;
 mod live;
 pub(crate) mod replay;
 

@@ -5,8 +5,8 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use netdoc_core::analysis::firewall::{Host, Journey, Start, follow};
-use netdoc_core::evidence::firewall::{Family, Interface, Packet, Ruleset};
+use netdoc_core::analysis::firewall::{Host, Journey, Routed, Start, follow};
+use netdoc_core::evidence::firewall::{Family, Interface, Ipset, Packet, Recent, Ruleset};
 use netdoc_linux::firewall::{legacy, nftables};
 use netdoc_linux::netlink::{Message, messages};
 
@@ -29,16 +29,48 @@ pub(crate) fn xtables(recording: &[u8]) -> Ruleset {
     Ruleset { tables: messages(recording).filter_map(table).collect(), unread: Vec::new() }
 }
 
-/// A flow that root starts on the lab's client.
-pub(crate) fn journey(ruleset: &Ruleset, protocol: u8, to: SocketAddr) -> Journey {
-    let addresses: [IpAddr; 2] = [[10, 0, 1, 2].into(), [0xfd00, 1, 0, 0, 0, 0, 0, 2].into()];
-    let route = |packet: &Packet| {
-        let to = packet.destination.ip();
-        let is_local = to.is_loopback() || addresses.contains(&to);
+/// The lab's client.
+struct Client;
+
+fn own_address(like: IpAddr) -> IpAddr {
+    if like.is_ipv4() { [10, 0, 1, 2].into() } else { [0xfd00, 1, 0, 0, 0, 0, 0, 2].into() }
+}
+
+impl Host for Client {
+    fn has(&self, address: IpAddr) -> bool {
+        address.is_loopback() || address == own_address(address)
+    }
+
+    fn route(&self, packet: &Packet) -> Option<Routed> {
+        let is_local = self.has(packet.destination.ip());
         let (index, name) = if is_local { (1, "lo") } else { (2, "eth0") };
-        Some(Interface { index, name: name.into() })
-    };
-    let source = (addresses[usize::from(to.is_ipv6())], 40_000).into();
+        Some(Routed { interface: Interface { index, name: name.into() }, gateway: None, is_local })
+    }
+
+    fn routes_by_mark(&self, _: &Packet) -> bool {
+        false
+    }
+
+    fn reverse_path(&self, _: &Packet, _: bool) -> Option<u32> {
+        Some(2)
+    }
+
+    fn address_on(&self, _: &Interface, other: IpAddr, _: bool) -> Option<IpAddr> {
+        Some(own_address(other))
+    }
+
+    fn is_in_ipset(&self, _: &Ipset, _: &Packet) -> Option<bool> {
+        None
+    }
+
+    fn recent_hits(&self, _: &Recent, _: IpAddr) -> Option<u32> {
+        None
+    }
+}
+
+/// A flow that root starts.
+pub(crate) fn journey(ruleset: &Ruleset, protocol: u8, to: SocketAddr) -> Journey {
+    let source = (own_address(to.ip()), 40_000).into();
     let first = Packet { owner: Some((0, 0)), ..Packet::first(protocol, source, to) };
-    follow(ruleset, Host { addresses: &addresses, route: &route }, &first, &Start::Here, false)
+    follow(ruleset, &Client, &first, &Start::Here, false)
 }

@@ -106,7 +106,7 @@ stored! {
         inode: u32, recv_q: u32, send_q: u32, timer: Nullable<(Timer, Duration)>, unanswered: u8,
         info: Nullable<TcpInfo>, memory: Nullable<Memory>, owner: Option<Owner>,
         keepalive_settings: Option<KeepaliveSettings>,
-    } except unseen, rates;
+    } except unseen, rates, mark, bound_to;
     struct KeepaliveSettings for socket::KeepaliveSettings {
         is_on: bool, idle_s: u32, interval_s: u32, probes: u8, user_timeout_ms: Option<u32>,
         has_own_idle: bool, has_own_interval: bool,

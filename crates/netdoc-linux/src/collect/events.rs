@@ -132,7 +132,8 @@ fn packet_of(drops: &Drops, network: &Network) -> Option<(Packet, Start)> {
     let packet =
         Packet { is_reply, tracking, ..Packet::first(drops.protocol, from.into(), to.into()) };
     if drops.direction == Direction::Sent {
-        return Some((packet, Start::Here));
+        // Its socket may have a mark, as those of a VPN do.
+        return Some((Packet { mark: None, ..packet }, Start::Here));
     }
     let link = network.links.iter().find(|link| Some(&link.name) == drops.interface.as_ref())?;
     let bridge = link.master.and_then(|index| network.link(index)).filter(|it| it.kind == "bridge");

@@ -118,6 +118,7 @@ fn follow(
         let process =
             owner.as_ref().and_then(|owner| std::fs::metadata(format!("/proc/{}", owner.pid)).ok());
         first.owner = process.map(|process| (process.uid(), process.gid()));
+        (first.mark, first.bound_to) = (socket.mark, socket.bound_to);
         (Start::Here, false)
     };
     let journey = network.follow(ruleset, (&first, &start), false);

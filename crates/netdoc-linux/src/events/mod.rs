@@ -59,7 +59,7 @@ fn require_bpf() -> Known<()> {
     Ok(())
 }
 
-fn jiffy_ns() -> u32 {
+pub(crate) fn jiffy_ns() -> u32 {
     let jiffy = clock_getres(ClockId::CLOCK_MONOTONIC_COARSE).map_or(0, |time| time.tv_nsec());
     jiffy.try_into().unwrap_or(0)
 }

@@ -7,12 +7,12 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use netdoc_core::evidence::firewall::{
-    Action, Condition, Family, Field, Operand, Rule, Set, Step, left_aligned,
+    Action, Condition, Family, Field, NewSource, Operand, Rule, Set, SourceNat, Step, left_aligned,
 };
 use netdoc_core::util::units::PortRange;
 
 use super::message::{be32, be64, data};
-use super::xtables::Extension;
+use super::xtables::{CHANGES_PORT, Extension};
 use crate::netlink::{attribute, attributes, text};
 
 /// What the rules of one table can refer to.
@@ -131,8 +131,11 @@ impl Decoder<'_> {
             b"nat" if be32(body, 1)? == 1 => {
                 self.act(self.destination_nat(body).unwrap_or(Action::UnknownNat))
             }
-            b"nat" => self.act(Action::SourceNat(self.port_range(body, 5))),
-            b"masq" => self.act(Action::SourceNat(self.port_range(body, 2))),
+            b"nat" => {
+                let address = self.address(body, 3).map_or(NewSource::Unknown, NewSource::Fixed);
+                self.source_nat(body, address, [5, 7])
+            }
+            b"masq" => self.source_nat(body, NewSource::OfInterface, [2, 1]),
             b"redir" => self.act(self.redirect(body).unwrap_or(Action::UnknownNat)),
             b"notrack" => self.act(Action::NoTrack),
             b"queue" => self.act(Action::HandOver("a program that reads an NFQUEUE".into())),
@@ -145,10 +148,13 @@ impl Decoder<'_> {
                 word(body, 1)?,
                 Operand::new(Field::Unknown("a random number or a count".into()), 4),
             )),
-            // Setting a TCP option, logging, or adding to a set without a test does not affect the
-            // verdict.
+            b"dynset" => {
+                self.act(Action::AddTo(text(attribute(body, 1)?)));
+                // Each element can have a limit of its own.
+                attribute(body, 7).or(attribute(body, 10)).is_none().then_some(())?;
+            }
+            // Setting a TCP option and logging do not affect the verdict.
             b"exthdr" if attribute(body, 7).is_some() => {}
-            b"dynset" if attribute(body, 7).or(attribute(body, 10)).is_none() => {}
             b"objref" if be32(body, 1) == Some(1) => {}
             b"log" | b"last" | b"dup" | b"flow_offload" => {}
             b"match" | b"target" => {
@@ -195,12 +201,15 @@ impl Decoder<'_> {
     }
 
     fn payload(&mut self, body: &[u8]) -> Option<()> {
-        // With a source register it changes the packet, and the rules after it see other bytes.
-        if attribute(body, 5).is_some() {
-            return Some(());
-        }
         let (offset, bytes) =
             (be32(body, 3)? as usize, be32(body, 4).filter(|bytes| *bytes <= 16)? as usize);
+        // With a source register it changes the packet.
+        if attribute(body, 5).is_some() {
+            let is_dscp_or_ttl =
+                be32(body, 2)? == 1 && matches!((offset, bytes), (0..4, ..=4) | (7, 1) | (8, ..=2));
+            self.rule.steps.extend((!is_dscp_or_ttl).then_some(Step::Do(Action::Rewrite)));
+            return Some(());
+        }
         let field = match be32(body, 2)? {
             1 => Field::Network(offset),
             2 => Field::Transport(offset),
@@ -261,12 +270,16 @@ impl Decoder<'_> {
         const DESTINATION: u32 = 2;
         const MARK: u32 = 4;
         const INPUT: u32 = 8;
+        const PRESENT: u32 = 32;
+        let uses_mark = be32(body, 3)? & MARK != 0;
         let field = match (be32(body, 2)?, be32(body, 3)? & !MARK) {
             (3, SOURCE) => Field::SourceType,
             (3, DESTINATION) => Field::DestinationType,
-            (1, flags) if flags & !INPUT == SOURCE => {
-                Field::ReversePath { is_strict: flags & INPUT != 0 }
-            }
+            (1, flags) if flags & !(INPUT | PRESENT) == SOURCE => Field::ReversePath {
+                is_strict: flags & INPUT != 0,
+                uses_mark,
+                is_boolean: flags & PRESENT != 0,
+            },
             _ => Field::Unknown("a route lookup".into()),
         };
         self.load(body, field, 4)
@@ -346,6 +359,16 @@ impl Decoder<'_> {
         } else {
             bytes.into()
         })
+    }
+
+    fn source_nat(&mut self, body: &[u8], address: NewSource, [ports, flags]: [u16; 2]) {
+        let keeps_port =
+            attribute(body, ports).is_none() && be32(body, flags).unwrap_or(0) & CHANGES_PORT == 0;
+        self.act(Action::SourceNat(SourceNat {
+            address,
+            ports: self.port_range(body, ports),
+            keeps_port,
+        }));
     }
 
     fn destination_nat(&self, body: &[u8]) -> Option<Action> {

@@ -152,8 +152,9 @@ impl Layout {
             let policy = rules.pop()?;
             let base = hook.map(|hook| BaseChain {
                 hook,
-                priority: priority(table),
+                priority: priority(table, hook),
                 is_nat: table == "nat",
+                reroutes: table == "mangle" && hook == Hook::Output,
                 devices: Vec::new(),
                 policy_drops: matches!(policy.steps[..], [Step::Do(Action::Drop)]),
                 policy_packets: policy.packets,
@@ -242,8 +243,9 @@ fn extension(bytes: &[u8]) -> Option<(String, u32, &[u8])> {
     Some((text(bytes.get(2..31)?), u8::at(bytes, 31)?.into(), data))
 }
 
-fn priority(table: &str) -> i32 {
+fn priority(table: &str, hook: Hook) -> i32 {
     match table {
+        "nat" => hook.nat_priority().unwrap_or(0),
         "raw" => -300,
         "mangle" => -150,
         "security" => 50,

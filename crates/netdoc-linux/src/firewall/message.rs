@@ -17,6 +17,7 @@ pub const GET_CHAIN: u16 = 4;
 pub(super) const GET_RULE: u16 = 7;
 pub(super) const GET_SET: u16 = 10;
 pub(super) const GET_SET_ELEMENTS: u16 = 13;
+pub(super) const GET_GENERATION: u16 = 16;
 const TABLE_OWNED: u32 = 2;
 const FAMILIES: [(u8, Family); 5] = [
     (1, Family::Inet),

@@ -1,10 +1,12 @@
 //! Reads this namespace's firewall from the kernel, without running `nft` or `iptables`.
 
 mod expressions;
+mod ipset;
 pub mod legacy;
 pub mod message;
 pub mod network;
 pub mod nftables;
+mod recent;
 mod sets;
 pub mod statements;
 pub mod trace;
@@ -45,6 +47,7 @@ pub fn read() -> Ruleset {
             ruleset.unread.push(missing);
         }
     }
+    ipset::add_names(&mut ruleset);
     ruleset
 }
 

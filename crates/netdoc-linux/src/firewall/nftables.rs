@@ -8,8 +8,9 @@ use super::expressions::{self, Names};
 use super::message::{self, be32, be64, split};
 use super::sets;
 use crate::netlink::{Connection, NETLINK_NETFILTER, Request, attribute, attributes, text};
-use crate::{Context, Result};
+use crate::{Context, Errno, Error, Result};
 
+const ACTION: &str = "read the nftables rules";
 const TABLE_DORMANT: u32 = 1;
 const IPTABLES_TABLES: [&str; 5] = ["filter", "nat", "mangle", "raw", "security"];
 pub(super) const IPTABLES_CHAINS: [(&str, Hook); 5] = [
@@ -23,9 +24,25 @@ pub(super) const IPTABLES_CHAINS: [(&str, Hook); 5] = [
 /// Sends a request for a dump, and visits the payload of each reply.
 pub type Kernel<'a> = dyn FnMut(Request, &mut dyn FnMut(&[u8])) -> Result<()> + 'a;
 
+/// The reading takes several dumps, and a change between or during them can hide or repeat rules.
 pub(super) fn read() -> Result<Vec<Table>> {
+    const TRIES: usize = 4;
     let connection = Connection::open(NETLINK_NETFILTER)?;
-    read_with(&mut |request, visit| connection.dump(request, visit))
+    let generation = || {
+        let (request, mut number) =
+            (message::request(message::GET_GENERATION, message::header(None)), None);
+        let read = connection
+            .get(request, |payload| number = payload.get(4..).and_then(|body| be32(body, 1)));
+        read.doing(ACTION).map(|()| number)
+    };
+    for _ in 0..TRIES {
+        let before = generation()?;
+        let tables = read_with(&mut |request, visit| connection.dump(request, visit))?;
+        if generation()? == before {
+            return Ok(tables);
+        }
+    }
+    Err(Error::new(ACTION, Errno::EAGAIN).because("they changed during each reading"))
 }
 
 pub fn read_with(kernel: &mut Kernel<'_>) -> Result<Vec<Table>> {
@@ -91,8 +108,7 @@ fn dump(
     let mut each = |payload: &[u8]| {
         split(payload).and_then(|(family, body)| visit(family, text(attribute(body, 1)?), body));
     };
-    kernel(message::request(kind, message::header(None)), &mut each)
-        .doing("read the nftables rules")
+    kernel(message::request(kind, message::header(None)), &mut each).doing(ACTION)
 }
 
 fn base_chain(family: Family, body: &[u8]) -> Option<BaseChain> {
@@ -106,6 +122,7 @@ fn base_chain(family: Family, body: &[u8]) -> Option<BaseChain> {
         },
         priority: be32(hook, 2)?.cast_signed(),
         is_nat: attribute(body, 7) == Some(b"nat\0"),
+        reroutes: attribute(body, 7) == Some(b"route\0"),
         devices: attribute(hook, 3).into_iter().chain(listed).map(text).collect(),
         policy_drops: be32(body, 5) == Some(0),
         policy_packets: attribute(body, 8).and_then(|counters| be64(counters, 2)),

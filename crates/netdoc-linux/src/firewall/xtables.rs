@@ -3,16 +3,18 @@
 //! The offsets are those of the structs in `linux/netfilter/xt_*.h`.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
 use netdoc_core::evidence::firewall::{
-    Action, Condition, Family, Field, Operand, Rule, Step, Tracking, left_aligned,
+    Action, Condition, Family, Field, Ipset, NewSource, Operand, Recent, Rule, SourceNat, Step,
+    Tracking, left_aligned,
 };
 use netdoc_core::util::units::PortRange;
 
 use crate::netlink::{Field as _, text};
 
 /// Targets that do not affect what happens to the packet, and continue with the next rule.
-const HARMLESS_TARGETS: [&str; 18] = [
+const HARMLESS_TARGETS: [&str; 17] = [
     "AUDIT",
     "CHECKSUM",
     "CLASSIFY",
@@ -25,13 +27,15 @@ const HARMLESS_TARGETS: [&str; 18] = [
     "NFLOG",
     "RATEEST",
     "SECMARK",
-    "SET",
     "TCPMSS",
     "TEE",
     "TOS",
     "TRACE",
     "TTL",
 ];
+
+/// The flags of a NAT range that name ports, or ask for a random one.
+pub(super) const CHANGES_PORT: u32 = 2 | 4 | 16;
 
 pub(super) struct Extension<'a> {
     pub(super) name: &'a str,
@@ -63,6 +67,11 @@ impl Extension<'_> {
         if self.name == "comment" {
             rule.comment = Some(text(self.data));
             return;
+        }
+        if self.name == "recent"
+            && let Some(steps) = self.recent()
+        {
+            return rule.steps.extend(steps);
         }
         let unknown = || vec![Condition::Unknown(format!("its '{}' match", self.name).into())];
         rule.steps.extend(self.conditions().unwrap_or_else(unknown).into_iter().map(Step::If));
@@ -175,14 +184,62 @@ impl Extension<'_> {
                 ends.map(between).collect::<Option<_>>()?
             }
             ("rpfilter", 0) => vec![has_any_bit(
-                Field::ReversePath { is_strict: !self.flag(0, 1)? },
+                Field::ReversePath {
+                    is_strict: !self.flag(0, 1)?,
+                    uses_mark: self.flag(0, 2)?,
+                    is_boolean: false,
+                },
                 u32::MAX,
                 self.flag(0, 8)?,
             )],
             ("limit" | "hashlimit", _) => vec![Condition::Unknown("a rate limit".into())],
             ("statistic", _) => vec![Condition::Unknown("a random number or a count".into())],
-            ("set", _) => vec![Condition::Unknown("the contents of an ipset".into())],
+            ("set", 1 | 4) => vec![self.ipset()?],
             _ => return None,
+        })
+    }
+
+    /// None if it also tests an element's counters, or looks for `nomatch` elements.
+    fn ipset(&self) -> Option<Condition> {
+        const RETURN_NOMATCH: u8 = 1 << 7;
+        let has_options = self.revision == 4
+            && (self.byte(16)? | self.byte(32)? != 0
+                || u32::at(self.data, 40)? & u32::from(RETURN_NOMATCH) != 0);
+        (!has_options && !self.flag(3, RETURN_NOMATCH)?).then_some(())?;
+        let index = u16::at(self.data, 0)?;
+        let of_source = (1..=self.byte(2)?.min(6)).map(|part| self.flag(3, 1 << part));
+        let set = Ipset {
+            index,
+            name: format!("number {index}"),
+            kind: String::new(),
+            of_source: of_source.collect::<Option<_>>()?,
+        };
+        Some(Condition::InIpset { set, is_negated: self.flag(3, 1)? })
+    }
+
+    fn recent(&self) -> Option<Vec<Step>> {
+        const CHECK: u8 = 1;
+        const SET: u8 = 2;
+        const UPDATE: u8 = 4;
+        const REAP: u8 = 32;
+        let (name, is_of_source) = (text(self.data.get(10..210)?), self.byte(210)? == 0);
+        let add = Step::Do(Action::AddTo(Recent::key(&name, is_of_source)));
+        let mask = self.data.get(212..212 + address_operand(self.family, true).bytes);
+        let is_whole = self.revision == 0 || mask?.iter().all(|byte| *byte == 0xff);
+        let within = Some(u32::at(self.data, 0)?).filter(|seconds| *seconds > 0);
+        let list = Recent {
+            name,
+            is_of_source,
+            within: within.map(|seconds| Duration::from_secs(seconds.into())),
+            hits: u32::at(self.data, 4)?.max(1),
+        };
+        let is_negated = self.flag(9, 1)?;
+        let test = Step::If(Condition::Recent { list, is_negated });
+        Some(match self.byte(8)? & !REAP {
+            SET if !is_negated => vec![add],
+            CHECK if is_whole => vec![test],
+            UPDATE if is_whole && !is_negated => vec![test, add],
+            _ => vec![Step::If(Condition::Unknown("its 'recent' match".into())), add],
         })
     }
 
@@ -235,7 +292,8 @@ impl Extension<'_> {
         };
         Some(match (self.name, self.revision) {
             ("REJECT", _) => Action::Reject,
-            ("SNAT" | "MASQUERADE", _) => Action::SourceNat(self.nat_ports()),
+            ("SNAT" | "MASQUERADE", _) => Action::SourceNat(self.source_nat()?),
+            ("SET", _) => Action::AddTo(Ipset::ANY.into()),
             ("DNAT", _) => self.nat_range().map_or(Action::UnknownNat, |(address, port)| {
                 Action::DestinationNat { address, port }
             }),
@@ -294,6 +352,16 @@ impl Extension<'_> {
     /// Where the flags and the addresses are, the size of an address, and where the ports are.
     fn nat_layout(&self) -> (usize, usize, usize, usize) {
         if self.revision == 0 && self.family == Family::Ip { (4, 8, 4, 16) } else { (0, 4, 16, 36) }
+    }
+
+    fn source_nat(&self) -> Option<SourceNat> {
+        let address = match self.nat_range() {
+            _ if self.name == "MASQUERADE" => NewSource::OfInterface,
+            Some((Some(address), _)) => NewSource::Fixed(address),
+            _ => NewSource::Unknown,
+        };
+        let keeps_port = u32::at(self.data, self.nat_layout().0)? & CHANGES_PORT == 0;
+        Some(SourceNat { address, ports: self.nat_ports(), keeps_port })
     }
 
     fn nat_ports(&self) -> Option<PortRange> {

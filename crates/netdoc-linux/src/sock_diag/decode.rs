@@ -11,6 +11,7 @@ use crate::netlink::{Field, attributes, text};
 pub(super) const INET_DIAG_INFO: u16 = 2;
 pub(super) const INET_DIAG_CONG: u16 = 4;
 pub(super) const INET_DIAG_SKMEMINFO: u16 = 7;
+const INET_DIAG_MARK: u16 = 15;
 pub(super) const REPLY_BYTES: usize = 72;
 
 pub fn socket(protocol: Protocol, payload: &[u8]) -> Option<Socket> {
@@ -39,6 +40,7 @@ pub fn socket(protocol: Protocol, payload: &[u8]) -> Option<Socket> {
         recv_q: u32::at(reply, 56)?,
         send_q: u32::at(reply, 60)?,
         inode: u32::at(reply, 68)?,
+        bound_to: u32::at(reply, 40).filter(|index| *index != 0),
         ..Socket::new(protocol, state, endpoint(4, 8)?, endpoint(6, 24)?)
     };
     for (kind, value) in attributes(rest) {
@@ -50,6 +52,7 @@ pub fn socket(protocol: Protocol, payload: &[u8]) -> Option<Socket> {
                 .iter_mut()
                 .for_each(|info| info.congestion_control = Some(text(value).into())),
             INET_DIAG_SKMEMINFO => socket.memory = memory(protocol, value),
+            INET_DIAG_MARK => socket.mark = u32::at(value, 0),
             _ => {}
         }
     }

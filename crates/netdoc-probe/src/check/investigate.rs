@@ -208,7 +208,9 @@ impl<'a> Subject<'a> {
                         probed(|index| counts[index].packets_at(place))
                     })
                 }
-                None => judge(&self.ruleset, self.journey.clone(), observed, |_| None),
+                None => judge(&self.ruleset, self.journey.clone(), observed, |place| {
+                    Probed::if_never_counted(&self.ruleset, place)
+                }),
             };
             side.view(FirewallVerdict { unread: self.ruleset.unread.clone(), ..verdict })
         })?;

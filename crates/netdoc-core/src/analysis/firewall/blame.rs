@@ -25,6 +25,11 @@ pub struct Probed {
 }
 
 impl Probed {
+    /// For a flow that was sent before the rules were read: a counter of 0 has not counted it.
+    pub fn if_never_counted(ruleset: &Ruleset, place: Place) -> Option<Self> {
+        (ruleset.packets_at(place) == Some(0)).then_some(Self { during: 0, beside: 0 })
+    }
+
     /// A server may repeat its reply to an earlier probe at any moment, so one more is allowed for.
     pub fn follows_the_probes(self) -> bool {
         self.during >= PROBES && self.during + self.beside <= PROBES + 1

@@ -6,6 +6,7 @@ use super::parts;
 use crate::evidence::firewall::{
     Condition, Field, ICMP, ICMPV6, Operand, Packet, Place, RuleName, Ruleset, Step, TCP, UDP,
 };
+use crate::util::units::show;
 
 /// The most values that are listed for a set or a list of ports.
 const MOST_VALUES: usize = 6;
@@ -94,6 +95,20 @@ fn condition_words(condition: &Condition, packet: &Packet) -> Option<String> {
             } else {
                 words.join(" or ")
             }
+        }
+        Condition::InIpset { set, is_negated } => {
+            let side = |is_source: &bool| if *is_source { "source" } else { "destination" };
+            let sides: Vec<&str> = set.of_source.iter().map(side).collect();
+            format!("{}{} in the ipset {}", sides.join(" and "), not(is_negated), set.name)
+        }
+        Condition::Recent { list, is_negated } => {
+            let count = if *is_negated {
+                format!("fewer than {}", list.hits)
+            } else {
+                format!("{} or more", list.hits)
+            };
+            let within = list.within.map(|time| format!(" within {}", show::duration(time)));
+            format!("{count} hits{} in the recent list {}", within.unwrap_or_default(), list.name)
         }
         Condition::Unknown(name) => name.to_string(),
     })

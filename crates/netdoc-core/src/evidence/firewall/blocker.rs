@@ -74,6 +74,12 @@ pub struct FirewallVerdict {
     pub unread: Vec<Missing>,
 }
 
+impl Blocker {
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        (self.place, self.packet.is_reply) == (other.place, other.packet.is_reply)
+    }
+}
+
 impl RuleName {
     /// Two readings can describe the conditions of one rule differently.
     pub(crate) fn is_same(&self, other: &Self) -> bool {

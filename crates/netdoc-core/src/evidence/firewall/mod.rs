@@ -6,7 +6,10 @@ mod rule;
 
 pub use blocker::{Blocker, FirewallVerdict, Proof, RuleName, Translation};
 pub use packet::{ICMP, ICMPV6, Interface, Packet, TCP, Tracking, UDP};
-pub use rule::{Action, Condition, Element, Field, Operand, Rule, Set, Step, left_aligned};
+pub use rule::{
+    Action, Condition, Element, Field, Ipset, NewSource, Operand, Recent, Rule, Set, SourceNat,
+    Step, left_aligned,
+};
 
 use crate::Missing;
 use crate::util::units::PortRange;
@@ -58,6 +61,8 @@ pub struct BaseChain {
     pub hook: Hook,
     pub priority: i32,
     pub is_nat: bool,
+    /// The kernel routes an outgoing packet again if this chain changes its mark.
+    pub reroutes: bool,
     /// The interfaces of an ingress or egress hook.
     pub devices: Vec<String>,
     pub policy_drops: bool,
@@ -87,7 +92,32 @@ pub struct Place {
     pub rule: Option<usize>,
 }
 
+impl Hook {
+    pub(crate) fn translates_destination(self) -> bool {
+        matches!(self, Self::Prerouting | Self::Output)
+    }
+
+    /// The priority at which the kernel does NAT.
+    pub fn nat_priority(self) -> Option<i32> {
+        match self {
+            Self::Prerouting | Self::Output => Some(-100),
+            Self::Input | Self::Postrouting => Some(100),
+            Self::Ingress | Self::Forward | Self::Egress => None,
+        }
+    }
+}
+
 impl Family {
+    /// Whether its tables see an IP packet with this address.
+    pub(crate) fn covers(self, address: std::net::IpAddr) -> bool {
+        match self {
+            Self::Ip => address.is_ipv4(),
+            Self::Ip6 => address.is_ipv6(),
+            Self::Inet | Self::Netdev => true,
+            Self::Bridge => false,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Ip => "ip",
@@ -134,8 +164,9 @@ impl Ruleset {
     pub fn source_nat_ranges(&self) -> Vec<PortRange> {
         let rules =
             self.tables.iter().flat_map(|table| &table.chains).flat_map(|chain| &chain.rules);
-        let range =
-            |step: &Step| if let Step::Do(Action::SourceNat(range)) = step { *range } else { None };
+        let range = |step: &Step| {
+            if let Step::Do(Action::SourceNat(nat)) = step { nat.ports } else { None }
+        };
         rules.flat_map(|rule| &rule.steps).filter_map(range).collect()
     }
 

@@ -1,6 +1,6 @@
 //! The parts of a packet that firewall rules are evaluated against.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 pub const ICMP: u8 = 1;
 pub const TCP: u8 = 6;
@@ -26,7 +26,7 @@ pub enum Tracking {
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Packet {
     pub protocol: u8,
-    /// A port of 0 is not known.
+    /// A port of 0 and an unspecified address are not known.
     pub source: SocketAddr,
     pub destination: SocketAddr,
     pub is_reply: bool,
@@ -39,6 +39,8 @@ pub struct Packet {
     pub connection_mark: Option<u32>,
     pub tracking: Tracking,
     pub has_destination_nat: bool,
+    /// The index of the interface that its socket is bound to.
+    pub bound_to: Option<u32>,
 }
 
 impl Packet {
@@ -55,6 +57,7 @@ impl Packet {
             connection_mark: Some(0),
             tracking: Tracking::New,
             has_destination_nat: false,
+            bound_to: None,
         }
     }
 
@@ -65,6 +68,7 @@ impl Packet {
             connection_mark: self.connection_mark,
             has_destination_nat: self.has_destination_nat,
             tracking: match self.tracking {
+                Tracking::Untracked if self.protocol == UDP => Tracking::New,
                 // Connection tracking sees a SYN-ACK without its SYN.
                 Tracking::Untracked => Tracking::Invalid,
                 _ => Tracking::Established,
@@ -73,22 +77,34 @@ impl Packet {
         }
     }
 
+    /// The source or the destination, if its address is known.
+    pub fn end(&self, is_source: bool) -> Option<SocketAddr> {
+        Some(if is_source { self.source } else { self.destination })
+            .filter(|end| !end.ip().is_unspecified())
+    }
+
+    pub(crate) fn unknown_end(&self) -> SocketAddr {
+        if self.source.is_ipv4() {
+            (Ipv4Addr::UNSPECIFIED, 0).into()
+        } else {
+            (Ipv6Addr::UNSPECIFIED, 0).into()
+        }
+    }
+
     /// The parts of the IP header that are known, each at its offset.
     pub(crate) fn network_header(&self) -> Vec<(usize, Vec<u8>)> {
-        match (self.source.ip(), self.destination.ip()) {
-            (IpAddr::V4(source), IpAddr::V4(destination)) => vec![
-                (0, vec![0x45, 0]),
-                (6, vec![0x40, 0]),
-                (9, vec![self.protocol]),
-                (12, [source.octets(), destination.octets()].concat()),
-            ],
-            (IpAddr::V6(source), IpAddr::V6(destination)) => vec![
-                (0, vec![0x60]),
-                (6, vec![self.protocol]),
-                (8, [source.octets(), destination.octets()].concat()),
-            ],
-            _ => Vec::new(),
-        }
+        let mut parts = if self.source.is_ipv4() {
+            vec![(0, vec![0x45]), (6, vec![0x40, 0]), (9, vec![self.protocol])]
+        } else {
+            vec![(0, vec![0x60]), (6, vec![self.protocol])]
+        };
+        parts.extend([true, false].into_iter().filter_map(|is_source| {
+            Some(match self.end(is_source)?.ip() {
+                IpAddr::V4(address) => (if is_source { 12 } else { 16 }, address.octets().into()),
+                IpAddr::V6(address) => (if is_source { 8 } else { 24 }, address.octets().into()),
+            })
+        }));
+        parts
     }
 
     /// The same for the TCP, UDP or ICMP header.

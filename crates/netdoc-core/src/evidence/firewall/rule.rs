@@ -6,6 +6,9 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::Duration;
+
+use crate::util::units::PortRange;
 
 #[derive(Debug, Clone, Default)]
 pub struct Rule {
@@ -41,6 +44,14 @@ pub enum Condition {
         conditions: Vec<Condition>,
         is_negated: bool,
     },
+    InIpset {
+        set: Ipset,
+        is_negated: bool,
+    },
+    Recent {
+        list: Recent,
+        is_negated: bool,
+    },
     /// It depends on more than the packet, or netdoc does not know it. The text names it.
     Unknown(Cow<'static, str>),
 }
@@ -70,13 +81,81 @@ pub enum Action {
     },
     /// Destination NAT to an address that a map, a range or a hash chooses.
     UnknownNat,
-    /// With the ports that it may choose from, if the rule names them.
-    SourceNat(Option<crate::util::units::PortRange>),
+    SourceNat(SourceNat),
     SetMark(Operand),
     SetConnectionMark(Operand),
     NoTrack,
+    /// It adds the packet to the set or the list with this name.
+    AddTo(String),
+    /// It changes addresses, ports or flags without connection tracking.
+    Rewrite,
     /// A program or another interface takes the packet. The text names what does that.
     HandOver(Cow<'static, str>),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct SourceNat {
+    pub address: NewSource,
+    /// The ports that it may choose from, if the rule names them.
+    pub ports: Option<PortRange>,
+    pub keeps_port: bool,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum NewSource {
+    Fixed(IpAddr),
+    OfInterface,
+    Unknown,
+}
+
+/// The `set` match of iptables.
+#[derive(Debug, Clone)]
+pub struct Ipset {
+    pub index: u16,
+    pub name: String,
+    /// Such as `hash:ip,port`. Empty if it is not known.
+    pub kind: String,
+    /// For each part of an element: whether the source is looked up, or the destination.
+    pub of_source: Vec<bool>,
+}
+
+/// The `recent` match of iptables.
+#[derive(Debug, Clone)]
+pub struct Recent {
+    pub name: String,
+    pub is_of_source: bool,
+    pub within: Option<Duration>,
+    /// The fewest that match.
+    pub hits: u32,
+}
+
+impl Ipset {
+    /// For [`Action::AddTo`].
+    pub const ANY: &str = "any ipset";
+}
+
+impl Recent {
+    /// For [`Action::AddTo`].
+    pub fn key(name: &str, is_of_source: bool) -> String {
+        format!("the {} in {name}", if is_of_source { "source" } else { "destination" })
+    }
+}
+
+impl Rule {
+    /// The kernel tracks connections only while some rule needs that.
+    pub(crate) fn needs_tracking(&self) -> bool {
+        self.steps.iter().any(|step| match step {
+            Step::If(Condition::Range { operand, .. }) => operand.field == Field::ConnectionState,
+            Step::If(_) => false,
+            Step::Do(action) => matches!(
+                action,
+                Action::DestinationNat { .. }
+                    | Action::Redirect { .. }
+                    | Action::UnknownNat
+                    | Action::SourceNat(_)
+            ),
+        })
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -106,6 +185,9 @@ pub enum Field {
     /// The interface that leads back to the source, or 0. If strict, only the one that it came in by.
     ReversePath {
         is_strict: bool,
+        uses_mark: bool,
+        /// The value is only 1 or 0, in one byte.
+        is_boolean: bool,
     },
     Unknown(Cow<'static, str>),
 }

@@ -226,6 +226,10 @@ pub struct Socket {
     pub rates: Option<Rates>,
     /// Only if they were asked for, and a BPF program could read them.
     pub keepalive_settings: Option<KeepaliveSettings>,
+    /// `SO_MARK`. The kernel shows it only with `CAP_NET_ADMIN`.
+    pub mark: Option<u32>,
+    /// The index of the interface that it is bound to.
+    pub bound_to: Option<u32>,
 }
 
 /// The fields that a text listing did not show. Their zeros are not real values.
@@ -263,6 +267,8 @@ impl Socket {
             unseen: Unseen::default(),
             rates: None,
             keepalive_settings: None,
+            mark: None,
+            bound_to: None,
         }
     }
 

@@ -1,0 +1,100 @@
+//! What a firewall does to a flow's first packet and to its reply.
+
+use super::Host;
+use super::hooks::Walk;
+use super::order::Orders;
+use crate::evidence::firewall::{Blocker, Interface, Packet, RuleName, Ruleset, Translation};
+
+/// The limit on the orders of chains that are tried.
+const MOST_WALKS: usize = 48;
+const ORDER: &str = "the order of chains that have the same priority";
+
+/// Where the first packet enters this host's firewall.
+#[derive(Debug, Clone)]
+pub enum Start {
+    /// A socket of this host sends it.
+    Here,
+    /// It arrives on this interface, as from a container.
+    Arrives(Interface),
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Journey {
+    /// In the order in which the first packet and then its reply meet them.
+    pub blockers: Vec<Blocker>,
+    pub translation: Option<Translation>,
+    pub source_nat: Option<RuleName>,
+    /// The mark that the first packet has when it is routed, and the rule that set it.
+    pub mark: Option<(u32, RuleName)>,
+    /// The first packet as it would leave this host or reach a socket, if no rule dropped it. It has
+    /// an `output` only if it leaves. None if it has no route.
+    pub request: Option<Packet>,
+    /// The same for the reply.
+    pub reply: Option<Packet>,
+    /// What `request` and `reply` depend on, if they are not certain. Blockers may then be missing.
+    pub doubt: Option<String>,
+    /// The walk was given up, because the ruleset has too many uncertain jumps.
+    pub is_cut_short: bool,
+}
+
+/// With `counts_this_flow`, the counters cover a time in which the first packet was sent, so a rule
+/// that has counted nothing did not match it.
+pub fn follow(
+    ruleset: &Ruleset,
+    host: &dyn Host,
+    first: &Packet,
+    start: &Start,
+    counts_this_flow: bool,
+) -> Journey {
+    let (mut untried, mut known) = (vec![Orders::default()], None::<Journey>);
+    let mut walks = 1;
+    while let Some(orders) = untried.pop() {
+        let (mut journey, tie) =
+            Walk::new(ruleset, host, &orders, first, counts_this_flow).there_and_back(start);
+        if let Some(tie) = tie {
+            walks = tie.orders().saturating_add(walks);
+            if walks <= MOST_WALKS {
+                untried.extend((0..tie.orders()).rev().map(|order| orders.with(tie, order)));
+                continue;
+            }
+            journey = journey.in_common_with(Journey::default());
+        }
+        known = Some(match known {
+            Some(known) => known.in_common_with(journey),
+            None => journey,
+        });
+    }
+    known.unwrap_or_default()
+}
+
+impl Journey {
+    /// Only what holds in both is still certain.
+    fn in_common_with(mut self, mut other: Self) -> Self {
+        for blocker in &mut self.blockers {
+            let same = other.blockers.iter().position(|it| it.is_same_as(blocker));
+            let doubt = same.map_or(Some(ORDER.into()), |at| other.blockers.remove(at).depends_on);
+            blocker.depends_on = blocker.depends_on.take().or(doubt);
+        }
+        self.blockers.extend(other.blockers.into_iter().map(|blocker| Blocker {
+            depends_on: blocker.depends_on.clone().or_else(|| Some(ORDER.into())),
+            ..blocker
+        }));
+        let to = |translation: &Option<Translation>| translation.as_ref().map(|it| it.to);
+        if to(&self.translation) != to(&other.translation) {
+            let either = self.translation.or(other.translation);
+            self.translation = either.map(|translation| Translation { to: None, ..translation });
+        }
+        let way = |packet: &Option<Packet>| {
+            packet.as_ref().map(|packet| (packet.source, packet.destination, packet.output.index))
+        };
+        let differs =
+            [&self.request, &self.reply].map(way) != [&other.request, &other.reply].map(way);
+        Self {
+            source_nat: self.source_nat.or(other.source_nat),
+            mark: self.mark.filter(|(mark, _)| other.mark.is_some_and(|other| other.0 == *mark)),
+            doubt: self.doubt.or(other.doubt).or_else(|| differs.then(|| ORDER.into())),
+            is_cut_short: self.is_cut_short || other.is_cut_short,
+            ..self
+        }
+    }
+}
