@@ -2,6 +2,7 @@
 
 mod judge;
 mod live;
+mod proofs;
 pub(crate) mod replay;
 
 use std::net::SocketAddr;

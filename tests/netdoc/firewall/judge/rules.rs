@@ -254,7 +254,7 @@ impl Writer<'_> {
                 let to = self.address(&[(2, 2), (2, 3)]);
                 let changes = [
                     &format!("{ip} daddr set {to}"),
-                    "udp dport set 81",
+                    "th dport set 81",
                     &format!("{ip} dscp set cs1"),
                 ];
                 (self.pick(&changes).into(), String::new())
