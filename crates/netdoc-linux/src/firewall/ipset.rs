@@ -3,7 +3,6 @@
 //! A set can have millions of elements, so none are listed. The kernel tests each packet.
 
 use std::collections::HashMap;
-use std::net::IpAddr;
 
 use netdoc_core::evidence::firewall::{Condition, Ipset, Packet, Ruleset, Step, TCP, UDP};
 
@@ -68,7 +67,7 @@ pub(super) fn has(set: &Ipset, packet: &Packet) -> Option<bool> {
         let end = packet.end(*of_source.next()?)?;
         element = match part {
             "ip" | "net" => {
-                let version = if let IpAddr::V4(_) = end.ip() { 1 } else { 2 };
+                let version = if end.is_ipv4() { 1 } else { 2 };
                 let address =
                     Attributes::default().bytes(version | NETWORK_ORDER, &octets(end.ip()));
                 element.nested(address_attributes.next()?, &address)

@@ -124,7 +124,9 @@ impl Writer<'_> {
                     if name != base {
                         writeln!(heads, ":{name} - [0:0]").unwrap();
                     }
-                    rules.iter().for_each(|rule| writeln!(lines, "-A {name} {rule}").unwrap());
+                    for rule in rules {
+                        writeln!(lines, "-A {name} {rule}").unwrap();
+                    }
                 }
             }
             write!(text, "*{kind}\n{heads}{lines}COMMIT\n").unwrap();
@@ -153,7 +155,6 @@ impl Writer<'_> {
         format!("{} {action}", words.join(" "))
     }
 
-    #[expect(clippy::too_many_lines, reason = "it is a list")]
     fn test(&mut self, kind: u8, spot: Spot<'_>) -> (String, String) {
         let (ip, bits) = if self.is_ipv6 { ("ip6", 64) } else { ("ip", 24) };
         let (unequal, not) = self.pick(&[("", ""), ("", ""), ("!=", "!")]);
