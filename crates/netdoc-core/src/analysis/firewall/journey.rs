@@ -69,16 +69,23 @@ pub fn follow(
 
 impl Journey {
     /// Only what holds in both is still certain.
-    fn in_common_with(mut self, mut other: Self) -> Self {
+    fn in_common_with(mut self, other: Self) -> Self {
         for blocker in &mut self.blockers {
-            let same = other.blockers.iter().position(|it| it.is_same_as(blocker));
-            let doubt = same.map_or(Some(ORDER.into()), |at| other.blockers.remove(at).depends_on);
+            let same = other.blockers.iter().find(|it| it.is_same_as(blocker));
+            let doubt = same.map_or(Some(ORDER.into()), |same| same.depends_on.clone());
             blocker.depends_on = blocker.depends_on.take().or(doubt);
         }
-        self.blockers.extend(other.blockers.into_iter().map(|blocker| Blocker {
-            depends_on: blocker.depends_on.clone().or_else(|| Some(ORDER.into())),
-            ..blocker
-        }));
+        // The others go before the first blocker that they come before in their own list.
+        let mut next = self.blockers.len();
+        for mut blocker in other.blockers.into_iter().rev() {
+            match self.blockers.iter().position(|it| it.is_same_as(&blocker)) {
+                Some(same) => next = next.min(same),
+                None => {
+                    blocker.depends_on.get_or_insert_with(|| ORDER.into());
+                    self.blockers.insert(next, blocker);
+                }
+            }
+        }
         let to = |translation: &Option<Translation>| translation.as_ref().map(|it| it.to);
         if to(&self.translation) != to(&other.translation) {
             let either = self.translation.or(other.translation);
