@@ -153,10 +153,16 @@ fn the_model_is_never_certain_and_wrong() {
             .and_then(|()| sched_setaffinity(Pid::from_raw(0), &cpu))
             .unwrap();
         let (mut mistakes, [mut blocked, mut passed, mut flows]) = (Vec::new(), [0; 3]);
-        for seed in seeds {
+        let rare = (0..)
+            .zip(rules::rare())
+            .map(|(seed, rules)| (seed, Rng::with_seed(seed), false, rules));
+        let random = seeds.map(|seed| {
             let mut rng = Rng::with_seed(seed);
             let is_ipv6 = rng.u8(..3) == 0;
             let rules = rules::random(&mut rng, is_ipv6);
+            (seed, rng, is_ipv6, rules)
+        });
+        for (seed, mut rng, is_ipv6, rules) in rare.chain(random) {
             mistakes.extend(load(&testbed.host, &rules, is_ipv6));
             let mut before = testbed.host.enter(firewall::read);
             assert_eq!(before.unread, []);

@@ -50,6 +50,17 @@ pub(super) fn random(rng: &mut Rng, is_ipv6: bool) -> Rules {
     }
 }
 
+/// What few random rule sets have: an order within one table that matters, and `fib` with a mark.
+pub(super) fn rare() -> [Rules; 3] {
+    let early = "type filter hook prerouting priority 0;";
+    [
+        format!("chain old {{ {early} meta mark set 2; }}; chain new {{ {early} meta mark 2 counter drop; }}"),
+        format!("chain old {{ {early} meta mark 2 counter drop; }}; chain new {{ {early} meta mark set 2; }}"),
+        format!("chain c {{ {early} meta mark set 1; fib saddr . mark . iif oif 0 counter drop; meta mark set 0; }}"),
+    ]
+    .map(|chains| Rules { nft: format!("table ip t {{ {chains}; }}\n"), iptables: <_>::default() })
+}
+
 impl Writer<'_> {
     fn pick<T: Copy>(&mut self, options: &[T]) -> T {
         options[self.rng.usize(..options.len())]

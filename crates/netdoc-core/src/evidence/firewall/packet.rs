@@ -125,7 +125,7 @@ impl Packet {
             TCP => {
                 let flags = match (self.is_reply, self.tracking) {
                     (true, _) => SYN | ACK,
-                    (false, Tracking::Established) => PUSH | ACK,
+                    (false, Tracking::Established | Tracking::Invalid) => PUSH | ACK,
                     (false, _) => SYN,
                 };
                 ports.chain([(13, vec![flags])]).collect()
