@@ -63,6 +63,7 @@ macro_rules! with_all_rules {
                 NatPortExhaustion = "nat-port-exhaustion" in nat_port_exhaustion,
                 ConntrackInsertFailed = "conntrack-insert-failed" in conntrack_insert_failed,
                 ConntrackIdleTimeout = "conntrack-idle-timeout" in conntrack_idle_timeout,
+                ConntrackInvalid = "conntrack-invalid" in conntrack_invalid,
             }
             devices {
                 QdiscDrops = "qdisc-drops" in qdisc_drops,

@@ -7,12 +7,15 @@ use netdoc_core::evidence::conntrack::{FlowCounter, InTable, TrackedFlow, Tracke
 use netdoc_core::evidence::counters::Counters;
 use netdoc_core::evidence::events::Drops;
 use netdoc_core::evidence::firewall::{TCP, UDP};
+use netdoc_core::evidence::invalid::Entry;
 use netdoc_core::util::units::PortRange;
+use nix::errno::Errno;
 
 use crate::netlink::{
     Attributes, Connection, Field, NETLINK_NETFILTER, Request, address, attribute, attributes,
+    octets,
 };
-use crate::{Context, Result, procfs};
+use crate::{Context, Result, procfs, routes};
 
 /// `IPCTNL_MSG_CT_GET_STATS_CPU` of `NFNL_SUBSYS_CTNETLINK`.
 const GET_STATISTICS: u16 = 1 << 8 | 4;
@@ -29,6 +32,9 @@ const TCP_STATES: [&str; 9] = [
     "TIME_WAIT",
     "CLOSE",
 ];
+const SEEN_REPLY: u32 = 1 << 1;
+const SOURCE_NAT: u32 = 1 << 4;
+const DESTINATION_NAT: u32 = 1 << 5;
 const HEADER: [u8; 4] = [0; 4];
 /// `CTA_STATS_*`, with the names that the columns of `/proc/net/stat/nf_conntrack` get.
 const COUNTERS: [(u16, &str); 8] = [
@@ -101,9 +107,69 @@ pub(crate) fn look_up(drops: &mut [&mut Drops]) -> Result<()> {
     Ok(())
 }
 
+/// What an entry says besides its flow.
+pub(crate) struct Status {
+    pub(crate) has_reply: bool,
+    pub(crate) is_translated: bool,
+    pub(crate) seconds_left: u64,
+}
+
+/// How long the entry of a SYN without an answer lasts.
+pub(crate) fn syn_timeout_s() -> Option<u64> {
+    setting("tcp_timeout_syn_sent")
+}
+
+/// The whole table, so it must be small.
+pub(crate) fn entries() -> Result<Vec<(TrackedFlow, Status)>> {
+    let mut all = Vec::new();
+    dump(GET_ENTRIES, |payload| all.extend(decode_entry(payload)))
+        .doing("read the connection tracking table")?;
+    Ok(all)
+}
+
+/// The entry of a TCP packet with this source and destination, and whether it has NAT. The kernel
+/// finds it by either of its directions, without a pass over the table.
+pub(crate) fn entry_of((from, to): (SocketAddr, SocketAddr)) -> Result<(Entry, bool)> {
+    let kind = if from.is_ipv4() { 1 } else { 3 };
+    let addresses =
+        Attributes::default().bytes(kind, &octets(from.ip())).bytes(kind + 1, &octets(to.ip()));
+    let ports = Attributes::default()
+        .bytes(1, &[TCP])
+        .bytes(2, &from.port().to_be_bytes())
+        .bytes(3, &to.port().to_be_bytes());
+    let tuple = Attributes::default().nested(1, &addresses).nested(2, &ports);
+    let question = Attributes::after(&[routes::family_of(from.ip()), 0, 0, 0]).nested(1, &tuple);
+    let mut found = None;
+    let asked = Connection::open(NETLINK_NETFILTER)?
+        .get(Request::new(GET_ENTRIES, question), |payload| found = decode_entry(payload));
+    match asked {
+        Err(error) if error.errno == Errno::ENOENT => return Ok((Entry::Missing, false)),
+        other => other.doing("look up a tracked connection")?,
+    }
+    let Some((flow, status)) = found else { return Ok((Entry::Other, false)) };
+    let entry = match (flow.state, status.has_reply) {
+        ("SYN_SENT" | "CLOSE", false) if flow.source == from => Entry::OnlySyn,
+        ("ESTABLISHED", true) => Entry::Established,
+        ("CLOSE", true) => Entry::Reset,
+        _ => Entry::Other,
+    };
+    Ok((entry, status.is_translated))
+}
+
+fn decode_entry(payload: &[u8]) -> Option<(TrackedFlow, Status)> {
+    let body = payload.get(HEADER.len()..)?;
+    let number = |kind| Some(u32::from_be(u32::at(attribute(body, kind)?, 0)?));
+    // CTA_STATUS and CTA_TIMEOUT.
+    let (bits, seconds_left) = (number(3)?, number(7)?.into());
+    let status = Status {
+        has_reply: bits & SEEN_REPLY != 0,
+        is_translated: bits & (SOURCE_NAT | DESTINATION_NAT) != 0,
+        seconds_left,
+    };
+    Some((decode_flow(payload)?, status))
+}
+
 pub fn decode_flow(payload: &[u8]) -> Option<TrackedFlow> {
-    const SEEN_REPLY: u32 = 1 << 1;
-    const SOURCE_NAT: u32 = 1 << 4;
     // CTA_TUPLE_ORIG, CTA_TUPLE_REPLY, CTA_STATUS and CTA_PROTOINFO are 1 to 4.
     let mut parts: [&[u8]; 5] = [&[]; 5];
     for (kind, value) in attributes(payload.get(HEADER.len()..)?) {

@@ -5,6 +5,7 @@ mod links;
 mod namespaces;
 mod netfilter;
 mod unreachable;
+mod without_nat;
 
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;

@@ -184,8 +184,7 @@ fn a_connection_that_nat_has_forgotten_is_not_taken_for_a_dead_peer() {
                 std::io::Write::write_all(&mut idle[index], b"query").unwrap();
             }
         });
-        Advice::from(&lab.client, "doctor", "firewall-drop")
-            .first_says("A rule for invalid packets");
+        Advice::from(&lab.client, "doctor", "conntrack-invalid").mentions("invalid packets +");
         let advice = Advice::from(web, "doctor", "peer-not-acking");
         advice.first_says("If that gets no answer either");
         advice.run(web, "probably forgotten this connection");

@@ -5,6 +5,7 @@
 
 mod held_port;
 mod idle;
+mod invalid;
 mod listeners;
 mod paths;
 mod ports;

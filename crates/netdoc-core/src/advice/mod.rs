@@ -3,6 +3,7 @@
 pub(crate) mod firewall;
 mod flow;
 mod nft;
+pub(crate) mod one_way;
 pub(crate) mod programs;
 pub(crate) mod sysctl;
 

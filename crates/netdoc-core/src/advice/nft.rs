@@ -23,7 +23,7 @@ const KEYWORDS: &str = "accept add ah all and arp auto-merge bridge cgroup chain
     ruleset sctp secmark set size skgid skuid snat socket srh symhash synproxy table tcp th time \
     timeout tproxy tunnel type typeof udp udplite undefine update vlan vmap vxlan xor xt";
 
-fn is_identifier(name: &str) -> bool {
+pub(super) fn is_identifier(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
         && !KEYWORDS.split(' ').any(|keyword| keyword == name)

@@ -10,6 +10,7 @@ pub mod episodes;
 pub mod firewall;
 mod hops;
 pub mod idle;
+pub(crate) mod invalid;
 pub(crate) mod keepalive;
 pub mod lifetimes;
 pub mod limits;

@@ -74,13 +74,23 @@ impl TrackedFlow {
     }
 }
 
+pub fn forwards(host: &Snapshot) -> Known<bool> {
+    Ok(host.sysctl::<u8>("net.ipv4.ip_forward")? > 0
+        || host.sysctl::<u8>("net.ipv6.conf.all.forwarding").is_ok_and(|on| on > 0))
+}
+
+pub fn is_private(address: IpAddr) -> bool {
+    match address {
+        IpAddr::V4(v4) => v4.is_private(),
+        IpAddr::V6(v6) => v6.is_unique_local(),
+    }
+}
+
 /// The timeout of established TCP connections, if the host forwards and that timeout is too short
 /// for the default TCP keepalive.
 pub fn short_timeout(host: &Snapshot) -> Known<Option<Duration>> {
-    let forwards = host.sysctl::<u8>("net.ipv4.ip_forward")? > 0
-        || host.sysctl::<u8>("net.ipv6.conf.all.forwarding").is_ok_and(|on| on > 0);
     // The settings do not exist until the module is loaded.
-    if !forwards || host.sysctl::<u64>("net.netfilter.nf_conntrack_count").is_err() {
+    if !forwards(host)? || host.sysctl::<u64>("net.netfilter.nf_conntrack_count").is_err() {
         return Ok(None);
     }
     let unread = |_| Missing::new("the timeout of connection tracking was not read");

@@ -48,10 +48,10 @@ pub struct FirewallDrops {
 }
 
 /// Connection attempts from one address to one service that get no answer because this host blocks
-/// them.
+/// them, or perhaps because it does not translate them.
 #[derive(Debug, Clone)]
 pub struct StuckConnects {
-    /// None if they are this namespace's own.
+    /// None if they are this namespace's own, or another host's.
     pub origin: Option<Identity>,
     pub owner: Option<Owner>,
     pub source: SocketAddr,
@@ -59,6 +59,8 @@ pub struct StuckConnects {
     pub sockets: u32,
     /// The interface that they arrive on, if it does not forward them.
     pub unforwarded_on: Option<String>,
+    /// The interface that they leave on, if their private source address is not translated.
+    pub without_nat_on: Option<String>,
     /// The first rule discards the packets. The others would too, if the packets reached them.
     pub blockers: Vec<Blocker>,
     /// How much the first rule's counter rose between the two samples.

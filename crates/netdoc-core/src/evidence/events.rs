@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::conntrack::InTable;
 use super::firewall::{Blocker, TCP};
+use super::invalid::Invalid;
 use super::socket::Owner;
 use super::tcp_summary::Service;
 
@@ -112,6 +113,8 @@ pub struct Drops {
     pub is_tracked: bool,
     /// None unless the connection tracking table was searched for the last packet.
     pub in_table: Option<InTable>,
+    /// None unless connection tracking counted invalid packets, and these may be among them.
+    pub invalid: Option<Invalid>,
     /// How many connections or datagrams of the same sender and port got through after a drop.
     pub passed: u64,
     /// The firewall's rules that can have dropped the packets.

@@ -17,6 +17,7 @@ pub mod held_port;
 pub mod host;
 pub mod idle;
 pub mod impairment;
+pub mod invalid;
 pub mod log;
 pub mod path;
 pub mod ping;

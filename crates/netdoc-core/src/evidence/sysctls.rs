@@ -39,6 +39,8 @@ pub const SYSCTLS: &[&str] = &[
     "net.ipv6.conf.all.forwarding",
     "net.netfilter.nf_conntrack_count",
     "net.netfilter.nf_conntrack_max",
+    "net.netfilter.nf_conntrack_tcp_be_liberal",
+    "net.netfilter.nf_conntrack_tcp_loose",
     "net.netfilter.nf_conntrack_tcp_timeout_established",
 ];
 

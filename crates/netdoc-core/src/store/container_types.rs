@@ -34,6 +34,7 @@ stored! {
     struct StuckConnects for containers::StuckConnects {
         origin: Option<Identity>, owner: Option<Owner>, source: SocketAddr, to: SocketAddr, sockets: u32,
         unforwarded_on: Option<String>, blockers: Vec<Blocker>, counter_rise: Option<u64>,
+        without_nat_on: Option<String>,
     }
     struct MtuPair for containers::MtuPair {
         relation: Relation, interface: String, mtu: u32, carrier: String, carrier_mtu: u32,

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use super::container_types::{Blocker, Owner};
 use super::convert::{Nullable, Stored, stored};
 use super::snapshot_types::Service;
-use crate::evidence::events;
+use crate::evidence::{events, invalid};
 
 stored! {
     struct Events for events::Events {
@@ -21,8 +21,9 @@ stored! {
         protocol: u8, ends: Nullable<(SocketAddr, SocketAddr)>, last_ports: (u16, u16),
         direction: DropDirection, phase: Phase, interface: Option<String>, reason: Option<String>,
         owner: Option<Owner>, container: Option<String>, is_tracked: bool, passed: u64,
-        in_table: Option<InTable>, rules: Vec<Blocker>, times: Times,
+        in_table: Option<InTable>, invalid: Option<Invalid>, rules: Vec<Blocker>, times: Times,
     } except location;
+    struct Invalid for invalid::Invalid { entry: TableEntry, is_translated: bool, rules: Vec<Blocker>, }
 }
 
 stored! {
@@ -32,5 +33,6 @@ stored! {
     }
     enum Phase for events::Phase { Idle, Handshake, HandshakeReply, InUse, CrossedClose, JustAnswered, Routing }
     enum InTable for crate::evidence::conntrack::InTable { Nothing, SameHosts, ThisFlow }
+    enum TableEntry for invalid::Entry { Missing, OnlySyn, Established, Reset, Other }
     enum DropDirection for events::Direction { Sent, Received, Forwarded }
 }

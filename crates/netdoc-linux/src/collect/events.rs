@@ -122,7 +122,7 @@ pub(super) fn add_rules(events: &mut Events, ruleset: &Ruleset, earlier: Option<
     }
 }
 
-fn packet_of(drops: &Drops, network: &Network) -> Option<(Packet, Start)> {
+pub(super) fn packet_of(drops: &Drops, network: &Network) -> Option<(Packet, Start)> {
     let (source, destination) = drops.ends.filter(|(source, _)| !source.ip().is_unspecified())?;
     let (from, to) = ((source.ip(), drops.last_ports.0), (destination.ip(), drops.last_ports.1));
     let is_reply = destination.port() == 0 && source.port() != 0;

@@ -7,6 +7,7 @@ mod events;
 mod guests;
 mod held_port;
 mod host;
+mod invalid;
 mod link_ages;
 mod mtu_pairs;
 mod netfilter;
@@ -18,6 +19,7 @@ mod sockets;
 mod stalls;
 mod udp_fill;
 mod watch;
+mod without_nat;
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;

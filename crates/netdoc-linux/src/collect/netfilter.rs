@@ -18,7 +18,7 @@ use crate::{Result, conntrack, firewall, routes};
 /// The limit on connects to follow, since each one is evaluated against all the firewall rules.
 const MOST_FOLLOWED: usize = 100;
 /// A table up to this size is read in a few milliseconds.
-const SMALL_TABLE_ENTRIES: u64 = 10_000;
+pub(super) const SMALL_TABLE_ENTRIES: u64 = 10_000;
 
 /// What was seen at the first sample.
 #[derive(Default)]
@@ -54,6 +54,7 @@ impl NetfilterWatch {
             super::events::add_rules(events, &ruleset, self.counters.as_ref());
         }
         look_up_untracked_drops(window);
+        super::invalid::look_up(window, &ruleset, self.counters.as_ref());
         let mut waiting = waiting_if_needed(&ruleset, others);
         let key = |each: &Waiting| (each.socket.local.ip(), each.socket.peer);
         let earlier: Vec<Waiting> = self
@@ -78,8 +79,9 @@ impl NetfilterWatch {
             };
             (is_retrying || has_counted).then_some(stuck)
         };
-        window.stuck_connects =
-            Ok(waiting.into_iter().take(MOST_FOLLOWED).filter_map(stuck).collect());
+        let without_nat = super::without_nat::find(window, &ruleset, (&waiting, guests), owners);
+        let blocked = waiting.into_iter().take(MOST_FOLLOWED).filter_map(stuck);
+        window.stuck_connects = Ok(blocked.chain(without_nat).collect());
         let flows = needs_conntrack_table(window).then(|| named_flows(&ruleset, guests));
         window.tracked_flows = flows.transpose().map_err(Into::into);
         Self { counters: Some(ruleset.only_counters()), waiting: Vec::new() }
@@ -142,6 +144,7 @@ fn follow(
         to: socket.peer,
         sockets: count,
         unforwarded_on,
+        without_nat_on: None,
         counter_rise: blockers.first().and_then(|first| ruleset.rise_at(first.place, earlier?)),
         blockers,
     })

@@ -179,6 +179,7 @@ impl Key {
             container: None,
             is_tracked: self.is_tracked == 1,
             in_table: None,
+            invalid: None,
             passed,
             rules: Vec::new(),
             times: tally.times(clock),

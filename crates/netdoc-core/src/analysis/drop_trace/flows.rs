@@ -208,6 +208,7 @@ mod tests {
             container: None,
             is_tracked: false,
             in_table: None,
+            invalid: None,
             passed: 0,
             rules: Vec::new(),
             times: Times { count, first_at: at, last_at: at },

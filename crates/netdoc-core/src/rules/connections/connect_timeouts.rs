@@ -1,6 +1,8 @@
 use crate::analysis::check::Side;
 use crate::detect::prelude::*;
+use crate::detect::stuck::origin_words;
 use crate::evidence::check::Ending;
+use crate::evidence::containers::StuckConnects;
 use crate::evidence::routing::{InterfaceKind, Route};
 
 pub(crate) static RULE: Rule = Rule {
@@ -9,7 +11,9 @@ pub(crate) static RULE: Rule = Rule {
                  given up unanswered during the sample. In a packet capture, one SYN without an \
                  answer is enough if the server answers others. It is also reported when a program's log shows \
                  a connect timeout. In `netdoc check`, it is reported when nothing answers and no \
-                 cause is found on this host.",
+                 cause is found on this host. `doctor` also reports the unanswered connects of a \
+                 private network that this host forwards without source NAT, unless other \
+                 connections show that the network is routed.",
     remedy: "Ping the peer. If it answers, look for a firewall that drops the SYN, or for a full \
              queue at the peer's listener.",
     detectors: &[
@@ -44,10 +48,16 @@ const FEWEST_ABANDONED: u32 = 3;
 const RETRYING_SHARE: f64 = 0.1;
 
 enum Unanswered<'a> {
-    Now { service: Service, owner: Option<&'a Owner>, is_total: bool },
+    Now {
+        service: Service,
+        owner: Option<&'a Owner>,
+        is_total: bool,
+    },
     Captured(&'a ServiceIncidents<'a>),
     Logged(&'a Logged<'a>),
     Probed(&'a Silence<'a>),
+    /// With the interface on which they leave without source NAT.
+    Forwarded(&'a StuckConnects, &'a str),
 }
 
 /// What the further probes of a check have shown.
@@ -70,6 +80,7 @@ impl Fault for Unanswered<'_> {
                     || incidents.count > service.single_syns
                     || incidents.count >= FEWEST_ABANDONED.into(),
             ),
+            Self::Forwarded(stuck, _) => Harm::blocks_if(stuck.origin.is_some()),
             _ => {
                 Harm::blocks_if(matches!(self, Self::Now { is_total: true, .. } | Self::Probed(_)))
             }
@@ -81,6 +92,17 @@ impl Fault for Unanswered<'_> {
             Self::Now { service, owner, .. } => {
                 let from = owner.map(|owner| format!(" from {owner}")).unwrap_or_default();
                 format!("connection attempts{from} {service} get no answer")
+            }
+            Self::Forwarded(stuck, _) => {
+                let from = if stuck.origin.is_some() {
+                    origin_words(stuck)
+                } else {
+                    stuck.source.ip().to_string()
+                };
+                format!(
+                    "connection attempts from {from} to {} leave without source NAT, and get no answer",
+                    stuck.to
+                )
             }
             Self::Captured(found) => {
                 let (count, answered) = (found.incidents.count, found.service.answered_syns);
@@ -109,6 +131,9 @@ impl Fault for Unanswered<'_> {
         let ends = |to: SocketAddr| (to.ip().into(), to.into());
         let (host, target): (Words, Words) = match *self {
             Self::Probed(silence) => return silence.fixes(),
+            Self::Forwarded(stuck, interface) => {
+                return add_source_nat((stuck.source.ip(), interface), stuck.to);
+            }
             Self::Now { service, .. } => ends(service.address()),
             Self::Captured(found) => ends(found.server()),
             Self::Logged(logged) => {
@@ -188,7 +213,28 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
             .evidence_if(working > 0, format!("{others} to the same peer succeeded"));
         Some(finding.subject(Subject::service(service, owner)))
     };
-    Ok(peers.into_iter().filter_map(judge_peer).collect())
+    let forwarded = window.stuck_connects.iter().flatten().filter_map(|it| forwarded(window, it));
+    Ok(peers.into_iter().filter_map(judge_peer).chain(forwarded).collect())
+}
+
+fn forwarded(window: &Window, stuck: &StuckConnects) -> Option<Finding> {
+    let interface = stuck.without_nat_on.as_deref()?;
+    let finding = Unanswered::Forwarded(stuck, interface)
+        .seen(window.ongoing())
+        .with_stuck_connects(&[stuck])
+        .evidence(without_nat_line((stuck.source.ip(), interface)))
+        .evidence(format!(
+            "netdoc saw no connection of that network that gets an answer through {interface} \
+             without NAT. A server that is down looks the same"
+        ));
+    Some(finding)
+}
+
+fn without_nat_line((source, interface): (IpAddr, &str)) -> String {
+    format!(
+        "the host forwards the SYN on {interface} without source NAT, so the server needs a route \
+         back to {source}"
+    )
 }
 
 fn in_pcap(found: &ServiceIncidents<'_>) -> Option<Finding> {
@@ -265,12 +311,7 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
         .evidence(route.and_then(|Route { interface, policy, .. }| {
             Some(format!("the SYN leaves through {interface}, by a route in {}", policy.as_ref()?))
         }))
-        .evidence(without_nat.map(|(source, interface)| {
-            format!(
-                "the host forwards the SYN on {interface} without source NAT, so the server needs \
-                 a route back to {source}"
-            )
-        }))
+        .evidence(without_nat.map(without_nat_line))
         .evidence(translated.filter(|_| is_total).map(|rule| {
             format!(
                 "{rule} changes the source address, so the server needs a route back to the new \

@@ -1,5 +1,5 @@
 use crate::detect::prelude::*;
-use crate::evidence::conntrack::{ESTABLISHED_TIMEOUT, InTable, short_timeout};
+use crate::evidence::conntrack::{ESTABLISHED_TIMEOUT, InTable, is_private, short_timeout};
 use crate::evidence::events::{Direction, Drops};
 
 pub(crate) static RULE: Rule = Rule {
@@ -12,6 +12,7 @@ pub(crate) static RULE: Rule = Rule {
     remedy: "Raise the timeout, or have the clients send TCP keepalive probes more often than it.",
     detectors: &[&on(Live, on_host)],
     also_in: &[Command::Drops],
+    caused_by: &[(RuleId::ConntrackInvalid, same_peer)],
     explains: &[Claim::AtSubjects(&[SymptomKind::Dropped])],
     ..Rule::DEFAULT
 };
@@ -125,13 +126,6 @@ fn is_forgotten<'a>(drops: &Drops, mut all: impl Iterator<Item = &'a Drops>) -> 
     };
     // A rule that also drops their new connections blocks these hosts on purpose.
     is_wanted && !all.any(|other| other.phase == Phase::Handshake && other.ends == drops.ends)
-}
-
-fn is_private(address: IpAddr) -> bool {
-    match address {
-        IpAddr::V4(v4) => v4.is_private(),
-        IpAddr::V6(v6) => v6.is_unique_local(),
-    }
 }
 
 /// The server is the peer. A client's port is 0.

@@ -1,3 +1,4 @@
+use super::conntrack_invalid;
 use super::firewall_fault::Firewall;
 use super::firewall_in_check::{data_not_sent, for_other_clients, in_connect, what_is_unknown};
 use crate::advice::firewall::effect;
@@ -34,7 +35,10 @@ pub(crate) static RULE: Rule = Rule {
         &on(given::<Check>(), for_other_clients),
     ],
     also_in: &[Command::Drops],
-    caused_by: &[(RuleId::ConntrackIdleTimeout, drops_forgotten_flows)],
+    caused_by: &[
+        (RuleId::ConntrackIdleTimeout, drops_forgotten_flows),
+        (RuleId::ConntrackInvalid, conntrack_invalid::raises_that_rule),
+    ],
     not_checked: Some(uncounted),
     explains: &[Claim::AtSubjects(SymptomKind::ALL)],
     ..Rule::DEFAULT
@@ -68,7 +72,9 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
     let of_events = || harmful.iter().flat_map(|it| it.drops_in(window)).flat_map(|it| &it.rules);
     let blamed = || by_rule.iter().flatten().flat_map(|stuck| &stuck.blockers).chain(of_events());
     let is_blamed = |rule: &RuleName| blamed().any(|blocker| blocker.rule.is_same(rule));
-    let others: Vec<_> = drops.rising.iter().filter(|(rule, _)| !is_blamed(rule)).collect();
+    let drops_invalid = conntrack_invalid::blames(window);
+    let others: Vec<_> =
+        drops.rising.iter().filter(|(rule, _)| !is_blamed(rule) && !drops_invalid(rule)).collect();
 
     let routine = Firewall::Drops { has_rule_for_invalid: drops.has_rule_for_invalid }
         .seen(Some(true))

@@ -53,7 +53,7 @@ pub(super) fn cases() -> Vec<Case> {
     ]
 }
 
-fn gateway(forwards: &str, timeout_s: &str, drops: Option<Vec<Drops>>) -> Window {
+pub(super) fn gateway(forwards: &str, timeout_s: &str, drops: Option<Vec<Drops>>) -> Window {
     let mut window = window(|_, snapshot| {
         snapshot.live = true;
         for (key, value) in [
@@ -70,7 +70,7 @@ fn gateway(forwards: &str, timeout_s: &str, drops: Option<Vec<Drops>>) -> Window
     window
 }
 
-fn dropped(source: &str, in_table: InTable) -> Drops {
+pub(super) fn dropped(source: &str, in_table: InTable) -> Drops {
     Drops {
         protocol: TCP,
         ends: Some((source.parse().unwrap(), "10.0.2.2:5432".parse().unwrap())),
@@ -84,6 +84,7 @@ fn dropped(source: &str, in_table: InTable) -> Drops {
         container: None,
         is_tracked: false,
         in_table: Some(in_table),
+        invalid: None,
         passed: 0,
         rules: Vec::new(),
         times: Times {

@@ -4,6 +4,7 @@ mod built;
 mod checks;
 mod dns;
 mod gateways;
+mod invalid;
 mod missing_counters;
 mod pasted;
 mod paths;
@@ -98,6 +99,7 @@ fn all_cases() -> Vec<Case> {
         built::cases(),
         dns::cases(),
         gateways::cases(),
+        invalid::cases(),
         pasted::cases(),
         paths::cases(Command::Doctor),
         paths::cases(Command::Path),

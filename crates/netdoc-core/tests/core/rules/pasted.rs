@@ -7,7 +7,7 @@ use netdoc_core::parse::paste::Paste;
 
 use super::Case;
 
-fn case(text: &str) -> Case {
+pub(super) fn case(text: &str) -> Case {
     let mut paste = Paste::default();
     text.lines().for_each(|line| paste.feed(line));
     Case::of_host(text, &paste.finish().expect(text).window)

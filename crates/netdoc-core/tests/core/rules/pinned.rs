@@ -40,6 +40,11 @@ fn gateways() {
 }
 
 #[test]
+fn invalid_packets() {
+    pin("invalid-packets", super::invalid::cases());
+}
+
+#[test]
 fn recorded_hosts() {
     let oldest = Saved::open(&fixtures::text("snapshot-v1.json")).unwrap().unwrap();
     let oldest = Case::of_host("snapshot-v1.json", &oldest.window);
