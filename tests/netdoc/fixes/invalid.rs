@@ -83,7 +83,7 @@ fn replies_whose_syn_took_another_path_are_named_and_the_fix_works() {
             .firewall("forward", "ip saddr 10.0.2.2 ct state new tcp flags syn / syn,ack drop");
         let to = (lab.server.v4, 5432).into();
         let (server, app) = (echo_server(lab, to), asks(lab, to));
-        let advice = only_finding(lab, to).mentions("did not see the SYNs").mentions("rule 1");
+        let advice = only_finding(lab, to).mentions("did not see the SYNs").mentions("handle 2");
         assert!(app.errors() > 0);
         advice.run(&lab.router, "meant to differ");
         app.succeeds(5);

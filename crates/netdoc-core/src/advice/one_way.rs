@@ -81,6 +81,10 @@ impl OneWay {
                 change!(Examined, "{} {} -I {} {} -j ACCEPT", program, table, &rule.chain, packets)
             }
         };
-        text!("accept these packets whatever their state: {}", command)
+        text!(
+            "accept these packets whatever their state: {}. Add that rule to the firewall's \
+             configuration too, so that it lasts",
+            command
+        )
     }
 }

@@ -117,6 +117,10 @@ impl Search<'_> {
         self.network.interface(route.link_index).filter(|_| !route.is_local)
     }
 
+    fn has_default_route(&self, interface: &Interface) -> bool {
+        self.window.now.default_routes.iter().flatten().any(|it| it.link_index == interface.index)
+    }
+
     fn guest_at(&self, address: IpAddr) -> Option<&Guest<'_>> {
         self.guests.iter().find(|guest| guest.addresses.contains(&address))
     }
@@ -125,8 +129,7 @@ impl Search<'_> {
     fn with_origin(&self, stuck: StuckConnects) -> Option<(StuckConnects, Interface, Option<u32>)> {
         let (arrival, exit) = (self.toward(stuck.source.ip())?, self.toward(stuck.to.ip())?);
         let origin = self.guest_at(stuck.source.ip()).map(|guest| guest.found.identity.clone());
-        let mut defaults = self.window.now.default_routes.iter().flatten();
-        let is_outward = origin.is_some() || defaults.any(|route| route.link_index == exit.index);
+        let is_outward = origin.is_some() || self.has_default_route(&exit);
         is_outward.then_some((StuckConnects { origin, ..stuck }, arrival, None))
     }
 
@@ -139,7 +142,9 @@ impl Search<'_> {
             && exit != arrival
             && [&arrival, &exit].iter().all(|it| network::forwards(&it.name, stuck.to));
         // A container of this host has a route back, unless it is the host's way out.
-        let is_to_guest = route.gateway.is_none() && self.guest_at(stuck.to.ip()).is_some();
+        let is_to_guest = route.gateway.is_none()
+            && self.guest_at(stuck.to.ip()).is_some()
+            && !self.has_default_route(&exit);
         (is_forwarded && !is_to_guest).then_some(())?;
         let journey = self.network.follow(self.ruleset, (&first, &Start::Arrives(arrival)), false);
         let is_unchanged = journey.source_nat.is_none()

@@ -131,9 +131,7 @@ fn fixes_of_route(flow: &InvalidFlow<'_>) -> Vec<Text> {
             server.ip().to_string()
         ),
         accepts.next().map(|accept| text!("If the two paths are meant to differ, {}", accept)),
-        accepts.map(|accept| text!("Also {}", accept)).collect::<Vec<_>>(),
-        "A rule that is added by hand is lost when the firewall is reloaded, so add it to the \
-         firewall's configuration too"
+        accepts.map(|accept| text!("Also {}", accept)).collect::<Vec<_>>()
     ]
 }
 
