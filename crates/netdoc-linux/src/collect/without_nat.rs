@@ -33,7 +33,6 @@ const FEWEST_ATTEMPTS: u32 = 2;
 const TELLING_AGE: std::ops::RangeInclusive<u64> = 2..=10;
 
 struct Search<'a> {
-    window: &'a Window,
     ruleset: &'a Ruleset,
     guests: &'a [Guest<'a>],
     network: Network,
@@ -58,7 +57,7 @@ pub(super) fn find(
     if tracked.is_empty() && retrying().all(|it| it.from.is_none()) {
         return Vec::new();
     }
-    let search = Search { window, ruleset, guests, network: Network::read(), table };
+    let search = Search { ruleset, guests, network: Network::read(), table };
     let of_sockets = retrying().filter_map(|Waiting { socket, count, from }| {
         let (identity, veth, gateway) = from.as_ref()?;
         let (arrival, is_only_bridged) = search.network.arrival(*veth, *gateway, socket.peer)?;
@@ -117,8 +116,11 @@ impl Search<'_> {
         self.network.interface(route.link_index).filter(|_| !route.is_local)
     }
 
+    /// A router may have too many routes to list, so this asks for addresses that no network uses.
     fn has_default_route(&self, interface: &Interface) -> bool {
-        self.window.now.default_routes.iter().flatten().any(|it| it.link_index == interface.index)
+        let unused: [IpAddr; 2] =
+            [[198, 51, 100, 1].into(), [0x2001, 0xdb8, 0, 0, 0, 0, 0, 1].into()];
+        unused.into_iter().any(|address| self.toward(address).as_ref() == Some(interface))
     }
 
     fn guest_at(&self, address: IpAddr) -> Option<&Guest<'_>> {
