@@ -5,6 +5,7 @@
 //!             fd00:1::2   fd00:1::1                             fd00:2::1   fd00:2::2
 //! ```
 
+mod firewall_tools;
 mod host;
 mod run;
 mod sandbox;
