@@ -2,6 +2,7 @@
 
 mod live;
 pub(crate) mod replay;
+mod tools;
 
 use std::net::SocketAddr;
 

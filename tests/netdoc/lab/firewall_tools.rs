@@ -73,7 +73,7 @@ impl Host {
         self.command("dbus-daemon", "--nofork --config-file=/run/dbus/lab.conf").spawn().unwrap();
         wait_until("D-Bus", || fs::exists("/run/dbus/system_bus_socket").unwrap());
         self.command("firewalld", "--nofork --nopid --log-target console").spawn().unwrap();
-        wait_until("firewalld's rules", || self.tool("nft list tables").contains("firewalld"));
+        wait_until("firewalld's rules", || self.tool("nft list chains").contains("INPUT_ZONES"));
         wait_until("firewalld", || self.succeeds("firewall-cmd", "--state"));
     }
 

@@ -1,8 +1,6 @@
 //! How to change a setting, a program or a firewall, and the commands that several fixes name.
 
 pub(crate) mod firewall;
-mod flow;
-mod nft;
 pub(crate) mod programs;
 pub(crate) mod sysctl;
 

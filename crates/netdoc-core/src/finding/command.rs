@@ -12,6 +12,9 @@ use crate::util::text::shell_word;
 pub enum Place {
     /// In the network namespace that the evidence is from.
     Examined,
+    /// Among the files and the services of the machine or the container that the evidence is from.
+    /// Entering its network namespace would not be enough, so for a container this is a blank.
+    ItsSystem,
     /// On the host of that namespace. A command that does not depend on a namespace runs there too.
     ItsHost,
     /// In the namespace with this file, on the same host.
@@ -88,7 +91,7 @@ impl ShellCommand {
         let namespace = match &self.place {
             Place::Examined => self.site.namespace.as_ref(),
             Place::Namespace(file) => Some(file),
-            Place::ItsHost | Place::OtherHost => None,
+            Place::ItsSystem | Place::ItsHost | Place::OtherHost => None,
         };
         let mut argv = self.words.words.clone();
         let program = usize::from(argv.first().is_some_and(|first| first == "sudo"));
@@ -99,9 +102,14 @@ impl ShellCommand {
             Some(file) => {
                 argv.splice(program..program, ["nsenter".into(), format!("--net={file}")]);
             }
+            None if self.needs_container() => argv.insert(program, "RUN_IN_THAT_CONTAINER".into()),
             None => {}
         }
         argv
+    }
+
+    fn needs_container(&self) -> bool {
+        self.place == Place::ItsSystem && self.site.namespace.is_some()
     }
 
     /// The line to paste into a shell. It has no backtick and no control character.
@@ -112,7 +120,7 @@ impl ShellCommand {
     /// None if the command has a blank.
     pub fn runnable(&self) -> Option<Runnable> {
         let is_elsewhere = self.site.is_saved || self.place == Place::OtherHost;
-        (!self.words.has_blank).then(|| Runnable {
+        (!self.words.has_blank && !self.needs_container()).then(|| Runnable {
             argv: self.argv(),
             changes: self.changes,
             place: if is_elsewhere { Machine::OtherHost } else { Machine::Here },
@@ -136,6 +144,7 @@ mod tests {
             ),
             (look!(Place::Namespace("/c".into()), "ip a"), "nsenter --net=/c ip a"),
             (look!(Place::ItsHost, "ip a"), "ip a"),
+            (look!(Place::ItsSystem, "ufw status"), "RUN_IN_THAT_CONTAINER ufw status"),
             (look!(Place::OtherHost, "netdoc doctor"), "netdoc doctor"),
         ] {
             command.locate(&site);

@@ -43,6 +43,8 @@ stored! {
     struct RuleName for firewall::RuleName {
         frontend: Frontend, program: String, family: Family, table: String, chain: String,
         number: Option<usize>, handle: Option<u64>, comment: Option<String>, conditions: String,
+        tool: Option<Tool>, section: Option<String>, tool_before: Option<Tool>,
+        tool_after: Option<Tool>, #[serde(default)] is_before_tracking: bool,
     }
     struct Blocker for firewall::Blocker {
         rule: RuleName, hook: Hook, rejects: bool, packet: Packet, depends_on: Option<String>,
@@ -66,6 +68,10 @@ stored! {
 stored! {
     enum Relation for containers::Relation { FarEndIsLarger, FarEndIsSmaller, Bridged, Routed, Tunnelled }
     enum Frontend for firewall::Frontend { Nft, IptablesNft, IptablesLegacy }
+    enum Tool for firewall::Tool {
+        Ufw, Firewalld, Fail2ban, Docker, Podman, KubeProxy, KubeRouter, Calico, Cilium, Antrea, Weave,
+        NetworkPolicies, Libvirt
+    }
     enum Family for firewall::Family { Ip, Ip6, Inet, Netdev, Bridge }
     enum Hook for firewall::Hook { Ingress, Prerouting, Input, Forward, Output, Postrouting, Egress }
     enum Tracking for firewall::Tracking { Invalid, Established, New, Untracked }

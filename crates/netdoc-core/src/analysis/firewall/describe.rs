@@ -2,24 +2,22 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use super::parts;
+use super::{ownership, parts};
 use crate::evidence::firewall::{
-    Condition, Field, ICMP, ICMPV6, Operand, Packet, Place, RuleName, Ruleset, Step, TCP, UDP,
+    Condition, Field, Hook, ICMP, ICMPV6, Operand, Packet, Place, Rule, RuleName, Ruleset, Step,
+    TCP, UDP,
 };
 
 /// The most values that are listed for a set or a list of ports.
 const MOST_VALUES: usize = 6;
+const TRACKING_PRIORITY: i32 = -200;
 
 /// What a header's bytes mean depends on the packet's family and protocol.
 pub(super) fn rule_name(ruleset: &Ruleset, place: Place, packet: &Packet) -> RuleName {
     let table = &ruleset.tables[place.table];
     let chain = &table.chains[place.chain];
     let rule = place.rule.map(|index| &chain.rules[index]);
-    let conditions = rule.iter().flat_map(|rule| &rule.steps).filter_map(|step| match step {
-        Step::If(condition) => condition_words(condition, packet),
-        Step::Do(_) => None,
-    });
-    RuleName {
+    let mut name = RuleName {
         frontend: table.frontend,
         program: table.program.clone(),
         family: table.family,
@@ -28,8 +26,26 @@ pub(super) fn rule_name(ruleset: &Ruleset, place: Place, packet: &Packet) -> Rul
         number: place.rule.map(|index| index + 1),
         handle: rule.and_then(|rule| rule.handle),
         comment: rule.and_then(|rule| rule.comment.clone()),
-        conditions: conditions.collect::<Vec<_>>().join(", "),
-    }
+        conditions: rule.map(|rule| conditions(rule, packet)).unwrap_or_default(),
+        tool: None,
+        section: None,
+        tool_before: None,
+        tool_after: None,
+        is_before_tracking: chain.base.as_ref().is_some_and(|base| match base.hook {
+            Hook::Prerouting | Hook::Output => base.priority <= TRACKING_PRIORITY,
+            hook => hook == Hook::Ingress,
+        }),
+    };
+    ownership::add_owner(&mut name, ruleset, place, packet);
+    name
+}
+
+pub(super) fn conditions(rule: &Rule, packet: &Packet) -> String {
+    let words = rule.steps.iter().filter_map(|step| match step {
+        Step::If(condition) => condition_words(condition, packet),
+        Step::Do(_) => None,
+    });
+    words.collect::<Vec<_>>().join(", ")
 }
 
 fn condition_words(condition: &Condition, packet: &Packet) -> Option<String> {

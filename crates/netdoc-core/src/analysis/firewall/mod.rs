@@ -4,6 +4,7 @@ mod blame;
 mod counted;
 mod describe;
 mod matching;
+mod ownership;
 mod walk;
 
 use std::net::IpAddr;

@@ -3,7 +3,8 @@
 use std::fmt;
 use std::net::SocketAddr;
 
-use super::{Family, Frontend, Hook, Packet, Place};
+use super::tool::FIREWALLD_POLICY;
+use super::{Family, Frontend, Hook, Packet, Place, Tool};
 use crate::Missing;
 
 /// A rule or a policy, as its owner would find it.
@@ -20,6 +21,21 @@ pub struct RuleName {
     pub comment: Option<String>,
     /// What it matches, in words. Empty if it matches every packet.
     pub conditions: String,
+    /// Its owner, where the rules around it show that. [`Self::tool`] also goes by its names.
+    #[serde(default)]
+    pub tool: Option<Tool>,
+    /// The jail of fail2ban, or the zone or policy of firewalld as its chains name it.
+    #[serde(default)]
+    pub section: Option<String>,
+    /// A tool that has an earlier rule in the same built-in chain of iptables.
+    #[serde(default)]
+    pub tool_before: Option<Tool>,
+    /// A tool that has a later rule there.
+    #[serde(default)]
+    pub tool_after: Option<Tool>,
+    /// It is in a base chain that packets pass before connection tracking.
+    #[serde(default)]
+    pub is_before_tracking: bool,
 }
 
 /// A rule or a policy that discards the packet, or may.
@@ -75,6 +91,21 @@ pub struct FirewallVerdict {
 }
 
 impl RuleName {
+    /// The tool that manages this rule.
+    pub fn tool(&self) -> Option<Tool> {
+        self.tool.or_else(|| Tool::named(&self.table, &self.chain))
+    }
+
+    /// The one value that a condition such as `source` or `destination port` asks for.
+    pub(crate) fn value_of(&self, condition: &str) -> Option<&str> {
+        let values = self.conditions.split(", ").filter_map(|it| it.strip_prefix(condition));
+        values.filter_map(|rest| rest.strip_prefix(' ')).find(|value| !value.contains(' '))
+    }
+
+    pub(crate) fn is_for_invalid(&self) -> bool {
+        self.value_of("connection state") == Some("invalid")
+    }
+
     /// Two readings can describe the conditions of one rule differently.
     pub(crate) fn is_same(&self, other: &Self) -> bool {
         (self.frontend, self.family, self.number) == (other.frontend, other.family, other.number)
@@ -94,9 +125,19 @@ impl fmt::Display for RuleName {
             write!(f, " (\"{comment}\")")?;
         }
         if is_nft {
-            write!(f, " of chain {} in table {} {}", self.chain, self.family.name(), self.table)
+            write!(f, " of chain {} in table {} {}", self.chain, self.family.name(), self.table)?;
         } else {
-            write!(f, " of chain {} in table {} of {}", self.chain, self.table, self.program)
+            write!(f, " of chain {} in table {} of {}", self.chain, self.table, self.program)?;
+        }
+        let Some(tool) = self.tool() else { return Ok(()) };
+        match (tool, self.section.as_deref()) {
+            (Tool::Fail2ban, Some(jail)) => write!(f, " (fail2ban's jail {jail})"),
+            (_, Some(section)) => match section.strip_prefix(FIREWALLD_POLICY) {
+                Some(policy) => write!(f, " (firewalld's policy {policy})"),
+                None => write!(f, " (firewalld's zone {section})"),
+            },
+            _ if self.chain == "DOCKER-USER" => write!(f, " (Docker's chain for your own rules)"),
+            _ => write!(f, " (managed by {})", tool.name()),
         }
     }
 }

@@ -3,10 +3,12 @@
 mod blocker;
 mod packet;
 mod rule;
+pub(crate) mod tool;
 
 pub use blocker::{Blocker, FirewallVerdict, Proof, RuleName, Translation};
 pub use packet::{ICMP, ICMPV6, Interface, Packet, TCP, Tracking, UDP};
 pub use rule::{Action, Condition, Element, Field, Operand, Rule, Set, Step, left_aligned};
+pub use tool::Tool;
 
 use crate::Missing;
 use crate::util::units::PortRange;

@@ -1,10 +1,10 @@
 use super::firewall_fault::Firewall;
 use super::firewall_in_check::{data_not_sent, for_other_clients, in_connect, what_is_unknown};
-use crate::advice::firewall::effect;
+use crate::advice::firewall::{effect, pasted};
 use crate::detect::prelude::*;
 use crate::evidence::containers::StuckConnects;
 use crate::evidence::excerpts::{Chain, FirewallRule};
-use crate::evidence::firewall::{Blocker, RuleName};
+use crate::evidence::firewall::{Blocker, RuleName, Tool};
 use crate::evidence::log::{Direction, Occurrences};
 
 pub(crate) static RULE: Rule = Rule {
@@ -18,7 +18,8 @@ pub(crate) static RULE: Rule = Rule {
                  later rules unreachable. In `netdoc check`, it is reported when the probe or its reply \
                  matches such a rule. It is info if the rule would block only other hosts or \
                  other users.",
-    remedy: "If that traffic is wanted, accept it in an earlier rule.",
+    remedy: "If that traffic is wanted, allow it in the tool that manages the rule, such as ufw, \
+             firewalld or fail2ban. Without such a tool, accept it in an earlier rule.",
     detectors: &[
         &on(Live, on_host),
         &on(Unclaimed::<false>, in_leftover),
@@ -199,7 +200,8 @@ fn judge_rule(
     Some(
         Firewall::Pasted { chain, number, rule, hidden, is_unintended }
             .seen(None)
-            .evidence(vec![what, meaning]),
+            .evidence(vec![what, meaning])
+            .evidence(pasted::tool_of(chain, number.is_none()).map(managed_by)),
     )
 }
 
@@ -214,5 +216,12 @@ fn in_kernel_log(logged: &Logged<'_>) -> Finding {
             && (lines.most_in_an_hour >= RETRIES || is_own_or_forwarded)
     };
     let is_unintended = logged.lines.iter().any(is_probably_wanted);
-    logged.finding(&Firewall::Logged { logged, is_unintended }, "a dropped packet")
+    let tool = pasted::tool_of_log(logged.lines.iter().map(|lines| &lines.details));
+    logged
+        .finding(&Firewall::Logged { logged, is_unintended }, "a dropped packet")
+        .evidence(tool.map(|tool| format!("the prefix is that of {}", tool.name())))
+}
+
+fn managed_by(tool: Tool) -> String {
+    format!("{} manages that chain", tool.name())
 }

@@ -1,6 +1,6 @@
 //! The fault of `firewall-drop`, which has detectors for a host and for `netdoc check`.
 
-use crate::advice::firewall::{accept, accept_some_client, fixes, fixes_by};
+use crate::advice::firewall::{fixes, fixes_for_some_client, fixes_of_all, pasted};
 use crate::analysis::check::Side;
 use crate::detect::prelude::*;
 use crate::detect::stuck::origin_words;
@@ -118,18 +118,19 @@ impl Fault for Firewall<'_> {
 
     fn fixes(&self) -> Vec<Text> {
         let list = look!(Examined, "nft list ruleset");
+        if let Some(lines) = self.fixes_for_pasted_tool() {
+            return lines;
+        }
         match *self {
             Self::BlocksConnects(group) => {
-                let (first, further) = (&group[0].blockers[0], group[0].blockers[1..].iter());
-                fixes_by(first, accept(first, Examined), further.map(|it| accept(it, Examined)))
+                fixes_of_all(group[0].blockers.iter().map(|rule| (rule, Examined)))
             }
             Self::DropsTraffic(_, rules, _) => fixes(&rules[0], Examined),
             Self::BlocksProbe(_, rules) => {
-                let command = |&(side, blocker): &(Side<'_>, _)| accept(blocker, side.place());
-                fixes_by(rules[0].1, command(&rules[0]), rules[1..].iter().map(command))
+                fixes_of_all(rules.iter().map(|(side, rule)| (*rule, side.place())))
             }
             Self::WouldBlock(_, OtherClient::OtherHost, rule) => {
-                fixes_by(rule, accept_some_client(rule, Examined), [])
+                fixes_for_some_client(rule, Examined)
             }
             Self::WouldBlock(.., rule) => fixes(rule, Examined),
             Self::Drops { has_rule_for_invalid } => lines![
@@ -185,6 +186,22 @@ impl Fault for Firewall<'_> {
                     look!(Examined, "netdoc drops --trace")
                 )],
             },
+        }
+    }
+}
+
+impl Firewall<'_> {
+    fn fixes_for_pasted_tool(&self) -> Option<Vec<Text>> {
+        match *self {
+            Self::Pasted { chain, number, rule, .. } => Some(lines![
+                "List the rules again while the failing program tries. The following applies only \
+                 if this count rises",
+                pasted::for_rule(chain, rule, number.is_none())?
+            ]),
+            Self::Logged { logged, is_unintended } => {
+                pasted::for_log(logged.lines.iter().map(|lines| &lines.details), is_unintended)
+            }
+            _ => None,
         }
     }
 }

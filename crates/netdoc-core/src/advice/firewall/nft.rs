@@ -3,7 +3,7 @@
 //! nft joins its arguments and parses them again, and its language cannot quote the name of a table
 //! or a chain. Other programs can create any name, so such a name is given in nft's JSON.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::flow::Flow;
 use crate::evidence::firewall::RuleName;
@@ -31,7 +31,7 @@ fn is_identifier(name: &str) -> bool {
 
 pub(super) fn accept(rule: &RuleName, flow: &Flow) -> Words {
     let RuleName { family, table, chain, .. } = rule;
-    let (protocol, (end, port)) = (flow.protocol, flow.port);
+    let (protocol, (end, port)) = (flow.protocol, (flow.port_field(), flow.port));
     let ip = if flow.is_ipv6 { "ip6" } else { "ip" };
     let addresses = [("saddr", flow.source), ("daddr", Some(flow.destination))];
     let addresses = addresses.into_iter().filter_map(|(field, address)| Some((field, address?)));
@@ -46,8 +46,8 @@ pub(super) fn accept(rule: &RuleName, flow: &Flow) -> Words {
             addresses.collect::<Words>(),
             protocol,
             end,
-            port,
-            if flow.is_tcp_reply { words!("tcp flags ack") } else { Words::default() }
+            flow.port_word(),
+            if flow.is_tcp_reply() { words!("tcp flags ack") } else { Words::default() }
         );
     }
     let condition = |protocol, field, op, value| {
@@ -57,10 +57,29 @@ pub(super) fn accept(rule: &RuleName, flow: &Flow) -> Words {
     let statements: Vec<_> = addresses
         .map(|(field, address)| condition(ip, field, "==", json!(address.name())))
         .chain([condition(protocol, end, "==", json!(port))])
-        .chain(flow.is_tcp_reply.then(|| condition("tcp", "flags", "in", json!("ack"))))
+        .chain(flow.is_tcp_reply().then(|| condition("tcp", "flags", "in", json!("ack"))))
         .chain([json!({"accept": null})])
         .collect();
+    insert_by_json(rule, &statements).with_blank_if(flow.has_blank())
+}
+
+pub(super) fn accept_replies(rule: &RuleName) -> Words {
+    let RuleName { family, table, chain, .. } = rule;
+    if is_identifier(table) && is_identifier(chain) {
+        let family = family.name();
+        return words!(
+            "nft insert rule {} {} {} ct state established,related accept",
+            family,
+            table,
+            chain
+        );
+    }
+    let (state, states) = (json!({"ct": {"key": "state"}}), json!(["established", "related"]));
+    let condition = json!({"match": {"op": "in", "left": state, "right": states}});
+    insert_by_json(rule, &[condition, json!({"accept": null})])
+}
+
+fn insert_by_json(RuleName { family, table, chain, .. }: &RuleName, statements: &[Value]) -> Words {
     let rule = json!({"family": family.name(), "table": table, "chain": chain, "expr": statements});
-    let request = json!({"nftables": [{"insert": {"rule": rule}}]});
-    words!("nft -j {}", request).with_blank_if(flow.has_blank())
+    words!("nft -j {}", json!({"nftables": [{"insert": {"rule": rule}}]}))
 }
