@@ -40,6 +40,14 @@ fn ufw_is_named_and_its_commands_survive_a_reload() {
             fix(router, "10.0.2.2:84", "ufw-user-output"),
             "ufw prepend allow out proto tcp to 10.0.2.2 port 84"
         );
+        router.shell("ufw default deny outgoing");
+        let pending = router.tcp_socket(router.v4);
+        pending.set_nonblocking(true).unwrap();
+        pending.connect(&SocketAddr::new(lab.server.v4, 86).into()).unwrap_err();
+        assert_eq!(
+            Advice::from(router, "doctor --interval 200ms", "firewall-drop").allow(router),
+            ["ufw allow out proto tcp to 10.0.2.2 port 86"]
+        );
         router.shell("ufw reload");
         assert_traffic(&[
             (client, CLIENT, "10.0.1.1:80", true),
@@ -55,6 +63,8 @@ fn ufw_is_named_and_its_commands_survive_a_reload() {
             (client, CLIENT, "10.0.1.1:87", true),
             (router, "10.0.2.1", "10.0.2.2:84", true),
             (router, "10.0.2.1", "10.0.2.2:85", false),
+            (router, "10.0.2.1", "10.0.2.2:86", true),
+            (router, "10.0.2.1", "10.0.2.2:87", false),
         ]);
         assert_traffic(&[(client, CLIENT, "10.0.1.1:83", true); 8]);
 

@@ -66,6 +66,9 @@ pub(super) fn allow(
             change!(place.clone(), "firewall-cmd {}", add),
         ])
     };
+    if priority.is_some() {
+        remedy = remedy.note("The new rule comes before the rich rules that deny, also later ones");
+    }
     if section.is_none() {
         let list = if flow.hook == Hook::Output { "policies" } else { "zones" };
         let list = look!(place, "firewall-cmd --get-active-{}", list);
@@ -87,12 +90,9 @@ fn new_policy(zone: Option<&str>, rule: Words, place: &Place) -> Remedy {
     let change = |options: Words| change!(place.clone(), "firewall-cmd --permanent {}", options);
     Remedy::run([
         change(words!("--new-policy={}", &name)),
-        change(words!(
-            "--policy={} --add-ingress-zone={} --add-egress-zone=ANY --add-rich-rule={}",
-            &name,
-            Words::or_blank(zone, "ZONE"),
-            rule
-        )),
+        change(words!("--policy={} --add-ingress-zone={}", &name, Words::or_blank(zone, "ZONE"))),
+        change(words!("--policy={} --add-egress-zone=ANY", &name)),
+        change(words!("--policy={} --add-rich-rule={}", &name, rule)),
         change!(place.clone(), "firewall-cmd --reload"),
     ])
     .note(format!(

@@ -41,7 +41,8 @@ pub(crate) fn for_rule(chain: &Chain, rule: &FirewallRule, is_policy: bool) -> O
             for_invalid_packets(tool)
         }
         Tool::Ufw if name.ends_with("-user-limit") => ufw::limited(None, &flow, place),
-        Tool::Ufw => ufw::ahead_of(None, &flow, place),
+        Tool::Ufw if name.contains("-user-") => ufw::ahead_of(None, &flow, place),
+        Tool::Ufw => ufw::before_default(&flow, place),
         Tool::Firewalld => {
             let section = firewalld_section(&chain.name);
             let denying =
@@ -124,7 +125,8 @@ pub(crate) fn for_log<'a>(
     let remedy = match tool {
         _ if dropped.prefix.contains("INVALID") => for_invalid_packets(tool),
         Tool::Ufw if dropped.prefix.contains("LIMIT") => ufw::limited(None, &flow, place),
-        Tool::Ufw => ufw::ahead_of(None, &flow, place).note(text!(
+        // Unless it is told to, ufw does not log what a `deny` rule drops.
+        Tool::Ufw => ufw::before_default(&flow, place).note(text!(
             "ufw also logs late packets of closed connections in this way. A TCP line without {} \
              needs no rule",
             Text::code("SYN")

@@ -45,8 +45,13 @@ pub(super) fn remedy(blocker: &Blocker, flow: &Flow, place: Place) -> Remedy {
                 reload
             ))
         }
-        None => Remedy::run([allow(Words::default(), flow, place)]),
+        None => before_default(flow, place),
     }
+}
+
+/// The new rule is the last one, so every `deny` rule still holds.
+pub(super) fn before_default(flow: &Flow, place: Place) -> Remedy {
+    Remedy::run([allow(Words::default(), flow, place)])
 }
 
 /// The name of the chain without `ufw-` or `ufw6-`.

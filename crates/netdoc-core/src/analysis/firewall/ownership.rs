@@ -4,7 +4,7 @@ use super::describe;
 use crate::evidence::firewall::tool::{FIREWALLD_POLICY, docker_network, firewalld_section};
 use crate::evidence::firewall::{
     Action, Chain, Condition, Field, Frontend, Packet, Place, Rule, RuleName, Ruleset, Step, Table,
-    Tool,
+    Tool, left_aligned,
 };
 
 /// Tools put their jumps at the start or the end of a built-in chain. This keeps the work for one
@@ -139,7 +139,7 @@ fn zone_or_policy(table: &Table, chain: &Chain, rule: Option<usize>) -> Option<S
 fn is_of_docker(ruleset: &Ruleset, name: &RuleName) -> bool {
     let own_chains = || ruleset.tables.iter().filter_map(|table| chain_named(table, "DOCKER"));
     let is_own_bridge = |bridge: &str| {
-        let wanted = crate::evidence::firewall::left_aligned(bridge.as_bytes());
+        let wanted = left_aligned(bridge.as_bytes());
         let mut steps = own_chains().flat_map(|chain| &chain.rules).flat_map(|rule| &rule.steps);
         docker_network(bridge).is_some()
             || steps.any(|step| {
@@ -165,5 +165,22 @@ fn is_of_docker(ruleset: &Ruleset, name: &RuleName) -> bool {
                 && docker_network(bridge).is_some()
         }),
         _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ban_list;
+
+    #[test]
+    fn only_a_list_of_fail2ban_names_a_jail() {
+        for (conditions, jail) in [
+            ("protocol tcp, source in the ipset f2b-sshd, destination port 22", Some("sshd")),
+            ("source in the recent list f2b-web-2", Some("web-2")),
+            ("source in the ipset blocked", None),
+            ("input interface f2b-0", None),
+        ] {
+            assert_eq!(ban_list(conditions), jail);
+        }
     }
 }

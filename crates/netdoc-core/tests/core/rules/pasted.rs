@@ -159,7 +159,7 @@ pub(super) fn cases() -> Vec<Case> {
         case(&drops_toward("232.1.1.1")).finds(FirewallDrop, Info, []),
         case(&drops_toward("10.0.0.1").replace("UFW BLOCK", "UFW LIMIT BLOCK")).finds(FirewallDrop, Warning, ["6 or more connections", "ufw prepend allow proto tcp from 10.0.0.7 to 10.0.0.1 port 5432"]),
         case(&drops_toward("10.0.0.1").replace("[UFW BLOCK]", "filter_IN_work_REJECT:")).finds(FirewallDrop, Warning, ["firewall-cmd --permanent --zone=work", "source address=10.0.0.7"]),
-        case("*filter\n:FORWARD DROP [50:3000]\n:ufw-before-forward - [0:0]\n[50:3000] -A FORWARD -j ufw-before-forward\nCOMMIT").finds(FirewallDrop, Warning, ["ufw manages", "ufw route prepend allow"]),
+        case("*filter\n:FORWARD DROP [50:3000]\n:ufw-before-forward - [0:0]\n[50:3000] -A FORWARD -j ufw-before-forward\nCOMMIT").finds(FirewallDrop, Warning, ["ufw manages", "ufw route allow"]),
         case("*filter\n:f2b-sshd - [0:0]\n[50:3000] -A f2b-sshd -s 10.0.0.7/32 -j REJECT\nCOMMIT").finds(FirewallDrop, Info, ["fail2ban-client set sshd unbanip"]),
         case("*filter\n:KUBE-SERVICES - [0:0]\n[50:3000] -A KUBE-SERVICES -m comment --comment \"shop/db:sql has no endpoints\" -j REJECT\nCOMMIT").finds(FirewallDrop, Info, ["service-name=db"]),
         case("table inet firewalld {\n\tchain filter_IN_work_deny {\n\t\ttcp dport 80 counter packets 9 bytes 540 drop\n\t}\n}").finds(FirewallDrop, Info, ["--zone=work", "priority=-32768"]),
