@@ -16,8 +16,8 @@ const DOCKER: &str = "*filter
     -A FORWARD -j DOCKER-USER
     -A FORWARD -p tcp --dport 82 -j DOCKER-ISOLATION-STAGE-2
     -A FORWARD -p tcp --dport 83 -j DOCKER
-    -A DOCKER ! -i to-server -o to-server -j DROP
-    -A DOCKER-ISOLATION-STAGE-2 -o to-server -j DROP
+    -A DOCKER ! -i to-server -o to-server -j REJECT
+    -A DOCKER-ISOLATION-STAGE-2 -o to-server -j REJECT
     -A DOCKER-USER -p tcp --dport 82:84 -s 10.0.1.3 -j DROP
     -A DOCKER-USER -p tcp --dport 85 -j REJECT
     COMMIT";

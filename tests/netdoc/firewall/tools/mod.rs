@@ -36,7 +36,7 @@ fn with_services(test: impl FnOnce(&Lab)) {
 
 /// Runs `check` on the router, for a connection that `from` makes.
 fn check(lab: &Lab, from: &Host, target: &str) -> Value {
-    let is_router = std::ptr::eq(from, &lab.router);
+    let is_router = from.path() == lab.router.path();
     let netns = if is_router { String::new() } else { format!("--netns {}", from.path()) };
     lab.router.netdoc(&format!("--json {netns} check --timeout 500ms {target}")).json()
 }
