@@ -1,6 +1,8 @@
 //! The decoders of the firewall and the walk through its rules, on what a real kernel sent.
 
+mod judge;
 mod live;
+mod proofs;
 pub(crate) mod replay;
 mod tools;
 

@@ -25,7 +25,11 @@ pub(super) fn lift_a_ban_made_through_a_tool(lab: &Lab, jail: &str, target: &str
 #[ignore = "needs fail2ban"]
 fn a_ban_is_named_with_its_jail_and_is_lifted_for_that_client_alone() {
     with_services(|lab @ Lab { client, router, .. }| {
-        let jails = [("web", "iptables-multiport", 80), ("mail-2", "nftables", 81)];
+        let jails = [
+            ("web", "iptables-multiport", 80),
+            ("mail-2", "nftables", 81),
+            ("ssh", "iptables-ipset-proto6", 82),
+        ];
         router.fail2ban(&jails);
         ban(router, "web", &[STRANGER]);
         assert_healthy(lab, client, "10.0.1.1:80");

@@ -90,6 +90,12 @@ pub struct FirewallVerdict {
     pub unread: Vec<Missing>,
 }
 
+impl Blocker {
+    pub(crate) fn is_same_as(&self, other: &Self) -> bool {
+        (self.place, self.packet.is_reply) == (other.place, other.packet.is_reply)
+    }
+}
+
 impl RuleName {
     /// The tool that manages this rule.
     pub fn tool(&self) -> Option<Tool> {
