@@ -4,6 +4,7 @@ mod judge;
 mod live;
 mod proofs;
 pub(crate) mod replay;
+mod tools;
 
 use std::net::SocketAddr;
 

@@ -8,6 +8,7 @@ mod hooks;
 mod journey;
 mod matching;
 mod order;
+mod ownership;
 
 use std::net::IpAddr;
 

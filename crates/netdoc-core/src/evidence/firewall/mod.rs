@@ -3,6 +3,7 @@
 mod blocker;
 mod packet;
 mod rule;
+pub(crate) mod tool;
 
 pub use blocker::{Blocker, FirewallVerdict, Proof, RuleName, Translation};
 pub use packet::{ICMP, ICMPV6, Interface, Packet, TCP, Tracking, UDP};
@@ -10,6 +11,7 @@ pub use rule::{
     Action, Condition, Element, Field, Ipset, NewSource, Operand, Recent, Rule, Set, SourceNat,
     Step, left_aligned,
 };
+pub use tool::Tool;
 
 use crate::Missing;
 use crate::util::units::PortRange;

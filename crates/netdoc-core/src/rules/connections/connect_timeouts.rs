@@ -335,7 +335,9 @@ fn add_source_nat((source, interface): (IpAddr, &str), to: SocketAddr) -> Vec<Te
             "In that case, add that route, or add source NAT on the host: {}. If the host already \
              has such a rule for its containers, correct that rule's interface or subnet instead",
             change!(ItsHost, "{} -t nat -I POSTROUTING {} -j MASQUERADE", program, packets)
-        )
+        ),
+        "That rule is lost at a reboot. With firewalld, turn on masquerading in the zone of the outgoing \
+         interface instead. With ufw, put the rule in the nat table of its before.rules"
     ]
 }
 

@@ -1,4 +1,4 @@
-use crate::advice::one_way::OneWay;
+use crate::advice::firewall::one_way::OneWay;
 use crate::analysis::invalid::{BE_LIBERAL, Cause, InvalidFlow, LOOSE, invalid_flows};
 use crate::detect::prelude::*;
 use crate::evidence::conntrack::forwards;

@@ -5,10 +5,11 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use super::by_hand::iptables;
 use super::nft::is_identifier;
-use crate::evidence::firewall::{Blocker, Frontend, RuleName};
+use crate::evidence::firewall::{Blocker, Frontend, Tool};
 use crate::finding::Place::Examined;
-use crate::finding::{Text, Words};
+use crate::finding::Text;
 use crate::{change, text, words};
 
 /// The packets between one client and one service, in one direction.
@@ -30,33 +31,29 @@ impl OneWay {
         let (protocol, flags) =
             (words!("-p tcp --{} {}", end, port), words!("--tcp-flags ACK ACK"));
         let packets = words!("-s {} -d {} {} {}", from, to, protocol, flags);
-        let is_in = |start: &str| {
-            let is_named = |it: &RuleName| it.chain.starts_with(start) || it.table == start;
-            via.iter().chain([rule]).any(is_named)
-        };
+        let base = via.first().unwrap_or(rule);
         let in_words =
             format!("accept TCP packets with the ACK flag from {from} to {to} ({end} {port})");
-        let command = match rule.frontend {
-            _ if is_in("KUBE-") || is_in("kube-proxy") => {
+        let command = match (rule.tool().or(base.tool_before).or(base.tool_after), rule.frontend) {
+            (Some(Tool::KubeProxy), _) => {
                 return text!(
                     "start kube-proxy with {}. It then leaves out its rule for invalid packets",
                     Text::code("--conntrack-tcp-be-liberal")
                 );
             }
-            _ if is_in("ufw") => {
+            (Some(Tool::Ufw), _) => {
                 let file = if is_ipv6 { "before6.rules" } else { "before.rules" };
                 return text!(
                     "{in_words} in /etc/ufw/{file}, ahead of ufw's rules for invalid packets"
                 );
             }
-            Frontend::Nft
-                if is_in("firewalld")
-                    || !is_identifier(&rule.table)
-                    || !is_identifier(&rule.chain) =>
-            {
-                return text!("{in_words} ahead of that rule, in the program that manages it");
+            (Some(tool), _) => {
+                return format!("{in_words} ahead of that rule, in {}", tool.name()).into();
             }
-            Frontend::Nft => {
+            (_, Frontend::Nft) if !is_identifier(&rule.table) || !is_identifier(&rule.chain) => {
+                return text!("{in_words} ahead of that rule");
+            }
+            (_, Frontend::Nft) => {
                 let ip = if is_ipv6 { "ip6" } else { "ip" };
                 change!(
                     Examined,
@@ -69,17 +66,13 @@ impl OneWay {
                     port
                 )
             }
-            frontend => {
-                let plain = if is_ipv6 { "ip6tables" } else { "iptables" };
-                let variant = match frontend {
-                    _ if rule.program == plain => "",
-                    Frontend::IptablesLegacy => "-legacy",
-                    _ => "-nft",
-                };
-                let table: Words = words!("-t {}", &rule.table);
-                let program = format!("{plain}{variant}");
-                change!(Examined, "{} {} -I {} {} -j ACCEPT", program, table, &rule.chain, packets)
-            }
+            _ => change!(
+                Examined,
+                "{} -I {} {} -j ACCEPT",
+                iptables(rule, is_ipv6),
+                &rule.chain,
+                packets
+            ),
         };
         text!(
             "accept these packets whatever their state: {}. Add that rule to the firewall's \
