@@ -1,9 +1,11 @@
 //! `netdoc check` on real faults. curl confirms each, and each gives exactly one alarm.
 
+mod clients;
 mod containers;
 mod deadlines;
 mod firewalls;
 mod http;
+mod kept_out;
 mod names;
 mod paths;
 mod proxies;

@@ -2,6 +2,7 @@
 
 mod checks;
 pub(crate) mod claims;
+mod client;
 pub(crate) mod close_wait;
 mod command;
 mod culprit;
@@ -30,6 +31,7 @@ pub(crate) mod prelude {
 
     pub(crate) use super::checks::{Causes, CheckedLookup, WithCauses, stall_lines};
     pub(crate) use super::claims::{Claim, EFFECTS_OF_LOSS, Leftover, Unclaimed, dropped_flows};
+    pub(crate) use super::client::{Client, StoppedClient};
     pub(crate) use super::culprit::*;
     pub(crate) use super::failed_connect::{Connect, FailedConnect};
     pub(crate) use super::hosts::{Hint, Host, Live, Pasted, StateCount, host_with};
@@ -43,10 +45,10 @@ pub(crate) mod prelude {
     pub(crate) use super::{Command, Rule};
     pub(crate) use crate::advice::programs::{Setting, own_setting};
     pub(crate) use crate::advice::sysctl::{self, raise, with_headroom};
-    pub(crate) use crate::analysis::check::{ConnectCause, Failure};
+    pub(crate) use crate::analysis::check::{ConnectCause, Failure, Obstacle};
     pub(crate) use crate::analysis::pcap::Kind;
     pub(crate) use crate::analysis::symptoms::symptoms;
-    pub(crate) use crate::evidence::check::Check;
+    pub(crate) use crate::evidence::check::{Check, ClientCheck};
     pub(crate) use crate::evidence::device::Link;
     pub(crate) use crate::evidence::dns::{NameLookup, Query, Rcode, ServerLookup};
     pub(crate) use crate::evidence::events::Phase;

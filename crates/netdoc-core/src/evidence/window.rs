@@ -9,7 +9,8 @@ use crate::evidence::conntrack::TrackedFlows;
 use crate::evidence::containers::{FirewallDrops, MtuPair, StuckConnects};
 use crate::evidence::counters::Counters;
 use crate::evidence::device::{Link, Qdisc};
-use crate::evidence::events::Events;
+use crate::evidence::events::{Direction, Drops, Events, Phase};
+use crate::evidence::firewall::{TCP, UDP};
 use crate::evidence::host::ClosedUdpPort;
 use crate::evidence::snapshot::{Snapshot, not_read};
 use crate::evidence::socket::{Owner, Socket};
@@ -193,6 +194,20 @@ impl Window {
     pub(crate) fn listener_at(&self, local: SocketAddr) -> Option<SocketAddr> {
         let samples = [self.now.tcp.as_ref().ok(), self.earlier_tcp()];
         samples.into_iter().flatten().find_map(|summary| summary.services.listener_at(local))
+    }
+
+    /// Whether these packets try to reach a port of this host at which a service listens.
+    pub fn is_for_service(&self, drops: &Drops) -> bool {
+        let Some((_, to)) = drops.ends.filter(|_| drops.direction == Direction::Received) else {
+            return false;
+        };
+        let is_for_many = to.ip().is_multicast() || to.ip() == std::net::Ipv4Addr::BROADCAST;
+        match drops.protocol {
+            _ if is_for_many => false,
+            TCP => drops.phase == Phase::Handshake && self.listener_at(to).is_some(),
+            UDP => self.now.udp.as_ref().is_ok_and(|udp| udp.ports.contains(to.port())),
+            _ => false,
+        }
     }
 
     /// The sum of the named counters that this kernel has. If the first is missing, a sum of zero

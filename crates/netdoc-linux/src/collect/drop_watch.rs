@@ -142,7 +142,7 @@ impl DropWatch {
         });
         let kept: Vec<_> = named.filter(|(drops, _)| self.keeps(drops, dropped)).collect();
         (counted.events.drops, counted.interfaces) = kept.into_iter().unzip();
-        let mut events = events::complete(counted, guests);
+        let mut events = events::complete(counted, guests, |_| false);
         if events.drops.iter().any(Drops::may_be_by_firewall) {
             events::add_rules(&mut events, &firewall::read(), self.first_counters.get(&inode));
         }

@@ -18,10 +18,12 @@ const MOST_FLOWS: usize = 200;
 /// Each one is tested against all the firewall's rules.
 const MOST_FOLLOWED: usize = 30;
 
-/// Must run in the namespace that was counted.
+/// Must run in the namespace that was counted. The flows for a service are kept before those of
+/// scanners.
 pub(super) fn complete(
     Counted { mut events, interfaces }: Counted,
     guests: &[Guest<'_>],
+    is_for_service: impl Fn(&Drops) -> bool,
 ) -> Events {
     let network = (!events.drops.is_empty()).then(Network::read);
     for ((drops, index), network) in
@@ -56,8 +58,14 @@ pub(super) fn complete(
         }
     }
 
-    events.drops.sort_by_key(|drops| {
-        (drops.is_from_stranger(), drops.phase == Phase::Idle, Reverse(drops.times.count))
+    events.drops.sort_by_cached_key(|drops| {
+        let is_stranger = drops.is_from_stranger();
+        (
+            is_stranger,
+            is_stranger && !is_for_service(drops),
+            drops.phase == Phase::Idle,
+            Reverse(drops.times.count),
+        )
     });
     let is_success = |it: &SocketEvents| matches!(it.event, Event::Connected | Event::Accepted);
     // A failure is judged against the successes of its service, so those are kept too.

@@ -253,7 +253,8 @@ impl Sampler {
         let last_sample = LastSample { plan, start, owners: &owners };
         let mut window = self.own.finish(watches.own, last_sample, each);
         link_ages::bound_by_peers(&mut window.now, others);
-        window.events = counted_in(own_inode).map(|counted| events::complete(counted, &guests));
+        window.events = counted_in(own_inode)
+            .map(|counted| events::complete(counted, &guests, |it| window.is_for_service(it)));
         self.own.finish_netfilter(&mut window, last_sample, (others, &guests));
         if plan.scope != Scope::All {
             return Capture::live(window);
@@ -266,7 +267,8 @@ impl Sampler {
             let counted = counted_in(Some(identity.inode));
             let inside = || {
                 let mut window = target.finish(watch, last_sample, |_| ControlFlow::Continue(()));
-                window.events = counted.map(|counted| events::complete(counted, &[]));
+                window.events = counted
+                    .map(|counted| events::complete(counted, &[], |it| window.is_for_service(it)));
                 target.finish_netfilter(&mut window, last_sample, (&[], &[]));
                 complete(&mut window);
                 window

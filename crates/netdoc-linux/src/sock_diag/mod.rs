@@ -5,6 +5,7 @@ mod bytecode;
 mod close_events;
 pub mod decode;
 mod dump;
+mod listeners;
 mod mptcp;
 mod proc_files;
 mod query;
@@ -16,6 +17,7 @@ use netdoc_core::evidence::socket::{Protocol, Socket, State};
 use netdoc_core::parse::proc_files::sockstat;
 
 pub(crate) use close_events::CloseEvents;
+pub use listeners::{ListenerScope, listener_scopes};
 pub(crate) use mptcp::MptcpSockets;
 pub use query::{Detail, Query};
 

@@ -1,6 +1,6 @@
 //! Finds out why a connect failed, with a few more probes.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -13,8 +13,8 @@ use netdoc_core::parse::proc_files;
 use netdoc_linux::firewall::trace::Trace;
 use netdoc_linux::{Context, firewall, procfs, routes};
 
-use super::side::Side;
-use super::{Config, reset};
+use super::side::{Side, unfollowed};
+use super::{Config, other_hosts, reset};
 use crate::connect::{self, Connect};
 use crate::echo::Echo;
 use crate::{Error, Sending, Target, block_on, hops};
@@ -28,10 +28,6 @@ const PROBE_PERIOD: Duration = Duration::from_millis(250);
 /// A ruleset that takes longer to read is only matched, and its counters are not compared.
 const SLOWEST_READING: Duration = Duration::from_millis(300);
 const MOST_HOPS: u8 = 30;
-/// Addresses reserved for documentation, which no rule is likely to name. They are only matched
-/// against the rules, and no packet has them.
-const OUTSIDE_CLIENTS: (Ipv4Addr, Ipv6Addr) =
-    (Ipv4Addr::new(203, 0, 113, 77), Ipv6Addr::new(0x2001, 0xdb8, 0x77, 0, 0, 0, 0, 1));
 
 struct Subject<'a> {
     side: Side<'a>,
@@ -87,8 +83,7 @@ pub(super) fn blocked_clients(attempt: &Attempt) -> Vec<(OtherClient, Blocker)> 
         let link =
             side.network.links.iter().find(|link| link.name == *device && link.name != "lo")?;
         side.start = Start::Arrives(side.network.interface(link.index)?);
-        let client =
-            if attempt.to.is_ipv4() { OUTSIDE_CLIENTS.0.into() } else { OUTSIDE_CLIENTS.1.into() };
+        let client = other_hosts::outside_client(attempt.to);
         side.first = Packet::first(TCP, SocketAddr::new(client, attempt.source_port), attempt.to);
         Some((OtherClient::OtherHost, side.verdict().culprit?.0))
     };
@@ -164,7 +159,7 @@ impl<'a> Subject<'a> {
         let began = Instant::now();
         let mut ruleset = side.inside(firewall::read)?;
         let is_quick = began.elapsed() < SLOWEST_READING;
-        ruleset.unread.extend(side.unfollowed(&ruleset));
+        ruleset.unread.extend(unfollowed(&side.network, &side.start, &ruleset));
         let journey =
             side.inside(|| side.network.follow(&ruleset, (&side.first, &side.start), false))?;
         let compares_counters = is_quick && !journey.blockers.is_empty();
@@ -212,7 +207,16 @@ impl<'a> Subject<'a> {
             };
             side.view(FirewallVerdict { unread: self.ruleset.unread.clone(), ..verdict })
         })?;
-        Ok(HostView { filters_reverse_path: self.filters_reverse_path(), ..view })
+        let refused_at = view
+            .local_destination
+            .filter(|_| observed == Observed::Rejection && view.firewall.translation.is_none());
+        let forwarded_for_others =
+            side.inside(|| other_hosts::forwarding(&side.network, &self.ruleset, refused_at?))?;
+        Ok(HostView {
+            filters_reverse_path: self.filters_reverse_path(),
+            forwarded_for_others,
+            ..view
+        })
     }
 }
 

@@ -1,9 +1,12 @@
 //! Connects to a service step by step, and investigates the step that fails.
 
 pub(crate) mod certificate;
+mod client;
 mod conversation;
 mod investigate;
 mod name;
+mod other_hosts;
+mod passage;
 mod proxy;
 mod request;
 mod reset;
@@ -20,6 +23,7 @@ use netdoc_core::evidence::check::{Check, Redirect, Resolution, Target};
 use netdoc_core::evidence::dns::Libc;
 use netdoc_linux::netns::OpenNamespace;
 
+pub use client::for_client;
 use conversation::Conversation;
 pub use proxy::Environment;
 use proxy::{Choice, ChosenProxy};

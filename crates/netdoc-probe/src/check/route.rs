@@ -47,7 +47,7 @@ fn firewall_mark(source: SocketAddr, to: SocketAddr) -> Option<(u32, RuleName)> 
     Network::read().follow(&netdoc_linux::firewall::read(), (&first, &Start::Here), false).mark
 }
 
-fn described(
+pub(super) fn described(
     flow: RoutedFlow,
     marked_by: Option<String>,
     answer: netdoc_linux::Result<routes::Route>,

@@ -127,20 +127,20 @@ impl<'a> Side<'a> {
             ..FirewallVerdict::default()
         })
     }
-
-    /// Names a table that the flow passes through but that netdoc does not evaluate.
-    pub(super) fn unfollowed(&self, ruleset: &Ruleset) -> Option<Missing> {
-        let Start::Arrives(arrival) = &self.start else { return None };
-        self.network.link(arrival.index).filter(|link| link.kind == "bridge")?;
-        let table = ruleset.tables.iter().find(|table| table.family == Family::Bridge)?;
-        Some(Missing::new(format!(
-            "netdoc does not evaluate the rules of the nftables table 'bridge {}'",
-            table.name
-        )))
-    }
 }
 
-fn conntrack_is_full() -> bool {
+/// Names a table that the flow passes through but that netdoc does not evaluate.
+pub(super) fn unfollowed(network: &Network, start: &Start, ruleset: &Ruleset) -> Option<Missing> {
+    let Start::Arrives(arrival) = start else { return None };
+    network.link(arrival.index).filter(|link| link.kind == "bridge")?;
+    let table = ruleset.tables.iter().find(|table| table.family == Family::Bridge)?;
+    Some(Missing::new(format!(
+        "netdoc does not evaluate the rules of the nftables table 'bridge {}'",
+        table.name
+    )))
+}
+
+pub(super) fn conntrack_is_full() -> bool {
     let number = |key: &str| -> Option<u64> {
         procfs::sysctl(&format!("net.netfilter.nf_conntrack_{key}")).ok()?.parse().ok()
     };
@@ -153,7 +153,7 @@ fn silent_neighbour(next_hop: IpAddr) -> Option<(IpAddr, String)> {
     Some((next_hop, found.dev))
 }
 
-fn listeners(port: u16) -> Known<Vec<Socket>> {
+pub(super) fn listeners(port: u16) -> Known<Vec<Socket>> {
     let filter = Filter {
         states: vec![State::Listen],
         ports: Some([port].into_iter().collect()),

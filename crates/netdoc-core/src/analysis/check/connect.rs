@@ -114,6 +114,7 @@ impl Attempt {
     fn at_listener<'a>(&self, side: Side<'a>) -> Option<ConnectCause<'a>> {
         let (to, listeners) = (side.view.local_destination?, side.view.listeners.as_ref().ok()?);
         match self.ending {
+            Ending::Reset if side.view.forwarded_for_others.is_some() => None,
             // A listener on :: that accepts IPv4 would not have refused.
             Ending::Reset
                 if !listeners.is_empty()

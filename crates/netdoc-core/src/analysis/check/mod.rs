@@ -1,11 +1,14 @@
 //! The one fault that stopped a check. Each rule of `netdoc check` describes one kind of fault.
 
+mod client;
 mod connect;
 mod steps;
 mod words;
 
 use std::net::SocketAddr;
 
+pub(crate) use client::Obstacle;
+pub use client::{ClientStatus, ClientStep, ClientStepName};
 pub(crate) use connect::{ConnectCause, Side};
 pub(crate) use steps::later_failure;
 pub use steps::{Status, Step, StepName, steps};
@@ -55,6 +58,12 @@ impl Check {
             Some(by_dns) if is_before_target || by_dns.fault().is_none() => Failure::HostsFile,
             _ => fault,
         })
+    }
+
+    /// The target's address, if it is one of this host's own and netdoc connected to it.
+    pub fn own_address(&self) -> Option<SocketAddr> {
+        let attempt = self.visit.connected().filter(|_| self.proxy.is_none())?;
+        attempt.usable_route()?.is_local.then_some(attempt.to)
     }
 
     pub fn proxy_has_failed(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use crate::evidence::firewall::FirewallVerdict;
+use crate::evidence::firewall::{FirewallVerdict, Translation};
 use crate::evidence::held_port::HeldPort;
 use crate::evidence::routing::{NoRoute, Route};
 use crate::evidence::socket::Socket;
@@ -84,6 +84,9 @@ pub struct HostView {
     pub firewall: FirewallVerdict,
     /// After any NAT, if the flow ends here.
     pub local_destination: Option<SocketAddr>,
+    /// The NAT that a connection from another host would meet, if this one was refused here.
+    #[serde(default)]
+    pub forwarded_for_others: Option<Translation>,
     /// Those on the destination's port, at any address.
     pub listeners: Known<Vec<Socket>>,
     /// The connection that keeps a service from listening there.
@@ -107,6 +110,7 @@ impl Default for HostView {
             bridge_left: None,
             firewall: FirewallVerdict::default(),
             local_destination: None,
+            forwarded_for_others: None,
             listeners: Err(Missing::new("the listeners were not read")),
             held_port: None,
             silent_neighbour: None,

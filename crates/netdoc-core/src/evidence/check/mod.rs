@@ -1,11 +1,13 @@
 //! What `netdoc check` saw on its way to a service.
 
+mod client;
 mod connect;
 mod exchange;
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
+pub use client::{ChosenBy, ClientCheck, Delivery, Listener, Passage, SourceCheck};
 pub use connect::{Attempt, Ending, HostView, IcmpError, IcmpKind, Investigation};
 pub use exchange::{
     Alert, Break, Certificate, Date, Exchange, Request, RequestFailure, Response, Retry, Tls,

@@ -9,7 +9,12 @@ pub(crate) static RULE: Rule = Rule {
                  connections are waiting in both samples, the program has stopped accepting.",
     remedy: "Raise the application's backlog, or net.core.somaxconn if that limits the backlog. \
              Neither helps if the program has stopped accepting.",
-    detectors: &[&on(Host, on_host), &on(Hint, without_backlogs), &on(Connect, in_connect)],
+    detectors: &[
+        &on(Host, on_host),
+        &on(Hint, without_backlogs),
+        &on(Connect, in_connect),
+        &on(Client, for_client),
+    ],
     also_in: &[Command::Drops, Command::Conns, Command::Load],
     caused_by: &[(RuleId::FdLimit, |window, cause, effect| {
         cause_is_critical(window, cause, effect) && same_process(cause, effect)
@@ -205,5 +210,11 @@ fn without_backlogs(window: &Window) -> Vec<Finding> {
 fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
     let ConnectCause::QueueFull(side, socket) = failed.cause else { return None };
     let finding = failed.finding(&FullQueue::DropsProbe(socket, side.place()));
+    Some(finding.evidence(queue_line(socket)).subject(Subject::socket(socket)))
+}
+
+fn for_client(stopped: &StoppedClient<'_>) -> Option<Finding> {
+    let Obstacle::QueueFull(socket) = stopped.by else { return None };
+    let finding = stopped.finding(&FullQueue::DropsProbe(socket, Examined));
     Some(finding.evidence(queue_line(socket)).subject(Subject::socket(socket)))
 }

@@ -2,11 +2,11 @@ use crate::detect::prelude::*;
 
 pub(crate) static RULE: Rule = Rule {
     cause: "The service listens on the port, but on another address.",
-    fires_when: "A connection to this machine is refused, and every listener on that port is \
+    fires_when: "A connection to this machine is refused or would be, and every listener on that port is \
                  bound to a different address.",
     remedy: "Connect to the address that the service listens on, or make it listen on this \
              address too.",
-    detectors: &[&on(Connect, in_connect)],
+    detectors: &[&on(Connect, in_connect), &on(Client, for_client)],
     ..Rule::DEFAULT
 };
 
@@ -16,7 +16,7 @@ struct BoundElsewhere<'a> {
     to: SocketAddr,
     /// It listens only on loopback, and the client uses another address.
     is_private: bool,
-    is_on_outer_host: bool,
+    is_client_elsewhere: bool,
 }
 
 impl Fault for BoundElsewhere<'_> {
@@ -41,7 +41,7 @@ impl Fault for BoundElsewhere<'_> {
             ". Other hosts can then reach it, so check first that it asks for a password",
         );
         let is_unusable =
-            local.ip().is_unspecified() || self.is_on_outer_host && local.ip().is_loopback();
+            local.ip().is_unspecified() || self.is_client_elsewhere && local.ip().is_loopback();
         lines![
             format!(
                 "In the program's configuration, add {address} to the addresses that it listens \
@@ -55,17 +55,37 @@ impl Fault for BoundElsewhere<'_> {
 
 fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
     let ConnectCause::BoundElsewhere(side, listeners @ [_, ..]) = failed.cause else { return None };
-    let (to, place) = (side.view.local_destination?, failed.place(side));
-    let is_other_family = listeners.iter().all(|listener| listener.local.is_ipv4() != to.is_ipv4());
-    let is_private =
-        listeners.iter().all(|it| it.local.ip().is_loopback()) && !to.ip().is_loopback();
-    let family = if to.is_ipv4() { "IPv4" } else { "IPv6" };
-    let finding = failed
-        .finding(&BoundElsewhere { listeners, to, is_private, is_on_outer_host: side.is_outer })
-        .evidence_if(
-            is_private,
-            format!("a loopback address cannot be reached from outside {place}"),
-        )
-        .evidence_if(is_other_family, format!("the program does not accept {family} connections"));
-    Some(finding.subjects(listeners.iter().map(Subject::socket)))
+    let fault = BoundElsewhere::new(listeners, side.view.local_destination?, side.is_outer);
+    Some(fault.explain(failed.finding(&fault), failed.place(side)))
+}
+
+fn for_client(stopped: &StoppedClient<'_>) -> Option<Finding> {
+    let Obstacle::BoundElsewhere(to, listeners) = stopped.by else { return None };
+    let sockets: Vec<Socket> = listeners.iter().map(|it| it.socket.clone()).collect();
+    let fault = BoundElsewhere::new(&sockets, to, true);
+    Some(fault.explain(stopped.finding(&fault), stopped.check.place()))
+}
+
+impl<'a> BoundElsewhere<'a> {
+    fn new(listeners: &'a [Socket], to: SocketAddr, is_client_elsewhere: bool) -> Self {
+        let is_private =
+            listeners.iter().all(|it| it.local.ip().is_loopback()) && !to.ip().is_loopback();
+        Self { listeners, to, is_private, is_client_elsewhere }
+    }
+
+    fn explain(&self, finding: Finding, place: &str) -> Finding {
+        let is_other_family =
+            self.listeners.iter().all(|it| it.local.is_ipv4() != self.to.is_ipv4());
+        let family = if self.to.is_ipv4() { "IPv4" } else { "IPv6" };
+        finding
+            .evidence_if(
+                self.is_private,
+                format!("a loopback address cannot be reached from outside {place}"),
+            )
+            .evidence_if(
+                is_other_family,
+                format!("the program does not accept {family} connections"),
+            )
+            .subjects(self.listeners.iter().map(Subject::socket))
+    }
 }

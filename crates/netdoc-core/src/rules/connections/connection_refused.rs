@@ -1,6 +1,6 @@
 use crate::analysis::check::Side;
 use crate::detect::prelude::*;
-use crate::evidence::firewall::TCP;
+use crate::evidence::firewall::{TCP, Translation};
 use crate::evidence::log::Address;
 
 pub(crate) static RULE: Rule = Rule {
@@ -9,7 +9,8 @@ pub(crate) static RULE: Rule = Rule {
                  fall back to the other IP version. Without events, outgoing handshakes fail more \
                  than once per second, not counting timeouts, and the process is not known. It is \
                  also reported when a program's log shows a refused connection. In `netdoc check`, \
-                 it is reported when the answer to the SYN is a reset.",
+                 it is reported when the answer to the SYN is a reset, or with `--client` when nothing \
+                 listens on the port.",
     remedy: "Start the service, correct its address, or remove the firewall rule that rejects \
              the connections.",
     detectors: &[
@@ -19,6 +20,7 @@ pub(crate) static RULE: Rule = Rule {
         &on(Pcap, in_pcap),
         &on(ProgramLog(ProgramError::Refused), in_log),
         &on(Connect, in_connect),
+        &on(Client, for_client),
     ],
     also_in: &[Command::Drops],
     caused_by: &[(RuleId::NeighbourUnreachable, behind_that_neighbour)],
@@ -44,6 +46,10 @@ enum Refused<'a> {
     Logged(&'a Logged<'a>),
     /// With the side that has the address, if netdoc can see its listeners.
     Probed(&'a FailedConnect<'a>, Option<Side<'a>>),
+    /// That side forwards the port for other hosts, and not for this connection.
+    NotForwarded(&'a FailedConnect<'a>, Side<'a>, &'a Translation),
+    /// With the client's destination after NAT.
+    ForClient(&'a ClientCheck, SocketAddr),
 }
 
 impl Refused<'_> {
@@ -54,7 +60,10 @@ impl Refused<'_> {
             Self::Loaded { to, .. } => Some(to.port()),
             Self::Captured(found) => Some(found.server().port()),
             Self::Logged(logged) => logged.address()?.port(),
-            Self::Probed(failed, _) => Some(failed.final_destination().port()),
+            Self::Probed(failed, _) | Self::NotForwarded(failed, ..) => {
+                Some(failed.final_destination().port())
+            }
+            Self::ForClient(_, to) => Some(to.port()),
         }
     }
 }
@@ -64,9 +73,10 @@ impl Fault for Refused<'_> {
         match *self {
             Self::Counted { verdict, .. } => verdict.loss(),
             Self::Watched(symptom, _) => symptom.harm,
-            Self::Loaded { load: LoadResult { connected: 0, .. }, .. } | Self::Probed(..) => {
-                Harm::Blocks
-            }
+            Self::Loaded { load: LoadResult { connected: 0, .. }, .. }
+            | Self::Probed(..)
+            | Self::NotForwarded(..)
+            | Self::ForClient(..) => Harm::Blocks,
             Self::Loaded { count, load, .. } => Harm::loses(count, count + load.connected),
             Self::Captured(_) | Self::Logged(_) => Harm::Hurts,
         }
@@ -95,6 +105,15 @@ impl Fault for Refused<'_> {
                 "connection attempts{} were refused, so probably nothing listens there",
                 logged.addresses_after("to")
             ),
+            Self::NotForwarded(failed, side, nat) => format!(
+                "{} forwards {}{} only for other hosts, so it refuses this connection",
+                failed.place(side),
+                failed.to(),
+                nat.to.map(|to| format!(" to {to}")).unwrap_or_default()
+            ),
+            Self::ForClient(check, to) => {
+                format!("nothing listens on port {} of {}", to.port(), check.place())
+            }
             Self::Probed(failed, None) => format!("{} refuses the connection", failed.to()),
             Self::Probed(failed, Some(side)) => match side.view.serving_listener() {
                 Some(Socket { owner, local, .. }) => {
@@ -112,7 +131,24 @@ impl Fault for Refused<'_> {
     fn fixes(&self) -> Vec<Text> {
         let in_container = "If the program runs in a container, that address is the container \
                             itself. To reach the host or another container, use its address";
+        let start = |place| {
+            let list = look!(place, "netdoc conns --state listen -p");
+            text!("Start the service, or correct the port. {} lists the listeners", list)
+        };
         let first = match *self {
+            Self::ForClient(..) => return lines![start(Examined)],
+            Self::NotForwarded(failed, side, nat) => {
+                return lines![
+                    text!(
+                        "This says nothing about other hosts. {} shows what happens to one of them",
+                        look!(side.place(), "netdoc check {} --client <ADDRESS>", failed.to())
+                    ),
+                    nat.to.map(|to| text!(
+                        "From here, connect to the service's own address: {}",
+                        look!(Examined, "netdoc check {}", to)
+                    ))
+                ];
+            }
             Self::Probed(_, Some(side)) if side.view.serving_listener().is_some() => {
                 return lines![
                     "Check whether the listener is bound to one interface, or a firewall rule \
@@ -120,10 +156,9 @@ impl Fault for Refused<'_> {
                 ];
             }
             Self::Probed(failed, Some(side)) => {
-                let list = look!(side.place(), "netdoc conns --state listen -p");
                 let is_loopback = failed.final_destination().ip().is_loopback();
                 return lines![
-                    text!("Start the service, or correct the port. {} lists the listeners", list),
+                    start(side.place()),
                     (is_loopback && failed.check.is_in_namespace).then_some(in_container)
                 ];
             }
@@ -234,9 +269,35 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
     let is_visible =
         |side: &Side<'_>| side.view.local_destination.is_some() && side.view.listeners.is_ok();
     let local = failed.attempt.sides().find(is_visible);
-    let finding = failed.finding(&Refused::Probed(failed, local)).evidence_if(
-        local.is_none(),
-        "nothing listens on that address and port, or a firewall answers with a reset",
-    );
+    let unserved = local.filter(|side| side.view.serving_listener().is_none());
+    if let Some((side, nat)) =
+        unserved.and_then(|it| Some((it, it.view.forwarded_for_others.as_ref()?)))
+    {
+        let line = format!(
+            "{} translates connections from other hosts, and does not apply to this one",
+            nat.rule
+        );
+        return Some(failed.finding(&Refused::NotForwarded(failed, side, nat)).evidence(line));
+    }
+    let may_be_forwarded = !failed.to().ip().is_loopback()
+        && unserved.is_some_and(|side| !side.view.firewall.unread.is_empty());
+    let finding = failed
+        .finding(&Refused::Probed(failed, local))
+        .evidence_if(
+            local.is_none(),
+            "nothing listens on that address and port, or a firewall answers with a reset",
+        )
+        .evidence_if(
+            may_be_forwarded,
+            "netdoc could not read all of the firewall, so it cannot tell whether NAT forwards \
+             this port for other hosts",
+        );
     Some(finding.subjects(local.and_then(|side| side.view.serving_listener()).map(Subject::socket)))
+}
+
+fn for_client(stopped: &StoppedClient<'_>) -> Option<Finding> {
+    let Obstacle::NoListener(to) = stopped.by else { return None };
+    let line =
+        format!("no socket listens on {to}, so the kernel would answer the SYN with a reset");
+    Some(stopped.finding(&Refused::ForClient(stopped.check, to)).evidence(line))
 }

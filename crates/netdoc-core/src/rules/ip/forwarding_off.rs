@@ -6,7 +6,7 @@ pub(crate) static RULE: Rule = Rule {
                  IpInAddrErrors rises on a host with containers or tunnels. If that counter rose only \
                  before the sample, it is info. It is also reported when \
                  Docker warns that IPv4 forwarding is disabled, and when `netdoc check` finds \
-                 that the host must route for a namespace but does not.",
+                 that the host must route for a namespace or a client but does not.",
     remedy: "Turn forwarding on, and find what turned it off.",
     detectors: &[
         &on(Live, on_host),
@@ -14,6 +14,7 @@ pub(crate) static RULE: Rule = Rule {
             logged.finding(&ForwardingOff::Logged, "that forwarding is disabled")
         }),
         &on(Connect, in_connect),
+        &on(Client, for_client),
     ],
     also_in: &[Command::Drops],
     explains: &[Claim::Reasons("IP_INADDRERRORS"), Claim::AtSubjects(SymptomKind::ALL)],
@@ -30,6 +31,8 @@ enum ForwardingOff<'a> {
         to: SocketAddr,
         interface: Option<&'a str>,
     },
+    /// With the destination after NAT, and the interface that does not forward.
+    BlocksClient(SocketAddr, &'a str),
     Logged,
     /// The packets may only be strays.
     Counted {
@@ -39,7 +42,7 @@ enum ForwardingOff<'a> {
 
 impl Fault for ForwardingOff<'_> {
     fn harm(&self) -> Harm {
-        Harm::blocks_if(matches!(self, Self::BlocksConnect { .. }))
+        Harm::blocks_if(matches!(self, Self::BlocksConnect { .. } | Self::BlocksClient(..)))
     }
 
     fn title(&self) -> String {
@@ -49,6 +52,9 @@ impl Fault for ForwardingOff<'_> {
             }
             Self::Counted { .. } => {
                 "packets have arrived for other hosts, and forwarding is still off"
+            }
+            Self::BlocksClient(..) => {
+                "forwarding is off, so the client cannot reach the forwarded port"
             }
             _ => "forwarding is off, so containers cannot reach the network",
         }
@@ -60,6 +66,7 @@ impl Fault for ForwardingOff<'_> {
             Self::BlocksConnect { place, to, interface } => {
                 turn_on(place.clone(), to.is_ipv6(), *interface)
             }
+            Self::BlocksClient(to, interface) => turn_on(Examined, to.is_ipv6(), Some(interface)),
             Self::Logged => turn_on(Examined, false, None),
             Self::Counted { .. } => text!(
                 "If this host is meant to route for containers or a VPN, turn forwarding on: {}",
@@ -96,6 +103,12 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
         "the packets arrive on {name}, and their destination is not an address of the host"
     );
     Some(finding.evidence(line).subject(Subject::interface(name)))
+}
+
+fn for_client(stopped: &StoppedClient<'_>) -> Option<Finding> {
+    let Obstacle::ForwardingOff(to, name) = stopped.by else { return None };
+    let line = format!("packets that arrive on {name} are not forwarded");
+    Some(stopped.finding(&ForwardingOff::BlocksClient(to, name)).evidence(line))
 }
 
 fn on_host(window: &Window) -> Known<Option<Finding>> {

@@ -13,6 +13,7 @@ pub(crate) static RULE: Rule = Rule {
         &on(Host, on_host),
         &on(ProgramLog(ProgramError::NetworkUnreachable), in_log),
         &on(Connect, in_connect),
+        &on(Client, for_client),
     ],
     also_in: &[Command::Drops, Command::Load],
     explains: &[Claim::Reasons("IP_INNOROUTES IP_OUTNOROUTES ENETUNREACH"), Claim::Unrouted],
@@ -207,6 +208,19 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
     let fault = Unroutable::Probed { side: failed.place(side), place: side.place(), to, why };
     let mark = no_route.and_then(|no_route| no_route.marked_by.as_ref());
     Some(failed.finding(&fault).evidence(lines).evidence(mark).subjects(down))
+}
+
+fn for_client(stopped: &StoppedClient<'_>) -> Option<Finding> {
+    let Obstacle::NoRoute(no_route) = stopped.by else { return None };
+    let ((why, lines), to) = (explain(no_route), no_route.flow.destination);
+    let fault = Unroutable::Probed { side: stopped.check.place(), place: Examined, to, why };
+    let is_for_reply = to == stopped.check.client;
+    Some(
+        stopped
+            .finding(&fault)
+            .evidence_if(is_for_reply, "the replies to the client need this route")
+            .evidence(lines),
+    )
 }
 
 /// The cause, and its evidence.

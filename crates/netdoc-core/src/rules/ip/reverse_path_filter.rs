@@ -13,6 +13,7 @@ pub(crate) static RULE: Rule = Rule {
         &on(Host, on_host),
         &on(KernelLog(&[KernelMessage::MartianSource]), in_log),
         &on(Connect, in_connect),
+        &on(Client, for_client),
     ],
     also_in: &[Command::Drops],
     explains: &[Claim::Reasons("IP_RPFILTER")],
@@ -28,6 +29,10 @@ enum Filtered<'a> {
         side: &'a str,
         place: Place,
         to: IpAddr,
+    },
+    ForClient {
+        check: &'a ClientCheck,
+        is_strict: bool,
     },
 }
 
@@ -46,7 +51,7 @@ impl Fault for Filtered<'_> {
         match self {
             Self::Counted(verdict, _) => verdict.disturbance(),
             Self::Logged(logged) => Harm::hurts_if(!logged.lines.iter().all(is_broadcast)),
-            Self::Probed { .. } => Harm::Blocks,
+            Self::Probed { .. } | Self::ForClient { .. } => Harm::Blocks,
         }
     }
 
@@ -61,6 +66,10 @@ impl Fault for Filtered<'_> {
                 "packets{} failed the source address check on {}, probably because of rp_filter",
                 logged.addresses_after("from"),
                 logged.details().interface.as_deref().unwrap_or("DEV")
+            ),
+            Self::ForClient { check, .. } => format!(
+                "rp_filter on {} discards the packets of {}",
+                check.passage.interface, check.client
             ),
             Self::Probed { side, to, .. } => {
                 format!("rp_filter on {side} discards the packets of the connection to {to}")
@@ -100,6 +109,15 @@ impl Fault for Filtered<'_> {
                 );
                 lines![route, loosen(Examined, dev)]
             }
+            Self::ForClient { check, is_strict } => lines![
+                text!(
+                    "Route the replies to {} through {}. {} shows the route that they take now",
+                    check.client.to_string(),
+                    check.passage.interface.clone(),
+                    look!(Examined, "ip route get {}", check.client)
+                ),
+                is_strict.then(|| loosen(Examined, Some(&check.passage.interface)))
+            ],
             Self::Probed { place, to, .. } => lines![
                 text!(
                     "Route both directions through one interface. {} shows which interface this \
@@ -161,4 +179,16 @@ fn in_connect(failed: &FailedConnect<'_>) -> Option<Finding> {
         "this means that the packets arrive on one interface, and the route back to their sender \
          uses another",
     ]))
+}
+
+fn for_client(stopped: &StoppedClient<'_>) -> Option<Finding> {
+    let Obstacle::ReversePath { is_strict } = stopped.by else { return None };
+    let (check, passage) = (stopped.check, &stopped.check.passage);
+    let back = passage.route_back.iter().flatten().map(|route| {
+        format!(
+            "the SYN arrives on {}, and the route back uses {}",
+            passage.interface, route.interface
+        )
+    });
+    Some(stopped.finding(&Filtered::ForClient { check, is_strict }).evidence_lines(back))
 }

@@ -1,5 +1,8 @@
 use super::firewall_fault::Firewall;
+use super::firewall_for_client::for_client;
 use super::firewall_in_check::{data_not_sent, for_other_clients, in_connect, what_is_unknown};
+use super::firewall_kept_out::{KeptOut, kept_out};
+use super::firewall_reason::jump_lines;
 use crate::advice::firewall::effect;
 use crate::detect::prelude::*;
 use crate::evidence::containers::StuckConnects;
@@ -11,13 +14,15 @@ pub(crate) static RULE: Rule = Rule {
     cause: "A rule or a policy of this host's firewall drops or rejects packets.",
     fires_when: "A pending connection from this host or one of its containers matches a rule \
                  that drops packets. Or kernel events show that such a rule drops their traffic, or that \
-                 of a client that otherwise gets through. If only the counter of such a rule rises, it is info. It \
+                 of a client that otherwise gets through. The drops of other senders are info, and are named, with a \
+                 finding of their own if a ban or a rate limit keeps a client from a service. Without \
+                 events, a rising counter is info. It \
                  is also reported when a pasted rule has counted dropped packets, or the kernel logs \
                  them. That is a warning if the drops are probably not intended: the packets are \
                  forwarded or outgoing, the same flow is dropped repeatedly, or the rule makes \
                  later rules unreachable. In `netdoc check`, it is reported when the probe or its reply \
                  matches such a rule. It is info if the rule would block only other hosts or \
-                 other users.",
+                 other users, and critical if it would block the client that `--client` names.",
     remedy: "If that traffic is wanted, accept it in an earlier rule.",
     detectors: &[
         &on(Live, on_host),
@@ -32,6 +37,7 @@ pub(crate) static RULE: Rule = Rule {
         &on(Connect, what_is_unknown),
         &on(given::<Check>(), data_not_sent),
         &on(given::<Check>(), for_other_clients),
+        &on(Client, for_client),
     ],
     also_in: &[Command::Drops],
     caused_by: &[(RuleId::ConntrackIdleTimeout, drops_forgotten_flows)],
@@ -45,7 +51,7 @@ const FEWEST_PACKETS: u64 = 10;
 /// A scanner tries each port once, and a real client tries again.
 const RETRIES: u64 = 3;
 
-/// A rising counter alone is called normal, which it is not if the rule drops forgotten connections.
+/// Such drops look like those of strangers, which they are not if the rule drops forgotten connections.
 fn drops_forgotten_flows(window: &Window, cause: &Finding, effect: &Finding) -> bool {
     let mut drops = window.events.iter().flat_map(|events| &events.drops);
     cause.severity > Severity::Info
@@ -64,34 +70,43 @@ fn on_host(window: &Window) -> Known<Vec<Finding>> {
         }
     }
     let mut harmful = symptoms(window);
+    let kept_out = kept_out(window, &harmful);
     harmful.retain(|symptom| symptom.is_harmful() && symptom.has_reason("NETFILTER_DROP"));
     let of_events = || harmful.iter().flat_map(|it| it.drops_in(window)).flat_map(|it| &it.rules);
     let blamed = || by_rule.iter().flatten().flat_map(|stuck| &stuck.blockers).chain(of_events());
-    let is_blamed = |rule: &RuleName| blamed().any(|blocker| blocker.rule.is_same(rule));
-    let others: Vec<_> = drops.rising.iter().filter(|(rule, _)| !is_blamed(rule)).collect();
-
-    let routine = Firewall::Drops { has_rule_for_invalid: drops.has_rule_for_invalid }
-        .seen(Some(true))
-        .evidence_lines(others.iter().take(3).map(|(rule, rise)| {
+    let is_named = |rule: &RuleName| {
+        blamed().any(|blocker| blocker.rule.is_same(rule))
+            || kept_out.iter().any(|it| it.has_rule(rule))
+    };
+    let others = drops.rising.iter().filter(|(rule, _)| !is_named(rule)).take(3);
+    let counted: Vec<String> = others
+        .map(|(rule, rise)| {
             format!("{rule} dropped {} while netdoc sampled", show::plural(*rise, "packet"))
-        }))
-        .evidence_if(
-            window.events.is_err(),
-            "netdoc found no connection attempt from this host or its containers that these drops \
-             block. Without kernel events it does not see attempts that are rejected at once, or \
-             dropped packets of open connections",
-        )
-        .evidence_if(
-            window.events.is_ok() && harmful.is_empty(),
-            "these drops harmed no traffic of this host, of its containers, or of a client that \
-             otherwise gets through",
-        )
-        .evidence_if(
-            harmful.is_empty(),
-            "it is normal for a firewall to drop unwanted packets from other hosts",
-        );
-    let blocking = by_rule.iter().map(|group| blocks_connects(window, group));
-    Ok(blocking.chain((!others.is_empty()).then_some(routine)).collect())
+        })
+        .collect();
+    let mut found: Vec<Finding> =
+        by_rule.iter().map(|group| blocks_connects(window, group)).collect();
+    for group in &kept_out {
+        found.push(group.finding().evidence_if(group.is_general(), counted.clone()));
+    }
+    if !counted.is_empty() && !kept_out.iter().any(KeptOut::is_general) {
+        let finding = Firewall::Drops { has_rule_for_invalid: drops.has_rule_for_invalid }
+            .seen(Some(true))
+            .evidence(counted)
+            .evidence_if(
+                window.events.is_err(),
+                "netdoc found no connection attempt from this host or its containers that these \
+                 drops block. Without kernel events it does not see whose packets they are, \
+                 attempts that are rejected at once, or dropped packets of open connections",
+            )
+            .evidence_if(
+                window.events.is_ok() && harmful.is_empty(),
+                "these drops harmed no traffic of this host, of its containers, or of a client \
+                 that otherwise gets through",
+            );
+        found.push(finding);
+    }
+    Ok(found)
 }
 
 fn in_leftover(Leftover { window, harmful, .. }: &Leftover<'_>) -> Option<Finding> {
@@ -118,6 +133,7 @@ fn in_leftover(Leftover { window, harmful, .. }: &Leftover<'_>) -> Option<Findin
     let finding = Firewall::DropsTraffic(symptom, rules, harmful[0].harm)
         .seen(Some(true))
         .evidence_lines(rules.iter().take(3).map(line))
+        .evidence_if(rules.len() == 1, jump_lines(&rules[0]))
         .evidence(dropped_flows(window, symptom))
         .subject(symptom.subject.clone());
     let affected = symptom.drops_in(window).filter_map(|it| it.container.clone()).collect();

@@ -141,7 +141,8 @@ impl Fault for Firewall<'_> {
                 )),
                 text!(
                     "If a connection fails, {} tests it against the rules. For a container, add \
-                     --netns with its name or pid",
+                     --netns with its name or pid. For a client of this host, add --client with its \
+                     address",
                     look!(Examined, "netdoc check <HOST>:<PORT>")
                 )
             ],

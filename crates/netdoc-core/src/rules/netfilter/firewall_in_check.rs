@@ -1,6 +1,7 @@
 //! The detectors of `firewall-drop` in `netdoc check`.
 
 use super::firewall_fault::Firewall;
+use super::firewall_reason::jump_lines;
 use crate::advice::firewall::effect;
 use crate::analysis::check::Side;
 use crate::detect::prelude::*;
@@ -53,7 +54,7 @@ fn by_rule(failed: &FailedConnect<'_>, side: Side<'_>, blocker: &Blocker, proof:
     }
     failed
         .finding(&Firewall::BlocksProbe(failed, &rules))
-        .evidence(lines![effect(blocker), matches, proof])
+        .evidence(lines![effect(blocker), matches, jump_lines(blocker), proof])
         .evidence_lines(
             rules[1..].iter().map(|(_, other)| format!("in addition, {}", effect(other))),
         )

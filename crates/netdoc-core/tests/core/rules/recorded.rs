@@ -363,7 +363,9 @@ fn with_events() -> Vec<Case> {
         case("own-udp-dropped-without-counter")
             .finds(FirewallDrop, Warning, [CULPRIT, "chain output", "!could not be delivered"])
             .not([UnexplainedFailures]),
-        case("stranger-dropped-without-counter").not([FirewallDrop, UnexplainedFailures]),
+        case("stranger-dropped-without-counter")
+            .finds(FirewallDrop, Info, ["from 10.0.1.2 for UDP port 161", "chain input", "!normal"])
+            .not([UnexplainedFailures]),
         case("ports-used-up-by-a-process")
             .finds(PortExhaustion, Critical, [CULPRIT])
             .not([UnexplainedFailures]),

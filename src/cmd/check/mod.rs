@@ -1,17 +1,23 @@
+mod client;
+
 use std::io;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use netdoc_core::analysis::check::{self, Status, StepName};
 use netdoc_core::engine;
-use netdoc_core::evidence::check::Check;
-use netdoc_core::finding::Diagnosis;
+use netdoc_core::evidence::check::{Check, ClientCheck};
+use netdoc_core::finding::{Diagnosis, Place};
 use netdoc_core::util::units::{milliseconds, show};
+use netdoc_core::{look, text};
 use netdoc_linux::netns::Namespace;
+use netdoc_linux::site::printed;
 use netdoc_probe::check::{Config, Environment};
 use netdoc_probe::http::Address;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use self::client::ClientChecked;
 use super::prelude::*;
 use crate::cmd::flags::fail_on::FailOn;
 use crate::cmd::flags::trust::TrustArgs;
@@ -29,16 +35,26 @@ Examples:
   netdoc check db.example.com:5432                 only the TCP connection
   netdoc check --cacert ca.pem tls://mq:5671       TCP and the TLS handshake
   netdoc --netns 4211 check db:5432                from process 4211's container
+  netdoc check 10.0.0.5:22 --client 192.0.2.7      on a server, for one client
 
 netdoc checks the name lookup, the proxy, the route, the TCP connection, TLS and
 one GET request. If a step fails, netdoc looks for the cause. It reads
 http_proxy, https_proxy, all_proxy and no_proxy as curl does. With sudo, it also
 names the rule in this host's firewall that blocks the connection.
-Exits 1 if the service cannot be reached, or answers with a status of 400 or more.")]
+Exits 1 if the service cannot be reached, or answers with a status of 400 or more.
+With --client, it exits 1 if this host would certainly stop that client.")]
 pub(crate) struct Args {
     /// A URL, or a host and a port
     #[arg(value_name = "URL|HOST:PORT")]
     target: String,
+    /// On a server: say what this host does with a connection from this address; no packet is sent
+    #[arg(long, value_name = "ADDRESS", value_parser = client_address,
+        conflicts_with_all = ["timeout", "trace_firewall", "cacert"])]
+    client: Option<IpAddr>,
+    /// The interface on which the client's packets arrive [default: the one that leads to the
+    /// client, and the one that has the server's address]
+    #[arg(long, value_name = "IF", requires = "client")]
+    dev: Option<String>,
     /// How long to wait at each step [default: 3.5s to connect, 5s for each answer]
     #[arg(short = 'W', long, value_name = "TIME", value_parser = positive_duration)]
     timeout: Option<Duration>,
@@ -54,6 +70,14 @@ pub(crate) struct Args {
     fail_on: FailOn,
 }
 
+fn client_address(typed: &str) -> Result<IpAddr, &'static str> {
+    let bare = typed.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(typed);
+    bare.parse().map_err(|_| {
+        "give one IP address without a port, such as 192.0.2.7. If the client is behind NAT, give \
+         the address that this host sees"
+    })
+}
+
 #[derive(Serialize, JsonSchema)]
 struct Checked<'a> {
     /// The target that the steps describe, without credentials. If netdoc followed redirects, this
@@ -61,6 +85,9 @@ struct Checked<'a> {
     target: &'a str,
     /// False if a step failed, or the HTTP status is 400 or more.
     reachable: bool,
+    /// The address that netdoc connected to, if it is one of this host's own. The check then did
+    /// not test whether another host can connect. Otherwise null.
+    own_address: Option<SocketAddr>,
     /// The status of the last HTTP response. Null if no HTTP response arrived.
     http_status: Option<u16>,
     /// The redirects on the same host that led to the target, in order.
@@ -99,7 +126,8 @@ struct Step {
 impl Subcommand for Args {
     const HELP_SECTION: HelpSection = HelpSection::Path;
     const RESOLVER: Resolver = Resolver::Required;
-    const SCHEMA: Schema = Some(|shapes| _ = shapes.report::<Checked<'_>>());
+    const SCHEMA: Schema =
+        Some(|shapes| _ = shapes.report::<Checked<'_>>().report::<ClientChecked<'_>>());
 
     fn output_kind(&self) -> OutputKind {
         OutputKind::ReportWithMetrics
@@ -122,9 +150,17 @@ impl Subcommand for Args {
                 Some(Namespace::OfProcess(pid)) => Environment::of_process(*pid)?,
                 _ => Environment::own(),
             },
-            trust: self.trust.read(address.target.speaks_tls)?,
+            trust: self.trust.read(address.target.speaks_tls && self.client.is_none())?,
             outer: context.started_in.as_ref(),
         };
+        if let Some(client) = self.client {
+            let from = (client, self.dev.as_deref());
+            let check = netdoc_probe::check::for_client(&address.target, from, config)?;
+            return self.report_client(
+                &ClientCheck { is_in_namespace: namespace.is_some(), ..check },
+                out,
+            );
+        }
         let check = Check {
             is_in_namespace: namespace.is_some(),
             ..netdoc_probe::check::run(address, &config)?
@@ -137,6 +173,32 @@ impl Subcommand for Args {
             super::succeeded(false)
         })
     }
+}
+
+impl Args {
+    fn report_client(&self, check: &ClientCheck, out: &mut Output) -> Outcome {
+        let report = ClientChecked::new(check);
+        let status = match report.accepted {
+            Some(false) => Ok(super::succeeded(false)),
+            _ => self.fail_on.status_of_input(&report.diagnosis, &report.not_examined()),
+        };
+        out.report_before(&report, &status)?;
+        status
+    }
+}
+
+/// A connection to this host's own address goes over loopback, which firewalls let pass.
+fn only_from_here(to: SocketAddr) -> String {
+    let command = if to.ip().is_loopback() || to.ip().is_unspecified() {
+        look!(Place::Examined, "netdoc check <HOST>:{} --client <ADDRESS>", to.port())
+    } else {
+        look!(Place::Examined, "netdoc check {} --client <ADDRESS>", to)
+    };
+    printed(text!(
+        "This connection went over loopback, so it did not test whether any other host can connect. \
+         {} shows what happens to one client.",
+        command
+    ))
 }
 
 impl<'a> Checked<'a> {
@@ -152,6 +214,7 @@ impl<'a> Checked<'a> {
         Self {
             target: &check.target.shown,
             reachable: check.is_reachable(),
+            own_address: check.own_address(),
             http_status: response.map(|response| response.status),
             redirects: redirects
                 .map(|each| Redirect { from: &each.from, status: each.status })
@@ -179,7 +242,8 @@ impl<'a> Checked<'a> {
             self.steps.iter().find(|step| time(step) > total_ms / 2.0 && total_ms >= NOTICEABLE_MS);
         let mostly = longest.map(|step| format!(", most of it in the {} step", step.name.word()));
         let took = format!("{} ms{}", show::number(total_ms), mostly.unwrap_or_default());
-        (Tone::Good, format!("{} is reachable. The check took {took}.", self.target))
+        let from = if self.own_address.is_some() { " from this host itself" } else { "" };
+        (Tone::Good, format!("{} is reachable{from}. The check took {took}.", self.target))
     }
 }
 
@@ -221,18 +285,21 @@ impl Report for Checked<'_> {
         ];
         out.table(columns, rows)?;
         let elsewhere = self.location.filter(|_| self.reachable);
-        if elsewhere.is_some()
+        let redirect = elsewhere.map(|to| {
+            format!(
+                "The redirect leads to another host, so netdoc did not follow it. Check {to} next."
+            )
+        });
+        let untested = self.own_address.filter(|_| self.reachable).map(only_from_here);
+        let notes: Vec<String> = redirect.into_iter().chain(untested).collect();
+        if !notes.is_empty()
             || !self.diagnosis.findings.is_empty()
             || !self.diagnosis.skipped.is_empty()
         {
             out.blank()?;
         }
         out.findings(&self.diagnosis.findings)?;
-        out.notes(&Vec::from_iter(elsewhere.map(|to| {
-            format!(
-                "The redirect leads to another host, so netdoc did not follow it. Check {to} next."
-            )
-        })))?;
+        out.notes(&notes)?;
         out.skipped(&self.diagnosis.skipped)
     }
 

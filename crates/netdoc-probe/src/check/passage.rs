@@ -1,0 +1,198 @@
+//! Follows a client's SYN and its reply through this namespace, by asking the kernel and the rules.
+
+use std::net::{IpAddr, SocketAddr};
+
+use netdoc_core::analysis::firewall::{Observed, Start, judge};
+use netdoc_core::evidence::check::{ChosenBy, Delivery, Listener, Passage, SourceCheck};
+use netdoc_core::evidence::firewall::{Interface, Packet, Ruleset, TCP};
+use netdoc_core::evidence::routing::{NoRoute, Route, RoutedFlow};
+use netdoc_core::{Known, Missing};
+use netdoc_linux::firewall::network::{Network, forwards};
+use netdoc_linux::routes::{self, Selectors};
+use netdoc_linux::{Errno, procfs, sock_diag};
+
+use super::{route, side};
+
+/// Linux, Windows and macOS all give such a port to a client.
+pub(super) const CLIENT_PORT: u16 = 54_321;
+
+pub(super) struct Server {
+    pub(super) network: Network,
+    pub(super) ruleset: Ruleset,
+}
+
+/// An address can also be local by a route alone.
+pub(super) fn is_local(network: &Network, to: SocketAddr) -> bool {
+    network.has(to.ip()) || routes::toward(to, None, None).is_ok_and(|route| route.is_local)
+}
+
+impl Server {
+    pub(super) fn passage(
+        &self,
+        client: IpAddr,
+        to: SocketAddr,
+        (input, chosen_by): (Interface, ChosenBy),
+    ) -> Passage {
+        let first = Packet::first(TCP, (client, CLIENT_PORT).into(), to);
+        let start = Start::Arrives(input.clone());
+        let journey = self.network.follow(&self.ruleset, (&first, &start), false);
+        let doubt = self.unmodelled(&input); // DOUBT
+        let reply_mark = None; // MARK
+        let mut firewall = judge(&self.ruleset, journey, Observed::Silence, |_| None);
+        firewall.unread.extend(side::unfollowed(&self.network, &start, &self.ruleset));
+        let after_nat = firewall.translation.as_ref().map_or(Some(to), |nat| nat.to);
+        let routed = Packet {
+            destination: after_nat.unwrap_or(to),
+            input: input.clone(),
+            mark: firewall.mark,
+            ..first
+        };
+        let delivery = after_nat.map_or(Delivery::Unknown, |_| self.delivery(&routed));
+        let doubt = doubt.or_else(|| after_nat.is_none().then(|| "the address after NAT".into()));
+        Passage {
+            source_check: source_check(&routed, &delivery),
+            route_back: self.route_back(&routed, reply_mark),
+            conntrack_is_full: side::conntrack_is_full(),
+            interface: input.name,
+            chosen_by,
+            firewall,
+            doubt,
+            delivery,
+        }
+    }
+
+    fn unmodelled(&self, input: &Interface) -> Option<String> {
+        let master = self.network.link(self.network.link(input.index)?.master?)?;
+        Some(format!("the routes and listeners of the VRF {}", master.name))
+    }
+
+    fn delivery(&self, syn: &Packet) -> Delivery {
+        let (to, input) = (syn.destination, &syn.input.name);
+        if to.is_ipv4() && to.ip().is_loopback() && setting(input, "route_localnet") == Ok(0) {
+            return Delivery::ToLoopback { to };
+        } else if is_local(&self.network, to) {
+            return Delivery::Local { to, listeners: self.listeners(to) };
+        }
+        let route = self.route_of(syn);
+        // The reply must be forwarded too.
+        let output = route.iter().flatten().map(|route| &route.interface);
+        let off = [input].into_iter().chain(output).find(|name| !forwards(name, to)).cloned();
+        match off {
+            Some(interface) => Delivery::ForwardingOff { to, interface },
+            None => Delivery::Forwarded { to, route },
+        }
+    }
+
+    fn listeners(&self, to: SocketAddr) -> Known<Vec<Listener>> {
+        // Each service is a line that begins with its protocol, and has its port in hexadecimal.
+        let port = format!(":{:04X} ", to.port());
+        let is_service =
+            |it: &str| it.starts_with("FWM") || it.starts_with("TCP") && it.contains(&port);
+        if procfs::read_net("ip_vs").is_ok_and(|table| table.lines().any(is_service)) {
+            return Err(Missing::new(
+                "IPVS may take the connection, and netdoc does not follow it",
+            ));
+        } else if to.is_ipv6() && to.ip().is_loopback() {
+            return Err(Missing::new("NAT sends the SYN to ::1, which other hosts cannot use"));
+        }
+        let scopes = sock_diag::listener_scopes(to.port())?;
+        let listener = |socket: netdoc_core::evidence::socket::Socket| {
+            let scope = scopes.get(&socket.cookie).copied().unwrap_or_default();
+            let interface = scope.interface.map(|index| {
+                self.network.link(index).map_or("a deleted interface".into(), |it| it.name.clone())
+            });
+            Listener { socket, is_ipv6_only: scope.is_ipv6_only, interface }
+        };
+        Ok(side::listeners(to.port())?.into_iter().map(listener).collect())
+    }
+
+    /// The kernel routes the reply before NAT gives it back the address that the client used.
+    fn route_back(&self, syn: &Packet, mark: Option<u32>) -> Known<Result<Route, NoRoute>> {
+        let mut reply = Packet { mark, ..Packet::first(TCP, syn.destination, syn.source) };
+        if let SocketAddr::V6(client) = &mut reply.destination
+            && client.ip().is_unicast_link_local()
+        {
+            client.set_scope_id(syn.input.index);
+        }
+        if !is_local(&self.network, syn.destination) {
+            let output = self.network.route(syn).map(|route| route.link_index);
+            reply.input = output.and_then(|it| self.network.interface(it)).unwrap_or_default();
+        }
+        self.route_of(&reply)
+    }
+
+    /// A packet without an input interface is sent by this host.
+    fn route_of(&self, packet: &Packet) -> Known<Result<Route, NoRoute>> {
+        let to = packet.destination;
+        let mut answer = routes::for_flow(to, selectors(packet));
+        // Other steps report that forwarding is off, or that the source fails its check.
+        let is_foreign = !is_local(&self.network, packet.source);
+        if answer.is_err() && (is_foreign || packet.source.ip().is_loopback()) {
+            let is_refused_elsewhere = packet.input.index == 0
+                || !forwards(&packet.input.name, to)
+                || answer.as_ref().is_err_and(|error| is_bad_source(error.errno))
+                    && setting(&packet.input.name, "rp_filter") != Ok(0);
+            if is_refused_elsewhere {
+                answer = routes::for_flow(
+                    to,
+                    Selectors { source: None, input: None, ..selectors(packet) },
+                );
+            }
+        }
+        let input = if packet.input.index == 0 { "lo" } else { &packet.input.name };
+        let flow = route::flow(Some(packet.source.ip()), to, input);
+        route::described(RoutedFlow { mark: packet.mark.unwrap_or(0), ..flow }, None, answer)
+    }
+}
+
+fn selectors(packet: &Packet) -> Selectors {
+    Selectors {
+        source: Some(packet.source.ip()),
+        input: Some(packet.input.index).filter(|index| *index != 0),
+        protocol: Some(TCP),
+        mark: packet.mark.filter(|mark| *mark != 0),
+        ..Selectors::default()
+    }
+}
+
+/// For these IPv4 settings, the kernel uses the larger of the interface's value and that of `all`.
+fn setting(interface: &str, key: &str) -> Known<u8> {
+    let read = |name: &str| {
+        let key = format!("net.ipv4.conf.{}.{key}", name.replace('.', "/"));
+        let value = procfs::sysctl(&key).ok().and_then(|value| value.parse::<u8>().ok());
+        value.ok_or_else(|| Missing::new(format!("netdoc could not read {key}")))
+    };
+    Ok(read("all")?.max(read(interface)?))
+}
+
+/// The error differs between versions of Linux.
+fn is_bad_source(errno: Errno) -> bool {
+    matches!(errno, Errno::EINVAL | Errno::EXDEV)
+}
+
+/// The kernel applies `rp_filter` when it is asked for the route of an arriving packet.
+fn source_check(syn: &Packet, delivery: &Delivery) -> Known<SourceCheck> {
+    if syn.source.is_ipv6() {
+        return Ok(SourceCheck::NotMade);
+    }
+    let mode = setting(&syn.input.name, "rp_filter")?;
+    let is_strict = mode == 1;
+    match (delivery, routes::for_flow(syn.destination, selectors(syn))) {
+        (Delivery::Local { .. }, Err(error)) if mode == 0 || !is_bad_source(error.errno) => {
+            Err(Missing::new(format!(
+                "the kernel refuses to route such a packet ({})",
+                error.errno.desc()
+            )))
+        }
+        _ if mode == 0 => Ok(SourceCheck::Off),
+        (Delivery::Unknown, _) => Err(Missing::new("the address after NAT is not known")),
+        (Delivery::Local { .. } | Delivery::Forwarded { route: Ok(Ok(_)), .. }, answer) => {
+            Ok(if answer.is_ok() {
+                SourceCheck::Passes { is_strict }
+            } else {
+                SourceCheck::Fails { is_strict }
+            })
+        }
+        _ => Ok(SourceCheck::NotMade),
+    }
+}
