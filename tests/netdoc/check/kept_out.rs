@@ -4,6 +4,8 @@
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
+use nix::sys::signal::Signal;
+
 use super::*;
 use crate::lab::traffic::Load;
 use crate::lab::wait_for;
@@ -51,7 +53,12 @@ fn a_client_that_ufw_denies_or_limits_is_named_among_the_packets_of_a_scanner() 
         let advice = server.stops(client, SERVICE, "firewall-drop");
         advice.mentions("because of a rate limit").mentions("6 or more hits within 30s");
 
-        let _traffic = (keep_trying(client), scan(lab));
+        let _scanning = scan(lab);
+        let mut watch = server.start("doctor --watch --interval 200ms --for 1m");
+        watch.await_line("from 10.0.2.1 for UDP");
+        let _trying = keep_trying(client);
+        watch.await_line("from 10.0.1.2 for TCP");
+        watch.stop(Signal::SIGINT).expect(0);
         let [limited, scanned] = names_client(server, "doctor").try_into().ok().unwrap();
         let limited = limited.mentions("because of a rate limit").mentions("in the recent list");
         assert_eq!(limited.0["subjects"][0]["peer"], "10.0.1.2:0");
@@ -108,6 +115,8 @@ fn the_zone_of_firewalld_that_a_client_is_in_is_named() {
             .mentions("guests")
             .mentions("source 10.0.1.0/24");
         let _trying = keep_trying(client);
+        let verdict = "The firewall keeps 10.0.1.2 from the service at 10.0.2.2:2222";
+        server.netdoc("doctor").expect(0).says(verdict);
         let [outside] = names_client(server, "doctor").try_into().ok().unwrap();
         outside.mentions("guests").mentions("source 10.0.1.0/24");
     });

@@ -150,6 +150,6 @@ pub fn is_same_fault(one: &Finding, other: &Finding) -> bool {
     };
     let mut pairs =
         one.subjects.iter().flat_map(|a| other.subjects.iter().map(move |b| (a, b))).peekable();
-    (one.id, &one.namespace) == (other.id, &other.namespace)
+    (one.id, one.variant, &one.namespace) == (other.id, other.variant, &other.namespace)
         && (pairs.peek().is_none() || pairs.any(is_same_culprit))
 }

@@ -29,6 +29,7 @@ pub(crate) trait Fault {
             comes_in_bursts: false,
             occurrences: Vec::new(),
             rank: 0,
+            variant: 0,
             check_step: None,
             is_only_quoted: false,
             is_of_udp: false,

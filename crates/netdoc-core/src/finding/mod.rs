@@ -80,6 +80,9 @@ pub struct Finding {
     /// Orders the findings of equal severity: in a packet capture, the most harmful comes first.
     #[serde(skip)]
     pub(crate) rank: usize,
+    /// Two findings of one rule that differ in this are two faults, whatever their subjects.
+    #[serde(skip)]
+    pub(crate) variant: u8,
     #[serde(skip)]
     pub(crate) check_step: Option<CheckStep>,
     /// It is part of a larger fault, and is shown only where that fault's finding quotes it.

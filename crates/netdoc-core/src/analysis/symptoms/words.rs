@@ -1,7 +1,7 @@
 //! A symptom as a sentence, and what an all-clear may claim.
 
 use crate::analysis::drop_trace::meaning;
-use crate::evidence::events::{Event, Phase};
+use crate::evidence::events::{Drops, Event, Phase};
 use crate::evidence::firewall::{TCP, UDP};
 use crate::evidence::tcp_summary::Service;
 use crate::evidence::window::Window;
@@ -226,10 +226,21 @@ pub fn all_clear(window: &Window, symptoms: &[Symptom]) -> Option<String> {
         "In {time}, {}.",
         show::list(&clauses.into_iter().flatten().collect::<Vec<_>>())
     ));
+    let is_kept_out = |it: &&Drops| {
+        it.reason.as_deref() == Some("NETFILTER_DROP")
+            && it.is_from_stranger()
+            && window.is_for_service(it)
+    };
+    let kept_out = events.drops.iter().filter(is_kept_out).max_by_key(|it| it.times.count);
+    let kept_out = kept_out.and_then(Drops::end_words);
+    sentences.extend(kept_out.iter().map(|(source, service)| {
+        format!("The firewall keeps {source} from the service at {service}.")
+    }));
     if !is_clean {
-        sentences.push(
-            "These were rare, or were duplicates, packets of strangers or idle connections.".into(),
-        );
+        let rest = if kept_out.is_some() { "Any others" } else { "These" };
+        sentences.push(format!(
+            "{rest} were rare, or were duplicates, packets of strangers or idle connections."
+        ));
     }
     Some(sentences.join(" "))
 }

@@ -57,13 +57,12 @@ impl Refused<'_> {
         match *self {
             Self::Counted { to, .. } => to.map(|service| service.address().port()),
             Self::Watched(_, to) => Some(to.address().port()),
-            Self::Loaded { to, .. } => Some(to.port()),
+            Self::Loaded { to, .. } | Self::ForClient(_, to) => Some(to.port()),
             Self::Captured(found) => Some(found.server().port()),
             Self::Logged(logged) => logged.address()?.port(),
             Self::Probed(failed, _) | Self::NotForwarded(failed, ..) => {
                 Some(failed.final_destination().port())
             }
-            Self::ForClient(_, to) => Some(to.port()),
         }
     }
 }

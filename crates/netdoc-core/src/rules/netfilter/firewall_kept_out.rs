@@ -59,7 +59,16 @@ impl<'a> Flow<'a> {
             drops.may_be_by_firewall() && (drops.reason.is_some() || !drops.rules.is_empty());
         let (source, to) =
             drops.ends.filter(|_| is_by_firewall && drops.direction != Direction::Sent)?;
-        Some(Self { drops, source: source.ip(), to, is_at_service: window.is_for_service(drops) })
+        // Waiting connects of this host's containers have their own finding.
+        let mut stuck = window.stuck_connects.iter().flatten().flat_map(|it| &it.blockers);
+        let is_same =
+            |it: &Blocker| (it.packet.source.ip(), it.packet.destination) == (source.ip(), to);
+        (!stuck.any(is_same)).then(|| Self {
+            drops,
+            source: source.ip(),
+            to,
+            is_at_service: window.is_for_service(drops),
+        })
     }
 
     /// The rule that drops it, if no other rule can.
@@ -121,17 +130,23 @@ impl<'a> KeptOut<'a> {
             ..Subject::process(flow.owner(self.window))
         };
         let lines = groups.iter().map(|(_, flows)| self.line(flows));
-        // A client tries again after longer and longer pauses.
-        Finding { comes_in_bursts: true, rank: self.is_general().into(), ..self.seen(Some(true)) }
-            .evidence_lines(lines)
-            .evidence_if(rest > 0, format!("and {} of other flows", show::plural(rest, "packet")))
-            .evidence(singled_out.map(jump_lines))
-            .evidence_if(
-                self.flows.iter().all(|flow| flow.drops.is_from_stranger()),
-                "netdoc saw none of this traffic get through, so it cannot tell a wanted client \
+        Finding {
+            // A client tries again after longer and longer pauses.
+            comes_in_bursts: true,
+            rank: self.is_general().into(),
+            // A watch must report a new ban while a scanner's finding is active.
+            variant: (!self.is_general()).into(),
+            ..self.seen(Some(true))
+        }
+        .evidence_lines(lines)
+        .evidence_if(rest > 0, format!("and {} of other flows", show::plural(rest, "packet")))
+        .evidence(singled_out.map(jump_lines))
+        .evidence_if(
+            self.flows.iter().all(|flow| flow.drops.is_from_stranger()),
+            "netdoc saw none of this traffic get through, so it cannot tell a wanted client \
                  from a stranger",
-            )
-            .subjects(self.flows.iter().filter(|flow| flow.is_at_service).map(subject))
+        )
+        .subjects(self.flows.iter().filter(|flow| flow.is_at_service).map(subject))
     }
 
     /// The flows have one source and one destination address.
@@ -141,6 +156,14 @@ impl<'a> KeptOut<'a> {
         let mut ports: Vec<String> =
             flows.iter().map(|flow| flow.port()).filter(|it| seen.insert(it.clone())).collect();
         let more = ports.split_off(ports.len().min(MOST_PORTS)).len() as u64;
+        // `TCP port 22, 23 and 80`
+        for index in (1..ports.len()).rev() {
+            if let Some((kind, number)) = ports[index].split_once(" port ")
+                && ports[index - 1].starts_with(kind)
+            {
+                ports[index] = number.into();
+            }
+        }
         ports.extend((more > 0).then(|| show::plural(more, "more port")));
         let service = first
             .is_at_service

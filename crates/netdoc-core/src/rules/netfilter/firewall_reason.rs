@@ -20,14 +20,17 @@ impl Reason {
         let conditions = || rules().flat_map(|rule| rule.conditions.split(", "));
         let is_of_fail2ban =
             |rule: &RuleName| rule.chain.starts_with("f2b-") || rule.conditions.contains(" f2b-");
-        let counts = |it: &str| it.contains("rate limit") || it.contains(" hits ");
+        // A `recent` list in which one hit is enough is a list of blocked addresses.
+        let is_listed = |it: &str| it.starts_with("1 or more hits");
+        let counts =
+            |it: &str| it.contains("rate limit") || it.contains(" or more hits") && !is_listed(it);
         let names_source = |it: &str| {
             it.starts_with("source ") && !it.starts_with("source port") && !it.contains(" not ")
-                || it.contains("in the recent list") && !it.contains("not ")
+                || is_listed(it)
         };
         if rules().any(is_of_fail2ban) {
             Some(Self::Ban)
-        } else if conditions().any(counts) {
+        } else if conditions().chain(blocker.depends_on.as_deref()).any(counts) {
             Some(Self::RateLimit)
         } else {
             conditions().any(names_source).then_some(Self::Address)
