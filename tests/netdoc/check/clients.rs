@@ -146,6 +146,7 @@ fn a_client_or_a_target_that_cannot_be_meant_is_a_usage_error() {
 }
 
 #[test]
+#[ignore = "needs nft and sysctl"]
 fn the_kernel_is_asked_about_rp_filter_and_the_route_back() {
     lab(|Lab { client, router, server }| {
         let _listener = server.listen(([0; 4], 80), 16);
@@ -167,6 +168,13 @@ fn the_kernel_is_asked_about_rp_filter_and_the_route_back() {
         let advice = server.stops(client, on_eth0, "reverse-path-filter");
         advice.mentions("the route back uses eth1").run(server, "loose mode");
         assert_step(&server.accepts(client, on_eth0), "route-back", "ok", "another interface");
+
+        server.ip("rule add fwmark 7 table 7 priority 7\nroute add default via 10.0.2.1 table 7");
+        server.firewall("output", "meta mark set 7");
+        assert_step(&server.accepts(client, on_eth0), "route-back", "ok", "on eth1");
+        server.tool("nft add chain inet lab marks { type route hook output priority -9 ; } ; add rule inet lab marks meta mark set 7");
+        assert_step(&server.accepts(client, on_eth0), "route-back", "ok", "on eth0, in");
+        server.tool("nft flush ruleset");
 
         server.ip("route del 10.0.1.0/24\nrule add from 10.0.2.2 to 10.0.1.2 prohibit priority 9");
         server.stops(client, "10.0.2.2:80", "no-route").run(server, "not intended");

@@ -1,6 +1,5 @@
-//! What limits a TCP listener besides its address.
+//! Which listeners on `::` refuse IPv4.
 
-use std::collections::HashMap;
 use std::ops::ControlFlow;
 
 use netdoc_core::evidence::socket::State;
@@ -13,30 +12,21 @@ use crate::{Context, Result};
 
 const INET_DIAG_SKV6ONLY: u16 = 11;
 
-#[derive(Debug, Clone, Copy, Default)]
-pub struct ListenerScope {
-    pub is_ipv6_only: bool,
-    /// The index of the interface that it is bound to.
-    pub interface: Option<u32>,
-}
-
-/// Of the listeners on this port, by their cookies.
-pub fn listener_scopes(port: u16) -> Result<HashMap<u64, ListenerScope>> {
+/// The cookies of the TCP listeners on this port that have `IPV6_V6ONLY`.
+pub fn ipv6_only_listeners(port: u16) -> Result<Vec<u64>> {
     let mut query = Query::tcp_in(State::Listen);
     query.filter.ports = Some([port].into_iter().collect());
     let decode = |reply: &[u8]| {
         let only = attribute(reply.get(REPLY_BYTES..)?, INET_DIAG_SKV6ONLY);
-        let interface = u32::at(reply, 40).filter(|index| *index != 0);
-        let is_ipv6_only = only.is_some_and(|value| value.first() == Some(&1));
-        Some((u64::at(reply, 44)?, ListenerScope { is_ipv6_only, interface }))
+        u64::at(reply, 44).filter(|_| only.is_some_and(|value| value.first() == Some(&1)))
     };
-    let mut scopes = HashMap::new();
+    let mut cookies = Vec::new();
     dump::run(&query, |batch| {
         let replies = netlink::messages(batch)
             .filter(|message| matches!(message.kind, SOCK_DIAG_BY_FAMILY | TCPDIAG_GETSOCK));
-        scopes.extend(replies.filter_map(|reply| decode(reply.payload)));
+        cookies.extend(replies.filter_map(|reply| decode(reply.payload)));
         ControlFlow::Continue(())
     })
     .doing("list the TCP listeners")?;
-    Ok(scopes)
+    Ok(cookies)
 }

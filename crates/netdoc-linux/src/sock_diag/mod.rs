@@ -17,7 +17,7 @@ use netdoc_core::evidence::socket::{Protocol, Socket, State};
 use netdoc_core::parse::proc_files::sockstat;
 
 pub(crate) use close_events::CloseEvents;
-pub use listeners::{ListenerScope, listener_scopes};
+pub use listeners::ipv6_only_listeners;
 pub(crate) use mptcp::MptcpSockets;
 pub use query::{Detail, Query};
 

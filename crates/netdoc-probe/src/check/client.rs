@@ -7,7 +7,7 @@ use netdoc_core::evidence::firewall::{Interface, TCP};
 use netdoc_linux::firewall::network::Network;
 use netdoc_linux::routes::{self, Selectors};
 
-use super::passage::{CLIENT_PORT, Server, is_local};
+use super::passage::{CLIENT_PORT, Server};
 use super::{Config, name};
 use crate::{Error, Family, http};
 
@@ -34,7 +34,7 @@ pub fn for_client(
              has no route to it. Name the interface with --dev"
         ))
     })?;
-    if !is_local(&server.network, to) && !is_passed_on(&passage) {
+    if !server.network.has(to.ip()) && !is_passed_on(&passage) {
         return Err(Error::Usage(format!(
             "{} is not an address of this host, and netdoc found no rule or route that forwards it \
              for that client. Use --client on the server. If a router or a cloud translates the \
@@ -131,7 +131,7 @@ pub(super) fn likely_arrivals(
     to: SocketAddr,
     network: &Network,
 ) -> Vec<(Interface, ChosenBy)> {
-    let source = is_local(network, to).then_some(to.ip());
+    let source = network.has(to.ip()).then_some(to.ip());
     let selectors = Selectors { source, protocol: Some(TCP), ..Selectors::default() };
     let back = routes::for_flow((client, CLIENT_PORT).into(), selectors).ok();
     let subnets = routes::subnets().unwrap_or_default();

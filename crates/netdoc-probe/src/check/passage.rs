@@ -6,6 +6,7 @@ use netdoc_core::analysis::firewall::{Observed, Start, judge};
 use netdoc_core::evidence::check::{ChosenBy, Delivery, Listener, Passage, SourceCheck};
 use netdoc_core::evidence::firewall::{Interface, Packet, Ruleset, TCP};
 use netdoc_core::evidence::routing::{NoRoute, Route, RoutedFlow};
+use netdoc_core::evidence::socket::Socket;
 use netdoc_core::{Known, Missing};
 use netdoc_linux::firewall::network::{Network, forwards};
 use netdoc_linux::routes::{self, Selectors};
@@ -21,11 +22,6 @@ pub(super) struct Server {
     pub(super) ruleset: Ruleset,
 }
 
-/// An address can also be local by a route alone.
-pub(super) fn is_local(network: &Network, to: SocketAddr) -> bool {
-    network.has(to.ip()) || routes::toward(to, None, None).is_ok_and(|route| route.is_local)
-}
-
 impl Server {
     pub(super) fn passage(
         &self,
@@ -35,42 +31,54 @@ impl Server {
     ) -> Passage {
         let first = Packet::first(TCP, (client, CLIENT_PORT).into(), to);
         let start = Start::Arrives(input.clone());
-        let journey = self.network.follow(&self.ruleset, (&first, &start), false);
-        let doubt = self.unmodelled(&input); // DOUBT
-        let reply_mark = None; // MARK
-        let mut firewall = judge(&self.ruleset, journey, Observed::Silence, |_| None);
-        firewall.unread.extend(side::unfollowed(&self.network, &start, &self.ruleset));
-        let after_nat = firewall.translation.as_ref().map_or(Some(to), |nat| nat.to);
+        let mut journey = self.network.follow(&self.ruleset, (&first, &start), false);
+        let after_nat = journey.translation.as_ref().map_or(Some(to), |nat| nat.to);
         let routed = Packet {
             destination: after_nat.unwrap_or(to),
             input: input.clone(),
-            mark: firewall.mark,
+            mark: journey.mark.as_ref().map(|(mark, _)| *mark),
             ..first
         };
         let delivery = after_nat.map_or(Delivery::Unknown, |_| self.delivery(&routed));
-        let doubt = doubt.or_else(|| after_nat.is_none().then(|| "the address after NAT".into()));
+        let unmodelled = self.unmodelled(&routed, &delivery);
+        for blocker in journey.blockers.iter_mut().filter(|blocker| blocker.packet.is_reply) {
+            blocker.depends_on = blocker.depends_on.take().or_else(|| unmodelled.clone());
+        }
+        let route_back = self.route_back(&routed, journey.reply.as_ref());
+        let doubt = journey.doubt.clone().or(unmodelled);
+        let mut firewall = judge(&self.ruleset, journey, Observed::Silence, |_| None);
+        firewall.unread.extend(side::unfollowed(&self.network, &start, &self.ruleset));
         Passage {
             source_check: source_check(&routed, &delivery),
-            route_back: self.route_back(&routed, reply_mark),
             conntrack_is_full: side::conntrack_is_full(),
             interface: input.name,
             chosen_by,
             firewall,
             doubt,
             delivery,
+            route_back,
         }
     }
 
-    fn unmodelled(&self, input: &Interface) -> Option<String> {
-        let master = self.network.link(self.network.link(input.index)?.master?)?;
-        Some(format!("the routes and listeners of the VRF {}", master.name))
+    /// What changes the reply's way, and is not in the rules.
+    fn unmodelled(&self, syn: &Packet, delivery: &Delivery) -> Option<String> {
+        let master =
+            self.network.link(syn.input.index).and_then(|it| self.network.link(it.master?));
+        if let Some(vrf) = master {
+            return Some(format!("the routes and listeners of the VRF {}", vrf.name));
+        }
+        let Delivery::Local { listeners: Ok(listeners), .. } = delivery else { return None };
+        let inherits_mark = syn.mark.is_some()
+            && procfs::sysctl("net.ipv4.tcp_fwmark_accept").is_ok_and(|value| value != "0");
+        (inherits_mark || listeners.iter().any(|it| it.socket.mark > Some(0)))
+            .then(|| "the firewall mark that the listener gives its replies".into())
     }
 
     fn delivery(&self, syn: &Packet) -> Delivery {
         let (to, input) = (syn.destination, &syn.input.name);
         if to.is_ipv4() && to.ip().is_loopback() && setting(input, "route_localnet") == Ok(0) {
             return Delivery::ToLoopback { to };
-        } else if is_local(&self.network, to) {
+        } else if self.network.has(to.ip()) {
             return Delivery::Local { to, listeners: self.listeners(to) };
         }
         let route = self.route_of(syn);
@@ -95,30 +103,46 @@ impl Server {
         } else if to.is_ipv6() && to.ip().is_loopback() {
             return Err(Missing::new("NAT sends the SYN to ::1, which other hosts cannot use"));
         }
-        let scopes = sock_diag::listener_scopes(to.port())?;
-        let listener = |socket: netdoc_core::evidence::socket::Socket| {
-            let scope = scopes.get(&socket.cookie).copied().unwrap_or_default();
-            let interface = scope.interface.map(|index| {
-                self.network.link(index).map_or("a deleted interface".into(), |it| it.name.clone())
-            });
-            Listener { socket, is_ipv6_only: scope.is_ipv6_only, interface }
+        let ipv6_only = sock_diag::ipv6_only_listeners(to.port())?;
+        let name = |index| {
+            self.network.link(index).map_or("a deleted interface".into(), |it| it.name.clone())
+        };
+        let listener = |socket: Socket| Listener {
+            is_ipv6_only: ipv6_only.contains(&socket.cookie),
+            interface: socket.bound_to.map(name),
+            socket,
         };
         Ok(side::listeners(to.port())?.into_iter().map(listener).collect())
     }
 
     /// The kernel routes the reply before NAT gives it back the address that the client used.
-    fn route_back(&self, syn: &Packet, mark: Option<u32>) -> Known<Result<Route, NoRoute>> {
-        let mut reply = Packet { mark, ..Packet::first(TCP, syn.destination, syn.source) };
+    /// `modelled` is the reply as the firewall lets it leave.
+    fn route_back(&self, syn: &Packet, modelled: Option<&Packet>) -> Known<Result<Route, NoRoute>> {
+        let mut reply = Packet::first(TCP, syn.destination, syn.source);
         if let SocketAddr::V6(client) = &mut reply.destination
             && client.ip().is_unicast_link_local()
         {
             client.set_scope_id(syn.input.index);
         }
-        if !is_local(&self.network, syn.destination) {
+        if !self.network.has(syn.destination.ip()) {
             let output = self.network.route(syn).map(|route| route.link_index);
             reply.input = output.and_then(|it| self.network.interface(it)).unwrap_or_default();
         }
-        self.route_of(&reply)
+        let is_as_modelled =
+            |route: &Route| modelled.is_some_and(|it| it.output.name == route.interface);
+        let mut route = self.route_of(&reply)?;
+        // A reply of this host needs a route before any rule can mark it.
+        if route.is_ok() || reply.input.index != 0 {
+            let marked =
+                self.route_of(&Packet { mark: modelled.and_then(|it| it.mark), ..reply })?;
+            route = marked.ok().filter(is_as_modelled).map_or(route, Ok);
+        }
+        match route {
+            Ok(route) if !is_as_modelled(&route) => {
+                Err(Missing::new("netdoc could not follow the reply to the route that it takes"))
+            }
+            route => Ok(route),
+        }
     }
 
     /// A packet without an input interface is sent by this host.
@@ -126,7 +150,7 @@ impl Server {
         let to = packet.destination;
         let mut answer = routes::for_flow(to, selectors(packet));
         // Other steps report that forwarding is off, or that the source fails its check.
-        let is_foreign = !is_local(&self.network, packet.source);
+        let is_foreign = !self.network.has(packet.source.ip());
         if answer.is_err() && (is_foreign || packet.source.ip().is_loopback()) {
             let is_refused_elsewhere = packet.input.index == 0
                 || !forwards(&packet.input.name, to)
