@@ -316,12 +316,20 @@ _netdoc() {
             return 0
             ;;
         netdoc__subcmd__check)
-            opts="-W -4 -6 -o -h --timeout --trace-firewall --cacert --fail-on --json --format --color --output --show-skipped --netns --help"
+            opts="-W -4 -6 -o -h --client --dev --timeout --trace-firewall --cacert --fail-on --json --format --color --output --show-skipped --netns --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
+                --client)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --dev)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --timeout)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0

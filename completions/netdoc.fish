@@ -292,6 +292,8 @@ complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s 6 -d 'Use IPv6 onl
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l json -d 'Print JSON; the same as --format json'
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -l show-skipped -d 'List each check that could not run, with the reason'
 complete -c netdoc -n "__fish_netdoc_using_subcommand udp" -s h -l help -d 'Print help'
+complete -c netdoc -n "__fish_netdoc_using_subcommand check" -l client -d 'On a server: say what this host does with a connection from this address; no packet is sent' -r
+complete -c netdoc -n "__fish_netdoc_using_subcommand check" -l dev -d 'The interface on which the client\'s packets arrive [default: the one that leads to the client, and the one that has the server\'s address]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand check" -s W -l timeout -d 'How long to wait at each step [default: 3.5s to connect, 5s for each answer]' -r
 complete -c netdoc -n "__fish_netdoc_using_subcommand check" -l cacert -d 'Trust the certificates in this PEM file [default: $SSL_CERT_FILE, or the system\'s trust store]' -r -F
 complete -c netdoc -n "__fish_netdoc_using_subcommand check" -l fail-on -d 'Exit 1 if a finding is at least this severe, and 2 if no check could run' -r -f -a "info\t''
