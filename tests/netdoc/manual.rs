@@ -230,6 +230,7 @@ fn links_lead_somewhere() {
 #[ignore = "needs nft, dnsmasq and sysctl"]
 fn each_scenario_shows_what_it_promises() {
     let scenarios = [
+        ("banned-client", "source in the set @blocked"),
         ("black-hole", "[pmtu-blackhole]"),
         ("blocked-port", "10.0.2.2:5432 is reachable"),
         ("container-host", "drops connection attempts from the namespace web"),
