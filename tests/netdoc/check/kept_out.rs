@@ -89,9 +89,8 @@ fn a_ban_by_fail2ban_is_named() {
             let trying = keep_trying(client);
             let command = if jail == "sets" { "drops" } else { "doctor" };
             let [banned] = names_client(server, command).try_into().ok().unwrap();
-            banned.mentions("a ban by fail2ban").mentions(jail);
             drop(trying);
-            server.tool(&format!("fail2ban-client set {jail} unbanip 10.0.1.2"));
+            banned.mentions("a ban by fail2ban").mentions(jail).run(server, "unbanip");
             crate::lab::wait_until("the end of the ban", || !is_banned());
         }
     });

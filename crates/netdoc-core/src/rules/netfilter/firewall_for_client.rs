@@ -1,7 +1,7 @@
 //! The detector of `firewall-drop` in `netdoc check --client`.
 
 use super::firewall_reason::{Reason, jump_lines};
-use crate::advice::firewall::{effect, fixes};
+use crate::advice::firewall::{effect, fixes_of_all};
 use crate::detect::prelude::*;
 use crate::evidence::firewall::Blocker;
 
@@ -25,13 +25,7 @@ impl Fault for StopsClient<'_> {
     }
 
     fn fixes(&self) -> Vec<Text> {
-        let mut all: Vec<Text> = Vec::new();
-        for fix in self.1.iter().flat_map(|blocker| fixes(blocker, Examined)) {
-            if !all.contains(&fix) {
-                all.push(fix);
-            }
-        }
-        all
+        fixes_of_all(self.1.iter().map(|&blocker| (blocker, Examined)))
     }
 }
 

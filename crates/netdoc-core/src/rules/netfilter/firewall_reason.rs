@@ -1,6 +1,6 @@
 //! Why a rule treats one client differently from others. A jump to the rule often holds the reason.
 
-use crate::evidence::firewall::{Blocker, RuleName};
+use crate::evidence::firewall::{Blocker, Tool};
 
 /// A long way through the chains of a tool says little, so only its last jumps are shown.
 const MOST_JUMPS: usize = 3;
@@ -18,8 +18,6 @@ impl Reason {
     pub(super) fn of(blocker: &Blocker) -> Option<Self> {
         let rules = || blocker.via.iter().chain([&blocker.rule]);
         let conditions = || rules().flat_map(|rule| rule.conditions.split(", "));
-        let is_of_fail2ban =
-            |rule: &RuleName| rule.chain.starts_with("f2b-") || rule.conditions.contains(" f2b-");
         // A `recent` list in which one hit is enough is a list of blocked addresses.
         let is_listed = |it: &str| it.starts_with("1 or more hits");
         let counts =
@@ -28,7 +26,7 @@ impl Reason {
             it.starts_with("source ") && !it.starts_with("source port") && !it.contains(" not ")
                 || is_listed(it)
         };
-        if rules().any(is_of_fail2ban) {
+        if rules().any(|rule| rule.tool() == Some(Tool::Fail2ban)) {
             Some(Self::Ban)
         } else if conditions().chain(blocker.depends_on.as_deref()).any(counts) {
             Some(Self::RateLimit)
