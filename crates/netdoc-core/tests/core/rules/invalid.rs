@@ -215,6 +215,11 @@ fn rule() -> RuleName {
         handle: Some(4),
         comment: None,
         conditions: "state invalid".into(),
+        tool: None,
+        section: None,
+        tool_before: None,
+        tool_after: None,
+        is_before_tracking: false,
     }
 }
 
