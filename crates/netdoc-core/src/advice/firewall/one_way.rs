@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use super::by_hand::iptables;
 use super::nft::is_identifier;
-use crate::evidence::firewall::{Blocker, Frontend, Tool};
+use crate::evidence::firewall::{Blocker, Frontend, RuleName, Tool};
 use crate::finding::Place::Examined;
 use crate::finding::Text;
 use crate::{change, text, words};
@@ -32,9 +32,10 @@ impl OneWay {
             (words!("-p tcp --{} {}", end, port), words!("--tcp-flags ACK ACK"));
         let packets = words!("-s {} -d {} {} {}", from, to, protocol, flags);
         let base = via.first().unwrap_or(rule);
+        let owner = via.iter().chain([rule]).find_map(RuleName::tool);
         let in_words =
             format!("accept TCP packets with the ACK flag from {from} to {to} ({end} {port})");
-        let command = match (rule.tool().or(base.tool_before).or(base.tool_after), rule.frontend) {
+        let command = match (owner.or(base.tool_before).or(base.tool_after), rule.frontend) {
             (Some(Tool::KubeProxy), _) => {
                 return text!(
                     "start kube-proxy with {}. It then leaves out its rule for invalid packets",
