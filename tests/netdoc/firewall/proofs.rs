@@ -90,6 +90,33 @@ fn a_mark_from_a_filter_chain_does_not_choose_the_route() {
 }
 
 #[test]
+#[ignore = "needs iptables"]
+fn no_fix_lets_other_traffic_past_a_kill_switch() {
+    lab(|lab| {
+        let _listener = lab.client.listen((lab.client.v4, 22), 5);
+        for rules in [
+            &["-A OUTPUT ! -o wg0 -m addrtype ! --dst-type LOCAL -j REJECT"][..],
+            &["-F", "-A OUTPUT -o lo -j ACCEPT", "-A OUTPUT -o wg0 -j ACCEPT", "-P OUTPUT DROP"],
+        ] {
+            for rule in rules {
+                lab.client.tool(&format!("iptables-nft {rule}"));
+            }
+            let finding = |arguments: &str| {
+                let run = lab.client.netdoc(&format!("--json check {arguments}")).expect(1);
+                alarms(&run.json())[0].to_string()
+            };
+            let outgoing = finding("-W 1 10.0.2.2:80");
+            assert!(
+                outgoing.contains("interface wg0") && !outgoing.contains("ACCEPT"),
+                "{outgoing}"
+            );
+            let reply = finding("10.0.1.2:22 --client 10.0.2.2");
+            assert!(reply.contains("--sport 22") && !reply.contains("ESTABLISHED"), "{reply}");
+        }
+    });
+}
+
+#[test]
 #[ignore = "needs iptables and ipset"]
 fn check_and_doctor_both_read_an_ipset() {
     lab(|lab| {

@@ -25,6 +25,14 @@ impl Finding {
                 show::plural(stuck.sockets, "unanswered connection attempt"),
                 who(stuck.owner.as_ref()),
             );
+            // The conntrack table also has the attempts of other programs, and those that have ended.
+            if stuck.without_nat_on.is_some() && stuck.owner.is_none() {
+                return format!(
+                    "netdoc found {count} from {}{inside} to {}, of any program",
+                    stuck.source.ip(),
+                    stuck.to
+                );
+            }
             format!("{who}{inside} has {count} from {} to {}", stuck.source.ip(), stuck.to)
         };
         let subject = |stuck: &&StuckConnects| Subject {

@@ -49,7 +49,7 @@ stored! {
     }
     struct Blocker for firewall::Blocker {
         rule: RuleName, hook: Hook, rejects: bool, packet: Packet, depends_on: Option<String>,
-        #[serde(default)] via: Vec<RuleName>,
+        #[serde(default)] via: Vec<RuleName>, allowed_output: Option<String>,
     } except place;
     struct Packet for firewall::Packet {
         protocol: u8, source: SocketAddr, destination: SocketAddr, is_reply: bool,

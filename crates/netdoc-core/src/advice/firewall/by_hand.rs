@@ -37,12 +37,16 @@ pub(super) fn remedy(blocker: &Blocker, flow: &Flow, place: Place) -> Remedy {
     )
 }
 
-/// Whether a rule beside the blocking one can know the packet as a reply.
-fn is_tracked_reply(Blocker { rule, via, packet, .. }: &Blocker) -> bool {
+/// Whether a rule beside the blocking one can know the packet as a reply. Beside a kill switch, a rule
+/// for all established connections would let them leave outside the tunnel.
+fn is_tracked_reply(Blocker { rule, via, packet, allowed_output, .. }: &Blocker) -> bool {
     let is_too_early = via.first().unwrap_or(rule).is_before_tracking
         || rule.table == "raw"
         || matches!(rule.family, Family::Netdev | Family::Bridge);
-    packet.is_reply && packet.tracking == Tracking::Established && !is_too_early
+    packet.is_reply
+        && packet.tracking == Tracking::Established
+        && !is_too_early
+        && allowed_output.is_none()
 }
 
 /// The program, and the table if that is not the default.

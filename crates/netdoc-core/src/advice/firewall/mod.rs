@@ -17,7 +17,7 @@ mod ufw;
 use self::flow::Flow;
 use crate::evidence::firewall::{Blocker, TCP, Tool, Tracking, UDP};
 use crate::finding::{Place, ShellCommand, Text};
-use crate::text;
+use crate::{look, text};
 
 /// `rule 2 of chain INPUT drops the reply`
 pub(crate) fn effect(blocker: &Blocker) -> String {
@@ -101,6 +101,9 @@ fn lines_of(remedies: impl IntoIterator<Item = Remedy>) -> Vec<Text> {
 
 fn remedy(blocker: &Blocker, flow: &Flow, place: Place) -> Remedy {
     let (rule, tool) = (&blocker.rule, blocker.rule.tool());
+    if let Some(allowed) = blocker.allowed_output.as_ref().filter(|_| !blocker.packet.is_reply) {
+        return for_other_output(allowed, place);
+    }
     let has_ports = [TCP, UDP].contains(&blocker.packet.protocol);
     // These tools keep their settings in files, which a network namespace does not have.
     let system = if place == Place::Examined { Place::ItsSystem } else { place.clone() };
@@ -119,6 +122,17 @@ fn remedy(blocker: &Blocker, flow: &Flow, place: Place) -> Remedy {
         Some(Tool::KubeProxy) => kubernetes::proxy(&rule.chain, rule.comment.as_deref()),
         Some(plugin) => kubernetes::network_policy(plugin),
     }
+}
+
+/// No command allows the traffic, since it could then leave without its tunnel.
+fn for_other_output(allowed: &str, place: Place) -> Remedy {
+    Remedy::say(text!(
+        "The rules let this traffic leave only by the interface {allowed}, and its route uses another \
+         one. If that is the kill switch of a VPN, bring the VPN up, or route the traffic into it. {} \
+         shows the interfaces",
+        look!(place, "ip -br link")
+    ))
+    .note("Allow the traffic on another interface only if it may leave without the VPN")
 }
 
 /// For a tool's own rule against packets that belong to no tracked connection.

@@ -125,6 +125,7 @@ impl FirewallVerdict {
                     rejects: steps.any(|step| matches!(step, Step::Do(Action::Reject))),
                     packet,
                     depends_on: None,
+                    allowed_output: None,
                 }
             });
         self.further.extend(earlier.map(|(blocker, _)| blocker));

@@ -27,7 +27,7 @@ enum Flow {
 
 impl Walk<'_> {
     pub(super) fn base_chain(&mut self, place: Place, reached: &Doubt) {
-        self.maybe_accepted = None;
+        (self.maybe_accepted, self.allowed_output) = (None, None);
         let base = self.ruleset.tables[place.table].chains[place.chain].base.as_ref();
         if self.chain(place, reached, 0) != Flow::Ends && base.is_some_and(|it| it.policy_drops) {
             self.block(place, false, reached);
@@ -60,6 +60,9 @@ impl Walk<'_> {
     fn rule(&mut self, place: Place, rule: &Rule, reached: &Doubt, depth: usize) -> (Flow, Doubt) {
         let has_not_matched = self.counts_this_flow && rule.packets == Some(0);
         let mut doubt: Doubt = None;
+        if self.hook == Hook::Output && self.allowed_output.is_none() {
+            self.allowed_output = self.matcher().output_that_passes(rule);
+        }
         for step in &rule.steps {
             match step {
                 Step::If(condition) => match self.matcher().meets(condition) {
@@ -242,6 +245,7 @@ impl Walk<'_> {
                 hook: self.hook,
                 rejects,
                 packet: packet.clone(),
+                allowed_output: self.allowed_output.clone(),
                 depends_on,
             }),
         }

@@ -205,6 +205,11 @@ fn value_words(operand: &Operand, value: u128, packet: &Packet) -> Option<String
             }
             Field::Mark | Field::ConnectionMark => format!("{number:#x}"),
             Field::ConnectionState => states(value),
+            Field::SourceType | Field::DestinationType => {
+                ["unicast", "local", "broadcast", "anycast", "multicast"]
+                    .get(usize::try_from(number).ok()?.checked_sub(1)?)?
+                    .to_string()
+            }
             _ => return None,
         },
     })

@@ -46,6 +46,8 @@ pub(super) struct Walk<'a> {
     pub(super) nat_rule: Option<(Place, SocketAddr, Doubt)>,
     pub(super) marked_by: Option<Place>,
     pub(super) jumps: Vec<Place>,
+    /// For [`Blocker::allowed_output`](crate::evidence::firewall::Blocker), under this base chain.
+    pub(super) allowed_output: Option<String>,
     orders: &'a Orders,
     /// The first tie whose order matters and is not in `orders`.
     open_tie: Option<Tie>,
@@ -81,6 +83,7 @@ impl<'a> Walk<'a> {
             nat_rule: None,
             marked_by: None,
             jumps: Vec::new(),
+            allowed_output: None,
             orders,
             open_tie: None,
             before_nat: None,

@@ -6,6 +6,7 @@ mod counted;
 mod describe;
 mod hooks;
 mod journey;
+mod kill_switch;
 mod matching;
 mod order;
 mod ownership;

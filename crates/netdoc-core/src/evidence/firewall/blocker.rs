@@ -53,6 +53,9 @@ pub struct Blocker {
     pub packet: Packet,
     /// If it is not certain that the packet reaches and matches the rule, what that depends on.
     pub depends_on: Option<String>,
+    /// The rules would let this host send the packet by this other interface, as the kill switch of
+    /// a VPN does.
+    pub allowed_output: Option<String>,
 }
 
 /// Destination NAT that applies to the flow.

@@ -226,6 +226,7 @@ fn rule() -> RuleName {
 fn forwarded(from: &str, to: &str, phase: Phase, entry: Entry) -> Drops {
     let (from, to) = (from.parse().unwrap(), to.parse().unwrap());
     let blocker = Blocker {
+        allowed_output: None,
         place: Place::default(),
         rule: rule(),
         via: Vec::new(),
