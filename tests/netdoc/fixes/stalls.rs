@@ -113,7 +113,10 @@ fn a_watch_gives_each_stall_with_its_time() {
             starts.push(asked);
         }
         let samples = watch.stop(Signal::SIGINT).expect(0).records("sample");
-        let began = samples.iter().filter_map(|round| round["symptoms"][0]["first_at"].as_str());
+        // A new link also has harmless drops, which are symptoms too.
+        let stalls =
+            samples.iter().map(|round| &round["symptoms"][0]).filter(|it| it["kind"] == "unread");
+        let began = stalls.filter_map(|stall| stall["first_at"].as_str());
         let began: Vec<jiff::Timestamp> = began.map(|time| time.parse().unwrap()).collect();
         let tick = jiff::SignedDuration::from_millis(20);
         assert!(began[0] + tick >= starts[0] && began[0] < starts[1], "{began:?} {starts:?}");
